@@ -1,0 +1,1 @@
+# Tests of proto/ and of the daemon's parts.
