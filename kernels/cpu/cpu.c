@@ -1,0 +1,58 @@
+#include "kernels/cpu/cpu.h"
+
+#include <stdlib.h>
+
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/limits.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/reference.h"
+
+struct dev_cpu {
+    dev_isa_t isa;
+    dev_pool_t *pool;
+};
+
+dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_cpu,
+                            dev_error_t *err)
+{
+    dev_cpu_t *cpu = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "no memory for a CPU device");
+    dev_status_t status = dev_isa_choose(isa, &cpu->isa, err);
+    if (status == DEV_OK)
+        status = dev_pool_create(threads ? threads : dev_host_threads(), &cpu->pool, err);
+    if (status != DEV_OK) {
+        dev_cpu_destroy(&cpu);
+        return status;
+    }
+    *out_cpu = cpu;
+    return DEV_OK;
+}
+
+void dev_cpu_destroy(dev_cpu_t **cpu)
+{
+    if (!*cpu)
+        return;
+    dev_pool_destroy(&(*cpu)->pool);
+    free(*cpu);
+    *cpu = NULL;
+}
+
+const char *dev_cpu_isa(const dev_cpu_t *cpu)
+{
+    return dev_isa_name(cpu->isa);
+}
+
+unsigned dev_cpu_threads(const dev_cpu_t *cpu)
+{
+    return dev_pool_threads(cpu->pool);
+}
+
+dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
+                         dev_error_t *err)
+{
+    (void)cpu;
+    DEV_TRY(dev_op_check_values(op, err));
+    *out_kernel = "reference";
+    return dev_reference_run(op, err);
+}

@@ -1,0 +1,23 @@
+/* How much of the host this process may use. */
+#ifndef DEV_KERNELS_CPU_LIMITS_H
+#define DEV_KERNELS_CPU_LIMITS_H
+
+#include <stdint.h>
+
+/* The CPUs of the affinity mask, or the cgroup quota if that is less. At least 1. */
+unsigned dev_host_threads(void);
+
+/* The RAM, or the cgroup's memory limit if that is less. */
+uint64_t dev_host_memory_bytes(void);
+
+/* The tightest limits on the process's cgroup and its ancestors, in cgroup v1 and v2 alike. Each is
+ * UINT64_MAX where there is none, or where it cannot be read. */
+typedef struct {
+    uint64_t cpus; /* the quota, rounded up */
+    uint64_t memory_bytes;
+} dev_cgroup_limits_t;
+
+/* `root` goes before every path that is read: "" for this host. */
+dev_cgroup_limits_t dev_cgroup_limits(const char *root);
+
+#endif

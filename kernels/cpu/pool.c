@@ -1,0 +1,207 @@
+#include "kernels/cpu/pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+
+/* Longer than the gap between the ops of one batch, and than a wake-up costs. */
+#define SPIN_NS (200 * DEV_US)
+
+/* The gate holds two counts, so that a worker takes a seat and steps inside in one move. */
+#define SEATS          0xFFFFU /* the mask of the seats that are still free */
+#define ONE_INSIDE     0x10000U
+#define CALLER_SLEEPS  0x80000000U
+#define CACHE_LINE_GAP 128
+
+typedef struct {
+    dev_pool_t *pool;
+    pthread_t handle;
+    unsigned index;
+} worker_t;
+
+struct dev_pool { /* NOLINT(clang-analyzer-optin.performance.Padding): it parts the cache lines */
+    unsigned threads;
+    worker_t *workers; /* threads - 1 of them */
+
+    /* The job, which changes only while the gate is shut and nobody is inside. */
+    dev_task_fn *run;
+    void *context;
+    int64_t tasks;
+
+    alignas(CACHE_LINE_GAP) _Atomic int64_t next_task;
+    alignas(CACHE_LINE_GAP) _Atomic uint32_t gate;
+    alignas(CACHE_LINE_GAP) _Atomic uint32_t epoch; /* counts jobs; idle workers watch it */
+    _Atomic uint32_t sleepers;
+    _Atomic bool stopping;
+};
+
+static void futex_wait(_Atomic uint32_t *word, uint32_t seen)
+{
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+}
+
+static void futex_wake(_Atomic uint32_t *word, unsigned count)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
+}
+
+/* Whether *word changed before the deadline. Yields, since its writer may need this very core. */
+static bool spin_for_change(_Atomic uint32_t *word, uint32_t seen, int64_t deadline_ns)
+{
+    while (atomic_load(word) == seen) {
+        if (dev_now_ns() > deadline_ns)
+            return false;
+        sched_yield();
+    }
+    return true;
+}
+
+static void run_tasks(dev_pool_t *pool, unsigned thread)
+{
+    int64_t task;
+    while ((task = atomic_fetch_add_explicit(&pool->next_task, 1, memory_order_relaxed)) <
+           pool->tasks)
+        pool->run(pool->context, task, thread);
+}
+
+static bool take_seat(dev_pool_t *pool)
+{
+    uint32_t gate = atomic_load(&pool->gate);
+    while (gate & SEATS)
+        if (atomic_compare_exchange_weak(&pool->gate, &gate, gate - 1 + ONE_INSIDE))
+            return true;
+    return false;
+}
+
+static void *work(void *argument)
+{
+    const worker_t *worker = argument;
+    dev_pool_t *pool = worker->pool;
+    int64_t sleep_at_ns = 0;
+    for (;;) {
+        uint32_t epoch = atomic_load(&pool->epoch);
+        if (atomic_load(&pool->stopping))
+            return NULL;
+        if (take_seat(pool)) {
+            run_tasks(pool, worker->index);
+            if (atomic_fetch_sub(&pool->gate, ONE_INSIDE) == (CALLER_SLEEPS | ONE_INSIDE))
+                futex_wake(&pool->gate, 1);
+            sleep_at_ns = dev_now_ns() + SPIN_NS;
+        }
+        if (!spin_for_change(&pool->epoch, epoch, sleep_at_ns)) {
+            atomic_fetch_add(&pool->sleepers, 1);
+            futex_wait(&pool->epoch, epoch);
+            atomic_fetch_sub(&pool->sleepers, 1);
+            /* Even if this job ends before it gets a seat, the next should find it awake. */
+            sleep_at_ns = dev_now_ns() + SPIN_NS;
+        }
+    }
+}
+
+static void shut_gate_and_wait(dev_pool_t *pool)
+{
+    uint32_t gate = atomic_fetch_and(&pool->gate, ~SEATS) & ~SEATS;
+    if (!gate)
+        return;
+    int64_t sleep_at_ns = dev_now_ns() + SPIN_NS;
+    for (; gate & ~CALLER_SLEEPS; gate = atomic_load(&pool->gate))
+        if (!spin_for_change(&pool->gate, gate, sleep_at_ns) &&
+            atomic_compare_exchange_strong(&pool->gate, &gate, gate | CALLER_SLEEPS))
+            futex_wait(&pool->gate, gate | CALLER_SLEEPS);
+}
+
+void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *context)
+{
+    if (tasks <= 1 || pool->threads == 1) {
+        for (int64_t task = 0; task < tasks; task++)
+            run(context, task, 0);
+        return;
+    }
+    pool->run = run;
+    pool->context = context;
+    pool->tasks = tasks;
+    atomic_store_explicit(&pool->next_task, 0, memory_order_relaxed);
+
+    unsigned seats = (unsigned)DEV_MIN(tasks, (int64_t)pool->threads) - 1;
+    atomic_store(&pool->gate, seats);
+    atomic_fetch_add(&pool->epoch, 1);
+    unsigned awake = pool->threads - 1 - atomic_load(&pool->sleepers);
+    if (awake < seats)
+        futex_wake(&pool->epoch, seats - awake);
+
+    run_tasks(pool, 0);
+    shut_gate_and_wait(pool);
+}
+
+/* Counts the workers in pool->threads as they start. Returns an errno. */
+static int start_workers(dev_pool_t *pool, unsigned threads)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = 0;
+    for (; pool->threads < threads; pool->threads++) {
+        worker_t *worker = &pool->workers[pool->threads - 1];
+        *worker = (worker_t){.pool = pool, .index = pool->threads};
+        failure = pthread_create(&worker->handle, NULL, work, worker);
+        if (failure)
+            break;
+        pthread_setname_np(worker->handle, "devd-compute");
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+dev_status_t dev_pool_create(unsigned threads, dev_pool_t **out_pool, dev_error_t *err)
+{
+    if (threads < 1 || threads > DEV_MAX_THREADS)
+        return dev_fail(err, DEV_ERR_LIMIT, "cannot run on %u threads: choose from 1 to %d",
+                        threads, DEV_MAX_THREADS);
+    dev_pool_t *pool = aligned_alloc(alignof(dev_pool_t), sizeof *pool);
+    worker_t *workers = calloc(threads, sizeof *workers);
+    if (!pool || !workers) {
+        free(pool);
+        free(workers);
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "no memory for a pool of %u threads", threads);
+    }
+    *pool = (dev_pool_t){.threads = 1, .workers = workers};
+    int failure = start_workers(pool, threads);
+    if (failure) {
+        unsigned started = pool->threads;
+        dev_pool_destroy(&pool);
+        return dev_fail(err, DEV_ERR_SYSTEM,
+                        "could start only %u of %u compute threads: %s; ask for fewer", started,
+                        threads, strerror(failure));
+    }
+    *out_pool = pool;
+    return DEV_OK;
+}
+
+void dev_pool_destroy(dev_pool_t **pool)
+{
+    dev_pool_t *self = *pool;
+    if (!self)
+        return;
+    atomic_store(&self->stopping, true);
+    atomic_fetch_add(&self->epoch, 1);
+    futex_wake(&self->epoch, DEV_MAX_THREADS);
+    for (unsigned i = 0; i + 1 < self->threads; i++)
+        pthread_join(self->workers[i].handle, NULL);
+    free(self->workers);
+    free(self);
+    *pool = NULL;
+}
+
+unsigned dev_pool_threads(const dev_pool_t *pool)
+{
+    return pool->threads;
+}
