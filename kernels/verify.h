@@ -12,11 +12,13 @@ typedef struct {
 } dev_verdict_t;
 
 /* `op` is checked and on host memory, and op->out holds the result to judge. Every element is
- * compared. A NaN or an infinity passes only where the reference has the same. */
+ * compared. A NaN or an infinity passes only where the reference has the same, or where a correct
+ * fp32 computation can overflow. The inputs must be as they were before the op ran. */
 dev_status_t dev_verify(const dev_op_t *op, dev_verdict_t *out_verdict, dev_error_t *err);
 
 /* The same for a small op. A large matmul is judged by random projections and sampled elements, in
- * time near the size of its operands, with every element of the result taking part. */
+ * time near the size of its operands, with every element of the result taking part. It fails only
+ * for an element that dev_verify() would fail too. */
 dev_status_t dev_verify_quickly(const dev_op_t *op, uint64_t seed, dev_verdict_t *out_verdict,
                                 dev_error_t *err);
 
