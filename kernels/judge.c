@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "kernels/host.h"
@@ -73,9 +74,10 @@ static void judge_element(dev_judge_t *judge, int64_t row, int64_t column, expec
 static expected_t expect_sum(dev_sum_t sum, int more_steps)
 {
     double steps = sum.terms > 0 ? sum.terms + more_steps : 0;
-    double drift = expm1(steps * log1p(STEP_ERROR)) * sum.mass + 2 * steps * FLT_MIN;
-    bool may_rise = isfinite(sum.mass) && (sum.mass + sum.value) / 2 + drift > FLT_MAX;
-    bool may_fall = isfinite(sum.mass) && (sum.mass - sum.value) / 2 + drift > FLT_MAX;
+    double growth = expm1(steps * log1p(STEP_ERROR));
+    double drift = growth * (sum.gains + sum.losses) + 2 * steps * FLT_MIN;
+    bool may_rise = sum.gains * (1 + growth) > FLT_MAX;
+    bool may_fall = sum.losses * (1 + growth) > FLT_MAX;
     return (expected_t){sum.value, drift, may_rise, may_fall, may_rise && may_fall};
 }
 
@@ -88,7 +90,7 @@ static expected_t expect_scaled_int8(dev_sum_t sum, double bias)
     dev_sum_add(&rounded, bias);
     rounded.value = sum.value;
     expected_t expected = expect_sum(rounded, SCALE_STEPS);
-    expected.drift += sum.terms * DBL_EPSILON * sum.mass;
+    expected.drift += sum.terms * DBL_EPSILON * (sum.gains + sum.losses);
     return expected;
 }
 

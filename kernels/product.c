@@ -61,7 +61,8 @@ void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
                       dev_sum_t out_sums[DEV_TILE_SIDE][DEV_TILE_SIDE])
 {
     /* The fields of the sums lie apart, so that the compiler vectorises the inner loop. */
-    double value[SIDE][SIDE] = {{0}}, mass[SIDE][SIDE] = {{0}}, terms[SIDE][SIDE] = {{0}};
+    double value[SIDE][SIDE] = {{0}}, terms[SIDE][SIDE] = {{0}};
+    double gains[SIDE][SIDE] = {{0}}, losses[SIDE][SIDE] = {{0}};
     double a[DEPTH][SIDE], b[DEPTH][SIDE];
     for (int64_t k = 0; k < product->k; k += DEPTH) {
         int64_t depth = DEV_MIN(DEPTH, product->k - k);
@@ -72,7 +73,8 @@ void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
                 for (int64_t j = 0; j < tile.columns; j++) {
                     double term = a[d][i] * b[d][j];
                     value[i][j] += term;
-                    mass[i][j] += fabs(term);
+                    gains[i][j] += DEV_MAX(term, 0);
+                    losses[i][j] -= DEV_MIN(term, 0);
                     terms[i][j] += term != 0 ? 1.0 : 0.0;
                 }
     }
@@ -82,7 +84,7 @@ void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
         dev_operand_get_run(product->bias, product->bias_row, tile.column, tile.columns, bias);
     for (int64_t i = 0; i < tile.rows; i++)
         for (int64_t j = 0; j < tile.columns; j++) {
-            out_sums[i][j] = (dev_sum_t){value[i][j], mass[i][j], terms[i][j]};
+            out_sums[i][j] = (dev_sum_t){value[i][j], gains[i][j], losses[i][j], terms[i][j]};
             dev_sum_add(&out_sums[i][j], bias[j]);
         }
 }

@@ -1,5 +1,6 @@
 #include "kernels/reference.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "kernels/host.h"

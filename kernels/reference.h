@@ -2,8 +2,6 @@
 #ifndef DEV_KERNELS_REFERENCE_H
 #define DEV_KERNELS_REFERENCE_H
 
-#include <math.h>
-
 #include "proto/op.h"
 
 /* Runs a checked op on host memory. It works in double precision and rounds once, so its result is
@@ -15,14 +13,15 @@ dev_status_t dev_reference_run(const dev_op_t *op, dev_error_t *err);
 /* A sum of products, with what bounds the error of computing it in fp32. */
 typedef struct {
     double value;
-    double mass;  /* the sum of the products' magnitudes */
-    double terms; /* how many of them are not zero */
+    double gains, losses; /* the magnitudes of its positive and of its negative products */
+    double terms;         /* how many products are not zero */
 } dev_sum_t;
 
 static inline void dev_sum_add(dev_sum_t *sum, double product)
 {
     sum->value += product;
-    sum->mass += fabs(product);
+    sum->gains += DEV_MAX(product, 0);
+    sum->losses -= DEV_MIN(product, 0);
     sum->terms += product != 0;
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/verify.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -5,6 +5,7 @@
  * product of folded lines checks a whole tile. The residual is the sum of the tile's errors, which
  * for a correct result is rounding noise. No threshold on it is both sharp and safe, so it only
  * ranks the tiles: a result fails for an element outside its allowance, and for nothing else. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
