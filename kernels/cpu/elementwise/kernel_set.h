@@ -1,0 +1,51 @@
+/* The elementwise kernels that compute. Each is compiled once for each kernel set, and takes a span
+ * of the output, with a dev_elementwise_job_t as its context. */
+#ifndef DEV_KERNELS_CPU_ELEMENTWISE_KERNEL_SET_H
+#define DEV_KERNELS_CPU_ELEMENTWISE_KERNEL_SET_H
+
+#include <stdatomic.h>
+
+#include "kernels/cpu/elementwise/span.h"
+#include "kernels/cpu/isa.h"
+#include "proto/op.h"
+
+/* The most elements of a span: whole MX blocks, and few enough that its f32 copies stay in L1. */
+#define DEV_STRIP 1024
+
+typedef struct {
+    const dev_op_t *op;
+    _Atomic uint32_t amax; /* for a per-tensor scale: the f32 bits of the largest magnitude */
+} dev_elementwise_job_t;
+
+#define DEV_ELEMENTWISE_KERNELS(X)                                                                 \
+    X(cast)                                                                                        \
+    X(dequantize_mx)                                                                               \
+    X(dequantize_int8)                                                                             \
+    X(quantize_mx)                                                                                 \
+    X(quantize_int8_row)    /* its span is a whole row, however long */                            \
+    X(find_amax)            /* raises the job's */                                                 \
+    X(quantize_int8_tensor) /* by the job's amax; writes no scale */                               \
+    X(activate)                                                                                    \
+    X(sum_rows)
+
+typedef struct {
+    const char *name;
+    dev_span_fn *run;
+} dev_span_kernel_t;
+
+typedef struct {
+#define DEV_FIELD(name) dev_span_kernel_t name;
+    DEV_ELEMENTWISE_KERNELS(DEV_FIELD)
+#undef DEV_FIELD
+} dev_elementwise_set_t;
+
+extern const dev_elementwise_set_t dev_elementwise_portable, dev_elementwise_avx2,
+    dev_elementwise_avx512;
+
+#ifdef DEV_ISA_SUFFIX
+#define DEV_DECLARE(name) dev_span_fn DEV_ISA_SYMBOL(dev_span_##name);
+DEV_ELEMENTWISE_KERNELS(DEV_DECLARE)
+#undef DEV_DECLARE
+#endif
+
+#endif

@@ -1,0 +1,86 @@
+#include "kernels/cpu/elementwise/move.h"
+
+#include <string.h>
+
+#include "kernels/cpu/elementwise/span.h"
+#include "kernels/host.h"
+
+#define TASK_BYTES (INT64_C(256) << 10)
+
+/* One span a thread, since the C library bypasses the cache only for a very long run. A span starts
+ * on a multiple of every element's size. */
+static dev_grid_t byte_grid(const dev_pool_t *pool, int64_t rows, size_t row_bytes)
+{
+    int64_t share = (int64_t)(row_bytes / dev_pool_threads(pool));
+    return (dev_grid_t){rows, (int64_t)row_bytes, (share / TASK_BYTES + 1) * TASK_BYTES,
+                        TASK_BYTES};
+}
+
+typedef struct {
+    const char *from;
+    char *to;
+    const dev_operand_t *indices; /* NULL: each row keeps its place */
+} copy_t;
+
+static void copy_span(void *context, const dev_span_t *span)
+{
+    const copy_t *copy = context;
+    int64_t row = copy->indices ? dev_index_at(copy->indices, span->row) : span->row;
+    memcpy(copy->to + dev_span_at(span), copy->from + row * span->columns + span->first,
+           span->count);
+}
+
+void dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out)
+{
+    dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&in->layout)), copy_span,
+                 &(copy_t){in->data, out->data, NULL});
+    dev_grid_run(pool, byte_grid(pool, 1, dev_layout_scale_bytes(&in->layout)), copy_span,
+                 &(copy_t){in->scales, out->scales, NULL});
+}
+
+void dev_move_gather(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *indices,
+                     const dev_operand_t *out)
+{
+    dev_dtype_t dtype = out->layout.dtype;
+    int64_t rows = out->layout.shape[0], columns = out->layout.shape[1];
+    dev_grid_run(pool, byte_grid(pool, rows, dev_row_bytes(dtype, columns)), copy_span,
+                 &(copy_t){in->data, out->data, indices});
+    dev_grid_run(pool, byte_grid(pool, rows, dev_row_scale_bytes(dtype, columns)), copy_span,
+                 &(copy_t){in->scales, out->scales, indices});
+}
+
+typedef struct {
+    char *to;
+    uint64_t word; /* the element, repeated */
+} fill_t;
+
+static void fill_span(void *context, const dev_span_t *span)
+{
+    const fill_t *fill = context;
+    char *to = fill->to + span->first;
+    uint64_t word = fill->word;
+    size_t bytes = span->count;
+    if (word == (word & 0xFF) * (UINT64_MAX / 0xFF)) {
+        memset(to, (uint8_t)word, bytes);
+        return;
+    }
+    const uint64_t line[] = {word, word, word, word, word, word, word, word};
+    for (; bytes >= sizeof line; bytes -= sizeof line, to += sizeof line)
+        memcpy(to, line, sizeof line);
+    memcpy(to, line, bytes);
+}
+
+void dev_move_fill(dev_pool_t *pool, double value, const dev_operand_t *out)
+{
+    union {
+        uint64_t word;
+        uint32_t halves[2];
+        uint16_t quarters[4];
+        float floats[2];
+    } pattern = {0};
+    dev_operand_t elements = {.layout = {.dtype = out->layout.dtype}, .data = &pattern};
+    for (size_t i = 0; i < sizeof pattern / dev_row_bytes(out->layout.dtype, 1); i++)
+        dev_operand_set(&elements, (int64_t)i, 0, value);
+    dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&out->layout)), fill_span,
+                 &(fill_t){out->data, pattern.word});
+}

@@ -1,0 +1,44 @@
+#include "kernels/cpu/elementwise/span.h"
+
+typedef struct {
+    dev_grid_t grid;
+    int64_t spans_in_row, spans_in_task;
+    dev_span_fn *run;
+    void *context;
+} job_t;
+
+static void run_task(void *context, int64_t task, unsigned thread)
+{
+    (void)thread;
+    const job_t *job = context;
+    const dev_grid_t *grid = &job->grid;
+    int64_t start = task * job->spans_in_task;
+    dev_span_t span = {
+        .row = start / job->spans_in_row,
+        .first = start % job->spans_in_row * grid->width,
+        .columns = grid->columns,
+    };
+    for (int64_t i = 0; i < job->spans_in_task && span.row < grid->rows; i++) {
+        span.count = DEV_MIN(grid->width, grid->columns - span.first);
+        job->run(job->context, &span);
+        span.first += span.count;
+        if (span.first == grid->columns) {
+            span.first = 0;
+            span.row++;
+        }
+    }
+}
+
+static int64_t divide_up(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+void dev_grid_run(dev_pool_t *pool, dev_grid_t grid, dev_span_fn *run, void *context)
+{
+    if (grid.columns == 0)
+        return;
+    job_t job = {grid, divide_up(grid.columns, grid.width), 0, run, context};
+    job.spans_in_task = divide_up(grid.task_cells, grid.columns / job.spans_in_row);
+    dev_pool_run(pool, divide_up(grid.rows * job.spans_in_row, job.spans_in_task), run_task, &job);
+}

@@ -1,0 +1,64 @@
+/* Moves a strip of a float tensor into f32 and back. For the files compiled for each kernel set. */
+#ifndef DEV_KERNELS_CPU_ELEMENTWISE_STRIP_H
+#define DEV_KERNELS_CPU_ELEMENTWISE_STRIP_H
+
+#include <math.h>
+#include <stdalign.h>
+#include <string.h>
+
+#include "kernels/cpu/elementwise/kernel_set.h"
+#include "kernels/formats.h"
+
+/* For a function whose loops vectorise only once an argument is a constant. */
+#define DEV_SPECIALIZED static inline __attribute__((always_inline))
+
+typedef struct {
+    alignas(64) float at[DEV_STRIP];
+} dev_strip_t;
+
+/* `count` elements from the row-major index `at`: the tensor's own if it is f32, else `buffer`. */
+#define dev_strip_load DEV_ISA_SYMBOL(dev_strip_load)
+const float *dev_strip_load(const dev_operand_t *in, int64_t at, int64_t count, float *buffer);
+
+/* Rounds to nearest even. */
+#define dev_strip_store DEV_ISA_SYMBOL(dev_strip_store)
+void dev_strip_store(const dev_operand_t *out, int64_t at, int64_t count, const float *values);
+
+/* Zeroes the rest of the MX block in which `count` elements end. */
+static inline void dev_strip_pad(dev_strip_t *strip, int64_t count)
+{
+    memset(strip->at + count, 0, -(size_t)count % DEV_MX_BLOCK * sizeof(float));
+}
+
+/* Where a span lies in an MX tensor. */
+typedef struct {
+    uint8_t *codes, *scales;
+    int64_t blocks;
+} dev_mx_span_t;
+
+static inline dev_mx_span_t dev_mx_span(const dev_operand_t *operand, const dev_span_t *span)
+{
+    int64_t row_blocks = (span->columns + DEV_MX_BLOCK - 1) / DEV_MX_BLOCK, at = dev_span_at(span);
+    if (operand->layout.dtype == DEV_MXFP4)
+        at = span->row * ((span->columns + 1) / 2) + span->first / 2;
+    return (dev_mx_span_t){
+        .codes = (uint8_t *)operand->data + at,
+        .scales = (uint8_t *)operand->scales + span->row * row_blocks + span->first / DEV_MX_BLOCK,
+        .blocks = (span->count + DEV_MX_BLOCK - 1) / DEV_MX_BLOCK,
+    };
+}
+
+/* dev_minifloat_round() of a magnitude no further than just past the format's range, in a form that
+ * vectorises. Adding a power of two whose last place is the format's makes the adder round, and
+ * leaves the mantissa and its leading bit at the bottom of the sum. */
+DEV_SPECIALIZED uint32_t dev_round_by_adding(dev_minifloat_t format, float magnitude)
+{
+    int32_t least_normal = (int32_t)(128 - format.bias) << 23;
+    int32_t exponent = (int32_t)(dev_f32_bits(magnitude) & DEV_F32_INF);
+    exponent = DEV_MAX(exponent, least_normal);
+    uint32_t shift = 23 - format.mantissa_bits, adder = (uint32_t)exponent + (shift << 23);
+    uint32_t significand = dev_f32_bits(magnitude + dev_f32_from_bits(adder)) - adder;
+    return ((uint32_t)(exponent - least_normal) >> shift) + significand;
+}
+
+#endif
