@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/pool.h"
@@ -51,8 +52,9 @@ unsigned dev_cpu_threads(const dev_cpu_t *cpu)
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err)
 {
-    (void)cpu;
     DEV_TRY(dev_op_check_values(op, err));
+    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
+        return dev_elementwise_run(cpu->pool, cpu->isa, op, out_kernel, err);
     *out_kernel = "reference";
     return dev_reference_run(op, err);
 }
