@@ -64,8 +64,8 @@ DEV_FORMAT_FN float dev_bf16_to_f32(uint16_t code)
 DEV_FORMAT_FN uint16_t dev_bf16_from_f32(float value)
 {
     uint32_t bits = dev_f32_bits(value);
-    bool is_nan = (bits & DEV_F32_MAGNITUDE) > DEV_F32_INF;
-    return (uint16_t)(is_nan ? (bits | DEV_F32_NAN) >> 16 : dev_shift_to_even(bits, 16));
+    bool is_nan = (int32_t)(bits & DEV_F32_MAGNITUDE) > (int32_t)DEV_F32_INF;
+    return (uint16_t)dev_shift_to_even(is_nan ? DEV_F32_NAN : bits, 16);
 }
 
 /* ---- Floats with a shorter exponent than f32's ----------------------------------------------- */

@@ -1,6 +1,10 @@
 /* Into the quantised types. Every path gives the bits of the rules in kernels/formats.h. */
 #include "kernels/cpu/elementwise/strip.h"
 
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
+#include "kernels/cpu/elementwise/quantize_bf16.h"
+#endif
+
 #define BLOCK DEV_MX_BLOCK
 
 /* In signed lanes, which every vector unit can compare. */
@@ -16,113 +20,75 @@ static inline uint32_t amax_of(const float *values, int64_t count)
 
 /* ---- MX -------------------------------------------------------------------------------------- */
 
-/* One byte an element, whatever the format. The scales come first, in a loop of their own, so that
- * no block waits for its own maximum. */
+/* One word a code. Each step has a loop of its own, so that no block waits for its own maximum and
+ * the scales vectorise too. */
 DEV_SPECIALIZED void encode_blocks(dev_minifloat_t format, const float *restrict values,
-                                   int64_t blocks, bool round_up, uint8_t *restrict codes,
+                                   int64_t blocks, bool round_up, uint32_t *restrict codes,
                                    uint8_t *restrict scales)
 {
     float largest = dev_minifloat_to_f32(format, format.largest);
+    uint32_t amaxes[DEV_STRIP / BLOCK];
     for (int64_t block = 0; block < blocks; block++)
-        scales[block] = dev_mx_scale(format, amax_of(values + block * BLOCK, BLOCK), round_up);
+        amaxes[block] = amax_of(values + block * BLOCK, BLOCK);
+    for (int64_t block = 0; block < blocks; block++)
+        scales[block] = dev_mx_scale(format, amaxes[block], round_up);
     for (int64_t block = 0; block < blocks; block++, values += BLOCK, codes += BLOCK) {
         if (scales[block] == DEV_E8M0_NAN) {
-            memset(codes, 0, BLOCK);
+            memset(codes, 0, BLOCK * sizeof *codes);
             continue;
         }
         float inverse = dev_e8m0_to_f32((uint8_t)(254 - scales[block]));
         for (int i = 0; i < BLOCK; i++) {
             float magnitude = fabsf(values[i]) * inverse;
-            uint32_t code = dev_round_by_adding(format, DEV_MIN(magnitude, largest));
-            codes[i] = (uint8_t)(dev_f32_bits(values[i]) >> 31 << format.sign_at | code);
+            codes[i] = dev_f32_bits(values[i]) >> 31 << format.sign_at |
+                       dev_round_by_adding(format, DEV_MIN(magnitude, largest));
         }
     }
 }
 
-/* bf16 to e2m1 needs no f32, and so gets twice the lanes: dividing by the scale is a subtraction
- * from the exponent field. That is wrong for a subnormal, which rounds to zero all the same unless
- * the scale is one of the three least. */
-static inline void encode_bf16_block(const uint16_t *restrict values, uint8_t scale,
-                                     uint8_t *restrict codes)
+/* As whole blocks: zeros fill the last. */
+static void quantize_as_f32(const dev_op_t *op, const dev_span_t *span, bool round_up)
 {
-    int16_t half = (int16_t)((scale - 1) << 7); /* the bits of 0.5 times the scale */
-    for (int i = 0; i < BLOCK; i++) {
-        int16_t above_half = (int16_t)((values[i] & 0x7FFF) - half);
-        int16_t normal = (int16_t)((int16_t)(above_half + 31 + (above_half >> 6 & 1)) >> 6);
-        int16_t subnormal = (int16_t)((above_half > -128) + (above_half >= 64)); /* 0.25, 0.75 */
-        int16_t code = (int16_t)DEV_MAX(normal, subnormal);
-        code = (int16_t)DEV_MIN(code, 7);
-        codes[i] = (uint8_t)(code | (values[i] >> 12 & 8));
-    }
-}
-
-/* False if a block needs the general path. */
-static bool encode_bf16_blocks(const uint16_t *restrict values, int64_t blocks, bool round_up,
-                               uint8_t *restrict codes, uint8_t *restrict scales)
-{
-    enum { LEAST_SCALE = 3 };
-    int16_t amaxes[DEV_STRIP / BLOCK];
-    for (int64_t block = 0; block < blocks; block++) {
-        int16_t amax = 0;
-        for (int i = 0; i < BLOCK; i++) {
-            int16_t magnitude = (int16_t)(values[block * BLOCK + i] & 0x7FFF);
-            amax = (int16_t)DEV_MAX(amax, magnitude);
-        }
-        amaxes[block] = amax;
-    }
-    int unusual = 0;
-    for (int64_t block = 0; block < blocks; block++) {
-        uint8_t scale = dev_mx_scale(dev_format_e2m1(), (uint32_t)amaxes[block] << 16, round_up);
-        unusual |= (scale == DEV_E8M0_NAN) | ((scale < LEAST_SCALE) & (amaxes[block] != 0));
-        scales[block] = scale;
-    }
-    if (unusual)
-        return false;
-    for (int64_t block = 0; block < blocks; block++)
-        encode_bf16_block(values + block * BLOCK, (uint8_t)DEV_MAX(scales[block], LEAST_SCALE),
-                          codes + block * BLOCK);
-    return true;
-}
-
-/* Any span, as whole blocks: zeros fill the last. */
-static void encode_span(const dev_op_t *op, const dev_span_t *span, dev_mx_span_t mx,
-                        uint8_t *codes)
-{
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    bool round_up = op->args.quantize.scale_rounding == DEV_SCALE_CEIL;
-    bool whole = span->count % BLOCK == 0;
-    if (whole && in->layout.dtype == DEV_BF16 && op->out.layout.dtype == DEV_MXFP4 &&
-        encode_bf16_blocks((const uint16_t *)in->data + dev_span_at(span), mx.blocks, round_up,
-                           codes, mx.scales))
-        return;
-
     dev_strip_t strip;
-    const float *values = dev_strip_load(in, dev_span_at(span), span->count, strip.at);
-    if (!whole) {
+    const float *values =
+        dev_strip_load(&op->in[DEV_IN_SOURCE], dev_span_at(span), span->count, strip.at);
+    if (span->count % BLOCK) {
         values = memmove(strip.at, values, span->count * sizeof *values);
         dev_strip_pad(&strip, span->count);
     }
-    if (op->out.layout.dtype == DEV_MXFP4)
+    dev_mx_span_t mx = dev_mx_span(&op->out, span);
+    alignas(64) uint32_t codes[DEV_STRIP];
+    int64_t count = span->count;
+    if (op->out.layout.dtype == DEV_MXFP4) {
         encode_blocks(dev_format_e2m1(), values, mx.blocks, round_up, codes, mx.scales);
-    else if (op->out.layout.dtype == DEV_MXFP8)
+        for (int64_t i = 0; i < (count + 1) / 2; i++)
+            mx.codes[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+        return;
+    }
+    if (op->out.layout.dtype == DEV_MXFP8)
         encode_blocks(dev_format_e4m3(), values, mx.blocks, round_up, codes, mx.scales);
     else
         encode_blocks(dev_format_e5m2(), values, mx.blocks, round_up, codes, mx.scales);
+    for (int64_t i = 0; i < count; i++)
+        mx.codes[i] = (uint8_t)codes[i];
 }
 
 void DEV_ISA_SYMBOL(dev_span_quantize_mx)(void *context, const dev_span_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
-    dev_mx_span_t mx = dev_mx_span(&op->out, span);
-    alignas(64) uint16_t pairs[DEV_STRIP / 2]; /* of codes, the even one in the low byte */
-    encode_span(op, span, mx, (uint8_t *)pairs);
-    if (op->out.layout.dtype != DEV_MXFP4) {
-        memcpy(mx.codes, pairs, span->count);
-        return;
+    bool round_up = op->args.quantize.scale_rounding == DEV_SCALE_CEIL;
+    dev_span_t rest = *span;
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
+    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
+    if (in->layout.dtype == DEV_BF16 && op->out.layout.dtype == DEV_MXFP4) {
+        int64_t done = quantize_bf16_to_mxfp4((const uint16_t *)in->data + dev_span_at(span),
+                                              span->count, round_up, dev_mx_span(&op->out, span));
+        rest.first += done;
+        rest.count -= done;
     }
-    int64_t bytes = (span->count + 1) / 2;
-    for (int64_t i = 0; i < bytes; i++)
-        mx.codes[i] = (uint8_t)(pairs[i] | pairs[i] >> 4);
+#endif
+    if (rest.count > 0)
+        quantize_as_f32(op, &rest, round_up);
 }
 
 /* ---- qint8 ----------------------------------------------------------------------------------- */
