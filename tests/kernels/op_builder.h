@@ -14,6 +14,8 @@
 #define LAYOUT(dtype, ...)                                                                         \
     ((dev_layout_t){dtype, DEV_COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
 
+#define VALUES(...) ((const double[]){__VA_ARGS__})
+
 #define assert_succeeds(call, err)                                                                 \
     do {                                                                                           \
         if ((call) != DEV_OK)                                                                      \

@@ -1,0 +1,180 @@
+/* The reference and the host operands, against answers worked out apart from them.
+ * tests/e2e/test_formats.py does the same for the number formats and the activations. */
+#include "tests/kernels/op_builder.h"
+
+/* Also frees the op. */
+static void assert_gives(dev_op_t op, const double *expected)
+{
+    op.out = random_operand(op.out.layout, &(dev_random_t){1});
+    op = checked(op);
+    run_reference(&op);
+    int64_t columns = dev_layout_columns(&op.out.layout);
+    for (int64_t at = 0; at < dev_layout_elements(&op.out.layout); at++) {
+        double found = dev_operand_get(&op.out, at / columns, at % columns);
+        if (found != expected[at])
+            fail_msg("element %d is %.17g, not %.17g", (int)at, found, expected[at]);
+    }
+    free_op(&op);
+}
+
+static void matmul_follows_each_transpose(void **state)
+{
+    (void)state;
+    const double a[2][6] = {{1, 2, 3, 4, 5, 6}, {1, 4, 2, 5, 3, 6}};
+    const double b[2][6] = {{7, 8, 9, 10, 11, -12}, {7, 9, 11, 8, 10, -12}};
+    for (int ta = 0; ta < 2; ta++)
+        for (int tb = 0; tb < 2; tb++)
+            assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                                    .out.layout = LAYOUT(DEV_F32, 2, 2),
+                                    .in = {operand_of(LAYOUT(DEV_F16, 2 + ta, 3 - ta), a[ta]),
+                                           operand_of(LAYOUT(DEV_F16, 3 - tb, 2 + tb), b[tb]),
+                                           operand_of(LAYOUT(DEV_BF16, 2), VALUES(0.5, 100))},
+                                    .params = {{ta}, {tb}}},
+                         VALUES(58.5, 92, 139.5, 110));
+}
+
+static void a_batch_shares_an_operand_of_rank_two(void **state)
+{
+    (void)state;
+    assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                            .out.layout = LAYOUT(DEV_F32, 2, 1, 1),
+                            .in = {operand_of(LAYOUT(DEV_F32, 1, 2), VALUES(1, 10)),
+                                   operand_of(LAYOUT(DEV_F32, 2, 2, 1), VALUES(1, 2, 3, 4)),
+                                   operand_of(LAYOUT(DEV_F32, 2, 1), VALUES(100, 200))}},
+                 VALUES(121, 243));
+    assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                            .out.layout = LAYOUT(DEV_F32, 2, 1, 1),
+                            .in = {operand_of(LAYOUT(DEV_F32, 2, 2, 1), VALUES(1, 2, 3, 4)),
+                                   operand_of(LAYOUT(DEV_F32, 2, 1), VALUES(1, 10))},
+                            .params = {{true}}},
+                 VALUES(21, 43));
+}
+
+static void groups_take_their_rows_and_the_rest_become_zeros(void **state)
+{
+    (void)state;
+    assert_gives((dev_op_t){.code = DEV_OP_GROUPED_MATMUL,
+                            .out.layout = LAYOUT(DEV_F32, 4, 1),
+                            .in = {operand_of(LAYOUT(DEV_F32, 4, 1), VALUES(1, 2, 3, NAN)),
+                                   operand_of(LAYOUT(DEV_F32, 3, 1, 1), VALUES(10, NAN, 100)),
+                                   operand_of(LAYOUT(DEV_F32, 3, 1), VALUES(1, NAN, 3)),
+                                   operand_of(LAYOUT(DEV_INT64, 3), VALUES(2, 0, 1))}},
+                 VALUES(11, 21, 303, 0));
+}
+
+static void an_empty_sum_is_its_bias(void **state)
+{
+    (void)state;
+    assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                            .out.layout = LAYOUT(DEV_BF16, 1, 2),
+                            .in = {operand_of(LAYOUT(DEV_BF16, 1, 0), VALUES(0)),
+                                   operand_of(LAYOUT(DEV_BF16, 0, 2), VALUES(0)),
+                                   operand_of(LAYOUT(DEV_F32, 2), VALUES(3, -4))}},
+                 VALUES(3, -4));
+}
+
+/* In f32 the sum would be the tie 1 + 2^-8, which then rounds down. */
+static void a_sum_is_rounded_once(void **state)
+{
+    (void)state;
+    assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                            .out.layout = LAYOUT(DEV_BF16, 1, 1),
+                            .in = {operand_of(LAYOUT(DEV_BF16, 1, 3), VALUES(1, 0x1p-8, 0x1p-40)),
+                                   operand_of(LAYOUT(DEV_BF16, 3, 1), VALUES(1, 1, 1))}},
+                 VALUES(1 + 0x1p-7));
+}
+
+static void an_int32_bias_wraps(void **state)
+{
+    (void)state;
+    assert_gives((dev_op_t){.code = DEV_OP_MATMUL,
+                            .out.layout = LAYOUT(DEV_INT32, 1, 2),
+                            .in = {operand_of(LAYOUT(DEV_INT8, 1, 1), VALUES(-128)),
+                                   operand_of(LAYOUT(DEV_INT8, 1, 2), VALUES(-128, -1)),
+                                   operand_of(LAYOUT(DEV_INT32, 2), VALUES(1, INT32_MAX))}},
+                 VALUES(16385, INT32_MIN + 127));
+}
+
+static void rows_are_gathered_and_summed(void **state)
+{
+    (void)state;
+    const double in[] = {1, 2, 3, 4, 5, 6};
+    assert_gives((dev_op_t){.code = DEV_OP_GATHER_ROWS,
+                            .out.layout = LAYOUT(DEV_INT8, 3, 2),
+                            .in = {operand_of(LAYOUT(DEV_INT8, 3, 2), in),
+                                   operand_of(LAYOUT(DEV_INT32, 3), VALUES(2, 0, 2))}},
+                 VALUES(5, 6, 1, 2, 5, 6));
+    assert_gives((dev_op_t){.code = DEV_OP_SUM_ROWS,
+                            .out.layout = LAYOUT(DEV_F32, 2, 2),
+                            .in = {operand_of(LAYOUT(DEV_F16, 3, 2), in),
+                                   operand_of(LAYOUT(DEV_INT64, 2, 2), VALUES(2, 0, 1, 1)),
+                                   operand_of(LAYOUT(DEV_BF16, 2, 2), VALUES(10, 0.5, 1, -3))}},
+                 VALUES(50.5, 61, -6, -8));
+}
+
+static void a_bad_index_is_refused(void **state)
+{
+    (void)state;
+    dev_op_t op = checked((dev_op_t){.code = DEV_OP_GATHER_ROWS,
+                                     .out = operand_of(LAYOUT(DEV_F32, 2, 1), VALUES(8, 9)),
+                                     .in = {operand_of(LAYOUT(DEV_F32, 1, 1), VALUES(1)),
+                                            operand_of(LAYOUT(DEV_INT32, 2), VALUES(0, 1))}});
+    dev_error_t err;
+    assert_int_equal(dev_reference_run(&op, &err), DEV_ERR_RANGE);
+    assert_true(dev_operand_get(&op.out, 0, 0) == 8);
+    assert_int_equal(dev_verify(&op, &(dev_verdict_t){0}, &err), DEV_ERR_RANGE);
+    free_op(&op);
+}
+
+static void a_run_decodes_as_its_elements_do(void **state)
+{
+    (void)state;
+    enum { COLUMNS = 131 };
+    for (dev_dtype_t dtype = 1; dtype < DEV_DTYPE_END; dtype++) {
+        dev_operand_t operand = random_operand(LAYOUT(dtype, 3, COLUMNS), &(dev_random_t){dtype});
+        for (int first = 0; first < 40; first++) {
+            double run[COLUMNS];
+            dev_operand_get_run(&operand, 2, first, COLUMNS - first, run);
+            for (int column = first; column < COLUMNS; column++)
+                assert_true(run[column - first] == dev_operand_get(&operand, 2, column));
+        }
+        dev_operand_free(&operand);
+    }
+}
+
+static void seeded_values_are_signed_and_of_unit_size(void **state)
+{
+    (void)state;
+    assert_int_equal(dev_random_next(&(dev_random_t){0}), 0xE220A8397B1DCDAF);
+    enum { SIDE = 101 };
+    for (dev_dtype_t dtype = 1; dtype < DEV_DTYPE_END; dtype++) {
+        if (!dev_dtype_is_float(dtype) && !dev_dtype_is_quantized(dtype))
+            continue;
+        dev_operand_t operand = random_operand(LAYOUT(dtype, SIDE, SIDE), &(dev_random_t){7});
+        double mean = 0, mean_square = 0;
+        for (int at = 0; at < SIDE * SIDE; at++) {
+            double value = dev_operand_get(&operand, at / SIDE, at % SIDE);
+            mean += value / (SIDE * SIDE);
+            mean_square += value * value / (SIDE * SIDE);
+        }
+        assert_true(fabs(mean) < 0.1 && mean_square > 0.25 && mean_square < 4);
+        dev_operand_free(&operand);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(matmul_follows_each_transpose),
+        cmocka_unit_test(a_batch_shares_an_operand_of_rank_two),
+        cmocka_unit_test(groups_take_their_rows_and_the_rest_become_zeros),
+        cmocka_unit_test(an_empty_sum_is_its_bias),
+        cmocka_unit_test(a_sum_is_rounded_once),
+        cmocka_unit_test(an_int32_bias_wraps),
+        cmocka_unit_test(rows_are_gathered_and_summed),
+        cmocka_unit_test(a_bad_index_is_refused),
+        cmocka_unit_test(a_run_decodes_as_its_elements_do),
+        cmocka_unit_test(seeded_values_are_signed_and_of_unit_size),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
