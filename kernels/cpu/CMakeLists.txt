@@ -3,5 +3,7 @@ include(isa.cmake)
 
 add_library(kernels_cpu STATIC cpu.c cpuid.c isa.c limits.c pool.c)
 target_compile_definitions(kernels_cpu PUBLIC DEV_ISA_HIGHEST=${DEVD_ISA_HIGHEST})
-target_link_libraries(kernels_cpu PUBLIC $<TARGET_NAME_IF_EXISTS:kernels_reference> Threads::Threads m)
+target_link_libraries(kernels_cpu PUBLIC kernels_reference Threads::Threads m)
+
 add_subdirectory(elementwise)
+add_subdirectory(matmul)

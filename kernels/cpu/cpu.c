@@ -5,12 +5,14 @@
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
+#include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/reference.h"
 
 struct dev_cpu {
     dev_isa_t isa;
     dev_pool_t *pool;
+    dev_multiplier_t *multiplier;
 };
 
 dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_cpu,
@@ -22,6 +24,8 @@ dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_c
     dev_status_t status = dev_isa_choose(isa, &cpu->isa, err);
     if (status == DEV_OK)
         status = dev_pool_create(threads ? threads : dev_host_threads(), &cpu->pool, err);
+    if (status == DEV_OK)
+        status = dev_multiplier_create(cpu->pool, cpu->isa, &cpu->multiplier, err);
     if (status != DEV_OK) {
         dev_cpu_destroy(&cpu);
         return status;
@@ -34,6 +38,7 @@ void dev_cpu_destroy(dev_cpu_t **cpu)
 {
     if (!*cpu)
         return;
+    dev_multiplier_destroy(&(*cpu)->multiplier);
     dev_pool_destroy(&(*cpu)->pool);
     free(*cpu);
     *cpu = NULL;
@@ -55,6 +60,10 @@ dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_ke
     DEV_TRY(dev_op_check_values(op, err));
     if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
         return dev_elementwise_run(cpu->pool, cpu->isa, op, out_kernel, err);
-    *out_kernel = "reference";
-    return dev_reference_run(op, err);
+    if (op->args.matmul.k == 0) { /* nothing to multiply: the result is the bias */
+        *out_kernel = "reference";
+        return dev_reference_run(op, err);
+    }
+    *out_kernel = dev_multiplier_run(cpu->multiplier, op);
+    return DEV_OK;
 }

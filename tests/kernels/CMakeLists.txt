@@ -17,3 +17,7 @@ target_link_libraries(apply_op_emulated PRIVATE kernels_cpu_emulated proto_types
 devd_test(test_elementwise SOURCES test_elementwise.c LIBRARIES kernels_cpu proto_types)
 devd_test(test_elementwise_emulated SOURCES test_elementwise.c
           LIBRARIES kernels_cpu_emulated proto_types)
+
+devd_test(test_matmul SOURCES test_matmul.c matmul_cases.c LIBRARIES kernels_cpu proto_types)
+devd_test(test_matmul_emulated SOURCES test_matmul.c matmul_cases.c
+          LIBRARIES kernels_cpu_emulated proto_types)

@@ -1,0 +1,6 @@
+foreach(source matmul.c names.c plan.c tables.c)
+  target_sources(kernels_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+endforeach()
+
+add_compile_options(-ffp-contract=fast) # so that the portable set fuses its multiply-adds
+devd_isa_sources(matmul ISAS ${DEVD_ISAS} SOURCES axpy.c blocked.c dot.c finish.c pack.c)

@@ -1,0 +1,122 @@
+/* From an operand's bytes to vectors of words, in registers. */
+#ifndef DEV_KERNELS_CPU_MATMUL_DECODE_H
+#define DEV_KERNELS_CPU_MATMUL_DECODE_H
+
+#include "kernels/cpu/matmul/simd.h"
+
+/* Every way to decode, as X(kind of word, stored type). qint8 decodes as int8: its scales are
+ * applied to the finished sums. Dense formats may be stored K-first; all stream formats are ones
+ * that the small-M paths multiply in. */
+#define DENSE_STREAM_FORMATS(X)                                                                    \
+    X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
+#define MX_FORMATS(X, kind) X(kind, MXFP8) X(kind, MXFP8_E5M2) X(kind, MXFP4)
+#define STREAM_FORMATS(X)   DENSE_STREAM_FORMATS(X) MX_FORMATS(X, F32)
+
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+#define BLOCKED_FORMATS(X)                                                                         \
+    X(INT8_QUAD, INT8) X(BF16_PAIR, BF16) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
+#elif DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
+#define BLOCKED_FORMATS(X) X(INT8_QUAD, INT8)
+#else
+#define BLOCKED_FORMATS(X)
+#endif
+
+/* A format as one number, for a switch. */
+#define FORMAT(kind, dtype)                                                                        \
+    ((int)(kind)*DEV_DTYPE_END + ((dtype) == DEV_QINT8 ? DEV_INT8 : (int)(dtype)))
+#define CASE_FORMAT(kind, dtype) case (int)DEV_WORD_##kind *DEV_DTYPE_END + DEV_##dtype
+
+TEMPLATE int64_t bytes_of(dev_dtype_t dtype, int64_t elements)
+{
+    if (dtype == DEV_F32 || dtype == DEV_INT32)
+        return 4 * elements;
+    if (dtype == DEV_F16 || dtype == DEV_BF16)
+        return 2 * elements;
+    return dtype == DEV_MXFP4 ? (elements + 1) >> 1 : elements;
+}
+
+/* A run is the least that is decoded at once: an MX block, or else one vector of words. */
+TEMPLATE int64_t run_elements(dev_word_kind_t kind, dev_dtype_t dtype)
+{
+    return dev_dtype_is_mx(dtype) ? DEV_MX_BLOCK : LANES << dev_word_shift(kind);
+}
+
+TEMPLATE int64_t run_vectors(dev_word_kind_t kind, dev_dtype_t dtype)
+{
+    return (run_elements(kind, dtype) >> dev_word_shift(kind)) / LANES;
+}
+
+/* The end of a row, copied to where a whole run can be read. */
+typedef struct {
+    vec_t vectors[DEV_MAX(1, DEV_MX_BLOCK / VECTOR_BYTES)];
+} short_run_t;
+
+/* Returns the run that has the `elements` at `from`, then zeros. */
+TEMPLATE const uint8_t *pad_run(dev_dtype_t dtype, const uint8_t *from, int64_t elements,
+                                short_run_t *padded)
+{
+    int64_t bytes = bytes_of(dtype, elements);
+    UNROLL
+    for (int64_t v = 0; v < (int64_t)DEV_COUNT(padded->vectors); v++)
+        padded->vectors[v] =
+            vec_load_bytes(from + DEV_MIN(v * VECTOR_BYTES, bytes), bytes - v * VECTOR_BYTES);
+    uint8_t *run = (uint8_t *)padded;
+    if (dtype == DEV_MXFP4 && elements % 2)
+        run[elements / 2] &= 0x0F;
+    return run;
+}
+
+/* LANES elements of a type without blocks. */
+TEMPLATE vec_t load_floats(dev_dtype_t dtype, const uint8_t *from)
+{
+    switch (dtype) {
+    case DEV_F16:
+        return vec_load_f16(from);
+    case DEV_BF16:
+        return (vec_t)(vec_load_uint16(from) << 16);
+    case DEV_INT8:
+        return vec_from_int(vec_load_int8(from));
+    default:
+        return vec_load(from);
+    }
+}
+
+/* A run along K, as f32 or as integers. `scale` matters to the MX types only. */
+TEMPLATE void load_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from, uint8_t scale,
+                       vec_t out[BLOCK_VECTORS])
+{
+    if (dtype == DEV_MXFP4)
+        vec_load_e2m1(from, scale, out);
+    else if (dtype == DEV_MXFP8)
+        vec_load_e4m3(from, scale, out);
+    else if (dtype == DEV_MXFP8_E5M2)
+        vec_load_e5m2(from, scale, out);
+    else if (kind == DEV_WORD_F32)
+        out[0] = load_floats(dtype, from);
+    else
+        out[0] = kind == DEV_WORD_INT16_PAIR ? vec_load_int8_pairs(from) : vec_load(from);
+}
+
+/* One word of each of LANES lines of an operand stored K-first. Only `rows` stored rows and
+ * `lines` lines exist; either may be more than is needed. */
+TEMPLATE vec_t load_across(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from,
+                           int64_t stride, int64_t rows, int64_t lines)
+{
+    const int count = 1 << dev_word_shift(kind), bits = 32 / count;
+    uvec_t word = {0};
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        if (i >= rows)
+            continue;
+        short_run_t padded;
+        const uint8_t *run = from + i * stride;
+        if (lines < LANES)
+            run = pad_run(dtype, run, lines, &padded);
+        uvec_t top = dev_word_is_integer(kind) ? (uvec_t)vec_load_int8(run) << (32 - bits)
+                                               : (uvec_t)load_floats(dtype, run);
+        word |= top >> (32 - bits * (i + 1));
+    }
+    return (vec_t)word;
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* What the scheduler and the kernel sets share: one matrix product, and a set's entry points. */
+#ifndef DEV_KERNELS_CPU_MATMUL_GEMM_H
+#define DEV_KERNELS_CPU_MATMUL_GEMM_H
+
+#include <stdatomic.h>
+
+#include "kernels/cpu/isa.h"
+#include "proto/op.h"
+
+/* Kernels multiply words of 32 bits, each of which holds one, two or four neighbours along K. */
+typedef uint32_t dev_word_t;
+
+typedef enum {
+    DEV_WORD_F32,
+    DEV_WORD_BF16_PAIR,
+    DEV_WORD_INT16_PAIR,
+    DEV_WORD_INT8_QUAD,
+} dev_word_kind_t;
+
+/* The base 2 logarithm of the elements in a word. */
+static inline int dev_word_shift(dev_word_kind_t kind)
+{
+    return kind == DEV_WORD_F32 ? 0 : kind == DEV_WORD_INT8_QUAD ? 2 : 1;
+}
+
+static inline bool dev_word_is_integer(dev_word_kind_t kind)
+{
+    return kind == DEV_WORD_INT16_PAIR || kind == DEV_WORD_INT8_QUAD;
+}
+
+static inline int64_t dev_divide_up(int64_t value, int64_t by)
+{
+    return (value + by - 1) / by;
+}
+
+static inline int64_t dev_round_up(int64_t value, int64_t multiple)
+{
+    return dev_divide_up(value, multiple) * multiple;
+}
+
+/* K is cut only at multiples of this many words, which is whole vectors and whole MX blocks. */
+#define DEV_DEPTH_STEP 32
+
+/* The words that a packed line of `k` elements has room for. */
+static inline int64_t dev_packed_depth(dev_word_kind_t kind, int64_t k)
+{
+    int shift = dev_word_shift(kind);
+    return dev_round_up((k + (1 << shift) - 1) >> shift, DEV_DEPTH_STEP);
+}
+
+/* One operand, as lines of K elements: the rows of A, or the columns of B. */
+typedef struct {
+    dev_dtype_t dtype;
+    bool k_first; /* stored [K, lines] */
+    const uint8_t *data, *scales;
+    int64_t stride, scale_stride; /* bytes from one stored row to the next */
+
+    /* Packing bf16 pairs lowers this to the f32 bits of the least magnitude that is not zero. */
+    _Atomic uint32_t *least;
+} dev_gemm_side_t;
+
+/* out[m, n] = a × b + bias. */
+typedef struct {
+    dev_gemm_side_t a, b;
+    int64_t m, n, k;
+    dev_word_kind_t kind;
+    dev_dtype_t out_dtype, bias_dtype;
+    uint8_t *out;
+    int64_t out_stride;
+    const uint8_t *bias; /* NULL if there is none */
+
+    /* All of A, a panel after another, so that row i's panel starts at word i × the packed depth.
+     * NULL: the kernel packs what it needs, which only the blocked path can do. */
+    dev_word_t *packed_a;
+} dev_gemm_t;
+
+/* A part of the result, which one thread computes over the whole of K. */
+typedef struct {
+    int64_t row, column, rows, columns;
+} dev_gemm_tile_t;
+
+#define DEV_SMALL_M 16 /* the most rows that the dot and axpy paths take */
+
+/* A thread's own scratch, in words. */
+#define DEV_WORKSPACE_A    (16 << 10)  /* a panel, one block deep */
+#define DEV_WORKSPACE_B    (272 << 10) /* a block, with room for each panel's starting sums */
+#define DEV_WORKSPACE_SUMS (736 << 10) /* a tile */
+
+typedef struct {
+    dev_word_t a[DEV_WORKSPACE_A], b[DEV_WORKSPACE_B], sums[DEV_WORKSPACE_SUMS];
+} dev_gemm_workspace_t;
+
+typedef enum {
+    DEV_PATH_BLOCKED, /* packs both operands for a microkernel */
+    DEV_PATH_DOT,     /* few rows, and B stored [N, K] */
+    DEV_PATH_AXPY,    /* few rows, and B stored [K, N] */
+    DEV_PATH_END,
+} dev_gemm_path_id_t;
+
+typedef struct {
+    /* A tile starts at a multiple of each, and its sums take whole multiples of each. */
+    int64_t panel_rows, panel_columns;
+
+    /* Packs the panel of A that starts at `row` into its place in gemm->packed_a. */
+    void (*pack_panel)(const dev_gemm_t *gemm, int64_t row);
+    void (*multiply)(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace);
+} dev_gemm_path_t;
+
+typedef struct {
+    const dev_gemm_path_t *paths[DEV_PATH_END];
+    int64_t block_depth; /* the words of K that the blocked path packs at a time */
+} dev_gemm_kernels_t;
+
+extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,
+    dev_gemm_kernels_avx512, dev_gemm_kernels_avx512_vnni, dev_gemm_kernels_avx512_bf16;
+
+#endif

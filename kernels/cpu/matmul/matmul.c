@@ -1,0 +1,372 @@
+/* The outer loops. An op is cut into slabs, and as many slabs as fit the shared space form a wave:
+ * one run of the pool packs their A, and a second computes their tiles. No task waits for another.
+ */
+#include "kernels/cpu/matmul/matmul.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernels/cpu/matmul/names.h"
+#include "kernels/cpu/matmul/plan.h"
+#include "kernels/cpu/matmul/tables.h"
+#include "kernels/formats.h"
+
+#define SHARED_WORDS   (INT64_C(8) << 20)
+#define HUGE_PAGE      ((size_t)2 << 20)
+#define WAVE_SLABS     256
+#define TILES_A_THREAD 4
+#define PACKING_WORK   16 /* of a word, in multiply-adds */
+
+typedef enum { PACK, MULTIPLY, PHASES } phase_t;
+
+/* A phase's items are panels or tiles, and a task is several of them if they are small. */
+typedef struct {
+    int64_t first_task, items, items_a_task;
+} tasks_t;
+
+/* The same rows of consecutive batch entries, or rows of one group. */
+typedef struct {
+    int64_t entry, entries;
+    int64_t row, rows;
+    dev_gemm_plan_t plan;
+    dev_word_t *packed_a; /* NULL unless the plan shares it */
+    tasks_t tasks[PHASES];
+} slab_t;
+
+struct dev_multiplier {
+    dev_pool_t *pool;
+    dev_gemm_machine_t machine;
+    void *mapping;
+    size_t mapping_bytes;
+    dev_word_t *shared;
+    dev_gemm_workspace_t *workspaces; /* one a thread */
+
+    /* The op that is running. */
+    dev_gemm_t first; /* its first entry */
+    struct {
+        int64_t a, a_scales, b, b_scales, bias, out;
+    } entry_bytes;
+    double tiles_a_work;
+    bool allow_bf16;
+    _Atomic uint32_t least_a, least_b;
+
+    /* The wave that is being gathered. */
+    slab_t slabs[WAVE_SLABS];
+    int slab_count;
+    int64_t task_counts[PHASES], shared_used;
+};
+
+/* ---- Tasks ----------------------------------------------------------------------------------- */
+
+static void advance(dev_gemm_side_t *side, int64_t bytes, int64_t scale_bytes)
+{
+    side->data += bytes;
+    if (side->scales)
+        side->scales += scale_bytes;
+}
+
+/* The product of the slab's entry number `index`. */
+static dev_gemm_t product_of(const dev_multiplier_t *self, const slab_t *slab, int64_t index)
+{
+    dev_gemm_t gemm = self->first;
+    int64_t entry = slab->entry + index;
+    int64_t row_bytes = gemm.a.k_first ? (int64_t)dev_row_bytes(gemm.a.dtype, 1) : gemm.a.stride;
+    advance(&gemm.a, entry * self->entry_bytes.a + slab->row * row_bytes,
+            entry * self->entry_bytes.a_scales + slab->row * gemm.a.scale_stride);
+    advance(&gemm.b, entry * self->entry_bytes.b, entry * self->entry_bytes.b_scales);
+    if (gemm.bias)
+        gemm.bias += entry * self->entry_bytes.bias;
+    gemm.out += entry * self->entry_bytes.out + slab->row * gemm.out_stride;
+    gemm.m = slab->rows;
+    gemm.kind = slab->plan.kind;
+    gemm.packed_a = slab->packed_a ? slab->packed_a + index * slab->plan.packed_words : NULL;
+    return gemm;
+}
+
+typedef struct {
+    const slab_t *slab;
+    const dev_gemm_path_t *path;
+    int64_t first, end; /* items */
+} share_t;
+
+static share_t share_of(const dev_multiplier_t *self, phase_t phase, int64_t task)
+{
+    int low = 0; /* the last slab that starts at or before the task */
+    for (int high = self->slab_count; high - low > 1;) {
+        int middle = (low + high) / 2;
+        *(self->slabs[middle].tasks[phase].first_task <= task ? &low : &high) = middle;
+    }
+    const slab_t *slab = &self->slabs[low];
+    const tasks_t *tasks = &slab->tasks[phase];
+    int64_t first = (task - tasks->first_task) * tasks->items_a_task;
+    return (share_t){slab, self->machine.kernels->paths[slab->plan.path], first,
+                     DEV_MIN(first + tasks->items_a_task, tasks->items)};
+}
+
+static void pack_panels(void *context, int64_t task, unsigned thread)
+{
+    (void)thread;
+    share_t share = share_of(context, PACK, task);
+    int64_t panels = dev_divide_up(share.slab->rows, share.path->panel_rows);
+    for (int64_t item = share.first; item < share.end; item++) {
+        dev_gemm_t gemm = product_of(context, share.slab, item / panels);
+        share.path->pack_panel(&gemm, item % panels * share.path->panel_rows);
+    }
+}
+
+static void multiply_tiles(void *context, int64_t task, unsigned thread)
+{
+    const dev_multiplier_t *self = context;
+    dev_gemm_workspace_t *workspace = &self->workspaces[thread];
+    share_t share = share_of(self, MULTIPLY, task);
+    const dev_gemm_plan_t *plan = &share.slab->plan;
+    for (int64_t item = share.first; item < share.end; item++) {
+        int64_t strip = item / plan->column_tiles;
+        dev_gemm_t gemm = product_of(self, share.slab, strip / plan->row_tiles);
+        dev_gemm_tile_t tile = {.row = strip % plan->row_tiles * plan->tile_rows,
+                                .column = item % plan->column_tiles * plan->tile_columns};
+        tile.rows = DEV_MIN(plan->tile_rows, gemm.m - tile.row);
+        tile.columns = DEV_MIN(plan->tile_columns, gemm.n - tile.column);
+        if (!gemm.packed_a && plan->path != DEV_PATH_BLOCKED) {
+            gemm.packed_a = workspace->b;
+            for (int64_t row = 0; row < gemm.m; row += share.path->panel_rows)
+                share.path->pack_panel(&gemm, row);
+        }
+        share.path->multiply(&gemm, tile, workspace);
+    }
+}
+
+/* ---- Waves ----------------------------------------------------------------------------------- */
+
+static void run_wave(dev_multiplier_t *self)
+{
+    dev_pool_run(self->pool, self->task_counts[PACK], pack_panels, self);
+    dev_pool_run(self->pool, self->task_counts[MULTIPLY], multiply_tiles, self);
+    self->slab_count = 0;
+    self->task_counts[PACK] = self->task_counts[MULTIPLY] = self->shared_used = 0;
+}
+
+static void add_tasks(dev_multiplier_t *self, slab_t *slab, phase_t phase, int64_t items,
+                      double item_work)
+{
+    int64_t items_a_task = 1 + (int64_t)(DEV_TASK_WORK / item_work);
+    slab->tasks[phase] = (tasks_t){self->task_counts[phase], items, items_a_task};
+    self->task_counts[phase] += dev_divide_up(items, items_a_task);
+}
+
+/* Adds as many of the slab's entries to the wave as fit, at least one. Returns how many. */
+static int64_t add_slab(dev_multiplier_t *self, slab_t slab)
+{
+    const dev_gemm_plan_t *plan = &slab.plan;
+    if (self->slab_count == WAVE_SLABS ||
+        (plan->shares_a && self->shared_used + plan->packed_words > SHARED_WORDS))
+        run_wave(self);
+    int64_t panels = 0;
+    if (plan->shares_a) {
+        slab.entries =
+            DEV_MIN(slab.entries, (SHARED_WORDS - self->shared_used) / plan->packed_words);
+        slab.packed_a = self->shared + self->shared_used;
+        self->shared_used += slab.entries * plan->packed_words;
+        panels = dev_divide_up(slab.rows, self->machine.kernels->paths[plan->path]->panel_rows);
+    }
+    add_tasks(self, &slab, PACK, slab.entries * panels,
+              PACKING_WORK * (double)plan->packed_words / (double)DEV_MAX(panels, 1));
+    add_tasks(self, &slab, MULTIPLY, slab.entries * plan->row_tiles * plan->column_tiles,
+              dev_gemm_work(plan->tile_rows, plan->tile_columns, self->first.k));
+    self->slabs[self->slab_count++] = slab;
+    return slab.entries;
+}
+
+/* Adds `rows` rows from `row` of each of the entries. Returns their path. */
+static dev_gemm_path_id_t add_products(dev_multiplier_t *self, int64_t entry, int64_t entries,
+                                       int64_t row, int64_t rows)
+{
+    dev_gemm_t *shape = &self->first;
+    shape->m = rows;
+    dev_gemm_plan_t plan = dev_gemm_choose_path(&self->machine, shape, self->allow_bf16);
+    int64_t slab_rows = dev_gemm_slab_rows(&self->machine, shape, &plan);
+    for (int64_t done = 0; done < rows; done += slab_rows) {
+        int64_t height = DEV_MIN(slab_rows, rows - done);
+        dev_gemm_cut(&self->machine, shape, height,
+                     self->tiles_a_work *
+                         dev_gemm_work(slab_rows < rows ? rows : height, shape->n, shape->k),
+                     &plan);
+        for (int64_t added = 0; added < entries;)
+            added += add_slab(
+                self, (slab_t){entry + added, entries - added, row + done, height, .plan = plan});
+    }
+    return plan.path;
+}
+
+/* ---- Ops ------------------------------------------------------------------------------------- */
+
+static void set_total_work(dev_multiplier_t *self, double work)
+{
+    unsigned threads = dev_pool_threads(self->pool);
+    self->tiles_a_work = threads > 1 ? TILES_A_THREAD * threads / work : 0;
+}
+
+static dev_gemm_path_id_t run_groups(dev_multiplier_t *self, const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    const dev_operand_t *counts = &op->in[DEV_IN_COUNTS];
+    double work = 0;
+    for (int64_t group = 0; group < args->batch; group++) {
+        int64_t rows = dev_index_at(counts, group);
+        work += rows ? dev_gemm_work(rows, args->n, args->k) : 0;
+    }
+    set_total_work(self, DEV_MAX(work, 1));
+
+    dev_gemm_path_id_t path_of_most = DEV_PATH_BLOCKED;
+    int64_t row = 0, most = 0;
+    for (int64_t group = 0; group < args->batch; group++) {
+        int64_t rows = dev_index_at(counts, group);
+        if (rows == 0)
+            continue;
+        dev_gemm_path_id_t path = add_products(self, group, 1, row, rows);
+        path_of_most = rows > most ? path : path_of_most;
+        most = DEV_MAX(most, rows);
+        row += rows;
+    }
+    run_wave(self);
+    memset(self->first.out + row * self->first.out_stride, 0,
+           (args->m - row) * self->first.out_stride);
+    return path_of_most;
+}
+
+static dev_gemm_path_id_t run_products(dev_multiplier_t *self, const dev_op_t *op, bool allow_bf16)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    self->allow_bf16 = allow_bf16;
+    if (op->code == DEV_OP_GROUPED_MATMUL)
+        return run_groups(self, op);
+    set_total_work(self, (double)args->batch * dev_gemm_work(args->m, args->n, args->k));
+    dev_gemm_path_id_t path = add_products(self, 0, args->batch, 0, args->m);
+    run_wave(self);
+    return path;
+}
+
+static dev_gemm_side_t side_of(const dev_operand_t *operand, bool k_first, int64_t lines, int64_t k,
+                               _Atomic uint32_t *least)
+{
+    dev_dtype_t dtype = operand->layout.dtype;
+    atomic_store_explicit(least, DEV_F32_INF, memory_order_relaxed);
+    return (dev_gemm_side_t){
+        .dtype = dtype,
+        .k_first = k_first,
+        .data = operand->data,
+        .scales = dev_dtype_is_quantized(dtype) ? operand->scales : NULL,
+        .stride = (int64_t)dev_row_bytes(dtype, k_first ? lines : k),
+        .scale_stride = (int64_t)dev_row_scale_bytes(dtype, k),
+        .least = least,
+    };
+}
+
+static void describe(dev_multiplier_t *self, const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    const dev_operand_t *bias = &op->in[DEV_IN_BIAS];
+    const int64_t m = args->m, n = args->n, k = args->k;
+    dev_gemm_t *gemm = &self->first;
+    gemm->a = side_of(&op->in[DEV_IN_A], args->transpose_a, m, k, &self->least_a);
+    gemm->b = side_of(&op->in[DEV_IN_B], !args->transpose_b, n, k, &self->least_b);
+    gemm->n = n;
+    gemm->k = k;
+    gemm->out_dtype = op->out.layout.dtype;
+    gemm->out = op->out.data;
+    gemm->out_stride = (int64_t)dev_row_bytes(gemm->out_dtype, n);
+    gemm->bias_dtype = bias->layout.dtype;
+    gemm->bias = bias->layout.dtype ? bias->data : NULL;
+
+    int64_t a_rows = !args->batched_a ? 0 : gemm->a.k_first ? k : m;
+    int64_t b_rows = !args->batched_b ? 0 : gemm->b.k_first ? k : n;
+    self->entry_bytes.a = a_rows * gemm->a.stride;
+    self->entry_bytes.a_scales = a_rows * gemm->a.scale_stride;
+    self->entry_bytes.b = b_rows * gemm->b.stride;
+    self->entry_bytes.b_scales = b_rows * gemm->b.scale_stride;
+    self->entry_bytes.bias = args->batched_bias ? (int64_t)dev_row_bytes(gemm->bias_dtype, n) : 0;
+    self->entry_bytes.out = op->code == DEV_OP_GROUPED_MATMUL ? 0 : m * gemm->out_stride;
+}
+
+/* vdpbf16ps takes subnormals for zero. It met none if both operands' least magnitudes are normal
+ * and their last bits multiply to a normal number, of which every sum is then a multiple. */
+static bool bf16_may_have_flushed(const dev_multiplier_t *self)
+{
+    uint32_t a_exponent = self->least_a >> 23, b_exponent = self->least_b >> 23;
+    return a_exponent == 0 || b_exponent == 0 || a_exponent + b_exponent < 2 * (127 + 7) - 126;
+}
+
+const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    dev_gemm_path_id_t path = DEV_PATH_BLOCKED;
+    dev_isa_t isa = multiplier->machine.isa;
+    if (args->m > 0 && args->n > 0 && (args->batch > 0 || op->code == DEV_OP_GROUPED_MATMUL)) {
+        describe(multiplier, op);
+        path = run_products(multiplier, op, true);
+        if (bf16_may_have_flushed(multiplier)) {
+            path = run_products(multiplier, op, false);
+            isa = DEV_ISA_AVX512;
+        }
+    }
+    return dev_gemm_name(op->in[DEV_IN_A].layout.dtype, op->in[DEV_IN_B].layout.dtype, path, isa);
+}
+
+/* ---- Life cycle ------------------------------------------------------------------------------ */
+
+static const dev_gemm_kernels_t *const kernel_sets[DEV_ISA_END] = {
+    &dev_gemm_kernels_portable,
+#if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512_VNNI
+    &dev_gemm_kernels_avx2,        &dev_gemm_kernels_avx512, &dev_gemm_kernels_avx512_vnni,
+#endif
+#if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512_BF16
+    &dev_gemm_kernels_avx512_bf16,
+#endif
+};
+
+/* Half of a core's L2, which glibc knows on x86-64 only. */
+static int64_t block_words(void)
+{
+    long l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    int64_t words = (l2_bytes > 0 ? l2_bytes : 512 << 10) / 2 / (int64_t)sizeof(dev_word_t);
+    return DEV_MIN(DEV_MAX(words, 32 << 10), 256 << 10);
+}
+
+dev_status_t dev_multiplier_create(dev_pool_t *pool, dev_isa_t isa,
+                                   dev_multiplier_t **out_multiplier, dev_error_t *err)
+{
+    size_t bytes = HUGE_PAGE + SHARED_WORDS * sizeof(dev_word_t) +
+                   dev_pool_threads(pool) * sizeof(dev_gemm_workspace_t);
+    void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return dev_fail(err, DEV_ERR_NO_MEMORY,
+                        "cannot map %zu bytes of scratch for %u threads: %s", bytes,
+                        dev_pool_threads(pool), strerror(errno));
+    dev_multiplier_t *self = calloc(1, sizeof *self);
+    if (!self) {
+        munmap(mapping, bytes);
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "no memory for the matmul scheduler");
+    }
+    madvise(mapping, bytes, MADV_HUGEPAGE); /* so that a block of B spreads evenly over L2 */
+    dev_mx_tables_fill();
+    self->pool = pool;
+    self->machine = (dev_gemm_machine_t){isa, kernel_sets[isa], block_words(), SHARED_WORDS};
+    self->mapping = mapping;
+    self->mapping_bytes = bytes;
+    self->shared = (dev_word_t *)(((uintptr_t)mapping + HUGE_PAGE - 1) & ~(HUGE_PAGE - 1));
+    self->workspaces = (dev_gemm_workspace_t *)(self->shared + SHARED_WORDS);
+    *out_multiplier = self;
+    return DEV_OK;
+}
+
+void dev_multiplier_destroy(dev_multiplier_t **multiplier)
+{
+    if (!*multiplier)
+        return;
+    munmap((*multiplier)->mapping, (*multiplier)->mapping_bytes);
+    free(*multiplier);
+    *multiplier = NULL;
+}

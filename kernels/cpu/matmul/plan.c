@@ -1,0 +1,110 @@
+#include "kernels/cpu/matmul/plan.h"
+
+#define WIDEST_TILE        INT64_C(1024)
+#define DOT_TILE_BYTES     (INT64_C(1) << 20) /* of B */
+#define AXPY_SUMS          INT64_C(8192)      /* words, which stay in L1 */
+#define FEWEST_SHARED_ROWS INT64_C(96)
+
+static bool is_int8(dev_dtype_t dtype)
+{
+    return dtype == DEV_INT8 || dtype == DEV_QINT8;
+}
+
+static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf16)
+{
+    if (is_int8(a))
+        return isa >= DEV_ISA_AVX512_VNNI ? DEV_WORD_INT8_QUAD : DEV_WORD_INT16_PAIR;
+    bool fits_bf16 = a == DEV_BF16 || dev_dtype_is_mx(a);
+    return isa >= DEV_ISA_AVX512_BF16 && fits_bf16 && allow_bf16 ? DEV_WORD_BF16_PAIR
+                                                                 : DEV_WORD_F32;
+}
+
+static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
+{
+    if (gemm->m > DEV_SMALL_M ||
+        DEV_SMALL_M * dev_packed_depth(DEV_WORD_F32, gemm->k) > machine->shared_words)
+        return false;
+    /* A short dot product is mostly the sum across its lanes. */
+    return gemm->b.k_first ? gemm->m <= 4 || gemm->n * gemm->k > 4096 : gemm->k >= 16 * gemm->m;
+}
+
+dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
+                                     bool allow_bf16)
+{
+    if (!streams(machine, gemm))
+        return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED,
+                                 .kind = blocked_kind(machine->isa, gemm->a.dtype, allow_bf16)};
+    return (dev_gemm_plan_t){.path = gemm->b.k_first ? DEV_PATH_AXPY : DEV_PATH_DOT,
+                             .kind = is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR : DEV_WORD_F32};
+}
+
+/* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
+static int64_t even_part(int64_t whole, int64_t most, int64_t unit)
+{
+    if (whole <= most)
+        return whole;
+    return dev_round_up(dev_divide_up(whole, dev_divide_up(whole, most)), unit);
+}
+
+static int64_t round_down(int64_t value, int64_t unit)
+{
+    return DEV_MAX(value / unit, 1) * unit;
+}
+
+int64_t dev_gemm_slab_rows(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
+                           const dev_gemm_plan_t *plan)
+{
+    int64_t unit = machine->kernels->paths[plan->path]->panel_rows;
+    int64_t most = machine->shared_words / dev_packed_depth(plan->kind, gemm->k);
+    return most < FEWEST_SHARED_ROWS ? gemm->m : even_part(gemm->m, round_down(most, unit), unit);
+}
+
+static int64_t widest_tile(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
+                           const dev_gemm_plan_t *plan, int64_t depth)
+{
+    switch (plan->path) {
+    case DEV_PATH_DOT:
+        return DEV_MIN(WIDEST_TILE, DOT_TILE_BYTES / gemm->b.stride);
+    case DEV_PATH_AXPY:
+        return DEV_MAX(WIDEST_TILE, AXPY_SUMS / gemm->m);
+    default:
+        return DEV_MIN(WIDEST_TILE,
+                       machine->block_words / DEV_MIN(depth, machine->kernels->block_depth));
+    }
+}
+
+void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int64_t rows,
+                  double tiles, dev_gemm_plan_t *plan)
+{
+    const dev_gemm_path_t *path = machine->kernels->paths[plan->path];
+    const int64_t depth = dev_packed_depth(plan->kind, gemm->k), n = gemm->n;
+    const int64_t row_unit = path->panel_rows, column_unit = path->panel_columns;
+    const bool blocked = plan->path == DEV_PATH_BLOCKED;
+
+    int64_t width =
+        even_part(n, round_down(widest_tile(machine, gemm, plan, depth), column_unit), column_unit);
+    int64_t tallest = round_down(DEV_WORKSPACE_SUMS / dev_round_up(width, column_unit), row_unit);
+    int64_t height = even_part(rows, tallest, row_unit);
+    for (;;) {
+        plan->row_tiles = dev_divide_up(rows, height);
+        plan->column_tiles = dev_divide_up(n, width);
+        if ((double)plan->row_tiles * (double)plan->column_tiles >= tiles ||
+            dev_gemm_work(height, width, gemm->k) < 2 * DEV_TASK_WORK)
+            break;
+        /* Each row of tiles packs B again, which costs more than each column's reading A again. */
+        bool can_shorten = blocked && height > row_unit, can_narrow = width > column_unit;
+        if (can_shorten && (height > 4 * width || !can_narrow))
+            height = dev_round_up(dev_divide_up(height, 2), row_unit);
+        else if (can_narrow)
+            width = dev_round_up(dev_divide_up(width, 2), column_unit);
+        else
+            break;
+    }
+    plan->tile_rows = height;
+    plan->tile_columns = width;
+    plan->packed_words = (blocked ? dev_round_up(rows, row_unit) : rows) * depth;
+    if (blocked)
+        plan->shares_a = plan->column_tiles > 1 && plan->packed_words <= machine->shared_words;
+    else
+        plan->shares_a = plan->column_tiles > 1 || plan->packed_words > DEV_WORKSPACE_B;
+}

@@ -1,0 +1,119 @@
+/* The vectors of the kernel set being compiled. Arithmetic uses the compiler's vector operators;
+ * each of the three headers below adds its register blocking and these, at any alignment:
+ *
+ *   vec_splat(word)                that word in every lane
+ *   vec_fma(a, b, sum)             a·b + sum in f32
+ *   vec_madd_int16(a, b, sum)      adds the products of each word's two int16 to an int32
+ *   vec_load_bytes(from, count)    the first `count` bytes, if any, then zeros; reads no more
+ *   vec_load_f16(from)             LANES of them, as f32
+ *   vec_load_uint16, vec_load_int8 LANES of them, each widened to a word
+ *   vec_load_int8_pairs(from)      2·LANES of them, each widened to an int16
+ *   vec_store_f16(to, floats)      rounded to nearest even
+ *   vec_store_uint16(to, words)    each below 65536
+ *   vec_any(mask)                  whether a comparison held in any lane
+ *   vec_sum(floats)                of all lanes
+ *   vec_transpose_four(from, step, out)  four columns of LANES rows that are `step` words apart
+ *   vec_load_e4m3, vec_load_e5m2(from, scale, out)   an MX block, scaled, as f32
+ *   vec_load_e2m1(from, scale, out)                  likewise
+ *   vec_load_e2m1_shuffled(from, scale, out)         the same, faster, in another order:
+ *   e2m1_shuffled_source(place)                      the element that lands in that place */
+#ifndef DEV_KERNELS_CPU_MATMUL_SIMD_H
+#define DEV_KERNELS_CPU_MATMUL_SIMD_H
+
+#include <string.h>
+
+#include "kernels/cpu/matmul/gemm.h"
+#include "kernels/cpu/matmul/tables.h"
+#include "kernels/formats.h"
+
+/* The kernels are templates: a caller fixes their types and sizes, and their loops over registers
+ * unroll. Sanitized and emulated builds test the same source without paying to compile that. */
+#if defined(DEV_EMULATED) || defined(__SANITIZE_ADDRESS__)
+#define TEMPLATE static inline
+#define UNROLL
+#else
+#define TEMPLATE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+#endif
+
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
+#define LANES INT64_C(16)
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
+#define LANES INT64_C(8)
+#else
+#define LANES INT64_C(4)
+#endif
+#define VECTOR_BYTES  (4 * LANES)
+#define BLOCK_VECTORS (DEV_MX_BLOCK / LANES) /* of f32, in an MX block */
+#define CACHE_LINE    INT64_C(64)
+
+typedef float vec_t __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t uvec_t __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t ivec_t __attribute__((vector_size(VECTOR_BYTES)));
+typedef float unaligned_vec_t __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+TEMPLATE vec_t vec_load(const void *from)
+{
+    return *(const unaligned_vec_t *)from;
+}
+
+TEMPLATE void vec_store(void *to, vec_t vector)
+{
+    *(unaligned_vec_t *)to = vector;
+}
+
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
+#include "kernels/cpu/matmul/simd_avx512.h"
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
+#include "kernels/cpu/matmul/simd_avx2.h"
+#else
+#include "kernels/cpu/matmul/simd_portable.h"
+#endif
+
+#if DEV_ISA_LEVEL < DEV_LEVEL_AVX512
+TEMPLATE vec_t vec_load_bytes(const uint8_t *from, int64_t count)
+{
+    if (count >= VECTOR_BYTES)
+        return vec_load(from);
+    vec_t bytes = {0};
+    if (count > 0)
+        memcpy(&bytes, from, count);
+    return bytes;
+}
+#endif
+
+/* Adds the products of each pair of words to its sum. */
+TEMPLATE vec_t vec_madd(dev_word_kind_t kind, vec_t a, vec_t b, vec_t sum)
+{
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+    if (kind == DEV_WORD_BF16_PAIR)
+        return vec_madd_bf16(a, b, sum);
+#endif
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
+    if (kind == DEV_WORD_INT8_QUAD)
+        return vec_madd_uint8_int8(a, b, sum);
+#endif
+    return kind == DEV_WORD_F32 ? vec_fma(a, b, sum) : vec_madd_int16(a, b, sum);
+}
+
+TEMPLATE vec_t vec_add_sums(dev_word_kind_t kind, vec_t a, vec_t b)
+{
+    return dev_word_is_integer(kind) ? (vec_t)((uvec_t)a + (uvec_t)b) : a + b;
+}
+
+/* Prefetches never fault, so they may look past an operand; pointer arithmetic may not. */
+TEMPLATE void prefetch_to_l1(const void *base, int64_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 3);
+}
+
+TEMPLATE void prefetch_to_l2(const void *base, int64_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
+}
+
+#endif

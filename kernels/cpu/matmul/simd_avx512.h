@@ -1,0 +1,178 @@
+/* simd.h's functions for AVX-512: 32 registers of 16 words. */
+#include <immintrin.h>
+
+#define MICRO_ROWS    12
+#define MICRO_VECTORS 2
+#define BLOCK_DEPTH   512
+#define DOT_ROWS      4
+#define DOT_COLUMNS   4
+
+TEMPLATE vec_t vec_splat(dev_word_t word)
+{
+    return (vec_t)_mm512_set1_epi32((int)word);
+}
+
+TEMPLATE vec_t vec_fma(vec_t a, vec_t b, vec_t sum)
+{
+    return _mm512_fmadd_ps(a, b, sum);
+}
+
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
+/* Given the intrinsics for these, gcc copies each sum to another register and back. */
+#ifdef DEV_EMULATED
+#define ACCUMULATE(instruction, sum, a, b) ((sum) = emulate_##instruction(sum, a, b))
+#else
+#define ACCUMULATE(instruction, sum, a, b)                                                         \
+    __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#endif
+
+TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
+{
+    ACCUMULATE(vpdpwssd, sum, a, b);
+    return sum;
+}
+
+/* Adds the products of each word's four bytes, unsigned in `a` and signed in `b`, to an int32. */
+TEMPLATE vec_t vec_madd_uint8_int8(vec_t a, vec_t b, vec_t sum)
+{
+    ACCUMULATE(vpdpbusd, sum, a, b);
+    return sum;
+}
+#else
+TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
+{
+    return (vec_t)((uvec_t)sum + (uvec_t)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+}
+#endif
+
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+/* Adds the products of each word's two bf16 to an f32. Subnormals, in or out, count as zero. */
+TEMPLATE vec_t vec_madd_bf16(vec_t a, vec_t b, vec_t sum)
+{
+    ACCUMULATE(vdpbf16ps, sum, a, b);
+    return sum;
+}
+
+/* The high halves of 32 words, in order. */
+TEMPLATE vec_t vec_high_halves(vec_t first, vec_t second)
+{
+    const uvec_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const uvec_t odd_halves = lane * 0x40004 + 0x30001;
+    return (vec_t)_mm512_permutex2var_epi16((__m512i)first, (__m512i)odd_halves, (__m512i)second);
+}
+
+TEMPLATE uvec_t vec_min_unsigned(uvec_t a, uvec_t b)
+{
+    return (uvec_t)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+#endif
+
+TEMPLATE vec_t vec_load_bytes(const uint8_t *from, int64_t count)
+{
+    uint64_t mask = count <= 0 ? 0 : count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+    return (vec_t)_mm512_maskz_loadu_epi8(mask, from);
+}
+
+TEMPLATE vec_t vec_load_f16(const uint8_t *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+
+TEMPLATE uvec_t vec_load_uint16(const uint8_t *from)
+{
+    return (uvec_t)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
+}
+
+TEMPLATE ivec_t vec_load_int8(const uint8_t *from)
+{
+    return (ivec_t)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+TEMPLATE vec_t vec_load_int8_pairs(const uint8_t *from)
+{
+    return (vec_t)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+TEMPLATE vec_t vec_from_int(ivec_t integers)
+{
+    return _mm512_cvtepi32_ps((__m512i)integers);
+}
+
+TEMPLATE void vec_store_f16(uint8_t *to, vec_t floats)
+{
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TEMPLATE void vec_store_uint16(uint8_t *to, uvec_t words)
+{
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)words));
+}
+
+TEMPLATE bool vec_any(ivec_t mask)
+{
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+}
+
+TEMPLATE float vec_sum(vec_t floats)
+{
+    return _mm512_reduce_add_ps(floats);
+}
+
+/* The loads do half of the transposition, which spares the one port that shuffles. */
+TEMPLATE void vec_transpose_four(const dev_word_t *from, int64_t step, vec_t out[4])
+{
+    __m512 rows[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const float *row = (const void *)(from + i * step);
+        rows[i] = _mm512_broadcast_f32x4(_mm_loadu_ps(row));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x00F0, _mm_loadu_ps(row + 4 * step));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x0F00, _mm_loadu_ps(row + 8 * step));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0xF000, _mm_loadu_ps(row + 12 * step));
+    }
+    __m512 low01 = _mm512_unpacklo_ps(rows[0], rows[1]),
+           high01 = _mm512_unpackhi_ps(rows[0], rows[1]);
+    __m512 low23 = _mm512_unpacklo_ps(rows[2], rows[3]),
+           high23 = _mm512_unpackhi_ps(rows[2], rows[3]);
+    out[0] = _mm512_shuffle_ps(low01, low23, 0x44);
+    out[1] = _mm512_shuffle_ps(low01, low23, 0xEE);
+    out[2] = _mm512_shuffle_ps(high01, high23, 0x44);
+    out[3] = _mm512_shuffle_ps(high01, high23, 0xEE);
+}
+
+TEMPLATE void vec_scale_f16(uvec_t halves, float scale, vec_t out[BLOCK_VECTORS])
+{
+    out[0] = _mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)halves)) * scale;
+    out[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)halves, 1)) * scale;
+}
+
+TEMPLATE vec_t vec_shift_halves(vec_t halves, unsigned bits)
+{
+    return (vec_t)_mm512_slli_epi16((__m512i)halves, bits);
+}
+
+TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    vec_t values = vec_load(dev_mx_tables.e2m1[scale]);
+    UNROLL
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
+        __m512i bytes = _mm512_cvtepu8_epi64(_mm_loadl_epi64((const void *)(from + 8 * v)));
+        out[v] =
+            _mm512_permutexvar_ps(_mm512_or_si512(bytes, _mm512_slli_epi64(bytes, 28)), values);
+    }
+}
+
+TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    vec_t values = vec_load(dev_mx_tables.e2m1[scale]);
+    uvec_t bytes = (uvec_t)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+    out[0] = _mm512_permutexvar_ps((__m512i)bytes, values);
+    out[1] = _mm512_permutexvar_ps((__m512i)(bytes >> 4), values);
+}
+
+TEMPLATE int e2m1_shuffled_source(int place)
+{
+    return place % 16 * 2 + place / 16;
+}
+
+#include "kernels/cpu/matmul/simd_fp8.h"

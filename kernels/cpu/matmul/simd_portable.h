@@ -1,0 +1,140 @@
+/* simd.h's functions in plain C, on the 128-bit vectors that every 64-bit CPU has. */
+
+#ifdef __aarch64__ /* 32 registers */
+#define MICRO_ROWS    6
+#define MICRO_VECTORS 4
+#else
+#define MICRO_ROWS    6
+#define MICRO_VECTORS 2
+#endif
+#define BLOCK_DEPTH 512
+#define DOT_ROWS    2
+#define DOT_COLUMNS 2
+
+TEMPLATE vec_t vec_splat(dev_word_t word)
+{
+    return (vec_t)(uvec_t){word, word, word, word};
+}
+
+TEMPLATE vec_t vec_fma(vec_t a, vec_t b, vec_t sum)
+{
+    return a * b + sum;
+}
+
+/* The int16 hold int8 values, so each product fits an int16 too. */
+TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
+{
+    typedef int16_t halves_t __attribute__((vector_size(VECTOR_BYTES)));
+    uvec_t products = (uvec_t)((halves_t)a * (halves_t)b);
+    return (vec_t)((ivec_t)sum + ((ivec_t)products >> 16) + ((ivec_t)(products << 16) >> 16));
+}
+
+TEMPLATE vec_t vec_load_f16(const uint8_t *from)
+{
+    uint16_t codes[LANES];
+    memcpy(codes, from, sizeof codes);
+    uvec_t halves = {codes[0], codes[1], codes[2], codes[3]};
+    /* The magnitude's bits, moved into an f32, are 2^-112 of it. Subnormals go by way of 2^-14. */
+    uvec_t moved = (halves & 0x7FFF) << 13, normal = moved + (112 << 23);
+    uvec_t subnormal = (uvec_t)((vec_t)(normal + (1 << 23)) - 0x1p-14F);
+    uvec_t is_subnormal = (uvec_t)((ivec_t)moved < (1 << 23));
+    uvec_t is_special = (uvec_t)((ivec_t)moved >= (31 << 23));
+    return (vec_t)((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                   (is_special & DEV_F32_INF) | (halves & 0x8000) << 16);
+}
+
+TEMPLATE uvec_t vec_load_uint16(const uint8_t *from)
+{
+    uint16_t halves[LANES];
+    memcpy(halves, from, sizeof halves);
+    return (uvec_t){halves[0], halves[1], halves[2], halves[3]};
+}
+
+TEMPLATE ivec_t vec_load_int8(const uint8_t *from)
+{
+    return (ivec_t){(int8_t)from[0], (int8_t)from[1], (int8_t)from[2], (int8_t)from[3]};
+}
+
+TEMPLATE vec_t vec_load_int8_pairs(const uint8_t *from)
+{
+    int16_t halves[2 * LANES];
+    for (int i = 0; i < 2 * LANES; i++)
+        halves[i] = (int16_t)(int8_t)from[i];
+    return vec_load(halves);
+}
+
+TEMPLATE vec_t vec_from_int(ivec_t integers)
+{
+    return (vec_t){(float)integers[0], (float)integers[1], (float)integers[2], (float)integers[3]};
+}
+
+TEMPLATE void vec_store_uint16(uint8_t *to, uvec_t words)
+{
+    uint16_t halves[LANES];
+    for (int i = 0; i < LANES; i++)
+        halves[i] = (uint16_t)words[i];
+    memcpy(to, halves, sizeof halves);
+}
+
+TEMPLATE void vec_store_f16(uint8_t *to, vec_t floats)
+{
+    uvec_t codes = {0};
+    for (int i = 0; i < LANES; i++)
+        codes[i] = dev_f16_from_f32(floats[i]);
+    vec_store_uint16(to, codes);
+}
+
+TEMPLATE bool vec_any(ivec_t mask)
+{
+    return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+}
+
+TEMPLATE float vec_sum(vec_t floats)
+{
+    return (floats[0] + floats[2]) + (floats[1] + floats[3]);
+}
+
+TEMPLATE void vec_transpose_four(const dev_word_t *from, int64_t step, vec_t out[4])
+{
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        out[i] = (vec_t)(uvec_t){from[i], from[i + step], from[i + 2 * step], from[i + 3 * step]};
+}
+
+TEMPLATE void look_up_bytes(const float values[256], const uint8_t *from, uint8_t scale,
+                            vec_t out[BLOCK_VECTORS])
+{
+    UNROLL
+    for (int v = 0; v < BLOCK_VECTORS; v++, from += LANES)
+        out[v] = (vec_t){values[from[0]], values[from[1]], values[from[2]], values[from[3]]} *
+                 dev_mx_tables.scale[scale];
+}
+
+TEMPLATE void vec_load_e4m3(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    look_up_bytes(dev_mx_tables.e4m3, from, scale, out);
+}
+
+TEMPLATE void vec_load_e5m2(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    look_up_bytes(dev_mx_tables.e5m2, from, scale, out);
+}
+
+TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    const float *values = dev_mx_tables.e2m1[scale];
+    UNROLL
+    for (int v = 0; v < BLOCK_VECTORS; v++, from += LANES / 2)
+        out[v] = (vec_t){values[from[0] & 15], values[from[0] >> 4], values[from[1] & 15],
+                         values[from[1] >> 4]};
+}
+
+TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+{
+    vec_load_e2m1(from, scale, out);
+}
+
+TEMPLATE int e2m1_shuffled_source(int place)
+{
+    return place;
+}
