@@ -167,16 +167,20 @@ int64_t dev_random_below(dev_random_t *random, int64_t bound)
     return (int64_t)(dev_random_next(random) % (uint64_t)bound);
 }
 
-/* Each lane of `lane_bits` gets its bits under `mask` at random, plus `base`. */
+/* A 1 in each lane of a word. */
+#define LANES_8  0x0101010101010101
+#define LANES_16 0x0001000100010001
+#define LANES_32 0x0000000100000001
+
+/* Each lane gets its bits under `mask` at random, plus `base`. */
 typedef struct {
-    unsigned lane_bits;
+    uint64_t lanes;
     uint32_t mask, base;
 } pattern_t;
 
 static void fill_pattern(uint8_t *data, size_t bytes, pattern_t pattern, dev_random_t *random)
 {
-    uint64_t lanes = UINT64_MAX / ((UINT64_C(1) << pattern.lane_bits) - 1);
-    uint64_t mask = lanes * pattern.mask, base = lanes * pattern.base;
+    uint64_t mask = pattern.lanes * pattern.mask, base = pattern.lanes * pattern.base;
     dev_random_t local = *random; /* which the stores cannot alias */
     for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
         uint64_t word = (dev_random_next(&local) & mask) + base;
@@ -195,17 +199,17 @@ void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random)
     static const struct {
         pattern_t elements, scales;
     } patterns[DEV_DTYPE_END] = {
-        [DEV_F32] = {.elements = {32, 0x83FFFFFF, 121U << 23}},
-        [DEV_F16] = {.elements = {16, 0x9FFF, 9 << 10}},
-        [DEV_BF16] = {.elements = {16, 0x83FF, 121 << 7}},
-        [DEV_INT8] = {.elements = {8, 0xFF, 0}},
-        [DEV_UINT8] = {.elements = {8, 0xFF, 0}},
-        [DEV_INT32] = {.elements = {8, 0xFF, 0}},
-        [DEV_INT64] = {.elements = {8, 0xFF, 0}},
-        [DEV_QINT8] = {{8, 0xFF, 0}, {32, 0x01FFFFFF, 118U << 23}},
-        [DEV_MXFP8] = {{8, 0xBF, 7 << 3}, {8, 3, 119}},
-        [DEV_MXFP8_E5M2] = {{8, 0x9F, 23 << 2}, {8, 3, 111}},
-        [DEV_MXFP4] = {{8, 0xFF, 0}, {8, 3, 124}},
+        [DEV_F32] = {.elements = {LANES_32, 0x83FFFFFF, 121U << 23}},
+        [DEV_F16] = {.elements = {LANES_16, 0x9FFF, 9 << 10}},
+        [DEV_BF16] = {.elements = {LANES_16, 0x83FF, 121 << 7}},
+        [DEV_INT8] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_UINT8] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_INT32] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_INT64] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_QINT8] = {{LANES_8, 0xFF, 0}, {LANES_32, 0x01FFFFFF, 118U << 23}},
+        [DEV_MXFP8] = {{LANES_8, 0xBF, 7 << 3}, {LANES_8, 3, 119}},
+        [DEV_MXFP8_E5M2] = {{LANES_8, 0x9F, 23 << 2}, {LANES_8, 3, 111}},
+        [DEV_MXFP4] = {{LANES_8, 0xFF, 0}, {LANES_8, 3, 124}},
     };
     const dev_layout_t *layout = &operand->layout;
     fill_pattern(operand->data, dev_layout_data_bytes(layout), patterns[layout->dtype].elements,

@@ -37,6 +37,7 @@ static inline dev_operand_t operand_of(dev_layout_t layout, const double *values
     dev_operand_t operand = random_operand(layout, &(dev_random_t){0});
     int64_t columns = dev_layout_columns(&layout);
     for (int64_t at = 0; at < dev_layout_elements(&layout); at++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it cannot count the elements */
         dev_operand_set(&operand, at / columns, at % columns, values[at]);
     return operand;
 }

@@ -171,7 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SHAPE("bf16", DEV_BF16, DEV_BF16, DEV_BF16, 131, 133, 1027, false, true, .trials = 30),
-        SHAPE("large_bf16", DEV_BF16, DEV_BF16, DEV_BF16, 2100, 2100, 4096, false, true,
+        SHAPE("large_bf16", DEV_BF16, DEV_BF16, DEV_BF16, 2100, 2050, 4096, false, true,
               .trials = 2),
         SHAPE("decoding", DEV_BF16, DEV_MXFP4, DEV_BF16, 1, 2051, 8192, false, true, .trials = 3),
         SHAPE("batched_f32", DEV_F32, DEV_F32, DEV_F32, 37, 1030, 151, true, false, 3,

@@ -83,7 +83,7 @@ DEV_SPECIALIZED void decode(dev_minifloat_t format, const uint8_t *restrict code
 
 static void decode_e2m1(const uint8_t *restrict pairs, int64_t count, float *restrict out)
 {
-    uint8_t codes[DEV_STRIP];
+    uint8_t codes[DEV_STRIP] = {0};
     int64_t bytes = (count + 1) / 2;
     for (int64_t i = 0; i < bytes; i++) {
         codes[2 * i] = pairs[i] & 0xF;

@@ -59,6 +59,7 @@ static void quantize_as_f32(const dev_op_t *op, const dev_span_t *span, bool rou
     dev_mx_span_t mx = dev_mx_span(&op->out, span);
     alignas(64) uint32_t codes[DEV_STRIP];
     int64_t count = span->count;
+    /* NOLINTBEGIN(clang-analyzer-core.*): it does not see that the blocks cover `count` codes */
     if (op->out.layout.dtype == DEV_MXFP4) {
         encode_blocks(dev_format_e2m1(), values, mx.blocks, round_up, codes, mx.scales);
         for (int64_t i = 0; i < (count + 1) / 2; i++)
@@ -71,6 +72,7 @@ static void quantize_as_f32(const dev_op_t *op, const dev_span_t *span, bool rou
         encode_blocks(dev_format_e5m2(), values, mx.blocks, round_up, codes, mx.scales);
     for (int64_t i = 0; i < count; i++)
         mx.codes[i] = (uint8_t)codes[i];
+    /* NOLINTEND(clang-analyzer-core.*) */
 }
 
 void DEV_ISA_SYMBOL(dev_span_quantize_mx)(void *context, const dev_span_t *span)
