@@ -94,11 +94,18 @@ void dev_text_sanitize(char *text)
     }
 }
 
+void dev_text_copy(char *out_text, size_t capacity, const char *text, size_t size)
+{
+    size = DEV_MIN(size, capacity - 1);
+    for (size_t i = 0; i < size; i++)
+        out_text[i] = (char)(text[i] ? text[i] : '?');
+    out_text[size] = '\0';
+    dev_text_sanitize(out_text);
+}
+
 dev_text_t dev_text_printable(const char *text, size_t size)
 {
-    dev_text_t out = {""};
-    for (size_t i = 0; i < size && i + 1 < sizeof out.text; i++)
-        out.text[i] = (char)(text[i] ? text[i] : '?');
-    dev_text_sanitize(out.text);
+    dev_text_t out;
+    dev_text_copy(out.text, sizeof out.text, text, size);
     return out;
 }

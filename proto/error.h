@@ -30,6 +30,8 @@ typedef struct {
  * sees what a failing path returns. */
 #define dev_fail(err, status, ...) (dev_error_set(err, status, __VA_ARGS__), (status))
 
+#define dev_out_of_memory(err) dev_fail(err, DEV_ERR_NO_MEMORY, "the host is out of memory")
+
 void dev_error_set(dev_error_t *err, dev_status_t status, const char *format, ...) DEV_PRINTF(3, 4);
 
 /* Add to the end or the start of the message, which is cut to fit. Both return the status. */
@@ -45,7 +47,8 @@ typedef struct {
  * byte that is not UTF-8: safe in a message, a log line or JSON. */
 dev_text_t dev_text_printable(const char *text, size_t size);
 
-/* Does the same to a C string, in place. */
+/* The same into a buffer of any capacity, and to a C string in place. */
+void dev_text_copy(char *out_text, size_t capacity, const char *text, size_t size);
 void dev_text_sanitize(char *text);
 
 #endif

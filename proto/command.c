@@ -1,0 +1,166 @@
+#include "proto/command.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    unsigned inputs;
+    const char *params; /* as in dev_op_info_t */
+} signature_t;
+
+static const signature_t commands[DEV_CMD_END] = {
+    [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii"},
+    [DEV_CMD_FREE] = {"free", 0, ""},
+    [DEV_CMD_VIEW_ROWS] = {"view_rows", 1, "ii"},
+    [DEV_CMD_VIEW_SHAPE] = {"view_shape", 1, "iiiiiiiii"},
+    [DEV_CMD_VIEW_ELEMENTS] = {"view_elements", 1, ""},
+    [DEV_CMD_VIEW_SCALES] = {"view_scales", 1, ""},
+    [DEV_CMD_WRITE] = {"write", 0, "ii"},
+    [DEV_CMD_READ] = {"read", 1, "iii"},
+    [DEV_CMD_WAIT] = {"wait", 0, "i"},
+    [DEV_CMD_CLOCK] = {"clock", 0, "i"},
+};
+
+/* The name is NULL for an unknown code. */
+static signature_t signature_of(uint64_t code)
+{
+    if (code > 0 && code < DEV_CMD_END)
+        return commands[code];
+    const dev_op_info_t *op = dev_op_info(code);
+    signature_t signature = {op ? op->name : NULL, 0, op ? op->params : ""};
+    while (op && signature.inputs < DEV_MAX_INPUTS && op->inputs[signature.inputs])
+        signature.inputs++;
+    return signature;
+}
+
+const char *dev_command_name(uint64_t code)
+{
+    const char *name = signature_of(code).name;
+    return name ? name : "unknown op";
+}
+
+void dev_command_pack(const dev_command_t *command, dev_writer_t *writer)
+{
+    signature_t signature = signature_of(command->code);
+    size_t inputs = signature.inputs, params = strlen(signature.params);
+    while (inputs && !command->inputs[inputs - 1])
+        inputs--;
+    while (params && !command->params[params - 1].integer)
+        params--;
+
+    msgpack_packer *packer = &writer->packer;
+    msgpack_pack_array(packer, params ? 4 : 3);
+    msgpack_pack_uint64(packer, command->code);
+    msgpack_pack_uint64(packer, command->target);
+    msgpack_pack_array(packer, inputs);
+    for (size_t i = 0; i < inputs; i++)
+        msgpack_pack_uint64(packer, command->inputs[i]);
+    if (params)
+        msgpack_pack_array(packer, params);
+    for (size_t i = 0; i < params; i++) {
+        if (signature.params[i] == 'r')
+            msgpack_pack_double(packer, command->params[i].real);
+        else
+            msgpack_pack_int64(packer, command->params[i].integer);
+    }
+}
+
+/* To ignore an input or a parameter that is in use would give a wrong result in silence. */
+static bool any_in_use(const msgpack_object_array *list, size_t from)
+{
+    for (size_t i = from; i < list->size; i++) {
+        int64_t value;
+        if (!dev_object_integer(&list->ptr[i], &value) || value != 0)
+            return true;
+    }
+    return false;
+}
+
+static dev_status_t unpack_lists(const msgpack_object_array *inputs,
+                                 const msgpack_object_array *params, dev_command_t *command,
+                                 dev_error_t *err)
+{
+    signature_t signature = signature_of(command->code);
+    size_t param_count = strlen(signature.params);
+    for (size_t i = 0; i < DEV_MIN(inputs->size, signature.inputs); i++)
+        if (!dev_object_unsigned(&inputs->ptr[i], &command->inputs[i]))
+            return dev_fail(err, DEV_ERR_PROTOCOL, "input %zu of %s is not a handle", i,
+                            signature.name);
+    for (size_t i = 0; i < DEV_MIN(params->size, param_count); i++) {
+        bool real = signature.params[i] == 'r';
+        if (real ? !dev_object_real(&params->ptr[i], &command->params[i].real)
+                 : !dev_object_integer(&params->ptr[i], &command->params[i].integer))
+            return dev_fail(err, DEV_ERR_PROTOCOL, "parameter %zu of %s is not %s", i,
+                            signature.name, real ? "a number" : "a signed 64-bit integer");
+    }
+    command->too_new =
+        !signature.name || any_in_use(inputs, signature.inputs) || any_in_use(params, param_count);
+    return DEV_OK;
+}
+
+dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out_command,
+                                dev_error_t *err)
+{
+    static const msgpack_object_array none = {0, NULL};
+    const msgpack_object_array *fields =
+        object->type == MSGPACK_OBJECT_ARRAY ? &object->via.array : &none;
+    *out_command = (dev_command_t){.code = 0};
+    if (fields->size < 2 || !dev_object_unsigned(&fields->ptr[0], &out_command->code) ||
+        !dev_object_unsigned(&fields->ptr[1], &out_command->target) ||
+        (fields->size > 2 && fields->ptr[2].type != MSGPACK_OBJECT_ARRAY) ||
+        (fields->size > 3 && fields->ptr[3].type != MSGPACK_OBJECT_ARRAY))
+        return dev_fail(err, DEV_ERR_PROTOCOL,
+                        "a command must be an array [code, target, [inputs], [parameters]]");
+    return unpack_lists(fields->size > 2 ? &fields->ptr[2].via.array : &none,
+                        fields->size > 3 ? &fields->ptr[3].via.array : &none, out_command, err);
+}
+
+void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout)
+{
+    params[0].integer = layout->rank;
+    for (uint32_t i = 0; i < layout->rank && i < DEV_MAX_RANK; i++)
+        params[1 + i].integer = layout->shape[i];
+}
+
+dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
+                                   dev_layout_t *out_layout, dev_error_t *err)
+{
+    int64_t rank = params[0].integer;
+    if (rank < 0 || rank > DEV_MAX_RANK)
+        return dev_fail(err, DEV_ERR_SHAPE, "the rank is %" PRId64 ", but must be from 0 to %d",
+                        rank, DEV_MAX_RANK);
+    *out_layout = (dev_layout_t){.dtype = dtype, .rank = (uint32_t)rank};
+    for (int64_t i = 0; i < rank; i++)
+        out_layout->shape[i] = params[1 + i].integer;
+    return dev_layout_check(out_layout, err);
+}
+
+void dev_reply_pack(const dev_reply_t *reply, dev_writer_t *writer)
+{
+    msgpack_packer *packer = &writer->packer;
+    msgpack_pack_array(packer, 4);
+    msgpack_pack_uint64(packer, reply->id);
+    msgpack_pack_uint64(packer, reply->status);
+    msgpack_pack_uint64(packer, reply->value);
+    msgpack_pack_str(packer, reply->text_size);
+    if (reply->text_size)
+        msgpack_pack_str_body(packer, reply->text, reply->text_size);
+}
+
+dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_reply,
+                              dev_error_t *err)
+{
+    uint64_t status;
+    const msgpack_object *fields = object->via.array.ptr;
+    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < 4 ||
+        !dev_object_unsigned(&fields[0], &out_reply->id) ||
+        !dev_object_unsigned(&fields[1], &status) || status > UINT16_MAX ||
+        !dev_object_unsigned(&fields[2], &out_reply->value) || fields[3].type != MSGPACK_OBJECT_STR)
+        return dev_fail(err, DEV_ERR_PROTOCOL,
+                        "a reply must be an array [id, status, value, text]");
+    out_reply->status = (dev_status_t)status;
+    out_reply->text = fields[3].via.str.ptr;
+    out_reply->text_size = fields[3].via.str.size;
+    return DEV_OK;
+}

@@ -1,0 +1,128 @@
+#include "proto/socket.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+#include <zmq.h>
+
+#include "proto/wire.h"
+
+#define MONITOR_ENDPOINT "inproc://monitor"
+#define CURVE_OVERHEAD   33 /* bytes a frame, which count against the frame limit */
+
+/* ZMQ_HEARTBEAT_* is absent on purpose: with a full queue it aborts the process. */
+static const dev_socket_option_t common_options[] = {
+    /* The window is the flow control. These marks lie above all that it allows. */
+    {ZMQ_SNDHWM, 2 * DEV_WINDOW / DEV_MESSAGE_COST},
+    {ZMQ_RCVHWM, 2 * DEV_WINDOW / DEV_MESSAGE_COST},
+    {ZMQ_LINGER, 500},
+    {ZMQ_HANDSHAKE_IVL, 5000},
+    /* A host that vanishes is noticed within a minute. */
+    {ZMQ_TCP_KEEPALIVE, 1},
+    {ZMQ_TCP_KEEPALIVE_IDLE, 30},
+    {ZMQ_TCP_KEEPALIVE_INTVL, 10},
+    {ZMQ_TCP_KEEPALIVE_CNT, 3},
+};
+
+static dev_status_t refused(const char *what, dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot %s: %s", what, zmq_strerror(errno));
+}
+
+/* The I/O thread sends events with a blocking call, so the reader connects at once and has no
+ * high-water mark: a full or absent one would stop all traffic. */
+static dev_status_t attach_monitor(dev_socket_t *socket, int events, dev_error_t *err)
+{
+    int unlimited = 0;
+    socket->monitor = zmq_socket(socket->context, ZMQ_PAIR);
+    if (!socket->monitor ||
+        zmq_setsockopt(socket->monitor, ZMQ_RCVHWM, &unlimited, sizeof unlimited) != 0 ||
+        zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events) != 0)
+        return refused("monitor a socket", err);
+    while (zmq_connect(socket->monitor, MONITOR_ENDPOINT) != 0)
+        if (errno != EINTR)
+            return refused("monitor a socket", err);
+    return DEV_OK;
+}
+
+static dev_status_t build(dev_socket_t *socket, int type, int events, dev_error_t *err)
+{
+    int64_t max_frame = DEV_MAX_BULK + CURVE_OVERHEAD;
+    socket->context = zmq_ctx_new();
+    socket->handle = socket->context ? zmq_socket(socket->context, type) : NULL;
+    if (!socket->handle)
+        return refused("make a socket", err);
+    DEV_TRY(dev_socket_set(socket, common_options, DEV_COUNT(common_options), err));
+    DEV_TRY(dev_socket_set_bytes(socket, ZMQ_MAXMSGSIZE, &max_frame, sizeof max_frame, err));
+    return attach_monitor(socket, events, err);
+}
+
+dev_status_t dev_socket_open(int type, int events, dev_socket_t *out_socket, dev_error_t *err)
+{
+    *out_socket = (dev_socket_t){NULL, NULL, NULL};
+    dev_status_t status = build(out_socket, type, events, err);
+    if (status != DEV_OK)
+        dev_socket_close(out_socket);
+    return status;
+}
+
+void dev_socket_close(dev_socket_t *socket)
+{
+    if (socket->handle) {
+        zmq_socket_monitor(socket->handle, NULL, 0);
+        zmq_close(socket->handle);
+    }
+    if (socket->monitor)
+        zmq_close(socket->monitor);
+    while (socket->context && zmq_ctx_term(socket->context) != 0 && errno == EINTR) {
+    }
+    *socket = (dev_socket_t){NULL, NULL, NULL};
+}
+
+dev_status_t dev_socket_set_bytes(dev_socket_t *socket, int name, const void *value, size_t size,
+                                  dev_error_t *err)
+{
+    if (zmq_setsockopt(socket->handle, name, value, size) == 0)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_SYSTEM, "libzmq refuses socket option %d: %s", name,
+                    zmq_strerror(errno));
+}
+
+dev_status_t dev_socket_set(dev_socket_t *socket, const dev_socket_option_t *options, size_t count,
+                            dev_error_t *err)
+{
+    for (size_t i = 0; i < count; i++)
+        DEV_TRY(dev_socket_set_bytes(socket, options[i].name, &options[i].value, sizeof(int), err));
+    return DEV_OK;
+}
+
+static int receive(void *socket, void *bytes, size_t size)
+{
+    int result;
+    do
+        result = zmq_recv(socket, bytes, size, ZMQ_DONTWAIT);
+    while (result < 0 && errno == EINTR);
+    return result;
+}
+
+bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event)
+{
+    uint16_t kind;
+    int32_t value;
+    char event[sizeof kind + sizeof value], endpoint[1];
+    if (receive(socket->monitor, event, sizeof event) < 0)
+        return false;
+    receive(socket->monitor, endpoint, sizeof endpoint);
+    memcpy(&kind, event, sizeof kind);
+    memcpy(&value, event + sizeof kind, sizeof value);
+    *out_event = (dev_socket_event_t){kind, value};
+    return true;
+}
+
+dev_status_t dev_random_secret(void *out_bytes, size_t size, dev_error_t *err)
+{
+    while (getrandom(out_bytes, size, 0) != (ssize_t)size)
+        if (errno != EINTR)
+            return dev_fail(err, DEV_ERR_SYSTEM, "cannot get random bytes: %s", strerror(errno));
+    return DEV_OK;
+}
