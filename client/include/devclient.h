@@ -109,7 +109,7 @@ typedef struct {
 /* The library owns both info structs, and later versions add fields at their ends. */
 typedef struct {
     const char *name;        /* "cpu:0" */
-    const char *state;       /* "ready" when usable, else "starting" or "restarting" */
+    const char *state;       /* "ready" when usable, else "restarting" */
     const char *description; /* the maker's name for it */
     const char *arch;        /* the kernel set in use, such as "avx512" */
     const char *last_fault;  /* why its worker was last replaced; "" if it never was */
@@ -171,7 +171,8 @@ DEV_API dev_status_t dev_session_set_timeout(dev_session_t *session, uint32_t ti
 /* Sends all that is queued, so that the device can start, and does not wait for results. */
 DEV_API dev_status_t dev_session_flush(dev_session_t *session);
 
-/* Waits until all queued work is done. Returns the first error that no call has yet reported. */
+/* Waits until all queued work is done. Returns the first error that no call has yet reported; any
+ * later ones stay on the tensors that they marked, and the next wait starts afresh. */
 DEV_API dev_status_t dev_session_wait(dev_session_t *session);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */

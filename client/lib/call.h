@@ -1,0 +1,21 @@
+/* What every public call needs: its thread's error, its options, and a guard against fork(). */
+#ifndef DEV_CLIENT_CALL_H
+#define DEV_CLIENT_CALL_H
+
+#include "proto/error.h"
+
+/* Where this thread's calls leave the message for dev_last_error(). */
+dev_error_t *dev_call_error(void);
+
+/* Fails if a required pointer is NULL. A macro, so that the static analyser sees the test. */
+#define dev_call_require(pointer)                                                                  \
+    ((pointer) ? DEV_OK : dev_fail(dev_call_error(), DEV_ERR_INVALID, #pointer " is NULL"))
+
+/* Copies a caller's options, which start with their size, into this build's struct of `size`
+ * bytes. What the caller lacks is zero; what this build lacks must be zero. */
+dev_status_t dev_call_options(const void *options, void *out_options, size_t size);
+
+/* A number that changes in the child of a fork(). Far cheaper than getpid(). */
+unsigned dev_call_process(void);
+
+#endif

@@ -1,0 +1,210 @@
+#include "client/lib/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/lib/call.h"
+#include "client/lib/dial.h"
+#include "proto/clock.h"
+
+#define DEFAULT_TIMEOUT_MS 120000
+#define CONNECT_NS         (5 * DEV_S)
+#define DEFAULT_LEASE_NS   (5 * DEV_S)
+
+/* A wait is a series of plain blocking receives, which cost less than zmq_poll() on the socket and
+ * its monitor together. The monitor is read between them. */
+#define SLICE_MS         100
+#define SENDING_SLICE_MS 1
+
+static const char *endpoint_to_use(const dev_connect_options_t *options)
+{
+    const char *variable = getenv("DEVD_ENDPOINT");
+    return options->endpoint       ? options->endpoint
+           : variable && *variable ? variable
+                                   : DEV_DEFAULT_ENDPOINT;
+}
+
+static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, dev_error_t *err)
+{
+    const dev_socket_option_t options[] = {
+        /* Queue only to a finished handshake, and drop the queue with the connection. */
+        {ZMQ_IMMEDIATE, 1},
+        {ZMQ_RECONNECT_IVL, 50},
+        {ZMQ_RECONNECT_IVL_MAX, 500},
+        {ZMQ_IPV6, address->as.any.sa_family == AF_INET6},
+    };
+    /* The same id on each new connection is how the daemon finds this client again. A first byte
+     * of zero is reserved. */
+    char id[17] = "c";
+    DEV_TRY(dev_random_secret(id + 1, sizeof id - 1, err));
+    DEV_TRY(dev_socket_open(ZMQ_DEALER, ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED,
+                            &link->socket, err));
+    DEV_TRY(dev_socket_set(&link->socket, options, DEV_COUNT(options), err));
+    DEV_TRY(dev_socket_set_bytes(&link->socket, ZMQ_ROUTING_ID, id, sizeof id, err));
+    dev_endpoint_t literal = dev_endpoint_of(address);
+    while (zmq_connect(link->socket.handle, dev_endpoint_text(&literal).text) != 0)
+        if (errno != EINTR)
+            return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot connect to %s: %s",
+                            link->endpoint.text, zmq_strerror(errno));
+    return DEV_OK;
+}
+
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
+{
+    *link = (dev_link_t){
+        .process = dev_call_process(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lease_ns = DEFAULT_LEASE_NS,
+    };
+    dev_link_set_timeout(link, options->timeout_ms);
+    link->deadline_ns = dev_now_ns() + DEV_MIN(link->timeout_ms * DEV_MS, CONNECT_NS);
+
+    dev_endpoint_t endpoint;
+    dev_sockaddr_t address;
+    DEV_TRY(dev_endpoint_parse(endpoint_to_use(options), &endpoint, err));
+    link->endpoint = dev_endpoint_text(&endpoint);
+    DEV_TRY(dev_reader_init(&link->reader, err));
+    DEV_TRY(dev_dial(&endpoint, link->deadline_ns, &address, err));
+    return connect_to(link, &address, err);
+}
+
+bool dev_link_inherited(const dev_link_t *link)
+{
+    return link->process != dev_call_process();
+}
+
+void dev_link_close(dev_link_t *link)
+{
+    dev_socket_close(&link->socket);
+    dev_reader_destroy(&link->reader);
+}
+
+static dev_status_t timed_out(const dev_link_t *link, const char *cause, dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_TIMEOUT, "timed out after %g s: %s %s", link->timeout_ms / 1e3,
+                    cause, link->endpoint.text);
+}
+
+dev_status_t dev_link_enter(dev_link_t *link, dev_error_t *err)
+{
+    if (dev_link_inherited(link))
+        return dev_fail(err, DEV_ERR_FORKED,
+                        "this connection belongs to the parent process: open another after fork()");
+    int64_t deadline_ns = 0;
+    if (pthread_mutex_trylock(&link->lock) != 0) {
+        int64_t timeout_ns = link->timeout_ms * DEV_MS;
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += (until.tv_nsec + timeout_ns) / DEV_S;
+        until.tv_nsec = (until.tv_nsec + timeout_ns) % DEV_S;
+        deadline_ns = dev_now_ns() + timeout_ns;
+        if (pthread_mutex_timedlock(&link->lock, &until) != 0)
+            return timed_out(link, "another thread holds the connection to", err);
+    }
+    link->deadline_ns = deadline_ns;
+    return DEV_OK;
+}
+
+void dev_link_leave(dev_link_t *link)
+{
+    pthread_mutex_unlock(&link->lock);
+}
+
+void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms)
+{
+    link->timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS;
+}
+
+static dev_status_t receive(dev_link_t *link, int flags, dev_message_t **out_message,
+                            dev_error_t *err)
+{
+    dev_status_t status =
+        dev_message_receive(link->socket.handle, flags, &link->reader, NULL, out_message, err);
+    if (status != DEV_OK)
+        dev_error_prefix(err, "a message from %s is unusable: ", link->endpoint.text);
+    return status;
+}
+
+dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err)
+{
+    return receive(link, ZMQ_DONTWAIT, out_message, err);
+}
+
+static dev_status_t check_connection(dev_link_t *link, dev_error_t *err)
+{
+    int64_t now = dev_now_ns();
+    dev_socket_event_t event;
+    while (dev_socket_next_event(&link->socket, &event)) {
+        if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
+            link->connects++;
+            link->down_ns = 0;
+        } else if (!link->down_ns) {
+            link->down_ns = now;
+        }
+    }
+    if (link->down_ns && now - link->down_ns > link->lease_ns)
+        return dev_fail(err, DEV_ERR_UNREACHABLE,
+                        "the connection to %s closed, and has not come back in %g s",
+                        link->endpoint.text, (double)link->lease_ns / 1e9);
+    return DEV_OK;
+}
+
+dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
+                           dev_error_t *err)
+{
+    *out_message = NULL;
+    if (!link->deadline_ns)
+        link->deadline_ns = dev_now_ns() + link->timeout_ms * DEV_MS;
+    int left_ms = dev_ms_until(link->deadline_ns);
+    if (left_ms == 0)
+        return timed_out(link, link->down_ns ? "there is no connection to" : "no answer yet from",
+                         err);
+    int slice_ms = DEV_MIN(left_ms, sending && !link->down_ns ? SENDING_SLICE_MS : SLICE_MS);
+    if (slice_ms != link->slice_ms) {
+        DEV_TRY(
+            dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_RCVTIMEO, slice_ms}, 1, err));
+        link->slice_ms = slice_ms;
+    }
+    DEV_TRY(receive(link, 0, out_message, err));
+    return *out_message ? DEV_OK : check_connection(link, err);
+}
+
+dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                              dev_message_t **out_answer, dev_error_t *err)
+{
+    dev_envelope_t envelope = {.kind = kind, .sequence = ++link->requests};
+    bool sent = false;
+    unsigned sent_on = 0;
+    for (;;) {
+        /* The first request waits to see the handshake, so that it is not taken for a second. */
+        if (link->connects && (!sent || sent_on != link->connects)) {
+            sent = dev_envelope_send(link->socket.handle, NULL, &envelope, body) == DEV_SENT;
+            sent_on = link->connects;
+        }
+        dev_message_t *message;
+        DEV_TRY(dev_link_wait(link, !sent, &message, err));
+        bool ours = message && message->envelope.sequence == envelope.sequence;
+        if (ours && message->envelope.kind == DEV_MSG_ANSWER) {
+            *out_answer = message;
+            return DEV_OK;
+        }
+        dev_status_t status = ours && message->envelope.kind == DEV_MSG_ERROR
+                                  ? dev_error_unpack(message, &link->reader, err)
+                                  : DEV_OK;
+        dev_message_destroy(&message);
+        DEV_TRY(status);
+    }
+}
+
+dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                            dev_message_t **out_answer, dev_error_t *err)
+{
+    dev_status_t status = dev_link_request(link, kind, body, out_answer, err);
+    if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_UNREACHABLE)
+        return status;
+    return dev_fail(err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s",
+                    link->endpoint.text,
+                    link->connects ? "it does not answer as devd would"
+                                   : "it makes no ZeroMQ handshake: it is probably not devd, or "
+                                     "it is stopped");
+}

@@ -1,0 +1,62 @@
+/* A client's connection to a daemon, and the lock and the deadline of the calls that use it. */
+#ifndef DEV_CLIENT_LINK_H
+#define DEV_CLIENT_LINK_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "proto/endpoint.h"
+#include "proto/message.h"
+#include "proto/socket.h"
+
+typedef struct {
+    dev_endpoint_text_t endpoint;
+    dev_socket_t socket;
+    dev_reader_t reader;
+    unsigned process;
+
+    pthread_mutex_t lock;
+    _Atomic uint32_t timeout_ms;
+    int64_t deadline_ns; /* of the call that holds the lock; 0 until it first waits */
+
+    uint64_t requests;
+    int slice_ms;      /* the socket's receive timeout */
+    int64_t down_ns;   /* when the connection was seen to be gone; 0 while it is up */
+    int64_t lease_ns;  /* how long it may stay gone */
+    unsigned connects; /* handshakes seen: a change means that messages may have been lost */
+} dev_link_t;
+
+/* Connects, and leaves the deadline set for a first request. Close `link` even after a failure. */
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
+                           dev_error_t *err);
+
+void dev_link_close(dev_link_t *link);
+
+/* Whether this is the child of a fork() since the open. It must then neither use nor close the
+ * link: libzmq's threads are gone, and another thread may have been in the middle of a call. */
+bool dev_link_inherited(const dev_link_t *link);
+
+/* Every public call on a link runs between these two. */
+dev_status_t dev_link_enter(dev_link_t *link, dev_error_t *err);
+void dev_link_leave(dev_link_t *link);
+
+void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms);
+
+/* Takes a message that has arrived, or gives NULL. */
+dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err);
+
+/* The same after a short wait, which is shorter still if the caller has something to send. Fails
+ * with DEV_ERR_TIMEOUT at the deadline, and with DEV_ERR_UNREACHABLE once the lease has run out. */
+dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
+                           dev_error_t *err);
+
+/* Sends a request, again if the connection is cut, and waits for its answer. `body` may be NULL.
+ * The caller destroys *out_answer. */
+dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                              dev_message_t **out_answer, dev_error_t *err);
+
+/* The same for the first request, where silence means that the listener is no daemon. */
+dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                            dev_message_t **out_answer, dev_error_t *err);
+
+#endif

@@ -1,0 +1,111 @@
+/* Questions about a node, which the daemon's front answers itself. */
+#include <stdlib.h>
+
+#include "client/lib/call.h"
+#include "client/lib/link.h"
+#include "proto/info.h"
+
+struct dev_node {
+    dev_link_t link;
+    dev_node_info_t info;
+    char version[64];
+    dev_device_info_t **devices;
+};
+
+static void forget_info(dev_node_t *node)
+{
+    for (size_t i = 0; i < node->info.device_count; i++)
+        free(node->devices[i]);
+    free(node->devices);
+    node->devices = NULL;
+    node->info = (dev_node_info_t){.version = node->version};
+}
+
+dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **out_node)
+{
+    dev_error_t *err = dev_call_error();
+    dev_connect_options_t given;
+    DEV_TRY(dev_call_require(out_node));
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    dev_node_t *node = calloc(1, sizeof *node);
+    if (!node)
+        return dev_out_of_memory(err);
+
+    dev_message_t *answer = NULL;
+    dev_status_t status = dev_link_open(&node->link, &given, err);
+    if (status == DEV_OK)
+        status = dev_link_greet(&node->link, DEV_MSG_PING, NULL, &answer, err);
+    dev_message_destroy(&answer);
+    if (status == DEV_OK)
+        *out_node = node;
+    else
+        dev_node_close(&node);
+    return status;
+}
+
+void dev_node_close(dev_node_t **node)
+{
+    if (!node || !*node)
+        return;
+    if (!dev_link_inherited(&(*node)->link)) {
+        dev_link_close(&(*node)->link);
+        forget_info(*node);
+        free(*node);
+    }
+    *node = NULL;
+}
+
+const char *dev_node_endpoint(const dev_node_t *node)
+{
+    return node ? node->link.endpoint.text : "";
+}
+
+dev_status_t dev_node_ping(dev_node_t *node)
+{
+    dev_error_t *err = dev_call_error();
+    dev_message_t *answer = NULL;
+    DEV_TRY(dev_call_require(node));
+    DEV_TRY(dev_link_enter(&node->link, err));
+    dev_status_t status = dev_link_request(&node->link, DEV_MSG_PING, NULL, &answer, err);
+    dev_message_destroy(&answer);
+    dev_link_leave(&node->link);
+    return status;
+}
+
+static dev_status_t take_info(dev_node_t *node, dev_message_t *answer, dev_error_t *err)
+{
+    msgpack_object map;
+    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
+    forget_info(node);
+    dev_object_string(dev_map_find(&map, "version", MSGPACK_OBJECT_STR), node->version,
+                      sizeof node->version);
+    node->info.sessions = dev_map_unsigned(&map, "sessions");
+
+    const msgpack_object *list = dev_map_find(&map, "devices", MSGPACK_OBJECT_ARRAY);
+    size_t count = list ? list->via.array.size : 0;
+    node->devices = calloc(count + 1, sizeof *node->devices);
+    if (!node->devices)
+        return dev_out_of_memory(err);
+    node->info.devices = (const dev_device_info_t *const *)node->devices;
+    for (size_t i = 0; i < count; i++, node->info.device_count++)
+        if (!(node->devices[i] = dev_device_info_unpack(&list->via.array.ptr[i])))
+            return dev_out_of_memory(err);
+    return DEV_OK;
+}
+
+dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info)
+{
+    dev_error_t *err = dev_call_error();
+    dev_message_t *answer = NULL;
+    DEV_TRY(dev_call_require(node));
+    DEV_TRY(dev_call_require(out_info));
+    DEV_TRY(dev_link_enter(&node->link, err));
+    dev_status_t status = dev_link_request(&node->link, DEV_MSG_INFO, NULL, &answer, err);
+    if (status == DEV_OK)
+        status = take_info(node, answer, err);
+    if (status == DEV_OK)
+        *out_info = &node->info;
+    dev_message_destroy(&answer);
+    dev_link_leave(&node->link);
+    return status;
+}

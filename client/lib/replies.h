@@ -1,0 +1,51 @@
+/* The replies that a session awaits, oldest first, and what it has learned from those that came. */
+#ifndef DEV_CLIENT_REPLIES_H
+#define DEV_CLIENT_REPLIES_H
+
+#include "proto/command.h"
+#include "proto/message.h"
+
+/* The session's device time at one point of its queue. */
+typedef struct {
+    uint64_t device_ns;
+    uint64_t busy_spans; /* how many spans between clocks have held an op */
+    char kernel[sizeof((dev_timing_t *)0)->kernel];
+} dev_clock_reading_t;
+
+typedef struct {
+    dev_command_code_t code;
+    char *data;  /* a read's next byte; NULL discards the rest */
+    size_t size; /* the bytes that a read still awaits */
+    /* A clock's reading goes here. */
+    dev_clock_reading_t *reading;
+    /* A failure goes here while a call is waiting for it, and otherwise to the next wait. */
+    dev_error_t *failure;
+} dev_awaited_t;
+
+/* The fields are private. Zeroed, it is empty. */
+typedef struct {
+    dev_awaited_t *ring; /* by id, modulo the capacity */
+    uint64_t capacity, issued, settled;
+    dev_clock_reading_t clock;
+    dev_error_t unreported;
+    uint64_t unreported_command;
+} dev_replies_t;
+
+void dev_replies_destroy(dev_replies_t *replies);
+
+/* Gives the id for the command that is queued next. */
+dev_status_t dev_replies_expect(dev_replies_t *replies, dev_awaited_t awaited, uint64_t *out_id,
+                                dev_error_t *err);
+bool dev_replies_settled(const dev_replies_t *replies, uint64_t id);
+
+/* Nothing will be stored through that entry's pointers any more. */
+void dev_replies_abandon(dev_replies_t *replies, uint64_t id);
+
+/* Takes in one DATA message. A failure means that the daemon broke the protocol. */
+dev_status_t dev_replies_deliver(dev_replies_t *replies, dev_message_t *message,
+                                 dev_reader_t *reader, dev_error_t *err);
+
+/* The earliest failure that no call was waiting for, once; else DEV_OK. */
+dev_status_t dev_replies_report(dev_replies_t *replies, dev_error_t *err);
+
+#endif

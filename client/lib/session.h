@@ -1,0 +1,45 @@
+/* A session as the rest of the library sees it. */
+#ifndef DEV_CLIENT_SESSION_H
+#define DEV_CLIENT_SESSION_H
+
+#include "client/lib/call.h"
+#include "client/lib/handles.h"
+#include "client/lib/link.h"
+#include "client/lib/outbox.h"
+#include "client/lib/replies.h"
+#include "proto/view.h"
+
+struct dev_session {
+    dev_link_t link;
+    dev_stream_t stream;
+    unsigned connects; /* the link's count when the stream last resumed */
+    dev_error_t lost;  /* once set, the answer to every call */
+
+    dev_device_info_t *device;
+    dev_caps_t caps;
+
+    dev_handles_t tensors; /* of dev_view_t */
+    uint64_t storages;
+    dev_handles_t timers; /* of pointers into `timer_list` */
+    LIST_HEAD(, dev_timer_state) timer_list;
+
+    dev_replies_t replies;
+    dev_outbox_t outbox;
+};
+
+/* Every public call on a session runs between these two. The second returns `status`. */
+dev_status_t dev_session_enter(dev_session_t *session);
+dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status);
+
+/* Puts the command's name before the message of a call that was refused. Returns `status`. */
+dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
+
+/* What a call that has entered may use, from tensor.c and timer.c. */
+dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layout,
+                                dev_tensor_t *out_tensor, dev_error_t *err);
+dev_status_t dev_tensors_free(dev_session_t *session, dev_tensor_t *tensor, dev_error_t *err);
+dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                               const void *data, size_t size, bool wait, dev_error_t *err);
+void dev_timers_destroy(dev_session_t *session);
+
+#endif

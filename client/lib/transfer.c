@@ -1,0 +1,99 @@
+/* Writes and reads. */
+#include "client/lib/queue.h"
+
+static dev_status_t check_transfer(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                   const void *data, size_t size, dev_error_t *err)
+{
+    const dev_view_t *view = dev_handles_find(&session->tensors, tensor.id, "the handle", err);
+    if (!view)
+        return DEV_ERR_HANDLE;
+    if (size)
+        DEV_TRY(dev_call_require(data));
+    return dev_view_check_range(view, offset, size, err);
+}
+
+dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                               const void *data, size_t size, bool wait, dev_error_t *err)
+{
+    DEV_TRY(check_transfer(session, tensor, offset, data, size, err));
+    uint32_t handle = dev_handle_slot(tensor.id);
+    if (size <= DEV_BATCH_BULK) {
+        dev_command_t command = {.code = DEV_CMD_WRITE,
+                                 .target = handle,
+                                 .params = {{(int64_t)offset}, {(int64_t)size}}};
+        DEV_TRY(dev_queue_reserve(session, 1, size, err));
+        dev_outbox_add(&session->outbox, &command, data, size);
+        return DEV_OK;
+    }
+    DEV_TRY(dev_queue_reserve(session, 0, 0, err));
+    DEV_TRY(dev_outbox_lend(&session->outbox, handle, offset, data, size, err));
+    dev_status_t status = dev_queue_nudge(session, err);
+    if (status == DEV_OK && wait)
+        status = dev_queue_drain(session, err);
+    if (status != DEV_OK)
+        dev_outbox_take_back(&session->outbox);
+    return status;
+}
+
+static dev_status_t write_call(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                               const void *data, size_t size, bool wait)
+{
+    DEV_TRY(dev_session_enter(session));
+    dev_status_t status =
+        dev_tensors_write(session, tensor, offset, data, size, wait, dev_call_error());
+    return dev_session_leave(session, dev_session_blame(DEV_CMD_WRITE, status));
+}
+
+dev_status_t dev_tensor_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                              const void *data, size_t size)
+{
+    return write_call(session, tensor, offset, data, size, true);
+}
+
+dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                     const void *data, size_t size)
+{
+    return write_call(session, tensor, offset, data, size, false);
+}
+
+/* Waits if it is given a `failure` to wait with, where the device's error then goes. */
+static dev_status_t read_tensor(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                void *data, size_t size, dev_error_t *failure, dev_error_t *err)
+{
+    DEV_TRY(check_transfer(session, tensor, offset, data, size, err));
+    dev_command_t command = {.code = DEV_CMD_READ,
+                             .inputs = {dev_handle_slot(tensor.id)},
+                             .params = {{0}, {(int64_t)offset}, {(int64_t)size}}};
+    uint64_t id;
+    DEV_TRY(dev_queue_question(session, command,
+                               (dev_awaited_t){.data = data, .size = size, .failure = failure}, &id,
+                               err));
+    if (!failure)
+        return DEV_OK;
+    dev_status_t status = dev_queue_await(session, id, err);
+    dev_replies_abandon(&session->replies, id);
+    return status;
+}
+
+dev_status_t dev_tensor_read(dev_session_t *session, dev_tensor_t tensor, size_t offset, void *data,
+                             size_t size)
+{
+    dev_error_t *err = dev_call_error(), failure;
+    failure.status = DEV_OK;
+    DEV_TRY(dev_session_enter(session));
+    dev_status_t status = dev_session_blame(
+        DEV_CMD_READ, read_tensor(session, tensor, offset, data, size, &failure, err));
+    if (status == DEV_OK && failure.status != DEV_OK) {
+        *err = failure;
+        status = failure.status;
+    }
+    return dev_session_leave(session, status);
+}
+
+dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                    void *data, size_t size)
+{
+    DEV_TRY(dev_session_enter(session));
+    dev_status_t status = read_tensor(session, tensor, offset, data, size, NULL, dev_call_error());
+    return dev_session_leave(session, dev_session_blame(DEV_CMD_READ, status));
+}
