@@ -1,1 +1,12 @@
-# The daemon.
+# All of the daemon but its list of back ends, so that the tests can link it with a longer one.
+add_library(server STATIC
+  control.c log.c options.c spawn.c
+  front/front.c front/listener.c front/loop.c front/relay.c front/requests.c front/selection.c
+  front/supervisor.c
+  worker/commands.c worker/fault.c worker/jobs.c worker/session.c worker/storage.c worker/worker.c
+  backends/backend.c backends/cpu/cpu_backend.c)
+target_link_libraries(server PUBLIC kernels_cpu dep::msgpack dep::zmq Threads::Threads
+                      PRIVATE proto_wire proto_types)
+
+add_executable(devd main.c backends/list.c)
+target_link_libraries(devd PRIVATE server)

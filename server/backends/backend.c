@@ -1,0 +1,25 @@
+#include "server/backends/backend.h"
+
+#include <string.h>
+
+#include "proto/units.h"
+
+dev_status_t backend_parse_name(const char *name, backend_choice_t *out_choice, dev_error_t *err)
+{
+    size_t size = strcspn(name, ":");
+    for (const backend_t *const *backend = backend_list; *backend; backend++) {
+        if (strlen((*backend)->kind) != size || strncmp(name, (*backend)->kind, size) != 0)
+            continue;
+        int64_t ordinal = -1;
+        if (name[size])
+            DEV_TRY(dev_parse_integer("a device's number", name + size + 1, 0, BACKEND_MAX_ORDINAL,
+                                      &ordinal, err));
+        *out_choice = (backend_choice_t){*backend, (int)ordinal};
+        return DEV_OK;
+    }
+    dev_error_set(err, DEV_ERR_NO_DEVICE, "\"%s\" is no kind of device that this build has:",
+                  dev_text_printable(name, size).text);
+    for (const backend_t *const *backend = backend_list; *backend; backend++)
+        dev_error_append(err, "%s %s", backend == backend_list ? "" : ",", (*backend)->kind);
+    return DEV_ERR_NO_DEVICE;
+}

@@ -1,0 +1,84 @@
+/* A back end drives one kind of device, behind a submit-and-poll vtable.
+ *
+ * Only a worker opens one, and calls it from one thread. All that it is given has been validated.
+ * DEV_ERR_DEVICE_LOST, from any call or job, ends the worker, and the front starts another. */
+#ifndef DEV_SERVER_BACKEND_H
+#define DEV_SERVER_BACKEND_H
+
+#include "proto/caps.h"
+
+#define BACKEND_MAX_JOBS    64 /* submitted, and not yet returned by poll */
+#define BACKEND_MAX_ORDINAL 63
+
+typedef struct {
+    unsigned threads; /* of a CPU device; 0: as many as the host allows */
+} backend_options_t;
+
+typedef struct {
+    char description[128];
+    char arch[32];
+    uint64_t memory_total; /* what sessions may have between them */
+    unsigned threads;
+    double work_per_ms; /* roughly, in dev_op_work()'s unit: it decides how much is in flight */
+    dev_caps_t caps;
+} backend_info_t;
+
+typedef struct {
+    dev_op_t op; /* checked, with device addresses and an output that is not empty */
+
+    /* Set by the time that poll returns the job. */
+    dev_error_t error;
+    int64_t device_ns;
+    const char *kernel; /* lives as long as the device */
+} backend_job_t;
+
+/* A back end's own struct for a device starts with this. */
+typedef struct {
+    backend_info_t info;
+    /* An eventfd that the back end writes when a job finishes after submit has returned, and that
+     * the worker reads. -1 if it cannot: the worker then polls while jobs are in flight. */
+    int wake_fd;
+} backend_device_t;
+
+typedef struct {
+    const char *kind; /* "cpu" */
+
+    dev_status_t (*open)(int ordinal, const backend_options_t *options,
+                         backend_device_t **out_device, dev_error_t *err);
+    /* No job is in flight, and all memory has been freed. */
+    void (*close)(backend_device_t *device);
+
+    /* `size` is not 0. The memory reads as zeros, and is aligned for any kernel. */
+    dev_status_t (*alloc)(backend_device_t *device, size_t size, void **out_address,
+                          dev_error_t *err);
+    /* No job in flight uses the memory. */
+    void (*free)(backend_device_t *device, void *address, size_t size);
+
+    /* Copies of at most DEV_MAX_BULK bytes, on an allocation that no job in flight uses. They do
+     * not wait for the compute stream, and are done with `host` when they return. Whatever is asked
+     * for later sees an upload. */
+    dev_status_t (*upload)(backend_device_t *device, void *address, const void *host, size_t size,
+                           dev_error_t *err);
+    dev_status_t (*download)(backend_device_t *device, void *host, const void *address, size_t size,
+                             dev_error_t *err);
+
+    /* Puts a job on the one compute stream, and borrows it until poll returns it. A job that the
+     * device refuses comes back in its turn too, with its error. Counts and indices in device
+     * memory may be anything: they give DEV_ERR_RANGE, and never an access out of range. */
+    void (*submit)(backend_device_t *device, backend_job_t *job);
+    /* The oldest job if it has finished, else NULL. Never blocks. */
+    backend_job_t *(*poll)(backend_device_t *device);
+} backend_t;
+
+/* Every back end of this build, then NULL. */
+extern const backend_t *const backend_list[];
+
+typedef struct {
+    const backend_t *backend;
+    int ordinal; /* -1: all of that kind */
+} backend_choice_t;
+
+/* "cpu:0", or "cpu" alone. */
+dev_status_t backend_parse_name(const char *name, backend_choice_t *out_choice, dev_error_t *err);
+
+#endif

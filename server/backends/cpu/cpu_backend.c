@@ -1,0 +1,230 @@
+/* The compute stream is a thread, so that transfers and other sessions go on during a long op. A
+ * short op that finds the stream idle runs at once instead, which saves two wake-ups. */
+#include "server/backends/cpu/cpu_backend.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/limits.h"
+#include "proto/clock.h"
+#include "proto/units.h"
+#include "proto/wire.h"
+
+#define WORK_PER_THREAD_MS 5e7
+#define HUGE_PAGE          (2 * DEV_MIB)
+#define MAPPED_FROM        (256 * DEV_KIB) /* smaller allocations come from the heap */
+#define CACHE_LINE         64
+
+typedef struct {
+    backend_device_t base;
+    dev_cpu_t *cpu;
+
+    pthread_t thread;
+    pthread_mutex_t lock; /* guards `queued` and `closing` */
+    pthread_cond_t news;
+    bool closing;
+
+    /* Jobs are numbered as they come. Those that ran at once take no number. */
+    backend_job_t *jobs[BACKEND_MAX_JOBS];
+    uint64_t queued, returned;
+    _Atomic uint64_t finished;
+    backend_job_t *ran_at_once;
+} cpu_device_t;
+
+static void run_job(cpu_device_t *device, backend_job_t *job)
+{
+    int64_t start_ns = dev_now_ns();
+    job->error.status = dev_cpu_run(device->cpu, &job->op, &job->kernel, &job->error);
+    job->device_ns = dev_now_ns() - start_ns;
+}
+
+static void *run_stream(void *context)
+{
+    cpu_device_t *device = context;
+    for (uint64_t next = 0;; next++) {
+        pthread_mutex_lock(&device->lock);
+        while (next == device->queued && !device->closing)
+            pthread_cond_wait(&device->news, &device->lock);
+        bool closing = device->closing;
+        pthread_mutex_unlock(&device->lock);
+        if (closing)
+            return NULL;
+        run_job(device, device->jobs[next % BACKEND_MAX_JOBS]);
+        atomic_store(&device->finished, next + 1);
+        eventfd_write(device->base.wake_fd, 1);
+    }
+}
+
+static void cpu_submit(backend_device_t *base, backend_job_t *job)
+{
+    cpu_device_t *device = (cpu_device_t *)base;
+    if (device->queued == device->returned && !device->ran_at_once &&
+        dev_op_work(&job->op) < base->info.work_per_ms / 2) {
+        run_job(device, job);
+        device->ran_at_once = job;
+        return;
+    }
+    pthread_mutex_lock(&device->lock);
+    device->jobs[device->queued++ % BACKEND_MAX_JOBS] = job;
+    pthread_mutex_unlock(&device->lock);
+    pthread_cond_signal(&device->news);
+}
+
+static backend_job_t *cpu_poll(backend_device_t *base)
+{
+    cpu_device_t *device = (cpu_device_t *)base;
+    backend_job_t *job = device->ran_at_once;
+    device->ran_at_once = NULL;
+    if (!job && device->returned < atomic_load(&device->finished))
+        job = device->jobs[device->returned++ % BACKEND_MAX_JOBS];
+    return job;
+}
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+/* Large tensors start on a huge page and ask for more: kernels that stride through a matrix would
+ * otherwise miss the TLB on every row. */
+static void *map_zeros(size_t size)
+{
+    size_t bytes = round_up(size, (size_t)sysconf(_SC_PAGESIZE));
+    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *start =
+        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    if (!slack)
+        return start;
+    size_t before = -(uintptr_t)start % HUGE_PAGE;
+    if (before)
+        munmap(start, before);
+    munmap(start + before + bytes, slack - before);
+    madvise(start + before, bytes, MADV_HUGEPAGE);
+    return start + before;
+}
+
+static dev_status_t cpu_alloc(backend_device_t *base, size_t size, void **out_address,
+                              dev_error_t *err)
+{
+    (void)base;
+    void *address = NULL;
+    if (size >= MAPPED_FROM)
+        address = map_zeros(size);
+    else if (posix_memalign(&address, CACHE_LINE, size) == 0)
+        memset(address, 0, size);
+    if (!address)
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "the node's kernel refuses to allocate %s",
+                        dev_size_text(size).text);
+    *out_address = address;
+    return DEV_OK;
+}
+
+static void cpu_free(backend_device_t *base, void *address, size_t size)
+{
+    (void)base;
+    if (size >= MAPPED_FROM)
+        munmap(address, size);
+    else
+        free(address);
+}
+
+static dev_status_t cpu_copy(backend_device_t *base, void *to, const void *from, size_t size,
+                             dev_error_t *err)
+{
+    (void)base, (void)err;
+    memcpy(to, from, size);
+    return DEV_OK;
+}
+
+static void read_model_name(char *out_name, size_t capacity)
+{
+    snprintf(out_name, capacity, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file)
+        return;
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        const char *name = strstr(line, ": ");
+        if (name && strncmp(line, "model name", strlen("model name")) == 0) {
+            dev_text_copy(out_name, capacity, name + 2, strcspn(name + 2, "\n"));
+            break;
+        }
+    }
+    fclose(file);
+}
+
+static void describe(const dev_cpu_t *cpu, backend_info_t *info)
+{
+    read_model_name(info->description, sizeof info->description);
+    snprintf(info->arch, sizeof info->arch, "%s", dev_cpu_isa(cpu));
+    /* Pages are committed as they are touched, so this limit is all that stands between a client
+     * and the out-of-memory killer. An eighth is left for the system. */
+    info->memory_total = dev_host_memory_bytes() / 8 * 7;
+    info->threads = dev_cpu_threads(cpu);
+    info->work_per_ms = WORK_PER_THREAD_MS * info->threads;
+    info->caps = dev_caps_all();
+}
+
+static dev_status_t cpu_open(int ordinal, const backend_options_t *options,
+                             backend_device_t **out_device, dev_error_t *err)
+{
+    (void)ordinal;
+    cpu_device_t *device = malloc(sizeof *device);
+    if (!device)
+        return dev_out_of_memory(err);
+    *device = (cpu_device_t){.lock = PTHREAD_MUTEX_INITIALIZER, .news = PTHREAD_COND_INITIALIZER};
+    if (dev_cpu_create(getenv("DEVD_CPU_ISA"), options->threads, &device->cpu, err) != DEV_OK)
+        goto free_device;
+    describe(device->cpu, &device->base.info);
+    device->base.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int result = device->base.wake_fd < 0
+                     ? errno
+                     : pthread_create(&device->thread, NULL, run_stream, device);
+    if (result == 0) {
+        *out_device = &device->base;
+        return DEV_OK;
+    }
+
+    dev_error_set(err, DEV_ERR_SYSTEM, "cannot start the compute thread: %s", strerror(result));
+    if (device->base.wake_fd >= 0)
+        close(device->base.wake_fd);
+    dev_cpu_destroy(&device->cpu);
+free_device:
+    free(device);
+    return err->status;
+}
+
+static void cpu_close(backend_device_t *base)
+{
+    cpu_device_t *device = (cpu_device_t *)base;
+    pthread_mutex_lock(&device->lock);
+    device->closing = true;
+    pthread_mutex_unlock(&device->lock);
+    pthread_cond_signal(&device->news);
+    pthread_join(device->thread, NULL);
+    close(base->wake_fd);
+    dev_cpu_destroy(&device->cpu);
+    free(device);
+}
+
+const backend_t cpu_backend = {
+    .kind = "cpu",
+    .open = cpu_open,
+    .close = cpu_close,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .upload = cpu_copy,
+    .download = cpu_copy,
+    .submit = cpu_submit,
+    .poll = cpu_poll,
+};

@@ -1,0 +1,4 @@
+/* The one list that a new back end joins. */
+#include "server/backends/cpu/cpu_backend.h"
+
+const backend_t *const backend_list[] = {&cpu_backend, NULL};

@@ -1,0 +1,96 @@
+#include "server/control.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static status_page_t *map_page(int fd)
+{
+    void *page = mmap(NULL, sizeof(status_page_t), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return page == MAP_FAILED ? NULL : page;
+}
+
+dev_status_t status_page_create(status_page_t **out_page, int *out_fd, dev_error_t *err)
+{
+    int fd = memfd_create("devd-status", MFD_CLOEXEC);
+    status_page_t *page = fd >= 0 && ftruncate(fd, sizeof *page) == 0 ? map_page(fd) : NULL;
+    if (!page) {
+        dev_error_set(err, DEV_ERR_SYSTEM, "cannot make a status page: %s", strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        return DEV_ERR_SYSTEM;
+    }
+    *out_page = page;
+    *out_fd = fd;
+    return DEV_OK;
+}
+
+status_page_t *status_page_attach(int fd)
+{
+    status_page_t *page = map_page(fd);
+    close(fd);
+    return page;
+}
+
+void status_page_destroy(status_page_t **page)
+{
+    if (*page)
+        munmap(*page, sizeof **page);
+    *page = NULL;
+}
+
+/* One byte, and room for the descriptors. It points to itself. */
+typedef struct {
+    struct msghdr header;
+    struct iovec part;
+    char byte;
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(CONTROL_MAX_FDS * sizeof(int))];
+} packet_t;
+
+static void packet_init(packet_t *packet, size_t fd_count)
+{
+    *packet = (packet_t){
+        .header = {.msg_iov = &packet->part,
+                   .msg_iovlen = 1,
+                   .msg_control = packet->rights,
+                   .msg_controllen = fd_count ? CMSG_SPACE(fd_count * sizeof(int)) : 0},
+        .part = {&packet->byte, 1},
+    };
+}
+
+dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t *err)
+{
+    packet_t packet;
+    packet_init(&packet, count);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
+    if (rights && fds) {
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(count * sizeof(int));
+        memcpy(CMSG_DATA(rights), fds, count * sizeof(int));
+    }
+    if (sendmsg(socket, &packet.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "the device's worker takes no message: %s",
+                        strerror(errno));
+    return DEV_OK;
+}
+
+int control_receive(int socket, int out_fds[CONTROL_MAX_FDS])
+{
+    packet_t packet;
+    packet_init(&packet, CONTROL_MAX_FDS);
+    ssize_t size;
+    do
+        size = recvmsg(socket, &packet.header, MSG_CMSG_CLOEXEC);
+    while (size < 0 && errno == EINTR);
+    if (size <= 0)
+        return -1;
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
+    if (!rights)
+        return 0;
+    size_t bytes = rights->cmsg_len - CMSG_LEN(0);
+    memcpy(out_fds, CMSG_DATA(rights), bytes);
+    return (int)(bytes / sizeof(int));
+}

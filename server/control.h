@@ -1,0 +1,48 @@
+/* What joins the front to a worker: a status page in shared memory, and a control socket.
+ *
+ * The front sends the page, then each new session's channel. The worker answers once, when its
+ * device is ready, and stops when the socket closes. Both are one build, so nothing is versioned.
+ */
+#ifndef DEV_SERVER_CONTROL_H
+#define DEV_SERVER_CONTROL_H
+
+#include <stdatomic.h>
+
+#include "server/backends/backend.h"
+
+#define WORKER_FLAG     "--worker"
+#define CONTROL_MAX_FDS 2
+
+/* The front reads this without asking, so a worker that hangs cannot hold up `info`. */
+typedef struct {
+    /* From the front, before the worker starts. */
+    backend_options_t backend;
+    uint64_t session_memory;
+
+    /* From the worker, before it says that it is ready. */
+    backend_info_t info;
+
+    /* From the worker, as it runs. */
+    _Atomic uint64_t memory_used;
+    _Atomic int64_t busy_since_ns; /* when it last got on with its work; 0 while it has none */
+    _Atomic uint64_t running_op;   /* the code of the oldest unfinished op, or 0 */
+
+    /* From the worker, before it exits on an error. */
+    char last_words[sizeof(dev_error_t)];
+} status_page_t;
+
+/* The caller sends *out_fd and closes it. */
+dev_status_t status_page_create(status_page_t **out_page, int *out_fd, dev_error_t *err);
+
+/* Closes `fd`. NULL on failure. */
+status_page_t *status_page_attach(int fd);
+void status_page_destroy(status_page_t **page);
+
+/* Sends one message with `count` descriptors, which may be none. Never blocks. */
+dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t *err);
+
+/* Waits for one message. Returns how many descriptors came with it, or -1 once the peer has gone.
+ */
+int control_receive(int socket, int out_fds[CONTROL_MAX_FDS]);
+
+#endif

@@ -1,0 +1,269 @@
+/* The front's life: start, the event loop, and the stop. */
+#include "server/front/front.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "server/front/listener.h"
+#include "server/front/requests.h"
+#include "server/log.h"
+
+#define TURN_MESSAGES 8           /* taken from the ROUTER before the relays run */
+#define STOP_GRACE_NS (5 * DEV_S) /* for a running op to finish */
+
+typedef struct {
+    const options_t *options;
+    loop_t loop;
+    int signals;
+    dev_socket_t router;
+    listener_t listeners[MAX_LISTENERS];
+    size_t listener_count;
+    supervisor_t devices[MAX_DEVICES];
+    size_t device_count;
+    relays_t relays;
+    requests_t requests;
+    bool serving, stopping;
+} front_t;
+
+/* ---- Events ---- */
+
+static void report_loss(front_t *front, const supervisor_t *device)
+{
+    if (!front->serving || front->stopping)
+        return;
+    dev_error_t why;
+    dev_error_set(&why, DEV_ERR_DEVICE_LOST, "device lost: %s: %s", device->name.text,
+                  device->fault.message);
+    log_line(LOG_WARNING, "%s", why.message);
+    relays_end(&front->relays, device, &why);
+}
+
+static void take_signals(front_t *front)
+{
+    struct signalfd_siginfo signal;
+    while (read(front->signals, &signal, sizeof signal) == sizeof signal) {
+        if (signal.ssi_signo != SIGCHLD) {
+            log_line(LOG_INFO, "stopping on signal %u", signal.ssi_signo);
+            front->stopping = true;
+        }
+    }
+    for (size_t i = 0; i < front->device_count; i++)
+        if (supervisor_on_child(&front->devices[i]))
+            report_loss(front, &front->devices[i]);
+}
+
+static void take_monitor_events(front_t *front)
+{
+    dev_socket_event_t event;
+    while (dev_socket_next_event(&front->router, &event))
+        relays_on_disconnection(&front->relays, event.value);
+}
+
+static void take_event(front_t *front, watch_t owner)
+{
+    char ignored[256];
+    switch (owner.kind) {
+    case WATCH_ROUTER: /* read on every round anyway */
+        break;
+    case WATCH_MONITOR:
+        take_monitor_events(front);
+        break;
+    case WATCH_SIGNALS:
+        take_signals(front);
+        break;
+    case WATCH_PARENT:
+        front->stopping |= read(STDIN_FILENO, ignored, sizeof ignored) <= 0;
+        break;
+    case WATCH_WORKER:
+        supervisor_on_input(&front->devices[owner.index]);
+        break;
+    case WATCH_RELAY:
+        relays_on_bell(&front->relays, owner.index);
+        break;
+    }
+}
+
+static void take_events(front_t *front, bool sleep)
+{
+    watch_t ready[LOOP_MAX_EVENTS];
+    size_t count = loop_wait(&front->loop, sleep, ready);
+    for (size_t i = 0; i < count; i++)
+        take_event(front, ready[i]);
+    if (!loop_take_tick(&front->loop))
+        return;
+    relays_on_tick(&front->relays);
+    for (size_t i = 0; i < front->device_count; i++)
+        if (supervisor_on_tick(&front->devices[i]))
+            report_loss(front, &front->devices[i]);
+}
+
+/* The socket's descriptor signals only edges, and any call on the socket can swallow one, so this
+ * is the last thing asked of it before a sleep. */
+static bool router_has_input(front_t *front)
+{
+    int events = 0;
+    size_t size = sizeof events;
+    return zmq_getsockopt(front->router.handle, ZMQ_EVENTS, &events, &size) != 0 ||
+           (events & ZMQ_POLLIN);
+}
+
+static void serve(front_t *front)
+{
+    while (!front->stopping) {
+        int taken = 0;
+        while (taken < TURN_MESSAGES && requests_take(&front->requests))
+            taken++;
+        bool spin = relays_run(&front->relays);
+        /* Spinning without yielding would starve libzmq's thread on a small host. */
+        if (spin)
+            sched_yield();
+        take_events(front, !spin && !router_has_input(front));
+    }
+}
+
+/* ---- Starting ---- */
+
+static dev_status_t prepare_process(front_t *front, dev_error_t *err)
+{
+    /* A closed standard stream would lend its number to some socket. */
+    int spare;
+    do
+        spare = open("/dev/null", O_RDWR);
+    while (spare >= 0 && spare <= STDERR_FILENO);
+    if (spare >= 0)
+        close(spare);
+
+    /* Each session takes two descriptors, and libzmq aborts if an ipc accept finds none. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* Every chunk is a malloc in libzmq. By default each would be mapped and faulted in anew. */
+    mallopt(M_MMAP_THRESHOLD, 4 * DEV_MAX_BULK);
+    mallopt(M_TRIM_THRESHOLD, 2 * DEV_WINDOW);
+
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGCHLD);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    front->signals = signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
+    DEV_TRY(loop_open(&front->loop, err));
+    DEV_TRY(loop_watch(&front->loop, front->signals, (watch_t){WATCH_SIGNALS, 0}, err));
+    if (front->options->private_daemon &&
+        loop_watch(&front->loop, STDIN_FILENO, (watch_t){WATCH_PARENT, 0}, err) != DEV_OK)
+        return dev_error_prefix(err, "--private needs a pipe for its standard input: ");
+    return DEV_OK;
+}
+
+static dev_status_t open_router(front_t *front, dev_error_t *err)
+{
+    static const dev_socket_option_t router_options[] = {
+        {ZMQ_ROUTER_MANDATORY, 1}, /* a send to a peer that has gone says so */
+        {ZMQ_ROUTER_HANDOVER, 1},  /* a client's new connection replaces its dead one */
+        {ZMQ_RCVHWM, 64},          /* the front always reads, so it need buffer little */
+    };
+    const options_t *options = front->options;
+    DEV_TRY(dev_socket_open(ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, &front->router, err));
+    DEV_TRY(dev_socket_set(&front->router, router_options, DEV_COUNT(router_options), err));
+    for (size_t i = 0; i < options->listen_count; i++, front->listener_count++)
+        DEV_TRY(listener_open(&front->listeners[i], &options->listen[i], options->insecure,
+                              &front->router, err));
+    return DEV_OK;
+}
+
+/* Returns once every device is ready, or a signal has said to stop. */
+static dev_status_t start_devices(front_t *front, dev_error_t *err)
+{
+    selection_t selection;
+    DEV_TRY(selection_make(front->options, &selection, err));
+    for (size_t i = 0; i < selection.count; i++)
+        DEV_TRY(supervisor_open(&front->devices[front->device_count++], &selection.names[i],
+                                front->options, &front->loop, i, err));
+    for (size_t ready = 0; ready < front->device_count && !front->stopping;) {
+        take_events(front, true);
+        ready = 0;
+        for (size_t i = 0; i < front->device_count && !front->stopping; i++) {
+            const supervisor_t *device = &front->devices[i];
+            if (device->fault.status != DEV_OK)
+                return dev_fail(err, DEV_ERR_NO_DEVICE, "cannot start %s: %s", device->name.text,
+                                device->fault.message);
+            ready += device->state == WORKER_READY;
+        }
+    }
+    return DEV_OK;
+}
+
+static dev_status_t watch_socket(front_t *front, void *socket, watch_kind_t kind, dev_error_t *err)
+{
+    int fd = -1;
+    size_t size = sizeof fd;
+    zmq_getsockopt(socket, ZMQ_FD, &fd, &size);
+    return loop_watch(&front->loop, fd, (watch_t){kind, 0}, err);
+}
+
+/* Clients that come early wait in the ROUTER until the devices are ready. */
+static dev_status_t start(front_t *front, dev_error_t *err)
+{
+    DEV_TRY(prepare_process(front, err));
+    DEV_TRY(open_router(front, err));
+    front->relays.loop = &front->loop;
+    front->relays.lease_ns = front->options->lease_ns;
+    front->relays.router = front->requests.router = front->router.handle;
+    front->requests.relays = &front->relays;
+    front->requests.devices = front->devices;
+    DEV_TRY(dev_reader_init(&front->requests.reader, err));
+    DEV_TRY(start_devices(front, err));
+    front->requests.device_count = front->device_count;
+
+    DEV_TRY(watch_socket(front, front->router.handle, WATCH_ROUTER, err));
+    DEV_TRY(watch_socket(front, front->router.monitor, WATCH_MONITOR, err));
+    take_monitor_events(front); /* its descriptor signals only once it has been read empty */
+    front->serving = true;
+    for (size_t i = 0; i < front->listener_count && !front->stopping; i++)
+        printf("listening on %s\n", dev_endpoint_text(&front->listeners[i].endpoint).text);
+    fflush(stdout);
+    return DEV_OK;
+}
+
+static void stop(front_t *front)
+{
+    dev_error_t why;
+    dev_error_set(&why, DEV_ERR_SESSION_LOST, "session lost: the daemon was told to stop");
+    relays_end(&front->relays, NULL, &why);
+    for (size_t i = 0; i < front->device_count; i++)
+        supervisor_dismiss(&front->devices[i]);
+    for (size_t i = 0; i < front->listener_count; i++)
+        listener_close(&front->listeners[i], front->options->private_daemon);
+    dev_socket_close(&front->router);
+    int64_t deadline_ns = dev_now_ns() + (front->options->private_daemon ? DEV_S : STOP_GRACE_NS);
+    for (size_t i = 0; i < front->device_count; i++)
+        supervisor_close(&front->devices[i], deadline_ns);
+    dev_reader_destroy(&front->requests.reader);
+    loop_close(&front->loop);
+    close(front->signals);
+}
+
+dev_status_t front_run(const options_t *options, dev_error_t *err)
+{
+    static front_t front;
+    front.options = options;
+    dev_status_t status = start(&front, err);
+    if (status == DEV_OK)
+        serve(&front);
+    stop(&front);
+    return status;
+}

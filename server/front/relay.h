@@ -1,0 +1,48 @@
+/* A relay is a session in the front: it joins the numbered streams of one connection to one
+ * channel.
+ *
+ * A session lives as long as its connection, however idle. A ROUTER is never told that a peer has
+ * left, but it does refuse to send to one, so each relay probes its peer: rarely, and at once after
+ * a disconnection that may have been its own. The lease starts at the first refusal. */
+#ifndef DEV_SERVER_FRONT_RELAY_H
+#define DEV_SERVER_FRONT_RELAY_H
+
+#include "proto/stream.h"
+#include "server/front/supervisor.h"
+
+#define MAX_SESSIONS 1024
+
+typedef struct relay relay_t;
+
+/* Zeroed but for the first three fields, it is empty. The others are private. */
+typedef struct {
+    loop_t *loop;
+    void *router;
+    int64_t lease_ns;
+
+    relay_t *slots[MAX_SESSIONS];
+    size_t count;
+    LIST_HEAD(, relay) awake;
+} relays_t;
+
+/* Opens a session for a connection, in place of any that it had. */
+dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, supervisor_t *device,
+                         dev_token_t *out_token, dev_error_t *err);
+
+/* Takes over a DATA, ACK, RESUME or BYE message. An error is for its sender. */
+dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,
+                            dev_error_t *err);
+
+/* Ends the sessions of one device, or of all if it is NULL, and tells their clients why. */
+void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why);
+
+/* Moves what can be moved. Returns whether to call again before sleeping. */
+bool relays_run(relays_t *relays);
+
+void relays_on_bell(relays_t *relays, size_t index);
+void relays_on_disconnection(relays_t *relays, int descriptor);
+void relays_on_tick(relays_t *relays);
+
+size_t relays_count(const relays_t *relays);
+
+#endif

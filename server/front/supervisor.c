@@ -1,0 +1,234 @@
+#include "server/front/supervisor.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "proto/command.h"
+#include "proto/units.h"
+#include "server/log.h"
+#include "server/spawn.h"
+
+#define START_LIMIT_NS (120 * DEV_S) /* vendor runtimes can take most of a minute */
+#define STEADY_NS      (10 * DEV_S)  /* a worker that lasts this long ends a run of failures */
+#define WATCHDOG_NS    DEV_S
+
+/* The wait doubles with each failure in a row. It stays short for a worker that did become ready,
+ * since then a client's op is the likely cause, and the other clients should not pay for it. */
+#define FIRST_BACKOFF_NS     (50 * DEV_MS)
+#define MAX_BACKOFF_NS       (30 * DEV_S)
+#define MAX_READY_BACKOFF_NS (500 * DEV_MS)
+
+static void enter(supervisor_t *supervisor, worker_state_t state)
+{
+    supervisor->state = state;
+    supervisor->since_ns = supervisor->loop->now_ns;
+    loop_tick_by(supervisor->loop, supervisor->since_ns);
+}
+
+void supervisor_dismiss(supervisor_t *supervisor)
+{
+    if (supervisor->control < 0)
+        return;
+    loop_forget(supervisor->loop, supervisor->control);
+    close(supervisor->control);
+    supervisor->control = -1;
+}
+
+static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
+{
+    int page_fd;
+    DEV_TRY(status_page_create(&supervisor->page, &page_fd, err));
+    supervisor->page->backend.threads = supervisor->options->threads;
+    supervisor->page->session_memory = supervisor->options->session_memory;
+    dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
+                                      &supervisor->control, err);
+    if (status == DEV_OK)
+        status = control_send(supervisor->control, &page_fd, 1, err);
+    if (status == DEV_OK)
+        status = loop_watch(supervisor->loop, supervisor->control,
+                            (watch_t){WATCH_WORKER, supervisor->index}, err);
+    close(page_fd);
+    enter(supervisor, WORKER_STARTING);
+    return status;
+}
+
+dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
+                             const options_t *options, loop_t *loop, size_t index, dev_error_t *err)
+{
+    *supervisor = (supervisor_t){
+        .name = *name, .options = options, .loop = loop, .index = index, .control = -1};
+    return start_worker(supervisor, err);
+}
+
+void supervisor_close(supervisor_t *supervisor, int64_t deadline_ns)
+{
+    supervisor_dismiss(supervisor);
+    /* One that is stuck in a driver outlasts even SIGKILL, and is left to init. */
+    while (supervisor->pid && waitpid(supervisor->pid, NULL, WNOHANG) == 0 &&
+           dev_now_ns() < deadline_ns + DEV_S) {
+        if (dev_now_ns() >= deadline_ns || supervisor->state != WORKER_READY)
+            kill(supervisor->pid, SIGKILL);
+        poll(NULL, 0, 1);
+    }
+    status_page_destroy(&supervisor->page);
+}
+
+static int64_t next_backoff_ns(supervisor_t *supervisor)
+{
+    bool ready = supervisor->state == WORKER_READY;
+    if (ready && supervisor->loop->now_ns - supervisor->since_ns >= STEADY_NS)
+        supervisor->failures = 0;
+    unsigned earlier = supervisor->failures++;
+    int64_t wait_ns = earlier ? FIRST_BACKOFF_NS << DEV_MIN(earlier - 1, 20) : 0;
+    return DEV_MIN(wait_ns, ready ? MAX_READY_BACKOFF_NS : MAX_BACKOFF_NS);
+}
+
+/* Gives the worker up, for the reason in `fault`. Returns true, for the callers' sake. */
+static bool lose_worker(supervisor_t *supervisor)
+{
+    dev_text_sanitize(supervisor->fault.message);
+    supervisor->fault.status = DEV_ERR_DEVICE_LOST;
+    supervisor->restart_ns = supervisor->loop->now_ns + next_backoff_ns(supervisor);
+    supervisor_dismiss(supervisor);
+    status_page_destroy(&supervisor->page);
+    if (supervisor->pid)
+        kill(supervisor->pid, SIGKILL);
+    enter(supervisor, supervisor->pid ? WORKER_DYING : WORKER_ABSENT);
+    return true;
+}
+
+/* " during matmul", or nothing. */
+static dev_text_t during(const supervisor_t *supervisor)
+{
+    dev_text_t out = {""};
+    uint64_t code = supervisor->page->running_op;
+    if (code || supervisor->state == WORKER_STARTING)
+        snprintf(out.text, sizeof out.text, " during %s",
+                 code ? dev_command_name(code) : "its start");
+    return out;
+}
+
+void supervisor_on_input(supervisor_t *supervisor)
+{
+    int no_fds[CONTROL_MAX_FDS];
+    if (supervisor->control < 0)
+        return;
+    if (control_receive(supervisor->control, no_fds) < 0) {
+        supervisor_dismiss(supervisor); /* it is exiting, and SIGCHLD will say how */
+        return;
+    }
+    backend_info_t *info = &supervisor->info;
+    *info = supervisor->page->info;
+    dev_text_copy(info->description, sizeof info->description, info->description,
+                  strnlen(info->description, sizeof info->description));
+    dev_text_copy(info->arch, sizeof info->arch, info->arch,
+                  strnlen(info->arch, sizeof info->arch));
+    enter(supervisor, WORKER_READY);
+    log_line(LOG_INFO, "%s is ready: %s, %s, %s, worker %d", supervisor->name.text,
+             info->description, info->arch, dev_size_text(info->memory_total).text,
+             (int)supervisor->pid);
+}
+
+bool supervisor_on_child(supervisor_t *supervisor)
+{
+    int status;
+    if (!supervisor->pid || waitpid(supervisor->pid, &status, WNOHANG) <= 0)
+        return false;
+    supervisor->pid = 0;
+    if (supervisor->state == WORKER_DYING) {
+        enter(supervisor, WORKER_ABSENT);
+        return false;
+    }
+    const char *words = supervisor->page->last_words;
+    if (words[0])
+        dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "%.*s",
+                      (int)sizeof supervisor->page->last_words, words);
+    else
+        dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker %s%s",
+                      spawn_exit_text(status).text, during(supervisor).text);
+    return lose_worker(supervisor);
+}
+
+/* Ends a worker that has been at one thing since `since_ns` for longer than `limit_ns`. */
+static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns, const char *limit)
+{
+    if (supervisor->loop->now_ns - since_ns < limit_ns) {
+        loop_tick_by(supervisor->loop, since_ns + limit_ns);
+        return false;
+    }
+    dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker passed the %s of %g s%s",
+                  limit, (double)limit_ns / 1e9, during(supervisor).text);
+    return lose_worker(supervisor);
+}
+
+static bool watch_ready_worker(supervisor_t *supervisor)
+{
+    int64_t busy_since_ns = supervisor->page->busy_since_ns;
+    int64_t limit_ns = supervisor->options->op_timeout_ns;
+    if (supervisor->sessions)
+        loop_tick_by(supervisor->loop, supervisor->loop->now_ns + DEV_MIN(limit_ns, WATCHDOG_NS));
+    return busy_since_ns && enforce(supervisor, busy_since_ns, limit_ns, "op time limit");
+}
+
+bool supervisor_on_tick(supervisor_t *supervisor)
+{
+    if (supervisor->state == WORKER_READY)
+        return watch_ready_worker(supervisor);
+    if (supervisor->state == WORKER_STARTING)
+        return enforce(supervisor, supervisor->since_ns, START_LIMIT_NS, "time limit");
+    if (supervisor->state == WORKER_DYING)
+        return false;
+    if (supervisor->loop->now_ns < supervisor->restart_ns) {
+        loop_tick_by(supervisor->loop, supervisor->restart_ns);
+        return false;
+    }
+    dev_error_t err;
+    supervisor->restarts++;
+    if (start_worker(supervisor, &err) == DEV_OK)
+        return false;
+    supervisor->fault = err;
+    return lose_worker(supervisor);
+}
+
+dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
+                                dev_error_t *err)
+{
+    if (supervisor->state != WORKER_READY || supervisor->control < 0)
+        return dev_fail(err, DEV_ERR_DEVICE_LOST, "%s is restarting, so try again shortly: %s",
+                        supervisor->name.text,
+                        supervisor->state == WORKER_READY ? "its worker is exiting"
+                                                          : supervisor->fault.message);
+    int fds[DEV_CHANNEL_FDS];
+    DEV_TRY(dev_channel_create(out_channel, fds, err));
+    dev_status_t status = control_send(supervisor->control, fds, DEV_CHANNEL_FDS, err);
+    for (int i = 0; i < DEV_CHANNEL_FDS; i++)
+        close(fds[i]);
+    if (status != DEV_OK) {
+        dev_channel_destroy(out_channel);
+        return err->status = DEV_ERR_DEVICE_LOST;
+    }
+    loop_tick_by(supervisor->loop, supervisor->loop->now_ns); /* starts the watchdog */
+    return DEV_OK;
+}
+
+dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
+{
+    bool ready = supervisor->state == WORKER_READY;
+    return (dev_device_info_t){
+        .name = supervisor->name.text,
+        .state = ready ? "ready" : "restarting",
+        .description = supervisor->info.description,
+        .arch = supervisor->info.arch,
+        .last_fault = supervisor->fault.message,
+        .memory_used = ready ? supervisor->page->memory_used : 0,
+        .memory_total = supervisor->info.memory_total,
+        .threads = supervisor->info.threads,
+        .sessions = supervisor->sessions,
+        .worker_pid = (uint64_t)supervisor->pid,
+        .restarts = supervisor->restarts,
+    };
+}

@@ -1,0 +1,33 @@
+/* One binary is the front and, started again by it, each worker. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/control.h"
+#include "server/front/front.h"
+#include "server/log.h"
+#include "server/worker/worker.h"
+
+#define EXIT_USAGE 2
+
+int main(int argc, char **argv)
+{
+    if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0)
+        return worker_main(argv[2]);
+
+    options_t options;
+    dev_error_t err;
+    if (options_parse(argc, argv, &options, &err) != DEV_OK) {
+        dev_text_sanitize(err.message);
+        fprintf(stderr, "devd: %s\nTry 'devd --help'.\n", err.message);
+        return EXIT_USAGE;
+    }
+    if (options.help) {
+        options_print_help(stdout);
+    } else if (options.version) {
+        printf("devd %s\n", dev_version());
+    } else if (front_run(&options, &err) != DEV_OK) {
+        log_line(LOG_ERROR, "%s", err.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,131 @@
+#include "server/options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#include "proto/clock.h"
+#include "proto/units.h"
+#include "proto/wire.h"
+#include "server/backends/backend.h"
+
+#define MAX_THREADS 1024
+
+enum {
+    LISTEN = 256,
+    DEVICE,
+    THREADS,
+    SESSION_MEMORY,
+    LEASE,
+    OP_TIMEOUT,
+    INSECURE,
+    PRIVATE,
+    VERSION,
+    HELP = 'h',
+};
+
+static const struct option known[] = {
+    {"listen", required_argument, NULL, LISTEN},
+    {"device", required_argument, NULL, DEVICE},
+    {"threads", required_argument, NULL, THREADS},
+    {"session-memory", required_argument, NULL, SESSION_MEMORY},
+    {"lease", required_argument, NULL, LEASE},
+    {"op-timeout", required_argument, NULL, OP_TIMEOUT},
+    {"insecure", no_argument, NULL, INSECURE},
+    {"private", no_argument, NULL, PRIVATE},
+    {"version", no_argument, NULL, VERSION},
+    {"help", no_argument, NULL, HELP},
+    {NULL, 0, NULL, 0},
+};
+
+void options_print_help(FILE *file)
+{
+    fputs(
+        "Usage: devd [OPTION]...\n"
+        "Serve this node's accelerators to devctl and to programs that link libdevclient.\n"
+        "\n"
+        "  --listen ENDPOINT      tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT; may be "
+        "repeated.\n"
+        "                         Port 0 picks a free port (default " DEV_DEFAULT_ENDPOINT ")\n"
+        "  --device NAME          cpu:0, cpu:1, or a kind alone for all of it; may be repeated\n"
+        "                         (default: every accelerator found, else cpu:0)\n"
+        "  --threads N            compute threads of each CPU device (default: all that the\n"
+        "                         affinity mask and the cgroup quota allow)\n"
+        "  --session-memory SIZE  device memory for one session, such as 2GiB (default: all)\n"
+        "  --lease SECONDS        keep a session this long after its connection goes (default 5)\n"
+        "  --op-timeout SECONDS   replace a worker whose op runs longer (default 600)\n"
+        "  --insecure             listen beyond loopback, where anyone can use the devices\n"
+        "  --private              stop when standard input ends, and remove the folder of each\n"
+        "                         ipc socket if it is then empty\n"
+        "  --version, --help\n"
+        "\n"
+        "Examples:\n"
+        "  devd                                        serve this host's own programs\n"
+        "  devd --listen '*:7717' --insecure           serve a network that you trust\n"
+        "  devd --listen ipc:///run/devd.sock --device cpu:0 --threads 8\n",
+        file);
+}
+
+static dev_status_t add_listener(options_t *options, const char *text, dev_error_t *err)
+{
+    if (options->listen_count == MAX_LISTENERS)
+        return dev_fail(err, DEV_ERR_LIMIT, "--listen may be given %d times", MAX_LISTENERS);
+    return dev_endpoint_parse(text, &options->listen[options->listen_count++], err);
+}
+
+static dev_status_t add_device(options_t *options, const char *name, dev_error_t *err)
+{
+    backend_choice_t checked;
+    if (options->device_count == MAX_DEVICES)
+        return dev_fail(err, DEV_ERR_LIMIT, "--device may be given %d times", MAX_DEVICES);
+    options->devices[options->device_count++] = name;
+    return backend_parse_name(name, &checked, err);
+}
+
+static dev_status_t apply(options_t *options, int which, const char *value, dev_error_t *err)
+{
+    int64_t threads;
+    switch (which) {
+    case LISTEN:
+        return add_listener(options, value, err);
+    case DEVICE:
+        return add_device(options, value, err);
+    case THREADS:
+        DEV_TRY(dev_parse_integer("--threads", value, 1, MAX_THREADS, &threads, err));
+        options->threads = (unsigned)threads;
+        return DEV_OK;
+    case SESSION_MEMORY:
+        DEV_TRY(dev_parse_size("--session-memory", value, &options->session_memory, err));
+        if (options->session_memory == 0)
+            return dev_fail(err, DEV_ERR_INVALID,
+                            "--session-memory is 0: for no limit, leave it out");
+        return DEV_OK;
+    case LEASE:
+        return dev_parse_seconds("--lease", value, &options->lease_ns, err);
+    case OP_TIMEOUT:
+        return dev_parse_seconds("--op-timeout", value, &options->op_timeout_ns, err);
+    default:
+        options->insecure |= which == INSECURE;
+        options->private_daemon |= which == PRIVATE;
+        options->version |= which == VERSION;
+        options->help |= which == HELP;
+        return DEV_OK;
+    }
+}
+
+dev_status_t options_parse(int argc, char **argv, options_t *out_options, dev_error_t *err)
+{
+    *out_options = (options_t){.lease_ns = 5 * DEV_S, .op_timeout_ns = 600 * DEV_S};
+    opterr = 0;
+    for (int at = optind, which; (which = getopt_long(argc, argv, "+:h", known, NULL)) != -1;
+         at = optind) {
+        if (which == '?' || which == ':')
+            return dev_fail(err, DEV_ERR_INVALID, "%s %s", argv[at],
+                            which == '?' ? "is not an option" : "needs a value");
+        DEV_TRY(apply(out_options, which, optarg, err));
+    }
+    if (optind < argc)
+        return dev_fail(err, DEV_ERR_INVALID, "devd takes only options, not \"%s\"", argv[optind]);
+    if (out_options->listen_count == 0)
+        return add_listener(out_options, DEV_DEFAULT_ENDPOINT, err);
+    return DEV_OK;
+}

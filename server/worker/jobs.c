@@ -1,0 +1,161 @@
+#include "server/worker/jobs.h"
+
+#include <string.h>
+
+#include "proto/clock.h"
+
+bool jobs_idle(const jobs_t *jobs)
+{
+    return jobs->count == 0;
+}
+
+static job_t *next_slot(jobs_t *jobs)
+{
+    return &jobs->ring[(jobs->first + jobs->count) % BACKEND_MAX_JOBS];
+}
+
+dev_op_t *jobs_next_op(jobs_t *jobs)
+{
+    bool room = jobs->count < BACKEND_MAX_JOBS &&
+                (jobs->ops < 2 || jobs->work < jobs->device->handle->info.work_per_ms);
+    return room ? &next_slot(jobs)->on_device.op : NULL;
+}
+
+/* Tells the watchdog, and whoever reports a crash, what the device is at. */
+static void announce_oldest(jobs_t *jobs)
+{
+    status_page_t *page = jobs->device->page;
+    const job_t *job = &jobs->ring[jobs->first];
+    uint64_t code = jobs->count && job->kind == JOB_OP ? job->on_device.op.code : 0;
+    atomic_store_explicit(&page->running_op, code, memory_order_relaxed);
+    if (code)
+        atomic_store_explicit(&page->busy_since_ns, dev_now_ns(), memory_order_relaxed);
+}
+
+static void enqueue(jobs_t *jobs, job_t *job, session_t *session, uint64_t id)
+{
+    job->session = session;
+    job->id = id;
+    session->jobs++;
+    if (jobs->count++ == 0)
+        announce_oldest(jobs);
+}
+
+static void *address_of(const storage_t *storage, dev_span_t span)
+{
+    return span.size ? storage->address + span.offset : NULL;
+}
+
+void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS])
+{
+    job_t *job = next_slot(jobs);
+    dev_op_t *op = &job->on_device.op;
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        storage_t *storage = job->storages[i] = tensors[i] ? tensors[i]->storage : NULL;
+        if (!storage)
+            continue;
+        storage_retain(storage)->jobs++;
+        memcpy(job->spans[i], tensors[i]->view.spans, sizeof job->spans[i]);
+        dev_operand_t *operand = i == JOB_OUT ? &op->out : &op->in[i];
+        operand->data = address_of(storage, job->spans[i][DEV_SPAN_DATA]);
+        operand->scales = address_of(storage, job->spans[i][DEV_SPAN_SCALES]);
+    }
+    job->kind = op->out.data ? JOB_OP : JOB_EMPTY_OP;
+    job->on_device.error.status = DEV_OK;
+    job->on_device.device_ns = 0;
+    job->on_device.kernel = "none";
+    job->work = dev_op_work(op);
+    jobs->work += job->work;
+    jobs->ops++;
+    enqueue(jobs, job, session, session->command_number);
+    if (job->kind == JOB_OP)
+        jobs->device->backend->submit(jobs->device->handle, &job->on_device);
+    jobs_retire(jobs);
+}
+
+static void read_clock(session_t *session, uint64_t id)
+{
+    const char *kernel = session->kernel;
+    dev_reply_t reply = {id, DEV_OK, (uint64_t)session->clock_ns, kernel,
+                         kernel ? strnlen(kernel, MAX_KERNEL_NAME) : 0};
+    dev_reply_pack(&reply, &session->replies);
+    session->clock_ns = 0;
+    session->kernel = NULL;
+}
+
+bool jobs_start_clock(jobs_t *jobs, session_t *session, uint64_t id)
+{
+    if (session->jobs == 0) {
+        read_clock(session, id);
+        return true;
+    }
+    if (jobs->count == BACKEND_MAX_JOBS)
+        return false;
+    job_t *job = next_slot(jobs);
+    job->kind = JOB_CLOCK;
+    session->clocks++;
+    enqueue(jobs, job, session, id);
+    return true;
+}
+
+/* An input's fault comes before the op's own, which the spoiled input may have caused. */
+static fault_t *fault_of(const job_t *job)
+{
+    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
+        fault_t *fault =
+            job->storages[i] ? marks_find(&job->storages[i]->marks, job->spans[i]) : NULL;
+        if (fault)
+            return fault_retain(fault);
+    }
+    const backend_job_t *done = &job->on_device;
+    if (done->error.status == DEV_OK)
+        return NULL;
+    return fault_create(job->id, dev_command_name(done->op.code), &done->error);
+}
+
+static void settle_op(jobs_t *jobs, job_t *job)
+{
+    const backend_job_t *done = &job->on_device;
+    session_t *session = job->session;
+    device_outcome(jobs->device, done->error.status, &done->error);
+    session->clock_ns += done->device_ns;
+    session->served_ns += done->device_ns;
+    session->kernel = done->kernel;
+
+    fault_t *fault = fault_of(job);
+    storage_mark(job->storages[JOB_OUT], job->spans[JOB_OUT], fault);
+    if (fault)
+        unreported_add(&session->unreported, fault);
+    fault_release(&fault);
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        if (job->storages[i])
+            job->storages[i]->jobs--;
+        storage_release(&job->storages[i]);
+    }
+    jobs->work = --jobs->ops ? jobs->work - job->work : 0;
+}
+
+void jobs_retire(jobs_t *jobs)
+{
+    while (jobs->count) {
+        job_t *job = &jobs->ring[jobs->first];
+        if (job->kind == JOB_OP && !jobs->device->backend->poll(jobs->device->handle))
+            break;
+        if (job->kind == JOB_CLOCK) {
+            read_clock(job->session, job->id);
+            job->session->clocks--;
+        } else {
+            settle_op(jobs, job);
+        }
+        job->session->jobs--;
+        jobs->retired++;
+        /* An empty ring starts over, so that short ops keep to one slot in the cache. */
+        jobs->first = --jobs->count ? (jobs->first + 1) % BACKEND_MAX_JOBS : 0;
+        announce_oldest(jobs);
+    }
+}
+
+uint64_t jobs_retired(const jobs_t *jobs)
+{
+    return jobs->retired;
+}

@@ -1,0 +1,85 @@
+/* A session in its worker: the channel, the handles, the command in hand and the unsent replies. */
+#ifndef DEV_SERVER_WORKER_SESSION_H
+#define DEV_SERVER_WORKER_SESSION_H
+
+#include "proto/channel.h"
+#include "proto/wire.h"
+#include "server/worker/storage.h"
+
+/* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
+ * has room beyond for a clock from each job in flight, and for one error. */
+#define REPLIES_HELD    (8 * DEV_KIB)
+#define MAX_KERNEL_NAME 63
+#define REPLIES_BYTES                                                                              \
+    (REPLIES_HELD + BACKEND_MAX_JOBS * (size_t)(32 + MAX_KERNEL_NAME) + DEV_MAX_REPLY_BYTES)
+
+typedef struct session {
+    dev_channel_t *channel; /* NULL once the session is closed */
+    account_t account;
+    tensor_t **tensors; /* by handle */
+    size_t tensor_capacity;
+    unreported_t unreported;
+
+    /* The batch in hand. Its body is a private copy; its bulk bytes stay in the ring. */
+    bool has_batch;
+    dev_reader_t reader;
+    const char *bulk;
+    size_t bulk_size;
+
+    /* The command in hand. */
+    bool has_command;
+    dev_command_t command;
+    uint64_t command_number;
+    const char *payload;   /* a write's bytes */
+    size_t bytes_read;     /* so far, of a long read */
+    dev_error_t malformed; /* its status is set if the batch holds no command here */
+
+    size_t jobs, clocks; /* in flight; the clocks count among the jobs */
+    int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */
+    const char *kernel;
+
+    /* The scheduler's. */
+    int64_t served_ns; /* device time, on a scale that all sessions share */
+    int64_t progress_ns;
+    bool awake, trimmed;
+    TAILQ_ENTRY(session) link, awake_link;
+
+    dev_writer_t replies;
+    char reply_bytes[REPLIES_BYTES];
+    char body[DEV_MAX_BODY];
+} session_t;
+
+/* Takes the descriptors over, on failure too. */
+dev_status_t session_create(device_t *device, const int fds[DEV_CHANNEL_FDS],
+                            session_t **out_session, dev_error_t *err);
+
+/* Drops the channel and every handle. Jobs in flight keep what they use. */
+void session_close(session_t *session);
+
+/* Takes a closed session with no job in flight. */
+void session_destroy(session_t **session);
+
+/* Takes the next command in hand, or notes that the batch is malformed there. False if the channel
+ * has nothing more. */
+bool session_fetch(session_t *session);
+
+/* NULL if the handle is not in use. */
+tensor_t *session_find(const session_t *session, uint64_t handle);
+
+/* Checks that a handle can be given to a new tensor. */
+dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err);
+
+/* Gives a prepared handle to the tensor, whose references it takes over even if it fails. */
+dev_status_t session_bind(session_t *session, uint64_t handle, tensor_t tensor, dev_error_t *err);
+void session_unbind(session_t *session, uint64_t handle);
+
+/* Reserves one record for the held replies, then `last` if it is not NULL, and `bulk_size` bytes.
+ * False if the ring is full. The caller fills *out_bulk and commits, or else forgets it. */
+bool session_reserve_reply(session_t *session, const dev_reply_t *last, size_t bulk_size,
+                           char **out_bulk);
+void session_commit_reply(session_t *session);
+
+/* Both at once, with no bulk bytes. */
+bool session_reply(session_t *session, const dev_reply_t *last);
+
+#endif

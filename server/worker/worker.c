@@ -1,0 +1,314 @@
+/* The worker's one loop: retire what the device has finished, give each awake session a turn, the
+ * least served first, and sleep when nobody can go on. */
+#include "server/worker/worker.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "server/log.h"
+#include "server/spawn.h"
+#include "server/worker/commands.h"
+
+/* A turn ends after this many commands or this much device time. A transfer counts as several. */
+#define TURN_STEPS     256
+#define TURN_NS        (200 * DEV_US)
+#define TRANSFER_BYTES (4 * DEV_KIB) /* for each step */
+
+#define SPIN_NS        (200 * DEV_US) /* how long an empty channel is watched before sleeping on it */
+#define DEVICE_POLL_NS (50 * DEV_US)
+#define TRIM_NS        DEV_S
+
+typedef TAILQ_HEAD(session_list, session) session_list_t;
+
+typedef struct {
+    device_t device;
+    jobs_t jobs;
+    int control, poller;
+    bool stopping;
+    session_list_t sessions; /* open ones, by `link` */
+    session_list_t closed;   /* those that still have jobs in flight, by `link` */
+    session_list_t awake;    /* by `awake_link`, the least served first */
+    int64_t served_floor_ns; /* where a session that wakes starts: idle time earns no credit */
+    int64_t trim_ns;
+} worker_t;
+
+_Noreturn void device_give_up(device_t *device, const dev_error_t *err)
+{
+    snprintf(device->page->last_words, sizeof device->page->last_words, "%s", err->message);
+    _exit(EXIT_FAILURE);
+}
+
+static dev_status_t watch(worker_t *worker, int fd, void *owner, dev_error_t *err)
+{
+    struct epoll_event event = {EPOLLIN, {owner}};
+    if (epoll_ctl(worker->poller, EPOLL_CTL_ADD, fd, &event) != 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+    return DEV_OK;
+}
+
+/* ---- Sessions ---- */
+
+static void insert_in_order(session_list_t *list, session_t *session)
+{
+    session_t *before = TAILQ_LAST(list, session_list);
+    while (before && before->served_ns > session->served_ns)
+        before = TAILQ_PREV(before, session_list, awake_link);
+    if (before)
+        TAILQ_INSERT_AFTER(list, before, session, awake_link);
+    else
+        TAILQ_INSERT_HEAD(list, session, awake_link);
+}
+
+static void wake(worker_t *worker, session_t *session)
+{
+    if (session->awake)
+        return;
+    session->awake = true;
+    session->served_ns = DEV_MAX(session->served_ns, worker->served_floor_ns);
+    insert_in_order(&worker->awake, session);
+}
+
+static void put_to_sleep(worker_t *worker, session_t *session)
+{
+    if (session->awake)
+        TAILQ_REMOVE(&worker->awake, session, awake_link);
+    session->awake = false;
+}
+
+static void close_session(worker_t *worker, session_t *session)
+{
+    put_to_sleep(worker, session);
+    epoll_ctl(worker->poller, EPOLL_CTL_DEL, dev_channel_bell(session->channel), NULL);
+    session_close(session);
+    TAILQ_REMOVE(&worker->sessions, session, link);
+    TAILQ_INSERT_TAIL(&worker->closed, session, link);
+}
+
+static void destroy_closed(worker_t *worker)
+{
+    for (session_t *session = TAILQ_FIRST(&worker->closed), *next; session; session = next) {
+        next = TAILQ_NEXT(session, link);
+        if (session->jobs)
+            continue;
+        TAILQ_REMOVE(&worker->closed, session, link);
+        session_destroy(&session);
+    }
+}
+
+static dev_status_t open_session(worker_t *worker, const int *fds, int count, dev_error_t *err)
+{
+    if (count != DEV_CHANNEL_FDS) {
+        while (count > 0)
+            close(fds[--count]);
+        return dev_fail(err, DEV_ERR_SYSTEM, "the worker has run out of descriptors");
+    }
+    session_t *session;
+    DEV_TRY(session_create(&worker->device, fds, &session, err));
+    TAILQ_INSERT_TAIL(&worker->sessions, session, link);
+    wake(worker, session);
+    dev_status_t status = watch(worker, dev_channel_bell(session->channel), session, err);
+    if (status != DEV_OK)
+        close_session(worker, session);
+    return status;
+}
+
+static void read_control(worker_t *worker)
+{
+    int fds[CONTROL_MAX_FDS], count = control_receive(worker->control, fds);
+    dev_error_t err;
+    if (count < 0) {
+        worker->stopping = true;
+        epoll_ctl(worker->poller, EPOLL_CTL_DEL, worker->control, NULL);
+    } else if (open_session(worker, fds, count, &err) != DEV_OK) {
+        log_line(LOG_ERROR, "%s cannot take a session: %s", worker->device.name, err.message);
+    }
+}
+
+/* ---- Scheduling ---- */
+
+static size_t steps_for(const session_t *session)
+{
+    const dev_command_t *command = &session->command;
+    size_t bytes = command->code == DEV_CMD_WRITE  ? (size_t)command->params[1].integer
+                   : command->code == DEV_CMD_READ ? session->bytes_read
+                                                   : 0;
+    return 1 + DEV_MIN(bytes, DEV_MAX_BULK) / TRANSFER_BYTES;
+}
+
+/* Returns whether the session may be able to go on at once, or soon enough to spin for. */
+static bool give_turn(worker_t *worker, session_t *session, int64_t now)
+{
+    int64_t start_ns = session->served_ns;
+    size_t steps = 0;
+    step_t step = STEP_DONE;
+    while (steps < TURN_STEPS && session->served_ns - start_ns < TURN_NS &&
+           (step = commands_step(session, &worker->jobs)) == STEP_DONE)
+        steps += steps_for(session);
+    if (dev_channel_broken(session->channel)) {
+        close_session(worker, session);
+        return false;
+    }
+    if (steps) {
+        session->progress_ns = now;
+        worker->served_floor_ns = DEV_MAX(worker->served_floor_ns, start_ns);
+    }
+    if (step != STEP_AWAITING_CHANNEL)
+        return step == STEP_DONE;
+    /* Spinning beside a running op would take a core from it. */
+    if ((now - session->progress_ns < SPIN_NS && jobs_idle(&worker->jobs)) ||
+        !dev_channel_arm(session->channel))
+        return true;
+    put_to_sleep(worker, session);
+    worker->trim_ns = DEV_MIN(worker->trim_ns, now + TRIM_NS);
+    return false;
+}
+
+static void sort_awake(worker_t *worker)
+{
+    session_t *session = TAILQ_FIRST(&worker->awake);
+    TAILQ_INIT(&worker->awake);
+    for (session_t *next; session; session = next) {
+        next = TAILQ_NEXT(session, awake_link);
+        insert_in_order(&worker->awake, session);
+    }
+}
+
+/* Returns whether another round is worth starting without sleeping first. */
+static bool run_round(worker_t *worker, int64_t now)
+{
+    jobs_retire(&worker->jobs);
+    sort_awake(worker);
+    uint64_t retired = jobs_retired(&worker->jobs);
+    bool again = false;
+    for (session_t *session = TAILQ_FIRST(&worker->awake), *next; session; session = next) {
+        next = TAILQ_NEXT(session, awake_link);
+        again |= give_turn(worker, session, now);
+    }
+    destroy_closed(worker);
+    /* A job that retired in one session's turn may be what an earlier one waits for. */
+    return again || jobs_retired(&worker->jobs) != retired;
+}
+
+static void trim_channels(worker_t *worker, int64_t now)
+{
+    worker->trim_ns = DEV_NEVER;
+    session_t *session;
+    TAILQ_FOREACH (session, &worker->sessions, link) {
+        if (!session->trimmed && !session->awake && now - session->progress_ns >= TRIM_NS)
+            session->trimmed = dev_channel_trim(session->channel);
+        if (!session->trimmed)
+            worker->trim_ns = now + TRIM_NS;
+    }
+}
+
+/* ---- The loop ---- */
+
+static void tell_watchdog(worker_t *worker, int64_t busy_since_ns)
+{
+    if (jobs_idle(&worker->jobs))
+        atomic_store_explicit(&worker->device.page->busy_since_ns, busy_since_ns,
+                              memory_order_relaxed);
+}
+
+/* Returns the timeout to wait for events with, which is 0 if it has done the waiting itself. */
+static int rest(worker_t *worker, bool again)
+{
+    if (again) {
+        sched_yield();
+        return 0;
+    }
+    if (worker->device.handle->wake_fd < 0 && !jobs_idle(&worker->jobs)) {
+        ppoll(&(struct pollfd){worker->poller, POLLIN, 0}, 1, &(struct timespec){0, DEVICE_POLL_NS},
+              NULL);
+        return 0;
+    }
+    return dev_ms_until(worker->trim_ns);
+}
+
+static void take_event(worker_t *worker, void *owner)
+{
+    eventfd_t count;
+    if (owner == &worker->control) {
+        read_control(worker);
+    } else if (owner == &worker->device) {
+        eventfd_read(worker->device.handle->wake_fd, &count);
+    } else {
+        session_t *session = owner;
+        dev_channel_answer_bell(session->channel);
+        if (dev_channel_broken(session->channel))
+            close_session(worker, session);
+        else
+            wake(worker, session);
+    }
+}
+
+static void serve(worker_t *worker)
+{
+    for (;;) {
+        int64_t now = dev_now_ns();
+        tell_watchdog(worker, now);
+        while (worker->stopping && !TAILQ_EMPTY(&worker->sessions))
+            close_session(worker, TAILQ_FIRST(&worker->sessions));
+        bool again = run_round(worker, now);
+        if (worker->stopping && jobs_idle(&worker->jobs))
+            return;
+        if (now >= worker->trim_ns)
+            trim_channels(worker, now);
+
+        tell_watchdog(worker, 0);
+        struct epoll_event events[64];
+        int count = epoll_wait(worker->poller, events, DEV_COUNT(events), rest(worker, again));
+        tell_watchdog(worker, dev_now_ns());
+        for (int i = 0; i < count; i++)
+            take_event(worker, events[i].data.ptr);
+    }
+}
+
+static dev_status_t start(worker_t *worker, dev_error_t *err)
+{
+    device_t *device = &worker->device;
+    backend_choice_t choice;
+    DEV_TRY(backend_parse_name(device->name, &choice, err));
+    device->backend = choice.backend;
+    DEV_TRY(device->backend->open(choice.ordinal, &device->page->backend, &device->handle, err));
+    device->page->info = device->handle->info;
+
+    worker->poller = epoll_create1(EPOLL_CLOEXEC);
+    DEV_TRY(watch(worker, worker->control, &worker->control, err));
+    if (device->handle->wake_fd >= 0)
+        DEV_TRY(watch(worker, device->handle->wake_fd, device, err));
+    return control_send(worker->control, NULL, 0, err);
+}
+
+int worker_main(const char *device_name)
+{
+    static worker_t worker;
+    int fds[CONTROL_MAX_FDS];
+    worker.control = spawn_adopt("devd-worker");
+    if (worker.control < 0 || control_receive(worker.control, fds) != 1 ||
+        !(worker.device.page = status_page_attach(fds[0]))) {
+        log_line(LOG_ERROR, WORKER_FLAG " is for devd's own use");
+        return EXIT_FAILURE;
+    }
+    worker.device.name = device_name;
+    worker.jobs.device = &worker.device;
+    worker.trim_ns = DEV_NEVER;
+    TAILQ_INIT(&worker.sessions);
+    TAILQ_INIT(&worker.closed);
+    TAILQ_INIT(&worker.awake);
+
+    dev_error_t err;
+    if (start(&worker, &err) != DEV_OK)
+        device_give_up(&worker.device, &err);
+    serve(&worker);
+    worker.device.backend->close(worker.device.handle);
+    return EXIT_SUCCESS;
+}
