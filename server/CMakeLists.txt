@@ -4,9 +4,10 @@ add_library(server STATIC
   front/front.c front/listener.c front/loop.c front/relay.c front/requests.c front/selection.c
   front/supervisor.c
   worker/commands.c worker/fault.c worker/jobs.c worker/session.c worker/storage.c worker/worker.c
-  backends/backend.c backends/memory_pool.c backends/cpu/cpu_backend.c)
+  backends/backend.c backends/probe.c backends/vendor.c
+  backends/memory_pool.c backends/cpu/cpu_backend.c)
 target_link_libraries(server PUBLIC kernels_cpu dep::msgpack dep::zmq Threads::Threads
-                      PRIVATE proto_wire proto_types)
+                      PRIVATE proto_wire proto_types ${CMAKE_DL_LIBS})
 
 add_executable(devd main.c backends/list.c)
 target_link_libraries(devd PRIVATE server)

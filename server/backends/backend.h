@@ -6,6 +6,7 @@
 #define DEV_SERVER_BACKEND_H
 
 #include "proto/caps.h"
+#include "server/backends/probe.h"
 
 #define BACKEND_MAX_JOBS    64 /* submitted, and not yet returned by poll */
 #define BACKEND_MAX_ORDINAL 63
@@ -42,6 +43,11 @@ typedef struct {
 
 typedef struct {
     const char *kind; /* "cpu" */
+
+    /* Counts the devices or says why there are none, and opens none. It runs in a process of its
+     * own, which then ends, so it need undo nothing. NULL for a kind that needs no hardware: any
+     * number then names a device, and it is served only if asked for or if nothing else is. */
+    void (*probe)(probe_report_t *report);
 
     dev_status_t (*open)(int ordinal, const backend_options_t *options,
                          backend_device_t **out_device, dev_error_t *err);
