@@ -1,1 +1,14 @@
-# The command-line client.
+# The command-line client. A command is a file here and a row of CTL_COMMANDS in command.h.
+add_executable(devctl
+  # The frame: the command line, the daemon to use, and the output.
+  main.c command.c command_line.c help.c option.c
+  local.c target.c
+  file.c progress.c report.c table.c text.c
+  # Running, timing and judging ops.
+  job.c measure.c remote.c room.c samples.c
+  # The commands.
+  bench_copy.c bench_latency.c bench_matmul.c bench_rows.c
+  info.c
+  ping.c
+  recipe/case.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c recipe/stored.c)
+target_link_libraries(devctl PRIVATE kernels_reference devclient_static dep::jansson m)

@@ -1,0 +1,29 @@
+/* Whole files, with errors that name the path. */
+#ifndef DEVCTL_FILE_H
+#define DEVCTL_FILE_H
+
+#include <limits.h>
+
+#include "proto/error.h"
+
+/* Room for one byte more than the system takes, so that a path that was cut is refused by it. */
+typedef struct {
+    char text[PATH_MAX + 1];
+} ctl_path_t;
+
+/* A NULL folder is the current one. */
+ctl_path_t ctl_path_join(const char *folder, const char *name);
+
+/* Fails with DEV_ERR_SHAPE, giving both sizes, unless `path` is a file of exactly `size` bytes. */
+dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err);
+
+/* Reads a file of exactly `size` bytes. */
+dev_status_t ctl_file_read(const char *path, void *data, size_t size, dev_error_t *err);
+
+/* Replaces the file in one step, so that nobody sees a part of it, and makes missing folders. */
+dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev_error_t *err);
+
+/* Accepts a file that is not there. */
+dev_status_t ctl_file_remove(const char *path, dev_error_t *err);
+
+#endif

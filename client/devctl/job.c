@@ -1,0 +1,106 @@
+#include "client/devctl/job.h"
+
+#include <string.h>
+
+#include "client/devctl/room.h"
+
+uint64_t ctl_op_bytes(const dev_op_t *op)
+{
+    uint64_t bytes = dev_layout_bytes(&op->out.layout);
+    for (int i = 0; i < DEV_MAX_INPUTS; i++)
+        bytes += dev_layout_bytes(&op->in[i].layout);
+    return bytes;
+}
+
+void ctl_draw_group_sizes(int64_t *sizes, int64_t count, int64_t total, dev_random_t *random)
+{
+    int64_t all_shares = 0;
+    for (int64_t g = 0; g < count; g++) {
+        int64_t root = 1 + dev_random_below(random, 16);
+        all_shares += sizes[g] = root * root;
+    }
+    for (int64_t g = 0, shares = 0, given = 0; g < count; g++) {
+        shares += sizes[g];
+        sizes[g] = total * shares / all_shares - given;
+        given += sizes[g];
+    }
+}
+
+static dev_status_t check(dev_op_t *op, dev_error_t *err)
+{
+    for (int i = 0; i < DEV_MAX_INPUTS; i++)
+        if (op->in[i].layout.dtype)
+            DEV_TRY(dev_layout_check(&op->in[i].layout, err));
+    DEV_TRY(dev_layout_check(&op->out.layout, err));
+    return dev_op_check(op, err);
+}
+
+static void draw_input(const dev_op_t *op, int place, dev_random_t *random)
+{
+    const dev_operand_t *input = &op->in[place];
+    int64_t *values = input->data, count = dev_layout_elements(&input->layout);
+    int64_t rows = dev_layout_rows(&op->in[0].layout);
+    if (input->layout.dtype != DEV_INT64)
+        dev_operand_randomize(input, random);
+    else if (op->code == DEV_OP_GROUPED_MATMUL)
+        ctl_draw_group_sizes(values, count, rows, random);
+    else
+        for (int64_t i = 0; i < count; i++)
+            values[i] = dev_random_below(random, rows);
+}
+
+/* Waits, so that a limit of the daemon's shows before the host's side is allocated. */
+static dev_status_t create_tensors(ctl_job_t *job, dev_error_t *err)
+{
+    const dev_op_t *op = &job->op;
+    DEV_TRY(ctl_room_check(job->session, ctl_op_bytes(op), ctl_op_bytes(op), err));
+    for (int i = 0; i < DEV_MAX_INPUTS; i++)
+        if (op->in[i].layout.dtype)
+            CTL_TRY(dev_tensor_create(job->session, &op->in[i].layout, &job->tensors.in[i]), err);
+    CTL_TRY(dev_tensor_create(job->session, &op->out.layout, &job->tensors.out), err);
+    return ctl_call(dev_session_wait(job->session), err);
+}
+
+dev_status_t ctl_job_open(ctl_job_t *job, ctl_target_t *target, const dev_op_t *op, uint64_t seed,
+                          dev_error_t *err)
+{
+    *job = (ctl_job_t){.op = *op, .seed = seed};
+    if (check(&job->op, err) != DEV_OK)
+        return err->status = DEV_ERR_INVALID;
+    DEV_TRY(ctl_target_session(target, &job->session, err));
+    DEV_TRY(create_tensors(job, err));
+
+    dev_random_t random = {seed};
+    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
+        if (!op->in[i].layout.dtype)
+            continue;
+        DEV_TRY(dev_operand_alloc(&op->in[i].layout, &job->op.in[i], err));
+        draw_input(&job->op, i, &random);
+        DEV_TRY(ctl_remote_write(job->session, job->tensors.in[i], &job->op.in[i], err));
+    }
+    return dev_operand_alloc(&op->out.layout, &job->op.out, err);
+}
+
+void ctl_job_close(ctl_job_t *job)
+{
+    if (!job->session)
+        return;
+    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
+        dev_tensor_free(job->session, &job->tensors.in[i]);
+        dev_operand_free(&job->op.in[i]);
+    }
+    dev_tensor_free(job->session, &job->tensors.out);
+    dev_operand_free(&job->op.out);
+}
+
+dev_status_t ctl_job_poison(ctl_job_t *job, dev_error_t *err)
+{
+    memset(job->op.out.data, 0xFF, dev_layout_bytes(&job->op.out.layout));
+    return ctl_remote_write(job->session, job->tensors.out, &job->op.out, err);
+}
+
+dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+{
+    DEV_TRY(ctl_remote_read(job->session, job->tensors.out, &job->op.out, err));
+    return dev_verify_quickly(&job->op, job->seed, out_verdict, err);
+}

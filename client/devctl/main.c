@@ -1,0 +1,93 @@
+/* devctl: the command-line client. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/devctl/command_line.h"
+#include "client/devctl/help.h"
+#include "client/devctl/progress.h"
+
+#define EXIT_USAGE 2
+
+static ctl_context_t context;
+static ctl_command_line_t line;
+
+static const ctl_option_t shared_options[] = {
+    {"--endpoint", "ENDPOINT",
+     "The daemon: HOST, HOST:PORT, tcp://HOST:PORT or ipc://PATH (default $DEVD_ENDPOINT, else "
+     "tcp://127.0.0.1:7717)",
+     .text = &context.target.endpoint, .alias = "-e"},
+    {"--local", NULL, "Start a private devd for this one command", .flag = &context.target.local},
+    {"--device", "DEVICE", "Such as cpu:0 or hip:1 (default the node's first)",
+     .text = &context.target.device, .alias = "-d"},
+    {"--timeout", "SECONDS", "The longest wait for the daemon (default 120)",
+     .duration_ns = &context.target.timeout_ns},
+    {"--json", NULL, "Print one JSON object a line", .flag = &context.report.json},
+    {"--help", NULL, "Show the help", .flag = &line.help, .alias = "-h"},
+    {"--version", NULL, "Show the version", .flag = &line.version},
+    {0},
+};
+
+/* A closed standard descriptor would be reused for a socket or a file, which would then receive
+ * our output. A read-only /dev/null keeps the place, and writes to it still fail. */
+static void occupy_standard_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDONLY);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Every step runs, and the first failure is the one to tell. */
+static dev_status_t run_command(dev_error_t *err)
+{
+    dev_error_t later;
+    context.words = line.words;
+    context.word_count = line.word_count;
+    context.report.target = &context.target;
+    dev_status_t status = line.command->run(&context, err);
+    ctl_progress_clear();
+    dev_status_t printed = ctl_report_finish(&context.report, status == DEV_OK ? err : &later);
+    status = status == DEV_OK ? printed : status;
+    dev_status_t closed = ctl_target_close(&context.target, status == DEV_OK ? err : &later);
+    return status == DEV_OK ? closed : status;
+}
+
+static dev_status_t run(int argc, char **argv, dev_error_t *err)
+{
+    DEV_TRY(ctl_command_line_parse(&line, argc, argv, shared_options, err));
+    if (line.help)
+        ctl_help_print(&line, shared_options);
+    else if (line.version)
+        printf("devctl %s\n", dev_version());
+    else if (context.target.local && context.target.endpoint)
+        return dev_fail(err, DEV_ERR_INVALID, "--local starts its own daemon, so it takes no -e");
+    else
+        return run_command(err);
+    return ctl_report_flush(err);
+}
+
+int main(int argc, char **argv)
+{
+    occupy_standard_descriptors();
+    /* A closed pipe or a file size limit is then a failed write, which unwinds like any error. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    dev_error_t err;
+    dev_status_t status = run(argc, argv, &err);
+    if (status == DEV_OK)
+        return EXIT_SUCCESS;
+    dev_text_sanitize(err.message);
+    if (*err.message)
+        fprintf(stderr, "devctl: %s\n", err.message);
+    if (status != DEV_ERR_INVALID)
+        return EXIT_FAILURE;
+    const char *topic = line.command ? line.command->name : line.family;
+    fprintf(stderr, "Try \"devctl %s%s--help\".\n", topic ? topic : "", topic ? " " : "");
+    return EXIT_USAGE;
+}

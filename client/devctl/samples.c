@@ -1,0 +1,20 @@
+#include "client/devctl/samples.h"
+
+#include <stdlib.h>
+
+static int compare(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+ctl_spread_t ctl_samples_spread(double *samples, size_t count)
+{
+    qsort(samples, count, sizeof *samples, compare);
+    return (ctl_spread_t){
+        .least = samples[0],
+        .median = (samples[(count - 1) / 2] + samples[count / 2]) / 2,
+        .p99 = samples[(count * 99 + 99) / 100 - 1],
+        .most = samples[count - 1],
+    };
+}

@@ -1,0 +1,26 @@
+/* Prints JSON objects as an aligned table. */
+#ifndef DEVCTL_TABLE_H
+#define DEVCTL_TABLE_H
+
+#include <jansson.h>
+
+typedef enum {
+    CTL_CELL_TEXT,
+    CTL_CELL_INTEGER,
+    CTL_CELL_BYTES,    /* "1.5 GiB" */
+    CTL_CELL_DURATION, /* from microseconds */
+    CTL_CELL_FIGURE,   /* a measured number */
+    CTL_CELL_VERDICT,  /* from a boolean: "ok" or "WRONG" */
+} ctl_cell_t;
+
+/* A list of columns ends with a zeroed entry. */
+typedef struct {
+    const char *key;
+    const char *heading;
+    ctl_cell_t cell;
+} ctl_column_t;
+
+/* `rows` is an array of objects. A column that no row has a value for is left out. */
+void ctl_table_print(const ctl_column_t *columns, const json_t *rows);
+
+#endif

@@ -1,0 +1,61 @@
+#include "client/devctl/target.h"
+
+#include "client/devctl/local.h"
+#include "proto/clock.h"
+
+#define DEFAULT_TIMEOUT_NS (120 * DEV_S)
+
+dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out_options,
+                                dev_error_t *err)
+{
+    int64_t timeout_ns = target->timeout_ns ? target->timeout_ns : DEFAULT_TIMEOUT_NS;
+    if (target->local && !target->endpoint)
+        DEV_TRY(ctl_local_start(target->device, timeout_ns, &target->endpoint, err));
+    *out_options = (dev_connect_options_t){
+        .size = sizeof *out_options,
+        .timeout_ms = (uint32_t)(timeout_ns / DEV_MS),
+        .endpoint = target->endpoint,
+        .device = target->device,
+    };
+    return DEV_OK;
+}
+
+static dev_status_t check_connection(const ctl_target_t *target, dev_status_t status,
+                                     dev_error_t *err)
+{
+    if (ctl_call(status, err) == DEV_ERR_UNREACHABLE && !target->local)
+        dev_error_append(err, "; or add --local to run a private devd for this command");
+    return status;
+}
+
+dev_status_t ctl_target_node(ctl_target_t *target, dev_node_t **out_node, dev_error_t *err)
+{
+    if (!target->node) {
+        dev_connect_options_t options;
+        DEV_TRY(ctl_target_options(target, &options, err));
+        DEV_TRY(check_connection(target, dev_node_open(&options, &target->node), err));
+        target->reached = dev_node_endpoint(target->node);
+    }
+    *out_node = target->node;
+    return DEV_OK;
+}
+
+dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session, dev_error_t *err)
+{
+    if (!target->session) {
+        dev_connect_options_t options;
+        DEV_TRY(ctl_target_options(target, &options, err));
+        DEV_TRY(check_connection(target, dev_session_open(&options, &target->session), err));
+        target->reached = dev_session_endpoint(target->session);
+    }
+    *out_session = target->session;
+    return DEV_OK;
+}
+
+dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err)
+{
+    target->reached = NULL;
+    dev_session_close(&target->session);
+    dev_node_close(&target->node);
+    return target->local ? ctl_local_stop(err) : DEV_OK;
+}
