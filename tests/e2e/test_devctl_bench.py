@@ -1,0 +1,175 @@
+"""devctl bench: what it runs, reports and refuses. No test here depends on a speed."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+from corrupting_proxy import CorruptingProxy
+from harness import DEVCTL, PATIENCE, Daemon, devctl, json_lines
+
+FLOATS = ["f32", "f16", "bf16"]
+MX = ["mxfp8", "mxfp8_e5m2", "mxfp4"]
+PAIRS = (
+    [(a, b) for a in FLOATS for b in [a, "int8", *MX]]
+    + [(a, b) for a in MX[:2] for b in MX]
+    + [("mxfp4", "mxfp4"), ("int8", "int8")]
+)
+
+
+def shape(m, n, k):
+    return ["--m", m, "--n", n, "--k", k]
+
+
+def bench(daemon, *args):
+    (result,) = json_lines(daemon.devctl("bench", *args, "--json"))
+    assert result["verified"] is True
+    assert (result["endpoint"], result["device"]) == (daemon.endpoint, "cpu:0")
+    return result
+
+
+def matmul(daemon, *args):
+    return bench(daemon, "matmul", "--iters", 3, *args)
+
+
+@pytest.mark.parametrize(("a", "b"), PAIRS)
+@pytest.mark.parametrize("groups", [0, 5])
+def test_matmul_in_every_type(daemon, a, b, groups):
+    options = ["--dtype", a] + ["--weight-dtype", b] * (a != b) + ["--groups", 5] * (groups > 0)
+    result = matmul(daemon, *shape(37, 29, 75), *options)
+    wanted = {"m": 37, "n": 29, "k": 75, "dtype": a, "weight_dtype": b, "iters": 3}
+    assert wanted.items() <= result.items() and result["groups"] == groups
+    assert result["out_dtype"] == (a if a in FLOATS else "int32" if a == "int8" else "bf16")
+    assert result["kernel"] and result["device_us"] > 0
+    assert result["gflops"] == pytest.approx(2 * 37 * 29 * 75 / result["wall_us"] / 1e3, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ("--trans-a 1 --trans-b 0", {"trans_a": True, "trans_b": False}),
+        ("--batch 3 --bias --trans-a 1", {"batch": 3, "bias": True}),
+        ("--groups 300 --bias --trans-b 0", {"groups": 300}),
+        ("--dtype F16 --out-dtype f32 --seed 7", {"dtype": "f16", "out_dtype": "f32", "seed": 7}),
+        ("--dtype int8 --bias --trans-a 1 --trans-b 0", {"out_dtype": "int32"}),
+        ("--dtype int8 --out-dtype bf16 --bias", {"dtype": "int8", "out_dtype": "bf16"}),
+        ("--iters 1000", {"iters": 1000}),
+    ],
+)
+def test_matmul_options(daemon, options, wanted):
+    result = matmul(daemon, *shape(19, 23, 41), *options.split())
+    assert wanted.items() <= result.items()
+    flops = 2 * 19 * 23 * 41 * result["batch"]
+    assert result["gflops"] == pytest.approx(flops / result["wall_us"] / 1e3, rel=1e-5)
+
+
+@pytest.mark.parametrize("sizes", [(0, 5, 7), (5, 0, 7), (5, 7, 0), (0, 0, 0)])
+@pytest.mark.parametrize("options", ["", "--dtype mxfp4 --groups 3 --bias"])
+def test_matmul_of_nothing(daemon, sizes, options):
+    assert matmul(daemon, *shape(*sizes), *options.split())["gflops"] == 0
+
+
+def test_decode_shapes_take_turns_among_the_copies_that_fit():
+    with Daemon("--device", "cpu:0", "--session-memory", "9M") as small:
+        decode = matmul(small, *shape(1, 1024, 1024))
+        assert decode["copies"] == 4
+        assert decode["weight_gb_s"] == pytest.approx(2**21 / decode["wall_us"] / 1e3, rel=1e-5)
+        tall = matmul(small, *shape(17, 1024, 1024))
+        assert tall["copies"] == 1 and "weight_gb_s" not in tall
+        one_expert = matmul(small, *shape(1, 1024, 512), "--groups", 4)
+        assert one_expert["weight_gb_s"] * one_expert["wall_us"] == pytest.approx(2**20 / 1e3)
+
+
+def test_sweeps_go_as_far_as_memory_allows():
+    with Daemon("--device", "cpu:0", "--session-memory", "3M") as small:
+        result = small.devctl("bench", "matmul", "--iters", 2)
+        assert (result.returncode, result.stderr) == (0, "")
+        headings, *rows = result.stdout.splitlines()[2:]
+        assert rows[0].split()[:3] == ["128"] * 3 and rows[-1].split()[:3] == ["1", "1024", "1024"]
+        assert {row.index(" ok ") + 1 for row in rows} == {headings.index("check")}
+        copies = json_lines(small.devctl("bench", "copy", "--iters", 2, "--json"))
+        assert [copy["size"] for copy in copies] == [2**12, 2**16, 2**20]
+        refused = small.devctl("bench", "matmul", *shape(2048, 2048, 2048))
+        assert (refused.returncode, refused.stdout) == (1, "")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["matmul --m 4000000 --n 4000000 --k 4000000", "copy --size 100T", "gather --m 2000000000"],
+)
+def test_what_cannot_fit_is_refused(daemon, line):
+    result = daemon.devctl("bench", *line.split(), "--json")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.search(r"needs [\d.]+ TiB .* on cpu:0, which has .* free", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "result"),
+    [
+        ("quantize", "bf16[9, 70]", "mxfp4[9, 70]"),
+        ("quantize --dtype f32 --to mxfp8 --rounding ceil", "f32[9, 70]", "mxfp8[9, 70]"),
+        ("quantize --to int8 --per-tensor", "bf16[9, 70]", "qint8[9, 70]"),
+        ("dequantize --from mxfp8_e5m2 --dtype f16", "mxfp8_e5m2[9, 70]", "f16[9, 70]"),
+        ("activate --function gelu", "bf16[9, 70]", "bf16[9, 70]"),
+        ("activate --function swiglu_clamped", "bf16[9, 140]", "bf16[9, 70]"),
+        ("gather", "bf16[9, 70]", "bf16[9, 70]"),
+        ("sum --terms 3", "bf16[27, 70]", "bf16[9, 70]"),
+    ],
+)
+def test_the_other_ops(daemon, line, source, result):
+    measured = bench(daemon, *line.split(), "--m", 9, "--n", 70, "--iters", 2)
+    assert (measured["in"], measured["out"]) == (source, result)
+    assert measured["read_gb_s"] > 0
+
+
+@pytest.mark.parametrize("size", [0, 1, 4099, 2**28 + 13])
+def test_copy(daemon, size):
+    result = bench(daemon, "copy", "--size", size, "--iters", 1)
+    assert result["size"] == size
+    for way in ("upload", "download"):
+        assert result[f"{way}_gb_s"] == pytest.approx(size / result[f"{way}_us"] / 1e3, rel=1e-5)
+
+
+def test_latency(daemon):
+    result = bench(daemon, "latency")
+    assert 0 < result["ping_us"] <= result["ping_p99_us"]
+    assert 0 < result["step_us"] <= result["step_p99_us"]
+    assert result["queued_ops_s"] > 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "matmul --m 200 --n 200 --k 64",
+        "matmul --m 600 --n 600 --k 600 --dtype int8",
+        "quantize --m 256 --n 1024",
+        "copy --size 100K",
+    ],
+)
+def test_a_wrong_result_exits_1(daemon, line):
+    with CorruptingProxy(daemon.endpoint) as proxy:
+        result = devctl("-e", proxy.endpoint, "bench", *line.split(), "--iters", 1, "--json")
+    assert result.returncode == 1 and "wrong result" in result.stderr
+    assert json.loads(result.stdout)["verified"] is False
+
+
+def test_progress_shows_on_a_terminal_and_is_erased(daemon):
+    screen, terminal = pty.openpty()
+    command = [DEVCTL, "-e", daemon.endpoint, "bench", "matmul", *shape(8, 8, 8), "--iters", 1]
+    with subprocess.Popen(
+        [str(word) for word in command],
+        stdout=subprocess.DEVNULL,
+        stderr=terminal,
+        env={**os.environ, "TERM": "xterm"},
+    ) as client:
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):  # a terminal's end of file
+            while data := os.read(screen, 4096):
+                shown += data
+        assert client.wait(PATIENCE) == 0
+    os.close(screen)
+    assert b"8x8x8: warming up" in shown and shown.endswith(b"\r\x1b[K")
