@@ -103,7 +103,12 @@ int64_t dev_index_at(const dev_operand_t *values, int64_t at);
 dev_status_t dev_counts_check(const dev_operand_t *values, int64_t rows, dev_error_t *err);
 dev_status_t dev_indices_check(const dev_operand_t *values, int64_t rows, dev_error_t *err);
 
-/* Runs whichever of those two a checked op needs, on host addresses. */
+/* One step of each, for an entry that a device has picked out. `taken` is from 0 to `rows`. */
+dev_status_t dev_count_check(int64_t group, int64_t count, int64_t taken, int64_t rows,
+                             dev_error_t *err);
+dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t *err);
+
+/* Runs whichever check of values a checked op needs, on host addresses. */
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err);
 
 #endif
