@@ -5,3 +5,4 @@ target_compile_options(kernels_reference PRIVATE -O3 -fno-trapping-math -ffp-con
 target_link_libraries(kernels_reference PUBLIC m)
 
 add_subdirectory(cpu)
+add_subdirectory(gpu)

@@ -5,6 +5,8 @@
 
 #include "proto/op.h"
 
+#define DEV_GPU_MATMUL_OPS (1U << DEV_OP_MATMUL | 1U << DEV_OP_GROUPED_MATMUL)
+
 /* From 1 to 63 letters, digits and underscores: safe in a message, a log line or a path. */
 typedef struct {
     char text[64];
