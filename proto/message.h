@@ -13,6 +13,7 @@ typedef enum {
     DEV_MSG_HELLO = 1,
     DEV_MSG_PING = 2,
     DEV_MSG_INFO = 3,
+    DEV_MSG_DIAGNOSE = 4,
     DEV_MSG_ANSWER = 8,
     DEV_MSG_ERROR = 9,
     /* These belong to a session, and carry its token. */

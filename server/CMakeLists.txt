@@ -1,8 +1,8 @@
 # All of the daemon but its list of back ends, so that the tests can link it with a longer one.
 add_library(server STATIC
-  control.c log.c options.c spawn.c
+  control.c log.c options.c prober.c spawn.c
   front/front.c front/listener.c front/loop.c front/relay.c front/requests.c front/selection.c
-  front/supervisor.c
+  front/supervisor.c front/diagnosis.c front/probes.c
   worker/commands.c worker/fault.c worker/jobs.c worker/session.c worker/storage.c worker/worker.c
   backends/backend.c backends/probe.c backends/vendor.c
   backends/memory_pool.c backends/cpu/cpu_backend.c)

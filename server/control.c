@@ -6,39 +6,37 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static status_page_t *map_page(int fd)
+static void *map_page(int fd, size_t size)
 {
-    void *page = mmap(NULL, sizeof(status_page_t), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     return page == MAP_FAILED ? NULL : page;
 }
 
-dev_status_t status_page_create(status_page_t **out_page, int *out_fd, dev_error_t *err)
+void *shared_page_create(size_t size, int *out_fd, dev_error_t *err)
 {
     int fd = memfd_create("devd-status", MFD_CLOEXEC);
-    status_page_t *page = fd >= 0 && ftruncate(fd, sizeof *page) == 0 ? map_page(fd) : NULL;
+    void *page = fd >= 0 && ftruncate(fd, (off_t)size) == 0 ? map_page(fd, size) : NULL;
     if (!page) {
         dev_error_set(err, DEV_ERR_SYSTEM, "cannot make a status page: %s", strerror(errno));
         if (fd >= 0)
             close(fd);
-        return DEV_ERR_SYSTEM;
+        return NULL;
     }
-    *out_page = page;
     *out_fd = fd;
-    return DEV_OK;
+    return page;
 }
 
-status_page_t *status_page_attach(int fd)
+void *shared_page_attach(int fd, size_t size)
 {
-    status_page_t *page = map_page(fd);
+    void *page = map_page(fd, size);
     close(fd);
     return page;
 }
 
-void status_page_destroy(status_page_t **page)
+void shared_page_destroy(void *page, size_t size)
 {
-    if (*page)
-        munmap(*page, sizeof **page);
-    *page = NULL;
+    if (page)
+        munmap(page, size);
 }
 
 /* One byte, and room for the descriptors. It points to itself. */

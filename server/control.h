@@ -31,12 +31,14 @@ typedef struct {
     char last_words[sizeof(dev_error_t)];
 } status_page_t;
 
-/* The caller sends *out_fd and closes it. */
-dev_status_t status_page_create(status_page_t **out_page, int *out_fd, dev_error_t *err);
+/* Zeros to share with a child, or NULL. The caller sends *out_fd and closes it. */
+void *shared_page_create(size_t size, int *out_fd, dev_error_t *err);
 
 /* Closes `fd`. NULL on failure. */
-status_page_t *status_page_attach(int fd);
-void status_page_destroy(status_page_t **page);
+void *shared_page_attach(int fd, size_t size);
+
+/* Accepts NULL. */
+void shared_page_destroy(void *page, size_t size);
 
 /* Sends one message with `count` descriptors, which may be none. Never blocks. */
 dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t *err);

@@ -1,10 +1,11 @@
-/* One binary is the front and, started again by it, each worker. */
+/* One binary is the front and, started again by it, each worker and prober. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "server/control.h"
 #include "server/front/front.h"
 #include "server/log.h"
+#include "server/prober.h"
 #include "server/worker/worker.h"
 
 #define EXIT_USAGE 2
@@ -13,6 +14,8 @@ int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0)
         return worker_main(argv[2]);
+    if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0)
+        return prober_main(argv[2]);
 
     options_t options;
     dev_error_t err;

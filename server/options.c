@@ -17,6 +17,7 @@ enum {
     SESSION_MEMORY,
     LEASE,
     OP_TIMEOUT,
+    PROBE_TIMEOUT,
     INSECURE,
     PRIVATE,
     VERSION,
@@ -30,6 +31,7 @@ static const struct option known[] = {
     {"session-memory", required_argument, NULL, SESSION_MEMORY},
     {"lease", required_argument, NULL, LEASE},
     {"op-timeout", required_argument, NULL, OP_TIMEOUT},
+    {"probe-timeout", required_argument, NULL, PROBE_TIMEOUT},
     {"insecure", no_argument, NULL, INSECURE},
     {"private", no_argument, NULL, PRIVATE},
     {"version", no_argument, NULL, VERSION},
@@ -53,6 +55,9 @@ void options_print_help(FILE *file)
         "  --session-memory SIZE  device memory for one session, such as 2GiB (default: all)\n"
         "  --lease SECONDS        keep a session this long after its connection goes (default 5)\n"
         "  --op-timeout SECONDS   replace a worker whose op runs longer (default 600)\n"
+        "  --probe-timeout SECONDS\n"
+        "                         give up on a vendor's runtime that loads for longer (default "
+        "60)\n"
         "  --insecure             listen beyond loopback, where anyone can use the devices\n"
         "  --private              stop when standard input ends, and remove the folder of each\n"
         "                         ipc socket if it is then empty\n"
@@ -103,6 +108,8 @@ static dev_status_t apply(options_t *options, int which, const char *value, dev_
         return dev_parse_seconds("--lease", value, &options->lease_ns, err);
     case OP_TIMEOUT:
         return dev_parse_seconds("--op-timeout", value, &options->op_timeout_ns, err);
+    case PROBE_TIMEOUT:
+        return dev_parse_seconds("--probe-timeout", value, &options->probe_timeout_ns, err);
     default:
         options->insecure |= which == INSECURE;
         options->private_daemon |= which == PRIVATE;
@@ -114,7 +121,8 @@ static dev_status_t apply(options_t *options, int which, const char *value, dev_
 
 dev_status_t options_parse(int argc, char **argv, options_t *out_options, dev_error_t *err)
 {
-    *out_options = (options_t){.lease_ns = 5 * DEV_S, .op_timeout_ns = 600 * DEV_S};
+    *out_options = (options_t){
+        .lease_ns = 5 * DEV_S, .op_timeout_ns = 600 * DEV_S, .probe_timeout_ns = 60 * DEV_S};
     opterr = 0;
     for (int at = optind, which; (which = getopt_long(argc, argv, "+:h", known, NULL)) != -1;
          at = optind) {

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t session_memory; /* 0: no limit but the device's */
     int64_t lease_ns;
     int64_t op_timeout_ns;
+    int64_t probe_timeout_ns;
     bool insecure;
     bool private_daemon;
     bool help, version;

@@ -147,6 +147,46 @@ DEV_API dev_status_t dev_node_ping(dev_node_t *node);
 /* The node as it is now. *out_info is valid until the next query or the close. */
 DEV_API dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info);
 
+/* The library owns these structs too, and later versions add fields at their ends. */
+typedef struct {
+    const char *path;
+    const char *state;  /* "ok", "absent", or "unusable": it does not load, or access is denied */
+    const char *detail; /* the loader's own error; a device file's mode and owners */
+} dev_path_info_t;
+
+typedef struct {
+    const char *cause;
+    const char *remedy;
+} dev_warning_t;
+
+typedef struct {
+    const char *kind; /* "hip" */
+    /* "ready"    it finds devices
+     * "broken"   the node has a card's device files, yet it finds none
+     * "no_card"  the node has some of the vendor's software, and no such files
+     * "absent"   the node has neither */
+    const char *state;
+    const char *cause; /* why it is not ready, and what to do; both "" if it is */
+    const char *remedy;
+    uint64_t device_count; /* whether or not the daemon serves them */
+    size_t library_count;
+    const dev_path_info_t *const *libraries; /* every path tried, in order */
+    size_t device_file_count;
+    const dev_path_info_t *const *device_files;
+    size_t warning_count;
+    const dev_warning_t *const *warnings;
+} dev_backend_info_t;
+
+typedef struct {
+    size_t backend_count;
+    const dev_backend_info_t *const *backends; /* each kind of accelerator that the daemon knows */
+} dev_diagnosis_t;
+
+/* Has the daemon look afresh for each vendor's driver, libraries and devices, which can take many
+ * seconds and disturbs no session. One that has not loaded as the timeout nears is reported as
+ * hung. *out_diagnosis is valid until the next diagnosis or the close. */
+DEV_API dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis);
+
 /* ---- Sessions -------------------------------------------------------------------------------- */
 
 /* One connection, one device, one ordered queue. A session lives as long as its process keeps it

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/lib/call.h"
+#include "client/lib/diagnosis.h"
 #include "client/lib/link.h"
 #include "proto/info.h"
 
@@ -10,6 +11,7 @@ struct dev_node {
     dev_node_info_t info;
     char version[64];
     dev_device_info_t **devices;
+    msgpack_zone *diagnosis; /* holds the latest */
 };
 
 static void forget_info(dev_node_t *node)
@@ -50,6 +52,7 @@ void dev_node_close(dev_node_t **node)
     if (!dev_link_inherited(&(*node)->link)) {
         dev_link_close(&(*node)->link);
         forget_info(*node);
+        msgpack_zone_free((*node)->diagnosis);
         free(*node);
     }
     *node = NULL;
@@ -105,6 +108,43 @@ dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info)
         status = take_info(node, answer, err);
     if (status == DEV_OK)
         *out_info = &node->info;
+    dev_message_destroy(&answer);
+    dev_link_leave(&node->link);
+    return status;
+}
+
+static dev_status_t take_diagnosis(dev_node_t *node, dev_message_t *answer,
+                                   const dev_diagnosis_t **out_diagnosis, dev_error_t *err)
+{
+    msgpack_object map;
+    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
+    msgpack_zone_free(node->diagnosis);
+    node->diagnosis = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    const dev_diagnosis_t *diagnosis =
+        node->diagnosis ? dev_diagnosis_unpack(&map, node->diagnosis) : NULL;
+    if (!diagnosis)
+        return dev_out_of_memory(err);
+    *out_diagnosis = diagnosis;
+    return DEV_OK;
+}
+
+dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis)
+{
+    dev_error_t *err = dev_call_error();
+    dev_message_t *answer = NULL;
+    DEV_TRY(dev_call_require(node));
+    DEV_TRY(dev_call_require(out_diagnosis));
+    DEV_TRY(dev_link_enter(&node->link, err));
+
+    /* The last quarter of the time is for the answer's journey. */
+    char bytes[32];
+    dev_writer_t body;
+    dev_writer_init(&body, bytes, sizeof bytes);
+    msgpack_pack_map(&body.packer, 1);
+    dev_writer_key_integer(&body, "wait_ms", node->link.timeout_ms - node->link.timeout_ms / 4);
+    dev_status_t status = dev_link_request(&node->link, DEV_MSG_DIAGNOSE, &body, &answer, err);
+    if (status == DEV_OK)
+        status = take_diagnosis(node, answer, out_diagnosis, err);
     dev_message_destroy(&answer);
     dev_link_leave(&node->link);
     return status;

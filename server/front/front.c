@@ -28,6 +28,8 @@ typedef struct {
     size_t listener_count;
     supervisor_t devices[MAX_DEVICES];
     size_t device_count;
+    probes_t probes;
+    diagnosis_t diagnosis;
     relays_t relays;
     requests_t requests;
     bool serving, stopping;
@@ -58,6 +60,8 @@ static void take_signals(front_t *front)
     for (size_t i = 0; i < front->device_count; i++)
         if (supervisor_on_child(&front->devices[i]))
             report_loss(front, &front->devices[i]);
+    probes_on_child(&front->probes);
+    diagnosis_answer(&front->diagnosis);
 }
 
 static void take_monitor_events(front_t *front)
@@ -100,6 +104,8 @@ static void take_events(front_t *front, bool sleep)
     if (!loop_take_tick(&front->loop))
         return;
     relays_on_tick(&front->relays);
+    probes_on_tick(&front->probes);
+    diagnosis_answer(&front->diagnosis);
     for (size_t i = 0; i < front->device_count; i++)
         if (supervisor_on_tick(&front->devices[i]))
             report_loss(front, &front->devices[i]);
@@ -189,7 +195,13 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
 static dev_status_t start_devices(front_t *front, dev_error_t *err)
 {
     selection_t selection;
-    DEV_TRY(selection_make(front->options, &selection, err));
+    probes_open(&front->probes, &front->loop, front->options->probe_timeout_ns);
+    selection_probe(front->options, &front->probes);
+    while (probes_running(&front->probes) && !front->stopping)
+        take_events(front, true);
+    if (front->stopping)
+        return DEV_OK;
+    DEV_TRY(selection_make(front->options, &front->probes, &selection, err));
     for (size_t i = 0; i < selection.count; i++)
         DEV_TRY(supervisor_open(&front->devices[front->device_count++], &selection.names[i],
                                 front->options, &front->loop, i, err));
@@ -223,6 +235,9 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->relays.loop = &front->loop;
     front->relays.lease_ns = front->options->lease_ns;
     front->relays.router = front->requests.router = front->router.handle;
+    front->diagnosis.router = front->router.handle;
+    front->diagnosis.probes = &front->probes;
+    front->requests.diagnosis = &front->diagnosis;
     front->requests.relays = &front->relays;
     front->requests.devices = front->devices;
     DEV_TRY(dev_reader_init(&front->requests.reader, err));
@@ -252,6 +267,7 @@ static void stop(front_t *front)
     int64_t deadline_ns = dev_now_ns() + (front->options->private_daemon ? DEV_S : STOP_GRACE_NS);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_close(&front->devices[i], deadline_ns);
+    probes_close(&front->probes);
     dev_reader_destroy(&front->requests.reader);
     loop_close(&front->loop);
     close(front->signals);

@@ -101,6 +101,8 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
     case DEV_MSG_INFO:
         answer_info(requests, &answer);
         break;
+    case DEV_MSG_DIAGNOSE:
+        return diagnosis_ask(requests->diagnosis, sender, message, &requests->reader, err);
     case DEV_MSG_PING:
         break;
     default:

@@ -3,11 +3,13 @@
 #ifndef DEV_SERVER_FRONT_REQUESTS_H
 #define DEV_SERVER_FRONT_REQUESTS_H
 
+#include "server/front/diagnosis.h"
 #include "server/front/relay.h"
 
 typedef struct {
     void *router;
     relays_t *relays;
+    diagnosis_t *diagnosis;
     supervisor_t *devices;
     size_t device_count;
 

@@ -2,6 +2,7 @@
 #ifndef DEV_SERVER_FRONT_SELECTION_H
 #define DEV_SERVER_FRONT_SELECTION_H
 
+#include "server/front/probes.h"
 #include "server/options.h"
 
 typedef struct {
@@ -13,7 +14,11 @@ typedef struct {
     size_t count;
 } selection_t;
 
-/* At least one device, each once, in the order that they were asked for. */
-dev_status_t selection_make(const options_t *options, selection_t *out_selection, dev_error_t *err);
+/* Starts the probes that the choice depends on, and no others. */
+void selection_probe(const options_t *options, probes_t *probes);
+
+/* Once those have ended: at least one device, each once, in the order that they were asked for. */
+dev_status_t selection_make(const options_t *options, probes_t *probes, selection_t *out_selection,
+                            dev_error_t *err);
 
 #endif

@@ -41,7 +41,9 @@ void supervisor_dismiss(supervisor_t *supervisor)
 static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 {
     int page_fd;
-    DEV_TRY(status_page_create(&supervisor->page, &page_fd, err));
+    supervisor->page = shared_page_create(sizeof *supervisor->page, &page_fd, err);
+    if (!supervisor->page)
+        return err->status;
     supervisor->page->backend.threads = supervisor->options->threads;
     supervisor->page->session_memory = supervisor->options->session_memory;
     dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
@@ -74,7 +76,7 @@ void supervisor_close(supervisor_t *supervisor, int64_t deadline_ns)
             kill(supervisor->pid, SIGKILL);
         poll(NULL, 0, 1);
     }
-    status_page_destroy(&supervisor->page);
+    shared_page_destroy(supervisor->page, sizeof *supervisor->page);
 }
 
 static int64_t next_backoff_ns(supervisor_t *supervisor)
@@ -94,7 +96,8 @@ static bool lose_worker(supervisor_t *supervisor)
     supervisor->fault.status = DEV_ERR_DEVICE_LOST;
     supervisor->restart_ns = supervisor->loop->now_ns + next_backoff_ns(supervisor);
     supervisor_dismiss(supervisor);
-    status_page_destroy(&supervisor->page);
+    shared_page_destroy(supervisor->page, sizeof *supervisor->page);
+    supervisor->page = NULL;
     if (supervisor->pid)
         kill(supervisor->pid, SIGKILL);
     enter(supervisor, supervisor->pid ? WORKER_DYING : WORKER_ABSENT);

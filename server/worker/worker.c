@@ -294,7 +294,7 @@ int worker_main(const char *device_name)
     int fds[CONTROL_MAX_FDS];
     worker.control = spawn_adopt("devd-worker");
     if (worker.control < 0 || control_receive(worker.control, fds) != 1 ||
-        !(worker.device.page = status_page_attach(fds[0]))) {
+        !(worker.device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
         log_line(LOG_ERROR, WORKER_FLAG " is for devd's own use");
         return EXIT_FAILURE;
     }
