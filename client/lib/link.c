@@ -9,6 +9,7 @@
 
 #define DEFAULT_TIMEOUT_MS 120000
 #define CONNECT_NS         (5 * DEV_S)
+#define LAST_WORD_MS       500
 #define DEFAULT_LEASE_NS   (5 * DEV_S)
 
 /* A wait is a series of plain blocking receives, which cost less than zmq_poll() on the socket and
@@ -26,9 +27,11 @@ static const char *endpoint_to_use(const dev_connect_options_t *options)
 
 static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, dev_error_t *err)
 {
+    /* ZMQ_IMMEDIATE stays off. It discards what has arrived unread when a connection ends, which is
+     * often the daemon's reason for ending it; and the token and the sequence numbers already make
+     * a stale send harmless. */
     const dev_socket_option_t options[] = {
-        /* Queue only to a finished handshake, and drop the queue with the connection. */
-        {ZMQ_IMMEDIATE, 1},
+        {ZMQ_LINGER, 0},
         {ZMQ_RECONNECT_IVL, 50},
         {ZMQ_RECONNECT_IVL_MAX, 500},
         {ZMQ_IPV6, address->as.any.sa_family == AF_INET6},
@@ -136,7 +139,8 @@ static dev_status_t check_connection(dev_link_t *link, dev_error_t *err)
     dev_socket_event_t event;
     while (dev_socket_next_event(&link->socket, &event)) {
         if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
-            link->connects++;
+            link->reconnects += link->down_ns != 0;
+            link->shook_hands = true;
             link->down_ns = 0;
         } else if (!link->down_ns) {
             link->down_ns = now;
@@ -176,10 +180,9 @@ dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const d
     bool sent = false;
     unsigned sent_on = 0;
     for (;;) {
-        /* The first request waits to see the handshake, so that it is not taken for a second. */
-        if (link->connects && (!sent || sent_on != link->connects)) {
+        if (!sent || sent_on != link->reconnects) {
             sent = dev_envelope_send(link->socket.handle, NULL, &envelope, body) == DEV_SENT;
-            sent_on = link->connects;
+            sent_on = link->reconnects;
         }
         dev_message_t *message;
         DEV_TRY(dev_link_wait(link, !sent, &message, err));
@@ -204,7 +207,17 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
         return status;
     return dev_fail(err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s",
                     link->endpoint.text,
-                    link->connects ? "it does not answer as devd would"
-                                   : "it makes no ZeroMQ handshake: it is probably not devd, or "
-                                     "it is stopped");
+                    link->shook_hands ? "it does not answer as devd would"
+                                      : "it makes no ZeroMQ handshake: it is probably not devd, or "
+                                        "it is stopped");
+}
+
+void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope)
+{
+    dev_error_t ignored;
+    check_connection(link, &ignored);
+    if (link->down_ns)
+        return;
+    dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_LINGER, LAST_WORD_MS}, 1, &ignored);
+    dev_envelope_send(link->socket.handle, NULL, envelope, NULL);
 }

@@ -20,10 +20,11 @@ typedef struct {
     int64_t deadline_ns; /* of the call that holds the lock; 0 until it first waits */
 
     uint64_t requests;
-    int slice_ms;      /* the socket's receive timeout */
-    int64_t down_ns;   /* when the connection was seen to be gone; 0 while it is up */
-    int64_t lease_ns;  /* how long it may stay gone */
-    unsigned connects; /* handshakes seen: a change means that messages may have been lost */
+    int slice_ms;        /* the socket's receive timeout */
+    int64_t down_ns;     /* when the connection was seen to be gone; 0 while it is up */
+    int64_t lease_ns;    /* how long it may stay gone */
+    unsigned reconnects; /* a change means that messages may have been lost */
+    bool shook_hands;
 } dev_link_t;
 
 /* Connects, and leaves the deadline set for a first request. Close `link` even after a failure. */
@@ -58,5 +59,8 @@ dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const d
 /* The same for the first request, where silence means that the listener is no daemon. */
 dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
                             dev_message_t **out_answer, dev_error_t *err);
+
+/* Sends a message that the close then gives a moment to leave, if the connection is up. */
+void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope);
 
 #endif

@@ -41,8 +41,8 @@ static dev_status_t receive(dev_session_t *session, bool wait, bool *out_receive
     *out_received = message != NULL;
     if (message)
         status = take_message(session, message, err);
-    if (session->connects != session->link.connects) {
-        session->connects = session->link.connects;
+    if (session->reconnects != session->link.reconnects) {
+        session->reconnects = session->link.reconnects;
         dev_stream_resume(&session->stream);
     }
     return status == DEV_OK || status == DEV_ERR_TIMEOUT ? status : lose(session, err);

@@ -25,7 +25,7 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
         return dev_out_of_memory(err);
     session->caps = dev_caps_unpack(dev_map_find(&map, "capabilities", MSGPACK_OBJECT_MAP));
     session->link.lease_ns = (uint32_t)dev_map_unsigned(&map, "lease_ms") * DEV_MS;
-    session->connects = session->link.connects;
+    session->reconnects = session->link.reconnects;
     dev_stream_init(&session->stream, &welcome->envelope.token);
     return DEV_OK;
 }
@@ -77,9 +77,8 @@ static void destroy(dev_session_t *session)
 {
     /* If this is lost, the daemon's lease ends the session instead. */
     if (session->device)
-        dev_envelope_send(session->link.socket.handle, NULL,
-                          &(dev_envelope_t){.kind = DEV_MSG_BYE, .token = session->stream.token},
-                          NULL);
+        dev_link_say_last(&session->link,
+                          &(dev_envelope_t){.kind = DEV_MSG_BYE, .token = session->stream.token});
     dev_link_close(&session->link);
     dev_stream_destroy(&session->stream);
     dev_outbox_destroy(&session->outbox);

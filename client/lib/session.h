@@ -12,8 +12,8 @@
 struct dev_session {
     dev_link_t link;
     dev_stream_t stream;
-    unsigned connects; /* the link's count when the stream last resumed */
-    dev_error_t lost;  /* once set, the answer to every call */
+    unsigned reconnects; /* the link's count when the stream last resumed */
+    dev_error_t lost;    /* once set, the answer to every call */
 
     dev_device_info_t *device;
     dev_caps_t caps;
