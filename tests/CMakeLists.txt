@@ -13,3 +13,4 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_subdirectory(unit)
 add_subdirectory(kernels)
+add_subdirectory(api)
