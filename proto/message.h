@@ -59,7 +59,7 @@ void dev_message_destroy(dev_message_t **message);
 
 typedef enum {
     DEV_SENT,
-    DEV_SEND_LATER, /* the peer's queue is full, or a client is between connections */
+    DEV_SEND_LATER, /* the peer's queue is full */
     DEV_SEND_GONE,  /* a ROUTER has no such peer */
 } dev_send_result_t;
 

@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# What each job of ./run needs from the system, and `need JOB...`, which installs what is missing.
+
+# A row is: job | how to tell that it is there | apt packages | dnf packages.
+requirements='
+build  | has_header stdio.h       | gcc libc6-dev                | gcc glibc-devel
+build  | has_program make         | make                         | make
+build  | has_program cmake        | cmake                        | cmake
+build  | has_header zmq.h         | libzmq3-dev                  | zeromq-devel
+build  | has_header msgpack.h     | libmsgpack-dev               | msgpack-devel
+build  | has_header jansson.h     | libjansson-dev               | jansson-devel
+test   | has_program c++          | g++                          | gcc-c++
+test   | has_header cmocka.h      | libcmocka-dev                | libcmocka-devel
+test   | has_header simde/x86/avx512.h | libsimde-dev            | simde-devel
+test   | has_sanitizers           | gcc                          | libasan libubsan libtsan
+python | newest_python            | python3 python3-venv         | python3.11
+lint   | has_program git          | git                          | git
+lint   | has_program clang-format | clang-format                 | clang-tools-extra
+lint   | has_program clang-tidy   | clang-tidy                   | clang-tools-extra
+lint   | has_program shellcheck   | shellcheck                   | ShellCheck
+peers  | has_library openblas     | libopenblas-dev              | openblas-devel
+peers  | has_library dnnl         | libdnnl-dev                  | onednn-devel
+'
+
+has_program() {
+    command -v "$1"
+}
+
+has_header() {
+    echo "#include <$1>" | "${CC:-cc}" -E -x c - >/dev/null
+}
+
+links_with() {
+    echo 'int main(void) { return 0; }' | "${CC:-cc}" -x c - -o /dev/null "$@"
+}
+
+has_library() {
+    links_with "-l$1"
+}
+
+has_sanitizers() {
+    links_with -fsanitize=address,undefined
+}
+
+# Prints a Python that is new enough for the tests and can make a virtual environment.
+newest_python() {
+    local python
+    for python in python3 python3.13 python3.12 python3.11 python3.10; do
+        if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+            echo "$python"
+            return
+        fi
+    done
+    return 1
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_with_apt() {
+    as_root apt-get update --quiet --quiet
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install --yes --quiet --quiet --no-install-recommends "$@"
+}
+
+install_with_dnf() {
+    as_root dnf install --assumeyes --setopt=install_weak_deps=False "$@" || {
+        echo "On Rocky Linux and its kin some of these come from EPEL and CRB. Enable them with" \
+            "'dnf install epel-release && crb enable', and try again."
+        return 1
+    }
+}
+
+need() {
+    local manager=apt job check apt dnf words missing=()
+    has_program apt-get >/dev/null || manager=dnf
+    while IFS='|' read -r job check apt dnf; do
+        read -ra words <<<"$check"
+        if [[ -z $job || " $* " != *" ${job// /} "* ]] || "${words[@]}" >/dev/null 2>&1; then
+            continue
+        fi
+        [[ $manager == apt ]] || apt=$dnf
+        read -ra words <<<"$apt"
+        missing+=("${words[@]}")
+    done <<<"$requirements"
+    ((${#missing[@]})) || return 0
+
+    if [[ $manager == dnf ]] && ! has_program dnf >/dev/null; then
+        echo "This system has neither apt nor dnf. Install its own forms of: ${missing[*]}" >&2
+        return 1
+    fi
+    if ((EUID != 0)) && ! has_program sudo >/dev/null; then
+        echo "Ask an administrator to run: $manager install ${missing[*]}" >&2
+        return 1
+    fi
+    echo "==> installing with $manager: ${missing[*]}" >&2
+    "install_with_$manager" "${missing[@]}" >&2
+}
