@@ -7,22 +7,22 @@
 #define BIAS (1U << DEV_IN_BIAS)
 
 static const dev_op_info_t table[DEV_OP_END] = {
-    [DEV_OP_COPY] = {"copy", {"in"}, 0, "", false, dev_check_copy},
-    [DEV_OP_FILL] = {"fill", {NULL}, 0, "r", false, dev_check_fill},
-    [DEV_OP_CAST] = {"cast", {"in"}, 0, "", false, dev_check_cast},
-    [DEV_OP_MATMUL] = {"matmul", {"a", "b", "bias"}, BIAS, "ii", false, dev_check_matmul},
+    [DEV_OP_COPY] = {"copy", {"in"}, "", 0, false, dev_check_copy},
+    [DEV_OP_FILL] = {"fill", {NULL}, "r", 0, false, dev_check_fill},
+    [DEV_OP_CAST] = {"cast", {"in"}, "", 0, false, dev_check_cast},
+    [DEV_OP_MATMUL] = {"matmul", {"a", "b", "bias"}, "ii", BIAS, false, dev_check_matmul},
     [DEV_OP_GROUPED_MATMUL] = {"grouped_matmul",
                                {"a", "b", "bias", "counts"},
-                               BIAS,
                                "ii",
+                               BIAS,
                                false,
                                dev_check_grouped_matmul},
-    [DEV_OP_QUANTIZE] = {"quantize", {"in"}, 0, "ii", false, dev_check_quantize},
-    [DEV_OP_DEQUANTIZE] = {"dequantize", {"in"}, 0, "", false, dev_check_dequantize},
-    [DEV_OP_ACTIVATE] = {"activate", {"in"}, 0, "iirr", true, dev_check_activate},
-    [DEV_OP_GATHER_ROWS] = {"gather_rows", {"in", "indices"}, 0, "", false, dev_check_gather_rows},
+    [DEV_OP_QUANTIZE] = {"quantize", {"in"}, "ii", 0, false, dev_check_quantize},
+    [DEV_OP_DEQUANTIZE] = {"dequantize", {"in"}, "", 0, false, dev_check_dequantize},
+    [DEV_OP_ACTIVATE] = {"activate", {"in"}, "iirr", 0, true, dev_check_activate},
+    [DEV_OP_GATHER_ROWS] = {"gather_rows", {"in", "indices"}, "", 0, false, dev_check_gather_rows},
     [DEV_OP_SUM_ROWS] =
-        {"sum_rows", {"in", "indices", "weights"}, 0, "", false, dev_check_sum_rows},
+        {"sum_rows", {"in", "indices", "weights"}, "", 0, false, dev_check_sum_rows},
 };
 
 const dev_op_info_t *dev_op_info(uint64_t code)

@@ -80,8 +80,8 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *inputs[DEV_MAX_INPUTS]; /* their names; NULL past the last */
-    unsigned optional_inputs;           /* a bit for each */
     const char *params;                 /* a letter for each: i integer, r real */
+    unsigned optional_inputs;           /* a bit for each */
     bool in_place;                      /* `out` may be exactly the first input */
     dev_status_t (*check)(dev_op_t *op, dev_error_t *err);
 } dev_op_info_t;

@@ -12,7 +12,7 @@
 #define SERIAL_SHIFT     44
 #define SERIALS          ((UINT32_C(1) << 20) - 1)
 
-_Static_assert(DEV_MAX_HANDLE == (1U << GENERATION_SHIFT) - 1, "the slot fills the low bits");
+_Static_assert(DEV_MAX_HANDLE + 1 == 1U << GENERATION_SHIFT, "the slot fills the low bits");
 
 typedef struct {
     uint64_t id; /* 0 while the slot is free */

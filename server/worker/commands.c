@@ -210,7 +210,8 @@ static handler_t handler_of(uint64_t code)
         [DEV_CMD_WAIT] = {run_wait, IS_ANSWERED},
         [DEV_CMD_CLOCK] = {run_clock, IS_ANSWERED},
     };
-    return code > 0 && code < DEV_CMD_END ? handlers[code] : (handler_t){run_op, MARKS_TARGET};
+    return code < DEV_CMD_END && handlers[code].run ? handlers[code]
+                                                    : (handler_t){run_op, MARKS_TARGET};
 }
 
 static step_t spread(attempt_t *attempt, fault_t *fault, consequence_t consequence)

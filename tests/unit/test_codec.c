@@ -154,7 +154,7 @@ static void a_device_lists_what_it_has(void **state)
     dev_caps_t caps = dev_caps_unpack(&map);
     assert_memory_equal(&caps, &sent, sizeof caps);
 
-    dev_op_t op = {DEV_OP_MATMUL, .in = {{.layout = {DEV_MXFP8}}, {.layout = {DEV_MXFP4}}}};
+    dev_op_t op = {DEV_OP_MATMUL, .in = {{.layout.dtype = DEV_MXFP8}, {.layout.dtype = DEV_MXFP4}}};
     assert_int_equal(dev_caps_check(&caps, &op, &err), DEV_ERR_UNSUPPORTED);
     assert_string_equal(err.message,
                         "this device lacks mxfp8 × mxfp4; it has f16 × f16, f16 × qint8");
