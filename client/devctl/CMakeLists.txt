@@ -10,5 +10,6 @@ add_executable(devctl
   bench_copy.c bench_latency.c bench_matmul.c bench_rows.c
   info.c
   ping.c
-  recipe/case.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c recipe/stored.c)
-target_link_libraries(devctl PRIVATE kernels_reference devclient_static dep::jansson m)
+  recipe/case.c recipe/expected.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c
+  recipe/stored.c)
+target_link_libraries(devctl PRIVATE kernels_reference devclient_static dep::jansson Threads::Threads m)

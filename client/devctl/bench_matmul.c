@@ -71,7 +71,7 @@ static const shape_t decodes[] = {
 
 typedef struct {
     ctl_context_t *context;
-    size_t shapes_done;
+    bool titled, measured;
     ctl_measurement_t latest;
     dev_error_t wrong; /* the first wrong result */
 } bench_t;
@@ -164,12 +164,14 @@ static dev_status_t measure_job(bench_t *bench, shape_t shape, ctl_job_t *job, c
                                 dev_error_t *err)
 {
     ctl_report_t *report = &bench->context->report;
-    if (bench->shapes_done++ == 0)
+    if (!bench->titled)
         print_title(report);
+    bench->titled = true;
     ctl_measurement_t *measured = &bench->latest;
     plan->streamed_input = DEV_IN_B;
     plan->streamed_bytes = decode_bytes(&job->op, shape);
     DEV_TRY(ctl_measure(job, plan, measured, err));
+    bench->measured = true;
     if (!measured->verdict.passed && bench->wrong.status == DEV_OK)
         dev_error_set(&bench->wrong, CTL_ERR_WRONG, "wrong result from %s at %s: %s",
                       measured->kernel, plan->label, measured->verdict.text.text);
@@ -210,7 +212,7 @@ static dev_status_t measure_series(bench_t *bench, const shape_t *shapes, int64_
     for (const shape_t *shape = shapes;; shape++) {
         int64_t start_ns = dev_now_ns();
         dev_status_t status = measure_shape(bench, *shape, SWEPT_SHAPE_S, err);
-        if (ctl_room_ran_out(status) && bench->shapes_done > 0)
+        if (ctl_room_ran_out(status) && bench->measured)
             return DEV_OK;
         if (status != DEV_OK || shape[1].m == 0)
             return status;

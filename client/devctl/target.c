@@ -24,7 +24,7 @@ static dev_status_t check_connection(const ctl_target_t *target, dev_status_t st
                                      dev_error_t *err)
 {
     if (ctl_call(status, err) == DEV_ERR_UNREACHABLE && !target->local)
-        dev_error_append(err, "; or add --local to run a private devd for this command");
+        dev_error_append(err, "; to try devctl without a daemon, add --local");
     return status;
 }
 

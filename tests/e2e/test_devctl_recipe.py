@@ -37,9 +37,10 @@ def every_layout():
     yield Case(GROUPED_FP8, 7, 40, 9, 1, 0, (0, 0))
     yield Case(GROUPED_FP8, 7, 40, 9, groups=(0, 0))
     yield Case(GROUPED_FP8, 310, 33, 5, groups=(1, 0, 2) * 100)
+    yield Case(GROUPED_FP8, 170, 33, 5, groups=(70, 0, 97))
     yield Case("matmul_a16w16", 1, 1, 1)
     yield Case("quant_matmul_mxfp8", 1, 1, 1, nz=True)
-    yield Case("quant_matmul_mxfp4", 258, 1090, 322, 1, 0, nz=True)
+    yield Case("quant_matmul_mxfp4", 130, 578, 194, 1, 0, nz=True)
 
 
 CASES = list(every_layout())
@@ -114,7 +115,7 @@ def test_it_runs_in_the_current_folder_and_takes_flags_in_words(daemon, tmp_path
     result = daemon.devctl("recipe", "matmul_a16w16", 5, 6, 7, "TRUE", "f", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     assert "kernel " in result.stdout and "time " in result.stdout
-    assert "recipe's" not in result.stdout
+    assert "rule" not in result.stdout
     oracle.check(case, tmp_path)
     modes = {(tmp_path / name).stat().st_mode for name in contents(tmp_path)}
     assert len(modes) == 1

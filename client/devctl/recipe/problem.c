@@ -7,9 +7,9 @@
 #include "client/devctl/file.h"
 #include "client/devctl/job.h"
 #include "client/devctl/progress.h"
+#include "client/devctl/recipe/expected.h"
 #include "client/devctl/room.h"
 #include "client/devctl/text.h"
-#include "kernels/reference.h"
 #include "proto/units.h"
 
 #define SIZES_FILE "input/input_groupList.bin"
@@ -289,13 +289,12 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
                              ctl_case_splits_k(shape) ? shape->k : shape->m, &random);
     DEV_TRY(check_sizes(problem, "--group-sizes", DEV_ERR_INVALID, err));
     DEV_TRY(allocate(problem, err));
-    ctl_progress("computing the expected result with the reference");
     for (size_t i = 0; i < problem->part_count; i++) {
         const dev_op_t *op = &problem->parts[i].op;
         draw_input(recipe, &op->in[DEV_IN_A], &random);
         draw_input(recipe, &op->in[DEV_IN_B], &random);
-        DEV_TRY(dev_reference_run(op, err));
     }
+    DEV_TRY(ctl_expected_compute(problem, err));
 
     /* The old results go first, so that they are never found beside the new inputs. */
     DEV_TRY(ctl_file_remove(ctl_path_join(shape->folder, recipe->result_file).text, err));

@@ -80,7 +80,7 @@ static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_e
     ctl_report_say(report, "inputs    %s, from seed %" PRId64,
                    ctl_path_join(shape->folder, "input/").text, seed);
     ctl_report_say(report, "expected  %s", expected.text);
-    ctl_report_say(report, "Run it with the same arguments, without --generate.");
+    ctl_report_say(report, "To run it, leave out --generate and its options.");
     json_t *files =
         json_pack("{sI so}", "seed", (json_int_t)seed, "expected", ctl_json_text(expected.text));
     return ctl_report_add(report, NULL, ctl_json_merge(result, files), err);
@@ -130,10 +130,14 @@ static json_t *report_rule(ctl_report_t *report, const ctl_problem_t *problem,
     bool splits_k = ctl_case_splits_k(&problem->shape);
     ctl_ruling_t ruling = ctl_rule_apply(
         &problem->out, expected, splits_k ? dev_layout_rows(&expected->layout) : problem->covered);
-    ctl_report_say(report, "recipe's  %s: %s", ruling.passed ? "pass" : "fail", ruling.text.text);
-    if (!ruling.passed && verified)
-        ctl_report_say(report, "          its rule can reject a correct sum of signed data, or the "
-                               "expected file is stale");
+    ctl_report_say(report, "rule      %s by the recipe's own rule",
+                   ruling.passed ? "passes" : "fails");
+    ctl_report_say(report, "          %s", ruling.text.text);
+    if (!ruling.passed && verified) {
+        ctl_report_say(
+            report, "          Check the flags and --nz, which the files' sizes may not reveal.");
+        ctl_report_say(report, "          The rule can also reject a correct sum of signed data.");
+    }
     return json_pack("{sb}", "recipe_rule", ruling.passed);
 }
 
