@@ -8,6 +8,7 @@ add_executable(devctl
   job.c measure.c remote.c room.c samples.c
   # The commands.
   bench_copy.c bench_latency.c bench_matmul.c bench_rows.c
+  doctor/backends.c doctor/chart.c doctor/devices.c doctor/doctor.c
   info.c
   ping.c
   recipe/case.c recipe/expected.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c

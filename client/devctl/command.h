@@ -35,6 +35,7 @@ typedef struct {
 #define CTL_COMMANDS(X)                                                                            \
     X(ctl_info_command)                                                                            \
     X(ctl_ping_command)                                                                            \
+    X(ctl_doctor_command)                                                                          \
     X(ctl_bench_matmul_command)                                                                    \
     X(ctl_bench_quantize_command)                                                                  \
     X(ctl_bench_dequantize_command)                                                                \

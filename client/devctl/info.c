@@ -1,6 +1,5 @@
 /* devctl info */
 #include <inttypes.h>
-#include <string.h>
 
 #include "client/devctl/command.h"
 #include "client/devctl/text.h"
@@ -12,13 +11,6 @@ static const ctl_column_t columns[] = {
     {"threads", "threads", CTL_CELL_INTEGER},   {"arch", "kernels", CTL_CELL_TEXT},
     {"description", "model", CTL_CELL_TEXT},    {0},
 };
-
-/* `wanted` is a device, a kind such as "hip", or NULL for all. */
-static bool is_wanted(const char *name, const char *wanted)
-{
-    size_t size = wanted ? strlen(wanted) : 0;
-    return !wanted || (strncmp(name, wanted, size) == 0 && (!name[size] || name[size] == ':'));
-}
 
 static json_t *device_json(const dev_device_info_t *device)
 {
@@ -49,7 +41,7 @@ static void print_node(ctl_context_t *context, const dev_node_info_t *info, cons
     ctl_table_print(columns, devices);
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
-        if (*device->last_fault && is_wanted(device->name, context->target.device))
+        if (*device->last_fault && ctl_device_matches(device->name, context->target.device))
             ctl_report_say(report, "last fault of %s: %s", device->name, device->last_fault);
     }
 }
@@ -63,7 +55,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 
     json_t *devices = json_array();
     for (size_t i = 0; i < info->device_count; i++)
-        if (is_wanted(info->devices[i]->name, context->target.device))
+        if (ctl_device_matches(info->devices[i]->name, context->target.device))
             json_array_append_new(devices, device_json(info->devices[i]));
     if (context->target.device && json_array_size(devices) == 0) {
         json_decref(devices);

@@ -1,5 +1,7 @@
 #include "client/devctl/target.h"
 
+#include <string.h>
+
 #include "client/devctl/local.h"
 #include "proto/clock.h"
 
@@ -58,4 +60,10 @@ dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err)
     dev_session_close(&target->session);
     dev_node_close(&target->node);
     return target->local ? ctl_local_stop(err) : DEV_OK;
+}
+
+bool ctl_device_matches(const char *name, const char *wanted)
+{
+    size_t size = wanted ? strlen(wanted) : 0;
+    return !wanted || (strncmp(name, wanted, size) == 0 && (!name[size] || name[size] == ':'));
 }

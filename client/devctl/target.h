@@ -30,6 +30,9 @@ dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_sessio
 /* Fails if a private daemon did not stop cleanly. */
 dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err);
 
+/* `wanted` is a device, a kind such as "hip", or NULL for all. */
+bool ctl_device_matches(const char *name, const char *wanted);
+
 /* Passes on the status of a library call, and puts its message in `err`. */
 static inline dev_status_t ctl_call(dev_status_t status, dev_error_t *err)
 {

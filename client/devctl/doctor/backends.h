@@ -1,0 +1,18 @@
+/* The doctor's look at a node: each back end's libraries and device files. */
+#ifndef DEVCTL_DOCTOR_BACKENDS_H
+#define DEVCTL_DOCTOR_BACKENDS_H
+
+#include "client/devctl/doctor/chart.h"
+
+/* How many back ends are in each of the two states that decide what devd would serve. */
+typedef struct {
+    unsigned ready, broken;
+    unsigned lacking; /* the kind that -d names is not ready */
+} doctor_census_t;
+
+/* Covers the kind of the target's device, or all. `served` is the daemon's list of devices, or NULL
+ * if what it serves is of no interest. */
+doctor_census_t doctor_check_backends(chart_t *chart, const ctl_target_t *target,
+                                      const dev_node_info_t *served);
+
+#endif
