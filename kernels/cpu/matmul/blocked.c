@@ -5,64 +5,92 @@
 #include "kernels/cpu/matmul/pack.h"
 #include "kernels/cpu/matmul/paths.h"
 
-#define ROW_STEP (MICRO_ROWS / 3) /* a last, short panel has one or two of these */
+#define MICRO_COLUMNS (MICRO_VECTORS * LANES)
+#define ROW_STEP      (MICRO_ROWS / 3) /* a last, short panel has one or two of these */
 
-_Static_assert(MICRO_ROWS *BLOCK_DEPTH <= DEV_WORKSPACE_A, "a panel of A must fit");
+_Static_assert(MICRO_ROWS *DEV_BLOCK_DEPTH <= DEV_WORKSPACE_A, "a panel of A must fit");
 
-/* Lines that a microkernel brings into L2 as it goes: a few with each vector of K. */
+/* The next block of B must not push this one out of L2, so it comes during the last rows only. */
+#define FETCH_ROWS   INT64_C(96)
+#define FETCH_PERIOD INT64_C(16) /* words of K between a microkernel's prefetches */
+
+/* Rows of memory that will soon be needed. The microkernel brings them into L2 a few cache lines at
+ * a time, so that the waiting overlaps its arithmetic. */
 typedef struct {
-    const void *next;
-    int64_t step; /* bytes */
-} ahead_t;
+    const uint8_t *base;
+    int64_t rows, bytes, stride;
+    int64_t pace;   /* cache lines a period */
+    int64_t offset; /* reached in the current row */
+} fetch_t;
+
+enum { FETCH_A, FETCH_B, FETCH_SUMS, FETCH_OUT, FETCHES };
+
+static fetch_t fetch_over(int64_t periods, const void *base, int64_t rows, int64_t bytes,
+                          int64_t stride)
+{
+    bytes += (int64_t)((uintptr_t)base | (uintptr_t)stride) % CACHE_LINE ? CACHE_LINE : 0;
+    return (fetch_t){
+        base, rows, bytes, stride, dev_divide_up(rows * dev_divide_up(bytes, CACHE_LINE), periods),
+        0};
+}
+
+TEMPLATE void fetch_some(fetch_t *fetch)
+{
+    for (int64_t left = fetch->pace; left > 0; left--) {
+        prefetch_to_l2(fetch->base, fetch->offset);
+        fetch->offset += CACHE_LINE;
+        if (fetch->offset >= fetch->bytes) {
+            fetch->offset = 0;
+            if (--fetch->rows == 0) {
+                fetch->pace = 0;
+                return;
+            }
+            fetch->base += fetch->stride;
+        }
+    }
+}
 
 typedef struct {
     const dev_word_t *a;
-    const dev_word_t *b; /* a row of starting sums, then the panel */
-    int64_t depth;
+    const dev_word_t *b; /* strips, each after a vector of its starting sums */
+    int64_t strip_step, depth;
     dev_word_t *sums;
     int64_t sums_step;
     bool accumulate; /* add to `sums`, rather than replace them */
-    const uint8_t *next_a;
-    const uint8_t *out;
-    int64_t out_stride;
+    fetch_t fetches[FETCHES];
 } micro_t;
 
-TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, const micro_t *job)
+TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, micro_t *job)
 {
-    const dev_word_t *a = job->a, *b = job->b + MICRO_COLUMNS;
+    const dev_word_t *a = job->a, *b = job->b + LANES;
+    const int64_t depth = job->depth, strip_step = job->strip_step;
     vec_t sums[MICRO_ROWS][MICRO_VECTORS];
     UNROLL
     for (int64_t i = 0; i < rows; i++) {
         UNROLL
-        for (int64_t v = 0; v < MICRO_VECTORS; v++)
-            sums[i][v] = kind == DEV_WORD_INT8_QUAD ? vec_load(job->b + v * LANES) : (vec_t){0};
+        for (int64_t v = 0; v < vectors; v++)
+            sums[i][v] =
+                kind == DEV_WORD_INT8_QUAD ? vec_load(job->b + v * strip_step) : (vec_t){0};
     }
 
-    for (int64_t group = 0; group < job->depth / LANES; group++, a += (rows - 1) * LANES) {
-        prefetch_to_l2(job->next_a, group * 2 * CACHE_LINE);
-        prefetch_to_l2(job->next_a, group * 2 * CACHE_LINE + CACHE_LINE);
-        if (group < rows) {
+    for (int64_t done = 0; done < depth; done += LANES, a += (rows - 1) * LANES) {
+        if (done % FETCH_PERIOD == 0) {
             UNROLL
-            for (int64_t at = 0; at < MICRO_COLUMNS * 4; at += CACHE_LINE) {
-                prefetch_to_l2(job->sums + group * job->sums_step, at);
-                prefetch_to_l2(job->out, group * job->out_stride + at);
-            }
+            for (int f = 0; f < FETCHES; f++)
+                fetch_some(&job->fetches[f]);
         }
-        _Pragma("GCC unroll 4") for (int64_t word = 0; word < LANES;
-                                     word++, a++, b += MICRO_COLUMNS)
-        {
+        UNROLL_BY_4
+        for (int64_t word = 0; word < LANES; word++, a++, b += LANES) {
             vec_t columns[MICRO_VECTORS];
             UNROLL
-            for (int64_t v = 0; v < MICRO_VECTORS; v++) {
-                columns[v] = vec_load(b + v * LANES);
-                if (v * VECTOR_BYTES % CACHE_LINE == 0)
-                    prefetch_to_l1(b, v * VECTOR_BYTES + 1024);
+            for (int64_t v = 0; v < vectors; v++) {
+                columns[v] = vec_load(b + v * strip_step);
             }
             UNROLL
             for (int64_t i = 0; i < rows; i++) {
                 vec_t row = vec_splat(a[i * LANES]);
                 UNROLL
-                for (int64_t v = 0; v < MICRO_VECTORS; v++)
+                for (int64_t v = 0; v < vectors; v++)
                     sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
             }
         }
@@ -74,35 +102,50 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, const micro_t *job
     UNROLL
     for (int64_t i = 0; i < rows; i++, to += step) {
         UNROLL
-        for (int64_t v = 0; v < MICRO_VECTORS; v++)
+        for (int64_t v = 0; v < vectors; v++)
             vec_store(to + v * LANES, accumulate
                                           ? vec_add_sums(kind, vec_load(to + v * LANES), sums[i][v])
                                           : sums[i][v]);
     }
 }
 
-TEMPLATE void microkernel_of_height(dev_word_kind_t kind, int64_t height, const micro_t *job)
+TEMPLATE void microkernel_of_width(dev_word_kind_t kind, int64_t height, int64_t columns,
+                                   micro_t *job)
+{
+    int64_t vectors = dev_divide_up(columns, LANES);
+    if (vectors >= MICRO_VECTORS)
+        microkernel(kind, height, MICRO_VECTORS, job);
+    else if (MICRO_VECTORS > 3 && vectors == 3)
+        microkernel(kind, height, 3, job);
+    else if (MICRO_VECTORS > 2 && vectors == 2)
+        microkernel(kind, height, 2, job);
+    else
+        microkernel(kind, height, 1, job);
+}
+
+TEMPLATE void microkernel_of_size(dev_word_kind_t kind, int64_t height, int64_t columns,
+                                  micro_t *job)
 {
     if (height == MICRO_ROWS)
-        microkernel(kind, MICRO_ROWS, job);
+        microkernel_of_width(kind, MICRO_ROWS, columns, job);
     else if (height == 2 * ROW_STEP)
-        microkernel(kind, 2 * ROW_STEP, job);
+        microkernel_of_width(kind, 2 * ROW_STEP, columns, job);
     else
-        microkernel(kind, ROW_STEP, job);
+        microkernel_of_width(kind, ROW_STEP, columns, job);
 }
 
 /* On its own, so that the loops around it take none of its registers. */
 __attribute__((noinline)) static void run_microkernel(dev_word_kind_t kind, int64_t height,
-                                                      const micro_t *job)
+                                                      int64_t columns, micro_t *job)
 {
     if (kind == DEV_WORD_F32)
-        microkernel_of_height(DEV_WORD_F32, height, job);
+        microkernel_of_size(DEV_WORD_F32, height, columns, job);
     else if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16 && kind == DEV_WORD_BF16_PAIR)
-        microkernel_of_height(DEV_WORD_BF16_PAIR, height, job);
+        microkernel_of_size(DEV_WORD_BF16_PAIR, height, columns, job);
     else if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI)
-        microkernel_of_height(DEV_WORD_INT8_QUAD, height, job);
+        microkernel_of_size(DEV_WORD_INT8_QUAD, height, columns, job);
     else
-        microkernel_of_height(DEV_WORD_INT16_PAIR, height, job);
+        microkernel_of_size(DEV_WORD_INT16_PAIR, height, columns, job);
 }
 
 static int64_t panel_height(int64_t rows_left)
@@ -126,24 +169,18 @@ static void pack_a(const dev_gemm_t *gemm, int64_t row, int64_t start, int64_t d
             vec_store(to + at, (vec_t)((uvec_t)vec_load(to + at) ^ PLUS_128));
 }
 
-static void set_starting_sums(dev_word_t *panel, int64_t depth)
+static void set_starting_sums(dev_word_t *strip, int64_t depth)
 {
-    enum { CHAINS = 4 * MICRO_VECTORS }; /* to hide the latency of the instruction */
+    enum { CHAINS = 4 }; /* to hide the latency of the instruction */
     vec_t sums[CHAINS] = {{0}};
-    for (int64_t at = 0; at < depth * MICRO_COLUMNS; at += CHAINS * LANES) {
+    for (int64_t word = 0; word < depth; word += CHAINS) {
         UNROLL
-        for (int64_t v = 0; v < CHAINS; v++)
-            sums[v] = vec_madd(DEV_WORD_INT8_QUAD, vec_splat(PLUS_128),
-                               vec_load(panel + MICRO_COLUMNS + at + v * LANES), sums[v]);
+        for (int64_t i = 0; i < CHAINS; i++)
+            sums[i] = vec_madd(DEV_WORD_INT8_QUAD, vec_splat(PLUS_128),
+                               vec_load(strip + (1 + word + i) * LANES), sums[i]);
     }
-    UNROLL
-    for (int64_t v = 0; v < MICRO_VECTORS; v++) {
-        uvec_t start = {0};
-        UNROLL
-        for (int64_t chain = v; chain < CHAINS; chain += MICRO_VECTORS)
-            start -= (uvec_t)sums[chain];
-        vec_store(panel + v * LANES, (vec_t)start);
-    }
+    vec_store(strip,
+              (vec_t) - ((uvec_t)sums[0] + (uvec_t)sums[1] + (uvec_t)sums[2] + (uvec_t)sums[3]));
 }
 
 static void pack_panel(const dev_gemm_t *gemm, int64_t row)
@@ -152,62 +189,120 @@ static void pack_panel(const dev_gemm_t *gemm, int64_t row)
     pack_a(gemm, row, 0, depth, gemm->packed_a + row * depth);
 }
 
-/* Adds one block of K to the tile's sums, and after the last block finishes them. */
+/* The bytes that a block of B is packed from. */
+static fetch_t fetch_of_block(const dev_gemm_side_t *b, const dev_pack_block_t *block,
+                              int64_t periods)
+{
+    int64_t first = dev_pack_first_element(block), elements = dev_pack_elements(block);
+    if (b->k_first)
+        return fetch_over(periods,
+                          b->data + first * b->stride + bytes_of(b->dtype, block->first_line),
+                          elements, bytes_of(b->dtype, block->lines), b->stride);
+    return fetch_over(periods, b->data + block->first_line * b->stride + bytes_of(b->dtype, first),
+                      block->lines, bytes_of(b->dtype, elements), b->stride);
+}
+
+/* A tall tile's A, sums and result are not in L2. Starts on the next rows of the first two, and on
+ * these rows of the third. */
+static void fetch_for_rows(const dev_gemm_t *gemm, const dev_pack_block_t *block,
+                           dev_gemm_tile_t part, int64_t periods, micro_t *job)
+{
+    const int64_t whole_depth = dev_packed_depth(gemm->kind, gemm->k),
+                  panel_bytes = MICRO_ROWS * sizeof(dev_word_t);
+    const bool more_rows = part.row + MICRO_ROWS < gemm->m;
+    if (more_rows && gemm->packed_a)
+        job->fetches[FETCH_A] =
+            fetch_over(periods, job->a + MICRO_ROWS * whole_depth, 1, job->depth * panel_bytes, 0);
+    if (more_rows && block->depth < whole_depth)
+        job->fetches[FETCH_SUMS] = fetch_over(periods, job->sums + MICRO_ROWS * job->sums_step, 1,
+                                              job->sums_step * panel_bytes, 0);
+    if (block->start + block->depth == whole_depth)
+        job->fetches[FETCH_OUT] = fetch_over(
+            periods,
+            gemm->out + part.row * gemm->out_stride + bytes_of(gemm->out_dtype, part.column),
+            part.rows, bytes_of(gemm->out_dtype, part.columns), gemm->out_stride);
+}
+
+/* Adds a block of B's product to the sums of the tile's rows, and after K's last finishes them. */
 static void multiply_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
-                           const dev_pack_block_t *block, dev_gemm_workspace_t *workspace)
+                           const dev_pack_block_t *block, const dev_pack_block_t *next,
+                           dev_gemm_workspace_t *workspace)
 {
     const int64_t whole_depth = dev_packed_depth(gemm->kind, gemm->k);
     const bool first = block->start == 0, last = block->start + block->depth == whole_depth;
-    const int64_t width = dev_round_up(tile.columns, MICRO_COLUMNS);
-    const int64_t panel_step = (1 + block->depth) * MICRO_COLUMNS;
-    micro_t job = {.depth = dev_pack_used_depth(block), .sums_step = width, .accumulate = !first};
+    const int64_t panels = dev_divide_up(block->lines, MICRO_COLUMNS),
+                  width = panels * MICRO_COLUMNS;
+    const int64_t strip_step = (1 + block->depth) * LANES, depth = dev_pack_used_depth(block);
 
-    dev_pack_columns(&gemm->b, block, panel_step, workspace->b + MICRO_COLUMNS);
+    dev_pack_strips(&gemm->b, block, strip_step, workspace->b + LANES);
     if (gemm->kind == DEV_WORD_INT8_QUAD)
-        for (int64_t panel = 0; panel < width / MICRO_COLUMNS; panel++)
-            set_starting_sums(workspace->b + panel * panel_step, job.depth);
+        for (int64_t strip = 0; strip * LANES < block->lines; strip++)
+            set_starting_sums(workspace->b + strip * strip_step, depth);
+
+    micro_t job;
+    job.strip_step = strip_step;
+    job.depth = depth;
+    job.sums_step = width;
+    job.accumulate = !first;
+    for (int f = 0; f < FETCHES; f++)
+        job.fetches[f].pace = 0;
+    const int64_t periods = panels * dev_divide_up(depth, FETCH_PERIOD); /* in a row of panels */
+    const int64_t fetch_rows = DEV_MIN(tile.rows, FETCH_ROWS);
 
     for (int64_t i = 0; i < tile.rows; i += MICRO_ROWS) {
         const int64_t row = tile.row + i, height = panel_height(gemm->m - row);
+        const int64_t rows = DEV_MIN(MICRO_ROWS, tile.rows - i);
+        dev_word_t *sums = workspace->sums + (first && last ? 0 : i * width);
         if (gemm->packed_a) {
             job.a = gemm->packed_a + row * whole_depth + block->start * height;
         } else {
             pack_a(gemm, row, block->start, block->depth, workspace->a);
             job.a = workspace->a;
         }
-        dev_word_t *sums = workspace->sums + (first && last ? 0 : i * width);
-        for (int64_t j = 0; j < width; j += MICRO_COLUMNS) {
-            job.b = workspace->b + j / MICRO_COLUMNS * panel_step;
-            job.sums = sums + j;
-            int64_t done = j / MICRO_COLUMNS * (job.depth / LANES) * 2 * CACHE_LINE;
-            job.next_a = (const uint8_t *)job.a;
-            if (gemm->packed_a && done < job.depth * MICRO_ROWS * 4)
-                job.next_a += MICRO_ROWS * whole_depth * 4 + done;
-            job.out = last ? gemm->out + row * gemm->out_stride +
-                                 bytes_of(gemm->out_dtype, tile.column + j)
-                           : (const uint8_t *)job.a;
-            job.out_stride = last ? gemm->out_stride : 0;
-            run_microkernel(gemm->kind, height, &job);
+        job.sums = sums;
+        if (tile.rows > DEV_FEW_ROWS)
+            fetch_for_rows(gemm, block,
+                           (dev_gemm_tile_t){row, block->first_line, rows, block->lines}, periods,
+                           &job);
+        if (next->lines > 0 && i == (tile.rows - fetch_rows) / MICRO_ROWS * MICRO_ROWS)
+            job.fetches[FETCH_B] =
+                fetch_of_block(&gemm->b, next, periods * dev_divide_up(fetch_rows, MICRO_ROWS));
+
+        for (int64_t panel = 0; panel < panels; panel++) {
+            job.b = workspace->b + panel * MICRO_VECTORS * strip_step;
+            job.sums = sums + panel * MICRO_COLUMNS;
+            run_microkernel(gemm->kind, height, block->lines - panel * MICRO_COLUMNS, &job);
         }
         if (last)
-            dev_gemm_finish(gemm,
-                            (dev_gemm_tile_t){row, tile.column, DEV_MIN(MICRO_ROWS, tile.rows - i),
-                                              tile.columns},
+            dev_gemm_finish(gemm, (dev_gemm_tile_t){row, block->first_line, rows, block->lines},
                             sums, width);
     }
 }
 
-static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
+/* The block after this one: down K, then across. It has no lines past the end of the tile. */
+static dev_pack_block_t next_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
+                                   dev_pack_block_t block)
 {
     const int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
-    int64_t even_depth = depth;
-    if (depth > BLOCK_DEPTH)
-        even_depth =
-            dev_round_up(dev_divide_up(depth, dev_divide_up(depth, BLOCK_DEPTH)), DEV_DEPTH_STEP);
-    dev_pack_block_t block = {gemm->kind, gemm->k, 0, 0, tile.column, tile.columns};
-    for (; block.start < depth; block.start += block.depth) {
-        block.depth = DEV_MIN(even_depth, depth - block.start);
-        multiply_block(gemm, tile, &block, workspace);
+    block.start += block.depth;
+    if (block.start == depth) {
+        block.start = 0;
+        block.first_line += block.lines;
+        block.lines = DEV_MIN(gemm->block_columns, tile.column + tile.columns - block.first_line);
+    }
+    block.depth = DEV_MIN(gemm->block_depth, depth - block.start);
+    return block;
+}
+
+static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
+{
+    dev_pack_block_t block = {gemm->kind,  gemm->k,
+                              0,           gemm->block_depth,
+                              tile.column, DEV_MIN(gemm->block_columns, tile.columns)};
+    while (block.lines > 0) {
+        dev_pack_block_t next = next_block(gemm, tile, block);
+        multiply_block(gemm, tile, &block, &next, workspace);
+        block = next;
     }
 }
 
@@ -215,5 +310,4 @@ const dev_gemm_path_t dev_gemm_blocked = {MICRO_ROWS, MICRO_COLUMNS, pack_panel,
 
 const dev_gemm_kernels_t DEV_ISA_SYMBOL(dev_gemm_kernels) = {
     .paths = {&dev_gemm_blocked, &dev_gemm_dot, &dev_gemm_axpy},
-    .block_depth = BLOCK_DEPTH,
 };

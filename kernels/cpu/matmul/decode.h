@@ -5,26 +5,27 @@
 #include "kernels/cpu/matmul/simd.h"
 
 /* Every way to decode, as X(kind of word, stored type). qint8 decodes as int8: its scales are
- * applied to the finished sums. Dense formats may be stored K-first; all stream formats are ones
- * that the small-M paths multiply in. */
-#define DENSE_STREAM_FORMATS(X)                                                                    \
-    X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
+ * applied to the finished sums. The small-M paths use only the kinds that every set has. */
+#define AXPY_FORMATS(X)     X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
 #define MX_FORMATS(X, kind) X(kind, MXFP8) X(kind, MXFP8_E5M2) X(kind, MXFP4)
-#define STREAM_FORMATS(X)   DENSE_STREAM_FORMATS(X) MX_FORMATS(X, F32)
+#define DOT_FORMATS(X)      AXPY_FORMATS(X) MX_FORMATS(X, F32)
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
-#define BLOCKED_FORMATS(X)                                                                         \
-    X(INT8_QUAD, INT8) X(BF16_PAIR, BF16) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
+#define ALL_FORMATS(X)                                                                             \
+    DOT_FORMATS(X) X(INT8_QUAD, INT8) X(BF16_PAIR, BF16) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
 #elif DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
-#define BLOCKED_FORMATS(X) X(INT8_QUAD, INT8)
+#define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8)
 #else
-#define BLOCKED_FORMATS(X)
+#define ALL_FORMATS(X) DOT_FORMATS(X)
 #endif
 
-/* A format as one number, for a switch. */
+/* A format as one number, and the case of a switch on it that calls a template for that format. */
 #define FORMAT(kind, dtype)                                                                        \
-    ((int)(kind)*DEV_DTYPE_END + ((dtype) == DEV_QINT8 ? DEV_INT8 : (int)(dtype)))
-#define CASE_FORMAT(kind, dtype) case (int)DEV_WORD_##kind *DEV_DTYPE_END + DEV_##dtype
+    (DEV_DTYPE_END * (int)(kind) + ((dtype) == DEV_QINT8 ? DEV_INT8 : (int)(dtype)))
+#define CASE_FORMAT(kind, dtype, function, ...)                                                    \
+    case DEV_DTYPE_END *DEV_WORD_##kind + DEV_##dtype:                                             \
+        function(DEV_WORD_##kind, DEV_##dtype, __VA_ARGS__);                                       \
+        break;
 
 TEMPLATE int64_t bytes_of(dev_dtype_t dtype, int64_t elements)
 {

@@ -133,11 +133,9 @@ TEMPLATE void dot_kernel_of_height(dev_word_kind_t kind, dev_dtype_t dtype, int6
 __attribute__((noinline)) static void run_dot_kernel(const dev_gemm_t *gemm, int64_t rows,
                                                      const dot_t *job)
 {
-#define DOT(kind, dtype)                                                                           \
-    CASE_FORMAT(kind, dtype) : dot_kernel_of_height(DEV_WORD_##kind, DEV_##dtype, rows, job);      \
-    break;
+#define DOT(kind, dtype) CASE_FORMAT(kind, dtype, dot_kernel_of_height, rows, job)
     switch (FORMAT(gemm->kind, gemm->b.dtype)) {
-        STREAM_FORMATS(DOT)
+        DOT_FORMATS(DOT)
     }
 #undef DOT
 }

@@ -27,7 +27,7 @@ static void decode_unscaled(const dev_gemm_side_t *side, int64_t line, int64_t s
                             unscaled_t *out)
 {
     uint8_t ones[EXACT_BLOCKS];
-    memset(ones, 127, sizeof ones);
+    memset(ones, UNIT_SCALE, sizeof ones);
     dev_gemm_side_t rest = *side;
     rest.data += side->k_first ? start * side->stride : bytes_of(side->dtype, start);
     rest.scales = ones;

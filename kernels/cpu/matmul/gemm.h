@@ -64,6 +64,7 @@ typedef struct {
     dev_gemm_side_t a, b;
     int64_t m, n, k;
     dev_word_kind_t kind;
+    int64_t block_depth, block_columns; /* of B, that the blocked path packs at a time */
     dev_dtype_t out_dtype, bias_dtype;
     uint8_t *out;
     int64_t out_stride;
@@ -79,12 +80,14 @@ typedef struct {
     int64_t row, column, rows, columns;
 } dev_gemm_tile_t;
 
-#define DEV_SMALL_M 16 /* the most rows that the dot and axpy paths take */
+#define DEV_SMALL_M     16  /* the most rows that the dot and axpy paths take */
+#define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
+#define DEV_BLOCK_DEPTH 512 /* the most words of K that the blocked path packs at a time */
 
 /* A thread's own scratch, in words. */
-#define DEV_WORKSPACE_A    (16 << 10)  /* a panel, one block deep */
+#define DEV_WORKSPACE_A    (4 << 10)   /* a panel, one block deep */
 #define DEV_WORKSPACE_B    (272 << 10) /* a block, with room for each panel's starting sums */
-#define DEV_WORKSPACE_SUMS (736 << 10) /* a tile */
+#define DEV_WORKSPACE_SUMS (748 << 10) /* a tile */
 
 typedef struct {
     dev_word_t a[DEV_WORKSPACE_A], b[DEV_WORKSPACE_B], sums[DEV_WORKSPACE_SUMS];
@@ -108,7 +111,7 @@ typedef struct {
 
 typedef struct {
     const dev_gemm_path_t *paths[DEV_PATH_END];
-    int64_t block_depth; /* the words of K that the blocked path packs at a time */
+
 } dev_gemm_kernels_t;
 
 extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,

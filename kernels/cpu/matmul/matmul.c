@@ -82,6 +82,8 @@ static dev_gemm_t product_of(const dev_multiplier_t *self, const slab_t *slab, i
     gemm.out += entry * self->entry_bytes.out + slab->row * gemm.out_stride;
     gemm.m = slab->rows;
     gemm.kind = slab->plan.kind;
+    gemm.block_depth = slab->plan.block_depth;
+    gemm.block_columns = slab->plan.block_columns;
     gemm.packed_a = slab->packed_a ? slab->packed_a + index * slab->plan.packed_words : NULL;
     return gemm;
 }

@@ -19,21 +19,30 @@ static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf1
                                                                  : DEV_WORD_F32;
 }
 
-static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
+static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
+                    dev_word_kind_t blocked)
 {
     if (gemm->m > DEV_SMALL_M ||
         DEV_SMALL_M * dev_packed_depth(DEV_WORD_F32, gemm->k) > machine->shared_words)
         return false;
-    /* A short dot product is mostly the sum across its lanes. */
-    return gemm->b.k_first ? gemm->m <= 4 || gemm->n * gemm->k > 4096 : gemm->k >= 16 * gemm->m;
+    bool many = gemm->m > DEV_SMALL_M / 2;
+    if (many && (blocked == DEV_WORD_BF16_PAIR || blocked == DEV_WORD_INT8_QUAD))
+        return false; /* those multiply twice as fast */
+    if (gemm->b.k_first)
+        return gemm->m <= 4 || gemm->n * gemm->k > 4096;
+    /* The dot path decodes B again for every four rows, and a short one is mostly its last step,
+     * the sum across the lanes. */
+    bool slow_decoding = machine->isa < DEV_ISA_AVX512 || gemm->b.dtype == DEV_MXFP8 ||
+                         gemm->b.dtype == DEV_MXFP8_E5M2;
+    return !(many && slow_decoding) && gemm->k >= 16 * gemm->m;
 }
 
 dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                                      bool allow_bf16)
 {
-    if (!streams(machine, gemm))
-        return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED,
-                                 .kind = blocked_kind(machine->isa, gemm->a.dtype, allow_bf16)};
+    dev_word_kind_t blocked = blocked_kind(machine->isa, gemm->a.dtype, allow_bf16);
+    if (!streams(machine, gemm, blocked))
+        return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
     return (dev_gemm_plan_t){.path = gemm->b.k_first ? DEV_PATH_AXPY : DEV_PATH_DOT,
                              .kind = is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR : DEV_WORD_F32};
 }
@@ -59,17 +68,29 @@ int64_t dev_gemm_slab_rows(const dev_gemm_machine_t *machine, const dev_gemm_t *
     return most < FEWEST_SHARED_ROWS ? gemm->m : even_part(gemm->m, round_down(most, unit), unit);
 }
 
-static int64_t widest_tile(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
-                           const dev_gemm_plan_t *plan, int64_t depth)
+/* A block of B fills half of L2. With few rows to spread the packing over, a block near the size
+ * of L1 is faster, and it lies along the stored rows. */
+static void choose_block(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
+                         int64_t column_unit, dev_gemm_plan_t *plan)
+{
+    int64_t depth = DEV_BLOCK_DEPTH, words = machine->block_words;
+    if (gemm->m <= DEV_FEW_ROWS) {
+        depth = !gemm->b.k_first ? 256 : plan->kind == DEV_WORD_F32 ? 64 : DEV_DEPTH_STEP;
+        words = gemm->b.k_first ? 8 << 10 : 16 << 10;
+    }
+    plan->block_depth = even_part(dev_packed_depth(plan->kind, gemm->k), depth, DEV_DEPTH_STEP);
+    plan->block_columns = round_down(DEV_MIN(WIDEST_TILE, words / plan->block_depth), column_unit);
+}
+
+static int64_t widest_tile(const dev_gemm_t *gemm, const dev_gemm_plan_t *plan)
 {
     switch (plan->path) {
     case DEV_PATH_DOT:
         return DEV_MIN(WIDEST_TILE, DOT_TILE_BYTES / gemm->b.stride);
     case DEV_PATH_AXPY:
         return DEV_MAX(WIDEST_TILE, AXPY_SUMS / gemm->m);
-    default:
-        return DEV_MIN(WIDEST_TILE,
-                       machine->block_words / DEV_MIN(depth, machine->kernels->block_depth));
+    default: /* each block prefetches the next, within a tile */
+        return DEV_MAX(plan->block_columns, gemm->m <= DEV_FEW_ROWS ? WIDEST_TILE / 2 : 0);
     }
 }
 
@@ -81,8 +102,8 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
     const int64_t row_unit = path->panel_rows, column_unit = path->panel_columns;
     const bool blocked = plan->path == DEV_PATH_BLOCKED;
 
-    int64_t width =
-        even_part(n, round_down(widest_tile(machine, gemm, plan, depth), column_unit), column_unit);
+    choose_block(machine, gemm, column_unit, plan);
+    int64_t width = even_part(n, round_down(widest_tile(gemm, plan), column_unit), column_unit);
     int64_t tallest = round_down(DEV_WORKSPACE_SUMS / dev_round_up(width, column_unit), row_unit);
     int64_t height = even_part(rows, tallest, row_unit);
     for (;;) {

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     dev_gemm_path_id_t path;
     dev_word_kind_t kind;
+    int64_t block_depth, block_columns;
     int64_t tile_rows, tile_columns;
     int64_t row_tiles, column_tiles;
     int64_t packed_words; /* that all of A takes */

@@ -1,22 +1,26 @@
-/* The vectors of the kernel set being compiled. Arithmetic uses the compiler's vector operators;
- * each of the three headers below adds its register blocking and these, at any alignment:
+/* The vectors of the kernel set being compiled. Arithmetic uses the compiler's vector operators.
+ * Each set's header adds its register blocking and these, which take any alignment:
  *
- *   vec_splat(word)                that word in every lane
- *   vec_fma(a, b, sum)             a·b + sum in f32
- *   vec_madd_int16(a, b, sum)      adds the products of each word's two int16 to an int32
- *   vec_load_bytes(from, count)    the first `count` bytes, if any, then zeros; reads no more
- *   vec_load_f16(from)             LANES of them, as f32
- *   vec_load_uint16, vec_load_int8 LANES of them, each widened to a word
- *   vec_load_int8_pairs(from)      2·LANES of them, each widened to an int16
- *   vec_store_f16(to, floats)      rounded to nearest even
- *   vec_store_uint16(to, words)    each below 65536
- *   vec_any(mask)                  whether a comparison held in any lane
- *   vec_sum(floats)                of all lanes
- *   vec_transpose_four(from, step, out)  four columns of LANES rows that are `step` words apart
- *   vec_load_e4m3, vec_load_e5m2(from, scale, out)   an MX block, scaled, as f32
- *   vec_load_e2m1(from, scale, out)                  likewise
- *   vec_load_e2m1_shuffled(from, scale, out)         the same, faster, in another order:
- *   e2m1_shuffled_source(place)                      the element that lands in that place */
+ *   vec_splat(word)                 that word in every lane
+ *   vec_fma(a, b, sum)              a·b + sum in f32
+ *   vec_madd_int16(a, b, sum)       adds the products of each word's two int16 to an int32
+ *   vec_any(mask), vec_sum(floats)  over all lanes
+ *   vec_transpose_four(from, out)   four columns of a square of LANES × LANES words
+ *
+ *   vec_from_int(integers)          as f32
+ *   vec_from_e2m1(codes)            each word's low nibble, as f32
+ *   vec_split_f16(pairs, low, high) each word's two f16, as f32
+ *
+ *   vec_load_bytes(from, count)     the first `count` bytes, if any, then zeros; reads no more
+ *   vec_load_f16(from)              LANES of them, as f32
+ *   vec_load_uint16, vec_load_int8  LANES of them, each widened to a word
+ *   vec_load_int8_pairs(from)       2·LANES of them, each widened to an int16
+ *   vec_store_f16(to, floats)       rounded to nearest even
+ *   vec_store_uint16(to, words)     each below 65536
+ *
+ *   vec_load_e4m3, vec_load_e5m2, vec_load_e2m1(from, scale, out)   an MX block, scaled, as f32
+ *   vec_load_e2m1_shuffled(from, scale, out)   the same but faster, and in another order:
+ *   e2m1_shuffled_source(place)                the element that lands in that place */
 #ifndef DEV_KERNELS_CPU_MATMUL_SIMD_H
 #define DEV_KERNELS_CPU_MATMUL_SIMD_H
 
@@ -31,8 +35,10 @@
 #if defined(DEV_EMULATED) || defined(__SANITIZE_ADDRESS__)
 #define TEMPLATE static inline
 #define UNROLL
+#define UNROLL_BY_4
 #else
-#define TEMPLATE static inline __attribute__((always_inline))
+#define TEMPLATE    static inline __attribute__((always_inline))
+#define UNROLL_BY_4 _Pragma("GCC unroll 4")
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
@@ -50,10 +56,13 @@
 #define VECTOR_BYTES  (4 * LANES)
 #define BLOCK_VECTORS (DEV_MX_BLOCK / LANES) /* of f32, in an MX block */
 #define CACHE_LINE    INT64_C(64)
+#define UNIT_SCALE    127 /* the e8m0 code of 1 */
 
 typedef float vec_t __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t uvec_t __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t ivec_t __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t hvec_t __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t uhvec_t __attribute__((vector_size(VECTOR_BYTES)));
 typedef float unaligned_vec_t __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 TEMPLATE vec_t vec_load(const void *from)
@@ -64,6 +73,19 @@ TEMPLATE vec_t vec_load(const void *from)
 TEMPLATE void vec_store(void *to, vec_t vector)
 {
     *(unaligned_vec_t *)to = vector;
+}
+
+/* From the e4m3 in the high byte of each half, an f16 of 1/256 its value. The shift leaves a copy
+ * of the sign in the exponent's top bit, which must be set for NaN alone. Adding one to the code
+ * carries into that bit for NaN alone, so an xor sees to both. */
+TEMPLATE uvec_t e4m3_shifted_to_f16(uvec_t shifted)
+{
+    return shifted ^ ((shifted + 0x00800080) & 0x40004000);
+}
+
+TEMPLATE uvec_t e4m3_to_f16(uvec_t high_bytes)
+{
+    return e4m3_shifted_to_f16((uvec_t)((hvec_t)(high_bytes & 0xFF00FF00) >> 1));
 }
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
@@ -106,11 +128,6 @@ TEMPLATE vec_t vec_add_sums(dev_word_kind_t kind, vec_t a, vec_t b)
 }
 
 /* Prefetches never fault, so they may look past an operand; pointer arithmetic may not. */
-TEMPLATE void prefetch_to_l1(const void *base, int64_t offset)
-{
-    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 3);
-}
-
 TEMPLATE void prefetch_to_l2(const void *base, int64_t offset)
 {
     __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);

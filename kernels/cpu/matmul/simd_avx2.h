@@ -3,7 +3,6 @@
 
 #define MICRO_ROWS    6
 #define MICRO_VECTORS 2
-#define BLOCK_DEPTH   512
 #define DOT_ROWS      4
 #define DOT_COLUMNS   2
 
@@ -74,14 +73,14 @@ TEMPLATE float vec_sum(vec_t floats)
     return two[0] + two[1];
 }
 
-TEMPLATE void vec_transpose_four(const dev_word_t *from, int64_t step, vec_t out[4])
+TEMPLATE void vec_transpose_four(const dev_word_t *from, vec_t out[4])
 {
     __m256 rows[4];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        const float *row = (const void *)(from + i * step);
+        const float *row = (const void *)(from + i * LANES);
         rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row)),
-                                       _mm_loadu_ps(row + 4 * step), 1);
+                                       _mm_loadu_ps(row + 4 * LANES), 1);
     }
     __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]),
            high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
@@ -99,9 +98,26 @@ TEMPLATE void vec_scale_f16(uvec_t halves, float scale, vec_t out[2])
     out[1] = _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)halves, 1)) * scale;
 }
 
-TEMPLATE vec_t vec_shift_halves(vec_t halves, unsigned bits)
+TEMPLATE void vec_split_f16(uvec_t pairs, vec_t *out_low, vec_t *out_high)
 {
-    return (vec_t)_mm256_slli_epi16((__m256i)halves, (int)bits);
+    const uvec_t order = {0x05040100, 0x0D0C0908, 0x07060302, 0x0F0E0B0A,
+                          0x05040100, 0x0D0C0908, 0x07060302, 0x0F0E0B0A};
+    __m256i halves =
+        _mm256_permute4x64_epi64(_mm256_shuffle_epi8((__m256i)pairs, (__m256i)order), 0xD8);
+    *out_low = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    *out_high = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+}
+
+TEMPLATE vec_t look_up_e2m1(uvec_t codes, uint8_t scale)
+{
+    vec_t magnitudes =
+        _mm256_permutevar8x32_ps(vec_load(dev_mx_tables.e2m1[scale]), (__m256i)codes);
+    return (vec_t)((uvec_t)magnitudes | codes >> 3 << 31);
+}
+
+TEMPLATE vec_t vec_from_e2m1(uvec_t codes)
+{
+    return look_up_e2m1(codes, UNIT_SCALE);
 }
 
 TEMPLATE __m256i load_twice(const uint8_t *sixteen_bytes)
@@ -124,14 +140,11 @@ TEMPLATE void load_e2m1_as_bf16(const uint8_t *from, uint8_t scale, __m256i out[
 TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
 {
     const uvec_t shifts = {0, 4, 8, 12, 16, 20, 24, 28};
-    vec_t magnitudes = vec_load(dev_mx_tables.e2m1[scale]);
     UNROLL
     for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
         dev_word_t eight;
         memcpy(&eight, from + 4 * v, sizeof eight);
-        uvec_t codes = (uvec_t)vec_splat(eight) >> shifts;
-        out[v] = (vec_t)((uvec_t)_mm256_permutevar8x32_ps(magnitudes, (__m256i)codes) |
-                         codes >> 3 << 31);
+        out[v] = look_up_e2m1((uvec_t)vec_splat(eight) >> shifts, scale);
     }
 }
 

@@ -1,9 +1,8 @@
 /* simd.h's functions for AVX-512: 32 registers of 16 words. */
 #include <immintrin.h>
 
-#define MICRO_ROWS    12
-#define MICRO_VECTORS 2
-#define BLOCK_DEPTH   512
+#define MICRO_ROWS    6
+#define MICRO_VECTORS 4
 #define DOT_ROWS      4
 #define DOT_COLUMNS   4
 
@@ -119,16 +118,16 @@ TEMPLATE float vec_sum(vec_t floats)
 }
 
 /* The loads do half of the transposition, which spares the one port that shuffles. */
-TEMPLATE void vec_transpose_four(const dev_word_t *from, int64_t step, vec_t out[4])
+TEMPLATE void vec_transpose_four(const dev_word_t *from, vec_t out[4])
 {
     __m512 rows[4];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        const float *row = (const void *)(from + i * step);
+        const float *row = (const void *)(from + i * LANES);
         rows[i] = _mm512_broadcast_f32x4(_mm_loadu_ps(row));
-        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x00F0, _mm_loadu_ps(row + 4 * step));
-        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x0F00, _mm_loadu_ps(row + 8 * step));
-        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0xF000, _mm_loadu_ps(row + 12 * step));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x00F0, _mm_loadu_ps(row + 4 * LANES));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0x0F00, _mm_loadu_ps(row + 8 * LANES));
+        rows[i] = _mm512_mask_broadcast_f32x4(rows[i], 0xF000, _mm_loadu_ps(row + 12 * LANES));
     }
     __m512 low01 = _mm512_unpacklo_ps(rows[0], rows[1]),
            high01 = _mm512_unpackhi_ps(rows[0], rows[1]);
@@ -146,9 +145,18 @@ TEMPLATE void vec_scale_f16(uvec_t halves, float scale, vec_t out[BLOCK_VECTORS]
     out[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)halves, 1)) * scale;
 }
 
-TEMPLATE vec_t vec_shift_halves(vec_t halves, unsigned bits)
+TEMPLATE void vec_split_f16(uvec_t pairs, vec_t *out_low, vec_t *out_high)
 {
-    return (vec_t)_mm512_slli_epi16((__m512i)halves, bits);
+    const uhvec_t order = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                           1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    __m512i halves = _mm512_permutexvar_epi16((__m512i)order, (__m512i)pairs);
+    *out_low = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+    *out_high = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+}
+
+TEMPLATE vec_t vec_from_e2m1(uvec_t codes)
+{
+    return _mm512_permutexvar_ps((__m512i)codes, vec_load(dev_mx_tables.e2m1[UNIT_SCALE]));
 }
 
 TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])

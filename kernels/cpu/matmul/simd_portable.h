@@ -1,13 +1,11 @@
 /* simd.h's functions in plain C, on the 128-bit vectors that every 64-bit CPU has. */
 
+#define MICRO_ROWS 6
 #ifdef __aarch64__ /* 32 registers */
-#define MICRO_ROWS    6
 #define MICRO_VECTORS 4
 #else
-#define MICRO_ROWS    6
 #define MICRO_VECTORS 2
 #endif
-#define BLOCK_DEPTH 512
 #define DOT_ROWS    2
 #define DOT_COLUMNS 2
 
@@ -24,16 +22,13 @@ TEMPLATE vec_t vec_fma(vec_t a, vec_t b, vec_t sum)
 /* The int16 hold int8 values, so each product fits an int16 too. */
 TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
 {
-    typedef int16_t halves_t __attribute__((vector_size(VECTOR_BYTES)));
-    uvec_t products = (uvec_t)((halves_t)a * (halves_t)b);
+    uvec_t products = (uvec_t)((hvec_t)a * (hvec_t)b);
     return (vec_t)((ivec_t)sum + ((ivec_t)products >> 16) + ((ivec_t)(products << 16) >> 16));
 }
 
-TEMPLATE vec_t vec_load_f16(const uint8_t *from)
+/* Decodes the low half of each word. */
+TEMPLATE vec_t from_f16(uvec_t halves)
 {
-    uint16_t codes[LANES];
-    memcpy(codes, from, sizeof codes);
-    uvec_t halves = {codes[0], codes[1], codes[2], codes[3]};
     /* The magnitude's bits, moved into an f32, are 2^-112 of it. Subnormals go by way of 2^-14. */
     uvec_t moved = (halves & 0x7FFF) << 13, normal = moved + (112 << 23);
     uvec_t subnormal = (uvec_t)((vec_t)(normal + (1 << 23)) - 0x1p-14F);
@@ -48,6 +43,24 @@ TEMPLATE uvec_t vec_load_uint16(const uint8_t *from)
     uint16_t halves[LANES];
     memcpy(halves, from, sizeof halves);
     return (uvec_t){halves[0], halves[1], halves[2], halves[3]};
+}
+
+TEMPLATE vec_t vec_load_f16(const uint8_t *from)
+{
+    return from_f16(vec_load_uint16(from));
+}
+
+TEMPLATE void vec_split_f16(uvec_t pairs, vec_t *out_low, vec_t *out_high)
+{
+    *out_low = from_f16(pairs);
+    *out_high = from_f16(pairs >> 16);
+}
+
+TEMPLATE vec_t vec_from_e2m1(uvec_t codes)
+{
+    const float *values = dev_mx_tables.e2m1[UNIT_SCALE];
+    codes &= 15;
+    return (vec_t){values[codes[0]], values[codes[1]], values[codes[2]], values[codes[3]]};
 }
 
 TEMPLATE ivec_t vec_load_int8(const uint8_t *from)
@@ -94,11 +107,12 @@ TEMPLATE float vec_sum(vec_t floats)
     return (floats[0] + floats[2]) + (floats[1] + floats[3]);
 }
 
-TEMPLATE void vec_transpose_four(const dev_word_t *from, int64_t step, vec_t out[4])
+TEMPLATE void vec_transpose_four(const dev_word_t *from, vec_t out[4])
 {
     UNROLL
     for (int i = 0; i < 4; i++)
-        out[i] = (vec_t)(uvec_t){from[i], from[i + step], from[i + 2 * step], from[i + 3 * step]};
+        out[i] =
+            (vec_t)(uvec_t){from[i], from[i + LANES], from[i + 2 * LANES], from[i + 3 * LANES]};
 }
 
 TEMPLATE void look_up_bytes(const float values[256], const uint8_t *from, uint8_t scale,
