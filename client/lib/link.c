@@ -52,6 +52,16 @@ static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, 
     return DEV_OK;
 }
 
+/* libzmq mallocs every chunk. By default glibc would give that memory back to the kernel and fault
+ * it in again many times a window, which costs a fifth of a download's speed. Freeing one block of
+ * a window's size teaches it to keep that much, and unlike mallopt() overrides no one's settings.
+ */
+static void prime_allocator(void)
+{
+    void *volatile block = malloc(DEV_WINDOW);
+    free(block);
+}
+
 dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
 {
     *link = (dev_link_t){
@@ -61,6 +71,9 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
     };
     dev_link_set_timeout(link, options->timeout_ms);
     link->deadline_ns = dev_now_ns() + DEV_MIN(link->timeout_ms * DEV_MS, CONNECT_NS);
+
+    static pthread_once_t primed = PTHREAD_ONCE_INIT;
+    pthread_once(&primed, prime_allocator);
 
     dev_endpoint_t endpoint;
     dev_sockaddr_t address;

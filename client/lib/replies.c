@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "proto/bulk.h"
 
 static dev_awaited_t *entry(const dev_replies_t *replies, uint64_t id)
 {
@@ -100,7 +101,7 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
                         reply->value, awaited->size, *bulk_size);
     } else {
         if (awaited->data) {
-            memcpy(awaited->data, *bulk, reply->value);
+            dev_bulk_store(awaited->data, *bulk, reply->value);
             awaited->data += reply->value;
         }
         awaited->size -= reply->value;

@@ -14,6 +14,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/limits.h"
+#include "proto/bulk.h"
 #include "proto/clock.h"
 #include "proto/units.h"
 #include "proto/wire.h"
@@ -138,8 +139,16 @@ static void cpu_free(backend_device_t *base, void *address, size_t size)
         free(address);
 }
 
-static dev_status_t cpu_copy(backend_device_t *base, void *to, const void *from, size_t size,
-                             dev_error_t *err)
+static dev_status_t cpu_upload(backend_device_t *base, void *to, const void *from, size_t size,
+                               dev_error_t *err)
+{
+    (void)base, (void)err;
+    dev_bulk_store(to, from, size);
+    return DEV_OK;
+}
+
+static dev_status_t cpu_download(backend_device_t *base, void *to, const void *from, size_t size,
+                                 dev_error_t *err)
 {
     (void)base, (void)err;
     memcpy(to, from, size);
@@ -223,8 +232,8 @@ const backend_t cpu_backend = {
     .close = cpu_close,
     .alloc = cpu_alloc,
     .free = cpu_free,
-    .upload = cpu_copy,
-    .download = cpu_copy,
+    .upload = cpu_upload,
+    .download = cpu_download,
     .submit = cpu_submit,
     .poll = cpu_poll,
 };
