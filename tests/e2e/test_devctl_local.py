@@ -51,11 +51,13 @@ def test_it_runs_quietly_and_leaves_nothing(scratch):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_a_signal_leaves_nothing(scratch, how):
+def test_a_signal_leaves_nothing(scratch, tmp_path, how):
+    slow_to_stop = script(tmp_path / "devd", f'"{DEVD}" "$@" && sleep 0.3')
     command = [DEVCTL, "--local", "-d", "cpu:0", *ENDLESS]
     with subprocess.Popen(
         command,
         stdout=subprocess.DEVNULL,
+        env={**os.environ, "DEVD_PROGRAM": slow_to_stop},
         start_new_session=True,
         preexec_fn=lambda: how == signal.SIGKILL or signal.signal(how, signal.SIG_DFL),
     ) as client:
@@ -64,7 +66,7 @@ def test_a_signal_leaves_nothing(scratch, how):
             assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
             ask = ["-e", f"ipc://{socket}", "info", "--json"]
             eventually(lambda: json_lines(devctl(*ask))[0]["sessions"] == 1)
-            assert len(leftovers(scratch)) >= 4  # the folder, devctl, the daemon and its worker
+            assert len(leftovers(scratch)) >= 5  # the folder, devctl, the script, devd, a worker
         finally:
             os.killpg(client.pid, how)  # to the whole group, as a terminal does
         assert client.wait(PATIENCE) == -how
