@@ -46,6 +46,23 @@ static void *address_of(const storage_t *storage, dev_span_t span)
     return span.size ? storage->address + span.offset : NULL;
 }
 
+static dev_operand_t scales_of(const dev_operand_t *operand)
+{
+    dev_layout_t column = {DEV_F32, 2, {dev_layout_rows(&operand->layout), 1}};
+    return (dev_operand_t){.layout = column, .data = operand->scales};
+}
+
+/* A qint8 row of no elements still has a scale. Back ends are spared that shape: quantize becomes a
+ * fill of the scales with zeros, and a copy or a gather moves the scales alone. */
+static void narrow_to_scales(dev_op_t *op)
+{
+    op->out = scales_of(&op->out);
+    if (op->code == DEV_OP_QUANTIZE)
+        *op = (dev_op_t){.code = DEV_OP_FILL, .out = op->out};
+    else
+        op->in[DEV_IN_SOURCE] = scales_of(&op->in[DEV_IN_SOURCE]);
+}
+
 void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS])
 {
     job_t *job = next_slot(jobs);
@@ -60,6 +77,8 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
         operand->data = address_of(storage, job->spans[i][DEV_SPAN_DATA]);
         operand->scales = address_of(storage, job->spans[i][DEV_SPAN_SCALES]);
     }
+    if (!op->out.data && op->out.scales)
+        narrow_to_scales(op);
     job->kind = op->out.data ? JOB_OP : JOB_EMPTY_OP;
     job->on_device.error.status = DEV_OK;
     job->on_device.device_ns = 0;
