@@ -12,5 +12,9 @@ add_executable(devctl
   info.c
   ping.c
   recipe/case.c recipe/expected.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c
-  recipe/stored.c)
+  recipe/stored.c
+  test/case.c test/cases_elementwise.c test/cases_errors.c test/cases_matmul.c test/cases_memory.c
+  test/cases_queue.c test/child.c test/choice.c test/interrupt.c test/ledger.c test/page.c
+  test/result.c test/runner.c test/subject.c test/summary.c test/test.c test/trial.c
+  test/trial_op.c test/values.c)
 target_link_libraries(devctl PRIVATE kernels_reference devclient_static dep::jansson Threads::Threads m)

@@ -44,6 +44,7 @@ typedef struct {
     X(ctl_bench_sum_command)                                                                       \
     X(ctl_bench_copy_command)                                                                      \
     X(ctl_bench_latency_command)                                                                   \
+    X(ctl_test_command)                                                                            \
     X(ctl_recipe_command)
 
 #define CTL_DECLARE_COMMAND(command) extern const ctl_command_t command;
