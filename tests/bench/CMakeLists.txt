@@ -1,0 +1,16 @@
+# bench_peers: devd against other libraries and the machine's own limits. Only it links the peers.
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas openblas-pthread)
+find_library(OPENBLAS_LIBRARY NAMES openblasp openblas)
+if(NOT OPENBLAS_INCLUDE_DIR OR NOT OPENBLAS_LIBRARY)
+  message(FATAL_ERROR "OpenBLAS is missing: name its prefix in CMAKE_PREFIX_PATH, or use ./run bench")
+endif()
+devd_find_library(dnnl dnnl.h "libdnnl-dev or onednn-devel" dnnl)
+
+add_executable(bench_peers bench.c daemon.c floors.c grouped.c main.c ops.c peers.c remote.c
+               transfers.c)
+target_include_directories(bench_peers SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
+target_link_libraries(bench_peers PRIVATE kernels_cpu devclient_static dep::dnnl ${OPENBLAS_LIBRARY}
+                      ${CMAKE_DL_LIBS})
+set_target_properties(bench_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set_source_files_properties(floors.c PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
+add_dependencies(bench_peers devd)
