@@ -104,6 +104,17 @@ static bool explain(const char *path, const char *error, probe_problem_t *out)
     return true;
 }
 
+/* If the library's own code never comes back, the report is left saying so. */
+static void *open_library(const char *path, bool global, probe_report_t *report)
+{
+    size_t recorded = report->library_count;
+    probe_step(report, "loading %s", path);
+    record(report, PROBE_PATH_UNUSABLE, path, "it never finished loading");
+    void *handle = dlopen(path, RTLD_NOW | (global ? RTLD_GLOBAL : RTLD_LOCAL));
+    report->library_count = recorded;
+    return handle;
+}
+
 static bool try_file(search_t *search, const char *path)
 {
     vendor_t *vendor = search->vendor;
@@ -111,8 +122,7 @@ static bool try_file(search_t *search, const char *path)
         record(search->report, PROBE_PATH_UNUSABLE, path, "not tried: too many libraries");
         return false;
     }
-    probe_step(search->report, "loading %s", path);
-    void *handle = dlopen(path, RTLD_NOW | (search->library->global ? RTLD_GLOBAL : RTLD_LOCAL));
+    void *handle = open_library(path, search->library->global, search->report);
     if (!handle) {
         const char *error = dlerror();
         probe_problem_t problem;

@@ -6,7 +6,18 @@ import msgpack
 import zmq
 from harness import PATIENCE
 
-HELLO, PING, INFO, ANSWER, ERROR, DATA, ACK, RESUME, BYE = 1, 2, 3, 8, 9, 10, 11, 12, 13
+HELLO, PING, INFO, DIAGNOSE, ANSWER, ERROR, DATA, ACK, RESUME, BYE = (
+    1,
+    2,
+    3,
+    4,
+    8,
+    9,
+    10,
+    11,
+    12,
+    13,
+)
 CREATE, FREE, VIEW_ROWS, WRITE, READ, WAIT, CLOCK = 1, 2, 3, 7, 8, 9, 10
 COPY, FILL, MATMUL = 16, 17, 19
 F32, F16, UINT8 = 1, 2, 5

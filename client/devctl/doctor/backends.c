@@ -66,6 +66,14 @@ static void show_files(chart_t *chart, const dev_backend_info_t *backend)
         chart_aside(chart, "can open", "%zu device file%s", usable, chart_plural(usable));
 }
 
+static bool has_unusable_library(const dev_backend_info_t *backend)
+{
+    for (size_t i = 0; i < backend->library_count; i++)
+        if (is(backend->libraries[i]->state, "unusable"))
+            return true;
+    return false;
+}
+
 static bool serves(const dev_node_info_t *node, const char *kind)
 {
     for (size_t i = 0; i < node->device_count; i++)
@@ -93,6 +101,7 @@ static void check_backend(chart_t *chart, const dev_backend_info_t *backend, boo
     } else if (is(backend->state, "absent")) {
         chart_add(chart, entry, "no card, and no runtime");
     } else {
+        entry.outcome = has_unusable_library(backend) ? CHART_WARNING : CHART_NOTE;
         chart_add(chart, entry, "no card; %s", backend->cause);
         chart_aside(chart, "if needed", "%s", backend->remedy);
     }
@@ -135,7 +144,7 @@ doctor_census_t doctor_check_backends(chart_t *chart, const ctl_target_t *target
         check_backend(chart, backend, target->device != NULL, served);
         census.ready += is(backend->state, "ready");
         census.broken += is(backend->state, "broken");
-        census.lacking += target->device && !is(backend->state, "ready");
+        census.lacking |= target->device && !is(backend->state, "ready");
     }
     return census;
 }

@@ -4,10 +4,10 @@
 
 #include "client/devctl/doctor/chart.h"
 
-/* How many back ends are in each of the two states that decide what devd would serve. */
+/* What decides which devices devd would serve. */
 typedef struct {
-    unsigned ready, broken;
-    unsigned lacking; /* the kind that -d names is not ready */
+    unsigned ready, broken; /* back ends */
+    bool lacking;           /* the kind that -d names is not ready */
 } doctor_census_t;
 
 /* Covers the kind of the target's device, or all. `served` is the daemon's list of devices, or NULL

@@ -46,7 +46,7 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
     chart_entry_t entry = {"reachable", "reachable", CHART_FAILED, NULL, NULL};
     const char *variable = getenv("DEVD_ENDPOINT"), *text = target->endpoint;
     bool inherited = !text && variable && *variable;
-    dev_endpoint_t endpoint;
+    dev_endpoint_t endpoint = {.ipc = true}; /* as a private daemon's is */
     if (target->local) {
         ctl_report_say(chart.report, "A private daemon");
     } else {
@@ -137,7 +137,7 @@ static dev_status_t replace_private_daemon(ctl_target_t *target, doctor_census_t
         target->endpoint = NULL;
     } else if (census.broken) {
         chart_add(&chart, (chart_entry_t){"start", "devd", CHART_NOTE, NULL, NULL},
-                  "until that is mended, it starts here only if given --device cpu:0");
+                  "starts here only if given --device cpu:0, until what failed is mended");
     }
     return DEV_OK;
 }
