@@ -103,6 +103,9 @@ void selection_probe(const options_t *options, probes_t *probes)
     for (size_t i = 0; i < options->device_count; i++)
         if (backend_parse_name(options->devices[i], &choice, &unused) == DEV_OK)
             probes_start(probes, choice.backend);
+    if (probes_running(probes))
+        log_line(LOG_INFO, "looking for accelerators, for at most %g s",
+                 (double)probes->limit_ns / 1e9);
 }
 
 dev_status_t selection_make(const options_t *options, probes_t *probes, selection_t *out_selection,
