@@ -1,68 +1,31 @@
-/* The ops that do float arithmetic: the activations, and the weighted sum of rows. Their functions
- * are written out, without branches, since the C library's do not vectorise. */
+/* The ops that do float arithmetic: the activations, and the weighted sum of rows. */
+#include "kernels/activations.h"
 #include "kernels/cpu/elementwise/strip.h"
-
-/* e^x for x ≤ 0, to about an ulp; 0 where it would be subnormal, and for NaN. */
-static inline float exp_of_negative(float x)
-{
-    const float least = -87.3F, adder = 0x1.8p23F;
-    const float ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F; /* n · ln2_high is exact */
-    bool in_range = x > least;
-    x = in_range ? x : 0; /* arithmetic that ends in a subnormal is slow */
-    float rounded = x * (float)M_LOG2E + adder, n = rounded - adder;
-    float r = x - n * ln2_high - n * ln2_low;
-    /* A least-squares fit of (e^r - 1 - r) / r² for |r| ≤ ln 2 / 2. */
-    float p =
-        0.5F + r * (0.166665778F + r * (0.0416669436F + r * (0.0083631305F + r * 0.00138938322F)));
-    float power = dev_f32_from_bits((dev_f32_bits(rounded) + 127) << 23);
-    return in_range ? (1 + (r + r * r * p)) * power : 0;
-}
-
-static inline float sigmoid(float x)
-{
-    float e = exp_of_negative(-fabsf(x));
-    return (x < 0 ? e : 1) / (1 + e);
-}
-
-/* The normal distribution function. Its tail is e^(-x²/2) · t · p(t), where p is a least-squares
- * fit with a relative error of 2.4e-7 for |x| ≤ 13.3; beyond that the tail underflows. */
-static inline float normal_cdf(float x)
-{
-    float t = 1 / (1 + 0.3125F * fabsf(x));
-    float p = -0.00697996281F + t * (0.143135369F + t * (-0.137463599F + t * 0.0357357822F));
-    p = 0.124659404F + t * (0.124954209F + t * (0.109324247F + t * (0.106634669F + t * p)));
-    float tail = exp_of_negative(-0.5F * x * x) * t * p;
-    return x < 0 ? tail : 1 - tail;
-}
 
 static void apply(const dev_activate_args_t *args, const float *restrict x, int64_t count,
                   float *restrict out)
 {
-    /* (1 + tanh(u)) / 2 is sigmoid(2u), and 2u is x · (linear + cubic · x²). */
-    const float linear = 1.59576912F, cubic = 0.0713548163F;
     float alpha = args->alpha, limit = args->limit;
     switch (args->function) {
     case DEV_RELU:
         for (int64_t i = 0; i < count; i++)
-            out[i] = x[i] < 0 ? 0 : x[i];
+            out[i] = dev_relu(x[i]);
         break;
     case DEV_GELU:
         for (int64_t i = 0; i < count; i++)
-            out[i] = x[i] * normal_cdf(x[i]);
+            out[i] = dev_gelu(x[i]);
         break;
     case DEV_GELU_TANH:
         for (int64_t i = 0; i < count; i++)
-            out[i] = x[i] * sigmoid(x[i] * (linear + cubic * x[i] * x[i]));
+            out[i] = dev_gelu_tanh(x[i]);
         break;
     case DEV_SILU:
         for (int64_t i = 0; i < count; i++)
-            out[i] = x[i] * sigmoid(x[i]);
+            out[i] = dev_silu(x[i]);
         break;
     default:
-        for (int64_t i = 0; i < count; i++) {
-            float gate = x[i] > limit ? limit : x[i];
-            out[i] = gate * sigmoid(alpha * gate);
-        }
+        for (int64_t i = 0; i < count; i++)
+            out[i] = dev_clamped_gate(x[i], alpha, limit);
     }
 }
 
@@ -72,9 +35,8 @@ static void multiply(const dev_activate_args_t *args, const float *restrict valu
     bool clamped = args->function == DEV_SWIGLU_CLAMPED;
     float limit = args->limit;
     for (int64_t i = 0; i < count; i++) {
-        float value = values[i] > limit ? limit : values[i];
-        value = value < -limit ? -limit : value;
-        out[i] *= clamped ? value + 1 : values[i];
+        float value = dev_clamped_value(values[i], limit);
+        out[i] *= clamped ? value : values[i];
     }
 }
 
