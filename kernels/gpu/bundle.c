@@ -18,7 +18,7 @@ typedef struct {
 
 /* The words of a line; those past the last are "". */
 typedef struct {
-    dev_gpu_name_t words[4];
+    dev_gpu_name_t words[3];
 } line_t;
 
 static bool is(dev_gpu_name_t name, const char *text)
@@ -63,15 +63,16 @@ static dev_status_t read_header(reader_t *reader, dev_gpu_bundle_t *bundle, dev_
     if (reader->left < strlen(MAGIC) || memcmp(reader->at, MAGIC, strlen(MAGIC)) != 0)
         return dev_fail(err, DEV_ERR_INVALID,
                         "this is not a kernel bundle: " DEV_GPU_BUNDLE_COMMAND " makes them");
+    skip(reader, strlen(MAGIC));
     line_t line;
     DEV_TRY(read_line(reader, &line, err));
-    if (number_of(line.words[1]) != DEV_GPU_BUNDLE_VERSION)
+    if (number_of(line.words[0]) != DEV_GPU_BUNDLE_VERSION)
         return dev_fail(err, DEV_ERR_VERSION,
                         "the bundle has version %s, but this devd reads version %d: build it again "
                         "with this devd's " DEV_GPU_BUNDLE_COMMAND,
-                        line.words[1].text, DEV_GPU_BUNDLE_VERSION);
-    bundle->backend = line.words[2];
-    bundle->arch = line.words[3];
+                        line.words[0].text, DEV_GPU_BUNDLE_VERSION);
+    bundle->backend = line.words[1];
+    bundle->arch = line.words[2];
     if (!(is(bundle->backend, "hip") || is(bundle->backend, "cuda")) || is(bundle->arch, ""))
         return dev_fail(err, DEV_ERR_INVALID,
                         "the bundle is for \"%s %s\", but needs hip or cuda, and an architecture",
@@ -111,7 +112,7 @@ static dev_status_t read_member(reader_t *reader, const line_t *line, dev_gpu_bu
     dev_gpu_name_t kind = line->words[0], name = line->words[1];
     const char *bytes = reader->at;
     size_t size = number_of(line->words[2]);
-    if (size >= reader->left || bytes[size] != '\n' || !is(line->words[3], ""))
+    if (size >= reader->left || bytes[size] != '\n')
         return dev_fail(
             err, DEV_ERR_INVALID,
             "the bundle is cut short or damaged: the size is \"%s\", and %zu bytes are left",
