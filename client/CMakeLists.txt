@@ -1,4 +1,4 @@
-add_library(client_objects OBJECT lib/call.c lib/dial.c lib/handles.c lib/link.c lib/node.c
+add_library(client_objects OBJECT lib/call.c lib/dial.c lib/handles.c lib/kernels.c lib/link.c lib/node.c
             lib/ops.c lib/outbox.c lib/queue.c lib/replies.c lib/session.c lib/tensor.c lib/timer.c
             lib/transfer.c lib/diagnosis.c)
 target_link_libraries(client_objects PRIVATE dep::msgpack dep::zmq)

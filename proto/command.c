@@ -20,6 +20,9 @@ static const signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_READ] = {"read", 1, "iii"},
     [DEV_CMD_WAIT] = {"wait", 0, "i"},
     [DEV_CMD_CLOCK] = {"clock", 0, "i"},
+    [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ii"},
+    [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "i"},
+    [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "i"},
 };
 
 /* The name is NULL for an unknown code. */

@@ -18,6 +18,9 @@ typedef enum {
     DEV_CMD_READ,          /*         tensor  id, offset, size */
     DEV_CMD_WAIT,          /*                 id */
     DEV_CMD_CLOCK,         /*                 id */
+    DEV_CMD_USE_KERNEL,    /*                 id, number */
+    DEV_CMD_KEEP_KERNEL,   /*                 id */
+    DEV_CMD_ADD_KERNELS,   /*         bundle  id */
     DEV_CMD_END,
 } dev_command_code_t;
 

@@ -5,28 +5,36 @@
 typedef struct {
     const char *key;
     size_t offset;
+    bool is_string; /* else a uint64_t */
 } field_t;
 
-#define FIELD(name) #name, offsetof(dev_device_info_t, name)
+#define FIELD(type, name)                                                                          \
+    {                                                                                              \
+#name, offsetof(type, name), _Generic((type){0}.name, const char *: true, uint64_t: false)         \
+    }
+#define DEVICE(name) FIELD(dev_device_info_t, name)
+#define KERNEL(name) FIELD(dev_kernel_info_t, name)
 
-static const field_t strings[] = {
-    {FIELD(name)}, {FIELD(state)}, {FIELD(description)}, {FIELD(arch)}, {FIELD(last_fault)},
+static const field_t device_fields[] = {
+    DEVICE(name),       DEVICE(state),       DEVICE(description),  DEVICE(arch),
+    DEVICE(last_fault), DEVICE(memory_used), DEVICE(memory_total), DEVICE(threads),
+    DEVICE(sessions),   DEVICE(worker_pid),  DEVICE(restarts),
 };
-static const field_t integers[] = {
-    {FIELD(memory_used)}, {FIELD(memory_total)}, {FIELD(threads)},
-    {FIELD(sessions)},    {FIELD(worker_pid)},   {FIELD(restarts)},
+static const field_t kernel_fields[] = {
+    KERNEL(backend), KERNEL(arch),    KERNEL(name),   KERNEL(ops),
+    KERNEL(origin),  KERNEL(why_off), KERNEL(number),
 };
 
-void dev_device_info_pack(const dev_device_info_t *info, dev_writer_t *writer)
+static void pack(const void *info, const field_t *fields, size_t count, dev_writer_t *writer)
 {
-    const char *base = (const char *)info;
-    msgpack_pack_map(&writer->packer, DEV_COUNT(strings) + DEV_COUNT(integers));
-    for (size_t i = 0; i < DEV_COUNT(strings); i++)
-        dev_writer_key_string(writer, strings[i].key,
-                              *(const char *const *)(base + strings[i].offset));
-    for (size_t i = 0; i < DEV_COUNT(integers); i++)
-        dev_writer_key_integer(writer, integers[i].key,
-                               *(const uint64_t *)(base + integers[i].offset));
+    msgpack_pack_map(&writer->packer, count);
+    for (const field_t *field = fields; field < fields + count; field++) {
+        const void *value = (const char *)info + field->offset;
+        if (field->is_string)
+            dev_writer_key_string(writer, field->key, *(const char *const *)value);
+        else
+            dev_writer_key_integer(writer, field->key, *(const uint64_t *)value);
+    }
 }
 
 static size_t capacity_for(const msgpack_object *string)
@@ -34,24 +42,44 @@ static size_t capacity_for(const msgpack_object *string)
     return (string ? (size_t)string->via.str.size : 0) + 1;
 }
 
+static void *unpack(const msgpack_object *map, const field_t *fields, size_t count, size_t size)
+{
+    size_t bytes = size;
+    for (const field_t *field = fields; field < fields + count; field++)
+        bytes += capacity_for(dev_map_find(map, field->key, MSGPACK_OBJECT_STR));
+    char *info = malloc(bytes);
+    if (!info)
+        return NULL;
+    char *text = info + size;
+    for (const field_t *field = fields; field < fields + count; field++) {
+        if (!field->is_string) {
+            *(uint64_t *)(info + field->offset) = dev_map_unsigned(map, field->key);
+            continue;
+        }
+        const msgpack_object *string = dev_map_find(map, field->key, MSGPACK_OBJECT_STR);
+        dev_object_string(string, text, capacity_for(string));
+        *(const char **)(info + field->offset) = text;
+        text += capacity_for(string);
+    }
+    return info;
+}
+
+void dev_device_info_pack(const dev_device_info_t *info, dev_writer_t *writer)
+{
+    pack(info, device_fields, DEV_COUNT(device_fields), writer);
+}
+
 dev_device_info_t *dev_device_info_unpack(const msgpack_object *map)
 {
-    const msgpack_object *values[DEV_COUNT(strings)];
-    size_t bytes = sizeof(dev_device_info_t);
-    for (size_t i = 0; i < DEV_COUNT(strings); i++) {
-        values[i] = dev_map_find(map, strings[i].key, MSGPACK_OBJECT_STR);
-        bytes += capacity_for(values[i]);
-    }
-    char *base = malloc(bytes);
-    if (!base)
-        return NULL;
-    char *text = base + sizeof(dev_device_info_t);
-    for (size_t i = 0; i < DEV_COUNT(strings); i++) {
-        dev_object_string(values[i], text, capacity_for(values[i]));
-        *(const char **)(base + strings[i].offset) = text;
-        text += capacity_for(values[i]);
-    }
-    for (size_t i = 0; i < DEV_COUNT(integers); i++)
-        *(uint64_t *)(base + integers[i].offset) = dev_map_unsigned(map, integers[i].key);
-    return (dev_device_info_t *)base;
+    return unpack(map, device_fields, DEV_COUNT(device_fields), sizeof(dev_device_info_t));
+}
+
+void dev_kernel_info_pack(const dev_kernel_info_t *info, dev_writer_t *writer)
+{
+    pack(info, kernel_fields, DEV_COUNT(kernel_fields), writer);
+}
+
+dev_kernel_info_t *dev_kernel_info_unpack(const msgpack_object *map)
+{
+    return unpack(map, kernel_fields, DEV_COUNT(kernel_fields), sizeof(dev_kernel_info_t));
 }

@@ -14,6 +14,7 @@ typedef enum {
     DEV_MSG_PING = 2,
     DEV_MSG_INFO = 3,
     DEV_MSG_DIAGNOSE = 4,
+    DEV_MSG_KERNELS = 5,
     DEV_MSG_ANSWER = 8,
     DEV_MSG_ERROR = 9,
     /* These belong to a session, and carry its token. */

@@ -4,9 +4,10 @@ add_library(server STATIC
   front/front.c front/listener.c front/loop.c front/relay.c front/requests.c front/selection.c
   front/supervisor.c front/diagnosis.c front/probes.c
   worker/commands.c worker/fault.c worker/jobs.c worker/session.c worker/storage.c worker/worker.c
+  front/kernel_list.c worker/kernels.c worker/tuning.c backends/trial.c
   backends/backend.c backends/probe.c backends/vendor.c
   backends/memory_pool.c backends/cpu/cpu_backend.c)
-target_link_libraries(server PUBLIC kernels_cpu dep::msgpack dep::zmq Threads::Threads
+target_link_libraries(server PUBLIC kernels_cpu dep::jansson dep::msgpack dep::zmq Threads::Threads
                       PRIVATE proto_wire proto_types ${CMAKE_DL_LIBS})
 
 add_executable(devd main.c backends/list.c)

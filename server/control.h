@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "server/backends/backend.h"
+#include "server/backends/trial.h"
 
 #define WORKER_FLAG     "--worker"
 #define CONTROL_MAX_FDS 2
@@ -18,6 +19,9 @@ typedef struct {
     /* From the front, before the worker starts. */
     backend_options_t backend;
     uint64_t session_memory;
+    char state_dir[PATH_MAX];
+    bool allow_sent_kernels;
+    trials_t trials; /* the worker adds the one that it is in */
 
     /* From the worker, before it says that it is ready. */
     backend_info_t info;
@@ -26,6 +30,8 @@ typedef struct {
     _Atomic uint64_t memory_used;
     _Atomic int64_t busy_since_ns; /* when it last got on with its work; 0 while it has none */
     _Atomic uint64_t running_op;   /* the code of the oldest unfinished op, or 0 */
+    _Atomic size_t kernel_count;
+    backend_kernel_t kernels[BACKEND_MAX_KERNELS];
 
     /* From the worker, before it exits on an error. */
     char last_words[sizeof(dev_error_t)];

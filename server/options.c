@@ -1,7 +1,10 @@
 #include "server/options.h"
 
+#include <errno.h>
 #include <getopt.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "proto/clock.h"
 #include "proto/units.h"
@@ -14,6 +17,9 @@ enum {
     LISTEN = 256,
     DEVICE,
     THREADS,
+    STATE_DIR,
+    KERNEL_DIR,
+    ALLOW_SENT_KERNELS,
     SESSION_MEMORY,
     LEASE,
     OP_TIMEOUT,
@@ -28,6 +34,9 @@ static const struct option known[] = {
     {"listen", required_argument, NULL, LISTEN},
     {"device", required_argument, NULL, DEVICE},
     {"threads", required_argument, NULL, THREADS},
+    {"state-dir", required_argument, NULL, STATE_DIR},
+    {"kernel-dir", required_argument, NULL, KERNEL_DIR},
+    {"allow-sent-kernels", no_argument, NULL, ALLOW_SENT_KERNELS},
     {"session-memory", required_argument, NULL, SESSION_MEMORY},
     {"lease", required_argument, NULL, LEASE},
     {"op-timeout", required_argument, NULL, OP_TIMEOUT},
@@ -52,6 +61,11 @@ void options_print_help(FILE *file)
         "                         (default: every accelerator found, else cpu:0)\n"
         "  --threads N            compute threads of each CPU device (default: all that the\n"
         "                         affinity mask and the cgroup quota allow)\n"
+        "  --state-dir DIR        where tuning results are kept (default $DEVD_STATE_DIR, else\n"
+        "                         devd in $XDG_STATE_HOME or ~/.local/state)\n"
+        "  --kernel-dir DIR       GPU kernel bundles to load beside the embedded ones (default\n"
+        "                         $DEVD_KERNEL_DIR, else kernels in the state directory)\n"
+        "  --allow-sent-kernels   let clients send kernel bundles, and so run any code here\n"
         "  --session-memory SIZE  device memory for one session, such as 2GiB (default: all)\n"
         "  --lease SECONDS        keep a session this long after its connection goes (default 5)\n"
         "  --op-timeout SECONDS   replace a worker whose op runs longer (default 600)\n"
@@ -86,6 +100,43 @@ static dev_status_t add_device(options_t *options, const char *name, dev_error_t
     return backend_parse_name(name, &checked, err);
 }
 
+/* `name` is the option or the variable that gave the path. */
+static dev_status_t set_folder(const char *name, const char *path, bool must_exist,
+                               char out_folder[PATH_MAX], dev_error_t *err)
+{
+    struct stat found;
+    int cause = stat(path, &found) != 0 ? errno : S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
+    if (cause && (cause != ENOENT || must_exist || !*path))
+        return dev_fail(err, DEV_ERR_INVALID, "%s is \"%s\": %s", name,
+                        dev_text_printable(path, strlen(path)).text, strerror(cause));
+    snprintf(out_folder, PATH_MAX, "%s", path);
+    return DEV_OK;
+}
+
+/* Sets a folder that no option gave, from its variable, else to one below `parent`. */
+static dev_status_t default_folder(const char *variable, const char *parent, const char *below,
+                                   char folder[PATH_MAX], dev_error_t *err)
+{
+    const char *value = getenv(variable);
+    if (*folder)
+        return DEV_OK;
+    if (value && *value)
+        return set_folder(variable, value, false, folder, err);
+    if (parent && *parent && snprintf(folder, PATH_MAX, "%s/%s", parent, below) >= PATH_MAX)
+        *folder = '\0';
+    return DEV_OK;
+}
+
+static dev_status_t default_folders(options_t *options, dev_error_t *err)
+{
+    const char *state_home = getenv("XDG_STATE_HOME");
+    bool has_home = state_home && *state_home == '/';
+    DEV_TRY(default_folder("DEVD_STATE_DIR", has_home ? state_home : getenv("HOME"),
+                           has_home ? "devd" : ".local/state/devd", options->state_dir, err));
+    return default_folder("DEVD_KERNEL_DIR", options->state_dir, "kernels", options->kernel_dir,
+                          err);
+}
+
 static dev_status_t apply(options_t *options, int which, const char *value, dev_error_t *err)
 {
     int64_t threads;
@@ -98,6 +149,10 @@ static dev_status_t apply(options_t *options, int which, const char *value, dev_
         DEV_TRY(dev_parse_integer("--threads", value, 1, MAX_THREADS, &threads, err));
         options->threads = (unsigned)threads;
         return DEV_OK;
+    case STATE_DIR:
+        return set_folder("--state-dir", value, false, options->state_dir, err);
+    case KERNEL_DIR:
+        return set_folder("--kernel-dir", value, true, options->kernel_dir, err);
     case SESSION_MEMORY:
         DEV_TRY(dev_parse_size("--session-memory", value, &options->session_memory, err));
         if (options->session_memory == 0)
@@ -111,6 +166,7 @@ static dev_status_t apply(options_t *options, int which, const char *value, dev_
     case PROBE_TIMEOUT:
         return dev_parse_seconds("--probe-timeout", value, &options->probe_timeout_ns, err);
     default:
+        options->allow_sent_kernels |= which == ALLOW_SENT_KERNELS;
         options->insecure |= which == INSECURE;
         options->private_daemon |= which == PRIVATE;
         options->version |= which == VERSION;
@@ -133,6 +189,7 @@ dev_status_t options_parse(int argc, char **argv, options_t *out_options, dev_er
     }
     if (optind < argc)
         return dev_fail(err, DEV_ERR_INVALID, "devd takes only options, not \"%s\"", argv[optind]);
+    DEV_TRY(default_folders(out_options, err));
     if (out_options->listen_count == 0)
         return add_listener(out_options, DEV_DEFAULT_ENDPOINT, err);
     return DEV_OK;

@@ -2,6 +2,7 @@
 #ifndef DEV_SERVER_OPTIONS_H
 #define DEV_SERVER_OPTIONS_H
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "proto/endpoint.h"
@@ -19,6 +20,8 @@ typedef struct {
     int64_t lease_ns;
     int64_t op_timeout_ns;
     int64_t probe_timeout_ns;
+    char state_dir[PATH_MAX], kernel_dir[PATH_MAX]; /* "": none */
+    bool allow_sent_kernels;
     bool insecure;
     bool private_daemon;
     bool help, version;

@@ -395,6 +395,45 @@ DEV_API dev_status_t dev_timer_stop(dev_session_t *session, dev_timer_t timer);
 DEV_API dev_status_t dev_timer_finish(dev_session_t *session, dev_timer_t *timer,
                                       dev_timing_t *out_timing);
 
+/* ---- Kernels --------------------------------------------------------------------------------- */
+
+/* A device chooses its kernels by itself. These calls are for tools that tune or develop them. */
+
+/* The library owns it, and later versions add fields at its end. */
+typedef struct {
+    const char *backend; /* "hip" */
+    const char *arch;    /* "gfx90a" */
+    const char *name;
+    const char *ops;     /* their names, with commas between */
+    const char *origin;  /* "embedded", "vendor", "sent", or the name of a bundle's file */
+    const char *why_off; /* "" if it can be used */
+    uint64_t number;     /* on its device, from 1; 0 in the node's list */
+} dev_kernel_info_t;
+
+/* Lists the kernels of a device, such as "hip:0". With a NULL `device` it lists those that the node
+ * has for every back end, whether or not such a device is there. *out_kernels ends with NULL, and
+ * is valid until the next such call or the close. */
+DEV_API dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
+                                      const dev_kernel_info_t *const **out_kernels);
+
+/* The next three wait for the session's queued work, and for the daemon's answer. */
+
+/* Runs the session's later matmuls, plain and grouped, on the kernel of that number. One that it
+ * cannot run fails with DEV_ERR_UNSUPPORTED. 0 gives the choice back to the device. */
+DEV_API dev_status_t dev_session_use_kernel(dev_session_t *session, uint64_t number);
+
+/* Makes that kernel every session's choice for the types and the shape of this session's latest
+ * matmul, and stores that on the node. With no kernel in use, it forgets what was stored. */
+DEV_API dev_status_t dev_session_keep_kernel(dev_session_t *session);
+
+#define DEV_MAX_BUNDLE_BYTES (64 << 20)
+
+/* Sends a bundle of GPU kernels, if the node's operator allows that. Unless each of them passes its
+ * check on the device, nothing changes. They are then every session's first choice, until another
+ * bundle is sent or the device's worker is replaced. */
+DEV_API dev_status_t dev_session_add_kernels(dev_session_t *session, const void *bundle,
+                                             size_t size);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,16 +1,21 @@
 /* Questions about a node, which the daemon's front answers itself. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/lib/call.h"
 #include "client/lib/diagnosis.h"
 #include "client/lib/link.h"
 #include "proto/info.h"
 
+#define MAX_KERNELS 65536 /* in a list */
+
 struct dev_node {
     dev_link_t link;
     dev_node_info_t info;
     char version[64];
     dev_device_info_t **devices;
+    dev_kernel_info_t **kernels; /* ends with NULL */
+    size_t kernel_count;
     msgpack_zone *diagnosis; /* holds the latest */
 };
 
@@ -21,6 +26,14 @@ static void forget_info(dev_node_t *node)
     free(node->devices);
     node->devices = NULL;
     node->info = (dev_node_info_t){.version = node->version};
+}
+
+static void forget_kernels(dev_node_t *node)
+{
+    while (node->kernel_count)
+        free(node->kernels[--node->kernel_count]);
+    free(node->kernels);
+    node->kernels = NULL;
 }
 
 dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **out_node)
@@ -52,6 +65,7 @@ void dev_node_close(dev_node_t **node)
     if (!dev_link_inherited(&(*node)->link)) {
         dev_link_close(&(*node)->link);
         forget_info(*node);
+        forget_kernels(*node);
         msgpack_zone_free((*node)->diagnosis);
         free(*node);
     }
@@ -146,6 +160,62 @@ dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_dia
     if (status == DEV_OK)
         status = take_diagnosis(node, answer, out_diagnosis, err);
     dev_message_destroy(&answer);
+    dev_link_leave(&node->link);
+    return status;
+}
+
+static dev_status_t take_kernels(dev_node_t *node, dev_message_t *answer, bool *out_more,
+                                 dev_error_t *err)
+{
+    msgpack_object map;
+    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
+    const msgpack_object *page = dev_map_find(&map, "kernels", MSGPACK_OBJECT_ARRAY);
+    size_t size = page ? page->via.array.size : 0;
+    if (node->kernel_count + size > MAX_KERNELS)
+        return dev_fail(err, DEV_ERR_LIMIT, "the node lists more than %d kernels", MAX_KERNELS);
+    dev_kernel_info_t **grown =
+        realloc(node->kernels, (node->kernel_count + size + 1) * sizeof *grown);
+    if (!grown)
+        return dev_out_of_memory(err);
+    node->kernels = grown;
+    for (size_t i = 0; i < size; i++, node->kernel_count++)
+        if (!(grown[node->kernel_count] = dev_kernel_info_unpack(&page->via.array.ptr[i])))
+            return dev_out_of_memory(err);
+    grown[node->kernel_count] = NULL;
+    *out_more = size && node->kernel_count < dev_map_unsigned(&map, "count");
+    return DEV_OK;
+}
+
+static dev_status_t list_kernels(dev_node_t *node, const char *device, dev_error_t *err)
+{
+    forget_kernels(node);
+    for (bool more = true; more;) {
+        char bytes[sizeof(dev_text_t) + 64];
+        dev_writer_t body;
+        dev_writer_init(&body, bytes, sizeof bytes);
+        msgpack_pack_map(&body.packer, device ? 2 : 1);
+        dev_writer_key_integer(&body, "first", node->kernel_count);
+        if (device)
+            dev_writer_key_string(&body, "device", dev_text_printable(device, strlen(device)).text);
+        dev_message_t *answer = NULL;
+        DEV_TRY(dev_link_request(&node->link, DEV_MSG_KERNELS, &body, &answer, err));
+        dev_status_t status = take_kernels(node, answer, &more, err);
+        dev_message_destroy(&answer);
+        DEV_TRY(status);
+    }
+    return DEV_OK;
+}
+
+dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
+                              const dev_kernel_info_t *const **out_kernels)
+{
+    dev_error_t *err = dev_call_error();
+    DEV_TRY(dev_call_require(node));
+    DEV_TRY(dev_call_require(out_kernels));
+    DEV_TRY(dev_link_enter(&node->link, err));
+    dev_status_t status = list_kernels(node, device, err);
+    if (status == DEV_OK)
+        *out_kernels = (const dev_kernel_info_t *const *)node->kernels;
     dev_link_leave(&node->link);
     return status;
 }

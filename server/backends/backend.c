@@ -1,8 +1,20 @@
 #include "server/backends/backend.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "proto/units.h"
+
+void backend_kernel_set_ops(backend_kernel_t *kernel, uint32_t ops)
+{
+    kernel->ops[0] = '\0';
+    for (unsigned code = DEV_OP_FIRST; code < DEV_OP_END; code++) {
+        size_t used = strlen(kernel->ops);
+        if (ops >> code & 1)
+            snprintf(kernel->ops + used, sizeof kernel->ops - used, "%s%s", used ? "," : "",
+                     dev_op_info(code)->name);
+    }
+}
 
 dev_status_t backend_parse_name(const char *name, backend_choice_t *out_choice, dev_error_t *err)
 {

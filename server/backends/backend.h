@@ -5,14 +5,18 @@
 #ifndef DEV_SERVER_BACKEND_H
 #define DEV_SERVER_BACKEND_H
 
+#include <limits.h>
+
 #include "proto/caps.h"
 #include "server/backends/probe.h"
 
 #define BACKEND_MAX_JOBS    64 /* submitted, and not yet returned by poll */
 #define BACKEND_MAX_ORDINAL 63
+#define BACKEND_MAX_KERNELS 136
 
 typedef struct {
-    unsigned threads; /* of a CPU device; 0: as many as the host allows */
+    unsigned threads;          /* of a CPU device; 0: as many as the host allows */
+    char kernel_dir[PATH_MAX]; /* where bundles may be; "" or absent for nowhere */
 } backend_options_t;
 
 typedef struct {
@@ -24,8 +28,19 @@ typedef struct {
     dev_caps_t caps;
 } backend_info_t;
 
+/* A kernel that can be listed and chosen. The fields are those of dev_kernel_info_t. */
+typedef struct {
+    char arch[32], name[64], ops[128], origin[64], why_off[256];
+} backend_kernel_t;
+
+typedef void backend_visit_t(void *context, const char *kind, const backend_kernel_t *kernel);
+
 typedef struct {
     dev_op_t op; /* checked, with device addresses and an output that is not empty */
+    /* For a matmul, one of the device's kernels, counted from 1; 0 leaves the choice to the back
+     * end. So does one that cannot run the op, unless `insist` makes that DEV_ERR_UNSUPPORTED. */
+    size_t kernel_wanted;
+    bool insist;
 
     /* Set by the time that poll returns the job. */
     dev_error_t error;
@@ -39,6 +54,9 @@ typedef struct {
     /* An eventfd that the back end writes when a job finishes after submit has returned, and that
      * the worker reads. -1 if it cannot: the worker then polls while jobs are in flight. */
     int wake_fd;
+    /* None if there is nothing to choose between. Only add_kernels changes them. */
+    const backend_kernel_t *kernels;
+    size_t kernel_count;
 } backend_device_t;
 
 typedef struct {
@@ -74,7 +92,25 @@ typedef struct {
     void (*submit)(backend_device_t *device, backend_job_t *job);
     /* The oldest job if it has finished, else NULL. Never blocks. */
     backend_job_t *(*poll)(backend_device_t *device);
+
+    /* The rest may be NULL. */
+
+    /* Says that these bytes are to be downloaded next, in order, DEV_MAX_BULK at a time. That may
+     * never happen, and they may change first. */
+    dev_status_t (*prefetch)(backend_device_t *device, const void *address, size_t size,
+                             dev_error_t *err);
+
+    /* As dev_session_add_kernels(), with any bytes. Jobs may be in flight. */
+    dev_status_t (*add_kernels)(backend_device_t *device, const void *bundle, size_t size,
+                                dev_error_t *err);
+
+    /* Visits all that a device of this kind could run. The front calls it: no vendor code loads. */
+    void (*list_kernels)(const char *kind, const char *kernel_dir, backend_visit_t *visit,
+                         void *context);
 } backend_t;
+
+/* Names the ops whose bits, by opcode, are set. */
+void backend_kernel_set_ops(backend_kernel_t *kernel, uint32_t ops);
 
 /* Every back end of this build, then NULL. */
 extern const backend_t *const backend_list[];

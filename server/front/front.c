@@ -210,7 +210,7 @@ static dev_status_t start_devices(front_t *front, dev_error_t *err)
         ready = 0;
         for (size_t i = 0; i < front->device_count && !front->stopping; i++) {
             const supervisor_t *device = &front->devices[i];
-            if (device->fault.status != DEV_OK)
+            if (device->fault.status != DEV_OK && !device->lost_in_trial)
                 return dev_fail(err, DEV_ERR_NO_DEVICE, "cannot start %s: %s", device->name.text,
                                 device->fault.message);
             ready += device->state == WORKER_READY;
@@ -240,6 +240,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.diagnosis = &front->diagnosis;
     front->requests.relays = &front->relays;
     front->requests.devices = front->devices;
+    front->requests.options = front->options;
     DEV_TRY(dev_reader_init(&front->requests.reader, err));
     DEV_TRY(start_devices(front, err));
     front->requests.device_count = front->device_count;
@@ -269,6 +270,7 @@ static void stop(front_t *front)
         supervisor_close(&front->devices[i], deadline_ns);
     probes_close(&front->probes);
     dev_reader_destroy(&front->requests.reader);
+    kernel_list_destroy(&front->requests.kernels);
     loop_close(&front->loop);
     close(front->signals);
 }

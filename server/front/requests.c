@@ -88,6 +88,22 @@ static dev_status_t answer_hello(requests_t *requests, const dev_sender_t *sende
     return DEV_OK;
 }
 
+static dev_status_t answer_kernels(requests_t *requests, dev_message_t *message,
+                                   dev_writer_t *answer, dev_error_t *err)
+{
+    msgpack_object request;
+    DEV_TRY(dev_message_map(message, &requests->reader, &request, err));
+    uint64_t first = dev_map_unsigned(&request, "first");
+    const msgpack_object *named = dev_map_find(&request, "device", MSGPACK_OBJECT_STR);
+    if (!named)
+        return kernel_list_of_node(&requests->kernels, requests->options, first, answer, err);
+    dev_text_t name;
+    supervisor_t *device;
+    dev_object_string(named, name.text, sizeof name.text);
+    DEV_TRY(find_device(requests, name.text, &device, err));
+    return kernel_list_of_device(device, first, answer, err);
+}
+
 static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sender,
                                    dev_message_t *message, dev_error_t *err)
 {
@@ -103,6 +119,9 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
         break;
     case DEV_MSG_DIAGNOSE:
         return diagnosis_ask(requests->diagnosis, sender, message, &requests->reader, err);
+    case DEV_MSG_KERNELS:
+        DEV_TRY(answer_kernels(requests, message, &answer, err));
+        break;
     case DEV_MSG_PING:
         break;
     default:

@@ -4,6 +4,7 @@
 #define DEV_SERVER_FRONT_REQUESTS_H
 
 #include "server/front/diagnosis.h"
+#include "server/front/kernel_list.h"
 #include "server/front/relay.h"
 
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
     diagnosis_t *diagnosis;
     supervisor_t *devices;
     size_t device_count;
+    const options_t *options;
+    kernel_list_t kernels;
 
     dev_reader_t reader;
     char answer[DEV_MAX_BODY];

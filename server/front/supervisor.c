@@ -38,14 +38,25 @@ void supervisor_dismiss(supervisor_t *supervisor)
     supervisor->control = -1;
 }
 
+static void fill_page(const supervisor_t *supervisor)
+{
+    const options_t *options = supervisor->options;
+    status_page_t *page = supervisor->page;
+    page->backend.threads = options->threads;
+    memcpy(page->backend.kernel_dir, options->kernel_dir, sizeof options->kernel_dir);
+    page->session_memory = options->session_memory;
+    memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
+    page->allow_sent_kernels = options->allow_sent_kernels;
+    page->trials = supervisor->trials;
+}
+
 static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 {
     int page_fd;
     supervisor->page = shared_page_create(sizeof *supervisor->page, &page_fd, err);
     if (!supervisor->page)
         return err->status;
-    supervisor->page->backend.threads = supervisor->options->threads;
-    supervisor->page->session_memory = supervisor->options->session_memory;
+    fill_page(supervisor);
     dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
                                       &supervisor->control, err);
     if (status == DEV_OK)
@@ -89,12 +100,25 @@ static int64_t next_backoff_ns(supervisor_t *supervisor)
     return DEV_MIN(wait_ns, ready ? MAX_READY_BACKOFF_NS : MAX_BACKOFF_NS);
 }
 
+static bool blame_trial(supervisor_t *supervisor)
+{
+    const trials_t *trials = supervisor->page ? &supervisor->page->trials : NULL;
+    if (!trials || !trials_note_loss(&supervisor->trials, trials))
+        return false;
+    dev_error_append(&supervisor->fault, ", in the check of %.*s, which is now off",
+                     (int)sizeof trials->current_name, trials->current_name);
+    return true;
+}
+
 /* Gives the worker up, for the reason in `fault`. Returns true, for the callers' sake. */
 static bool lose_worker(supervisor_t *supervisor)
 {
+    supervisor->lost_in_trial = blame_trial(supervisor);
     dev_text_sanitize(supervisor->fault.message);
     supervisor->fault.status = DEV_ERR_DEVICE_LOST;
-    supervisor->restart_ns = supervisor->loop->now_ns + next_backoff_ns(supervisor);
+    supervisor->restart_ns = supervisor->loop->now_ns;
+    if (!supervisor->lost_in_trial)
+        supervisor->restart_ns += next_backoff_ns(supervisor);
     supervisor_dismiss(supervisor);
     shared_page_destroy(supervisor->page, sizeof *supervisor->page);
     supervisor->page = NULL;
@@ -197,14 +221,27 @@ bool supervisor_on_tick(supervisor_t *supervisor)
     return lose_worker(supervisor);
 }
 
-dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
-                                dev_error_t *err)
+static dev_status_t require_ready(const supervisor_t *supervisor, dev_error_t *err)
 {
     if (supervisor->state != WORKER_READY || supervisor->control < 0)
         return dev_fail(err, DEV_ERR_DEVICE_LOST, "%s is restarting, so try again shortly: %s",
                         supervisor->name.text,
                         supervisor->state == WORKER_READY ? "its worker is exiting"
                                                           : supervisor->fault.message);
+    return DEV_OK;
+}
+
+dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t **out_page,
+                             dev_error_t *err)
+{
+    *out_page = supervisor->page;
+    return require_ready(supervisor, err);
+}
+
+dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
+                                dev_error_t *err)
+{
+    DEV_TRY(require_ready(supervisor, err));
     int fds[DEV_CHANNEL_FDS];
     DEV_TRY(dev_channel_create(out_channel, fds, err));
     dev_status_t status = control_send(supervisor->control, fds, DEV_CHANNEL_FDS, err);

@@ -19,6 +19,7 @@ typedef struct {
     worker_state_t state;
     backend_info_t info; /* from the latest worker that became ready */
     dev_error_t fault;   /* why the latest one ended; DEV_OK if none has */
+    bool lost_in_trial;  /* a fast path ended it, and the next will do without that */
     uint64_t sessions;   /* kept by the relays */
 
     /* The rest is private. */
@@ -31,6 +32,7 @@ typedef struct {
     int64_t since_ns, restart_ns; /* when it entered this state; when to leave WORKER_ABSENT */
     unsigned failures;            /* in a row */
     uint64_t restarts;
+    trials_t trials;
 } supervisor_t;
 
 /* Starts the first worker. Its events come as WATCH_WORKER with `index`. */
@@ -53,6 +55,10 @@ bool supervisor_on_tick(supervisor_t *supervisor);
 /* Opens a session on a ready worker. The caller destroys *out_channel to end it. */
 dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
                                 dev_error_t *err);
+
+/* The status page of a ready worker, valid until the next event. */
+dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t **out_page,
+                             dev_error_t *err);
 
 /* The strings point into the supervisor. */
 dev_device_info_t supervisor_describe(const supervisor_t *supervisor);

@@ -121,8 +121,14 @@ static dev_status_t run_read(attempt_t *attempt)
     if (fault)
         return meet(attempt, fault);
 
-    dev_span_t span = dev_view_locate(&tensor->view, offset + session->bytes_read,
-                                      DEV_MIN(size - session->bytes_read, DEV_MAX_BULK));
+    dev_span_t span =
+        dev_view_locate(&tensor->view, offset + session->bytes_read, size - session->bytes_read);
+    if (span.size > DEV_MAX_BULK && device->backend->prefetch) {
+        dev_status_t status = device->backend->prefetch(
+            device->handle, storage->address + span.offset, span.size, &attempt->err);
+        DEV_TRY(device_outcome(device, status, &attempt->err));
+    }
+    span.size = DEV_MIN(span.size, DEV_MAX_BULK);
     dev_reply_t reply = {.id = reply_id(attempt), .value = span.size};
     char *bulk;
     if (!session_reserve_reply(session, &reply, span.size, &bulk))
@@ -161,6 +167,33 @@ static dev_status_t run_clock(attempt_t *attempt)
 {
     bool started = jobs_start_clock(attempt->jobs, attempt->session, reply_id(attempt));
     return started ? DEV_OK : await(attempt, STEP_AWAITING_DEVICE);
+}
+
+static dev_status_t change_kernels(attempt_t *attempt)
+{
+    const dev_command_t *command = attempt->command;
+    kernel_choice_t *choice = &attempt->session->kernel_choice;
+    if (command->code == DEV_CMD_USE_KERNEL)
+        return kernels_use(attempt->device, choice, command->params[1].integer, &attempt->err);
+    if (command->code == DEV_CMD_KEEP_KERNEL)
+        return kernels_keep(attempt->device, choice, &attempt->err);
+    tensor_t *bundle;
+    DEV_TRY(find(attempt, command->inputs[0], &bundle));
+    fault_t *fault = marks_find(&bundle->storage->marks, bundle->view.spans);
+    return fault ? meet(attempt, fault) : kernels_add(attempt->device, bundle, &attempt->err);
+}
+
+static dev_status_t run_kernels(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    char *no_bulk;
+    if (session->jobs)
+        return await(attempt, STEP_AWAITING_DEVICE);
+    if (!session_reserve_reply(session, &(dev_reply_t){.id = reply_id(attempt)}, 0, &no_bulk))
+        return await(attempt, STEP_AWAITING_CHANNEL);
+    DEV_TRY(change_kernels(attempt));
+    session_commit_reply(session);
+    return DEV_OK;
 }
 
 static dev_status_t run_op(attempt_t *attempt)
@@ -209,6 +242,9 @@ static handler_t handler_of(uint64_t code)
         [DEV_CMD_READ] = {run_read, IS_ANSWERED},
         [DEV_CMD_WAIT] = {run_wait, IS_ANSWERED},
         [DEV_CMD_CLOCK] = {run_clock, IS_ANSWERED},
+        [DEV_CMD_USE_KERNEL] = {run_kernels, IS_ANSWERED},
+        [DEV_CMD_KEEP_KERNEL] = {run_kernels, IS_ANSWERED},
+        [DEV_CMD_ADD_KERNELS] = {run_kernels, IS_ANSWERED},
     };
     return code < DEV_CMD_END && handlers[code].run ? handlers[code]
                                                     : (handler_t){run_op, MARKS_TARGET};

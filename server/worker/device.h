@@ -3,6 +3,7 @@
 #define DEV_SERVER_WORKER_DEVICE_H
 
 #include "server/control.h"
+#include "server/worker/tuning.h"
 
 typedef struct {
     const char *name;
@@ -10,6 +11,7 @@ typedef struct {
     backend_device_t *handle;
     status_page_t *page;
     uint64_t memory_used;
+    tuning_t tuning;
 } device_t;
 
 /* Leaves the error for the front, and ends the process without calling the back end again. */

@@ -83,6 +83,7 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
     job->on_device.error.status = DEV_OK;
     job->on_device.device_ns = 0;
     job->on_device.kernel = "none";
+    kernels_choose(jobs->device, &session->kernel_choice, &job->on_device);
     job->work = dev_op_work(op);
     jobs->work += job->work;
     jobs->ops++;

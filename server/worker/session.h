@@ -4,7 +4,7 @@
 
 #include "proto/channel.h"
 #include "proto/wire.h"
-#include "server/worker/storage.h"
+#include "server/worker/kernels.h"
 
 /* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
  * has room beyond for a clock from each job in flight, and for one error. */
@@ -37,6 +37,7 @@ typedef struct session {
     size_t jobs, clocks; /* in flight; the clocks count among the jobs */
     int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */
     const char *kernel;
+    kernel_choice_t kernel_choice;
 
     /* The scheduler's. */
     int64_t served_ns; /* device time, on a scale that all sessions share */

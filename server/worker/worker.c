@@ -110,6 +110,7 @@ static dev_status_t open_session(worker_t *worker, const int *fds, int count, de
             close(fds[--count]);
         return dev_fail(err, DEV_ERR_SYSTEM, "the worker has run out of descriptors");
     }
+    tuning_refresh(&worker->device.tuning);
     session_t *session;
     DEV_TRY(session_create(&worker->device, fds, &session, err));
     TAILQ_INSERT_TAIL(&worker->sessions, session, link);
@@ -221,11 +222,13 @@ static void tell_watchdog(worker_t *worker, int64_t busy_since_ns)
 /* Returns the timeout to wait for events with, which is 0 if it has done the waiting itself. */
 static int rest(worker_t *worker, bool again)
 {
-    if (again) {
+    /* Even the shortest sleep would be most of a short op's time on a device that is polled. */
+    bool polling = worker->device.handle->wake_fd < 0 && !jobs_idle(&worker->jobs);
+    if (again || (polling && dev_now_ns() - worker->device.page->busy_since_ns < SPIN_NS)) {
         sched_yield();
         return 0;
     }
-    if (worker->device.handle->wake_fd < 0 && !jobs_idle(&worker->jobs)) {
+    if (polling) {
         ppoll(&(struct pollfd){worker->poller, POLLIN, 0}, 1, &(struct timespec){0, DEVICE_POLL_NS},
               NULL);
         return 0;
@@ -278,8 +281,12 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
     backend_choice_t choice;
     DEV_TRY(backend_parse_name(device->name, &choice, err));
     device->backend = choice.backend;
+    trials_attach(&device->page->trials);
     DEV_TRY(device->backend->open(choice.ordinal, &device->page->backend, &device->handle, err));
     device->page->info = device->handle->info;
+    kernels_publish(device);
+    tuning_open(&device->tuning, device->page->state_dir, device->backend->kind,
+                &device->handle->info);
 
     worker->poller = epoll_create1(EPOLL_CLOEXEC);
     DEV_TRY(watch(worker, worker->control, &worker->control, err));
@@ -309,6 +316,7 @@ int worker_main(const char *device_name)
     if (start(&worker, &err) != DEV_OK)
         device_give_up(&worker.device, &err);
     serve(&worker);
+    tuning_close(&worker.device.tuning);
     worker.device.backend->close(worker.device.handle);
     return EXIT_SUCCESS;
 }

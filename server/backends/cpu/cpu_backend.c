@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
 #include "proto/bulk.h"
 #include "proto/clock.h"
@@ -28,6 +29,10 @@ typedef struct {
     backend_device_t base;
     dev_cpu_t *cpu;
 
+    /* The kernel sets. Any but `cpu`'s own gets its threads when a job first asks for it. */
+    backend_kernel_t kernels[DEV_ISA_END];
+    dev_cpu_t *others[DEV_ISA_END];
+
     pthread_t thread;
     pthread_mutex_t lock; /* guards `queued` and `closing` */
     pthread_cond_t news;
@@ -40,10 +45,27 @@ typedef struct {
     backend_job_t *ran_at_once;
 } cpu_device_t;
 
+static dev_status_t choose_cpu(cpu_device_t *device, size_t number, dev_cpu_t **out_cpu,
+                               dev_error_t *err)
+{
+    const char *isa = number ? device->kernels[number - 1].name : NULL;
+    *out_cpu = device->cpu;
+    if (!isa || strcmp(isa, dev_cpu_isa(device->cpu)) == 0)
+        return DEV_OK;
+    dev_cpu_t **other = &device->others[number - 1];
+    if (!*other)
+        DEV_TRY(dev_cpu_create(isa, dev_cpu_threads(device->cpu), other, err));
+    *out_cpu = *other;
+    return DEV_OK;
+}
+
 static void run_job(cpu_device_t *device, backend_job_t *job)
 {
+    dev_cpu_t *cpu;
+    if (choose_cpu(device, job->kernel_wanted, &cpu, &job->error) != DEV_OK)
+        return;
     int64_t start_ns = dev_now_ns();
-    job->error.status = dev_cpu_run(device->cpu, &job->op, &job->kernel, &job->error);
+    job->error.status = dev_cpu_run(cpu, &job->op, &job->kernel, &job->error);
     job->device_ns = dev_now_ns() - start_ns;
 }
 
@@ -184,6 +206,35 @@ static void describe(const dev_cpu_t *cpu, backend_info_t *info)
     info->caps = dev_caps_all();
 }
 
+static backend_kernel_t kernel_set(dev_isa_t isa)
+{
+    backend_kernel_t kernel = {.origin = "embedded"};
+    snprintf(kernel.arch, sizeof kernel.arch, "%s", dev_isa_name(isa));
+    snprintf(kernel.name, sizeof kernel.name, "%s", dev_isa_name(isa));
+    backend_kernel_set_ops(&kernel, UINT32_MAX);
+    return kernel;
+}
+
+static void cpu_list_kernels(const char *kind, const char *kernel_dir, backend_visit_t *visit,
+                             void *context)
+{
+    (void)kernel_dir;
+    for (dev_isa_t isa = 0; isa <= DEV_ISA_HIGHEST; isa++) {
+        backend_kernel_t kernel = kernel_set(isa);
+        visit(context, kind, &kernel);
+    }
+}
+
+/* A set that is forced is the only one. */
+static void offer_kernels(cpu_device_t *device, const char *forced)
+{
+    device->base.kernels = device->kernels;
+    for (dev_isa_t isa = 0; isa < DEV_ISA_END; isa++)
+        if (forced && *forced ? strcmp(dev_isa_name(isa), dev_cpu_isa(device->cpu)) == 0
+                              : dev_isa_usable(isa))
+            device->kernels[device->base.kernel_count++] = kernel_set(isa);
+}
+
 static dev_status_t cpu_open(int ordinal, const backend_options_t *options,
                              backend_device_t **out_device, dev_error_t *err)
 {
@@ -192,9 +243,11 @@ static dev_status_t cpu_open(int ordinal, const backend_options_t *options,
     if (!device)
         return dev_out_of_memory(err);
     *device = (cpu_device_t){.lock = PTHREAD_MUTEX_INITIALIZER, .news = PTHREAD_COND_INITIALIZER};
-    if (dev_cpu_create(getenv("DEVD_CPU_ISA"), options->threads, &device->cpu, err) != DEV_OK)
+    const char *forced = getenv("DEVD_CPU_ISA");
+    if (dev_cpu_create(forced, options->threads, &device->cpu, err) != DEV_OK)
         goto free_device;
     describe(device->cpu, &device->base.info);
+    offer_kernels(device, forced);
     device->base.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int result = device->base.wake_fd < 0
                      ? errno
@@ -222,6 +275,8 @@ static void cpu_close(backend_device_t *base)
     pthread_cond_signal(&device->news);
     pthread_join(device->thread, NULL);
     close(base->wake_fd);
+    for (size_t i = 0; i < DEV_ISA_END; i++)
+        dev_cpu_destroy(&device->others[i]);
     dev_cpu_destroy(&device->cpu);
     free(device);
 }
@@ -236,4 +291,5 @@ const backend_t cpu_backend = {
     .download = cpu_download,
     .submit = cpu_submit,
     .poll = cpu_poll,
+    .list_kernels = cpu_list_kernels,
 };
