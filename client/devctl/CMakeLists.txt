@@ -5,11 +5,12 @@ add_executable(devctl
   local.c target.c
   file.c progress.c report.c table.c text.c
   # Running, timing and judging ops.
-  job.c measure.c remote.c room.c samples.c
+  job.c matmul_spec.c measure.c remote.c room.c samples.c
   # The commands.
   bench_copy.c bench_latency.c bench_matmul.c bench_rows.c
   doctor/backends.c doctor/chart.c doctor/devices.c doctor/doctor.c
   info.c
+  kernels.c tune.c
   ping.c
   recipe/case.c recipe/expected.c recipe/problem.c recipe/recipe.c recipe/rule.c recipe/solve.c
   recipe/stored.c

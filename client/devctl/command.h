@@ -36,6 +36,8 @@ typedef struct {
     X(ctl_info_command)                                                                            \
     X(ctl_ping_command)                                                                            \
     X(ctl_doctor_command)                                                                          \
+    X(ctl_kernels_command)                                                                         \
+    X(ctl_tune_command)                                                                            \
     X(ctl_bench_matmul_command)                                                                    \
     X(ctl_bench_quantize_command)                                                                  \
     X(ctl_bench_dequantize_command)                                                                \

@@ -56,6 +56,27 @@ dev_status_t ctl_file_read(const char *path, void *data, size_t size, dev_error_
     return cause ? refuse("read", path, cause, err) : DEV_OK;
 }
 
+dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_t *out_size,
+                           dev_error_t *err)
+{
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return refuse("read", path, errno, err);
+    size_t size = (size_t)found.st_size;
+    if (size == 0 || size > most)
+        return dev_fail(err, DEV_ERR_LIMIT, "%s has %zu bytes, but must have from 1 to %zu",
+                        shown(path), size, most);
+    void *data = malloc(size);
+    dev_status_t status = data ? ctl_file_read(path, data, size, err) : dev_out_of_memory(err);
+    if (status != DEV_OK) {
+        free(data);
+        return status;
+    }
+    *out_data = data;
+    *out_size = size;
+    return DEV_OK;
+}
+
 static dev_status_t make_folders_above(const char *path, dev_error_t *err)
 {
     ctl_path_t folder = ctl_path_join(NULL, path);
