@@ -34,11 +34,11 @@ static const ctl_column_t columns[] = {
 };
 
 /* Each series grows, so that a slow device can stop part of the way. Both end with zeros. */
-static const ctl_shape_t squares[] = {
+static const ctl_matmul_shape_t squares[] = {
     {128, 128, 128},    {256, 256, 256},    {512, 512, 512},    {1024, 1024, 1024},
     {2048, 2048, 2048}, {4096, 4096, 4096}, {8192, 8192, 8192}, {0},
 };
-static const ctl_shape_t decodes[] = {
+static const ctl_matmul_shape_t decodes[] = {
     {1, 1024, 1024}, {1, 4096, 4096}, {4, 4096, 4096}, {16, 4096, 4096}, {1, 8192, 8192}, {0},
 };
 
@@ -49,13 +49,13 @@ typedef struct {
     dev_error_t wrong; /* the first wrong result */
 } bench_t;
 
-static double flops(ctl_shape_t shape)
+static double flops(ctl_matmul_shape_t shape)
 {
     return 2.0 * (double)DEV_MAX(spec.batch, 1) * (double)shape.m * (double)shape.n *
            (double)shape.k;
 }
 
-static json_t *describe(ctl_shape_t shape, const ctl_job_t *job, const ctl_plan_t *plan,
+static json_t *describe(ctl_matmul_shape_t shape, const ctl_job_t *job, const ctl_plan_t *plan,
                         const ctl_measurement_t *measured)
 {
     json_t *result =
@@ -67,8 +67,8 @@ static json_t *describe(ctl_shape_t shape, const ctl_job_t *job, const ctl_plan_
     return ctl_measurement_describe(measured, job, result);
 }
 
-static dev_status_t measure_job(bench_t *bench, ctl_shape_t shape, ctl_job_t *job, ctl_plan_t *plan,
-                                dev_error_t *err)
+static dev_status_t measure_job(bench_t *bench, ctl_matmul_shape_t shape, ctl_job_t *job,
+                                ctl_plan_t *plan, dev_error_t *err)
 {
     ctl_report_t *report = &bench->context->report;
     if (!bench->titled)
@@ -85,10 +85,10 @@ static dev_status_t measure_job(bench_t *bench, ctl_shape_t shape, ctl_job_t *jo
     return ctl_report_add(report, columns, describe(shape, job, plan, measured), err);
 }
 
-static dev_status_t measure_shape(bench_t *bench, ctl_shape_t shape, double seconds,
+static dev_status_t measure_shape(bench_t *bench, ctl_matmul_shape_t shape, double seconds,
                                   dev_error_t *err)
 {
-    dev_text_t label = ctl_shape_text(shape);
+    dev_text_t label = ctl_matmul_shape_text(shape);
     ctl_plan_t plan = {.label = label.text, .iters = settings.iters, .seconds = seconds};
     dev_op_t op = ctl_matmul_op(&spec, shape);
     ctl_job_t job;
@@ -103,7 +103,8 @@ static dev_status_t measure_shape(bench_t *bench, ctl_shape_t shape, double seco
 
 /* What `next` will take, from what `last` just took: iterations grow with the work, and the rest
  * (drawing, sending and checking the data) at most with the bytes. */
-static double predict_s(const bench_t *bench, ctl_shape_t last, double last_s, ctl_shape_t next)
+static double predict_s(const bench_t *bench, ctl_matmul_shape_t last, double last_s,
+                        ctl_matmul_shape_t next)
 {
     dev_op_t last_op = ctl_matmul_op(&spec, last), next_op = ctl_matmul_op(&spec, next);
     double growth = (double)ctl_op_bytes(&next_op) / (double)ctl_op_bytes(&last_op);
@@ -114,10 +115,10 @@ static double predict_s(const bench_t *bench, ctl_shape_t last, double last_s, c
 }
 
 /* Measures shapes until the next would end after the deadline, or does not fit in memory. */
-static dev_status_t measure_series(bench_t *bench, const ctl_shape_t *shapes, int64_t deadline_ns,
-                                   dev_error_t *err)
+static dev_status_t measure_series(bench_t *bench, const ctl_matmul_shape_t *shapes,
+                                   int64_t deadline_ns, dev_error_t *err)
 {
-    for (const ctl_shape_t *shape = shapes;; shape++) {
+    for (const ctl_matmul_shape_t *shape = shapes;; shape++) {
         int64_t start_ns = dev_now_ns();
         dev_status_t status = measure_shape(bench, *shape, SWEPT_SHAPE_S, err);
         if (ctl_room_ran_out(status) && bench->measured)

@@ -8,7 +8,7 @@
 
 dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err)
 {
-    const ctl_shape_t *shape = &spec->shape;
+    const ctl_matmul_shape_t *shape = &spec->shape;
     int unset = (shape->m == CTL_UNSET) + (shape->n == CTL_UNSET) + (shape->k == CTL_UNSET);
     if (unset == 1 || unset == 2)
         return dev_fail(err, DEV_ERR_INVALID, "give all of --m, --n and --k, or none of them");
@@ -45,7 +45,7 @@ static dev_dtype_t stored_type(const ctl_matmul_spec_t *spec, dev_dtype_t dtype,
     return dtype == DEV_INT8 && spec->out_dtype != DEV_INT32 && k_last ? DEV_QINT8 : dtype;
 }
 
-dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_shape_t shape)
+dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape)
 {
     int64_t m = shape.m, n = shape.n, k = shape.k, batch = spec->batch;
     int64_t weights = spec->groups ? spec->groups : batch;
@@ -68,7 +68,7 @@ dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_shape_t shape)
 }
 
 uint64_t ctl_matmul_decode_bytes(const ctl_matmul_spec_t *spec, const ctl_job_t *job,
-                                 ctl_shape_t shape)
+                                 ctl_matmul_shape_t shape)
 {
     const dev_op_t *op = &job->op;
     uint64_t bytes = dev_layout_bytes(&op->in[DEV_IN_B].layout);
@@ -94,12 +94,12 @@ void ctl_matmul_print_title(const ctl_matmul_spec_t *spec, ctl_report_t *report)
                    dev_dtype_name(spec->out_dtype), stack.text);
 }
 
-dev_text_t ctl_shape_text(ctl_shape_t shape)
+dev_text_t ctl_matmul_shape_text(ctl_matmul_shape_t shape)
 {
     return ctl_text("%" PRId64 "x%" PRId64 "x%" PRId64, shape.m, shape.n, shape.k);
 }
 
-json_t *ctl_matmul_describe(const ctl_matmul_spec_t *spec, ctl_shape_t shape)
+json_t *ctl_matmul_describe(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape)
 {
     return json_pack(
         "{sI sI sI ss ss ss sI sI sb sb sb}", "m", (json_int_t)shape.m, "n", (json_int_t)shape.n,

@@ -8,10 +8,10 @@
 
 typedef struct {
     int64_t m, n, k;
-} ctl_shape_t;
+} ctl_matmul_shape_t;
 
 typedef struct {
-    ctl_shape_t shape;
+    ctl_matmul_shape_t shape;
     dev_dtype_t dtype, weight_dtype, out_dtype;
     int64_t groups, batch, trans_a, trans_b;
     bool bias;
@@ -47,17 +47,17 @@ typedef struct {
 dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err);
 
 /* The op, for ctl_job_open(). */
-dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_shape_t shape);
+dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape);
 
 /* The bytes of weights that one run of an open job reads if its shape is a decode's, else 0. */
 uint64_t ctl_matmul_decode_bytes(const ctl_matmul_spec_t *spec, const ctl_job_t *job,
-                                 ctl_shape_t shape);
+                                 ctl_matmul_shape_t shape);
 
 /* "1x4096x4096" */
-dev_text_t ctl_shape_text(ctl_shape_t shape);
+dev_text_t ctl_matmul_shape_text(ctl_matmul_shape_t shape);
 
 /* The shape and the options as JSON, and the device and the options in words. */
-json_t *ctl_matmul_describe(const ctl_matmul_spec_t *spec, ctl_shape_t shape);
+json_t *ctl_matmul_describe(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape);
 void ctl_matmul_print_title(const ctl_matmul_spec_t *spec, ctl_report_t *report);
 
 #endif

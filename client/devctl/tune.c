@@ -41,7 +41,8 @@ static const ctl_column_t columns[] = {
     {0},
 };
 
-static const ctl_shape_t usual_shapes[] = {{1, 4096, 4096}, {16, 4096, 4096}, {1024, 1024, 1024}};
+static const ctl_matmul_shape_t usual_shapes[] = {
+    {1, 4096, 4096}, {16, 4096, 4096}, {1024, 1024, 1024}};
 
 typedef struct {
     const dev_kernel_info_t *kernel;
@@ -54,7 +55,7 @@ typedef struct {
     dev_error_t wrong; /* the first wrong result */
 
     /* For the shape in hand. */
-    ctl_shape_t shape;
+    ctl_matmul_shape_t shape;
     ctl_job_t job;
     entrant_t *entrants;
     size_t count;
@@ -89,14 +90,14 @@ static dev_status_t enrol(contest_t *contest, dev_error_t *err)
     }
     if (contest->count == 0)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s has no kernels to choose between for %s",
-                        device, ctl_shape_text(contest->shape).text);
+                        device, ctl_matmul_shape_text(contest->shape).text);
     return DEV_OK;
 }
 
 static dev_status_t time_entrant(contest_t *contest, entrant_t *entrant, dev_error_t *err)
 {
     dev_text_t label =
-        ctl_text("%s, %s", ctl_shape_text(contest->shape).text, entrant->kernel->name);
+        ctl_text("%s, %s", ctl_matmul_shape_text(contest->shape).text, entrant->kernel->name);
     ctl_plan_t plan = {label.text, settings.iters, ROUND_S, DEV_IN_B,
                        ctl_matmul_decode_bytes(&spec, &contest->job, contest->shape)};
     ctl_measurement_t measured;
@@ -165,13 +166,14 @@ static dev_status_t forget(contest_t *contest, dev_error_t *err)
     return report(contest, json_pack("{ss}", "outcome", "forgotten"), err);
 }
 
-static dev_status_t tune_shape(contest_t *contest, ctl_shape_t shape, bool first, dev_error_t *err)
+static dev_status_t tune_shape(contest_t *contest, ctl_matmul_shape_t shape, bool first,
+                               dev_error_t *err)
 {
     dev_op_t op = ctl_matmul_op(&spec, shape);
     contest->shape = shape;
     contest->entrants = NULL;
     contest->count = 0;
-    ctl_progress("%s: preparing the data", ctl_shape_text(shape).text);
+    ctl_progress("%s: preparing the data", ctl_matmul_shape_text(shape).text);
     dev_status_t status = ctl_job_open(&contest->job, &contest->context->target, &op, 0, err);
     if (status == DEV_OK && first)
         ctl_matmul_print_title(&spec, &contest->context->report);
@@ -182,7 +184,7 @@ static dev_status_t tune_shape(contest_t *contest, ctl_shape_t shape, bool first
     return status;
 }
 
-static dev_status_t parse_shape(const char *word, ctl_shape_t *out_shape, dev_error_t *err)
+static dev_status_t parse_shape(const char *word, ctl_matmul_shape_t *out_shape, dev_error_t *err)
 {
     int64_t *sizes[] = {&out_shape->m, &out_shape->n, &out_shape->k};
     const char *rest = word;
@@ -199,7 +201,7 @@ static dev_status_t parse_shape(const char *word, ctl_shape_t *out_shape, dev_er
     return DEV_OK;
 }
 
-static dev_status_t gather_shapes(const ctl_context_t *context, ctl_shape_t *shapes,
+static dev_status_t gather_shapes(const ctl_context_t *context, ctl_matmul_shape_t *shapes,
                                   size_t *out_count, dev_error_t *err)
 {
     size_t count = 0;
@@ -207,7 +209,7 @@ static dev_status_t gather_shapes(const ctl_context_t *context, ctl_shape_t *sha
         return dev_fail(err, DEV_ERR_INVALID, "tune takes fewer than %d shapes", MAX_SHAPES);
     if (!spec.shape.m || !spec.shape.n || !spec.shape.k)
         return dev_fail(err, DEV_ERR_INVALID, "%s is empty, so there is nothing to tune",
-                        ctl_shape_text(spec.shape).text);
+                        ctl_matmul_shape_text(spec.shape).text);
     if (spec.shape.m != CTL_UNSET)
         shapes[count++] = spec.shape;
     for (size_t i = 0; i < context->word_count; i++)
@@ -221,7 +223,7 @@ static dev_status_t gather_shapes(const ctl_context_t *context, ctl_shape_t *sha
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     contest_t contest = {.context = context};
-    ctl_shape_t shapes[MAX_SHAPES];
+    ctl_matmul_shape_t shapes[MAX_SHAPES];
     size_t count;
     if (settings.dry_run && settings.forget)
         return dev_fail(err, DEV_ERR_INVALID, "give --dry-run or --forget, not both");
