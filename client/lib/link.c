@@ -189,11 +189,13 @@ dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_m
 dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
                               dev_message_t **out_answer, dev_error_t *err)
 {
-    dev_envelope_t envelope = {.kind = kind, .sequence = ++link->requests};
+    dev_envelope_t envelope = {.kind = kind};
     bool sent = false;
     unsigned sent_on = 0;
     for (;;) {
         if (!sent || sent_on != link->reconnects) {
+            /* Both copies may arrive, and a second HELLO ends the session that the first opened. */
+            envelope.sequence = ++link->requests;
             sent = dev_envelope_send(link->socket.handle, NULL, &envelope, body) == DEV_SENT;
             sent_on = link->reconnects;
         }

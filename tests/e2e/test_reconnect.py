@@ -5,8 +5,9 @@ import random
 import select
 import socket
 import threading
+import time
 
-from harness import Daemon, devctl, json_lines
+from harness import BUILD, Daemon, devctl, json_lines, run
 
 
 class CuttingProxy:
@@ -39,6 +40,29 @@ class CuttingProxy:
     def close(self):
         self.server.shutdown(socket.SHUT_RDWR)
         self.server.close()
+
+
+class StumblingProxy(CuttingProxy):
+    """Hangs up on the client's knock and on its first handshake, then answers slowly."""
+
+    def carry(self, near, _):
+        self.cuts += 1
+        with contextlib.suppress(OSError), near, socket.create_connection(self.target) as far:
+            while self.cuts > 2:
+                source = select.select([near, far], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return
+                if b"lease_ms" in data:
+                    time.sleep(0.3)
+                (far if source is near else near).sendall(data)
+
+
+def test_a_hello_that_is_sent_twice_gives_the_session_that_lives():
+    with Daemon("--device", "cpu:0") as daemon:
+        proxy = StumblingProxy(daemon.endpoint, 0, 0)
+        result = run(BUILD / "examples" / "example_matmul", env={"DEVD_ENDPOINT": proxy.endpoint})
+        proxy.close()
+        assert (result.returncode, result.stderr, proxy.cuts) == (0, "", 3)
 
 
 def test_transfers_survive_cuts_with_nothing_repeated_or_skipped():
