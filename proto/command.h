@@ -16,7 +16,7 @@ typedef enum {
     DEV_CMD_VIEW_SCALES,   /* new     base */
     DEV_CMD_WRITE,         /* tensor          offset, size */
     DEV_CMD_READ,          /*         tensor  id, offset, size */
-    DEV_CMD_WAIT,          /*                 id */
+    DEV_CMD_WAIT,          /*                 id, keep_errors */
     DEV_CMD_CLOCK,         /*                 id */
     DEV_CMD_USE_KERNEL,    /*                 id, number */
     DEV_CMD_KEEP_KERNEL,   /*                 id */

@@ -89,8 +89,8 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
     if (!dev_replies_settled(&session->replies, state->stop_id)) {
         /* The worker holds clock replies back until it has another to send. */
         uint64_t id;
-        DEV_TRY(dev_queue_question(session, (dev_command_t){.code = DEV_CMD_WAIT},
-                                   (dev_awaited_t){.size = 0}, &id, err));
+        dev_command_t keeping_errors = {.code = DEV_CMD_WAIT, .params = {{0}, {true}}};
+        DEV_TRY(dev_queue_question(session, keeping_errors, (dev_awaited_t){.size = 0}, &id, err));
         DEV_TRY(dev_queue_await(session, id, err));
     }
     out_timing->device_us = (double)(state->stop.device_ns - state->start.device_ns) / 1e3;

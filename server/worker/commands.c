@@ -155,11 +155,13 @@ static dev_status_t run_wait(attempt_t *attempt)
     session_t *session = attempt->session;
     if (session->jobs)
         return await(attempt, STEP_AWAITING_DEVICE);
-    const fault_t *fault = unreported_first(&session->unreported);
+    bool keep_errors = attempt->command->params[1].integer;
+    const fault_t *fault = keep_errors ? NULL : unreported_first(&session->unreported);
     if (fault ? !reply_fault(session, reply_id(attempt), fault)
               : !session_reply(session, &(dev_reply_t){.id = reply_id(attempt)}))
         return await(attempt, STEP_AWAITING_CHANNEL);
-    unreported_clear(&session->unreported);
+    if (!keep_errors)
+        unreported_clear(&session->unreported);
     return DEV_OK;
 }
 

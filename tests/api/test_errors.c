@@ -177,6 +177,21 @@ static void a_wait_gives_the_first_error_that_no_call_reported(void **state)
     assert_status(dev_session_wait(session), DEV_ERR_RANGE, "is 102");
 }
 
+static void a_timer_leaves_the_errors_to_the_next_wait(void **state)
+{
+    dev_session_t *session = *state;
+    dev_tensor_t first = make_matrix(session, DEV_F32, 1, 1);
+    dev_timer_t timer;
+    float value;
+    assert_ok(dev_timer_start(session, &timer));
+    gather_badly(session, 100, first);
+    gather_badly(session, 101, make_matrix(session, DEV_F32, 1, 1));
+    assert_ok(dev_timer_stop(session, timer));
+    assert_ok(dev_timer_finish(session, &timer, &(dev_timing_t){.size = sizeof(dev_timing_t)}));
+    assert_status(dev_tensor_read(session, first, 0, &value, 4), DEV_ERR_RANGE, "is 100");
+    assert_status(dev_session_wait(session), DEV_ERR_RANGE, "is 101");
+}
+
 static void counts_on_the_host_are_checked_at_the_call(void **state)
 {
     dev_session_t *session = *state;
@@ -226,6 +241,7 @@ int main(void)
         session_test(a_failed_create_spoils_only_what_reads_it),
         session_test(a_late_failure_spoils_what_was_queued_behind_it),
         session_test(a_wait_gives_the_first_error_that_no_call_reported),
+        session_test(a_timer_leaves_the_errors_to_the_next_wait),
         session_test(counts_on_the_host_are_checked_at_the_call),
         cmocka_unit_test(the_session_memory_limit_is_each_sessions_own),
     };
