@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +16,8 @@
 #define START_LIMIT_NS (120 * DEV_S) /* vendor runtimes can take most of a minute */
 #define STEADY_NS      (10 * DEV_S)  /* a worker that lasts this long ends a run of failures */
 #define WATCHDOG_NS    DEV_S
+#define HANDOVER_NS    (10 * DEV_MS)
+#define MAX_HANDOVERS  1024
 
 /* The wait doubles with each failure in a row. It stays short for a worker that did become ready,
  * since then a client's op is the likely cause, and the other clients should not pay for it. */
@@ -29,8 +32,39 @@ static void enter(supervisor_t *supervisor, worker_state_t state)
     loop_tick_by(supervisor->loop, supervisor->since_ns);
 }
 
+/* The worker's end of a channel that the control socket has not yet had room for. */
+typedef struct handover {
+    STAILQ_ENTRY(handover) link;
+    int fds[DEV_CHANNEL_FDS];
+} handover_t;
+
+static void drop_handover(supervisor_t *supervisor)
+{
+    handover_t *oldest = STAILQ_FIRST(&supervisor->handovers);
+    STAILQ_REMOVE_HEAD(&supervisor->handovers, link);
+    supervisor->handover_count--;
+    for (int i = 0; i < DEV_CHANNEL_FDS; i++)
+        close(oldest->fds[i]);
+    free(oldest);
+}
+
+/* A send fails because the worker is behind, or else because it is dying, and then its dismissal
+ * drops the rest. */
+static void send_handovers(supervisor_t *supervisor)
+{
+    dev_error_t ignored;
+    while (supervisor->handover_count &&
+           control_send(supervisor->control, STAILQ_FIRST(&supervisor->handovers)->fds,
+                        DEV_CHANNEL_FDS, &ignored) == DEV_OK)
+        drop_handover(supervisor);
+    if (supervisor->handover_count)
+        loop_tick_by(supervisor->loop, supervisor->loop->now_ns + HANDOVER_NS);
+}
+
 void supervisor_dismiss(supervisor_t *supervisor)
 {
+    while (supervisor->handover_count)
+        drop_handover(supervisor);
     if (supervisor->control < 0)
         return;
     loop_forget(supervisor->loop, supervisor->control);
@@ -74,6 +108,7 @@ dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name
 {
     *supervisor = (supervisor_t){
         .name = *name, .options = options, .loop = loop, .index = index, .control = -1};
+    STAILQ_INIT(&supervisor->handovers);
     return start_worker(supervisor, err);
 }
 
@@ -194,6 +229,7 @@ static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns
 
 static bool watch_ready_worker(supervisor_t *supervisor)
 {
+    send_handovers(supervisor);
     int64_t busy_since_ns = supervisor->page->busy_since_ns;
     int64_t limit_ns = supervisor->options->op_timeout_ns;
     if (supervisor->sessions)
@@ -242,15 +278,20 @@ dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_ch
                                 dev_error_t *err)
 {
     DEV_TRY(require_ready(supervisor, err));
-    int fds[DEV_CHANNEL_FDS];
-    DEV_TRY(dev_channel_create(out_channel, fds, err));
-    dev_status_t status = control_send(supervisor->control, fds, DEV_CHANNEL_FDS, err);
-    for (int i = 0; i < DEV_CHANNEL_FDS; i++)
-        close(fds[i]);
+    if (supervisor->handover_count == MAX_HANDOVERS)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "%d new sessions are already waiting for %s: try again shortly",
+                        MAX_HANDOVERS, supervisor->name.text);
+    handover_t *handover = malloc(sizeof *handover);
+    dev_status_t status =
+        handover ? dev_channel_create(out_channel, handover->fds, err) : dev_out_of_memory(err);
     if (status != DEV_OK) {
-        dev_channel_destroy(out_channel);
-        return err->status = DEV_ERR_DEVICE_LOST;
+        free(handover);
+        return status;
     }
+    STAILQ_INSERT_TAIL(&supervisor->handovers, handover, link);
+    supervisor->handover_count++;
+    send_handovers(supervisor);
     loop_tick_by(supervisor->loop, supervisor->loop->now_ns); /* starts the watchdog */
     return DEV_OK;
 }

@@ -2,6 +2,8 @@
 #ifndef DEV_SERVER_FRONT_SUPERVISOR_H
 #define DEV_SERVER_FRONT_SUPERVISOR_H
 
+#include <sys/queue.h>
+
 #include "proto/channel.h"
 #include "server/control.h"
 #include "server/front/loop.h"
@@ -28,6 +30,8 @@ typedef struct {
     size_t index;
     pid_t pid;
     int control;
+    STAILQ_HEAD(, handover) handovers;
+    size_t handover_count;
     status_page_t *page;
     int64_t since_ns, restart_ns; /* when it entered this state; when to leave WORKER_ABSENT */
     unsigned failures;            /* in a row */

@@ -1,6 +1,8 @@
 """The daemon against a client that does not use the library, and so can get everything wrong."""
 
+import os
 import random
+import signal
 import struct
 
 import msgpack
@@ -165,6 +167,18 @@ def test_a_client_that_does_not_acknowledge_is_sent_one_window(daemon, client):
     for _ in range(60):
         client.batch(pack([WRITE, 1, [], [0, 1 << 18]]), bytes(1 << 18))
     assert f"overruns the window of {window} bytes" in client.error()[1]
+
+
+def test_a_burst_of_hellos_waits_for_a_busy_worker(client):
+    """More of them than the socket to the worker holds."""
+    worker = client.welcome["device"]["worker_pid"]
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        refusals = [client.hello().welcome.get("message") for _ in range(400)]
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    assert set(refusals) == {None}
+    assert client.run(wire.create(1, wire.F32, 4)) == (wire.OK, "")
 
 
 def test_random_commands_harm_nobody(daemon, client):
