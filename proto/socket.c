@@ -1,8 +1,11 @@
 #include "proto/socket.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <zmq.h>
 
 #include "proto/wire.h"
@@ -17,7 +20,7 @@ static const dev_socket_option_t common_options[] = {
     {ZMQ_RCVHWM, 2 * DEV_WINDOW / DEV_MESSAGE_COST},
     {ZMQ_LINGER, 500},
     {ZMQ_HANDSHAKE_IVL, 5000},
-    /* A host that vanishes is noticed within a minute. */
+    /* While nothing is in flight, a host that vanishes is noticed within a minute. */
     {ZMQ_TCP_KEEPALIVE, 1},
     {ZMQ_TCP_KEEPALIVE_IDLE, 30},
     {ZMQ_TCP_KEEPALIVE_INTVL, 10},
@@ -117,6 +120,15 @@ bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event)
     memcpy(&value, event + sizeof kind, sizeof value);
     *out_event = (dev_socket_event_t){kind, value};
     return true;
+}
+
+bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms)
+{
+    struct tcp_info tcp;
+    socklen_t size = sizeof tcp;
+    return getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &tcp, &size) == 0 &&
+           tcp.tcpi_retransmits + tcp.tcpi_probes >= 2 && tcp.tcpi_last_ack_recv >= limit_ms &&
+           shutdown(descriptor, SHUT_RDWR) == 0; /* the descriptor is libzmq's to close */
 }
 
 dev_status_t dev_random_secret(void *out_bytes, size_t size, dev_error_t *err)

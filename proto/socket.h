@@ -35,6 +35,13 @@ typedef struct {
 /* Takes the oldest event, if there is one. Never blocks. */
 bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event);
 
+/* Ends a TCP connection whose peer has acknowledged nothing for that long, though asked again and
+ * again, and returns whether it did. Any other descriptor, or a stale one, is left alone.
+ *
+ * Keepalive rests while bytes are in flight, and the kernel retries those for a quarter of an hour.
+ * TCP_USER_TIMEOUT would also end a peer that is alive and only not reading. */
+bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms);
+
 /* Bytes from the kernel's generator, for routing ids and tokens. */
 dev_status_t dev_random_secret(void *out_bytes, size_t size, dev_error_t *err);
 

@@ -12,6 +12,7 @@
 #define FIRST_PROBE_NS (10 * DEV_MS)
 #define GONE_PROBE_NS  (100 * DEV_MS)
 #define QUIET_PROBE_NS (10 * DEV_S)
+#define SILENCE_MS     45000 /* so the probe after it comes within a minute */
 #define TRIM_NS        DEV_S
 
 /* A channel usually breaks because its worker is dying, and SIGCHLD will then give the reason. */
@@ -272,6 +273,9 @@ static void probe(relays_t *relays, relay_t *relay)
 {
     relay->probe_interval_ns = DEV_MIN(2 * relay->probe_interval_ns, QUIET_PROBE_NS);
     set_timer(relays, &relay->probe_ns, relay->probe_interval_ns);
+    if (dev_connection_end_if_silent(relay->peer.descriptor, SILENCE_MS))
+        log_line(LOG_INFO, "the host of a client of %s has stopped answering",
+                 relay->device->name.text);
     dev_stream_acknowledge(&relay->stream);
     transmit(relays, relay);
 }
