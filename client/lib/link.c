@@ -1,7 +1,11 @@
 #include "client/lib/link.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "client/lib/call.h"
 #include "client/lib/dial.h"
@@ -11,6 +15,7 @@
 #define CONNECT_NS         (5 * DEV_S)
 #define LAST_WORD_MS       500
 #define DEFAULT_LEASE_NS   (5 * DEV_S)
+#define LINK_DESCRIPTORS   9 /* of a context, its two threads, three sockets and the connection */
 
 /* A wait is a series of plain blocking receives, which cost less than zmq_poll() on the socket and
  * its monitor together. The monitor is read between them. */
@@ -23,6 +28,27 @@ static const char *endpoint_to_use(const dev_connect_options_t *options)
     return options->endpoint       ? options->endpoint
            : variable && *variable ? variable
                                    : DEV_DEFAULT_ENDPOINT;
+}
+
+/* libzmq aborts the process if its threads find no descriptor, so this looks first. It asks for
+ * room for a few links, since other threads may be opening theirs. */
+static dev_status_t check_descriptors(dev_error_t *err)
+{
+    int fds[4 * LINK_DESCRIPTORS];
+    size_t count = 0;
+    while (count < DEV_COUNT(fds) &&
+           (fds[count] = count ? fcntl(fds[0], F_DUPFD_CLOEXEC, 0) : eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    dev_status_t status =
+        count == DEV_COUNT(fds)
+            ? DEV_OK
+            : dev_fail(err, DEV_ERR_SYSTEM,
+                       "cannot open a connection (%s): each takes %d file descriptors, and %zu "
+                       "must be free; close some sessions, or raise 'ulimit -n'",
+                       strerror(errno), LINK_DESCRIPTORS, DEV_COUNT(fds));
+    while (count)
+        close(fds[--count]);
+    return status;
 }
 
 static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, dev_error_t *err)
@@ -80,6 +106,7 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
     DEV_TRY(dev_endpoint_parse(endpoint_to_use(options), &endpoint, err));
     link->endpoint = dev_endpoint_text(&endpoint);
     DEV_TRY(dev_reader_init(&link->reader, err));
+    DEV_TRY(check_descriptors(err));
     DEV_TRY(dev_dial(&endpoint, link->deadline_ns, &address, err));
     return connect_to(link, &address, err);
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -155,6 +156,26 @@ static void a_timeout_abandons_the_wait_and_not_the_work(void **state)
     assert_status(dev_session_wait(session), DEV_ERR_NO_MEMORY, "cannot allocate");
 }
 
+static void too_few_descriptors_are_an_error_and_no_abort(void **state)
+{
+    (void)state;
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    int lowest = dup(STDERR_FILENO);
+    close(lowest);
+    dev_session_t *session = NULL;
+    /* From four, since the sanitizers need a few of their own. */
+    for (rlim_t spare = 4; !session; spare++) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest + spare, usual.rlim_max});
+        session = try_session();
+        setrlimit(RLIMIT_NOFILE, &usual);
+        if (!session)
+            assert_contains(dev_last_error(), "ulimit -n");
+    }
+    assert_true(square(session, 3));
+    dev_session_close(&session);
+}
+
 static void a_stopped_daemon_says_so(void **state)
 {
     (void)state;
@@ -207,6 +228,7 @@ int main(void)
         session_test(a_killed_clients_memory_is_freed_and_an_idle_ones_kept),
         session_test(calls_survive_a_rain_of_signals),
         session_test(a_timeout_abandons_the_wait_and_not_the_work),
+        cmocka_unit_test(too_few_descriptors_are_an_error_and_no_abort),
         cmocka_unit_test(a_stopped_daemon_says_so),
         cmocka_unit_test(a_killed_or_restarted_daemon_loses_the_session),
         cmocka_unit_test(opening_says_what_is_wrong),
