@@ -14,9 +14,14 @@ static job_t *next_slot(jobs_t *jobs)
     return &jobs->ring[(jobs->first + jobs->count) % BACKEND_MAX_JOBS];
 }
 
+void jobs_hold(jobs_t *jobs, bool held)
+{
+    jobs->held = held;
+}
+
 dev_op_t *jobs_next_op(jobs_t *jobs)
 {
-    bool room = jobs->count < BACKEND_MAX_JOBS &&
+    bool room = !jobs->held && jobs->count < BACKEND_MAX_JOBS &&
                 (jobs->ops < 2 || jobs->work < jobs->device->handle->info.work_per_ms);
     return room ? &next_slot(jobs)->on_device.op : NULL;
 }

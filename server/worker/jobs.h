@@ -27,9 +27,13 @@ typedef struct {
     size_t first, count, ops;
     double work;
     uint64_t retired;
+    bool held;
 } jobs_t;
 
 bool jobs_idle(const jobs_t *jobs);
+
+/* While the device is held for somebody else, it has no room for an op. */
+void jobs_hold(jobs_t *jobs, bool held);
 
 /* The op that the next job would run, for the caller to fill; or NULL if the device has no room. */
 dev_op_t *jobs_next_op(jobs_t *jobs);

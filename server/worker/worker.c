@@ -33,10 +33,11 @@ typedef struct {
     jobs_t jobs;
     int control, poller;
     bool stopping;
-    session_list_t sessions; /* open ones, by `link` */
-    session_list_t closed;   /* those that still have jobs in flight, by `link` */
-    session_list_t awake;    /* by `awake_link`, the least served first */
-    int64_t served_floor_ns; /* where a session that wakes starts: idle time earns no credit */
+    session_list_t sessions;   /* open ones, by `link` */
+    session_list_t closed;     /* those that still have jobs in flight, by `link` */
+    session_list_t awake;      /* by `awake_link`, the least served first */
+    int64_t served_floor_ns;   /* where a session that wakes starts: idle time earns no credit */
+    int64_t served_ceiling_ns; /* in this round, a session past it starts no op */
     int64_t trim_ns;
 } worker_t;
 
@@ -150,6 +151,7 @@ static bool give_turn(worker_t *worker, session_t *session, int64_t now)
     int64_t start_ns = session->served_ns;
     size_t steps = 0;
     step_t step = STEP_DONE;
+    jobs_hold(&worker->jobs, start_ns > worker->served_ceiling_ns);
     while (steps < TURN_STEPS && session->served_ns - start_ns < TURN_NS &&
            (step = commands_step(session, &worker->jobs)) == STEP_DONE)
         steps += steps_for(session);
@@ -161,6 +163,10 @@ static bool give_turn(worker_t *worker, session_t *session, int64_t now)
         session->progress_ns = now;
         worker->served_floor_ns = DEV_MAX(worker->served_floor_ns, start_ns);
     }
+    /* Ops that finish as they start leave the device empty at the end of the turn. It stays theirs,
+     * or a session with long ops would slip one in after every turn. */
+    if (step == STEP_DONE && dev_op_info(session->command.code) && session->served_ns > start_ns)
+        worker->served_ceiling_ns = DEV_MIN(worker->served_ceiling_ns, session->served_ns);
     if (step != STEP_AWAITING_CHANNEL)
         return step == STEP_DONE;
     /* Spinning beside a running op would take a core from it. */
@@ -187,6 +193,7 @@ static bool run_round(worker_t *worker, int64_t now)
 {
     jobs_retire(&worker->jobs);
     sort_awake(worker);
+    worker->served_ceiling_ns = DEV_NEVER;
     uint64_t retired = jobs_retired(&worker->jobs);
     bool again = false;
     for (session_t *session = TAILQ_FIRST(&worker->awake), *next; session; session = next) {

@@ -156,6 +156,34 @@ static void a_timeout_abandons_the_wait_and_not_the_work(void **state)
     assert_status(dev_session_wait(session), DEV_ERR_NO_MEMORY, "cannot allocate");
 }
 
+/* Whoever finishes first gets the memory. The short ops add up to about one of the long ones. */
+static void short_ops_get_their_share_beside_long_ones(void **state)
+{
+    (void)state;
+    static const struct {
+        int64_t side, count;
+    } loads[2] = {{32, 6000}, {768, 10}};
+    daemon_t daemon = daemon_start((const char *[]){"--threads", "1", NULL});
+    dev_device_info_t device = daemon_device(&daemon);
+    dev_session_t *sessions[2] = {daemon_session(&daemon), daemon_session(&daemon)};
+    kill((pid_t)device.worker_pid, SIGSTOP);
+    for (int i = 0; i < 2; i++) {
+        dev_tensor_t in = make_matrix(sessions[i], DEV_F32, loads[i].side, loads[i].side);
+        dev_tensor_t out = make_matrix(sessions[i], DEV_F32, loads[i].side, loads[i].side);
+        for (int j = 0; j < loads[i].count; j++)
+            assert_ok(dev_matmul(sessions[i], in, in, out, NULL));
+        make_matrix(sessions[i], DEV_UINT8, 1, (int64_t)device.memory_total / 2);
+        assert_ok(dev_session_flush(sessions[i]));
+    }
+    assert_int_equal(daemon_device(&daemon).sessions, 2);
+    kill((pid_t)device.worker_pid, SIGCONT);
+    assert_ok(dev_session_wait(sessions[0]));
+    assert_status(dev_session_wait(sessions[1]), DEV_ERR_NO_MEMORY, "cannot allocate");
+    dev_session_close(&sessions[0]);
+    dev_session_close(&sessions[1]);
+    daemon_stop(&daemon);
+}
+
 static void too_few_descriptors_are_an_error_and_no_abort(void **state)
 {
     (void)state;
@@ -228,6 +256,7 @@ int main(void)
         session_test(a_killed_clients_memory_is_freed_and_an_idle_ones_kept),
         session_test(calls_survive_a_rain_of_signals),
         session_test(a_timeout_abandons_the_wait_and_not_the_work),
+        cmocka_unit_test(short_ops_get_their_share_beside_long_ones),
         cmocka_unit_test(too_few_descriptors_are_an_error_and_no_abort),
         cmocka_unit_test(a_stopped_daemon_says_so),
         cmocka_unit_test(a_killed_or_restarted_daemon_loses_the_session),
