@@ -1,11 +1,13 @@
 #include "proto/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <unistd.h>
 #include <zmq.h>
 
 #include "proto/wire.h"
@@ -129,6 +131,13 @@ bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms)
     return getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &tcp, &size) == 0 &&
            tcp.tcpi_retransmits + tcp.tcpi_probes >= 2 && tcp.tcpi_last_ack_recv >= limit_ms &&
            shutdown(descriptor, SHUT_RDWR) == 0; /* the descriptor is libzmq's to close */
+}
+
+bool dev_descriptors_spare(int count)
+{
+    for (long fd = sysconf(_SC_OPEN_MAX); count > 0 && fd-- > 0;)
+        count -= fcntl((int)fd, F_GETFD) < 0;
+    return count <= 0;
 }
 
 dev_status_t dev_random_secret(void *out_bytes, size_t size, dev_error_t *err)

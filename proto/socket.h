@@ -42,6 +42,10 @@ bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event);
  * TCP_USER_TIMEOUT would also end a peer that is alive and only not reading. */
 bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms);
 
+/* Whether the process could open that many more descriptors; it takes none to find out. Ask before
+ * libzmq needs them: it aborts if its threads, or an ipc accept, find none. */
+bool dev_descriptors_spare(int count);
+
 /* Bytes from the kernel's generator, for routing ids and tokens. */
 dev_status_t dev_random_secret(void *out_bytes, size_t size, dev_error_t *err);
 

@@ -7,7 +7,8 @@
  *            changes nothing. A command that fails on the device marks its output. Whatever reads
  *            a marked tensor fails with that same error, until the tensor is freed or wholly
  *            overwritten. Other work runs, and the session stays usable.
- * Deadlines  No call blocks for longer than the timeout. A timeout abandons the wait, not the work.
+ * Deadlines  No call blocks for longer than the timeout, but for the system's look-up of a host
+ *            name. A timeout abandons the wait, not the work.
  * Threads    Calls on one session are serialised, and sessions share no lock: open one a thread.
  * Processes  After fork(), the parent's sessions give DEV_ERR_FORKED in the child, which can open
  *            its own. The library never aborts, exits, prints or installs a signal handler.

@@ -1,10 +1,7 @@
 #include "client/lib/link.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "client/lib/call.h"
@@ -30,25 +27,15 @@ static const char *endpoint_to_use(const dev_connect_options_t *options)
                                    : DEV_DEFAULT_ENDPOINT;
 }
 
-/* libzmq aborts the process if its threads find no descriptor, so this looks first. It asks for
- * room for a few links, since other threads may be opening theirs. */
+/* Asks for room for a few links, since other threads may be opening theirs. */
 static dev_status_t check_descriptors(dev_error_t *err)
 {
-    int fds[4 * LINK_DESCRIPTORS];
-    size_t count = 0;
-    while (count < DEV_COUNT(fds) &&
-           (fds[count] = count ? fcntl(fds[0], F_DUPFD_CLOEXEC, 0) : eventfd(0, EFD_CLOEXEC)) >= 0)
-        count++;
-    dev_status_t status =
-        count == DEV_COUNT(fds)
-            ? DEV_OK
-            : dev_fail(err, DEV_ERR_SYSTEM,
-                       "cannot open a connection (%s): each takes %d file descriptors, and %zu "
-                       "must be free; close some sessions, or raise 'ulimit -n'",
-                       strerror(errno), LINK_DESCRIPTORS, DEV_COUNT(fds));
-    while (count)
-        close(fds[--count]);
-    return status;
+    if (dev_descriptors_spare(4 * LINK_DESCRIPTORS))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_SYSTEM,
+                    "the process is near its limit of %ld open files, and a connection takes %d: "
+                    "close some sessions, or raise 'ulimit -n'",
+                    sysconf(_SC_OPEN_MAX), LINK_DESCRIPTORS);
 }
 
 static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, dev_error_t *err)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proto/clock.h"
 #include "proto/socket.h"
@@ -14,6 +15,8 @@
 #define QUIET_PROBE_NS (10 * DEV_S)
 #define SILENCE_MS     45000 /* so the probe after it comes within a minute */
 #define TRIM_NS        DEV_S
+
+#define SPARE_DESCRIPTORS 64 /* that sessions leave for those who connect next */
 
 /* A channel usually breaks because its worker is dying, and SIGCHLD will then give the reason. */
 #define ORPHAN_NS (2 * DEV_S)
@@ -101,6 +104,11 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, superviso
     if (slot == MAX_SESSIONS)
         return dev_fail(err, DEV_ERR_LIMIT, "the daemon has %d sessions, which is its limit",
                         MAX_SESSIONS);
+    if (!dev_descriptors_spare(SPARE_DESCRIPTORS))
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "with %zu sessions the daemon is near its limit of %ld open files: close "
+                        "some, or raise its 'ulimit -Hn'",
+                        relays->count, sysconf(_SC_OPEN_MAX));
     dev_channel_t *channel;
     DEV_TRY(make_token(slot, out_token, err));
     DEV_TRY(supervisor_connect(device, &channel, err));

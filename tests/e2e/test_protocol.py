@@ -1,5 +1,6 @@
 """The daemon against a client that does not use the library, and so can get everything wrong."""
 
+import contextlib
 import os
 import random
 import signal
@@ -8,7 +9,7 @@ import struct
 import msgpack
 import pytest
 import wire
-from harness import eventually
+from harness import DEVD, Daemon, eventually
 from wire import COPY, F16, F32, FILL, FREE, MATMUL, OK, READ, UINT8, WRITE, Client, create, pack
 
 
@@ -179,6 +180,18 @@ def test_a_burst_of_hellos_waits_for_a_busy_worker(client):
         os.kill(worker, signal.SIGCONT)
     assert set(refusals) == {None}
     assert client.run(wire.create(1, wire.F32, 4)) == (wire.OK, "")
+
+
+def test_sessions_leave_descriptors_for_those_who_come_next(tmp_path):
+    """libzmq aborts if an ipc accept finds none."""
+    listen = [f"ipc://@devd-test-{os.getpid()}-{tmp_path.name}"]
+    limited = Daemon("--nofile=160", DEVD, "--device", "cpu:0", listen=listen, program="prlimit")
+    with limited as daemon, contextlib.ExitStack() as clients:
+        while "message" not in (last := clients.enter_context(Client(listen[0])).hello()).welcome:
+            assert last.run() == (OK, "")
+        assert last.welcome["status"] == wire.LIMIT and "160" in last.welcome["message"]
+        for _ in range(20):
+            clients.enter_context(Client(daemon.endpoint)).request(wire.PING)
 
 
 def test_random_commands_harm_nobody(daemon, client):
