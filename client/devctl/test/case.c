@@ -15,11 +15,12 @@ dev_text_t ctl_shape_text(const dev_layout_t *layout)
 }
 
 /* The type that a device is likeliest to lack, or a product's two. */
-static dev_text_t type_of(const dev_op_t *op)
+static dev_text_t type_of(const ctl_test_case_t *entry)
 {
+    const dev_op_t *op = &entry->op;
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
     bool product = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
-    if (product && a != b)
+    if (product && a != b && !entry->refusal)
         return ctl_text("%s × %s", dev_dtype_name(a), dev_dtype_name(b));
     return ctl_text("%s",
                     dev_dtype_name(a && op->code != DEV_OP_QUANTIZE ? a : op->out.layout.dtype));
@@ -42,7 +43,7 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
     dev_text_t name = ctl_text("%s.%s.%s", entry.family, types, variant);
     snprintf(entry.name, sizeof entry.name, "%.*s", (int)sizeof entry.name - 1, name.text);
     snprintf(entry.type, sizeof entry.type, "%.*s", (int)sizeof entry.type - 1,
-             type_of(&entry.op).text);
+             type_of(&entry).text);
     suite->cases[suite->count++] = entry;
 }
 

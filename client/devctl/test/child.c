@@ -64,7 +64,6 @@ static ctl_result_t collect(ctl_child_t *child, bool ended)
             ctl_result_note(&result, "its process on this host exited with status %d",
                             WEXITSTATUS(status));
     }
-    result.runs = 1;
     result.seconds = (double)(dev_now_ns() - child->start_ns) / (double)DEV_S;
     return result;
 }

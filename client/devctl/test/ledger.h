@@ -10,6 +10,7 @@
 typedef struct {
     const ctl_test_case_t *entry;
     bool wanted; /* this run is to run it */
+    int runs;    /* how often this run has */
     ctl_result_t result;
 } ctl_record_t;
 

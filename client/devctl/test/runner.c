@@ -3,7 +3,7 @@
  *
  *   1. Each suspect runs again. One that goes wrong alone is guilty.
  *   2. If none of them harmed the device, and yet it had been harmed, an earlier case may have left
- *      a trap. Each recent case runs again, followed by the first suspect, to see if it springs.
+ *      a trap. Each suspect and recent case runs again, then a victim, to see if it springs.
  *   3. A suspect that is fine alone is cleared only if a culprit explains what happened to it.
  *      Otherwise its first result stands: a race that shows once is still a fault. */
 #include "client/devctl/test/runner.h"
@@ -19,6 +19,7 @@
 typedef struct {
     ctl_record_t *record;
     ctl_result_t first, alone;
+    bool guilty;
 } suspect_t;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     ctl_ledger_t *ledger;
     ctl_report_t *report;
     size_t jobs, total, settled, bad;
+    bool fresh; /* in an inquiry: the worker is new, and has run no case */
 
     ctl_child_t children[CTL_MAX_JOBS];
     ctl_record_t *running[CTL_MAX_JOBS];
@@ -57,49 +59,94 @@ static dev_status_t publish(runner_t *runner, ctl_record_t *record, const ctl_re
 
 /* ---- The inquiry ----------------------------------------------------------------------------- */
 
-static dev_status_t rerun(runner_t *runner, const ctl_record_t *record, ctl_result_t *out_result,
-                          dev_error_t *err)
+static dev_status_t recover(runner_t *runner, dev_error_t *err)
 {
-    show_progress(runner, "again, alone: ", record);
-    return ctl_subject_run(runner->subject, record->entry, out_result, err);
+    uint64_t replacements = runner->subject->replacements;
+    DEV_TRY(ctl_subject_recover(runner->subject, err));
+    runner->fresh = runner->subject->replacements != replacements;
+    return DEV_OK;
 }
 
-static dev_status_t rerun_suspects(runner_t *runner, const ctl_record_t **out_culprit,
-                                   dev_error_t *err)
+/* Runs a case alone, and after it `victim` if there is one. Harm to the victim is the case's. */
+static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_record_t *victim,
+                              ctl_result_t *out_result, dev_error_t *err)
 {
-    for (size_t i = 0; i < runner->suspect_count; i++) {
-        suspect_t *suspect = &runner->suspects[i];
-        DEV_TRY(rerun(runner, suspect->record, &suspect->alone, err));
-        suspect->alone.runs = 2;
-        if (ctl_outcome_is_bad(suspect->alone.outcome))
-            DEV_TRY(publish(runner, suspect->record, &suspect->alone, err));
-        if (suspect->alone.harmful) {
-            *out_culprit = suspect->record;
-            DEV_TRY(ctl_subject_recover(runner->subject, err));
-        }
+    ctl_result_t sprung = {.harmful = false};
+    show_progress(runner, "again, alone: ", record);
+    runner->fresh = false;
+    DEV_TRY(ctl_subject_run(runner->subject, record->entry, out_result, err));
+    out_result->runs = ++record->runs;
+    if (victim && !out_result->harmful)
+        DEV_TRY(ctl_subject_run(runner->subject, victim->entry, &sprung, err));
+    if (sprung.harmful) {
+        out_result->outcome = sprung.outcome;
+        out_result->harmful = true;
+        ctl_result_note(out_result, "it left the device broken for %s, which is fine alone: %s",
+                        victim->entry->name, sprung.message);
     }
     return DEV_OK;
 }
 
-static dev_status_t search_recent(runner_t *runner, const ctl_record_t *victim,
-                                  const ctl_record_t **out_culprit, dev_error_t *err)
+/* With the device gone for good, the evidence against a case has to do as it is. */
+static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_result_t *result,
+                            const dev_error_t *err)
 {
-    for (size_t i = 0; i < runner->recent_count && !*out_culprit; i++) {
-        ctl_result_t result, sprung = {.harmful = false};
-        DEV_TRY(rerun(runner, runner->recent[i], &result, err));
+    dev_error_t ignored;
+    if (ctl_interrupt_poll(NULL, 0, 0))
+        publish(runner, record, result, &ignored);
+    return err->status;
+}
+
+/* run_alone(), which leaves the device working. Harm to a worker that other cases have used may be
+ * their doing, so it must recur on the next one. */
+static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_record_t *victim,
+                             ctl_result_t *out_result, dev_error_t *err)
+{
+    for (bool was_fresh = false; !was_fresh;) {
+        was_fresh = runner->fresh;
+        DEV_TRY(run_alone(runner, record, victim, out_result, err));
+        if (!out_result->harmful)
+            break;
+        if (recover(runner, err) != DEV_OK)
+            return give_up(runner, record, out_result, err);
+        if (!runner->fresh)
+            break;
+    }
+    return DEV_OK;
+}
+
+static dev_status_t try_suspects(runner_t *runner, const ctl_record_t **out_culprit,
+                                 dev_error_t *err)
+{
+    for (size_t i = 0; i < runner->suspect_count; i++) {
+        suspect_t *suspect = &runner->suspects[i];
+        DEV_TRY(try_case(runner, suspect->record, NULL, &suspect->alone, err));
+        suspect->guilty = ctl_outcome_is_bad(suspect->alone.outcome);
+        if (suspect->guilty)
+            DEV_TRY(publish(runner, suspect->record, &suspect->alone, err));
+        if (suspect->alone.harmful)
+            *out_culprit = suspect->record;
+    }
+    return DEV_OK;
+}
+
+static dev_status_t find_trap(runner_t *runner, const ctl_record_t *victim,
+                              const ctl_record_t **out_culprit, dev_error_t *err)
+{
+    for (size_t i = 0; i < runner->suspect_count + runner->recent_count && !*out_culprit; i++) {
+        suspect_t *suspect = i < runner->suspect_count ? &runner->suspects[i] : NULL;
+        ctl_record_t *record =
+            suspect ? suspect->record : runner->recent[i - runner->suspect_count];
+        ctl_result_t result;
+        if (suspect && suspect->guilty)
+            continue;
+        DEV_TRY(try_case(runner, record, victim, &result, err));
         if (!result.harmful)
-            DEV_TRY(rerun(runner, victim, &sprung, err));
-        if (sprung.harmful) {
-            result.outcome = sprung.outcome;
-            ctl_result_note(&result, "it left the device broken for %s, which is fine alone: %s",
-                            victim->entry->name, sprung.message);
-        }
-        if (result.harmful || sprung.harmful) {
-            result.runs = 2;
-            *out_culprit = runner->recent[i];
-            DEV_TRY(publish(runner, runner->recent[i], &result, err));
-            DEV_TRY(ctl_subject_recover(runner->subject, err));
-        }
+            continue;
+        if (suspect)
+            suspect->guilty = true;
+        *out_culprit = record;
+        DEV_TRY(publish(runner, record, &result, err));
     }
     return DEV_OK;
 }
@@ -115,44 +162,30 @@ static dev_status_t judge_bystander(runner_t *runner, suspect_t *suspect,
         ctl_result_note(result, "run again alone, since it was too slow beside other cases");
     } else {
         result = &suspect->first;
-        result->runs = 2;
         ctl_result_note(result,
                         "this did not recur when it ran again alone, so it is intermittent");
     }
+    result->runs = suspect->record->runs;
     return publish(runner, suspect->record, result, err);
-}
-
-/* With no device to try them on, only a sole suspect can be named. */
-static dev_status_t abandon_inquiry(runner_t *runner, dev_error_t *err)
-{
-    dev_error_t ignored;
-    if (!ctl_interrupt_poll(NULL, 0, 0))
-        return err->status;
-    if (runner->suspect_count == 1)
-        publish(runner, runner->suspects[0].record, &runner->suspects[0].first, &ignored);
-    else
-        dev_error_append(err, "; %zu cases were running, and --jobs 1 would tell them apart",
-                         runner->suspect_count);
-    return err->status;
 }
 
 static dev_status_t inquire(runner_t *runner, dev_error_t *err)
 {
-    const ctl_record_t *culprit = NULL, *victim = NULL;
-    uint64_t replacements = runner->subject->replacements;
-    if (ctl_subject_recover(runner->subject, err) != DEV_OK)
-        return abandon_inquiry(runner, err);
-    bool worker_survived = runner->subject->replacements == replacements;
-    DEV_TRY(rerun_suspects(runner, &culprit, err));
-    for (size_t i = runner->suspect_count; i-- > 0;)
-        if (runner->suspects[i].first.harmful &&
-            !ctl_outcome_is_bad(runner->suspects[i].alone.outcome))
-            victim = runner->suspects[i].record;
-    if (victim && !worker_survived)
-        DEV_TRY(search_recent(runner, victim, &culprit, err));
-    for (size_t i = 0; i < runner->suspect_count; i++)
-        if (!ctl_outcome_is_bad(runner->suspects[i].alone.outcome))
-            DEV_TRY(judge_bystander(runner, &runner->suspects[i], culprit, worker_survived, err));
+    const ctl_record_t *culprit = NULL;
+    suspect_t *suspects = runner->suspects, *end = suspects + runner->suspect_count;
+    if (recover(runner, err) != DEV_OK)
+        return runner->suspect_count == 1
+                   ? give_up(runner, suspects->record, &suspects->first, err)
+                   : dev_error_append(err, "; %zu cases are suspects, which --jobs 1 would avoid",
+                                      runner->suspect_count);
+    bool worker_survived = !runner->fresh;
+    DEV_TRY(try_suspects(runner, &culprit, err));
+    for (suspect_t *victim = suspects; victim < end && !worker_survived; victim++)
+        if (victim->first.harmful && !victim->guilty)
+            DEV_TRY(find_trap(runner, victim->record, &culprit, err));
+    for (suspect_t *suspect = suspects; suspect < end; suspect++)
+        if (!suspect->guilty)
+            DEV_TRY(judge_bystander(runner, suspect, culprit, worker_survived, err));
     runner->settled += runner->suspect_count;
     runner->suspect_count = 0;
     if (!worker_survived)
@@ -182,6 +215,7 @@ static dev_status_t collect_one(runner_t *runner, dev_error_t *err)
         return ctl_interrupted(err);
     ctl_record_t *record = runner->running[slot];
     runner->running_count--;
+    result.runs = ++record->runs;
     if (ctl_outcome_is_bad(result.outcome)) {
         runner->suspects[runner->suspect_count++] = (suspect_t){record, .first = result};
         return DEV_OK;
