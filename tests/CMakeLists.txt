@@ -12,6 +12,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_subdirectory(unit)
+add_subdirectory(faulty)
 add_subdirectory(kernels)
 add_subdirectory(api)
 add_subdirectory(probe)

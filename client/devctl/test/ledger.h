@@ -23,8 +23,8 @@ typedef struct {
 } ctl_ledger_t;
 
 #define CTL_FOR_EACH_RECORD(record, ledger)                                                        \
-    for (ctl_record_t *record = (ledger)->records; (record) < (ledger)->records + (ledger)->count; \
-         (record)++)
+    for (ctl_record_t * (record) = (ledger)->records;                                              \
+         (record) < (ledger)->records + (ledger)->count; (record)++)
 
 /* The caller sets the first two fields, and ends it with ctl_ledger_close(), also on failure. */
 dev_status_t ctl_ledger_open(ctl_ledger_t *ledger, const ctl_suite_t *suite, dev_error_t *err);

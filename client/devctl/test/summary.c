@@ -17,8 +17,8 @@ static void print_cell(FILE *file, const char *text, const char *after)
     const char *quote = strpbrk(text, ",;\"") ? "\"" : "";
     fputs(quote, file);
     for (const char *at = text; *at; at++) {
-        char first = at == text || at[-1] == ';' ? at[strspn(at, " \"")] : '\0';
-        if (first && strchr("=+-@", first))
+        bool starts_cell = at == text || at[-1] == ';';
+        if (starts_cell && strspn(at + strspn(at, " \""), "=+-@"))
             fputc('\'', file);
         if (*at == '"')
             fputc('"', file);

@@ -1,0 +1,116 @@
+"""`devctl test` on a device that goes wrong: it must name the guilty cases, and no others."""
+
+import json
+
+import pytest
+from faults import device, faulty_daemon, faulty_env
+from harness import devctl
+
+CASES = "matmul.f32-f32-f32.nt.*,cast.f32-bf16.*"
+GUILTY, OP = "matmul.f32-f32-f32.nt.17x31x64", "matmul f32:17x64 *"
+LIMIT = 3  # seconds; a sound case that is merely slow is run again, and passes
+
+
+def verdicts(result):
+    """The cases that did not pass, after checking that all the others did."""
+    *cases, totals = (json.loads(line) for line in result.stdout.splitlines())
+    others = {case["case"]: case for case in cases if case["outcome"] != "passed"}
+    assert totals["outcomes"]["passed"] == len(cases) - len(others), result.stderr
+    return others
+
+
+def outcomes(result):
+    return {name: case["outcome"] for name, case in verdicts(result).items()}
+
+
+@pytest.mark.parametrize("jobs", [1, 6])
+@pytest.mark.parametrize(
+    "fault, outcome, message",
+    [
+        ("segv", "crashed", "signal 11"),
+        ("fatal", "crashed", "an uncorrectable ECC error"),
+        ("wrong", "failed", "element [16, 30] is"),
+        ("sticky", "crashed", "an earlier kernel left a sticky error"),
+        ("trap", "crashed", "left the device broken for matmul."),
+        ("unsupported", "unsupported", 'no "tile"'),
+    ],
+)
+def test_the_guilty_case_alone_is_named(fault, outcome, message, jobs):
+    with faulty_daemon(f"{fault}={OP}") as daemon:
+        result = daemon.devctl("test", CASES, "--jobs", jobs, "--json")
+        assert device(daemon, "cpu:0")["restarts"] == 0
+    assert outcomes(result) == {GUILTY: outcome}
+    assert message in verdicts(result)[GUILTY]["message"]
+    assert result.returncode == (outcome != "unsupported")
+
+
+def test_several_faults_in_one_run():
+    rules = f"segv={OP}", "wrong=matmul f32:16x96 *", "sticky=matmul f32:7x33 *"
+    with faulty_daemon(*rules) as daemon:
+        result = daemon.devctl("test", CASES, "--jobs", 6, "--json")
+    assert outcomes(result) == {
+        GUILTY: "crashed",
+        "matmul.f32-f32-f32.nt.16x33x96": "failed",
+        "matmul.f32-f32-f32.nt.7x263x33": "crashed",
+    }
+
+
+def test_a_hang_is_waited_out_until_devd_replaces_the_worker():
+    with faulty_daemon(f"hang={OP}", args=("--op-timeout", LIMIT + 1)) as daemon:
+        result = daemon.devctl("test", CASES, "--jobs", 3, "--case-timeout", LIMIT, "--json")
+    assert outcomes(result) == {GUILTY: "timed out"} and result.returncode == 1
+    assert f"run again alone, after a fault of {GUILTY}" in result.stdout  # those stuck behind it
+
+
+@pytest.mark.parametrize("fault, outcome", [("hang", "timed out"), ("mute", "crashed")])
+def test_a_private_daemon_is_restarted(fault, outcome):
+    line = "--local", "-d", "faulty:0", "test", CASES, "--case-timeout", LIMIT, "--json"
+    result = devctl(*line, env=faulty_env(f"{fault}={OP}"))
+    assert outcomes(result) == {GUILTY: outcome} and result.returncode == 1
+
+
+@pytest.mark.parametrize(
+    "fault, outcome, message",
+    [("mute", "crashed", "devd keeps its worker"), ("hang", "timed out", "did not recover")],
+)
+def test_a_device_that_stays_broken_ends_the_run(fault, outcome, message):
+    with faulty_daemon(f"{fault}={OP}") as daemon:
+        limits = "--case-timeout", LIMIT, "--recovery-timeout", 1
+        result = daemon.devctl("test", CASES, *limits, "--json")
+    found = outcomes(result)
+    assert found.pop(GUILTY) == outcome and set(found.values()) == {"not run"}
+    assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize("fault, outcome", [("wrong", "failed"), ("segv", "crashed")])
+def test_a_fault_that_does_not_recur_still_fails(tmp_path, fault, outcome):
+    with faulty_daemon(f"once-{fault}={OP}", off=tmp_path / "off") as daemon:
+        result = daemon.devctl("test", CASES, "--json")
+    assert outcomes(result) == {GUILTY: outcome}
+    assert "intermittent" in verdicts(result)[GUILTY]["message"]
+
+
+@pytest.mark.parametrize(
+    "rule, case, message",
+    [
+        ("idle=matmul *", "matmul.f32-f32-f32.zeros", "is nan"),
+        ("overrun=cast *", "cast.f32-f16.37x131", "wrote past its output"),
+        ("scribble=cast *", "cast.f32-f16.37x131", 'changed its input "in"'),
+        ("lenient=gather_rows *", "gather_rows.bf16.huge_index", "must fail"),
+        ("lenient=grouped*", "grouped_matmul.f16-f16-f16.negative_count", "must fail"),
+        ("lenient=gather_rows *", "error.f32.follows_the_data", "must fail"),
+        ("wrong=quantize *", "queue.mxfp4.layer", "element [63, 63]"),
+        ("idle=copy bf16:1x64 *", "queue.bf16.long_chain", "a chain of copies"),
+    ],
+)
+def test_what_a_case_notices(rule, case, message):
+    result = devctl("--local", "-d", "faulty:0", "test", case, "--json", env=faulty_env(rule))
+    assert outcomes(result) == {case: "failed"}
+    assert message in verdicts(result)[case]["message"].replace("-nan", "nan")
+
+
+def test_a_benchmark_exits_1_on_one_wrong_element():
+    line = "--local -d faulty:0 bench matmul --m 600 --n 600 --k 600 --iters 1 --json"
+    result = devctl(*line.split(), env=faulty_env("wrong=matmul *"))
+    assert result.returncode == 1 and "element [599, 599]" in result.stderr
+    assert json.loads(result.stdout)["verified"] is False
