@@ -7,8 +7,8 @@
 typedef struct {
     dev_dtype_t a, b, out, bias; /* bias 0: none */
     int64_t m, n, k;
-    bool transpose_a, transpose_b;
     int64_t batch; /* or the groups */
+    bool transpose_a, transpose_b;
     bool batched_a, batched_b, batched_bias;
     const int64_t *counts; /* of a grouped matmul, else NULL */
     uint64_t seed;

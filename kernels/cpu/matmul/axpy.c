@@ -8,11 +8,12 @@
 #define BAND  DEV_MAX(LANES / 2, 4) /* the words of K in one pass over the sums */
 #define WIDTH 2                     /* the vectors that share each broadcast of A */
 
-static void pack_panel(const dev_gemm_t *gemm, int64_t row)
+/* One panel holds every row. */
+static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
 {
     dev_pack_block_t block = {gemm->kind, gemm->k, 0, dev_packed_depth(gemm->kind, gemm->k),
-                              row,        gemm->m};
-    dev_pack_lines(&gemm->a, &block, gemm->m, gemm->packed_a);
+                              row,        rows};
+    dev_pack_lines(&gemm->a, &block, rows, gemm->packed_a);
 }
 
 /* Adds to `vectors` vectors of each row's sums. Of B, only `stored_rows` and `columns` exist. */
@@ -85,4 +86,4 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     dev_gemm_finish(gemm, tile, workspace->sums, step);
 }
 
-const dev_gemm_path_t dev_gemm_axpy = {DEV_SMALL_M, 64, pack_panel, multiply};
+const dev_gemm_path_t dev_gemm_axpy = {DEV_SMALL_M, 64, pack_rows, multiply};

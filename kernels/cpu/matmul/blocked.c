@@ -6,9 +6,9 @@
 #include "kernels/cpu/matmul/paths.h"
 
 #define MICRO_COLUMNS (MICRO_VECTORS * LANES)
-#define ROW_STEP      (MICRO_ROWS / 3) /* a last, short panel has one or two of these */
+#define ROW_STEP      (MICRO_ROWS / INT64_C(3)) /* a short panel is multiplied in whole steps */
 
-_Static_assert(MICRO_ROWS *DEV_BLOCK_DEPTH <= DEV_WORKSPACE_A, "a panel of A must fit");
+_Static_assert(DEV_WORKSPACE_A >= DEV_K_FIRST_PANELS * MICRO_ROWS * DEV_BLOCK_DEPTH, "A must fit");
 
 /* The next block of B must not push this one out of L2, so it comes during the last rows only. */
 #define FETCH_ROWS   INT64_C(96)
@@ -73,7 +73,7 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, m
                 kind == DEV_WORD_INT8_QUAD ? vec_load(job->b + v * strip_step) : (vec_t){0};
     }
 
-    for (int64_t done = 0; done < depth; done += LANES, a += (rows - 1) * LANES) {
+    for (int64_t done = 0; done < depth; done += LANES, a += (MICRO_ROWS - 1) * LANES) {
         if (done % FETCH_PERIOD == 0) {
             UNROLL
             for (int f = 0; f < FETCHES; f++)
@@ -112,26 +112,20 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, m
 TEMPLATE void microkernel_of_width(dev_word_kind_t kind, int64_t height, int64_t columns,
                                    micro_t *job)
 {
-    int64_t vectors = dev_divide_up(columns, LANES);
-    if (vectors >= MICRO_VECTORS)
-        microkernel(kind, height, MICRO_VECTORS, job);
-    else if (MICRO_VECTORS > 3 && vectors == 3)
-        microkernel(kind, height, 3, job);
-    else if (MICRO_VECTORS > 2 && vectors == 2)
-        microkernel(kind, height, 2, job);
-    else
-        microkernel(kind, height, 1, job);
+    int64_t vectors = DEV_MIN(dev_divide_up(columns, LANES), MICRO_VECTORS);
+    UNROLL
+    for (int64_t fixed = 1; fixed <= MICRO_VECTORS; fixed++)
+        if (vectors == fixed)
+            microkernel(kind, height, fixed, job);
 }
 
 TEMPLATE void microkernel_of_size(dev_word_kind_t kind, int64_t height, int64_t columns,
                                   micro_t *job)
 {
-    if (height == MICRO_ROWS)
-        microkernel_of_width(kind, MICRO_ROWS, columns, job);
-    else if (height == 2 * ROW_STEP)
-        microkernel_of_width(kind, 2 * ROW_STEP, columns, job);
-    else
-        microkernel_of_width(kind, ROW_STEP, columns, job);
+    UNROLL
+    for (int64_t fixed = ROW_STEP; fixed <= MICRO_ROWS; fixed += ROW_STEP)
+        if (height == fixed)
+            microkernel_of_width(kind, fixed, columns, job);
 }
 
 /* On its own, so that the loops around it take none of its registers. */
@@ -148,24 +142,18 @@ __attribute__((noinline)) static void run_microkernel(dev_word_kind_t kind, int6
         microkernel_of_size(DEV_WORD_INT16_PAIR, height, columns, job);
 }
 
-static int64_t panel_height(int64_t rows_left)
-{
-    return DEV_MIN(MICRO_ROWS, dev_round_up(rows_left, ROW_STEP));
-}
-
 /* VNNI multiplies unsigned bytes by signed ones. So A is packed plus 128, and each column's sum
  * starts from -128 times the sum of that column of B. The int32 wrap, and the total is exact. */
 #define PLUS_128 0x80808080U
 
-static void pack_a(const dev_gemm_t *gemm, int64_t row, int64_t start, int64_t depth,
-                   dev_word_t *to)
+static void pack_a(const dev_gemm_t *gemm, const dev_pack_block_t *block, dev_word_t *to)
 {
-    int64_t height = panel_height(gemm->m - row);
-    dev_pack_block_t block = {gemm->kind, gemm->k, start,
-                              depth,      row,     DEV_MIN(height, gemm->m - row)};
-    dev_pack_lines(&gemm->a, &block, height, to);
-    if (gemm->kind == DEV_WORD_INT8_QUAD)
-        for (int64_t at = 0, end = height * dev_pack_used_depth(&block); at < end; at += LANES)
+    dev_pack_lines(&gemm->a, block, MICRO_ROWS, to);
+    if (gemm->kind != DEV_WORD_INT8_QUAD)
+        return;
+    const int64_t used = MICRO_ROWS * dev_pack_used_depth(block);
+    for (int64_t row = 0; row < block->lines; row += MICRO_ROWS, to += MICRO_ROWS * block->depth)
+        for (int64_t at = 0; at < used; at += LANES)
             vec_store(to + at, (vec_t)((uvec_t)vec_load(to + at) ^ PLUS_128));
 }
 
@@ -183,23 +171,43 @@ static void set_starting_sums(dev_word_t *strip, int64_t depth)
               (vec_t) - ((uvec_t)sums[0] + (uvec_t)sums[1] + (uvec_t)sums[2] + (uvec_t)sums[3]));
 }
 
-static void pack_panel(const dev_gemm_t *gemm, int64_t row)
+static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
 {
     int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
-    pack_a(gemm, row, 0, depth, gemm->packed_a + row * depth);
+    pack_a(gemm, &(dev_pack_block_t){gemm->kind, gemm->k, 0, depth, row, rows},
+           gemm->packed_a + row * depth);
 }
 
-/* The bytes that a block of B is packed from. */
-static fetch_t fetch_of_block(const dev_gemm_side_t *b, const dev_pack_block_t *block,
+/* The panel of A for the tile's rows from `i`, over a block's part of K. Unless A is packed
+ * already, calls must step through the tile in order. */
+static const dev_word_t *panel_of_a(const dev_gemm_t *gemm, dev_gemm_tile_t tile, int64_t i,
+                                    const dev_pack_block_t *block, dev_gemm_workspace_t *workspace)
+{
+    if (gemm->packed_a)
+        return gemm->packed_a + (tile.row + i) * dev_packed_depth(gemm->kind, gemm->k) +
+               block->start * MICRO_ROWS;
+    const int64_t together = gemm->a.k_first ? DEV_K_FIRST_PANELS * MICRO_ROWS : MICRO_ROWS;
+    const int64_t place = gemm->a.k_first ? i % together : 0;
+    if (place == 0)
+        pack_a(gemm,
+               &(dev_pack_block_t){gemm->kind, gemm->k, block->start, block->depth, tile.row + i,
+                                   DEV_MIN(together, tile.rows - i)},
+               workspace->a);
+    return workspace->a + place * block->depth;
+}
+
+/* The bytes that a block is packed from. */
+static fetch_t fetch_of_block(const dev_gemm_side_t *side, const dev_pack_block_t *block,
                               int64_t periods)
 {
     int64_t first = dev_pack_first_element(block), elements = dev_pack_elements(block);
-    if (b->k_first)
-        return fetch_over(periods,
-                          b->data + first * b->stride + bytes_of(b->dtype, block->first_line),
-                          elements, bytes_of(b->dtype, block->lines), b->stride);
-    return fetch_over(periods, b->data + block->first_line * b->stride + bytes_of(b->dtype, first),
-                      block->lines, bytes_of(b->dtype, elements), b->stride);
+    if (side->k_first)
+        return fetch_over(
+            periods, side->data + first * side->stride + bytes_of(side->dtype, block->first_line),
+            elements, bytes_of(side->dtype, block->lines), side->stride);
+    return fetch_over(periods,
+                      side->data + block->first_line * side->stride + bytes_of(side->dtype, first),
+                      block->lines, bytes_of(side->dtype, elements), side->stride);
 }
 
 /* A tall tile's A, sums and result are not in L2. Starts on the next rows of the first two, and on
@@ -213,6 +221,12 @@ static void fetch_for_rows(const dev_gemm_t *gemm, const dev_pack_block_t *block
     if (more_rows && gemm->packed_a)
         job->fetches[FETCH_A] =
             fetch_over(periods, job->a + MICRO_ROWS * whole_depth, 1, job->depth * panel_bytes, 0);
+    if (more_rows && !gemm->packed_a && !gemm->a.k_first) {
+        dev_pack_block_t next = *block;
+        next.first_line = part.row + MICRO_ROWS;
+        next.lines = DEV_MIN(MICRO_ROWS, gemm->m - next.first_line);
+        job->fetches[FETCH_A] = fetch_of_block(&gemm->a, &next, periods);
+    }
     if (more_rows && block->depth < whole_depth)
         job->fetches[FETCH_SUMS] = fetch_over(periods, job->sums + MICRO_ROWS * job->sums_step, 1,
                                               job->sums_step * panel_bytes, 0);
@@ -250,20 +264,13 @@ static void multiply_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
     const int64_t fetch_rows = DEV_MIN(tile.rows, FETCH_ROWS);
 
     for (int64_t i = 0; i < tile.rows; i += MICRO_ROWS) {
-        const int64_t row = tile.row + i, height = panel_height(gemm->m - row);
-        const int64_t rows = DEV_MIN(MICRO_ROWS, tile.rows - i);
+        const dev_gemm_tile_t part = {tile.row + i, block->first_line,
+                                      DEV_MIN(MICRO_ROWS, tile.rows - i), block->lines};
         dev_word_t *sums = workspace->sums + (first && last ? 0 : i * width);
-        if (gemm->packed_a) {
-            job.a = gemm->packed_a + row * whole_depth + block->start * height;
-        } else {
-            pack_a(gemm, row, block->start, block->depth, workspace->a);
-            job.a = workspace->a;
-        }
+        job.a = panel_of_a(gemm, tile, i, block, workspace);
         job.sums = sums;
         if (tile.rows > DEV_FEW_ROWS)
-            fetch_for_rows(gemm, block,
-                           (dev_gemm_tile_t){row, block->first_line, rows, block->lines}, periods,
-                           &job);
+            fetch_for_rows(gemm, block, part, periods, &job);
         if (next->lines > 0 && i == (tile.rows - fetch_rows) / MICRO_ROWS * MICRO_ROWS)
             job.fetches[FETCH_B] =
                 fetch_of_block(&gemm->b, next, periods * dev_divide_up(fetch_rows, MICRO_ROWS));
@@ -271,11 +278,11 @@ static void multiply_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
         for (int64_t panel = 0; panel < panels; panel++) {
             job.b = workspace->b + panel * MICRO_VECTORS * strip_step;
             job.sums = sums + panel * MICRO_COLUMNS;
-            run_microkernel(gemm->kind, height, block->lines - panel * MICRO_COLUMNS, &job);
+            run_microkernel(gemm->kind, dev_round_up(part.rows, ROW_STEP),
+                            block->lines - panel * MICRO_COLUMNS, &job);
         }
         if (last)
-            dev_gemm_finish(gemm, (dev_gemm_tile_t){row, block->first_line, rows, block->lines},
-                            sums, width);
+            dev_gemm_finish(gemm, part, sums, width);
     }
 }
 
@@ -306,7 +313,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     }
 }
 
-const dev_gemm_path_t dev_gemm_blocked = {MICRO_ROWS, MICRO_COLUMNS, pack_panel, multiply};
+const dev_gemm_path_t dev_gemm_blocked = {MICRO_ROWS, MICRO_COLUMNS, pack_rows, multiply};
 
 const dev_gemm_kernels_t DEV_ISA_SYMBOL(dev_gemm_kernels) = {
     .paths = {&dev_gemm_blocked, &dev_gemm_dot, &dev_gemm_axpy},

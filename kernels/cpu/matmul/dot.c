@@ -21,9 +21,10 @@ static void shuffle_panel(dev_word_t *panel, int64_t rows, int64_t depth)
         }
 }
 
-static void pack_panel(const dev_gemm_t *gemm, int64_t row)
+/* A last panel is no taller than its rows. */
+static void pack_panel(const dev_gemm_t *gemm, int64_t row, int64_t rows)
 {
-    int64_t depth = dev_packed_depth(gemm->kind, gemm->k), rows = DEV_MIN(DOT_ROWS, gemm->m - row);
+    int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
     dev_pack_block_t block = {gemm->kind, gemm->k, 0, depth, row, rows};
     dev_word_t *panel = gemm->packed_a + row * depth;
     int64_t used_depth = dev_pack_used_depth(&block);
@@ -31,6 +32,12 @@ static void pack_panel(const dev_gemm_t *gemm, int64_t row)
     memset(panel + used_depth * rows, 0, (depth - used_depth) * rows * sizeof *panel);
     if (gemm->b.dtype == DEV_MXFP4)
         shuffle_panel(panel, rows, depth);
+}
+
+static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
+{
+    for (int64_t i = 0; i < rows; i += DOT_ROWS)
+        pack_panel(gemm, row + i, DEV_MIN(DOT_ROWS, rows - i));
 }
 
 typedef struct {
@@ -120,14 +127,10 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
 TEMPLATE void dot_kernel_of_height(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows,
                                    const dot_t *job)
 {
-    if (rows == 1)
-        dot_kernel(kind, dtype, 1, job);
-    else if (rows == 2 || DOT_ROWS == 2)
-        dot_kernel(kind, dtype, 2, job);
-    else if (rows == 3)
-        dot_kernel(kind, dtype, 3, job);
-    else
-        dot_kernel(kind, dtype, DOT_ROWS, job);
+    UNROLL
+    for (int64_t fixed = 1; fixed <= DOT_ROWS; fixed++)
+        if (rows == fixed)
+            dot_kernel(kind, dtype, fixed, job);
 }
 
 __attribute__((noinline)) static void run_dot_kernel(const dev_gemm_t *gemm, int64_t rows,
@@ -164,4 +167,4 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     dev_gemm_finish(gemm, tile, workspace->sums, job.sums_step);
 }
 
-const dev_gemm_path_t dev_gemm_dot = {DOT_ROWS, LANES, pack_panel, multiply};
+const dev_gemm_path_t dev_gemm_dot = {DOT_ROWS, LANES, pack_rows, multiply};

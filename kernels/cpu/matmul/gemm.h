@@ -84,10 +84,13 @@ typedef struct {
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
 #define DEV_BLOCK_DEPTH 512 /* the most words of K that the blocked path packs at a time */
 
+/* Panels that are packed together from an A stored K-first, so as to read whole cache lines. */
+#define DEV_K_FIRST_PANELS INT64_C(8)
+
 /* A thread's own scratch, in words. */
-#define DEV_WORKSPACE_A    (4 << 10)   /* a panel, one block deep */
+#define DEV_WORKSPACE_A    (24 << 10)  /* panels, one block deep */
 #define DEV_WORKSPACE_B    (272 << 10) /* a block, with room for each panel's starting sums */
-#define DEV_WORKSPACE_SUMS (748 << 10) /* a tile */
+#define DEV_WORKSPACE_SUMS (728 << 10) /* a tile */
 
 typedef struct {
     dev_word_t a[DEV_WORKSPACE_A], b[DEV_WORKSPACE_B], sums[DEV_WORKSPACE_SUMS];
@@ -104,8 +107,8 @@ typedef struct {
     /* A tile starts at a multiple of each, and its sums take whole multiples of each. */
     int64_t panel_rows, panel_columns;
 
-    /* Packs the panel of A that starts at `row` into its place in gemm->packed_a. */
-    void (*pack_panel)(const dev_gemm_t *gemm, int64_t row);
+    /* Packs rows of A, from the start of a panel, into their places in gemm->packed_a. */
+    void (*pack_rows)(const dev_gemm_t *gemm, int64_t row, int64_t rows);
     void (*multiply)(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace);
 } dev_gemm_path_t;
 

@@ -22,7 +22,7 @@
 
 typedef enum { PACK, MULTIPLY, PHASES } phase_t;
 
-/* A phase's items are panels or tiles, and a task is several of them if they are small. */
+/* A phase's items are parts of A or tiles, and a task is several of them if they are small. */
 typedef struct {
     int64_t first_task, items, items_a_task;
 } tasks_t;
@@ -108,14 +108,15 @@ static share_t share_of(const dev_multiplier_t *self, phase_t phase, int64_t tas
                      DEV_MIN(first + tasks->items_a_task, tasks->items)};
 }
 
-static void pack_panels(void *context, int64_t task, unsigned thread)
+static void pack_parts(void *context, int64_t task, unsigned thread)
 {
     (void)thread;
     share_t share = share_of(context, PACK, task);
-    int64_t panels = dev_divide_up(share.slab->rows, share.path->panel_rows);
+    const int64_t rows = share.slab->plan.pack_rows, parts = dev_divide_up(share.slab->rows, rows);
     for (int64_t item = share.first; item < share.end; item++) {
-        dev_gemm_t gemm = product_of(context, share.slab, item / panels);
-        share.path->pack_panel(&gemm, item % panels * share.path->panel_rows);
+        dev_gemm_t gemm = product_of(context, share.slab, item / parts);
+        int64_t row = item % parts * rows;
+        share.path->pack_rows(&gemm, row, DEV_MIN(rows, gemm.m - row));
     }
 }
 
@@ -134,8 +135,7 @@ static void multiply_tiles(void *context, int64_t task, unsigned thread)
         tile.columns = DEV_MIN(plan->tile_columns, gemm.n - tile.column);
         if (!gemm.packed_a && plan->path != DEV_PATH_BLOCKED) {
             gemm.packed_a = workspace->b;
-            for (int64_t row = 0; row < gemm.m; row += share.path->panel_rows)
-                share.path->pack_panel(&gemm, row);
+            share.path->pack_rows(&gemm, 0, gemm.m);
         }
         share.path->multiply(&gemm, tile, workspace);
     }
@@ -145,7 +145,7 @@ static void multiply_tiles(void *context, int64_t task, unsigned thread)
 
 static void run_wave(dev_multiplier_t *self)
 {
-    dev_pool_run(self->pool, self->task_counts[PACK], pack_panels, self);
+    dev_pool_run(self->pool, self->task_counts[PACK], pack_parts, self);
     dev_pool_run(self->pool, self->task_counts[MULTIPLY], multiply_tiles, self);
     self->slab_count = 0;
     self->task_counts[PACK] = self->task_counts[MULTIPLY] = self->shared_used = 0;
@@ -166,16 +166,16 @@ static int64_t add_slab(dev_multiplier_t *self, slab_t slab)
     if (self->slab_count == WAVE_SLABS ||
         (plan->shares_a && self->shared_used + plan->packed_words > SHARED_WORDS))
         run_wave(self);
-    int64_t panels = 0;
+    int64_t parts = 0;
     if (plan->shares_a) {
         slab.entries =
             DEV_MIN(slab.entries, (SHARED_WORDS - self->shared_used) / plan->packed_words);
         slab.packed_a = self->shared + self->shared_used;
         self->shared_used += slab.entries * plan->packed_words;
-        panels = dev_divide_up(slab.rows, self->machine.kernels->paths[plan->path]->panel_rows);
+        parts = dev_divide_up(slab.rows, plan->pack_rows);
     }
-    add_tasks(self, &slab, PACK, slab.entries * panels,
-              PACKING_WORK * (double)plan->packed_words / (double)DEV_MAX(panels, 1));
+    add_tasks(self, &slab, PACK, slab.entries * parts,
+              PACKING_WORK * (double)plan->packed_words / (double)DEV_MAX(parts, 1));
     add_tasks(self, &slab, MULTIPLY, slab.entries * plan->row_tiles * plan->column_tiles,
               dev_gemm_work(plan->tile_rows, plan->tile_columns, self->first.k));
     self->slabs[self->slab_count++] = slab;

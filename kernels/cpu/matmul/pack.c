@@ -102,33 +102,50 @@ static void decode(const dev_gemm_side_t *side, const dev_pack_block_t *block, i
 #undef DECODE
 }
 
-void dev_pack_lines(const dev_gemm_side_t *side, const dev_pack_block_t *block, int64_t height,
-                    dev_word_t *to)
+static void pack_lines_transposed(const dev_gemm_side_t *side, const dev_pack_block_t *block,
+                                  int64_t height, dev_word_t *to)
 {
-    const int64_t depth = dev_pack_used_depth(block);
-    for (int64_t line = block->lines; line < height; line++)
-        for (int64_t word = 0; word < depth; word += LANES)
-            vec_store(to + word * height + line * LANES, (vec_t){0});
-    if (!side->k_first) {
-        decode(side, block, height * LANES, to);
-        return;
-    }
-    for (int64_t word = 0; word < depth; word += LANES)
-        for (int64_t line = 0; line < block->lines; line += LANES) {
+    for (int64_t word = 0, depth = dev_pack_used_depth(block); word < depth; word += LANES) {
+        dev_word_t *panel = to + word * height;
+        for (int64_t line = 0, place = 0; line < block->lines; line += LANES) {
             alignas(CACHE_LINE) dev_word_t stage[LANES * LANES];
-            dev_pack_block_t square = *block;
-            square.start += word;
-            square.depth = LANES;
-            square.first_line += line;
-            square.lines = DEV_MIN(LANES, block->lines - line);
+            dev_pack_block_t square = {block->kind,
+                                       block->k,
+                                       block->start + word,
+                                       LANES,
+                                       block->first_line + line,
+                                       DEV_MIN(LANES, block->lines - line)};
             decode(side, &square, 0, stage);
             vec_t four[4];
             for (int64_t i = 0; i < square.lines; i++) {
                 if (i % 4 == 0)
                     vec_transpose_four(stage + i, four);
-                vec_store(to + word * height + (line + i) * LANES, four[i % 4]);
+                vec_store(panel + place * LANES, four[i % 4]);
+                if (++place == height) {
+                    place = 0;
+                    panel += height * block->depth;
+                }
             }
         }
+    }
+}
+
+void dev_pack_lines(const dev_gemm_side_t *side, const dev_pack_block_t *block, int64_t height,
+                    dev_word_t *to)
+{
+    if (side->k_first)
+        pack_lines_transposed(side, block, height, to);
+    const int64_t depth = dev_pack_used_depth(block);
+    for (int64_t line = 0; line < block->lines; line += height, to += height * block->depth) {
+        dev_pack_block_t panel = *block;
+        panel.first_line += line;
+        panel.lines = DEV_MIN(height, block->lines - line);
+        if (!side->k_first)
+            decode(side, &panel, height * LANES, to);
+        for (int64_t place = panel.lines; place < height; place++)
+            for (int64_t word = 0; word < depth; word += LANES)
+                vec_store(to + word * height + place * LANES, (vec_t){0});
+    }
 }
 
 void dev_pack_strips(const dev_gemm_side_t *side, const dev_pack_block_t *block, int64_t strip_step,

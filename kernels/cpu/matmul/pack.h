@@ -36,8 +36,8 @@ static inline int64_t dev_pack_used_depth(const dev_pack_block_t *block)
     return (((dev_pack_elements(block) - 1) >> shift) + LANES) & -LANES;
 }
 
-/* Writes [depth / LANES][height][LANES]: a vector of each line in turn, and zeros for the lines
- * from block->lines to `height`. That takes no transposition when K is last. */
+/* Writes a panel of [depth / LANES][height][LANES] for each `height` lines: a vector of each line
+ * in turn, with zeros for the lines that the last lacks. That takes no transposing if K is last. */
 void dev_pack_lines(const dev_gemm_side_t *side, const dev_pack_block_t *block, int64_t height,
                     dev_word_t *to);
 

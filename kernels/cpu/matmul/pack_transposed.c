@@ -9,7 +9,7 @@
 /* The elements in 32 stored bits. */
 TEMPLATE int64_t stored_elements(dev_dtype_t dtype)
 {
-    return 8 * 4 / bytes_of(dtype, 8);
+    return 32 / bytes_of(dtype, 8);
 }
 
 /* Each lane's stored elements as f32, in order, times that lane's scale if they have one. */

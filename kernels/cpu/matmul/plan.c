@@ -121,6 +121,7 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
         else
             break;
     }
+    plan->pack_rows = gemm->a.k_first ? DEV_K_FIRST_PANELS * row_unit : row_unit;
     plan->tile_rows = height;
     plan->tile_columns = width;
     plan->packed_words = (blocked ? dev_round_up(rows, row_unit) : rows) * depth;

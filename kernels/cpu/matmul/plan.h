@@ -18,6 +18,7 @@ typedef struct {
     int64_t block_depth, block_columns;
     int64_t tile_rows, tile_columns;
     int64_t row_tiles, column_tiles;
+    int64_t pack_rows;    /* of A, that are packed at a time */
     int64_t packed_words; /* that all of A takes */
     bool shares_a;        /* A is packed once, for all tiles, before any of them starts */
 } dev_gemm_plan_t;
