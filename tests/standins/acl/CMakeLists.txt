@@ -56,3 +56,12 @@ foreach(target cann_no-hccl_opapi cann_split-no-hccl_opapi_transformer)
   target_link_options(${target} PRIVATE -L${cann}/single/lib64 LINKER:--no-as-needed,-lhccl)
   add_dependencies(${target} cann_single_hccl)
 endforeach()
+
+add_library(acl_rig OBJECT tests/rig.c)
+target_link_libraries(acl_rig PUBLIC dep::cmocka pthread ${CMAKE_DL_LIBS})
+foreach(part runtime operators)
+  devd_test(test_acl_${part} SOURCES tests/test_${part}.c
+            LIBRARIES acl_rig acl_core acl_runtime acl_base acl_math acl_nn acl_transformer)
+endforeach()
+target_compile_definitions(test_acl_runtime PRIVATE CANN_TREES="${cann}")
+add_dependencies(test_acl_runtime acl_standin)

@@ -90,20 +90,22 @@ static void add_tensor(sim_call_t *call, acl_tensor_t *y, uint64_t types)
     call->type = sim_promote(a->type, b->type);
 }
 
-/* Before the 950, some operators promote a scalar as they would a tensor. */
-static void add_scalar(sim_call_t *call, acl_scalar_t *y, bool like_a_tensor)
+static void add_scalar(sim_call_t *call, acl_scalar_t *y, int (*promote)(int tensor, int scalar))
 {
     call->scalars[OTHER] = sim_scalar(call, "other", y);
-    call->type =
-        (like_a_tensor ? sim_promote : sim_promote_scalar)(call->type, call->scalars[OTHER].type);
+    call->type = promote(call->type, call->scalars[OTHER].type);
 }
 
-/* aclnnAdds and aclnnMuls pass the scalar as an f32, even to an integer kernel. */
-static void pass_scalar_as_f32(sim_call_t *call)
+/* aclnnAdds and aclnnMuls pass the scalar as an f32, even to an integer kernel. The 950 never
+ * rounds it to 16 bits; the 910B does, except to multiply bf16. */
+static void add_f32_scalar(sim_call_t *call, acl_scalar_t *y)
 {
+    add_scalar(call, y, sim_promote_scalar);
     sim_scalar_t *other = &call->scalars[OTHER];
     if (!call->error)
         *other = (sim_scalar_t){ACL_F32, sim_convert(other->type, ACL_F32, other->code)};
+    if (sim_is(call->type, sim_is_950() ? SIM_HALVES : call->mode == MULTIPLY ? SIM_TYPE(BF16) : 0))
+        call->type = ACL_F32;
 }
 
 static void add_alpha(sim_call_t *call, acl_scalar_t *alpha)
@@ -139,8 +141,7 @@ int aclnnAddsGetWorkspaceSize(acl_tensor_t *x, acl_scalar_t *y, acl_scalar_t *al
                               acl_tensor_t *out, uint64_t *bytes, acl_executor_t **executor)
 {
     sim_call_t call = begin("aclnnAdds", ADD, x, SIM_ARITHMETIC);
-    add_scalar(&call, y, !sim_is_950());
-    pass_scalar_as_f32(&call);
+    add_f32_scalar(&call, y);
     add_alpha(&call, alpha);
     return finish(&call, out, SIM_ARITHMETIC, bytes, executor);
 }
@@ -157,8 +158,7 @@ int aclnnMulsGetWorkspaceSize(acl_tensor_t *x, acl_scalar_t *y, acl_tensor_t *ou
                               acl_executor_t **executor)
 {
     sim_call_t call = begin("aclnnMuls", MULTIPLY, x, SIM_ARITHMETIC);
-    add_scalar(&call, y, false);
-    pass_scalar_as_f32(&call);
+    add_f32_scalar(&call, y);
     return finish(&call, out, SIM_ARITHMETIC, bytes, executor);
 }
 
@@ -201,7 +201,7 @@ int aclnnBitwiseAndScalarGetWorkspaceSize(acl_tensor_t *x, acl_scalar_t *y, acl_
 {
     sim_call_t call =
         begin("aclnnBitwiseAndScalar", AND, x, SIM_SIGNED | SIM_TYPE(U8) | SIM_TYPE(U16));
-    add_scalar(&call, y, !sim_is_950());
+    add_scalar(&call, y, sim_is_950() ? sim_promote_scalar : sim_promote);
     return finish(&call, out, SIM_ARITHMETIC | SIM_TYPE(U16), bytes, executor);
 }
 

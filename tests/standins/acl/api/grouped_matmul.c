@@ -109,6 +109,17 @@ static form_t choose_form(sim_call_t *call, int a, int b, int out)
     return (form_t){0};
 }
 
+/* A transpose is recognised by exact strides, those of axes of size 1 included. */
+static void require_exact_strides(sim_call_t *call, const sim_view_t *view)
+{
+    sim_view_t stored = sim_swap(*view, 1, 2);
+    int64_t stride = 1;
+    for (int axis = stored.rank - 1; axis >= 0 && !sim_is_dense(*view);
+         stride *= stored.dims[axis--])
+        sim_require(call, stored.strides[axis] == stride, "%s is not exactly transposed",
+                    view->name);
+}
+
 static void require_shapes(sim_call_t *call)
 {
     const sim_view_t *views = call->views, *x = &views[SIM_A], *weight = &views[SIM_B];
@@ -133,6 +144,8 @@ static void require_shapes(sim_call_t *call)
         sim_require_shape(call, &views[SIM_B_SCALE], SIM_SHAPE(groups, pairs, n, 2));
         sim_require_dense(call, &views[SIM_A_SCALE]);
         sim_require_layout(call, weight, &views[SIM_B_SCALE], 1);
+        require_exact_strides(call, weight);
+        require_exact_strides(call, &views[SIM_B_SCALE]);
         sim_require(call, x->type != ACL_E2M1 || k > 2, "FP4 needs K > 2");
     } else {
         sim_require_shape(call, &views[SIM_A_SCALE], SIM_SHAPE(m));
