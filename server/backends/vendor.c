@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,15 +21,18 @@ typedef struct {
     char places[448];         /* where it looked */
 } search_t;
 
-DEV_PRINTF(3, 4) static void list_add(char *list, size_t capacity, const char *format, ...)
+/* A list that is full says so, and never ends in half an item. */
+static void list_add(char *list, size_t capacity, const char *item)
 {
+    static const char more[] = " and more";
     size_t used = strlen(list);
-    if (used && used + 2 < capacity)
-        used += (size_t)sprintf(list + used, ", ");
-    va_list args;
-    va_start(args, format);
-    vsnprintf(list + used, capacity - used, format, args);
-    va_end(args);
+    if (used >= strlen(more) && strcmp(list + used - strlen(more), more) == 0)
+        return;
+    if (used && used + strlen(", ") + strlen(item) + sizeof more > capacity)
+        snprintf(list + used, capacity - used, "%s", more);
+    else
+        snprintf(list + used, capacity - used, "%s%.*s", used ? ", " : "",
+                 (int)(capacity - sizeof more), item);
 }
 
 static int folder_length(const char *path)
@@ -153,7 +155,7 @@ static void try_folder(search_t *search, const char *head, size_t size, const ch
 {
     char path[PATH_MAX + NAME_MAX + 1];
     snprintf(path, PATH_MAX, "%.*s%s", (int)size, head, tail);
-    list_add(search->places, sizeof search->places, "%s", *path ? path : "the loader's path");
+    list_add(search->places, sizeof search->places, *path ? path : "the loader's path");
     if (*path && access(path, F_OK) != 0 && errno != EACCES) {
         record(search->report, PROBE_PATH_ABSENT, path, "no such folder");
         return;
@@ -196,7 +198,7 @@ static void report_absence(const search_t *search)
 {
     char names[160] = "";
     for (const char *const *name = search->library->names; *name; name++)
-        list_add(names, sizeof names, "%s", *name);
+        list_add(names, sizeof names, *name);
     probe_fail(search->report, search->library->remedy, "cannot find %s (%s) in %s",
                search->library->title, names, *search->places ? search->places : "any folder");
 }
@@ -236,7 +238,7 @@ bool vendor_resolve(const vendor_t *vendor, const vendor_symbol_t *symbols, size
             address = dlsym(vendor->handles[i], symbol->name);
         memcpy((char *)out_api + symbol->offset, &address, sizeof address);
         if (!address && symbol->need == VENDOR_REQUIRED)
-            list_add(missing, sizeof missing, "%s", symbol->name);
+            list_add(missing, sizeof missing, symbol->name);
     }
     if (!*missing)
         return true;

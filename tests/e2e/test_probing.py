@@ -73,6 +73,11 @@ def test_an_absent_kind_is_refused_with_the_places_tried(node):
     assert f"cannot find the runtime (libacme.so) in {node.lib}, the loader's path: install" in log
 
 
+def test_a_long_list_of_places_ends_on_a_whole_one(node):
+    node.env["STAND_IN_HOME"] = ":".join(f"/no/toolkit/{n}" for n in range(99))
+    assert "/lib and more: install" in node.refusal("--device", "acme")
+
+
 def test_a_card_that_cannot_be_used_is_never_replaced_by_the_cpu(node):
     log = node.plug("acme0").refusal()
     assert "cannot find the runtime" in log and "--device cpu:0" in log
