@@ -1,0 +1,141 @@
+#include "server/backends/gpu/bundles.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "kernels/gpu/embedded.h"
+#include "server/log.h"
+
+typedef struct {
+    const char *kind;
+    gpu_bundle_visit_t *visit;
+    void *context;
+} search_t;
+
+static dev_status_t offer(search_t search, dev_gpu_bundle_t *bundle, const char *origin,
+                          dev_error_t *err)
+{
+    bool wanted = strcmp(bundle->backend.text, search.kind) == 0;
+    dev_status_t status = wanted ? search.visit(search.context, &bundle, origin, err) : DEV_OK;
+    dev_gpu_bundle_destroy(&bundle);
+    return status;
+}
+
+static dev_status_t parse_file(FILE *file, dev_gpu_bundle_t **out_bundle, dev_error_t *err)
+{
+    struct stat found;
+    if (fstat(fileno(file), &found) != 0 || !S_ISREG(found.st_mode))
+        return dev_fail(err, DEV_ERR_SYSTEM, "it is not a regular file");
+    /* One byte past the limit is enough for the parser to refuse it. */
+    size_t size = DEV_MIN((size_t)found.st_size, DEV_GPU_BUNDLE_MAX_BYTES + 1);
+    char *bytes = malloc(size + 1);
+    if (!bytes)
+        return dev_out_of_memory(err);
+    dev_status_t status = dev_gpu_bundle_parse(bytes, fread(bytes, 1, size, file), out_bundle, err);
+    free(bytes);
+    return status;
+}
+
+static dev_status_t load_file(const char *path, dev_gpu_bundle_t **out_bundle, dev_error_t *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hold up the front */
+    FILE *file = fd >= 0 ? fdopen(fd, "rb") : NULL;
+    if (!file) {
+        dev_error_set(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        return DEV_ERR_SYSTEM;
+    }
+    dev_status_t status = parse_file(file, out_bundle, err);
+    fclose(file);
+    return status;
+}
+
+static int has_suffix(const struct dirent *entry)
+{
+    return fnmatch("*" DEV_GPU_BUNDLE_SUFFIX, entry->d_name, FNM_PERIOD) == 0;
+}
+
+static dev_status_t visit_folder(search_t search, const char *folder, dev_error_t *err)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, has_suffix, alphasort);
+    if (count < 0 && errno != ENOENT)
+        log_line(LOG_WARNING, "ignoring the kernel bundles in %s: %s", folder, strerror(errno));
+    dev_status_t status = DEV_OK;
+    for (int i = 0; i < count && status == DEV_OK; i++) {
+        char path[PATH_MAX + NAME_MAX + 1];
+        dev_gpu_bundle_t *bundle;
+        snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
+        if (load_file(path, &bundle, err) == DEV_OK)
+            status = offer(search, bundle, entries[i]->d_name, err);
+        else
+            log_line(LOG_WARNING, "ignoring %s: %s", path, err->message);
+    }
+    while (count > 0)
+        free(entries[--count]);
+    free(entries);
+    return status;
+}
+
+dev_status_t gpu_bundles_visit(const char *kind, const char *folder, gpu_bundle_visit_t *visit,
+                               void *context, dev_error_t *err)
+{
+    search_t search = {kind, visit, context};
+    for (const dev_gpu_embedded_t *entry = dev_gpu_embedded; entry->backend; entry++) {
+        if (strcmp(entry->backend, kind) != 0)
+            continue;
+        dev_gpu_bundle_t *bundle;
+        size_t size = (uintptr_t)entry->end - (uintptr_t)entry->start;
+        DEV_TRY(dev_gpu_bundle_parse(entry->start, size, &bundle, err));
+        DEV_TRY(offer(search, bundle, GPU_EMBEDDED, err));
+    }
+    return visit_folder(search, folder, err);
+}
+
+backend_kernel_t gpu_variant_describe(const dev_gpu_variant_t *variant, const char *arch,
+                                      const char *origin)
+{
+    backend_kernel_t kernel = {.why_off = ""};
+    dev_text_copy(kernel.arch, sizeof kernel.arch, arch, strlen(arch));
+    dev_text_copy(kernel.name, sizeof kernel.name, variant->name.text, strlen(variant->name.text));
+    dev_text_copy(kernel.origin, sizeof kernel.origin, origin, strlen(origin));
+    backend_kernel_set_ops(&kernel, variant->serves.ops);
+    return kernel;
+}
+
+typedef struct {
+    const char *kind;
+    backend_visit_t *visit;
+    void *context;
+} listing_t;
+
+static dev_status_t list_bundle(void *context, dev_gpu_bundle_t **bundle, const char *origin,
+                                dev_error_t *err)
+{
+    (void)err;
+    const listing_t *listing = context;
+    const dev_gpu_manifest_t *manifest = &(*bundle)->manifest;
+    for (size_t i = 0; i < manifest->count; i++) {
+        backend_kernel_t kernel =
+            gpu_variant_describe(&manifest->variants[i], (*bundle)->arch.text, origin);
+        listing->visit(listing->context, listing->kind, &kernel);
+    }
+    return DEV_OK;
+}
+
+void gpu_list_kernels(const char *kind, const char *kernel_dir, backend_visit_t *visit,
+                      void *context)
+{
+    listing_t listing = {kind, visit, context};
+    dev_error_t err;
+    if (gpu_bundles_visit(kind, kernel_dir, list_bundle, &listing, &err) != DEV_OK)
+        log_line(LOG_ERROR, "cannot list the %s kernels: %s", kind, err.message);
+}

@@ -1,0 +1,341 @@
+#include "server/backends/gpu/loader.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/backends/gpu/bundles.h"
+#include "server/backends/gpu/known_answer.h"
+#include "server/backends/trial.h"
+#include "server/log.h"
+
+#define OFF_VARIABLE "DEVD_KERNELS_OFF"
+
+/* A bundle on the device. The last two arrays follow its manifest. */
+typedef struct loaded {
+    struct loaded *next;
+    dev_gpu_bundle_t *bundle;
+    bool sent;
+    gpu_module_t modules[DEV_GPU_MAX_CODES];
+    gpu_kernel_t kernels[DEV_GPU_MAX_VARIANTS];
+    backend_kernel_t listed[DEV_GPU_MAX_VARIANTS];
+} loaded_t;
+
+struct gpu_loader {
+    gpu_dispatcher_t *dispatcher;
+    const gpu_runtime_t *runtime;
+    dev_gpu_status_t *status;
+    char device_name[32];
+    char other_archs[192]; /* of the bundles that do not fit */
+    dev_gpu_variant_t blas_variants[GPU_BLAS_KERNELS];
+    loaded_t *bundles, *sent;
+    gpu_kernel_set_t unsent; /* the set as it is without `sent` */
+};
+
+static bool is_switched_off(const char *name)
+{
+    for (const char *list = getenv(OFF_VARIABLE); list && *(list += strspn(list, ", "));) {
+        size_t size = strcspn(list, ", ");
+        if (fnmatch(dev_text_printable(list, size).text, name, 0) == 0)
+            return true;
+        list += size;
+    }
+    return false;
+}
+
+static void say_why_off(backend_kernel_t *listed, const char *why)
+{
+    dev_text_copy(listed->why_off, sizeof listed->why_off, why, strlen(why));
+}
+
+/* ---- Bundles ---- */
+
+static void unload(const gpu_loader_t *loader, loaded_t **loaded)
+{
+    if (!*loaded)
+        return;
+    for (size_t i = 0; i < DEV_GPU_MAX_CODES; i++)
+        if ((*loaded)->modules[i])
+            loader->runtime->call.module_unload((*loaded)->modules[i]);
+    dev_gpu_bundle_destroy(&(*loaded)->bundle);
+    free(*loaded);
+    *loaded = NULL;
+}
+
+static dev_status_t load_and_check(gpu_loader_t *loader, loaded_t *loaded, gpu_kernel_t *kernel,
+                                   dev_error_t *err)
+{
+    const gpu_runtime_t *runtime = loader->runtime;
+    const dev_gpu_variant_t *variant = kernel->variant;
+    gpu_module_t *module = &loaded->modules[variant->code - loaded->bundle->codes];
+    if (!*module) {
+        gpu_module_t made = NULL;
+        int code = runtime->call.module_load(&made, variant->code->image);
+        DEV_TRY(gpu_attempt(runtime, code, "load its code", err));
+        *module = made;
+    }
+    int code = runtime->call.module_find(&kernel->function, *module, variant->symbol.text);
+    if (code == 0 && variant->maxima_symbol.text[0])
+        code = runtime->call.module_find(&kernel->maxima_function, *module,
+                                         variant->maxima_symbol.text);
+    DEV_TRY(gpu_attempt(runtime, code, "find its symbol", err));
+    return gpu_known_answer_check(loader->dispatcher, kernel, loader->status, err);
+}
+
+/* Fails only if the device is lost. A portable kernel of the node's own gets no trial: if that
+ * crashes, the device is of no use, and the start should fail at once. */
+static dev_status_t admit(gpu_loader_t *loader, loaded_t *loaded, size_t index, dev_error_t *err)
+{
+    gpu_kernel_t *kernel = &loaded->kernels[index];
+    backend_kernel_t *listed = &loaded->listed[index];
+    const dev_gpu_variant_t *variant = kernel->variant;
+    if (is_switched_off(listed->name)) {
+        say_why_off(listed, OFF_VARIABLE " names it");
+        return DEV_OK;
+    }
+    dev_status_t status;
+    if ((variant->portable && !loaded->sent) ||
+        trial_begin(listed->name, variant->code->image, variant->code->size))
+        status = load_and_check(loader, loaded, kernel, err);
+    else
+        status = dev_fail(err, DEV_ERR_UNSUPPORTED, TRIAL_CRASHED);
+    if (status == DEV_ERR_DEVICE_LOST)
+        return status;
+    trial_end();
+    kernel->on = status == DEV_OK;
+    if (!kernel->on) {
+        say_why_off(listed, err->message);
+        log_line(LOG_WARNING, "%s: %s (%s) is off: %s", loader->device_name, listed->name,
+                 listed->origin, err->message);
+    }
+    return DEV_OK;
+}
+
+/* Takes *bundle over. The caller unloads *out_loaded, also after a failure. */
+static dev_status_t load(gpu_loader_t *loader, dev_gpu_bundle_t **bundle, const char *origin,
+                         bool sent, loaded_t **out_loaded, dev_error_t *err)
+{
+    loaded_t *loaded = *out_loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return dev_out_of_memory(err);
+    loaded->bundle = *bundle;
+    loaded->sent = sent;
+    *bundle = NULL;
+    const dev_gpu_manifest_t *manifest = &loaded->bundle->manifest;
+    for (int portable = 1; portable >= 0; portable--) {
+        for (size_t i = 0; i < manifest->count; i++) {
+            const dev_gpu_variant_t *variant = &manifest->variants[i];
+            if (variant->portable != portable)
+                continue;
+            loaded->kernels[i] = (gpu_kernel_t){variant, .sent = sent};
+            loaded->listed[i] = gpu_variant_describe(variant, loaded->bundle->arch.text, origin);
+            DEV_TRY(admit(loader, loaded, i, err));
+        }
+    }
+    return DEV_OK;
+}
+
+/* A kernel takes the place of an earlier one of its name, unless only that one is on. */
+static dev_status_t install(gpu_kernel_set_t *set, const loaded_t *loaded, dev_error_t *err)
+{
+    DEV_TRY(dev_gpu_catalog_add(&set->catalog, loaded->bundle, err));
+    for (size_t i = 0; i < loaded->bundle->manifest.count; i++) {
+        int index = dev_gpu_catalog_find(&set->catalog, loaded->listed[i].name);
+        gpu_kernel_t *kernel = &set->kernels[GPU_BLAS_KERNELS + index];
+        if (loaded->kernels[i].on || !kernel->on) {
+            *kernel = loaded->kernels[i];
+            set->listed[GPU_BLAS_KERNELS + index] = loaded->listed[i];
+        }
+        set->catalog.variants[index] = kernel->variant;
+    }
+    return DEV_OK;
+}
+
+static bool fits(const gpu_runtime_t *runtime, const dev_gpu_bundle_t *bundle)
+{
+    return dev_gpu_bundle_fits(bundle, runtime->vendor->kind, runtime->properties.arch);
+}
+
+static dev_status_t take_bundle(void *context, dev_gpu_bundle_t **bundle, const char *origin,
+                                dev_error_t *err)
+{
+    gpu_loader_t *loader = context;
+    if (!fits(loader->runtime, *bundle)) {
+        size_t used = strlen(loader->other_archs);
+        snprintf(loader->other_archs + used, sizeof loader->other_archs - used, "%s%s",
+                 used ? ", " : "", (*bundle)->arch.text);
+        return DEV_OK;
+    }
+    loaded_t *loaded;
+    dev_status_t status = load(loader, bundle, origin, false, &loaded, err);
+    if (loaded) {
+        loaded->next = loader->bundles;
+        loader->bundles = loaded;
+    }
+    return status == DEV_OK ? install(&loader->dispatcher->set, loaded, err) : status;
+}
+
+static dev_status_t require_kernels(const gpu_loader_t *loader, const char *kernel_dir,
+                                    dev_error_t *err)
+{
+    const gpu_kernel_set_t *set = &loader->dispatcher->set;
+    const gpu_properties_t *device = &loader->runtime->properties;
+    for (size_t i = 0; i < set->catalog.count; i++)
+        if (set->kernels[GPU_BLAS_KERNELS + i].on)
+            return DEV_OK;
+    if (set->catalog.count)
+        return dev_fail(err, DEV_ERR_NO_DEVICE, "no kernel for %s passes its check; %s: %s",
+                        device->arch, set->listed[GPU_BLAS_KERNELS].name,
+                        set->listed[GPU_BLAS_KERNELS].why_off);
+    return dev_fail(err, DEV_ERR_NO_DEVICE,
+                    "there are no kernels for %s (%s); this devd has %s%s. Build them on the node, "
+                    "with its own compiler: " DEV_GPU_BUNDLE_COMMAND " --arch %s --out '%.400s'%s",
+                    device->arch, device->name, *loader->other_archs ? "them for " : "none for ",
+                    *loader->other_archs ? loader->other_archs : loader->runtime->vendor->title,
+                    device->arch, *kernel_dir ? kernel_dir : "DIR",
+                    *kernel_dir ? "" : ", and give devd --kernel-dir DIR");
+}
+
+/* ---- BLAS ---- */
+
+static dev_status_t open_blas(const gpu_loader_t *loader, dev_error_t *err)
+{
+    const gpu_blas_t *blas = loader->runtime->vendor->blas;
+    probe_report_t *report = calloc(1, sizeof *report);
+    if (!report)
+        return dev_out_of_memory(err);
+    int code = 0;
+    err->status = DEV_OK;
+    if (!blas->load(report)) {
+        const char *cause =
+            report->warning_count ? report->warnings[0].cause : report->failure.cause;
+        dev_error_set(err, *cause ? DEV_ERR_SYSTEM : DEV_ERR_NO_DEVICE, "%s",
+                      *cause ? cause : "the library is not installed");
+    } else if ((code = blas->create(loader->runtime->compute, &loader->dispatcher->blas))) {
+        dev_error_set(err, DEV_ERR_SYSTEM, "it does not start, with status %d", code);
+    }
+    free(report);
+    return err->status;
+}
+
+/* Its kernels share one trial: rocBLAS aborts at any product if it lacks its files for a device. */
+static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
+{
+    static const dev_dtype_t types[GPU_BLAS_KERNELS] = {DEV_F32, DEV_F16, DEV_BF16};
+    gpu_kernel_set_t *set = &loader->dispatcher->set;
+    const char *name = loader->runtime->vendor->blas->name;
+    dev_error_t unusable = {.status = DEV_OK};
+    if (!trial_begin(name, NULL, 0))
+        dev_error_set(&unusable, DEV_ERR_UNSUPPORTED, TRIAL_CRASHED);
+    for (size_t i = 0; i < GPU_BLAS_KERNELS; i++) {
+        dev_gpu_variant_t *variant = &loader->blas_variants[i];
+        *variant = gpu_blas_variant(types[i]);
+        snprintf(variant->name.text, sizeof variant->name.text, "%s_%s", name,
+                 dev_dtype_name(types[i]));
+        set->kernels[i] = (gpu_kernel_t){.variant = variant};
+        set->listed[i] = gpu_variant_describe(variant, loader->runtime->properties.arch, "vendor");
+        if (is_switched_off(variant->name.text)) {
+            say_why_off(&set->listed[i], OFF_VARIABLE " names it");
+            continue;
+        }
+        if (unusable.status == DEV_OK && !loader->dispatcher->blas)
+            open_blas(loader, &unusable);
+        *err = unusable;
+        if (unusable.status == DEV_OK)
+            err->status =
+                gpu_known_answer_check(loader->dispatcher, &set->kernels[i], loader->status, err);
+        if (err->status == DEV_ERR_DEVICE_LOST)
+            return err->status;
+        set->kernels[i].on = err->status == DEV_OK;
+        say_why_off(&set->listed[i], set->kernels[i].on ? "" : err->message);
+        if (!set->kernels[i].on && err->status != DEV_ERR_NO_DEVICE)
+            log_line(LOG_WARNING, "%s: %s is off: %s", loader->device_name, variant->name.text,
+                     err->message);
+    }
+    trial_end();
+    return DEV_OK;
+}
+
+/* ---- A client's bundle ---- */
+
+static dev_status_t require_all_on(const loaded_t *loaded, dev_error_t *err)
+{
+    for (size_t i = 0; i < loaded->bundle->manifest.count; i++)
+        if (!loaded->kernels[i].on)
+            return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s cannot be used: %s",
+                            loaded->listed[i].name, loaded->listed[i].why_off);
+    return DEV_OK;
+}
+
+/* Its checks have waited for the compute stream, so nothing is running the earlier one's code. */
+static dev_status_t replace_sent(gpu_loader_t *loader, loaded_t **loaded, dev_error_t *err)
+{
+    dev_gpu_catalog_t rehearsal = loader->unsent.catalog;
+    DEV_TRY(require_all_on(*loaded, err));
+    DEV_TRY(dev_gpu_catalog_add(&rehearsal, (*loaded)->bundle, err));
+    loader->dispatcher->set = loader->unsent;
+    unload(loader, &loader->sent);
+    loader->sent = *loaded;
+    *loaded = NULL;
+    return install(&loader->dispatcher->set, loader->sent, err);
+}
+
+dev_status_t gpu_loader_add(gpu_loader_t *loader, const void *bytes, size_t size, dev_error_t *err)
+{
+    dev_gpu_bundle_t *bundle;
+    loaded_t *loaded = NULL;
+    DEV_TRY(dev_gpu_bundle_parse(bytes, size, &bundle, err));
+    gpu_memory_trim(loader->dispatcher->memory); /* code takes device memory too */
+    dev_status_t status =
+        fits(loader->runtime, bundle)
+            ? load(loader, &bundle, "sent", true, &loaded, err)
+            : dev_fail(err, DEV_ERR_UNSUPPORTED, "the bundle is for %s %s, but %s is a %s",
+                       bundle->backend.text, bundle->arch.text, loader->device_name,
+                       loader->runtime->properties.arch);
+    if (status == DEV_OK)
+        status = replace_sent(loader, &loaded, err);
+    unload(loader, &loaded);
+    dev_gpu_bundle_destroy(&bundle);
+    return status;
+}
+
+/* ---- Life ---- */
+
+dev_status_t gpu_loader_create(gpu_dispatcher_t *dispatcher, int ordinal, const char *kernel_dir,
+                               dev_gpu_status_t *status, gpu_loader_t **out_loader,
+                               dev_error_t *err)
+{
+    gpu_loader_t *loader = calloc(1, sizeof *loader);
+    if (!loader)
+        return dev_out_of_memory(err);
+    loader->dispatcher = dispatcher;
+    loader->runtime = dispatcher->runtime;
+    loader->status = status;
+    const char *kind = loader->runtime->vendor->kind;
+    snprintf(loader->device_name, sizeof loader->device_name, "%s:%d", kind, ordinal);
+    if (gpu_bundles_visit(kind, kernel_dir, take_bundle, loader, err) != DEV_OK ||
+        require_kernels(loader, kernel_dir, err) != DEV_OK || admit_blas(loader, err) != DEV_OK) {
+        gpu_loader_destroy(&loader);
+        return err->status;
+    }
+    loader->unsent = dispatcher->set;
+    *out_loader = loader;
+    return DEV_OK;
+}
+
+void gpu_loader_destroy(gpu_loader_t **loader)
+{
+    gpu_loader_t *ended = *loader;
+    if (!ended)
+        return;
+    if (ended->dispatcher->blas)
+        ended->runtime->vendor->blas->destroy(ended->dispatcher->blas);
+    unload(ended, &ended->sent);
+    for (loaded_t *loaded = ended->bundles, *next; loaded; loaded = next) {
+        next = loaded->next;
+        unload(ended, &loaded);
+    }
+    free(ended);
+    *loader = NULL;
+}
