@@ -1,5 +1,6 @@
 # Tests of kernels/gpu/.
 add_subdirectory(emulator)
+add_subdirectory(standin)
 
 add_library(gpu_rig OBJECT rig.c)
 target_compile_definitions(gpu_rig PRIVATE EMULATED_BUNDLES="${DEVD_EMULATED_BUNDLES}")
