@@ -1,5 +1,6 @@
 #include "server/front/relay.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -72,6 +73,7 @@ static void destroy(relays_t *relays, relay_t *relay)
     relay->device->sessions--;
     relays->slots[relay->slot] = NULL;
     relays->count--;
+    set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     free(relay);
 }
 
@@ -252,6 +254,7 @@ bool relays_run(relays_t *relays)
             continue;
         put_to_sleep(relay);
         set_timer(relays, &relay->trim_ns, TRIM_NS);
+        set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     }
     return !LIST_EMPTY(&relays->awake);
 }
@@ -319,4 +322,10 @@ void relays_on_tick(relays_t *relays)
     for (size_t i = 0; i < MAX_SESSIONS; i++)
         if (relays->slots[i])
             tick(relays, relays->slots[i]);
+    /* The heap keeps the chunks of a burst of transfers, until all is quiet. */
+    if (relays->loop->now_ns >= relays->trim_heap_ns) {
+        malloc_trim(0);
+        relays->trim_heap_ns = DEV_NEVER;
+    }
+    loop_tick_by(relays->loop, relays->trim_heap_ns);
 }

@@ -23,6 +23,7 @@ typedef struct {
     relay_t *slots[MAX_SESSIONS];
     size_t count;
     LIST_HEAD(, relay) awake;
+    int64_t trim_heap_ns;
 } relays_t;
 
 /* Opens a session for a connection, in place of any that it had. */
