@@ -12,7 +12,7 @@ build  | has_header jansson.h     | libjansson-dev               | jansson-devel
 test   | has_program c++          | g++                          | gcc-c++
 test   | has_header cmocka.h      | libcmocka-dev                | libcmocka-devel
 test   | has_header simde/x86/avx512.h | libsimde-dev            | simde-devel
-test   | has_sanitizers           | gcc                          | libasan libubsan libtsan
+test   | has_sanitizers           | gcc                          | libasan libubsan
 python | newest_python            | python3 python3-venv         | python3.11
 lint   | has_program git          | git                          | git
 lint   | has_program clang-format | clang-format                 | clang-tools-extra
