@@ -8,7 +8,7 @@ from harness import devctl
 
 CASES = "matmul.f32-f32-f32.nt.*,cast.f32-bf16.*"
 GUILTY, OP = "matmul.f32-f32-f32.nt.17x31x64", "matmul f32:17x64 *"
-LIMIT = 3  # seconds; a sound case that is merely slow is run again, and passes
+LIMIT = 3  # seconds, for cases that take milliseconds
 
 
 def verdicts(result):
