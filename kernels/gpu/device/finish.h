@@ -94,7 +94,7 @@ DEV_FN void finish_octet(const dev_gpu_matmul_args_t *args, const tile_t *tile, 
     if (extreme) {
         DEV_ROLLED
         for (uint32_t i = 0; i < count; i++)
-            sums[i] = dev_f32_bits(exact_element(args, tile, line, column + i));
+            sums[i] = dev_f32_bits(exact_element(dev_args_afresh(args), tile, line, column + i));
         DEV_UNROLLED
         for (uint32_t i = 0; i < DEV_OCTET; i++)
             octet.values[i] = dev_f32_from_bits(sums[i]);
@@ -109,7 +109,7 @@ DEV_FN void finish_rows(const dev_gpu_matmul_args_t *args, const tile_t *tile, u
     const uint32_t octets = TILE_COLUMNS / DEV_OCTET;
     DEV_ROLLED
     for (uint32_t at = dev_thread(); at < rows * octets; at += DEV_THREADS) {
-        uint32_t row = at / octets, first = at % octets * DEV_OCTET;
+        uint32_t row = at / octets, first = dev_pin(at % octets * DEV_OCTET);
         finish_octet(dev_args_afresh(args), tile, first_row + row, first,
                      &sums[row * pitch + first], extreme);
     }

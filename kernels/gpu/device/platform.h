@@ -82,6 +82,14 @@ DEV_FN const dev_gpu_matmul_args_t *dev_args_afresh(const dev_gpu_matmul_args_t 
     return (const dev_gpu_matmul_args_t *)address;
 }
 
+/* Returns `value`, which must be in a register at this very point. The compiler can neither put off
+ * the load or the arithmetic that makes it, nor hoist what uses it out of a loop. */
+DEV_FN uint32_t dev_pin(uint32_t value)
+{
+    asm volatile("" : "+v"(value));
+    return value;
+}
+
 /* Each byte of `indices`, from 0 to 7, chooses a byte of `table`. */
 DEV_FN uint32_t dev_lookup4(uint64_t table, uint32_t indices)
 {
@@ -113,7 +121,8 @@ DEV_FN float dev_fma(float a, float b, float c)
 #define DEV_KERNEL(symbol, args_type)                                                              \
     extern "C" __global__ void __launch_bounds__(DEV_THREADS) symbol(const args_type args)
 
-#define DEV_DOT4(a, b, sum) __dp4a((int)(a), (int)(b), sum)
+#define DEV_MATRIX_MAY_FLUSH false
+#define DEV_DOT4(a, b, sum)  __dp4a((int)(a), (int)(b), sum)
 
 DEV_FN uint32_t dev_thread(void)
 {
@@ -143,6 +152,11 @@ DEV_FN uint32_t dev_uniform(uint32_t value)
 DEV_FN const dev_gpu_matmul_args_t *dev_args_afresh(const dev_gpu_matmul_args_t *args)
 {
     return args;
+}
+
+DEV_FN uint32_t dev_pin(uint32_t value)
+{
+    return value;
 }
 
 DEV_FN uint32_t dev_lookup4(uint64_t table, uint32_t indices)

@@ -55,20 +55,28 @@ DEV_FN uint32_t dev_load_bits(const uint8_t *from, uint32_t bits)
     return word & UINT32_MAX >> (32 - bits);
 }
 
-/* A run of 4, 8, 16 or 32 bytes, of which only the first `bits` bits exist. The rest read as 0. */
-DEV_FN dev_run_t dev_run_load(const uint8_t *from, uint32_t size, uint32_t bits)
+/* The first `bits` bits of a run, from any address. The rest read as 0. */
+DEV_FN dev_run_t dev_run_load_slowly(const uint8_t *from, uint32_t bits)
 {
     dev_run_t run = {{0}};
-    if (bits < 8 * size || !dev_is_aligned(from, size)) {
-        DEV_ROLLED
-        for (uint32_t word = (bits + 31) / 32; word-- > 0;) {
-            DEV_UNROLLED
-            for (uint32_t i = DEV_RUN_WORDS - 1; i > 0; i--)
-                run.words[i] = run.words[i - 1];
-            uint32_t left = bits - 32 * word;
-            run.words[0] = dev_load_bits(from + 4 * (size_t)word, left < 32 ? left : 32);
-        }
-    } else if (size == 4) {
+    DEV_ROLLED
+    for (uint32_t word = (bits + 31) / 32; word-- > 0;) {
+        DEV_UNROLLED
+        for (uint32_t i = DEV_RUN_WORDS - 1; i > 0; i--)
+            run.words[i] = run.words[i - 1];
+        uint32_t left = bits - 32 * word;
+        run.words[0] = dev_load_bits(from + 4 * (size_t)word, left < 32 ? left : 32);
+    }
+    return run;
+}
+
+/* The same for a run of 4, 8, 16 or 32 bytes, and fast if it is whole and aligned. */
+DEV_FN dev_run_t dev_run_load(const uint8_t *from, uint32_t size, uint32_t bits)
+{
+    if (bits < 8 * size || !dev_is_aligned(from, size))
+        return dev_run_load_slowly(from, bits);
+    dev_run_t run = {{0}};
+    if (size == 4) {
         run.words[0] = *DEV_AS(const uint32_t, from);
     } else if (size == 8) {
         dev_pair_t pair = *DEV_AS(const dev_pair_t, from);
@@ -127,14 +135,16 @@ DEV_FN bool dev_is_mx(uint32_t dtype)
 
 DEV_FN bool dev_is_int8(uint32_t dtype)
 {
-    return dtype == DEV_INT8 || dtype == DEV_QINT8;
+    return (1U << DEV_INT8 | 1U << DEV_QINT8) >> dtype & 1;
 }
 
+/* A table of two bits a type, since comparisons would compile to a tree of branches. */
 DEV_FN uint32_t dev_element_bits(uint32_t dtype)
 {
-    if (dtype == DEV_F32 || dtype == DEV_INT32)
-        return 32;
-    return dtype == DEV_F16 || dtype == DEV_BF16 ? 16 : dtype == DEV_MXFP4 ? 4 : 8;
+    const uint32_t table = 3 << 2 * DEV_F32 | 3 << 2 * DEV_INT32 | 2 << 2 * DEV_F16 |
+                           2 << 2 * DEV_BF16 | 1 << 2 * DEV_INT8 | 1 << 2 * DEV_QINT8 |
+                           1 << 2 * DEV_MXFP8 | 1 << 2 * DEV_MXFP8_E5M2;
+    return 4U << (table >> 2 * dtype & 3);
 }
 
 DEV_FN uint8_t *dev_address(const dev_gpu_tensor_t *tensor, int64_t row, int64_t column)

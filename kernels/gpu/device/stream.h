@@ -30,12 +30,13 @@ DEV_FN uint32_t team_sum(uint32_t sum, uint32_t stride, bool integer)
 
 /* The octet from `k` of a row of the tile's A, which is not transposed. */
 DEV_FN dev_octet_t a_octet(const dev_gpu_matmul_args_t *args, const tile_t *tile, uint32_t row,
-                           int64_t k, bool *extreme)
+                           int64_t k, uint32_t *extreme)
 {
-    piece_t piece = piece_load(&args->a, tile->entry * args->a.entry_rows + tile->a_line + row, k,
-                               DEV_OCTET, dev_within(args->k - k, DEV_OCTET));
-    return piece_decode(&piece, dev_is_int8(args->a.dtype) ? (uint32_t)DEV_INT8 : args->a.dtype, 0,
-                        extreme);
+    reader_t reader =
+        reader_open(&args->a, tile->entry * args->a.entry_rows + tile->a_line + row, k, false);
+    reader_fetch(&reader, &args->a, args->k, dev_within(args->k - k, DEV_OCTET));
+    piece_t piece = reader_piece(&reader, &args->a, args->k, DEV_OCTET, extreme);
+    return piece_decode(&piece, args->a.dtype, 0);
 }
 
 #endif

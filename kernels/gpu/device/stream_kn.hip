@@ -27,21 +27,25 @@ DEV_FN void multiply_step(const dev_gpu_matmul_args_t *args, const tile_t *tile,
 {
     uint32_t first = dev_thread() % ACROSS * DEV_OCTET, depth = dev_within(args->k - k, DEV_OCTET);
     uint32_t count = dev_within((int64_t)tile->columns - first, DEV_OCTET);
-    dev_run_t runs[DEV_OCTET];
+    reader_t readers[DEV_OCTET];
     DEV_UNROLLED
-    for (uint32_t i = 0; i < DEV_OCTET; i++)
-        runs[i] = dev_elements_load(&args->b, tile->entry * args->b.entry_rows + k + i,
-                                    tile->column + first, DEV_OCTET, i < depth ? count : 0);
+    for (uint32_t i = 0; i < DEV_OCTET; i++) {
+        readers[i] = reader_open(&args->b, tile->entry * args->b.entry_rows + k + i,
+                                 tile->column + first, false);
+        reader_fetch(&readers[i], &args->b, args->k, i < depth ? count : 0);
+    }
     dev_octet_t b[DEV_OCTET];
     DEV_UNROLLED
-    for (uint32_t i = 0; i < DEV_OCTET; i++)
-        b[i] = args->b.dtype == DEV_INT8 ? dev_decode_as(&runs[i], DEV_INT8, 0)
-                                         : dev_decode_floats(&runs[i], args->b.dtype, 0);
+    for (uint32_t i = 0; i < DEV_OCTET; i++) {
+        dev_run_t run = reader_run(&readers[i], &args->b, args->k, DEV_OCTET);
+        b[i] = args->b.dtype == DEV_INT8 ? dev_decode_as(&run, DEV_INT8, 0)
+                                         : dev_decode_floats(&run, args->b.dtype, 0);
+    }
     DEV_UNROLLED
     for (uint32_t row = 0; row < TILE_ROWS; row++) {
         if (row >= tile->rows)
             continue;
-        bool extreme = false; /* it stays so: an A with block scales takes only a B with them */
+        uint32_t extreme = 0; /* it stays so: an A with block scales takes only a B with them */
         dev_octet_t a = a_octet(args, tile, row, k, &extreme);
         DEV_UNROLLED
         for (uint32_t j = 0; j < DEV_OCTET; j++) {
@@ -64,7 +68,7 @@ DEV_KERNEL(dev_stream_kn, dev_gpu_matmul_args_t)
     uint32_t thread = dev_thread(), sums[TILE_ROWS][DEV_OCTET] = {{0}};
     for (int64_t k = (int64_t)(thread / ACROSS) * DEV_OCTET; k < tile_depth(&args, &tile);
          k += STEP)
-        multiply_step(&args, &tile, k, sums);
+        multiply_step(dev_args_afresh(&args), &tile, k, sums);
 
     DEV_UNROLLED
     for (uint32_t row = 0; row < TILE_ROWS; row++) {

@@ -27,6 +27,10 @@
 #include "kernels/gpu/device/engine_matrix.h"
 #endif
 
+#if (TILE_COLUMNS != 64 && TILE_COLUMNS != 128) || TILE_ROWS % 32 || TILE_ROWS > TILE_COLUMNS
+#error "a tile has 64 or 128 columns, and a multiple of 32 rows up to as many"
+#endif
+
 enum {
     RUN_LENGTH = DEV_RUN_WORDS * WORD_LENGTH,
     /* A step is as deep as one run a thread makes it, for B, which has no fewer lines than A. */
@@ -70,23 +74,30 @@ DEV_FN share_t share_of(const dev_gpu_tensor_t *factor)
     return factor->k_first ? across : along;
 }
 
-/* For the step from `k`, with `left` of K to go, of `lines` lines from `first_line`. */
-DEV_FN piece_t fetch(const dev_gpu_tensor_t *factor, int64_t entry, int64_t first_line,
-                     uint32_t lines, int64_t k, int64_t left)
+DEV_FN reader_t open_factor(const dev_gpu_tensor_t *factor, int64_t entry, int64_t first_line,
+                            uint32_t lines)
+{
+    share_t share = share_of(factor);
+    int64_t line = first_line + share.line;
+    return reader_open(factor, entry * factor->entry_rows + (factor->k_first ? share.k : line),
+                       factor->k_first ? line : share.k,
+                       share.line < lines && WORD_TYPE != DEV_INT8);
+}
+
+/* For a step with `left` of K to go. */
+DEV_FN void fetch(reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k, uint32_t lines,
+                  int64_t left)
 {
     share_t share = share_of(factor);
     uint32_t depth = dev_within(left, STEP_LENGTH), count = 0;
     if (share.line < lines && share.k < depth)
         count = factor->k_first ? lines - share.line : depth - share.k;
-    int64_t row = factor->k_first ? k + share.k : first_line + share.line;
-    int64_t column = factor->k_first ? first_line + share.line : k + share.k;
-    return piece_load(factor, entry * factor->entry_rows + row, column, RUN_LENGTH,
-                      count < RUN_LENGTH ? count : (uint32_t)RUN_LENGTH);
+    reader_fetch(reader, factor, k, count < RUN_LENGTH ? count : (uint32_t)RUN_LENGTH);
 }
 
-/* Adding to each magnitude carries into its sign bit: from 1 for the first sum, and from the least
- * normal number for the second. */
-DEV_FN bool has_bf16_subnormal(const dev_run_t *run)
+/* 0 if there are none. Adding to each magnitude carries into its sign bit: from 1 for the first
+ * sum, and from the least normal number for the second. */
+DEV_FN uint32_t bf16_subnormals(const dev_run_t *run)
 {
     uint32_t differences = 0;
     DEV_UNROLLED
@@ -94,41 +105,40 @@ DEV_FN bool has_bf16_subnormal(const dev_run_t *run)
         uint32_t magnitudes = run->words[i] & 0x7FFF7FFF;
         differences |= (magnitudes + 0x7FFF7FFF) ^ (magnitudes + 0x7F807F80);
     }
-    return (differences & 0x80008000) != 0;
+    return differences & 0x80008000;
 }
 
-DEV_FN dev_run_t to_words(const piece_t *piece, uint32_t dtype, bool *extreme)
+DEV_FN dev_run_t to_words(const piece_t *piece, uint32_t dtype)
 {
     dev_run_t run = piece->run;
     if (WORD_TYPE == DEV_F32 && dtype != DEV_F32) {
-        dev_octet_t octet = piece_decode(piece, dtype, 0, extreme);
+        dev_octet_t octet = piece_decode(piece, dtype, 0);
         DEV_UNROLLED
         for (uint32_t i = 0; i < DEV_OCTET; i++)
             run.words[i] = dev_f32_bits(octet.values[i]);
     } else if (WORD_TYPE == DEV_BF16 && dtype != DEV_BF16) {
         DEV_UNROLLED
         for (uint32_t at = 0; at < 2; at++) {
-            dev_octet_t octet = piece_decode_codes(piece, dtype, at, extreme);
+            dev_octet_t octet = piece_decode_codes(piece, dtype, at);
             DEV_UNROLLED
             for (uint32_t i = 0; i < DEV_OCTET; i += 2) /* exact: the low halves are zeros */
                 run.words[4 * at + i / 2] = dev_f32_bits(octet.values[i]) >> 16 |
                                             (dev_f32_bits(octet.values[i + 1]) & 0xFFFF0000);
         }
     }
-#if WORD_LENGTH == 2
-    if (WORD_TYPE == DEV_BF16 && dtype == DEV_BF16 && DEV_MATRIX_MAY_FLUSH)
-        *extreme |= has_bf16_subnormal(&run);
-#endif
     return run;
 }
 
-DEV_FN void stage(const dev_gpu_tensor_t *factor, const piece_t *piece, line_t *lines,
-                  uint32_t line_count, bool *extreme)
+DEV_FN void stage(const reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k, line_t *lines,
+                  uint32_t line_count, uint32_t *extreme)
 {
     share_t share = share_of(factor);
     if (share.line >= line_count)
         return;
-    dev_run_t run = to_words(piece, factor->dtype, extreme);
+    piece_t piece = reader_piece(reader, factor, k, RUN_LENGTH, extreme);
+    dev_run_t run = to_words(&piece, factor->dtype);
+    if (WORD_TYPE == DEV_BF16 && factor->dtype == DEV_BF16 && DEV_MATRIX_MAY_FLUSH)
+        *extreme |= bf16_subnormals(&run);
     line_t *line = &lines[share.line];
     if (!factor->k_first) {
         line->quads[share.k / RUN_LENGTH * 2] = dev_run_quad(&run, 0);
@@ -176,20 +186,27 @@ DEV_FN void multiply_step(const line_t *a_lines, const line_t *b_lines, sums_t *
 DEV_FN bool multiply_tile(const dev_gpu_matmul_args_t *args, const tile_t *tile, line_t *lines,
                           sums_t *sums)
 {
-    bool extreme = false;
-    int64_t depth = tile_depth(args, tile);
-    piece_t a = fetch(&args->a, tile->entry, tile->a_line, tile->rows, 0, depth);
-    piece_t b = fetch(&args->b, tile->entry, tile->column, tile->columns, 0, depth);
-    for (int64_t next = STEP_LENGTH; next - STEP_LENGTH < depth; next += STEP_LENGTH) {
-        stage(&args->a, &a, lines, TILE_ROWS, &extreme);
-        stage(&args->b, &b, lines + TILE_ROWS, TILE_COLUMNS, &extreme);
+    uint32_t extreme = 0;
+    int64_t left = tile_depth(args, tile);
+    if (left == 0)
+        return false;
+    reader_t a = open_factor(&args->a, tile->entry, tile->a_line, tile->rows);
+    reader_t b = open_factor(&args->b, tile->entry, tile->column, tile->columns);
+    fetch(&a, &args->a, args->k, tile->rows, left);
+    fetch(&b, &args->b, args->k, tile->columns, left);
+    while (left > 0) {
+        stage(&a, &args->a, args->k, lines, TILE_ROWS, &extreme);
+        stage(&b, &args->b, args->k, lines + TILE_ROWS, TILE_COLUMNS, &extreme);
         dev_barrier(); /* the step is staged */
-        a = fetch(&args->a, tile->entry, tile->a_line, tile->rows, next, depth - next);
-        b = fetch(&args->b, tile->entry, tile->column, tile->columns, next, depth - next);
+        left -= STEP_LENGTH;
+        reader_advance(&a, &args->a, STEP_LENGTH);
+        reader_advance(&b, &args->b, STEP_LENGTH);
+        fetch(&a, &args->a, args->k, tile->rows, left);
+        fetch(&b, &args->b, args->k, tile->columns, left);
         multiply_step(lines, lines + TILE_ROWS, sums);
         dev_barrier(); /* the step is spent */
     }
-    return extreme;
+    return extreme != 0;
 }
 
 /* One row of patches at a time goes through shared memory, so that the stores are whole vectors

@@ -30,6 +30,7 @@
     static void symbol##_body(const args_type args)
 
 #define dev_args_afresh(args) (args)
+#define dev_pin(value)        (value)
 #define dev_barrier           emulator_barrier
 #define dev_exchange          emulator_exchange
 
