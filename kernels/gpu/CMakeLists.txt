@@ -16,13 +16,13 @@ set(shared_headers ${PROJECT_SOURCE_DIR}/kernels/activations.h ${PROJECT_SOURCE_
 file(GLOB device_files CONFIGURE_DEPENDS ${DEVD_GPU_DEVICE}/*)
 
 # Adds a bundle for each architecture to `bundles`, `blobs` and `entries`, or says why there is none.
-function(embed_bundles backend archs compiler remedy)
-  string(REGEX REPLACE ":[^;, ]*" "" archs "${archs}")
+function(embed_bundles backend setting compiler remedy)
+  string(REGEX REPLACE ":[^;, ]*" "" archs "${${setting}}")
   string(REGEX MATCHALL "[^;, ]+" archs "${archs}")
   list(REMOVE_DUPLICATES archs)
   list(JOIN archs " " names)
   if(NOT archs)
-    message(STATUS "Embedding no ${backend} kernels: no architecture was asked for")
+    message(STATUS "Embedding no ${backend} kernels: ${setting} names no architecture")
     return()
   elseif(NOT compiler)
     message(STATUS "Leaving out the ${backend} kernels for ${names}: ${remedy}. "
@@ -62,9 +62,9 @@ if(hip_compiler MATCHES "clang[^/]*$")
     set(hip_compiler "")
   endif()
 endif()
-embed_bundles(hip "${AMDGPU_TARGETS}" "${hip_compiler}"
+embed_bundles(hip AMDGPU_TARGETS "${hip_compiler}"
               "install clang-22 and lld-22, or set DEVD_HIP_COMPILER")
-embed_bundles(cuda "${DEVD_CUDA_TARGETS}" "${DEVD_CUDA_COMPILER}"
+embed_bundles(cuda DEVD_CUDA_TARGETS "${DEVD_CUDA_COMPILER}"
               "install nvcc, or set DEVD_CUDA_COMPILER")
 
 configure_file(embedded.c.in embedded.c @ONLY)

@@ -140,8 +140,13 @@ static void edges_of_tiles_steps_and_batches(void **state)
     for (size_t t = 0; t < target_count; t++) {
         int64_t rows = targets[t].variant->tile_rows, columns = targets[t].variant->tile_columns;
         const int64_t sizes[][4] = {
-            {1, 1, 1, 0},    {rows + 1, columns + 1, 33, 0}, {rows, columns, 64, 0}, {5, 3, 0, 0},
-            {2, 5, 1100, 0}, {3, columns + 3, 7, 11}, /* more entries than one band of tiles */
+            {1, 1, 1, 0},
+            {rows + 1, columns + 1, 33, 0},
+            {rows, columns, 64, 0},
+            {5, 3, 0, 0},
+            {2, 5, 1100, 0},
+            {4, 16, 1088, 0},
+            {3, columns + 3, 7, 11}, /* more entries than one band of tiles */
         };
         for (size_t i = 0; i < 2 * DEV_COUNT(sizes); i++) {
             rig_matmul_t shape = types_for(targets[t].variant, i % 2);
@@ -240,21 +245,61 @@ static void every_code_under_the_scales_about_each_limit(void **state)
         }
 }
 
-/* Inf, NaN, subnormals, and junk in the spare nibble of an odd row. */
+static void scramble(void *bytes, size_t size, dev_random_t *random)
+{
+    static const uint8_t telling[] = {0x00, 0x00, 0x80, 0x7F, 0xFF, 0x7C};
+    for (size_t at = 0; at < size; at++) {
+        uint64_t draw = dev_random_next(random);
+        ((uint8_t *)bytes)[at] = draw % 2 ? (uint8_t)(draw >> 8) : telling[(draw >> 8) % 6];
+    }
+}
+
+/* Inf, NaN, subnormals, and junk in the spare nibble of an odd row, which at K = 31 is a whole
+ * quad. */
 static void any_bytes_at_all(void **state)
 {
     (void)state;
-    for (rig_matmul_t shape = {.m = 9, .n = 17, .k = 3}; next_types(&shape);) {
-        dev_op_t op = rig_matmul(shape, seed);
-        dev_random_t random = {seed};
-        for (int in = DEV_IN_A; in <= DEV_IN_B; in++)
-            for (size_t at = 0; at < dev_layout_bytes(&op.in[in].layout); at++) {
-                static const uint8_t telling[] = {0x00, 0x00, 0x80, 0x7F, 0xFF, 0x7C};
-                uint64_t draw = dev_random_next(&random);
-                ((uint8_t *)op.in[in].data)[at] =
-                    draw % 2 ? (uint8_t)(draw >> 8) : telling[(draw >> 8) % 6];
+    for (int round = 0; round < 3; round++)
+        for (rig_matmul_t shape = {.m = 4, .n = 9, .k = round == 2 ? 31 : 3}; next_types(&shape);) {
+            if (round == 2 && shape.b != DEV_MXFP4)
+                continue;
+            dev_op_t op = rig_matmul(shape, seed);
+            dev_random_t random = {seed};
+            for (const dev_operand_t *in = op.in; in <= &op.in[DEV_IN_B]; in++) {
+                scramble(in->data, dev_layout_data_bytes(&in->layout), &random);
+                if (round == 0) /* this sends most tiles down the exact path */
+                    scramble(in->scales, dev_layout_scale_bytes(&in->layout), &random);
             }
+            expect_all_right(op);
+        }
+}
+
+static void subnormals_count_where_the_matrix_cores_flush_them(void **state)
+{
+    (void)state;
+    for (dev_dtype_t dtype = DEV_F16; dtype <= DEV_BF16; dtype++) {
+        dev_op_t op = rig_matmul((rig_matmul_t){dtype, dtype, DEV_F32, .m = 3, .n = 5, .k = 16}, 1);
+        rescale(&op.in[DEV_IN_A], dtype == DEV_F16 ? -15 : -127);
+        rescale(&op.in[DEV_IN_B], dtype == DEV_F16 ? 10 : 120);
         expect_all_right(op);
+    }
+}
+
+/* 2^30 + 1 - 2^30 is 0 in f32 and 1 in double, which shows the path that a tile took. */
+static void a_block_of_zeros_is_not_extreme(void **state)
+{
+    (void)state;
+    for (int zeros = 0; zeros < 2; zeros++) {
+        dev_op_t op = rig_matmul(
+            (rig_matmul_t){DEV_F32, DEV_MXFP4, DEV_F32, 0, 1, 1, 64, .transpose_b = true}, 1);
+        memset(op.in[DEV_IN_A].data, 0, 64 * sizeof(float));
+        memcpy(op.in[DEV_IN_A].data, (float[]){0x1p30F, 1, -0x1p30F}, 3 * sizeof(float));
+        memset(op.in[DEV_IN_B].data, zeros ? 0x80 : 0x81, 32); /* -0 and 0, or -0 and 0.5 */
+        memset(op.in[DEV_IN_B].data, 0x22, 16);                /* ones */
+        memcpy(op.in[DEV_IN_B].scales, (uint8_t[]){127, 0}, 2);
+        expect_right(&op, (target_t){archs[0], rig_variant(bundles[0], "fma_64x64")});
+        assert_true(dev_operand_get(&op.out, 0, 0) == (zeros ? 0 : 1));
+        free_op(&op);
     }
 }
 
@@ -338,6 +383,8 @@ int main(void)
         cmocka_unit_test(scales_that_cancel_at_the_ends_of_the_range),
         cmocka_unit_test(every_code_under_the_scales_about_each_limit),
         cmocka_unit_test(any_bytes_at_all),
+        cmocka_unit_test(subnormals_count_where_the_matrix_cores_flush_them),
+        cmocka_unit_test(a_block_of_zeros_is_not_extreme),
         cmocka_unit_test(groups_of_every_pair_of_types),
         cmocka_unit_test(groups_across_tiles_and_by_the_hundred),
         cmocka_unit_test(bad_counts_give_the_hosts_message_and_touch_nothing_else),

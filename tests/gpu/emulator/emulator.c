@@ -154,7 +154,7 @@ static dev_status_t run_block(void)
     return DEV_OK;
 }
 
-static dev_status_t run_grid(int64_t blocks)
+static dev_status_t run_blocks(int64_t first, int64_t end)
 {
     /* Fibers that end a launch are ready for the next, unless a fault left them inside a kernel. */
     static bool reusable;
@@ -163,7 +163,7 @@ static dev_status_t run_grid(int64_t blocks)
         fiber_init(&gpu.threads[i].fiber, stacks[i], STACK_BYTES, thread_main);
     }
     reusable = false;
-    for (emulator_state.block = 0; emulator_state.block < blocks; emulator_state.block++)
+    for (emulator_state.block = first; emulator_state.block < end; emulator_state.block++)
         if (run_block() != DEV_OK)
             return dev_error_prefix(gpu.err, "%s, block %" PRId64 ": ", gpu.kernel->symbol,
                                     emulator_state.block);
@@ -171,8 +171,8 @@ static dev_status_t run_grid(int64_t blocks)
     return DEV_OK;
 }
 
-dev_status_t emulator_run(const emulator_kernel_t *kernel, const emulator_launch_t *launch,
-                          dev_error_t *err)
+dev_status_t emulator_run_last(const emulator_kernel_t *kernel, const emulator_launch_t *launch,
+                               int64_t count, dev_error_t *err)
 {
     if (launch->threads != THREADS || launch->grid_x == 0 ||
         launch->grid_x > UINT32_MAX / THREADS || launch->grid_y == 0 || launch->grid_y > 65535)
@@ -185,11 +185,18 @@ dev_status_t emulator_run(const emulator_kernel_t *kernel, const emulator_launch
     gpu.wave_size = strncmp(launch->arch, "gfx9", 4) == 0 ? 64 : 32;
     gpu.err = err;
     gpu.failed = false;
-    dev_status_t status = run_grid((int64_t)launch->grid_x * launch->grid_y);
+    int64_t blocks = (int64_t)launch->grid_x * launch->grid_y;
+    dev_status_t status = run_blocks(blocks - DEV_MIN(count, blocks), blocks);
     free(gpu.shared);
     gpu.shared = NULL;
     pthread_mutex_unlock(&gpu.lock);
     return status;
+}
+
+dev_status_t emulator_run(const emulator_kernel_t *kernel, const emulator_launch_t *launch,
+                          dev_error_t *err)
+{
+    return emulator_run_last(kernel, launch, INT64_MAX, err);
 }
 
 const emulator_kernel_t *emulator_find(const char *symbol)

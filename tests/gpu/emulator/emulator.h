@@ -32,4 +32,8 @@ typedef struct {
 dev_status_t emulator_run(const emulator_kernel_t *kernel, const emulator_launch_t *launch,
                           dev_error_t *err);
 
+/* Only its last `count` blocks: the far end of a tensor that is too large to emulate whole. */
+dev_status_t emulator_run_last(const emulator_kernel_t *kernel, const emulator_launch_t *launch,
+                               int64_t count, dev_error_t *err);
+
 #endif
