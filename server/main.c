@@ -21,7 +21,9 @@ int main(int argc, char **argv)
     dev_error_t err;
     if (options_parse(argc, argv, &options, &err) != DEV_OK) {
         dev_text_sanitize(err.message);
-        fprintf(stderr, "devd: %s\nTry 'devd --help'.\n", err.message);
+        fprintf(stderr, "devd: %s\n", err.message);
+        if (!options.private_daemon) /* whose command line a program wrote */
+            fputs("Try 'devd --help'.\n", stderr);
         return EXIT_USAGE;
     }
     if (options.help) {

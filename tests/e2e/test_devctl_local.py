@@ -98,6 +98,8 @@ def test_a_failed_start_shows_the_log(scratch):
     result = devctl("--local", "-d", "abacus:0", "info")
     assert (result.returncode, result.stdout) == (1, "")
     assert "abacus" in result.stderr and "did not start: it exited with status" in result.stderr
+    assert "devd --help" not in result.stderr
+    assert "devd --help" in run(DEVD, "--device", "abacus:0").stderr
     assert leftovers(scratch) == []
 
 
