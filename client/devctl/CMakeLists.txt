@@ -18,4 +18,5 @@ add_executable(devctl
   test/cases_queue.c test/child.c test/choice.c test/interrupt.c test/ledger.c test/page.c
   test/result.c test/runner.c test/subject.c test/summary.c test/test.c test/trial.c
   test/trial_op.c test/values.c)
-target_link_libraries(devctl PRIVATE kernels_reference devclient_static dep::jansson Threads::Threads m)
+target_link_libraries(devctl PRIVATE kernels_limits kernels_reference devclient_static dep::jansson
+                      Threads::Threads m)

@@ -1,29 +1,14 @@
 #include "client/devctl/room.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cpu/limits.h"
 #include "proto/units.h"
 
 static bool starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;
-}
-
-static uint64_t room_on_host(void)
-{
-    static const char key[] = "MemAvailable:";
-    uint64_t bytes = UINT64_MAX;
-    FILE *file = fopen("/proc/meminfo", "re");
-    if (!file)
-        return bytes;
-    for (char line[128]; fgets(line, sizeof line, file);)
-        if (starts_with(line, key))
-            bytes = (uint64_t)strtoull(line + strlen(key), NULL, 10) * 1024;
-    fclose(file);
-    return bytes;
 }
 
 /* Loopback may be a tunnel to another host, but the mistake then only makes us careful. */
@@ -43,7 +28,7 @@ static uint64_t free_bytes(const dev_device_info_t *device)
 
 uint64_t ctl_room_on_device(const dev_session_t *session)
 {
-    uint64_t on_host = shares_host_memory(session) ? room_on_host() : UINT64_MAX;
+    uint64_t on_host = shares_host_memory(session) ? dev_host_available_bytes("") : UINT64_MAX;
     return DEV_MIN(free_bytes(dev_session_device(session)), on_host);
 }
 
@@ -59,12 +44,13 @@ dev_status_t ctl_room_check(const dev_session_t *session, uint64_t device_bytes,
                         dev_size_text(free_bytes(device)).text,
                         dev_size_text(device->memory_total).text);
     bool shared = device && shares_host_memory(session);
-    uint64_t needed = host_bytes + (shared ? device_bytes : 0), room = room_on_host();
+    uint64_t needed = host_bytes + (shared ? device_bytes : 0), room = dev_host_available_bytes("");
     if (needed > room)
-        return dev_fail(err, DEV_ERR_NO_MEMORY,
-                        "this needs %s of memory on this host%s, which has %s available; choose a "
-                        "smaller size",
-                        dev_size_text(needed).text, shared ? " (for devctl and the device)" : "",
-                        dev_size_text(room).text);
+        return dev_fail(
+            err, DEV_ERR_NO_MEMORY,
+            "this needs %s of memory on this host%s, where this process may have %s more; "
+            "choose a smaller size",
+            dev_size_text(needed).text, shared ? " (for devctl and the device)" : "",
+            dev_size_text(room).text);
     return DEV_OK;
 }

@@ -34,6 +34,21 @@ static uint64_t read_limit(const char *directory, const char *name, int place)
     return strtoull(words[place], NULL, 10);
 }
 
+/* The number after `key` in a file of such lines, or `absent`. */
+static uint64_t read_entry(const char *directory, const char *name, const char *key,
+                           uint64_t absent)
+{
+    uint64_t value = absent;
+    FILE *file = open_under(directory, name);
+    if (!file)
+        return value;
+    for (char line[128]; fgets(line, sizeof line, file);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            value = strtoull(line + strlen(key), NULL, 10);
+    fclose(file);
+    return value;
+}
+
 static void tighten(uint64_t *limit, uint64_t other)
 {
     *limit = DEV_MIN(*limit, other);
@@ -46,6 +61,26 @@ static uint64_t quota_cpus(uint64_t quota, uint64_t period)
                : (quota - 1) / period + 1;
 }
 
+/* The names in one version of cgroups. */
+typedef struct {
+    const char *limit, *usage; /* files */
+    const char *cache[2];      /* keys of memory.stat, for what Linux can take back */
+} memory_names_t;
+
+static void read_memory(const char *directory, memory_names_t names, dev_cgroup_limits_t *limits)
+{
+    uint64_t limit = read_limit(directory, names.limit, 0);
+    if (limit == UNLIMITED)
+        return;
+    uint64_t used = read_entry(directory, names.usage, "", 0);
+    for (size_t i = 0; i < DEV_COUNT(names.cache); i++) {
+        uint64_t cached = read_entry(directory, "memory.stat", names.cache[i], 0);
+        used -= DEV_MIN(used, cached);
+    }
+    tighten(&limits->memory_bytes, limit);
+    tighten(&limits->available_bytes, limit - DEV_MIN(limit, used));
+}
+
 /* A directory has the files of its own version and controllers only, so all can be tried. */
 static void read_cgroup(const char *directory, dev_cgroup_limits_t *limits)
 {
@@ -53,8 +88,14 @@ static void read_cgroup(const char *directory, dev_cgroup_limits_t *limits)
             quota_cpus(read_limit(directory, "cpu.max", 0), read_limit(directory, "cpu.max", 1)));
     tighten(&limits->cpus, quota_cpus(read_limit(directory, "cpu.cfs_quota_us", 0),
                                       read_limit(directory, "cpu.cfs_period_us", 0)));
-    tighten(&limits->memory_bytes, read_limit(directory, "memory.max", 0));
-    tighten(&limits->memory_bytes, read_limit(directory, "memory.limit_in_bytes", 0));
+    static const memory_names_t versions[] = {
+        {"memory.max", "memory.current", {"active_file ", "inactive_file "}},
+        {"memory.limit_in_bytes",
+         "memory.usage_in_bytes",
+         {"total_active_file ", "total_inactive_file "}},
+    };
+    for (size_t i = 0; i < DEV_COUNT(versions); i++)
+        read_memory(directory, versions[i], limits);
 }
 
 static bool list_has(const char *list, const char *word)
@@ -124,7 +165,7 @@ static void read_hierarchy(const char *root, const char *controller, const char 
 
 dev_cgroup_limits_t dev_cgroup_limits(const char *root)
 {
-    dev_cgroup_limits_t limits = {UNLIMITED, UNLIMITED};
+    dev_cgroup_limits_t limits = {UNLIMITED, UNLIMITED, UNLIMITED};
     FILE *memberships = open_under(root, "proc/self/cgroup");
     if (!memberships)
         return limits;
@@ -162,5 +203,12 @@ uint64_t dev_host_memory_bytes(void)
 {
     uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     tighten(&bytes, dev_cgroup_limits("").memory_bytes);
+    return bytes;
+}
+
+uint64_t dev_host_available_bytes(const char *root)
+{
+    uint64_t bytes = read_entry(root, "proc/meminfo", "MemAvailable:", UNLIMITED / 1024) * 1024;
+    tighten(&bytes, dev_cgroup_limits(root).available_bytes);
     return bytes;
 }

@@ -15,9 +15,13 @@ uint64_t dev_host_memory_bytes(void);
 typedef struct {
     uint64_t cpus; /* the quota, rounded up */
     uint64_t memory_bytes;
+    uint64_t available_bytes; /* what is left under a memory limit, counting cached files as free */
 } dev_cgroup_limits_t;
 
 /* `root` goes before every path that is read: "" for this host. */
 dev_cgroup_limits_t dev_cgroup_limits(const char *root);
+
+/* What can be allocated now: the host's available memory, or the cgroup's if that is less. */
+uint64_t dev_host_available_bytes(const char *root);
 
 #endif

@@ -109,6 +109,31 @@ static void missing_or_junk_files_mean_no_limit(void **state)
     expect(NONE, NONE);
 }
 
+static void available_memory_is_the_least_that_any_level_has_left(void **state)
+{
+    (void)state;
+    put("proc/meminfo", "MemTotal: 90 kB\nMemAvailable:      50 kB\nCached: 7 kB\n");
+    put("proc/self/cgroup", "0::/job/step\n");
+    put("proc/self/mountinfo", V2_MOUNT);
+    put("cg/job/step/memory.max", "max\n");
+    put("cg/job/step/memory.current", "100\n");
+    assert_int_equal(dev_host_available_bytes(root), 50 * 1024);
+    put("cg/job/step/memory.max", "5000\n");
+    assert_int_equal(dev_host_available_bytes(root), 4900);
+    put("cg/job/memory.max", "9000\n");
+    put("cg/job/memory.current", "9500\n");
+    assert_int_equal(dev_host_available_bytes(root), 0);
+    put("cg/job/memory.stat", "anon 8000\nfile 1500\ninactive_file 1000\nactive_file 200\n");
+    assert_int_equal(dev_host_available_bytes(root), 700);
+
+    put("proc/self/cgroup", "4:memory:/\n");
+    put("proc/self/mountinfo", "3 0 0:3 / /v1 rw - cgroup cgroup rw,memory\n");
+    put("v1/memory.limit_in_bytes", "4096\n");
+    put("v1/memory.usage_in_bytes", "4000\n");
+    put("v1/memory.stat", "active_file 1\ntotal_inactive_file 300\ntotal_active_file 4\n");
+    assert_int_equal(dev_host_available_bytes(root), 400);
+}
+
 static void threads_follow_the_affinity_mask(void **state)
 {
     (void)state;
@@ -128,6 +153,7 @@ int main(void)
         TREE_TEST(v2_in_a_namespace_is_at_the_mount),
         TREE_TEST(v1_in_a_container_has_its_own_cgroup_mounted),
         TREE_TEST(missing_or_junk_files_mean_no_limit),
+        TREE_TEST(available_memory_is_the_least_that_any_level_has_left),
         cmocka_unit_test(threads_follow_the_affinity_mask),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

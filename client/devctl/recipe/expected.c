@@ -1,9 +1,9 @@
 #include "client/devctl/recipe/expected.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include "client/devctl/progress.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/reference.h"
 
 #define SLICE_ROWS  32
@@ -77,8 +77,7 @@ static void *compute_share(void *argument)
 
 dev_status_t ctl_expected_compute(const ctl_problem_t *problem, dev_error_t *err)
 {
-    cpu_set_t cpus;
-    int count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MAX_THREADS;
+    int count = (int)dev_host_threads();
     count = DEV_MIN(count, MAX_THREADS);
     share_t shares[MAX_THREADS];
     for (int i = 0; i < count; i++) {
