@@ -3,7 +3,7 @@ add_executable(devctl
   # The frame: the command line, the daemon to use, and the output.
   main.c command.c command_line.c help.c option.c
   local.c target.c
-  file.c progress.c report.c table.c text.c
+  farewell.c file.c progress.c report.c table.c text.c
   # Running, timing and judging ops.
   job.c matmul_spec.c measure.c remote.c room.c samples.c
   # The commands.

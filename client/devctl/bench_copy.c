@@ -186,6 +186,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     if (settings.size != CTL_UNSET)
         return measure_size(context, settings.size, 1, err);
     for (size_t i = 0; i < DEV_COUNT(swept_sizes); i++) {
+        DEV_TRY(ctl_report_checkpoint(&context->report, err));
         dev_status_t status = measure_size(context, swept_sizes[i], 0.4, err);
         if (i > 0 && ctl_room_ran_out(status))
             break; /* the sweep goes as far as memory allows */

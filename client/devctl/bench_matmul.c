@@ -92,6 +92,7 @@ static dev_status_t measure_shape(bench_t *bench, ctl_matmul_shape_t shape, doub
     ctl_plan_t plan = {.label = label.text, .iters = settings.iters, .seconds = seconds};
     dev_op_t op = ctl_matmul_op(&spec, shape);
     ctl_job_t job;
+    DEV_TRY(ctl_report_checkpoint(&bench->context->report, err));
     ctl_progress("%s: preparing the data", label.text);
     dev_status_t status =
         ctl_job_open(&job, &bench->context->target, &op, (uint64_t)settings.seed, err);

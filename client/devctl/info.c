@@ -38,7 +38,7 @@ static void print_node(ctl_context_t *context, const dev_node_info_t *info, cons
     ctl_report_t *report = &context->report;
     ctl_report_say(report, "devd %s at %s, %" PRIu64 " session%s", info->version,
                    context->target.reached, info->sessions, info->sessions == 1 ? "" : "s");
-    ctl_table_print(columns, devices);
+    ctl_table_print(stdout, columns, devices);
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
         if (*device->last_fault && ctl_device_matches(device->name, context->target.device))

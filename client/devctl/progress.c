@@ -1,5 +1,6 @@
 #include "client/devctl/progress.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 
 #define ERASE_LINE "\r\033[K"
 
-static bool showing;
+static volatile sig_atomic_t showing;
 
 /* 0 if standard error is not a terminal that can redraw a line for us. */
 static int terminal_width(void)
@@ -42,6 +43,5 @@ void ctl_progress(const char *format, ...)
 void ctl_progress_clear(void)
 {
     if (showing)
-        fputs(ERASE_LINE, stderr);
-    showing = false;
+        showing = write(STDERR_FILENO, ERASE_LINE, strlen(ERASE_LINE)) < 0;
 }

@@ -7,7 +7,7 @@
 /* Replaces the line, cut to the terminal's width. */
 void ctl_progress(const char *format, ...) DEV_PRINTF(1, 2);
 
-/* Erases it. Call this before printing anything else. */
+/* Erases it. Call this before printing anything else. Safe in a signal handler. */
 void ctl_progress_clear(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/devctl/farewell.h"
 #include "client/devctl/progress.h"
 #include "client/devctl/text.h"
 
@@ -45,9 +46,10 @@ dev_status_t ctl_report_flush(dev_error_t *err)
 
 static void print_rows(ctl_report_t *report)
 {
+    ctl_farewell_set(NULL);
     ctl_progress_clear();
     if (report->rows)
-        ctl_table_print(report->columns, report->rows);
+        ctl_table_print(stdout, report->columns, report->rows);
     json_decref(report->rows);
     report->rows = NULL;
 }
@@ -91,6 +93,20 @@ dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, j
     if (!done)
         return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot build the JSON of a result");
     return report->json ? ctl_report_flush(err) : DEV_OK;
+}
+
+dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *table = report->rows ? open_memstream(&text, &size) : NULL;
+    if (table) {
+        ctl_table_print(table, report->columns, report->rows);
+        fclose(table);
+    }
+    dev_status_t status = ctl_report_flush(err); /* the lines above the table */
+    ctl_farewell_set(text);
+    return status;
 }
 
 void ctl_report_say(ctl_report_t *report, const char *format, ...)

@@ -20,6 +20,9 @@ typedef struct {
 dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
                             dev_error_t *err);
 
+/* For a sweep, between its steps: the rows so far are printed even if Ctrl-C ends the process. */
+dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err);
+
 /* Prints a line for people, after the rows so far. Does nothing under --json. */
 void ctl_report_say(ctl_report_t *report, const char *format, ...) DEV_PRINTF(2, 3);
 

@@ -1,7 +1,5 @@
 #include "client/devctl/table.h"
 
-#include <stdio.h>
-
 #include "client/devctl/text.h"
 #include "proto/units.h"
 
@@ -40,7 +38,7 @@ static int text_width(const char *text)
 }
 
 /* A NULL row is the headings. Padding waits for the next text, so no line ends in spaces. */
-static void print_row(const ctl_column_t *columns, const int *widths, size_t count,
+static void print_row(FILE *to, const ctl_column_t *columns, const int *widths, size_t count,
                       const json_t *row)
 {
     int owed = 0;
@@ -51,13 +49,13 @@ static void print_row(const ctl_column_t *columns, const int *widths, size_t cou
         const char *text = *cell.text ? cell.text : "-";
         int padding = widths[i] - text_width(text);
         bool left = columns[i].cell == CTL_CELL_TEXT || columns[i].cell == CTL_CELL_VERDICT;
-        printf("%*s%s", owed + (left ? 0 : padding), "", text);
+        fprintf(to, "%*s%s", owed + (left ? 0 : padding), "", text);
         owed = GAP + (left ? padding : 0);
     }
-    putchar('\n');
+    fputc('\n', to);
 }
 
-void ctl_table_print(const ctl_column_t *columns, const json_t *rows)
+void ctl_table_print(FILE *to, const ctl_column_t *columns, const json_t *rows)
 {
     int widths[MAX_COLUMNS] = {0};
     size_t count = 0;
@@ -70,7 +68,7 @@ void ctl_table_print(const ctl_column_t *columns, const json_t *rows)
         if (widest > 0)
             widths[count] = DEV_MAX(widest, text_width(columns[count].heading));
     }
-    print_row(columns, widths, count, NULL);
+    print_row(to, columns, widths, count, NULL);
     for (size_t row = 0; row < json_array_size(rows); row++)
-        print_row(columns, widths, count, json_array_get(rows, row));
+        print_row(to, columns, widths, count, json_array_get(rows, row));
 }

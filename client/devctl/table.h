@@ -3,6 +3,7 @@
 #define DEVCTL_TABLE_H
 
 #include <jansson.h>
+#include <stdio.h>
 
 typedef enum {
     CTL_CELL_TEXT,
@@ -21,6 +22,6 @@ typedef struct {
 } ctl_column_t;
 
 /* `rows` is an array of objects. A column that no row has a value for is left out. */
-void ctl_table_print(const ctl_column_t *columns, const json_t *rows);
+void ctl_table_print(FILE *to, const ctl_column_t *columns, const json_t *rows);
 
 #endif

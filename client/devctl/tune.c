@@ -169,6 +169,7 @@ static dev_status_t forget(contest_t *contest, dev_error_t *err)
 static dev_status_t tune_shape(contest_t *contest, ctl_matmul_shape_t shape, bool first,
                                dev_error_t *err)
 {
+    DEV_TRY(ctl_report_checkpoint(&contest->context->report, err));
     dev_op_t op = ctl_matmul_op(&spec, shape);
     contest->shape = shape;
     contest->entrants = NULL;

@@ -5,11 +5,13 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 
 import pytest
 from corrupting_proxy import CorruptingProxy
-from harness import DEVCTL, PATIENCE, Daemon, devctl, json_lines
+from faults import faulty_env
+from harness import DEVCTL, PATIENCE, Daemon, devctl, eventually, json_lines
 
 FLOATS = ["f32", "f16", "bf16"]
 MX = ["mxfp8", "mxfp8_e5m2", "mxfp4"]
@@ -154,6 +156,25 @@ def test_a_wrong_result_exits_1(daemon, line):
         result = devctl("-e", proxy.endpoint, "bench", *line.split(), "--iters", 1, "--json")
     assert result.returncode == 1 and "wrong result" in result.stderr
     assert json.loads(result.stdout)["verified"] is False
+
+
+def test_an_interrupted_sweep_prints_its_rows(tmp_path):
+    stuck = tmp_path / "stuck"
+    with subprocess.Popen(
+        [DEVCTL, "--local", "-d", "faulty:0", "bench", "matmul", "--iters", "1"],
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | faulty_env("once-hang=matmul * bf16:1x1024", off=stuck),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as client:
+        try:
+            eventually(stuck.exists)
+        finally:
+            client.send_signal(signal.SIGINT)
+        lines = client.communicate(timeout=PATIENCE)[0].splitlines()
+    assert client.returncode == -signal.SIGINT
+    assert lines[0].startswith("faulty:0") and lines[2].split()[:3] == ["M", "N", "K"]
+    assert lines[3].split()[:3] == ["128"] * 3 and " ok " in lines[3]
 
 
 def test_progress_shows_on_a_terminal_and_is_erased(daemon):
