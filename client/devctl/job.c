@@ -4,6 +4,11 @@
 
 #include "client/devctl/room.h"
 
+/* The error bound grows as the square of the terms in a sum. On our data it is a tenth of a typical
+ * result at LONG_SUM terms, and from some 100,000 it admits nearly any result. */
+#define LONG_SUM 16384
+#define THIN_SUM 2048
+
 uint64_t ctl_op_bytes(const dev_op_t *op)
 {
     uint64_t bytes = dev_layout_bytes(&op->out.layout);
@@ -99,8 +104,41 @@ dev_status_t ctl_job_poison(ctl_job_t *job, dev_error_t *err)
     return ctl_remote_write(job->session, job->tensors.out, &job->op.out, err);
 }
 
-dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+static dev_status_t read_and_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
 {
     DEV_TRY(ctl_remote_read(job->session, job->tensors.out, &job->op.out, err));
     return dev_verify_quickly(&job->op, job->seed, out_verdict, err);
+}
+
+/* Zeroes all but about one word in `period`. Zero bits are zero in every type. */
+static void thin_out(const dev_operand_t *operand, int64_t period, dev_random_t *random)
+{
+    const size_t word = sizeof(float), bytes = dev_layout_data_bytes(&operand->layout);
+    for (size_t at = 0, gap; at < bytes; at += gap + word) {
+        gap = word * (size_t)dev_random_below(random, 2 * period - 1);
+        memset((char *)operand->data + at, 0, DEV_MIN(gap, bytes - at));
+    }
+}
+
+/* Zero terms add nothing to the bound, so the same kernel on a thinned A has a sharp one. */
+static dev_status_t judge_thinned(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+{
+    const dev_operand_t *a = &job->op.in[DEV_IN_A];
+    thin_out(a, job->op.args.matmul.k / THIN_SUM, &(dev_random_t){~job->seed});
+    DEV_TRY(ctl_remote_write(job->session, job->tensors.in[DEV_IN_A], a, err));
+    DEV_TRY(ctl_job_poison(job, err));
+    DEV_TRY(ctl_remote_queue(job->session, &job->op, &job->tensors, err));
+    DEV_TRY(read_and_verify(job, out_verdict, err));
+    draw_input(&job->op, DEV_IN_A, &(dev_random_t){job->seed}); /* as it was, being drawn first */
+    return ctl_remote_write(job->session, job->tensors.in[DEV_IN_A], a, err);
+}
+
+dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+{
+    const dev_op_t *op = &job->op;
+    DEV_TRY(read_and_verify(job, out_verdict, err));
+    bool multiplies = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
+    if (out_verdict->passed && multiplies && op->args.matmul.k > LONG_SUM)
+        return judge_thinned(job, out_verdict, err);
+    return DEV_OK;
 }

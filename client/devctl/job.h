@@ -25,7 +25,8 @@ void ctl_job_close(ctl_job_t *job);
 /* Overwrites the device's output with ones (NaN in a float), so that no earlier result can pass. */
 dev_status_t ctl_job_poison(ctl_job_t *job, dev_error_t *err);
 
-/* Reads the device's output and judges it. */
+/* Reads the device's output and judges it. A matmul whose K is too long for the error bound to be
+ * sharp runs once more, on sparse data, and must pass both times. */
 dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err);
 
 /* The bytes of all the operands. */

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 from corrupting_proxy import CorruptingProxy
-from faults import faulty_env
+from faults import faulty_daemon, faulty_env
 from harness import DEVCTL, PATIENCE, Daemon, devctl, eventually, json_lines
 
 FLOATS = ["f32", "f16", "bf16"]
@@ -156,6 +156,14 @@ def test_a_wrong_result_exits_1(daemon, line):
         result = devctl("-e", proxy.endpoint, "bench", *line.split(), "--iters", 1, "--json")
     assert result.returncode == 1 and "wrong result" in result.stderr
     assert json.loads(result.stdout)["verified"] is False
+
+
+def test_a_wrong_result_shows_however_long_the_sum():
+    long_sum = [*shape(1, 1, 2**20), "--dtype", "f32", "--iters", 1, "--json"]
+    with faulty_daemon("wrong=matmul *", args=("--session-memory", "9M")) as node:
+        assert bench(node, "matmul", "-d", "cpu:0", *long_sum)["copies"] == 1
+        result = node.devctl("bench", "matmul", "-d", "faulty:0", *long_sum)
+    assert result.returncode == 1 and "wrong result" in result.stderr
 
 
 def test_an_interrupted_sweep_prints_its_rows(tmp_path):
