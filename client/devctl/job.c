@@ -40,6 +40,16 @@ static dev_status_t check(dev_op_t *op, dev_error_t *err)
     return dev_op_check(op, err);
 }
 
+/* A shuffle, since a row that is named twice would come from a cache the second time. */
+static void draw_indices(int64_t *indices, int64_t count, int64_t rows, dev_random_t *random)
+{
+    for (int64_t i = 0; i < count; i++) {
+        int64_t other = dev_random_below(random, i + 1);
+        indices[i] = indices[other];
+        indices[other] = i % rows;
+    }
+}
+
 static void draw_input(const dev_op_t *op, int place, dev_random_t *random)
 {
     const dev_operand_t *input = &op->in[place];
@@ -50,8 +60,7 @@ static void draw_input(const dev_op_t *op, int place, dev_random_t *random)
     else if (op->code == DEV_OP_GROUPED_MATMUL)
         ctl_draw_group_sizes(values, count, rows, random);
     else
-        for (int64_t i = 0; i < count; i++)
-            values[i] = dev_random_below(random, rows);
+        draw_indices(values, count, rows, random);
 }
 
 /* Waits, so that a limit of the daemon's shows before the host's side is allocated. */

@@ -9,7 +9,8 @@ DAMAGED = range(30000, 30004)
 
 
 class CorruptingProxy:
-    def __init__(self, endpoint):
+    def __init__(self, endpoint, damaged=DAMAGED):
+        self.damaged, self.from_clients = damaged, bytearray()
         host, port = endpoint.removeprefix("tcp://").split(":")
         self.upstream = (host, int(port))
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -36,10 +37,12 @@ class CorruptingProxy:
                     if not data:
                         return
                     if source is server:
-                        for at in DAMAGED:
+                        for at in self.damaged:
                             if 0 <= at - passed < len(data):
                                 data[at - passed] ^= 0x40
                         passed += len(data)
+                    else:
+                        self.from_clients += data
                     (client if source is server else server).sendall(data)
                 except ConnectionError:
                     return

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import signal
+import struct
 import subprocess
 
 import pytest
@@ -125,6 +126,15 @@ def test_the_other_ops(daemon, line, source, result):
     measured = bench(daemon, *line.split(), "--m", 9, "--n", 70, "--iters", 2)
     assert (measured["in"], measured["out"]) == (source, result)
     assert measured["read_gb_s"] > 0
+
+
+@pytest.mark.parametrize("line", ["gather --m 60", "sum --m 20 --terms 3"])
+def test_each_row_that_the_rate_counts_is_read_once(daemon, line):
+    with CorruptingProxy(daemon.endpoint, damaged=()) as proxy:
+        json_lines(devctl("-e", proxy.endpoint, "bench", *line.split(), "--n", 1, "--json"))
+    sent = proxy.from_clients[:4096]
+    runs = [list(struct.unpack_from("<60q", sent, at)) for at in range(len(sent) - 8 * 60)]
+    assert any(sorted(run) == list(range(60)) != run for run in runs)
 
 
 @pytest.mark.parametrize("size", [0, 1, 4099, 2**28 + 13])
