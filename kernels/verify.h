@@ -22,4 +22,7 @@ dev_status_t dev_verify(const dev_op_t *op, dev_verdict_t *out_verdict, dev_erro
 dev_status_t dev_verify_quickly(const dev_op_t *op, uint64_t seed, dev_verdict_t *out_verdict,
                                 dev_error_t *err);
 
+/* The most that it allocates, which for a long, thin matmul is many times the operands. */
+uint64_t dev_verify_quickly_bytes(const dev_op_t *op);
+
 #endif

@@ -142,11 +142,16 @@ static void screen_product(screen_t *screen, const dev_product_t *product)
                 screen_tile(screen, product, dev_product_tile(product, row, column, side));
 }
 
+static int64_t folded_values(int64_t lines, int64_t k, int64_t side)
+{
+    return lines + (lines + side - 1) / side * k;
+}
+
 /* The weights are ±1 to ±1.5: no error is played down, and two do not cancel by their signs alone.
  * The caller frees `weights`, which is NULL if memory ran out. */
 static folded_t create_folded(int64_t lines, int64_t k, int64_t side, dev_random_t *random)
 {
-    double *weights = calloc(lines + (lines + side - 1) / side * k, sizeof *weights);
+    double *weights = calloc(folded_values(lines, k, side), sizeof *weights);
     if (!weights)
         return (folded_t){0};
     for (int64_t line = 0; line < lines; line++) {
@@ -156,21 +161,38 @@ static folded_t create_folded(int64_t lines, int64_t k, int64_t side, dev_random
     return (folded_t){weights, weights + lines};
 }
 
+/* The side of the screen's tiles, or 0 for an op that is judged in full. */
+static int64_t screen_side(const dev_op_t *op)
+{
+    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
+        return 0;
+    double work = (double)dev_layout_elements(&op->out.layout) * (double)op->args.matmul.k;
+    int64_t side = 8;
+    while (side < DEV_TILE_SIDE && work > SCREEN_WORK * (double)(side * side))
+        side *= 2;
+    return work > SMALL_WORK ? side : 0;
+}
+
+uint64_t dev_verify_quickly_bytes(const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    int64_t side = screen_side(op);
+    if (!side)
+        return dev_layout_bytes(&op->out.layout); /* for the reference's own result */
+    return sizeof(double) *
+           (folded_values(args->m, args->k, side) + folded_values(args->n, args->k, side));
+}
+
 dev_status_t dev_verify_quickly(const dev_op_t *op, uint64_t seed, dev_verdict_t *out_verdict,
                                 dev_error_t *err)
 {
-    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
-        return dev_verify(op, out_verdict, err);
     const dev_matmul_args_t *args = &op->args.matmul;
-    double work = (double)dev_layout_elements(&op->out.layout) * (double)args->k;
-    if (work <= SMALL_WORK)
+    screen_t screen = {.judge = dev_judge_begin(op), .side = screen_side(op)};
+    if (!screen.side)
         return dev_verify(op, out_verdict, err);
     DEV_TRY(dev_op_check_values(op, err));
 
     dev_random_t random = {seed};
-    screen_t screen = {.judge = dev_judge_begin(op), .side = 8};
-    while (screen.side < DEV_TILE_SIDE && work > SCREEN_WORK * (double)(screen.side * screen.side))
-        screen.side *= 2;
     screen.a = create_folded(args->m, args->k, screen.side, &random);
     screen.b = create_folded(args->n, args->k, screen.side, &random);
     dev_status_t status = DEV_OK;

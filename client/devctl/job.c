@@ -67,7 +67,8 @@ static void draw_input(const dev_op_t *op, int place, dev_random_t *random)
 static dev_status_t create_tensors(ctl_job_t *job, dev_error_t *err)
 {
     const dev_op_t *op = &job->op;
-    DEV_TRY(ctl_room_check(job->session, ctl_op_bytes(op), ctl_op_bytes(op), err));
+    uint64_t bytes = ctl_op_bytes(op);
+    DEV_TRY(ctl_room_check(job->session, bytes, bytes + dev_verify_quickly_bytes(op), err));
     for (int i = 0; i < DEV_MAX_INPUTS; i++)
         if (op->in[i].layout.dtype)
             CTL_TRY(dev_tensor_create(job->session, &op->in[i].layout, &job->tensors.in[i]), err);

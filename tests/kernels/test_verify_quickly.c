@@ -159,6 +159,21 @@ static void non_finite_inputs_are_judged_fairly(void **state)
     free_op(&op);
 }
 
+static void tells_the_memory_that_it_needs(void **state)
+{
+    (void)state;
+    const int64_t k = INT64_C(1) << 30;
+    const dev_operand_t row = {.layout = LAYOUT(DEV_MXFP4, 1, k)};
+    dev_op_t dot = checked((dev_op_t){.code = DEV_OP_MATMUL,
+                                      .out.layout = LAYOUT(DEV_F32, 1, 1),
+                                      .in = {row, row},
+                                      .params = {{false}, {true}}});
+    assert_int_equal(dev_verify_quickly_bytes(&dot), 2 * (1 + k) * sizeof(double));
+    dev_op_t decode = checked(
+        (dev_op_t){.code = DEV_OP_DEQUANTIZE, .out.layout = LAYOUT(DEV_F32, 1, k), .in = {row}});
+    assert_int_equal(dev_verify_quickly_bytes(&decode), k * sizeof(float));
+}
+
 #define SHAPE(name, ...)                                                                           \
     {                                                                                              \
         "finds_each_fault_in_" name, finds_each_fault, NULL, NULL, &(shape_t)                      \
@@ -179,6 +194,7 @@ int main(void)
         SHAPE("groups", DEV_BF16, DEV_MXFP8, DEV_BF16, 170, 201, 500, false, true, 5, true, 10),
         SHAPE("int8", DEV_INT8, DEV_INT8, DEV_INT32, 130, 131, 500, false, false, 2, .trials = 10),
         cmocka_unit_test(non_finite_inputs_are_judged_fairly),
+        cmocka_unit_test(tells_the_memory_that_it_needs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
