@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import wire
-from fake_node import INVENTED, NEEDS_HCCL, FakeNode
-from harness import DEVCTL, devctl, eventually
+from fake_node import HCCL, INVENTED, NEEDS_HCCL, RUNTIME, FakeNode
+from harness import DEVCTL, DEVD, devctl, eventually
 
 
 @pytest.fixture
@@ -187,3 +187,46 @@ def test_advice_when_something_else_listens():
 def test_a_bad_endpoint_is_bad_usage():
     result = devctl("doctor", "-e", "tcp://127.0.0.1:99999")
     assert (result.returncode, result.stdout) == (2, "")
+
+
+REAL_KINDS = {
+    "hip": ("DEVD_HIP_LIBRARY", "kfd", "hipInit"),
+    "cuda": ("DEVD_CUDA_LIBRARY", "nvidia0", "cuInit"),
+}
+
+
+@pytest.mark.parametrize("kind", REAL_KINDS)
+@pytest.mark.parametrize("fault", ["dependency", "symbol", "crash"])
+def test_the_real_back_ends_explain_a_broken_runtime(tmp_path, kind, fault):
+    variable, card, symbol = REAL_KINDS[kind]
+    node = FakeNode(tmp_path, DEVD).plug(card)
+    path = node.install("runtime.so", NEEDS_HCCL if fault == "dependency" else RUNTIME)
+    node.install("libnnopbase.so", HCCL)
+    node.env |= {variable: str(path), "STAND_IN_FAULT": fault}
+    cause = {"dependency": "needs libhccl.so", "symbol": symbol, "crash": f"while loading {path}"}
+    backend = entries(node.doctor("--json", "-d", kind), 1)["backend", kind]
+    assert backend["state"] == "broken" and cause[fault] in backend["detail"] and backend["remedy"]
+    assert cause[fault] in node.refusal("--device", kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "variable", "library"),
+    [
+        ("hip", "DTK_ROOT", "lib/libgalaxyhip.so.5"),
+    ],
+)
+def test_the_real_toolkits_are_found_by_their_variables_and_may_hang(
+    tmp_path, kind, variable, library
+):
+    node = FakeNode(tmp_path, DEVD).plug(REAL_KINDS[kind][1])
+    path = tmp_path / library
+    path.parent.mkdir()
+    shutil.copy(RUNTIME, path)
+    node.env[variable] = str(tmp_path)
+    node.close_gate()
+    with node.daemon("--device", "cpu:0") as daemon, wire.Client(daemon.endpoint) as client:
+        client.send(wire.DIAGNOSE)
+        node.await_loaders(1)
+        backends = client.request(wire.DIAGNOSE, {"wait_ms": 1})[1]["backends"]
+    [backend] = [each for each in backends if each["kind"] == kind]
+    assert backend["state"] == "broken" and f"while loading {path}" in backend["cause"]
