@@ -36,7 +36,7 @@ void matmul_cases_free(void)
 
 static uint8_t *guarded_copy(const void *from, size_t bytes, bool at_end)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (bytes + page - 1) / page * page;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (bytes / page + 1) * page;
     uint8_t *inside = map_inaccessible(room + 2 * page) + page;
     assert_int_equal(mprotect(inside, room, PROT_READ | PROT_WRITE), 0);
     uint8_t *copy = at_end ? inside + room - bytes : inside;

@@ -5,8 +5,9 @@
 #include "kernels/cpu/matmul/pack.h"
 #include "kernels/cpu/matmul/paths.h"
 
-#define MICRO_COLUMNS (MICRO_VECTORS * LANES)
-#define ROW_STEP      (MICRO_ROWS / INT64_C(3)) /* a short panel is multiplied in whole steps */
+#define MICRO_COLUMNS  (MICRO_VECTORS * LANES)
+#define UNROLLED_WORDS 4
+#define ROW_STEP       (MICRO_ROWS / INT64_C(3)) /* a short panel is multiplied in whole steps */
 
 _Static_assert(DEV_WORKSPACE_A >= DEV_K_FIRST_PANELS * MICRO_ROWS * DEV_BLOCK_DEPTH, "A must fit");
 
@@ -60,6 +61,24 @@ typedef struct {
     fetch_t fetches[FETCHES];
 } micro_t;
 
+/* One word of K. */
+TEMPLATE void add_outer_product(dev_word_kind_t kind, int64_t rows, int64_t vectors,
+                                const dev_word_t *a, const dev_word_t *b, int64_t strip_step,
+                                vec_t sums[MICRO_ROWS][MICRO_VECTORS])
+{
+    vec_t columns[MICRO_VECTORS];
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        columns[v] = vec_load(b + v * strip_step);
+    UNROLL
+    for (int64_t i = 0; i < rows; i++) {
+        vec_t row = vec_splat(a[i * LANES]);
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
+    }
+}
+
 TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, micro_t *job)
 {
     const dev_word_t *a = job->a, *b = job->b + LANES;
@@ -79,20 +98,10 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, m
             for (int f = 0; f < FETCHES; f++)
                 fetch_some(&job->fetches[f]);
         }
-        UNROLL_BY_4
-        for (int64_t word = 0; word < LANES; word++, a++, b += LANES) {
-            vec_t columns[MICRO_VECTORS];
+        for (int64_t word = 0; word < LANES; word += UNROLLED_WORDS) {
             UNROLL
-            for (int64_t v = 0; v < vectors; v++) {
-                columns[v] = vec_load(b + v * strip_step);
-            }
-            UNROLL
-            for (int64_t i = 0; i < rows; i++) {
-                vec_t row = vec_splat(a[i * LANES]);
-                UNROLL
-                for (int64_t v = 0; v < vectors; v++)
-                    sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
-            }
+            for (int u = 0; u < UNROLLED_WORDS; u++, a++, b += LANES)
+                add_outer_product(kind, rows, vectors, a, b, strip_step, sums);
         }
     }
 

@@ -35,10 +35,8 @@
 #if defined(DEV_EMULATED) || defined(__SANITIZE_ADDRESS__)
 #define TEMPLATE static inline
 #define UNROLL
-#define UNROLL_BY_4
 #else
-#define TEMPLATE    static inline __attribute__((always_inline))
-#define UNROLL_BY_4 _Pragma("GCC unroll 4")
+#define TEMPLATE static inline __attribute__((always_inline))
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else

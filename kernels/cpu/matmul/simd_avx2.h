@@ -18,11 +18,13 @@ TEMPLATE vec_t vec_fma(vec_t a, vec_t b, vec_t sum)
 
 TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
 {
-    sum = (vec_t)((uvec_t)sum + (uvec_t)_mm256_madd_epi16((__m256i)a, (__m256i)b));
-#ifndef DEV_EMULATED
-    __asm__("" : "+x"(sum)); /* or gcc regroups the additions and runs out of registers */
-#endif
+    uvec_t products = (uvec_t)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#ifdef DEV_EMULATED
+    return (vec_t)((uvec_t)sum + products);
+#else /* given the plain addition, gcc regroups the sums and copies them between registers */
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(products));
     return sum;
+#endif
 }
 
 TEMPLATE vec_t vec_load_f16(const uint8_t *from)
