@@ -55,10 +55,12 @@ static const vendor_library_t rocblas_library = {
 
 static const probe_driver_t driver = {
     .cards = "kfd",
-    .files = (const char *const[]){"dri/renderD*", "mkfd", NULL},
+    .files = (const char *const[]){"dri/renderD*", NULL},
     .visibility = (const char *const[]){"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
                                         "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", NULL},
 };
+
+static const probe_driver_t hygon_driver = {.cards = "mkfd"}; /* DTK needs this as well */
 
 static vendor_t libraries;
 static api_t api;
@@ -115,6 +117,8 @@ static bool start(gpu_calls_t *out_calls, probe_report_t *report)
     if (!vendor_load(&libraries, &hip_library, report) ||
         !vendor_resolve(&libraries, hip_symbols, DEV_COUNT(hip_symbols), &api, report))
         return false;
+    if (api.get_dtk_properties || strstr(libraries.origin, "galaxyhip"))
+        probe_check_driver(report, &hygon_driver);
     if (!api.get_new_properties)
         api.get_new_properties = api.get_dtk_properties;
     if (!api.get_new_properties && !api.get_old_properties)
