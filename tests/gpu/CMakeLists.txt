@@ -48,3 +48,8 @@ mutant(amd_layout_on_hygon MMAC_BF16 engine_matrix.h "#if defined(MMAC_F16) || d
 devd_list_kernels(${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c ${symbols})
 devd_test(test_gpu_mutants SOURCES test_gpu_mutants.c ${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c
           LIBRARIES ${mutants} gpu_rig gpu_emulator proto_types)
+
+devd_test(test_gpu_transfers SOURCES test_gpu_transfers.c LIBRARIES server_gpu)
+target_compile_definitions(test_gpu_transfers PRIVATE EMULATED_BUNDLES="${DEVD_EMULATED_BUNDLES}"
+  STANDIN_HIP="${PROJECT_BINARY_DIR}/tests/standin/dtk/lib/libgalaxyhip.so.5")
+add_dependencies(test_gpu_transfers gpu_standins)

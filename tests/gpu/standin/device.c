@@ -33,14 +33,17 @@ int fault_at(const char *point, const char *symbol)
     FILE *file = path ? fopen(path, "re") : NULL;
     if (!file)
         return 0;
-    char name[128], pattern[128], action[16];
+    char name[128], pattern[128], action[16], line[256], once[8] = "";
     bool found = false;
     snprintf(name, sizeof name, "%s%s", point, symbol);
-    while (!found && fscanf(file, "%127s %15s", pattern, action) == 2)
-        found = fnmatch(pattern, name, 0) == 0;
+    while (!found && fgets(line, sizeof line, file))
+        found = sscanf(line, "%127s %15s %7s", pattern, action, once) >= 2 &&
+                fnmatch(pattern, name, 0) == 0;
     fclose(file);
     if (!found)
         return 0;
+    if (*once)
+        unlink(path);
     if (strcmp(action, "abort") == 0)
         abort();
     while (strcmp(action, "hang") == 0)

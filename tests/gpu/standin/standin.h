@@ -6,7 +6,7 @@
  *
  *   STANDIN_ARCHS   an architecture for each device, with commas between; unset, there is none
  *   STANDIN_MEMORY  each device's, such as 100M; default 2G
- *   STANDIN_FAULTS  a file, read at every use, of lines "POINT ACTION"
+ *   STANDIN_FAULTS  a file, read at every use, of lines "POINT ACTION [once]"; once removes it
  *
  * A point is a pattern for alloc, set, upload, download, follow, load, launch, gemm, or, when the
  * work runs, run:SYMBOL and run:gemm. An action is abort, hang, skip, or an error code. A code from
