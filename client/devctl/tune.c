@@ -81,6 +81,7 @@ static dev_status_t enrol(contest_t *contest, dev_error_t *err)
         listed++;
     if (!(contest->entrants = calloc(listed + 1, sizeof *contest->entrants)))
         return dev_out_of_memory(err);
+    contest->count = 0;
     for (size_t i = 0; i < listed; i++) {
         dev_status_t status = run_once(&contest->job, kernels[i]->number, err);
         if (status == DEV_OK)
@@ -173,7 +174,6 @@ static dev_status_t tune_shape(contest_t *contest, ctl_matmul_shape_t shape, boo
     dev_op_t op = ctl_matmul_op(&spec, shape);
     contest->shape = shape;
     contest->entrants = NULL;
-    contest->count = 0;
     ctl_progress("%s: preparing the data", ctl_matmul_shape_text(shape).text);
     dev_status_t status = ctl_job_open(&contest->job, &contest->context->target, &op, 0, err);
     if (status == DEV_OK && first)

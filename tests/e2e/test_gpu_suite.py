@@ -13,10 +13,12 @@ VENDOR_CALLS = "transfer.*,memory.*,queue.*,error.*,matmul.f32-f32-*,matmul.bf16
     ("toolkit", "arch", "cases", "fast_path"),
     [
         ("rocm5", "gfx906", "*", "fma_128x128"),
-        ("rocm7", "gfx942", MATRIX_CORES, "mfma_bf16_128x128"),
+        ("rocm5", "gfx942", MATRIX_CORES, "mfma_bf16_128x128"),
         ("dtk", "gfx936", MATRIX_CORES, "mmac_bf16_128x128"),
+        ("rocm7", "gfx1100", VENDOR_CALLS, "rocblas_bf16"),
         ("cuda", "sm_80", VENDOR_CALLS, "cublas_bf16"),
     ],
+    ids=["plain", "mfma", "hygon", "rocblas", "cuda"],
 )
 def test_the_suite_passes_with_nothing_unsupported(tmp_path, toolkit, arch, cases, fast_path):
     with GpuNode(tmp_path, toolkit, arch, off="").daemon() as daemon:

@@ -39,6 +39,6 @@ void memory_expose(bool exposed);
 /* ---- streams.c ---- */
 
 /* Queues run(copy of `size` bytes of `work`), which returns a sticky code or 0. */
-int stream_queue(void *stream, int (*run)(void *work), const void *work, size_t size);
+int stream_queue(void *handle, int (*run)(void *work), const void *work, size_t size);
 
 #endif

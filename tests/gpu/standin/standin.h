@@ -42,13 +42,13 @@ int standin_upload(void *address, const void *pinned, size_t size, void *stream)
 int standin_download(void *pinned, const void *address, size_t size, void *stream);
 int standin_stream_create(void **out_stream, unsigned flags);
 int standin_stream_destroy(void *stream);
-int standin_stream_wait(void *stream);
-int standin_stream_follow(void *stream, void *event, unsigned flags);
+int standin_stream_wait(void *handle);
+int standin_stream_follow(void *stream, void *handle, unsigned flags);
 int standin_event_create(void **out_event, unsigned flags);
 int standin_event_destroy(void *event);
-int standin_event_record(void *event, void *stream);
-int standin_event_query(void *event);
-int standin_event_wait(void *event);
+int standin_event_record(void *handle, void *stream);
+int standin_event_query(void *handle);
+int standin_event_wait(void *handle);
 int standin_event_elapsed(float *out_ms, void *start, void *stop);
 int standin_module_load(void **out_module, const void *image);
 int standin_module_unload(void *module);
