@@ -24,8 +24,7 @@ pid_t daemon_start(dev_text_t *out_endpoint)
     if (daemon == 0) {
         prctl(PR_SET_PDEATHSIG, SIGTERM);
         dup2(output[1], STDOUT_FILENO);
-        execl(program, "devd", "--listen", "tcp://127.0.0.1:0", "--device", "cpu:0",
-              (char *)NULL);
+        execl(program, "devd", "--listen", "tcp://127.0.0.1:0", "--device", "cpu:0", (char *)NULL);
         _exit(127);
     }
     close(output[1]);
