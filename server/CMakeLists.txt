@@ -19,3 +19,5 @@ add_library(server_gpu STATIC
   backends/cuda/cuda_backend.c backends/hip/hip_backend.c)
 target_link_libraries(server_gpu PRIVATE server kernels_gpu kernels_gpu_embedded kernels_reference)
 target_link_libraries(devd PRIVATE server_gpu)
+
+add_subdirectory(backends/ascend)

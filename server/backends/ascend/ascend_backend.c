@@ -1,0 +1,249 @@
+/* The operators trust their counts and indices, so those are read back and checked first. A job
+ * whose values an earlier job is still writing waits on the host, with the jobs behind it, and a
+ * later poll starts it. */
+#include "server/backends/ascend/ascend_backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/host.h"
+#include "server/backends/ascend/dispatch.h"
+#include "server/backends/ascend/memory.h"
+#include "server/backends/ascend/staging.h"
+#include "server/backends/ascend/tables.h"
+
+#define WORK_PER_MS     1e11
+#define STOP_ON_FAILURE 1
+
+typedef struct {
+    backend_job_t *job;
+    gpu_event_t start, stop;
+} slot_t;
+
+typedef struct {
+    backend_device_t base;
+    npu_t npu;
+    slot_t slots[BACKEND_MAX_JOBS];
+    uint64_t submitted, started, returned;
+} ascend_device_t;
+
+static npu_t *npu_of(backend_device_t *base)
+{
+    return &((ascend_device_t *)base)->npu;
+}
+
+/* ---- Jobs ------------------------------------------------------------------------------------ */
+
+static slot_t *slot_of(ascend_device_t *device, uint64_t number)
+{
+    return &device->slots[number % BACKEND_MAX_JOBS];
+}
+
+/* The place of the input that holds counts or indices, or -1. */
+static int values_input(const dev_op_t *op)
+{
+    if (op->code == DEV_OP_GROUPED_MATMUL)
+        return DEV_IN_COUNTS;
+    return op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS ? DEV_IN_INDICES : -1;
+}
+
+static bool values_are_ready(ascend_device_t *device, const dev_op_t *op)
+{
+    int input = values_input(op);
+    for (uint64_t i = device->returned; input >= 0 && i < device->started; i++)
+        if (operand_touches(&slot_of(device, i)->job->op.out, op->in[input].data,
+                            dev_layout_bytes(&op->in[input].layout)))
+            return false;
+    return true;
+}
+
+static dev_status_t check_values(npu_t *npu, dev_op_t op, dev_operand_t *out_values,
+                                 dev_error_t *err)
+{
+    int input = values_input(&op);
+    if (input < 0)
+        return DEV_OK;
+    const dev_operand_t *values = &op.in[input];
+    DEV_TRY(dev_operand_alloc(&values->layout, out_values, err));
+    DEV_TRY(gpu_memory_download(npu->tensors, out_values->data, values->data,
+                                dev_layout_bytes(&values->layout), err));
+    op.in[input] = *out_values;
+    return dev_op_check_values(&op, err);
+}
+
+/* A job that fails gets its stop event too, which holds its memory for what it did queue. */
+static void start_job(npu_t *npu, const slot_t *slot)
+{
+    dev_error_t *err = &slot->job->error;
+    dev_operand_t values = {.data = NULL};
+    dev_status_t status = check_values(npu, slot->job->op, &values, err);
+    if (status == DEV_OK)
+        status = dispatch_job(npu, slot->job, &values, slot->start, err);
+    if (status != DEV_ERR_DEVICE_LOST && npu_record(npu, slot->stop, err) != DEV_OK)
+        status = DEV_ERR_DEVICE_LOST;
+    err->status = status;
+    dev_operand_free(&values);
+}
+
+static void start_jobs(ascend_device_t *device)
+{
+    for (; device->started < device->submitted; device->started++) {
+        const slot_t *slot = slot_of(device, device->started);
+        if (!values_are_ready(device, &slot->job->op))
+            return;
+        start_job(&device->npu, slot);
+    }
+}
+
+static void ascend_submit(backend_device_t *base, backend_job_t *job)
+{
+    ascend_device_t *device = (ascend_device_t *)base;
+    slot_of(device, device->submitted++)->job = job;
+    start_jobs(device);
+}
+
+static bool has_finished(const gpu_runtime_t *runtime, const slot_t *slot)
+{
+    backend_job_t *job = slot->job;
+    if (job->error.status == DEV_ERR_DEVICE_LOST)
+        return true;
+    int code = runtime->call.event_query(slot->stop);
+    if (code == GPU_NOT_READY)
+        return false;
+    float ms = 0;
+    if (code == 0 && job->error.status == DEV_OK)
+        code = runtime->call.event_elapsed(&ms, slot->start, slot->stop);
+    job->device_ns = (int64_t)((double)ms * 1e6);
+    gpu_require(runtime, code, "finish the op", &job->error);
+    return true;
+}
+
+static backend_job_t *ascend_poll(backend_device_t *base)
+{
+    ascend_device_t *device = (ascend_device_t *)base;
+    const slot_t *slot = slot_of(device, device->returned);
+    if (device->returned == device->started || !has_finished(&device->npu.runtime, slot))
+        return NULL;
+    device->returned++;
+    if (slot->job->error.status != DEV_ERR_DEVICE_LOST)
+        start_jobs(device);
+    return slot->job;
+}
+
+/* ---- Memory ---------------------------------------------------------------------------------- */
+
+static dev_status_t ascend_alloc(backend_device_t *base, size_t size, void **out_address,
+                                 dev_error_t *err)
+{
+    return npu_alloc(npu_of(base), size, out_address, err);
+}
+
+static void ascend_free(backend_device_t *base, void *address, size_t size)
+{
+    npu_free(npu_of(base), address, size);
+}
+
+static dev_status_t ascend_upload(backend_device_t *base, void *address, const void *host,
+                                  size_t size, dev_error_t *err)
+{
+    weights_forget(npu_of(base), address, size);
+    return gpu_memory_upload(npu_of(base)->tensors, address, host, size, err);
+}
+
+static dev_status_t ascend_download(backend_device_t *base, void *host, const void *address,
+                                    size_t size, dev_error_t *err)
+{
+    return gpu_memory_download(npu_of(base)->tensors, host, address, size, err);
+}
+
+static dev_status_t ascend_prefetch(backend_device_t *base, const void *address, size_t size,
+                                    dev_error_t *err)
+{
+    return gpu_memory_prefetch(npu_of(base)->tensors, address, size, err);
+}
+
+/* ---- Life ------------------------------------------------------------------------------------ */
+
+static void ascend_probe(probe_report_t *report)
+{
+    acl_t acl = {.has_mx = false};
+    acl_start(&acl, report);
+}
+
+static void describe(const npu_t *npu, size_t free_bytes, backend_info_t *info)
+{
+    snprintf(info->arch, sizeof info->arch, "%s", npu->acl->soc);
+    snprintf(info->description, sizeof info->description, "Huawei Ascend NPU%s",
+             npu->acl->has_mx ? "" : " (no FP8 or FP4: MX operands are widened to bf16)");
+    info->memory_total = free_bytes - free_bytes / 16; /* scratch and ACL itself need the rest */
+    info->work_per_ms = WORK_PER_MS;
+    info->caps = dispatch_caps(npu);
+}
+
+static dev_status_t set_up(ascend_device_t *device, dev_error_t *err)
+{
+    npu_t *npu = &device->npu;
+    const gpu_calls_t *call = &npu->runtime.call;
+    size_t free_bytes = 0, total_bytes = 0;
+    /* By default a stream runs on after a fault, and later jobs would seem to succeed. */
+    int code = npu->acl->aclrtSetStreamFailureMode(npu->runtime.compute, STOP_ON_FAILURE);
+    if (code == 0)
+        code = call->memory_info(&free_bytes, &total_bytes);
+    for (slot_t *slot = device->slots; code == 0 && slot < device->slots + BACKEND_MAX_JOBS; slot++)
+        if ((code = call->event_create(&slot->start, GPU_EVENT_TIMED)) == 0)
+            code = call->event_create(&slot->stop, GPU_EVENT_TIMED);
+    DEV_TRY(gpu_require(&npu->runtime, code, "set up the device", err));
+    describe(npu, free_bytes, &device->base.info);
+    return npu_memory_open(npu, device->base.info.memory_total / 2, err);
+}
+
+static void ascend_close(backend_device_t *base)
+{
+    ascend_device_t *device = (ascend_device_t *)base;
+    npu_t *npu = &device->npu;
+    npu->runtime.call.stream_wait(npu->runtime.compute);
+    dispatch_close(npu);
+    tables_close(npu);
+    npu_memory_close(npu);
+    for (slot_t *slot = device->slots; slot < device->slots + BACKEND_MAX_JOBS; slot++) {
+        if (slot->start)
+            npu->runtime.call.event_destroy(slot->start);
+        if (slot->stop)
+            npu->runtime.call.event_destroy(slot->stop);
+    }
+    gpu_runtime_close(&npu->runtime);
+    free(device);
+}
+
+static dev_status_t ascend_open(int ordinal, const backend_options_t *options,
+                                backend_device_t **out_device, dev_error_t *err)
+{
+    (void)options;
+    ascend_device_t *device = calloc(1, sizeof *device);
+    if (!device)
+        return dev_out_of_memory(err);
+    device->base.wake_fd = -1;
+    device->npu.acl = ascend_libraries();
+    dev_status_t status = gpu_runtime_open(&device->npu.runtime, &ascend_vendor, ordinal, err);
+    if (status != DEV_OK)
+        free(device);
+    else if ((status = set_up(device, err)) != DEV_OK)
+        ascend_close(&device->base);
+    else
+        *out_device = &device->base;
+    return status;
+}
+
+const backend_t ascend_backend = {
+    .kind = "ascend",
+    .probe = ascend_probe,
+    .open = ascend_open,
+    .close = ascend_close,
+    .alloc = ascend_alloc,
+    .free = ascend_free,
+    .upload = ascend_upload,
+    .download = ascend_download,
+    .submit = ascend_submit,
+    .poll = ascend_poll,
+    .prefetch = ascend_prefetch,
+};

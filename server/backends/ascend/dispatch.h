@@ -1,0 +1,19 @@
+/* Picks a route for each op, and remembers how each has done on this device. */
+#ifndef DEV_SERVER_ASCEND_DISPATCH_H
+#define DEV_SERVER_ASCEND_DISPATCH_H
+
+#include "server/backends/ascend/npu.h"
+#include "server/backends/backend.h"
+
+/* What the SoC and the installed operators offer. */
+dev_caps_t dispatch_caps(const npu_t *npu);
+
+/* Queues a job's op and names its kernel. `counts` is a grouped matmul's, checked and on the host.
+ * `start` is recorded after any known-answer check. Some work may have been queued even if it
+ * fails. */
+dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_operand_t *counts,
+                          gpu_event_t start, dev_error_t *err);
+
+void dispatch_close(npu_t *npu);
+
+#endif
