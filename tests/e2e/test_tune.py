@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from harness import Daemon, devctl, json_lines
+import wire
+from harness import DEVD, Daemon, devctl, json_lines, run
 
 SHAPE = ("--m", 12, "--n", 48, "--k", 64)
 KEY = "matmul bf16[M,K] bf16[N,K] bf16 batch=1 m=16 n=48 k=64"
@@ -125,3 +126,32 @@ def test_the_cpu_takes_no_bundle(node):
 )
 def test_bad_usage_is_found_before_connecting(args, tmp_path):
     assert devctl("-e", f"ipc://{tmp_path}/nobody", *args).returncode == 2
+
+
+def test_commands_and_pages_out_of_range(node):
+    use_kernel, keep_kernel, add_kernels, kernels = 11, 12, 13, 5
+    with wire.Client(node.endpoint).hello() as client:
+        for command, status, cause in [
+            ([use_kernel, 0, [], [1, 99]], wire.RANGE, "no kernel 99"),
+            ([use_kernel, 0, [], [1, -1]], wire.RANGE, "no kernel -1"),
+            ([keep_kernel, 0, [], [1]], wire.INVALID, "has run no matmul"),
+            ([add_kernels, 0, [7], [1]], wire.HANDLE, "no tensor 7"),
+        ]:
+            client.batch(wire.pack(command))
+            [(_, found, _, text)], _ = client.replies()
+            assert found == status and cause in text
+        _, page = client.request(kernels, {"first": 2**62, "device": "cpu"})
+        assert page["kernels"] == [] and page["count"] > 0
+
+
+@pytest.mark.parametrize(
+    ("option", "path", "cause"),
+    [
+        ("--state-dir", __file__, "Not a directory"),
+        ("--state-dir", "", "No such file"),
+        ("--kernel-dir", "/no/such/folder", "No such file"),
+    ],
+)
+def test_devd_refuses_a_folder_that_is_none(option, path, cause):
+    refused = run(DEVD, "--listen", "127.0.0.1:0", option, path)
+    assert refused.returncode == 2 and option in refused.stderr and cause in refused.stderr
