@@ -26,10 +26,10 @@ typedef struct {
  * starts loads, into registers of their own: any choice among them there would make the wave wait.
  * Rows that are not whole, aligned quads cannot be read like that, and are read late instead. */
 typedef struct {
+    dev_quad_t low, high;
     int64_t at;       /* in bytes from the start of the elements */
     int64_t scale_at; /* in 32nds of a byte from the start of the scales: one for each element */
     uint32_t count;   /* of the fetched run's elements that exist */
-    dev_quad_t low, high;
     uint32_t block_scale, row_scale; /* e8m0; the one that does not apply is 0 */
 } reader_t;
 
@@ -99,7 +99,7 @@ DEV_FN dev_run_t reader_run(const reader_t *reader, const dev_gpu_tensor_t *fact
     if (!has_whole_quads(factor, k)) {
         run = dev_run_load_slowly(factor->data + reader->at, reader->count * bits);
         await_run(&run);
-    } else if (length * bits < 8 * sizeof(dev_quad_t)) { /* a part of a quad moves to its start */
+    } else if (length * bits / 8 < sizeof(dev_quad_t)) { /* a part of a quad moves to its start */
         uint64_t low = (uint64_t)run.words[1] << 32 | run.words[0];
         uint64_t high = (uint64_t)run.words[3] << 32 | run.words[2];
         uint64_t part = (reader->at & 8 ? high : low) >> (reader->at & 4) * 8;

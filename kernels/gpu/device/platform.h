@@ -197,6 +197,7 @@ DEV_FN uint32_t dev_within(int64_t value, uint32_t most)
 /* For operands that are not negative. GPUs divide in software, and far faster in 32 bits. */
 DEV_FN int64_t dev_divide(int64_t a, int64_t b)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty output is never launched */
     return (a | b) >> 32 ? (int64_t)((uint64_t)a / (uint64_t)b) : (uint32_t)a / (uint32_t)b;
 }
 
