@@ -170,7 +170,7 @@ def test_a_fault_replaces_that_worker_alone(tmp_path, first_use):
 
 
 def test_an_op_that_never_ends_replaces_the_worker(tmp_path):
-    with AscendNode(tmp_path) as node, node.daemon("--op-timeout", 3) as daemon:
+    with AscendNode(tmp_path) as node, node.daemon("--op-timeout", 6) as daemon:
         kernel_of(daemon)
         node.inject("507046 once")
         assert daemon.devctl(*SMALL_BENCH).returncode == 1
