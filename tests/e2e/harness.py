@@ -44,6 +44,14 @@ def eventually(condition):
     return value
 
 
+def is_running(pid):
+    """A process that has ended, but that nobody has waited for, is not."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 class Daemon:
     """A devd process. As a context manager it also checks that the daemon stops cleanly."""
 

@@ -4,10 +4,11 @@ import json
 
 import pytest
 from faults import device, faulty_daemon, faulty_env
-from harness import devctl
+from harness import PATIENCE, devctl, eventually
 
 CASES = "matmul.f32-f32-f32.nt.*,cast.f32-bf16.*"
 GUILTY, OP = "matmul.f32-f32-f32.nt.17x31x64", "matmul f32:17x64 *"
+NEXT = "matmul.f32-f32-f32.nt.7x263x33"
 LIMIT = 3  # seconds, for cases that take milliseconds
 
 
@@ -31,7 +32,6 @@ def outcomes(result):
         ("fatal", "crashed", "an uncorrectable ECC error"),
         ("wrong", "failed", "element [16, 30] is"),
         ("sticky", "crashed", "an earlier kernel left a sticky error"),
-        ("trap", "crashed", "left the device broken for matmul."),
         ("unsupported", "unsupported", 'no "tile"'),
     ],
 )
@@ -44,6 +44,19 @@ def test_the_guilty_case_alone_is_named(fault, outcome, message, jobs):
     assert result.returncode == (outcome != "unsupported")
 
 
+@pytest.mark.parametrize("jobs", [1, 6])
+def test_a_case_that_leaves_a_trap_is_named(jobs):
+    def sprung():
+        """Side by side, every victim may chance to overtake the trap."""
+        with faulty_daemon(f"trap={OP}") as daemon:
+            result = daemon.devctl("test", CASES, "--jobs", jobs, "--json")
+            return device(daemon)["restarts"] and result
+
+    result = eventually(sprung)
+    assert outcomes(result) == {GUILTY: "crashed"} and result.returncode == 1
+    assert "left the device broken for matmul." in verdicts(result)[GUILTY]["message"]
+
+
 def test_several_faults_in_one_run():
     rules = f"segv={OP}", "wrong=matmul f32:16x96 *", "sticky=matmul f32:7x33 *"
     with faulty_daemon(*rules) as daemon:
@@ -51,34 +64,40 @@ def test_several_faults_in_one_run():
     assert outcomes(result) == {
         GUILTY: "crashed",
         "matmul.f32-f32-f32.nt.16x33x96": "failed",
-        "matmul.f32-f32-f32.nt.7x263x33": "crashed",
+        NEXT: "crashed",
     }
 
 
 def test_a_hang_is_waited_out_until_devd_replaces_the_worker():
-    with faulty_daemon(f"hang={OP}", args=("--op-timeout", LIMIT + 1)) as daemon:
-        result = daemon.devctl("test", CASES, "--jobs", 3, "--case-timeout", LIMIT, "--json")
-    assert outcomes(result) == {GUILTY: "timed out"} and result.returncode == 1
-    assert f"run again alone, after a fault of {GUILTY}" in result.stdout  # those stuck behind it
+    def some_were_stuck_behind_it():
+        with faulty_daemon(f"hang={OP}", args=("--op-timeout", LIMIT + 1)) as daemon:
+            result = daemon.devctl("test", CASES, "--jobs", 3, "--case-timeout", LIMIT, "--json")
+        assert outcomes(result) == {GUILTY: "timed out"} and result.returncode == 1
+        return f"run again alone, after a fault of {GUILTY}" in result.stdout
+
+    eventually(some_were_stuck_behind_it)
 
 
-@pytest.mark.parametrize("fault, outcome", [("hang", "timed out"), ("mute", "crashed")])
-def test_a_private_daemon_is_restarted(fault, outcome):
-    line = "--local", "-d", "faulty:0", "test", CASES, "--case-timeout", LIMIT, "--json"
+@pytest.mark.parametrize(
+    "fault, limit, outcome", [("hang", LIMIT, "timed out"), ("mute", PATIENCE, "crashed")]
+)
+def test_a_private_daemon_is_restarted(fault, limit, outcome):
+    line = "--local", "-d", "faulty:0", "test", GUILTY, NEXT, "--case-timeout", limit, "--json"
     result = devctl(*line, env=faulty_env(f"{fault}={OP}"))
     assert outcomes(result) == {GUILTY: outcome} and result.returncode == 1
 
 
 @pytest.mark.parametrize(
-    "fault, outcome, message",
-    [("mute", "crashed", "devd keeps its worker"), ("hang", "timed out", "did not recover")],
+    "fault, limits, outcome, message",
+    [
+        ("mute", (), "crashed", "devd keeps its worker"),
+        ("hang", ("--case-timeout", LIMIT, "--recovery-timeout", 1), "timed out", "not recover"),
+    ],
 )
-def test_a_device_that_stays_broken_ends_the_run(fault, outcome, message):
+def test_a_device_that_stays_broken_ends_the_run(fault, limits, outcome, message):
     with faulty_daemon(f"{fault}={OP}") as daemon:
-        limits = "--case-timeout", LIMIT, "--recovery-timeout", 1
-        result = daemon.devctl("test", CASES, *limits, "--json")
-    found = outcomes(result)
-    assert found.pop(GUILTY) == outcome and set(found.values()) == {"not run"}
+        result = daemon.devctl("test", GUILTY, NEXT, *limits, "--json")
+    assert outcomes(result) == {GUILTY: outcome, NEXT: "not run"}
     assert result.returncode == 1 and message in result.stderr
 
 

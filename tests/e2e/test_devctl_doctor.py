@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import wire
 from fake_node import HCCL, INVENTED, NEEDS_HCCL, RUNTIME, FakeNode
-from harness import DEVCTL, DEVD, devctl, eventually
+from harness import DEVCTL, DEVD, PATIENCE, devctl, eventually
 
 
 @pytest.fixture
@@ -162,7 +162,9 @@ def test_device_files_that_the_user_may_not_open():
             if nobody:
                 os.chown(file, 0, 4242)
         command = [shutil.copy(DEVCTL, root), "--local", "doctor"]
-        result = subprocess.run(command, env=node.env, capture_output=True, text=True, **nobody)
+        result = subprocess.run(
+            command, env=node.env, capture_output=True, text=True, timeout=PATIENCE, **nobody
+        )
     assert result.returncode == 1 and f"may not open {node.dev}/acme0 (mode" in result.stdout
     assert ("usermod -aG 4242 " if nobody else "let that user read and write") in result.stdout
     assert result.stdout.count("denied:") == 3 and "6 more" in result.stdout

@@ -40,7 +40,8 @@ def stamps(folder):
 
 
 def test_the_cpu_passes_every_case(daemon, tmp_path):
-    *cases, totals = json_lines(daemon.devctl("test", "--jobs", 2, "--json", "--out", tmp_path))
+    result = daemon.devctl("test", "--jobs", 2, "--json", "--out", tmp_path, timeout=5 * PATIENCE)
+    *cases, totals = json_lines(result)
     assert [case["case"] for case in cases] == listed() == list(summary(tmp_path))
     assert totals["cases"] == totals["outcomes"]["passed"] == len(stamps(tmp_path)) == len(cases)
     assert all(0 <= case["worst_error"] <= 1 and case["runs"] == 1 for case in cases)

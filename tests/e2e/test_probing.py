@@ -3,13 +3,12 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import msgpack
 import pytest
 import wire
 from fake_node import HCCL, NEEDS_HCCL, RUNTIME, FakeNode
-from harness import PATIENCE, eventually
+from harness import PATIENCE, eventually, is_running
 
 
 @pytest.fixture
@@ -20,13 +19,6 @@ def node(tmp_path):
 def served(node, *args):
     with node.daemon(*args) as daemon:
         return [device["name"] for device in daemon.info()["devices"]], daemon.log()
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def diagnose(client, **body):
@@ -173,7 +165,7 @@ def test_a_library_that_hangs_is_named_and_ended(node):
     node.fit("acme", 1).close_gate()
     log = node.refusal("--probe-timeout", 3)
     assert f"the probe hung for 3.0 s while loading {node.lib}/libacme.so" in log
-    assert not is_running(*node.loaders())
+    eventually(lambda: not is_running(*node.loaders()))
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

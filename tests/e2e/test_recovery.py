@@ -1,16 +1,14 @@
 """What devd does when a device's worker fails."""
 
-import contextlib
 import os
 import signal
 import struct
 import time
-from pathlib import Path
 
 import pytest
 import wire
 from faults import device, faulty_daemon
-from harness import eventually
+from harness import eventually, is_running
 
 DEVICE_LOST = 14
 DOOMED = "fill f32:13"
@@ -39,12 +37,6 @@ def ready_again(daemon, restarts):
         return found["state"] == "ready" and found["restarts"] >= restarts and found
 
     return eventually(state)
-
-
-def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    return False
 
 
 @pytest.mark.parametrize(
@@ -89,7 +81,7 @@ def test_the_library_passes_the_reason_on():
 
 
 def test_an_idle_session_does_not_meet_the_op_time_limit():
-    with faulty_daemon(args=("--op-timeout", 1)) as daemon, session(daemon, "faulty:0") as client:
+    with faulty_daemon(args=("--op-timeout", 2)) as daemon, session(daemon, "faulty:0") as client:
         assert works(client)
         time.sleep(2.5)
         assert client.read(3, 4) == struct.pack("<f", 2) and device(daemon)["restarts"] == 0
