@@ -78,6 +78,12 @@ def test_a_hang_is_waited_out_until_devd_replaces_the_worker():
     eventually(some_were_stuck_behind_it)
 
 
+def test_a_hang_that_devd_ends_first_is_no_crash():
+    with faulty_daemon(f"hang={OP}", args=("--op-timeout", 1)) as daemon:
+        result = daemon.devctl("test", GUILTY, "--json")
+    assert outcomes(result) == {GUILTY: "timed out"}
+
+
 @pytest.mark.parametrize(
     "fault, limit, outcome", [("hang", LIMIT, "timed out"), ("mute", PATIENCE, "crashed")]
 )

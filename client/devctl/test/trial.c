@@ -158,9 +158,16 @@ static dev_status_t check_device(ctl_trial_t *trial, dev_error_t *err)
     return ctl_trial_expect(trial, &copy, "a plain copy", err);
 }
 
+/* A hang is a hang, whether the case's limit or the daemon's ends it. */
+static ctl_outcome_t diagnose(dev_status_t status, const dev_error_t *err)
+{
+    bool hung = status == DEV_ERR_DEVICE_LOST && strstr(err->message, "op time limit");
+    return hung ? CTL_TIMED_OUT : outcome_of(status);
+}
+
 static void record(ctl_result_t *result, dev_status_t status, const dev_error_t *err)
 {
-    result->outcome = outcome_of(status);
+    result->outcome = diagnose(status, err);
     result->harmful = result->outcome > CTL_FAILED;
     if (status != DEV_OK)
         ctl_result_note(result, "%s", err->message);
@@ -174,7 +181,7 @@ static void check_afterwards(ctl_trial_t *trial, int64_t deadline_ns)
     /* Freeing can do harm too. The case may have freed some already, which is refused at once. */
     for (size_t i = 0; i < trial->owned_count; i++)
         dev_tensor_free(trial->session, &trial->owned[i].tensor);
-    ctl_outcome_t health = outcome_of(check_device(trial, &err));
+    ctl_outcome_t health = diagnose(check_device(trial, &err), &err);
     if (!ctl_outcome_is_bad(health))
         return;
     ctl_result_note(result, "%s left the device broken: %s",
