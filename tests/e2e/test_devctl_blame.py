@@ -1,10 +1,14 @@
 """`devctl test` on a device that goes wrong: it must name the guilty cases, and no others."""
 
 import json
+import os
+import signal
+import subprocess
+import tempfile
 
 import pytest
 from faults import device, faulty_daemon, faulty_env
-from harness import PATIENCE, devctl, eventually
+from harness import DEVCTL, PATIENCE, devctl, eventually
 
 CASES = "matmul.f32-f32-f32.nt.*,cast.f32-bf16.*"
 GUILTY, OP = "matmul.f32-f32-f32.nt.17x31x64", "matmul f32:17x64 *"
@@ -105,6 +109,24 @@ def test_a_device_that_stays_broken_ends_the_run(fault, limits, outcome, message
         result = daemon.devctl("test", GUILTY, NEXT, *limits, "--json")
     assert outcomes(result) == {GUILTY: outcome, NEXT: "not run"}
     assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_case_that_finds_the_daemon_gone_is_not_blamed():
+    with (
+        tempfile.TemporaryDirectory(prefix="devd-", dir="/tmp") as folder,
+        faulty_daemon(listen=["tcp://127.0.0.1:0", f"ipc://{folder}/s"]) as daemon,
+    ):
+        # The run's first check of the device holds a session until the worker goes on.
+        worker = device(daemon)["worker_pid"]
+        os.kill(worker, signal.SIGSTOP)
+        command = [DEVCTL, "-e", daemon.endpoints[1], "test", GUILTY]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            assert process.stdout.readline().startswith("Running 1 case")
+            eventually(lambda: device(daemon)["sessions"])
+            os.unlink(f"{folder}/s")
+            os.kill(worker, signal.SIGCONT)
+            assert "crashed" not in process.stdout.read()
+    assert process.returncode == 1
 
 
 @pytest.mark.parametrize("fault, outcome", [("wrong", "failed"), ("segv", "crashed")])

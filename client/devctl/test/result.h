@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
     ctl_outcome_t outcome;
     bool harmful; /* the device failed its check afterwards, or could not be checked */
+    bool refused; /* it got no session, so it never touched the device */
     int runs;
     double seconds;
     double worst_error; /* as a share of its allowance */

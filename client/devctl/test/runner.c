@@ -87,12 +87,13 @@ static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_
     return DEV_OK;
 }
 
-/* With the device gone for good, the evidence against a case has to do as it is. */
+/* With the device gone for good, the evidence against a case has to do as it is. There is
+ * none against one that could not even begin. */
 static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_result_t *result,
                             const dev_error_t *err)
 {
     dev_error_t ignored;
-    if (ctl_interrupt_poll(NULL, 0, 0))
+    if (!result->refused && ctl_interrupt_poll(NULL, 0, 0))
         publish(runner, record, result, &ignored);
     return err->status;
 }

@@ -213,6 +213,7 @@ ctl_result_t ctl_trial_run(const ctl_test_case_t *entry, const dev_connect_optio
                   : entry->script ? entry->script
                                   : ctl_trial_op)(&trial, &err);
     record(&result, status, &err);
+    result.refused = !trial.session;
     if (entry && trial.session && !result.harmful)
         check_afterwards(&trial, deadline_ns);
     dev_session_close(&trial.session); /* first, since a queued transfer may borrow host memory */
