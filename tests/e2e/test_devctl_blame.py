@@ -61,6 +61,20 @@ def test_a_case_that_leaves_a_trap_is_named(jobs):
     assert "left the device broken for matmul." in verdicts(result)[GUILTY]["message"]
 
 
+def test_a_trap_is_tried_again_with_its_victim(tmp_path):
+    off, out = tmp_path / "off", ("--out", tmp_path / "out", "--json")
+    with faulty_daemon(f"trap={OP}", off=off) as daemon:
+        found = verdicts(daemon.devctl("test", GUILTY, NEXT, *out))[GUILTY]
+        assert found["victim"] == NEXT
+        for again in (
+            found["reproduce"].split()[1:],
+            ["-e", daemon.endpoint, "test", "--rerun-failed"],
+        ):
+            assert outcomes(devctl(*again, *out)) == {GUILTY: "crashed"}
+        off.touch()
+        assert outcomes(daemon.devctl("test", "--rerun-failed", *out)) == {}
+
+
 def test_several_faults_in_one_run():
     rules = f"segv={OP}", "wrong=matmul f32:16x96 *", "sticky=matmul f32:7x33 *"
     with faulty_daemon(*rules) as daemon:

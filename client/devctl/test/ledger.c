@@ -48,6 +48,8 @@ ctl_shell_text_t ctl_record_command(const ctl_ledger_t *ledger, const ctl_record
         end = add_shell_word(end, subject->endpoint.text);
     end = add_shell_word(stpcpy(end, " -d"), subject->name.text);
     stpcpy(end, ctl_text(" test --seed %" PRIu64 " %s", subject->seed, record->entry->name).text);
+    if (record->result.victim)
+        add_shell_word(end + strlen(end), record->result.victim->name);
     dev_text_sanitize(out.text);
     return out;
 }
@@ -58,14 +60,15 @@ json_t *ctl_record_json(const ctl_ledger_t *ledger, const ctl_record_t *record)
     const ctl_subject_t *subject = ledger->subject;
     const ctl_result_t *result = &record->result;
     return json_pack(
-        "{ss ss ss ss sf si so so so so so so sI so}", "case", record->entry->name, "op",
+        "{ss ss ss ss sf si so so so so so so sI ss so}", "case", record->entry->name, "op",
         record->entry->family, "type", record->entry->type, "outcome",
         ctl_outcome_name(result->outcome), "seconds", result->seconds, "runs", result->runs,
         "worst_error", isfinite(result->worst_error) ? json_real(result->worst_error) : json_null(),
         "worst_at", ctl_json_text(result->worst_at), "message", ctl_json_text(result->message),
         "kernel", ctl_json_text(result->kernel), "device", ctl_json_text(subject->name.text),
         "description", ctl_json_text(subject->description.text), "seed", (json_int_t)subject->seed,
-        "reproduce", ctl_json_text(ctl_record_command(ledger, record).text));
+        "victim", result->victim ? result->victim->name : "", "reproduce",
+        ctl_json_text(ctl_record_command(ledger, record).text));
 }
 
 static ctl_path_t path_of(const ctl_ledger_t *ledger, const ctl_record_t *record)
@@ -73,16 +76,25 @@ static ctl_path_t path_of(const ctl_ledger_t *ledger, const ctl_record_t *record
     return ctl_path_join(ledger->folder, ctl_text("result_%s.json", record->entry->name).text);
 }
 
-static bool parse_result(json_t *object, ctl_result_t *result)
+static const ctl_test_case_t *find_case(const ctl_ledger_t *ledger, const char *name)
 {
-    const char *outcome, *worst_at, *message, *kernel, *device, *description;
+    CTL_FOR_EACH_RECORD (record, ledger)
+        if (strcmp(record->entry->name, name) == 0)
+            return record->entry;
+    return NULL;
+}
+
+static bool parse_result(const ctl_ledger_t *ledger, json_t *object, ctl_result_t *result)
+{
+    const char *outcome, *worst_at, *message, *kernel, *device, *description, *victim;
     json_t *worst_error;
     json_int_t seed;
-    if (json_unpack(object, "{ss sF si so ss ss ss ss ss sI}", "outcome", &outcome, "seconds",
+    if (json_unpack(object, "{ss sF si so ss ss ss ss ss sI ss}", "outcome", &outcome, "seconds",
                     &result->seconds, "runs", &result->runs, "worst_error", &worst_error,
                     "worst_at", &worst_at, "message", &message, "kernel", &kernel, "device",
-                    &device, "description", &description, "seed", &seed) != 0)
+                    &device, "description", &description, "seed", &seed, "victim", &victim) != 0)
         return false;
+    result->victim = find_case(ledger, victim);
     result->worst_error = json_is_number(worst_error) ? json_number_value(worst_error) : INFINITY;
     dev_text_copy(result->worst_at, sizeof result->worst_at, worst_at, strlen(worst_at));
     dev_text_copy(result->message, sizeof result->message, message, strlen(message));
@@ -98,7 +110,7 @@ void ctl_ledger_load(ctl_ledger_t *ledger)
     CTL_FOR_EACH_RECORD (record, ledger) {
         ctl_result_t result = {.outcome = CTL_NOT_RUN};
         json_t *object = json_load_file(path_of(ledger, record).text, 0, NULL);
-        if (parse_result(object, &result)) {
+        if (parse_result(ledger, object, &result)) {
             record->result = result;
             if (!ledger->earlier)
                 ledger->earlier = json_incref(object);

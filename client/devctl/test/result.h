@@ -2,7 +2,7 @@
 #ifndef DEVCTL_TEST_RESULT_H
 #define DEVCTL_TEST_RESULT_H
 
-#include "proto/error.h"
+#include "client/devctl/test/case.h"
 
 typedef enum {
     CTL_NOT_RUN,
@@ -20,6 +20,7 @@ typedef struct {
     ctl_outcome_t outcome;
     bool harmful; /* the device failed its check afterwards, or could not be checked */
     bool refused; /* it got no session, so it never touched the device */
+    const ctl_test_case_t *victim; /* if the harm shows only when that case runs next */
     int runs;
     double seconds;
     double worst_error; /* as a share of its allowance */

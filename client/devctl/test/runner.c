@@ -9,6 +9,7 @@
 #include "client/devctl/test/runner.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/progress.h"
@@ -68,7 +69,7 @@ static dev_status_t recover(runner_t *runner, dev_error_t *err)
 }
 
 /* Runs a case alone, and after it `victim` if there is one. Harm to the victim is the case's. */
-static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_record_t *victim,
+static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
                               ctl_result_t *out_result, dev_error_t *err)
 {
     ctl_result_t sprung = {.harmful = false};
@@ -77,12 +78,13 @@ static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_
     DEV_TRY(ctl_subject_run(runner->subject, record->entry, out_result, err));
     out_result->runs = ++record->runs;
     if (victim && !out_result->harmful)
-        DEV_TRY(ctl_subject_run(runner->subject, victim->entry, &sprung, err));
+        DEV_TRY(ctl_subject_run(runner->subject, victim, &sprung, err));
     if (sprung.harmful) {
         out_result->outcome = sprung.outcome;
         out_result->harmful = true;
+        out_result->victim = victim;
         ctl_result_note(out_result, "it left the device broken for %s, which is fine alone: %s",
-                        victim->entry->name, sprung.message);
+                        victim->name, sprung.message);
     }
     return DEV_OK;
 }
@@ -100,7 +102,7 @@ static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_re
 
 /* run_alone(), which leaves the device working. Harm to a worker that other cases have used may be
  * their doing, so it must recur on the next one. */
-static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_record_t *victim,
+static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
                              ctl_result_t *out_result, dev_error_t *err)
 {
     for (bool was_fresh = false; !was_fresh;) {
@@ -139,9 +141,9 @@ static dev_status_t find_trap(runner_t *runner, const ctl_record_t *victim,
         ctl_record_t *record =
             suspect ? suspect->record : runner->recent[i - runner->suspect_count];
         ctl_result_t result;
-        if (suspect && suspect->guilty)
+        if (record == victim || (suspect && suspect->guilty))
             continue;
-        DEV_TRY(try_case(runner, record, victim, &result, err));
+        DEV_TRY(try_case(runner, record, victim->entry, &result, err));
         if (!result.harmful)
             continue;
         if (suspect)
@@ -170,6 +172,11 @@ static dev_status_t judge_bystander(runner_t *runner, suspect_t *suspect,
     return publish(runner, suspect->record, result, err);
 }
 
+static int by_suite_order(const void *a, const void *b)
+{
+    return (int)(((const suspect_t *)a)->record - ((const suspect_t *)b)->record);
+}
+
 static dev_status_t inquire(runner_t *runner, dev_error_t *err)
 {
     const ctl_record_t *culprit = NULL;
@@ -180,10 +187,12 @@ static dev_status_t inquire(runner_t *runner, dev_error_t *err)
                    : dev_error_append(err, "; %zu cases are suspects, which --jobs 1 would avoid",
                                       runner->suspect_count);
     bool worker_survived = !runner->fresh;
+    qsort(suspects, runner->suspect_count, sizeof *suspects, by_suite_order);
     DEV_TRY(try_suspects(runner, &culprit, err));
-    for (suspect_t *victim = suspects; victim < end && !worker_survived; victim++)
-        if (victim->first.harmful && !victim->guilty)
-            DEV_TRY(find_trap(runner, victim->record, &culprit, err));
+    /* The last victim first, since a command that names both cases runs them in that order. */
+    for (size_t i = runner->suspect_count; i-- > 0 && !worker_survived;)
+        if (suspects[i].first.harmful && !suspects[i].guilty)
+            DEV_TRY(find_trap(runner, suspects[i].record, &culprit, err));
     for (suspect_t *suspect = suspects; suspect < end; suspect++)
         if (!suspect->guilty)
             DEV_TRY(judge_bystander(runner, suspect, culprit, worker_survived, err));
@@ -237,13 +246,24 @@ static dev_status_t settle(runner_t *runner, size_t most_running, dev_error_t *e
     return runner->suspect_count ? inquire(runner, err) : DEV_OK;
 }
 
+/* A case that left a trap in an earlier run would pass without its victim. */
+static dev_status_t retry_trap(runner_t *runner, ctl_record_t *record, dev_error_t *err)
+{
+    ctl_result_t result;
+    DEV_TRY(settle(runner, 0, err));
+    runner->fresh = false;
+    DEV_TRY(try_case(runner, record, record->result.victim, &result, err));
+    runner->settled++;
+    return publish(runner, record, &result, err);
+}
+
 static dev_status_t run_all(runner_t *runner, dev_error_t *err)
 {
     CTL_FOR_EACH_RECORD (record, runner->ledger) {
         if (!record->wanted)
             continue;
         DEV_TRY(settle(runner, runner->jobs - 1, err));
-        DEV_TRY(start(runner, record, err));
+        DEV_TRY((record->result.victim ? retry_trap : start)(runner, record, err));
     }
     return settle(runner, 0, err);
 }
