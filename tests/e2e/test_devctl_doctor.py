@@ -193,6 +193,7 @@ def test_a_bad_endpoint_is_bad_usage():
 
 REAL_KINDS = {
     "hip": ("DEVD_HIP_LIBRARY", "kfd", "hipInit"),
+    "ascend": ("DEVD_ASCEND_LIBRARY", "davinci0", "aclInit"),
     "cuda": ("DEVD_CUDA_LIBRARY", "nvidia0", "cuInit"),
 }
 
@@ -215,6 +216,7 @@ def test_the_real_back_ends_explain_a_broken_runtime(tmp_path, kind, fault):
     ("kind", "variable", "library"),
     [
         ("hip", "DTK_ROOT", "lib/libgalaxyhip.so.5"),
+        ("ascend", "ASCEND_HOME_PATH", "lib64/libacl_rt.so"),
     ],
 )
 def test_the_real_toolkits_are_found_by_their_variables_and_may_hang(
