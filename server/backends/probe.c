@@ -54,14 +54,14 @@ static bool check_file(probe_report_t *report, const char *path)
 }
 
 /* Returns whether any file matches. */
-static bool check_pattern(probe_report_t *report, const char *pattern)
+static bool check_pattern(probe_report_t *report, const char *pattern, bool needed)
 {
     const char *folder = getenv("DEVD_DEV_DIR");
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder && *folder ? folder : "/dev", pattern);
     glob_t matches;
     if (glob(path, 0, NULL, &matches) != 0)
-        return check_file(report, path);
+        return needed && check_file(report, path);
     bool found = false;
     for (size_t i = 0; i < matches.gl_pathc; i++)
         found |= check_file(report, matches.gl_pathv[i]);
@@ -71,9 +71,11 @@ static bool check_pattern(probe_report_t *report, const char *pattern)
 
 void probe_check_driver(probe_report_t *report, const probe_driver_t *driver)
 {
-    report->has_card |= check_pattern(report, driver->cards);
+    report->has_card |= check_pattern(report, driver->cards, true);
     for (const char *const *pattern = driver->files; pattern && *pattern; pattern++)
-        check_pattern(report, *pattern);
+        check_pattern(report, *pattern, true);
+    for (const char *const *pattern = driver->extras; pattern && *pattern; pattern++)
+        check_pattern(report, *pattern, false);
 }
 
 void probe_step(probe_report_t *report, const char *format, ...)

@@ -62,6 +62,7 @@ typedef struct {
     const char *cards;             /* exist only with such a card: "davinci[0-9]*" */
     const char *const *files;      /* also needed: "davinci_manager" */
     const char *const *visibility; /* variables that hide devices: "HIP_VISIBLE_DEVICES" */
+    const char *const *extras;     /* needed where they exist, and never missed: "nvidia-uvm" */
 } probe_driver_t;
 
 /* Records the device files and who may open them. It opens none, and never fails: the runtime has

@@ -212,6 +212,19 @@ def test_the_real_back_ends_explain_a_broken_runtime(tmp_path, kind, fault):
     assert cause[fault] in node.refusal("--device", kind)
 
 
+def test_a_device_file_that_is_made_on_demand_is_never_missed(tmp_path):
+    node = FakeNode(tmp_path, DEVD).plug("nvidia0", "nvidiactl")
+    node.env["DEVD_CUDA_LIBRARY"] = str(node.install("runtime.so"))
+
+    def files():
+        backend = entries(node.doctor("--json", "-d", "cuda"), 1)["backend", "cuda"]
+        return {Path(file["path"]).name: file["state"] for file in backend["device_files"]}
+
+    assert files() == {"nvidia0": "ok", "nvidiactl": "ok"}
+    node.plug("nvidia-uvm")
+    assert files()["nvidia-uvm"] == "ok"
+
+
 @pytest.mark.parametrize(
     ("kind", "variable", "library"),
     [

@@ -236,9 +236,11 @@ bool acl_start(acl_t *out_acl, probe_report_t *report)
 {
 #define FUNCTION_SYMBOL(result, name, ...) {#name, offsetof(acl_t, name), VENDOR_REQUIRED},
     static const vendor_symbol_t symbols[] = {ACL_FUNCTIONS(FUNCTION_SYMBOL)};
-    const probe_driver_t driver = {"davinci[0-9]*",
-                                   NAMES("davinci_manager", "devmm_svm", "hisi_hdc"),
-                                   NAMES("ASCEND_RT_VISIBLE_DEVICES")};
+    const probe_driver_t driver = {
+        .cards = "davinci[0-9]*",
+        .files = NAMES("davinci_manager", "devmm_svm", "hisi_hdc"),
+        .visibility = NAMES("ASCEND_RT_VISIBLE_DEVICES"),
+    };
     const vendor_library_t runtime = {
         .title = "the ACL runtime",
         .variable = "DEVD_ASCEND_LIBRARY",

@@ -37,7 +37,8 @@ static const vendor_library_t cublas_library = {
 
 static const probe_driver_t driver = {
     .cards = "nvidia[0-9]*",
-    .files = (const char *const[]){"nvidiactl", "nvidia-uvm", NULL},
+    .files = (const char *const[]){"nvidiactl", NULL},
+    .extras = (const char *const[]){"nvidia-uvm", NULL}, /* made on demand */
     .visibility = (const char *const[]){"CUDA_VISIBLE_DEVICES", NULL},
 };
 
