@@ -87,6 +87,13 @@ def test_a_fast_path_that_fails_its_check_stays_off(tmp_path, action, restarts, 
         assert kernel_of(daemon) == (PLAIN if restarts else MATRIX)
 
 
+def test_matrix_cores_that_flush_f16_subnormals_are_not_used_for_f16(tmp_path):
+    node = GpuNode(tmp_path, "dtk", "gfx936", off="", EMULATOR_FLUSH_SUBNORMALS=1)
+    with node.daemon() as daemon:
+        wrong = [name for name, row in kernels(daemon).items() if "wrong" in str(row["why_off"])]
+        assert wrong == ["mmac_f16_128x128"]
+
+
 def test_a_device_that_runs_nothing_right_fails_the_start(tmp_path):
     node = GpuNode(tmp_path, "dtk", "gfx906")
     node.inject("run:* abort")

@@ -127,6 +127,13 @@ static int place_of_numbers(const dev_op_t *op)
     return op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS ? DEV_IN_INDICES : -1;
 }
 
+/* Some matrix cores take subnormals for zero. Those of f16 start at 6e-5, where real values lie. */
+static void make_first_row_subnormal(const dev_operand_t *a)
+{
+    for (int64_t i = 0; i < dev_layout_columns(&a->layout); i++)
+        dev_operand_set(a, 0, i, dev_operand_get(a, 0, i) * 0x1p-16);
+}
+
 static dev_status_t fill_host(check_t *check, dev_op_t *host, dev_error_t *err)
 {
     for (int place = 0; place < OPERANDS; place++) {
@@ -136,6 +143,8 @@ static dev_status_t fill_host(check_t *check, dev_op_t *host, dev_error_t *err)
             continue;
         DEV_TRY(dev_operand_alloc(&layout, operand, err));
         dev_operand_randomize(operand, &check->random); /* the output too: it must be overwritten */
+        if (place == DEV_IN_A && layout.dtype == DEV_F16)
+            make_first_row_subnormal(operand);
         if (place != place_of_numbers(host))
             continue;
         int64_t rows = host->in[0].layout.shape[0], columns = dev_layout_columns(&layout);

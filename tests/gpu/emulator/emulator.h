@@ -19,7 +19,7 @@ size_t emulator_args_size(const emulator_kernel_t *kernel);
 
 typedef struct {
     /* "gfx90a", "sm_80". It decides the wave size (64 for gfx9, else 32), which matrix instructions
-     * exist, and whether they flush subnormals. */
+     * exist, and whether they flush subnormals, which $EMULATOR_FLUSH_SUBNORMALS makes all do. */
     const char *arch;
     uint32_t grid_x, grid_y;
     uint32_t threads;

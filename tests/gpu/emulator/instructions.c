@@ -1,6 +1,7 @@
 /* The instructions that a whole wave takes part in, lane by lane. The layouts are the makers'
  * published ones, so the kernels are checked against those and not against silicon. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/formats.h"
@@ -71,7 +72,8 @@ static float element(const matrix_t *matrix, uint64_t operand, uint32_t at, bool
 static void multiply(const void *context, emulator_lane_t *lanes, uint32_t count)
 {
     const matrix_t *matrix = context;
-    bool flush = matrix->bits == 16 && strcmp(emulator_state.arch, "gfx90a") == 0;
+    bool flush = matrix->bits == 16 && (strcmp(emulator_state.arch, "gfx90a") == 0 ||
+                                        getenv("EMULATOR_FLUSH_SUBNORMALS"));
     uint32_t quarter = matrix->k / 4;
     double a[SIDE][MAX_K] = {{0}}, b[MAX_K][SIDE] = {{0}}, products[SIDE][SIDE] = {{0}};
     for (uint32_t l = 0; l < count; l++)
