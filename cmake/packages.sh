@@ -15,7 +15,7 @@ test   | has_header simde/x86/avx512.h | libsimde-dev            | simde-devel
 test   | has_sanitizers           | gcc                          | libasan libubsan
 gpu    | has_program clang-22     | clang-22                     |
 gpu    | has_program ld.lld-22    | lld-22                       |
-hip    | has_program llvm-readelf-22 | llvm-22                   |
+llvm   | has_program llvm-readelf-22 | llvm-22                   |
 hip    | has_program hipcc        | hipcc libamdhip64-dev        |
 python | newest_python            | python3 python3-venv         | python3.11
 lint   | has_program git          | git                          | git
