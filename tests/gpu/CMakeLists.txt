@@ -49,7 +49,7 @@ devd_list_kernels(${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c ${symbols})
 devd_test(test_gpu_mutants SOURCES test_gpu_mutants.c ${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c
           LIBRARIES ${mutants} gpu_rig gpu_emulator proto_types)
 
-devd_test(test_gpu_transfers SOURCES test_gpu_transfers.c LIBRARIES server_gpu)
+devd_test(test_gpu_transfers SOURCES test_gpu_transfers.c LIBRARIES server_gpu ${CMAKE_DL_LIBS})
 target_compile_definitions(test_gpu_transfers PRIVATE EMULATED_BUNDLES="${DEVD_EMULATED_BUNDLES}"
   STANDIN_HIP="${PROJECT_BINARY_DIR}/tests/standin/dtk/lib/libgalaxyhip.so.5")
 add_dependencies(test_gpu_transfers gpu_standins)

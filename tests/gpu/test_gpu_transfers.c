@@ -1,5 +1,6 @@
 /* The GPU back end's copies, through its vtable, on the stand-in. There, work runs only when it is
  * waited for, so what has not run shows what was not waited for. */
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "proto/wire.h"
@@ -24,6 +25,7 @@ static int open_device(void **state)
     static const backend_options_t options = {.kernel_dir = EMULATED_BUNDLES};
     setenv("DEVD_HIP_LIBRARY", STANDIN_HIP, 1);
     setenv("STANDIN_ARCHS", "gfx1100", 1);
+    setenv("STANDIN_MEMORY", "128M", 1);
     setenv("DEVD_KERNELS_OFF", "*_*", 1);
     trials_attach(&trials);
     return hip_backend.open(0, &options, &device, &err);
@@ -135,12 +137,35 @@ static void what_was_fetched_ahead_is_never_stale(void **state)
     hip_backend.free(device, address, BYTES);
 }
 
+static size_t left_to_the_runtime(void)
+{
+    void *library = dlopen(STANDIN_HIP, RTLD_NOW);
+    int (*memory_info)(size_t *, size_t *);
+    *(void **)&memory_info = dlsym(library, "hipMemGetInfo");
+    size_t available, total;
+    assert_int_equal(memory_info(&available, &total), 0);
+    dlclose(library);
+    return available;
+}
+
+static void the_cache_does_not_starve_the_runtime(void **state)
+{
+    (void)state;
+    const size_t cached = 20 * DEV_MIB;
+    hip_backend.free(device, take(cached), cached);
+    size_t nearly_all = left_to_the_runtime() - 3 * DEV_MIB;
+    char *address = take(nearly_all);
+    assert_in_range(left_to_the_runtime(), cached, SIZE_MAX);
+    hip_backend.free(device, address, nearly_all);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uploads_outlast_the_staging_ring),
         cmocka_unit_test(copies_do_not_wait_for_a_kernel),
         cmocka_unit_test(what_was_fetched_ahead_is_never_stale),
+        cmocka_unit_test(the_cache_does_not_starve_the_runtime),
     };
     return cmocka_run_group_tests(tests, open_device, close_device);
 }

@@ -10,7 +10,6 @@
 
 #define WORK_PER_UNIT_MS 2e8 /* a compute unit's, between its matrix cores and its memory */
 #define USUAL_UNITS      64
-#define MAX_RESERVE      (512 * DEV_MIB) /* left to the runtime, to BLAS and to the pool's rounding */
 
 typedef struct {
     backend_job_t *job;
@@ -154,14 +153,9 @@ static int prepare_slots(gpu_device_t *device)
 /* Last of all, when the kernels and BLAS have taken their memory. */
 static dev_status_t describe(gpu_device_t *device, dev_error_t *err)
 {
-    const gpu_runtime_t *runtime = &device->runtime;
-    const gpu_properties_t *properties = &runtime->properties;
+    const gpu_properties_t *properties = &device->runtime.properties;
     backend_info_t *info = &device->base.info;
-    size_t available, total;
-    gpu_memory_trim(device->dispatcher.memory);
-    DEV_TRY(gpu_require(runtime, runtime->call.memory_info(&available, &total),
-                        "ask for the free memory", err));
-    info->memory_total = available - DEV_MIN(available / 16, MAX_RESERVE);
+    DEV_TRY(gpu_memory_set_budget(device->dispatcher.memory, &info->memory_total, err));
 
     const char *name = *properties->name ? properties->name : properties->arch;
     dev_text_copy(info->description, sizeof info->description, name, strlen(name));

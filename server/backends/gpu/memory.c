@@ -15,6 +15,9 @@
 #define CHUNKS_AHEAD 4
 #define PINNED_BYTES (UPLOAD_BYTES + SLOT_COUNT * DEV_MAX_BULK)
 
+/* Left to the runtime, to BLAS and to the pool's rounding. */
+#define MAX_RESERVE (512 * DEV_MIB)
+
 typedef struct {
     const char *address; /* what it holds, or soon will; NULL if nothing */
     size_t size;
@@ -31,6 +34,8 @@ struct gpu_memory {
     const gpu_runtime_t *runtime;
     const gpu_calls_t *call;
     memory_pool_t *pool;
+    size_t reserve;
+    bool pool_has_grown;
     char *pinned;
 
     gpu_stream_t inbound; /* uploads and zeroing, whose order therefore needs no event */
@@ -160,7 +165,8 @@ dev_status_t gpu_memory_download(gpu_memory_t *memory, void *host, const void *a
 
 static dev_status_t source_alloc(void *context, size_t size, void **out_address, dev_error_t *err)
 {
-    const gpu_memory_t *memory = context;
+    gpu_memory_t *memory = context;
+    memory->pool_has_grown = true;
     dev_error_t doing;
     dev_error_set(&doing, DEV_OK, "allocate %zu bytes on the device", size);
     return gpu_attempt(memory->runtime, memory->call->alloc(out_address, size), doing.message, err);
@@ -193,7 +199,14 @@ static dev_status_t source_zero(void *context, void *address, size_t size, dev_e
 dev_status_t gpu_memory_alloc(gpu_memory_t *memory, size_t size, void **out_address,
                               dev_error_t *err)
 {
-    return memory_pool_alloc(memory->pool, size, out_address, err);
+    memory->pool_has_grown = false;
+    DEV_TRY(memory_pool_alloc(memory->pool, size, out_address, err));
+    /* The runtime and BLAS allocate as they go, and cannot ask the pool for its cache. */
+    size_t available, total;
+    if (memory->pool_has_grown && memory->call->memory_info(&available, &total) == 0 &&
+        available < memory->reserve)
+        gpu_memory_trim(memory);
+    return DEV_OK;
 }
 
 void gpu_memory_free(gpu_memory_t *memory, void *address)
@@ -204,6 +217,17 @@ void gpu_memory_free(gpu_memory_t *memory, void *address)
 void gpu_memory_trim(gpu_memory_t *memory)
 {
     memory_pool_trim(memory->pool);
+}
+
+dev_status_t gpu_memory_set_budget(gpu_memory_t *memory, uint64_t *out_budget, dev_error_t *err)
+{
+    size_t available, total;
+    gpu_memory_trim(memory);
+    DEV_TRY(gpu_require(memory->runtime, memory->call->memory_info(&available, &total),
+                        "ask for the free memory", err));
+    memory->reserve = DEV_MIN(available / 16, MAX_RESERVE);
+    *out_budget = available - memory->reserve;
+    return DEV_OK;
 }
 
 /* ---- Life ---- */

@@ -23,6 +23,9 @@ void gpu_memory_free(gpu_memory_t *memory, void *address);
 /* Gives the cached memory back to the runtime. */
 void gpu_memory_trim(gpu_memory_t *memory);
 
+/* Splits what is free now into the sessions' budget and a reserve, which the cache keeps out of. */
+dev_status_t gpu_memory_set_budget(gpu_memory_t *memory, uint64_t *out_budget, dev_error_t *err);
+
 /* Both take any size. */
 dev_status_t gpu_memory_upload(gpu_memory_t *memory, void *address, const void *host, size_t size,
                                dev_error_t *err);
