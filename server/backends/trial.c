@@ -18,9 +18,14 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t size)
     return hash;
 }
 
+uint64_t trial_digest(const void *bytes, size_t size)
+{
+    return mix(UINT64_C(0xcbf29ce484222325), bytes, size);
+}
+
 bool trial_begin(const char *name, const void *code, size_t code_size)
 {
-    own->current = mix(mix(UINT64_C(0xcbf29ce484222325), name, strlen(name)), code, code_size);
+    own->current = mix(trial_digest(name, strlen(name)), code, code_size);
     for (size_t i = 0; i < own->failed_count; i++)
         if (own->failed[i] == own->current)
             return false;

@@ -24,6 +24,9 @@ void trials_attach(trials_t *trials);
 /* False if that name, with that code, has ended a worker. `code` may be NULL. */
 bool trial_begin(const char *name, const void *code, size_t code_size);
 
+/* Stands for some bytes, in a `code` that has several parts. */
+uint64_t trial_digest(const void *bytes, size_t size);
+
 /* Not after DEV_ERR_DEVICE_LOST, which counts as a crash. */
 void trial_end(void);
 

@@ -167,6 +167,9 @@ def test_a_sent_kernel_that_crashed_is_not_run_again(tmp_path):
         assert "it crashed its check" in daemon.devctl("kernels", "add", bundle).stderr
         assert kernel_of(daemon) == PLAIN and daemon.info()["devices"][0]["restarts"] == 1
 
+        mended = own_bundle(tmp_path, symbol="dev_fma_64x64", tile=[64, 64])  # the same code
+        assert daemon.devctl("kernels", "add", mended).returncode == 0
+
 
 def test_a_check_that_hangs_counts_as_a_crash(tmp_path):
     node = GpuNode(tmp_path, "dtk", "gfx906")

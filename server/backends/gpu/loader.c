@@ -83,6 +83,22 @@ static dev_status_t load_and_check(gpu_loader_t *loader, loaded_t *loaded, gpu_k
     return gpu_known_answer_check(loader->dispatcher, kernel, loader->status, err);
 }
 
+/* A wrong manifest can crash right code, so a trial is of the two together. */
+static bool begin_trial(const dev_gpu_variant_t *variant)
+{
+    const uint64_t identity[] = {
+        trial_digest(variant->code->image, variant->code->size),
+        trial_digest(variant->symbol.text, strlen(variant->symbol.text)),
+        trial_digest(variant->maxima_symbol.text, strlen(variant->maxima_symbol.text)),
+        trial_digest(&variant->serves, sizeof variant->serves),
+        variant->threads,
+        variant->tile_rows,
+        variant->tile_columns,
+        variant->tiles_per_block,
+    };
+    return trial_begin(variant->name.text, identity, sizeof identity);
+}
+
 /* Fails only if the device is lost. A portable kernel of the node's own gets no trial: if that
  * crashes, the device is of no use, and the start should fail at once. */
 static dev_status_t admit(gpu_loader_t *loader, loaded_t *loaded, size_t index, dev_error_t *err)
@@ -95,8 +111,7 @@ static dev_status_t admit(gpu_loader_t *loader, loaded_t *loaded, size_t index, 
         return DEV_OK;
     }
     dev_status_t status;
-    if ((variant->portable && !loaded->sent) ||
-        trial_begin(listed->name, variant->code->image, variant->code->size))
+    if ((variant->portable && !loaded->sent) || begin_trial(variant))
         status = load_and_check(loader, loaded, kernel, err);
     else
         status = dev_fail(err, DEV_ERR_UNSUPPORTED, TRIAL_CRASHED);
