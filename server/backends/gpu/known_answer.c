@@ -7,6 +7,8 @@
 #define ENTRIES      2 /* of a batch, and groups */
 #define MAX_TILE     8192
 #define MAX_PRODUCTS 0x1p28
+#define FEW_ROWS     8 /* a tile of so few spreads K over its threads, and so takes long steps */
+#define DEEP_K       640
 
 /* What an op varies in. */
 enum { CODE, TYPE_A, TYPE_B, TYPE_OUT, PARAM_0, PARAM_1, TRAITS };
@@ -36,14 +38,16 @@ static dev_layout_t matrix(unsigned dtype, int64_t entries, bool transposed, int
     return layout;
 }
 
-/* The first case fills a tile and starts another, from aligned rows. The others are small. */
+/* The first case fills a tile and starts another, from aligned rows and in several steps along K.
+ * The others are small. */
 static bool shape_matmul(const check_t *check, const unsigned *traits, dev_op_t *op)
 {
     const dev_gpu_variant_t *variant = check->kernel->variant;
     bool whole = check->cases == 0, odd = check->cases % 2;
     int64_t m = within(variant->serves.m, whole ? DEV_MAX(variant->tile_rows, 1) : 19);
     int64_t n = within(variant->serves.n, whole ? variant->tile_columns + 32 : 21);
-    int64_t k = within(variant->serves.k, odd ? 70 : 128);
+    bool deep = whole && variant->code && m <= FEW_ROWS;
+    int64_t k = within(variant->serves.k, deep ? DEEP_K : odd ? 70 : 128);
     if (!variant->code && whole) /* BLAS, whose tiles are unknown */
         m = n = 64;
     if ((double)m * (double)n * (double)k > MAX_PRODUCTS)
