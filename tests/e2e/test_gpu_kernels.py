@@ -127,6 +127,12 @@ def test_a_broken_blas_is_left_off(tmp_path, fault, restarts):
         assert daemon.info()["devices"][0]["restarts"] == restarts
 
 
+def test_a_blas_that_flushes_f16_subnormals_loses_that_type_alone(tmp_path):
+    with GpuNode(tmp_path, "rocm7", "gfx90a").daemon() as daemon:
+        assert "wrong result" in kernels(daemon)["rocblas_f16"]["why_off"]
+        assert kernel_of(daemon, "--dtype", "f16") == PLAIN and kernel_of(daemon) == "rocblas_bf16"
+
+
 def test_sending_is_off_unless_the_operator_allows_it(tmp_path):
     with GpuNode(tmp_path, "dtk", "gfx906").daemon() as daemon:
         refused = daemon.devctl("kernels", "add", own_bundle(tmp_path))
