@@ -32,7 +32,7 @@ from ascend_node import (
     AscendNode,
     Session,
 )
-from harness import json_lines
+from harness import eventually, json_lines
 from ml_formats import mx_bytes, mx_decode, mx_encode, round_once
 from test_devctl_recipe import CASES
 
@@ -271,3 +271,15 @@ def test_qint8_rounds_once_where_f32_would_land_on_a_tie(session, dtype):
     out = session.new(dtype, *exact.shape)
     session.op(DEQUANTIZE, out, [session.write(session.new(QINT8, *exact.shape), data)])
     assert (session.get(out, dtype, *exact.shape) == wanted).all()
+
+
+def test_the_memory_of_an_abandoned_read_is_reused_only_after_its_copies(tmp_path):
+    """The stand-in reports a write that races with a chunk that was fetched ahead."""
+    size = 64 << 20
+    with AscendNode(tmp_path) as node, node.daemon() as daemon:
+        with Session(daemon) as reader:
+            reader.batch(wire.pack([wire.READ, 0, [reader.new(INT8, size)], [2, 0, size]]))
+            reader.replies()
+        eventually(lambda: daemon.info()["devices"][0]["memory_used"] == 0)
+        with Session(daemon) as session:
+            assert session.bytes_of(session.new(INT8, size), 64) == bytes(64)

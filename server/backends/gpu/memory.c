@@ -48,6 +48,15 @@ struct gpu_memory {
     size_t next_slot;
 };
 
+/* A copy that nobody took may still be reading its source. A failure here comes again from the next
+ * call that can report it. */
+static void vacate(const gpu_memory_t *memory, slot_t *slot)
+{
+    if (slot->address)
+        memory->call->event_wait(slot->filled);
+    slot->address = NULL;
+}
+
 /* Drops what was fetched ahead from memory that is about to change. */
 static void forget(gpu_memory_t *memory, const void *address, size_t size)
 {
@@ -55,7 +64,7 @@ static void forget(gpu_memory_t *memory, const void *address, size_t size)
     for (slot_t *slot = memory->slots; slot < memory->slots + SLOT_COUNT; slot++)
         if ((uintptr_t)slot->address < start + size &&
             start < (uintptr_t)slot->address + slot->size)
-            slot->address = NULL;
+            vacate(memory, slot);
 }
 
 static void note_write(gpu_memory_t *memory, const void *address, size_t size)
@@ -126,6 +135,7 @@ static dev_status_t fetch(gpu_memory_t *memory, const char *address, size_t size
         if ((*out_slot)->address == address && (*out_slot)->size == size)
             return DEV_OK;
     slot_t *slot = *out_slot = &memory->slots[memory->next_slot++ % SLOT_COUNT];
+    vacate(memory, slot);
     slot->address = address;
     slot->size = size;
     DEV_TRY(catch_up(memory, &memory->outbound, err));
