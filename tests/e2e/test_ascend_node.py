@@ -185,6 +185,7 @@ def test_a_lack_of_memory_fails_the_op_and_is_not_held_against_its_route(tmp_pat
         node.inject("207001 always")
         status, text = session.run([GROUPED_MATMUL, out, inputs, [0, 0]])
         assert status == wire.NO_MEMORY and "working memory" in text and "aclrtMalloc" in text
+        assert "ACL error 207001" in text
         node.fault.unlink()
         assert session.op(GROUPED_MATMUL, out, inputs, 0, 0) == "aclnnGroupedMatmulV5"
         assert (session.get(out, BF16, 4, 8) == 8).all()

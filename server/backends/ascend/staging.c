@@ -16,9 +16,8 @@ const acl_t *ascend_libraries(void)
 static const char *error_text(int code)
 {
     static dev_error_t text;
-    bool renumbered = code == GPU_OUT_OF_MEMORY;
-    dev_error_set(&text, DEV_OK, "%s", renumbered ? "out of memory" : "");
-    acl_explain(&acl, code, renumbered ? ": " : "", &text);
+    text.message[0] = '\0';
+    acl_explain(&acl, code, "", &text);
     return *text.message ? text.message : NULL;
 }
 
@@ -29,8 +28,7 @@ static int memory_info(size_t *out_free, size_t *out_total)
 
 static int alloc(void **out_address, size_t size)
 {
-    int code = acl.aclrtMalloc(out_address, size, HUGE_PAGES_FIRST);
-    return code == ACL_OUT_OF_MEMORY ? GPU_OUT_OF_MEMORY : code;
+    return acl.aclrtMalloc(out_address, size, HUGE_PAGES_FIRST);
 }
 
 static int alloc_pinned(void **out_host, size_t size, unsigned flags)
@@ -124,4 +122,10 @@ static void detach(void)
 }
 
 const gpu_vendor_t ascend_vendor = {
-    .kind = "ascend", .title = "ACL", .start = start, .attach = attach, .detach = detach};
+    .kind = "ascend",
+    .title = "ACL",
+    .start = start,
+    .attach = attach,
+    .detach = detach,
+    .out_of_memory = ACL_OUT_OF_MEMORY,
+};

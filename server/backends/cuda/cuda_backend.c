@@ -205,7 +205,8 @@ static int run_cublas(void *handle, const gpu_gemm_t *gemm)
 /* ---- The back end ---- */
 
 static const gpu_blas_t cublas = {"cublas", load_cublas, create_cublas, destroy_cublas, run_cublas};
-static const gpu_vendor_t cuda = {"cuda", "CUDA", start, attach, detach, &cublas};
+static const gpu_vendor_t cuda = {"cuda",  "CUDA",           start, attach, detach,
+                                  &cublas, GPU_OUT_OF_MEMORY};
 
 static void cuda_probe(probe_report_t *report)
 {

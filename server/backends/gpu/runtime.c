@@ -29,7 +29,7 @@ dev_status_t gpu_attempt(const gpu_runtime_t *runtime, int code, const char *doi
 {
     if (code == 0)
         return DEV_OK;
-    if (code == GPU_OUT_OF_MEMORY)
+    if (code == runtime->vendor->out_of_memory)
         return explain(runtime, code, doing, DEV_ERR_NO_MEMORY, err);
     /* Any call may be the first to hear of an earlier kernel's fault, which a wait then repeats. */
     bool lost = is_sticky(code) || runtime->call.stream_wait(runtime->compute) != 0;

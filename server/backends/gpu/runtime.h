@@ -85,6 +85,7 @@ typedef struct {
     int (*attach)(int ordinal, gpu_properties_t *out_properties);
     void (*detach)(void);
     const gpu_blas_t *blas;
+    int out_of_memory; /* its code for that */
 } gpu_vendor_t;
 
 /* A vendor's runtime, attached to a device. */

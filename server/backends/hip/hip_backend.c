@@ -216,7 +216,7 @@ static int run_rocblas(void *handle, const gpu_gemm_t *gemm)
 
 static const gpu_blas_t rocblas = {"rocblas", load_rocblas, create_rocblas, destroy_rocblas,
                                    run_rocblas};
-static const gpu_vendor_t hip = {"hip", "HIP", start, attach, NULL, &rocblas};
+static const gpu_vendor_t hip = {"hip", "HIP", start, attach, NULL, &rocblas, GPU_OUT_OF_MEMORY};
 
 static void hip_probe(probe_report_t *report)
 {
