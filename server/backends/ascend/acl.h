@@ -55,6 +55,7 @@ typedef enum {
     X(int, aclrtFree, void *)                                                                      \
     X(int, aclrtMallocHost, void **, size_t)                                                       \
     X(int, aclrtFreeHost, void *)                                                                  \
+    X(int, aclrtMemcpy, void *, size_t, const void *, size_t, int)                                 \
     X(int, aclrtMemcpyAsync, void *, size_t, const void *, size_t, int, acl_stream_t)              \
     X(int, aclrtMemsetAsync, void *, size_t, int32_t, size_t, acl_stream_t)                        \
     X(acl_tensor_t, aclCreateTensor, const int64_t *, uint64_t, acl_type_t, const int64_t *,       \

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#define QUEUED_COPY_ALIGNMENT 64
+
 enum { HUGE_PAGES_FIRST = 0, HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HBM = 1 };
 enum { EVENT_FOR_WAITS = 1, EVENT_FOR_QUERIES = 2, EVENT_FOR_TIMING = 8 };
 
@@ -42,14 +44,24 @@ static int zero(void *address, size_t size, gpu_stream_t stream)
     return acl.aclrtMemsetAsync(address, size, 0, size, stream);
 }
 
+/* Some editions of its page have aclrtMemcpyAsync need aligned addresses. A copy at an odd offset
+ * in a tensor therefore blocks, once the copies before it are done. It waits for no operator. */
+static int copy(void *to, const void *from, size_t size, int kind, gpu_stream_t stream)
+{
+    if (((uintptr_t)to | (uintptr_t)from) % QUEUED_COPY_ALIGNMENT == 0)
+        return acl.aclrtMemcpyAsync(to, size, from, size, kind, stream);
+    int code = acl.aclrtSynchronizeStream(stream);
+    return code ? code : acl.aclrtMemcpy(to, size, from, size, kind);
+}
+
 static int upload(void *address, const void *pinned, size_t size, gpu_stream_t stream)
 {
-    return acl.aclrtMemcpyAsync(address, size, pinned, size, HOST_TO_DEVICE, stream);
+    return copy(address, pinned, size, HOST_TO_DEVICE, stream);
 }
 
 static int download(void *pinned, const void *address, size_t size, gpu_stream_t stream)
 {
-    return acl.aclrtMemcpyAsync(pinned, size, address, size, DEVICE_TO_HOST, stream);
+    return copy(pinned, address, size, DEVICE_TO_HOST, stream);
 }
 
 static int stream_create(gpu_stream_t *out_stream, unsigned flags)

@@ -154,7 +154,7 @@ int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t size, int k
     sim_work_t work;
     if (kind == ACL_HOST_TO_HOST)
         return sim_reject(ACL_UNSUPPORTED, __func__, "a copy within the host cannot be queued");
-    if ((copy.to | copy.from) % 64 && sim_setting("ACL_STANDIN_ALIGNED_COPIES", 0))
+    if ((copy.to | copy.from) % 64)
         sim_misuse(__func__, "%p and %p are not both aligned to 64 bytes", to, from);
     int code = sim_stream_get(__func__, on, &stream);
     if (!code)

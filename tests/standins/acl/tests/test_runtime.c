@@ -56,8 +56,7 @@ static void device_memory_is_hidden_and_bounded(void **state)
     MISUSE("runs past", aclrtMemsetAsync(memory + 32, 33, 0, 33, stream));
     MISUSE("is device memory", aclrtMemcpy(memory, 64, host, 64, ACL_DEVICE_TO_HOST));
     MISUSE("overlap", aclrtMemcpy(memory, 8, memory + 4, 8, ACL_DEVICE_TO_DEVICE));
-    MISUSE("64 bytes", setenv("ACL_STANDIN_ALIGNED_COPIES", "1", 1),
-           aclrtMemcpyAsync(memory, 8, memory + 32, 8, ACL_DEVICE_TO_DEVICE, stream));
+    MISUSE("64 bytes", aclrtMemcpyAsync(memory, 8, memory + 32, 8, ACL_DEVICE_TO_DEVICE, stream));
     REJECTED(aclrtMemcpy(memory, 4, host, 8, ACL_HOST_TO_DEVICE), ACL_BAD_ARGUMENT, "8 bytes");
     REJECTED(aclrtMemcpy(memory, 4, host, 0, ACL_HOST_TO_DEVICE), ACL_BAD_ARGUMENT, "0 bytes");
     REJECTED(aclrtMemcpyAsync(host, 1, host + 1, 1, ACL_HOST_TO_HOST, stream), ACL_UNSUPPORTED,
