@@ -39,7 +39,16 @@ static int choose_scale(const sim_call_t *call, const float *values, int64_t cou
     return code + (code ? code < 254 && mantissa > 0 : mantissa > 0x400000);
 }
 
-/* The operator's own test model: elements saturate, and are 0 in a block whose scale is NaN. */
+/* The kernel multiplies by the scale's reciprocal, for which it takes 0 under the least scale, and
+ * NaN under NaN. FP4 has no code for that. Elements saturate. */
+static uint64_t encode(const sim_call_t *call, float value, int scale)
+{
+    if (scale == DEV_E8M0_NAN)
+        return call->type == ACL_E2M1 ? 0 : 0x7F;
+    return dev_minifloat_saturate(format_of(call->type),
+                                  scale ? ldexpf(value, 127 - scale) : value * 0);
+}
+
 static void quantise(const sim_call_t *call)
 {
     const sim_view_t *x = &call->views[SIM_A];
@@ -53,9 +62,8 @@ static void quantise(const sim_call_t *call)
                     count = length - k < call->block ? length - k : call->block;
             int scale = choose_scale(call, values + at, count);
             scales[row * width + k / call->block] = scale;
-            for (int64_t i = at; i < at + count && scale != DEV_E8M0_NAN; i++)
-                codes[i] =
-                    dev_minifloat_saturate(format_of(call->type), ldexpf(values[i], 127 - scale));
+            for (int64_t i = at; i < at + count; i++)
+                codes[i] = encode(call, values[i], scale);
         }
     }
     sim_write(&call->views[SIM_OUT], codes);

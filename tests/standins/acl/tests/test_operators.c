@@ -133,6 +133,11 @@ static void mx_blocks_go_both_ways(void **state)
     acl_tensor_t *large = rig_tensor(ACL_F32, DIMS(66), values), *fp8 = blank(ACL_E4M3, DIMS(66));
     RUN(aclnnDynamicMxQuant, large, -1, NULL, ACL_E4M3, 32, 1, fp8, scales);
     EXPECT(exponents, uint8_t, 128);
+    float edges[66] = {[0] = 0x1p-120F, [1] = -0x1p-121F, [32] = NAN};
+    acl_tensor_t *edge = rig_tensor(ACL_F32, DIMS(66), edges), *codes = blank(ACL_E4M3, DIMS(66));
+    RUN(aclnnDynamicMxQuant, edge, -1, NULL, ACL_E4M3, 32, 0, codes, scales);
+    EXPECT(exponents, uint8_t, 0, 255);
+    EXPECT(rig_last, uint8_t, [1] = 0x80, [32] = 0x7F, 0x7F);
     BAD(PLAN(aclnnDynamicMxQuant, x, -1, NULL, ACL_E2M1, 32, 1, y, scales), "scaleAlg");
     BAD(PLAN(aclnnDynamicMxQuant, x, -1, NULL, ACL_E2M1, 32, 0, y, blank(ACL_E8M0, DIMS(3))),
         "not (2,2)");
