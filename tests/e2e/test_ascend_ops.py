@@ -9,6 +9,7 @@ import recipe_oracle as oracle
 import wire
 from ascend_node import (
     BF16,
+    BULK,
     COPY,
     DEQUANTIZE,
     F16,
@@ -283,3 +284,12 @@ def test_the_memory_of_an_abandoned_read_is_reused_only_after_its_copies(tmp_pat
         eventually(lambda: daemon.info()["devices"][0]["memory_used"] == 0)
         with Session(daemon) as session:
             assert session.bytes_of(session.new(INT8, size), 64) == bytes(64)
+
+
+def test_copies_off_the_alignment_keep_their_order(session):
+    columns = BULK + 7
+    values = small_integers(1, 3, columns).astype(np.int8)
+    whole = session.put(INT8, np.full((4, columns), 9))
+    rows = session.write(session.view(wire.VIEW_ROWS, whole, 1, 3), values.tobytes())
+    assert (session.get(rows, INT8, 3, columns) == values).all()
+    assert (session.get(whole, INT8, 4, columns) == np.vstack([[9] * columns, values])).all()
