@@ -37,6 +37,11 @@ add_subdirectory(proto)
 add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)
+
+include(GNUInstallDirs)
+install(TARGETS devd devctl devclient devclient_static)
+install(FILES client/include/devclient.h TYPE INCLUDE)
+
 if(DEVD_TESTS)
   enable_testing()
   add_subdirectory(tests)

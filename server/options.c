@@ -57,7 +57,7 @@ void options_print_help(FILE *file)
         "  --listen ENDPOINT      tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT; may be "
         "repeated.\n"
         "                         Port 0 picks a free port (default " DEV_DEFAULT_ENDPOINT ")\n"
-        "  --device NAME          cpu:0, cpu:1, or a kind alone for all of it; may be repeated\n"
+        "  --device NAME          cpu:0, hip:1, or a kind alone for all of it; may be repeated\n"
         "                         (default: every accelerator found, else cpu:0)\n"
         "  --threads N            compute threads of each CPU device (default: all that the\n"
         "                         affinity mask and the cgroup quota allow)\n"

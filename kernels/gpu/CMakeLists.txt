@@ -71,7 +71,9 @@ configure_file(embedded.c.in embedded.c @ONLY)
 add_library(kernels_gpu_embedded STATIC ${CMAKE_CURRENT_BINARY_DIR}/embedded.c ${bundles})
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c PROPERTIES OBJECT_DEPENDS "${bundles}")
 
-# The command finds its sources from its own place, so these two paths are fixed.
+# The command finds its sources from its own place, so these paths are fixed.
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${DEVD_BUILD_KERNELS} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/devd-build-kernels SYMBOLIC)
 install(PROGRAMS ${DEVD_BUILD_KERNELS} DESTINATION bin)
 install(FILES ${device_files} DESTINATION share/devd/src/kernels/gpu/device)
 install(FILES ${shared_headers} DESTINATION share/devd/src/kernels)
