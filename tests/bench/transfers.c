@@ -150,7 +150,7 @@ static void measure_idle(bench_t *bench)
     static const char name[] = "CPU of an idle daemon, with a session";
     if (!bench_wants(bench, name))
         return;
-    bench_sleep(0.1);
+    bench_sleep(IDLE_SECONDS); /* it gives the transfers' pages back after a second, once */
     double before = daemon_cpu_seconds(bench);
     bench_sleep(IDLE_SECONDS);
     bench_report_cost(bench, name, (daemon_cpu_seconds(bench) - before) / IDLE_SECONDS * 1e3, 1,
