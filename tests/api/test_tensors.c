@@ -140,17 +140,16 @@ static void queued_work_keeps_what_it_uses(void **state)
     dev_tensor_t b = make_matrix(session, DEV_F32, 512, 512);
     dev_tensor_t c = make_matrix(session, DEV_F32, 512, 512);
     dev_tensor_t d = make_matrix(session, DEV_F32, 512, 512);
-    float *zeros = calloc(MIB, 1);
+    const float zeros[512] = {0}; /* few enough to share the matmul's batch */
     assert_ok(dev_fill(session, 1, a));
     assert_ok(dev_fill(session, 2, b));
     assert_ok(dev_matmul(session, a, b, c, NULL));
-    assert_ok(dev_tensor_write(session, a, 0, zeros, MIB));
+    assert_ok(dev_tensor_write(session, a, MIB - sizeof zeros, zeros, sizeof zeros));
     assert_ok(dev_matmul(session, c, b, d, NULL));
     assert_ok(dev_tensor_free(session, &b));
     assert_ok(dev_tensor_free(session, &c));
     assert_all(session, d, 1024.0F * 1024);
     daemon_await_memory(&shared_daemon, 2 * MIB);
-    free(zeros);
 }
 
 static void empty_matmuls_work(void **state)

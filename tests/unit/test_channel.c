@@ -178,6 +178,27 @@ static void scribbles_never_lead_outside_the_ring(void **state)
     assert_true(broken > 200);
 }
 
+static void a_record_that_claims_to_cross_the_rings_end_is_refused(void **state)
+{
+    (void)state;
+    pair_t pair = open_pair();
+    dev_record_t record;
+    for (int i = 0; i < 7; i++) { /* to within one full record of the end */
+        assert_true(dev_channel_reserve(pair.sender, 0, DEV_MAX_BULK, &record));
+        dev_channel_commit(pair.sender);
+        assert_true(dev_channel_peek(pair.receiver, &record));
+        dev_channel_release(pair.receiver);
+    }
+    assert_true(dev_channel_reserve(pair.sender, 0, 0, &record));
+    dev_channel_commit(pair.sender);
+    uint64_t sizes = DEV_MAX_BULK;
+    memcpy(record.body - sizeof sizes, &sizes, sizeof sizes);
+    assert_true(send_record(pair.sender, 7)); /* so that enough bytes count as written */
+    assert_false(dev_channel_peek(pair.receiver, &record));
+    assert_true(dev_channel_broken(pair.receiver));
+    close_pair(&pair);
+}
+
 static void memory_that_could_shrink_is_refused(void **state)
 {
     (void)state;
@@ -197,6 +218,7 @@ int main(void)
         cmocka_unit_test(the_bell_rings_only_for_a_sleeper),
         cmocka_unit_test(an_emptied_ring_gives_its_pages_back),
         cmocka_unit_test(scribbles_never_lead_outside_the_ring),
+        cmocka_unit_test(a_record_that_claims_to_cross_the_rings_end_is_refused),
         cmocka_unit_test(memory_that_could_shrink_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
