@@ -10,6 +10,12 @@ SHAPE = ("--m", 12, "--n", 48, "--k", 64)
 KEY = "matmul bf16[M,K] bf16[N,K] bf16 batch=1 m=16 n=48 k=64"
 
 
+@pytest.fixture(autouse=True)
+def every_kernel_set(monkeypatch):
+    """A forced set leaves nothing to tune."""
+    monkeypatch.delenv("DEVD_CPU_ISA", raising=False)
+
+
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "not yet" / "made"
