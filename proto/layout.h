@@ -11,9 +11,25 @@
  * from overflow, and below 2^53 on the wire. */
 #define DEV_MAX_ELEMENTS (INT64_C(1) << 48)
 
+/* For sizes that are not negative, and far from overflow. */
+static inline int64_t dev_divide_up(int64_t value, int64_t by)
+{
+    return (value + by - 1) / by;
+}
+
+static inline int64_t dev_round_up(int64_t value, int64_t multiple)
+{
+    return dev_divide_up(value, multiple) * multiple;
+}
+
 static inline bool dev_dtype_is_float(dev_dtype_t dtype)
 {
     return dtype == DEV_F32 || dtype == DEV_F16 || dtype == DEV_BF16;
+}
+
+static inline bool dev_dtype_is_int8(dev_dtype_t dtype)
+{
+    return dtype == DEV_INT8 || dtype == DEV_QINT8;
 }
 
 static inline bool dev_dtype_is_mx(dev_dtype_t dtype)

@@ -3,18 +3,13 @@
 
 #include "proto/op_checks.h"
 
-static bool is_int8(dev_dtype_t dtype)
-{
-    return dtype == DEV_INT8 || dtype == DEV_QINT8;
-}
-
 bool dev_matmul_defined(dev_dtype_t a, dev_dtype_t b)
 {
     if (dev_dtype_is_float(a))
-        return a == b || dev_dtype_is_mx(b) || is_int8(b);
+        return a == b || dev_dtype_is_mx(b) || dev_dtype_is_int8(b);
     if (dev_dtype_is_mx(a))
         return a == DEV_MXFP4 ? b == DEV_MXFP4 : dev_dtype_is_mx(b);
-    return is_int8(a) && is_int8(b);
+    return dev_dtype_is_int8(a) && dev_dtype_is_int8(b);
 }
 
 static dev_status_t check_types(const dev_op_t *op, dev_error_t *err)
@@ -69,7 +64,7 @@ static dev_status_t check_matrices(dev_op_t *op, dev_error_t *err)
             "K differs: a is %s%s, with K = %" PRId64 ", and b is %s%s, with K = %" PRId64,
             dev_layout_text(a).text, transpose_a ? " transposed" : "", k, dev_layout_text(b).text,
             transpose_b ? " transposed" : "", b_dims[transpose_b]);
-    if (is_int8(a->dtype) && k > DEV_MAX_INT8_K)
+    if (dev_dtype_is_int8(a->dtype) && k > DEV_MAX_INT8_K)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "K is %" PRId64 ", but an int32 holds the sum of at most %d int8 products",
                         k, DEV_MAX_INT8_K);

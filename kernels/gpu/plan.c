@@ -8,11 +8,6 @@
 #define MAX_GRID_X (INT64_C(1) << 21)
 #define MAX_GRID_Y 65535
 
-static int64_t ceil_div(int64_t a, int64_t b)
-{
-    return (a + b - 1) / b;
-}
-
 static dev_gpu_tensor_t tensor_of(const dev_operand_t *operand)
 {
     dev_dtype_t dtype = operand->layout.dtype;
@@ -36,8 +31,8 @@ static dev_status_t add_launch(dev_gpu_plan_t *plan, dev_gpu_launch_t launch, in
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%s needs %" PRId64 " blocks, but a grid holds %" PRId64 ": split the op",
                         launch.symbol, blocks, MAX_GRID_X * MAX_GRID_Y);
-    launch.grid_y = (uint32_t)ceil_div(blocks, MAX_GRID_X);
-    launch.grid_x = (uint32_t)ceil_div(blocks, launch.grid_y);
+    launch.grid_y = (uint32_t)dev_divide_up(blocks, MAX_GRID_X);
+    launch.grid_x = (uint32_t)dev_divide_up(blocks, launch.grid_y);
     plan->launches[plan->count++] = launch;
     return DEV_OK;
 }
@@ -74,8 +69,8 @@ static dev_status_t plan_matmul(const dev_op_t *op, const dev_gpu_variant_t *var
         .m = shape->m,
         .n = shape->n,
         .k = shape->k,
-        .row_tiles = shape->batch * ceil_div(shape->m, variant->tile_rows),
-        .column_tiles = ceil_div(shape->n, variant->tile_columns),
+        .row_tiles = shape->batch * dev_divide_up(shape->m, variant->tile_rows),
+        .column_tiles = dev_divide_up(shape->n, variant->tile_columns),
     };
     args.bias.entry_rows = shape->batched_bias;
     if (op->code == DEV_OP_GROUPED_MATMUL) {
@@ -102,8 +97,9 @@ static dev_gpu_launch_t rows_launch(const char *symbol, const dev_gpu_variant_t 
 static dev_status_t add_rows(dev_gpu_plan_t *plan, const dev_gpu_variant_t *variant,
                              dev_gpu_rows_args_t args, dev_error_t *err)
 {
-    args.column_tiles = variant->tile_columns ? ceil_div(args.columns, variant->tile_columns) : 1;
-    int64_t blocks = ceil_div(args.rows * args.column_tiles, variant->tiles_per_block);
+    args.column_tiles =
+        variant->tile_columns ? dev_divide_up(args.columns, variant->tile_columns) : 1;
+    int64_t blocks = dev_divide_up(args.rows * args.column_tiles, variant->tiles_per_block);
     return add_launch(plan, rows_launch(variant->symbol.text, variant, &args),
                       blocks + (args.indices.dtype != 0), err);
 }

@@ -5,11 +5,6 @@
 #define TILE_ROWS 16 /* of an NZ tile, of elements or of scales */
 #define BLOCK     32 /* a transposition takes this many stored rows at a time, which stay cached */
 
-static int64_t round_up(int64_t value, int64_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
-
 ctl_stored_t ctl_stored_describe(const ctl_case_t *shape, int which)
 {
     bool splits_k = ctl_case_splits_k(shape);
@@ -26,7 +21,7 @@ ctl_stored_t ctl_stored_describe(const ctl_case_t *shape, int which)
         };
     if (dev_dtype_is_mx(stored.dtype))
         stored.pairs = splits_k ? shape->k / CTL_PAIR_SPAN + shape->groups
-                                : round_up(shape->k, CTL_PAIR_SPAN) / CTL_PAIR_SPAN;
+                                : dev_round_up(shape->k, CTL_PAIR_SPAN) / CTL_PAIR_SPAN;
     return stored;
 }
 
@@ -41,8 +36,8 @@ static strips_t strips_of(const ctl_stored_t *stored)
     int64_t columns = stored->k_first ? stored->xs : stored->ks;
     if (!stored->nz_width)
         return (strips_t){rows, columns, rows * columns};
-    rows = round_up(rows, TILE_ROWS);
-    return (strips_t){rows, stored->nz_width, rows * round_up(columns, stored->nz_width)};
+    rows = dev_round_up(rows, TILE_ROWS);
+    return (strips_t){rows, stored->nz_width, rows * dev_round_up(columns, stored->nz_width)};
 }
 
 static int64_t element_index(strips_t strips, int64_t row, int64_t column)
@@ -52,7 +47,7 @@ static int64_t element_index(strips_t strips, int64_t row, int64_t column)
 
 static int64_t scales_in_matrix(const ctl_stored_t *stored)
 {
-    return round_up(stored->xs, stored->scale_nz ? TILE_ROWS : 1) * stored->pairs * 2;
+    return dev_round_up(stored->xs, stored->scale_nz ? TILE_ROWS : 1) * stored->pairs * 2;
 }
 
 static int64_t pair_index(const ctl_stored_t *stored, int64_t x, int64_t pair)

@@ -1,5 +1,7 @@
 #include "kernels/cpu/elementwise/span.h"
 
+#include "proto/layout.h"
+
 typedef struct {
     dev_grid_t grid;
     int64_t spans_in_row, spans_in_task;
@@ -29,16 +31,12 @@ static void run_task(void *context, int64_t task, unsigned thread)
     }
 }
 
-static int64_t divide_up(int64_t a, int64_t b)
-{
-    return (a + b - 1) / b;
-}
-
 void dev_grid_run(dev_pool_t *pool, dev_grid_t grid, dev_span_fn *run, void *context)
 {
     if (grid.columns == 0)
         return;
-    job_t job = {grid, divide_up(grid.columns, grid.width), 0, run, context};
-    job.spans_in_task = divide_up(grid.task_cells, grid.columns / job.spans_in_row);
-    dev_pool_run(pool, divide_up(grid.rows * job.spans_in_row, job.spans_in_task), run_task, &job);
+    job_t job = {grid, dev_divide_up(grid.columns, grid.width), 0, run, context};
+    job.spans_in_task = dev_divide_up(grid.task_cells, grid.columns / job.spans_in_row);
+    dev_pool_run(pool, dev_divide_up(grid.rows * job.spans_in_row, job.spans_in_task), run_task,
+                 &job);
 }

@@ -28,16 +28,6 @@ static inline bool dev_word_is_integer(dev_word_kind_t kind)
     return kind == DEV_WORD_INT16_PAIR || kind == DEV_WORD_INT8_QUAD;
 }
 
-static inline int64_t dev_divide_up(int64_t value, int64_t by)
-{
-    return (value + by - 1) / by;
-}
-
-static inline int64_t dev_round_up(int64_t value, int64_t multiple)
-{
-    return dev_divide_up(value, multiple) * multiple;
-}
-
 /* K is cut only at multiples of this many words, which is whole vectors and whole MX blocks. */
 #define DEV_DEPTH_STEP 32
 

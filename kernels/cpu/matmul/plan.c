@@ -5,14 +5,9 @@
 #define AXPY_SUMS          INT64_C(8192)      /* words, which stay in L1 */
 #define FEWEST_SHARED_ROWS INT64_C(96)
 
-static bool is_int8(dev_dtype_t dtype)
-{
-    return dtype == DEV_INT8 || dtype == DEV_QINT8;
-}
-
 static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf16)
 {
-    if (is_int8(a))
+    if (dev_dtype_is_int8(a))
         return isa >= DEV_ISA_AVX512_VNNI ? DEV_WORD_INT8_QUAD : DEV_WORD_INT16_PAIR;
     bool fits_bf16 = a == DEV_BF16 || dev_dtype_is_mx(a);
     return isa >= DEV_ISA_AVX512_BF16 && fits_bf16 && allow_bf16 ? DEV_WORD_BF16_PAIR
@@ -44,7 +39,8 @@ dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const de
     if (!streams(machine, gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
     return (dev_gemm_plan_t){.path = gemm->b.k_first ? DEV_PATH_AXPY : DEV_PATH_DOT,
-                             .kind = is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR : DEV_WORD_F32};
+                             .kind = dev_dtype_is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR
+                                                                      : DEV_WORD_F32};
 }
 
 /* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */

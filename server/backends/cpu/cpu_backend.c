@@ -111,16 +111,11 @@ static backend_job_t *cpu_poll(backend_device_t *base)
     return job;
 }
 
-static size_t round_up(size_t size, size_t unit)
-{
-    return (size + unit - 1) / unit * unit;
-}
-
 /* Large tensors start on a huge page and ask for more: kernels that stride through a matrix would
  * otherwise miss the TLB on every row. */
 static void *map_zeros(size_t size)
 {
-    size_t bytes = round_up(size, (size_t)sysconf(_SC_PAGESIZE));
+    size_t bytes = (size_t)dev_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
     size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *start =
         mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
