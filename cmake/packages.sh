@@ -9,6 +9,9 @@ build  | has_program cmake        | cmake                        | cmake
 build  | has_header zmq.h         | libzmq3-dev                  | zeromq-devel
 build  | has_header msgpack.h     | libmsgpack-dev               | msgpack-devel
 build  | has_header jansson.h     | libjansson-dev               | jansson-devel
+build  | has_header openssl/evp.h | libssl-dev                   | openssl-devel
+build  | has_header ini.h         | libinih-dev                  | inih-devel
+build  | has_header microhttpd.h  | libmicrohttpd-dev            | libmicrohttpd-devel
 test   | has_program c++          | g++                          | gcc-c++
 test   | has_header cmocka.h      | libcmocka-dev                | libcmocka-devel
 test   | has_header simde/x86/avx512.h | libsimde-dev            | simde-devel

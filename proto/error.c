@@ -25,6 +25,12 @@ const char *dev_status_name(dev_status_t status)
         [DEV_ERR_SESSION_LOST] = "session lost",
         [DEV_ERR_FORKED] = "used after fork",
         [DEV_ERR_SYSTEM] = "system error",
+        [DEV_ERR_DENIED] = "denied",
+        [DEV_ERR_NOT_FOUND] = "not found",
+        [DEV_ERR_CANCELLED] = "cancelled",
+        [DEV_ERR_INTERRUPTED] = "interrupted",
+        [DEV_ERR_FORMAT] = "bad file",
+        [DEV_ERR_MISMATCH] = "state mismatch",
     };
     return (size_t)status < DEV_COUNT(names) ? names[status] : "unknown status";
 }

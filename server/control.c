@@ -39,11 +39,11 @@ void shared_page_destroy(void *page, size_t size)
         munmap(page, size);
 }
 
-/* One byte, and room for the descriptors. It points to itself. */
+/* An admission, and room for the descriptors. It points to itself. */
 typedef struct {
     struct msghdr header;
     struct iovec part;
-    char byte;
+    admission_t admission;
     _Alignas(struct cmsghdr) char rights[CMSG_SPACE(CONTROL_MAX_FDS * sizeof(int))];
 } packet_t;
 
@@ -54,14 +54,17 @@ static void packet_init(packet_t *packet, size_t fd_count)
                    .msg_iovlen = 1,
                    .msg_control = packet->rights,
                    .msg_controllen = fd_count ? CMSG_SPACE(fd_count * sizeof(int)) : 0},
-        .part = {&packet->byte, 1},
+        .part = {&packet->admission, sizeof packet->admission},
     };
 }
 
-dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t *err)
+dev_status_t control_send(int socket, const int *fds, size_t count, const admission_t *admission,
+                          dev_error_t *err)
 {
     packet_t packet;
     packet_init(&packet, count);
+    if (admission)
+        packet.admission = *admission;
     struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
     if (rights && fds) {
         rights->cmsg_level = SOL_SOCKET;
@@ -75,7 +78,7 @@ dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t 
     return DEV_OK;
 }
 
-int control_receive(int socket, int out_fds[CONTROL_MAX_FDS])
+int control_receive(int socket, int out_fds[CONTROL_MAX_FDS], admission_t *out_admission)
 {
     packet_t packet;
     packet_init(&packet, CONTROL_MAX_FDS);
@@ -85,6 +88,8 @@ int control_receive(int socket, int out_fds[CONTROL_MAX_FDS])
     while (size < 0 && errno == EINTR);
     if (size <= 0)
         return -1;
+    if (out_admission)
+        *out_admission = packet.admission;
     struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
     if (!rights)
         return 0;

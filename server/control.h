@@ -1,7 +1,8 @@
 /* What joins the front to a worker: a status page in shared memory, and a control socket.
  *
- * The front sends the page, then each new session's channel. The worker answers once, when its
- * device is ready, and stops when the socket closes. Both are one build, so nothing is versioned.
+ * The front sends the page, then each new session's admission and channel. The worker answers once,
+ * when its device is ready, and stops when the socket closes. Both are one build, so nothing is
+ * versioned.
  */
 #ifndef DEV_SERVER_CONTROL_H
 #define DEV_SERVER_CONTROL_H
@@ -10,6 +11,7 @@
 
 #include "server/backends/backend.h"
 #include "server/backends/trial.h"
+#include "server/user.h"
 
 #define WORKER_FLAG     "--worker"
 #define CONTROL_MAX_FDS 2
@@ -18,7 +20,6 @@
 typedef struct {
     /* From the front, before the worker starts. */
     backend_options_t backend;
-    uint64_t session_memory;
     char state_dir[PATH_MAX];
     bool allow_sent_kernels;
     trials_t trials; /* the worker adds the one that it is in */
@@ -30,6 +31,7 @@ typedef struct {
     _Atomic uint64_t memory_used;
     _Atomic int64_t busy_since_ns; /* when it last got on with its work; 0 while it has none */
     _Atomic uint64_t running_op;   /* the code of the oldest unfinished op, or 0 */
+    usage_t total, sessions[MAX_SESSIONS];
     _Atomic size_t kernel_count;
     backend_kernel_t kernels[BACKEND_MAX_KERNELS];
 
@@ -46,11 +48,13 @@ void *shared_page_attach(int fd, size_t size);
 /* Accepts NULL. */
 void shared_page_destroy(void *page, size_t size);
 
-/* Sends one message with `count` descriptors, which may be none. Never blocks. */
-dev_status_t control_send(int socket, const int *fds, size_t count, dev_error_t *err);
+/* Sends one message with `count` descriptors, which may be none, and an admission, which may be
+ * NULL. Never blocks. */
+dev_status_t control_send(int socket, const int *fds, size_t count, const admission_t *admission,
+                          dev_error_t *err);
 
 /* Waits for one message. Returns how many descriptors came with it, or -1 once the peer has gone.
- */
-int control_receive(int socket, int out_fds[CONTROL_MAX_FDS]);
+ * `out_admission` may be NULL. */
+int control_receive(int socket, int out_fds[CONTROL_MAX_FDS], admission_t *out_admission);
 
 #endif

@@ -14,7 +14,7 @@ int prober_main(const char *kind)
     dev_error_t err;
     prober_page_t *page;
     int control = spawn_adopt("devd-probe");
-    if (control < 0 || control_receive(control, fds) != 1 ||
+    if (control < 0 || control_receive(control, fds, NULL) != 1 ||
         backend_parse_name(kind, &choice, &err) != DEV_OK ||
         !(page = shared_page_attach(fds[0], sizeof *page))) {
         log_line(LOG_ERROR, PROBER_FLAG " is for devd's own use");

@@ -1,7 +1,8 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-add_executable(example_matmul matmul.c)
-target_link_libraries(example_matmul PRIVATE devclient::devclient)
-
-add_executable(example_expert_layer expert_layer.c)
-target_link_libraries(example_expert_layer PRIVATE devclient::devclient m)
+file(GLOB examples CONFIGURE_DEPENDS *.c)
+foreach(source ${examples})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE devclient::devclient Threads::Threads m)
+endforeach()

@@ -7,8 +7,8 @@
  *            changes nothing. A command that fails on the device marks its output. Whatever reads
  *            a marked tensor fails with that same error, until the tensor is freed or wholly
  *            overwritten. Other work runs, and the session stays usable.
- * Deadlines  No call blocks for longer than the timeout, but for the system's look-up of a host
- *            name. A timeout abandons the wait, not the work.
+ * Deadlines  No call waits for the daemon for longer than the timeout; one that moves a whole
+ *            module may wait that long for each part. A timeout abandons the wait, not the work.
  * Threads    Calls on one session are serialised, and sessions share no lock: open one a thread.
  * Processes  After fork(), the parent's sessions give DEV_ERR_FORKED in the child, which can open
  *            its own. The library never aborts, exits, prints or installs a signal handler.
@@ -48,6 +48,12 @@ typedef enum {
     DEV_ERR_SESSION_LOST = 15, /* the daemon stopped or dropped the session: open a new one */
     DEV_ERR_FORKED = 16,       /* the object belongs to the parent process */
     DEV_ERR_SYSTEM = 17,       /* the operating system refused something */
+    DEV_ERR_DENIED = 18,       /* the key is not admitted, or its user may not do that */
+    DEV_ERR_NOT_FOUND = 19,    /* no module, entry, session or file has that name */
+    DEV_ERR_CANCELLED = 20,    /* dev_session_cancel() dropped the work */
+    DEV_ERR_INTERRUPTED = 21,  /* the caller's own function ended the wait; the work goes on */
+    DEV_ERR_FORMAT = 22,       /* a file that is damaged, or of the wrong kind */
+    DEV_ERR_MISMATCH = 23,     /* a state that does not fit the module */
 } dev_status_t;
 
 /* The message of this thread's latest failed call. Valid until the thread's next call. */
@@ -102,10 +108,31 @@ typedef struct {
     uint32_t size;
     uint32_t timeout_ms; /* for each blocking call; 0: two minutes. Connecting takes at most 5 s */
     /* tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT.
-     * NULL: $DEVD_ENDPOINT, else tcp://127.0.0.1:7717. */
+     * NULL: $DEVD_ENDPOINT, else tcp://127.0.0.1:7717. Given several with commas between, or a name
+     * with several addresses, the library takes one that is healthy, and then keeps to it. */
     const char *endpoint;
     const char *device; /* for a session, such as "cpu:0" or "hip"; NULL: the node's first */
+    const char *module; /* take only a node, and a device, where this module is published */
+
+    /* For a daemon with keys. An ipc endpoint needs none: its user is the process's. */
+    const char *key; /* the file of this client's secret key; NULL: $DEVD_KEY */
+    /* The daemon's public key, or its file; or one for each endpoint, with commas between.
+     * NULL: $DEVD_SERVER_KEY. */
+    const char *server_key;
+
+    /* Called on the waiting thread at least ten times a second, and after a signal. If it returns
+     * true the call gives DEV_ERR_INTERRUPTED, which otherwise acts as a timeout does. */
+    bool (*interrupted)(void *context);
+    void *context;
+
+    bool no_shared_memory; /* keep an ipc session on ZeroMQ; so does $DEVD_NO_SHARED_MEMORY=1 */
 } dev_connect_options_t;
+
+#define DEV_KEY_TEXT_BYTES 41 /* a public key as text, and its NUL */
+
+/* Makes a key pair: the secret in `path`, which only its owner may read, and the public key in
+ * `path`.pub and in `out_public`. It never overwrites a file. */
+DEV_API dev_status_t dev_key_create(const char *path, char out_public[DEV_KEY_TEXT_BYTES]);
 
 /* The library owns both info structs, and later versions add fields at their ends. */
 typedef struct {
@@ -120,6 +147,8 @@ typedef struct {
     uint64_t sessions;   /* open on this device */
     uint64_t worker_pid; /* on the node; 0 while there is none */
     uint64_t restarts;
+    /* Totals over all sessions, since the daemon started. */
+    uint64_t ops, device_ns, bytes_written, bytes_read;
 } dev_device_info_t;
 
 typedef struct {
@@ -127,6 +156,9 @@ typedef struct {
     uint64_t sessions;
     size_t device_count;
     const dev_device_info_t *const *devices;
+    const char *user; /* whom the daemon takes this client for */
+    bool admin;
+    bool shared_memory; /* whether a session from here would bypass ZeroMQ */
 } dev_node_info_t;
 
 /* A connection for questions about a node. It holds no device and counts as no session, and the
@@ -188,6 +220,27 @@ typedef struct {
  * hung. *out_diagnosis is valid until the next diagnosis or the close. */
 DEV_API dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis);
 
+/* The library owns it, and later versions add fields at its end. */
+typedef struct {
+    uint64_t id; /* never reused while the daemon runs */
+    const char *user;
+    const char *device;
+    const char *peer;    /* its address, as the daemon saw it */
+    const char *program; /* such as "serve[4711]", as the client gave it */
+    const char *state;   /* "connected", "shared memory", or "disconnected" during its lease */
+    uint64_t age_ms;
+    uint64_t memory_used, handles;
+    uint64_t ops, device_ns, bytes_written, bytes_read; /* so far */
+} dev_session_info_t;
+
+/* Lists every session to an admin, and a user's own to a user. *out_sessions ends with NULL, and is
+ * valid until the next such call or the close. */
+DEV_API dev_status_t dev_node_sessions(dev_node_t *node,
+                                       const dev_session_info_t *const **out_sessions);
+
+/* Ends one of those. Its client gets DEV_ERR_SESSION_LOST, and learns who ended it. */
+DEV_API dev_status_t dev_node_end_session(dev_node_t *node, uint64_t id);
+
 /* ---- Sessions -------------------------------------------------------------------------------- */
 
 /* One connection, one device, one ordered queue. A session lives as long as its process keeps it
@@ -215,6 +268,21 @@ DEV_API dev_status_t dev_session_flush(dev_session_t *session);
 /* Waits until all queued work is done. Returns the first error that no call has yet reported; any
  * later ones stay on the tensors that they marked, and the next wait starts afresh. */
 DEV_API dev_status_t dev_session_wait(dev_session_t *session);
+
+/* Drops the queued ops that the device has not started, and waits for those that it has. The
+ * outputs of the dropped ones are marked DEV_ERR_CANCELLED, which no wait then reports. */
+DEV_API dev_status_t dev_session_cancel(dev_session_t *session);
+
+typedef struct {
+    uint32_t size;
+    bool shared_memory;   /* the session's bytes bypass ZeroMQ */
+    uint64_t round_trips; /* the times that a call has waited for a reply to what it just sent */
+    uint64_t commands;
+    uint64_t bytes_written, bytes_read; /* of tensors */
+} dev_session_stats_t;
+
+/* Asks the daemon nothing. Set out_stats->size first. */
+DEV_API dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
 
@@ -270,6 +338,30 @@ DEV_API dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_
                                              size_t offset, const void *data, size_t size);
 DEV_API dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor,
                                             size_t offset, void *data, size_t size);
+
+/* ---- Reads that do not block ----------------------------------------------------------------- */
+
+/* With these a client keeps several steps in flight. Reads finish in the order that they began. */
+typedef struct {
+    uint64_t id;
+} dev_read_t;
+
+/* Queues a read and sends the queue. `data` is borrowed until the read is finished or abandoned. */
+DEV_API dev_status_t dev_read_start(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                    void *data, size_t size, dev_read_t *out_read);
+
+/* Says whether dev_read_finish() would return at once, with a result or with an error. */
+DEV_API dev_status_t dev_read_test(dev_session_t *session, dev_read_t read, bool *out_done);
+
+/* Waits for the read, gives its outcome and zeroes *read. After a timeout it is still pending. */
+DEV_API dev_status_t dev_read_finish(dev_session_t *session, dev_read_t *read);
+
+/* Zeroes *read, whose `data` is never touched again. Accepts one that is zero. */
+DEV_API dev_status_t dev_read_abandon(dev_session_t *session, dev_read_t *read);
+
+/* A descriptor for poll or epoll, which the session owns. Whenever a dev_read_test() has just said
+ * "not done", it becomes readable once that is worth asking again. Never read from it. */
+DEV_API dev_status_t dev_session_descriptor(dev_session_t *session, int *out_descriptor);
 
 /* ---- Ops ------------------------------------------------------------------------------------- */
 
@@ -372,6 +464,213 @@ DEV_API dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, de
  * and out[T, N]. `indices` is int32 or int64 [T, J], checked on the device. */
 DEV_API dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                                   dev_tensor_t weights, dev_tensor_t out);
+
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
+/* A sequence of ops that the daemon checks and plans once, and replays on one small command. It
+ * keeps the tensors that it uses, so they may be freed, and sees whatever they hold when it runs.
+ */
+typedef struct {
+    uint64_t id;
+} dev_graph_t;
+
+/* Until the end, ops are recorded and do not run. Other calls act as they always do. */
+DEV_API dev_status_t dev_graph_begin(dev_session_t *session);
+
+/* `parameters` are the tensors, inputs or outputs, that a run may put others in the place of; there
+ * may be none. The recording ends even if this fails, and with a NULL `out_graph` it is dropped. */
+DEV_API dev_status_t dev_graph_end(dev_session_t *session, const dev_tensor_t *parameters,
+                                   size_t parameter_count, dev_graph_t *out_graph);
+
+/* Queues the ops. `arguments` has a tensor of the same layout for each parameter; with a count of
+ * 0 the recorded ones serve. */
+DEV_API dev_status_t dev_graph_run(dev_session_t *session, dev_graph_t graph,
+                                   const dev_tensor_t *arguments, size_t argument_count);
+
+/* Zeroes *graph, and accepts one that is zero. Queued runs still happen. */
+DEV_API dev_status_t dev_graph_free(dev_session_t *session, dev_graph_t *graph);
+
+/* ---- States ---------------------------------------------------------------------------------- */
+
+/* A state is named tensors on the host, in memory or in a checkpoint: a framework's state dict.
+ * Names are UTF-8, with dots between the levels of the tree. One thread changes it at a time. */
+typedef struct dev_state dev_state_t;
+
+#define DEV_MAX_ENTRIES    1000000
+#define DEV_MAX_NAME_BYTES 1024
+
+/* The library owns these structs, and later versions add fields at their ends. */
+typedef struct {
+    const char *name;
+    /* As dev_dtype_name() gives it. A type that no op takes is opaque: it has its safetensors name
+     * in lower case, such as "f64" or "bool", and a device holds it as uint8 [bytes]. */
+    const char *dtype;
+    uint32_t rank;
+    const int64_t *shape;
+    uint64_t bytes;
+    const char *tied_to; /* the entry whose bytes it shares; "" if they are its own */
+} dev_entry_info_t;
+
+typedef struct {
+    const char *key, *value;
+} dev_metadata_t;
+
+typedef struct {
+    uint64_t bytes; /* tied entries count once */
+    size_t entry_count;
+    const dev_entry_info_t *const *entries;
+    size_t metadata_count;
+    const dev_metadata_t *const *metadata;
+} dev_contents_t;
+
+/* An empty one. The caller ends *out_state with dev_state_destroy(). */
+DEV_API dev_status_t dev_state_create(dev_state_t **out_state);
+
+typedef struct {
+    uint32_t size;
+    /* Lists of shell patterns, each ended by NULL. An entry is taken if it matches one of `include`
+     * (NULL: all do) and none of `exclude`. */
+    const char *const *include;
+    const char *const *exclude;
+} dev_checkpoint_options_t;
+
+/* Opens a safetensors file, a sharded index or a Hugging Face folder, and checks its headers. The
+ * tensors stay on the disk until they are needed. */
+DEV_API dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,
+                                    dev_state_t **out_state);
+
+/* Sets *state to NULL. Accepts a NULL *state. */
+DEV_API void dev_state_destroy(dev_state_t **state);
+
+/* Each copies its strings, and borrows `data` until the state is destroyed. */
+DEV_API dev_status_t dev_state_add(dev_state_t *state, const char *name, const dev_layout_t *layout,
+                                   const void *data);
+DEV_API dev_status_t dev_state_add_opaque(dev_state_t *state, const char *name, const char *dtype,
+                                          uint32_t rank, const int64_t *shape, const void *data);
+
+/* Adds `name` as another name for the entry `to`. */
+DEV_API dev_status_t dev_state_tie(dev_state_t *state, const char *name, const char *to);
+
+DEV_API dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const char *value);
+
+/* Valid until the state is changed or destroyed. */
+DEV_API const dev_contents_t *dev_state_contents(const dev_state_t *state);
+
+/* Copies `size` of an entry's bytes, from byte `offset`. */
+DEV_API dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t offset,
+                                    void *data, size_t size);
+
+/* Writes a safetensors file. `path` has either all of it or what it had before. */
+DEV_API dev_status_t dev_state_save(const dev_state_t *state, const char *path);
+
+/* ---- Modules --------------------------------------------------------------------------------- */
+
+/* A module is a state on a device. Ops only read its tensors. Whatever makes or changes one is all
+ * or nothing, and waits for the outcome. Like a tensor's, the handle is good in one session. */
+typedef struct {
+    uint64_t id;
+} dev_module_t;
+
+typedef struct {
+    uint64_t bytes;      /* in all; tied entries count once */
+    uint64_t bytes_done; /* so far, sent or not */
+    uint64_t bytes_sent; /* that crossed the wire, since the daemon's store lacked them */
+} dev_progress_t;
+
+typedef struct {
+    uint32_t size;
+    /* A quantised type, to which the device converts each float entry of rank 2 or more as it
+     * arrives; 0: none. */
+    dev_dtype_t quantize;
+    /* Called on the caller's thread as the work goes on, and at its end. It may not use the
+     * session. */
+    void (*progress)(void *context, const dev_progress_t *progress);
+    void *context;
+} dev_load_options_t;
+
+/* Sends a state to the session's device, as a module that only this session sees. */
+DEV_API dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
+                                     const dev_load_options_t *options, dev_module_t *out_module);
+
+/* Gives a module that is not published new values, after the work queued before. Tensors that were
+ * looked up, and graphs, then see them. A float entry may go into one that the module quantised;
+ * any other type or shape that differs is DEV_ERR_MISMATCH. With `strict`, so is a name that only
+ * one side has. The message lists every offender. */
+DEV_API dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
+                                           const dev_state_t *state, bool strict,
+                                           const dev_load_options_t *options);
+
+/* Valid until the module is freed or moved. */
+DEV_API dev_status_t dev_module_contents(dev_session_t *session, dev_module_t module,
+                                         const dev_contents_t **out_contents);
+
+/* A read-only tensor, for any op. It queues, keeps its memory alive, and is freed like any other.
+ */
+DEV_API dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module,
+                                       const char *name, dev_tensor_t *out_tensor);
+
+/* Bring a module back: into a state that owns its bytes, or a piece at a time into a file, as
+ * dev_state_save() writes it. */
+DEV_API dev_status_t dev_module_fetch(dev_session_t *session, dev_module_t module,
+                                      const dev_load_options_t *options, dev_state_t **out_state);
+DEV_API dev_status_t dev_module_save(dev_session_t *session, dev_module_t module, const char *path,
+                                     const dev_load_options_t *options);
+
+/* Zeroes *module, and accepts one that is zero. A published module stays published. */
+DEV_API dev_status_t dev_module_free(dev_session_t *session, dev_module_t *module);
+
+typedef struct {
+    uint32_t size;
+    bool keep; /* it also outlives the daemon; an error if the store cannot hold it */
+} dev_publish_options_t;
+
+/* Gives a module a name on its device, under which it outlives the session and any user may attach
+ * it. It replaces one of that name if the same user owns that, or is an admin. Sessions keep the
+ * version that they attached. */
+DEV_API dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module,
+                                        const char *name, const dev_publish_options_t *options);
+
+/* One round trip, whatever the module's size. */
+DEV_API dev_status_t dev_module_attach(dev_session_t *session, const char *name,
+                                       dev_module_t *out_module);
+
+/* The library owns it, and later versions add fields at its end. */
+typedef struct {
+    const char *name;
+    const char *device;
+    const char *owner;
+    const char *state; /* "ready", "restoring" after a restart, or "failed" to restore */
+    /* "kept"      it outlives the daemon
+     * "stored"    it outlives its device's worker
+     * "volatile"  neither, since the store could not hold it */
+    const char *durability;
+    const char *detail; /* why it failed, or is volatile; else "" */
+    uint64_t tensors, bytes;
+    uint64_t sessions; /* that have it attached */
+    const char *users; /* theirs, with commas between */
+} dev_module_info_t;
+
+/* Lists the published modules. *out_modules ends with NULL, and is valid until the next such call
+ * or the close. */
+DEV_API dev_status_t dev_node_modules(dev_node_t *node,
+                                      const dev_module_info_t *const **out_modules);
+
+/* Takes the name away, on one device or with NULL on all. For its owner or an admin. The memory
+ * goes once no session has the module attached. */
+DEV_API dev_status_t dev_node_drop_module(dev_node_t *node, const char *name, const char *device);
+
+/* ---- Between devices ------------------------------------------------------------------------- */
+
+/* Both sessions are one user's, on one daemon, and no bytes pass through the client. Each call
+ * comes after the work queued in both, and waits for the outcome. */
+
+/* `in` and `out` have the same type and shape. */
+DEV_API dev_status_t dev_copy_between(dev_session_t *from, dev_tensor_t in, dev_session_t *to,
+                                      dev_tensor_t out);
+
+/* Makes *module a handle of `to`, to a module that only it sees, and frees the handle of `from`. A
+ * published module stays published where it was. A failure changes nothing. */
+DEV_API dev_status_t dev_module_move(dev_session_t *from, dev_module_t *module, dev_session_t *to);
 
 /* ---- Timers ---------------------------------------------------------------------------------- */
 

@@ -132,7 +132,7 @@ static dev_status_t start_prober(probe_t *probe, dev_error_t *err)
     dev_status_t status =
         spawn_start(PROBER_FLAG, probe->backend->kind, &probe->pid, &control, err);
     if (status == DEV_OK) {
-        status = control_send(control, &page_fd, 1, err);
+        status = control_send(control, &page_fd, 1, NULL, err);
         close(control);
     }
     close(page_fd);

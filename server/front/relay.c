@@ -94,8 +94,8 @@ static dev_status_t make_token(size_t slot, dev_token_t *out_token, dev_error_t 
     return dev_random_secret(out_token->bytes + 2, DEV_TOKEN_BYTES - 2, err);
 }
 
-dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, supervisor_t *device,
-                         dev_token_t *out_token, dev_error_t *err)
+dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
+                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err)
 {
     size_t slot = MAX_SESSIONS;
     for (size_t i = MAX_SESSIONS; i-- > 0;) {
@@ -113,7 +113,8 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, superviso
                         relays->count, sysconf(_SC_OPEN_MAX));
     dev_channel_t *channel;
     DEV_TRY(make_token(slot, out_token, err));
-    DEV_TRY(supervisor_connect(device, &channel, err));
+    admission_t admission = {++relays->opened, slot, *user};
+    DEV_TRY(supervisor_connect(device, &admission, &channel, err));
     relay_t *relay = malloc(sizeof *relay);
     dev_status_t status = relay ? loop_watch(relays->loop, dev_channel_bell(channel),
                                              (watch_t){WATCH_RELAY, slot}, err)

@@ -10,8 +10,6 @@
 #include "proto/stream.h"
 #include "server/front/supervisor.h"
 
-#define MAX_SESSIONS 1024
-
 typedef struct relay relay_t;
 
 /* Zeroed but for the first three fields, it is empty. The others are private. */
@@ -22,13 +20,14 @@ typedef struct {
 
     relay_t *slots[MAX_SESSIONS];
     size_t count;
+    uint64_t opened;
     LIST_HEAD(, relay) awake;
     int64_t trim_heap_ns;
 } relays_t;
 
 /* Opens a session for a connection, in place of any that it had. */
-dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, supervisor_t *device,
-                         dev_token_t *out_token, dev_error_t *err);
+dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
+                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err);
 
 /* Takes over a DATA, ACK, RESUME or BYE message. An error is for its sender. */
 dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,

@@ -72,7 +72,8 @@ static dev_status_t answer_hello(requests_t *requests, const dev_sender_t *sende
     dev_object_string(dev_map_find(&hello, "device", MSGPACK_OBJECT_STR), name.text,
                       sizeof name.text);
     DEV_TRY(find_device(requests, name.text, &device, err));
-    DEV_TRY(relays_open(requests->relays, sender, device, out_token, err));
+    user_t user = {"anonymous", true, {.session_memory = requests->options->session_memory}};
+    DEV_TRY(relays_open(requests->relays, sender, &user, device, out_token, err));
 
     msgpack_pack_map(&answer->packer, 8);
     dev_writer_key_integer(answer, "protocol", protocol);

@@ -36,6 +36,7 @@ static void enter(supervisor_t *supervisor, worker_state_t state)
 typedef struct handover {
     STAILQ_ENTRY(handover) link;
     int fds[DEV_CHANNEL_FDS];
+    admission_t admission;
 } handover_t;
 
 static void drop_handover(supervisor_t *supervisor)
@@ -55,7 +56,8 @@ static void send_handovers(supervisor_t *supervisor)
     dev_error_t ignored;
     while (supervisor->handover_count &&
            control_send(supervisor->control, STAILQ_FIRST(&supervisor->handovers)->fds,
-                        DEV_CHANNEL_FDS, &ignored) == DEV_OK)
+                        DEV_CHANNEL_FDS, &STAILQ_FIRST(&supervisor->handovers)->admission,
+                        &ignored) == DEV_OK)
         drop_handover(supervisor);
     if (supervisor->handover_count)
         loop_tick_by(supervisor->loop, supervisor->loop->now_ns + HANDOVER_NS);
@@ -78,7 +80,6 @@ static void fill_page(const supervisor_t *supervisor)
     status_page_t *page = supervisor->page;
     page->backend.threads = options->threads;
     memcpy(page->backend.kernel_dir, options->kernel_dir, sizeof options->kernel_dir);
-    page->session_memory = options->session_memory;
     memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
     page->allow_sent_kernels = options->allow_sent_kernels;
     page->trials = supervisor->trials;
@@ -94,7 +95,7 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
     dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
                                       &supervisor->control, err);
     if (status == DEV_OK)
-        status = control_send(supervisor->control, &page_fd, 1, err);
+        status = control_send(supervisor->control, &page_fd, 1, NULL, err);
     if (status == DEV_OK)
         status = loop_watch(supervisor->loop, supervisor->control,
                             (watch_t){WATCH_WORKER, supervisor->index}, err);
@@ -179,7 +180,7 @@ void supervisor_on_input(supervisor_t *supervisor)
     int no_fds[CONTROL_MAX_FDS];
     if (supervisor->control < 0)
         return;
-    if (control_receive(supervisor->control, no_fds) < 0) {
+    if (control_receive(supervisor->control, no_fds, NULL) < 0) {
         supervisor_dismiss(supervisor); /* it is exiting, and SIGCHLD will say how */
         return;
     }
@@ -274,8 +275,8 @@ dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t
     return require_ready(supervisor, err);
 }
 
-dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
-                                dev_error_t *err)
+dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *admission,
+                                dev_channel_t **out_channel, dev_error_t *err)
 {
     DEV_TRY(require_ready(supervisor, err));
     if (supervisor->handover_count == MAX_HANDOVERS)
@@ -289,6 +290,7 @@ dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_ch
         free(handover);
         return status;
     }
+    handover->admission = *admission;
     STAILQ_INSERT_TAIL(&supervisor->handovers, handover, link);
     supervisor->handover_count++;
     send_handovers(supervisor);

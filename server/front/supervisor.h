@@ -57,8 +57,8 @@ bool supervisor_on_child(supervisor_t *supervisor);
 bool supervisor_on_tick(supervisor_t *supervisor);
 
 /* Opens a session on a ready worker. The caller destroys *out_channel to end it. */
-dev_status_t supervisor_connect(supervisor_t *supervisor, dev_channel_t **out_channel,
-                                dev_error_t *err);
+dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *admission,
+                                dev_channel_t **out_channel, dev_error_t *err);
 
 /* The status page of a ready worker, valid until the next event. */
 dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t **out_page,

@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-dev_status_t session_create(device_t *device, const int fds[DEV_CHANNEL_FDS],
-                            session_t **out_session, dev_error_t *err)
+dev_status_t session_create(device_t *device, const admission_t *admission,
+                            const int fds[DEV_CHANNEL_FDS], session_t **out_session,
+                            dev_error_t *err)
 {
     dev_channel_t *channel;
     DEV_TRY(dev_channel_attach(fds, &channel, err));
@@ -16,7 +17,8 @@ dev_status_t session_create(device_t *device, const int fds[DEV_CHANNEL_FDS],
         return dev_out_of_memory(err);
     }
     session->channel = channel;
-    session->account = (account_t){device, 0, device->page->session_memory};
+    session->admission = *admission;
+    session->account = (account_t){device, 0, admission->user.limits.session_memory};
     unreported_init(&session->unreported);
     dev_writer_init(&session->replies, session->reply_bytes, sizeof session->reply_bytes);
     *out_session = session;

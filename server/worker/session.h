@@ -15,6 +15,7 @@
 
 typedef struct session {
     dev_channel_t *channel; /* NULL once the session is closed */
+    admission_t admission;
     account_t account;
     tensor_t **tensors; /* by handle */
     size_t tensor_capacity;
@@ -51,8 +52,9 @@ typedef struct session {
 } session_t;
 
 /* Takes the descriptors over, on failure too. */
-dev_status_t session_create(device_t *device, const int fds[DEV_CHANNEL_FDS],
-                            session_t **out_session, dev_error_t *err);
+dev_status_t session_create(device_t *device, const admission_t *admission,
+                            const int fds[DEV_CHANNEL_FDS], session_t **out_session,
+                            dev_error_t *err);
 
 /* Drops the channel and every handle. Jobs in flight keep what they use. */
 void session_close(session_t *session);

@@ -104,7 +104,8 @@ static void destroy_closed(worker_t *worker)
     }
 }
 
-static dev_status_t open_session(worker_t *worker, const int *fds, int count, dev_error_t *err)
+static dev_status_t open_session(worker_t *worker, const admission_t *admission, const int *fds,
+                                 int count, dev_error_t *err)
 {
     if (count != DEV_CHANNEL_FDS) {
         while (count > 0)
@@ -113,7 +114,7 @@ static dev_status_t open_session(worker_t *worker, const int *fds, int count, de
     }
     tuning_refresh(&worker->device.tuning);
     session_t *session;
-    DEV_TRY(session_create(&worker->device, fds, &session, err));
+    DEV_TRY(session_create(&worker->device, admission, fds, &session, err));
     TAILQ_INSERT_TAIL(&worker->sessions, session, link);
     wake(worker, session);
     dev_status_t status = watch(worker, dev_channel_bell(session->channel), session, err);
@@ -124,12 +125,13 @@ static dev_status_t open_session(worker_t *worker, const int *fds, int count, de
 
 static void read_control(worker_t *worker)
 {
-    int fds[CONTROL_MAX_FDS], count = control_receive(worker->control, fds);
+    admission_t admission;
+    int fds[CONTROL_MAX_FDS], count = control_receive(worker->control, fds, &admission);
     dev_error_t err;
     if (count < 0) {
         worker->stopping = true;
         epoll_ctl(worker->poller, EPOLL_CTL_DEL, worker->control, NULL);
-    } else if (open_session(worker, fds, count, &err) != DEV_OK) {
+    } else if (open_session(worker, &admission, fds, count, &err) != DEV_OK) {
         log_line(LOG_ERROR, "%s cannot take a session: %s", worker->device.name, err.message);
     }
 }
@@ -299,7 +301,7 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
     DEV_TRY(watch(worker, worker->control, &worker->control, err));
     if (device->handle->wake_fd >= 0)
         DEV_TRY(watch(worker, device->handle->wake_fd, device, err));
-    return control_send(worker->control, NULL, 0, err);
+    return control_send(worker->control, NULL, 0, NULL, err);
 }
 
 int worker_main(const char *device_name)
@@ -307,7 +309,7 @@ int worker_main(const char *device_name)
     static worker_t worker;
     int fds[CONTROL_MAX_FDS];
     worker.control = spawn_adopt("devd-worker");
-    if (worker.control < 0 || control_receive(worker.control, fds) != 1 ||
+    if (worker.control < 0 || control_receive(worker.control, fds, NULL) != 1 ||
         !(worker.device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
         log_line(LOG_ERROR, WORKER_FLAG " is for devd's own use");
         return EXIT_FAILURE;

@@ -4,6 +4,8 @@ target_link_libraries(api_fixture PUBLIC devclient::devclient dep::cmocka Thread
 target_compile_definitions(api_fixture PRIVATE DEVD_PROGRAM="$<TARGET_FILE:devd>")
 add_dependencies(api_fixture devd)
 
-foreach(name tensors errors sessions)
-  devd_test(test_api_${name} SOURCES test_${name}.c LIBRARIES api_fixture)
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  string(REGEX REPLACE ".*/test_(.*)[.]c" "test_api_\\1" name ${source})
+  devd_test(${name} SOURCES ${source} LIBRARIES api_fixture)
 endforeach()

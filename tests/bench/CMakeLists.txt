@@ -6,8 +6,8 @@ if(NOT OPENBLAS_INCLUDE_DIR OR NOT OPENBLAS_LIBRARY)
 endif()
 devd_find_library(dnnl dnnl.h "libdnnl-dev or onednn-devel" dnnl)
 
-add_executable(bench_peers bench.c daemon.c floors.c grouped.c main.c ops.c peers.c remote.c
-               transfers.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(bench_peers ${sources})
 target_include_directories(bench_peers SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
 target_link_libraries(bench_peers PRIVATE kernels_cpu devclient_static dep::dnnl ${OPENBLAS_LIBRARY}
                       ${CMAKE_DL_LIBS})

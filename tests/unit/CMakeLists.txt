@@ -1,7 +1,6 @@
-# Tests of proto/ and of the daemon's parts.
-devd_test(test_memory_pool LIBRARIES proto_types
-          SOURCES test_memory_pool.c ${PROJECT_SOURCE_DIR}/server/backends/memory_pool.c)
-foreach(name channel codec socket text)
-  devd_test(test_${name} SOURCES test_${name}.c LIBRARIES kernels_reference proto_wire proto_types)
+# Tests of proto/, and of the parts of the daemon and the library. Each file is a program.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  devd_test(${name} SOURCES ${source} LIBRARIES server kernels_reference devclient_static)
 endforeach()
-devd_test(test_marks SOURCES test_marks.c LIBRARIES server kernels_reference proto_types)
