@@ -237,7 +237,8 @@ static void opening_says_what_is_wrong(void **state)
 {
     (void)state;
     dev_session_t *session = NULL;
-    dev_connect_options_t options = {sizeof options, 0, shared_daemon.endpoint, "hip:3"};
+    dev_connect_options_t options = {
+        .size = sizeof options, .endpoint = shared_daemon.endpoint, .device = "hip:3"};
     assert_status(dev_session_open(&options, &session), DEV_ERR_NO_DEVICE,
                   "no device \"hip:3\"; it has cpu:0");
     options.endpoint = "http://node";
