@@ -30,6 +30,7 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t written;
     _Alignas(128) _Atomic uint64_t read;
     _Alignas(128) _Atomic unsigned wants; /* set by a sleeper, cleared by whoever wakes it */
+    _Alignas(128) _Atomic uint64_t cancelled;
 } control_t;
 
 struct dev_channel {
@@ -151,6 +152,11 @@ static record_head_t *head_at(char *ring, uint64_t position)
     return (record_head_t *)(ring + position % RING_BYTES);
 }
 
+static void ring(dev_channel_t *channel)
+{
+    send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 /* This store and load, and the sleeper's in dev_channel_arm(), are sequentially consistent: either
  * the sleeper sees the new position, or this sees the sleeper. */
 static void publish(dev_channel_t *channel, _Atomic uint64_t *position, uint64_t value,
@@ -158,7 +164,7 @@ static void publish(dev_channel_t *channel, _Atomic uint64_t *position, uint64_t
 {
     atomic_store(position, value);
     if ((atomic_load(&channel->peer->wants) & news) && atomic_exchange(&channel->peer->wants, 0))
-        send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ring(channel);
 }
 
 static bool fail(dev_channel_t *channel)
@@ -229,6 +235,17 @@ void dev_channel_release(dev_channel_t *channel)
 {
     channel->read = channel->peeked_end;
     publish(channel, &channel->own->read, channel->read, WANT_ROOM);
+}
+
+void dev_channel_cancel(dev_channel_t *channel, uint64_t last_command)
+{
+    atomic_store(&channel->own->cancelled, last_command);
+    ring(channel);
+}
+
+uint64_t dev_channel_cancelled(const dev_channel_t *channel)
+{
+    return atomic_load_explicit(&channel->peer->cancelled, memory_order_relaxed);
 }
 
 bool dev_channel_broken(const dev_channel_t *channel)

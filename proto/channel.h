@@ -38,6 +38,11 @@ void dev_channel_commit(dev_channel_t *channel);
 bool dev_channel_peek(dev_channel_t *channel, dev_record_t *out_record);
 void dev_channel_release(dev_channel_t *channel);
 
+/* Asks the peer, past all the records that wait, to drop the ops that it has not started among the
+ * commands up to that number. The second gives the peer's latest such number, or 0. */
+void dev_channel_cancel(dev_channel_t *channel, uint64_t last_command);
+uint64_t dev_channel_cancelled(const dev_channel_t *channel);
+
 /* Whether the peer has gone or has damaged the rings. */
 bool dev_channel_broken(const dev_channel_t *channel);
 

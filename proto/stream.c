@@ -41,6 +41,11 @@ bool dev_stream_has_credit(const dev_stream_t *stream)
     return stream->unacked_cost + MAX_COST <= DEV_WINDOW;
 }
 
+size_t dev_stream_held(const dev_stream_t *stream)
+{
+    return stream->unacked_cost + stream->inbox_cost;
+}
+
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message)
 {
     message->envelope = (dev_envelope_t){DEV_MSG_DATA, stream->token, ++stream->pushed, 0};

@@ -30,6 +30,9 @@ void dev_stream_destroy(dev_stream_t *stream);
 /* Whether the window has room for a message of any size. */
 bool dev_stream_has_credit(const dev_stream_t *stream);
 
+/* The cost of the messages that it keeps, both ways. */
+size_t dev_stream_held(const dev_stream_t *stream);
+
 /* Numbers the message and takes it over. */
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message);
 

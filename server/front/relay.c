@@ -23,7 +23,9 @@
 #define ORPHAN_NS (2 * DEV_S)
 
 struct relay {
-    size_t slot;
+    admission_t admission;
+    dev_text_t peer_text, program;
+    int64_t start_ns;
     supervisor_t *device;
     dev_sender_t peer;
     dev_token_t token;
@@ -71,7 +73,7 @@ static void destroy(relays_t *relays, relay_t *relay)
     dev_channel_destroy(&relay->channel);
     dev_stream_destroy(&relay->stream);
     relay->device->sessions--;
-    relays->slots[relay->slot] = NULL;
+    relays->slots[relay->admission.slot] = NULL;
     relays->count--;
     set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     free(relay);
@@ -125,7 +127,8 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         return status;
     }
     *relay = (relay_t){
-        .slot = slot,
+        .admission = admission,
+        .start_ns = relays->loop->now_ns,
         .device = device,
         .peer = *sender,
         .token = *out_token,
@@ -155,6 +158,40 @@ void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t 
     for (size_t i = 0; i < MAX_SESSIONS; i++)
         if (relays->slots[i] && (!device || relays->slots[i]->device == device))
             end_with(relays, relays->slots[i], why);
+}
+
+void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why)
+{
+    end_with(relays, relays->slots[slot], why);
+}
+
+void relays_label(relays_t *relays, const dev_token_t *token, const char *peer, const char *program)
+{
+    relay_t *relay = relays->slots[slot_of(token)];
+    relay->peer_text = dev_text_printable(peer, strlen(peer));
+    relay->program = dev_text_printable(program, strlen(program));
+}
+
+void relays_update_user(relays_t *relays, size_t slot, const user_t *user)
+{
+    relays->slots[slot]->admission.user = *user;
+}
+
+bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info)
+{
+    const relay_t *relay = relays->slots[slot];
+    if (!relay)
+        return false;
+    *out_info = (relay_info_t){
+        .admission = &relay->admission,
+        .device = relay->device,
+        .peer = relay->peer_text.text,
+        .program = relay->program.text,
+        .state = relay->lease_end_ns == DEV_NEVER ? "connected" : "disconnected",
+        .start_ns = relay->start_ns,
+        .queued_bytes = dev_stream_held(&relay->stream),
+    };
+    return true;
 }
 
 dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,

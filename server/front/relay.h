@@ -36,6 +36,29 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
 /* Ends the sessions of one device, or of all if it is NULL, and tells their clients why. */
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why);
 
+/* Says, for lists and logs, where the session with that token comes from. Both are made printable.
+ */
+void relays_label(relays_t *relays, const dev_token_t *token, const char *peer,
+                  const char *program);
+
+/* The pointers are valid until the session ends. */
+typedef struct {
+    const admission_t *admission;
+    supervisor_t *device;
+    const char *peer, *program;
+    const char *state; /* as in dev_session_info_t */
+    int64_t start_ns;
+    size_t queued_bytes; /* that the front holds for it, both ways */
+} relay_info_t;
+
+/* Describes the session in a slot below MAX_SESSIONS. False if the slot is free. */
+bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info);
+
+/* Each takes a slot that is in use. The first tells the client why. The second changes the role and
+ * the limits, and leaves it to the caller to tell the worker. */
+void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why);
+void relays_update_user(relays_t *relays, size_t slot, const user_t *user);
+
 /* Moves what can be moved. Returns whether to call again before sleeping. */
 bool relays_run(relays_t *relays);
 
