@@ -46,10 +46,15 @@ void dev_outbox_destroy(dev_outbox_t *outbox)
         discard(outbox, STAILQ_FIRST(&outbox->backlog));
 }
 
-bool dev_outbox_fits(const dev_outbox_t *outbox, size_t commands, size_t bulk_size)
+bool dev_outbox_fits(const dev_outbox_t *outbox, size_t body_size, size_t bulk_size)
 {
-    return outbox->body.size + commands * DEV_MAX_COMMAND_BYTES <= DEV_BATCH_BODY &&
+    return outbox->body.size + body_size <= DEV_BATCH_BODY &&
            bulk_size <= DEV_BATCH_BULK - outbox->bulk_size;
+}
+
+bool dev_outbox_is_open(const dev_outbox_t *outbox)
+{
+    return outbox->body.size > 0;
 }
 
 void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const void *bulk,
@@ -59,6 +64,8 @@ void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const vo
     if (bulk_size)
         memcpy(outbox->bulk_bytes + outbox->bulk_size, bulk, bulk_size);
     outbox->bulk_size += bulk_size;
+    outbox->bytes_written += bulk_size;
+    outbox->commands++;
 }
 
 dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)
@@ -74,13 +81,21 @@ dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)
     return DEV_OK;
 }
 
+static size_t chunks_in(size_t size)
+{
+    return (size + DEV_MAX_BULK - 1) / DEV_MAX_BULK;
+}
+
 dev_status_t dev_outbox_lend(dev_outbox_t *outbox, uint32_t handle, size_t offset, const void *data,
                              size_t size, dev_error_t *err)
 {
     DEV_TRY(dev_outbox_seal(outbox, err));
-    return append(outbox,
-                  (dev_parcel_t){.handle = handle, .offset = offset, .size = size, .data = data},
-                  err);
+    DEV_TRY(append(outbox,
+                   (dev_parcel_t){.handle = handle, .offset = offset, .size = size, .data = data},
+                   err));
+    outbox->commands += chunks_in(size);
+    outbox->bytes_written += size;
+    return DEV_OK;
 }
 
 void dev_outbox_take_back(dev_outbox_t *outbox)
@@ -88,8 +103,11 @@ void dev_outbox_take_back(dev_outbox_t *outbox)
     dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
     while (parcel && STAILQ_NEXT(parcel, link))
         parcel = STAILQ_NEXT(parcel, link);
-    if (parcel)
-        discard(outbox, parcel);
+    if (!parcel)
+        return;
+    outbox->commands -= chunks_in(parcel->size);
+    outbox->bytes_written -= parcel->size;
+    discard(outbox, parcel);
 }
 
 /* Copies the next chunk of a lent write into a message of its own. */

@@ -14,21 +14,29 @@
 
 typedef struct dev_parcel dev_parcel_t;
 
-/* The fields are private. It points to itself, so it cannot be moved. */
+/* It points to itself, so it cannot be moved. */
 typedef struct {
+    /* So far. A lent write counts a command for each chunk that the wire will carry. */
+    uint64_t commands, bytes_written;
+
+    /* The rest is private. */
     dev_writer_t body;
     size_t bulk_size;
     STAILQ_HEAD(, dev_parcel) backlog;
     size_t backlog_count;
-    char body_bytes[DEV_BATCH_BODY];
+    char body_bytes[DEV_MAX_BODY];
     char bulk_bytes[DEV_BATCH_BULK];
 } dev_outbox_t;
 
 void dev_outbox_init(dev_outbox_t *outbox);
 void dev_outbox_destroy(dev_outbox_t *outbox);
 
-/* Whether the open batch has room for that many commands and bulk bytes. */
-bool dev_outbox_fits(const dev_outbox_t *outbox, size_t commands, size_t bulk_size);
+/* Whether the open batch has room for that many more bytes. An empty one takes any body that the
+ * wire does. */
+bool dev_outbox_fits(const dev_outbox_t *outbox, size_t body_size, size_t bulk_size);
+
+/* Whether the open batch holds anything. */
+bool dev_outbox_is_open(const dev_outbox_t *outbox);
 
 /* Adds a command that fits, and copies its bulk bytes. */
 void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const void *bulk,

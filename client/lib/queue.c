@@ -31,7 +31,8 @@ static dev_status_t take_message(dev_session_t *session, dev_message_t *message,
     return DEV_OK;
 }
 
-/* Takes in at most one message. Only a timeout leaves the session alive after a failure. */
+/* Takes in at most one message. Only a wait that gave up leaves the session alive after a failure.
+ */
 static dev_status_t receive(dev_session_t *session, bool wait, bool *out_received, dev_error_t *err)
 {
     dev_message_t *message;
@@ -45,7 +46,7 @@ static dev_status_t receive(dev_session_t *session, bool wait, bool *out_receive
         session->reconnects = session->link.reconnects;
         dev_stream_resume(&session->stream);
     }
-    return status == DEV_OK || status == DEV_ERR_TIMEOUT ? status : lose(session, err);
+    return status == DEV_OK || dev_wait_gave_up(status) ? status : lose(session, err);
 }
 
 /* Each message leaves as soon as it is made, while its bytes are still in the cache. */
@@ -87,18 +88,28 @@ dev_status_t dev_queue_nudge(dev_session_t *session, dev_error_t *err)
     return transmit(session, err);
 }
 
+dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
+                                     dev_error_t *err)
+{
+    if (!dev_outbox_fits(&session->outbox, body_size, bulk_size)) {
+        if (body_size > DEV_MAX_BODY)
+            return dev_fail(err, DEV_ERR_LIMIT, "the command takes %zu bytes; the limit is %zu",
+                            body_size, DEV_MAX_BODY);
+        DEV_TRY(dev_queue_nudge(session, err));
+    }
+    return wait_for_backlog(session, MAX_BACKLOG, err);
+}
+
 dev_status_t dev_queue_reserve(dev_session_t *session, size_t commands, size_t bulk_size,
                                dev_error_t *err)
 {
-    if (!dev_outbox_fits(&session->outbox, commands, bulk_size))
-        DEV_TRY(dev_queue_nudge(session, err));
-    return wait_for_backlog(session, MAX_BACKLOG, err);
+    return dev_queue_reserve_bytes(session, commands * DEV_MAX_COMMAND_BYTES, bulk_size, err);
 }
 
 dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *command,
                                dev_error_t *err)
 {
-    DEV_TRY(dev_queue_reserve(session, 1, 0, err));
+    DEV_TRY(dev_queue_reserve_bytes(session, DEV_MAX_COMMAND_BYTES, 0, err));
     dev_outbox_add(&session->outbox, command, NULL, 0);
     return DEV_OK;
 }
@@ -107,7 +118,7 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
                                 dev_awaited_t awaited, uint64_t *out_id, dev_error_t *err)
 {
     awaited.code = (dev_command_code_t)command.code;
-    DEV_TRY(dev_queue_reserve(session, 1, 0, err));
+    DEV_TRY(dev_queue_reserve_bytes(session, DEV_MAX_COMMAND_BYTES, 0, err));
     DEV_TRY(dev_replies_expect(&session->replies, awaited, out_id, err));
     command.params[0].integer = (int64_t)*out_id;
     dev_outbox_add(&session->outbox, &command, NULL, 0);
@@ -129,9 +140,32 @@ dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err)
 
 dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *err)
 {
+    session->round_trips +=
+        dev_outbox_is_open(&session->outbox) && !dev_replies_settled(&session->replies, id);
     DEV_TRY(seal(session, err));
     DEV_TRY(transmit(session, err));
     while (!dev_replies_settled(&session->replies, id))
         DEV_TRY(wait_a_little(session, err));
     return DEV_OK;
+}
+
+dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
+                           dev_document_t *out_document, dev_error_t *err)
+{
+    dev_error_t failure;
+    failure.status = DEV_OK;
+    uint64_t id;
+    if (out_document)
+        *out_document = (dev_document_t){NULL, 0, 0};
+    DEV_TRY(dev_queue_question(session, command,
+                               (dev_awaited_t){.document = out_document, .failure = &failure}, &id,
+                               err));
+    dev_status_t status = dev_queue_await(session, id, err);
+    dev_replies_abandon(&session->replies, id);
+    if (status != DEV_OK && out_document)
+        dev_document_destroy(out_document);
+    if (status != DEV_OK || failure.status == DEV_OK)
+        return status;
+    *err = failure;
+    return failure.status;
 }

@@ -10,6 +10,10 @@
 dev_status_t dev_queue_reserve(dev_session_t *session, size_t commands, size_t bulk_size,
                                dev_error_t *err);
 
+/* The same for commands with data, each of which takes DEV_MAX_COMMAND_BYTES beyond its data. */
+dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
+                                     dev_error_t *err);
+
 /* Reserves and adds a command without bulk bytes. */
 dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *command,
                                dev_error_t *err);
@@ -29,5 +33,10 @@ dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err);
 
 /* Sends everything queued, and waits until that reply is whole. */
 dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *err);
+
+/* Queues a question, waits, and returns the daemon's verdict. Unless `out_document` is NULL, the
+ * caller destroys it whatever the status: a refusal may come with a document. */
+dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
+                           dev_document_t *out_document, dev_error_t *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/bulk.h"
 
@@ -76,9 +77,62 @@ static void take_clock(dev_clock_reading_t *clock, const dev_reply_t *reply)
     dev_text_copy(clock->kernel, sizeof clock->kernel, reply->text, reply->text_size);
 }
 
+void dev_document_destroy(dev_document_t *document)
+{
+    free(document->data);
+    *document = (dev_document_t){NULL, 0, 0};
+}
+
+static dev_status_t extend(dev_document_t *document, const char *bytes, size_t size,
+                           dev_error_t *err)
+{
+    size_t total = document->size + size;
+    if (total > DEV_MAX_DOCUMENT_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "the daemon's answer is longer than the limit of %zu bytes",
+                        DEV_MAX_DOCUMENT_BYTES);
+    if (total > document->capacity) {
+        size_t capacity = DEV_MIN(DEV_MAX(total, 2 * document->capacity), DEV_MAX_DOCUMENT_BYTES);
+        char *data = realloc(document->data, capacity);
+        if (!data)
+            return dev_out_of_memory(err);
+        document->data = data;
+        document->capacity = capacity;
+    }
+    memcpy(document->data + document->size, bytes, size);
+    document->size = total;
+    return DEV_OK;
+}
+
+static void take_chunk(dev_replies_t *replies, dev_awaited_t *awaited, const char *bytes,
+                       size_t size)
+{
+    dev_error_t err;
+    if (!awaited->document || size == 0 || extend(awaited->document, bytes, size, &err) == DEV_OK)
+        return;
+    dev_document_destroy(awaited->document);
+    awaited->document = NULL;
+    dev_reply_t refusal = {.status = err.status,
+                           .value = UINT64_MAX,
+                           .text = err.message,
+                           .text_size = strlen(err.message)};
+    take_failure(replies, &refusal, awaited->failure);
+}
+
+static void take_bytes(dev_replies_t *replies, dev_awaited_t *awaited, const char *bytes,
+                       size_t size)
+{
+    if (awaited->data) {
+        dev_bulk_store(awaited->data, bytes, size);
+        awaited->data += size;
+    }
+    awaited->size -= size;
+    replies->bytes_read += size;
+}
+
 /* `bulk` is what is left of the message's bulk bytes. */
-static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply, const char **bulk,
-                               size_t *bulk_size, dev_error_t *err)
+static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply, bool more,
+                               const char **bulk, size_t *bulk_size, dev_error_t *err)
 {
     if (reply->id == 0 && reply->status != DEV_OK)
         return dev_fail(err, DEV_ERR_PROTOCOL,
@@ -88,27 +142,25 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
         return dev_fail(err, DEV_ERR_PROTOCOL, "reply %" PRIu64 " is out of turn", reply->id);
 
     dev_awaited_t *awaited = entry(replies, reply->id);
+    bool read = awaited->code == DEV_CMD_READ || awaited->size > 0, last = true;
+    size_t most = read ? DEV_MIN(awaited->size, *bulk_size) : *bulk_size;
     if (reply->status != DEV_OK) {
         take_failure(replies, reply, awaited->failure);
-        awaited->size = 0;
     } else if (awaited->code == DEV_CMD_CLOCK) {
         take_clock(&replies->clock, reply);
         if (awaited->reading)
             *awaited->reading = replies->clock;
-    } else if (reply->value > awaited->size || reply->value > *bulk_size) {
+    } else if (reply->value > most) {
         return dev_fail(err, DEV_ERR_PROTOCOL,
                         "a reply claims %" PRIu64 " bytes, where %zu are awaited and %zu came",
                         reply->value, awaited->size, *bulk_size);
     } else {
-        if (awaited->data) {
-            dev_bulk_store(awaited->data, *bulk, reply->value);
-            awaited->data += reply->value;
-        }
-        awaited->size -= reply->value;
+        (read ? take_bytes : take_chunk)(replies, awaited, *bulk, reply->value);
+        last = read ? awaited->size == 0 : !more;
         *bulk += reply->value;
         *bulk_size -= reply->value;
     }
-    replies->settled += awaited->size == 0;
+    replies->settled += last;
     return DEV_OK;
 }
 
@@ -123,7 +175,10 @@ dev_status_t dev_replies_deliver(dev_replies_t *replies, dev_message_t *message,
         dev_reply_t reply;
         DEV_TRY(dev_reader_next(reader, &object, err));
         DEV_TRY(dev_reply_unpack(&object, &reply, err));
-        DEV_TRY(take_reply(replies, &reply, &bulk, &bulk_size, err));
+        uint64_t more = 0;
+        if (object.via.array.size > 4)
+            dev_object_unsigned(&object.via.array.ptr[4], &more);
+        DEV_TRY(take_reply(replies, &reply, more, &bulk, &bulk_size, err));
     }
     return DEV_OK;
 }

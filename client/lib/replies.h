@@ -12,18 +12,38 @@ typedef struct {
     char kernel[sizeof((dev_timing_t *)0)->kernel];
 } dev_clock_reading_t;
 
+/* An answer of any size, gathered from its chunks. Zeroed, it is empty. One that would pass the
+ * limit, or the host's memory, fails its question and is left empty. */
+typedef struct {
+    char *data;
+    size_t size, capacity;
+} dev_document_t;
+
+#define DEV_MAX_DOCUMENT_BYTES                                                                     \
+    (2048 * DEV_MIB) /* above a module's most entries at their longest                             \
+                      */
+
+/* Leaves it empty. */
+void dev_document_destroy(dev_document_t *document);
+
+/* Whatever it points to must stay in place until the reply is settled or abandoned. */
 typedef struct {
     dev_command_code_t code;
     char *data;  /* a read's next byte; NULL discards the rest */
     size_t size; /* the bytes that a read still awaits */
+    /* Any answer but a read's or a clock's goes here; NULL discards it. */
+    dev_document_t *document;
     /* A clock's reading goes here. */
     dev_clock_reading_t *reading;
     /* A failure goes here while a call is waiting for it, and otherwise to the next wait. */
     dev_error_t *failure;
 } dev_awaited_t;
 
-/* The fields are private. Zeroed, it is empty. */
+/* Zeroed, it is empty. */
 typedef struct {
+    uint64_t bytes_read; /* so far */
+
+    /* The rest is private. */
     dev_awaited_t *ring; /* by id, modulo the capacity */
     uint64_t capacity, issued, settled;
     dev_clock_reading_t clock;

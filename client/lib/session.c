@@ -83,6 +83,10 @@ static void destroy(dev_session_t *session)
     dev_stream_destroy(&session->stream);
     dev_outbox_destroy(&session->outbox);
     dev_replies_destroy(&session->replies);
+    if (session->destroy_graphs)
+        session->destroy_graphs(session);
+    if (session->destroy_modules)
+        session->destroy_modules(session);
     dev_timers_destroy(session);
     dev_handles_destroy(&session->tensors);
     free(session->device);
@@ -124,6 +128,11 @@ dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status)
     return status;
 }
 
+void dev_session_restart_deadline(dev_session_t *session)
+{
+    session->link.deadline_ns = 0;
+}
+
 dev_status_t dev_session_blame(uint64_t code, dev_status_t status)
 {
     if (status != DEV_OK && status != DEV_ERR_DEVICE_LOST && status != DEV_ERR_SESSION_LOST)
@@ -157,4 +166,22 @@ dev_status_t dev_session_wait(dev_session_t *session)
 {
     DEV_TRY(dev_session_enter(session));
     return dev_session_leave(session, wait_for_all(session, dev_call_error()));
+}
+
+dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats)
+{
+    DEV_TRY(dev_call_require(session));
+    DEV_TRY(dev_call_require(out_stats));
+    if (out_stats->size < sizeof *out_stats)
+        return dev_fail(dev_call_error(), DEV_ERR_INVALID,
+                        "set out_stats->size to the sizeof of the struct");
+    DEV_TRY(dev_link_enter(&session->link, dev_call_error())); /* a lost session has counts too */
+    *out_stats = (dev_session_stats_t){
+        .size = out_stats->size,
+        .round_trips = session->round_trips,
+        .commands = session->outbox.commands,
+        .bytes_written = session->outbox.bytes_written,
+        .bytes_read = session->replies.bytes_read,
+    };
+    return dev_session_leave(session, DEV_OK);
 }

@@ -23,6 +23,14 @@ struct dev_session {
     dev_handles_t timers; /* of pointers into `timer_list` */
     LIST_HEAD(, dev_timer_state) timer_list;
 
+    /* Each of these parts sets its two fields when it is first used. The close calls the second,
+     * which frees the part's memory and queues nothing. */
+    struct dev_modules *modules;
+    void (*destroy_modules)(dev_session_t *session);
+    struct dev_graphs *graphs;
+    void (*destroy_graphs)(dev_session_t *session);
+
+    uint64_t round_trips;
     dev_replies_t replies;
     dev_outbox_t outbox;
 };
@@ -30,6 +38,15 @@ struct dev_session {
 /* Every public call on a session runs between these two. The second returns `status`. */
 dev_status_t dev_session_enter(dev_session_t *session);
 dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status);
+
+/* Gives the call that has entered a whole new timeout, for the next part of its work. */
+void dev_session_restart_deadline(dev_session_t *session);
+
+/* Whether a wait gave up with the work still going on: at its deadline, or when interrupted. */
+static inline bool dev_wait_gave_up(dev_status_t status)
+{
+    return status == DEV_ERR_TIMEOUT || status == DEV_ERR_INTERRUPTED;
+}
 
 /* Puts the command's name before the message of a call that was refused. Returns `status`. */
 dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
