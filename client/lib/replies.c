@@ -150,13 +150,16 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
         take_clock(&replies->clock, reply);
         if (awaited->reading)
             *awaited->reading = replies->clock;
+    } else if (!read && !more) {
+        if (awaited->value)
+            *awaited->value = reply->value;
     } else if (reply->value > most) {
         return dev_fail(err, DEV_ERR_PROTOCOL,
                         "a reply claims %" PRIu64 " bytes, where %zu are awaited and %zu came",
                         reply->value, awaited->size, *bulk_size);
     } else {
         (read ? take_bytes : take_chunk)(replies, awaited, *bulk, reply->value);
-        last = read ? awaited->size == 0 : !more;
+        last = read && awaited->size == 0;
         *bulk += reply->value;
         *bulk_size -= reply->value;
     }

@@ -31,8 +31,9 @@ typedef struct {
     dev_command_code_t code;
     char *data;  /* a read's next byte; NULL discards the rest */
     size_t size; /* the bytes that a read still awaits */
-    /* Any answer but a read's or a clock's goes here; NULL discards it. */
+    /* Any answer but a read's or a clock's goes to these two; NULL discards it. */
     dev_document_t *document;
+    uint64_t *value;
     /* A clock's reading goes here. */
     dev_clock_reading_t *reading;
     /* A failure goes here while a call is waiting for it, and otherwise to the next wait. */
