@@ -20,8 +20,8 @@ static dev_status_t read_pieces(const dev_piece_t *piece, uint64_t offset, char 
     return DEV_OK;
 }
 
-dev_status_t dev_entry_read(const dev_entry_t *entry, uint64_t offset, void *data, size_t size,
-                            dev_error_t *err)
+dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,
+                            size_t size, dev_error_t *err)
 {
     if (offset > entry->info.bytes || size > entry->info.bytes - offset)
         return dev_fail(err, DEV_ERR_RANGE,
@@ -40,12 +40,12 @@ dev_status_t dev_entry_read(const dev_entry_t *entry, uint64_t offset, void *dat
     return DEV_OK;
 }
 
-const void *dev_entry_memory(const dev_entry_t *entry)
+const void *dev_entry_memory(const dev_state_entry_t *entry)
 {
     return entry->source.kind == DEV_SOURCE_MEMORY ? entry->source.memory : NULL;
 }
 
-dev_text_t dev_entry_text(const dev_entry_info_t *info)
+dev_text_t dev_entry_info_text(const dev_entry_info_t *info)
 {
     enum { ROOM_FOR_ONE_MORE = 32 };
     dev_text_t out;

@@ -49,12 +49,12 @@ size_t dev_state_count(const dev_state_t *state)
     return state->entries.count;
 }
 
-const dev_entry_t *dev_state_entry(const dev_state_t *state, size_t index)
+const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index)
 {
     return state->entries.items[index];
 }
 
-const dev_entry_t *dev_state_find(const dev_state_t *state, const char *name)
+const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name)
 {
     return dev_names_find(&state->entries, name);
 }
@@ -115,7 +115,7 @@ static dev_status_t check_name(const dev_state_t *state, const char *name, dev_e
 }
 
 static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_stored_type_t *type,
-                                    dev_entry_t *entry, dev_error_t *err)
+                                    dev_state_entry_t *entry, dev_error_t *err)
 {
     DEV_TRY(dev_stored_bytes(type, info->rank, info->shape, &entry->info.bytes, err));
     entry->info.dtype = type->name;
@@ -125,7 +125,8 @@ static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_stor
 }
 
 /* Fills in the entry's type, size and layout. */
-static dev_status_t describe(const dev_entry_info_t *info, dev_entry_t *entry, dev_error_t *err)
+static dev_status_t describe(const dev_entry_info_t *info, dev_state_entry_t *entry,
+                             dev_error_t *err)
 {
     const dev_stored_type_t *type = dev_stored_type_named(info->dtype);
     dev_dtype_t dtype = dev_dtype_from_name(type ? type->name : info->dtype);
@@ -150,9 +151,10 @@ static dev_status_t describe(const dev_entry_info_t *info, dev_entry_t *entry, d
 }
 
 static dev_status_t make_original(dev_state_t *state, const dev_entry_info_t *info,
-                                  const dev_source_t *source, dev_entry_t *entry, dev_error_t *err)
+                                  const dev_source_t *source, dev_state_entry_t *entry,
+                                  dev_error_t *err)
 {
-    *entry = (dev_entry_t){.info.tied_to = "", .source = *source};
+    *entry = (dev_state_entry_t){.info.tied_to = "", .source = *source};
     DEV_TRY(describe(info, entry, err));
     if (source->kind == DEV_SOURCE_MEMORY && !source->memory && entry->info.bytes > 0)
         return dev_fail(err, DEV_ERR_INVALID, "data is NULL");
@@ -166,10 +168,10 @@ static dev_status_t make_original(dev_state_t *state, const dev_entry_info_t *in
     return entry->info.shape ? DEV_OK : dev_out_of_memory(err);
 }
 
-static dev_status_t make_tied(const dev_state_t *state, const char *to, dev_entry_t *entry,
+static dev_status_t make_tied(const dev_state_t *state, const char *to, dev_state_entry_t *entry,
                               dev_error_t *err)
 {
-    const dev_entry_t *other = dev_state_find(state, to);
+    const dev_state_entry_t *other = dev_state_find(state, to);
     if (!other)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
                         "the state has no entry \"%s\" to tie it to: add that first",
@@ -184,7 +186,7 @@ dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, 
                               const dev_source_t *source, dev_error_t *err)
 {
     DEV_TRY(check_name(state, info->name, err));
-    dev_entry_t *entry = dev_arena_allocate(&state->arena, sizeof *entry);
+    dev_state_entry_t *entry = dev_arena_allocate(&state->arena, sizeof *entry);
     const char *name = dev_arena_string(&state->arena, info->name);
     if (!entry || !name)
         return dev_out_of_memory(err);
@@ -262,7 +264,7 @@ dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t o
     DEV_TRY(dev_call_require(name));
     if (size > 0)
         DEV_TRY(dev_call_require(data));
-    const dev_entry_t *entry = dev_state_find(state, name);
+    const dev_state_entry_t *entry = dev_state_find(state, name);
     if (!entry)
         return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the state has no entry \"%s\"",
                         dev_name_text(name).text);

@@ -16,11 +16,11 @@ typedef enum {
     DEV_SPELLING_IMPLIED = 2, /* a tie that only config.json states */
 } dev_spelling_t;
 
-typedef struct dev_entry dev_entry_t;
+typedef struct dev_state_entry dev_state_entry_t;
 
 /* Copies `size` bytes of `entry` from byte `offset`. The range is inside it, and is not empty. */
-typedef dev_status_t dev_entry_reader_t(void *context, const dev_entry_t *entry, uint64_t offset,
-                                        void *data, size_t size, dev_error_t *err);
+typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *entry,
+                                        uint64_t offset, void *data, size_t size, dev_error_t *err);
 
 typedef struct {
     enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER } kind;
@@ -36,10 +36,10 @@ typedef struct {
 
 /* It stays at its address until the state is destroyed. A tied entry repeats the type, the shape
  * and the source of its original, which comes before it and is never itself tied. */
-struct dev_entry {
-    dev_entry_info_t info;       /* first, so that the pointers in dev_contents_t are to entries */
-    dev_layout_t layout;         /* as a device holds it: uint8 [bytes] if it is opaque */
-    const dev_entry_t *original; /* NULL unless it is tied */
+struct dev_state_entry {
+    dev_entry_info_t info; /* first, so that the pointers in dev_contents_t are to entries */
+    dev_layout_t layout;   /* as a device holds it: uint8 [bytes] if it is opaque */
+    const dev_state_entry_t *original; /* NULL unless it is tied */
     dev_source_t source;
     uint32_t index; /* its place in the state */
     uint8_t spelling;
@@ -47,10 +47,10 @@ struct dev_entry {
 };
 
 size_t dev_state_count(const dev_state_t *state);
-const dev_entry_t *dev_state_entry(const dev_state_t *state, size_t index);
+const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index);
 
 /* Both take constant time, and give NULL if there is none. */
-const dev_entry_t *dev_state_find(const dev_state_t *state, const char *name);
+const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name);
 const char *dev_state_metadata(const dev_state_t *state, const char *key);
 
 /* Checks and adds the entry that `info` describes, and copies what that points to. Its `bytes` is
@@ -66,14 +66,14 @@ void *dev_state_allocate(dev_state_t *state, size_t size);
 dev_files_t *dev_state_files(dev_state_t *state);
 
 /* Checks the range, and copies it from wherever it is. */
-dev_status_t dev_entry_read(const dev_entry_t *entry, uint64_t offset, void *data, size_t size,
-                            dev_error_t *err);
+dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,
+                            size_t size, dev_error_t *err);
 
 /* The entry's bytes if they are in memory, which saves a copy; else NULL. */
-const void *dev_entry_memory(const dev_entry_t *entry);
+const void *dev_entry_memory(const dev_state_entry_t *entry);
 
 /* "bf16[2, 3]", and a name that is safe in a message. Both are cut to fit. */
-dev_text_t dev_entry_text(const dev_entry_info_t *info);
+dev_text_t dev_entry_info_text(const dev_entry_info_t *info);
 dev_text_t dev_name_text(const char *name);
 
 #endif
