@@ -22,6 +22,12 @@ typedef enum {
     DEV_MSG_ACK = 11,
     DEV_MSG_RESUME = 12,
     DEV_MSG_BYE = 13,
+    /* More requests. */
+    DEV_MSG_SESSIONS = 20,
+    DEV_MSG_END_SESSION = 21,
+    DEV_MSG_MODULES = 30,
+    DEV_MSG_DROP_MODULE = 31,
+    DEV_MSG_CANCEL = 40,
 } dev_message_kind_t;
 
 /* All zeros is "no session". */
@@ -75,6 +81,10 @@ dev_send_result_t dev_envelope_send(void *socket, const dev_address_t *to,
 typedef struct {
     dev_address_t address;
     int descriptor;
+    char identity[80]; /* what the handshake proved: a public key or a Unix user. No peer sets it */
+    /* The front finds these from that, for each message. */
+    char user[64];
+    int64_t uid; /* on ipc; else -1 */
 } dev_sender_t;
 
 /* Takes one whole message off the socket, with zmq_msg_recv()'s `flags`. Gives NULL if none came.

@@ -17,14 +17,15 @@ int main(int argc, char **argv)
     if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0)
         return prober_main(argv[2]);
 
-    options_t options;
+    static options_t options;
+    bool bad_usage;
     dev_error_t err;
-    if (options_parse(argc, argv, &options, &err) != DEV_OK) {
+    if (options_parse(argc, argv, &options, &bad_usage, &err) != DEV_OK) {
         dev_text_sanitize(err.message);
         fprintf(stderr, "devd: %s\n", err.message);
-        if (!options.private_daemon) /* whose command line a program wrote */
+        if (bad_usage && !options.private_daemon) /* whose command line a program wrote */
             fputs("Try 'devd --help'.\n", stderr);
-        return EXIT_USAGE;
+        return bad_usage ? EXIT_USAGE : EXIT_FAILURE;
     }
     if (options.help) {
         options_print_help(stdout);

@@ -1,4 +1,4 @@
-/* The daemon's command line. */
+/* The daemon's settings, from its command line and its configuration file. */
 #ifndef DEV_SERVER_OPTIONS_H
 #define DEV_SERVER_OPTIONS_H
 
@@ -6,29 +6,45 @@
 #include <stdio.h>
 
 #include "proto/endpoint.h"
+#include "server/user.h"
 
 #define MAX_LISTENERS 16
 #define MAX_DEVICES   32
 
+/* A path or a text that is "" was not given. */
 typedef struct {
     dev_endpoint_t listen[MAX_LISTENERS];
     size_t listen_count;
-    const char *devices[MAX_DEVICES]; /* "cpu:0", or a kind alone; they point into argv */
+    char devices[MAX_DEVICES][32]; /* "cpu:0", or a kind alone */
     size_t device_count;
-    unsigned threads;        /* 0: as many as the host allows */
-    uint64_t session_memory; /* 0: no limit but the device's */
-    int64_t lease_ns;
-    int64_t op_timeout_ns;
-    int64_t probe_timeout_ns;
-    char state_dir[PATH_MAX], kernel_dir[PATH_MAX]; /* "": none */
-    bool allow_sent_kernels;
-    bool insecure;
-    bool private_daemon;
-    bool help, version;
+    uint64_t threads; /* 0: as many as the host allows */
+
+    char state_dir[PATH_MAX], kernel_dir[PATH_MAX];
+    bool state_dir_named; /* by a setting or by its variable, and so not the default */
+    uint64_t store_size;  /* 0: the store's own default */
+
+    char key[PATH_MAX], clients[PATH_MAX];
+    bool insecure, allow_sent_kernels;
+    limits_t limits; /* of each user, where the clients file gives no others */
+    uint64_t max_connections;
+
+    int64_t lease_ns, drain_ns, op_timeout_ns, probe_timeout_ns;
+
+    char metrics[sizeof(dev_endpoint_text_t)]; /* HOST:PORT */
+    char log_level[8], log_format[8];
+
+    char config[PATH_MAX];
+    bool check_config, private_daemon, help, version;
 } options_t;
 
-/* Applies the defaults. Any failure is bad usage. */
-dev_status_t options_parse(int argc, char **argv, options_t *out_options, dev_error_t *err);
+/* Takes each setting from the command line, else from the file that --config names, else its
+ * default. *out_bad_usage says whether a failure is the command line's. */
+dev_status_t options_parse(int argc, char **argv, options_t *out_options, bool *out_bad_usage,
+                           dev_error_t *err);
+
+/* Sets the limit of that name, such as "user-memory". */
+dev_status_t options_set_limit(limits_t *limits, const char *name, const char *text,
+                               dev_error_t *err);
 
 void options_print_help(FILE *file);
 

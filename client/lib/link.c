@@ -16,7 +16,7 @@
 
 /* A wait is a series of plain blocking receives, which cost less than zmq_poll() on the socket and
  * its monitor together. The monitor is read between them. */
-#define SLICE_MS         100
+#define SLICE_MS         50
 #define SENDING_SLICE_MS 1
 
 static const char *endpoint_to_use(const dev_connect_options_t *options)
@@ -80,6 +80,8 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
     *link = (dev_link_t){
         .process = dev_call_process(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .interrupted = options->interrupted,
+        .context = options->context,
         .lease_ns = DEFAULT_LEASE_NS,
     };
     dev_link_set_timeout(link, options->timeout_ms);
@@ -115,6 +117,28 @@ static dev_status_t timed_out(const dev_link_t *link, const char *cause, dev_err
                     cause, link->endpoint.text);
 }
 
+static dev_status_t ask_caller(const dev_link_t *link, dev_error_t *err)
+{
+    if (!link->interrupted || !link->interrupted(link->context))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INTERRUPTED, "interrupted while waiting for %s",
+                    link->endpoint.text);
+}
+
+static dev_status_t await_lock(dev_link_t *link, int64_t deadline_ns, dev_error_t *err)
+{
+    for (int left_ms; (left_ms = dev_ms_until(deadline_ns)) > 0;) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        int64_t ns = until.tv_nsec + DEV_MIN(left_ms, SLICE_MS) * DEV_MS;
+        until = (struct timespec){until.tv_sec + ns / DEV_S, ns % DEV_S};
+        if (pthread_mutex_timedlock(&link->lock, &until) == 0)
+            return DEV_OK;
+        DEV_TRY(ask_caller(link, err));
+    }
+    return timed_out(link, "another thread holds the connection to", err);
+}
+
 dev_status_t dev_link_enter(dev_link_t *link, dev_error_t *err)
 {
     if (dev_link_inherited(link))
@@ -122,14 +146,8 @@ dev_status_t dev_link_enter(dev_link_t *link, dev_error_t *err)
                         "this connection belongs to the parent process: open another after fork()");
     int64_t deadline_ns = 0;
     if (pthread_mutex_trylock(&link->lock) != 0) {
-        int64_t timeout_ns = link->timeout_ms * DEV_MS;
-        struct timespec until;
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_sec += (until.tv_nsec + timeout_ns) / DEV_S;
-        until.tv_nsec = (until.tv_nsec + timeout_ns) % DEV_S;
-        deadline_ns = dev_now_ns() + timeout_ns;
-        if (pthread_mutex_timedlock(&link->lock, &until) != 0)
-            return timed_out(link, "another thread holds the connection to", err);
+        deadline_ns = dev_now_ns() + link->timeout_ms * DEV_MS;
+        DEV_TRY(await_lock(link, deadline_ns, err));
     }
     link->deadline_ns = deadline_ns;
     return DEV_OK;
@@ -160,7 +178,7 @@ dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_er
     return receive(link, ZMQ_DONTWAIT, out_message, err);
 }
 
-static dev_status_t check_connection(dev_link_t *link, dev_error_t *err)
+dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
 {
     int64_t now = dev_now_ns();
     dev_socket_event_t event;
@@ -180,16 +198,25 @@ static dev_status_t check_connection(dev_link_t *link, dev_error_t *err)
     return DEV_OK;
 }
 
+dev_status_t dev_link_patience(dev_link_t *link, int *out_ms, dev_error_t *err)
+{
+    if (link->deadline_ns) /* a call that is answered in its first round is not held up to ask */
+        DEV_TRY(ask_caller(link, err));
+    else
+        link->deadline_ns = dev_now_ns() + link->timeout_ms * DEV_MS;
+    int left_ms = dev_ms_until(link->deadline_ns);
+    *out_ms = link->interrupted ? DEV_MIN(left_ms, SLICE_MS) : left_ms;
+    if (left_ms > 0)
+        return DEV_OK;
+    return timed_out(link, link->down_ns ? "there is no connection to" : "no answer yet from", err);
+}
+
 dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
                            dev_error_t *err)
 {
     *out_message = NULL;
-    if (!link->deadline_ns)
-        link->deadline_ns = dev_now_ns() + link->timeout_ms * DEV_MS;
-    int left_ms = dev_ms_until(link->deadline_ns);
-    if (left_ms == 0)
-        return timed_out(link, link->down_ns ? "there is no connection to" : "no answer yet from",
-                         err);
+    int left_ms;
+    DEV_TRY(dev_link_patience(link, &left_ms, err));
     int slice_ms = DEV_MIN(left_ms, sending && !link->down_ns ? SENDING_SLICE_MS : SLICE_MS);
     if (slice_ms != link->slice_ms) {
         DEV_TRY(
@@ -197,7 +224,7 @@ dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_m
         link->slice_ms = slice_ms;
     }
     DEV_TRY(receive(link, 0, out_message, err));
-    return *out_message ? DEV_OK : check_connection(link, err);
+    return *out_message ? DEV_OK : dev_link_check(link, err);
 }
 
 dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
@@ -244,7 +271,7 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
 void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope)
 {
     dev_error_t ignored;
-    check_connection(link, &ignored);
+    dev_link_check(link, &ignored);
     if (link->down_ns)
         return;
     dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_LINGER, LAST_WORD_MS}, 1, &ignored);

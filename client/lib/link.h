@@ -18,6 +18,8 @@ typedef struct {
     pthread_mutex_t lock;
     _Atomic uint32_t timeout_ms;
     int64_t deadline_ns; /* of the call that holds the lock; 0 until it first waits */
+    bool (*interrupted)(void *context);
+    void *context;
 
     uint64_t requests;
     int slice_ms;        /* the socket's receive timeout */
@@ -43,11 +45,18 @@ void dev_link_leave(dev_link_t *link);
 
 void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms);
 
+/* For each round of a wait. Starts the call's deadline, and gives how long to sleep at most. Fails
+ * with DEV_ERR_TIMEOUT at the deadline, or with DEV_ERR_INTERRUPTED if the caller says so. */
+dev_status_t dev_link_patience(dev_link_t *link, int *out_ms, dev_error_t *err);
+
+/* Notes what has become of the connection. Fails once it has been gone for the lease. */
+dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err);
+
 /* Takes a message that has arrived, or gives NULL. */
 dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err);
 
 /* The same after a short wait, which is shorter still if the caller has something to send. Fails
- * with DEV_ERR_TIMEOUT at the deadline, and with DEV_ERR_UNREACHABLE once the lease has run out. */
+ * as dev_link_patience() does, and with DEV_ERR_UNREACHABLE once the lease has run out. */
 dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
                            dev_error_t *err);
 

@@ -1,10 +1,10 @@
 /* Questions about a node, which the daemon's front answers itself. */
+#include "client/lib/node.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/call.h"
 #include "client/lib/diagnosis.h"
-#include "client/lib/link.h"
 #include "proto/info.h"
 
 #define MAX_KERNELS 65536 /* in a list */
@@ -16,7 +16,8 @@ struct dev_node {
     dev_device_info_t **devices;
     dev_kernel_info_t **kernels; /* ends with NULL */
     size_t kernel_count;
-    msgpack_zone *diagnosis; /* holds the latest */
+    dev_message_t *answer; /* the latest */
+    msgpack_zone *kept[DEV_KEPT_COUNT];
 };
 
 static void forget_info(dev_node_t *node)
@@ -66,7 +67,9 @@ void dev_node_close(dev_node_t **node)
         dev_link_close(&(*node)->link);
         forget_info(*node);
         forget_kernels(*node);
-        msgpack_zone_free((*node)->diagnosis);
+        dev_message_destroy(&(*node)->answer);
+        for (size_t i = 0; i < DEV_KEPT_COUNT; i++)
+            msgpack_zone_free((*node)->kept[i]);
         free(*node);
     }
     *node = NULL;
@@ -77,22 +80,42 @@ const char *dev_node_endpoint(const dev_node_t *node)
     return node ? node->link.endpoint.text : "";
 }
 
-dev_status_t dev_node_ping(dev_node_t *node)
+dev_status_t dev_node_enter(dev_node_t *node)
 {
-    dev_error_t *err = dev_call_error();
-    dev_message_t *answer = NULL;
     DEV_TRY(dev_call_require(node));
-    DEV_TRY(dev_link_enter(&node->link, err));
-    dev_status_t status = dev_link_request(&node->link, DEV_MSG_PING, NULL, &answer, err);
-    dev_message_destroy(&answer);
+    return dev_link_enter(&node->link, dev_call_error());
+}
+
+dev_status_t dev_node_leave(dev_node_t *node, dev_status_t status)
+{
     dev_link_leave(&node->link);
     return status;
 }
 
-static dev_status_t take_info(dev_node_t *node, dev_message_t *answer, dev_error_t *err)
+dev_status_t dev_node_ask(dev_node_t *node, dev_message_kind_t kind, const dev_writer_t *body,
+                          msgpack_object *out_map, dev_error_t *err)
+{
+    dev_message_destroy(&node->answer);
+    DEV_TRY(dev_link_request(&node->link, kind, body, &node->answer, err));
+    return out_map ? dev_message_map(node->answer, &node->link.reader, out_map, err) : DEV_OK;
+}
+
+msgpack_zone *dev_node_keep(dev_node_t *node, dev_kept_t kind)
+{
+    msgpack_zone_free(node->kept[kind]);
+    return node->kept[kind] = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+}
+
+dev_status_t dev_node_ping(dev_node_t *node)
+{
+    DEV_TRY(dev_node_enter(node));
+    return dev_node_leave(node, dev_node_ask(node, DEV_MSG_PING, NULL, NULL, dev_call_error()));
+}
+
+static dev_status_t query(dev_node_t *node, dev_error_t *err)
 {
     msgpack_object map;
-    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
+    DEV_TRY(dev_node_ask(node, DEV_MSG_INFO, NULL, &map, err));
     forget_info(node);
     dev_object_string(dev_map_find(&map, "version", MSGPACK_OBJECT_STR), node->version,
                       sizeof node->version);
@@ -112,30 +135,27 @@ static dev_status_t take_info(dev_node_t *node, dev_message_t *answer, dev_error
 
 dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info)
 {
-    dev_error_t *err = dev_call_error();
-    dev_message_t *answer = NULL;
-    DEV_TRY(dev_call_require(node));
     DEV_TRY(dev_call_require(out_info));
-    DEV_TRY(dev_link_enter(&node->link, err));
-    dev_status_t status = dev_link_request(&node->link, DEV_MSG_INFO, NULL, &answer, err);
-    if (status == DEV_OK)
-        status = take_info(node, answer, err);
+    DEV_TRY(dev_node_enter(node));
+    dev_status_t status = query(node, dev_call_error());
     if (status == DEV_OK)
         *out_info = &node->info;
-    dev_message_destroy(&answer);
-    dev_link_leave(&node->link);
-    return status;
+    return dev_node_leave(node, status);
 }
 
-static dev_status_t take_diagnosis(dev_node_t *node, dev_message_t *answer,
-                                   const dev_diagnosis_t **out_diagnosis, dev_error_t *err)
+static dev_status_t diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis,
+                             dev_error_t *err)
 {
+    /* The last quarter of the time is for the answer's journey. */
+    char bytes[32];
+    dev_writer_t body;
+    dev_writer_init(&body, bytes, sizeof bytes);
+    msgpack_pack_map(&body.packer, 1);
+    dev_writer_key_integer(&body, "wait_ms", node->link.timeout_ms - node->link.timeout_ms / 4);
     msgpack_object map;
-    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
-    msgpack_zone_free(node->diagnosis);
-    node->diagnosis = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
-    const dev_diagnosis_t *diagnosis =
-        node->diagnosis ? dev_diagnosis_unpack(&map, node->diagnosis) : NULL;
+    DEV_TRY(dev_node_ask(node, DEV_MSG_DIAGNOSE, &body, &map, err));
+    msgpack_zone *zone = dev_node_keep(node, DEV_KEPT_DIAGNOSIS);
+    const dev_diagnosis_t *diagnosis = zone ? dev_diagnosis_unpack(&map, zone) : NULL;
     if (!diagnosis)
         return dev_out_of_memory(err);
     *out_diagnosis = diagnosis;
@@ -144,31 +164,16 @@ static dev_status_t take_diagnosis(dev_node_t *node, dev_message_t *answer,
 
 dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis)
 {
-    dev_error_t *err = dev_call_error();
-    dev_message_t *answer = NULL;
-    DEV_TRY(dev_call_require(node));
     DEV_TRY(dev_call_require(out_diagnosis));
-    DEV_TRY(dev_link_enter(&node->link, err));
-
-    /* The last quarter of the time is for the answer's journey. */
-    char bytes[32];
-    dev_writer_t body;
-    dev_writer_init(&body, bytes, sizeof bytes);
-    msgpack_pack_map(&body.packer, 1);
-    dev_writer_key_integer(&body, "wait_ms", node->link.timeout_ms - node->link.timeout_ms / 4);
-    dev_status_t status = dev_link_request(&node->link, DEV_MSG_DIAGNOSE, &body, &answer, err);
-    if (status == DEV_OK)
-        status = take_diagnosis(node, answer, out_diagnosis, err);
-    dev_message_destroy(&answer);
-    dev_link_leave(&node->link);
-    return status;
+    DEV_TRY(dev_node_enter(node));
+    return dev_node_leave(node, diagnose(node, out_diagnosis, dev_call_error()));
 }
 
-static dev_status_t take_kernels(dev_node_t *node, dev_message_t *answer, bool *out_more,
+static dev_status_t take_kernels(dev_node_t *node, const dev_writer_t *request, bool *out_more,
                                  dev_error_t *err)
 {
     msgpack_object map;
-    DEV_TRY(dev_message_map(answer, &node->link.reader, &map, err));
+    DEV_TRY(dev_node_ask(node, DEV_MSG_KERNELS, request, &map, err));
     const msgpack_object *page = dev_map_find(&map, "kernels", MSGPACK_OBJECT_ARRAY);
     size_t size = page ? page->via.array.size : 0;
     if (node->kernel_count + size > MAX_KERNELS)
@@ -197,11 +202,7 @@ static dev_status_t list_kernels(dev_node_t *node, const char *device, dev_error
         dev_writer_key_integer(&body, "first", node->kernel_count);
         if (device)
             dev_writer_key_string(&body, "device", dev_text_printable(device, strlen(device)).text);
-        dev_message_t *answer = NULL;
-        DEV_TRY(dev_link_request(&node->link, DEV_MSG_KERNELS, &body, &answer, err));
-        dev_status_t status = take_kernels(node, answer, &more, err);
-        dev_message_destroy(&answer);
-        DEV_TRY(status);
+        DEV_TRY(take_kernels(node, &body, &more, err));
     }
     return DEV_OK;
 }
@@ -209,13 +210,10 @@ static dev_status_t list_kernels(dev_node_t *node, const char *device, dev_error
 dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
                               const dev_kernel_info_t *const **out_kernels)
 {
-    dev_error_t *err = dev_call_error();
-    DEV_TRY(dev_call_require(node));
     DEV_TRY(dev_call_require(out_kernels));
-    DEV_TRY(dev_link_enter(&node->link, err));
-    dev_status_t status = list_kernels(node, device, err);
+    DEV_TRY(dev_node_enter(node));
+    dev_status_t status = list_kernels(node, device, dev_call_error());
     if (status == DEV_OK)
         *out_kernels = (const dev_kernel_info_t *const *)node->kernels;
-    dev_link_leave(&node->link);
-    return status;
+    return dev_node_leave(node, status);
 }

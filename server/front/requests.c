@@ -15,8 +15,10 @@ static void pack_device(const supervisor_t *device, dev_writer_t *writer)
     dev_device_info_pack(&info, writer);
 }
 
-static void answer_info(const requests_t *requests, dev_writer_t *answer)
+static dev_status_t answer_info(requests_t *requests, request_t *request, dev_error_t *err)
 {
+    (void)err;
+    dev_writer_t *answer = &request->answer;
     msgpack_pack_map(&answer->packer, 3);
     dev_writer_key_string(answer, "version", dev_version());
     dev_writer_key_integer(answer, "sessions", relays_count(requests->relays));
@@ -24,11 +26,11 @@ static void answer_info(const requests_t *requests, dev_writer_t *answer)
     msgpack_pack_array(&answer->packer, requests->device_count);
     for (size_t i = 0; i < requests->device_count; i++)
         pack_device(&requests->devices[i], answer);
+    return DEV_OK;
 }
 
-/* The first device whose name or kind that is. "" is any. */
-static dev_status_t find_device(const requests_t *requests, const char *name,
-                                supervisor_t **out_device, dev_error_t *err)
+dev_status_t requests_find_device(const requests_t *requests, const char *name,
+                                  supervisor_t **out_device, dev_error_t *err)
 {
     size_t size = strlen(name);
     for (size_t i = 0; i < requests->device_count; i++) {
@@ -59,22 +61,19 @@ static dev_status_t agree_on_protocol(const msgpack_object *hello, uint64_t *out
                     oldest, newest, dev_version(), DEV_PROTOCOL_OLDEST, DEV_PROTOCOL_VERSION);
 }
 
-static dev_status_t answer_hello(requests_t *requests, const dev_sender_t *sender,
-                                 dev_message_t *message, dev_token_t *out_token,
-                                 dev_writer_t *answer, dev_error_t *err)
+static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_error_t *err)
 {
-    msgpack_object hello;
     uint64_t protocol;
     dev_text_t name;
     supervisor_t *device;
-    DEV_TRY(dev_message_map(message, &requests->reader, &hello, err));
-    DEV_TRY(agree_on_protocol(&hello, &protocol, err));
-    dev_object_string(dev_map_find(&hello, "device", MSGPACK_OBJECT_STR), name.text,
+    DEV_TRY(agree_on_protocol(&request->body, &protocol, err));
+    dev_object_string(dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR), name.text,
                       sizeof name.text);
-    DEV_TRY(find_device(requests, name.text, &device, err));
-    user_t user = {"anonymous", true, {.session_memory = requests->options->session_memory}};
-    DEV_TRY(relays_open(requests->relays, sender, &user, device, out_token, err));
+    DEV_TRY(requests_find_device(requests, name.text, &device, err));
+    DEV_TRY(relays_open(requests->relays, request->sender, &request->user, device,
+                        &request->envelope.token, err));
 
+    dev_writer_t *answer = &request->answer;
     msgpack_pack_map(&answer->packer, 8);
     dev_writer_key_integer(answer, "protocol", protocol);
     dev_writer_key_string(answer, "version", dev_version());
@@ -89,47 +88,61 @@ static dev_status_t answer_hello(requests_t *requests, const dev_sender_t *sende
     return DEV_OK;
 }
 
-static dev_status_t answer_kernels(requests_t *requests, dev_message_t *message,
-                                   dev_writer_t *answer, dev_error_t *err)
+static dev_status_t answer_kernels(requests_t *requests, request_t *request, dev_error_t *err)
 {
-    msgpack_object request;
-    DEV_TRY(dev_message_map(message, &requests->reader, &request, err));
-    uint64_t first = dev_map_unsigned(&request, "first");
-    const msgpack_object *named = dev_map_find(&request, "device", MSGPACK_OBJECT_STR);
+    dev_writer_t *answer = &request->answer;
+    uint64_t first = dev_map_unsigned(&request->body, "first");
+    const msgpack_object *named = dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR);
     if (!named)
         return kernel_list_of_node(&requests->kernels, requests->options, first, answer, err);
     dev_text_t name;
     supervisor_t *device;
     dev_object_string(named, name.text, sizeof name.text);
-    DEV_TRY(find_device(requests, name.text, &device, err));
+    DEV_TRY(requests_find_device(requests, name.text, &device, err));
     return kernel_list_of_device(device, first, answer, err);
 }
+
+static dev_status_t answer_diagnose(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    request->answer_later = true;
+    return diagnosis_ask(requests->diagnosis, request->sender, request->message, &requests->reader,
+                         err);
+}
+
+static dev_status_t answer_ping(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    (void)requests, (void)request, (void)err;
+    return DEV_OK;
+}
+
+static request_handler_t *const handlers[] = {
+    [DEV_MSG_HELLO] = answer_hello,     [DEV_MSG_PING] = answer_ping,
+    [DEV_MSG_INFO] = answer_info,       [DEV_MSG_DIAGNOSE] = answer_diagnose,
+    [DEV_MSG_KERNELS] = answer_kernels,
+};
 
 static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sender,
                                    dev_message_t *message, dev_error_t *err)
 {
-    dev_envelope_t envelope = {.kind = DEV_MSG_ANSWER, .sequence = message->envelope.sequence};
-    dev_writer_t answer;
-    dev_writer_init(&answer, requests->answer, sizeof requests->answer);
-    switch (message->envelope.kind) {
-    case DEV_MSG_HELLO:
-        DEV_TRY(answer_hello(requests, sender, message, &envelope.token, &answer, err));
-        break;
-    case DEV_MSG_INFO:
-        answer_info(requests, &answer);
-        break;
-    case DEV_MSG_DIAGNOSE:
-        return diagnosis_ask(requests->diagnosis, sender, message, &requests->reader, err);
-    case DEV_MSG_KERNELS:
-        DEV_TRY(answer_kernels(requests, message, &answer, err));
-        break;
-    case DEV_MSG_PING:
-        break;
-    default:
+    uint64_t kind = message->envelope.kind;
+    if (kind >= DEV_COUNT(handlers) || !handlers[kind])
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "devd %s takes no message of kind %" PRIu64,
-                        dev_version(), message->envelope.kind);
-    }
-    dev_envelope_send(requests->router, &sender->address, &envelope, answer.size ? &answer : NULL);
+                        dev_version(), kind);
+    request_t request = {
+        .sender = sender,
+        .user = {"anonymous", true, requests->options->limits},
+        .message = message,
+        .body = {.type = MSGPACK_OBJECT_MAP},
+        .envelope = {.kind = DEV_MSG_ANSWER, .sequence = message->envelope.sequence},
+    };
+    bool ignores_body = kind == DEV_MSG_PING || kind == DEV_MSG_INFO;
+    if (kind == DEV_MSG_HELLO || (zmq_msg_size(&message->body) && !ignores_body))
+        DEV_TRY(dev_message_map(message, &requests->reader, &request.body, err));
+    dev_writer_init(&request.answer, requests->answer, sizeof requests->answer);
+    DEV_TRY(handlers[kind](requests, &request, err));
+    if (!request.answer_later)
+        dev_envelope_send(requests->router, &sender->address, &request.envelope,
+                          request.answer.size ? &request.answer : NULL);
     return DEV_OK;
 }
 
@@ -142,6 +155,8 @@ bool requests_take(requests_t *requests)
                                               &sender, &message, &err);
     if (status == DEV_OK && !message)
         return false;
+    strcpy(sender.user, "anonymous");
+    sender.uid = -1;
     dev_envelope_t about = message ? message->envelope : (dev_envelope_t){.kind = 0};
     if (about.kind >= DEV_MSG_DATA && about.kind <= DEV_MSG_BYE) {
         status = relays_deliver(requests->relays, &sender, message, &err);

@@ -20,6 +20,23 @@ typedef struct {
     char answer[DEV_MAX_BODY];
 } requests_t;
 
+typedef struct {
+    const dev_sender_t *sender;
+    user_t user;
+    dev_message_t *message;  /* destroyed once the handler returns */
+    msgpack_object body;     /* a map, empty if the request has no body */
+    dev_envelope_t envelope; /* of the answer */
+    dev_writer_t answer;     /* may stay empty */
+    bool answer_later;       /* set by a handler that sends the answer itself */
+} request_t;
+
+/* One for each kind of request, listed in requests.c. An error goes to the sender. */
+typedef dev_status_t request_handler_t(requests_t *requests, request_t *request, dev_error_t *err);
+
+/* The first device whose name or kind that is. "" is any. */
+dev_status_t requests_find_device(const requests_t *requests, const char *name,
+                                  supervisor_t **out_device, dev_error_t *err);
+
 /* Takes one message, if one is waiting, and returns whether it did. */
 bool requests_take(requests_t *requests);
 

@@ -78,7 +78,7 @@ static void fill_page(const supervisor_t *supervisor)
 {
     const options_t *options = supervisor->options;
     status_page_t *page = supervisor->page;
-    page->backend.threads = options->threads;
+    page->backend.threads = (unsigned)options->threads;
     memcpy(page->backend.kernel_dir, options->kernel_dir, sizeof options->kernel_dir);
     memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
     page->allow_sent_kernels = options->allow_sent_kernels;
