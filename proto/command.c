@@ -3,35 +3,38 @@
 #include <inttypes.h>
 #include <string.h>
 
-typedef struct {
-    const char *name;
-    unsigned inputs;
-    const char *params; /* as in dev_op_info_t */
-} signature_t;
-
-static const signature_t commands[DEV_CMD_END] = {
-    [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii"},
-    [DEV_CMD_FREE] = {"free", 0, ""},
-    [DEV_CMD_VIEW_ROWS] = {"view_rows", 1, "ii"},
-    [DEV_CMD_VIEW_SHAPE] = {"view_shape", 1, "iiiiiiiii"},
-    [DEV_CMD_VIEW_ELEMENTS] = {"view_elements", 1, ""},
-    [DEV_CMD_VIEW_SCALES] = {"view_scales", 1, ""},
-    [DEV_CMD_WRITE] = {"write", 0, "ii"},
-    [DEV_CMD_READ] = {"read", 1, "iii"},
-    [DEV_CMD_WAIT] = {"wait", 0, "ii"},
-    [DEV_CMD_CLOCK] = {"clock", 0, "i"},
-    [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ii"},
-    [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "i"},
-    [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "i"},
+static const dev_signature_t commands[DEV_CMD_END] = {
+    [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_FREE] = {"free", 0, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_VIEW_ROWS] = {"view_rows", 1, "ii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_VIEW_SHAPE] = {"view_shape", 1, "iiiiiiiii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_VIEW_ELEMENTS] = {"view_elements", 1, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_VIEW_SCALES] = {"view_scales", 1, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_WRITE] = {"write", 0, "ii", DEV_CARRIES_BULK},
+    [DEV_CMD_READ] = {"read", 1, "iii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_WAIT] = {"wait", 0, "ii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_CLOCK] = {"clock", 0, "i", DEV_CARRIES_NOTHING},
+    [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "i", DEV_CARRIES_NOTHING},
+    [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "i", DEV_CARRIES_NOTHING},
 };
 
 /* The name is NULL for an unknown code. */
-static signature_t signature_of(uint64_t code)
+static dev_signature_t signature_of(uint64_t code)
 {
     if (code > 0 && code < DEV_CMD_END)
         return commands[code];
+    if (code >= DEV_GRAPH_CODES && code < DEV_CODES_END) {
+        const dev_signature_t *row =
+            code < DEV_MODULE_CODES     ? &dev_graph_signatures[code - DEV_GRAPH_CODES]
+            : code < DEV_CROSSING_CODES ? &dev_module_signatures[code - DEV_MODULE_CODES]
+                                        : &dev_crossing_signatures[code - DEV_CROSSING_CODES];
+        if (row->name)
+            return *row;
+    }
     const dev_op_info_t *op = dev_op_info(code);
-    signature_t signature = {op ? op->name : NULL, 0, op ? op->params : ""};
+    dev_signature_t signature = {op ? op->name : NULL, 0, op ? op->params : "",
+                                 DEV_CARRIES_NOTHING};
     while (op && signature.inputs < DEV_MAX_INPUTS && op->inputs[signature.inputs])
         signature.inputs++;
     return signature;
@@ -43,9 +46,17 @@ const char *dev_command_name(uint64_t code)
     return name ? name : "unknown op";
 }
 
+uint64_t dev_command_bulk(const dev_command_t *command)
+{
+    dev_signature_t signature = signature_of(command->code);
+    if (signature.carries != DEV_CARRIES_BULK)
+        return 0;
+    return (uint64_t)command->params[strlen(signature.params) - 1].integer;
+}
+
 void dev_command_pack(const dev_command_t *command, dev_writer_t *writer)
 {
-    signature_t signature = signature_of(command->code);
+    dev_signature_t signature = signature_of(command->code);
     size_t inputs = signature.inputs, params = strlen(signature.params);
     while (inputs && !command->inputs[inputs - 1])
         inputs--;
@@ -53,19 +64,23 @@ void dev_command_pack(const dev_command_t *command, dev_writer_t *writer)
         params--;
 
     msgpack_packer *packer = &writer->packer;
-    msgpack_pack_array(packer, params ? 4 : 3);
+    msgpack_pack_array(packer, command->data_size ? 5 : params ? 4 : 3);
     msgpack_pack_uint64(packer, command->code);
     msgpack_pack_uint64(packer, command->target);
     msgpack_pack_array(packer, inputs);
     for (size_t i = 0; i < inputs; i++)
         msgpack_pack_uint64(packer, command->inputs[i]);
-    if (params)
+    if (params || command->data_size)
         msgpack_pack_array(packer, params);
     for (size_t i = 0; i < params; i++) {
         if (signature.params[i] == 'r')
             msgpack_pack_double(packer, command->params[i].real);
         else
             msgpack_pack_int64(packer, command->params[i].integer);
+    }
+    if (command->data_size) {
+        msgpack_pack_bin(packer, command->data_size);
+        msgpack_pack_bin_body(packer, command->data, command->data_size);
     }
 }
 
@@ -84,7 +99,7 @@ static dev_status_t unpack_lists(const msgpack_object_array *inputs,
                                  const msgpack_object_array *params, dev_command_t *command,
                                  dev_error_t *err)
 {
-    signature_t signature = signature_of(command->code);
+    dev_signature_t signature = signature_of(command->code);
     size_t param_count = strlen(signature.params);
     for (size_t i = 0; i < DEV_MIN(inputs->size, signature.inputs); i++)
         if (!dev_object_unsigned(&inputs->ptr[i], &command->inputs[i]))
@@ -102,19 +117,33 @@ static dev_status_t unpack_lists(const msgpack_object_array *inputs,
     return DEV_OK;
 }
 
+static dev_status_t unpack_data(const msgpack_object *data, dev_command_t *command,
+                                dev_error_t *err)
+{
+    bool text = data->type == MSGPACK_OBJECT_STR;
+    if (!text && data->type != MSGPACK_OBJECT_BIN)
+        return dev_fail(err, DEV_ERR_PROTOCOL, "the data of %s is neither a bin nor a str",
+                        dev_command_name(command->code));
+    command->data = text ? data->via.str.ptr : data->via.bin.ptr;
+    command->data_size = text ? data->via.str.size : data->via.bin.size;
+    return DEV_OK;
+}
+
 dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out_command,
                                 dev_error_t *err)
 {
     static const msgpack_object_array none = {0, NULL};
     const msgpack_object_array *fields =
         object->type == MSGPACK_OBJECT_ARRAY ? &object->via.array : &none;
-    *out_command = (dev_command_t){.code = 0};
+    *out_command = (dev_command_t){.data = ""};
     if (fields->size < 2 || !dev_object_unsigned(&fields->ptr[0], &out_command->code) ||
         !dev_object_unsigned(&fields->ptr[1], &out_command->target) ||
         (fields->size > 2 && fields->ptr[2].type != MSGPACK_OBJECT_ARRAY) ||
         (fields->size > 3 && fields->ptr[3].type != MSGPACK_OBJECT_ARRAY))
         return dev_fail(err, DEV_ERR_PROTOCOL,
                         "a command must be an array [code, target, [inputs], [parameters]]");
+    if (fields->size > 4 && signature_of(out_command->code).carries == DEV_CARRIES_DATA)
+        DEV_TRY(unpack_data(&fields->ptr[4], out_command, err));
     return unpack_lists(fields->size > 2 ? &fields->ptr[2].via.array : &none,
                         fields->size > 3 ? &fields->ptr[3].via.array : &none, out_command, err);
 }
@@ -142,19 +171,21 @@ dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
 void dev_reply_pack(const dev_reply_t *reply, dev_writer_t *writer)
 {
     msgpack_packer *packer = &writer->packer;
-    msgpack_pack_array(packer, 4);
+    msgpack_pack_array(packer, reply->more ? 5 : 4);
     msgpack_pack_uint64(packer, reply->id);
     msgpack_pack_uint64(packer, reply->status);
     msgpack_pack_uint64(packer, reply->value);
     msgpack_pack_str(packer, reply->text_size);
     if (reply->text_size)
         msgpack_pack_str_body(packer, reply->text, reply->text_size);
+    if (reply->more)
+        msgpack_pack_uint64(packer, 1);
 }
 
 dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_reply,
                               dev_error_t *err)
 {
-    uint64_t status;
+    uint64_t status, more;
     const msgpack_object *fields = object->via.array.ptr;
     if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < 4 ||
         !dev_object_unsigned(&fields[0], &out_reply->id) ||
@@ -165,5 +196,6 @@ dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_rep
     out_reply->status = (dev_status_t)status;
     out_reply->text = fields[3].via.str.ptr;
     out_reply->text_size = fields[3].via.str.size;
+    out_reply->more = object->via.array.size > 4 && dev_object_unsigned(&fields[4], &more) && more;
     return DEV_OK;
 }

@@ -24,8 +24,36 @@ typedef enum {
     DEV_CMD_END,
 } dev_command_code_t;
 
+/* The codes above the ops come in families, each with a header and a table of its own. */
+enum {
+    DEV_GRAPH_CODES = 32,
+    DEV_MODULE_CODES = 40,
+    DEV_CROSSING_CODES = 56,
+    DEV_CODES_END = 64,
+};
+
+typedef enum {
+    DEV_CARRIES_NOTHING,
+    DEV_CARRIES_DATA, /* a fifth element, in the body */
+    DEV_CARRIES_BULK, /* as many of its message's bulk bytes as its last parameter says */
+} dev_carries_t;
+
+/* The name is NULL for a code that is not in use. */
+typedef struct {
+    const char *name;
+    unsigned inputs;
+    const char *params; /* as in dev_op_info_t */
+    dev_carries_t carries;
+} dev_signature_t;
+
+/* By the code, less the family's first. */
+extern const dev_signature_t dev_graph_signatures[DEV_MODULE_CODES - DEV_GRAPH_CODES];
+extern const dev_signature_t dev_module_signatures[DEV_CROSSING_CODES - DEV_MODULE_CODES];
+extern const dev_signature_t dev_crossing_signatures[DEV_CODES_END - DEV_CROSSING_CODES];
+
 #define DEV_MAX_PARAMS        (2 + DEV_MAX_RANK)
-#define DEV_MAX_COMMAND_BYTES 160 /* packed */
+#define DEV_MAX_COMMAND_BYTES 160               /* packed, without its data */
+#define DEV_MAX_COMMAND_DATA  (16 * 1024 - 256) /* what fits in the library's batch */
 
 /* Handle 0 is "none". Whatever is left out on the wire is 0. */
 typedef struct {
@@ -33,8 +61,19 @@ typedef struct {
     uint64_t target;
     uint64_t inputs[DEV_MAX_INPUTS];
     dev_param_t params[DEV_MAX_PARAMS];
+    const char *data; /* borrowed: once unpacked, it points into the batch. No NUL ends it */
+    size_t data_size;
     bool too_new; /* its code, or an input or parameter that it uses, is unknown to this build */
 } dev_command_t;
+
+/* The most that it takes once packed. */
+static inline size_t dev_command_bytes(const dev_command_t *command)
+{
+    return DEV_MAX_COMMAND_BYTES + command->data_size;
+}
+
+/* How many of its message's bulk bytes it claims. */
+uint64_t dev_command_bulk(const dev_command_t *command);
 
 const char *dev_command_name(uint64_t code);
 void dev_command_pack(const dev_command_t *command, dev_writer_t *writer);
@@ -48,9 +87,11 @@ void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout);
 dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
                                    dev_layout_t *out_layout, dev_error_t *err);
 
-/* Replies keep the order of their commands. A long read has several.
+/* Replies keep the order of their commands. A long read has several, and a document comes as
+ * chunks, which have `more` set, before the reply itself.
  *
  *            value                                   text
+ *   chunk    how many of the bulk bytes are its own
  *   read     how many of the bulk bytes are its own
  *   clock    device nanoseconds since the last clock  the last kernel in that time
  *   failed   the number of the command at fault      the message */
@@ -60,6 +101,7 @@ typedef struct {
     uint64_t value;
     const char *text;
     size_t text_size;
+    bool more;
 } dev_reply_t;
 
 #define DEV_MAX_REPLY_BYTES (32 + sizeof(dev_error_t))

@@ -16,7 +16,7 @@ dev_status_t dev_view_create(const dev_command_t *command, uint64_t storage, dev
     DEV_TRY(dev_params_get_layout((dev_dtype_t)dtype, command->params + 1, &layout, err));
     size_t data = dev_layout_data_bytes(&layout), scales = dev_layout_scale_bytes(&layout);
     size_t padding = scales ? -data % SCALES_ALIGNMENT : 0;
-    *out_view = (dev_view_t){layout, storage, {{0, data}, {data + padding, scales}}};
+    *out_view = (dev_view_t){layout, storage, {{0, data}, {data + padding, scales}}, false};
     return DEV_OK;
 }
 
@@ -97,6 +97,16 @@ dev_status_t dev_view_derive(const dev_view_t *base, const dev_command_t *comman
         out_view, command->code == DEV_CMD_VIEW_ELEMENTS ? DEV_SPAN_DATA : DEV_SPAN_SCALES, err);
 }
 
+dev_status_t dev_view_check_writable(const dev_view_t *view, dev_error_t *err)
+{
+    if (!view->read_only)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INVALID,
+                    "%s belongs to a module, and so is read-only: copy it to a tensor of your own, "
+                    "or load a new state into the module",
+                    dev_layout_text(&view->layout).text);
+}
+
 dev_status_t dev_view_check_range(const dev_view_t *view, uint64_t offset, uint64_t size,
                                   dev_error_t *err)
 {
@@ -145,6 +155,7 @@ dev_status_t dev_views_make_op(const dev_command_t *command, const dev_view_t *o
         out_op->in[i] = (dev_operand_t){.layout = inputs[i] ? inputs[i]->layout : absent};
     memcpy(out_op->params, command->params, sizeof out_op->params);
     DEV_TRY(dev_op_check(out_op, err));
+    DEV_TRY(dev_view_check_writable(out, err));
 
     const dev_op_info_t *info = dev_op_info(command->code);
     for (int i = 0; i < DEV_MAX_INPUTS; i++)

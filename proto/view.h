@@ -16,6 +16,7 @@ typedef struct {
     dev_layout_t layout;
     uint64_t storage;                 /* any number that tells a session's storages apart */
     dev_span_t spans[DEV_SPAN_COUNT]; /* within the storage */
+    bool read_only; /* as is every view of it. Its `storage` is 0, which no other view has */
 } dev_view_t;
 
 static inline bool dev_spans_overlap(dev_span_t a, dev_span_t b)
@@ -31,6 +32,9 @@ size_t dev_view_storage_bytes(const dev_view_t *view);
 /* The view that one of the four view commands makes of `base`. */
 dev_status_t dev_view_derive(const dev_view_t *base, const dev_command_t *command,
                              dev_view_t *out_view, dev_error_t *err);
+
+/* Refuses a read-only view as the target of a write or an op. */
+dev_status_t dev_view_check_writable(const dev_view_t *view, dev_error_t *err);
 
 /* Checks a range of the tensor's own bytes, which are its data and then its scales. */
 dev_status_t dev_view_check_range(const dev_view_t *view, uint64_t offset, uint64_t size,

@@ -78,9 +78,9 @@ typedef struct {
     /* No job in flight uses the memory. */
     void (*free)(backend_device_t *device, void *address, size_t size);
 
-    /* Copies of at most DEV_MAX_BULK bytes, on an allocation that no job in flight uses. They do
-     * not wait for the compute stream, and are done with `host` when they return. Whatever is asked
-     * for later sees an upload. */
+    /* Copies of at most DEV_MAX_BULK bytes, to an allocation that no job in flight uses, or from
+     * one that none writes. They do not wait for the compute stream, and are done with `host` when
+     * they return. Whatever is asked for later sees an upload. */
     dev_status_t (*upload)(backend_device_t *device, void *address, const void *host, size_t size,
                            dev_error_t *err);
     dev_status_t (*download)(backend_device_t *device, void *host, const void *address, size_t size,

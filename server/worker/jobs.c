@@ -41,7 +41,8 @@ static void enqueue(jobs_t *jobs, job_t *job, session_t *session, uint64_t id)
 {
     job->session = session;
     job->id = id;
-    session->jobs++;
+    if (session)
+        session->jobs++;
     if (jobs->count++ == 0)
         announce_oldest(jobs);
 }
@@ -77,6 +78,7 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
         if (!storage)
             continue;
         storage_retain(storage)->jobs++;
+        storage->writers += i == JOB_OUT;
         memcpy(job->spans[i], tensors[i]->view.spans, sizeof job->spans[i]);
         dev_operand_t *operand = i == JOB_OUT ? &op->out : &op->in[i];
         operand->data = address_of(storage, job->spans[i][DEV_SPAN_DATA]);
@@ -88,11 +90,12 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
     job->on_device.error.status = DEV_OK;
     job->on_device.device_ns = 0;
     job->on_device.kernel = "none";
-    kernels_choose(jobs->device, &session->kernel_choice, &job->on_device);
+    kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice,
+                   &job->on_device);
     job->work = dev_op_work(op);
     jobs->work += job->work;
     jobs->ops++;
-    enqueue(jobs, job, session, session->command_number);
+    enqueue(jobs, job, session, session ? session->command_number : 0);
     if (job->kind == JOB_OP)
         jobs->device->backend->submit(jobs->device->handle, &job->on_device);
     jobs_retire(jobs);
@@ -101,8 +104,12 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
 static void read_clock(session_t *session, uint64_t id)
 {
     const char *kernel = session->kernel;
-    dev_reply_t reply = {id, DEV_OK, (uint64_t)session->clock_ns, kernel,
-                         kernel ? strnlen(kernel, MAX_KERNEL_NAME) : 0};
+    dev_reply_t reply = {id,
+                         DEV_OK,
+                         (uint64_t)session->clock_ns,
+                         kernel,
+                         kernel ? strnlen(kernel, MAX_KERNEL_NAME) : 0,
+                         false};
     dev_reply_pack(&reply, &session->replies);
     session->clock_ns = 0;
     session->kernel = NULL;
@@ -138,20 +145,29 @@ static fault_t *fault_of(const job_t *job)
     return fault_create(job->id, dev_command_name(done->op.code), &done->error);
 }
 
+static void credit(session_t *session, const backend_job_t *done)
+{
+    session->clock_ns += done->device_ns;
+    session->served_ns += done->device_ns;
+    session->kernel = done->kernel;
+    ACCOUNT_COUNT(session->account, ops, 1);
+    ACCOUNT_COUNT(session->account, device_ns, (uint64_t)done->device_ns);
+}
+
 static void settle_op(jobs_t *jobs, job_t *job)
 {
     const backend_job_t *done = &job->on_device;
     session_t *session = job->session;
     device_outcome(jobs->device, done->error.status, &done->error);
-    session->clock_ns += done->device_ns;
-    session->served_ns += done->device_ns;
-    session->kernel = done->kernel;
+    if (session)
+        credit(session, done);
 
     fault_t *fault = fault_of(job);
     storage_mark(job->storages[JOB_OUT], job->spans[JOB_OUT], fault);
-    if (fault)
+    if (fault && session)
         unreported_add(&session->unreported, fault);
     fault_release(&fault);
+    job->storages[JOB_OUT]->writers--;
     for (int i = 0; i < JOB_TENSORS; i++) {
         if (job->storages[i])
             job->storages[i]->jobs--;
@@ -172,7 +188,8 @@ void jobs_retire(jobs_t *jobs)
         } else {
             settle_op(jobs, job);
         }
-        job->session->jobs--;
+        if (job->session)
+            job->session->jobs--;
         jobs->retired++;
         /* An empty ring starts over, so that short ops keep to one slot in the cache. */
         jobs->first = --jobs->count ? (jobs->first + 1) % BACKEND_MAX_JOBS : 0;

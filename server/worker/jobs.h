@@ -13,7 +13,7 @@ enum { JOB_OUT = DEV_MAX_INPUTS, JOB_TENSORS };
 typedef struct {
     backend_job_t on_device;
     enum { JOB_OP, JOB_EMPTY_OP, JOB_CLOCK } kind; /* the back end sees only the first */
-    session_t *session;
+    session_t *session;                            /* NULL for an op of the worker's own */
     uint64_t id; /* an op's command number, or a clock's reply id */
     double work;
     storage_t *storages[JOB_TENSORS];
@@ -28,6 +28,7 @@ typedef struct {
     double work;
     uint64_t retired;
     bool held;
+    kernel_choice_t own_choice;
 } jobs_t;
 
 bool jobs_idle(const jobs_t *jobs);
@@ -38,7 +39,8 @@ void jobs_hold(jobs_t *jobs, bool held);
 /* The op that the next job would run, for the caller to fill; or NULL if the device has no room. */
 dev_op_t *jobs_next_op(jobs_t *jobs);
 
-/* Starts that op, now checked, for the session's command in hand. Absent tensors are NULL. */
+/* Starts that op, now checked, for the session's command in hand. Absent tensors are NULL. With
+ * a NULL `session` it is the worker's own op, whose failure only marks its output. */
 void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS]);
 
 /* Has the session's clock read once its earlier jobs are done. False if there is no room. */

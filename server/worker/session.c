@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* These count against no limit, or the error that names the limit could not be kept. */
+#define MAX_FAILED_HANDLES 16384
+
 dev_status_t session_create(device_t *device, const admission_t *admission,
                             const int fds[DEV_CHANNEL_FDS], session_t **out_session,
                             dev_error_t *err)
@@ -11,14 +14,16 @@ dev_status_t session_create(device_t *device, const admission_t *admission,
     dev_channel_t *channel;
     DEV_TRY(dev_channel_attach(fds, &channel, err));
     session_t *session = calloc(1, sizeof *session);
-    if (!session || dev_reader_init(&session->reader, err) != DEV_OK) {
+    account_t *account = session ? account_of_session(device, admission) : NULL;
+    if (!account || dev_reader_init(&session->reader, err) != DEV_OK) {
+        account_release(&account);
         free(session);
         dev_channel_destroy(&channel);
         return dev_out_of_memory(err);
     }
     session->channel = channel;
     session->admission = *admission;
-    session->account = (account_t){device, 0, admission->user.limits.session_memory};
+    session->account = account;
     unreported_init(&session->unreported);
     dev_writer_init(&session->replies, session->reply_bytes, sizeof session->reply_bytes);
     *out_session = session;
@@ -31,11 +36,15 @@ void session_close(session_t *session)
     for (size_t handle = 0; handle < session->tensor_capacity; handle++)
         if (session->tensors[handle])
             session_unbind(session, handle);
+    session->account->usage = NULL;
 }
 
 void session_destroy(session_t **session)
 {
     unreported_clear(&(*session)->unreported);
+    fault_release(&(*session)->answer.fault);
+    free((*session)->answer.document);
+    account_release(&(*session)->account);
     dev_reader_destroy(&(*session)->reader);
     free((*session)->tensors);
     free(*session);
@@ -73,13 +82,11 @@ static dev_status_t decode(session_t *session, dev_error_t *err)
     msgpack_object object;
     DEV_TRY(dev_reader_next(&session->reader, &object, err));
     DEV_TRY(dev_command_unpack(&object, &session->command, err));
-    if (session->command.code != DEV_CMD_WRITE)
-        return DEV_OK;
-    int64_t size = session->command.params[1].integer;
-    if ((uint64_t)size > session->bulk_size)
+    uint64_t size = dev_command_bulk(&session->command);
+    if (size > session->bulk_size)
         return dev_fail(err, DEV_ERR_PROTOCOL,
-                        "a write claims %" PRId64 " bytes, but the message has %zu left", size,
-                        session->bulk_size);
+                        "a %s claims %" PRId64 " bytes, but the message has %zu left",
+                        dev_command_name(session->command.code), (int64_t)size, session->bulk_size);
     session->payload = session->bulk;
     session->bulk += size;
     session->bulk_size -= (size_t)size;
@@ -110,7 +117,7 @@ tensor_t *session_find(const session_t *session, uint64_t handle)
     return handle < session->tensor_capacity ? session->tensors[handle] : NULL;
 }
 
-dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
+static dev_status_t make_slot(session_t *session, uint64_t handle, dev_error_t *err)
 {
     if (handle < 1 || handle > DEV_MAX_HANDLE)
         return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
@@ -131,6 +138,12 @@ dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_err
     return DEV_OK;
 }
 
+dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
+{
+    DEV_TRY(make_slot(session, handle, err));
+    return account_check(session->account, RESOURCE_HANDLES, 1, err);
+}
+
 static void release_tensor(tensor_t *tensor)
 {
     storage_release(&tensor->storage);
@@ -145,11 +158,27 @@ dev_status_t session_bind(session_t *session, uint64_t handle, tensor_t tensor, 
         return dev_out_of_memory(err);
     }
     *bound = tensor;
+    if (tensor.storage)
+        account_charge(session->account, RESOURCE_HANDLES, 1);
+    else
+        session->failed_handles++;
     return DEV_OK;
+}
+
+void session_bind_fault(session_t *session, uint64_t handle, fault_t *fault)
+{
+    dev_error_t ignored;
+    if (session->failed_handles < MAX_FAILED_HANDLES &&
+        make_slot(session, handle, &ignored) == DEV_OK)
+        session_bind(session, handle, (tensor_t){.fault = fault_retain(fault)}, &ignored);
 }
 
 void session_unbind(session_t *session, uint64_t handle)
 {
+    if (session->tensors[handle]->storage)
+        account_charge(session->account, RESOURCE_HANDLES, -1);
+    else
+        session->failed_handles--;
     release_tensor(session->tensors[handle]);
     free(session->tensors[handle]);
     session->tensors[handle] = NULL;
@@ -187,5 +216,36 @@ bool session_reply(session_t *session, const dev_reply_t *last)
     if (!session_reserve_reply(session, last, 0, &no_bulk))
         return false;
     session_commit_reply(session);
+    return true;
+}
+
+static bool send_chunk(session_t *session, answer_t *answer)
+{
+    size_t size = DEV_MIN(answer->document_size - answer->document_sent, DEV_MAX_BULK);
+    dev_reply_t chunk = {.id = answer->id, .value = size, .more = true};
+    char *bulk;
+    if (!session_reserve_reply(session, &chunk, size, &bulk))
+        return false;
+    memcpy(bulk, answer->document + answer->document_sent, size);
+    session_commit_reply(session);
+    answer->document_sent += size;
+    return true;
+}
+
+bool session_send_answer(session_t *session)
+{
+    answer_t *answer = &session->answer;
+    if (answer->document_sent < answer->document_size)
+        return send_chunk(session, answer);
+    const fault_t *fault = answer->fault;
+    dev_reply_t reply = {.id = answer->id, .value = answer->value};
+    if (fault)
+        reply = (dev_reply_t){answer->id,     fault->status,          fault->command,
+                              fault->message, strlen(fault->message), false};
+    if (!session_reply(session, &reply))
+        return false;
+    fault_release(&answer->fault);
+    free(answer->document);
+    *answer = (answer_t){.due = false};
     return true;
 }

@@ -5,6 +5,7 @@
 #include "proto/channel.h"
 #include "proto/wire.h"
 #include "server/worker/kernels.h"
+#include "server/worker/watch.h"
 
 /* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
  * has room beyond for a clock from each job in flight, and for one error. */
@@ -13,12 +14,21 @@
 #define REPLIES_BYTES                                                                              \
     (REPLIES_HELD + BACKEND_MAX_JOBS * (size_t)(32 + MAX_KERNEL_NAME) + DEV_MAX_REPLY_BYTES)
 
+/* The reply to a command that is done, until the ring has had room for all of it. */
+typedef struct {
+    bool due;
+    uint64_t id, value;
+    fault_t *fault; /* NULL for a success */
+    char *document;
+    size_t document_size, document_sent;
+} answer_t;
+
 typedef struct session {
     dev_channel_t *channel; /* NULL once the session is closed */
     admission_t admission;
-    account_t account;
+    account_t *account;
     tensor_t **tensors; /* by handle */
-    size_t tensor_capacity;
+    size_t tensor_capacity, failed_handles;
     unreported_t unreported;
 
     /* The batch in hand. Its body is a private copy; its bulk bytes stay in the ring. */
@@ -28,12 +38,19 @@ typedef struct session {
     size_t bulk_size;
 
     /* The command in hand. */
-    bool has_command;
+    bool has_command, resumed; /* resumed: this is not the first attempt at it */
     dev_command_t command;
     uint64_t command_number;
-    const char *payload;   /* a write's bytes */
+    const char *payload;   /* its bulk bytes, which are still in the ring */
     size_t bytes_read;     /* so far, of a long read */
     dev_error_t malformed; /* its status is set if the batch holds no command here */
+
+    answer_t answer;
+
+    /* Each part's own, NULL until it needs them. */
+    struct session_graphs *graphs;
+    struct session_modules *modules;
+    struct session_crossing *crossing;
 
     size_t jobs, clocks; /* in flight; the clocks count among the jobs */
     int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */
@@ -43,6 +60,7 @@ typedef struct session {
     /* The scheduler's. */
     int64_t served_ns; /* device time, on a scale that all sessions share */
     int64_t progress_ns;
+    watch_t bell;
     bool awake, trimmed;
     TAILQ_ENTRY(session) link, awake_link;
 
@@ -69,11 +87,14 @@ bool session_fetch(session_t *session);
 /* NULL if the handle is not in use. */
 tensor_t *session_find(const session_t *session, uint64_t handle);
 
-/* Checks that a handle can be given to a new tensor. */
+/* Checks that a handle can be given to a new tensor, within the limits. */
 dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err);
 
 /* Gives a prepared handle to the tensor, whose references it takes over even if it fails. */
 dev_status_t session_bind(session_t *session, uint64_t handle, tensor_t tensor, dev_error_t *err);
+
+/* Makes a handle stand for the failure of the command that was to bind it, if it is free. */
+void session_bind_fault(session_t *session, uint64_t handle, fault_t *fault);
 void session_unbind(session_t *session, uint64_t handle);
 
 /* Reserves one record for the held replies, then `last` if it is not NULL, and `bulk_size` bytes.
@@ -84,5 +105,8 @@ void session_commit_reply(session_t *session);
 
 /* Both at once, with no bulk bytes. */
 bool session_reply(session_t *session, const dev_reply_t *last);
+
+/* Sends the next chunk of the answer's document, or else its reply. False if the ring is full. */
+bool session_send_answer(session_t *session);
 
 #endif

@@ -2,41 +2,11 @@
 
 #include <stdlib.h>
 
-#include "proto/units.h"
-
-static dev_status_t check_room(const account_t *account, size_t size, dev_error_t *err)
-{
-    const device_t *device = account->device;
-    uint64_t total = device->handle->info.memory_total;
-    if (size > total - device->memory_used)
-        return dev_fail(err, DEV_ERR_NO_MEMORY,
-                        "cannot allocate %s (%zu bytes) on %s: %s of its %s is free; free some "
-                        "tensors or use smaller ones",
-                        dev_size_text(size).text, size, device->name,
-                        dev_size_text(total - device->memory_used).text, dev_size_text(total).text);
-    if (account->limit && size > account->limit - account->used)
-        return dev_fail(err, DEV_ERR_LIMIT,
-                        "cannot allocate %s (%zu bytes) on %s: the session holds %s, and devd's "
-                        "--session-memory is %s",
-                        dev_size_text(size).text, size, device->name,
-                        dev_size_text(account->used).text, dev_size_text(account->limit).text);
-    return DEV_OK;
-}
-
-/* A negative `bytes` gives memory back. */
-static void charge(account_t *account, int64_t bytes)
-{
-    device_t *device = account->device;
-    account->used += (uint64_t)bytes;
-    device->memory_used += (uint64_t)bytes;
-    atomic_store_explicit(&device->page->memory_used, device->memory_used, memory_order_relaxed);
-}
-
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
                             dev_error_t *err)
 {
     device_t *device = account->device;
-    DEV_TRY(check_room(account, size, err));
+    DEV_TRY(account_check(account, RESOURCE_MEMORY, size, err));
     storage_t *storage = malloc(sizeof *storage);
     if (!storage)
         return dev_out_of_memory(err);
@@ -47,8 +17,8 @@ dev_status_t storage_create(account_t *account, size_t size, storage_t **out_sto
         free(storage);
         return status;
     }
-    *storage = (storage_t){account, address, size, .references = 1};
-    charge(account, (int64_t)size);
+    *storage = (storage_t){account_retain(account), address, size, .references = 1};
+    account_charge(account, RESOURCE_MEMORY, (int64_t)size);
     *out_storage = storage;
     return DEV_OK;
 }
@@ -68,9 +38,30 @@ void storage_release(storage_t **storage)
     device_t *device = released->account->device;
     if (released->size)
         device->backend->free(device->handle, released->address, released->size);
-    charge(released->account, -(int64_t)released->size);
+    account_charge(released->account, RESOURCE_MEMORY, -(int64_t)released->size);
+    account_release(&released->account);
     marks_destroy(&released->marks);
     free(released);
+}
+
+void storage_give_to_user(storage_t *storage)
+{
+    account_t *session = storage->account;
+    if (!session->user)
+        return;
+    storage->account = account_retain(session->user);
+    account_charge(session, RESOURCE_MEMORY, -(int64_t)storage->size);
+    account_charge(storage->account, RESOURCE_MEMORY, (int64_t)storage->size);
+    account_release(&session);
+}
+
+void storage_swap(storage_t *a, storage_t *b)
+{
+    storage_t old = *a;
+    a->address = b->address;
+    a->marks = b->marks;
+    b->address = old.address;
+    b->marks = old.marks;
 }
 
 void storage_mark(storage_t *storage, const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault)

@@ -3,21 +3,15 @@
 #ifndef DEV_SERVER_WORKER_STORAGE_H
 #define DEV_SERVER_WORKER_STORAGE_H
 
-#include "server/worker/device.h"
+#include "server/worker/account.h"
 #include "server/worker/fault.h"
 
-/* Whom memory is charged to. It outlives its storages. */
 typedef struct {
-    device_t *device;
-    uint64_t used, limit; /* limit 0: only the device's */
-} account_t;
-
-typedef struct {
-    account_t *account;
-    char *address; /* NULL if `size` is 0 */
+    account_t *account; /* a reference, so a storage may outlive its session */
+    char *address;      /* NULL if `size` is 0 */
     size_t size;
     size_t references;
-    size_t jobs; /* in flight. The bytes and the marks are settled only while there is none */
+    size_t jobs, writers; /* in flight. With no writer, the bytes and the marks are settled */
     marks_t marks;
 } storage_t;
 
@@ -25,6 +19,12 @@ dev_status_t storage_create(account_t *account, size_t size, storage_t **out_sto
                             dev_error_t *err);
 storage_t *storage_retain(storage_t *storage);
 void storage_release(storage_t **storage);
+
+/* Moves the charge from a session's account to its user's. That passes no limit, so cannot fail. */
+void storage_give_to_user(storage_t *storage);
+
+/* Exchanges the bytes of two storages of one size, which no job uses. */
+void storage_swap(storage_t *a, storage_t *b);
 
 /* Marks both spans of a tensor with `fault`, or clears them if it is NULL. */
 void storage_mark(storage_t *storage, const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault);

@@ -16,6 +16,7 @@
 #include "server/log.h"
 #include "server/spawn.h"
 #include "server/worker/commands.h"
+#include "server/worker/part.h"
 
 /* A turn ends after this many commands or this much device time. A transfer counts as several. */
 #define TURN_STEPS     256
@@ -33,13 +34,19 @@ typedef struct {
     jobs_t jobs;
     int control, poller;
     bool stopping;
+    bool woken;                /* a part has woken a session since the round began */
     session_list_t sessions;   /* open ones, by `link` */
     session_list_t closed;     /* those that still have jobs in flight, by `link` */
     session_list_t awake;      /* by `awake_link`, the least served first */
     int64_t served_floor_ns;   /* where a session that wakes starts: idle time earns no credit */
     int64_t served_ceiling_ns; /* in this round, a session past it starts no op */
     int64_t trim_ns;
+    watch_t control_watch, device_watch;
+    struct epoll_event events[64]; /* the latest wait's */
+    int event_count;
 } worker_t;
+
+static worker_t this_worker;
 
 _Noreturn void device_give_up(device_t *device, const dev_error_t *err)
 {
@@ -47,12 +54,20 @@ _Noreturn void device_give_up(device_t *device, const dev_error_t *err)
     _exit(EXIT_FAILURE);
 }
 
-static dev_status_t watch(worker_t *worker, int fd, void *owner, dev_error_t *err)
+dev_status_t worker_watch(watch_t *watch, dev_error_t *err)
 {
-    struct epoll_event event = {EPOLLIN, {owner}};
-    if (epoll_ctl(worker->poller, EPOLL_CTL_ADD, fd, &event) != 0)
+    struct epoll_event event = {EPOLLIN, {watch}};
+    if (epoll_ctl(this_worker.poller, EPOLL_CTL_ADD, watch->fd, &event) != 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
     return DEV_OK;
+}
+
+void worker_unwatch(watch_t *watch)
+{
+    epoll_ctl(this_worker.poller, EPOLL_CTL_DEL, watch->fd, NULL);
+    for (int i = 0; i < this_worker.event_count; i++)
+        if (this_worker.events[i].data.ptr == watch)
+            this_worker.events[i].data.ptr = NULL;
 }
 
 /* ---- Sessions ---- */
@@ -77,6 +92,12 @@ static void wake(worker_t *worker, session_t *session)
     insert_in_order(&worker->awake, session);
 }
 
+void worker_wake(session_t *session)
+{
+    wake(&this_worker, session);
+    this_worker.woken = true;
+}
+
 static void put_to_sleep(worker_t *worker, session_t *session)
 {
     if (session->awake)
@@ -86,8 +107,9 @@ static void put_to_sleep(worker_t *worker, session_t *session)
 
 static void close_session(worker_t *worker, session_t *session)
 {
+    parts_close_session(session);
     put_to_sleep(worker, session);
-    epoll_ctl(worker->poller, EPOLL_CTL_DEL, dev_channel_bell(session->channel), NULL);
+    worker_unwatch(&session->bell);
     session_close(session);
     TAILQ_REMOVE(&worker->sessions, session, link);
     TAILQ_INSERT_TAIL(&worker->closed, session, link);
@@ -104,6 +126,37 @@ static void destroy_closed(worker_t *worker)
     }
 }
 
+static void answer_bell(watch_t *watch)
+{
+    session_t *session = (session_t *)((char *)watch - offsetof(session_t, bell));
+    dev_channel_answer_bell(session->channel);
+    if (dev_channel_broken(session->channel))
+        close_session(&this_worker, session);
+    else
+        wake(&this_worker, session);
+}
+
+/* The front may give a slot away before the worker has seen its session end. */
+static void vacate_slot(worker_t *worker, size_t slot)
+{
+    session_t *session;
+    TAILQ_FOREACH (session, &worker->sessions, link)
+        if (session->admission.slot == slot)
+            session->account->usage = NULL;
+}
+
+static void update_session(worker_t *worker, const admission_t *admission)
+{
+    session_t *session;
+    TAILQ_FOREACH (session, &worker->sessions, link) {
+        if (session->admission.id != admission->id)
+            continue;
+        session->admission.user.admin = admission->user.admin;
+        session->admission.user.limits = admission->user.limits;
+        account_set_limits(session->account, &admission->user.limits);
+    }
+}
+
 static dev_status_t open_session(worker_t *worker, const admission_t *admission, const int *fds,
                                  int count, dev_error_t *err)
 {
@@ -113,24 +166,31 @@ static dev_status_t open_session(worker_t *worker, const admission_t *admission,
         return dev_fail(err, DEV_ERR_SYSTEM, "the worker has run out of descriptors");
     }
     tuning_refresh(&worker->device.tuning);
+    vacate_slot(worker, admission->slot);
     session_t *session;
     DEV_TRY(session_create(&worker->device, admission, fds, &session, err));
     TAILQ_INSERT_TAIL(&worker->sessions, session, link);
     wake(worker, session);
-    dev_status_t status = watch(worker, dev_channel_bell(session->channel), session, err);
+    session->bell = (watch_t){dev_channel_bell(session->channel), answer_bell};
+    dev_status_t status = worker_watch(&session->bell, err);
+    if (status == DEV_OK)
+        status = parts_open_session(session, err);
     if (status != DEV_OK)
         close_session(worker, session);
     return status;
 }
 
-static void read_control(worker_t *worker)
+static void read_control(watch_t *watch)
 {
+    worker_t *worker = &this_worker;
     admission_t admission;
     int fds[CONTROL_MAX_FDS], count = control_receive(worker->control, fds, &admission);
     dev_error_t err;
     if (count < 0) {
         worker->stopping = true;
-        epoll_ctl(worker->poller, EPOLL_CTL_DEL, worker->control, NULL);
+        worker_unwatch(watch);
+    } else if (count == 0) {
+        update_session(worker, &admission);
     } else if (open_session(worker, &admission, fds, count, &err) != DEV_OK) {
         log_line(LOG_ERROR, "%s cannot take a session: %s", worker->device.name, err.message);
     }
@@ -138,25 +198,16 @@ static void read_control(worker_t *worker)
 
 /* ---- Scheduling ---- */
 
-static size_t steps_for(const session_t *session)
-{
-    const dev_command_t *command = &session->command;
-    size_t bytes = command->code == DEV_CMD_WRITE  ? (size_t)command->params[1].integer
-                   : command->code == DEV_CMD_READ ? session->bytes_read
-                                                   : 0;
-    return 1 + DEV_MIN(bytes, DEV_MAX_BULK) / TRANSFER_BYTES;
-}
-
 /* Returns whether the session may be able to go on at once, or soon enough to spin for. */
 static bool give_turn(worker_t *worker, session_t *session, int64_t now)
 {
     int64_t start_ns = session->served_ns;
-    size_t steps = 0;
+    size_t steps = 0, bytes = 0;
     step_t step = STEP_DONE;
     jobs_hold(&worker->jobs, start_ns > worker->served_ceiling_ns);
-    while (steps < TURN_STEPS && session->served_ns - start_ns < TURN_NS &&
-           (step = commands_step(session, &worker->jobs)) == STEP_DONE)
-        steps += steps_for(session);
+    while (steps + bytes / TRANSFER_BYTES < TURN_STEPS && session->served_ns - start_ns < TURN_NS &&
+           (step = commands_step(session, &worker->jobs, &bytes)) == STEP_DONE)
+        steps++;
     if (dev_channel_broken(session->channel)) {
         close_session(worker, session);
         return false;
@@ -169,6 +220,8 @@ static bool give_turn(worker_t *worker, session_t *session, int64_t now)
      * or a session with long ops would slip one in after every turn. */
     if (step == STEP_DONE && dev_op_info(session->command.code) && session->served_ns > start_ns)
         worker->served_ceiling_ns = DEV_MIN(worker->served_ceiling_ns, session->served_ns);
+    if (step == STEP_AWAITING_PART && !worker->woken)
+        put_to_sleep(worker, session);
     if (step != STEP_AWAITING_CHANNEL)
         return step == STEP_DONE;
     /* Spinning beside a running op would take a core from it. */
@@ -197,14 +250,16 @@ static bool run_round(worker_t *worker, int64_t now)
     sort_awake(worker);
     worker->served_ceiling_ns = DEV_NEVER;
     uint64_t retired = jobs_retired(&worker->jobs);
-    bool again = false;
+    worker->woken = false;
+    jobs_hold(&worker->jobs, false);
+    bool again = parts_step();
     for (session_t *session = TAILQ_FIRST(&worker->awake), *next; session; session = next) {
         next = TAILQ_NEXT(session, awake_link);
         again |= give_turn(worker, session, now);
     }
     destroy_closed(worker);
     /* A job that retired in one session's turn may be what an earlier one waits for. */
-    return again || jobs_retired(&worker->jobs) != retired;
+    return again || worker->woken || jobs_retired(&worker->jobs) != retired;
 }
 
 static void trim_channels(worker_t *worker, int64_t now)
@@ -245,21 +300,10 @@ static int rest(worker_t *worker, bool again)
     return dev_ms_until(worker->trim_ns);
 }
 
-static void take_event(worker_t *worker, void *owner)
+static void hear_device(watch_t *watch)
 {
     eventfd_t count;
-    if (owner == &worker->control) {
-        read_control(worker);
-    } else if (owner == &worker->device) {
-        eventfd_read(worker->device.handle->wake_fd, &count);
-    } else {
-        session_t *session = owner;
-        dev_channel_answer_bell(session->channel);
-        if (dev_channel_broken(session->channel))
-            close_session(worker, session);
-        else
-            wake(worker, session);
-    }
+    eventfd_read(watch->fd, &count);
 }
 
 static void serve(worker_t *worker)
@@ -276,11 +320,14 @@ static void serve(worker_t *worker)
             trim_channels(worker, now);
 
         tell_watchdog(worker, 0);
-        struct epoll_event events[64];
-        int count = epoll_wait(worker->poller, events, DEV_COUNT(events), rest(worker, again));
+        worker->event_count = epoll_wait(worker->poller, worker->events, DEV_COUNT(worker->events),
+                                         rest(worker, again));
         tell_watchdog(worker, dev_now_ns());
-        for (int i = 0; i < count; i++)
-            take_event(worker, events[i].data.ptr);
+        for (int i = 0; i < worker->event_count; i++) {
+            watch_t *watch = worker->events[i].data.ptr;
+            if (watch)
+                watch->ready(watch);
+        }
     }
 }
 
@@ -298,34 +345,38 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
                 &device->handle->info);
 
     worker->poller = epoll_create1(EPOLL_CLOEXEC);
-    DEV_TRY(watch(worker, worker->control, &worker->control, err));
+    worker->control_watch = (watch_t){worker->control, read_control};
+    worker->device_watch = (watch_t){device->handle->wake_fd, hear_device};
+    DEV_TRY(worker_watch(&worker->control_watch, err));
     if (device->handle->wake_fd >= 0)
-        DEV_TRY(watch(worker, device->handle->wake_fd, device, err));
+        DEV_TRY(worker_watch(&worker->device_watch, err));
+    DEV_TRY(parts_start(&worker->jobs, err));
     return control_send(worker->control, NULL, 0, NULL, err);
 }
 
 int worker_main(const char *device_name)
 {
-    static worker_t worker;
+    worker_t *worker = &this_worker;
     int fds[CONTROL_MAX_FDS];
-    worker.control = spawn_adopt("devd-worker");
-    if (worker.control < 0 || control_receive(worker.control, fds, NULL) != 1 ||
-        !(worker.device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
+    worker->control = spawn_adopt("devd-worker");
+    if (worker->control < 0 || control_receive(worker->control, fds, NULL) != 1 ||
+        !(worker->device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
         log_line(LOG_ERROR, WORKER_FLAG " is for devd's own use");
         return EXIT_FAILURE;
     }
-    worker.device.name = device_name;
-    worker.jobs.device = &worker.device;
-    worker.trim_ns = DEV_NEVER;
-    TAILQ_INIT(&worker.sessions);
-    TAILQ_INIT(&worker.closed);
-    TAILQ_INIT(&worker.awake);
+    worker->device.name = device_name;
+    worker->jobs.device = &worker->device;
+    worker->trim_ns = DEV_NEVER;
+    TAILQ_INIT(&worker->sessions);
+    TAILQ_INIT(&worker->closed);
+    TAILQ_INIT(&worker->awake);
 
     dev_error_t err;
-    if (start(&worker, &err) != DEV_OK)
-        device_give_up(&worker.device, &err);
-    serve(&worker);
-    tuning_close(&worker.device.tuning);
-    worker.device.backend->close(worker.device.handle);
+    if (start(worker, &err) != DEV_OK)
+        device_give_up(&worker->device, &err);
+    serve(worker);
+    parts_stop(&worker->device);
+    tuning_close(&worker->device.tuning);
+    worker->device.backend->close(worker->device.handle);
     return EXIT_SUCCESS;
 }

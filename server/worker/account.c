@@ -1,0 +1,134 @@
+#include "server/worker/account.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/units.h"
+
+static LIST_HEAD(, account) users = LIST_HEAD_INITIALIZER(users);
+
+static account_t *create(device_t *device)
+{
+    account_t *account = malloc(sizeof *account);
+    if (account)
+        *account = (account_t){.device = device, .references = 1};
+    return account;
+}
+
+account_t *account_of_user(device_t *device, const char *name)
+{
+    account_t *user;
+    LIST_FOREACH (user, &users, link)
+        if (strcmp(user->name, name) == 0)
+            return account_retain(user);
+    if (!(user = create(device)))
+        return NULL;
+    snprintf(user->name, sizeof user->name, "%s", name);
+    LIST_INSERT_HEAD(&users, user, link);
+    return user;
+}
+
+/* The id comes last, so that whoever sees it sees none of the earlier session's figures. */
+static usage_t *claim_slot(status_page_t *page, const admission_t *admission)
+{
+    usage_t *usage = &page->sessions[admission->slot];
+    usage->memory = usage->handles = 0;
+    usage->ops = usage->device_ns = usage->bytes_written = usage->bytes_read = 0;
+    usage->id = admission->id;
+    return usage;
+}
+
+account_t *account_of_session(device_t *device, const admission_t *admission)
+{
+    account_t *user = account_of_user(device, admission->user.name);
+    account_t *session = user ? create(device) : NULL;
+    if (!session) {
+        account_release(&user);
+        return NULL;
+    }
+    session->user = user;
+    session->usage = claim_slot(device->page, admission);
+    account_set_limits(session, &admission->user.limits);
+    return session;
+}
+
+account_t *account_retain(account_t *account)
+{
+    account->references++;
+    return account;
+}
+
+void account_release(account_t **account)
+{
+    for (account_t *released = *account, *user; released && --released->references == 0;
+         released = user) {
+        user = released->user;
+        if (!user)
+            LIST_REMOVE(released, link);
+        free(released);
+    }
+    *account = NULL;
+}
+
+void account_set_limits(account_t *session, const limits_t *limits)
+{
+    session->limits[RESOURCE_MEMORY] = limits->session_memory;
+    session->limits[RESOURCE_HANDLES] = limits->session_handles;
+    session->limits[RESOURCE_GRAPHS] = limits->session_graphs;
+    session->user->limits[RESOURCE_MEMORY] = limits->user_memory;
+    session->user->limits[RESOURCE_HANDLES] = limits->user_handles;
+    session->user->limits[RESOURCE_GRAPHS] = limits->user_graphs;
+}
+
+static dev_status_t refuse(const account_t *account, resource_t resource, uint64_t amount,
+                           dev_error_t *err)
+{
+    const char *device = account->device->name, *scope = account->user ? "session" : "user";
+    const char *who = account->user ? "the session" : "the user ", *name = account->name;
+    uint64_t used = account->used[resource], limit = account->limits[resource];
+    if (resource == RESOURCE_MEMORY)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "cannot allocate %s (%" PRIu64 " bytes) on %s: %s%s holds %s, and devd's "
+                        "--%s-memory is %s",
+                        dev_size_text(amount).text, amount, device, who, name,
+                        dev_size_text(used).text, scope, dev_size_text(limit).text);
+    const char *things = resource == RESOURCE_HANDLES ? "handles" : "graphs";
+    return dev_fail(err, DEV_ERR_LIMIT,
+                    "%s%s holds %" PRIu64 " %s on %s, and devd's --%s-%s is %" PRIu64 ": free some",
+                    who, name, used, things, device, scope, things, limit);
+}
+
+dev_status_t account_check(const account_t *account, resource_t resource, uint64_t amount,
+                           dev_error_t *err)
+{
+    const device_t *device = account->device;
+    uint64_t total = device->handle->info.memory_total, left = total - device->memory_used;
+    if (resource == RESOURCE_MEMORY && amount > left)
+        return dev_fail(err, DEV_ERR_NO_MEMORY,
+                        "cannot allocate %s (%" PRIu64 " bytes) on %s: %s of its %s is free; free "
+                        "some tensors or use smaller ones",
+                        dev_size_text(amount).text, amount, device->name, dev_size_text(left).text,
+                        dev_size_text(total).text);
+    for (; account && amount; account = account->user)
+        if (account->limits[resource] &&
+            account->used[resource] + amount > account->limits[resource])
+            return refuse(account, resource, amount, err);
+    return DEV_OK;
+}
+
+void account_charge(account_t *account, resource_t resource, int64_t amount)
+{
+    device_t *device = account->device;
+    account->used[resource] += (uint64_t)amount;
+    if (account->user)
+        account->user->used[resource] += (uint64_t)amount;
+    if (resource == RESOURCE_HANDLES)
+        ACCOUNT_COUNT(account, handles, (uint64_t)amount);
+    if (resource != RESOURCE_MEMORY)
+        return;
+    ACCOUNT_COUNT(account, memory, (uint64_t)amount);
+    device->memory_used += (uint64_t)amount;
+    atomic_store_explicit(&device->page->memory_used, device->memory_used, memory_order_relaxed);
+}

@@ -1,0 +1,57 @@
+/* Whom a device's memory, handles and graphs are charged to. A session's account rolls up into its
+ * user's, which also holds what outlives the user's sessions. */
+#ifndef DEV_SERVER_WORKER_ACCOUNT_H
+#define DEV_SERVER_WORKER_ACCOUNT_H
+
+#include <sys/queue.h>
+
+#include "server/worker/device.h"
+
+typedef enum { RESOURCE_MEMORY, RESOURCE_HANDLES, RESOURCE_GRAPHS, RESOURCE_COUNT } resource_t;
+
+typedef struct account {
+    device_t *device;
+    struct account *user; /* NULL in a user's own */
+    usage_t *usage;       /* an open session's slot in the status page, else NULL */
+    size_t references;
+    uint64_t used[RESOURCE_COUNT], limits[RESOURCE_COUNT]; /* a limit of 0 is none */
+
+    /* Of a user's own. */
+    char name[MAX_USER_NAME + 1];
+    LIST_ENTRY(account) link;
+} account_t;
+
+/* Each gives a new reference, or NULL if the host is out of memory. A user who has no account yet
+ * gets one with no limits. */
+account_t *account_of_user(device_t *device, const char *name);
+account_t *account_of_session(device_t *device, const admission_t *admission);
+
+account_t *account_retain(account_t *account);
+void account_release(account_t **account);
+
+/* Sets the limits of a session's account and of its user's. What is already held stays. */
+void account_set_limits(account_t *session, const limits_t *limits);
+
+/* Whether `amount` more is within the limits, and for memory within the device. */
+dev_status_t account_check(const account_t *account, resource_t resource, uint64_t amount,
+                           dev_error_t *err);
+
+/* A negative `amount` gives back. */
+void account_charge(account_t *account, resource_t resource, int64_t amount);
+
+/* Adds to a counter of the status page. With one writer, that needs no atomic addition. */
+static inline void usage_add(_Atomic uint64_t *counter, uint64_t amount)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+/* Adds to a field of usage_t, for the device and for the session. */
+#define ACCOUNT_COUNT(account, field, amount)                                                      \
+    do {                                                                                           \
+        usage_add(&(account)->device->page->total.field, amount);                                  \
+        if ((account)->usage)                                                                      \
+            usage_add(&(account)->usage->field, amount);                                           \
+    } while (0)
+
+#endif
