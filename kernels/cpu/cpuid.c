@@ -27,6 +27,16 @@ dev_cpuid_t dev_cpuid(void)
 {
     return (dev_cpuid_t){.highest = highest(), .intel = __builtin_cpu_is("intel") != 0};
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+#define HWCAP_DOT_PRODUCT (1UL << 20) /* HWCAP_ASIMDDP, which older C libraries lack */
+
+dev_cpuid_t dev_cpuid(void)
+{
+    bool dot_product = getauxval(AT_HWCAP) & HWCAP_DOT_PRODUCT;
+    return (dev_cpuid_t){.highest = dot_product ? DEV_ISA_NEON_DOT : DEV_ISA_NEON};
+}
 #else
 dev_cpuid_t dev_cpuid(void)
 {

@@ -4,8 +4,11 @@
 
 #include "kernels/cpu/cpuid.h"
 
-static const char *const names[DEV_ISA_END] = {
-    "portable", "avx2", "avx512", "avx512_vnni", "avx512_bf16",
+static const char *const names[] = {
+    [DEV_ISA_PORTABLE] = "portable",       [DEV_ISA_AVX2] = "avx2",
+    [DEV_ISA_AVX512] = "avx512",           [DEV_ISA_AVX512_VNNI] = "avx512_vnni",
+    [DEV_ISA_AVX512_BF16] = "avx512_bf16", [DEV_ISA_NEON] = "neon",
+    [DEV_ISA_NEON_DOT] = "neon_dot",
 };
 
 const char *dev_isa_name(dev_isa_t isa)

@@ -4,30 +4,45 @@
 
 #include "proto/error.h"
 
-/* Each set may use all that those before it use. */
-typedef enum {
-    DEV_ISA_PORTABLE,
-    DEV_ISA_AVX2,   /* with FMA and F16C */
-    DEV_ISA_AVX512, /* F, BW, DQ and VL */
-    DEV_ISA_AVX512_VNNI,
-    DEV_ISA_AVX512_BF16,
-    DEV_ISA_END,
-} dev_isa_t;
-
 /* devd_isa_sources() in isa.cmake compiles a file once for each of several sets. In such a file
  * DEV_ISA_LEVEL is the set's number, for #if, and DEV_ISA_SYMBOL(f) is f_avx2, f_avx512 and so on.
- * Everywhere, DEV_ISA_HIGHEST is the number of the last set that this build has. */
-#define DEV_LEVEL_PORTABLE    0
-#define DEV_LEVEL_AVX2        1
-#define DEV_LEVEL_AVX512      2
-#define DEV_LEVEL_AVX512_VNNI 3
-#define DEV_LEVEL_AVX512_BF16 4
+ * Everywhere, DEV_ISA_HIGHEST is the number of the last set that this build has.
+ *
+ * Each set may use all that those before it use. Another architecture's sets lie past the end, so
+ * "at least that set" is simply false. */
+#ifdef __aarch64__
+#define DEV_LEVEL_NEON 1
+#define DEV_LEVEL_END  3
+#define DEV_LEVEL_AVX2 4
+#else
+#define DEV_LEVEL_AVX2 1
+#define DEV_LEVEL_END  5
+#define DEV_LEVEL_NEON 6
+#endif
+#define DEV_LEVEL_AVX512      (DEV_LEVEL_AVX2 + 1)
+#define DEV_LEVEL_AVX512_VNNI (DEV_LEVEL_AVX2 + 2)
+#define DEV_LEVEL_AVX512_BF16 (DEV_LEVEL_AVX2 + 3)
+#define DEV_LEVEL_NEON_DOT    (DEV_LEVEL_NEON + 1)
+
+typedef enum {
+    DEV_ISA_PORTABLE,
+    DEV_ISA_AVX2 = DEV_LEVEL_AVX2,     /* with FMA and F16C */
+    DEV_ISA_AVX512 = DEV_LEVEL_AVX512, /* F, BW, DQ and VL */
+    DEV_ISA_AVX512_VNNI = DEV_LEVEL_AVX512_VNNI,
+    DEV_ISA_AVX512_BF16 = DEV_LEVEL_AVX512_BF16,
+    DEV_ISA_NEON = DEV_LEVEL_NEON,
+    DEV_ISA_NEON_DOT = DEV_LEVEL_NEON_DOT, /* with Armv8.2's int8 dot product */
+    DEV_ISA_END = DEV_LEVEL_END,
+} dev_isa_t;
+
+/* Whether a set, by its level or its dev_isa_t, multiplies int8 four to a word. */
+#define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_AVX512_VNNI || (isa) >= DEV_LEVEL_NEON_DOT)
 
 #define DEV_PASTE_(a, b)     a##_##b
 #define DEV_PASTE(a, b)      DEV_PASTE_(a, b)
 #define DEV_ISA_SYMBOL(name) DEV_PASTE(name, DEV_ISA_SUFFIX)
 
-/* "portable", "avx2", "avx512", "avx512_vnni" or "avx512_bf16". */
+/* Such as "portable", "avx512_vnni" or "neon". */
 const char *dev_isa_name(dev_isa_t isa);
 
 /* Whether this build has the set, and this CPU and its operating system run it. */

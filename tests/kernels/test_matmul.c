@@ -9,7 +9,7 @@
 #include "tests/kernels/op_builder.h"
 
 #ifdef DEV_EMULATED
-enum { FIRST_ISA = DEV_ISA_AVX2, ROUNDS = 1 };
+enum { FIRST_ISA = DEV_ISA_PORTABLE + 1, ROUNDS = 1 };
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 enum { FIRST_ISA = DEV_ISA_PORTABLE, ROUNDS = 2 };
 #else

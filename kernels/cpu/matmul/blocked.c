@@ -61,23 +61,59 @@ typedef struct {
     fetch_t fetches[FETCHES];
 } micro_t;
 
-/* One word of K. */
-TEMPLATE void add_outer_product(dev_word_kind_t kind, int64_t rows, int64_t vectors,
-                                const dev_word_t *a, const dev_word_t *b, int64_t strip_step,
-                                vec_t sums[MICRO_ROWS][MICRO_VECTORS])
+/* VNNI multiplies unsigned bytes by signed ones. So A is packed plus 128, and each column's sum
+ * starts from -128 times the sum of that column of B. The int32 wrap, and the total is exact. */
+#define PLUS_128 0x80808080U
+
+TEMPLATE bool is_offset(dev_word_kind_t kind)
 {
-    vec_t columns[MICRO_VECTORS];
+    return DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI && kind == DEV_WORD_INT8_QUAD;
+}
+
+/* Adds the outer products of UNROLLED_WORDS words of K. */
+#if DEV_ISA_LEVEL >= DEV_LEVEL_NEON
+/* A row's words are one vector, used a lane at a time. With the sums they leave two registers, so
+ * B passes through those. */
+TEMPLATE void add_outer_products(dev_word_kind_t kind, int64_t rows, int64_t vectors,
+                                 const dev_word_t *a, const dev_word_t *b, int64_t strip_step,
+                                 vec_t sums[MICRO_ROWS][MICRO_VECTORS])
+{
+    vec_t words[MICRO_ROWS];
     UNROLL
-    for (int64_t v = 0; v < vectors; v++)
-        columns[v] = vec_load(b + v * strip_step);
+    for (int64_t i = 0; i < rows; i++)
+        words[i] = vec_load(a + i * LANES);
     UNROLL
-    for (int64_t i = 0; i < rows; i++) {
-        vec_t row = vec_splat(a[i * LANES]);
+    for (int lane = 0; lane < UNROLLED_WORDS; lane++, b += LANES) {
         UNROLL
-        for (int64_t v = 0; v < vectors; v++)
-            sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
+        for (int64_t v = 0; v < vectors; v++) {
+            vec_t column = vec_load(b + v * strip_step);
+            UNROLL
+            for (int64_t i = 0; i < rows; i++)
+                sums[i][v] = vec_madd_lane(kind, words[i], lane, column, sums[i][v]);
+        }
     }
 }
+#else
+TEMPLATE void add_outer_products(dev_word_kind_t kind, int64_t rows, int64_t vectors,
+                                 const dev_word_t *a, const dev_word_t *b, int64_t strip_step,
+                                 vec_t sums[MICRO_ROWS][MICRO_VECTORS])
+{
+    UNROLL
+    for (int word = 0; word < UNROLLED_WORDS; word++, a++, b += LANES) {
+        vec_t columns[MICRO_VECTORS];
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            columns[v] = vec_load(b + v * strip_step);
+        UNROLL
+        for (int64_t i = 0; i < rows; i++) {
+            vec_t row = vec_splat(a[i * LANES]);
+            UNROLL
+            for (int64_t v = 0; v < vectors; v++)
+                sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
+        }
+    }
+}
+#endif
 
 TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, micro_t *job)
 {
@@ -88,8 +124,7 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, m
     for (int64_t i = 0; i < rows; i++) {
         UNROLL
         for (int64_t v = 0; v < vectors; v++)
-            sums[i][v] =
-                kind == DEV_WORD_INT8_QUAD ? vec_load(job->b + v * strip_step) : (vec_t){0};
+            sums[i][v] = is_offset(kind) ? vec_load(job->b + v * strip_step) : (vec_t){0};
     }
 
     for (int64_t done = 0; done < depth; done += LANES, a += (MICRO_ROWS - 1) * LANES) {
@@ -99,9 +134,9 @@ TEMPLATE void microkernel(dev_word_kind_t kind, int64_t rows, int64_t vectors, m
                 fetch_some(&job->fetches[f]);
         }
         for (int64_t word = 0; word < LANES; word += UNROLLED_WORDS) {
-            UNROLL
-            for (int u = 0; u < UNROLLED_WORDS; u++, a++, b += LANES)
-                add_outer_product(kind, rows, vectors, a, b, strip_step, sums);
+            add_outer_products(kind, rows, vectors, a, b, strip_step, sums);
+            a += UNROLLED_WORDS;
+            b += UNROLLED_WORDS * LANES;
         }
     }
 
@@ -145,20 +180,16 @@ __attribute__((noinline)) static void run_microkernel(dev_word_kind_t kind, int6
         microkernel_of_size(DEV_WORD_F32, height, columns, job);
     else if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16 && kind == DEV_WORD_BF16_PAIR)
         microkernel_of_size(DEV_WORD_BF16_PAIR, height, columns, job);
-    else if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI)
+    else if (DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL))
         microkernel_of_size(DEV_WORD_INT8_QUAD, height, columns, job);
     else
         microkernel_of_size(DEV_WORD_INT16_PAIR, height, columns, job);
 }
 
-/* VNNI multiplies unsigned bytes by signed ones. So A is packed plus 128, and each column's sum
- * starts from -128 times the sum of that column of B. The int32 wrap, and the total is exact. */
-#define PLUS_128 0x80808080U
-
 static void pack_a(const dev_gemm_t *gemm, const dev_pack_block_t *block, dev_word_t *to)
 {
     dev_pack_lines(&gemm->a, block, MICRO_ROWS, to);
-    if (gemm->kind != DEV_WORD_INT8_QUAD)
+    if (!is_offset(gemm->kind))
         return;
     const int64_t used = MICRO_ROWS * dev_pack_used_depth(block);
     for (int64_t row = 0; row < block->lines; row += MICRO_ROWS, to += MICRO_ROWS * block->depth)
@@ -258,7 +289,7 @@ static void multiply_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
     const int64_t strip_step = (1 + block->depth) * LANES, depth = dev_pack_used_depth(block);
 
     dev_pack_strips(&gemm->b, block, strip_step, workspace->b + LANES);
-    if (gemm->kind == DEV_WORD_INT8_QUAD)
+    if (is_offset(gemm->kind))
         for (int64_t strip = 0; strip * LANES < block->lines; strip++)
             set_starting_sums(workspace->b + strip * strip_step, depth);
 

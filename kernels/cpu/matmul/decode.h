@@ -13,7 +13,7 @@
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
 #define ALL_FORMATS(X)                                                                             \
     DOT_FORMATS(X) X(INT8_QUAD, INT8) X(BF16_PAIR, BF16) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
-#elif DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
+#elif DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL)
 #define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8)
 #else
 #define ALL_FORMATS(X) DOT_FORMATS(X)

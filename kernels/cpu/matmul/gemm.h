@@ -104,10 +104,10 @@ typedef struct {
 
 typedef struct {
     const dev_gemm_path_t *paths[DEV_PATH_END];
-
 } dev_gemm_kernels_t;
 
 extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,
-    dev_gemm_kernels_avx512, dev_gemm_kernels_avx512_vnni, dev_gemm_kernels_avx512_bf16;
+    dev_gemm_kernels_avx512, dev_gemm_kernels_avx512_vnni, dev_gemm_kernels_avx512_bf16,
+    dev_gemm_kernels_neon, dev_gemm_kernels_neon_dot;
 
 #endif

@@ -322,10 +322,13 @@ const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
 static const dev_gemm_kernels_t *const kernel_sets[DEV_ISA_END] = {
     &dev_gemm_kernels_portable,
 #if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512_VNNI
-    &dev_gemm_kernels_avx2,        &dev_gemm_kernels_avx512, &dev_gemm_kernels_avx512_vnni,
+    &dev_gemm_kernels_avx2,        &dev_gemm_kernels_avx512,   &dev_gemm_kernels_avx512_vnni,
 #endif
 #if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512_BF16
     &dev_gemm_kernels_avx512_bf16,
+#endif
+#if DEV_ISA_HIGHEST >= DEV_LEVEL_NEON_DOT
+    &dev_gemm_kernels_neon,        &dev_gemm_kernels_neon_dot,
 #endif
 };
 

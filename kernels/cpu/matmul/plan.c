@@ -8,7 +8,7 @@
 static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf16)
 {
     if (dev_dtype_is_int8(a))
-        return isa >= DEV_ISA_AVX512_VNNI ? DEV_WORD_INT8_QUAD : DEV_WORD_INT16_PAIR;
+        return DEV_ISA_HAS_INT8_QUADS(isa) ? DEV_WORD_INT8_QUAD : DEV_WORD_INT16_PAIR;
     bool fits_bf16 = a == DEV_BF16 || dev_dtype_is_mx(a);
     return isa >= DEV_ISA_AVX512_BF16 && fits_bf16 && allow_bf16 ? DEV_WORD_BF16_PAIR
                                                                  : DEV_WORD_F32;

@@ -90,6 +90,8 @@ TEMPLATE uvec_t e4m3_to_f16(uvec_t high_bytes)
 #include "kernels/cpu/matmul/simd_avx512.h"
 #elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
 #include "kernels/cpu/matmul/simd_avx2.h"
+#elif DEV_ISA_LEVEL >= DEV_LEVEL_NEON
+#include "kernels/cpu/matmul/simd_neon.h"
 #else
 #include "kernels/cpu/matmul/simd_portable.h"
 #endif
@@ -116,6 +118,9 @@ TEMPLATE vec_t vec_madd(dev_word_kind_t kind, vec_t a, vec_t b, vec_t sum)
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_VNNI
     if (kind == DEV_WORD_INT8_QUAD)
         return vec_madd_uint8_int8(a, b, sum);
+#elif DEV_ISA_LEVEL >= DEV_LEVEL_NEON_DOT
+    if (kind == DEV_WORD_INT8_QUAD)
+        return vec_madd_int8(a, b, sum);
 #endif
     return kind == DEV_WORD_F32 ? vec_fma(a, b, sum) : vec_madd_int16(a, b, sum);
 }

@@ -1,13 +1,9 @@
 /* simd.h's functions in plain C, on the 128-bit vectors that every 64-bit CPU has. */
 
-#define MICRO_ROWS 6
-#ifdef __aarch64__ /* 32 registers */
-#define MICRO_VECTORS 4
-#else
+#define MICRO_ROWS    6
 #define MICRO_VECTORS 2
-#endif
-#define DOT_ROWS    2
-#define DOT_COLUMNS 2
+#define DOT_ROWS      2
+#define DOT_COLUMNS   2
 
 TEMPLATE vec_t vec_splat(dev_word_t word)
 {
