@@ -18,6 +18,8 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
         .timeout_ms = (uint32_t)(timeout_ns / DEV_MS),
         .endpoint = target->endpoint,
         .device = target->device,
+        .key = target->key,
+        .server_key = target->server_key,
     };
     return DEV_OK;
 }

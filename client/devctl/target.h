@@ -9,6 +9,7 @@ typedef struct {
     /* From the command line; zero for the default. */
     const char *endpoint;
     const char *device;
+    const char *key, *server_key;
     int64_t timeout_ns;
     bool local;
 
