@@ -1,7 +1,6 @@
 #include "proto/manifest.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -46,7 +45,7 @@ static uint32_t *slot_of(const dev_manifest_t *manifest, const char *name)
     }
 }
 
-const dev_entry_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
+const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
 {
     uint32_t slot = manifest->entry_count ? *slot_of(manifest, name) : 0;
     return slot ? &manifest->entries[slot - 1] : NULL;
@@ -63,7 +62,7 @@ static uint32_t secret_point(void)
 static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
 {
     size_t capacity = DEV_MAX(2 * manifest->entry_capacity, 16);
-    dev_entry_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
+    dev_member_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
     if (entries)
         manifest->entries = entries;
     uint32_t *index = entries ? calloc(2 * capacity, sizeof *index) : NULL;
@@ -81,64 +80,18 @@ static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
 
 /* ---- Entries ---- */
 
-static dev_layout_t held_layout(const dev_entry_t *entry)
+dev_view_t dev_manifest_view(const dev_layout_t *layout, uint64_t storage)
 {
-    return *entry->opaque ? (dev_layout_t){DEV_UINT8, 1, {(int64_t)entry->source_bytes}}
-                          : entry->layout;
-}
-
-dev_view_t dev_entry_view(const dev_entry_t *entry, uint64_t storage)
-{
-    dev_layout_t layout = held_layout(entry);
-    dev_command_t create = {.code = DEV_CMD_CREATE, .params = {{layout.dtype}}};
-    dev_params_put_shape(create.params + 1, &layout);
+    dev_command_t create = {.code = DEV_CMD_CREATE, .params = {{layout->dtype}}};
+    dev_params_put_shape(create.params + 1, layout);
     dev_view_t view;
     dev_error_t never;
     dev_view_create(&create, storage, &view, &never);
     return view;
 }
 
-uint64_t dev_entry_bytes(const dev_entry_t *entry)
-{
-    dev_layout_t layout = held_layout(entry);
-    return dev_layout_data_bytes(&layout) + dev_layout_scale_bytes(&layout);
-}
-
-bool dev_entries_alike(const dev_entry_t *a, const dev_entry_t *b)
-{
-    return a->layout.dtype == b->layout.dtype && strcmp(a->opaque, b->opaque) == 0 &&
-           dev_layout_same_shape(&a->layout, &b->layout) &&
-           dev_entry_bytes(a) == dev_entry_bytes(b);
-}
-
-dev_text_t dev_entry_text(const dev_entry_t *entry)
-{
-    dev_layout_t shape = entry->layout;
-    shape.dtype = DEV_F32;
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, "%.15s%.176s",
-             *entry->opaque ? entry->opaque : dev_dtype_name(entry->source),
-             strchr(dev_layout_text(&shape).text, '['));
-    return out;
-}
-
-static dev_status_t check_opaque(dev_entry_t *entry, dev_error_t *err)
-{
-    if (entry->opaque[strspn(entry->opaque, "abcdefghijklmnopqrstuvwxyz0123456789_")] ||
-        dev_dtype_from_name(entry->opaque))
-        return dev_fail(err, DEV_ERR_TYPE, "\"%s\" cannot be the name of an opaque type",
-                        dev_text_printable(entry->opaque, strlen(entry->opaque)).text);
-    if (entry->source_bytes > DEV_MAX_ELEMENTS)
-        return dev_fail(err, DEV_ERR_LIMIT, "it has %" PRIu64 " bytes, and the limit is 2^48",
-                        entry->source_bytes);
-    dev_layout_t shape = entry->layout;
-    shape.dtype = DEV_UINT8;
-    entry->layout.dtype = entry->source = (dev_dtype_t)0;
-    return dev_layout_check(&shape, err);
-}
-
 /* Also works out `source_bytes`. */
-static dev_status_t check_typed(dev_entry_t *entry, dev_error_t *err)
+static dev_status_t check_types(dev_member_t *entry, dev_error_t *err)
 {
     dev_layout_t source = entry->layout;
     source.dtype = entry->source;
@@ -162,29 +115,55 @@ static dev_status_t check_room(const dev_manifest_t *manifest, size_t more, dev_
     return DEV_OK;
 }
 
-/* Makes `entry` what the manifest will keep, but for its name. */
-static dev_status_t settle(const dev_manifest_t *manifest, dev_entry_t *entry, dev_error_t *err)
+/* Makes `entry` what the manifest will keep, but for what it points to. */
+static dev_status_t settle(const dev_manifest_t *manifest, dev_member_t *entry, dev_error_t *err)
 {
     if (entry->owner > manifest->entry_count)
         return dev_fail(err, DEV_ERR_RANGE, "it is tied to entry %" PRIu32 ", which comes later",
                         entry->owner);
     if (entry->owner < manifest->entry_count) {
-        const char *name = entry->name;
-        *entry = manifest->entries[entry->owner];
-        entry->name = name;
+        dev_member_t tie = *entry;
+        *entry = manifest->entries[tie.owner];
+        entry->name = tie.name;
+        entry->spelling = tie.spelling;
         return DEV_OK;
     }
-    DEV_TRY(*entry->opaque ? check_opaque(entry, err) : check_typed(entry, err));
+    DEV_TRY(check_types(entry, err));
     if (manifest->source_bytes + entry->source_bytes > MAX_MODULE_BYTES ||
-        manifest->bytes + dev_entry_bytes(entry) > MAX_MODULE_BYTES)
+        manifest->bytes + dev_layout_bytes(&entry->layout) > MAX_MODULE_BYTES)
         return dev_fail(err, DEV_ERR_LIMIT, "a module holds at most 2^52 bytes");
     return DEV_OK;
 }
 
-dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_entry_t *entry, dev_error_t *err)
+static size_t opaque_size(const dev_opaque_t *opaque)
+{
+    return opaque->type ? opaque->rank * sizeof *opaque->shape + strlen(opaque->type) + 1 : 0;
+}
+
+/* One allocation holds the name, and then an opaque entry's shape and type. */
+static bool copy_strings(dev_member_t *entry, bool own_type)
+{
+    dev_opaque_t *opaque = &entry->opaque;
+    size_t name_size = strlen(entry->name) + 1;
+    size_t shape_at = name_size + -name_size % sizeof *opaque->shape;
+    char *copy = malloc(shape_at + (own_type ? opaque_size(opaque) : 0));
+    if (!copy)
+        return false;
+    entry->name = memcpy(copy, entry->name, name_size);
+    if (!own_type || !opaque->type)
+        return true;
+    int64_t *shape = (int64_t *)(copy + shape_at);
+    for (uint32_t i = 0; i < opaque->rank; i++)
+        shape[i] = opaque->shape[i];
+    opaque->shape = shape;
+    opaque->type = memcpy(shape + opaque->rank, opaque->type, strlen(opaque->type) + 1);
+    return true;
+}
+
+dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entry, dev_error_t *err)
 {
     size_t name_size = strlen(entry->name), index = manifest->entry_count;
-    size_t footprint = sizeof *entry + name_size + HEAP_OVERHEAD;
+    size_t footprint = sizeof *entry + name_size + opaque_size(&entry->opaque) + HEAP_OVERHEAD;
     if (index == DEV_MAX_ENTRIES)
         return dev_fail(err, DEV_ERR_LIMIT, "a module has at most %d entries", DEV_MAX_ENTRIES);
     if (name_size > DEV_MAX_NAME_BYTES)
@@ -194,7 +173,7 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_entry_t *entry
     if (index == manifest->entry_capacity)
         DEV_TRY(grow_entries(manifest, err));
 
-    dev_entry_t kept = *entry;
+    dev_member_t kept = *entry;
     uint32_t *slot = slot_of(manifest, entry->name);
     if (*slot)
         return dev_fail(err, DEV_ERR_INVALID, "two entries are named \"%s\"",
@@ -202,21 +181,21 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_entry_t *entry
     if (settle(manifest, &kept, err) != DEV_OK)
         return dev_error_prefix(err,
                                 "entry \"%s\": ", dev_text_printable(entry->name, name_size).text);
-    if (!(kept.name = strdup(entry->name)))
+    if (!copy_strings(&kept, kept.owner == index))
         return dev_out_of_memory(err);
     manifest->entries[index] = kept;
     *slot = (uint32_t)++manifest->entry_count;
     manifest->footprint += footprint;
     if (kept.owner == index) {
-        manifest->bytes += dev_entry_bytes(&kept);
+        manifest->bytes += dev_layout_bytes(&kept.layout);
         manifest->source_bytes += kept.source_bytes;
     }
     return DEV_OK;
 }
 
-void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_entry_t *from)
+void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_member_t *from)
 {
-    dev_entry_t *entry = &manifest->entries[index];
+    dev_member_t *entry = &manifest->entries[index];
     manifest->source_bytes += from->source_bytes - entry->source_bytes;
     entry->source = from->source;
     entry->source_bytes = from->source_bytes;

@@ -10,26 +10,33 @@
 
 #define DEV_HASH_BYTES         32 /* SHA-256 */
 #define DEV_MAX_OPAQUE_NAME    15
+#define DEV_MAX_OPAQUE_RANK    64
 #define DEV_MAX_MODULE_NAME    255
 #define DEV_MAX_RECORD_BYTES   ((size_t)32 << 10)
 #define DEV_MAX_MANIFEST_BYTES ((size_t)512 << 20) /* in memory, and so packed too */
 
+/* A type that no op takes, or a rank above DEV_MAX_RANK. Only clients give it a meaning. */
+typedef struct {
+    const char *type; /* such as "f64"; NULL for an entry that is not opaque */
+    uint32_t rank;
+    const int64_t *shape;
+} dev_opaque_t;
+
+/* An entry, as a module has it. */
 typedef struct {
     const char *name;
-    /* What the device holds. An opaque entry has dtype 0 and its own shape here. */
-    dev_layout_t layout;
-    /* The type that the bytes come in. It differs from the layout's if the device quantises them,
-     * and is 0 for an opaque entry. */
-    dev_dtype_t source;
+    dev_layout_t layout; /* as the device holds it: uint8 [bytes] if it is opaque */
+    dev_dtype_t source;  /* the type that the bytes come in: a float if the device quantises them */
     uint32_t owner; /* the entry whose bytes these are: this one, or an earlier one if it is tied */
     uint64_t source_bytes;
-    uint8_t hash[DEV_HASH_BYTES];         /* of the source bytes; zeros until it is known */
-    char opaque[DEV_MAX_OPAQUE_NAME + 1]; /* such as "f64"; "" for a type that devd has */
-} dev_entry_t;
+    uint8_t hash[DEV_HASH_BYTES]; /* of the source bytes; zeros until it is known */
+    dev_opaque_t opaque;
+    uint8_t spelling; /* how its checkpoint wrote it, which only clients give a meaning */
+} dev_member_t;
 
 /* Zeroed, it is empty. Only the calls below change it, but for an entry's `hash`. */
 typedef struct {
-    dev_entry_t *entries;
+    dev_member_t *entries;
     size_t entry_count;
     dev_metadata_t *metadata;
     size_t metadata_count;
@@ -44,8 +51,9 @@ typedef struct {
 void dev_manifest_destroy(dev_manifest_t *manifest);
 
 /* Checks an entry and copies it in. `owner` is entry_count, or else the entry that it is tied to,
- * from which it then takes all but its name. `source_bytes` is needed only if it is opaque. */
-dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_entry_t *entry, dev_error_t *err);
+ * from which it then takes all but its name and spelling. Its `source_bytes` is ignored. */
+dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entry,
+                              dev_error_t *err);
 dev_status_t dev_manifest_add_metadata(dev_manifest_t *manifest, const char *key, const char *value,
                                        dev_error_t *err);
 
@@ -54,25 +62,24 @@ dev_status_t dev_manifest_extend_metadata(dev_manifest_t *manifest, const char *
                                           dev_error_t *err);
 
 /* Gives an entry that is not tied the source and the hash of `from`, which has its layout. */
-void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_entry_t *from);
+void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_member_t *from);
 
 /* In constant time, whoever chose the names. NULL if there is none. */
-const dev_entry_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name);
+const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name);
 
 static inline bool dev_manifest_is_tied(const dev_manifest_t *manifest, size_t index)
 {
     return manifest->entries[index].owner != index;
 }
 
-/* The whole of an entry's storage, as a tensor. An opaque entry is uint8 [bytes]. */
-dev_view_t dev_entry_view(const dev_entry_t *entry, uint64_t storage);
-uint64_t dev_entry_bytes(const dev_entry_t *entry);
+/* Whether an entry has bytes of its own to send, and so a blob in the store. */
+static inline bool dev_manifest_has_bytes(const dev_manifest_t *manifest, size_t index)
+{
+    return !dev_manifest_is_tied(manifest, index) && manifest->entries[index].source_bytes;
+}
 
-/* Whether the device would hold both with one type and shape. */
-bool dev_entries_alike(const dev_entry_t *a, const dev_entry_t *b);
-
-/* "bf16[2, 3]" or "f64[]", with the type of the source. */
-dev_text_t dev_entry_text(const dev_entry_t *entry);
+/* The whole of an entry's storage, as a tensor. */
+dev_view_t dev_manifest_view(const dev_layout_t *layout, uint64_t storage);
 
 /* A published name is 1 to DEV_MAX_MODULE_NAME bytes of printable UTF-8. */
 dev_status_t dev_module_name_check(const char *name, size_t size, dev_error_t *err);

@@ -5,8 +5,8 @@
 #include "proto/manifest.h"
 
 enum {
-    RECORD_ENTRY = 1, /* name, type, [dimension, …], source, hash */
-    RECORD_TIE,       /* name, the owner's number */
+    RECORD_ENTRY = 1, /* name, spelling, type, shape, source, hash; if opaque, its type and shape */
+    RECORD_TIE,       /* name, spelling, the owner's number */
     RECORD_METADATA,  /* key, the start of the value */
     RECORD_MORE,      /* more of that value */
 };
@@ -27,28 +27,37 @@ static void pack_bin(dev_writer_t *writer, const void *bytes, size_t size)
     msgpack_pack_bin_body(&writer->packer, bytes, size);
 }
 
+static void pack_shape(dev_writer_t *writer, uint32_t rank, const int64_t *shape)
+{
+    msgpack_pack_array(&writer->packer, rank);
+    for (uint32_t i = 0; i < rank; i++)
+        msgpack_pack_int64(&writer->packer, shape[i]);
+}
+
 static void pack_entry(const dev_manifest_t *manifest, size_t index, bool with_hash,
                        dev_writer_t *writer)
 {
-    const dev_entry_t *entry = &manifest->entries[index];
+    const dev_member_t *entry = &manifest->entries[index];
     msgpack_packer *packer = &writer->packer;
     bool tied = dev_manifest_is_tied(manifest, index);
-    start_record(writer, tied ? RECORD_TIE : RECORD_ENTRY, tied ? 2 : 4 + (size_t)with_hash);
+    if (tied)
+        start_record(writer, RECORD_TIE, 3);
+    else
+        start_record(writer, RECORD_ENTRY, entry->opaque.type ? 8 : 6);
     dev_writer_string(writer, entry->name);
+    msgpack_pack_uint8(packer, entry->spelling);
     if (tied) {
         msgpack_pack_uint32(packer, entry->owner);
         return;
     }
-    if (*entry->opaque)
-        dev_writer_string(writer, entry->opaque);
-    else
-        msgpack_pack_uint32(packer, entry->layout.dtype);
-    msgpack_pack_array(packer, entry->layout.rank);
-    for (uint32_t i = 0; i < entry->layout.rank; i++)
-        msgpack_pack_int64(packer, entry->layout.shape[i]);
-    msgpack_pack_uint64(packer, *entry->opaque ? entry->source_bytes : entry->source);
-    if (with_hash)
-        pack_bin(writer, entry->hash, sizeof entry->hash);
+    msgpack_pack_uint32(packer, entry->layout.dtype);
+    pack_shape(writer, entry->layout.rank, entry->layout.shape);
+    msgpack_pack_uint32(packer, entry->source);
+    pack_bin(writer, entry->hash, with_hash ? sizeof entry->hash : 0);
+    if (entry->opaque.type) {
+        dev_writer_string(writer, entry->opaque.type);
+        pack_shape(writer, entry->opaque.rank, entry->opaque.shape);
+    }
 }
 
 /* A value is a bin, since a piece may end within a character. */
@@ -90,8 +99,8 @@ size_t dev_manifest_pack_some(const dev_manifest_t *manifest, bool with_hashes,
 dev_status_t dev_manifest_pack(const dev_manifest_t *manifest, bool with_hashes, char **out_bytes,
                                size_t *out_size, dev_error_t *err)
 {
-    /* No record is as long as what it describes is in memory, but for a long value's headers. */
-    size_t capacity = manifest->footprint + manifest->footprint / 1024 + DEV_MAX_RECORD_BYTES;
+    /* Packing adds at most a byte to the eight of a dimension. */
+    size_t capacity = manifest->footprint + manifest->footprint / 8 + DEV_MAX_RECORD_BYTES;
     char *bytes = malloc(capacity);
     if (!bytes)
         return dev_out_of_memory(err);
@@ -128,61 +137,76 @@ static bool copy_text(const msgpack_object *object, char *out_text, size_t capac
     return true;
 }
 
-static bool get_dtype(const msgpack_object *object, dev_dtype_t *out_dtype)
+static bool get_byte(const msgpack_object *object, uint8_t *out_byte)
 {
     uint64_t number;
     if (!dev_object_unsigned(object, &number) || number > UINT8_MAX)
         return false;
-    *out_dtype = (dev_dtype_t)number;
+    *out_byte = (uint8_t)number;
     return true;
 }
 
-static bool get_shape(const msgpack_object *object, dev_layout_t *layout)
+static bool get_shape(const msgpack_object *object, uint32_t max_rank, uint32_t *out_rank,
+                      int64_t *out_shape)
 {
-    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size > DEV_MAX_RANK)
+    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size > max_rank)
         return false;
-    layout->rank = object->via.array.size;
-    for (uint32_t i = 0; i < layout->rank; i++)
-        if (!dev_object_integer(&object->via.array.ptr[i], &layout->shape[i]))
+    *out_rank = object->via.array.size;
+    for (uint32_t i = 0; i < *out_rank; i++)
+        if (!dev_object_integer(&object->via.array.ptr[i], &out_shape[i]))
             return false;
     return true;
 }
 
-static bool get_entry(const msgpack_object *fields, size_t count, dev_entry_t *entry)
+/* What an entry points to while it is being unpacked. */
+typedef struct {
+    char name[DEV_MAX_RECORD_BYTES];
+    char opaque_type[DEV_MAX_OPAQUE_NAME + 1];
+    int64_t opaque_shape[DEV_MAX_OPAQUE_RANK];
+} scratch_t;
+
+static bool get_entry(const msgpack_object *fields, size_t count, scratch_t *scratch,
+                      dev_member_t *entry)
 {
-    if (count < 5 || !get_shape(&fields[3], &entry->layout))
+    uint8_t dtype, source;
+    if (count < 6 || !get_byte(&fields[3], &dtype) || !get_byte(&fields[5], &source) ||
+        !get_shape(&fields[4], DEV_MAX_RANK, &entry->layout.rank, entry->layout.shape))
         return false;
-    if (count > 5 && fields[5].type == MSGPACK_OBJECT_BIN &&
-        fields[5].via.bin.size == sizeof entry->hash)
-        memcpy(entry->hash, fields[5].via.bin.ptr, sizeof entry->hash);
-    if (fields[2].type != MSGPACK_OBJECT_STR)
-        return get_dtype(&fields[2], &entry->layout.dtype) && get_dtype(&fields[4], &entry->source);
-    return copy_text(&fields[2], entry->opaque, sizeof entry->opaque) && *entry->opaque &&
-           dev_object_unsigned(&fields[4], &entry->source_bytes);
+    entry->layout.dtype = (dev_dtype_t)dtype;
+    entry->source = (dev_dtype_t)source;
+    if (count > 6 && fields[6].type == MSGPACK_OBJECT_BIN &&
+        fields[6].via.bin.size == sizeof entry->hash)
+        memcpy(entry->hash, fields[6].via.bin.ptr, sizeof entry->hash);
+    if (count < 9 || fields[7].type == MSGPACK_OBJECT_NIL)
+        return true;
+    entry->opaque = (dev_opaque_t){scratch->opaque_type, 0, scratch->opaque_shape};
+    return dtype == DEV_UINT8 && entry->layout.rank == 1 &&
+           copy_text(&fields[7], scratch->opaque_type, sizeof scratch->opaque_type) &&
+           get_shape(&fields[8], DEV_MAX_OPAQUE_RANK, &entry->opaque.rank, scratch->opaque_shape);
 }
 
-/* `name` has room for any text in a record. */
-static dev_status_t add_record(dev_manifest_t *manifest, const msgpack_object *record, char *name,
-                               dev_error_t *err)
+static dev_status_t add_record(dev_manifest_t *manifest, const msgpack_object *record,
+                               scratch_t *scratch, dev_error_t *err)
 {
     size_t count = record->type == MSGPACK_OBJECT_ARRAY ? record->via.array.size : 0;
     const msgpack_object *fields = record->via.array.ptr;
     uint64_t kind, owner;
     if (count < 2 || !dev_object_unsigned(&fields[0], &kind))
         kind = 0;
-    bool named = kind && count > 2 && copy_text(&fields[1], name, DEV_MAX_RECORD_BYTES);
-    dev_entry_t entry = {.name = name, .owner = (uint32_t)manifest->entry_count};
+    dev_member_t entry = {.name = scratch->name, .owner = (uint32_t)manifest->entry_count};
+    bool named = count > 2 && copy_text(&fields[1], scratch->name, sizeof scratch->name);
+    bool spelled = named && count > 3 && get_byte(&fields[2], &entry.spelling);
     msgpack_object_str value;
 
-    if (kind == RECORD_ENTRY && named && get_entry(fields, count, &entry))
+    if (kind == RECORD_ENTRY && spelled && get_entry(fields, count, scratch, &entry))
         return dev_manifest_add(manifest, &entry, err);
-    if (kind == RECORD_TIE && named && dev_object_unsigned(&fields[2], &owner) &&
+    if (kind == RECORD_TIE && spelled && dev_object_unsigned(&fields[3], &owner) &&
         owner < manifest->entry_count) {
         entry.owner = (uint32_t)owner;
         return dev_manifest_add(manifest, &entry, err);
     }
     if (kind == RECORD_METADATA && named && get_text(&fields[2], &value)) {
-        DEV_TRY(dev_manifest_add_metadata(manifest, name, "", err));
+        DEV_TRY(dev_manifest_add_metadata(manifest, scratch->name, "", err));
         return dev_manifest_extend_metadata(manifest, value.ptr, value.size, err);
     }
     if (kind == RECORD_MORE && get_text(&fields[1], &value))
@@ -198,17 +222,17 @@ dev_status_t dev_manifest_unpack(dev_manifest_t *manifest, const void *bytes, si
 {
     dev_reader_t reader;
     DEV_TRY(dev_reader_init(&reader, err));
-    char *name = malloc(DEV_MAX_RECORD_BYTES);
-    dev_status_t status = name ? DEV_OK : dev_out_of_memory(err);
+    scratch_t *scratch = malloc(sizeof *scratch);
+    dev_status_t status = scratch ? DEV_OK : dev_out_of_memory(err);
     for (size_t at = 0; at < size && status == DEV_OK; at += reader.offset) {
         msgpack_object record;
         dev_reader_start(&reader, (const char *)bytes + at,
                          DEV_MIN(size - at, DEV_MAX_RECORD_BYTES));
         status = dev_reader_next(&reader, &record, err) == DEV_OK
-                     ? add_record(manifest, &record, name, err)
+                     ? add_record(manifest, &record, scratch, err)
                      : dev_error_prefix(err, "a record of the manifest: ");
     }
-    free(name);
+    free(scratch);
     dev_reader_destroy(&reader);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_OPTIONS_BYTES 4096 /* a larger size was never set */
@@ -14,8 +15,37 @@ dev_error_t *dev_call_error(void)
     return &last_error;
 }
 
+/* Each thread's latest long message, which is freed when the thread ends. */
+static pthread_key_t long_text;
+static bool has_long_text;
+
+static void make_long_text(void)
+{
+    has_long_text = pthread_key_create(&long_text, free) == 0;
+}
+
+static _Thread_local dev_status_t long_status;
+
+dev_status_t dev_call_fail_at_length(dev_status_t status, char *text)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_long_text);
+    dev_error_set(&last_error, status, "%s", text);
+    char *earlier = has_long_text ? pthread_getspecific(long_text) : NULL;
+    bool kept = has_long_text && pthread_setspecific(long_text, text) == 0;
+    free(kept ? earlier : text);
+    long_status = kept ? status : DEV_OK;
+    return status;
+}
+
 const char *dev_last_error(void)
 {
+    /* The long message stands for as long as the error is still its start. */
+    const char *whole = long_status != DEV_OK && long_status == last_error.status
+                            ? pthread_getspecific(long_text)
+                            : NULL;
+    if (whole && strncmp(whole, last_error.message, sizeof last_error.message - 1) == 0)
+        return whole;
     dev_text_sanitize(last_error.message);
     return last_error.message;
 }

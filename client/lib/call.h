@@ -7,6 +7,10 @@
 /* Where this thread's calls leave the message for dev_last_error(). */
 dev_error_t *dev_call_error(void);
 
+/* Fails with a message of any length, which is printable but for its newlines. Takes over `text`,
+ * which is from malloc(). The thread's error holds as much of its start as fits. */
+dev_status_t dev_call_fail_at_length(dev_status_t status, char *text);
+
 /* Fails if a required pointer is NULL. A macro, so that the static analyser sees the test. */
 #define dev_call_require(pointer)                                                                  \
     ((pointer) ? DEV_OK : dev_fail(dev_call_error(), DEV_ERR_INVALID, #pointer " is NULL"))
