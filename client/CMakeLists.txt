@@ -7,11 +7,15 @@ add_library(devclient_static STATIC)
 foreach(library devclient devclient_static)
   target_link_libraries(${library} PRIVATE client_objects proto_wire proto_types dep::crypto
                         dep::jansson Threads::Threads)
+  target_include_directories(${library} INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME devclient)
 endforeach()
 set_target_properties(devclient PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 add_library(devclient::devclient ALIAS devclient)
+add_library(devclient::static ALIAS devclient_static)
 
-add_subdirectory(devctl)
-add_subdirectory(examples)
+if(DEVD_DEVCTL)
+  add_subdirectory(devctl)
+  add_subdirectory(examples)
+endif()

@@ -16,6 +16,9 @@ test   | has_program c++          | g++                          | gcc-c++
 test   | has_header cmocka.h      | libcmocka-dev                | libcmocka-devel
 test   | has_header simde/x86/avx512.h | libsimde-dev            | simde-devel
 test   | has_sanitizers           | gcc                          | libasan libubsan
+test   | has_program git          | git                          | git
+test   | has_program pkg-config   | pkg-config                   | pkgconf-pkg-config
+test   | has_program mandoc       | mandoc                       | mandoc
 gpu    | has_program clang-22     | clang-22                     |
 gpu    | has_program ld.lld-22    | lld-22                       |
 llvm   | has_program llvm-readelf-22 | llvm-22                   |

@@ -4,5 +4,9 @@ add_library(kernels_reference STATIC host.c judge.c product.c reference.c verify
 target_compile_options(kernels_reference PRIVATE -O3 -fno-trapping-math -ffp-contract=off)
 target_link_libraries(kernels_reference PUBLIC m)
 
-add_subdirectory(cpu)
-add_subdirectory(gpu)
+add_library(kernels_limits STATIC cpu/limits.c) # apart, since devctl needs it too
+
+if(DEVD_DAEMON)
+  add_subdirectory(cpu)
+  add_subdirectory(gpu)
+endif()

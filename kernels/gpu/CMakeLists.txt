@@ -74,7 +74,9 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c PROPERTIES OB
 # The command finds its sources from its own place, so these paths are fixed.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK ${DEVD_BUILD_KERNELS} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/devd-build-kernels SYMBOLIC)
-install(PROGRAMS ${DEVD_BUILD_KERNELS} DESTINATION bin)
-install(FILES ${device_files} DESTINATION share/devd/src/kernels/gpu/device)
-install(FILES ${shared_headers} DESTINATION share/devd/src/kernels)
+if(DEVD_INSTALL)
+  install(PROGRAMS ${DEVD_BUILD_KERNELS} DESTINATION bin COMPONENT daemon)
+  install(FILES ${device_files} DESTINATION share/devd/src/kernels/gpu/device COMPONENT daemon)
+  install(FILES ${shared_headers} DESTINATION share/devd/src/kernels COMPONENT daemon)
+endif()
 install(FILES ${PROJECT_SOURCE_DIR}/client/include/devclient.h DESTINATION share/devd/src/client/include)
