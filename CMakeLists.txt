@@ -53,6 +53,10 @@ if(DEVD_DAEMON)
 endif()
 add_subdirectory(client)
 
+if((SKBUILD OR DEVD_TESTS OR DEVD_BENCH) AND EXISTS ${PROJECT_SOURCE_DIR}/client/python/CMakeLists.txt)
+  add_subdirectory(client/python)
+endif()
+
 if(DEVD_INSTALL)
   include(cmake/install.cmake)
 endif()

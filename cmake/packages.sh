@@ -24,6 +24,8 @@ gpu    | has_program ld.lld-22    | lld-22                       |
 llvm   | has_program llvm-readelf-22 | llvm-22                   |
 hip    | has_program hipcc        | hipcc libamdhip64-dev        |
 python | newest_python            | python3 python3-venv         | python3.11
+python | has_python_headers       | python3-dev                  | python3.11-devel
+metrics | has_program promtool    | prometheus                   | golang-github-prometheus
 lint   | has_program git          | git                          | git
 lint   | has_program clang-format | clang-format                 | clang-tools-extra
 lint   | has_program clang-tidy   | clang-tidy                   | clang-tools-extra
@@ -62,6 +64,10 @@ newest_python() {
         fi
     done
     return 1
+}
+
+has_python_headers() {
+    [[ -f $("$(newest_python)" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
 }
 
 as_root() {

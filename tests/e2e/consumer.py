@@ -36,7 +36,7 @@ def with_pkg_config(prefix, folder, compiler, source, static=False):
 
 
 def with_cmake(folder, lists, *options):
-    """Builds the project whose CMakeLists.txt goes on with `lists`, and returns its build folder."""
+    """Builds a project whose CMakeLists.txt goes on with `lists`, and returns the build folder."""
     copy_example(folder)
     (folder / "CMakeLists.txt").write_text("cmake_minimum_required(VERSION 3.16)\n" + lists)
     must("cmake", "-S", folder, "-B", folder / "build", *options)

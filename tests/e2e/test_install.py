@@ -1,4 +1,4 @@
-"""What `cmake --install` puts in place works wherever it is moved, and holds nothing of the tests."""
+"""What `cmake --install` puts in place works after a move, and holds nothing of the tests."""
 
 import re
 import shutil
