@@ -109,7 +109,7 @@ dev_status_t dev_queue_reserve(dev_session_t *session, size_t commands, size_t b
 dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *command,
                                dev_error_t *err)
 {
-    DEV_TRY(dev_queue_reserve_bytes(session, DEV_MAX_COMMAND_BYTES, 0, err));
+    DEV_TRY(dev_queue_reserve_bytes(session, dev_command_bytes(command), 0, err));
     dev_outbox_add(&session->outbox, command, NULL, 0);
     return DEV_OK;
 }
@@ -118,7 +118,7 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
                                 dev_awaited_t awaited, uint64_t *out_id, dev_error_t *err)
 {
     awaited.code = (dev_command_code_t)command.code;
-    DEV_TRY(dev_queue_reserve_bytes(session, DEV_MAX_COMMAND_BYTES, 0, err));
+    DEV_TRY(dev_queue_reserve_bytes(session, dev_command_bytes(&command), 0, err));
     DEV_TRY(dev_replies_expect(&session->replies, awaited, out_id, err));
     command.params[0].integer = (int64_t)*out_id;
     dev_outbox_add(&session->outbox, &command, NULL, 0);

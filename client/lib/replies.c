@@ -131,8 +131,8 @@ static void take_bytes(dev_replies_t *replies, dev_awaited_t *awaited, const cha
 }
 
 /* `bulk` is what is left of the message's bulk bytes. */
-static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply, bool more,
-                               const char **bulk, size_t *bulk_size, dev_error_t *err)
+static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply, const char **bulk,
+                               size_t *bulk_size, dev_error_t *err)
 {
     if (reply->id == 0 && reply->status != DEV_OK)
         return dev_fail(err, DEV_ERR_PROTOCOL,
@@ -150,7 +150,7 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
         take_clock(&replies->clock, reply);
         if (awaited->reading)
             *awaited->reading = replies->clock;
-    } else if (!read && !more) {
+    } else if (!read && !reply->more) {
         if (awaited->value)
             *awaited->value = reply->value;
     } else if (reply->value > most) {
@@ -178,10 +178,7 @@ dev_status_t dev_replies_deliver(dev_replies_t *replies, dev_message_t *message,
         dev_reply_t reply;
         DEV_TRY(dev_reader_next(reader, &object, err));
         DEV_TRY(dev_reply_unpack(&object, &reply, err));
-        uint64_t more = 0;
-        if (object.via.array.size > 4)
-            dev_object_unsigned(&object.via.array.ptr[4], &more);
-        DEV_TRY(take_reply(replies, &reply, more, &bulk, &bulk_size, err));
+        DEV_TRY(take_reply(replies, &reply, &bulk, &bulk_size, err));
     }
     return DEV_OK;
 }

@@ -1,12 +1,15 @@
 /* Writes and reads. */
 #include "client/lib/queue.h"
 
-static dev_status_t check_transfer(dev_session_t *session, dev_tensor_t tensor, size_t offset,
-                                   const void *data, size_t size, dev_error_t *err)
+static dev_status_t check_transfer(dev_session_t *session, dev_command_code_t code,
+                                   dev_tensor_t tensor, size_t offset, const void *data,
+                                   size_t size, dev_error_t *err)
 {
     const dev_view_t *view = dev_handles_find(&session->tensors, tensor.id, "the handle", err);
     if (!view)
         return DEV_ERR_HANDLE;
+    if (code == DEV_CMD_WRITE)
+        DEV_TRY(dev_view_check_writable(view, err));
     if (size)
         DEV_TRY(dev_call_require(data));
     return dev_view_check_range(view, offset, size, err);
@@ -15,7 +18,7 @@ static dev_status_t check_transfer(dev_session_t *session, dev_tensor_t tensor, 
 dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                const void *data, size_t size, bool wait, dev_error_t *err)
 {
-    DEV_TRY(check_transfer(session, tensor, offset, data, size, err));
+    DEV_TRY(check_transfer(session, DEV_CMD_WRITE, tensor, offset, data, size, err));
     uint32_t handle = dev_handle_slot(tensor.id);
     if (size <= DEV_BATCH_BULK) {
         dev_command_t command = {.code = DEV_CMD_WRITE,
@@ -60,7 +63,7 @@ dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_t tensor
 static dev_status_t read_tensor(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                 void *data, size_t size, dev_error_t *failure, dev_error_t *err)
 {
-    DEV_TRY(check_transfer(session, tensor, offset, data, size, err));
+    DEV_TRY(check_transfer(session, DEV_CMD_READ, tensor, offset, data, size, err));
     dev_command_t command = {.code = DEV_CMD_READ,
                              .inputs = {dev_handle_slot(tensor.id)},
                              .params = {{0}, {(int64_t)offset}, {(int64_t)size}}};
