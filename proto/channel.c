@@ -24,6 +24,7 @@ typedef _Atomic uint64_t record_head_t;
 #define SKIP_TO_START UINT64_MAX
 
 enum { WANT_RECORD = 1, WANT_ROOM = 2 };
+enum { HELD_FOR_TRIM = 1, HELD_FOR_GOOD = 2 };
 
 /* What one end tells the other, a cache line apart. Positions count bytes and only grow. */
 typedef struct {
@@ -31,17 +32,19 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t read;
     _Alignas(128) _Atomic unsigned wants; /* set by a sleeper, cleared by whoever wakes it */
     _Alignas(128) _Atomic uint64_t cancelled;
+    _Alignas(128) _Atomic uint64_t claimed; /* the end of the record that is being filled */
+    _Atomic unsigned held;                  /* others' reasons for it to claim no more */
 } control_t;
 
 struct dev_channel {
     char *memory;
-    int bell;
+    int memory_fd, bell; /* the first is -1 once this end cannot be lent */
     control_t *own, *peer;
     char *outgoing, *incoming;
     uint64_t written, reserved_end, peer_read;
     uint64_t read, peeked_end;
     unsigned wants;
-    bool broken;
+    bool was_held, broken;
 };
 
 _Static_assert(2 * (DEV_MAX_BODY + DEV_MAX_BULK + 2 * ALIGNMENT) <= RING_BYTES,
@@ -59,6 +62,7 @@ static dev_status_t map_end(int memory_fd, int bell, size_t side, dev_channel_t 
     char *memory = mmap(NULL, TOTAL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0);
     if (memory == MAP_FAILED)
         return system_error("map", err);
+    madvise(memory, TOTAL_BYTES, MADV_DONTFORK);
     dev_channel_t *channel = malloc(sizeof *channel);
     if (!channel) {
         munmap(memory, TOTAL_BYTES);
@@ -66,6 +70,7 @@ static dev_status_t map_end(int memory_fd, int bell, size_t side, dev_channel_t 
     }
     *channel = (dev_channel_t){
         .memory = memory,
+        .memory_fd = -1,
         .bell = bell,
         .own = (control_t *)memory + side,
         .peer = (control_t *)memory + (1 - side),
@@ -90,6 +95,7 @@ dev_status_t dev_channel_create(dev_channel_t **out_channel, int out_peer_fds[DE
     }
     if (map_end(memory_fd, bells[0], 0, out_channel, err) != DEV_OK)
         goto close_bells;
+    (*out_channel)->memory_fd = fcntl(memory_fd, F_DUPFD_CLOEXEC, 0);
     out_peer_fds[DEV_CHANNEL_MEMORY] = memory_fd;
     out_peer_fds[DEV_CHANNEL_BELL] = bells[1];
     return DEV_OK;
@@ -102,8 +108,8 @@ close_memory:
     return err->status;
 }
 
-dev_status_t dev_channel_attach(const int fds[DEV_CHANNEL_FDS], dev_channel_t **out_channel,
-                                dev_error_t *err)
+static dev_status_t attach(const int fds[DEV_CHANNEL_FDS], size_t side, dev_channel_t **out_channel,
+                           dev_error_t *err)
 {
     /* Memory that could shrink would let the peer raise SIGBUS here. */
     int memory_fd = fds[DEV_CHANNEL_MEMORY], seals = fcntl(memory_fd, F_GET_SEALS);
@@ -114,17 +120,51 @@ dev_status_t dev_channel_attach(const int fds[DEV_CHANNEL_FDS], dev_channel_t **
         status = dev_fail(err, DEV_ERR_PROTOCOL, "a channel's memory must be sealed at %zu bytes",
                           TOTAL_BYTES);
     else
-        status = map_end(memory_fd, fds[DEV_CHANNEL_BELL], 1, out_channel, err);
+        status = map_end(memory_fd, fds[DEV_CHANNEL_BELL], side, out_channel, err);
     close(memory_fd);
     if (status != DEV_OK)
         close(fds[DEV_CHANNEL_BELL]);
     return status;
 }
 
+dev_status_t dev_channel_attach(const int fds[DEV_CHANNEL_FDS], dev_channel_t **out_channel,
+                                dev_error_t *err)
+{
+    return attach(fds, 1, out_channel, err);
+}
+
+dev_status_t dev_channel_borrow(const int fds[DEV_CHANNEL_FDS], dev_channel_t **out_channel,
+                                dev_error_t *err)
+{
+    return attach(fds, 0, out_channel, err);
+}
+
+bool dev_channel_lendable(const dev_channel_t *channel, int out_fds[DEV_CHANNEL_FDS])
+{
+    out_fds[DEV_CHANNEL_MEMORY] = channel->memory_fd;
+    out_fds[DEV_CHANNEL_BELL] = channel->bell;
+    return channel->memory_fd >= 0;
+}
+
+void dev_channel_end_lending(dev_channel_t *channel)
+{
+    if (channel->memory_fd >= 0)
+        close(channel->memory_fd);
+    channel->memory_fd = -1;
+}
+
+void dev_channel_hang_up(dev_channel_t *channel)
+{
+    shutdown(channel->bell, SHUT_RDWR);
+    channel->broken = true;
+}
+
 void dev_channel_destroy(dev_channel_t **channel)
 {
     if (!*channel)
         return;
+    dev_channel_hang_up(*channel); /* another process may hold this bell too */
+    dev_channel_end_lending(*channel);
     munmap((*channel)->memory, TOTAL_BYTES);
     close((*channel)->bell);
     free(*channel);
@@ -157,20 +197,33 @@ static void ring(dev_channel_t *channel)
     send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* This store and load, and the sleeper's in dev_channel_arm(), are sequentially consistent: either
- * the sleeper sees the new position, or this sees the sleeper. */
+/* The store before this, its load, and the sleeper's in dev_channel_arm() are sequentially
+ * consistent: either the sleeper sees what was stored, or this sees the sleeper. */
+static void announce(dev_channel_t *channel, unsigned news)
+{
+    if ((atomic_load(&channel->peer->wants) & news) && atomic_exchange(&channel->peer->wants, 0))
+        ring(channel);
+}
+
 static void publish(dev_channel_t *channel, _Atomic uint64_t *position, uint64_t value,
                     unsigned news)
 {
     atomic_store(position, value);
-    if ((atomic_load(&channel->peer->wants) & news) && atomic_exchange(&channel->peer->wants, 0))
-        ring(channel);
+    announce(channel, news);
 }
 
 static bool fail(dev_channel_t *channel)
 {
     channel->broken = true;
     return false;
+}
+
+/* Sequentially consistent too: either trim_incoming() sees the claim, or this sees its hold. */
+static bool claim(dev_channel_t *channel, uint64_t end)
+{
+    atomic_store(&channel->own->claimed, end);
+    channel->was_held = atomic_load(&channel->own->held) != 0;
+    return !channel->was_held;
 }
 
 bool dev_channel_reserve(dev_channel_t *channel, size_t body_size, size_t bulk_size,
@@ -185,7 +238,8 @@ bool dev_channel_reserve(dev_channel_t *channel, size_t body_size, size_t bulk_s
             return fail(channel);
         channel->peer_read = peer_read;
     }
-    if (start + bytes - channel->peer_read > RING_BYTES) {
+    channel->was_held = false;
+    if (start + bytes - channel->peer_read > RING_BYTES || !claim(channel, start + bytes)) {
         channel->wants |= WANT_ROOM;
         return false;
     }
@@ -253,15 +307,41 @@ bool dev_channel_broken(const dev_channel_t *channel)
     return channel->broken;
 }
 
-bool dev_channel_arm(dev_channel_t *channel)
+bool dev_channel_has_outgoing(const dev_channel_t *channel)
+{
+    return atomic_load(&channel->own->written) != atomic_load(&channel->peer->read);
+}
+
+bool dev_channel_has_incoming(const dev_channel_t *channel)
+{
+    return atomic_load(&channel->peer->written) != atomic_load(&channel->own->read);
+}
+
+void dev_channel_stop_sending(dev_channel_t *channel)
+{
+    atomic_fetch_or(&channel->own->held, HELD_FOR_GOOD);
+}
+
+static bool may_have_room(const dev_channel_t *channel)
+{
+    return channel->was_held ? atomic_load(&channel->own->held) == 0
+                             : atomic_load(&channel->peer->read) != channel->peer_read;
+}
+
+bool dev_channel_has_news(dev_channel_t *channel)
 {
     unsigned wants = channel->wants;
-    atomic_store(&channel->own->wants, wants);
     bool news = ((wants & WANT_RECORD) && atomic_load(&channel->peer->written) != channel->read) ||
-                ((wants & WANT_ROOM) && atomic_load(&channel->peer->read) != channel->peer_read);
+                ((wants & WANT_ROOM) && may_have_room(channel));
     if (news)
         channel->wants = 0; /* the caller's next tries say what it still wants */
-    return !news;
+    return news;
+}
+
+bool dev_channel_arm(dev_channel_t *channel)
+{
+    atomic_store(&channel->own->wants, channel->wants);
+    return !dev_channel_has_news(channel);
 }
 
 int dev_channel_bell(const dev_channel_t *channel)
@@ -277,8 +357,19 @@ void dev_channel_answer_bell(dev_channel_t *channel)
         channel->broken = true;
 }
 
+/* A client has no thread to trim its own ring with while it is idle. */
+static void trim_incoming(dev_channel_t *channel)
+{
+    atomic_fetch_or(&channel->peer->held, HELD_FOR_TRIM);
+    if (atomic_load(&channel->peer->claimed) == channel->read)
+        madvise(channel->incoming, RING_BYTES, MADV_REMOVE);
+    atomic_fetch_and(&channel->peer->held, ~(unsigned)HELD_FOR_TRIM);
+    announce(channel, WANT_ROOM);
+}
+
 bool dev_channel_trim(dev_channel_t *channel)
 {
+    trim_incoming(channel);
     if (atomic_load_explicit(&channel->peer->read, memory_order_acquire) != channel->written)
         return false;
     madvise(channel->outgoing, RING_BYTES, MADV_REMOVE);

@@ -17,6 +17,9 @@ typedef struct {
     size_t body_size, bulk_size;
 } dev_record_t;
 
+/* Of the shared memory. A client and a daemon that differ in it keep to ZeroMQ. */
+#define DEV_CHANNEL_LAYOUT 1
+
 enum { DEV_CHANNEL_MEMORY, DEV_CHANNEL_BELL, DEV_CHANNEL_FDS };
 
 /* Makes one end. The caller passes `out_peer_fds` to the other process, then closes them. */
@@ -26,6 +29,18 @@ dev_status_t dev_channel_create(dev_channel_t **out_channel, int out_peer_fds[DE
 /* Makes the other end. Takes the descriptors over, on failure too. */
 dev_status_t dev_channel_attach(const int fds[DEV_CHANNEL_FDS], dev_channel_t **out_channel,
                                 dev_error_t *err);
+
+/* The end that made a channel may lend itself, unused, to a third process, which borrows it as
+ * another would attach. The lender keeps the descriptors, and then neither sends nor receives. It
+ * holds one of them only for this, so it says when the chance has passed. */
+bool dev_channel_lendable(const dev_channel_t *channel, int out_fds[DEV_CHANNEL_FDS]);
+void dev_channel_end_lending(dev_channel_t *channel);
+dev_status_t dev_channel_borrow(const int fds[DEV_CHANNEL_FDS], dev_channel_t **out_channel,
+                                dev_error_t *err);
+
+/* Breaks the channel for everyone who holds an end. Destroying an end does that too. The child of a
+ * fork() has no mapping, and may only close the bell. */
+void dev_channel_hang_up(dev_channel_t *channel);
 void dev_channel_destroy(dev_channel_t **channel);
 
 /* Finds room for a record within the wire's limits, or returns false. The caller fills it and
@@ -46,15 +61,23 @@ uint64_t dev_channel_cancelled(const dev_channel_t *channel);
 /* Whether the peer has gone or has damaged the rings. */
 bool dev_channel_broken(const dev_channel_t *channel);
 
-/* Asks for the bell to ring when the latest peek or reserve that failed may succeed. False if that
- * is so already: try again instead of sleeping. */
+/* Whether a record waits in either ring. A lender may ask too, and may make every later reserve at
+ * its end fail. */
+bool dev_channel_has_outgoing(const dev_channel_t *channel);
+bool dev_channel_has_incoming(const dev_channel_t *channel);
+void dev_channel_stop_sending(dev_channel_t *channel);
+
+/* Whether the latest peek or reserve that failed may now succeed. If so, try both again. */
+bool dev_channel_has_news(dev_channel_t *channel);
+
+/* Asks for the bell to ring on such news. False if there is some already. */
 bool dev_channel_arm(dev_channel_t *channel);
 
 /* The descriptor to sleep on, and what to call when it is readable. */
 int dev_channel_bell(const dev_channel_t *channel);
 void dev_channel_answer_bell(dev_channel_t *channel);
 
-/* Gives back the pages of the outgoing ring, if the peer has emptied it. Returns whether it has. */
+/* Gives back the pages of each ring that is empty. Returns whether the outgoing one was. */
 bool dev_channel_trim(dev_channel_t *channel);
 
 #endif

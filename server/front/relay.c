@@ -84,6 +84,11 @@ static bool same_address(const dev_address_t *a, const dev_address_t *b)
     return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
+static bool same_identity(const dev_sender_t *a, const dev_sender_t *b)
+{
+    return strcmp(a->identity, b->identity) == 0;
+}
+
 /* A token is its slot in two bytes, then random ones. */
 static size_t slot_of(const dev_token_t *token)
 {
@@ -101,8 +106,13 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
 {
     size_t slot = MAX_SESSIONS;
     for (size_t i = MAX_SESSIONS; i-- > 0;) {
-        if (relays->slots[i] && same_address(&relays->slots[i]->peer.address, &sender->address))
+        if (relays->slots[i] && same_address(&relays->slots[i]->peer.address, &sender->address)) {
+            if (!same_identity(&relays->slots[i]->peer, sender))
+                return dev_fail(
+                    err, DEV_ERR_DENIED,
+                    "that routing id belongs to another user's session: choose a random one");
             destroy(relays, relays->slots[i]);
+        }
         slot = relays->slots[i] ? slot : i;
     }
     if (slot == MAX_SESSIONS)
@@ -139,6 +149,9 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         .probe_interval_ns = QUIET_PROBE_NS,
     };
     dev_stream_init(&relay->stream, out_token);
+    dev_channel_end_lending(channel);
+    if (relays->draining)
+        dev_channel_stop_sending(channel);
     set_timer(relays, &relay->probe_ns, QUIET_PROBE_NS);
     relays->slots[slot] = relay;
     relays->count++;
@@ -184,6 +197,7 @@ bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info
         return false;
     *out_info = (relay_info_t){
         .admission = &relay->admission,
+        .sender = &relay->peer,
         .device = relay->device,
         .peer = relay->peer_text.text,
         .program = relay->program.text,
@@ -200,7 +214,8 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
     size_t slot = slot_of(&message->envelope.token);
     relay_t *relay = slot < MAX_SESSIONS ? relays->slots[slot] : NULL;
     bool known = relay && dev_token_equal(&relay->token, &message->envelope.token) &&
-                 same_address(&relay->peer.address, &sender->address);
+                 same_address(&relay->peer.address, &sender->address) &&
+                 same_identity(&relay->peer, sender);
     bool bye = message->envelope.kind == DEV_MSG_BYE;
     if (known && !bye) {
         relay->peer.descriptor = sender->descriptor;
@@ -217,6 +232,27 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
                     "session lost: the daemon does not know it, so it has restarted, or the "
                     "connection was gone for longer than the lease of %g s; open a new one",
                     (double)relays->lease_ns / 1e9);
+}
+
+void relays_drain(relays_t *relays)
+{
+    relays->draining = true;
+    for (size_t i = 0; i < MAX_SESSIONS; i++)
+        if (relays->slots[i])
+            dev_channel_stop_sending(relays->slots[i]->channel);
+}
+
+bool relays_drained(const relays_t *relays)
+{
+    for (size_t i = 0; i < MAX_SESSIONS; i++) {
+        const relay_t *relay = relays->slots[i];
+        if (!relay || relay->lease_end_ns != DEV_NEVER || relay->orphan_end_ns != DEV_NEVER)
+            continue;
+        if (dev_channel_has_outgoing(relay->channel) || dev_channel_has_incoming(relay->channel) ||
+            dev_stream_has_due(&relay->stream))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Moving bytes ---- */

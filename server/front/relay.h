@@ -23,6 +23,7 @@ typedef struct {
     uint64_t opened;
     LIST_HEAD(, relay) awake;
     int64_t trim_heap_ns;
+    bool draining;
 } relays_t;
 
 /* Opens a session for a connection, in place of any that it had. */
@@ -44,6 +45,7 @@ void relays_label(relays_t *relays, const dev_token_t *token, const char *peer,
 /* The pointers are valid until the session ends. */
 typedef struct {
     const admission_t *admission;
+    const dev_sender_t *sender; /* of its HELLO */
     supervisor_t *device;
     const char *peer, *program;
     const char *state; /* as in dev_session_info_t */
@@ -58,6 +60,11 @@ bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info
  * the limits, and leaves it to the caller to tell the worker. */
 void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why);
 void relays_update_user(relays_t *relays, size_t slot, const user_t *user);
+
+/* Passes nothing more to the workers. The second says whether they have taken all that they were
+ * passed, and all their replies so far have left. */
+void relays_drain(relays_t *relays);
+bool relays_drained(const relays_t *relays);
 
 /* Moves what can be moved. Returns whether to call again before sleeping. */
 bool relays_run(relays_t *relays);
