@@ -2,27 +2,59 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define MAX_SHOWN 300
 #define KEPT_OPEN 8
 /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
+dev_path_t dev_path_join(const char *folder, const char *name)
+{
+    dev_path_t path;
+    bool slash = !dev_ends_with(folder, "/");
+    if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, slash ? "/" : "", name) < 0)
+        path.text[0] = '\0';
+    return path;
+}
+
+dev_path_t dev_path_folder(const char *path)
+{
+    dev_path_t folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)DEV_MAX(slash - path, 1), path);
+    return folder;
+}
+
+const char *dev_path_shown(const char *path)
+{
+    size_t length = strlen(path);
+    return path + (length > MAX_SHOWN ? length - MAX_SHOWN : 0);
+}
+
+bool dev_ends_with(const char *text, const char *end)
+{
+    size_t length = strlen(text), end_length = strlen(end);
+    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+}
+
 dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
 {
+    const char *shown = dev_path_shown(path);
     if (error != ENOENT && error != ENOTDIR)
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot read %s: %s", path, strerror(error));
-    char target[PATH_MAX];
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot read %s: %s", shown, strerror(error));
+    char target[MAX_SHOWN];
     ssize_t length = readlink(path, target, sizeof target);
     if (length > 0)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
                         "%s is a link to %.*s, which does not exist: download it again, or copy "
                         "the folder with `cp -rL`, which follows links",
-                        path, (int)length, target);
-    return dev_fail(err, DEV_ERR_NOT_FOUND, "%s does not exist", path);
+                        shown, (int)length, target);
+    return dev_fail(err, DEV_ERR_NOT_FOUND, "%s does not exist", shown);
 }
 
 static dev_status_t check_regular(const char *path, mode_t mode, dev_error_t *err)
@@ -52,11 +84,11 @@ static dev_status_t open_file(dev_file_t *file, dev_error_t *err)
     /* Opening a device can have effects, so look first. */
     if (stat(file->path, &file->opened) != 0)
         return dev_file_refusal(file->path, errno, err);
-    DEV_TRY(check_regular(file->path, file->opened.st_mode, err));
+    DEV_TRY(check_regular(file->shown, file->opened.st_mode, err));
     file->descriptor = open(file->path, OPEN_FLAGS);
     if (file->descriptor < 0 || fstat(file->descriptor, &file->opened) != 0)
         return dev_file_refusal(file->path, errno, err);
-    return check_regular(file->path, file->opened.st_mode, err);
+    return check_regular(file->shown, file->opened.st_mode, err);
 }
 
 static dev_status_t close_until_read(dev_file_t *file, dev_error_t *err)
@@ -76,6 +108,7 @@ dev_status_t dev_files_open(dev_files_t *files, const char *path, const dev_file
         return dev_out_of_memory(err);
     file->descriptor = -1;
     memcpy(file->path, path, path_size);
+    file->shown = dev_path_shown(file->path);
     dev_status_t status = open_file(file, err);
     if (status == DEV_OK && files->count >= KEPT_OPEN)
         status = close_until_read(file, err);
@@ -127,7 +160,7 @@ static dev_status_t read_range(const dev_file_t *file, int descriptor, uint64_t 
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%s has changed since it was opened: let whatever writes it finish, and "
                         "try again",
-                        file->path);
+                        file->shown);
     return DEV_OK;
 }
 

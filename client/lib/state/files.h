@@ -5,14 +5,29 @@
 
 #include "proto/error.h"
 
+#include <limits.h>
 #include <sys/stat.h>
+
+/* Room for one byte more than the system takes, so that it refuses a path that was cut. */
+typedef struct {
+    char text[PATH_MAX + 1];
+} dev_path_t;
+
+dev_path_t dev_path_join(const char *folder, const char *name);
+dev_path_t dev_path_folder(const char *path);
+
+/* As much of the end of a path as leaves room in a message for the cause. */
+const char *dev_path_shown(const char *path);
+
+bool dev_ends_with(const char *text, const char *end);
 
 typedef struct dev_file {
     struct dev_file *next;
     int descriptor;     /* -1: it is opened for each read */
     struct stat opened; /* to notice a change */
     char *real_path;    /* good from any working directory */
-    char path[];        /* as it was given, for messages */
+    const char *shown;  /* for messages */
+    char path[];
 } dev_file_t;
 
 /* All zeros is none. */

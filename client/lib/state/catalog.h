@@ -1,0 +1,57 @@
+/* What a checkpoint's files say, word for word, before it is made into a state. */
+#ifndef DEV_CLIENT_STATE_CATALOG_H
+#define DEV_CLIENT_STATE_CATALOG_H
+
+#include "client/lib/state/arena.h"
+#include "client/lib/state/names.h"
+#include "client/lib/state/state.h"
+#include "client/lib/state/types.h"
+
+/* A quantised entry is stored as two tensors. */
+#define DEV_MAX_STORED     (2 * DEV_MAX_ENTRIES)
+#define DEV_MAX_JSON_VALUE (256 << 10)
+
+typedef struct {
+    const char *name;
+    const dev_stored_type_t *type;
+    dev_piece_t piece;
+    bool has_ties; /* so it keeps its name */
+    bool taken;    /* it is in the state */
+    uint32_t rank;
+    int64_t shape[];
+} dev_stored_t;
+
+/* All zeros is an empty one. */
+typedef struct {
+    dev_arena_t arena;
+    dev_names_t tensors;        /* of dev_stored_t: file by file, in the order of their bytes */
+    dev_names_t metadata;       /* of dev_metadata_t, from the headers */
+    dev_names_t index_metadata; /* the same, from the index; only its ties matter */
+    dev_names_t weight_map;     /* the same: a tensor's name, and its shard's */
+} dev_catalog_t;
+
+void dev_catalog_clear(dev_catalog_t *catalog);
+
+/* Copies a pair into one of the catalog's lists, unless that already has the key. */
+dev_status_t dev_catalog_note(dev_catalog_t *catalog, dev_names_t *list, const char *key,
+                              const char *value, dev_error_t *err);
+
+/* Says that `file` is damaged, for the cause in `err`, unless the fault is the host's. */
+dev_status_t dev_catalog_blame(const dev_file_t *file, dev_error_t *err);
+
+/* Checks a safetensors file, and adds what its header lists. */
+dev_status_t dev_catalog_read_header(dev_catalog_t *catalog, const dev_file_t *file,
+                                     dev_error_t *err);
+
+/* The same for each shard of an index, which it opens among `files`. */
+dev_status_t dev_catalog_read_index(dev_catalog_t *catalog, const dev_file_t *index,
+                                    dev_files_t *files, dev_error_t *err);
+
+/* Fails if the index lists a name that is neither in a shard nor a tie of `state`. */
+dev_status_t dev_catalog_check_index(const dev_catalog_t *catalog, const dev_file_t *index,
+                                     const dev_state_t *state, dev_error_t *err);
+
+/* Adds the entries, the ties and the rest of the metadata to a state that has none. */
+dev_status_t dev_catalog_to_state(dev_catalog_t *catalog, dev_state_t *state, dev_error_t *err);
+
+#endif
