@@ -1,0 +1,22 @@
+# Each fuzz_*.c is a target: see fuzz.h. With DEVD_FUZZ it is a libFuzzer program, and otherwise a
+# short test that gives the same inputs on every run.
+option(DEVD_FUZZ "Build the fuzz targets for libFuzzer, as tests/fuzz/campaign.sh does" OFF)
+if(DEVD_FUZZ)
+  add_library(fuzz_frame OBJECT frame.c libfuzzer.c)
+  target_link_options(fuzz_frame INTERFACE -fsanitize=fuzzer)
+else()
+  add_library(fuzz_frame OBJECT frame.c mutator.c)
+endif()
+
+add_custom_target(fuzzers)
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE fuzz_frame server kernels_reference devclient_static m)
+  add_dependencies(fuzzers ${name})
+  if(NOT DEVD_FUZZ)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  endif()
+endforeach()
