@@ -66,6 +66,13 @@ typedef struct {
     bool too_new; /* its code, or an input or parameter that it uses, is unknown to this build */
 } dev_command_t;
 
+/* Several times as fast as an initialiser, for which gcc on x86 starts a string instruction. */
+static inline void dev_command_clear(dev_command_t *command)
+{
+    static const dev_command_t blank = {.data = ""};
+    *command = blank;
+}
+
 /* The most that it takes once packed. */
 static inline size_t dev_command_bytes(const dev_command_t *command)
 {

@@ -130,8 +130,6 @@ dev_span_t dev_view_locate(const dev_view_t *view, size_t offset, size_t size)
 
 static bool views_overlap(const dev_view_t *a, const dev_view_t *b)
 {
-    if (a->storage != b->storage)
-        return false;
     for (int i = 0; i < DEV_SPAN_COUNT; i++)
         for (int j = 0; j < DEV_SPAN_COUNT; j++)
             if (dev_spans_overlap(a->spans[i], b->spans[j]))
@@ -141,7 +139,21 @@ static bool views_overlap(const dev_view_t *a, const dev_view_t *b)
 
 static bool same_elements(const dev_view_t *a, const dev_view_t *b)
 {
-    return a->layout.dtype == b->layout.dtype && memcmp(a->spans, b->spans, sizeof a->spans) == 0;
+    for (int i = 0; i < DEV_SPAN_COUNT; i++)
+        if (a->spans[i].size != b->spans[i].size ||
+            (a->spans[i].size && a->spans[i].offset != b->spans[i].offset))
+            return false;
+    return a->layout.dtype == b->layout.dtype;
+}
+
+dev_status_t dev_views_check_overlap(dev_opcode_t code, int input, const dev_view_t *in,
+                                     const dev_view_t *out, dev_error_t *err)
+{
+    const dev_op_info_t *info = dev_op_info(code);
+    if (!views_overlap(in, out) || (input == 0 && info->in_place && same_elements(in, out)))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INVALID, "out shares memory with %s: give it its own",
+                    info->inputs[input]);
 }
 
 dev_status_t dev_views_make_op(const dev_command_t *command, const dev_view_t *out,
@@ -157,11 +169,8 @@ dev_status_t dev_views_make_op(const dev_command_t *command, const dev_view_t *o
     DEV_TRY(dev_op_check(out_op, err));
     DEV_TRY(dev_view_check_writable(out, err));
 
-    const dev_op_info_t *info = dev_op_info(command->code);
     for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        if (inputs[i] && views_overlap(inputs[i], out) &&
-            !(i == 0 && info->in_place && same_elements(inputs[i], out)))
-            return dev_fail(err, DEV_ERR_INVALID, "out shares memory with %s: give it its own",
-                            info->inputs[i]);
+        if (inputs[i] && inputs[i]->storage == out->storage)
+            DEV_TRY(dev_views_check_overlap(out_op->code, i, inputs[i], out, err));
     return dev_caps_check(caps, out_op, err);
 }

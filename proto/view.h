@@ -16,7 +16,7 @@ typedef struct {
     dev_layout_t layout;
     uint64_t storage;                 /* any number that tells a session's storages apart */
     dev_span_t spans[DEV_SPAN_COUNT]; /* within the storage */
-    bool read_only; /* as is every view of it. Its `storage` is 0, which no other view has */
+    bool read_only; /* as is every view of it. The client has 0 for its `storage` */
 } dev_view_t;
 
 static inline bool dev_spans_overlap(dev_span_t a, dev_span_t b)
@@ -42,6 +42,10 @@ dev_status_t dev_view_check_range(const dev_view_t *view, uint64_t offset, uint6
 
 /* Where a checked range starts in the storage, and how much of it is contiguous from there. */
 dev_span_t dev_view_locate(const dev_view_t *view, size_t offset, size_t size);
+
+/* Refuses an op's output that overlaps its input of that number, in the same storage. */
+dev_status_t dev_views_check_overlap(dev_opcode_t code, int input, const dev_view_t *in,
+                                     const dev_view_t *out, dev_error_t *err);
 
 /* Makes the op of a command and runs every check on it. Absent tensors are NULL, and the addresses
  * are left for the caller. */

@@ -1,8 +1,8 @@
 /* What joins the front to a worker: a status page in shared memory, and a control socket.
  *
- * The front sends the page, then each new session's admission and channel. The worker answers once,
- * when its device is ready, and stops when the socket closes. Both are one build, so nothing is
- * versioned.
+ * The front sends the page with the store's and the tickets' sockets, then each new session's
+ * admission and channel. The worker answers once, when its device is ready, and stops when the
+ * socket closes. Both are one build, so nothing is versioned.
  */
 #ifndef DEV_SERVER_CONTROL_H
 #define DEV_SERVER_CONTROL_H
@@ -14,7 +14,7 @@
 #include "server/user.h"
 
 #define WORKER_FLAG     "--worker"
-#define CONTROL_MAX_FDS 2
+#define CONTROL_MAX_FDS 3
 
 /* The front reads this without asking, so a worker that hangs cannot hold up `info`. */
 typedef struct {

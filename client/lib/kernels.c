@@ -1,32 +1,18 @@
 /* Choosing, keeping and adding a device's kernels. */
 #include "client/lib/queue.h"
 
-/* Queues a command that is answered, and waits for the answer. */
-static dev_status_t ask(dev_session_t *session, dev_command_t command, dev_error_t *err)
-{
-    dev_error_t failure = {.status = DEV_OK};
-    uint64_t id;
-    DEV_TRY(dev_queue_question(session, command, (dev_awaited_t){.failure = &failure}, &id, err));
-    dev_status_t status = dev_queue_await(session, id, err);
-    dev_replies_abandon(&session->replies, id);
-    if (status != DEV_OK || failure.status == DEV_OK)
-        return status;
-    *err = failure;
-    return failure.status;
-}
-
 dev_status_t dev_session_use_kernel(dev_session_t *session, uint64_t number)
 {
     dev_command_t command = {.code = DEV_CMD_USE_KERNEL, .params = {{0}, {(int64_t)number}}};
     DEV_TRY(dev_session_enter(session));
-    return dev_session_leave(session, ask(session, command, dev_call_error()));
+    return dev_session_leave(session, dev_queue_ask(session, command, NULL, dev_call_error()));
 }
 
 dev_status_t dev_session_keep_kernel(dev_session_t *session)
 {
     dev_command_t command = {.code = DEV_CMD_KEEP_KERNEL};
     DEV_TRY(dev_session_enter(session));
-    return dev_session_leave(session, ask(session, command, dev_call_error()));
+    return dev_session_leave(session, dev_queue_ask(session, command, NULL, dev_call_error()));
 }
 
 /* The bytes travel as a tensor. */
@@ -41,7 +27,7 @@ static dev_status_t add(dev_session_t *session, const void *bundle, size_t size,
     dev_command_t command = {.code = DEV_CMD_ADD_KERNELS, .inputs = {dev_handle_slot(tensor.id)}};
     dev_status_t status = dev_tensors_write(session, tensor, 0, bundle, size, true, err);
     if (status == DEV_OK)
-        status = ask(session, command, err);
+        status = dev_queue_ask(session, command, NULL, err);
     dev_error_t later;
     dev_tensors_free(session, &tensor, &later); /* a session that is lost says so again */
     return status;

@@ -1,4 +1,5 @@
 /* A call for each op. All of them check and queue in the same way. */
+#include "client/lib/graph.h"
 #include "client/lib/queue.h"
 
 typedef struct {
@@ -7,39 +8,58 @@ typedef struct {
     dev_param_t params[DEV_MAX_OP_PARAMS];
 } request_t;
 
-/* Makes the command of a request, and runs the worker's own checks on it. */
-static dev_status_t check(dev_session_t *session, const request_t *request,
-                          dev_command_t *out_command, dev_op_t *out_op, dev_error_t *err)
+/* A request that has passed the worker's own checks. */
+typedef struct {
+    dev_command_t command;
+    dev_op_t op;
+    const dev_view_t *out, *inputs[DEV_MAX_INPUTS];
+} checked_t;
+
+static dev_status_t check(dev_session_t *session, const request_t *request, checked_t *checked,
+                          dev_error_t *err)
 {
     const dev_op_info_t *info = dev_op_info(request->code);
-    const dev_view_t *inputs[DEV_MAX_INPUTS] = {NULL};
-    *out_command =
-        (dev_command_t){.code = request->code, .target = dev_handle_slot(request->out.id)};
-    for (unsigned i = 0; i < DEV_MAX_INPUTS && info->inputs[i]; i++) {
+    dev_command_t *command = &checked->command;
+    dev_command_clear(command);
+    command->code = request->code;
+    command->target = dev_handle_slot(request->out.id);
+    for (unsigned i = 0; i < DEV_MAX_INPUTS; i++) {
         uint64_t id = request->in[i].id;
-        if (!id && info->optional_inputs >> i & 1)
+        checked->inputs[i] = NULL;
+        if (!info->inputs[i] || (!id && info->optional_inputs >> i & 1))
             continue;
-        if (!(inputs[i] = dev_handles_find(&session->tensors, id, info->inputs[i], err)))
+        if (!(checked->inputs[i] = dev_handles_find(&session->tensors, id, info->inputs[i], err)))
             return DEV_ERR_HANDLE;
-        out_command->inputs[i] = dev_handle_slot(id);
+        command->inputs[i] = dev_handle_slot(id);
     }
-    const dev_view_t *out = dev_handles_find(&session->tensors, request->out.id, "out", err);
-    if (!out)
+    if (!(checked->out = dev_handles_find(&session->tensors, request->out.id, "out", err)))
         return DEV_ERR_HANDLE;
     for (int i = 0; i < DEV_MAX_OP_PARAMS; i++)
-        out_command->params[i] = request->params[i];
-    return dev_views_make_op(out_command, out, inputs, &session->caps, out_op, err);
+        command->params[i] = request->params[i];
+    return dev_views_make_op(command, checked->out, checked->inputs, &session->caps, &checked->op,
+                             err);
+}
+
+/* An op that is recorded goes to the worker like any other. */
+static dev_status_t queue(dev_session_t *session, const checked_t *checked, dev_error_t *err)
+{
+    dev_outline_t *outline = dev_graphs_recording(session);
+    if (outline)
+        DEV_TRY(dev_outline_reserve(outline, err));
+    DEV_TRY(dev_queue_command(session, &checked->command, err));
+    if (outline)
+        dev_outline_add(outline, checked->op.code, checked->out, checked->inputs);
+    return DEV_OK;
 }
 
 static dev_status_t submit(dev_session_t *session, const request_t *request)
 {
     dev_error_t *err = dev_call_error();
-    dev_command_t command;
-    dev_op_t op;
+    checked_t checked;
     DEV_TRY(dev_session_enter(session));
-    dev_status_t status = check(session, request, &command, &op, err);
+    dev_status_t status = check(session, request, &checked, err);
     if (status == DEV_OK)
-        status = dev_queue_command(session, &command, err);
+        status = queue(session, &checked, err);
     return dev_session_leave(session, dev_session_blame(request->code, status));
 }
 
@@ -90,16 +110,16 @@ dev_status_t dev_grouped_matmul(dev_session_t *session, dev_tensor_t a, dev_tens
 static dev_status_t queue_with_counts(dev_session_t *session, const request_t *request,
                                       const dev_operand_t *counts, dev_error_t *err)
 {
-    dev_command_t command;
-    dev_op_t op;
-    DEV_TRY(check(session, request, &command, &op, err));
-    DEV_TRY(dev_counts_check(counts, op.args.matmul.m, err));
+    checked_t checked;
+    DEV_TRY(check(session, request, &checked, err));
+    DEV_TRY(dev_counts_check(counts, checked.op.args.matmul.m, err));
     DEV_TRY(dev_tensors_write(session, request->in[DEV_IN_COUNTS], 0, counts->data,
                               dev_layout_data_bytes(&counts->layout), true, err));
-    return dev_queue_command(session, &command, err);
+    return queue(session, &checked, err);
 }
 
-/* The counts travel in a tensor that lives for this one op, so devices know only one form. */
+/* The counts travel in a tensor that lives for this one op, so devices know only one form. A
+ * graph keeps that tensor, and so the counts. */
 dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
                                      const int64_t *counts, size_t group_count, dev_tensor_t out,
                                      const dev_matmul_options_t *options)

@@ -37,6 +37,7 @@ typedef void backend_visit_t(void *context, const char *kind, const backend_kern
 
 typedef struct {
     dev_op_t op; /* checked, with device addresses and an output that is not empty */
+    double work; /* dev_op_work() of it */
     /* For a matmul, one of the device's kernels, counted from 1; 0 leaves the choice to the back
      * end. So does one that cannot run the op, unless `insist` makes that DEV_ERR_UNSUPPORTED. */
     size_t kernel_wanted;

@@ -15,8 +15,10 @@ typedef struct account {
     usage_t *usage;       /* an open session's slot in the status page, else NULL */
     size_t references;
     uint64_t used[RESOURCE_COUNT], limits[RESOURCE_COUNT]; /* a limit of 0 is none */
+    int64_t served_ns; /* the device's and the worker's time, on a scale that its rivals share */
 
     /* Of a user's own. */
+    int64_t floor_ns; /* the scheduler's, for the user's sessions */
     char name[MAX_USER_NAME + 1];
     LIST_ENTRY(account) link;
 } account_t;
@@ -38,6 +40,13 @@ dev_status_t account_check(const account_t *account, resource_t resource, uint64
 
 /* A negative `amount` gives back. */
 void account_charge(account_t *account, resource_t resource, int64_t amount);
+
+/* Counts time against a session and its user, for the scheduler. */
+static inline void account_serve(account_t *session, int64_t ns)
+{
+    session->served_ns += ns;
+    session->user->served_ns += ns;
+}
 
 /* Adds to a counter of the status page. With one writer, that needs no atomic addition. */
 static inline void usage_add(_Atomic uint64_t *counter, uint64_t amount)

@@ -37,6 +37,7 @@ typedef enum {
     BINDS_TARGET, /* the new tensor's handle stands for it */
     IS_ANSWERED,  /* it is the reply, and so counts as reported */
     IS_ONLY_NOTED,
+    SPOILS_RECORDING, /* the end of the recording is answered with it */
 } consequence_t;
 
 typedef struct {
@@ -70,6 +71,12 @@ static inline dev_status_t find(attempt_t *attempt, uint64_t handle, tensor_t **
         return no_such_handle(attempt, handle);
     return tensor->fault ? meet(attempt, tensor->fault) : DEV_OK;
 }
+
+/* Looks up the operands of the op in hand, and checks it. Absent ones are NULL. */
+dev_status_t make_op(attempt_t *attempt, tensor_t *out_tensors[JOB_TENSORS], dev_op_t *out_op);
+
+/* A new reference to the fault of an attempt that has failed. */
+fault_t *fault_of_attempt(const attempt_t *attempt);
 
 /* An answered command's first parameter. */
 static inline uint64_t reply_id(const attempt_t *attempt)

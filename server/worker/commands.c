@@ -1,24 +1,30 @@
 #include "server/worker/commands.h"
 
-#include "server/worker/part.h"
+#include "server/worker/graphs.h"
+
+static void mark_target(session_t *session, fault_t *fault)
+{
+    tensor_t *tensor = session_find(session, session->command.target);
+    if (tensor && tensor->storage && !tensor->view.read_only)
+        storage_mark(tensor->storage, tensor->view.spans, fault);
+}
 
 static dev_status_t run_op(attempt_t *attempt)
 {
+    session_t *session = attempt->session;
+    fault_t *cancelled = session_cancellation(session);
+    if (cancelled) {
+        if (session->jobs)
+            return await(attempt, STEP_AWAITING_DEVICE);
+        mark_target(session, cancelled);
+        return DEV_OK;
+    }
     dev_op_t *op = jobs_next_op(attempt->jobs);
     if (!op)
         return await(attempt, STEP_AWAITING_DEVICE);
-    tensor_t *tensors[JOB_TENSORS] = {NULL};
-    const dev_view_t *inputs[DEV_MAX_INPUTS] = {NULL};
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        if (!attempt->command->inputs[i])
-            continue;
-        DEV_TRY(find(attempt, attempt->command->inputs[i], &tensors[i]));
-        inputs[i] = &tensors[i]->view;
-    }
-    DEV_TRY(find(attempt, attempt->command->target, &tensors[JOB_OUT]));
-    DEV_TRY(dev_views_make_op(attempt->command, &tensors[JOB_OUT]->view, inputs,
-                              &attempt->device->handle->info.caps, op, &attempt->err));
-    jobs_start_op(attempt->jobs, attempt->session, tensors);
+    tensor_t *tensors[JOB_TENSORS];
+    DEV_TRY(make_op(attempt, tensors, op));
+    jobs_start_op(attempt->jobs, session, tensors);
     return DEV_OK;
 }
 
@@ -32,9 +38,12 @@ static void spread(attempt_t *attempt, fault_t *fault, consequence_t consequence
         unreported_remove(&session->unreported, fault);
         return;
     }
-    tensor_t *tensor = session_find(session, target);
-    if (consequence == MARKS_TARGET && tensor && tensor->storage && !tensor->view.read_only)
-        storage_mark(tensor->storage, tensor->view.spans, fault);
+    if (consequence == SPOILS_RECORDING) {
+        graphs_spoil_recording(session, fault);
+        return;
+    }
+    if (consequence == MARKS_TARGET)
+        mark_target(session, fault);
     if (consequence == BINDS_TARGET)
         session_bind_fault(session, target, fault);
     unreported_add(&session->unreported, fault);
@@ -48,15 +57,24 @@ static dev_status_t refuse_unknown(attempt_t *attempt)
                     dev_version(), attempt->command->code);
 }
 
-static step_t run_command(attempt_t *attempt)
+/* An unknown code is taken for an op. */
+static const handler_t *handler_of(const session_t *session)
 {
     static const handler_t op = {run_op, MARKS_TARGET, false};
     static const handler_t unknown = {refuse_unknown, MARKS_TARGET, false};
+    static const handler_t recorded = {graphs_record, SPOILS_RECORDING, false};
+    static const handler_t unknown_recorded = {refuse_unknown, SPOILS_RECORDING, false};
+    if (dev_op_info(session->command.code))
+        return session->recording ? &recorded : &op;
+    const handler_t *handler = parts_handler(session->command.code);
+    return handler ? handler : session->recording ? &unknown_recorded : &unknown;
+}
+
+static step_t run_command(attempt_t *attempt)
+{
     session_t *session = attempt->session;
     const dev_command_t *command = attempt->command;
-    const handler_t *handler = dev_op_info(command->code) ? &op : parts_handler(command->code);
-    if (!handler)
-        handler = &unknown;
+    const handler_t *handler = handler_of(session);
     if (handler->after_jobs && session->jobs)
         return STEP_AWAITING_DEVICE;
     dev_status_t status = command->too_new ? refuse_unknown(attempt) : handler->run(attempt);
@@ -66,9 +84,7 @@ static step_t run_command(attempt_t *attempt)
         attach_document(attempt, NULL, 0);
         return STEP_AWAITING_DEVICE;
     }
-    fault_t *fault = attempt->fault ? fault_retain(attempt->fault)
-                                    : fault_create(session->command_number,
-                                                   dev_command_name(command->code), &attempt->err);
+    fault_t *fault = fault_of_attempt(attempt);
     spread(attempt, fault, handler->consequence);
     fault_release(&fault);
     attempt->unfinished = false;

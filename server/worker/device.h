@@ -10,6 +10,7 @@ typedef struct {
     const backend_t *backend;
     backend_device_t *handle;
     status_page_t *page;
+    int store_socket, ticket_socket; /* to the front, for the parts that use them; or -1 */
     uint64_t memory_used;
     tuning_t tuning;
 } device_t;

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "proto/clock.h"
-
 bool jobs_idle(const jobs_t *jobs)
 {
     return jobs->count == 0;
@@ -14,27 +12,44 @@ static job_t *next_slot(jobs_t *jobs)
     return &jobs->ring[(jobs->first + jobs->count) % BACKEND_MAX_JOBS];
 }
 
-void jobs_hold(jobs_t *jobs, bool held)
+void jobs_open_round(jobs_t *jobs, int64_t now_ns)
 {
-    jobs->held = held;
+    jobs->round_ns = now_ns;
+    jobs->held = false;
+}
+
+void jobs_hold(jobs_t *jobs)
+{
+    jobs->held = true;
+}
+
+bool jobs_held(const jobs_t *jobs)
+{
+    return jobs->held;
+}
+
+job_t *jobs_next(jobs_t *jobs)
+{
+    jobs->held |= jobs->count == BACKEND_MAX_JOBS ||
+                  (jobs->ops >= 2 && jobs->work >= jobs->device->handle->info.work_per_ms);
+    return jobs->held ? NULL : next_slot(jobs);
 }
 
 dev_op_t *jobs_next_op(jobs_t *jobs)
 {
-    bool room = !jobs->held && jobs->count < BACKEND_MAX_JOBS &&
-                (jobs->ops < 2 || jobs->work < jobs->device->handle->info.work_per_ms);
-    return room ? &next_slot(jobs)->on_device.op : NULL;
+    job_t *job = jobs_next(jobs);
+    return job ? &job->on_device.op : NULL;
 }
 
-/* Tells the watchdog, and whoever reports a crash, what the device is at. */
+/* Tells the watchdog, and whoever reports a crash, what the device is at. A round is short, so the
+ * time of its start saves a reading of the clock for each op. */
 static void announce_oldest(jobs_t *jobs)
 {
     status_page_t *page = jobs->device->page;
     const job_t *job = &jobs->ring[jobs->first];
     uint64_t code = jobs->count && job->kind == JOB_OP ? job->on_device.op.code : 0;
     atomic_store_explicit(&page->running_op, code, memory_order_relaxed);
-    if (code)
-        atomic_store_explicit(&page->busy_since_ns, dev_now_ns(), memory_order_relaxed);
+    atomic_store_explicit(&page->busy_since_ns, jobs->round_ns, memory_order_relaxed);
 }
 
 static void enqueue(jobs_t *jobs, job_t *job, session_t *session, uint64_t id)
@@ -69,21 +84,21 @@ static void narrow_to_scales(dev_op_t *op)
         op->in[DEV_IN_SOURCE] = scales_of(&op->in[DEV_IN_SOURCE]);
 }
 
-void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS])
+static void take_region(const region_t *region, dev_operand_t *operand)
 {
-    job_t *job = next_slot(jobs);
+    storage_retain(region->storage)->jobs++;
+    operand->data = address_of(region->storage, region->spans[DEV_SPAN_DATA]);
+    operand->scales = address_of(region->storage, region->spans[DEV_SPAN_SCALES]);
+}
+
+void jobs_start(jobs_t *jobs, job_t *job, session_t *session)
+{
     dev_op_t *op = &job->on_device.op;
-    for (int i = 0; i < JOB_TENSORS; i++) {
-        storage_t *storage = job->storages[i] = tensors[i] ? tensors[i]->storage : NULL;
-        if (!storage)
-            continue;
-        storage_retain(storage)->jobs++;
-        storage->writers += i == JOB_OUT;
-        memcpy(job->spans[i], tensors[i]->view.spans, sizeof job->spans[i]);
-        dev_operand_t *operand = i == JOB_OUT ? &op->out : &op->in[i];
-        operand->data = address_of(storage, job->spans[i][DEV_SPAN_DATA]);
-        operand->scales = address_of(storage, job->spans[i][DEV_SPAN_SCALES]);
-    }
+    for (int i = 0; i < DEV_MAX_INPUTS; i++)
+        if (job->regions[i].storage)
+            take_region(&job->regions[i], &op->in[i]);
+    take_region(&job->regions[JOB_OUT], &op->out);
+    job->regions[JOB_OUT].storage->writers++;
     if (!op->out.data && op->out.scales)
         narrow_to_scales(op);
     job->kind = op->out.data ? JOB_OP : JOB_EMPTY_OP;
@@ -92,13 +107,25 @@ void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB
     job->on_device.kernel = "none";
     kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice,
                    &job->on_device);
-    job->work = dev_op_work(op);
-    jobs->work += job->work;
+    jobs->work += job->on_device.work;
     jobs->ops++;
     enqueue(jobs, job, session, session ? session->command_number : 0);
     if (job->kind == JOB_OP)
         jobs->device->backend->submit(jobs->device->handle, &job->on_device);
     jobs_retire(jobs);
+}
+
+void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS])
+{
+    job_t *job = next_slot(jobs);
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        job->regions[i].storage = tensors[i] ? tensors[i]->storage : NULL;
+        if (tensors[i])
+            memcpy(job->regions[i].spans, tensors[i]->view.spans, sizeof job->regions[i].spans);
+    }
+    job->graph_op = 0;
+    job->on_device.work = dev_op_work(&job->on_device.op);
+    jobs_start(jobs, job, session);
 }
 
 static void read_clock(session_t *session, uint64_t id)
@@ -134,21 +161,28 @@ bool jobs_start_clock(jobs_t *jobs, session_t *session, uint64_t id)
 static fault_t *fault_of(const job_t *job)
 {
     for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        fault_t *fault =
-            job->storages[i] ? marks_find(&job->storages[i]->marks, job->spans[i]) : NULL;
+        const storage_t *storage = job->regions[i].storage;
+        fault_t *fault = storage && storage->marks.count
+                             ? marks_find(&storage->marks, job->regions[i].spans)
+                             : NULL;
         if (fault)
             return fault_retain(fault);
     }
     const backend_job_t *done = &job->on_device;
     if (done->error.status == DEV_OK)
         return NULL;
-    return fault_create(job->id, dev_command_name(done->op.code), &done->error);
+    const char *name = dev_command_name(done->op.code);
+    if (!job->graph_op)
+        return fault_create(job->id, name, &done->error);
+    dev_error_t cause = done->error;
+    dev_error_prefix(&cause, "op %zu, %s: ", job->graph_op, name);
+    return fault_create(job->id, "graph_run", &cause);
 }
 
 static void credit(session_t *session, const backend_job_t *done)
 {
     session->clock_ns += done->device_ns;
-    session->served_ns += done->device_ns;
+    account_serve(session->account, done->device_ns);
     session->kernel = done->kernel;
     ACCOUNT_COUNT(session->account, ops, 1);
     ACCOUNT_COUNT(session->account, device_ns, (uint64_t)done->device_ns);
@@ -163,17 +197,22 @@ static void settle_op(jobs_t *jobs, job_t *job)
         credit(session, done);
 
     fault_t *fault = fault_of(job);
-    storage_mark(job->storages[JOB_OUT], job->spans[JOB_OUT], fault);
-    if (fault && session)
-        unreported_add(&session->unreported, fault);
-    fault_release(&fault);
-    job->storages[JOB_OUT]->writers--;
-    for (int i = 0; i < JOB_TENSORS; i++) {
-        if (job->storages[i])
-            job->storages[i]->jobs--;
-        storage_release(&job->storages[i]);
+    const region_t *out = &job->regions[JOB_OUT];
+    if (fault || out->storage->marks.count) {
+        storage_mark(out->storage, out->spans, fault);
+        if (fault && session)
+            unreported_add(&session->unreported, fault);
+        fault_release(&fault);
     }
-    jobs->work = --jobs->ops ? jobs->work - job->work : 0;
+    out->storage->writers--;
+    for (int i = 0; i < JOB_TENSORS; i++) {
+        storage_t **storage = &job->regions[i].storage;
+        if (*storage) {
+            (*storage)->jobs--;
+            storage_release(storage);
+        }
+    }
+    jobs->work = --jobs->ops ? jobs->work - done->work : 0;
 }
 
 void jobs_retire(jobs_t *jobs)

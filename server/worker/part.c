@@ -1,9 +1,11 @@
 #include "server/worker/part.h"
 
 #include "server/worker/core.h"
+#include "server/worker/graphs.h"
 
 static const part_t *const parts[] = {
     &core_part,
+    &graphs_part,
 };
 
 static const handler_t *handlers[DEV_CODES_END];

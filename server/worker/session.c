@@ -4,8 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/worker/spares.h"
+
 /* These count against no limit, or the error that names the limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384
+
+static spares_t spare_tensors;
 
 dev_status_t session_create(device_t *device, const admission_t *admission,
                             const int fds[DEV_CHANNEL_FDS], session_t **out_session,
@@ -42,6 +46,7 @@ void session_close(session_t *session)
 void session_destroy(session_t **session)
 {
     unreported_clear(&(*session)->unreported);
+    fault_release(&(*session)->cancelled);
     fault_release(&(*session)->answer.fault);
     free((*session)->answer.document);
     account_release(&(*session)->account);
@@ -110,6 +115,23 @@ bool session_fetch(session_t *session)
     return true;
 }
 
+fault_t *session_cancellation(session_t *session)
+{
+    uint64_t last = dev_channel_cancelled(session->channel);
+    if (session->command_number > last)
+        return NULL;
+    if (session->cancelled_up_to != last) {
+        static const dev_error_t cause = {DEV_ERR_CANCELLED,
+                                          "the session cancelled this, and the ops that were "
+                                          "queued after it: compute the tensor again"};
+        fault_release(&session->cancelled);
+        session->cancelled =
+            fault_create(session->command_number, dev_command_name(session->command.code), &cause);
+        session->cancelled_up_to = last;
+    }
+    return session->cancelled;
+}
+
 /* ---- Handles ---- */
 
 tensor_t *session_find(const session_t *session, uint64_t handle)
@@ -152,12 +174,13 @@ static void release_tensor(tensor_t *tensor)
 
 dev_status_t session_bind(session_t *session, uint64_t handle, tensor_t tensor, dev_error_t *err)
 {
-    tensor_t *bound = session->tensors[handle] = malloc(sizeof *bound);
+    tensor_t *bound = session->tensors[handle] = spares_take(&spare_tensors, sizeof *bound);
     if (!bound) {
         release_tensor(&tensor);
         return dev_out_of_memory(err);
     }
     *bound = tensor;
+    bound->view.storage = (uintptr_t)tensor.storage; /* which tells shared ones apart too */
     if (tensor.storage)
         account_charge(session->account, RESOURCE_HANDLES, 1);
     else
@@ -180,7 +203,7 @@ void session_unbind(session_t *session, uint64_t handle)
     else
         session->failed_handles--;
     release_tensor(session->tensors[handle]);
-    free(session->tensors[handle]);
+    spares_give(&spare_tensors, session->tensors[handle]);
     session->tensors[handle] = NULL;
 }
 

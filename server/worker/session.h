@@ -47,6 +47,10 @@ typedef struct session {
 
     answer_t answer;
 
+    fault_t *cancelled; /* one for all that the latest cancel dropped */
+    uint64_t cancelled_up_to;
+    bool recording; /* its ops go into a graph */
+
     /* Each part's own, NULL until it needs them. */
     struct session_graphs *graphs;
     struct session_modules *modules;
@@ -58,7 +62,6 @@ typedef struct session {
     kernel_choice_t kernel_choice;
 
     /* The scheduler's. */
-    int64_t served_ns; /* device time, on a scale that all sessions share */
     int64_t progress_ns;
     watch_t bell;
     bool awake, trimmed;
@@ -83,6 +86,9 @@ void session_destroy(session_t **session);
 /* Takes the next command in hand, or notes that the batch is malformed there. False if the channel
  * has nothing more. */
 bool session_fetch(session_t *session);
+
+/* If the client has cancelled the command in hand, the fault for its outputs; else NULL. */
+fault_t *session_cancellation(session_t *session);
 
 /* NULL if the handle is not in use. */
 tensor_t *session_find(const session_t *session, uint64_t handle);

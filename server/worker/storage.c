@@ -1,20 +1,22 @@
 #include "server/worker/storage.h"
 
-#include <stdlib.h>
+#include "server/worker/spares.h"
+
+static spares_t spare_storages;
 
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
                             dev_error_t *err)
 {
     device_t *device = account->device;
     DEV_TRY(account_check(account, RESOURCE_MEMORY, size, err));
-    storage_t *storage = malloc(sizeof *storage);
+    storage_t *storage = spares_take(&spare_storages, sizeof *storage);
     if (!storage)
         return dev_out_of_memory(err);
     void *address = NULL;
     dev_status_t status =
         size ? device->backend->alloc(device->handle, size, &address, err) : DEV_OK;
     if (device_outcome(device, status, err) != DEV_OK) {
-        free(storage);
+        spares_give(&spare_storages, storage);
         return status;
     }
     *storage = (storage_t){account_retain(account), address, size, .references = 1};
@@ -23,25 +25,15 @@ dev_status_t storage_create(account_t *account, size_t size, storage_t **out_sto
     return DEV_OK;
 }
 
-storage_t *storage_retain(storage_t *storage)
+void storage_destroy(storage_t *storage)
 {
-    storage->references++;
-    return storage;
-}
-
-void storage_release(storage_t **storage)
-{
-    storage_t *released = *storage;
-    *storage = NULL;
-    if (!released || --released->references)
-        return;
-    device_t *device = released->account->device;
-    if (released->size)
-        device->backend->free(device->handle, released->address, released->size);
-    account_charge(released->account, RESOURCE_MEMORY, -(int64_t)released->size);
-    account_release(&released->account);
-    marks_destroy(&released->marks);
-    free(released);
+    device_t *device = storage->account->device;
+    if (storage->size)
+        device->backend->free(device->handle, storage->address, storage->size);
+    account_charge(storage->account, RESOURCE_MEMORY, -(int64_t)storage->size);
+    account_release(&storage->account);
+    marks_destroy(&storage->marks);
+    spares_give(&spare_storages, storage);
 }
 
 void storage_give_to_user(storage_t *storage)

@@ -17,8 +17,23 @@ typedef struct {
 
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
                             dev_error_t *err);
-storage_t *storage_retain(storage_t *storage);
-void storage_release(storage_t **storage);
+
+static inline storage_t *storage_retain(storage_t *storage)
+{
+    storage->references++;
+    return storage;
+}
+
+/* Only for storage_release(). */
+void storage_destroy(storage_t *storage);
+
+/* Sets *storage to NULL. Accepts a NULL *storage. */
+static inline void storage_release(storage_t **storage)
+{
+    if (*storage && --(*storage)->references == 0)
+        storage_destroy(*storage);
+    *storage = NULL;
+}
 
 /* Moves the charge from a session's account to its user's. That passes no limit, so cannot fail. */
 void storage_give_to_user(storage_t *storage);

@@ -1,5 +1,5 @@
-/* The worker's one loop: retire what the device has finished, give each awake session a turn, the
- * least served first, and sleep when nobody can go on. */
+/* The worker's one loop: take in sessions, retire what the device has finished, run a round of
+ * turns, and sleep when nobody can go on. */
 #include "server/worker/worker.h"
 
 #include <errno.h>
@@ -15,32 +15,22 @@
 #include "proto/clock.h"
 #include "server/log.h"
 #include "server/spawn.h"
-#include "server/worker/commands.h"
 #include "server/worker/part.h"
+#include "server/worker/scheduler.h"
 
-/* A turn ends after this many commands or this much device time. A transfer counts as several. */
-#define TURN_STEPS     256
-#define TURN_NS        (200 * DEV_US)
-#define TRANSFER_BYTES (4 * DEV_KIB) /* for each step */
-
-#define SPIN_NS        (200 * DEV_US) /* how long an empty channel is watched before sleeping on it */
 #define DEVICE_POLL_NS (50 * DEV_US)
+#define LISTEN_NS      (10 * DEV_US) /* between looks at the descriptors, while there is no sleep */
 #define TRIM_NS        DEV_S
-
-typedef TAILQ_HEAD(session_list, session) session_list_t;
 
 typedef struct {
     device_t device;
     jobs_t jobs;
+    scheduler_t scheduler;
     int control, poller;
     bool stopping;
-    bool woken;                /* a part has woken a session since the round began */
-    session_list_t sessions;   /* open ones, by `link` */
-    session_list_t closed;     /* those that still have jobs in flight, by `link` */
-    session_list_t awake;      /* by `awake_link`, the least served first */
-    int64_t served_floor_ns;   /* where a session that wakes starts: idle time earns no credit */
-    int64_t served_ceiling_ns; /* in this round, a session past it starts no op */
-    int64_t trim_ns;
+    session_list_t sessions; /* open ones, by `link` */
+    session_list_t closed;   /* those that still have jobs in flight, by `link` */
+    int64_t trim_ns, listened_ns;
     watch_t control_watch, device_watch;
     struct epoll_event events[64]; /* the latest wait's */
     int event_count;
@@ -72,43 +62,18 @@ void worker_unwatch(watch_t *watch)
 
 /* ---- Sessions ---- */
 
-static void insert_in_order(session_list_t *list, session_t *session)
-{
-    session_t *before = TAILQ_LAST(list, session_list);
-    while (before && before->served_ns > session->served_ns)
-        before = TAILQ_PREV(before, session_list, awake_link);
-    if (before)
-        TAILQ_INSERT_AFTER(list, before, session, awake_link);
-    else
-        TAILQ_INSERT_HEAD(list, session, awake_link);
-}
-
-static void wake(worker_t *worker, session_t *session)
-{
-    if (session->awake)
-        return;
-    session->awake = true;
-    session->served_ns = DEV_MAX(session->served_ns, worker->served_floor_ns);
-    insert_in_order(&worker->awake, session);
-}
-
 void worker_wake(session_t *session)
 {
-    wake(&this_worker, session);
-    this_worker.woken = true;
+    scheduler_wake(&this_worker.scheduler, session);
+    if (this_worker.trim_ns == DEV_NEVER)
+        this_worker.trim_ns = dev_now_ns() + TRIM_NS;
 }
 
-static void put_to_sleep(worker_t *worker, session_t *session)
+static void close_session(session_t *session)
 {
-    if (session->awake)
-        TAILQ_REMOVE(&worker->awake, session, awake_link);
-    session->awake = false;
-}
-
-static void close_session(worker_t *worker, session_t *session)
-{
+    worker_t *worker = &this_worker;
     parts_close_session(session);
-    put_to_sleep(worker, session);
+    scheduler_remove(&worker->scheduler, session);
     worker_unwatch(&session->bell);
     session_close(session);
     TAILQ_REMOVE(&worker->sessions, session, link);
@@ -131,9 +96,9 @@ static void answer_bell(watch_t *watch)
     session_t *session = (session_t *)((char *)watch - offsetof(session_t, bell));
     dev_channel_answer_bell(session->channel);
     if (dev_channel_broken(session->channel))
-        close_session(&this_worker, session);
+        close_session(session);
     else
-        wake(&this_worker, session);
+        worker_wake(session);
 }
 
 /* The front may give a slot away before the worker has seen its session end. */
@@ -170,13 +135,13 @@ static dev_status_t open_session(worker_t *worker, const admission_t *admission,
     session_t *session;
     DEV_TRY(session_create(&worker->device, admission, fds, &session, err));
     TAILQ_INSERT_TAIL(&worker->sessions, session, link);
-    wake(worker, session);
+    worker_wake(session);
     session->bell = (watch_t){dev_channel_bell(session->channel), answer_bell};
     dev_status_t status = worker_watch(&session->bell, err);
     if (status == DEV_OK)
         status = parts_open_session(session, err);
     if (status != DEV_OK)
-        close_session(worker, session);
+        close_session(session);
     return status;
 }
 
@@ -196,80 +161,15 @@ static void read_control(watch_t *watch)
     }
 }
 
-/* ---- Scheduling ---- */
-
-/* Returns whether the session may be able to go on at once, or soon enough to spin for. */
-static bool give_turn(worker_t *worker, session_t *session, int64_t now)
-{
-    int64_t start_ns = session->served_ns;
-    size_t steps = 0, bytes = 0;
-    step_t step = STEP_DONE;
-    jobs_hold(&worker->jobs, start_ns > worker->served_ceiling_ns);
-    while (steps + bytes / TRANSFER_BYTES < TURN_STEPS && session->served_ns - start_ns < TURN_NS &&
-           (step = commands_step(session, &worker->jobs, &bytes)) == STEP_DONE)
-        steps++;
-    if (dev_channel_broken(session->channel)) {
-        close_session(worker, session);
-        return false;
-    }
-    if (steps) {
-        session->progress_ns = now;
-        worker->served_floor_ns = DEV_MAX(worker->served_floor_ns, start_ns);
-    }
-    /* Ops that finish as they start leave the device empty at the end of the turn. It stays theirs,
-     * or a session with long ops would slip one in after every turn. */
-    if (step == STEP_DONE && dev_op_info(session->command.code) && session->served_ns > start_ns)
-        worker->served_ceiling_ns = DEV_MIN(worker->served_ceiling_ns, session->served_ns);
-    if (step == STEP_AWAITING_PART && !worker->woken)
-        put_to_sleep(worker, session);
-    if (step != STEP_AWAITING_CHANNEL)
-        return step == STEP_DONE;
-    /* Spinning beside a running op would take a core from it. */
-    if ((now - session->progress_ns < SPIN_NS && jobs_idle(&worker->jobs)) ||
-        !dev_channel_arm(session->channel))
-        return true;
-    put_to_sleep(worker, session);
-    worker->trim_ns = DEV_MIN(worker->trim_ns, now + TRIM_NS);
-    return false;
-}
-
-static void sort_awake(worker_t *worker)
-{
-    session_t *session = TAILQ_FIRST(&worker->awake);
-    TAILQ_INIT(&worker->awake);
-    for (session_t *next; session; session = next) {
-        next = TAILQ_NEXT(session, awake_link);
-        insert_in_order(&worker->awake, session);
-    }
-}
-
-/* Returns whether another round is worth starting without sleeping first. */
-static bool run_round(worker_t *worker, int64_t now)
-{
-    jobs_retire(&worker->jobs);
-    sort_awake(worker);
-    worker->served_ceiling_ns = DEV_NEVER;
-    uint64_t retired = jobs_retired(&worker->jobs);
-    worker->woken = false;
-    jobs_hold(&worker->jobs, false);
-    bool again = parts_step();
-    for (session_t *session = TAILQ_FIRST(&worker->awake), *next; session; session = next) {
-        next = TAILQ_NEXT(session, awake_link);
-        again |= give_turn(worker, session, now);
-    }
-    destroy_closed(worker);
-    /* A job that retired in one session's turn may be what an earlier one waits for. */
-    return again || worker->woken || jobs_retired(&worker->jobs) != retired;
-}
-
-static void trim_channels(worker_t *worker, int64_t now)
+/* Gives back the pages of idle rings. It runs until every session is idle and has been trimmed. */
+static void trim(worker_t *worker, int64_t now)
 {
     worker->trim_ns = DEV_NEVER;
     session_t *session;
     TAILQ_FOREACH (session, &worker->sessions, link) {
         if (!session->trimmed && !session->awake && now - session->progress_ns >= TRIM_NS)
             session->trimmed = dev_channel_trim(session->channel);
-        if (!session->trimmed)
+        if (!session->trimmed || session->awake)
             worker->trim_ns = now + TRIM_NS;
     }
 }
@@ -284,11 +184,14 @@ static void tell_watchdog(worker_t *worker, int64_t busy_since_ns)
 }
 
 /* Returns the timeout to wait for events with, which is 0 if it has done the waiting itself. */
-static int rest(worker_t *worker, bool again)
+static int rest(worker_t *worker, round_t round, int64_t now)
 {
+    if (round == ROUND_BUSY)
+        return 0;
     /* Even the shortest sleep would be most of a short op's time on a device that is polled. */
     bool polling = worker->device.handle->wake_fd < 0 && !jobs_idle(&worker->jobs);
-    if (again || (polling && dev_now_ns() - worker->device.page->busy_since_ns < SPIN_NS)) {
+    if (round == ROUND_SPINNING ||
+        (polling && now - worker->device.page->busy_since_ns < SPIN_NS)) {
         sched_yield();
         return 0;
     }
@@ -306,28 +209,47 @@ static void hear_device(watch_t *watch)
     eventfd_read(watch->fd, &count);
 }
 
+static void take_events(worker_t *worker, int timeout_ms)
+{
+    worker->event_count =
+        epoll_wait(worker->poller, worker->events, DEV_COUNT(worker->events), timeout_ms);
+    worker->listened_ns = dev_now_ns();
+    tell_watchdog(worker, worker->listened_ns);
+    for (int i = 0; i < worker->event_count; i++) {
+        watch_t *watch = worker->events[i].data.ptr;
+        if (watch)
+            watch->ready(watch);
+    }
+}
+
+static round_t run_round(worker_t *worker, int64_t now)
+{
+    jobs_open_round(&worker->jobs, now);
+    jobs_retire(&worker->jobs);
+    uint64_t retired = jobs_retired(&worker->jobs);
+    bool again = parts_step();
+    round_t round = scheduler_run_round(&worker->scheduler, now);
+    destroy_closed(worker);
+    return again || jobs_retired(&worker->jobs) != retired ? ROUND_BUSY : round;
+}
+
 static void serve(worker_t *worker)
 {
     for (;;) {
         int64_t now = dev_now_ns();
         tell_watchdog(worker, now);
+        if (now >= worker->trim_ns)
+            trim(worker, now);
         while (worker->stopping && !TAILQ_EMPTY(&worker->sessions))
-            close_session(worker, TAILQ_FIRST(&worker->sessions));
-        bool again = run_round(worker, now);
+            close_session(TAILQ_FIRST(&worker->sessions));
+        round_t round = run_round(worker, now);
         if (worker->stopping && jobs_idle(&worker->jobs))
             return;
-        if (now >= worker->trim_ns)
-            trim_channels(worker, now);
 
         tell_watchdog(worker, 0);
-        worker->event_count = epoll_wait(worker->poller, worker->events, DEV_COUNT(worker->events),
-                                         rest(worker, again));
-        tell_watchdog(worker, dev_now_ns());
-        for (int i = 0; i < worker->event_count; i++) {
-            watch_t *watch = worker->events[i].data.ptr;
-            if (watch)
-                watch->ready(watch);
-        }
+        int timeout_ms = rest(worker, round, now);
+        if (timeout_ms != 0 || now - worker->listened_ns >= LISTEN_NS)
+            take_events(worker, timeout_ms);
     }
 }
 
@@ -357,19 +279,21 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
 int worker_main(const char *device_name)
 {
     worker_t *worker = &this_worker;
-    int fds[CONTROL_MAX_FDS];
+    int fds[CONTROL_MAX_FDS] = {-1, -1, -1};
     worker->control = spawn_adopt("devd-worker");
-    if (worker->control < 0 || control_receive(worker->control, fds, NULL) != 1 ||
+    if (worker->control < 0 || control_receive(worker->control, fds, NULL) < 1 ||
         !(worker->device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
         log_line(LOG_ERROR, WORKER_FLAG " is for devd's own use");
         return EXIT_FAILURE;
     }
     worker->device.name = device_name;
+    worker->device.store_socket = fds[1];
+    worker->device.ticket_socket = fds[2];
     worker->jobs.device = &worker->device;
     worker->trim_ns = DEV_NEVER;
     TAILQ_INIT(&worker->sessions);
     TAILQ_INIT(&worker->closed);
-    TAILQ_INIT(&worker->awake);
+    scheduler_init(&worker->scheduler, &worker->jobs, close_session);
 
     dev_error_t err;
     if (start(worker, &err) != DEV_OK)

@@ -90,7 +90,7 @@ static void cpu_submit(backend_device_t *base, backend_job_t *job)
 {
     cpu_device_t *device = (cpu_device_t *)base;
     if (device->queued == device->returned && !device->ran_at_once &&
-        dev_op_work(&job->op) < base->info.work_per_ms / 2) {
+        job->work < base->info.work_per_ms / 2) {
         run_job(device, job);
         device->ran_at_once = job;
         return;
