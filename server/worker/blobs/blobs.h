@@ -12,6 +12,8 @@ typedef struct blobs blobs_t;
 
 /* Takes over the socket that the front sent. */
 dev_status_t blobs_open(int socket, blobs_t **out_blobs, dev_error_t *err);
+
+/* Every load has been closed. It waits a little for their last writes. */
 void blobs_close(blobs_t **blobs);
 
 int blobs_fd(const blobs_t *blobs);

@@ -1,0 +1,317 @@
+#include "server/store/counter.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/log.h"
+#include "server/store/post.h"
+
+/* A worker, or one of its lines. */
+struct peer {
+    postbox_t box;
+    LIST_ENTRY(peer) link;
+
+    char device[MAX_DEVICE_NAME + 1];
+    LIST_HEAD(, peer) lines;
+
+    peer_t *worker; /* NULL for a worker */
+    user_t user;
+    hold_t hold;
+    reservation_t reservation;
+};
+
+static peer_t *open_peer(counter_t *counter, int socket)
+{
+    dev_error_t ignored;
+    peer_t *peer = calloc(1, sizeof *peer);
+    if (!peer)
+        close(socket);
+    else if (postbox_open(&peer->box, socket, counter->poller, peer, &ignored) == DEV_OK)
+        return peer;
+    free(peer);
+    return NULL;
+}
+
+static void close_peer(counter_t *counter, peer_t *peer)
+{
+    catalog_commit(counter->names->catalog, &peer->hold, &peer->reservation);
+    catalog_release(counter->names->catalog, &peer->hold);
+    postbox_close(&peer->box);
+    LIST_REMOVE(peer, link);
+    free(peer);
+}
+
+static void close_worker(counter_t *counter, peer_t *worker)
+{
+    for (peer_t *line = LIST_FIRST(&worker->lines), *next; line; line = next) {
+        next = LIST_NEXT(line, link);
+        close_peer(counter, line);
+    }
+    names_lose_device(counter->names, worker->device);
+    close_peer(counter, worker);
+}
+
+static peer_t *worker_of(const counter_t *counter, const char *device)
+{
+    peer_t *worker;
+    LIST_FOREACH (worker, &counter->workers, link)
+        if (strcmp(worker->device, device) == 0)
+            break;
+    return worker;
+}
+
+static notice_t notice_of(notice_kind_t kind, const published_t *module)
+{
+    notice_t notice = {.kind = kind,
+                       .version = module->version,
+                       .durability = module->durability,
+                       .manifest = module->about.manifest};
+    memcpy(notice.name, module->about.name, sizeof notice.name);
+    memcpy(notice.owner, module->about.owner, sizeof notice.owner);
+    dev_error_set(&notice.error, DEV_OK, "%s", module->detail);
+    return notice;
+}
+
+static void notify(peer_t *worker, notice_t notice)
+{
+    if (worker)
+        postbox_send(&worker->box, &notice, sizeof notice);
+}
+
+/* ---- Lines ---- */
+
+static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand,
+                        outcome_t *outcome)
+{
+    size_t hits = 0;
+    for (size_t i = 0; i < errand->count; i++) {
+        outcome->places[i] = catalog_find(catalog, &line->hold, &errand->keys[i]);
+        hits += outcome->places[i].pack != 0;
+    }
+    if (errand->kind == ERRAND_ASK) {
+        catalog->hits += hits;
+        catalog->misses += errand->count - hits;
+    }
+}
+
+static void reserve(catalog_t *catalog, peer_t *line, uint64_t bytes, outcome_t *outcome)
+{
+    shelf_t *shelf = line->hold.shelf;
+    if (strcmp(shelf->user, line->user.name) == 0)
+        shelf->limit = line->user.limits.user_store;
+    catalog_commit(catalog, &line->hold, &line->reservation);
+    if (catalog_reserve(catalog, shelf, bytes, &line->reservation))
+        outcome->number = line->reservation.number;
+}
+
+static void note_error(const catalog_t *catalog, peer_t *line, int error)
+{
+    if (error)
+        dev_error_set(&line->hold.shelf->trouble, DEV_ERR_SYSTEM, "cannot write in %.700s: %s",
+                      catalog->folder->path, strerror(error));
+}
+
+static dev_status_t claim(names_t *names, peer_t *line, record_head_t *module, dev_error_t *err)
+{
+    memcpy(module->device, line->worker->device, sizeof module->device);
+    return names_claim(names, &line->user, module, err);
+}
+
+static dev_status_t work_for_owner(names_t *names, peer_t *line, record_head_t *module,
+                                   outcome_t *outcome)
+{
+    DEV_TRY(claim(names, line, module, &outcome->error));
+    shelf_t *shelf = catalog_shelf(names->catalog, module->owner);
+    if (!shelf)
+        return dev_out_of_memory(&outcome->error);
+    catalog_release(names->catalog, &line->hold);
+    line->hold.shelf = shelf;
+    memcpy(outcome->owner, module->owner, sizeof outcome->owner);
+    return DEV_OK;
+}
+
+/* NULL if the line holds all of its module. */
+static const dev_error_t *why_volatile(catalog_t *catalog, peer_t *line, const errand_t *errand)
+{
+    static const dev_error_t lost = {
+        DEV_ERR_LIMIT, "some of its blobs were evicted or damaged after the load: load it again"};
+    note_error(catalog, line, errand->error);
+    if (catalog->folder->packs < 0)
+        return &catalog->folder->why_closed;
+    if (catalog_settle(catalog, &line->hold))
+        return &lost;
+    if (!errand->incomplete && !errand->error)
+        return NULL;
+    const shelf_t *own = catalog_shelf(catalog, line->user.name);
+    return line->hold.shelf->trouble.status ? &line->hold.shelf->trouble
+           : own && own->trouble.status     ? &own->trouble
+                                            : &lost;
+}
+
+static dev_status_t try_to_publish(names_t *names, peer_t *line, errand_t *errand,
+                                   const published_t **out_module, dev_error_t *err)
+{
+    record_head_t *about = &errand->module;
+    DEV_TRY(claim(names, line, about, err));
+    if (strcmp(about->owner, line->hold.shelf->user) != 0)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the name \"%s\" changed hands while it was being published: try again",
+                        about->name);
+    return names_publish(names, about, errand->keep, &line->hold,
+                         why_volatile(names->catalog, line, errand), out_module, err);
+}
+
+static void publish(names_t *names, peer_t *line, errand_t *errand)
+{
+    const published_t *module = NULL;
+    notice_t notice = {.kind = NOTICE_REFUSED};
+    if (try_to_publish(names, line, errand, &module, &notice.error) == DEV_OK) {
+        notice = notice_of(NOTICE_PUBLISHED, module);
+        log_line(module->detail[0] ? LOG_WARNING : LOG_INFO,
+                 "%s published the module \"%s\" on %s%s%s", line->user.name, notice.name,
+                 line->worker->device, module->detail[0] ? ", as volatile: " : "", module->detail);
+    }
+    notice.tag = errand->number;
+    notify(line->worker, notice);
+}
+
+static void run_errand(counter_t *counter, peer_t *line)
+{
+    catalog_t *catalog = counter->names->catalog;
+    errand_t *errand = &counter->errand;
+    outcome_t *outcome = &counter->outcome;
+    size_t fd_count = 0;
+    memset(outcome, 0, offsetof(outcome_t, places));
+    switch (errand->kind) {
+    case ERRAND_FOLDER:
+        fd_count = catalog->folder->packs >= 0;
+        break;
+    case ERRAND_ASK:
+    case ERRAND_FIND:
+        find_places(catalog, line, errand, outcome);
+        break;
+    case ERRAND_RESERVE:
+        reserve(catalog, line, errand->number, outcome);
+        break;
+    case ERRAND_COMMIT:
+        note_error(catalog, line, errand->error);
+        catalog_commit(catalog, &line->hold, &line->reservation);
+        break;
+    case ERRAND_CONDEMN:
+        catalog_condemn(catalog, line->hold.shelf, &errand->keys[0], errand->number);
+        break;
+    case ERRAND_CLAIM:
+        work_for_owner(counter->names, line, &errand->module, outcome);
+        break;
+    case ERRAND_PUBLISH:
+        publish(counter->names, line, errand);
+        break;
+    }
+    /* A line waits for each outcome, so its socket has room. */
+    post_send(line->box.socket, outcome,
+              offsetof(outcome_t, places) + errand->count * sizeof(place_t),
+              &catalog->folder->packs, fd_count, false);
+}
+
+static void serve_line(counter_t *counter, peer_t *line)
+{
+    errand_t *errand = &counter->errand;
+    post_result_t result = post_receive(line->box.socket, errand, sizeof *errand, NULL, 0, false);
+    if (result == POST_DONE && errand->count <= ERRAND_MAX_KEYS)
+        run_errand(counter, line);
+    else if (result != POST_LATER)
+        close_peer(counter, line);
+}
+
+/* ---- Workers ---- */
+
+static void add_line(counter_t *counter, peer_t *worker, const user_t *user, int socket)
+{
+    peer_t *line = socket >= 0 ? open_peer(counter, socket) : NULL;
+    if (!line)
+        return;
+    line->worker = worker;
+    line->user = *user;
+    LIST_INSERT_HEAD(&worker->lines, line, link);
+    if (!(line->hold.shelf = catalog_shelf(counter->names->catalog, user->name)))
+        close_peer(counter, line);
+}
+
+static void serve_worker(counter_t *counter, peer_t *worker)
+{
+    report_t report;
+    int socket;
+    post_result_t result;
+    postbox_flush(&worker->box);
+    while ((result = post_receive(worker->box.socket, &report, sizeof report, &socket, 1, false)) ==
+           POST_DONE) {
+        published_t *module = names_find_version(counter->names, report.version);
+        if (report.kind == REPORT_LINE)
+            add_line(counter, worker, &report.user, socket);
+        else if (module && report.kind == REPORT_RESTORED)
+            published_end_restore(module, &report.error);
+        else if (module)
+            published_count_session(module, report.user.name, report.change);
+    }
+    if (result == POST_GONE)
+        close_worker(counter, worker);
+}
+
+void counter_add_worker(counter_t *counter, const char *device, int socket)
+{
+    peer_t *worker = worker_of(counter, device);
+    if (worker)
+        close_worker(counter, worker);
+    if (!(worker = open_peer(counter, socket)))
+        return;
+    snprintf(worker->device, sizeof worker->device, "%s", device);
+    LIST_INSERT_HEAD(&counter->workers, worker, link);
+    for (size_t i = 0; i < counter->names->count; i++) {
+        published_t *module = counter->names->modules[i];
+        if (strcmp(module->about.device, device) == 0 && published_start_restore(module))
+            notify(worker, notice_of(NOTICE_RESTORE, module));
+    }
+    notify(worker, (notice_t){.kind = NOTICE_UP_TO_DATE});
+}
+
+void counter_on_event(counter_t *counter, peer_t *peer)
+{
+    if (peer->worker)
+        serve_line(counter, peer);
+    else
+        serve_worker(counter, peer);
+}
+
+void counter_catch_up(counter_t *counter)
+{
+    for (peer_t *worker = LIST_FIRST(&counter->workers), *next; worker; worker = next) {
+        next = LIST_NEXT(worker, link);
+        serve_worker(counter, worker);
+    }
+}
+
+dev_status_t counter_drop(counter_t *counter, const user_t *user, const char *name,
+                          const char *device, dev_error_t *err)
+{
+    size_t first, count;
+    DEV_TRY(names_select(counter->names, user, name, device, &first, &count, err));
+    for (; count > 0; count--) {
+        const published_t *module = counter->names->modules[first];
+        const record_head_t about = module->about;
+        notice_t notice = notice_of(NOTICE_DROPPED, module);
+        DEV_TRY(names_drop(counter->names, first, err));
+        notify(worker_of(counter, about.device), notice);
+        log_line(LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, name, about.device);
+    }
+    return DEV_OK;
+}
+
+void counter_close(counter_t *counter)
+{
+    for (peer_t *worker = LIST_FIRST(&counter->workers), *next; worker; worker = next) {
+        next = LIST_NEXT(worker, link);
+        close_worker(counter, worker);
+    }
+}

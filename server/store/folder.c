@@ -1,0 +1,234 @@
+#include "server/store/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "server/store/format.h"
+
+#define VERSION_PREFIX "devd store "
+
+int file_open(int directory, const char *name, int flags, uint64_t *out_size)
+{
+    int file = openat(directory, name, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    struct stat about;
+    if (file < 0)
+        return -1;
+    if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode)) {
+        close(file);
+        errno = EINVAL;
+        return -1;
+    }
+    if (out_size)
+        *out_size = (uint64_t)about.st_size;
+    return file;
+}
+
+int file_write(int file, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(file, (const char *)data + done, size - done);
+        if (count < 0 && errno != EINTR)
+            return errno;
+        done += (size_t)DEV_MAX(count, 0);
+    }
+    return 0;
+}
+
+int file_read(int file, void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file, (char *)data + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return count ? errno : ENODATA;
+        done += (size_t)DEV_MAX(count, 0);
+    }
+    return 0;
+}
+
+int folder_replace(int directory, const char *name, const void *data, size_t size)
+{
+    int file = file_open(directory, FOLDER_DRAFT, O_WRONLY | O_CREAT | O_TRUNC, NULL);
+    if (file < 0)
+        return errno;
+    int error = file_write(file, data, size);
+    if (!error && (fsync(file) != 0 || renameat(directory, FOLDER_DRAFT, directory, name) != 0 ||
+                   fsync(directory) != 0))
+        error = errno;
+    close(file);
+    if (error)
+        unlinkat(directory, FOLDER_DRAFT, 0);
+    return error;
+}
+
+int folder_remove(int directory, const char *name)
+{
+    if (unlinkat(directory, name, 0) != 0)
+        return errno == ENOENT ? 0 : errno;
+    return fsync(directory) == 0 ? 0 : errno;
+}
+
+void folder_list(int directory, void (*visit)(void *context, const char *name), void *context)
+{
+    int own = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = own < 0 ? NULL : fdopendir(own);
+    if (!listing) {
+        if (own >= 0)
+            close(own);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            visit(context, entry->d_name);
+    closedir(listing);
+}
+
+static dev_status_t refuse(const folder_t *folder, const char *verb, int error, dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot %s %.700s: %s", verb, folder->path,
+                    strerror(error));
+}
+
+/* Makes it if need be, and then makes sure that its parent remembers it. Returns -1 with errno. */
+static int open_directory(int parent, const char *name, mode_t mode)
+{
+    int error = mkdirat(parent, name, mode) == 0 ? 0 : errno;
+    int directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0) {
+        errno = errno == ENOENT && error ? error : errno;
+        return -1;
+    }
+    int above = error ? -1 : openat(directory, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (above >= 0) {
+        fsync(above);
+        close(above);
+    }
+    return directory;
+}
+
+static dev_status_t open_root(folder_t *folder, dev_error_t *err)
+{
+    for (char *slash = folder->path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        int above = open_directory(AT_FDCWD, folder->path, 0755);
+        if (above >= 0) {
+            close(above);
+        } else if (access(folder->path, F_OK) != 0 && mkdir(folder->path, 0755) != 0) {
+            return refuse(folder, "make", errno, err);
+        }
+    }
+    folder->root = open_directory(AT_FDCWD, folder->path, 0700);
+    return folder->root < 0 ? refuse(folder, "open", errno, err) : DEV_OK;
+}
+
+/* The first line, or "". */
+static dev_text_t read_line(int file)
+{
+    char bytes[128];
+    ssize_t size = pread(file, bytes, sizeof bytes - 1, 0);
+    bytes[DEV_MAX(size, 0)] = '\0';
+    return dev_text_printable(bytes, strcspn(bytes, "\r\n"));
+}
+
+static dev_text_t own_version(const char *ending)
+{
+    dev_text_t out;
+    snprintf(out.text, sizeof out.text, VERSION_PREFIX "%d%s", STORE_VERSION, ending);
+    return out;
+}
+
+static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_error_t *err)
+{
+    int file = file_open(folder->root, "version", O_RDONLY, NULL);
+    *out_new = file < 0 && errno == ENOENT;
+    if (file < 0)
+        return *out_new ? DEV_OK : refuse(folder, "read the version of", errno, err);
+    dev_text_t found = read_line(file);
+    close(file);
+    if (strcmp(found.text, own_version("").text) == 0)
+        return DEV_OK;
+    return dev_fail(
+        err, DEV_ERR_VERSION,
+        "%.500s has the format \"%s\" and devd %s knows only \"%s\", so it is left as it "
+        "is: upgrade devd, or give it another --state-dir",
+        folder->path, found.text, dev_version(), own_version("").text);
+}
+
+/* The lock goes with the process, however that ends. The text is only for the next one's message.
+ */
+static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
+{
+    folder->lock = file_open(folder->root, "lock", O_RDWR | O_CREAT, NULL);
+    int error = errno;
+    if (folder->lock < 0 && (folder->lock = file_open(folder->root, "lock", O_RDONLY, NULL)) < 0)
+        return refuse(folder, "write in", error, err);
+    if (flock(folder->lock, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK)
+            return refuse(folder, "lock", errno, err);
+        dev_text_t holder = read_line(folder->lock);
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "%.600s is in use by another devd%s%s: stop that one, or give this one "
+                        "another --state-dir",
+                        folder->path, holder.text[0] ? ", " : "", holder.text);
+    }
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    if (ftruncate(folder->lock, 0) == 0)
+        dprintf(folder->lock, "process %d on %s\n", (int)getpid(), host);
+    return DEV_OK;
+}
+
+static dev_status_t open_parts(folder_t *folder, dev_error_t *err)
+{
+    /* Once so as to write nothing in another version's, and once because the lock makes it sure. */
+    bool is_new;
+    DEV_TRY(open_root(folder, err));
+    DEV_TRY(check_version(folder, &is_new, err));
+    DEV_TRY(take_lock(folder, err));
+    DEV_TRY(check_version(folder, &is_new, err));
+    fchmod(folder->root, 0700);
+    dev_text_t version = own_version("\n");
+    int error =
+        is_new ? folder_replace(folder->root, "version", version.text, strlen(version.text)) : 0;
+    if (error)
+        return refuse(folder, "write in", error, err);
+    if ((folder->packs = open_directory(folder->root, "packs", 0700)) < 0 ||
+        (folder->modules = open_directory(folder->root, "modules", 0700)) < 0)
+        return refuse(folder, "write in", errno, err);
+    return DEV_OK;
+}
+
+dev_status_t folder_open(folder_t *folder, const char *state_dir, dev_error_t *err)
+{
+    *folder = FOLDER_CLOSED;
+    snprintf(folder->path, sizeof folder->path, "%s/store", state_dir);
+    dev_status_t status = open_parts(folder, err);
+    if (status != DEV_OK) {
+        folder_close(folder);
+        folder->why_closed = *err;
+    }
+    return status;
+}
+
+void folder_close(folder_t *folder)
+{
+    int *const files[] = {&folder->modules, &folder->packs, &folder->lock, &folder->root};
+    for (size_t i = 0; i < DEV_COUNT(files); i++) {
+        if (*files[i] >= 0)
+            close(*files[i]);
+        *files[i] = -1;
+    }
+}
+
+uint64_t folder_capacity(const folder_t *folder)
+{
+    struct statvfs disk;
+    return fstatvfs(folder->root, &disk) == 0 ? (uint64_t)disk.f_blocks * disk.f_frsize : 0;
+}

@@ -1,0 +1,43 @@
+/* The store's directory: its version, its lock, and writes that survive a power cut. */
+#ifndef DEV_SERVER_STORE_FOLDER_H
+#define DEV_SERVER_STORE_FOLDER_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "proto/error.h"
+
+typedef struct {
+    char path[PATH_MAX + 8];
+    int root, lock, packs, modules; /* -1 while it is closed */
+    dev_error_t why_closed;
+} folder_t;
+
+#define FOLDER_CLOSED ((folder_t){.root = -1, .lock = -1, .packs = -1, .modules = -1})
+
+/* Makes `store` in the state directory if need be, and locks it. On failure the folder is closed,
+ * and DEV_ERR_DENIED says that another daemon has it. */
+dev_status_t folder_open(folder_t *folder, const char *state_dir, dev_error_t *err);
+void folder_close(folder_t *folder);
+
+/* The bytes of its file system. */
+uint64_t folder_capacity(const folder_t *folder);
+
+/* Calls `visit` with each name in a directory but "." and "..". */
+void folder_list(int directory, void (*visit)(void *context, const char *name), void *context);
+
+/* Each returns 0 or an errno. After a crash the file is as it was before or as it is after. */
+int folder_replace(int directory, const char *name, const void *data, size_t size);
+int folder_remove(int directory, const char *name);
+
+/* What folder_replace() writes first, and a crash may leave. */
+#define FOLDER_DRAFT "draft"
+
+/* A regular file and its size, or -1. It follows no link, and waits for no pipe. */
+int file_open(int directory, const char *name, int flags, uint64_t *out_size);
+
+/* All of `size` bytes. Each returns 0 or an errno. */
+int file_write(int file, const void *data, size_t size);
+int file_read(int file, void *data, size_t size, uint64_t offset);
+
+#endif

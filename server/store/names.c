@@ -1,0 +1,324 @@
+#include "server/store/names.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/log.h"
+
+/* A module that ends its worker each time that it is restored must not keep the device down. */
+#define MAX_RESTORES 3
+
+size_t names_seek(const names_t *names, const char *name, const char *device)
+{
+    size_t low = 0, high = names->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        const record_head_t *about = &names->modules[middle]->about;
+        int order = strcmp(about->name, name);
+        if ((order ? order : strcmp(about->device, device)) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The module at that index, if it has that name and, unless that is "", that device. */
+static published_t *named_at(const names_t *names, size_t index, const char *name,
+                             const char *device)
+{
+    published_t *module = index < names->count ? names->modules[index] : NULL;
+    return module && strcmp(module->about.name, name) == 0 &&
+                   (!device[0] || strcmp(module->about.device, device) == 0)
+               ? module
+               : NULL;
+}
+
+static published_t *find(const names_t *names, const char *name, const char *device)
+{
+    return named_at(names, names_seek(names, name, device), name, device);
+}
+
+published_t *names_find_version(const names_t *names, uint64_t version)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (names->modules[i]->version == version)
+            return names->modules[i];
+    return NULL;
+}
+
+/* Also makes room for it in the list. */
+static published_t *create(names_t *names, const record_head_t *about)
+{
+    published_t **modules = realloc(names->modules, (names->count + 1) * sizeof *modules);
+    if (!modules)
+        return NULL;
+    names->modules = modules;
+    published_t *module = calloc(1, sizeof *module);
+    if (module)
+        *module = (published_t){.about = *about, .version = ++names->last_version};
+    return module;
+}
+
+static void destroy(names_t *names, published_t *module)
+{
+    catalog_release(names->catalog, &module->hold);
+    free(module->attachers);
+    free(module);
+}
+
+static void remove_at(names_t *names, size_t index)
+{
+    published_t **at = &names->modules[index];
+    destroy(names, *at);
+    memmove(at, at + 1, (--names->count - index) * sizeof *at);
+}
+
+static void insert(names_t *names, published_t *module)
+{
+    size_t index = names_seek(names, module->about.name, module->about.device);
+    if (named_at(names, index, module->about.name, module->about.device))
+        remove_at(names, index);
+    published_t **at = &names->modules[index];
+    memmove(at + 1, at, (names->count++ - index) * sizeof *at);
+    *at = module;
+}
+
+/* ---- Records ---- */
+
+static dev_status_t write_record(const folder_t *folder, const record_head_t *about,
+                                 const hold_t *hold, dev_error_t *err)
+{
+    if (hold->count > RECORD_MAX_KEYS)
+        return dev_fail(err, DEV_ERR_LIMIT, "it has more than %zu blobs", RECORD_MAX_KEYS);
+    record_t *record = malloc(record_bytes(hold->count));
+    if (!record)
+        return dev_out_of_memory(err);
+    record->head = *about;
+    record->head.count = hold->count;
+    for (size_t i = 0; i < hold->count; i++)
+        record->keys[i] = hold->entries[i]->key;
+    record_seal(record);
+    int error = folder_replace(folder->modules, record_file_name(about->name, about->device).text,
+                               record, record_bytes(hold->count));
+    free(record);
+    if (error)
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot write in %.700s: %s", folder->path,
+                        strerror(error));
+    return DEV_OK;
+}
+
+static dev_status_t remove_record(const folder_t *folder, const published_t *module,
+                                  dev_error_t *err)
+{
+    const record_head_t *about = &module->about;
+    int error =
+        module->durability == DURABILITY_KEPT
+            ? folder_remove(folder->modules, record_file_name(about->name, about->device).text)
+            : 0;
+    if (error)
+        return dev_fail(err, DEV_ERR_SYSTEM,
+                        "the kept module \"%s\" on %s would come back at the next start, since its "
+                        "record cannot be removed from %.500s: %s",
+                        about->name, about->device, folder->path, strerror(error));
+    return DEV_OK;
+}
+
+static void revive(names_t *names, const record_t *record)
+{
+    published_t *module = create(names, &record->head);
+    if (!module)
+        return;
+    module->durability = DURABILITY_KEPT;
+    module->state = MODULE_FAILED;
+    snprintf(module->detail, sizeof module->detail,
+             "the daemon does not serve %s: start it with that --device, or drop the module",
+             record->head.device);
+    module->hold.shelf = catalog_shelf(names->catalog, record->head.owner);
+    for (size_t i = 0; module->hold.shelf && i < record->head.count; i++)
+        catalog_pin(names->catalog, &module->hold, &record->keys[i]);
+    insert(names, module);
+}
+
+static void read_record(void *context, const char *file_name)
+{
+    names_t *names = context;
+    const folder_t *folder = names->catalog->folder;
+    uint64_t size = 0;
+    int file = file_open(folder->modules, file_name, O_RDONLY, &size);
+    record_t *record = size && size <= record_bytes(RECORD_MAX_KEYS) ? malloc(size) : NULL;
+    if (record && file_read(file, record, size, 0) == 0 && record_valid(record, size) &&
+        strcmp(file_name, record_file_name(record->head.name, record->head.device).text) == 0)
+        revive(names, record);
+    else
+        log_line(LOG_WARNING,
+                 "%s/modules/%s is damaged, so a kept module is missing: load it again, or delete "
+                 "the file",
+                 folder->path, file_name);
+    free(record);
+    if (file >= 0)
+        close(file);
+}
+
+void names_open(names_t *names, catalog_t *catalog)
+{
+    names->catalog = catalog;
+    unlinkat(catalog->folder->modules, FOLDER_DRAFT, 0);
+    folder_list(catalog->folder->modules, read_record, names);
+}
+
+void names_close(names_t *names)
+{
+    while (names->count)
+        remove_at(names, names->count - 1);
+    free(names->modules);
+}
+
+/* ---- Publishing and dropping ---- */
+
+static dev_status_t require_owner(const published_t *module, const user_t *user, const char *verb,
+                                  dev_error_t *err)
+{
+    if (user->admin || strcmp(module->about.owner, user->name) == 0)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_DENIED,
+                    "the module \"%s\" belongs to %s, so %s may not %s: only its owner or an admin "
+                    "may",
+                    module->about.name, module->about.owner, user->name, verb);
+}
+
+dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
+                         dev_error_t *err)
+{
+    const published_t *namesake = find(names, module->name, "");
+    if (namesake)
+        DEV_TRY(require_owner(namesake, user, "publish under that name", err));
+    memcpy(module->owner, namesake ? namesake->about.owner : user->name, sizeof module->owner);
+    size_t owned = 0;
+    for (size_t i = 0; i < names->count; i++)
+        owned += strcmp(names->modules[i]->about.owner, module->owner) == 0;
+    if (owned >= MAX_USER_MODULES && !find(names, module->name, module->device))
+        return dev_fail(err, DEV_ERR_LIMIT, "%s has the most published modules, %d: drop one",
+                        module->owner, MAX_USER_MODULES);
+    return DEV_OK;
+}
+
+dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, hold_t *hold,
+                           const dev_error_t *why_volatile, const published_t **out_module,
+                           dev_error_t *err)
+{
+    const folder_t *folder = names->catalog->folder;
+    published_t *module = create(names, about);
+    if (!module)
+        return dev_out_of_memory(err);
+    if (why_volatile)
+        *err = *why_volatile;
+    if (keep && (why_volatile || write_record(folder, about, hold, err) != DEV_OK)) {
+        destroy(names, module);
+        return dev_error_prefix(err, "cannot keep the module \"%s\": ", about->name);
+    }
+    const published_t *old = find(names, about->name, about->device);
+    if (!keep && old && remove_record(folder, old, err) != DEV_OK)
+        log_line(LOG_WARNING, "%s", err->message);
+    if (why_volatile) {
+        snprintf(module->detail, sizeof module->detail, "%s", why_volatile->message);
+    } else {
+        module->durability = keep ? DURABILITY_KEPT : DURABILITY_STORED;
+        module->hold = *hold;
+        *hold = (hold_t){.shelf = hold->shelf};
+    }
+    insert(names, module);
+    *out_module = module;
+    return DEV_OK;
+}
+
+dev_status_t names_select(const names_t *names, const user_t *user, const char *name,
+                          const char *device, size_t *out_first, size_t *out_count,
+                          dev_error_t *err)
+{
+    size_t first = names_seek(names, name, device), count = 0;
+    while (named_at(names, first + count, name, device))
+        count++;
+    if (!count)
+        return dev_fail(err, DEV_ERR_NOT_FOUND,
+                        "no module \"%s\" is published on %s: see devctl module list", name,
+                        device[0] ? device : "this node");
+    *out_first = first;
+    *out_count = count;
+    return require_owner(names->modules[first], user, "drop it", err);
+}
+
+dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err)
+{
+    DEV_TRY(remove_record(names->catalog->folder, names->modules[index], err));
+    remove_at(names, index);
+    return DEV_OK;
+}
+
+/* ---- Workers ---- */
+
+void names_lose_device(names_t *names, const char *device)
+{
+    for (size_t i = names->count; i-- > 0;) {
+        published_t *module = names->modules[i];
+        if (strcmp(module->about.device, device) != 0)
+            continue;
+        if (module->durability == DURABILITY_VOLATILE) {
+            log_line(LOG_INFO, "the volatile module \"%s\" went with the worker of %s",
+                     module->about.name, device);
+            remove_at(names, i);
+            continue;
+        }
+        module->state = MODULE_RESTORING;
+        module->detail[0] = '\0';
+        module->attacher_count = 0;
+    }
+}
+
+bool published_start_restore(published_t *module)
+{
+    if (module->restores++ < MAX_RESTORES) {
+        module->state = MODULE_RESTORING;
+        module->detail[0] = '\0';
+        return true;
+    }
+    dev_error_t why;
+    dev_error_set(&why, DEV_ERR_DEVICE_LOST,
+                  "%d workers in a row ended while restoring it: load it again", MAX_RESTORES);
+    published_end_restore(module, &why);
+    return false;
+}
+
+void published_end_restore(published_t *module, const dev_error_t *outcome)
+{
+    module->restores = 0;
+    module->state = outcome->status == DEV_OK ? MODULE_READY : MODULE_FAILED;
+    if (module->state == MODULE_READY)
+        return;
+    snprintf(module->detail, sizeof module->detail, "%s", outcome->message);
+    log_line(LOG_WARNING, "cannot restore the module \"%s\" on %s: %s", module->about.name,
+             module->about.device, module->detail);
+}
+
+void published_count_session(published_t *module, const char *user, int change)
+{
+    size_t i = 0, count = module->attacher_count;
+    while (i < count && strcmp(module->attachers[i].user, user) < 0)
+        i++;
+    if (i == count || strcmp(module->attachers[i].user, user) != 0) {
+        attacher_t *grown =
+            change > 0 ? realloc(module->attachers, (count + 1) * sizeof *grown) : NULL;
+        if (!grown)
+            return;
+        module->attachers = grown;
+        memmove(&grown[i + 1], &grown[i], (module->attacher_count++ - i) * sizeof *grown);
+        grown[i].sessions = 0;
+        snprintf(grown[i].user, sizeof grown[i].user, "%s", user);
+    }
+    attacher_t *at = &module->attachers[i];
+    if ((at->sessions += change) == 0)
+        memmove(at, at + 1, (--module->attacher_count - i) * sizeof *at);
+}

@@ -1,0 +1,72 @@
+/* The published modules: whose each name is, what it pins, and the records of those that are kept.
+ * For the store's thread alone. */
+#ifndef DEV_SERVER_STORE_NAMES_H
+#define DEV_SERVER_STORE_NAMES_H
+
+#include "server/store/catalog.h"
+
+#define MAX_USER_MODULES 4096
+
+typedef enum { MODULE_READY, MODULE_RESTORING, MODULE_FAILED } module_state_t;
+
+typedef struct {
+    char user[MAX_USER_NAME + 1];
+    size_t sessions;
+} attacher_t;
+
+typedef struct {
+    record_head_t about;
+    uint64_t version;
+    module_state_t state;
+    durability_t durability;
+    char detail[sizeof(dev_error_t)];
+    unsigned restores; /* begun, since one last ended */
+    hold_t hold;
+    attacher_t *attachers; /* by name */
+    size_t attacher_count;
+} published_t;
+
+typedef struct {
+    catalog_t *catalog;
+    published_t **modules; /* by name, then device */
+    _Atomic size_t count;
+    uint64_t last_version;
+} names_t;
+
+/* Reads the records. Their modules count as failed until their device has a worker. */
+void names_open(names_t *names, catalog_t *catalog);
+void names_close(names_t *names);
+
+/* The index of the first module that is not before that name and device. */
+size_t names_seek(const names_t *names, const char *name, const char *device);
+
+/* NULL if it has been dropped or replaced. */
+published_t *names_find_version(const names_t *names, uint64_t version);
+
+/* Checks that `user` may publish that name on that device, and fills in its owner. */
+dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
+                         dev_error_t *err);
+
+/* Publishes a claimed module, and takes over the hold unless there is a reason `why_volatile`. */
+dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, hold_t *hold,
+                           const dev_error_t *why_volatile, const published_t **out_module,
+                           dev_error_t *err);
+
+/* Finds the modules that a drop of that name means, on one device or with "" on all. */
+dev_status_t names_select(const names_t *names, const user_t *user, const char *name,
+                          const char *device, size_t *out_first, size_t *out_count,
+                          dev_error_t *err);
+dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err);
+
+/* A device's worker has gone, and its volatile modules with it. */
+void names_lose_device(names_t *names, const char *device);
+
+/* Whether a new worker should try to restore the module. */
+bool published_start_restore(published_t *module);
+
+/* The error's status is DEV_OK if the module is back. */
+void published_end_restore(published_t *module, const dev_error_t *outcome);
+
+void published_count_session(published_t *module, const char *user, int change);
+
+#endif

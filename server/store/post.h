@@ -1,0 +1,44 @@
+/* Structs and descriptors over a SOCK_SEQPACKET pair. */
+#ifndef DEV_SERVER_STORE_POST_H
+#define DEV_SERVER_STORE_POST_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "proto/error.h"
+
+#define POST_MAX_FDS 2
+
+typedef enum { POST_DONE, POST_LATER, POST_GONE } post_result_t;
+
+dev_status_t post_pair(int out_sockets[2], dev_error_t *err);
+
+/* Without `wait` they give POST_LATER in place of blocking. The sender keeps its descriptors. The
+ * receiver gets `fd_count` of them, with -1 for each that did not come. */
+post_result_t post_send(int socket, const void *data, size_t size, const int *fds, size_t fd_count,
+                        bool wait);
+post_result_t post_receive(int socket, void *out_data, size_t capacity, int *out_fds,
+                           size_t fd_count, bool wait);
+
+/* A socket that an epoll watches, for a sender that may neither wait nor lose a message. */
+typedef struct {
+    int socket, poller;
+    void *owner;
+    STAILQ_HEAD(, letter) unsent;
+} postbox_t;
+
+/* Takes the socket over, on failure too. Its events come with `owner`. */
+dev_status_t postbox_open(postbox_t *box, int socket, int poller, void *owner, dev_error_t *err);
+void postbox_close(postbox_t *box);
+
+/* If there is no memory to keep the message in, the socket is shut: its peer then starts afresh. */
+void postbox_send(postbox_t *box, const void *data, size_t size);
+
+/* For any event. */
+void postbox_flush(postbox_t *box);
+
+/* Starts a thread that takes no signal: a write past RLIMIT_FSIZE then only fails. */
+dev_status_t thread_start(pthread_t *out_thread, const char *name, void *(*run)(void *),
+                          void *argument, dev_error_t *err);
+
+#endif

@@ -1,0 +1,240 @@
+#include "server/worker/blobs/blobs.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "server/log.h"
+#include "server/store/post.h"
+#include "server/worker/blobs/line.h"
+
+/* A disk that hangs keeps a worker from starting or stopping for no longer than this. */
+#define PATIENCE_NS (3 * DEV_S)
+
+typedef struct pending {
+    notice_t notice;
+    STAILQ_ENTRY(pending) link;
+} pending_t;
+
+typedef struct task {
+    blobs_t *blobs;
+    void (*run)(void *);
+    void *argument;
+    pthread_t thread;
+    atomic_bool done;
+    LIST_ENTRY(task) link;
+} task_t;
+
+struct blobs {
+    postbox_t box;
+    int poller, bell;
+    LIST_HEAD(, task) tasks;
+    pthread_mutex_t mutex;
+    STAILQ_HEAD(, pending) pending; /* they come before those in the socket */
+};
+
+int blobs_fd(const blobs_t *blobs)
+{
+    return blobs->poller;
+}
+
+int blobs_socket(const blobs_t *blobs)
+{
+    return blobs->box.socket;
+}
+
+void blobs_wake(blobs_t *blobs)
+{
+    eventfd_write(blobs->bell, 1);
+}
+
+/* ---- Threads ---- */
+
+static void *run_task(void *argument)
+{
+    task_t *task = argument;
+    task->run(task->argument);
+    task->done = true;
+    blobs_wake(task->blobs);
+    return NULL;
+}
+
+static void reap_tasks(blobs_t *blobs)
+{
+    for (task_t *task = LIST_FIRST(&blobs->tasks), *next; task; task = next) {
+        next = LIST_NEXT(task, link);
+        if (!task->done)
+            continue;
+        pthread_join(task->thread, NULL);
+        LIST_REMOVE(task, link);
+        free(task);
+    }
+}
+
+dev_status_t blobs_spawn(blobs_t *blobs, const char *name, void (*run)(void *), void *argument,
+                         dev_error_t *err)
+{
+    task_t *task = malloc(sizeof *task);
+    if (!task)
+        return dev_out_of_memory(err);
+    *task = (task_t){.blobs = blobs, .run = run, .argument = argument};
+    dev_status_t status = thread_start(&task->thread, name, run_task, task, err);
+    if (status == DEV_OK)
+        LIST_INSERT_HEAD(&blobs->tasks, task, link);
+    else
+        free(task);
+    return status;
+}
+
+/* ---- Notices ---- */
+
+static void add_pending(blobs_t *blobs, const notice_t *notice)
+{
+    pending_t *pending = malloc(sizeof *pending);
+    if (!pending) {
+        log_line(LOG_ERROR, "the host is out of memory");
+        abort();
+    }
+    pending->notice = *notice;
+    pthread_mutex_lock(&blobs->mutex);
+    STAILQ_INSERT_TAIL(&blobs->pending, pending, link);
+    pthread_mutex_unlock(&blobs->mutex);
+    blobs_wake(blobs);
+}
+
+static bool take_pending(blobs_t *blobs, notice_t *out_notice)
+{
+    pthread_mutex_lock(&blobs->mutex);
+    pending_t *pending = STAILQ_FIRST(&blobs->pending);
+    if (pending)
+        STAILQ_REMOVE_HEAD(&blobs->pending, link);
+    pthread_mutex_unlock(&blobs->mutex);
+    if (!pending)
+        return false;
+    *out_notice = pending->notice;
+    free(pending);
+    return true;
+}
+
+void blobs_refuse(blobs_t *blobs, uint64_t tag, const dev_error_t *why)
+{
+    add_pending(blobs, &(notice_t){.kind = NOTICE_REFUSED, .tag = tag, .error = *why});
+}
+
+static post_result_t receive(blobs_t *blobs, notice_t *out_notice)
+{
+    post_result_t result =
+        post_receive(blobs->box.socket, out_notice, sizeof *out_notice, NULL, 0, false);
+    if (result == POST_GONE)
+        epoll_ctl(blobs->poller, EPOLL_CTL_DEL, blobs->box.socket, NULL);
+    return result;
+}
+
+bool blobs_next_notice(blobs_t *blobs, notice_t *out_notice)
+{
+    eventfd_t count;
+    eventfd_read(blobs->bell, &count);
+    reap_tasks(blobs);
+    postbox_flush(&blobs->box);
+    if (take_pending(blobs, out_notice))
+        return true;
+    while (receive(blobs, out_notice) == POST_DONE)
+        if (out_notice->kind != NOTICE_UP_TO_DATE)
+            return true;
+    return false;
+}
+
+void blobs_report_restored(blobs_t *blobs, uint64_t version, const dev_error_t *failure)
+{
+    report_t report = {.kind = REPORT_RESTORED, .version = version};
+    if (failure)
+        report.error = *failure;
+    postbox_send(&blobs->box, &report, sizeof report);
+}
+
+void blobs_report_attached(blobs_t *blobs, uint64_t version, const char *user, int change)
+{
+    report_t report = {.kind = REPORT_ATTACHED, .version = version, .change = change};
+    snprintf(report.user.name, sizeof report.user.name, "%s", user);
+    postbox_send(&blobs->box, &report, offsetof(report_t, error));
+}
+
+/* ---- The start and the end ---- */
+
+static bool await_input(int fd, int64_t deadline_ns)
+{
+    int timeout_ms = dev_ms_until(deadline_ns);
+    return timeout_ms > 0 && poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) != 0;
+}
+
+/* So that the first session does not miss a module that is about to be restored. */
+static void catch_up(blobs_t *blobs)
+{
+    int64_t deadline_ns = dev_now_ns() + PATIENCE_NS;
+    notice_t notice;
+    while (await_input(blobs->box.socket, deadline_ns)) {
+        post_result_t result = receive(blobs, &notice);
+        if (result == POST_GONE || (result == POST_DONE && notice.kind == NOTICE_UP_TO_DATE))
+            return;
+        if (result == POST_DONE)
+            add_pending(blobs, &notice);
+    }
+}
+
+static void destroy(blobs_t *blobs)
+{
+    close(blobs->bell);
+    close(blobs->poller);
+    pthread_mutex_destroy(&blobs->mutex);
+    free(blobs);
+}
+
+dev_status_t blobs_open(int socket, blobs_t **out_blobs, dev_error_t *err)
+{
+    blobs_t *blobs = calloc(1, sizeof *blobs);
+    if (!blobs) {
+        close(socket);
+        return dev_out_of_memory(err);
+    }
+    pthread_mutex_init(&blobs->mutex, NULL);
+    STAILQ_INIT(&blobs->pending);
+    blobs->poller = epoll_create1(EPOLL_CLOEXEC);
+    blobs->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    dev_status_t status = postbox_open(&blobs->box, socket, blobs->poller, NULL, err);
+    if (status == DEV_OK && epoll_ctl(blobs->poller, EPOLL_CTL_ADD, blobs->bell,
+                                      &(struct epoll_event){EPOLLIN, {NULL}}) != 0) {
+        status = dev_fail(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+        postbox_close(&blobs->box);
+    }
+    if (status != DEV_OK) {
+        destroy(blobs);
+        return status;
+    }
+    catch_up(blobs);
+    *out_blobs = blobs;
+    return DEV_OK;
+}
+
+void blobs_close(blobs_t **blobs)
+{
+    blobs_t *self = *blobs;
+    notice_t ignored;
+    *blobs = NULL;
+    if (!self)
+        return;
+    int64_t deadline_ns = dev_now_ns() + PATIENCE_NS;
+    do
+        while (blobs_next_notice(self, &ignored)) {
+        }
+    while (!LIST_EMPTY(&self->tasks) && await_input(self->bell, deadline_ns));
+    if (!LIST_EMPTY(&self->tasks))
+        return; /* they still use it */
+    postbox_close(&self->box);
+    destroy(self);
+}

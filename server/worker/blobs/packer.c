@@ -1,0 +1,119 @@
+#include "server/worker/blobs/packer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/store/folder.h"
+
+#define SMALL_BLOB (BLOBS_MAX_PIECE / 4) /* below it, a file of its own would be mostly overhead   \
+                                          */
+
+packer_t *packer_create(line_t *line)
+{
+    packer_t *packer = malloc(sizeof *packer);
+    if (!packer)
+        return NULL;
+    memset(packer, 0, offsetof(packer_t, index));
+    packer->line = line;
+    packer->file = -1;
+    return packer;
+}
+
+static void write_to_pack(packer_t *packer, const void *data, size_t size)
+{
+    if (packer->reserved && !packer->error)
+        packer->error = file_write(packer->file, data, size);
+}
+
+static void start_pack(packer_t *packer, const blob_key_t *keys, size_t count, uint64_t bytes)
+{
+    line_t *line = packer->line;
+    line->errand.number = pack_index_bytes(count) + DEV_MIN(bytes, INT64_MAX);
+    uint64_t number = line_run(line, ERRAND_RESERVE, 0)->number;
+    packer->reserved = number != 0;
+    if (!packer->reserved)
+        return;
+    packer->file =
+        file_open(line->packs, pack_file_name(number).text, O_WRONLY | O_CREAT | O_EXCL, NULL);
+    packer->error = packer->file < 0 ? errno : 0;
+    pack_head_t head = pack_head_make(line->user, count);
+    write_to_pack(packer, &head, sizeof head);
+    write_to_pack(packer, keys, count * sizeof *keys);
+}
+
+/* The store deletes a pack that is short of what its index promises. */
+static void end_pack(packer_t *packer)
+{
+    if (!packer->reserved)
+        return;
+    if (packer->file >= 0 && close(packer->file) != 0 && !packer->error)
+        packer->error = errno;
+    packer->line->errand.error = packer->error;
+    line_run(packer->line, ERRAND_COMMIT, 0);
+    packer->reserved = false;
+    packer->file = -1;
+}
+
+void packer_flush(packer_t *packer)
+{
+    if (!packer->count || packer->taken)
+        return;
+    start_pack(packer, packer->index.keys, packer->count, packer->size);
+    write_to_pack(packer, packer->shared, packer->size);
+    end_pack(packer);
+    packer->count = packer->size = 0;
+}
+
+static void add_small(packer_t *packer, const blob_key_t *key, const void *data, size_t size)
+{
+    if (packer->count == PACK_MAX_BLOBS || packer->size + key->size > sizeof packer->shared)
+        packer_flush(packer);
+    memcpy(packer->shared + packer->size + packer->taken, data, size);
+}
+
+bool packer_add(packer_t *packer, const blob_key_t *key, const void *data, size_t size)
+{
+    bool small = key->size <= SMALL_BLOB, last = size == key->size - packer->taken;
+    if (size > key->size - packer->taken) {
+        packer_abandon(packer);
+        return false;
+    }
+    digest_add(&packer->digest, data, size);
+    /* Before the last write, so that a pack of wrong bytes is never whole. */
+    bool right = !last || digest_matches(&packer->digest, key);
+    if (right && small) {
+        add_small(packer, key, data, size);
+    } else if (right && size) {
+        if (!packer->taken)
+            start_pack(packer, key, 1, key->size);
+        write_to_pack(packer, data, size);
+    }
+    packer->taken = last ? 0 : packer->taken + size;
+    if (last && right && small && key->size) {
+        packer->index.keys[packer->count++] = *key;
+        packer->size += key->size;
+    }
+    if (last)
+        end_pack(packer);
+    return right;
+}
+
+void packer_abandon(packer_t *packer)
+{
+    digest_destroy(&packer->digest);
+    packer->taken = 0;
+    end_pack(packer);
+}
+
+void packer_destroy(packer_t **packer)
+{
+    if (!*packer)
+        return;
+    packer_abandon(*packer);
+    packer_flush(*packer);
+    free(*packer);
+    *packer = NULL;
+}
