@@ -55,6 +55,13 @@ static dev_status_t set_text(const ctl_option_t *option, const char *value, dev_
 {
     if (!*value)
         return dev_fail(err, DEV_ERR_INVALID, "%s is empty", option->name);
+    if (option->texts) {
+        if (option->texts->count == CTL_MAX_TEXTS)
+            return dev_fail(err, DEV_ERR_INVALID, "%s is given more than %d times", option->name,
+                            CTL_MAX_TEXTS);
+        option->texts->texts[option->texts->count++] = value;
+        return DEV_OK;
+    }
     if (*option->text)
         return dev_fail(err, DEV_ERR_INVALID, "%s is given twice, as %s and %s, but takes one %s",
                         option->name, ctl_text_quoted(*option->text).text,
@@ -74,7 +81,7 @@ dev_status_t ctl_option_set(const ctl_option_t *option, const char *value, dev_e
     if (!value)
         return dev_fail(err, DEV_ERR_INVALID, "%s needs a value: %s %s", option->name, option->name,
                         option->value);
-    if (option->text)
+    if (option->text || option->texts)
         return set_text(option, value, err);
     if (option->integer)
         return dev_parse_integer(option->name, value, option->least, option->most, option->integer,

@@ -4,6 +4,14 @@
 
 #include "proto/error.h"
 
+#define CTL_MAX_TEXTS 256
+
+/* The values of an option that may be given many times. Zeroed, it has none. */
+typedef struct {
+    const char *texts[CTL_MAX_TEXTS + 1]; /* ends with NULL */
+    size_t count;
+} ctl_texts_t;
+
 /* Exactly one of the pointers from `flag` on is set: it says how the value is read and where it
  * goes. What is there beforehand is the default. A table ends with a zeroed entry.
  *
@@ -16,8 +24,9 @@ typedef struct {
 
     bool *flag;
     const char **text; /* starts as NULL; never empty, and given at most once */
-    int64_t *integer;  /* from `least` to `most` */
-    int64_t *bytes;    /* "256M" */
+    ctl_texts_t *texts;
+    int64_t *integer; /* from `least` to `most` */
+    int64_t *bytes;   /* "256M" */
     int64_t *duration_ns;
     dev_dtype_t *dtype; /* one of `dtypes` */
     int *choice;        /* an index into `choices` */
