@@ -474,11 +474,14 @@ typedef struct {
     uint64_t id;
 } dev_graph_t;
 
-/* Until the end, ops are recorded and do not run. Other calls act as they always do. */
+/* Until the end, ops are recorded and do not run. Other calls act as they always do, but a graph
+ * can be neither begun nor run. The counts of dev_grouped_matmul_host() are recorded as they are.
+ */
 DEV_API dev_status_t dev_graph_begin(dev_session_t *session);
 
 /* `parameters` are the tensors, inputs or outputs, that a run may put others in the place of; there
- * may be none. The recording ends even if this fails, and with a NULL `out_graph` it is dropped. */
+ * may be none. A view within a parameter follows its argument. This waits for the daemon's verdict.
+ * The recording ends even if it fails, and with a NULL `out_graph` it is dropped. */
 DEV_API dev_status_t dev_graph_end(dev_session_t *session, const dev_tensor_t *parameters,
                                    size_t parameter_count, dev_graph_t *out_graph);
 
