@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,6 +124,19 @@ dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev
         unlink(draft);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     return cause ? refuse("write", path, cause, err) : DEV_OK;
+}
+
+dev_status_t ctl_file_check_writable(const char *path, dev_error_t *err)
+{
+    struct stat found;
+    ctl_path_t copy = ctl_path_join(NULL, path);
+    DEV_TRY(make_folders_above(path, err));
+    if (stat(path, &found) == 0 && !S_ISREG(found.st_mode))
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: it is not a regular file",
+                        shown(path));
+    if (access(ctl_path_join(dirname(copy.text), ".").text, W_OK) != 0)
+        return refuse("write", path, errno, err);
+    return DEV_OK;
 }
 
 dev_status_t ctl_file_remove(const char *path, dev_error_t *err)

@@ -27,6 +27,9 @@ dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_
 /* Replaces the file in one step, so that nobody sees a part of it, and makes missing folders. */
 dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev_error_t *err);
 
+/* Whether ctl_file_write() is likely to succeed, asked before long work. Makes missing folders. */
+dev_status_t ctl_file_check_writable(const char *path, dev_error_t *err);
+
 /* Accepts a file that is not there. */
 dev_status_t ctl_file_remove(const char *path, dev_error_t *err);
 

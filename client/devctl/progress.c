@@ -17,13 +17,15 @@
 #define ERASE_LINE "\r\033[K"
 
 static volatile sig_atomic_t showing;
+static bool muted;
 
 /* 0 if standard error is not a terminal that can redraw a line for us. */
 static int terminal_width(void)
 {
     const char *kind = getenv("TERM");
     struct winsize size;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || (kind && strcmp(kind, "dumb") == 0))
+    if (muted || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 ||
+        (kind && strcmp(kind, "dumb") == 0))
         return 0;
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
     if (foreground > 0 && foreground != getpgrp())
@@ -77,6 +79,12 @@ void ctl_bar_update(ctl_bar_t *bar, uint64_t done_bytes, uint64_t total_bytes)
         cells[i] = i < (int)(share * BAR_CELLS) ? '#' : '.';
     ctl_progress("%s [%s] %3d%% of %s  %s", bar->verb, cells, (int)(share * 100),
                  dev_size_text(total_bytes).text, pace.text);
+}
+
+void ctl_progress_mute(void)
+{
+    muted = true;
+    showing = false;
 }
 
 void ctl_progress_clear(void)

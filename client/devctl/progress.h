@@ -17,6 +17,9 @@ typedef struct {
 /* Cheap to call often: it redraws ten times a second, and at the end. */
 void ctl_bar_update(ctl_bar_t *bar, uint64_t done_bytes, uint64_t total_bytes);
 
+/* From now on shows nothing: for a child whose parent has the line. */
+void ctl_progress_mute(void);
+
 /* Erases it. Call this before printing anything else. Safe in a signal handler. */
 void ctl_progress_clear(void);
 
