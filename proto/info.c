@@ -12,13 +12,21 @@ typedef struct {
     {                                                                                              \
 #name, offsetof(type, name), _Generic((type){0}.name, const char *: true, uint64_t: false)         \
     }
-#define DEVICE(name) FIELD(dev_device_info_t, name)
-#define KERNEL(name) FIELD(dev_kernel_info_t, name)
+#define DEVICE(name)  FIELD(dev_device_info_t, name)
+#define SESSION(name) FIELD(dev_session_info_t, name)
+#define KERNEL(name)  FIELD(dev_kernel_info_t, name)
 
 static const field_t device_fields[] = {
-    DEVICE(name),       DEVICE(state),       DEVICE(description),  DEVICE(arch),
-    DEVICE(last_fault), DEVICE(memory_used), DEVICE(memory_total), DEVICE(threads),
-    DEVICE(sessions),   DEVICE(worker_pid),  DEVICE(restarts),
+    DEVICE(name),       DEVICE(state),         DEVICE(description),  DEVICE(arch),
+    DEVICE(last_fault), DEVICE(memory_used),   DEVICE(memory_total), DEVICE(threads),
+    DEVICE(sessions),   DEVICE(worker_pid),    DEVICE(restarts),     DEVICE(ops),
+    DEVICE(device_ns),  DEVICE(bytes_written), DEVICE(bytes_read),
+};
+static const field_t session_fields[] = {
+    SESSION(id),         SESSION(user),  SESSION(device),    SESSION(peer),
+    SESSION(program),    SESSION(state), SESSION(age_ms),    SESSION(memory_used),
+    SESSION(handles),    SESSION(ops),   SESSION(device_ns), SESSION(bytes_written),
+    SESSION(bytes_read),
 };
 static const field_t kernel_fields[] = {
     KERNEL(backend), KERNEL(arch),    KERNEL(name),   KERNEL(ops),
@@ -82,4 +90,14 @@ void dev_kernel_info_pack(const dev_kernel_info_t *info, dev_writer_t *writer)
 dev_kernel_info_t *dev_kernel_info_unpack(const msgpack_object *map)
 {
     return unpack(map, kernel_fields, DEV_COUNT(kernel_fields), sizeof(dev_kernel_info_t));
+}
+
+void dev_session_info_pack(const dev_session_info_t *info, dev_writer_t *writer)
+{
+    pack(info, session_fields, DEV_COUNT(session_fields), writer);
+}
+
+dev_session_info_t *dev_session_info_unpack(const msgpack_object *map)
+{
+    return unpack(map, session_fields, DEV_COUNT(session_fields), sizeof(dev_session_info_t));
 }

@@ -34,14 +34,14 @@ static dev_status_t refused(const char *what, dev_error_t *err)
     return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot %s: %s", what, zmq_strerror(errno));
 }
 
-/* The I/O thread sends events with a blocking call, so the reader connects at once and has no
- * high-water mark: a full or absent one would stop all traffic. */
-static dev_status_t attach_monitor(dev_socket_t *socket, int events, dev_error_t *err)
+/* The I/O thread sends events with a blocking call, so the reader connects at once: a full or
+ * absent one stops all traffic. A client, which reads them only during calls, sets no high-water
+ * mark. A ROUTER does, since that is the only brake on how fast libzmq accepts connections. */
+static dev_status_t attach_monitor(dev_socket_t *socket, int type, int events, dev_error_t *err)
 {
-    int unlimited = 0;
+    int mark = type == ZMQ_ROUTER; /* beyond the sender's own 1,000 */
     socket->monitor = zmq_socket(socket->context, ZMQ_PAIR);
-    if (!socket->monitor ||
-        zmq_setsockopt(socket->monitor, ZMQ_RCVHWM, &unlimited, sizeof unlimited) != 0 ||
+    if (!socket->monitor || zmq_setsockopt(socket->monitor, ZMQ_RCVHWM, &mark, sizeof mark) != 0 ||
         zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events) != 0)
         return refused("monitor a socket", err);
     while (zmq_connect(socket->monitor, MONITOR_ENDPOINT) != 0)
@@ -59,7 +59,7 @@ static dev_status_t build(dev_socket_t *socket, int type, int events, dev_error_
         return refused("make a socket", err);
     DEV_TRY(dev_socket_set(socket, common_options, DEV_COUNT(common_options), err));
     DEV_TRY(dev_socket_set_bytes(socket, ZMQ_MAXMSGSIZE, &max_frame, sizeof max_frame, err));
-    return attach_monitor(socket, events, err);
+    return attach_monitor(socket, type, events, err);
 }
 
 dev_status_t dev_socket_open(int type, int events, dev_socket_t *out_socket, dev_error_t *err)
@@ -73,6 +73,9 @@ dev_status_t dev_socket_open(int type, int events, dev_socket_t *out_socket, dev
 
 void dev_socket_close(dev_socket_t *socket)
 {
+    /* The I/O thread may be blocked on the monitor, with the lock that ending it takes. */
+    for (dev_socket_event_t event; socket->monitor && dev_socket_next_event(socket, &event);) {
+    }
     if (socket->handle) {
         zmq_socket_monitor(socket->handle, NULL, 0);
         zmq_close(socket->handle);

@@ -10,19 +10,47 @@
 
 #define EXIT_USAGE 2
 
+static unsigned index_of(const char *name, const char *const *names)
+{
+    unsigned index = 0;
+    while (names[index + 1] && strcmp(names[index], name) != 0)
+        index++;
+    return index;
+}
+
+static int run_front(const options_t *options)
+{
+    dev_error_t err;
+    log_configure(index_of(options->log_level, log_level_names),
+                  index_of(options->log_format, log_format_names));
+    if (front_run(options, &err) == DEV_OK)
+        return EXIT_SUCCESS;
+    log_line(LOG_ERROR, "%s", err.message);
+    return EXIT_FAILURE;
+}
+
+static void complain(dev_error_t *err)
+{
+    dev_text_sanitize(err->message);
+    fprintf(stderr, "devd: %s\n", err->message);
+}
+
 int main(int argc, char **argv)
 {
-    if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0)
+    if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0) {
+        log_inherit(argv[2]);
         return worker_main(argv[2]);
-    if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0)
+    }
+    if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0) {
+        log_inherit(NULL);
         return prober_main(argv[2]);
+    }
 
     static options_t options;
     bool bad_usage;
     dev_error_t err;
     if (options_parse(argc, argv, &options, &bad_usage, &err) != DEV_OK) {
-        dev_text_sanitize(err.message);
-        fprintf(stderr, "devd: %s\n", err.message);
+        complain(&err);
         if (bad_usage && !options.private_daemon) /* whose command line a program wrote */
             fputs("Try 'devd --help'.\n", stderr);
         return bad_usage ? EXIT_USAGE : EXIT_FAILURE;
@@ -31,8 +59,12 @@ int main(int argc, char **argv)
         options_print_help(stdout);
     } else if (options.version) {
         printf("devd %s\n", dev_version());
-    } else if (front_run(&options, &err) != DEV_OK) {
-        log_line(LOG_ERROR, "%s", err.message);
+    } else if (!options.check_config) {
+        return run_front(&options);
+    } else if (front_check(&options, &err) == DEV_OK) {
+        puts("the configuration is valid");
+    } else {
+        complain(&err);
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;

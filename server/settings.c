@@ -156,7 +156,8 @@ const setting_t settings[] = {
      .help = "where modules and tuning results are kept (default $DEVD_STATE_DIR, else devd in "
              "$XDG_STATE_HOME or ~/.local/state)"},
     {"store-size", "SIZE", a_size, IN(store_size),
-     .help = "disk space for stored modules, such as 200GiB"},
+     .help = "disk space for stored modules, such as 200GiB (default: a quarter of "
+             "the file system)"},
     {"kernel-dir", "DIR", a_present_folder, IN(kernel_dir),
      .help = "GPU kernel bundles to load beside the embedded ones (default $DEVD_KERNEL_DIR, else "
              "kernels in the state directory)"},

@@ -36,6 +36,7 @@ typedef struct {
     X(ctl_info_command)                                                                            \
     X(ctl_ping_command)                                                                            \
     X(ctl_doctor_command)                                                                          \
+    X(ctl_keygen_command)                                                                          \
     X(ctl_kernels_command)                                                                         \
     X(ctl_tune_command)                                                                            \
     X(ctl_bench_matmul_command)                                                                    \

@@ -12,7 +12,7 @@
 struct dev_node {
     dev_link_t link;
     dev_node_info_t info;
-    char version[64];
+    char version[64], user[64];
     dev_device_info_t **devices;
     dev_kernel_info_t **kernels; /* ends with NULL */
     size_t kernel_count;
@@ -26,7 +26,7 @@ static void forget_info(dev_node_t *node)
         free(node->devices[i]);
     free(node->devices);
     node->devices = NULL;
-    node->info = (dev_node_info_t){.version = node->version};
+    node->info = (dev_node_info_t){.version = node->version, .user = node->user};
 }
 
 static void forget_kernels(dev_node_t *node)
@@ -120,6 +120,9 @@ static dev_status_t query(dev_node_t *node, dev_error_t *err)
     dev_object_string(dev_map_find(&map, "version", MSGPACK_OBJECT_STR), node->version,
                       sizeof node->version);
     node->info.sessions = dev_map_unsigned(&map, "sessions");
+    dev_object_string(dev_map_find(&map, "user", MSGPACK_OBJECT_STR), node->user,
+                      sizeof node->user);
+    node->info.admin = dev_map_unsigned(&map, "admin");
 
     const msgpack_object *list = dev_map_find(&map, "devices", MSGPACK_OBJECT_ARRAY);
     size_t count = list ? list->via.array.size : 0;

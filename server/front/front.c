@@ -12,8 +12,10 @@
 #include <unistd.h>
 
 #include "proto/clock.h"
+#include "server/front/drain.h"
 #include "server/front/listener.h"
-#include "server/front/requests.h"
+#include "server/front/notify.h"
+#include "server/front/sessions.h"
 #include "server/log.h"
 
 #define TURN_MESSAGES 8           /* taken from the ROUTER before the relays run */
@@ -24,6 +26,8 @@ typedef struct {
     loop_t loop;
     int signals;
     dev_socket_t router;
+    gate_t gate;
+    connections_t connections;
     listener_t listeners[MAX_LISTENERS];
     size_t listener_count;
     supervisor_t devices[MAX_DEVICES];
@@ -32,8 +36,14 @@ typedef struct {
     diagnosis_t diagnosis;
     relays_t relays;
     requests_t requests;
+    drain_t drain;
+    int64_t drain_end_ns;
     bool serving, stopping;
+    bool hurried; /* a running op is not waited for */
 } front_t;
+
+static const dev_error_t told_to_stop = {DEV_ERR_SESSION_LOST,
+                                         "session lost: the daemon was told to stop"};
 
 /* ---- Events ---- */
 
@@ -48,27 +58,66 @@ static void report_loss(front_t *front, const supervisor_t *device)
     relays_end(&front->relays, device, &why);
 }
 
+static void reload(front_t *front)
+{
+    const char *path = front->options->clients;
+    bool announced = front->serving && !front->requests.draining;
+    dev_error_t err;
+    if (announced)
+        notify_reloading();
+    if (!*path) {
+        log_line(LOG_INFO, "there is no --clients file for SIGHUP to read again");
+    } else if (gate_reload(&front->gate, &err) != DEV_OK) {
+        log_line(LOG_ERROR, "kept the clients as they were: %s", err.message);
+    } else {
+        sessions_review(&front->relays, &front->gate);
+        log_line(LOG_INFO, "read %s again, and it lists %zu", path, front->gate.clients.count);
+    }
+    if (announced)
+        notify_ready();
+}
+
+static void start_stopping(front_t *front, unsigned signal)
+{
+    size_t sessions = relays_count(&front->relays);
+    log_line(LOG_INFO, "stopping on signal %u", signal);
+    notify_stopping();
+    front->hurried = front->requests.draining;
+    front->stopping |= front->hurried || !sessions || front->options->private_daemon;
+    front->requests.draining = true;
+    if (front->stopping)
+        return;
+    log_line(LOG_INFO, "the open sessions have %g s to finish; another signal stops at once",
+             (double)front->options->drain_ns / 1e9);
+    front->drain_end_ns = front->loop.now_ns + front->options->drain_ns;
+    loop_tick_by(&front->loop, front->loop.now_ns);
+}
+
+static void go_on_draining(front_t *front)
+{
+    drain_on_tick(&front->drain, &front->relays, front->devices, front->device_count,
+                  &told_to_stop);
+    if (front->loop.now_ns >= front->drain_end_ns) {
+        log_line(LOG_WARNING, "the time of --drain is up, and unfinished work is dropped");
+        front->hurried = true;
+    }
+    front->stopping = front->hurried || !relays_count(&front->relays);
+}
+
 static void take_signals(front_t *front)
 {
     struct signalfd_siginfo signal;
     while (read(front->signals, &signal, sizeof signal) == sizeof signal) {
-        if (signal.ssi_signo != SIGCHLD) {
-            log_line(LOG_INFO, "stopping on signal %u", signal.ssi_signo);
-            front->stopping = true;
-        }
+        if (signal.ssi_signo == SIGHUP && !front->options->private_daemon)
+            reload(front);
+        else if (signal.ssi_signo != SIGCHLD)
+            start_stopping(front, signal.ssi_signo);
     }
     for (size_t i = 0; i < front->device_count; i++)
         if (supervisor_on_child(&front->devices[i]))
             report_loss(front, &front->devices[i]);
     probes_on_child(&front->probes);
     diagnosis_answer(&front->diagnosis);
-}
-
-static void take_monitor_events(front_t *front)
-{
-    dev_socket_event_t event;
-    while (dev_socket_next_event(&front->router, &event))
-        relays_on_disconnection(&front->relays, event.value);
 }
 
 static void take_event(front_t *front, watch_t owner)
@@ -78,7 +127,10 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_ROUTER: /* read on every round anyway */
         break;
     case WATCH_MONITOR:
-        take_monitor_events(front);
+        connections_on_events(&front->connections);
+        break;
+    case WATCH_GATE:
+        gate_on_input(&front->gate);
         break;
     case WATCH_SIGNALS:
         take_signals(front);
@@ -104,6 +156,9 @@ static void take_events(front_t *front, bool sleep)
     if (!loop_take_tick(&front->loop))
         return;
     relays_on_tick(&front->relays);
+    connections_on_tick(&front->connections);
+    if (front->requests.draining && !front->stopping)
+        go_on_draining(front);
     probes_on_tick(&front->probes);
     diagnosis_answer(&front->diagnosis);
     for (size_t i = 0; i < front->device_count; i++)
@@ -158,10 +213,12 @@ static dev_status_t prepare_process(front_t *front, dev_error_t *err)
     mallopt(M_MMAP_THRESHOLD, 4 * DEV_MAX_BULK);
     mallopt(M_TRIM_THRESHOLD, 2 * DEV_WINDOW);
 
+    notify_open();
     sigset_t handled;
     sigemptyset(&handled);
     sigaddset(&handled, SIGTERM);
     sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
     sigaddset(&handled, SIGCHLD);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */
@@ -175,6 +232,14 @@ static dev_status_t prepare_process(front_t *front, dev_error_t *err)
     return DEV_OK;
 }
 
+static dev_status_t watch_socket(front_t *front, void *socket, watch_kind_t kind, dev_error_t *err)
+{
+    int fd = -1;
+    size_t size = sizeof fd;
+    zmq_getsockopt(socket, ZMQ_FD, &fd, &size);
+    return loop_watch(&front->loop, fd, (watch_t){kind, 0}, err);
+}
+
 static dev_status_t open_router(front_t *front, dev_error_t *err)
 {
     static const dev_socket_option_t router_options[] = {
@@ -183,11 +248,20 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
         {ZMQ_RCVHWM, 64},          /* the front always reads, so it need buffer little */
     };
     const options_t *options = front->options;
-    DEV_TRY(dev_socket_open(ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, &front->router, err));
+    DEV_TRY(dev_socket_open(ZMQ_ROUTER, CONNECTIONS_EVENTS, &front->router, err));
     DEV_TRY(dev_socket_set(&front->router, router_options, DEV_COUNT(router_options), err));
-    for (size_t i = 0; i < options->listen_count; i++, front->listener_count++)
-        DEV_TRY(listener_open(&front->listeners[i], &options->listen[i], options->insecure,
-                              &front->router, err));
+    DEV_TRY(gate_attach(&front->gate, &front->router, err));
+    connections_open(&front->connections, &front->router, &front->relays, options->max_connections);
+    for (size_t i = 0; i < options->listen_count; i++, front->listener_count++) {
+        DEV_TRY(gate_prepare_bind(&front->gate, &front->router, options->listen[i].ipc, err));
+        DEV_TRY(
+            listener_open(&front->listeners[i], &options->listen[i], options, &front->router, err));
+    }
+    /* Their descriptors signal only once they have been read empty. */
+    DEV_TRY(watch_socket(front, front->gate.handler, WATCH_GATE, err));
+    DEV_TRY(watch_socket(front, front->router.monitor, WATCH_MONITOR, err));
+    gate_on_input(&front->gate);
+    connections_on_events(&front->connections);
     return DEV_OK;
 }
 
@@ -219,20 +293,15 @@ static dev_status_t start_devices(front_t *front, dev_error_t *err)
     return DEV_OK;
 }
 
-static dev_status_t watch_socket(front_t *front, void *socket, watch_kind_t kind, dev_error_t *err)
-{
-    int fd = -1;
-    size_t size = sizeof fd;
-    zmq_getsockopt(socket, ZMQ_FD, &fd, &size);
-    return loop_watch(&front->loop, fd, (watch_t){kind, 0}, err);
-}
-
 /* Clients that come early wait in the ROUTER until the devices are ready. */
 static dev_status_t start(front_t *front, dev_error_t *err)
 {
     DEV_TRY(prepare_process(front, err));
-    DEV_TRY(open_router(front, err));
+    DEV_TRY(gate_open(&front->gate, front->options, err));
     front->relays.loop = &front->loop;
+    DEV_TRY(open_router(front, err));
+    front->requests.gate = &front->gate;
+    front->requests.connections = &front->connections;
     front->relays.lease_ns = front->options->lease_ns;
     front->relays.router = front->requests.router = front->router.handle;
     front->diagnosis.router = front->router.handle;
@@ -246,26 +315,27 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.device_count = front->device_count;
 
     DEV_TRY(watch_socket(front, front->router.handle, WATCH_ROUTER, err));
-    DEV_TRY(watch_socket(front, front->router.monitor, WATCH_MONITOR, err));
-    take_monitor_events(front); /* its descriptor signals only once it has been read empty */
     front->serving = true;
     for (size_t i = 0; i < front->listener_count && !front->stopping; i++)
         printf("listening on %s\n", dev_endpoint_text(&front->listeners[i].endpoint).text);
     fflush(stdout);
+    if (!front->stopping)
+        notify_ready();
     return DEV_OK;
 }
 
 static void stop(front_t *front)
 {
-    dev_error_t why;
-    dev_error_set(&why, DEV_ERR_SESSION_LOST, "session lost: the daemon was told to stop");
-    relays_end(&front->relays, NULL, &why);
+    relays_end(&front->relays, NULL, &told_to_stop);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_dismiss(&front->devices[i]);
     for (size_t i = 0; i < front->listener_count; i++)
         listener_close(&front->listeners[i], front->options->private_daemon);
+    gate_close(&front->gate);
+    connections_close(&front->connections);
     dev_socket_close(&front->router);
-    int64_t deadline_ns = dev_now_ns() + (front->options->private_daemon ? DEV_S : STOP_GRACE_NS);
+    int64_t grace_ns = front->options->private_daemon ? DEV_S : STOP_GRACE_NS;
+    int64_t deadline_ns = dev_now_ns() + (front->hurried ? 0 : grace_ns);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_close(&front->devices[i], deadline_ns);
     probes_close(&front->probes);
@@ -273,6 +343,16 @@ static void stop(front_t *front)
     kernel_list_destroy(&front->requests.kernels);
     loop_close(&front->loop);
     close(front->signals);
+}
+
+dev_status_t front_check(const options_t *options, dev_error_t *err)
+{
+    static gate_t gate;
+    dev_status_t status = gate_open(&gate, options, err);
+    gate_close(&gate);
+    for (size_t i = 0; i < options->listen_count && status == DEV_OK; i++)
+        status = listener_check(&options->listen[i], options, err);
+    return status;
 }
 
 dev_status_t front_run(const options_t *options, dev_error_t *err)

@@ -5,7 +5,11 @@
 
 #include "server/options.h"
 
-/* Serves until SIGTERM or SIGINT. Fails only while starting. */
+/* Finds what it can of the reasons why the front would not start, and changes nothing. */
+dev_status_t front_check(const options_t *options, dev_error_t *err);
+
+/* Serves until SIGTERM or SIGINT, and reads the clients file again on SIGHUP. Fails only while
+ * starting. */
 dev_status_t front_run(const options_t *options, dev_error_t *err);
 
 #endif

@@ -91,34 +91,55 @@ static dev_status_t listen_and_hand_over(listener_t *listener, int fd, dev_socka
     return DEV_OK;
 }
 
-static dev_status_t open_socket(listener_t *listener, bool insecure, dev_socket_t *router,
-                                dev_error_t *err)
+static dev_status_t resolve(const dev_endpoint_t *wanted, const options_t *options,
+                            dev_sockaddr_t *out_address, dev_error_t *err)
 {
     dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
     size_t count;
-    DEV_TRY(dev_endpoint_resolve(&listener->endpoint, addresses, &count, err));
-    if (!insecure && !is_local(&addresses[0]))
-        return dev_fail(
-            err, DEV_ERR_INVALID,
-            "it is beyond loopback, where anyone could use the devices and read the "
-            "traffic; add --insecure on a network that you trust, or use an SSH tunnel");
-    int fd = socket(addresses[0].as.any.sa_family, SOCKET_TYPE, 0);
+    DEV_TRY(dev_endpoint_resolve(wanted, addresses, &count, err));
+    *out_address = addresses[0];
+    if (is_local(out_address) || *options->key || options->insecure)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INVALID,
+                    "it is beyond loopback, where anyone could use the devices and read the "
+                    "traffic; give --key and --clients (see 'devctl keygen --help'), or add "
+                    "--insecure on a network that you trust");
+}
+
+static dev_status_t blame(const dev_endpoint_t *wanted, dev_error_t *err)
+{
+    return dev_error_prefix(err, "cannot listen on %s: ", dev_endpoint_text(wanted).text);
+}
+
+dev_status_t listener_check(const dev_endpoint_t *wanted, const options_t *options,
+                            dev_error_t *err)
+{
+    dev_sockaddr_t address;
+    return resolve(wanted, options, &address, err) == DEV_OK ? DEV_OK : blame(wanted, err);
+}
+
+static dev_status_t open_socket(listener_t *listener, const options_t *options,
+                                dev_socket_t *router, dev_error_t *err)
+{
+    dev_sockaddr_t address;
+    DEV_TRY(resolve(&listener->endpoint, options, &address, err));
+    int fd = socket(address.as.any.sa_family, SOCKET_TYPE, 0);
     if (fd < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
-    dev_status_t status = listen_and_hand_over(listener, fd, &addresses[0], router, err);
+    dev_status_t status = listen_and_hand_over(listener, fd, &address, router, err);
     if (status != DEV_OK)
         close(fd);
     return status;
 }
 
-dev_status_t listener_open(listener_t *listener, const dev_endpoint_t *wanted, bool insecure,
-                           dev_socket_t *router, dev_error_t *err)
+dev_status_t listener_open(listener_t *listener, const dev_endpoint_t *wanted,
+                           const options_t *options, dev_socket_t *router, dev_error_t *err)
 {
     *listener = (listener_t){.endpoint = *wanted};
-    if (open_socket(listener, insecure, router, err) == DEV_OK)
+    if (open_socket(listener, options, router, err) == DEV_OK)
         return DEV_OK;
     listener_close(listener, false);
-    return dev_error_prefix(err, "cannot listen on %s: ", dev_endpoint_text(wanted).text);
+    return blame(wanted, err);
 }
 
 void listener_close(listener_t *listener, bool folder_too)

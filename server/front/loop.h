@@ -9,6 +9,7 @@
 typedef enum {
     WATCH_ROUTER,
     WATCH_MONITOR,
+    WATCH_GATE,
     WATCH_SIGNALS,
     WATCH_PARENT,
     WATCH_WORKER,

@@ -5,8 +5,9 @@
 
 #include "proto/clock.h"
 #include "proto/info.h"
+#include "server/front/sessions.h"
 
-_Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 256) * MAX_DEVICES <= DEV_MAX_BODY,
+_Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 384) * MAX_DEVICES <= DEV_MAX_BODY,
                "the answer to INFO always fits");
 
 static void pack_device(const supervisor_t *device, dev_writer_t *writer)
@@ -19,8 +20,11 @@ static dev_status_t answer_info(requests_t *requests, request_t *request, dev_er
 {
     (void)err;
     dev_writer_t *answer = &request->answer;
-    msgpack_pack_map(&answer->packer, 3);
+    msgpack_pack_map(&answer->packer, 6);
     dev_writer_key_string(answer, "version", dev_version());
+    dev_writer_key_string(answer, "user", request->user.name);
+    dev_writer_key_integer(answer, "admin", request->user.admin);
+    dev_writer_key_integer(answer, "stopping", requests->draining);
     dev_writer_key_integer(answer, "sessions", relays_count(requests->relays));
     dev_writer_string(answer, "devices");
     msgpack_pack_array(&answer->packer, requests->device_count);
@@ -70,8 +74,9 @@ static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_e
     dev_object_string(dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR), name.text,
                       sizeof name.text);
     DEV_TRY(requests_find_device(requests, name.text, &device, err));
-    DEV_TRY(relays_open(requests->relays, request->sender, &request->user, device,
-                        &request->envelope.token, err));
+    dev_status_t status = sessions_open(requests, request, device, err);
+    requests->refused_sessions += status != DEV_OK;
+    DEV_TRY(status);
 
     dev_writer_t *answer = &request->answer;
     msgpack_pack_map(&answer->packer, 8);
@@ -116,21 +121,26 @@ static dev_status_t answer_ping(requests_t *requests, request_t *request, dev_er
 }
 
 static request_handler_t *const handlers[] = {
-    [DEV_MSG_HELLO] = answer_hello,     [DEV_MSG_PING] = answer_ping,
-    [DEV_MSG_INFO] = answer_info,       [DEV_MSG_DIAGNOSE] = answer_diagnose,
+    [DEV_MSG_HELLO] = answer_hello,
+    [DEV_MSG_PING] = answer_ping,
+    [DEV_MSG_INFO] = answer_info,
+    [DEV_MSG_DIAGNOSE] = answer_diagnose,
     [DEV_MSG_KERNELS] = answer_kernels,
+    [DEV_MSG_SESSIONS] = sessions_answer_list,
+    [DEV_MSG_END_SESSION] = sessions_answer_end,
 };
 
 static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sender,
-                                   dev_message_t *message, dev_error_t *err)
+                                   const user_t *user, dev_message_t *message, dev_error_t *err)
 {
+    DEV_TRY(connections_admit(requests->connections, sender->descriptor, err));
     uint64_t kind = message->envelope.kind;
     if (kind >= DEV_COUNT(handlers) || !handlers[kind])
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "devd %s takes no message of kind %" PRIu64,
                         dev_version(), kind);
     request_t request = {
         .sender = sender,
-        .user = {"anonymous", true, requests->options->limits},
+        .user = *user,
         .message = message,
         .body = {.type = MSGPACK_OBJECT_MAP},
         .envelope = {.kind = DEV_MSG_ANSWER, .sequence = message->envelope.sequence},
@@ -143,7 +153,27 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
     if (!request.answer_later)
         dev_envelope_send(requests->router, &sender->address, &request.envelope,
                           request.answer.size ? &request.answer : NULL);
+    connections_on_answer(requests->connections, sender->descriptor, request.answer.size);
     return DEV_OK;
+}
+
+static bool is_for_a_session(uint64_t kind)
+{
+    return (kind >= DEV_MSG_DATA && kind <= DEV_MSG_BYE) || kind == DEV_MSG_CANCEL;
+}
+
+/* Takes over the message. */
+static dev_status_t dispatch(requests_t *requests, dev_sender_t *sender, dev_message_t *message,
+                             dev_error_t *err)
+{
+    user_t user;
+    dev_status_t status = gate_identify(requests->gate, sender, &user, err);
+    if (status == DEV_OK && is_for_a_session(message->envelope.kind))
+        return relays_deliver(requests->relays, sender, message, err);
+    if (status == DEV_OK)
+        status = answer_request(requests, sender, &user, message, err);
+    dev_message_destroy(&message);
+    return status;
 }
 
 bool requests_take(requests_t *requests)
@@ -153,18 +183,14 @@ bool requests_take(requests_t *requests)
     dev_error_t err;
     dev_status_t status = dev_message_receive(requests->router, ZMQ_DONTWAIT, &requests->reader,
                                               &sender, &message, &err);
-    if (status == DEV_OK && !message)
-        return false;
-    strcpy(sender.user, "anonymous");
-    sender.uid = -1;
+    bool taken = status != DEV_OK || message;
+    connections_on_take(requests->connections, taken ? sender.descriptor : -1);
     dev_envelope_t about = message ? message->envelope : (dev_envelope_t){.kind = 0};
-    if (about.kind >= DEV_MSG_DATA && about.kind <= DEV_MSG_BYE) {
-        status = relays_deliver(requests->relays, &sender, message, &err);
-    } else if (message) {
-        status = answer_request(requests, &sender, message, &err);
-        dev_message_destroy(&message);
-    }
-    if (status != DEV_OK)
+    if (message)
+        status = dispatch(requests, &sender, message, &err);
+    if (status != DEV_OK) {
         dev_error_send(requests->router, &sender.address, &about, &err);
-    return true;
+        connections_on_answer(requests->connections, sender.descriptor, strlen(err.message));
+    }
+    return taken;
 }

@@ -3,18 +3,24 @@
 #ifndef DEV_SERVER_FRONT_REQUESTS_H
 #define DEV_SERVER_FRONT_REQUESTS_H
 
+#include "server/front/connections.h"
 #include "server/front/diagnosis.h"
+#include "server/front/gate.h"
 #include "server/front/kernel_list.h"
 #include "server/front/relay.h"
 
 typedef struct {
     void *router;
+    const gate_t *gate;
+    connections_t *connections;
     relays_t *relays;
     diagnosis_t *diagnosis;
     supervisor_t *devices;
     size_t device_count;
     const options_t *options;
     kernel_list_t kernels;
+    bool draining; /* no more sessions open */
+    uint64_t refused_sessions;
 
     dev_reader_t reader;
     char answer[DEV_MAX_BODY];

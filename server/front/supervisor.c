@@ -32,10 +32,12 @@ static void enter(supervisor_t *supervisor, worker_state_t state)
     loop_tick_by(supervisor->loop, supervisor->since_ns);
 }
 
-/* The worker's end of a channel that the control socket has not yet had room for. */
+/* An admission that the control socket has not yet had room for, with the worker's end of the
+ * channel if the session is new. */
 typedef struct handover {
     STAILQ_ENTRY(handover) link;
     int fds[DEV_CHANNEL_FDS];
+    size_t fd_count;
     admission_t admission;
 } handover_t;
 
@@ -44,7 +46,7 @@ static void drop_handover(supervisor_t *supervisor)
     handover_t *oldest = STAILQ_FIRST(&supervisor->handovers);
     STAILQ_REMOVE_HEAD(&supervisor->handovers, link);
     supervisor->handover_count--;
-    for (int i = 0; i < DEV_CHANNEL_FDS; i++)
+    for (size_t i = 0; i < oldest->fd_count; i++)
         close(oldest->fds[i]);
     free(oldest);
 }
@@ -54,13 +56,22 @@ static void drop_handover(supervisor_t *supervisor)
 static void send_handovers(supervisor_t *supervisor)
 {
     dev_error_t ignored;
-    while (supervisor->handover_count &&
-           control_send(supervisor->control, STAILQ_FIRST(&supervisor->handovers)->fds,
-                        DEV_CHANNEL_FDS, &STAILQ_FIRST(&supervisor->handovers)->admission,
-                        &ignored) == DEV_OK)
+    for (handover_t *next; (next = STAILQ_FIRST(&supervisor->handovers)) &&
+                           control_send(supervisor->control, next->fds, next->fd_count,
+                                        &next->admission, &ignored) == DEV_OK;)
         drop_handover(supervisor);
     if (supervisor->handover_count)
         loop_tick_by(supervisor->loop, supervisor->loop->now_ns + HANDOVER_NS);
+}
+
+static void hand_over(supervisor_t *supervisor, handover_t *handover, size_t fd_count,
+                      const admission_t *admission)
+{
+    handover->fd_count = fd_count;
+    handover->admission = *admission;
+    STAILQ_INSERT_TAIL(&supervisor->handovers, handover, link);
+    supervisor->handover_count++;
+    send_handovers(supervisor);
 }
 
 void supervisor_dismiss(supervisor_t *supervisor)
@@ -146,6 +157,15 @@ static bool blame_trial(supervisor_t *supervisor)
     return true;
 }
 
+static void keep_totals(supervisor_t *supervisor)
+{
+    dev_device_info_t info = supervisor_describe(supervisor);
+    supervisor->earlier.ops = info.ops;
+    supervisor->earlier.device_ns = info.device_ns;
+    supervisor->earlier.bytes_written = info.bytes_written;
+    supervisor->earlier.bytes_read = info.bytes_read;
+}
+
 /* Gives the worker up, for the reason in `fault`. Returns true, for the callers' sake. */
 static bool lose_worker(supervisor_t *supervisor)
 {
@@ -156,6 +176,7 @@ static bool lose_worker(supervisor_t *supervisor)
     if (!supervisor->lost_in_trial)
         supervisor->restart_ns += next_backoff_ns(supervisor);
     supervisor_dismiss(supervisor);
+    keep_totals(supervisor);
     shared_page_destroy(supervisor->page, sizeof *supervisor->page);
     supervisor->page = NULL;
     if (supervisor->pid)
@@ -279,7 +300,7 @@ dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *adm
                                 dev_channel_t **out_channel, dev_error_t *err)
 {
     DEV_TRY(require_ready(supervisor, err));
-    if (supervisor->handover_count == MAX_HANDOVERS)
+    if (supervisor->handover_count >= MAX_HANDOVERS)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%d new sessions are already waiting for %s: try again shortly",
                         MAX_HANDOVERS, supervisor->name.text);
@@ -290,17 +311,35 @@ dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *adm
         free(handover);
         return status;
     }
-    handover->admission = *admission;
-    STAILQ_INSERT_TAIL(&supervisor->handovers, handover, link);
-    supervisor->handover_count++;
-    send_handovers(supervisor);
+    hand_over(supervisor, handover, DEV_CHANNEL_FDS, admission);
     loop_tick_by(supervisor->loop, supervisor->loop->now_ns); /* starts the watchdog */
     return DEV_OK;
+}
+
+dev_status_t supervisor_update(supervisor_t *supervisor, const admission_t *admission,
+                               dev_error_t *err)
+{
+    DEV_TRY(require_ready(supervisor, err));
+    handover_t *handover = malloc(sizeof *handover);
+    if (!handover)
+        return dev_out_of_memory(err);
+    hand_over(supervisor, handover, 0, admission);
+    return DEV_OK;
+}
+
+static const usage_t no_usage;
+
+const usage_t *supervisor_usage(const supervisor_t *supervisor, const admission_t *admission)
+{
+    const usage_t *usage = supervisor->page ? &supervisor->page->sessions[admission->slot] : NULL;
+    return usage && usage->id == admission->id ? usage : &no_usage;
 }
 
 dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
 {
     bool ready = supervisor->state == WORKER_READY;
+    const usage_t *earlier = &supervisor->earlier;
+    const usage_t *total = supervisor->page ? &supervisor->page->total : &no_usage;
     return (dev_device_info_t){
         .name = supervisor->name.text,
         .state = ready ? "ready" : "restarting",
@@ -313,5 +352,9 @@ dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
         .sessions = supervisor->sessions,
         .worker_pid = (uint64_t)supervisor->pid,
         .restarts = supervisor->restarts,
+        .ops = earlier->ops + total->ops,
+        .device_ns = earlier->device_ns + total->device_ns,
+        .bytes_written = earlier->bytes_written + total->bytes_written,
+        .bytes_read = earlier->bytes_read + total->bytes_read,
     };
 }

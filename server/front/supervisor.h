@@ -36,6 +36,7 @@ typedef struct {
     int64_t since_ns, restart_ns; /* when it entered this state; when to leave WORKER_ABSENT */
     unsigned failures;            /* in a row */
     uint64_t restarts;
+    usage_t earlier; /* the totals of the workers before this one */
     trials_t trials;
 } supervisor_t;
 
@@ -59,6 +60,13 @@ bool supervisor_on_tick(supervisor_t *supervisor);
 /* Opens a session on a ready worker. The caller destroys *out_channel to end it. */
 dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *admission,
                                 dev_channel_t **out_channel, dev_error_t *err);
+
+/* Tells the worker that a session's role or limits have changed. */
+dev_status_t supervisor_update(supervisor_t *supervisor, const admission_t *admission,
+                               dev_error_t *err);
+
+/* What a session has used: zeros until the worker has it. Valid until the next event. */
+const usage_t *supervisor_usage(const supervisor_t *supervisor, const admission_t *admission);
 
 /* The status page of a ready worker, valid until the next event. */
 dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t **out_page,
