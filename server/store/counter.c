@@ -169,9 +169,10 @@ static void publish(names_t *names, peer_t *line, errand_t *errand)
     notice_t notice = {.kind = NOTICE_REFUSED};
     if (try_to_publish(names, line, errand, &module, &notice.error) == DEV_OK) {
         notice = notice_of(NOTICE_PUBLISHED, module);
-        log_line(module->detail[0] ? LOG_WARNING : LOG_INFO,
-                 "%s published the module \"%s\" on %s%s%s", line->user.name, notice.name,
-                 line->worker->device, module->detail[0] ? ", as volatile: " : "", module->detail);
+        log_about((log_subject_t){.user = line->user.name, .module = notice.name},
+                  module->detail[0] ? LOG_WARNING : LOG_INFO,
+                  "%s published the module \"%s\" on %s%s%s", line->user.name, notice.name,
+                  line->worker->device, module->detail[0] ? ", as volatile: " : "", module->detail);
     }
     notice.tag = errand->number;
     notify(line->worker, notice);
@@ -303,7 +304,8 @@ dev_status_t counter_drop(counter_t *counter, const user_t *user, const char *na
         notice_t notice = notice_of(NOTICE_DROPPED, module);
         DEV_TRY(names_drop(counter->names, first, err));
         notify(worker_of(counter, about.device), notice);
-        log_line(LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, name, about.device);
+        log_about((log_subject_t){.user = user->name, .module = name}, LOG_INFO,
+                  "%s dropped the module \"%s\" on %s", user->name, name, about.device);
     }
     return DEV_OK;
 }

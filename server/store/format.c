@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/manifest.h"
 #include "server/store/digest.h"
 
 #define PACK_MAGIC   "devdpack"
@@ -15,6 +16,8 @@
 _Static_assert(sizeof(blob_key_t) == 40 && sizeof(pack_head_t) == 112 &&
                    sizeof(record_head_t) == 424,
                "another size is another STORE_VERSION");
+
+_Static_assert(MAX_MODULE_NAME == DEV_MAX_MODULE_NAME, "a record has room for any name");
 
 static bool has_hash(const void *data, size_t size, const void *hash)
 {
@@ -78,7 +81,7 @@ bool record_valid(const record_t *record, size_t size)
            head->count <= RECORD_MAX_KEYS && size == record_bytes(head->count) &&
            has_hash(record, size - BLOB_HASH_BYTES, &record->keys[head->count]) &&
            IS_ENDED(head->name) && IS_ENDED(head->device) && IS_ENDED(head->owner) &&
-           module_name_check(head->name, strlen(head->name), &ignored) == DEV_OK;
+           dev_module_name_check(head->name, strlen(head->name), &ignored) == DEV_OK;
 }
 
 dev_text_t record_file_name(const char *name, const char *device)
@@ -90,18 +93,4 @@ dev_text_t record_file_name(const char *name, const char *device)
     for (size_t i = 0; i < sizeof key.hash; i++)
         snprintf(&out.text[2 * i], 3, "%02x", key.hash[i]);
     return out;
-}
-
-dev_status_t module_name_check(const char *name, size_t size, dev_error_t *err)
-{
-    if (size == 0 || size > MAX_MODULE_NAME)
-        return dev_fail(err, DEV_ERR_INVALID, "a module's name has 1 to %d bytes, and this has %zu",
-                        MAX_MODULE_NAME, size);
-    char printable[MAX_MODULE_NAME + 8];
-    dev_text_copy(printable, sizeof printable, name, size);
-    if (strlen(printable) != size || memcmp(printable, name, size) != 0)
-        return dev_fail(err, DEV_ERR_INVALID,
-                        "a module's name is UTF-8 with no control characters, and \"%s\" is not",
-                        printable);
-    return DEV_OK;
 }

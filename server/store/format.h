@@ -66,6 +66,4 @@ void record_seal(record_t *record);
 bool record_valid(const record_t *record, size_t size);
 dev_text_t record_file_name(const char *name, const char *device);
 
-dev_status_t module_name_check(const char *name, size_t size, dev_error_t *err);
-
 #endif

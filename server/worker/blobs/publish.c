@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/manifest.h"
 #include "server/worker/blobs/packer.h"
 
 typedef struct {
@@ -181,7 +182,7 @@ static void fill(job_t *job, const publication_t *given)
 
 dev_status_t blobs_publish(blobs_t *blobs, const publication_t *publication, dev_error_t *err)
 {
-    DEV_TRY(module_name_check(publication->name, strlen(publication->name), err));
+    DEV_TRY(dev_module_name_check(publication->name, strlen(publication->name), err));
     job_t *job = calloc(1, sizeof *job + (publication->key_count + 1) * sizeof *job->keys);
     if (!job)
         return dev_out_of_memory(err);

@@ -1,0 +1,21 @@
+/* What a worker sends on its ticket socket, and what comes back for a claim. */
+#ifndef DEV_SERVER_TICKET_H
+#define DEV_SERVER_TICKET_H
+
+#include "proto/clock.h"
+#include "proto/message.h"
+#include "server/user.h"
+
+#define TICKET_LIFE_NS (60 * DEV_S)
+
+typedef struct {
+    enum {
+        TICKET_OFFER, /* with a channel's descriptors. Closing its other end withdraws the offer */
+        TICKET_CLAIM, /* with a socket, which gets a byte and those descriptors, or is just closed
+                       */
+    } kind;
+    dev_token_t ticket;
+    char user[MAX_USER_NAME + 1];
+} ticket_note_t;
+
+#endif
