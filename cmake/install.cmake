@@ -43,6 +43,13 @@ install(FILES ${package}.cmake ${package}-version.cmake
 
 if(DEVD_DAEMON)
   install(TARGETS devd DESTINATION bin COMPONENT daemon)
+  install(PROGRAMS deploy/devd-start DESTINATION bin COMPONENT daemon)
+  install(FILES deploy/systemd/devd.service DESTINATION lib/systemd/system COMPONENT daemon)
+  install(DIRECTORY deploy/ DESTINATION share/devd/deploy USE_SOURCE_PERMISSIONS COMPONENT daemon
+          REGEX "/deploy/(packaging|devd-start|systemd/devd.service)$" EXCLUDE)
 endif()
 
 add_subdirectory(docs/man)
+if(top_level)
+  include(deploy/packaging/cpack.cmake)
+endif()

@@ -25,11 +25,18 @@ llvm   | has_program llvm-readelf-22 | llvm-22                   |
 hip    | has_program hipcc        | hipcc libamdhip64-dev        |
 python | newest_python            | python3 python3-venv         | python3.11
 python | has_python_headers       | python3-dev                  | python3.11-devel
-metrics | has_program promtool    | prometheus                   | golang-github-prometheus
+deploy | has_program systemd-analyze | systemd                   | systemd
+deploy | has_program promtool     | prometheus                   | golang-github-prometheus
 lint   | has_program git          | git                          | git
 lint   | has_program clang-format | clang-format                 | clang-tools-extra
 lint   | has_program clang-tidy   | clang-tidy                   | clang-tools-extra
 lint   | has_program shellcheck   | shellcheck                   | ShellCheck
+fuzz   | has_libfuzzer            | clang libclang-rt-dev        | clang compiler-rt
+dist   | has_program dpkg-source  | dpkg-dev                     | dpkg-dev
+dist   | has_program rpmbuild     | rpm                          | rpm-build
+dist   | has_program file         | file                         | file
+dist   | has_program bwrap        | bubblewrap                   | bubblewrap
+dist   | has_program qemu-aarch64 | qemu-user                    | qemu-user
 peers  | has_library openblas     | libopenblas-dev              | openblas-devel
 peers  | has_library dnnl         | libdnnl-dev                  | onednn-devel
 '
@@ -52,6 +59,10 @@ has_library() {
 
 has_sanitizers() {
     links_with -fsanitize=address,undefined
+}
+
+has_libfuzzer() {
+    CC=clang links_with -fsanitize=fuzzer-no-link,address
 }
 
 # Prints a Python that is new enough for the tests and can make a virtual environment.

@@ -33,7 +33,7 @@ def needs_shared_library(program):
 
 def test_the_installed_programs_run_the_main_job(prefix):
     programs = {path.name for path in (prefix / "bin").iterdir()}
-    assert programs == {"devd", "devctl", "devd-build-kernels"}
+    assert programs == {"devd", "devctl", "devd-build-kernels", "devd-start"}
     assert {path.name.split(".")[0] for path in prefix.rglob("lib*.*")} == {"libdevclient"}
 
     job = ("--local", "-d", "cpu:0", "--json", "bench", "matmul", "--m", 3, "--n", 5, "--k", 7)
