@@ -24,7 +24,6 @@ typedef _Atomic uint64_t record_head_t;
 #define SKIP_TO_START UINT64_MAX
 
 enum { WANT_RECORD = 1, WANT_ROOM = 2 };
-enum { HELD_FOR_TRIM = 1, HELD_FOR_GOOD = 2 };
 
 /* What one end tells the other, a cache line apart. Positions count bytes and only grow. */
 typedef struct {
@@ -33,7 +32,7 @@ typedef struct {
     _Alignas(128) _Atomic unsigned wants; /* set by a sleeper, cleared by whoever wakes it */
     _Alignas(128) _Atomic uint64_t cancelled;
     _Alignas(128) _Atomic uint64_t claimed; /* the end of the record that is being filled */
-    _Atomic unsigned held;                  /* others' reasons for it to claim no more */
+    _Atomic unsigned held;                  /* set by the peer while it trims this end's ring */
 } control_t;
 
 struct dev_channel {
@@ -307,21 +306,6 @@ bool dev_channel_broken(const dev_channel_t *channel)
     return channel->broken;
 }
 
-bool dev_channel_has_outgoing(const dev_channel_t *channel)
-{
-    return atomic_load(&channel->own->written) != atomic_load(&channel->peer->read);
-}
-
-bool dev_channel_has_incoming(const dev_channel_t *channel)
-{
-    return atomic_load(&channel->peer->written) != atomic_load(&channel->own->read);
-}
-
-void dev_channel_stop_sending(dev_channel_t *channel)
-{
-    atomic_fetch_or(&channel->own->held, HELD_FOR_GOOD);
-}
-
 static bool may_have_room(const dev_channel_t *channel)
 {
     return channel->was_held ? atomic_load(&channel->own->held) == 0
@@ -360,10 +344,10 @@ void dev_channel_answer_bell(dev_channel_t *channel)
 /* A client has no thread to trim its own ring with while it is idle. */
 static void trim_incoming(dev_channel_t *channel)
 {
-    atomic_fetch_or(&channel->peer->held, HELD_FOR_TRIM);
+    atomic_store(&channel->peer->held, 1);
     if (atomic_load(&channel->peer->claimed) == channel->read)
         madvise(channel->incoming, RING_BYTES, MADV_REMOVE);
-    atomic_fetch_and(&channel->peer->held, ~(unsigned)HELD_FOR_TRIM);
+    atomic_store(&channel->peer->held, 0);
     announce(channel, WANT_ROOM);
 }
 

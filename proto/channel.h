@@ -61,12 +61,6 @@ uint64_t dev_channel_cancelled(const dev_channel_t *channel);
 /* Whether the peer has gone or has damaged the rings. */
 bool dev_channel_broken(const dev_channel_t *channel);
 
-/* Whether a record waits in either ring. A lender may ask too, and may make every later reserve at
- * its end fail. */
-bool dev_channel_has_outgoing(const dev_channel_t *channel);
-bool dev_channel_has_incoming(const dev_channel_t *channel);
-void dev_channel_stop_sending(dev_channel_t *channel);
-
 /* Whether the latest peek or reserve that failed may now succeed. If so, try both again. */
 bool dev_channel_has_news(dev_channel_t *channel);
 

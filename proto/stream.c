@@ -2,9 +2,7 @@
 
 #include <inttypes.h>
 
-#define MAX_COST (DEV_MESSAGE_COST + DEV_MAX_BODY + DEV_MAX_BULK)
-
-_Static_assert(DEV_ACK_BYTES + MAX_COST <= DEV_WINDOW, "a stalled sender must be owed an ack");
+_Static_assert(DEV_ACK_BYTES + DEV_MAX_COST <= DEV_WINDOW, "a stalled sender must be owed an ack");
 
 static size_t cost_of(const dev_message_t *message)
 {
@@ -38,12 +36,17 @@ void dev_stream_destroy(dev_stream_t *stream)
 
 bool dev_stream_has_credit(const dev_stream_t *stream)
 {
-    return stream->unacked_cost + MAX_COST <= DEV_WINDOW;
+    return stream->unacked_cost + DEV_MAX_COST <= DEV_WINDOW;
 }
 
-size_t dev_stream_held(const dev_stream_t *stream)
+size_t dev_stream_sent_cost(const dev_stream_t *stream)
 {
-    return stream->unacked_cost + stream->inbox_cost;
+    return stream->unacked_cost;
+}
+
+size_t dev_stream_received_cost(const dev_stream_t *stream)
+{
+    return stream->inbox_cost;
 }
 
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message)
@@ -130,7 +133,7 @@ dev_status_t dev_stream_receive(dev_stream_t *stream, dev_message_t *message, de
         return err->status;
     }
     take_ack(stream, envelope->ack);
-    if (next) {
+    if (next && !stream->full) {
         STAILQ_INSERT_TAIL(&stream->inbox, message, link);
         stream->inbox_cost += cost_of(message);
         stream->received++;
@@ -140,11 +143,22 @@ dev_status_t dev_stream_receive(dev_stream_t *stream, dev_message_t *message, de
     if (envelope->kind == DEV_MSG_RESUME) {
         rewind_stream(stream);
         stream->gap_reported = false;
+    } else if (data && envelope->sequence > stream->received && stream->full) {
+        stream->declined = true;
     } else if (data && envelope->sequence > stream->received && !stream->gap_reported) {
         stream->resume_due = stream->gap_reported = true;
     }
     dev_message_destroy(&message);
     return DEV_OK;
+}
+
+void dev_stream_set_full(dev_stream_t *stream, bool full)
+{
+    stream->full = full;
+    if (!full && stream->declined) {
+        stream->declined = false;
+        stream->resume_due = stream->gap_reported = true;
+    }
 }
 
 dev_message_t *dev_stream_peek(dev_stream_t *stream)

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t received, consumed;
 
     bool ack_due, resume_due, gap_reported;
+    bool full, declined;
 } dev_stream_t;
 
 void dev_stream_init(dev_stream_t *stream, const dev_token_t *token);
@@ -30,8 +31,9 @@ void dev_stream_destroy(dev_stream_t *stream);
 /* Whether the window has room for a message of any size. */
 bool dev_stream_has_credit(const dev_stream_t *stream);
 
-/* The cost of the messages that it keeps, both ways. */
-size_t dev_stream_held(const dev_stream_t *stream);
+/* The cost of the messages that it keeps: sent and not acknowledged; received and not consumed. */
+size_t dev_stream_sent_cost(const dev_stream_t *stream);
+size_t dev_stream_received_cost(const dev_stream_t *stream);
 
 /* Numbers the message and takes it over. */
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message);
@@ -43,6 +45,10 @@ bool dev_stream_has_due(const dev_stream_t *stream);
 /* Takes over a DATA, ACK or RESUME message. One that repeats or skips a number is dropped. Fails,
  * and changes nothing, if the peer acknowledges what was never sent or overruns the window. */
 dev_status_t dev_stream_receive(dev_stream_t *stream, dev_message_t *message, dev_error_t *err);
+
+/* While `full`, a DATA message that arrives is dropped. Afterwards the peer is asked for it again.
+ */
+void dev_stream_set_full(dev_stream_t *stream, bool full);
 
 /* The oldest message received, or NULL; and the end of its use, which earns the peer credit. */
 dev_message_t *dev_stream_peek(dev_stream_t *stream);

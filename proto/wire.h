@@ -21,6 +21,7 @@
  * bytes, which bounds their number too. A receiver acknowledges by DEV_ACK_BYTES at the latest. */
 #define DEV_WINDOW       (8 * DEV_MIB)
 #define DEV_MESSAGE_COST (4 * DEV_KIB)
+#define DEV_MAX_COST     (DEV_MESSAGE_COST + DEV_MAX_BODY + DEV_MAX_BULK)
 #define DEV_ACK_BYTES    (1 * DEV_MIB)
 
 #define DEV_TOKEN_BYTES 16
