@@ -20,12 +20,22 @@ void loop_close(loop_t *loop)
     close(loop->poller);
 }
 
-dev_status_t loop_watch(loop_t *loop, int fd, watch_t owner, dev_error_t *err)
+static dev_status_t watch(loop_t *loop, int fd, uint32_t events, watch_t owner, dev_error_t *err)
 {
-    struct epoll_event event = {EPOLLIN, {.u64 = (uint64_t)owner.kind << 32 | owner.index}};
+    struct epoll_event event = {events, {.u64 = (uint64_t)owner.kind << 32 | owner.index}};
     if (epoll_ctl(loop->poller, EPOLL_CTL_ADD, fd, &event) != 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
     return DEV_OK;
+}
+
+dev_status_t loop_watch(loop_t *loop, int fd, watch_t owner, dev_error_t *err)
+{
+    return watch(loop, fd, EPOLLIN, owner, err);
+}
+
+dev_status_t loop_watch_end(loop_t *loop, int fd, watch_t owner, dev_error_t *err)
+{
+    return watch(loop, fd, EPOLLRDHUP, owner, err);
 }
 
 void loop_forget(loop_t *loop, int fd)

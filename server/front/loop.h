@@ -34,6 +34,8 @@ void loop_close(loop_t *loop);
 
 /* Watches a descriptor for input. Forget it before closing it. */
 dev_status_t loop_watch(loop_t *loop, int fd, watch_t owner, dev_error_t *err);
+dev_status_t loop_watch_end(loop_t *loop, int fd, watch_t owner,
+                            dev_error_t *err); /* only for its peer to go */
 void loop_forget(loop_t *loop, int fd);
 
 /* Asks for a tick by then. Each tick cancels all such requests, so a part asks again in its own. */

@@ -1,81 +1,35 @@
-#include "server/front/relay.h"
-
-#include <malloc.h>
+/* Opening, finding, lending and ending relays. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
 #include "proto/socket.h"
-#include "server/log.h"
-
-#define SPIN_NS        (50 * DEV_US) /* how long a quiet channel is watched before sleeping on it */
-#define TURN_MESSAGES  4             /* each way, before the next session's turn */
-#define FIRST_PROBE_NS (10 * DEV_MS)
-#define GONE_PROBE_NS  (100 * DEV_MS)
-#define QUIET_PROBE_NS (10 * DEV_S)
-#define SILENCE_MS     45000 /* so the probe after it comes within a minute */
-#define TRIM_NS        DEV_S
+#include "server/front/relay_private.h"
 
 #define SPARE_DESCRIPTORS 64 /* that sessions leave for those who connect next */
-
-/* A channel usually breaks because its worker is dying, and SIGCHLD will then give the reason. */
-#define ORPHAN_NS (2 * DEV_S)
-
-struct relay {
-    admission_t admission;
-    dev_text_t peer_text, program;
-    int64_t start_ns;
-    supervisor_t *device;
-    dev_sender_t peer;
-    dev_token_t token;
-    dev_stream_t stream;
-    dev_channel_t *channel;
-
-    bool awake;
-    LIST_ENTRY(relay) awake_link;
-    int64_t progress_ns;
-
-    /* Each is DEV_NEVER while it does not apply. */
-    int64_t lease_end_ns, orphan_end_ns, trim_ns, probe_ns;
-    int64_t probe_interval_ns;
-};
 
 size_t relays_count(const relays_t *relays)
 {
     return relays->count;
 }
 
-static void set_timer(relays_t *relays, int64_t *timer, int64_t from_now_ns)
+void relay_destroy(relays_t *relays, relay_t *relay)
 {
-    *timer = relays->loop->now_ns + from_now_ns;
-    loop_tick_by(relays->loop, *timer);
-}
-
-static void wake(relays_t *relays, relay_t *relay)
-{
-    if (!relay->awake)
-        LIST_INSERT_HEAD(&relays->awake, relay, awake_link);
-    relay->awake = true;
-}
-
-static void put_to_sleep(relay_t *relay)
-{
-    if (relay->awake)
-        LIST_REMOVE(relay, awake_link);
-    relay->awake = false;
-}
-
-static void destroy(relays_t *relays, relay_t *relay)
-{
-    put_to_sleep(relay);
+    relay_put_to_sleep(relay);
     loop_forget(relays->loop, dev_channel_bell(relay->channel));
     dev_channel_destroy(&relay->channel);
+    if (relay->tether >= 0) {
+        loop_forget(relays->loop, relay->tether);
+        close(relay->tether);
+    }
     dev_stream_destroy(&relay->stream);
+    relay->share->held -= relay->held;
+    if (--relay->share->sessions == 0)
+        free(relay->share);
     relay->device->sessions--;
     relays->slots[relay->admission.slot] = NULL;
     relays->count--;
-    set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
+    relay_set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     free(relay);
 }
 
@@ -101,8 +55,18 @@ static dev_status_t make_token(size_t slot, dev_token_t *out_token, dev_error_t 
     return dev_random_secret(out_token->bytes + 2, DEV_TOKEN_BYTES - 2, err);
 }
 
-dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
-                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err)
+/* That of the user's other sessions, or a new one; NULL if the host is out of memory. */
+static share_t *share_of(const relays_t *relays, const user_t *user)
+{
+    for (size_t i = 0; i < MAX_SESSIONS; i++)
+        if (relays->slots[i] && strcmp(relays->slots[i]->admission.user.name, user->name) == 0)
+            return relays->slots[i]->share;
+    return calloc(1, sizeof(share_t));
+}
+
+/* Ends the session that the connection has, if any, and finds the first free slot. */
+static dev_status_t clear_slot(relays_t *relays, const dev_sender_t *sender, size_t *out_slot,
+                               dev_error_t *err)
 {
     size_t slot = MAX_SESSIONS;
     for (size_t i = MAX_SESSIONS; i-- > 0;) {
@@ -111,13 +75,22 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
                 return dev_fail(
                     err, DEV_ERR_DENIED,
                     "that routing id belongs to another user's session: choose a random one");
-            destroy(relays, relays->slots[i]);
+            relay_destroy(relays, relays->slots[i]);
         }
         slot = relays->slots[i] ? slot : i;
     }
     if (slot == MAX_SESSIONS)
         return dev_fail(err, DEV_ERR_LIMIT, "the daemon has %d sessions, which is its limit",
                         MAX_SESSIONS);
+    *out_slot = slot;
+    return DEV_OK;
+}
+
+dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
+                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err)
+{
+    size_t slot;
+    DEV_TRY(clear_slot(relays, sender, &slot, err));
     if (!dev_descriptors_spare(SPARE_DESCRIPTORS))
         return dev_fail(err, DEV_ERR_LIMIT,
                         "with %zu sessions the daemon is near its limit of %ld open files: close "
@@ -128,10 +101,13 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
     admission_t admission = {++relays->opened, slot, *user};
     DEV_TRY(supervisor_connect(device, &admission, &channel, err));
     relay_t *relay = malloc(sizeof *relay);
-    dev_status_t status = relay ? loop_watch(relays->loop, dev_channel_bell(channel),
+    share_t *share = relay ? share_of(relays, user) : NULL;
+    dev_status_t status = share ? loop_watch(relays->loop, dev_channel_bell(channel),
                                              (watch_t){WATCH_RELAY, slot}, err)
                                 : dev_out_of_memory(err);
     if (status != DEV_OK) {
+        if (share && !share->sessions)
+            free(share);
         free(relay);
         dev_channel_destroy(&channel);
         return status;
@@ -143,39 +119,44 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         .peer = *sender,
         .token = *out_token,
         .channel = channel,
+        .tether = -1,
+        .share = share,
         .lease_end_ns = DEV_NEVER,
         .orphan_end_ns = DEV_NEVER,
         .trim_ns = DEV_NEVER,
         .probe_interval_ns = QUIET_PROBE_NS,
     };
     dev_stream_init(&relay->stream, out_token);
-    dev_channel_end_lending(channel);
-    if (relays->draining)
-        dev_channel_stop_sending(channel);
-    set_timer(relays, &relay->probe_ns, QUIET_PROBE_NS);
+    share->sessions++;
+    if (sender->uid < 0)
+        dev_channel_end_lending(channel);
+    relay_set_timer(relays, &relay->probe_ns, QUIET_PROBE_NS);
     relays->slots[slot] = relay;
     relays->count++;
     device->sessions++;
     return DEV_OK;
 }
 
-static void end_with(relays_t *relays, relay_t *relay, const dev_error_t *why)
+void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why)
 {
-    dev_error_send(relays->router, &relay->peer.address, &(dev_envelope_t){.token = relay->token},
-                   why);
-    destroy(relays, relay);
+    if (relay->tether >= 0)
+        dev_tether_send_reason(relay->tether, why);
+    else
+        dev_error_send(relays->router, &relay->peer.address,
+                       &(dev_envelope_t){.token = relay->token}, why);
+    relay_destroy(relays, relay);
 }
 
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why)
 {
     for (size_t i = 0; i < MAX_SESSIONS; i++)
         if (relays->slots[i] && (!device || relays->slots[i]->device == device))
-            end_with(relays, relays->slots[i], why);
+            relay_end(relays, relays->slots[i], why);
 }
 
 void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why)
 {
-    end_with(relays, relays->slots[slot], why);
+    relay_end(relays, relays->slots[slot], why);
 }
 
 void relays_label(relays_t *relays, const dev_token_t *token, const char *peer, const char *program)
@@ -201,205 +182,82 @@ bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info
         .device = relay->device,
         .peer = relay->peer_text.text,
         .program = relay->program.text,
-        .state = relay->lease_end_ns == DEV_NEVER ? "connected" : "disconnected",
+        .state = relay->tether >= 0                 ? "shared memory"
+                 : relay->lease_end_ns == DEV_NEVER ? "connected"
+                                                    : "disconnected",
         .start_ns = relay->start_ns,
-        .queued_bytes = dev_stream_held(&relay->stream),
+        .queued_bytes = relay->held,
     };
+    return true;
+}
+
+static relay_t *in_slot_of(const relays_t *relays, const dev_token_t *token)
+{
+    return slot_of(token) < MAX_SESSIONS ? relays->slots[slot_of(token)] : NULL;
+}
+
+static bool is_claimed(const relay_t *relay, const dev_token_t *half, uid_t uid)
+{
+    dev_token_t whole = relay->token;
+    memcpy(whole.bytes, half->bytes, DEV_HALF_TOKEN);
+    return dev_token_equal(&whole, &relay->token) && relay->peer.uid == uid;
+}
+
+bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int tether)
+{
+    dev_token_t half = {{0}};
+    memcpy(half.bytes, claim->first_half, DEV_HALF_TOKEN);
+    relay_t *relay = in_slot_of(relays, &half);
+    int fds[DEV_CHANNEL_FDS];
+    if (!relay || !is_claimed(relay, &half, uid) || !dev_channel_lendable(relay->channel, fds))
+        return false;
+    relay->tether = tether;
+    relay->probe_ns = relay->lease_end_ns = relay->trim_ns = DEV_NEVER;
+    relay_put_to_sleep(relay);
+
+    watch_t owner = {WATCH_RELAY, relay->admission.slot};
+    dev_error_t ignored;
+    loop_forget(relays->loop, fds[DEV_CHANNEL_BELL]);
+    if ((relay->orphan_end_ns != DEV_NEVER ||
+         loop_watch_end(relays->loop, fds[DEV_CHANNEL_BELL], owner, &ignored) == DEV_OK) &&
+        loop_watch(relays->loop, tether, owner, &ignored) == DEV_OK &&
+        dev_tether_grant(tether, &relay->token, fds))
+        dev_channel_end_lending(relay->channel);
+    else
+        relay_destroy(relays, relay); /* the client then says HELLO again */
     return true;
 }
 
 dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,
                             dev_error_t *err)
 {
-    size_t slot = slot_of(&message->envelope.token);
-    relay_t *relay = slot < MAX_SESSIONS ? relays->slots[slot] : NULL;
-    bool known = relay && dev_token_equal(&relay->token, &message->envelope.token) &&
+    dev_envelope_t envelope = message->envelope;
+    relay_t *relay = in_slot_of(relays, &envelope.token);
+    bool known = relay && dev_token_equal(&relay->token, &envelope.token) &&
                  same_address(&relay->peer.address, &sender->address) &&
                  same_identity(&relay->peer, sender);
-    bool bye = message->envelope.kind == DEV_MSG_BYE;
-    if (known && !bye) {
+    bool relayed = known && relay->tether < 0;
+    if (relayed && envelope.kind != DEV_MSG_BYE && envelope.kind != DEV_MSG_CANCEL) {
         relay->peer.descriptor = sender->descriptor;
         relay->lease_end_ns = DEV_NEVER;
-        wake(relays, relay);
-        return dev_stream_receive(&relay->stream, message, err);
+        dev_channel_end_lending(relay->channel);
+        return relay_receive(relays, relay, message, err);
     }
     dev_message_destroy(&message);
-    if (known)
-        destroy(relays, relay);
-    if (bye)
+    if (envelope.kind == DEV_MSG_BYE) {
+        if (known)
+            relay_destroy(relays, relay);
         return DEV_OK;
+    }
+    if (relayed) {
+        dev_channel_cancel(relay->channel, envelope.sequence);
+        return DEV_OK;
+    }
+    if (known)
+        return dev_fail(err, DEV_ERR_PROTOCOL,
+                        "the session has claimed its channel, and takes commands only there");
     return dev_fail(err, DEV_ERR_SESSION_LOST,
                     "session lost: the daemon does not know it, so it has restarted, or the "
                     "connection was gone for longer than the lease of %g s; open a new one",
                     (double)relays->lease_ns / 1e9);
-}
-
-void relays_drain(relays_t *relays)
-{
-    relays->draining = true;
-    for (size_t i = 0; i < MAX_SESSIONS; i++)
-        if (relays->slots[i])
-            dev_channel_stop_sending(relays->slots[i]->channel);
-}
-
-bool relays_drained(const relays_t *relays)
-{
-    for (size_t i = 0; i < MAX_SESSIONS; i++) {
-        const relay_t *relay = relays->slots[i];
-        if (!relay || relay->lease_end_ns != DEV_NEVER || relay->orphan_end_ns != DEV_NEVER)
-            continue;
-        if (dev_channel_has_outgoing(relay->channel) || dev_channel_has_incoming(relay->channel) ||
-            dev_stream_has_due(&relay->stream))
-            return false;
-    }
-    return true;
-}
-
-/* ---- Moving bytes ---- */
-
-static void transmit(relays_t *relays, relay_t *relay)
-{
-    if (!dev_stream_has_due(&relay->stream))
-        return;
-    dev_send_result_t result =
-        dev_stream_transmit(&relay->stream, relays->router, &relay->peer.address);
-    if (result != DEV_SEND_GONE)
-        relay->lease_end_ns = DEV_NEVER;
-    else if (relay->lease_end_ns == DEV_NEVER)
-        set_timer(relays, &relay->lease_end_ns, relays->lease_ns);
-    /* The next probe is also the retry. */
-    if (result != DEV_SENT && relay->probe_ns > relays->loop->now_ns + GONE_PROBE_NS)
-        set_timer(relays, &relay->probe_ns, GONE_PROBE_NS);
-}
-
-static bool move_to_worker(relay_t *relay)
-{
-    dev_message_t *message = dev_stream_peek(&relay->stream);
-    dev_record_t record;
-    if (!message || !dev_channel_reserve(relay->channel, zmq_msg_size(&message->body),
-                                         zmq_msg_size(&message->bulk), &record))
-        return false;
-    memcpy(record.body, zmq_msg_data(&message->body), record.body_size);
-    memcpy(record.bulk, zmq_msg_data(&message->bulk), record.bulk_size);
-    dev_channel_commit(relay->channel);
-    dev_stream_consume(&relay->stream);
-    return true;
-}
-
-static bool move_to_client(relay_t *relay)
-{
-    dev_record_t record;
-    if (!dev_stream_has_credit(&relay->stream) || !dev_channel_peek(relay->channel, &record))
-        return false;
-    dev_message_t *message =
-        dev_message_create(record.body, record.body_size, record.bulk, record.bulk_size);
-    if (!message)
-        return false;
-    dev_channel_release(relay->channel);
-    dev_stream_push(&relay->stream, message);
-    return true;
-}
-
-/* Returns whether the relay stays awake. */
-static bool give_turn(relays_t *relays, relay_t *relay)
-{
-    int64_t now = relays->loop->now_ns;
-    bool moved = true;
-    for (int i = 0; moved && i < TURN_MESSAGES; i++) {
-        moved = move_to_worker(relay);
-        moved |= move_to_client(relay);
-        transmit(relays, relay);
-        relay->progress_ns = moved ? now : relay->progress_ns;
-    }
-    if (!dev_channel_broken(relay->channel))
-        return now - relay->progress_ns < SPIN_NS || !dev_channel_arm(relay->channel);
-    if (relay->orphan_end_ns == DEV_NEVER) {
-        loop_forget(relays->loop, dev_channel_bell(relay->channel));
-        set_timer(relays, &relay->orphan_end_ns, ORPHAN_NS);
-    }
-    return false;
-}
-
-bool relays_run(relays_t *relays)
-{
-    for (relay_t *relay = LIST_FIRST(&relays->awake), *next; relay; relay = next) {
-        next = LIST_NEXT(relay, awake_link);
-        if (give_turn(relays, relay))
-            continue;
-        put_to_sleep(relay);
-        set_timer(relays, &relay->trim_ns, TRIM_NS);
-        set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
-    }
-    return !LIST_EMPTY(&relays->awake);
-}
-
-void relays_on_bell(relays_t *relays, size_t index)
-{
-    relay_t *relay = relays->slots[index];
-    if (!relay)
-        return;
-    dev_channel_answer_bell(relay->channel);
-    wake(relays, relay);
-}
-
-/* ---- Timers ---- */
-
-/* Descriptors are reused, and the ROUTER may not yet know, so this only starts a run of probes. */
-void relays_on_disconnection(relays_t *relays, int descriptor)
-{
-    for (size_t i = 0; i < MAX_SESSIONS; i++) {
-        relay_t *relay = relays->slots[i];
-        if (relay && relay->peer.descriptor == descriptor)
-            set_timer(relays, &relay->probe_ns, relay->probe_interval_ns = FIRST_PROBE_NS);
-    }
-}
-
-static void probe(relays_t *relays, relay_t *relay)
-{
-    relay->probe_interval_ns = DEV_MIN(2 * relay->probe_interval_ns, QUIET_PROBE_NS);
-    set_timer(relays, &relay->probe_ns, relay->probe_interval_ns);
-    if (dev_connection_end_if_silent(relay->peer.descriptor, SILENCE_MS))
-        log_line(LOG_INFO, "the host of a client of %s has stopped answering",
-                 relay->device->name.text);
-    dev_stream_acknowledge(&relay->stream);
-    transmit(relays, relay);
-}
-
-static void tick(relays_t *relays, relay_t *relay)
-{
-    int64_t now = relays->loop->now_ns;
-    if (now >= relay->probe_ns || now >= relay->lease_end_ns)
-        probe(relays, relay);
-    if (now >= relay->lease_end_ns) {
-        log_line(LOG_INFO, "a client of %s left without closing its session, which is now freed",
-                 relay->device->name.text);
-        destroy(relays, relay);
-        return;
-    }
-    if (now >= relay->orphan_end_ns) {
-        dev_error_t why;
-        dev_error_set(&why, DEV_ERR_SESSION_LOST,
-                      "session lost: the worker of %s dropped it; the daemon's log may say why",
-                      relay->device->name.text);
-        end_with(relays, relay, &why);
-        return;
-    }
-    if (now >= relay->trim_ns)
-        relay->trim_ns =
-            relay->awake || dev_channel_trim(relay->channel) ? DEV_NEVER : now + TRIM_NS;
-    loop_tick_by(relays->loop, DEV_MIN(relay->probe_ns, relay->lease_end_ns));
-    loop_tick_by(relays->loop, DEV_MIN(relay->trim_ns, relay->orphan_end_ns));
-}
-
-void relays_on_tick(relays_t *relays)
-{
-    for (size_t i = 0; i < MAX_SESSIONS; i++)
-        if (relays->slots[i])
-            tick(relays, relays->slots[i]);
-    /* The heap keeps the chunks of a burst of transfers, until all is quiet. */
-    if (relays->loop->now_ns >= relays->trim_heap_ns) {
-        malloc_trim(0);
-        relays->trim_heap_ns = DEV_NEVER;
-    }
-    loop_tick_by(relays->loop, relays->trim_heap_ns);
 }

@@ -3,11 +3,18 @@
  *
  * A session lives as long as its connection, however idle. A ROUTER is never told that a peer has
  * left, but it does refuse to send to one, so each relay probes its peer: rarely, and at once after
- * a disconnection that may have been its own. The lease starts at the first refusal. */
+ * a disconnection that may have been its own. The lease starts at the first refusal.
+ *
+ * A client on this host may borrow the channel instead. Its relay then moves nothing, and lives as
+ * long as the tether.
+ *
+ * Once a user's relays hold `user_queued` bytes, each that has a mebibyte of its own leaves replies
+ * in the channel, and declines commands, which it asks for again later. */
 #ifndef DEV_SERVER_FRONT_RELAY_H
 #define DEV_SERVER_FRONT_RELAY_H
 
 #include "proto/stream.h"
+#include "proto/tether.h"
 #include "server/front/supervisor.h"
 
 typedef struct relay relay_t;
@@ -23,16 +30,19 @@ typedef struct {
     uint64_t opened;
     LIST_HEAD(, relay) awake;
     int64_t trim_heap_ns;
-    bool draining;
 } relays_t;
 
 /* Opens a session for a connection, in place of any that it had. */
 dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
                          supervisor_t *device, dev_token_t *out_token, dev_error_t *err);
 
-/* Takes over a DATA, ACK, RESUME or BYE message. An error is for its sender. */
+/* Takes over a DATA, ACK, RESUME, BYE or CANCEL message. An error is for its sender. */
 dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,
                             dev_error_t *err);
+
+/* Lends a session's channel, if that Unix user opened it and has not used it yet. Returns whether
+ * it has taken `tether` over. */
+bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int tether);
 
 /* Ends the sessions of one device, or of all if it is NULL, and tells their clients why. */
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why);
@@ -60,11 +70,6 @@ bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info
  * the limits, and leaves it to the caller to tell the worker. */
 void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why);
 void relays_update_user(relays_t *relays, size_t slot, const user_t *user);
-
-/* Passes nothing more to the workers. The second says whether they have taken all that they were
- * passed, and all their replies so far have left. */
-void relays_drain(relays_t *relays);
-bool relays_drained(const relays_t *relays);
 
 /* Moves what can be moved. Returns whether to call again before sleeping. */
 bool relays_run(relays_t *relays);
