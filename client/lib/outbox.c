@@ -3,40 +3,36 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A sealed batch, or else what is left of a lent write. */
+/* A sealed batch, whose bytes follow it; or else, with no body, what is left of a lent write. */
 struct dev_parcel {
     STAILQ_ENTRY(dev_parcel) link;
-    dev_message_t *batch;
+    dev_piece_t piece;
     uint32_t handle;
-    size_t offset, size;
-    const char *data;
+    size_t offset;
+    char bytes[];
 };
 
 void dev_outbox_init(dev_outbox_t *outbox)
 {
     dev_writer_init(&outbox->body, outbox->body_bytes, sizeof outbox->body_bytes);
-    outbox->bulk_size = outbox->backlog_count = 0;
+    outbox->commands = outbox->bytes_written = outbox->bulk_size = outbox->backlog_count = 0;
     STAILQ_INIT(&outbox->backlog);
 }
 
-static dev_status_t append(dev_outbox_t *outbox, dev_parcel_t contents, dev_error_t *err)
+static dev_parcel_t *append(dev_outbox_t *outbox, size_t bytes)
 {
-    dev_parcel_t *parcel = malloc(sizeof *parcel);
-    if (!parcel) {
-        dev_message_destroy(&contents.batch);
-        return dev_out_of_memory(err);
+    dev_parcel_t *parcel = malloc(sizeof *parcel + bytes);
+    if (parcel) {
+        STAILQ_INSERT_TAIL(&outbox->backlog, parcel, link);
+        outbox->backlog_count++;
     }
-    *parcel = contents;
-    STAILQ_INSERT_TAIL(&outbox->backlog, parcel, link);
-    outbox->backlog_count++;
-    return DEV_OK;
+    return parcel;
 }
 
 static void discard(dev_outbox_t *outbox, dev_parcel_t *parcel)
 {
     STAILQ_REMOVE(&outbox->backlog, parcel, dev_parcel, link);
     outbox->backlog_count--;
-    dev_message_destroy(&parcel->batch);
     free(parcel);
 }
 
@@ -52,11 +48,6 @@ bool dev_outbox_fits(const dev_outbox_t *outbox, size_t body_size, size_t bulk_s
            bulk_size <= DEV_BATCH_BULK - outbox->bulk_size;
 }
 
-bool dev_outbox_is_open(const dev_outbox_t *outbox)
-{
-    return outbox->body.size > 0;
-}
-
 void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const void *bulk,
                     size_t bulk_size)
 {
@@ -66,17 +57,20 @@ void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const vo
     outbox->bulk_size += bulk_size;
     outbox->bytes_written += bulk_size;
     outbox->commands++;
+    outbox->codes |= UINT64_C(1) << command->code % DEV_CODES_END;
 }
 
 dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)
 {
-    if (outbox->body.size == 0)
+    size_t body_size = outbox->body.size, bulk_size = outbox->bulk_size;
+    if (body_size == 0)
         return DEV_OK;
-    dev_message_t *batch = dev_message_create(outbox->body_bytes, outbox->body.size,
-                                              outbox->bulk_bytes, outbox->bulk_size);
+    dev_parcel_t *batch = append(outbox, body_size + bulk_size);
     if (!batch)
         return dev_out_of_memory(err);
-    DEV_TRY(append(outbox, (dev_parcel_t){.batch = batch}, err));
+    memcpy(batch->bytes, outbox->body_bytes, body_size);
+    memcpy(batch->bytes + body_size, outbox->bulk_bytes, bulk_size);
+    batch->piece = (dev_piece_t){batch->bytes, batch->bytes + body_size, body_size, bulk_size};
     outbox->body.size = outbox->bulk_size = 0;
     return DEV_OK;
 }
@@ -90,9 +84,14 @@ dev_status_t dev_outbox_lend(dev_outbox_t *outbox, uint32_t handle, size_t offse
                              size_t size, dev_error_t *err)
 {
     DEV_TRY(dev_outbox_seal(outbox, err));
-    DEV_TRY(append(outbox,
-                   (dev_parcel_t){.handle = handle, .offset = offset, .size = size, .data = data},
-                   err));
+    if (size == 0)
+        return DEV_OK;
+    dev_parcel_t *write = append(outbox, 0);
+    if (!write)
+        return dev_out_of_memory(err);
+    write->piece = (dev_piece_t){.bulk = data, .bulk_size = size};
+    write->handle = handle;
+    write->offset = offset;
     outbox->commands += chunks_in(size);
     outbox->bytes_written += size;
     return DEV_OK;
@@ -105,42 +104,46 @@ void dev_outbox_take_back(dev_outbox_t *outbox)
         parcel = STAILQ_NEXT(parcel, link);
     if (!parcel)
         return;
-    outbox->commands -= chunks_in(parcel->size);
-    outbox->bytes_written -= parcel->size;
+    outbox->commands -= chunks_in(parcel->piece.bulk_size);
+    outbox->bytes_written -= parcel->piece.bulk_size;
     discard(outbox, parcel);
 }
 
-/* Copies the next chunk of a lent write into a message of its own. */
-static dev_message_t *cut_chunk(dev_parcel_t *write)
+static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_parcel_t *write)
 {
-    size_t size = DEV_MIN(write->size, DEV_MAX_BULK);
+    size_t size = DEV_MIN(write->piece.bulk_size, DEV_MAX_BULK);
     dev_command_t command = {.code = DEV_CMD_WRITE,
                              .target = write->handle,
                              .params = {{(int64_t)write->offset}, {(int64_t)size}}};
-    char packed[DEV_MAX_COMMAND_BYTES];
     dev_writer_t body;
-    dev_writer_init(&body, packed, sizeof packed);
+    dev_writer_init(&body, outbox->chunk_command, sizeof outbox->chunk_command);
     dev_command_pack(&command, &body);
-    dev_message_t *chunk = dev_message_create(packed, body.size, write->data, size);
-    if (chunk) {
-        write->data += size;
-        write->offset += size;
-        write->size -= size;
-    }
-    return chunk;
+    return (dev_piece_t){outbox->chunk_command, write->piece.bulk, body.size, size};
 }
 
-dev_status_t dev_outbox_feed(dev_outbox_t *outbox, dev_stream_t *stream, dev_error_t *err)
+bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_piece_t *out_piece)
+{
+    const dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
+    if (parcel)
+        *out_piece = parcel->piece.body ? parcel->piece : next_chunk(outbox, parcel);
+    else
+        *out_piece = (dev_piece_t){outbox->body_bytes, outbox->bulk_bytes, outbox->body.size,
+                                   outbox->bulk_size};
+    return parcel || (open_too && outbox->body.size > 0);
+}
+
+void dev_outbox_pop(dev_outbox_t *outbox)
 {
     dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
-    dev_message_t *message = parcel->batch ? parcel->batch : cut_chunk(parcel);
-    if (!message)
-        return dev_out_of_memory(err);
-    dev_stream_push(stream, message);
-    parcel->batch = NULL;
-    if (parcel->size == 0)
+    if (!parcel) {
+        outbox->body.size = outbox->bulk_size = 0;
+    } else if (parcel->piece.body || parcel->piece.bulk_size <= DEV_MAX_BULK) {
         discard(outbox, parcel);
-    return DEV_OK;
+    } else {
+        parcel->piece.bulk += DEV_MAX_BULK;
+        parcel->piece.bulk_size -= DEV_MAX_BULK;
+        parcel->offset += DEV_MAX_BULK;
+    }
 }
 
 size_t dev_outbox_backlog(const dev_outbox_t *outbox)

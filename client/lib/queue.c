@@ -1,10 +1,16 @@
 #include "client/lib/queue.h"
 
+#include <string.h>
+
 #define MAX_BACKLOG 256 /* parcels, so at most 20 MiB of sealed batches */
 
-static dev_status_t lose(dev_session_t *session, dev_error_t *err)
+/* For the outcome of each use of the path. */
+static dev_status_t judge(dev_session_t *session, dev_status_t status, dev_error_t *err)
 {
-    if (err->status == DEV_ERR_UNREACHABLE) {
+    session->path_used = true;
+    if (status == DEV_OK || dev_wait_gave_up(status))
+        return status;
+    if (status == DEV_ERR_UNREACHABLE) {
         err->status = DEV_ERR_SESSION_LOST;
         dev_error_prefix(err, "session lost: ");
     }
@@ -12,60 +18,53 @@ static dev_status_t lose(dev_session_t *session, dev_error_t *err)
     return err->status;
 }
 
-/* Takes the message over. */
-static dev_status_t take_message(dev_session_t *session, dev_message_t *message, dev_error_t *err)
+/* Gives the path all that it has room for. */
+static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t *err)
 {
-    dev_stream_t *stream = &session->stream;
-    uint64_t kind = message->envelope.kind;
-    bool ours = dev_token_equal(&message->envelope.token, &stream->token);
-    if (!ours || (kind != DEV_MSG_DATA && kind != DEV_MSG_ACK && kind != DEV_MSG_RESUME)) {
-        dev_status_t status = ours && kind == DEV_MSG_ERROR
-                                  ? dev_error_unpack(message, &session->link.reader, err)
-                                  : DEV_OK;
-        dev_message_destroy(&message);
-        return status;
+    dev_piece_t piece;
+    while (dev_outbox_peek(&session->outbox, open_too, &piece)) {
+        int64_t start_ns = dev_trace_now(session->trace);
+        dev_record_t record = {.body_size = piece.body_size, .bulk_size = piece.bulk_size};
+        DEV_TRY(judge(session, session->path->claim(session, &record, err), err));
+        if (!record.body)
+            break;
+        memcpy(record.body, piece.body, piece.body_size);
+        memcpy(record.bulk, piece.bulk, piece.bulk_size);
+        session->path->commit(session);
+        dev_outbox_pop(&session->outbox);
+        if (session->trace)
+            dev_trace_piece(session, "send", &piece, start_ns);
     }
-    DEV_TRY(dev_stream_receive(stream, message, err));
-    for (; (message = dev_stream_peek(stream)); dev_stream_consume(stream))
-        DEV_TRY(dev_replies_deliver(&session->replies, message, &session->link.reader, err));
     return DEV_OK;
 }
 
-/* Takes in at most one message. Only a wait that gave up leaves the session alive after a failure.
- */
-static dev_status_t receive(dev_session_t *session, bool wait, bool *out_received, dev_error_t *err)
+dev_status_t dev_queue_send(dev_session_t *session, dev_error_t *err)
 {
-    dev_message_t *message;
-    dev_status_t status =
-        wait ? dev_link_wait(&session->link, dev_stream_has_due(&session->stream), &message, err)
-             : dev_link_poll(&session->link, &message, err);
-    *out_received = message != NULL;
-    if (message)
-        status = take_message(session, message, err);
-    if (session->reconnects != session->link.reconnects) {
-        session->reconnects = session->link.reconnects;
-        dev_stream_resume(&session->stream);
-    }
-    return status == DEV_OK || dev_wait_gave_up(status) ? status : lose(session, err);
+    session->questions_sent = dev_replies_issued(&session->replies);
+    if (session->trace)
+        dev_trace_departure(session);
+    DEV_TRY(transmit(session, true, err));
+    return judge(session, dev_outbox_seal(&session->outbox, err), err);
 }
 
-/* Each message leaves as soon as it is made, while its bytes are still in the cache. */
-static dev_status_t transmit(dev_session_t *session, dev_error_t *err)
+dev_status_t dev_queue_poll(dev_session_t *session, dev_error_t *err)
 {
-    for (;;) {
-        dev_stream_transmit(&session->stream, session->link.socket.handle, NULL);
-        if (!dev_outbox_backlog(&session->outbox) || !dev_stream_has_credit(&session->stream))
-            return DEV_OK;
-        if (dev_outbox_feed(&session->outbox, &session->stream, err) != DEV_OK)
-            return lose(session, err);
-    }
+    DEV_TRY(judge(session, session->path->poll(session, err), err));
+    return transmit(session, false, err);
+}
+
+dev_status_t dev_queue_nudge(dev_session_t *session, dev_error_t *err)
+{
+    DEV_TRY(dev_queue_send(session, err));
+    return dev_queue_poll(session, err);
 }
 
 static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
 {
-    bool received;
-    DEV_TRY(receive(session, true, &received, err));
-    return transmit(session, err);
+    if (session->trace)
+        dev_trace_file_flush(false);
+    DEV_TRY(judge(session, session->path->wait(session, err), err));
+    return transmit(session, false, err);
 }
 
 static dev_status_t wait_for_backlog(dev_session_t *session, size_t most, dev_error_t *err)
@@ -73,19 +72,6 @@ static dev_status_t wait_for_backlog(dev_session_t *session, size_t most, dev_er
     while (dev_outbox_backlog(&session->outbox) > most)
         DEV_TRY(wait_a_little(session, err));
     return DEV_OK;
-}
-
-static dev_status_t seal(dev_session_t *session, dev_error_t *err)
-{
-    return dev_outbox_seal(&session->outbox, err) == DEV_OK ? DEV_OK : lose(session, err);
-}
-
-dev_status_t dev_queue_nudge(dev_session_t *session, dev_error_t *err)
-{
-    DEV_TRY(seal(session, err));
-    for (bool received = true; received;)
-        DEV_TRY(receive(session, false, &received, err));
-    return transmit(session, err);
 }
 
 dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
@@ -122,7 +108,42 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
     DEV_TRY(dev_replies_expect(&session->replies, awaited, out_id, err));
     command.params[0].integer = (int64_t)*out_id;
     dev_outbox_add(&session->outbox, &command, NULL, 0);
+    if (session->trace && awaited.size)
+        dev_trace_read(session, *out_id, awaited.size);
     return DEV_OK;
+}
+
+dev_status_t dev_queue_claim(dev_session_t *session, const dev_command_t *command, size_t bulk_size,
+                             bool wait, dev_record_t *out_record, dev_error_t *err)
+{
+    char packed[DEV_MAX_COMMAND_BYTES];
+    dev_writer_t body;
+    dev_writer_init(&body, packed, sizeof packed);
+    dev_command_pack(command, &body);
+    *out_record = (dev_record_t){.body_size = body.size, .bulk_size = bulk_size};
+    DEV_TRY(dev_queue_nudge(session, err));
+    for (;;) {
+        if (!dev_outbox_backlog(&session->outbox))
+            DEV_TRY(judge(session, session->path->claim(session, out_record, err), err));
+        if (out_record->body)
+            memcpy(out_record->body, packed, body.size);
+        if (out_record->body || !wait)
+            return DEV_OK;
+        DEV_TRY(wait_a_little(session, err));
+    }
+}
+
+void dev_queue_commit(dev_session_t *session, const dev_record_t *record)
+{
+    int64_t start_ns = dev_trace_now(session->trace);
+    session->path->commit(session);
+    session->outbox.commands++;
+    session->outbox.bytes_written += record->bulk_size;
+    if (session->trace)
+        dev_trace_piece(
+            session, "send",
+            &(dev_piece_t){.body_size = record->body_size, .bulk_size = record->bulk_size},
+            start_ns);
 }
 
 dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err)
@@ -133,20 +154,19 @@ dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err)
 dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err)
 {
     DEV_TRY(dev_queue_nudge(session, err));
-    while (dev_outbox_backlog(&session->outbox) || dev_stream_has_due(&session->stream))
+    while (dev_outbox_backlog(&session->outbox) || session->path->has_unsent(session))
         DEV_TRY(wait_a_little(session, err));
     return DEV_OK;
 }
 
 dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *err)
 {
-    session->round_trips +=
-        dev_outbox_is_open(&session->outbox) && !dev_replies_settled(&session->replies, id);
-    DEV_TRY(seal(session, err));
-    DEV_TRY(transmit(session, err));
-    while (!dev_replies_settled(&session->replies, id))
-        DEV_TRY(wait_a_little(session, err));
-    return DEV_OK;
+    session->round_trips += id > session->questions_sent;
+    dev_status_t status = dev_queue_send(session, err);
+    while (status == DEV_OK && !dev_replies_settled(&session->replies, id))
+        status = wait_a_little(session, err);
+    /* A reply counts even if the session's end came with it. The next call will tell of that. */
+    return dev_replies_settled(&session->replies, id) ? DEV_OK : status;
 }
 
 dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,

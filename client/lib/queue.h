@@ -22,13 +22,24 @@ dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *comm
 dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
                                 dev_awaited_t awaited, uint64_t *out_id, dev_error_t *err);
 
-/* Sends what the window allows, and takes in what has arrived, without waiting. */
+/* Sends the queue, and finds room for a message of one command, without data, and at most
+ * DEV_MAX_BULK bytes, which the caller then puts straight into `out_record->bulk`. Without `wait`,
+ * that is NULL if there is no room now. Commit it before any other use of the session, or else
+ * forget it. */
+dev_status_t dev_queue_claim(dev_session_t *session, const dev_command_t *command, size_t bulk_size,
+                             bool wait, dev_record_t *out_record, dev_error_t *err);
+void dev_queue_commit(dev_session_t *session, const dev_record_t *record);
+
+/* None of these waits. The first sends what the path has room for. The second takes in what has
+ * arrived, and leaves the open batch open. The third does both. */
+dev_status_t dev_queue_send(dev_session_t *session, dev_error_t *err);
+dev_status_t dev_queue_poll(dev_session_t *session, dev_error_t *err);
 dev_status_t dev_queue_nudge(dev_session_t *session, dev_error_t *err);
 
-/* Waits until the backlog has been given to the stream, so that nothing is borrowed. */
+/* Waits until the backlog has been given to the path, so that nothing is borrowed. */
 dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err);
 
-/* Waits until everything queued has been given to libzmq. */
+/* Waits until everything queued has left. */
 dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err);
 
 /* Sends everything queued, and waits until that reply is whole. */

@@ -40,6 +40,11 @@ dev_status_t dev_replies_expect(dev_replies_t *replies, dev_awaited_t awaited, u
     return DEV_OK;
 }
 
+uint64_t dev_replies_issued(const dev_replies_t *replies)
+{
+    return replies->issued;
+}
+
 bool dev_replies_settled(const dev_replies_t *replies, uint64_t id)
 {
     return id <= replies->settled;
@@ -145,7 +150,9 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
     bool read = awaited->code == DEV_CMD_READ || awaited->size > 0, last = true;
     size_t most = read ? DEV_MIN(awaited->size, *bulk_size) : *bulk_size;
     if (reply->status != DEV_OK) {
-        take_failure(replies, reply, awaited->failure);
+        /* To give a read up and then cancel its work is no error. */
+        if (reply->status != DEV_ERR_CANCELLED || awaited->data || awaited->failure)
+            take_failure(replies, reply, awaited->failure);
     } else if (awaited->code == DEV_CMD_CLOCK) {
         take_clock(&replies->clock, reply);
         if (awaited->reading)
@@ -167,12 +174,12 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
     return DEV_OK;
 }
 
-dev_status_t dev_replies_deliver(dev_replies_t *replies, dev_message_t *message,
+dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_piece_t *piece,
                                  dev_reader_t *reader, dev_error_t *err)
 {
-    const char *bulk = zmq_msg_data(&message->bulk);
-    size_t bulk_size = zmq_msg_size(&message->bulk);
-    dev_reader_start(reader, zmq_msg_data(&message->body), zmq_msg_size(&message->body));
+    const char *bulk = piece->bulk;
+    size_t bulk_size = piece->bulk_size;
+    dev_reader_start(reader, piece->body, piece->body_size);
     while (!dev_reader_done(reader)) {
         msgpack_object object;
         dev_reply_t reply;

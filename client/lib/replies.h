@@ -2,8 +2,7 @@
 #ifndef DEV_CLIENT_REPLIES_H
 #define DEV_CLIENT_REPLIES_H
 
-#include "proto/command.h"
-#include "proto/message.h"
+#include "client/lib/outbox.h"
 
 /* The session's device time at one point of its queue. */
 typedef struct {
@@ -57,13 +56,14 @@ void dev_replies_destroy(dev_replies_t *replies);
 /* Gives the id for the command that is queued next. */
 dev_status_t dev_replies_expect(dev_replies_t *replies, dev_awaited_t awaited, uint64_t *out_id,
                                 dev_error_t *err);
+uint64_t dev_replies_issued(const dev_replies_t *replies); /* the latest id */
 bool dev_replies_settled(const dev_replies_t *replies, uint64_t id);
 
 /* Nothing will be stored through that entry's pointers any more. */
 void dev_replies_abandon(dev_replies_t *replies, uint64_t id);
 
-/* Takes in one DATA message. A failure means that the daemon broke the protocol. */
-dev_status_t dev_replies_deliver(dev_replies_t *replies, dev_message_t *message,
+/* Takes in one message. A failure means that the daemon broke the protocol. */
+dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_piece_t *piece,
                                  dev_reader_t *reader, dev_error_t *err);
 
 /* The earliest failure that no call was waiting for, once; else DEV_OK. */

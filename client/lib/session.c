@@ -10,6 +10,7 @@
 #include "proto/info.h"
 
 #define MAX_DEVICE_NAME 64
+#define SECOND_HELLO_NS (5 * DEV_S)
 
 static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome, dev_error_t *err)
 {
@@ -20,6 +21,7 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
         return dev_fail(err, DEV_ERR_VERSION,
                         "the daemon speaks protocol %" PRIu64 ", and this library %d to %d",
                         protocol, DEV_PROTOCOL_OLDEST, DEV_PROTOCOL_VERSION);
+    free(session->device);
     session->device = dev_device_info_unpack(dev_map_find(&map, "device", MSGPACK_OBJECT_MAP));
     if (!session->device)
         return dev_out_of_memory(err);
@@ -27,6 +29,7 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
     session->link.lease_ns = (uint32_t)dev_map_unsigned(&map, "lease_ms") * DEV_MS;
     session->reconnects = session->link.reconnects;
     dev_stream_init(&session->stream, &welcome->envelope.token);
+    session->path = &dev_zmq_path;
     return DEV_OK;
 }
 
@@ -47,6 +50,37 @@ static dev_status_t say_hello(dev_session_t *session, const char *device, dev_er
     return status;
 }
 
+static dev_status_t choose_path(dev_session_t *session, const dev_connect_options_t *options,
+                                dev_error_t *err)
+{
+    dev_link_t *link = &session->link;
+    switch (dev_shared_open(&session->shared, link, &session->stream.token)) {
+    case DEV_SHARED_GRANTED:
+        session->path = &dev_shared_path;
+        dev_socket_close(&link->socket); /* which saves two threads */
+        break;
+    case DEV_SHARED_FAILED:
+        link->deadline_ns = dev_now_ns() + DEV_MIN(link->timeout_ms * DEV_MS, SECOND_HELLO_NS);
+        return say_hello(session, options->device, err);
+    case DEV_SHARED_ABSENT:
+        break;
+    }
+    return DEV_OK;
+}
+
+static dev_status_t connect_session(dev_session_t *session, const dev_connect_options_t *options,
+                                    dev_error_t *err)
+{
+    DEV_TRY(dev_link_open(&session->link, options, err));
+    DEV_TRY(dev_trace_open(session, err));
+    DEV_TRY(say_hello(session, options->device, err));
+    if (!options->no_shared_memory)
+        DEV_TRY(choose_path(session, options, err));
+    if (session->trace)
+        dev_trace_opened(session);
+    return DEV_OK;
+}
+
 dev_status_t dev_session_open(const dev_connect_options_t *options, dev_session_t **out_session)
 {
     dev_error_t *err = dev_call_error();
@@ -63,9 +97,7 @@ dev_status_t dev_session_open(const dev_connect_options_t *options, dev_session_
     dev_handles_init(&session->tensors, "tensor", sizeof(dev_view_t));
     dev_handles_init(&session->timers, "timer", sizeof(struct dev_timer_state *));
 
-    dev_status_t status = dev_link_open(&session->link, &given, err);
-    if (status == DEV_OK)
-        status = say_hello(session, given.device, err);
+    dev_status_t status = connect_session(session, &given, err);
     if (status == DEV_OK)
         *out_session = session;
     else
@@ -75,10 +107,11 @@ dev_status_t dev_session_open(const dev_connect_options_t *options, dev_session_
 
 static void destroy(dev_session_t *session)
 {
-    /* If this is lost, the daemon's lease ends the session instead. */
-    if (session->device)
-        dev_link_say_last(&session->link,
-                          &(dev_envelope_t){.kind = DEV_MSG_BYE, .token = session->stream.token});
+    if (session->trace)
+        dev_trace_close(session);
+    dev_reads_destroy(&session->reads);
+    if (session->path)
+        session->path->close(session);
     dev_link_close(&session->link);
     dev_stream_destroy(&session->stream);
     dev_outbox_destroy(&session->outbox);
@@ -112,10 +145,18 @@ const dev_device_info_t *dev_session_device(const dev_session_t *session)
     return session ? session->device : NULL;
 }
 
-dev_status_t dev_session_enter(dev_session_t *session)
+dev_status_t dev_session_enter_even_if_lost(dev_session_t *session, const char *function)
 {
     DEV_TRY(dev_call_require(session));
     DEV_TRY(dev_link_enter(&session->link, dev_call_error()));
+    if (session->trace)
+        dev_trace_enter(session, function);
+    return DEV_OK;
+}
+
+dev_status_t dev_session_enter_as(dev_session_t *session, const char *function)
+{
+    DEV_TRY(dev_session_enter_even_if_lost(session, function));
     if (session->lost.status == DEV_OK)
         return DEV_OK;
     *dev_call_error() = session->lost;
@@ -124,8 +165,24 @@ dev_status_t dev_session_enter(dev_session_t *session)
 
 dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status)
 {
+    if (session->trace)
+        dev_trace_leave(session, status);
+    if (session->reads && session->path_used)
+        dev_reads_keep_watch(session);
+    session->path_used = false;
     dev_link_leave(&session->link);
     return status;
+}
+
+dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piece, dev_error_t *err)
+{
+    int64_t start_ns = dev_trace_now(session->trace);
+    DEV_TRY(dev_replies_deliver(&session->replies, piece, &session->link.reader, err));
+    if (session->trace) {
+        dev_trace_piece(session, "receive", piece, start_ns);
+        dev_trace_arrival(session);
+    }
+    return DEV_OK;
 }
 
 void dev_session_restart_deadline(dev_session_t *session)
@@ -153,31 +210,38 @@ dev_status_t dev_session_flush(dev_session_t *session)
     return dev_session_leave(session, dev_queue_flush(session, dev_call_error()));
 }
 
-static dev_status_t wait_for_all(dev_session_t *session, dev_error_t *err)
+static dev_status_t wait_for_all(dev_session_t *session, bool keep_errors, dev_error_t *err)
 {
     uint64_t id;
-    DEV_TRY(dev_queue_question(session, (dev_command_t){.code = DEV_CMD_WAIT},
-                               (dev_awaited_t){.size = 0}, &id, err));
+    dev_command_t wait = {.code = DEV_CMD_WAIT, .params = {{0}, {keep_errors}}};
+    DEV_TRY(dev_queue_question(session, wait, (dev_awaited_t){.size = 0}, &id, err));
     DEV_TRY(dev_queue_await(session, id, err));
-    return dev_replies_report(&session->replies, err);
+    return keep_errors ? DEV_OK : dev_replies_report(&session->replies, err);
 }
 
 dev_status_t dev_session_wait(dev_session_t *session)
 {
     DEV_TRY(dev_session_enter(session));
-    return dev_session_leave(session, wait_for_all(session, dev_call_error()));
+    return dev_session_leave(session, wait_for_all(session, false, dev_call_error()));
+}
+
+dev_status_t dev_session_cancel(dev_session_t *session)
+{
+    DEV_TRY(dev_session_enter(session));
+    session->path->cancel(session, session->outbox.commands);
+    return dev_session_leave(session, wait_for_all(session, true, dev_call_error()));
 }
 
 dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats)
 {
-    DEV_TRY(dev_call_require(session));
     DEV_TRY(dev_call_require(out_stats));
     if (out_stats->size < sizeof *out_stats)
         return dev_fail(dev_call_error(), DEV_ERR_INVALID,
                         "set out_stats->size to the sizeof of the struct");
-    DEV_TRY(dev_link_enter(&session->link, dev_call_error())); /* a lost session has counts too */
+    DEV_TRY(dev_session_enter_even_if_lost(session, __func__));
     *out_stats = (dev_session_stats_t){
         .size = out_stats->size,
+        .shared_memory = session->path == &dev_shared_path,
         .round_trips = session->round_trips,
         .commands = session->outbox.commands,
         .bytes_written = session->outbox.bytes_written,

@@ -5,15 +5,26 @@
 #include "client/lib/call.h"
 #include "client/lib/handles.h"
 #include "client/lib/link.h"
-#include "client/lib/outbox.h"
+#include "client/lib/path.h"
+#include "client/lib/read.h"
 #include "client/lib/replies.h"
+#include "client/lib/shared.h"
+#include "client/lib/trace.h"
+#include "proto/stream.h"
 #include "proto/view.h"
 
 struct dev_session {
     dev_link_t link;
-    dev_stream_t stream;
-    unsigned reconnects; /* the link's count when the stream last resumed */
-    dev_error_t lost;    /* once set, the answer to every call */
+    dev_error_t lost; /* once set, the answer to every call */
+
+    const dev_path_t *path; /* NULL until the daemon has welcomed the session */
+    bool path_used;         /* by the call that has entered */
+    dev_shared_t shared;    /* the shared path's */
+    dev_stream_t stream;    /* the ZeroMQ path's, with the next four */
+    unsigned reconnects;    /* the link's count when the stream last resumed */
+    dev_message_t *claimed;
+    uint64_t cancelled;
+    bool cancel_due;
 
     dev_device_info_t *device;
     dev_caps_t caps;
@@ -30,14 +41,24 @@ struct dev_session {
     struct dev_graphs *graphs;
     void (*destroy_graphs)(dev_session_t *session);
 
-    uint64_t round_trips;
+    dev_reads_t *reads; /* NULL until one is started */
+    dev_trace_t *trace;
+
+    uint64_t round_trips, questions_sent;
     dev_replies_t replies;
     dev_outbox_t outbox;
 };
 
-/* Every public call on a session runs between these two. The second returns `status`. */
-dev_status_t dev_session_enter(dev_session_t *session);
+/* Every public call on a session runs between an enter and a leave, which returns `status`. A trace
+ * shows the call under the function's name. */
+#define dev_session_enter(session) dev_session_enter_as(session, __func__)
+dev_status_t dev_session_enter_as(dev_session_t *session, const char *function);
+dev_status_t dev_session_enter_even_if_lost(dev_session_t *session, const char *function);
 dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status);
+
+/* For a path: takes in one message of replies. */
+dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piece,
+                                 dev_error_t *err);
 
 /* Gives the call that has entered a whole new timeout, for the next part of its work. */
 void dev_session_restart_deadline(dev_session_t *session);
@@ -51,12 +72,16 @@ static inline bool dev_wait_gave_up(dev_status_t status)
 /* Puts the command's name before the message of a call that was refused. Returns `status`. */
 dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
 
-/* What a call that has entered may use, from tensor.c and timer.c. */
+/* What a call that has entered may use, from tensor.c, transfer.c and timer.c. */
 dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layout,
                                 dev_tensor_t *out_tensor, dev_error_t *err);
 dev_status_t dev_tensors_free(dev_session_t *session, dev_tensor_t *tensor, dev_error_t *err);
 dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                const void *data, size_t size, bool wait, dev_error_t *err);
+/* Only queues. `failure` is as in dev_awaited_t. */
+dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                              void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
+                              dev_error_t *err);
 void dev_timers_destroy(dev_session_t *session);
 
 #endif

@@ -1,6 +1,10 @@
 /* Writes and reads. */
 #include "client/lib/queue.h"
 
+/* In a channel, a write of this size is worth a record of its own, to save the copy into a batch.
+ */
+#define DIRECT_WRITE_BYTES (8 * DEV_KIB)
+
 static dev_status_t check_transfer(dev_session_t *session, dev_command_code_t code,
                                    dev_tensor_t tensor, size_t offset, const void *data,
                                    size_t size, dev_error_t *err)
@@ -15,12 +19,33 @@ static dev_status_t check_transfer(dev_session_t *session, dev_command_code_t co
     return dev_view_check_range(view, offset, size, err);
 }
 
+/* Sends a short write from the caller's memory, unless it would have to wait for room. */
+static dev_status_t try_directly(dev_session_t *session, uint32_t handle, size_t offset,
+                                 const void *data, size_t size, bool *out_sent, dev_error_t *err)
+{
+    dev_outbox_t *outbox = &session->outbox;
+    *out_sent = false;
+    if (session->path != &dev_shared_path || size < DIRECT_WRITE_BYTES ||
+        dev_outbox_backlog(outbox))
+        return DEV_OK;
+    DEV_TRY(dev_queue_send(session, err));
+    DEV_TRY(dev_outbox_lend(outbox, handle, offset, data, size, err));
+    dev_status_t status = dev_queue_send(session, err);
+    *out_sent = dev_outbox_backlog(outbox) == 0;
+    dev_outbox_take_back(outbox);
+    return status;
+}
+
 dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                const void *data, size_t size, bool wait, dev_error_t *err)
 {
     DEV_TRY(check_transfer(session, DEV_CMD_WRITE, tensor, offset, data, size, err));
     uint32_t handle = dev_handle_slot(tensor.id);
     if (size <= DEV_BATCH_BULK) {
+        bool sent;
+        DEV_TRY(try_directly(session, handle, offset, data, size, &sent, err));
+        if (sent)
+            return DEV_OK;
         dev_command_t command = {.code = DEV_CMD_WRITE,
                                  .target = handle,
                                  .params = {{(int64_t)offset}, {(int64_t)size}}};
@@ -41,7 +66,7 @@ dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size
 static dev_status_t write_call(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                const void *data, size_t size, bool wait)
 {
-    DEV_TRY(dev_session_enter(session));
+    DEV_TRY(dev_session_enter_as(session, wait ? "dev_tensor_write" : "dev_tensor_write_queued"));
     dev_status_t status =
         dev_tensors_write(session, tensor, offset, data, size, wait, dev_call_error());
     return dev_session_leave(session, dev_session_blame(DEV_CMD_WRITE, status));
@@ -59,20 +84,25 @@ dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_t tensor
     return write_call(session, tensor, offset, data, size, false);
 }
 
-/* Waits if it is given a `failure` to wait with, where the device's error then goes. */
-static dev_status_t read_tensor(dev_session_t *session, dev_tensor_t tensor, size_t offset,
-                                void *data, size_t size, dev_error_t *failure, dev_error_t *err)
+dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                              void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
+                              dev_error_t *err)
 {
     DEV_TRY(check_transfer(session, DEV_CMD_READ, tensor, offset, data, size, err));
     dev_command_t command = {.code = DEV_CMD_READ,
                              .inputs = {dev_handle_slot(tensor.id)},
                              .params = {{0}, {(int64_t)offset}, {(int64_t)size}}};
+    return dev_queue_question(session, command,
+                              (dev_awaited_t){.data = data, .size = size, .failure = failure},
+                              out_id, err);
+}
+
+/* The device's own error goes to `failure`. */
+static dev_status_t read_tensor(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                void *data, size_t size, dev_error_t *failure, dev_error_t *err)
+{
     uint64_t id;
-    DEV_TRY(dev_queue_question(session, command,
-                               (dev_awaited_t){.data = data, .size = size, .failure = failure}, &id,
-                               err));
-    if (!failure)
-        return DEV_OK;
+    DEV_TRY(dev_tensors_read(session, tensor, offset, data, size, failure, &id, err));
     dev_status_t status = dev_queue_await(session, id, err);
     dev_replies_abandon(&session->replies, id);
     return status;
@@ -97,6 +127,8 @@ dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor,
                                     void *data, size_t size)
 {
     DEV_TRY(dev_session_enter(session));
-    dev_status_t status = read_tensor(session, tensor, offset, data, size, NULL, dev_call_error());
+    uint64_t id;
+    dev_status_t status =
+        dev_tensors_read(session, tensor, offset, data, size, NULL, &id, dev_call_error());
     return dev_session_leave(session, dev_session_blame(DEV_CMD_READ, status));
 }

@@ -1,0 +1,138 @@
+/* The path on the daemon's own host: the client holds its channel's end, and the front only the
+ * tether. */
+#include <poll.h>
+#include <sched.h>
+
+#include "client/lib/session.h"
+#include "proto/clock.h"
+#include "proto/tether.h"
+
+/* Longer than it takes a sleeping worker to wake and answer. */
+#define SPIN_NS (100 * DEV_US)
+
+/* A poll ends, however fast the worker refills the ring. */
+#define POLL_RECORDS 64
+
+static dev_status_t claim(dev_session_t *session, dev_record_t *record, dev_error_t *err)
+{
+    (void)err;
+    if (!dev_channel_reserve(session->shared.channel, record->body_size, record->bulk_size, record))
+        record->body = NULL;
+    return DEV_OK;
+}
+
+static void commit(dev_session_t *session)
+{
+    dev_channel_commit(session->shared.channel);
+}
+
+static bool has_unsent(const dev_session_t *session)
+{
+    (void)session;
+    return false;
+}
+
+/* The client trusts its daemon with its data, so a body is decoded where it lies. */
+static dev_status_t take_records(dev_session_t *session, size_t most, dev_error_t *err)
+{
+    dev_channel_t *channel = session->shared.channel;
+    dev_record_t record;
+    for (size_t i = 0; i < most && dev_channel_peek(channel, &record); i++) {
+        dev_piece_t piece = {record.body, record.bulk, record.body_size, record.bulk_size};
+        DEV_TRY(dev_session_deliver(session, &piece, err));
+        dev_channel_release(channel);
+    }
+    return DEV_OK;
+}
+
+/* A broken channel is no reason yet: the front knows that, and sends it on the tether. Replies that
+ * came before it still count. */
+static dev_status_t check_tether(dev_session_t *session, dev_error_t *err)
+{
+    dev_error_t why;
+    if (dev_tether_check(session->shared.tether, &why) == DEV_OK)
+        return DEV_OK;
+    DEV_TRY(take_records(session, SIZE_MAX, err));
+    if (!*why.message)
+        return dev_fail(err, DEV_ERR_SESSION_LOST,
+                        "session lost: the daemon at %s has gone, and gave no reason; it was "
+                        "probably killed",
+                        session->link.endpoint.text);
+    *err = why;
+    return err->status;
+}
+
+static dev_status_t take_arrivals(dev_session_t *session, dev_error_t *err)
+{
+    DEV_TRY(take_records(session, POLL_RECORDS, err));
+    return check_tether(session, err);
+}
+
+/* Spinning without yielding would starve the worker on a small host. */
+static bool spin_for_news(dev_channel_t *channel)
+{
+    int64_t until_ns = dev_now_ns() + SPIN_NS;
+    while (!dev_channel_has_news(channel)) {
+        if (dev_now_ns() >= until_ns)
+            return false;
+        sched_yield();
+    }
+    return true;
+}
+
+static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
+{
+    dev_shared_t *shared = &session->shared;
+    dev_channel_t *channel = shared->channel;
+    int most_ms;
+    DEV_TRY(dev_link_patience(&session->link, &most_ms, err));
+    dev_record_t record;
+    bool broken = dev_channel_broken(channel);
+    if (!broken && (dev_channel_peek(channel, &record) ||
+                    (!shared->slept && spin_for_news(channel)) || !dev_channel_arm(channel))) {
+        shared->slept = false;
+        return take_records(session, 1, err);
+    }
+    if (broken)
+        dev_channel_hang_up(channel);
+    struct pollfd fds[] = {{shared->tether, POLLIN, 0}, {dev_channel_bell(channel), POLLIN, 0}};
+    shared->slept = poll(fds, broken ? 1 : 2,
+                         session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms) <= 0;
+    if (fds[1].revents)
+        dev_channel_answer_bell(channel);
+    return fds[0].revents ? check_tether(session, err) : take_records(session, 1, err);
+}
+
+static void cancel(dev_session_t *session, uint64_t last_command)
+{
+    dev_channel_cancel(session->shared.channel, last_command);
+}
+
+/* A broken bell would be readable for ever. */
+static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS])
+{
+    const dev_channel_t *channel = session->shared.channel;
+    out_fds[0] = session->shared.tether;
+    out_fds[1] = dev_channel_broken(channel) ? -1 : dev_channel_bell(channel);
+}
+
+static int64_t arm(dev_session_t *session)
+{
+    dev_channel_t *channel = session->shared.channel;
+    dev_record_t record;
+    dev_channel_answer_bell(channel);
+    bool news = dev_channel_peek(channel, &record) ||
+                (!dev_channel_broken(channel) && !dev_channel_arm(channel));
+    if (dev_channel_broken(channel))
+        dev_channel_hang_up(channel);
+    return news ? 0 : DEV_NEVER;
+}
+
+static void let_go(dev_session_t *session)
+{
+    dev_shared_close(&session->shared);
+}
+
+const dev_path_t dev_shared_path = {
+    claim, commit, has_unsent, take_arrivals, wait_a_little, cancel, descriptors, arm, let_go,
+};

@@ -1,0 +1,29 @@
+/* Getting a session's channel from a daemon on this host, as proto/tether.h describes. */
+#ifndef DEV_CLIENT_SHARED_H
+#define DEV_CLIENT_SHARED_H
+
+#include "client/lib/link.h"
+#include "proto/channel.h"
+
+typedef struct dev_shared {
+    dev_channel_t *channel;
+    int tether;
+    bool slept; /* in vain, so the reply is a slow one and not worth spinning for */
+    LIST_ENTRY(dev_shared) link;
+} dev_shared_t;
+
+typedef enum {
+    DEV_SHARED_GRANTED,
+    DEV_SHARED_ABSENT, /* nothing was asked, and the session is as it was */
+    DEV_SHARED_FAILED, /* the daemon may think that it was granted: open another session */
+} dev_shared_outcome_t;
+
+/* Each waits for the daemon until the link's deadline. The first takes a session that has sent
+ * nothing since its HELLO. The second says whether the first would succeed. */
+dev_shared_outcome_t dev_shared_open(dev_shared_t *shared, dev_link_t *link,
+                                     const dev_token_t *token);
+bool dev_shared_offered(dev_link_t *link);
+
+void dev_shared_close(dev_shared_t *shared);
+
+#endif
