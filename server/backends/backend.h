@@ -101,6 +101,9 @@ typedef struct {
     dev_status_t (*prefetch)(backend_device_t *device, const void *address, size_t size,
                              dev_error_t *err);
 
+    /* The device has been idle for a while: it may give back the freed memory that it keeps. */
+    void (*trim)(backend_device_t *device);
+
     /* As dev_session_add_kernels(), with any bytes. Jobs may be in flight. */
     dev_status_t (*add_kernels)(backend_device_t *device, const void *bundle, size_t size,
                                 dev_error_t *err);

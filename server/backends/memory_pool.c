@@ -3,14 +3,15 @@
 #include "server/backends/memory_pool.h"
 
 #include <assert.h>
-#include <search.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
 #include "proto/units.h"
+#include "server/spares.h"
 
 #define LARGEST_SHARED (MEMORY_POOL_SLAB / 4)
 #define LARGE_UNIT     (2 * DEV_MIB) /* the devices' page */
+#define FIRST_BUCKETS  1024
 #define BIN_COUNT      64
 
 typedef struct block {
@@ -19,6 +20,7 @@ typedef struct block {
     bool used, shared;
     struct block *before, *after; /* its neighbours in the slab */
     LIST_ENTRY(block) in_bin;     /* while it is free */
+    struct block *next_used;      /* in its bucket, while it is not */
 } block_t;
 
 typedef struct slab {
@@ -31,7 +33,9 @@ typedef struct slab {
 struct memory_pool {
     memory_source_t source;
     slab_t *slabs;
-    void *used;                            /* a search tree of blocks, by address */
+    block_t **buckets; /* used blocks, by a hash of the address */
+    size_t bucket_count, used_count;
+    spares_t spare_blocks;
     LIST_HEAD(, block) bins[2][BIN_COUNT]; /* free blocks, by `shared` and the log of the size */
 };
 
@@ -45,10 +49,37 @@ static int bin_of(size_t size)
     return BIN_COUNT - 1 - __builtin_clzll(size);
 }
 
-static int compare_addresses(const void *a, const void *b)
+/* What points to the used block at that address, or else the NULL that ends its bucket. */
+static block_t **link_to(const memory_pool_t *pool, uintptr_t address)
 {
-    uintptr_t left = ((const block_t *)a)->address, right = ((const block_t *)b)->address;
-    return (left > right) - (left < right);
+    size_t hash = (size_t)(address / MEMORY_POOL_ALIGNMENT * UINT64_C(0x9E3779B97F4A7C15) >> 32);
+    block_t **link = &pool->buckets[hash & (pool->bucket_count - 1)];
+    while (*link && (*link)->address != address)
+        link = &(*link)->next_used;
+    return link;
+}
+
+static void link_used(memory_pool_t *pool, block_t *block)
+{
+    block->next_used = NULL;
+    *link_to(pool, block->address) = block;
+}
+
+/* With no host memory for more buckets, the ones that there are get longer. */
+static void add_buckets(memory_pool_t *pool)
+{
+    block_t **old = pool->buckets, **more = calloc(2 * pool->bucket_count, sizeof(block_t *));
+    if (!more)
+        return;
+    pool->buckets = more;
+    pool->bucket_count *= 2;
+    for (size_t i = 0; i < pool->bucket_count / 2; i++) {
+        for (block_t *block = old[i], *next; block; block = next) {
+            next = block->next_used;
+            link_used(pool, block);
+        }
+    }
+    free(old);
 }
 
 static void shelve(memory_pool_t *pool, block_t *block)
@@ -118,7 +149,7 @@ static dev_status_t find_block(memory_pool_t *pool, size_t size, block_t **out_b
 /* Leaves `size` bytes in the block. With no host memory for the rest, the block keeps that too. */
 static void split(memory_pool_t *pool, block_t *block, size_t size)
 {
-    block_t *rest = block->size > size ? malloc(sizeof *rest) : NULL;
+    block_t *rest = block->size > size ? spares_take(&pool->spare_blocks, sizeof *rest) : NULL;
     if (!rest)
         return;
     *rest = (block_t){.address = block->address + size,
@@ -133,13 +164,13 @@ static void split(memory_pool_t *pool, block_t *block, size_t size)
     shelve(pool, rest);
 }
 
-static void absorb(block_t *block, block_t *next)
+static void absorb(memory_pool_t *pool, block_t *block, block_t *next)
 {
     block->size += next->size;
     block->after = next->after;
     if (block->after)
         block->after->before = block;
-    free(next);
+    spares_give(&pool->spare_blocks, next);
 }
 
 dev_status_t memory_pool_alloc_scratch(memory_pool_t *pool, size_t size, void **out_address,
@@ -150,8 +181,9 @@ dev_status_t memory_pool_alloc_scratch(memory_pool_t *pool, size_t size, void **
     size = round_up(size + MEMORY_POOL_SPARE, MEMORY_POOL_ALIGNMENT);
     block_t *block;
     DEV_TRY(find_block(pool, size, &block, err));
-    if (!tsearch(block, &pool->used, compare_addresses))
-        return dev_out_of_memory(err);
+    if (++pool->used_count > pool->bucket_count)
+        add_buckets(pool);
+    link_used(pool, block);
     LIST_REMOVE(block, in_bin);
     block->used = true;
     if (block->shared)
@@ -178,19 +210,19 @@ void memory_pool_free(memory_pool_t *pool, void *address)
 {
     if (!address)
         return;
-    block_t key = {.address = (uintptr_t)address};
-    block_t **found = tfind(&key, &pool->used, compare_addresses);
-    assert(found);
-    block_t *block = *found, *before = block->before, *after = block->after;
-    tdelete(&key, &pool->used, compare_addresses);
+    block_t **link = link_to(pool, (uintptr_t)address);
+    assert(*link);
+    block_t *block = *link, *before = block->before, *after = block->after;
+    *link = block->next_used;
+    pool->used_count--;
     block->used = false;
     if (after && !after->used) {
         LIST_REMOVE(after, in_bin);
-        absorb(block, after);
+        absorb(pool, block, after);
     }
     if (before && !before->used) {
         LIST_REMOVE(before, in_bin);
-        absorb(before, block);
+        absorb(pool, before, block);
         block = before;
     }
     shelve(pool, block);
@@ -202,9 +234,7 @@ static void drop_slab(memory_pool_t *pool, slab_t **link)
     *link = slab->next;
     for (block_t *block = slab->first, *next; block; block = next) {
         next = block->after;
-        if (block->used)
-            tdelete(block, &pool->used, compare_addresses);
-        else
+        if (!block->used) /* a used one goes only with the whole pool */
             LIST_REMOVE(block, in_bin);
         free(block);
     }
@@ -230,8 +260,14 @@ dev_status_t memory_pool_create(const memory_source_t *source, memory_pool_t **o
                                 dev_error_t *err)
 {
     memory_pool_t *pool = calloc(1, sizeof *pool);
-    if (!pool)
+    block_t **buckets = calloc(FIRST_BUCKETS, sizeof(block_t *));
+    if (!pool || !buckets) {
+        free(buckets);
+        free(pool);
         return dev_out_of_memory(err);
+    }
+    pool->buckets = buckets;
+    pool->bucket_count = FIRST_BUCKETS;
     pool->source = *source;
     *out_pool = pool;
     return DEV_OK;
@@ -243,6 +279,8 @@ void memory_pool_destroy(memory_pool_t **pool)
         return;
     while ((*pool)->slabs)
         drop_slab(*pool, &(*pool)->slabs);
+    spares_clear(&(*pool)->spare_blocks);
+    free((*pool)->buckets);
     free(*pool);
     *pool = NULL;
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/worker/spares.h"
+#include "server/spares.h"
 
 /* These count against no limit, or the error that names the limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384

@@ -1,6 +1,6 @@
 #include "server/worker/storage.h"
 
-#include "server/worker/spares.h"
+#include "server/spares.h"
 
 static spares_t spare_storages;
 

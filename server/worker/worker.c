@@ -3,6 +3,7 @@
 #include "server/worker/worker.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
@@ -62,11 +63,16 @@ void worker_unwatch(watch_t *watch)
 
 /* ---- Sessions ---- */
 
+static void plan_trim(worker_t *worker)
+{
+    if (worker->trim_ns == DEV_NEVER)
+        worker->trim_ns = dev_now_ns() + TRIM_NS;
+}
+
 void worker_wake(session_t *session)
 {
     scheduler_wake(&this_worker.scheduler, session);
-    if (this_worker.trim_ns == DEV_NEVER)
-        this_worker.trim_ns = dev_now_ns() + TRIM_NS;
+    plan_trim(&this_worker);
 }
 
 static void close_session(session_t *session)
@@ -88,6 +94,7 @@ static void destroy_closed(worker_t *worker)
             continue;
         TAILQ_REMOVE(&worker->closed, session, link);
         session_destroy(&session);
+        plan_trim(worker);
     }
 }
 
@@ -161,17 +168,26 @@ static void read_control(watch_t *watch)
     }
 }
 
-/* Gives back the pages of idle rings. It runs until every session is idle and has been trimmed. */
+/* Gives back the pages of idle rings, and once every session is idle, freed memory. */
 static void trim(worker_t *worker, int64_t now)
 {
     worker->trim_ns = DEV_NEVER;
+    bool busy = false;
     session_t *session;
     TAILQ_FOREACH (session, &worker->sessions, link) {
         if (!session->trimmed && !session->awake && now - session->progress_ns >= TRIM_NS)
             session->trimmed = dev_channel_trim(session->channel);
-        if (!session->trimmed || session->awake)
+        if (!session->trimmed)
             worker->trim_ns = now + TRIM_NS;
+        busy |= session->awake || now - session->progress_ns < TRIM_NS;
     }
+    if (busy) {
+        worker->trim_ns = now + TRIM_NS;
+        return;
+    }
+    if (worker->device.backend->trim)
+        worker->device.backend->trim(worker->device.handle);
+    malloc_trim(0);
 }
 
 /* ---- The loop ---- */

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "kernels/cpu/cpu.h"
@@ -18,16 +17,14 @@
 #include "proto/bulk.h"
 #include "proto/clock.h"
 #include "proto/units.h"
-#include "proto/wire.h"
+#include "server/backends/cpu/cpu_memory.h"
 
 #define WORK_PER_THREAD_MS 5e7
-#define HUGE_PAGE          (2 * DEV_MIB)
-#define MAPPED_FROM        (256 * DEV_KIB) /* smaller allocations come from the heap */
-#define CACHE_LINE         64
 
 typedef struct {
     backend_device_t base;
     dev_cpu_t *cpu;
+    cpu_memory_t memory;
 
     /* The kernel sets. Any but `cpu`'s own gets its threads when a job first asks for it. */
     backend_kernel_t kernels[DEV_ISA_END];
@@ -111,35 +108,10 @@ static backend_job_t *cpu_poll(backend_device_t *base)
     return job;
 }
 
-/* Large tensors start on a huge page and ask for more: kernels that stride through a matrix would
- * otherwise miss the TLB on every row. */
-static void *map_zeros(size_t size)
-{
-    size_t bytes = (size_t)dev_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
-    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
-    char *start =
-        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
-        return NULL;
-    if (!slack)
-        return start;
-    size_t before = -(uintptr_t)start % HUGE_PAGE;
-    if (before)
-        munmap(start, before);
-    munmap(start + before + bytes, slack - before);
-    madvise(start + before, bytes, MADV_HUGEPAGE);
-    return start + before;
-}
-
 static dev_status_t cpu_alloc(backend_device_t *base, size_t size, void **out_address,
                               dev_error_t *err)
 {
-    (void)base;
-    void *address = NULL;
-    if (size >= MAPPED_FROM)
-        address = map_zeros(size);
-    else if (posix_memalign(&address, CACHE_LINE, size) == 0)
-        memset(address, 0, size);
+    void *address = cpu_memory_alloc(&((cpu_device_t *)base)->memory, size);
     if (!address)
         return dev_fail(err, DEV_ERR_NO_MEMORY, "the node's kernel refuses to allocate %s",
                         dev_size_text(size).text);
@@ -149,11 +121,12 @@ static dev_status_t cpu_alloc(backend_device_t *base, size_t size, void **out_ad
 
 static void cpu_free(backend_device_t *base, void *address, size_t size)
 {
-    (void)base;
-    if (size >= MAPPED_FROM)
-        munmap(address, size);
-    else
-        free(address);
+    cpu_memory_free(&((cpu_device_t *)base)->memory, address, size);
+}
+
+static void cpu_trim(backend_device_t *base)
+{
+    cpu_memory_trim(&((cpu_device_t *)base)->memory);
 }
 
 static dev_status_t cpu_upload(backend_device_t *base, void *to, const void *from, size_t size,
@@ -270,6 +243,7 @@ static void cpu_close(backend_device_t *base)
     pthread_cond_signal(&device->news);
     pthread_join(device->thread, NULL);
     close(base->wake_fd);
+    cpu_trim(base);
     for (size_t i = 0; i < DEV_ISA_END; i++)
         dev_cpu_destroy(&device->others[i]);
     dev_cpu_destroy(&device->cpu);
@@ -286,5 +260,6 @@ const backend_t cpu_backend = {
     .download = cpu_download,
     .submit = cpu_submit,
     .poll = cpu_poll,
+    .trim = cpu_trim,
     .list_kernels = cpu_list_kernels,
 };

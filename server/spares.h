@@ -1,7 +1,7 @@
 /* Freed records of one size, kept for reuse, so that making and freeing a temporary tensor calls no
  * allocator. */
-#ifndef DEV_SERVER_WORKER_SPARES_H
-#define DEV_SERVER_WORKER_SPARES_H
+#ifndef DEV_SERVER_SPARES_H
+#define DEV_SERVER_SPARES_H
 
 #include <stdlib.h>
 
@@ -29,6 +29,12 @@ static inline void spares_give(spares_t *spares, void *record)
         spares->records[spares->count++] = record;
     else
         free(record);
+}
+
+static inline void spares_clear(spares_t *spares)
+{
+    while (spares->count)
+        free(spares->records[--spares->count]);
 }
 
 #endif
