@@ -36,15 +36,13 @@ void storage_destroy(storage_t *storage)
     spares_give(&spare_storages, storage);
 }
 
-void storage_give_to_user(storage_t *storage)
+void storage_give(storage_t *storage, account_t *account)
 {
-    account_t *session = storage->account;
-    if (!session->user)
-        return;
-    storage->account = account_retain(session->user);
-    account_charge(session, RESOURCE_MEMORY, -(int64_t)storage->size);
-    account_charge(storage->account, RESOURCE_MEMORY, (int64_t)storage->size);
-    account_release(&session);
+    account_t *old = storage->account;
+    storage->account = account_retain(account);
+    account_charge(old, RESOURCE_MEMORY, -(int64_t)storage->size);
+    account_charge(account, RESOURCE_MEMORY, (int64_t)storage->size);
+    account_release(&old);
 }
 
 void storage_swap(storage_t *a, storage_t *b)

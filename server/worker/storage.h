@@ -35,8 +35,8 @@ static inline void storage_release(storage_t **storage)
     *storage = NULL;
 }
 
-/* Moves the charge from a session's account to its user's. That passes no limit, so cannot fail. */
-void storage_give_to_user(storage_t *storage);
+/* Moves the charge to another account of the device, whatever that one's limits. */
+void storage_give(storage_t *storage, account_t *account);
 
 /* Exchanges the bytes of two storages of one size, which no job uses. */
 void storage_swap(storage_t *a, storage_t *b);
