@@ -1,5 +1,6 @@
 #include "proto/endpoint.h"
 
+#include <limits.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -60,6 +61,26 @@ dev_status_t dev_endpoint_parse(const char *text, dev_endpoint_t *out_endpoint, 
         dev_error_prefix(err,
                          "\"%s\" is no endpoint: ", dev_text_printable(text, strlen(text)).text);
     return status;
+}
+
+static bool has_scheme(const char *text, const char *scheme)
+{
+    return strncmp(text + strspn(text, " "), scheme, strlen(scheme)) == 0;
+}
+
+dev_status_t dev_endpoint_parse_next(const char **list, dev_endpoint_t *out_endpoint,
+                                     dev_error_t *err)
+{
+    const char *text = *list + strspn(*list, " "), *end = strchrnul(text, ',');
+    bool is_path = has_scheme(text, "ipc://");
+    while (is_path && *end && !has_scheme(end + 1, "tcp://") && !has_scheme(end + 1, "ipc://"))
+        end = strchrnul(end + 1, ',');
+    *list = *end ? end + 1 : NULL;
+    while (!is_path && end > text && end[-1] == ' ')
+        end--;
+    char item[PATH_MAX]; /* what is cut to fit is still too long to parse */
+    snprintf(item, sizeof item, "%.*s", (int)DEV_MIN(end - text, PATH_MAX - 1), text);
+    return dev_endpoint_parse(item, out_endpoint, err);
 }
 
 dev_endpoint_text_t dev_endpoint_text(const dev_endpoint_t *endpoint)

@@ -10,7 +10,7 @@
 
 #include "proto/error.h"
 
-#define DEV_MAX_ADDRESSES 8
+#define DEV_MAX_ADDRESSES 64
 
 typedef struct {
     bool ipc;
@@ -34,6 +34,11 @@ typedef struct {
 
 /* tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT. An IPv6 address with a port takes brackets. */
 dev_status_t dev_endpoint_parse(const char *text, dev_endpoint_t *out_endpoint, dev_error_t *err);
+
+/* Parses the first of a list with commas between, and moves *list to the next, or to NULL. A path
+ * may hold commas, so it ends only at one that is followed by tcp:// or ipc://. */
+dev_status_t dev_endpoint_parse_next(const char **list, dev_endpoint_t *out_endpoint,
+                                     dev_error_t *err);
 
 /* In full: "tcp://node7:7717". */
 dev_endpoint_text_t dev_endpoint_text(const dev_endpoint_t *endpoint);

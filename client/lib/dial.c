@@ -5,68 +5,80 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+/* ZMTP 3: a signature and the version, after which the listener names its mechanism. */
+#define SIGNATURE    "\xff\0\0\0\0\0\0\0\1\x7f\3"
+#define MECHANISM_AT 12
 
-/* A refusal is retried briefly, so that `devd & app` works. */
-#define STARTUP_GRACE_NS DEV_S
-#define RETRY_MS         20
-
-/* Returns 0 or an errno. */
-static int await_connection(int fd, int64_t deadline_ns)
+/* Returns 0, ETIMEDOUT or EINTR. */
+static int await(dev_link_t *link, int fd, short events)
 {
-    struct pollfd item = {.fd = fd, .events = POLLOUT};
-    int ready;
-    do
-        ready = poll(&item, 1, dev_ms_until(deadline_ns));
-    while (ready < 0 && errno == EINTR);
-    int result = ETIMEDOUT;
+    struct pollfd item = {.fd = fd, .events = events};
+    for (int ms = 0; poll(&item, 1, ms) <= 0;) {
+        dev_error_t err;
+        if (dev_link_patience(link, &ms, &err) != DEV_OK)
+            return err.status == DEV_ERR_INTERRUPTED ? EINTR : ETIMEDOUT;
+    }
+    return 0;
+}
+
+/* Returns 0 or an errno. The caller closes *out_fd if it is not negative. */
+static int connect_to(dev_link_t *link, const dev_sockaddr_t *address, int *out_fd)
+{
+    int fd = socket(address->as.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    *out_fd = fd;
+    if (fd < 0)
+        return errno;
+    int result = connect(fd, &address->as.any, address->size) == 0 ? 0 : errno;
     socklen_t size = sizeof result;
-    if (ready > 0)
+    if ((result == EINPROGRESS || result == EINTR) && (result = await(link, fd, POLLOUT)) == 0)
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &result, &size);
     return result;
 }
 
-static int knock(const dev_sockaddr_t *address, int64_t deadline_ns)
+dev_status_t dev_dial(dev_link_t *link, const dev_sockaddr_t *address, bool *out_refused,
+                      dev_error_t *err)
 {
-    int fd = socket(address->as.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return errno;
-    int result = connect(fd, &address->as.any, address->size) == 0 ? 0 : errno;
-    if (result == EINPROGRESS || result == EINTR)
-        result = await_connection(fd, deadline_ns);
-    close(fd);
-    return result == EAGAIN ? 0 : result; /* an ipc listener whose backlog is full */
+    const char *name = link->endpoint.text;
+    int fd, result = connect_to(link, address, &fd);
+    if (fd >= 0)
+        close(fd);
+    *out_refused = result == ECONNREFUSED || result == ENOENT;
+    /* The second is an ipc listener whose backlog is full, the third one that hung up at once. */
+    if (result == 0 || result == EAGAIN || result == ECONNRESET)
+        return DEV_OK;
+    if (result == EINTR)
+        return dev_fail(err, DEV_ERR_INTERRUPTED, "interrupted while connecting to %s", name);
+    if (*out_refused)
+        return dev_fail(err, DEV_ERR_UNREACHABLE,
+                        "nothing is listening at %s (%s): start devd there", name,
+                        strerror(result));
+    return dev_fail(err, DEV_ERR_UNREACHABLE, "cannot reach %s: %s", name, strerror(result));
 }
 
-dev_status_t dev_dial(const dev_endpoint_t *endpoint, int64_t deadline_ns,
-                      dev_sockaddr_t *out_address, dev_error_t *err)
+static bool exchange(dev_link_t *link, int fd, char *out_greeting, size_t size)
 {
-    dev_endpoint_text_t name = dev_endpoint_text(endpoint);
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
-    size_t count;
-    if (dev_endpoint_resolve(endpoint, addresses, &count, err) != DEV_OK)
-        return dev_error_prefix(err, "cannot reach %s: ", name.text);
-
-    int64_t give_up_ns = DEV_MIN(dev_now_ns() + STARTUP_GRACE_NS, deadline_ns);
-    for (;;) {
-        int result = 0, refusal = 0;
-        for (size_t i = 0; i < count; i++) {
-            /* A silent address leaves the others their share of the time. */
-            int64_t now = dev_now_ns();
-            result = knock(&addresses[i], now + (deadline_ns - now) / (int64_t)(count - i));
-            if (result == 0) {
-                *out_address = addresses[i];
-                return DEV_OK;
-            }
-            refusal = result == ECONNREFUSED || result == ENOENT ? result : refusal;
-        }
-        if (!refusal)
-            return dev_fail(err, DEV_ERR_UNREACHABLE, "cannot reach %s: %s", name.text,
-                            strerror(result));
-        if (dev_now_ns() + RETRY_MS * DEV_MS >= give_up_ns)
-            return dev_fail(err, DEV_ERR_UNREACHABLE,
-                            "nothing is listening at %s (%s): start devd there", name.text,
-                            strerror(refusal));
-        poll(NULL, 0, RETRY_MS);
+    if (send(fd, SIGNATURE, sizeof SIGNATURE - 1, MSG_NOSIGNAL) < 0)
+        return false;
+    for (size_t filled = 0; filled < size;) {
+        ssize_t got = await(link, fd, POLLIN) ? 0 : read(fd, out_greeting + filled, size - filled);
+        if (got <= 0)
+            return false;
+        filled += (size_t)got;
     }
+    return out_greeting[0] == SIGNATURE[0];
+}
+
+dev_greeting_t dev_dial_for_greeting(dev_link_t *link, const dev_sockaddr_t *address)
+{
+    char greeting[MECHANISM_AT + sizeof "CURVE"];
+    int fd;
+    bool heard =
+        connect_to(link, address, &fd) == 0 && exchange(link, fd, greeting, sizeof greeting);
+    if (fd >= 0)
+        close(fd);
+    if (heard && memcmp(greeting + MECHANISM_AT, "CURVE", sizeof "CURVE") == 0)
+        return DEV_GREETS_WITH_KEYS;
+    if (heard && memcmp(greeting + MECHANISM_AT, "NULL", sizeof "NULL") == 0)
+        return DEV_GREETS_PLAIN;
+    return DEV_GREETS_NOT;
 }

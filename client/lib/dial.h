@@ -1,11 +1,21 @@
-/* Finds an address of an endpoint where something listens. libzmq would retry for ever and never
- * say why it fails, so a plain connection is tried first. */
+/* Plain connections to an address, for what libzmq does not tell: it would retry for ever and never
+ * say why it fails. Both calls wait until the link's deadline, and heed its caller. */
 #ifndef DEV_CLIENT_DIAL_H
 #define DEV_CLIENT_DIAL_H
 
-#include "proto/endpoint.h"
+#include "client/lib/link.h"
 
-dev_status_t dev_dial(const dev_endpoint_t *endpoint, int64_t deadline_ns,
-                      dev_sockaddr_t *out_address, dev_error_t *err);
+/* Checks that something listens. *out_refused says that the host answered, and nothing does. */
+dev_status_t dev_dial(dev_link_t *link, const dev_sockaddr_t *address, bool *out_refused,
+                      dev_error_t *err);
+
+typedef enum {
+    DEV_GREETS_NOT, /* it hung up, fell silent, or speaks something else */
+    DEV_GREETS_PLAIN,
+    DEV_GREETS_WITH_KEYS,
+} dev_greeting_t;
+
+/* Reads which kind of handshake the listener offers. */
+dev_greeting_t dev_dial_for_greeting(dev_link_t *link, const dev_sockaddr_t *address);
 
 #endif

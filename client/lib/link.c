@@ -1,10 +1,12 @@
 #include "client/lib/link.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "client/lib/call.h"
+#include "client/lib/choice.h"
 #include "client/lib/dial.h"
 #include "proto/clock.h"
 
@@ -19,13 +21,13 @@
 #define SLICE_MS         50
 #define SENDING_SLICE_MS 1
 
-static const char *endpoint_to_use(const dev_connect_options_t *options)
-{
-    const char *variable = getenv("DEVD_ENDPOINT");
-    return options->endpoint       ? options->endpoint
-           : variable && *variable ? variable
-                                   : DEV_DEFAULT_ENDPOINT;
-}
+#define FAILED_SHAKE (ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
+#define EVENTS                                                                                     \
+    (ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |                \
+     ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | FAILED_SHAKE)
+
+/* A daemon with another key just hangs up, as a bad network may once or twice. */
+#define WRONG_KEY_SHAKES 3
 
 /* Asks for room for a few links, since other threads may be opening theirs. */
 static dev_status_t check_descriptors(dev_error_t *err)
@@ -38,8 +40,22 @@ static dev_status_t check_descriptors(dev_error_t *err)
                     sysconf(_SC_OPEN_MAX), LINK_DESCRIPTORS);
 }
 
-static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, dev_error_t *err)
+static dev_status_t set_keys(dev_socket_t *socket, const dev_key_pair_t *key,
+                             const dev_key_t *server_key, dev_error_t *err)
 {
+    const size_t size = DEV_KEY_TEXT_BYTES;
+    DEV_TRY(dev_socket_set_bytes(socket, ZMQ_CURVE_SERVERKEY, server_key->text, size, err));
+    DEV_TRY(dev_socket_set_bytes(socket, ZMQ_CURVE_PUBLICKEY, key->public_key.text, size, err));
+    return dev_socket_set_bytes(socket, ZMQ_CURVE_SECRETKEY, key->secret_key.text, size, err);
+}
+
+dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
+                             const dev_key_pair_t *key, const dev_key_t *server_key,
+                             dev_error_t *err)
+{
+    link->address = *address;
+    link->has_keys = key != NULL;
+
     /* ZMQ_IMMEDIATE stays off. It discards what has arrived unread when a connection ends, which is
      * often the daemon's reason for ending it; and the token and the sequence numbers already make
      * a stale send harmless. */
@@ -53,16 +69,27 @@ static dev_status_t connect_to(dev_link_t *link, const dev_sockaddr_t *address, 
      * of zero is reserved. */
     char id[17] = "c";
     DEV_TRY(dev_random_secret(id + 1, sizeof id - 1, err));
-    DEV_TRY(dev_socket_open(ZMQ_DEALER, ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED,
-                            &link->socket, err));
+    DEV_TRY(dev_socket_open(ZMQ_DEALER, EVENTS, &link->socket, err));
     DEV_TRY(dev_socket_set(&link->socket, options, DEV_COUNT(options), err));
     DEV_TRY(dev_socket_set_bytes(&link->socket, ZMQ_ROUTING_ID, id, sizeof id, err));
+    if (key)
+        DEV_TRY(set_keys(&link->socket, key, server_key, err));
     dev_endpoint_t literal = dev_endpoint_of(address);
     while (zmq_connect(link->socket.handle, dev_endpoint_text(&literal).text) != 0)
         if (errno != EINTR)
             return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot connect to %s: %s",
                             link->endpoint.text, zmq_strerror(errno));
     return DEV_OK;
+}
+
+void dev_link_detach(dev_link_t *link)
+{
+    dev_tether_release(&link->tether);
+    dev_socket_close(&link->socket);
+    link->down_ns = link->slice_ms = 0;
+    link->reconnects = link->failed_shakes = 0;
+    link->shook_hands = link->refused = false;
+    *link->device = '\0';
 }
 
 /* libzmq mallocs every chunk. By default glibc would give that memory back to the kernel and fault
@@ -75,9 +102,11 @@ static void prime_allocator(void)
     free(block);
 }
 
-dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
+static dev_status_t open_link(dev_link_t *link, const dev_connect_options_t *options,
+                              bool for_session, dev_error_t *err)
 {
     *link = (dev_link_t){
+        .for_session = for_session,
         .process = dev_call_process(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .interrupted = options->interrupted,
@@ -90,14 +119,28 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
     static pthread_once_t primed = PTHREAD_ONCE_INIT;
     pthread_once(&primed, prime_allocator);
 
-    dev_endpoint_t endpoint;
-    dev_sockaddr_t address;
-    DEV_TRY(dev_endpoint_parse(endpoint_to_use(options), &endpoint, err));
-    link->endpoint = dev_endpoint_text(&endpoint);
     DEV_TRY(dev_reader_init(&link->reader, err));
     DEV_TRY(check_descriptors(err));
-    DEV_TRY(dev_dial(&endpoint, link->deadline_ns, &address, err));
-    return connect_to(link, &address, err);
+    return dev_choose(link, options, err);
+}
+
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
+{
+    return open_link(link, options, true, err);
+}
+
+dev_status_t dev_link_open_to_ask(dev_link_t *link, const dev_connect_options_t *options,
+                                  dev_error_t *err)
+{
+    return open_link(link, options, false, err);
+}
+
+dev_text_t dev_link_program(void)
+{
+    dev_text_t out;
+    snprintf(out.text, sizeof out.text, "%.40s[%d]", program_invocation_short_name, (int)getpid());
+    dev_text_sanitize(out.text);
+    return out;
 }
 
 bool dev_link_inherited(const dev_link_t *link)
@@ -107,7 +150,7 @@ bool dev_link_inherited(const dev_link_t *link)
 
 void dev_link_close(dev_link_t *link)
 {
-    dev_socket_close(&link->socket);
+    dev_link_detach(link);
     dev_reader_destroy(&link->reader);
 }
 
@@ -178,19 +221,63 @@ dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_er
     return receive(link, ZMQ_DONTWAIT, out_message, err);
 }
 
-dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
+/* libzmq's events do not say reliably why a handshake failed, so the listener is asked what kind it
+ * wants. Succeeds if the next may yet do. */
+static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
 {
-    int64_t now = dev_now_ns();
+    const char *name = link->endpoint.text;
+    dev_greeting_t greeting = dev_dial_for_greeting(link, &link->address);
+    if (greeting == DEV_GREETS_WITH_KEYS && !link->has_keys)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the daemon at %s wants a key: give --key and --server-key, or $DEVD_KEY "
+                        "and $DEVD_SERVER_KEY",
+                        name);
+    if (greeting == DEV_GREETS_PLAIN && link->has_keys)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the daemon at %s has no keys, so it cannot prove who it is: start it with "
+                        "--key, or connect without keys",
+                        name);
+    if (greeting == DEV_GREETS_WITH_KEYS && link->failed_shakes >= WRONG_KEY_SHAKES)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the daemon at %s hangs up in each handshake, so probably the server's key "
+                        "differs from the one given: get its .pub file again",
+                        name);
+    return DEV_OK;
+}
+
+/* Returns whether a first handshake has just failed. */
+static bool take_events(dev_link_t *link, int64_t now)
+{
+    unsigned failed_before = link->failed_shakes;
     dev_socket_event_t event;
     while (dev_socket_next_event(&link->socket, &event)) {
-        if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
+        if (event.kind == ZMQ_EVENT_CONNECTED) {
+            dev_tether_hold(&link->tether, event.value);
+        } else if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
             link->reconnects += link->down_ns != 0;
             link->shook_hands = true;
             link->down_ns = 0;
+        } else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
+            link->refused = true;
+        } else if (event.kind & FAILED_SHAKE) {
+            link->failed_shakes++;
         } else if (!link->down_ns) {
             link->down_ns = now;
         }
     }
+    return !link->shook_hands && link->failed_shakes != failed_before;
+}
+
+dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
+{
+    int64_t now = dev_now_ns();
+    if (take_events(link, now))
+        DEV_TRY(explain_failed_shake(link, err));
+    if (link->refused)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "your key is not listed at %s: its admin can add the line of your .pub "
+                        "file to the clients file, and send devd SIGHUP",
+                        link->endpoint.text);
     if (link->down_ns && now - link->down_ns > link->lease_ns)
         return dev_fail(err, DEV_ERR_UNREACHABLE,
                         "the connection to %s closed, and has not come back in %g s",
@@ -259,6 +346,7 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
                             dev_message_t **out_answer, dev_error_t *err)
 {
     dev_status_t status = dev_link_request(link, kind, body, out_answer, err);
+    take_events(link, dev_now_ns()); /* for the tether, before the caller can fork */
     if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_UNREACHABLE)
         return status;
     return dev_fail(err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s",

@@ -5,13 +5,19 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "client/lib/tether.h"
 #include "proto/endpoint.h"
+#include "proto/key.h"
 #include "proto/message.h"
 #include "proto/socket.h"
 
 typedef struct {
     dev_endpoint_text_t endpoint;
+    dev_sockaddr_t address;
+    char device[64]; /* the one for which this node was chosen among others; else "" */
+    bool for_session, has_keys;
     dev_socket_t socket;
+    dev_tether_t tether;
     dev_reader_t reader;
     unsigned process;
 
@@ -27,11 +33,26 @@ typedef struct {
     int64_t lease_ns;    /* how long it may stay gone */
     unsigned reconnects; /* a change means that messages may have been lost */
     bool shook_hands;
+    bool refused;           /* the daemon does not list the key, and libzmq has given up */
+    unsigned failed_shakes; /* before the first that succeeded */
 } dev_link_t;
 
 /* Connects, and leaves the deadline set for a first request. Close `link` even after a failure. */
 dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
                            dev_error_t *err);
+
+/* The same for questions alone, which may be put to an unwell node if none is healthy. */
+dev_status_t dev_link_open_to_ask(dev_link_t *link, const dev_connect_options_t *options,
+                                  dev_error_t *err);
+
+/* Gives the link a socket to that address, encrypted unless `key` is NULL; and takes it away. */
+dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
+                             const dev_key_pair_t *key, const dev_key_t *server_key,
+                             dev_error_t *err);
+void dev_link_detach(dev_link_t *link);
+
+/* This program, for the daemon's list of sessions: "serve[4711]". */
+dev_text_t dev_link_program(void);
 
 void dev_link_close(dev_link_t *link);
 

@@ -48,7 +48,7 @@ dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **ou
         return dev_out_of_memory(err);
 
     dev_message_t *answer = NULL;
-    dev_status_t status = dev_link_open(&node->link, &given, err);
+    dev_status_t status = dev_link_open_to_ask(&node->link, &given, err);
     if (status == DEV_OK)
         status = dev_link_greet(&node->link, DEV_MSG_PING, NULL, &answer, err);
     dev_message_destroy(&answer);

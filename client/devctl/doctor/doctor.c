@@ -30,6 +30,8 @@ static bool is_this_host(const dev_endpoint_t *endpoint)
 
 static const char *advice_for(const dev_endpoint_t *endpoint, const dev_error_t *failure)
 {
+    if (failure->status != DEV_ERR_UNREACHABLE) /* a fault with keys says what to do */
+        return NULL;
     if (strstr(failure->message, "something listens"))
         return "check the port; a devd that is still loading a vendor's runtime answers only "
                "afterwards, so see its log";
@@ -51,11 +53,12 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
         ctl_report_say(chart.report, "A private daemon");
     } else {
         text = text ? text : inherited ? variable : DEV_DEFAULT_ENDPOINT;
-        DEV_TRY(dev_endpoint_parse(text, &endpoint, err));
+        const char *rest = text;
+        DEV_TRY(dev_endpoint_parse_next(&rest, &endpoint, err));
         asked = dev_endpoint_text(&endpoint);
         target->reached = asked.text;
-        ctl_report_say(chart.report, "The daemon at %s%s", asked.text,
-                       inherited ? " (from DEVD_ENDPOINT)" : "");
+        ctl_report_say(chart.report, "The daemon at %s%s%s", asked.text,
+                       rest ? " or another listed" : "", inherited ? " (from DEVD_ENDPOINT)" : "");
         ctl_progress("connecting");
     }
 
@@ -63,13 +66,16 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
     dev_connect_options_t connect;
     if (ctl_target_options(target, &connect, &failure) != DEV_OK ||
         ctl_call(dev_node_open(&connect, &target->node), &failure) != DEV_OK) {
+        if (failure.status == DEV_ERR_DENIED)
+            entry = (chart_entry_t){"admitted", "admitted", CHART_FAILED, NULL, NULL};
         entry.remedy = target->local ? NULL : advice_for(&endpoint, &failure);
         chart_add(&chart, entry, "%s", failure.message);
         return DEV_OK;
     }
     target->reached = dev_node_endpoint(target->node);
     entry.outcome = CHART_OK;
-    chart_add(&chart, entry, "it answers");
+    chart_add(&chart, entry, "%s answers",
+              !strcmp(target->reached, asked.text) || target->local ? "it" : target->reached);
     return DEV_OK;
 }
 
@@ -90,7 +96,7 @@ static const dev_node_info_t *check_version(dev_node_t *node)
     return info;
 }
 
-static void check_admitted(ctl_target_t *target)
+static void check_admitted(ctl_target_t *target, const dev_node_info_t *info)
 {
     dev_error_t err;
     dev_connect_options_t connect;
@@ -103,10 +109,12 @@ static void check_admitted(ctl_target_t *target)
 
     /* Only a client that was let in hears about a device, whose own check comes later. */
     bool admitted = status == DEV_OK || status == DEV_ERR_DEVICE_LOST;
-    chart_add(
-        &chart,
-        (chart_entry_t){"admitted", "admitted", admitted ? CHART_OK : CHART_FAILED, NULL, NULL},
-        "%s", admitted ? "this client may open sessions" : err.message);
+    chart_entry_t entry = {"admitted", "admitted", admitted ? CHART_OK : CHART_FAILED, NULL, NULL};
+    if (admitted && *info->user)
+        chart_add(&chart, entry, "this client may open sessions, as %s%s", info->user,
+                  info->admin ? ", an admin" : "");
+    else
+        chart_add(&chart, entry, "%s", admitted ? "this client may open sessions" : err.message);
 }
 
 static void check_round_trip(dev_node_t *node)
@@ -154,7 +162,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     const dev_node_info_t *info = target->node ? check_version(target->node) : NULL;
     if (!info)
         return chart_finish(&chart, err);
-    check_admitted(target);
+    check_admitted(target, info);
     check_round_trip(target->node);
 
     doctor_census_t census = doctor_check_backends(&chart, target, target->local ? NULL : info);

@@ -1,0 +1,11 @@
+/* Chooses the address that a link keeps to. Of several, each client takes a healthy one at random,
+ * which spreads clients with no word between them. */
+#ifndef DEV_CLIENT_CHOICE_H
+#define DEV_CLIENT_CHOICE_H
+
+#include "client/lib/link.h"
+
+/* Attaches the link by its deadline. If it cannot, the error gives each address's cause. */
+dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err);
+
+#endif

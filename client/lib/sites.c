@@ -1,0 +1,113 @@
+#include "client/lib/sites.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/wire.h"
+
+/* An option that is "" turns the variable off. */
+static const char *option_or_variable(const char *option, const char *variable)
+{
+    const char *value = option ? option : getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+static dev_status_t read_endpoints(dev_sites_t *sites, const char *list, dev_error_t *err)
+{
+    size_t most = 1;
+    for (const char *at = list; *at; at++)
+        most += *at == ',';
+    if (most > DEV_MAX_ENDPOINTS)
+        return dev_fail(err, DEV_ERR_LIMIT, "%zu endpoints are listed; the limit is %d", most,
+                        DEV_MAX_ENDPOINTS);
+    sites->entries = calloc(most, sizeof *sites->entries);
+    if (!sites->entries)
+        return dev_out_of_memory(err);
+    while (list)
+        DEV_TRY(dev_endpoint_parse_next(&list, &sites->entries[sites->count++].endpoint, err));
+    return DEV_OK;
+}
+
+/* Reads the first of a list with commas between, and moves on to the next, or to NULL. */
+static dev_status_t read_server_key(const char **list, dev_site_t *site, dev_error_t *err)
+{
+    char item[PATH_MAX];
+    const char *text = *list + strspn(*list, " ");
+    size_t size = strcspn(text, ",");
+    *list = text[size] ? text + size + 1 : NULL;
+    while (size && strchr(" \r\n", text[size - 1]))
+        size--;
+    if (site->endpoint.ipc)
+        return DEV_OK;
+    if (size == 0 || size >= sizeof item)
+        return dev_fail(err, DEV_ERR_INVALID, "the server key for %s is %s",
+                        dev_endpoint_text(&site->endpoint).text, size ? "too long" : "empty");
+    memcpy(item, text, size);
+    item[size] = '\0';
+    if (dev_key_read_public(item, &site->server_key, err) != DEV_OK)
+        return dev_error_prefix(err, "the server's key: ");
+    return DEV_OK;
+}
+
+static dev_status_t read_server_keys(dev_sites_t *sites, const char *list, dev_error_t *err)
+{
+    size_t count = 1;
+    for (const char *at = list; *at; at++)
+        count += *at == ',';
+    if (count != 1 && count != sites->count)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "there are %zu server keys for %zu endpoints: give one, or one for each",
+                        count, sites->count);
+    const char *rest = list;
+    for (size_t i = 0; i < sites->count; i++) {
+        rest = rest ? rest : list;
+        DEV_TRY(read_server_key(&rest, &sites->entries[i], err));
+    }
+    return DEV_OK;
+}
+
+static dev_status_t read_keys(dev_sites_t *sites, const char *key, const char *server_key,
+                              dev_error_t *err)
+{
+    if (!key && !server_key)
+        return DEV_OK;
+    if (!server_key)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "this client has a key, but not the daemon's public key to know it by: "
+                        "give that with --server-key or $DEVD_SERVER_KEY");
+    if (!key)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "this client has the daemon's public key, but no key of its own: give that "
+                        "with --key or $DEVD_KEY; 'devctl keygen' makes one");
+    if (dev_key_read_secret(key, &sites->key, err) != DEV_OK)
+        return dev_error_prefix(err, "this client's key: ");
+    if (sites->key.exposed)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "any user of this host can read the secret key in %s, so it is not used: "
+                        "chmod 600 it",
+                        key);
+    return read_server_keys(sites, server_key, err);
+}
+
+dev_status_t dev_sites_read(dev_sites_t *sites, const dev_connect_options_t *options,
+                            dev_error_t *err)
+{
+    *sites = (dev_sites_t){.entries = NULL};
+    const char *list = options->endpoint;
+    list = list ? list : option_or_variable(NULL, "DEVD_ENDPOINT");
+    DEV_TRY(read_endpoints(sites, list ? list : DEV_DEFAULT_ENDPOINT, err));
+    for (size_t i = 0; i < sites->count; i++)
+        if (!sites->entries[i].endpoint.ipc)
+            return read_keys(sites, option_or_variable(options->key, "DEVD_KEY"),
+                             option_or_variable(options->server_key, "DEVD_SERVER_KEY"), err);
+    return DEV_OK;
+}
+
+void dev_sites_destroy(dev_sites_t *sites)
+{
+    for (size_t i = 0; i < sites->count; i++)
+        dev_lookup_destroy(&sites->entries[i].lookup);
+    free(sites->entries);
+    explicit_bzero(sites, sizeof *sites);
+}
