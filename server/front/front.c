@@ -32,6 +32,7 @@ typedef struct {
     size_t listener_count;
     supervisor_t devices[MAX_DEVICES];
     size_t device_count;
+    depot_t depot;
     probes_t probes;
     diagnosis_t diagnosis;
     relays_t relays;
@@ -138,6 +139,9 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_PARENT:
         front->stopping |= read(STDIN_FILENO, ignored, sizeof ignored) <= 0;
         break;
+    case WATCH_DEPOT:
+        depot_on_input(&front->depot);
+        break;
     case WATCH_WORKER:
         supervisor_on_input(&front->devices[owner.index]);
         break;
@@ -221,6 +225,7 @@ static dev_status_t prepare_process(front_t *front, dev_error_t *err)
     sigaddset(&handled, SIGHUP);
     sigaddset(&handled, SIGCHLD);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */
     sigprocmask(SIG_BLOCK, &handled, NULL);
     front->signals = signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
@@ -278,7 +283,7 @@ static dev_status_t start_devices(front_t *front, dev_error_t *err)
     DEV_TRY(selection_make(front->options, &front->probes, &selection, err));
     for (size_t i = 0; i < selection.count; i++)
         DEV_TRY(supervisor_open(&front->devices[front->device_count++], &selection.names[i],
-                                front->options, &front->loop, i, err));
+                                front->options, &front->loop, &front->depot, i, err));
     for (size_t ready = 0; ready < front->device_count && !front->stopping;) {
         take_events(front, true);
         ready = 0;
@@ -300,6 +305,9 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     DEV_TRY(gate_open(&front->gate, front->options, err));
     front->relays.loop = &front->loop;
     DEV_TRY(open_router(front, err));
+    DEV_TRY(depot_open(&front->depot, front->options, front->router.handle, err));
+    DEV_TRY(loop_watch(&front->loop, front->depot.poller, (watch_t){WATCH_DEPOT, 0}, err));
+    front->requests.depot = &front->depot;
     front->requests.gate = &front->gate;
     front->requests.connections = &front->connections;
     front->relays.lease_ns = front->options->lease_ns;
@@ -338,6 +346,7 @@ static void stop(front_t *front)
     int64_t deadline_ns = dev_now_ns() + (front->hurried ? 0 : grace_ns);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_close(&front->devices[i], deadline_ns);
+    depot_close(&front->depot);
     probes_close(&front->probes);
     dev_reader_destroy(&front->requests.reader);
     kernel_list_destroy(&front->requests.kernels);

@@ -12,6 +12,7 @@ typedef enum {
     WATCH_GATE,
     WATCH_SIGNALS,
     WATCH_PARENT,
+    WATCH_DEPOT,
     WATCH_WORKER,
     WATCH_RELAY,
 } watch_kind_t;

@@ -5,6 +5,7 @@
 
 #include "proto/clock.h"
 #include "proto/info.h"
+#include "server/front/modules.h"
 #include "server/front/sessions.h"
 
 _Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 384) * MAX_DEVICES <= DEV_MAX_BODY,
@@ -126,6 +127,8 @@ static request_handler_t *const handlers[] = {
     [DEV_MSG_INFO] = answer_info,
     [DEV_MSG_DIAGNOSE] = answer_diagnose,
     [DEV_MSG_KERNELS] = answer_kernels,
+    [DEV_MSG_MODULES] = modules_answer_list,
+    [DEV_MSG_DROP_MODULE] = modules_answer_drop,
     [DEV_MSG_SESSIONS] = sessions_answer_list,
     [DEV_MSG_END_SESSION] = sessions_answer_end,
 };

@@ -15,6 +15,7 @@ typedef struct {
     connections_t *connections;
     relays_t *relays;
     diagnosis_t *diagnosis;
+    depot_t *depot;
     supervisor_t *devices;
     size_t device_count;
     const options_t *options;

@@ -96,6 +96,16 @@ static void fill_page(const supervisor_t *supervisor)
     page->trials = supervisor->trials;
 }
 
+static dev_status_t equip_worker(const supervisor_t *supervisor, int page_fd, dev_error_t *err)
+{
+    int fds[1 + DEPOT_FDS] = {page_fd};
+    DEV_TRY(depot_connect(supervisor->depot, supervisor->name.text, &fds[1], err));
+    dev_status_t status = control_send(supervisor->control, fds, DEV_COUNT(fds), NULL, err);
+    for (size_t i = 1; i < DEV_COUNT(fds); i++)
+        close(fds[i]);
+    return status;
+}
+
 static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 {
     int page_fd;
@@ -106,7 +116,7 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
     dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
                                       &supervisor->control, err);
     if (status == DEV_OK)
-        status = control_send(supervisor->control, &page_fd, 1, NULL, err);
+        status = equip_worker(supervisor, page_fd, err);
     if (status == DEV_OK)
         status = loop_watch(supervisor->loop, supervisor->control,
                             (watch_t){WATCH_WORKER, supervisor->index}, err);
@@ -116,10 +126,15 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 }
 
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, size_t index, dev_error_t *err)
+                             const options_t *options, loop_t *loop, depot_t *depot, size_t index,
+                             dev_error_t *err)
 {
-    *supervisor = (supervisor_t){
-        .name = *name, .options = options, .loop = loop, .index = index, .control = -1};
+    *supervisor = (supervisor_t){.name = *name,
+                                 .options = options,
+                                 .loop = loop,
+                                 .depot = depot,
+                                 .index = index,
+                                 .control = -1};
     STAILQ_INIT(&supervisor->handovers);
     return start_worker(supervisor, err);
 }

@@ -6,6 +6,7 @@
 
 #include "proto/channel.h"
 #include "server/control.h"
+#include "server/front/depot.h"
 #include "server/front/loop.h"
 #include "server/front/selection.h"
 
@@ -27,6 +28,7 @@ typedef struct {
     /* The rest is private. */
     const options_t *options;
     loop_t *loop;
+    depot_t *depot;
     size_t index;
     pid_t pid;
     int control;
@@ -42,7 +44,7 @@ typedef struct {
 
 /* Starts the first worker. Its events come as WATCH_WORKER with `index`. */
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, size_t index,
+                             const options_t *options, loop_t *loop, depot_t *depot, size_t index,
                              dev_error_t *err);
 
 /* Asks the worker to finish its op and stop; then waits for it, and kills it at the deadline. */

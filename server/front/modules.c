@@ -1,0 +1,60 @@
+#include "server/front/modules.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/manifest.h"
+#include "server/front/depot.h"
+
+#define MAX_WAITING 1024
+
+static dev_status_t submit(depot_t *depot, request_t *request, store_request_t asked,
+                           dev_error_t *err)
+{
+    if (depot->waiting == MAX_WAITING)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "%d requests are already waiting for the store's disk: try again shortly",
+                        MAX_WAITING);
+    depot_question_t *question = malloc(sizeof *question);
+    if (!question)
+        return dev_out_of_memory(err);
+    question->request = asked;
+    question->request.user = request->user;
+    question->request.answer = question->answer;
+    question->address = request->sender->address;
+    question->envelope = request->envelope;
+    request->answer_later = true;
+    depot->waiting++;
+    store_submit(depot->store, &question->request);
+    return DEV_OK;
+}
+
+#define TAKE_STRING(request, key, field)                                                           \
+    dev_object_string(dev_map_find(&(request)->body, key, MSGPACK_OBJECT_STR), field, sizeof(field))
+
+dev_status_t modules_answer_list(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    store_request_t asked = {.kind = STORE_LIST};
+    TAKE_STRING(request, "name", asked.about.name);
+    TAKE_STRING(request, "device", asked.about.device);
+    TAKE_STRING(request, "user", asked.about.user);
+    return submit(requests->depot, request, asked, err);
+}
+
+dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    store_request_t asked = {.kind = STORE_DROP};
+    const msgpack_object *name = dev_map_find(&request->body, "name", MSGPACK_OBJECT_STR);
+    DEV_TRY(
+        dev_module_name_check(name ? name->via.str.ptr : "", name ? name->via.str.size : 0, err));
+    TAKE_STRING(request, "name", asked.about.name);
+    TAKE_STRING(request, "device", asked.about.device);
+    /* A kind means its first device, as it does to a session. One that is not served may still have
+     * a kept module. */
+    supervisor_t *device;
+    if (asked.about.device[0] &&
+        requests_find_device(requests, asked.about.device, &device, err) == DEV_OK)
+        dev_text_copy(asked.about.device, sizeof asked.about.device, device->name.text,
+                      strlen(device->name.text));
+    return submit(requests->depot, request, asked, err);
+}

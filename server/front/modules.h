@@ -1,0 +1,9 @@
+/* Takes MODULES and DROP_MODULE. The depot answers them once the store has. */
+#ifndef DEV_SERVER_FRONT_MODULES_H
+#define DEV_SERVER_FRONT_MODULES_H
+
+#include "server/front/requests.h"
+
+request_handler_t modules_answer_list, modules_answer_drop;
+
+#endif
