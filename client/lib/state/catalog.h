@@ -7,8 +7,8 @@
 #include "client/lib/state/state.h"
 #include "client/lib/state/types.h"
 
-/* A quantised entry is stored as two tensors. */
-#define DEV_MAX_STORED     (2 * DEV_MAX_ENTRIES)
+/* Twice DEV_MAX_ENTRIES, since a quantised entry is stored as two tensors. */
+#define DEV_MAX_STORED     2000000
 #define DEV_MAX_JSON_VALUE (256 << 10)
 
 typedef struct {

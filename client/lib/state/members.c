@@ -79,20 +79,21 @@ static size_t feed_jansson(void *buffer, size_t capacity, void *context)
     return size;
 }
 
-static dev_status_t refuse_value(const feed_t *feed, const json_error_t *error, dev_error_t *err)
+static void explain_fault(const feed_t *feed, const json_error_t *error, dev_error_t *err)
 {
     const dev_json_t *json = feed->json;
     uint64_t at = json->at + (uint64_t)error->position;
     if (feed->ran_out && feed->end < json->end)
-        return dev_fail(err, DEV_ERR_FORMAT,
-                        "the JSON value at byte %" PRIu64 " is longer than the limit of %s",
-                        json->at, dev_size_text(json->value_limit).text);
-    if (json_error_code(error) == json_error_stack_overflow)
-        return dev_fail(err, DEV_ERR_FORMAT, "its JSON is nested too deeply at byte %" PRIu64, at);
-    if (json_error_code(error) == json_error_null_character)
-        return dev_fail(err, DEV_ERR_FORMAT, "the string at byte %" PRIu64 " holds a NUL", at);
-    return dev_fail(err, DEV_ERR_FORMAT, "its JSON %s at byte %" PRIu64 " (%s)",
-                    feed->ran_out ? "ends" : "is not valid", at, error->text);
+        dev_error_set(err, DEV_ERR_FORMAT,
+                      "the JSON value at byte %" PRIu64 " is longer than the limit of %s", json->at,
+                      dev_size_text(json->value_limit).text);
+    else if (json_error_code(error) == json_error_stack_overflow)
+        dev_error_set(err, DEV_ERR_FORMAT, "its JSON is nested too deeply at byte %" PRIu64, at);
+    else if (json_error_code(error) == json_error_null_character)
+        dev_error_set(err, DEV_ERR_FORMAT, "the string at byte %" PRIu64 " holds a NUL", at);
+    else
+        dev_error_set(err, DEV_ERR_FORMAT, "its JSON %s at byte %" PRIu64 " (%s)",
+                      feed->ran_out ? "ends" : "is not valid", at, error->text);
 }
 
 dev_status_t dev_json_value(dev_json_t *json, json_t **out_value, dev_error_t *err)
@@ -106,9 +107,13 @@ dev_status_t dev_json_value(dev_json_t *json, json_t **out_value, dev_error_t *e
     json_t *value = json_load_callback(
         feed_jansson, &feed, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES,
         &error);
-    if (feed.status != DEV_OK || !value) {
+    if (feed.status != DEV_OK) {
         json_decref(value);
-        return feed.status != DEV_OK ? feed.status : refuse_value(&feed, &error, err);
+        return feed.status;
+    }
+    if (!value) {
+        explain_fault(&feed, &error, err);
+        return DEV_ERR_FORMAT;
     }
     json->at += (uint64_t)error.position;
     if (out_value)
