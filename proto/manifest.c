@@ -80,13 +80,14 @@ static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
 
 /* ---- Entries ---- */
 
-dev_view_t dev_manifest_view(const dev_layout_t *layout, uint64_t storage)
+dev_view_t dev_manifest_view(const dev_layout_t *layout)
 {
     dev_command_t create = {.code = DEV_CMD_CREATE, .params = {{layout->dtype}}};
     dev_params_put_shape(create.params + 1, layout);
     dev_view_t view;
     dev_error_t never;
-    dev_view_create(&create, storage, &view, &never);
+    dev_view_create(&create, 0, &view, &never);
+    view.read_only = true;
     return view;
 }
 

@@ -12,7 +12,7 @@
 #define DEV_MAX_OPAQUE_NAME    15
 #define DEV_MAX_OPAQUE_RANK    64
 #define DEV_MAX_MODULE_NAME    255
-#define DEV_MAX_RECORD_BYTES   ((size_t)32 << 10)
+#define DEV_MAX_RECORD_BYTES   ((size_t)12 << 10)
 #define DEV_MAX_MANIFEST_BYTES ((size_t)512 << 20) /* in memory, and so packed too */
 
 /* A type that no op takes, or a rank above DEV_MAX_RANK. Only clients give it a meaning. */
@@ -78,8 +78,8 @@ static inline bool dev_manifest_has_bytes(const dev_manifest_t *manifest, size_t
     return !dev_manifest_is_tied(manifest, index) && manifest->entries[index].source_bytes;
 }
 
-/* The whole of an entry's storage, as a tensor. */
-dev_view_t dev_manifest_view(const dev_layout_t *layout, uint64_t storage);
+/* The whole of an entry's storage, as a read-only tensor. */
+dev_view_t dev_manifest_view(const dev_layout_t *layout);
 
 /* A published name is 1 to DEV_MAX_MODULE_NAME bytes of printable UTF-8. */
 dev_status_t dev_module_name_check(const char *name, size_t size, dev_error_t *err);
@@ -103,5 +103,9 @@ dev_status_t dev_manifest_pack(const dev_manifest_t *manifest, bool with_hashes,
 /* Adds a run of whole records, which may be hostile. Those before a fault stay added. */
 dev_status_t dev_manifest_unpack(dev_manifest_t *manifest, const void *bytes, size_t size,
                                  dev_error_t *err);
+
+/* The same from byte *offset, which it advances. It stops after the record that reaches `until`. */
+dev_status_t dev_manifest_unpack_some(dev_manifest_t *manifest, const void *bytes, size_t size,
+                                      size_t *offset, size_t until, dev_error_t *err);
 
 #endif

@@ -217,17 +217,17 @@ static dev_status_t add_record(dev_manifest_t *manifest, const msgpack_object *r
                     manifest->entry_count);
 }
 
-dev_status_t dev_manifest_unpack(dev_manifest_t *manifest, const void *bytes, size_t size,
-                                 dev_error_t *err)
+dev_status_t dev_manifest_unpack_some(dev_manifest_t *manifest, const void *bytes, size_t size,
+                                      size_t *offset, size_t until, dev_error_t *err)
 {
     dev_reader_t reader;
     DEV_TRY(dev_reader_init(&reader, err));
     scratch_t *scratch = malloc(sizeof *scratch);
     dev_status_t status = scratch ? DEV_OK : dev_out_of_memory(err);
-    for (size_t at = 0; at < size && status == DEV_OK; at += reader.offset) {
+    for (; *offset < DEV_MIN(size, until) && status == DEV_OK; *offset += reader.offset) {
         msgpack_object record;
-        dev_reader_start(&reader, (const char *)bytes + at,
-                         DEV_MIN(size - at, DEV_MAX_RECORD_BYTES));
+        dev_reader_start(&reader, (const char *)bytes + *offset,
+                         DEV_MIN(size - *offset, DEV_MAX_RECORD_BYTES));
         status = dev_reader_next(&reader, &record, err) == DEV_OK
                      ? add_record(manifest, &record, scratch, err)
                      : dev_error_prefix(err, "a record of the manifest: ");
@@ -235,4 +235,11 @@ dev_status_t dev_manifest_unpack(dev_manifest_t *manifest, const void *bytes, si
     free(scratch);
     dev_reader_destroy(&reader);
     return status;
+}
+
+dev_status_t dev_manifest_unpack(dev_manifest_t *manifest, const void *bytes, size_t size,
+                                 dev_error_t *err)
+{
+    size_t offset = 0;
+    return dev_manifest_unpack_some(manifest, bytes, size, &offset, size, err);
 }

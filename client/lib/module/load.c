@@ -1,0 +1,131 @@
+/* Turns a state into a load: of a new module, or of new values for one. */
+#include <stdlib.h>
+
+#include "client/lib/module/match.h"
+#include "client/lib/module/sender.h"
+
+static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
+                                 dev_pace_t *out_pace)
+{
+    *out_pace = (dev_pace_t){.session = session};
+    DEV_TRY(dev_call_options(options, &out_pace->options, sizeof out_pace->options));
+    dev_dtype_t dtype = out_pace->options.quantize;
+    if (dtype && !dev_dtype_is_quantized(dtype))
+        return dev_fail(dev_call_error(), DEV_ERR_TYPE,
+                        "a module cannot be quantised to %s: choose qint8, mxfp8, mxfp8_e5m2 or "
+                        "mxfp4",
+                        dev_dtype_name(dtype) ? dev_dtype_name(dtype) : "a number that is no type");
+    return DEV_OK;
+}
+
+/* The entry as a module would hold it, with the bytes of `source`. */
+static dev_member_t member_of(const dev_state_entry_t *entry, const dev_state_entry_t *source,
+                              uint32_t owner)
+{
+    dev_member_t member = {.name = entry->info.name,
+                           .layout = entry->layout,
+                           .source = source->layout.dtype,
+                           .owner = owner,
+                           .spelling = entry->spelling};
+    if (entry->opaque)
+        member.opaque = (dev_opaque_t){entry->info.dtype, entry->info.rank, entry->info.shape};
+    return member;
+}
+
+static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_dtype_t quantize,
+                                dev_error_t *err)
+{
+    const dev_contents_t *contents = dev_state_contents(state);
+    if (!(load->sources = calloc(contents->entry_count + 1, sizeof *load->sources)))
+        return dev_out_of_memory(err);
+    for (size_t i = 0; i < contents->entry_count; i++) {
+        const dev_state_entry_t *entry = load->sources[i] = dev_state_entry(state, i);
+        dev_member_t member =
+            member_of(entry, entry, entry->original ? entry->original->index : entry->index);
+        if (quantize && dev_dtype_is_float(member.source) && member.layout.rank >= 2)
+            member.layout.dtype = quantize;
+        DEV_TRY(dev_manifest_add(&load->manifest, &member, err));
+    }
+    for (size_t i = 0; i < contents->metadata_count; i++)
+        DEV_TRY(dev_manifest_add_metadata(&load->manifest, contents->metadata[i]->key,
+                                          contents->metadata[i]->value, err));
+    return DEV_OK;
+}
+
+static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
+                                const dev_state_t *state, bool strict, dev_dtype_t quantize,
+                                dev_error_t *err)
+{
+    size_t count = dev_state_count(remote->state);
+    if (!(load->sources = calloc(count + 1, sizeof *load->sources)))
+        return dev_out_of_memory(err);
+    DEV_TRY(dev_match_state(remote, state, strict, quantize, load->sources));
+    for (size_t i = 0; i < count; i++) {
+        if (!load->sources[i])
+            continue;
+        uint32_t place = (uint32_t)load->manifest.entry_count;
+        load->sources[place] = load->sources[i];
+        dev_member_t member = member_of(dev_state_entry(remote->state, i), load->sources[i], place);
+        DEV_TRY(dev_manifest_add(&load->manifest, &member, err));
+    }
+    return DEV_OK;
+}
+
+/* The module is described before it is sent, so that nothing can fail once it is committed. */
+static dev_status_t carry_out(dev_load_t *load, dev_pace_t *pace, dev_error_t *err)
+{
+    dev_session_t *session = pace->session;
+    DEV_TRY(dev_modules_reserve(session, &load->handle, err));
+    dev_status_t status =
+        load->base.id ? DEV_OK : dev_modules_describe(session, load->handle, &load->manifest, err);
+    if (status == DEV_OK)
+        status = dev_load_send(load, pace, err);
+    if (status != DEV_OK || load->base.id)
+        dev_modules_discard(session, &load->handle);
+    return status;
+}
+
+static void destroy_load(dev_load_t *load)
+{
+    dev_manifest_destroy(&load->manifest);
+    free(load->sources);
+}
+
+dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
+                             const dev_load_options_t *options, dev_module_t *out_module)
+{
+    dev_error_t *err = dev_call_error();
+    dev_pace_t pace;
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(out_module));
+    DEV_TRY(take_options(session, options, &pace));
+    DEV_TRY(dev_session_enter(session));
+    dev_load_t load = {.sources = NULL};
+    dev_status_t status = plan_module(&load, state, pace.options.quantize, err);
+    if (status == DEV_OK)
+        status = carry_out(&load, &pace, err);
+    if (status == DEV_OK)
+        *out_module = load.handle;
+    destroy_load(&load);
+    return dev_session_leave(session, status);
+}
+
+dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
+                                   const dev_state_t *state, bool strict,
+                                   const dev_load_options_t *options)
+{
+    dev_error_t *err = dev_call_error();
+    dev_pace_t pace;
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(take_options(session, options, &pace));
+    DEV_TRY(dev_session_enter(session));
+    dev_load_t load = {.base = module};
+    dev_remote_t *remote;
+    dev_status_t status = dev_modules_find(session, module, &remote, err);
+    if (status == DEV_OK)
+        status = plan_values(&load, remote, state, strict, pace.options.quantize, err);
+    if (status == DEV_OK)
+        status = carry_out(&load, &pace, err);
+    destroy_load(&load);
+    return dev_session_leave(session, status);
+}

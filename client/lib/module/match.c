@@ -1,0 +1,155 @@
+#include "client/lib/module/match.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COMPARED_BYTES (64 * DEV_KIB)
+
+typedef struct {
+    FILE *lines;
+    size_t count;
+} offenders_t;
+
+static void put_name(FILE *lines, const char *name)
+{
+    char printable[DEV_MAX_NAME_BYTES + 1];
+    dev_text_copy(printable, sizeof printable, name, strlen(name));
+    fprintf(lines, "\"%s\"", printable);
+}
+
+static void put_side(FILE *lines, const char *side, const dev_state_entry_t *entry)
+{
+    if (!entry) {
+        fprintf(lines, "not in the %s", side);
+        return;
+    }
+    fprintf(lines, "%s[", entry->info.dtype);
+    for (uint32_t i = 0; i < entry->info.rank; i++)
+        fprintf(lines, "%s%" PRId64, i ? ", " : "", entry->info.shape[i]);
+    fprintf(lines, "] in the %s", side);
+}
+
+/* Either entry may be NULL. */
+static void add_offender(offenders_t *offenders, const char *offence, const dev_state_entry_t *held,
+                         const dev_state_entry_t *given)
+{
+    offenders->count++;
+    fprintf(offenders->lines, "\n  %s ", offence);
+    put_name(offenders->lines, held ? held->info.name : given->info.name);
+    fputs(": ", offenders->lines);
+    put_side(offenders->lines, "module", held);
+    fputs(", ", offenders->lines);
+    put_side(offenders->lines, "state", given);
+}
+
+static const dev_state_entry_t *original_of(const dev_state_entry_t *entry)
+{
+    return entry->original ? entry->original : entry;
+}
+
+static bool same_shape(const dev_entry_info_t *a, const dev_entry_info_t *b)
+{
+    return a->rank == b->rank &&
+           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
+/* Both have one shape. */
+static dev_status_t compare(const dev_state_entry_t *a, const dev_state_entry_t *b, bool *out_same,
+                            dev_error_t *err)
+{
+    *out_same = a->layout.dtype == b->layout.dtype;
+    if (a == b || !*out_same || (dev_entry_memory(a) && dev_entry_memory(a) == dev_entry_memory(b)))
+        return DEV_OK;
+    char *bytes = malloc(2 * COMPARED_BYTES);
+    dev_status_t status = bytes ? DEV_OK : dev_out_of_memory(err);
+    for (uint64_t at = 0; status == DEV_OK && *out_same && at < a->info.bytes;
+         at += COMPARED_BYTES) {
+        size_t size = (size_t)DEV_MIN(a->info.bytes - at, COMPARED_BYTES);
+        status = dev_entry_read(a, at, bytes, size, err);
+        if (status == DEV_OK)
+            status = dev_entry_read(b, at, bytes + size, size, err);
+        *out_same = status == DEV_OK && memcmp(bytes, bytes + size, size) == 0;
+    }
+    free(bytes);
+    return status;
+}
+
+/* Names that the module ties may be separate in the state, so long as their values agree. */
+static dev_status_t pair(offenders_t *offenders, const dev_state_entry_t *held,
+                         const dev_state_entry_t *given, const dev_state_entry_t **source,
+                         dev_error_t *err)
+{
+    bool same = true;
+    if (*source)
+        DEV_TRY(compare(original_of(*source), original_of(given), &same, err));
+    else
+        *source = given;
+    if (!same) {
+        add_offender(offenders, "untied", held, given);
+        fputs(", where its values differ from those of ", offenders->lines);
+        put_name(offenders->lines, (*source)->info.name);
+    }
+    return DEV_OK;
+}
+
+static dev_status_t list_offenders(offenders_t *offenders, const dev_remote_t *remote,
+                                   const dev_state_t *state, bool strict, dev_dtype_t quantize,
+                                   const dev_state_entry_t **out_sources, dev_error_t *err)
+{
+    for (size_t i = 0; i < dev_state_count(remote->state); i++) {
+        const dev_state_entry_t *held = dev_state_entry(remote->state, i);
+        const dev_state_entry_t *given = dev_state_find(state, held->info.name);
+        if (!given) {
+            if (strict)
+                add_offender(offenders, "missing", held, NULL);
+            continue;
+        }
+        bool converts = dev_dtype_is_float(given->layout.dtype) &&
+                        (remote->converted[i] || held->layout.dtype == quantize);
+        bool type_fits = converts || strcmp(held->info.dtype, given->info.dtype) == 0;
+        if (!same_shape(&held->info, &given->info))
+            add_offender(offenders, type_fits ? "wrong shape" : "wrong type and shape", held,
+                         given);
+        else if (!type_fits)
+            add_offender(offenders, "wrong type", held, given);
+        else
+            DEV_TRY(pair(offenders, held, given, &out_sources[original_of(held)->index], err));
+    }
+    for (size_t i = 0; strict && i < dev_state_count(state); i++) {
+        const dev_state_entry_t *given = dev_state_entry(state, i);
+        if (!dev_state_find(remote->state, given->info.name))
+            add_offender(offenders, "unexpected", NULL, given);
+    }
+    return DEV_OK;
+}
+
+static dev_status_t refuse(size_t count, const char *lines, dev_error_t *err)
+{
+    char *message;
+    if (asprintf(&message, "%zu %s not fit the module, which is unchanged:%s", count,
+                 count == 1 ? "entry does" : "entries do", lines) < 0)
+        return dev_out_of_memory(err);
+    return dev_call_fail_at_length(DEV_ERR_MISMATCH, message);
+}
+
+dev_status_t dev_match_state(const dev_remote_t *remote, const dev_state_t *state, bool strict,
+                             dev_dtype_t quantize, const dev_state_entry_t **out_sources)
+{
+    dev_error_t *err = dev_call_error();
+    char *lines = NULL;
+    size_t size;
+    offenders_t offenders = {open_memstream(&lines, &size), 0};
+    if (!offenders.lines)
+        return dev_out_of_memory(err);
+    dev_status_t status =
+        list_offenders(&offenders, remote, state, strict, quantize, out_sources, err);
+    bool written = !ferror(offenders.lines);
+    if ((fclose(offenders.lines) != 0 || !written) && status == DEV_OK)
+        status = dev_out_of_memory(err);
+    if (status == DEV_OK && offenders.count)
+        status = refuse(offenders.count, lines, err);
+    free(lines);
+    return status;
+}

@@ -1,0 +1,261 @@
+/* Handles to modules, and the calls that move no tensor's bytes. */
+#include "client/lib/module/module.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct dev_modules {
+    dev_handles_t handles; /* of pointers into `all`, NULL while only reserved */
+    LIST_HEAD(, dev_remote) all;
+};
+
+static void destroy_remote(dev_remote_t *remote)
+{
+    LIST_REMOVE(remote, link);
+    dev_state_destroy(&remote->state);
+    free(remote->converted);
+    free(remote);
+}
+
+static void destroy_modules(dev_session_t *session)
+{
+    for (dev_remote_t *remote = LIST_FIRST(&session->modules->all), *next; remote; remote = next) {
+        next = LIST_NEXT(remote, link);
+        destroy_remote(remote);
+    }
+    dev_handles_destroy(&session->modules->handles);
+    free(session->modules);
+}
+
+static dev_status_t prepare(dev_session_t *session, dev_error_t *err)
+{
+    if (session->modules)
+        return DEV_OK;
+    if (!(session->modules = calloc(1, sizeof *session->modules)))
+        return dev_out_of_memory(err);
+    dev_handles_init(&session->modules->handles, "module", sizeof(dev_remote_t *));
+    session->destroy_modules = destroy_modules;
+    return DEV_OK;
+}
+
+/* Takes a live handle. */
+static dev_remote_t **slot_of(dev_session_t *session, dev_module_t module)
+{
+    dev_error_t never;
+    return dev_handles_find(&session->modules->handles, module.id, "", &never);
+}
+
+dev_status_t dev_modules_find(dev_session_t *session, dev_module_t module,
+                              dev_remote_t **out_remote, dev_error_t *err)
+{
+    DEV_TRY(prepare(session, err));
+    dev_remote_t **slot =
+        dev_handles_find(&session->modules->handles, module.id, "the handle", err);
+    if (!slot)
+        return DEV_ERR_HANDLE;
+    if (!*slot)
+        return dev_fail(err, DEV_ERR_HANDLE, "the module was moved, or was never made");
+    *out_remote = *slot;
+    return DEV_OK;
+}
+
+dev_status_t dev_modules_reserve(dev_session_t *session, dev_module_t *out_module, dev_error_t *err)
+{
+    DEV_TRY(prepare(session, err));
+    dev_remote_t *none = NULL;
+    return dev_handles_add(&session->modules->handles, &none, &out_module->id, err);
+}
+
+static dev_status_t add_entry(dev_remote_t *remote, const dev_manifest_t *manifest, size_t index,
+                              dev_error_t *err)
+{
+    const dev_member_t *entry = &manifest->entries[index];
+    const dev_opaque_t *opaque = &entry->opaque;
+    dev_entry_info_t info = {
+        .name = entry->name,
+        .dtype = opaque->type ? opaque->type : dev_dtype_name(entry->layout.dtype),
+        .rank = opaque->type ? opaque->rank : entry->layout.rank,
+        .shape = opaque->type ? opaque->shape : entry->layout.shape,
+        .tied_to = entry->owner == index ? "" : manifest->entries[entry->owner].name};
+    dev_source_t source = {.kind = DEV_SOURCE_READER, .reader = {dev_modules_read, remote}};
+    DEV_TRY(dev_state_append(remote->state, &info, entry->spelling, &source, err));
+    remote->converted[index] = entry->source != entry->layout.dtype;
+
+    /* Whoever published it chose the opaque type and shape, which the worker cannot check. */
+    const dev_layout_t *layout = &dev_state_entry(remote->state, index)->layout;
+    if (layout->dtype == entry->layout.dtype && dev_layout_same_shape(layout, &entry->layout))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_PROTOCOL, "entry \"%s\" is said to be %s, but the device holds %s",
+                    dev_name_text(info.name).text, dev_entry_info_text(&info).text,
+                    dev_layout_text(&entry->layout).text);
+}
+
+dev_status_t dev_modules_describe(dev_session_t *session, dev_module_t module,
+                                  const dev_manifest_t *manifest, dev_error_t *err)
+{
+    dev_remote_t *remote = *slot_of(session, module) = calloc(1, sizeof *remote);
+    if (!remote)
+        return dev_out_of_memory(err);
+    LIST_INSERT_HEAD(&session->modules->all, remote, link);
+    remote->converted = malloc(manifest->entry_count + 1);
+    if (!remote->converted || dev_state_create(&remote->state) != DEV_OK)
+        return dev_out_of_memory(err);
+    for (size_t i = 0; i < manifest->entry_count; i++)
+        DEV_TRY(add_entry(remote, manifest, i, err));
+    for (size_t i = 0; i < manifest->metadata_count; i++)
+        DEV_TRY(dev_state_set_metadata(remote->state, manifest->metadata[i].key,
+                                       manifest->metadata[i].value));
+    return DEV_OK;
+}
+
+void dev_modules_hand_over(dev_session_t *from, dev_module_t old, dev_session_t *to,
+                           dev_module_t new)
+{
+    dev_remote_t *remote = *slot_of(to, new) = *slot_of(from, old);
+    *slot_of(from, old) = NULL;
+    LIST_REMOVE(remote, link);
+    LIST_INSERT_HEAD(&to->modules->all, remote, link);
+}
+
+static dev_status_t free_module(dev_session_t *session, dev_module_t *module, dev_error_t *err)
+{
+    dev_command_t command = {.code = DEV_CMD_MODULE_FREE, .target = dev_handle_slot(module->id)};
+    DEV_TRY(dev_queue_command(session, &command, err));
+    dev_remote_t *remote = *slot_of(session, *module);
+    if (remote)
+        destroy_remote(remote);
+    dev_handles_remove(&session->modules->handles, module->id);
+    module->id = 0;
+    return DEV_OK;
+}
+
+/* If even the free cannot be queued, the handle stays taken until the session ends. */
+void dev_modules_discard(dev_session_t *session, dev_module_t *module)
+{
+    dev_error_t later; /* a session that is lost says so again */
+    if (session->lost.status == DEV_OK && free_module(session, module, &later) == DEV_OK)
+        dev_queue_nudge(session, &later);
+    module->id = 0;
+}
+
+dev_status_t dev_module_free(dev_session_t *session, dev_module_t *module)
+{
+    if (!module || !module->id)
+        return DEV_OK;
+    DEV_TRY(dev_session_enter(session));
+    dev_remote_t *remote;
+    dev_status_t status = dev_modules_find(session, *module, &remote, dev_call_error());
+    if (status == DEV_OK)
+        status = free_module(session, module, dev_call_error());
+    return dev_session_leave(session, status);
+}
+
+/* ---- Looking inside ---- */
+
+dev_status_t dev_module_contents(dev_session_t *session, dev_module_t module,
+                                 const dev_contents_t **out_contents)
+{
+    DEV_TRY(dev_call_require(out_contents));
+    DEV_TRY(dev_session_enter(session));
+    dev_remote_t *remote;
+    dev_status_t status = dev_modules_find(session, module, &remote, dev_call_error());
+    if (status == DEV_OK)
+        *out_contents = dev_state_contents(remote->state);
+    return dev_session_leave(session, status);
+}
+
+dev_status_t dev_modules_tensor(dev_session_t *session, dev_module_t module,
+                                const dev_state_entry_t *entry, dev_tensor_t *out_tensor,
+                                dev_error_t *err)
+{
+    dev_view_t view = dev_manifest_view(&entry->layout);
+    DEV_TRY(dev_queue_reserve(session, 1, 0, err));
+    DEV_TRY(dev_handles_add(&session->tensors, &view, &out_tensor->id, err));
+    dev_command_t command = {.code = DEV_CMD_MODULE_TENSOR,
+                             .target = dev_handle_slot(out_tensor->id),
+                             .inputs = {dev_handle_slot(module.id)},
+                             .params = {{entry->index}}};
+    dev_outbox_add(&session->outbox, &command, NULL, 0);
+    return DEV_OK;
+}
+
+static dev_status_t look_up(dev_session_t *session, dev_module_t module, const char *name,
+                            dev_tensor_t *out_tensor, dev_error_t *err)
+{
+    dev_remote_t *remote;
+    DEV_TRY(dev_modules_find(session, module, &remote, err));
+    const dev_state_entry_t *entry = dev_state_find(remote->state, name);
+    if (!entry)
+        return dev_fail(err, DEV_ERR_NOT_FOUND, "none of the module's %zu entries is named \"%s\"",
+                        dev_state_count(remote->state), dev_name_text(name).text);
+    return dev_modules_tensor(session, module, entry, out_tensor, err);
+}
+
+dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module, const char *name,
+                               dev_tensor_t *out_tensor)
+{
+    DEV_TRY(dev_call_require(name));
+    DEV_TRY(dev_call_require(out_tensor));
+    DEV_TRY(dev_session_enter(session));
+    return dev_session_leave(session, look_up(session, module, name, out_tensor, dev_call_error()));
+}
+
+/* ---- Published names ---- */
+
+static dev_status_t check_name(const char *name)
+{
+    DEV_TRY(dev_call_require(name));
+    return dev_module_name_check(name, strlen(name), dev_call_error());
+}
+
+dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module, const char *name,
+                                const dev_publish_options_t *options)
+{
+    dev_publish_options_t chosen;
+    DEV_TRY(dev_call_options(options, &chosen, sizeof chosen));
+    DEV_TRY(check_name(name));
+    dev_command_t command = {.code = DEV_CMD_MODULE_PUBLISH,
+                             .target = dev_handle_slot(module.id),
+                             .params = {{0}, {chosen.keep}},
+                             .data = name,
+                             .data_size = strlen(name)};
+    DEV_TRY(dev_session_enter(session));
+    dev_remote_t *remote;
+    dev_status_t status = dev_modules_find(session, module, &remote, dev_call_error());
+    if (status == DEV_OK)
+        status = dev_queue_ask(session, command, NULL, dev_call_error());
+    return dev_session_leave(session, status);
+}
+
+static dev_status_t attach(dev_session_t *session, const char *name, dev_module_t *out_module,
+                           dev_error_t *err)
+{
+    dev_module_t module;
+    DEV_TRY(dev_modules_reserve(session, &module, err));
+    dev_command_t command = {.code = DEV_CMD_MODULE_ATTACH,
+                             .target = dev_handle_slot(module.id),
+                             .data = name,
+                             .data_size = strlen(name)};
+    dev_document_t records;
+    dev_manifest_t manifest = {.entries = NULL};
+    dev_status_t status = dev_queue_ask(session, command, &records, err);
+    if (status == DEV_OK)
+        status = dev_manifest_unpack(&manifest, records.data, records.size, err);
+    dev_document_destroy(&records);
+    if (status == DEV_OK)
+        status = dev_modules_describe(session, module, &manifest, err);
+    dev_manifest_destroy(&manifest);
+    if (status == DEV_OK)
+        *out_module = module;
+    else
+        dev_modules_discard(session, &module);
+    return status;
+}
+
+dev_status_t dev_module_attach(dev_session_t *session, const char *name, dev_module_t *out_module)
+{
+    DEV_TRY(check_name(name));
+    DEV_TRY(dev_call_require(out_module));
+    DEV_TRY(dev_session_enter(session));
+    return dev_session_leave(session, attach(session, name, out_module, dev_call_error()));
+}

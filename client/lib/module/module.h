@@ -1,0 +1,47 @@
+/* A session's modules, as the rest of the library sees them. Every call here is for a public call
+ * that has entered the session. */
+#ifndef DEV_CLIENT_MODULE_MODULE_H
+#define DEV_CLIENT_MODULE_MODULE_H
+
+#include "client/lib/queue.h"
+#include "client/lib/state/state.h"
+#include "proto/manifest.h"
+#include "proto/module_commands.h"
+
+/* What the library knows of a module. Its entries are in the worker's order. */
+typedef struct dev_remote {
+    dev_state_t *state; /* its entries' bytes can be read only while `reader` is set */
+    bool *converted;    /* for each entry: the device quantised it, and so takes floats for it */
+    struct dev_module_reader *reader;
+    LIST_ENTRY(dev_remote) link;
+} dev_remote_t;
+
+/* Picks a handle for a module that the worker is about to make. Until it is given a description,
+ * only the calls below take it. */
+dev_status_t dev_modules_reserve(dev_session_t *session, dev_module_t *out_module,
+                                 dev_error_t *err);
+
+/* Describes a reserved handle's module. */
+dev_status_t dev_modules_describe(dev_session_t *session, dev_module_t module,
+                                  const dev_manifest_t *manifest, dev_error_t *err);
+
+/* Hands the description of a module of `from` to a reserved handle of `to`. It cannot fail. */
+void dev_modules_hand_over(dev_session_t *from, dev_module_t old, dev_session_t *to,
+                           dev_module_t new);
+
+/* Frees a handle, reserved or described, on both ends, with any load that it stands for. It leaves
+ * the thread's error alone. */
+void dev_modules_discard(dev_session_t *session, dev_module_t *module);
+
+dev_status_t dev_modules_find(dev_session_t *session, dev_module_t module,
+                              dev_remote_t **out_remote, dev_error_t *err);
+
+/* Queues the look-up of an entry. */
+dev_status_t dev_modules_tensor(dev_session_t *session, dev_module_t module,
+                                const dev_state_entry_t *entry, dev_tensor_t *out_tensor,
+                                dev_error_t *err);
+
+/* The source of a module's entries, from fetch.c. Its context is the dev_remote_t. */
+dev_entry_reader_t dev_modules_read;
+
+#endif

@@ -1,0 +1,298 @@
+/* Three cursors run through the entries, one behind another: hashing, the daemon's answers, and
+ * sending. The thread sends whenever the window has room and hashes while it has none, so both ends
+ * and the wire work at once, and a round trip stalls nothing. */
+#include "client/lib/module/sender.h"
+
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An offer leaves once it has this many entries, or covers this many bytes. */
+#define OFFER_ENTRIES (DEV_MAX_COMMAND_DATA / DEV_HASH_BYTES)
+#define OFFER_BYTES   (4 * DEV_MIB)
+#define MAX_OFFERS    64 /* unanswered */
+
+/* How far hashing may run ahead of sending, so that a file is still in memory for its second read.
+ */
+#define MAX_LEAD (256 * DEV_MIB)
+
+#define CHUNK_BYTES DEV_MAX_BULK
+
+_Static_assert(DEV_MAX_RECORD_BYTES <= DEV_MAX_COMMAND_DATA, "a command holds any record");
+
+typedef struct {
+    uint64_t id;
+    size_t count;
+    dev_document_t flags;
+    dev_error_t failure;
+} offer_t;
+
+typedef struct {
+    size_t entry;
+    uint64_t offset;
+} cursor_t;
+
+typedef struct {
+    const dev_load_t *load;
+    dev_session_t *session;
+    dev_pace_t *pace;
+    uint32_t target;
+
+    cursor_t hashing, sending;
+    size_t offered, answered; /* entries */
+    uint64_t bytes_hashed, bytes_offered;
+    bool *wanted; /* for each entry that has been answered */
+
+    EVP_MD_CTX *digest;
+    uint8_t hashes[OFFER_ENTRIES][DEV_HASH_BYTES]; /* of the entries from `offered` on */
+    offer_t offers[MAX_OFFERS];
+    size_t offers_made, offers_read;
+    char chunk[CHUNK_BYTES];
+} sender_t;
+
+static uint64_t size_of(const sender_t *sender, size_t entry)
+{
+    const dev_manifest_t *manifest = &sender->load->manifest;
+    return dev_manifest_has_bytes(manifest, entry) ? manifest->entries[entry].source_bytes : 0;
+}
+
+/* Gives at most `most` bytes at the cursor, and moves it past them. */
+static dev_status_t take(sender_t *sender, cursor_t *cursor, size_t most, const char **out_data,
+                         size_t *out_size, dev_error_t *err)
+{
+    const dev_state_entry_t *source = sender->load->sources[cursor->entry];
+    uint64_t offset = cursor->offset, left = size_of(sender, cursor->entry) - offset;
+    size_t size = *out_size = (size_t)DEV_MIN(left, most);
+    *cursor =
+        size < left ? (cursor_t){cursor->entry, offset + size} : (cursor_t){cursor->entry + 1, 0};
+    const char *memory = dev_entry_memory(source);
+    *out_data = memory ? memory + offset : sender->chunk;
+    return memory || !size ? DEV_OK : dev_entry_read(source, offset, sender->chunk, size, err);
+}
+
+static dev_status_t describe(sender_t *sender, dev_error_t *err)
+{
+    dev_command_t command = {.code = DEV_CMD_MODULE_BEGIN,
+                             .target = sender->target,
+                             .inputs = {dev_handle_slot(sender->load->base.id)}};
+    DEV_TRY(dev_queue_command(sender->session, &command, err));
+    command = (dev_command_t){
+        .code = DEV_CMD_MODULE_DESCRIBE, .target = sender->target, .data = sender->chunk};
+    dev_manifest_cursor_t cursor = {0, 0, 0};
+    while ((command.data_size = dev_manifest_pack_some(&sender->load->manifest, false, &cursor,
+                                                       sender->chunk, DEV_MAX_COMMAND_DATA))) {
+        DEV_TRY(dev_queue_command(sender->session, &command, err));
+        DEV_TRY(dev_pace_step(sender->pace, err));
+    }
+    return DEV_OK;
+}
+
+/* ---- Hashing and offering ---- */
+
+static dev_status_t make_offer(sender_t *sender, dev_error_t *err)
+{
+    offer_t *offer = &sender->offers[sender->offers_made % MAX_OFFERS];
+    offer->count = sender->hashing.entry - sender->offered;
+    offer->failure.status = DEV_OK;
+    dev_command_t command = {.code = DEV_CMD_MODULE_OFFER,
+                             .target = sender->target,
+                             .data = (const char *)sender->hashes,
+                             .data_size = offer->count * DEV_HASH_BYTES};
+    dev_awaited_t awaited = {.document = &offer->flags, .failure = &offer->failure};
+    DEV_TRY(dev_queue_question(sender->session, command, awaited, &offer->id, err));
+    sender->offers_made++;
+    sender->offered = sender->hashing.entry;
+    sender->bytes_offered = sender->bytes_hashed;
+    return DEV_OK;
+}
+
+static dev_status_t digest(sender_t *sender, const char *data, size_t size, uint8_t *out_hash,
+                           dev_error_t *err)
+{
+    /* A NULL type keeps the context's own, which spares OpenSSL 3 a look-up for each entry. */
+    if (EVP_DigestUpdate(sender->digest, data, size) &&
+        (!out_hash || (EVP_DigestFinal_ex(sender->digest, out_hash, NULL) &&
+                       EVP_DigestInit_ex(sender->digest, NULL, NULL))))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL cannot compute SHA-256");
+}
+
+/* Hashes about a chunk's worth, or up to the end of an offer. */
+static dev_status_t hash_some(sender_t *sender, dev_error_t *err)
+{
+    cursor_t *cursor = &sender->hashing;
+    for (size_t done = 0, size; done < CHUNK_BYTES; done += size) {
+        uint8_t *hash = sender->hashes[cursor->entry - sender->offered];
+        const char *data;
+        DEV_TRY(take(sender, cursor, CHUNK_BYTES, &data, &size, err));
+        DEV_TRY(digest(sender, data, size, cursor->offset ? NULL : hash, err));
+        sender->bytes_hashed += size;
+        if (!cursor->offset && (cursor->entry == sender->load->manifest.entry_count ||
+                                cursor->entry - sender->offered == OFFER_ENTRIES ||
+                                sender->bytes_hashed - sender->bytes_offered >= OFFER_BYTES))
+            return make_offer(sender, err);
+    }
+    return DEV_OK;
+}
+
+/* Notes which of the next `count` entries are to be sent. */
+static dev_status_t take_flags(sender_t *sender, const dev_document_t *flags, size_t count,
+                               dev_error_t *err)
+{
+    if (flags->size != count)
+        return dev_fail(err, DEV_ERR_PROTOCOL, "the daemon answered for %zu entries, not for %zu",
+                        flags->size, count);
+    for (size_t i = 0; i < count; i++, sender->answered++)
+        sender->wanted[sender->answered] = flags->data[i] && size_of(sender, sender->answered);
+    return DEV_OK;
+}
+
+static offer_t *oldest_offer(sender_t *sender)
+{
+    return sender->offers_read < sender->offers_made
+               ? &sender->offers[sender->offers_read % MAX_OFFERS]
+               : NULL;
+}
+
+static dev_status_t read_answers(sender_t *sender, dev_error_t *err)
+{
+    for (offer_t *offer; (offer = oldest_offer(sender)) &&
+                         dev_replies_settled(&sender->session->replies, offer->id);
+         sender->offers_read++) {
+        if (offer->failure.status != DEV_OK) {
+            *err = offer->failure;
+            return err->status;
+        }
+        size_t first = sender->answered;
+        DEV_TRY(take_flags(sender, &offer->flags, offer->count, err));
+        dev_document_destroy(&offer->flags);
+        for (size_t i = first; i < sender->answered; i++)
+            sender->pace->progress.bytes_done += sender->wanted[i] ? 0 : size_of(sender, i);
+    }
+    return DEV_OK;
+}
+
+/* A failed load fails each later offer too. Those are heard out, or the next wait would report
+ * them. */
+static void forget_offers(sender_t *sender, dev_status_t status)
+{
+    dev_session_t *session = sender->session;
+    dev_error_t later;
+    if (oldest_offer(sender) && !dev_wait_gave_up(status) && session->lost.status == DEV_OK)
+        dev_queue_await(session, sender->offers[(sender->offers_made - 1) % MAX_OFFERS].id, &later);
+    for (offer_t *offer; (offer = oldest_offer(sender)); sender->offers_read++) {
+        dev_replies_abandon(&session->replies, offer->id);
+        dev_document_destroy(&offer->flags);
+    }
+}
+
+/* ---- Sending ---- */
+
+static bool find_wanted(sender_t *sender)
+{
+    while (sender->sending.entry < sender->answered && !sender->wanted[sender->sending.entry])
+        sender->sending.entry++;
+    return sender->sending.entry < sender->answered;
+}
+
+/* Sends about a chunk's worth. */
+static dev_status_t send_some(sender_t *sender, dev_error_t *err)
+{
+    dev_progress_t *progress = &sender->pace->progress;
+    for (size_t done = 0, size; done < CHUNK_BYTES && find_wanted(sender); done += size) {
+        cursor_t at = sender->sending;
+        const char *data;
+        DEV_TRY(take(sender, &sender->sending, DEV_BATCH_BULK, &data, &size, err));
+        dev_command_t command = {
+            .code = DEV_CMD_MODULE_WRITE,
+            .target = sender->target,
+            .params = {{(int64_t)at.entry}, {(int64_t)at.offset}, {(int64_t)size}}};
+        DEV_TRY(dev_queue_reserve(sender->session, 1, size, err));
+        dev_outbox_add(&sender->session->outbox, &command, data, size);
+        progress->bytes_sent += size;
+        progress->bytes_done = DEV_MIN(progress->bytes_done + size, progress->bytes);
+    }
+    return DEV_OK;
+}
+
+static bool may_hash(sender_t *sender)
+{
+    return sender->hashing.entry < sender->load->manifest.entry_count &&
+           sender->offers_made - sender->offers_read < MAX_OFFERS &&
+           (!find_wanted(sender) ||
+            sender->bytes_hashed - sender->pace->progress.bytes_done < MAX_LEAD);
+}
+
+/* Runs until every entry has been answered for, and sent if it is wanted. */
+static dev_status_t run(sender_t *sender, dev_error_t *err)
+{
+    dev_session_t *session = sender->session;
+    while (find_wanted(sender) || sender->answered < sender->load->manifest.entry_count) {
+        if (find_wanted(sender) && !dev_outbox_backlog(&session->outbox))
+            DEV_TRY(send_some(sender, err));
+        else if (may_hash(sender))
+            DEV_TRY(hash_some(sender, err));
+        else if (find_wanted(sender))
+            DEV_TRY(dev_queue_drain(session, err));
+        else
+            DEV_TRY(dev_queue_await(session, oldest_offer(sender)->id, err));
+        DEV_TRY(dev_queue_nudge(session, err));
+        DEV_TRY(read_answers(sender, err));
+        DEV_TRY(dev_pace_step(sender->pace, err));
+    }
+    return DEV_OK;
+}
+
+/* The worker may find that a stored entry is damaged, and then wants it after all. */
+static dev_status_t commit(sender_t *sender, bool *out_committed, dev_error_t *err)
+{
+    dev_command_t command = {.code = DEV_CMD_MODULE_COMMIT, .target = sender->target};
+    dev_document_t flags;
+    dev_status_t status = dev_queue_ask(sender->session, command, &flags, err);
+    *out_committed = flags.size == 0;
+    if (status == DEV_OK && !*out_committed) {
+        sender->sending.entry = sender->answered = 0;
+        status = take_flags(sender, &flags, sender->load->manifest.entry_count, err);
+    }
+    dev_document_destroy(&flags);
+    return status;
+}
+
+static dev_status_t send_all(sender_t *sender, dev_error_t *err)
+{
+    if (!sender->wanted || !sender->digest)
+        return dev_out_of_memory(err);
+    if (!EVP_DigestInit_ex(sender->digest, EVP_sha256(), NULL))
+        return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL has no SHA-256: check its configuration");
+    DEV_TRY(describe(sender, err));
+    for (int round = 0; round < 2; round++) {
+        bool committed;
+        DEV_TRY(run(sender, err));
+        DEV_TRY(commit(sender, &committed, err));
+        if (committed)
+            return DEV_OK;
+    }
+    return dev_fail(err, DEV_ERR_PROTOCOL, "the daemon keeps asking for entries that it was sent");
+}
+
+dev_status_t dev_load_send(const dev_load_t *load, dev_pace_t *pace, dev_error_t *err)
+{
+    sender_t *sender = calloc(1, sizeof *sender);
+    if (!sender)
+        return dev_out_of_memory(err);
+    sender->load = load;
+    sender->session = pace->session;
+    sender->pace = pace;
+    sender->target = dev_handle_slot(load->handle.id);
+    sender->wanted = malloc(load->manifest.entry_count + 1);
+    sender->digest = EVP_MD_CTX_new();
+    pace->progress.bytes = load->manifest.source_bytes;
+    dev_status_t status = send_all(sender, err);
+    forget_offers(sender, status);
+    EVP_MD_CTX_free(sender->digest);
+    free(sender->wanted);
+    free(sender);
+    if (status == DEV_OK)
+        dev_pace_finish(pace);
+    return status;
+}

@@ -1,0 +1,18 @@
+/* Sends a load: the manifest, then each entry's hash, then the bytes that the store lacks. */
+#ifndef DEV_CLIENT_MODULE_SENDER_H
+#define DEV_CLIENT_MODULE_SENDER_H
+
+#include "client/lib/module/module.h"
+#include "client/lib/module/pace.h"
+
+typedef struct {
+    dev_manifest_t manifest;
+    const dev_state_entry_t **sources; /* of each entry of the manifest */
+    dev_module_t handle;               /* reserved for it */
+    dev_module_t base;                 /* the module that gets its values; zero for a new one */
+} dev_load_t;
+
+/* Returns once the worker has committed it. After a failure the caller discards its handle. */
+dev_status_t dev_load_send(const dev_load_t *load, dev_pace_t *pace, dev_error_t *err);
+
+#endif

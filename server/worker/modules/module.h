@@ -1,0 +1,44 @@
+/* A module in its worker: a manifest, and a storage for each entry that is not tied. Handles,
+ * published names and loads each hold a reference. A tensor holds only its own storage. */
+#ifndef DEV_SERVER_WORKER_MODULES_MODULE_H
+#define DEV_SERVER_WORKER_MODULES_MODULE_H
+
+#include "proto/manifest.h"
+#include "server/worker/storage.h"
+
+typedef struct {
+    dev_manifest_t manifest;
+    storage_t **storages; /* by entry; NULL for a tied one */
+    size_t storage_count; /* the entries that module_allocate() has seen to */
+    /* Whose blobs its hashes name. That is its creator, unless it is a copy of another's. */
+    char lender[MAX_USER_NAME + 1];
+    bool published; /* now or ever: others may be using it, so it never changes again */
+
+    /* Private. */
+    size_t references, storage_capacity;
+    account_t *account;
+    struct ledger *ledger;
+    size_t footprint;
+    char *document;
+    size_t document_size;
+} module_t;
+
+/* An empty one, whose memory will be charged to `account`. */
+dev_status_t module_create(account_t *account, module_t **out_module, dev_error_t *err);
+module_t *module_retain(module_t *module);
+void module_release(module_t **module);
+
+/* Gives storage to the entries that have been added to the manifest since the last call. */
+dev_status_t module_allocate(module_t *module, dev_error_t *err);
+
+/* The user to whom it is charged. */
+const char *module_owner(const module_t *module);
+
+/* Marks it as published, and the first time moves its charge to that user. */
+void module_publish(module_t *module, const char *owner);
+
+/* The packed manifest of a published module, without the hashes. The caller frees it. */
+dev_status_t module_document(module_t *module, char **out_bytes, size_t *out_size,
+                             dev_error_t *err);
+
+#endif

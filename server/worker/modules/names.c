@@ -1,0 +1,261 @@
+#include "server/worker/modules/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* It has a module, or a failure to restore one, or else is being restored or waits its turn. */
+typedef struct name {
+    notice_t notice; /* that made it. Its `error` is the failure */
+    module_t *module;
+    restore_t *restore;
+    TAILQ_ENTRY(name) link, restore_link;
+} name_t;
+
+struct request {
+    uint64_t tag;
+    module_t *module; /* NULL once it is decided */
+    bool forgotten;
+    dev_error_t verdict;
+    LIST_ENTRY(request) link;
+};
+
+static struct {
+    jobs_t *jobs;
+    blobs_t *blobs;
+    TAILQ_HEAD(, name) all;
+    TAILQ_HEAD(, name) restoring; /* by `restore_link`: those under way, then those that wait */
+    LIST_HEAD(, request) undecided;
+    uint64_t tags;
+} names;
+
+static bool is_restoring(const name_t *name)
+{
+    return !name->module && name->notice.error.status == DEV_OK;
+}
+
+static name_t *look_up(const char *text)
+{
+    name_t *name;
+    TAILQ_FOREACH (name, &names.all, link)
+        if (strcmp(name->notice.name, text) == 0)
+            break;
+    return name;
+}
+
+static void remove_name(name_t *name)
+{
+    if (is_restoring(name))
+        TAILQ_REMOVE(&names.restoring, name, restore_link);
+    TAILQ_REMOVE(&names.all, name, link);
+    restore_destroy(&name->restore);
+    module_release(&name->module);
+    free(name);
+}
+
+/* With no module, it is to be restored. */
+static void add_name(const notice_t *notice, module_t *module)
+{
+    dev_error_t err;
+    name_t *name = calloc(1, sizeof *name);
+    if (!name) { /* the store lists it, so the next worker will bring it back */
+        dev_error_set(&err, DEV_ERR_NO_MEMORY, "the host is out of memory");
+        device_give_up(names.jobs->device, &err);
+    }
+    name->notice = *notice;
+    name->notice.error.status = DEV_OK;
+    name->module = module ? module_retain(module) : NULL;
+    TAILQ_INSERT_TAIL(&names.all, name, link);
+    if (!module)
+        TAILQ_INSERT_TAIL(&names.restoring, name, restore_link);
+}
+
+/* ---- Publishing ---- */
+
+static dev_status_t submit(const module_t *module, publication_t *publication, dev_error_t *err)
+{
+    const dev_manifest_t *manifest = &module->manifest;
+    blob_key_t *keys = malloc((manifest->entry_count + 1) * sizeof *keys);
+    char *records = NULL;
+    dev_status_t status =
+        keys ? dev_manifest_pack(manifest, true, &records, &publication->manifest_size, err)
+             : dev_out_of_memory(err);
+    if (status == DEV_OK) {
+        for (size_t i = 0; i < manifest->entry_count; i++)
+            if (dev_manifest_has_bytes(manifest, i))
+                keys[publication->key_count++] = loading_key(&manifest->entries[i]);
+        publication->keys = keys;
+        publication->manifest = records;
+        status = blobs_publish(names.blobs, publication, err);
+    }
+    free(records);
+    free(keys);
+    return status;
+}
+
+dev_status_t names_request(module_t *module, const char *name, const user_t *user, bool keep,
+                           request_t **out_request, dev_error_t *err)
+{
+    if (!user->admin && strcmp(module_owner(module), user->name) != 0)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the module is %s's, and only its owner or an admin may give it a name",
+                        module_owner(module));
+    request_t *request = calloc(1, sizeof *request);
+    if (!request)
+        return dev_out_of_memory(err);
+    publication_t publication = {.tag = request->tag = ++names.tags,
+                                 .name = name,
+                                 .user = user,
+                                 .lender =
+                                     strcmp(module->lender, user->name) ? module->lender : NULL,
+                                 .keep = keep,
+                                 .tensors = module->manifest.entry_count,
+                                 .bytes = module->manifest.bytes};
+    dev_status_t status = submit(module, &publication, err);
+    if (status != DEV_OK) {
+        free(request);
+        return status;
+    }
+    request->module = module_retain(module);
+    LIST_INSERT_HEAD(&names.undecided, request, link);
+    *out_request = request;
+    return DEV_OK;
+}
+
+const dev_error_t *names_verdict(const request_t *request)
+{
+    return request->module ? NULL : &request->verdict;
+}
+
+void names_forget(request_t **request)
+{
+    if (*request && (*request)->module)
+        (*request)->forgotten = true;
+    else
+        free(*request);
+    *request = NULL;
+}
+
+static void end_request(request_t *request)
+{
+    LIST_REMOVE(request, link);
+    module_release(&request->module);
+    if (request->forgotten)
+        free(request);
+}
+
+static void decide(const notice_t *notice)
+{
+    request_t *request;
+    LIST_FOREACH (request, &names.undecided, link)
+        if (request->tag == notice->tag)
+            break;
+    if (!request)
+        return;
+    if (notice->kind == NOTICE_PUBLISHED) {
+        module_publish(request->module, notice->owner);
+        add_name(notice, request->module);
+    } else {
+        request->verdict = notice->error;
+    }
+    end_request(request);
+}
+
+void names_take_notices(void)
+{
+    notice_t notice;
+    while (blobs_next_notice(names.blobs, &notice)) {
+        name_t *old = notice.kind == NOTICE_REFUSED ? NULL : look_up(notice.name);
+        if (old)
+            remove_name(old);
+        if (notice.kind == NOTICE_RESTORE)
+            add_name(&notice, NULL);
+        else if (notice.kind != NOTICE_DROPPED)
+            decide(&notice);
+    }
+}
+
+/* ---- Restoring ---- */
+
+static void end_restore(name_t *name, const dev_error_t *failure)
+{
+    TAILQ_REMOVE(&names.restoring, name, restore_link);
+    restore_destroy(&name->restore);
+    if (failure)
+        name->notice.error = *failure;
+    else
+        module_publish(name->module, name->notice.owner);
+    blobs_report_restored(names.blobs, name->notice.version, failure);
+}
+
+static void start_restore(name_t *name)
+{
+    dev_error_t err;
+    TAILQ_REMOVE(&names.restoring, name, restore_link);
+    TAILQ_INSERT_HEAD(&names.restoring, name, restore_link);
+    if (restore_start(names.jobs, names.blobs, name->notice.owner, &name->notice.manifest,
+                      &name->restore, &err) != DEV_OK)
+        end_restore(name, &err);
+}
+
+/* One at a time, since they share a disk, but for those that somebody is waiting to attach. */
+bool names_step(bool *ended)
+{
+    name_t *name = TAILQ_FIRST(&names.restoring);
+    if (name && !name->restore) {
+        start_restore(name);
+        return true;
+    }
+    bool moved = false;
+    for (name_t *next; name && name->restore; name = next) {
+        next = TAILQ_NEXT(name, restore_link);
+        dev_error_t err;
+        dev_status_t status = restore_step(name->restore, &moved, &name->module, &err);
+        if (status != DEV_OK || name->module) {
+            end_restore(name, status == DEV_OK ? NULL : &err);
+            *ended = moved = true;
+        }
+    }
+    return moved;
+}
+
+dev_status_t names_find(const char *text, module_t **out_module, uint64_t *out_version,
+                        dev_error_t *err)
+{
+    const char *device = names.jobs->device->name;
+    name_t *name = look_up(text);
+    if (!name)
+        return dev_fail(err, DEV_ERR_NOT_FOUND,
+                        "%s has no module \"%s\": `devctl module list` shows those published",
+                        device, text);
+    if (is_restoring(name) && !name->restore)
+        start_restore(name);
+    const dev_error_t *failure = &name->notice.error;
+    if (failure->status != DEV_OK)
+        return dev_fail(err, failure->status,
+                        "the module \"%s\" did not come back after %s restarted, so load it "
+                        "again: %.600s",
+                        text, device, failure->message);
+    *out_module = name->module;
+    *out_version = name->notice.version;
+    return DEV_OK;
+}
+
+void names_open(jobs_t *jobs, blobs_t *blobs)
+{
+    names.jobs = jobs;
+    names.blobs = blobs;
+    TAILQ_INIT(&names.all);
+    TAILQ_INIT(&names.restoring);
+}
+
+void names_close(void)
+{
+    for (name_t *name = TAILQ_FIRST(&names.all), *next; name; name = next) {
+        next = TAILQ_NEXT(name, link);
+        remove_name(name);
+    }
+    for (request_t *request = LIST_FIRST(&names.undecided), *next; request; request = next) {
+        next = LIST_NEXT(request, link);
+        end_request(request);
+    }
+}
