@@ -2,10 +2,12 @@
 
 #include "server/worker/core.h"
 #include "server/worker/graphs.h"
+#include "server/worker/modules/modules.h"
 
 static const part_t *const parts[] = {
     &core_part,
     &graphs_part,
+    &modules_part,
 };
 
 static const handler_t *handlers[DEV_CODES_END];

@@ -138,7 +138,7 @@ void module_publish(module_t *module, const char *owner)
         return; /* the storages keep the session's account alive, and it rolls up to its user */
     for (size_t i = 0; i < module->storage_count; i++)
         if (module->storages[i])
-            storage_give_to_user(module->storages[i]);
+            storage_give(module->storages[i], account);
     account_release(&module->account);
     module->account = account;
 }
