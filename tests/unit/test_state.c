@@ -15,7 +15,7 @@
 
 static const dev_layout_t vector = {DEV_F32, 1, {4}};
 static char bytes[4096], folder[PATH_MAX];
-static dev_path_t path;
+static dev_file_path_t path;
 static dev_state_t *state, *opened;
 
 static int set_up(void **unused)
@@ -26,7 +26,7 @@ static int set_up(void **unused)
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/devd-state-XXXXXX", parent ? parent : "/tmp");
     assert_non_null(mkdtemp(folder));
-    path = dev_path_join(folder, "model.safetensors");
+    path = dev_file_path_join(folder, "model.safetensors");
     return dev_state_create(&state);
 }
 

@@ -14,7 +14,7 @@
 typedef struct {
     const char *name;
     const dev_stored_type_t *type;
-    dev_piece_t piece;
+    dev_extent_t piece;
     bool has_ties; /* so it keeps its name */
     bool taken;    /* it is in the state */
     uint32_t rank;

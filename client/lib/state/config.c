@@ -56,7 +56,7 @@ static bool ties_its_head(const char *folder)
     dev_files_t files = {0};
     const dev_file_t *file;
     dev_error_t ignored;
-    dev_path_t path = dev_path_join(folder, "config.json");
+    dev_file_path_t path = dev_file_path_join(folder, "config.json");
     /* Python may write Infinity, which is not JSON. What was stated before that still holds. */
     bool whole =
         dev_files_open(&files, path.text, &file, &ignored) == DEV_OK &&

@@ -15,17 +15,17 @@ static dev_status_t refuse(const dev_draft_t *draft, dev_error_t *err)
 {
     if (errno == ENOENT)
         return dev_fail(err, DEV_ERR_NOT_FOUND, "cannot write %s: its folder does not exist",
-                        dev_path_shown(draft->path));
-    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: %s", dev_path_shown(draft->path),
+                        dev_file_path_shown(draft->path));
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: %s", dev_file_path_shown(draft->path),
                     strerror(errno));
 }
 
-static dev_path_t fresh_name(const dev_draft_t *draft)
+static dev_file_path_t fresh_name(const dev_draft_t *draft)
 {
     char name[64];
     snprintf(name, sizeof name, ".devd-%ld-%" PRIx64 ".partial", syscall(SYS_gettid),
              (uint64_t)dev_now_ns());
-    return dev_path_join(dev_path_folder(draft->path).text, name);
+    return dev_file_path_join(dev_file_path_folder(draft->path).text, name);
 }
 
 /* Such as /dev/stdout, which would be replaced and not written to. */
@@ -40,10 +40,10 @@ static int create(dev_draft_t *draft, mode_t mode)
     int descriptor = -1;
     if (access(DESCRIPTORS, X_OK) == 0) /* the only way to name it later */
         descriptor =
-            open(dev_path_folder(draft->path).text, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+            open(dev_file_path_folder(draft->path).text, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     if (descriptor >= 0)
         return descriptor;
-    dev_path_t name = fresh_name(draft);
+    dev_file_path_t name = fresh_name(draft);
     descriptor = open(name.text, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     if (descriptor >= 0)
         draft->temporary = name;
@@ -59,7 +59,7 @@ dev_status_t dev_draft_open(dev_draft_t *draft, const char *path, dev_error_t *e
         return refuse(draft, err);
     if (replaces && (!S_ISREG(former.st_mode) || leads_to_descriptor(path)))
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s, which is %s: give a file's name",
-                        dev_path_shown(path),
+                        dev_file_path_shown(path),
                         S_ISDIR(former.st_mode) ? "a folder" : "not a regular file");
     mode_t mode = replaces ? former.st_mode & 0777 : 0666;
     int descriptor = create(draft, mode);
@@ -85,7 +85,7 @@ static bool give_name(dev_draft_t *draft)
 {
     char source[sizeof DESCRIPTORS + 16];
     snprintf(source, sizeof source, DESCRIPTORS "/%d", fileno(draft->stream));
-    dev_path_t name = fresh_name(draft);
+    dev_file_path_t name = fresh_name(draft);
     if (linkat(AT_FDCWD, source, AT_FDCWD, name.text, AT_SYMLINK_FOLLOW) != 0)
         return false;
     draft->temporary = name;
@@ -95,7 +95,7 @@ static bool give_name(dev_draft_t *draft)
 /* Not every file system can, and by now the file is whole under its name. */
 static void sync_folder(const char *path)
 {
-    int folder = open(dev_path_folder(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(dev_file_path_folder(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
         fsync(folder);
         close(folder);

@@ -9,8 +9,8 @@
 
 typedef struct {
     FILE *stream;
-    const char *path;     /* borrowed */
-    dev_path_t temporary; /* "" while it has no name */
+    const char *path;          /* borrowed */
+    dev_file_path_t temporary; /* "" while it has no name */
 } dev_draft_t;
 
 /* Call dev_draft_close() afterwards, whether or not this succeeds. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static dev_status_t read_pieces(const dev_piece_t *piece, uint64_t offset, char *data, size_t size,
+static dev_status_t read_pieces(const dev_extent_t *piece, uint64_t offset, char *data, size_t size,
                                 dev_error_t *err)
 {
     for (; size > 0; piece++) {

@@ -12,25 +12,25 @@
 /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
-dev_path_t dev_path_join(const char *folder, const char *name)
+dev_file_path_t dev_file_path_join(const char *folder, const char *name)
 {
-    dev_path_t path;
+    dev_file_path_t path;
     bool slash = !dev_ends_with(folder, "/");
     if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, slash ? "/" : "", name) < 0)
         path.text[0] = '\0';
     return path;
 }
 
-dev_path_t dev_path_folder(const char *path)
+dev_file_path_t dev_file_path_folder(const char *path)
 {
-    dev_path_t folder = {"."};
+    dev_file_path_t folder = {"."};
     const char *slash = strrchr(path, '/');
     if (slash)
         snprintf(folder.text, sizeof folder.text, "%.*s", (int)DEV_MAX(slash - path, 1), path);
     return folder;
 }
 
-const char *dev_path_shown(const char *path)
+const char *dev_file_path_shown(const char *path)
 {
     size_t length = strlen(path);
     return path + (length > MAX_SHOWN ? length - MAX_SHOWN : 0);
@@ -44,7 +44,7 @@ bool dev_ends_with(const char *text, const char *end)
 
 dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
 {
-    const char *shown = dev_path_shown(path);
+    const char *shown = dev_file_path_shown(path);
     if (error != ENOENT && error != ENOTDIR)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot read %s: %s", shown, strerror(error));
     char target[MAX_SHOWN];
@@ -108,7 +108,7 @@ dev_status_t dev_files_open(dev_files_t *files, const char *path, const dev_file
         return dev_out_of_memory(err);
     file->descriptor = -1;
     memcpy(file->path, path, path_size);
-    file->shown = dev_path_shown(file->path);
+    file->shown = dev_file_path_shown(file->path);
     dev_status_t status = open_file(file, err);
     if (status == DEV_OK && files->count >= KEPT_OPEN)
         status = close_until_read(file, err);

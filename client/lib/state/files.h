@@ -11,13 +11,13 @@
 /* Room for one byte more than the system takes, so that it refuses a path that was cut. */
 typedef struct {
     char text[PATH_MAX + 1];
-} dev_path_t;
+} dev_file_path_t;
 
-dev_path_t dev_path_join(const char *folder, const char *name);
-dev_path_t dev_path_folder(const char *path);
+dev_file_path_t dev_file_path_join(const char *folder, const char *name);
+dev_file_path_t dev_file_path_folder(const char *path);
 
 /* As much of the end of a path as leaves room in a message for the cause. */
-const char *dev_path_shown(const char *path);
+const char *dev_file_path_shown(const char *path);
 
 bool dev_ends_with(const char *text, const char *end);
 
@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     const dev_file_t *file;
     uint64_t offset, size;
-} dev_piece_t;
+} dev_extent_t;
 
 /* Opens a regular file, which `files` then owns. */
 dev_status_t dev_files_open(dev_files_t *files, const char *path, const dev_file_t **out_file,

@@ -39,15 +39,15 @@ static dev_status_t find_matches(const char *folder, const char *pattern, matche
     return DEV_OK;
 }
 
-static dev_status_t take_only(const char *folder, const matches_t *matches, dev_path_t *out_path,
-                              dev_error_t *err)
+static dev_status_t take_only(const char *folder, const matches_t *matches,
+                              dev_file_path_t *out_path, dev_error_t *err)
 {
     if (matches->count > 1)
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%s holds %zu checkpoints (%s, %s%s): give the path of the one to load",
-                        dev_path_shown(folder), matches->count, matches->names[0],
+                        dev_file_path_shown(folder), matches->count, matches->names[0],
                         matches->names[1], matches->count > 2 ? ", ..." : "");
-    *out_path = dev_path_join(folder, matches->names[0]);
+    *out_path = dev_file_path_join(folder, matches->names[0]);
     return DEV_OK;
 }
 
@@ -57,7 +57,7 @@ static bool is_one_of_several_shards(const char *name)
            !dev_ends_with(name, "-00001-of-00001.safetensors");
 }
 
-static dev_status_t find_weights(const char *folder, dev_path_t *out_path, dev_error_t *err)
+static dev_status_t find_weights(const char *folder, dev_file_path_t *out_path, dev_error_t *err)
 {
     /* The first two are in the order that transformers tries them. */
     static const char *const wanted[] = {"model.safetensors", "model.safetensors.index.json",
@@ -71,20 +71,20 @@ static dev_status_t find_weights(const char *folder, dev_path_t *out_path, dev_e
             return dev_fail(err, DEV_ERR_NOT_FOUND,
                             "%s has shards, such as %s, but no index: download "
                             "model.safetensors.index.json too",
-                            dev_path_shown(folder), matches.names[0]);
+                            dev_file_path_shown(folder), matches.names[0]);
         if (matches.count > 0)
             return take_only(folder, &matches, out_path, err);
     }
     for (size_t i = 0; i < DEV_COUNT(foreign); i++) {
         DEV_TRY(find_matches(folder, foreign[i], &matches, err));
-        *out_path = dev_path_join(folder, matches.names[0]);
+        *out_path = dev_file_path_join(folder, matches.names[0]);
         if (matches.count > 0)
             return DEV_OK;
     }
     return dev_fail(err, DEV_ERR_NOT_FOUND,
                     "%s holds no checkpoint: give the folder that has model.safetensors or "
                     "model.safetensors.index.json",
-                    dev_path_shown(folder));
+                    dev_file_path_shown(folder));
 }
 
 /* The commit that refs/main names, or "". */
@@ -94,7 +94,7 @@ static dev_text_t current_revision(const char *repository)
     dev_files_t files = {0};
     const dev_file_t *file;
     dev_error_t ignored;
-    dev_path_t path = dev_path_join(repository, "refs/main");
+    dev_file_path_t path = dev_file_path_join(repository, "refs/main");
     if (dev_files_open(&files, path.text, &file, &ignored) == DEV_OK)
         dev_file_read(file, 0, revision.text,
                       DEV_MIN((size_t)file->opened.st_size, sizeof revision.text - 1), &ignored);
@@ -109,9 +109,9 @@ static bool is_folder(const char *path)
     return stat(path, &found) == 0 && S_ISDIR(found.st_mode);
 }
 
-dev_status_t dev_folder_find(const char *folder, dev_path_t *out_path, dev_error_t *err)
+dev_status_t dev_folder_find(const char *folder, dev_file_path_t *out_path, dev_error_t *err)
 {
-    dev_path_t snapshots = dev_path_join(folder, "snapshots"), snapshot;
+    dev_file_path_t snapshots = dev_file_path_join(folder, "snapshots"), snapshot;
     dev_status_t status = find_weights(folder, out_path, err);
     if (status != DEV_ERR_NOT_FOUND || !is_folder(snapshots.text))
         return status;

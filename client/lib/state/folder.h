@@ -6,7 +6,7 @@
 
 /* The file or the index to open in `folder`. A models--* folder of the cache stands for its current
  * snapshot. If there are only weights of another format it gives those, for the reader to name. */
-dev_status_t dev_folder_find(const char *folder, dev_path_t *out_path, dev_error_t *err);
+dev_status_t dev_folder_find(const char *folder, dev_file_path_t *out_path, dev_error_t *err);
 
 /* transformers leaves out a language model's head if it is tied to the embeddings. Adds that tie if
  * the folder's config.json makes it certain; one that is absent or unreadable does not. */

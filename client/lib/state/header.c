@@ -54,7 +54,7 @@ static dev_status_t read_range(const header_t *header, const json_t *offsets, de
                         " bytes",
                         begin, end, dev_entry_info_text(&info).text, size);
     }
-    tensor->piece = (dev_piece_t){header->file, header->data_at + begin, size};
+    tensor->piece = (dev_extent_t){header->file, header->data_at + begin, size};
     return DEV_OK;
 }
 
@@ -217,7 +217,7 @@ dev_status_t dev_catalog_read_header(dev_catalog_t *catalog, const dev_file_t *f
     DEV_TRY(read_length(file, &length, err));
     header_t header = {.catalog = catalog, .file = file, .data_at = LENGTH_BYTES + length};
     size_t first = catalog->tensors.count;
-    dev_piece_t text = {file, LENGTH_BYTES, length};
+    dev_extent_t text = {file, LENGTH_BYTES, length};
     if (dev_json_visit(text, DEV_MAX_JSON_VALUE, visit_header, &header, err) != DEV_OK ||
         check_tiling(&header, first, &end, err) != DEV_OK)
         return dev_catalog_blame(file, err);

@@ -78,7 +78,7 @@ static dev_status_t read_shard(dev_catalog_t *catalog, const dev_file_t *file, c
                                dev_files_t *files, dev_error_t *err)
 {
     const dev_file_t *opened;
-    dev_path_t path = dev_path_join(dev_path_folder(file->path).text, shard);
+    dev_file_path_t path = dev_file_path_join(dev_file_path_folder(file->path).text, shard);
     dev_status_t status = dev_files_open(files, path.text, &opened, err);
     if (status == DEV_ERR_NOT_FOUND)
         return dev_error_prefix(err, "a shard is missing, so finish the download: ");

@@ -163,7 +163,7 @@ dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, voi
     return next == 'n' ? dev_json_value(json, NULL, err) : visit_object(json, visit, context, err);
 }
 
-dev_status_t dev_json_visit(dev_piece_t text, size_t value_limit, dev_member_visitor_t *visit,
+dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
                             void *context, dev_error_t *err)
 {
     if (text.size > DEV_MAX_JSON_BYTES)
@@ -191,6 +191,6 @@ dev_status_t dev_json_visit_file(const dev_file_t *file, size_t value_limit,
     uint64_t size = (uint64_t)file->opened.st_size;
     DEV_TRY(dev_file_read(file, 0, start, DEV_MIN(size, sizeof start), err));
     uint64_t skipped = memcmp(start, "\xEF\xBB\xBF", sizeof start) == 0 ? sizeof start : 0;
-    return dev_json_visit((dev_piece_t){file, skipped, size - skipped}, value_limit, visit, context,
-                          err);
+    return dev_json_visit((dev_extent_t){file, skipped, size - skipped}, value_limit, visit,
+                          context, err);
 }

@@ -18,7 +18,7 @@ typedef dev_status_t dev_member_visitor_t(void *context, dev_json_t *json, const
 /* Visits the members of the object that, but for white space, is the whole of `text`. No value may
  * be longer than `value_limit` bytes, unless it is a string or is visited in its turn. Messages do
  * not name the file. */
-dev_status_t dev_json_visit(dev_piece_t text, size_t value_limit, dev_member_visitor_t *visit,
+dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
                             void *context, dev_error_t *err);
 
 /* The same for a whole file, which may start with a byte order mark. */

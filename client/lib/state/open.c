@@ -18,14 +18,14 @@ static dev_status_t read_checkpoint(const char *path, bool from_folder, dev_cata
         return dev_error_prefix(err, "cannot load %s: ", file->shown);
     }
     if (from_folder || is_index)
-        DEV_TRY(dev_folder_add_tie(dev_path_folder(path).text, state, err));
+        DEV_TRY(dev_folder_add_tie(dev_file_path_folder(path).text, state, err));
     return dev_catalog_check_index(catalog, file, state, err);
 }
 
 static dev_status_t read_path(const char *path, dev_state_t *state, dev_error_t *err)
 {
     struct stat found;
-    dev_path_t inside;
+    dev_file_path_t inside;
     bool is_folder = stat(path, &found) == 0 && S_ISDIR(found.st_mode);
     if (is_folder)
         DEV_TRY(dev_folder_find(path, &inside, err));

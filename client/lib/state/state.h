@@ -25,8 +25,8 @@ typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *
 typedef struct {
     enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER } kind;
     union {
-        const void *memory;    /* borrowed, or from dev_state_allocate() */
-        dev_piece_t pieces[2]; /* the elements, then a quantised entry's scales */
+        const void *memory;     /* borrowed, or from dev_state_allocate() */
+        dev_extent_t pieces[2]; /* the elements, then a quantised entry's scales */
         struct {
             dev_entry_reader_t *read;
             void *context;
