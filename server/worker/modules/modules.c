@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "proto/module_commands.h"
-#include "server/worker/modules/names.h"
+#include "server/worker/modules/published.h"
 
 typedef struct session_modules {
     session_t *session;
@@ -61,7 +61,7 @@ static void wake_waiting(void)
 static void hear_store(watch_t *watch)
 {
     (void)watch;
-    names_take_notices();
+    published_take_notices();
     wake_waiting();
 }
 
@@ -290,14 +290,15 @@ static dev_status_t run_publish(attempt_t *attempt)
         DEV_TRY(take_name(attempt, name));
         DEV_TRY(
             module_handles_find(&own->handles, attempt->command->target, &module, &attempt->err));
-        DEV_TRY(names_request(module, name, &session->admission.user,
-                              attempt->command->params[1].integer, &own->request, &attempt->err));
+        DEV_TRY(published_request(module, name, &session->admission.user,
+                                  attempt->command->params[1].integer, &own->request,
+                                  &attempt->err));
     }
-    const dev_error_t *verdict = names_verdict(own->request);
+    const dev_error_t *verdict = published_verdict(own->request);
     if (!verdict)
         return go_on(attempt, STEP_AWAITING_PART);
     attempt->err = *verdict;
-    names_forget(&own->request);
+    published_forget(&own->request);
     return attempt->err.status == DEV_OK ? answer(attempt, 0) : attempt->err.status;
 }
 
@@ -314,7 +315,7 @@ static dev_status_t run_attach(attempt_t *attempt)
     }
     module_t *module;
     uint64_t version;
-    DEV_TRY(names_find(name, &module, &version, &attempt->err));
+    DEV_TRY(published_find(name, &module, &version, &attempt->err));
     if (!module)
         return go_on(attempt, STEP_AWAITING_PART);
     size_t size;
@@ -333,7 +334,7 @@ static dev_status_t run_attach(attempt_t *attempt)
 
 static bool step(void)
 {
-    bool ended = false, moved = names_step(&ended);
+    bool ended = false, moved = published_step(&ended);
     session_modules_t *own;
     LIST_FOREACH (own, &part.loads, load_link) {
         if (!loading_pump(&own->loading))
@@ -365,7 +366,7 @@ static void close_session(session_t *session)
         return;
     stop_waiting(own);
     end_load(own);
-    names_forget(&own->request);
+    published_forget(&own->request);
     module_handles_destroy(&own->handles);
     free(own);
     session->modules = NULL;
@@ -374,7 +375,7 @@ static void close_session(session_t *session)
 static dev_status_t start(jobs_t *jobs, dev_error_t *err)
 {
     DEV_TRY(blobs_open(jobs->device->store_socket, &part.blobs, err));
-    names_open(jobs, part.blobs);
+    published_open(jobs, part.blobs);
     part.watch = (watch_t){blobs_fd(part.blobs), hear_store};
     return worker_watch(&part.watch, err);
 }
@@ -383,7 +384,7 @@ static void stop(device_t *device)
 {
     (void)device;
     worker_unwatch(&part.watch);
-    names_close();
+    published_close();
     blobs_close(&part.blobs);
 }
 

@@ -1,4 +1,4 @@
-#include "server/worker/modules/names.h"
+#include "server/worker/modules/published.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,8 +92,8 @@ static dev_status_t submit(const module_t *module, publication_t *publication, d
     return status;
 }
 
-dev_status_t names_request(module_t *module, const char *name, const user_t *user, bool keep,
-                           request_t **out_request, dev_error_t *err)
+dev_status_t published_request(module_t *module, const char *name, const user_t *user, bool keep,
+                               request_t **out_request, dev_error_t *err)
 {
     if (!user->admin && strcmp(module_owner(module), user->name) != 0)
         return dev_fail(err, DEV_ERR_DENIED,
@@ -121,12 +121,12 @@ dev_status_t names_request(module_t *module, const char *name, const user_t *use
     return DEV_OK;
 }
 
-const dev_error_t *names_verdict(const request_t *request)
+const dev_error_t *published_verdict(const request_t *request)
 {
     return request->module ? NULL : &request->verdict;
 }
 
-void names_forget(request_t **request)
+void published_forget(request_t **request)
 {
     if (*request && (*request)->module)
         (*request)->forgotten = true;
@@ -160,7 +160,7 @@ static void decide(const notice_t *notice)
     end_request(request);
 }
 
-void names_take_notices(void)
+void published_take_notices(void)
 {
     notice_t notice;
     while (blobs_next_notice(names.blobs, &notice)) {
@@ -198,7 +198,7 @@ static void start_restore(name_t *name)
 }
 
 /* One at a time, since they share a disk, but for those that somebody is waiting to attach. */
-bool names_step(bool *ended)
+bool published_step(bool *ended)
 {
     name_t *name = TAILQ_FIRST(&names.restoring);
     if (name && !name->restore) {
@@ -218,8 +218,8 @@ bool names_step(bool *ended)
     return moved;
 }
 
-dev_status_t names_find(const char *text, module_t **out_module, uint64_t *out_version,
-                        dev_error_t *err)
+dev_status_t published_find(const char *text, module_t **out_module, uint64_t *out_version,
+                            dev_error_t *err)
 {
     const char *device = names.jobs->device->name;
     name_t *name = look_up(text);
@@ -240,7 +240,7 @@ dev_status_t names_find(const char *text, module_t **out_module, uint64_t *out_v
     return DEV_OK;
 }
 
-void names_open(jobs_t *jobs, blobs_t *blobs)
+void published_open(jobs_t *jobs, blobs_t *blobs)
 {
     names.jobs = jobs;
     names.blobs = blobs;
@@ -248,7 +248,7 @@ void names_open(jobs_t *jobs, blobs_t *blobs)
     TAILQ_INIT(&names.restoring);
 }
 
-void names_close(void)
+void published_close(void)
 {
     for (name_t *name = TAILQ_FIRST(&names.all), *next; name; name = next) {
         next = TAILQ_NEXT(name, link);
