@@ -39,6 +39,11 @@ typedef struct {
     X(ctl_keygen_command)                                                                          \
     X(ctl_kernels_command)                                                                         \
     X(ctl_tune_command)                                                                            \
+    X(ctl_module_load_command)                                                                     \
+    X(ctl_module_save_command)                                                                     \
+    X(ctl_module_drop_command)                                                                     \
+    X(ctl_module_list_command)                                                                     \
+    X(ctl_module_show_command)                                                                     \
     X(ctl_bench_matmul_command)                                                                    \
     X(ctl_bench_quantize_command)                                                                  \
     X(ctl_bench_dequantize_command)                                                                \
