@@ -1,11 +1,11 @@
 /* The path on the daemon's own host: the client holds its channel's end, and the front only the
- * tether. */
+ * lifeline. */
 #include <poll.h>
 #include <sched.h>
 
 #include "client/lib/session.h"
 #include "proto/clock.h"
-#include "proto/tether.h"
+#include "proto/lifeline.h"
 
 /* Longer than it takes a sleeping worker to wake and answer. */
 #define SPIN_NS (100 * DEV_US)
@@ -45,12 +45,12 @@ static dev_status_t take_records(dev_session_t *session, size_t most, dev_error_
     return DEV_OK;
 }
 
-/* A broken channel is no reason yet: the front knows that, and sends it on the tether. Replies that
- * came before it still count. */
-static dev_status_t check_tether(dev_session_t *session, dev_error_t *err)
+/* A broken channel is no reason yet: the front knows that, and sends it on the lifeline. Replies
+ * that came before it still count. */
+static dev_status_t check_lifeline(dev_session_t *session, dev_error_t *err)
 {
     dev_error_t why;
-    if (dev_tether_check(session->shared.tether, &why) == DEV_OK)
+    if (dev_lifeline_check(session->shared.lifeline, &why) == DEV_OK)
         return DEV_OK;
     DEV_TRY(take_records(session, SIZE_MAX, err));
     if (!*why.message)
@@ -65,7 +65,7 @@ static dev_status_t check_tether(dev_session_t *session, dev_error_t *err)
 static dev_status_t take_arrivals(dev_session_t *session, dev_error_t *err)
 {
     DEV_TRY(take_records(session, POLL_RECORDS, err));
-    return check_tether(session, err);
+    return check_lifeline(session, err);
 }
 
 /* Spinning without yielding would starve the worker on a small host. */
@@ -95,12 +95,12 @@ static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
     }
     if (broken)
         dev_channel_hang_up(channel);
-    struct pollfd fds[] = {{shared->tether, POLLIN, 0}, {dev_channel_bell(channel), POLLIN, 0}};
+    struct pollfd fds[] = {{shared->lifeline, POLLIN, 0}, {dev_channel_bell(channel), POLLIN, 0}};
     shared->slept = poll(fds, broken ? 1 : 2,
                          session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms) <= 0;
     if (fds[1].revents)
         dev_channel_answer_bell(channel);
-    return fds[0].revents ? check_tether(session, err) : take_records(session, 1, err);
+    return fds[0].revents ? check_lifeline(session, err) : take_records(session, 1, err);
 }
 
 static void cancel(dev_session_t *session, uint64_t last_command)
@@ -112,7 +112,7 @@ static void cancel(dev_session_t *session, uint64_t last_command)
 static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS])
 {
     const dev_channel_t *channel = session->shared.channel;
-    out_fds[0] = session->shared.tether;
+    out_fds[0] = session->shared.lifeline;
     out_fds[1] = dev_channel_broken(channel) ? -1 : dev_channel_bell(channel);
 }
 

@@ -35,13 +35,15 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
 
 static dev_status_t say_hello(dev_session_t *session, const char *device, dev_error_t *err)
 {
-    char packed[2 * MAX_DEVICE_NAME];
+    char packed[256];
     dev_writer_t hello;
     dev_writer_init(&hello, packed, sizeof packed);
-    msgpack_pack_map(&hello.packer, 3);
+    msgpack_pack_map(&hello.packer, 4);
     dev_writer_key_integer(&hello, "protocol", DEV_PROTOCOL_VERSION);
     dev_writer_key_integer(&hello, "oldest", DEV_PROTOCOL_OLDEST);
-    dev_writer_key_string(&hello, "device", device ? device : "");
+    const char *holder = session->link.device; /* of the module that the options name */
+    dev_writer_key_string(&hello, "device", *holder ? holder : device ? device : "");
+    dev_writer_key_string(&hello, "program", dev_link_program().text);
 
     dev_message_t *welcome;
     DEV_TRY(dev_link_greet(&session->link, DEV_MSG_HELLO, &hello, &welcome, err));
@@ -57,7 +59,7 @@ static dev_status_t choose_path(dev_session_t *session, const dev_connect_option
     switch (dev_shared_open(&session->shared, link, &session->stream.token)) {
     case DEV_SHARED_GRANTED:
         session->path = &dev_shared_path;
-        dev_socket_close(&link->socket); /* which saves two threads */
+        dev_link_detach(link); /* which saves two threads */
         break;
     case DEV_SHARED_FAILED:
         link->deadline_ns = dev_now_ns() + DEV_MIN(link->timeout_ms * DEV_MS, SECOND_HELLO_NS);

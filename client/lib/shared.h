@@ -1,15 +1,15 @@
-/* Getting a session's channel from a daemon on this host, as proto/tether.h describes. */
+/* Getting a session's channel from a daemon on this host, as proto/lifeline.h describes. */
 #ifndef DEV_CLIENT_SHARED_H
 #define DEV_CLIENT_SHARED_H
 
 #include "client/lib/link.h"
 #include "proto/channel.h"
 
-typedef struct dev_shared {
+typedef struct {
     dev_channel_t *channel;
-    int tether;
+    int lifeline;
     bool slept; /* in vain, so the reply is a slow one and not worth spinning for */
-    LIST_ENTRY(dev_shared) link;
+    dev_tether_t tethers[2];
 } dev_shared_t;
 
 typedef enum {

@@ -18,9 +18,9 @@ void relay_destroy(relays_t *relays, relay_t *relay)
     relay_put_to_sleep(relay);
     loop_forget(relays->loop, dev_channel_bell(relay->channel));
     dev_channel_destroy(&relay->channel);
-    if (relay->tether >= 0) {
-        loop_forget(relays->loop, relay->tether);
-        close(relay->tether);
+    if (relay->lifeline >= 0) {
+        loop_forget(relays->loop, relay->lifeline);
+        close(relay->lifeline);
     }
     dev_stream_destroy(&relay->stream);
     relay->share->held -= relay->held;
@@ -119,7 +119,7 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         .peer = *sender,
         .token = *out_token,
         .channel = channel,
-        .tether = -1,
+        .lifeline = -1,
         .share = share,
         .lease_end_ns = DEV_NEVER,
         .orphan_end_ns = DEV_NEVER,
@@ -139,8 +139,8 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
 
 void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why)
 {
-    if (relay->tether >= 0)
-        dev_tether_send_reason(relay->tether, why);
+    if (relay->lifeline >= 0)
+        dev_lifeline_send_reason(relay->lifeline, why);
     else
         dev_error_send(relays->router, &relay->peer.address,
                        &(dev_envelope_t){.token = relay->token}, why);
@@ -182,7 +182,7 @@ bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info
         .device = relay->device,
         .peer = relay->peer_text.text,
         .program = relay->program.text,
-        .state = relay->tether >= 0                 ? "shared memory"
+        .state = relay->lifeline >= 0               ? "shared memory"
                  : relay->lease_end_ns == DEV_NEVER ? "connected"
                                                     : "disconnected",
         .start_ns = relay->start_ns,
@@ -203,7 +203,7 @@ static bool is_claimed(const relay_t *relay, const dev_token_t *half, uid_t uid)
     return dev_token_equal(&whole, &relay->token) && relay->peer.uid == uid;
 }
 
-bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int tether)
+bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int lifeline)
 {
     dev_token_t half = {{0}};
     memcpy(half.bytes, claim->first_half, DEV_HALF_TOKEN);
@@ -211,7 +211,7 @@ bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int teth
     int fds[DEV_CHANNEL_FDS];
     if (!relay || !is_claimed(relay, &half, uid) || !dev_channel_lendable(relay->channel, fds))
         return false;
-    relay->tether = tether;
+    relay->lifeline = lifeline;
     relay->probe_ns = relay->lease_end_ns = relay->trim_ns = DEV_NEVER;
     relay_put_to_sleep(relay);
 
@@ -220,8 +220,8 @@ bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int teth
     loop_forget(relays->loop, fds[DEV_CHANNEL_BELL]);
     if ((relay->orphan_end_ns != DEV_NEVER ||
          loop_watch_end(relays->loop, fds[DEV_CHANNEL_BELL], owner, &ignored) == DEV_OK) &&
-        loop_watch(relays->loop, tether, owner, &ignored) == DEV_OK &&
-        dev_tether_grant(tether, &relay->token, fds))
+        loop_watch(relays->loop, lifeline, owner, &ignored) == DEV_OK &&
+        dev_lifeline_grant(lifeline, &relay->token, fds))
         dev_channel_end_lending(relay->channel);
     else
         relay_destroy(relays, relay); /* the client then says HELLO again */
@@ -236,7 +236,7 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
     bool known = relay && dev_token_equal(&relay->token, &envelope.token) &&
                  same_address(&relay->peer.address, &sender->address) &&
                  same_identity(&relay->peer, sender);
-    bool relayed = known && relay->tether < 0;
+    bool relayed = known && relay->lifeline < 0;
     if (relayed && envelope.kind != DEV_MSG_BYE && envelope.kind != DEV_MSG_CANCEL) {
         relay->peer.descriptor = sender->descriptor;
         relay->lease_end_ns = DEV_NEVER;

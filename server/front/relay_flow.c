@@ -128,11 +128,11 @@ bool relays_run(relays_t *relays)
     return !LIST_EMPTY(&relays->awake);
 }
 
-/* The client says nothing after its claim, so any input on its tether is its end. An event may be
+/* The client says nothing after its claim, so any input on its lifeline is its end. An event may be
  * an earlier session's, and is checked. */
 static void check_lent(relays_t *relays, relay_t *relay)
 {
-    struct pollfd fds[] = {{relay->tether, POLLIN, 0},
+    struct pollfd fds[] = {{relay->lifeline, POLLIN, 0},
                            {dev_channel_bell(relay->channel), POLLRDHUP, 0}};
     poll(fds, DEV_COUNT(fds), 0);
     if (fds[0].revents)
@@ -144,7 +144,7 @@ static void check_lent(relays_t *relays, relay_t *relay)
 void relays_on_bell(relays_t *relays, size_t index)
 {
     relay_t *relay = relays->slots[index];
-    if (relay && relay->tether >= 0) {
+    if (relay && relay->lifeline >= 0) {
         check_lent(relays, relay);
     } else if (relay) {
         dev_channel_answer_bell(relay->channel);

@@ -24,7 +24,7 @@ struct relay {
     dev_token_t token;
     dev_stream_t stream;
     dev_channel_t *channel;
-    int tether; /* -1 unless the channel is lent to the client, and the stream unused */
+    int lifeline; /* -1 unless the channel is lent to the client, and the stream unused */
 
     share_t *share;
     size_t held; /* as counted there */

@@ -24,7 +24,7 @@ void relays_on_disconnection(relays_t *relays, int descriptor)
 {
     for (size_t i = 0; i < MAX_SESSIONS; i++) {
         relay_t *relay = relays->slots[i];
-        if (relay && relay->tether < 0 && relay->peer.descriptor == descriptor)
+        if (relay && relay->lifeline < 0 && relay->peer.descriptor == descriptor)
             relay_set_timer(relays, &relay->probe_ns, relay->probe_interval_ns = FIRST_PROBE_NS);
     }
 }

@@ -1,4 +1,4 @@
-#include "proto/tether.h"
+#include "proto/lifeline.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -25,13 +25,13 @@ static void grant_init(grant_t *grant, dev_token_t *token, bool with_rights)
     };
 }
 
-bool dev_tether_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address)
+bool dev_lifeline_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address)
 {
     dev_endpoint_t beside = *endpoint;
     size_t length = strlen(beside.name), count;
-    if (!beside.ipc || length + sizeof DEV_TETHER_SUFFIX > sizeof out_address->as.ipc.sun_path)
+    if (!beside.ipc || length + sizeof DEV_LIFELINE_SUFFIX > sizeof out_address->as.ipc.sun_path)
         return false;
-    memcpy(beside.name + length, DEV_TETHER_SUFFIX, sizeof DEV_TETHER_SUFFIX);
+    memcpy(beside.name + length, DEV_LIFELINE_SUFFIX, sizeof DEV_LIFELINE_SUFFIX);
     dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
     dev_error_t ignored;
     if (dev_endpoint_resolve(&beside, addresses, &count, &ignored) != DEV_OK)
@@ -40,7 +40,7 @@ bool dev_tether_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_addr
     return true;
 }
 
-bool dev_tether_grant(int tether, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
+bool dev_lifeline_grant(int lifeline, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
 {
     dev_token_t copy = *token;
     grant_t grant;
@@ -52,15 +52,15 @@ bool dev_tether_grant(int tether, const dev_token_t *token, const int fds[DEV_CH
         rights->cmsg_len = CMSG_LEN(RIGHTS_BYTES);
         memcpy(CMSG_DATA(rights), fds, RIGHTS_BYTES);
     }
-    return sendmsg(tether, &grant.header, MSG_DONTWAIT | MSG_NOSIGNAL) == DEV_HALF_TOKEN;
+    return sendmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_NOSIGNAL) == DEV_HALF_TOKEN;
 }
 
-bool dev_tether_take_grant(int tether, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
+bool dev_lifeline_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
 {
     dev_token_t shown = *token;
     grant_t grant;
     grant_init(&grant, &shown, out_fds != NULL);
-    ssize_t size = recvmsg(tether, &grant.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t size = recvmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     bool genuine = size == DEV_HALF_TOKEN && dev_token_equal(&shown, token);
     if (size < 0 || !out_fds)
         return genuine;
@@ -76,17 +76,17 @@ bool dev_tether_take_grant(int tether, const dev_token_t *token, int out_fds[DEV
     return false;
 }
 
-void dev_tether_send_reason(int tether, const dev_error_t *why)
+void dev_lifeline_send_reason(int lifeline, const dev_error_t *why)
 {
     char packet[1 + sizeof why->message];
     int size = snprintf(packet, sizeof packet, "%c%s", why->status, why->message);
-    send(tether, packet, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(lifeline, packet, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-dev_status_t dev_tether_check(int tether, dev_error_t *out_why)
+dev_status_t dev_lifeline_check(int lifeline, dev_error_t *out_why)
 {
     char packet[1 + sizeof out_why->message];
-    ssize_t size = recv(tether, packet, sizeof packet, MSG_DONTWAIT);
+    ssize_t size = recv(lifeline, packet, sizeof packet, MSG_DONTWAIT);
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return DEV_OK;
     bool given = size > 1 && packet[0] != DEV_OK;

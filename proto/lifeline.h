@@ -1,4 +1,4 @@
-/* The tether of a session on the daemon's own host: a connection to a packet socket that lies
+/* The lifeline of a session on the daemon's own host: a connection to a packet socket that lies
  * beside the ipc one. The client asks there for its channel, and then each end learns from it that
  * the other has gone. It carries at most three packets:
  *
@@ -7,16 +7,16 @@
  * descriptors reason   to the client   why the session ends: a status, and its message
  *
  * A claim of zeros only asks whether one would be granted. A refusal is the connection's end. */
-#ifndef DEV_PROTO_TETHER_H
-#define DEV_PROTO_TETHER_H
+#ifndef DEV_PROTO_LIFELINE_H
+#define DEV_PROTO_LIFELINE_H
 
 #include "proto/channel.h"
 #include "proto/endpoint.h"
 #include "proto/message.h"
 
-#define DEV_TETHER_SUFFIX ".shm"
-#define DEV_TETHER_TYPE   (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
-#define DEV_HALF_TOKEN    (DEV_TOKEN_BYTES / 2)
+#define DEV_LIFELINE_SUFFIX ".shm"
+#define DEV_LIFELINE_TYPE   (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define DEV_HALF_TOKEN      (DEV_TOKEN_BYTES / 2)
 
 typedef struct {
     uint8_t layout;
@@ -24,17 +24,17 @@ typedef struct {
 } dev_claim_t;
 
 /* The address beside that endpoint. False if it is not ipc, or the name would be too long. */
-bool dev_tether_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address);
+bool dev_lifeline_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address);
 
 /* None of these blocks. `fds` is NULL for the answer to a claim of zeros. */
-bool dev_tether_grant(int tether, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS]);
-void dev_tether_send_reason(int tether, const dev_error_t *why);
+bool dev_lifeline_grant(int lifeline, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS]);
+void dev_lifeline_send_reason(int lifeline, const dev_error_t *why);
 
 /* Whether a grant has come from one who knows the token. With `out_fds` it must bring them. */
-bool dev_tether_take_grant(int tether, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS]);
+bool dev_lifeline_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS]);
 
-/* DEV_OK while the tether holds. Then the daemon's reason, or else `DEV_ERR_SESSION_LOST` with an
+/* DEV_OK while the lifeline holds. Then the daemon's reason, or else `DEV_ERR_SESSION_LOST` with an
  * empty message. */
-dev_status_t dev_tether_check(int tether, dev_error_t *out_why);
+dev_status_t dev_lifeline_check(int lifeline, dev_error_t *out_why);
 
 #endif
