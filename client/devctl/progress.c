@@ -44,8 +44,8 @@ void ctl_progress(const char *format, ...)
     vsnprintf(line.text, DEV_MIN(sizeof line.text, (size_t)width), format, args);
     va_end(args);
     dev_text_sanitize(line.text);
+    showing = true; /* first, for a signal that comes as soon as the line is seen */
     fprintf(stderr, ERASE_LINE "%s", line.text);
-    showing = true;
 }
 
 static dev_text_t pace_text(double bytes_per_s, uint64_t left_bytes)
