@@ -43,6 +43,14 @@ size_t bench_copies(size_t bytes)
     return (total + bytes - 1) / bytes;
 }
 
+dev_session_t *bench_open(const char *endpoint)
+{
+    dev_connect_options_t options = {.size = sizeof options, .endpoint = endpoint};
+    dev_session_t *session;
+    must(dev_session_open(&options, &session));
+    return session;
+}
+
 double bench_cpu_seconds(pid_t process)
 {
     clockid_t clock;
@@ -98,6 +106,8 @@ comparison_t bench_compare(side_t ours, side_t peer)
     take_turn(ours, 1);
     take_turn(peer, 1);
     int repetitions = (int)ceil(TURN_SECONDS / take_turn(ours, 1));
+    if (repetitions > 100) /* then that one turn was mostly waking up */
+        repetitions = (int)ceil(TURN_SECONDS / take_turn(ours, repetitions));
     double own[PAIRS], other[PAIRS], ratios[PAIRS];
     for (int pair = 0; pair < PAIRS; pair++) {
         if (pair % 2)
@@ -151,6 +161,14 @@ void bench_report(bench_t *bench, row_t row, comparison_t comparison)
            speed(row, comparison.peer_seconds).text, row.peer,
            figure("", comparison.ratio, 2, "").text, figure(">= ", row.target, 2, "").text,
            tally(bench, row.verified, comparison.ratio >= row.target));
+}
+
+void bench_report_time(bench_t *bench, row_t row, comparison_t comparison)
+{
+    printf(ROW_FORMAT, row.name, figure("", comparison.seconds * 1e6, 1, "us").text,
+           figure("", comparison.peer_seconds * 1e6, 1, "us").text, row.peer,
+           figure("", 1 / comparison.ratio, 2, "").text, figure("<= ", row.target, 2, "").text,
+           tally(bench, row.verified, 1 / comparison.ratio <= row.target));
 }
 
 void bench_report_cost(bench_t *bench, const char *name, double cost, double limit,

@@ -9,8 +9,8 @@
 #define MIB ((size_t)1 << 20)
 
 typedef struct {
-    const char *filter; /* a part of the names of the rows to run */
-    dev_session_t *session;
+    const char *filter;                 /* a part of the names of the rows to run */
+    dev_session_t *session, *same_host; /* over TCP, and over shared memory */
     pid_t front, worker;
     dev_pool_t *pool; /* for the floors, with as many threads as the device */
     int rows, missed, wrong;
@@ -45,6 +45,9 @@ comparison_t bench_compare(side_t ours, side_t peer);
 void bench_print_heading(void);
 void bench_report(bench_t *bench, row_t row, comparison_t comparison);
 
+/* The same for a row whose target is the most that devd may take, in times of its peer. */
+void bench_report_time(bench_t *bench, row_t row, comparison_t comparison);
+
 /* A row that is a figure with an upper limit. */
 void bench_report_cost(bench_t *bench, const char *name, double cost, double limit,
                        const char *unit);
@@ -59,11 +62,15 @@ void *bench_alloc(size_t bytes);
 /* Enough copies of that many bytes that each has left the caches when its turn comes again. */
 size_t bench_copies(size_t bytes);
 
+dev_session_t *bench_open(const char *endpoint);
+
 double bench_cpu_seconds(pid_t process);
 void bench_sleep(double seconds);
 
 /* The rows. */
 void bench_transfers(bench_t *bench);
+void bench_far_upload(bench_t *bench, const char *name, dev_session_t *session);
+void bench_steps(bench_t *bench);
 void bench_ops(bench_t *bench);
 void bench_grouped(bench_t *bench);
 

@@ -2,41 +2,88 @@
 
 #include <err.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-pid_t daemon_start(dev_text_t *out_endpoint)
+/* Beside this program, which is on a real disk more often than /tmp is. */
+static void beside_self(const char *name, char out_path[PATH_MAX])
 {
-    char self[PATH_MAX] = "", program[PATH_MAX + sizeof "/../bin/devd"];
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+    char self[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 ||
+        snprintf(out_path, PATH_MAX, "%s/%s", dirname(self), name) >= PATH_MAX)
         err(1, "cannot find this program's folder");
-    snprintf(program, sizeof program, "%s/../bin/devd", dirname(self));
+}
 
+static void find_state(pid_t daemon, char out_path[PATH_MAX])
+{
+    char name[32];
+    snprintf(name, sizeof name, "bench-state-%d", (int)daemon);
+    beside_self(name, out_path);
+}
+
+dev_text_t daemon_ipc_endpoint(pid_t daemon)
+{
+    dev_text_t endpoint;
+    snprintf(endpoint.text, sizeof endpoint.text, "ipc://@devd-bench-%d", (int)daemon);
+    return endpoint;
+}
+
+_Noreturn static void become_daemon(const char *host)
+{
+    char program[PATH_MAX], state[PATH_MAX], tcp[64];
+    beside_self("../bin/devd", program);
+    find_state(getpid(), state);
+    snprintf(tcp, sizeof tcp, "tcp://%s:0", host);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    execl(program, "devd", "--listen", tcp, "--listen", daemon_ipc_endpoint(getpid()).text,
+          "--device", "cpu:0", "--state-dir", state, "--log-level", "error",
+          strcmp(host, "127.0.0.1") != 0 ? "--insecure" : NULL, (char *)NULL);
+    warn("cannot run %s", program);
+    _exit(127);
+}
+
+pid_t daemon_start_on(const char *host, dev_text_t *out_endpoint)
+{
     int output[2];
     pid_t daemon;
     if (pipe2(output, O_CLOEXEC) != 0 || (daemon = fork()) < 0)
         err(1, "cannot start a daemon");
     if (daemon == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGTERM);
         dup2(output[1], STDOUT_FILENO);
-        execl(program, "devd", "--listen", "tcp://127.0.0.1:0", "--device", "cpu:0", (char *)NULL);
-        _exit(127);
+        become_daemon(host);
     }
     close(output[1]);
     FILE *lines = fdopen(output[0], "r");
     if (!lines || fscanf(lines, "listening on %191s", out_endpoint->text) != 1)
-        errx(1, "%s did not start", program);
+        errx(1, "the daemon did not start");
     fclose(lines);
     return daemon;
 }
 
+pid_t daemon_start(dev_text_t *out_endpoint)
+{
+    return daemon_start_on("127.0.0.1", out_endpoint);
+}
+
+static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *walk)
+{
+    (void)file, (void)kind, (void)walk;
+    return remove(path);
+}
+
 void daemon_stop(pid_t daemon)
 {
+    char state[PATH_MAX];
+    find_state(daemon, state);
     kill(daemon, SIGTERM);
     waitpid(daemon, NULL, 0);
+    nftw(state, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }

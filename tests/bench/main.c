@@ -19,8 +19,8 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     dev_text_t endpoint;
     bench_t bench = {.filter = argc == 2 ? argv[1] : "", .front = daemon_start(&endpoint)};
-    dev_connect_options_t options = {.size = sizeof options, .endpoint = endpoint.text};
-    must(dev_session_open(&options, &bench.session));
+    bench.session = bench_open(endpoint.text);
+    bench.same_host = bench_open(daemon_ipc_endpoint(bench.front).text);
 
     const dev_device_info_t *device = dev_session_device(bench.session);
     dev_error_t error;
@@ -31,11 +31,13 @@ int main(int argc, char **argv)
 
     bench_print_heading();
     bench_transfers(&bench); /* first, so that nothing has yet grown to hide what a transfer adds */
+    bench_steps(&bench);
     bench_ops(&bench);
     bench_grouped(&bench);
 
     dev_pool_destroy(&bench.pool);
     dev_session_close(&bench.session);
+    dev_session_close(&bench.same_host);
     daemon_stop(bench.front);
     if (bench.rows == 0)
         errx(2, "no row's name contains \"%s\"", bench.filter);

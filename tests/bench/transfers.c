@@ -1,91 +1,74 @@
-/* The rows of moving data: speed against a raw TCP socket, the memory that it takes, and the CPU
- * that the daemon uses afterwards, when it is idle. */
-#include <arpa/inet.h>
+/* The rows of moving data: speed against a raw TCP socket or memcpy, the memory that it takes, and
+ * the CPU that the daemon uses afterwards, when it is idle. */
 #include <err.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "kernels/host.h"
-#include "tests/bench/bench.h"
+#include "tests/bench/delay.h"
 
-#define BYTES        (256 * MIB)
 #define IDLE_SECONDS 2.0
 
 typedef struct {
     dev_session_t *session;
+    size_t bytes;
     dev_tensor_t tensor;
     uint8_t *sent, *received;
-    int sockets[2]; /* the two ends of one loopback connection */
 } transfer_t;
+
+static transfer_t prepare(dev_session_t *session, size_t bytes)
+{
+    const dev_layout_t layout = {DEV_INT64, 1, {(int64_t)(bytes / sizeof(int64_t))}};
+    transfer_t transfer = {session, bytes, .sent = bench_alloc(bytes),
+                           .received = bench_alloc(bytes)};
+    dev_operand_randomize(&(dev_operand_t){layout, transfer.sent, NULL}, &(dev_random_t){1});
+    must(dev_tensor_create(session, &layout, &transfer.tensor));
+    return transfer;
+}
+
+static void end(transfer_t *transfer)
+{
+    must(dev_tensor_free(transfer->session, &transfer->tensor));
+    must(dev_session_wait(transfer->session));
+    free(transfer->sent);
+    free(transfer->received);
+}
 
 static void upload(void *context)
 {
     const transfer_t *transfer = context;
-    must(dev_tensor_write(transfer->session, transfer->tensor, 0, transfer->sent, BYTES));
+    must(dev_tensor_write(transfer->session, transfer->tensor, 0, transfer->sent, transfer->bytes));
     must(dev_session_wait(transfer->session));
 }
 
 static void download(void *context)
 {
     const transfer_t *transfer = context;
-    must(dev_tensor_read(transfer->session, transfer->tensor, 0, transfer->received, BYTES));
+    must(dev_tensor_read(transfer->session, transfer->tensor, 0, transfer->received,
+                         transfer->bytes));
 }
 
-static bool arrived_intact(transfer_t *transfer)
+static void copy(void *context)
 {
-    memset(transfer->received, 0, BYTES);
+    const transfer_t *transfer = context;
+    memcpy(transfer->received, transfer->sent, transfer->bytes);
+}
+
+static void compare(bench_t *bench, row_t row, void (*move)(void *), transfer_t *transfer,
+                    side_t floor)
+{
+    if (!bench_wants(bench, row.name))
+        return;
+    upload(transfer);
+    comparison_t comparison = bench_compare((side_t){move, NULL, transfer}, floor);
+    memset(transfer->received, 0, transfer->bytes);
     download(transfer);
-    return memcmp(transfer->sent, transfer->received, BYTES) == 0;
-}
-
-/* ---- The raw socket -------------------------------------------------------------------------- */
-
-static void connect_to_self(int sockets[2])
-{
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    struct sockaddr *any = (struct sockaddr *)&address;
-    socklen_t size = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    sockets[0] = socket(AF_INET, SOCK_STREAM, 0);
-    if (listener < 0 || sockets[0] < 0 || bind(listener, any, size) || listen(listener, 1) ||
-        getsockname(listener, any, &size) || connect(sockets[0], any, size))
-        err(1, "cannot make a loopback connection");
-    sockets[1] = accept(listener, NULL, NULL);
-    if (sockets[1] < 0)
-        err(1, "cannot accept a loopback connection");
-    close(listener);
-}
-
-static void *send_all(void *context)
-{
-    const transfer_t *transfer = context;
-    for (size_t done = 0; done < BYTES;) {
-        ssize_t size =
-            send(transfer->sockets[0], transfer->sent + done, BYTES - done, MSG_NOSIGNAL);
-        if (size <= 0)
-            err(1, "cannot send");
-        done += size;
-    }
-    return NULL;
-}
-
-static void raw_transfer(void *context)
-{
-    const transfer_t *transfer = context;
-    pthread_t sender;
-    if (pthread_create(&sender, NULL, send_all, context) != 0)
-        errx(1, "cannot start a thread");
-    for (size_t done = 0; done < BYTES;) {
-        ssize_t size = recv(transfer->sockets[1], transfer->received + done, BYTES - done, 0);
-        if (size <= 0)
-            err(1, "cannot receive");
-        done += size;
-    }
-    pthread_join(sender, NULL);
+    row.unit = "GB/s";
+    row.amount = (double)transfer->bytes;
+    row.verified = memcmp(transfer->sent, transfer->received, transfer->bytes) == 0;
+    bench_report(bench, row, comparison);
 }
 
 /* ---- Memory ---------------------------------------------------------------------------------- */
@@ -147,7 +130,7 @@ static double daemon_cpu_seconds(const bench_t *bench)
 
 static void measure_idle(bench_t *bench)
 {
-    static const char name[] = "CPU of an idle daemon, with a session";
+    static const char name[] = "CPU of an idle daemon, with sessions";
     if (!bench_wants(bench, name))
         return;
     bench_sleep(IDLE_SECONDS); /* it gives the transfers' pages back after a second, once */
@@ -159,34 +142,32 @@ static void measure_idle(bench_t *bench)
 
 void bench_transfers(bench_t *bench)
 {
-    static const struct {
-        const char *name;
-        void (*move)(void *context);
-    } directions[] = {{"upload 256 MiB", upload}, {"download 256 MiB", download}};
-    const dev_layout_t layout = {DEV_INT64, 1, {BYTES / sizeof(int64_t)}};
-    transfer_t transfer = {bench->session, .sent = bench_alloc(BYTES),
-                           .received = bench_alloc(BYTES)};
-    dev_operand_randomize(&(dev_operand_t){layout, transfer.sent, NULL}, &(dev_random_t){1});
-    must(dev_tensor_create(bench->session, &layout, &transfer.tensor));
-    connect_to_self(transfer.sockets);
-
+    transfer_t transfer = prepare(bench->session, 256 * MIB);
     if (bench_wants(bench, client_memory) || bench_wants(bench, daemon_memory))
         measure_memory(bench, &transfer);
-    for (size_t i = 0; i < DEV_COUNT(directions); i++) {
-        row_t row = {directions[i].name, "a raw TCP socket", "GB/s", BYTES, .target = 0.6};
-        if (!bench_wants(bench, row.name))
-            continue;
-        upload(&transfer);
-        comparison_t comparison = bench_compare((side_t){directions[i].move, NULL, &transfer},
-                                                (side_t){raw_transfer, NULL, &transfer});
-        row.verified = arrived_intact(&transfer);
-        bench_report(bench, row, comparison);
-    }
-    measure_idle(bench);
+    side_t floor = sockets_tcp_transfer(LOOPBACK, transfer.sent, transfer.received, transfer.bytes);
+    compare(bench, (row_t){"upload 256 MiB over TCP", "a raw TCP socket", .target = 0.75}, upload,
+            &transfer, floor);
+    compare(bench, (row_t){"download 256 MiB over TCP", "a raw TCP socket", .target = 0.75},
+            download, &transfer, floor);
+    sockets_end(floor);
+    end(&transfer);
 
-    close(transfer.sockets[0]);
-    close(transfer.sockets[1]);
-    must(dev_tensor_free(bench->session, &transfer.tensor));
-    free(transfer.sent);
-    free(transfer.received);
+    transfer = prepare(bench->same_host, 256 * MIB);
+    floor = (side_t){copy, NULL, &transfer};
+    compare(bench, (row_t){"upload 256 MiB on the same host", "memcpy", .target = 0.5}, upload,
+            &transfer, floor);
+    compare(bench, (row_t){"download 256 MiB on the same host", "memcpy", .target = 0.5}, download,
+            &transfer, floor);
+    end(&transfer);
+    measure_idle(bench);
+}
+
+void bench_far_upload(bench_t *bench, const char *name, dev_session_t *session)
+{
+    transfer_t transfer = prepare(session, 64 * MIB);
+    side_t floor = sockets_tcp_transfer(DELAYED, transfer.sent, transfer.received, transfer.bytes);
+    compare(bench, (row_t){name, "a raw TCP socket", .target = 0.8}, upload, &transfer, floor);
+    sockets_end(floor);
+    end(&transfer);
 }
