@@ -33,6 +33,10 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2
                     -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef)
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_LESS 12)
+  # These take a designated initialiser that holds a compound literal for a positional one.
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
 if(DEVD_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -37,6 +37,15 @@ dist   | has_program rpmbuild     | rpm                          | rpm-build
 dist   | has_program file         | file                         | file
 dist   | has_program bwrap        | bubblewrap                   | bubblewrap
 dist   | has_program qemu-aarch64 | qemu-user                    | qemu-user
+island | has_program ip           | iproute2                     | iproute
+island | has_program ps           | procps                       | procps-ng
+island | has_program openssl      | openssl                      | openssl
+slurm  | has_program slurmctld    | slurmctld slurmd slurm-client munge | slurm-slurmctld slurm-slurmd
+containers | has_program buildah  | buildah                      | buildah
+containers | has_program debootstrap | debootstrap               | debootstrap
+vm     | has_program debootstrap  | debootstrap                  | debootstrap
+vm     | has_program mke2fs       | e2fsprogs                    | e2fsprogs
+vm     | has_program qemu-system-x86_64 | qemu-system-x86        | qemu-system-x86
 peers  | has_library openblas     | libopenblas-dev              | openblas-devel
 peers  | has_library dnnl         | libdnnl-dev                  | onednn-devel
 '

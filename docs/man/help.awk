@@ -27,7 +27,15 @@ NR == 1 {
 
 /^Options.*:$/ { section("Options"); next }
 /^Example.*:$/ { section("Examples"); next }
-/^[A-Z][a-z]+:$/ && command == "" { section(substr($0, 1, length($0) - 1)); next }
+/^Commands:$/ { section("Commands"); next }
+
+# A group of options.
+/^[A-Z].*:$/ && command == "" && block == "" {
+    if (part != "Options")
+        section("Options")
+    heading(".SS", substr($0, 1, length($0) - 1))
+    next
+}
 
 part == "Examples" && /^ / {
     if (block == "entry") {

@@ -162,7 +162,7 @@ def test_arm_passes_the_conformance_suite(arm, tmp_path, cpu, isa, cases):
         assert row["kernel"].endswith(isa)
         suite = ("--json", "test", "--filter", cases, "--jobs", 2, "--case-timeout", 900)
         rows = json_lines(run(*devctl, *suite, timeout=3600))
-    outcomes = Counter(row["status"] for row in rows if "status" in row)
+    outcomes = Counter(row["outcome"] for row in rows if "outcome" in row)
     print(isa, outcomes)
     assert outcomes["passed"] > 100 and len(outcomes) == 1
 

@@ -7,6 +7,7 @@ from consumer import must
 from harness import ROOT
 
 DIST = ROOT / "build" / "dist"
+BARE = ROOT / "build" / "check" / "debian"  # from debootstrap: systemd, and none of our libraries
 HOST = platform.machine()
 ARCHS = os.environ.get("DEVD_ARCHS", "x86_64 aarch64").split()
 JOB = ("--json", "bench", "matmul", "--m", 33, "--n", 65, "--k", 96, "--iters", 1)

@@ -69,9 +69,9 @@ static void drop_signs(const dev_operand_t *operand)
     uint8_t *bytes = operand->data;
     /* Integers go near -128, where a sum soon passes 2^24 and a pair of products passes 2^15. */
     for (size_t i = 0; i < dev_layout_data_bytes(&operand->layout); i++)
-        bytes[i] = dtype == DEV_MXFP4       ? bytes[i] & 0x77
-                   : dev_dtype_is_mx(dtype) ? bytes[i] & 0x7F
-                                            : (bytes[i] & 0x03) | 0x80;
+        bytes[i] = (uint8_t)(dtype == DEV_MXFP4       ? bytes[i] & 0x77
+                             : dev_dtype_is_mx(dtype) ? bytes[i] & 0x7F
+                                                      : (bytes[i] & 0x03) | 0x80);
 }
 
 static void draw_extreme_scales(const dev_operand_t *operand, ctl_values_t values, int place)
@@ -83,7 +83,7 @@ static void draw_extreme_scales(const dev_operand_t *operand, ctl_values_t value
     for (size_t i = 0; i < dev_layout_scale_bytes(&operand->layout); i++) {
         uint8_t of_block = extremes[i % blocks % DEV_COUNT(extremes)];
         if (values == CTL_VALUES_OPPOSITE_SCALES)
-            scales[i] = place == DEV_IN_A ? of_block : 254 - of_block;
+            scales[i] = place == DEV_IN_A ? of_block : (uint8_t)(254 - of_block);
         else if (place == DEV_IN_B)
             scales[i] = extremes[i / blocks % DEV_COUNT(extremes)];
     }

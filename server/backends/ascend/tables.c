@@ -20,7 +20,7 @@ static float value_entry(table_t table, dev_dtype_t dtype, uint8_t code)
     if (table == TABLE_VALUE)
         return dev_minifloat_to_f32(dev_mx_format(dtype), code);
     bool invert = table == TABLE_INVERSE && code != DEV_E8M0_NAN;
-    return dev_e8m0_to_f32(invert ? 254 - code : code);
+    return dev_e8m0_to_f32(invert ? (uint8_t)(254 - code) : code);
 }
 
 static uint8_t byte_entry(table_t table, dev_dtype_t dtype, uint32_t key)
