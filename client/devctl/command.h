@@ -21,6 +21,7 @@ typedef struct {
     const char *details;   /* whole lines, or NULL */
     const char *examples;  /* whole lines */
     const ctl_option_t *options;
+    const ctl_sheet_t *sheet; /* NULL if it has none */
 
     /* DEV_ERR_INVALID means bad usage and exits 2, so check the arguments before connecting. Any
      * other failure exits 1. The caller prints the report's rows, then the error, and closes what
@@ -35,6 +36,8 @@ typedef struct {
 #define CTL_COMMANDS(X)                                                                            \
     X(ctl_info_command)                                                                            \
     X(ctl_ping_command)                                                                            \
+    X(ctl_top_command)                                                                             \
+    X(ctl_end_command)                                                                             \
     X(ctl_doctor_command)                                                                          \
     X(ctl_keygen_command)                                                                          \
     X(ctl_kernels_command)                                                                         \
@@ -52,6 +55,7 @@ typedef struct {
     X(ctl_bench_sum_command)                                                                       \
     X(ctl_bench_copy_command)                                                                      \
     X(ctl_bench_latency_command)                                                                   \
+    X(ctl_bench_layer_command)                                                                     \
     X(ctl_test_command)                                                                            \
     X(ctl_recipe_command)
 
@@ -60,6 +64,10 @@ CTL_COMMANDS(CTL_DECLARE_COMMAND)
 
 /* The same list, ending with NULL. */
 extern const ctl_command_t *const ctl_commands[];
+
+/* Runs it on the context's one target. */
+dev_status_t ctl_command_run(const ctl_command_t *command, ctl_context_t *context,
+                             dev_error_t *err);
 
 /* The command of that name, or NULL. */
 const ctl_command_t *ctl_command_find(const char *name);

@@ -12,6 +12,8 @@ static const ctl_column_t columns[] = {
     {"description", "model", CTL_CELL_TEXT},    {0},
 };
 
+static const ctl_sheet_t sheet = {columns, .whole_node = true, .rows_key = "devices"};
+
 static json_t *device_json(const dev_device_info_t *device)
 {
     return json_pack(
@@ -36,8 +38,9 @@ static dev_status_t refuse_device(const ctl_target_t *target, const dev_node_inf
 static void print_node(ctl_context_t *context, const dev_node_info_t *info, const json_t *devices)
 {
     ctl_report_t *report = &context->report;
-    ctl_report_say(report, "devd %s at %s, %" PRIu64 " session%s", info->version,
-                   context->target.reached, info->sessions, info->sessions == 1 ? "" : "s");
+    ctl_report_say(report, "devd %s at %s, %" PRIu64 " session%s, over %s", info->version,
+                   context->target.reached, info->sessions, info->sessions == 1 ? "" : "s",
+                   info->shared_memory ? "shared memory" : "ZeroMQ");
     ctl_table_print(stdout, columns, devices);
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
@@ -64,8 +67,9 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     if (!context->report.json)
         print_node(context, info, devices);
     return ctl_report_add(&context->report, NULL,
-                          json_pack("{so sI so}", "version", ctl_json_text(info->version),
-                                    "sessions", (json_int_t)info->sessions, "devices", devices),
+                          json_pack("{so sI sb so}", "version", ctl_json_text(info->version),
+                                    "sessions", (json_int_t)info->sessions, "shared_memory",
+                                    info->shared_memory, "devices", devices),
                           err);
 }
 
@@ -75,7 +79,9 @@ const ctl_command_t ctl_info_command = {
     .details = "The daemon answers at once, whatever the devices are doing. With -d, only that\n"
                "device or kind of device is shown.\n",
     .examples = "devctl -e node7 info\n"
+                "devctl --hosts rack3.txt info         one table for many nodes\n"
                 "devctl --local info                   what this host has\n"
                 "devctl info --json | jq -r '.devices[].state'\n",
+    .sheet = &sheet,
     .run = run,
 };

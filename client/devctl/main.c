@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/devctl/bench/record.h"
 #include "client/devctl/command_line.h"
+#include "client/devctl/fleet/fleet.h"
 #include "client/devctl/help.h"
 #include "client/devctl/progress.h"
 
@@ -13,14 +15,17 @@
 
 static ctl_context_t context;
 static ctl_command_line_t line;
+static ctl_fleet_t fleet;
 
 static const ctl_option_t shared_options[] = {
     {"--endpoint", "ENDPOINT",
      "The daemon: HOST, HOST:PORT, tcp://HOST:PORT or ipc://PATH (default $DEVD_ENDPOINT, else "
-     "tcp://127.0.0.1:7717)",
-     .text = &context.target.endpoint, .alias = "-e"},
+     "tcp://127.0.0.1:7717). Repeat it for several nodes",
+     .texts = &fleet.endpoints, .alias = "-e"},
+    {"--hosts", "FILE", "Several nodes, a line each: ENDPOINT [SERVER_KEY]",
+     .text = &fleet.hosts_file},
     {"--local", NULL, "Start a private devd for this one command", .flag = &context.target.local},
-    {"--device", "DEVICE", "Such as cpu:0 or hip:1 (default the node's first)",
+    {"--device", "DEVICE", "Such as cpu:0, hip:1 or all (default the node's first)",
      .text = &context.target.device, .alias = "-d"},
     {"--key", "FILE", "Your secret key, from devctl keygen (default $DEVD_KEY)",
      .text = &context.target.key},
@@ -28,6 +33,9 @@ static const ctl_option_t shared_options[] = {
      .text = &context.target.server_key},
     {"--timeout", "SECONDS", "The longest wait for the daemon (default 120)",
      .duration_ns = &context.target.timeout_ns},
+    {"--parallel", "N",
+     "Of several nodes or devices, how many at a time (default 1 for a benchmark)",
+     .integer = &fleet.parallel, .least = 1, .most = 256},
     {"--json", NULL, "Print one JSON object a line", .flag = &context.report.json},
     {"--help", NULL, "Show the help", .flag = &line.help, .alias = "-h"},
     {"--version", NULL, "Show the version", .flag = &line.version},
@@ -47,18 +55,30 @@ static void occupy_standard_descriptors(void)
 }
 
 /* Every step runs, and the first failure is the one to tell. */
-static dev_status_t run_command(dev_error_t *err)
+static dev_status_t run_command(const ctl_command_t *command, dev_error_t *err)
 {
     dev_error_t later;
+    ctl_report_t *report = &context.report;
+    bool benchmark = command->sheet && command->sheet->figures;
+    if (benchmark)
+        DEV_TRY(ctl_record_begin(command->name, err));
     context.words = line.words;
     context.word_count = line.word_count;
-    context.report.target = &context.target;
-    dev_status_t status = line.command->run(&context, err);
+    context.target.endpoint = fleet.endpoints.texts[0];
+    report->target = &context.target;
+    dev_status_t status = ctl_fleet_is_wanted(&fleet, &context.target)
+                              ? ctl_fleet_run(&fleet, command, &context, err)
+                              : ctl_command_run(command, &context, err);
     ctl_progress_clear();
-    dev_status_t printed = ctl_report_finish(&context.report, status == DEV_OK ? err : &later);
-    status = status == DEV_OK ? printed : status;
-    dev_status_t closed = ctl_target_close(&context.target, status == DEV_OK ? err : &later);
-    return status == DEV_OK ? closed : status;
+    dev_status_t next = ctl_report_finish(report, status == DEV_OK ? err : &later);
+    status = status == DEV_OK ? next : status;
+    if (benchmark)
+        next = ctl_record_end(command->name, command->sheet, report->results, status == DEV_OK,
+                              status == DEV_OK ? err : &later);
+    status = status == DEV_OK ? next : status;
+    json_decref(report->results);
+    next = ctl_target_close(&context.target, status == DEV_OK ? err : &later);
+    return status == DEV_OK ? next : status;
 }
 
 static dev_status_t run(int argc, char **argv, dev_error_t *err)
@@ -68,10 +88,11 @@ static dev_status_t run(int argc, char **argv, dev_error_t *err)
         ctl_help_print(&line, shared_options);
     else if (line.version)
         printf("devctl %s\n", dev_version());
-    else if (context.target.local && context.target.endpoint)
-        return dev_fail(err, DEV_ERR_INVALID, "--local starts its own daemon, so it takes no -e");
+    else if (context.target.local && (fleet.endpoints.count || fleet.hosts_file))
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "--local starts its own daemon, so it takes no -e and no --hosts");
     else
-        return run_command(err);
+        return run_command(line.command, err);
     return ctl_report_flush(err);
 }
 

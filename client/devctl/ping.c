@@ -15,6 +15,15 @@ static const ctl_option_t options[] = {
     {0},
 };
 
+static const ctl_column_t columns[] = {
+    {"ping_us", "median", CTL_CELL_DURATION},
+    {"min_us", "least", CTL_CELL_DURATION},
+    {"max_us", "most", CTL_CELL_DURATION},
+    {0},
+};
+
+static const ctl_sheet_t sheet = {columns, .whole_node = true};
+
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     dev_node_t *node;
@@ -41,5 +50,6 @@ const ctl_command_t ctl_ping_command = {
     .examples = "devctl -e node7 ping\n"
                 "devctl ping --timeout 1 --count 1     a health check: exits 0 or 1\n",
     .options = options,
+    .sheet = &sheet,
     .run = run,
 };

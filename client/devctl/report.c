@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/devctl/bench/record.h"
 #include "client/devctl/farewell.h"
 #include "client/devctl/progress.h"
 #include "client/devctl/text.h"
@@ -54,21 +55,20 @@ static void print_rows(ctl_report_t *report)
     report->rows = NULL;
 }
 
-static bool print_object(const ctl_report_t *report, json_t *result)
+static dev_status_t refuse_result(dev_error_t *err)
 {
-    const char *endpoint = report->target->reached;
-    json_t *object =
-        json_pack("{so}", "endpoint", endpoint ? ctl_json_text(endpoint) : json_null());
-    char *text = NULL;
-    if (json_object_update(object, result) == 0)
-        text = json_dumps(object, JSON_PRESERVE_ORDER | JSON_REAL_PRECISION(8));
-    bool made = text != NULL;
+    return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot build the JSON of a result");
+}
+
+dev_status_t ctl_report_print_object(const json_t *object, dev_error_t *err)
+{
+    char *text = json_dumps(object, JSON_PRESERVE_ORDER | JSON_REAL_PRECISION(8));
+    if (!text)
+        return refuse_result(err);
     ctl_progress_clear();
-    if (made)
-        puts(text);
+    puts(text);
     free(text);
-    json_decref(object);
-    return made;
+    return ctl_report_flush(err);
 }
 
 static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *result)
@@ -81,18 +81,40 @@ static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *
     return json_array_append(report->rows, result) == 0;
 }
 
+/* Adds to a benchmark's result all that it takes to judge it later, and keeps it. */
+static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *err)
+{
+    ctl_target_t *target = report->target;
+    json_object_set_new(result, "model",
+                        ctl_json_text(dev_session_device(target->session)->description));
+    if (target->local)
+        json_object_set_new(result, "private", json_true());
+    DEV_TRY(ctl_company_describe(&target->company, target->node, target->session, result, err));
+    ctl_record_compare(report->sheet, result);
+    if (!report->results)
+        report->results = json_array();
+    return json_array_append(report->results, result) == 0 ? DEV_OK : refuse_result(err);
+}
+
+static dev_status_t add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
+                        dev_error_t *err)
+{
+    if (report->sheet && report->sheet->figures)
+        DEV_TRY(record(report, result, err));
+    if (report->json)
+        return ctl_report_print_object(result, err);
+    return !columns || keep_row(report, columns, result) ? DEV_OK : refuse_result(err);
+}
+
 dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
                             dev_error_t *err)
 {
-    bool done = result != NULL;
-    if (done && report->json)
-        done = print_object(report, result);
-    else if (done && columns)
-        done = keep_row(report, columns, result);
+    const char *endpoint = report->target->reached;
+    result = ctl_json_merge(
+        json_pack("{so}", "endpoint", endpoint ? ctl_json_text(endpoint) : json_null()), result);
+    dev_status_t status = result ? add(report, columns, result, err) : refuse_result(err);
     json_decref(result);
-    if (!done)
-        return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot build the JSON of a result");
-    return report->json ? ctl_report_flush(err) : DEV_OK;
+    return status;
 }
 
 dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err)

@@ -5,12 +5,14 @@
 
 #include <jansson.h>
 
-#include "client/devctl/table.h"
+#include "client/devctl/sheet.h"
 #include "client/devctl/target.h"
 
 typedef struct {
     bool json;
-    const ctl_target_t *target; /* gives each object its `endpoint` */
+    ctl_target_t *target; /* gives each object its `endpoint` */
+    const ctl_sheet_t *sheet;
+    json_t *results; /* a benchmark's, all of them, for its record */
     const ctl_column_t *columns;
     json_t *rows;
 } ctl_report_t;
@@ -19,6 +21,9 @@ typedef struct {
  * NULL columns it is for --json alone, and the command says it in words too. */
 dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
                             dev_error_t *err);
+
+/* One line of --json. */
+dev_status_t ctl_report_print_object(const json_t *object, dev_error_t *err);
 
 /* For a sweep, between its steps: the rows so far are printed even if Ctrl-C ends the process. */
 dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err);

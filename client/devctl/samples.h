@@ -7,7 +7,7 @@
 #include "proto/clock.h"
 
 typedef struct {
-    double least, median, p99, most;
+    double least, median, p90, p99, p999, most;
 } ctl_spread_t;
 
 /* Sorts the samples, of which there is at least one. */

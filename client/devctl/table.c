@@ -3,11 +3,9 @@
 #include "client/devctl/text.h"
 #include "proto/units.h"
 
-#define MAX_COLUMNS 24
-#define GAP         2
+#define GAP 2
 
-/* "" for no value. */
-static dev_text_t cell_text(const ctl_column_t *column, const json_t *row)
+dev_text_t ctl_cell_text(const ctl_column_t *column, const json_t *row)
 {
     const json_t *value = json_object_get(row, column->key);
     if (!value || json_is_null(value))
@@ -45,7 +43,8 @@ static void print_row(FILE *to, const ctl_column_t *columns, const int *widths, 
     for (size_t i = 0; i < count; i++) {
         if (widths[i] == 0)
             continue;
-        dev_text_t cell = row ? cell_text(&columns[i], row) : ctl_text("%s", columns[i].heading);
+        dev_text_t cell =
+            row ? ctl_cell_text(&columns[i], row) : ctl_text("%s", columns[i].heading);
         const char *text = *cell.text ? cell.text : "-";
         int padding = widths[i] - text_width(text);
         bool left = columns[i].cell == CTL_CELL_TEXT || columns[i].cell == CTL_CELL_VERDICT;
@@ -57,12 +56,12 @@ static void print_row(FILE *to, const ctl_column_t *columns, const int *widths, 
 
 void ctl_table_print(FILE *to, const ctl_column_t *columns, const json_t *rows)
 {
-    int widths[MAX_COLUMNS] = {0};
+    int widths[CTL_MAX_COLUMNS] = {0};
     size_t count = 0;
-    for (; count < MAX_COLUMNS && columns[count].key; count++) {
+    for (; count < CTL_MAX_COLUMNS && columns[count].key; count++) {
         int widest = 0;
         for (size_t row = 0; row < json_array_size(rows); row++) {
-            int width = text_width(cell_text(&columns[count], json_array_get(rows, row)).text);
+            int width = text_width(ctl_cell_text(&columns[count], json_array_get(rows, row)).text);
             widest = DEV_MAX(widest, width);
         }
         if (widest > 0)

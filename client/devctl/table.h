@@ -5,6 +5,10 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "proto/error.h"
+
+#define CTL_MAX_COLUMNS 24
+
 typedef enum {
     CTL_CELL_TEXT,
     CTL_CELL_INTEGER,
@@ -20,6 +24,9 @@ typedef struct {
     const char *heading;
     ctl_cell_t cell;
 } ctl_column_t;
+
+/* "" for no value. */
+dev_text_t ctl_cell_text(const ctl_column_t *column, const json_t *row);
 
 /* `rows` is an array of objects. A column that no row has a value for is left out. */
 void ctl_table_print(FILE *to, const ctl_column_t *columns, const json_t *rows);

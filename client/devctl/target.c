@@ -16,7 +16,7 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
     *out_options = (dev_connect_options_t){
         .size = sizeof *out_options,
         .timeout_ms = (uint32_t)(timeout_ns / DEV_MS),
-        .endpoint = target->endpoint,
+        .endpoint = target->reached ? target->reached : target->endpoint, /* the one, of several */
         .device = target->device,
         .key = target->key,
         .server_key = target->server_key,
@@ -27,7 +27,7 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
 static dev_status_t check_connection(const ctl_target_t *target, dev_status_t status,
                                      dev_error_t *err)
 {
-    if (ctl_call(status, err) == DEV_ERR_UNREACHABLE && !target->local)
+    if (ctl_call(status, err) == DEV_ERR_UNREACHABLE && !target->local && !target->one_of_many)
         dev_error_append(err, "; to try devctl without a daemon, add --local");
     return status;
 }
@@ -51,6 +51,11 @@ dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_sessio
         DEV_TRY(ctl_target_options(target, &options, err));
         DEV_TRY(check_connection(target, dev_session_open(&options, &target->session), err));
         target->reached = dev_session_endpoint(target->session);
+        dev_node_t *node;
+        if (target->watches_company) {
+            DEV_TRY(ctl_target_node(target, &node, err));
+            DEV_TRY(ctl_company_watch(&target->company, node, target->session, err));
+        }
     }
     *out_session = target->session;
     return DEV_OK;
@@ -61,7 +66,7 @@ dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err)
     target->reached = NULL;
     dev_session_close(&target->session);
     dev_node_close(&target->node);
-    return target->local ? ctl_local_stop(err) : DEV_OK;
+    return target->local && !target->one_of_many ? ctl_local_stop(err) : DEV_OK;
 }
 
 bool ctl_device_matches(const char *name, const char *wanted)

@@ -3,7 +3,7 @@
 #ifndef DEVCTL_TARGET_H
 #define DEVCTL_TARGET_H
 
-#include "proto/error.h"
+#include "client/devctl/bench/company.h"
 
 typedef struct {
     /* From the command line; zero for the default. */
@@ -12,6 +12,10 @@ typedef struct {
     const char *key, *server_key;
     int64_t timeout_ns;
     bool local;
+
+    bool one_of_many;     /* this process runs an errand, and a private daemon is its parent's */
+    bool watches_company; /* from when the session opens */
+    ctl_company_t company;
 
     const char *reached; /* the endpoint in full, once connected */
     dev_node_t *node;

@@ -61,7 +61,7 @@ def test_help_for_a_family_lists_only_its_commands():
         ("info -e --json", "--endpoint needs a value"),
         ("info -e ''", "--endpoint is empty"),
         ("info --json=1", "--json takes no value"),
-        ("-e a info -e b", '--endpoint is given twice, as "a" and "b"'),
+        ("-d a info -d b", '--device is given twice, as "a" and "b"'),
         ("--local -e a info", "takes no -e"),
         ("info --timeout 0", '--timeout is "0"'),
         ("bench copy --size 12Q", '--size is "12Q"'),

@@ -4,24 +4,13 @@
 #include <string.h>
 #include <time.h>
 
+#include "client/devctl/markup.h"
 #include "client/devctl/test/summary.h"
 #include "client/devctl/text.h"
 
 #define MAX_LABELS 128
 
-static const char head[] =
-    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<style>\n"
-    ":root { color-scheme: light dark; --line: #8884 }\n"
-    "body { font: 15px/1.45 system-ui, sans-serif; max-width: 90rem; margin: 2rem auto;\n"
-    "       padding: 0 1rem }\n"
-    "h1 { font-size: 1.5rem; margin: 0 } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem }\n"
-    "p { margin: .5rem 0; overflow-wrap: anywhere } small, .quiet { opacity: .75 }\n"
-    "code { font: 13px ui-monospace, monospace; overflow-wrap: anywhere; user-select: all }\n"
-    ".scroll { overflow-x: auto } table { border-collapse: collapse; width: 100% }\n"
-    "th, td { text-align: left; vertical-align: top; padding: .3rem .5rem;\n"
-    "         border-bottom: 1px solid var(--line) }\n"
-    "th { font-size: 13px; white-space: nowrap } td { overflow-wrap: anywhere }\n"
+static const char style[] =
     ".cases td:nth-child(2) { min-width: 20rem }\n"
     ".cases td:not(:nth-child(2)) { white-space: nowrap; width: 1% }\n"
     ".matrix td { padding: 2px }\n"
@@ -35,8 +24,7 @@ static const char head[] =
     ".unsupported { background: #fbeec1; color: #5f4700 }\n"
     ".failed { background: #c4262e; color: #fff } .crashed { background: #6d1b7b; color: #fff }\n"
     ".timed { background: #a84a00; color: #fff } .not { background: #e3e3e3; color: #444 }\n"
-    "section:not(:target) { display: none } section { min-height: 90vh }\n"
-    "</style>\n";
+    "section:not(:target) { display: none } section { min-height: 90vh }\n";
 
 /* The families or the types that the run has. */
 typedef struct {
@@ -178,7 +166,7 @@ void ctl_page_print(FILE *file, const ctl_ledger_t *ledger)
         }
     }
     ctl_tally_t tally = ctl_ledger_tally(ledger, NULL, NULL);
-    fputs(head, file);
+    ctl_markup_start_page(file, style);
     print_heading(file, ledger, &tally);
     if (ctl_outcome_is_bad(tally.worst))
         fputs("<p><a href=\"#faults\">Go to the faults</a></p>\n", file);

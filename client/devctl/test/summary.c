@@ -1,11 +1,11 @@
 #include "client/devctl/test/summary.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/file.h"
+#include "client/devctl/markup.h"
 #include "client/devctl/text.h"
 
 /* ---- CSV, by RFC 4180 ------------------------------------------------------------------------ */
@@ -45,32 +45,6 @@ static void print_table(FILE *file, const ctl_ledger_t *ledger)
 }
 
 /* ---- JUnit XML ------------------------------------------------------------------------------- */
-
-static void print_escaped(FILE *file, const char *text)
-{
-    for (; *text; text++) {
-        if (strchr("<>&\"'", *text)) {
-            fprintf(file, "&#%d;", *text);
-        } else if (strncmp(text, "\xEF\xBF\xBE", 3) == 0 || strncmp(text, "\xEF\xBF\xBF", 3) == 0) {
-            fputc('?', file); /* U+FFFE and U+FFFF, which XML forbids */
-            text += 2;
-        } else {
-            fputc(*text, file);
-        }
-    }
-}
-
-void ctl_markup_print(FILE *file, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    for (const char *mark; (mark = strstr(format, "%s")); format = mark + 2) {
-        fwrite(format, 1, (size_t)(mark - format), file);
-        print_escaped(file, va_arg(args, const char *));
-    }
-    va_end(args);
-    fputs(format, file);
-}
 
 static void print_junit_case(FILE *file, const ctl_ledger_t *ledger, const ctl_record_t *record)
 {

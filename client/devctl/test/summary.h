@@ -14,8 +14,4 @@ dev_status_t ctl_summary_write(const ctl_ledger_t *ledger, dev_error_t *err);
 /* The page is in page.c. */
 void ctl_page_print(FILE *file, const ctl_ledger_t *ledger);
 
-/* fprintf() for XML and HTML, in which every conversion is %s and is escaped. The arguments are
- * UTF-8 without control characters, as a result's texts are. */
-void ctl_markup_print(FILE *file, const char *format, ...) DEV_PRINTF(2, 3);
-
 #endif

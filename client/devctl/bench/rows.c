@@ -1,8 +1,10 @@
 /* devctl bench quantize, dequantize, activate, gather and sum: the ops that stream through rows. */
+#include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
 #include "client/devctl/measure.h"
 #include "client/devctl/progress.h"
 #include "client/devctl/samples.h"
+#include "client/devctl/text.h"
 
 static struct {
     int64_t m, n, terms, iters, seed;
@@ -22,7 +24,7 @@ static const char *const gates[] = {"none", "split", "interleaved", NULL};
         CTL_DIMENSION_OPTION("--n", "N", "Columns of the result (default 4096)", &settings.n),     \
         {"--dtype", "T", "The float type (default bf16)", .dtype = &settings.dtype,                \
          .dtypes = CTL_FLOATS},                                                                    \
-        CTL_ITERS_OPTION(&settings.iters), CTL_SEED_OPTION(&settings.seed)
+        CTL_ITERS_OPTION(&settings.iters), CTL_SEED_OPTION(&settings.seed), CTL_RECORD_OPTIONS
 
 static const char details[] =
     "The op takes turns among copies of its input, so that it reads memory, not a\n"
@@ -36,8 +38,24 @@ static const ctl_column_t columns[] = {
     {"read_gb_s", "GB/s", CTL_CELL_FIGURE},
     {"verified", "check", CTL_CELL_VERDICT},
     {"kernel", "kernel", CTL_CELL_TEXT},
+    CTL_NOTE_COLUMNS,
     {0},
 };
+
+static const ctl_figure_t figures[] = {{"read_gb_s", "GB/s read", false}, {0}};
+static const ctl_sheet_t sheet = {columns, .figures = figures};
+
+static dev_text_t name_case(const dev_op_t *op)
+{
+    dev_text_t how = {""};
+    if (op->code == DEV_OP_ACTIVATE)
+        how = ctl_text(", %s, gate %s", functions[op->args.activate.function],
+                       gates[op->args.activate.gate]);
+    else if (op->code == DEV_OP_QUANTIZE)
+        how = ctl_text(", %s", settings.per_tensor ? "per tensor" : roundings[settings.rounding]);
+    return ctl_text("%s -> %s%s", dev_layout_text(&op->in[DEV_IN_SOURCE].layout).text,
+                    dev_layout_text(&op->out.layout).text, how.text);
+}
 
 static dev_status_t measure_job(ctl_context_t *context, ctl_job_t *job, dev_error_t *err)
 {
@@ -52,10 +70,11 @@ static dev_status_t measure_job(ctl_context_t *context, ctl_job_t *job, dev_erro
     ctl_measurement_t measured;
     ctl_report_device(&context->report);
     DEV_TRY(ctl_measure(job, &plan, &measured, err));
-    json_t *result = json_pack("{ss sI sI ss ss sf}", "op", plan.label, "m", (json_int_t)settings.m,
-                               "n", (json_int_t)settings.n, "in", dev_layout_text(in).text, "out",
-                               dev_layout_text(&job->op.out.layout).text, "read_gb_s",
-                               ctl_giga_rate((double)plan.streamed_bytes, measured.wall_us));
+    json_t *result =
+        json_pack("{ss ss sI sI ss ss sf}", "case", name_case(&job->op).text, "op", plan.label, "m",
+                  (json_int_t)settings.m, "n", (json_int_t)settings.n, "in",
+                  dev_layout_text(in).text, "out", dev_layout_text(&job->op.out.layout).text,
+                  "read_gb_s", ctl_giga_rate((double)plan.streamed_bytes, measured.wall_us));
     DEV_TRY(ctl_report_add(&context->report, columns,
                            ctl_measurement_describe(&measured, job, result), err));
     if (!measured.verdict.passed)
@@ -110,6 +129,7 @@ const ctl_command_t ctl_bench_quantize_command = {
     .examples = "devctl --local bench quantize\n"
                 "devctl bench quantize --dtype f32 --to mxfp8 --rounding ceil\n",
     .options = quantize_options,
+    .sheet = &sheet,
     .run = run_quantize,
 };
 
@@ -132,6 +152,7 @@ const ctl_command_t ctl_bench_dequantize_command = {
     .details = details,
     .examples = "devctl bench dequantize --from int8 --dtype f16\n",
     .options = dequantize_options,
+    .sheet = &sheet,
     .run = run_dequantize,
 };
 
@@ -162,6 +183,7 @@ const ctl_command_t ctl_bench_activate_command = {
     .details = details,
     .examples = "devctl bench activate --function gelu_tanh --gate split\n",
     .options = activate_options,
+    .sheet = &sheet,
     .run = run_activate,
 };
 
@@ -180,6 +202,7 @@ const ctl_command_t ctl_bench_gather_command = {
     .details = details,
     .examples = "devctl bench gather --m 2048 --n 2880\n",
     .options = gather_options,
+    .sheet = &sheet,
     .run = run_gather,
 };
 
@@ -204,5 +227,6 @@ const ctl_command_t ctl_bench_sum_command = {
     .details = details,
     .examples = "devctl bench sum --m 512 --n 2880 --terms 4\n",
     .options = sum_options,
+    .sheet = &sheet,
     .run = run_sum,
 };

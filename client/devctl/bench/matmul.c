@@ -1,9 +1,13 @@
 /* devctl bench matmul */
+#include <inttypes.h>
+
+#include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
 #include "client/devctl/matmul_spec.h"
 #include "client/devctl/progress.h"
 #include "client/devctl/room.h"
 #include "client/devctl/samples.h"
+#include "client/devctl/text.h"
 
 #define SERIES_S      5.0
 #define SWEPT_SHAPE_S 0.4
@@ -17,6 +21,7 @@ static const ctl_option_t options[] = {
     CTL_MATMUL_OPTIONS(spec),
     CTL_ITERS_OPTION(&settings.iters),
     CTL_SEED_OPTION(&settings.seed),
+    CTL_RECORD_OPTIONS,
     {0},
 };
 
@@ -30,8 +35,12 @@ static const ctl_column_t columns[] = {
     {"weight_gb_s", "GB/s", CTL_CELL_FIGURE},
     {"verified", "check", CTL_CELL_VERDICT},
     {"kernel", "kernel", CTL_CELL_TEXT},
+    CTL_NOTE_COLUMNS,
     {0},
 };
+
+static const ctl_figure_t figures[] = {{"gflops", "GFLOP/s", false}, {0}};
+static const ctl_sheet_t sheet = {columns, .figures = figures};
 
 /* Each series grows, so that a slow device can stop part of the way. Both end with zeros. */
 static const ctl_matmul_shape_t squares[] = {
@@ -55,12 +64,23 @@ static double flops(ctl_matmul_shape_t shape)
            (double)shape.k;
 }
 
+static dev_text_t name_case(ctl_matmul_shape_t shape)
+{
+    dev_text_t many = spec.groups  ? ctl_text(", %" PRId64 " groups", spec.groups)
+                      : spec.batch ? ctl_text(", batch %" PRId64, spec.batch)
+                                   : (dev_text_t){""};
+    return ctl_text("%s %s x %s -> %s%s%s%s%s", ctl_matmul_shape_text(shape).text,
+                    dev_dtype_name(spec.dtype), dev_dtype_name(spec.weight_dtype),
+                    dev_dtype_name(spec.out_dtype), many.text, spec.trans_a ? ", A[K, M]" : "",
+                    spec.trans_b ? "" : ", B[K, N]", spec.bias ? ", bias" : "");
+}
+
 static json_t *describe(ctl_matmul_shape_t shape, const ctl_job_t *job, const ctl_plan_t *plan,
                         const ctl_measurement_t *measured)
 {
-    json_t *result =
-        ctl_json_merge(ctl_matmul_describe(&spec, shape),
-                       json_pack("{sf}", "gflops", ctl_giga_rate(flops(shape), measured->wall_us)));
+    json_t *result = ctl_json_merge(ctl_matmul_describe(&spec, shape),
+                                    json_pack("{ss sf}", "case", name_case(shape).text, "gflops",
+                                              ctl_giga_rate(flops(shape), measured->wall_us)));
     double gb_s = ctl_giga_rate((double)plan->streamed_bytes, measured->wall_us);
     if (plan->streamed_bytes)
         result = ctl_json_merge(result, json_pack("{sf}", "weight_gb_s", gb_s));
@@ -165,5 +185,6 @@ const ctl_command_t ctl_bench_matmul_command = {
                 "devctl bench matmul --m 1 --n 8192 --k 8192 --weight-dtype mxfp4\n"
                 "devctl bench matmul --m 512 --n 2880 --k 2880 --groups 32 --dtype mxfp4\n",
     .options = options,
+    .sheet = &sheet,
     .run = run,
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
 #include "client/devctl/progress.h"
 #include "client/devctl/room.h"
@@ -26,6 +27,7 @@ static const ctl_option_t options[] = {
      .bytes = &settings.size},
     {"--iters", "N", "Copies each way (default about a second's worth)", .integer = &settings.iters,
      .least = 1, .most = MAX_PASSES},
+    CTL_RECORD_OPTIONS,
     {0},
 };
 
@@ -36,8 +38,13 @@ static const ctl_column_t columns[] = {
     {"download_us", "download", CTL_CELL_DURATION},
     {"download_gb_s", "GB/s", CTL_CELL_FIGURE},
     {"verified", "check", CTL_CELL_VERDICT},
+    CTL_NOTE_COLUMNS,
     {0},
 };
+
+static const ctl_figure_t figures[] = {
+    {"upload_gb_s", "upload, GB/s", false}, {"download_gb_s", "download, GB/s", false}, {0}};
+static const ctl_sheet_t sheet = {columns, .figures = figures};
 
 typedef struct {
     dev_session_t *session;
@@ -152,12 +159,12 @@ static dev_status_t report_copy(ctl_report_t *report, copy_t *copy, dev_error_t 
 {
     double up_us = ctl_samples_spread(copy->upload_us, (size_t)copy->passes).median;
     double down_us = ctl_samples_spread(copy->download_us, (size_t)copy->passes).median;
-    json_t *result =
-        json_pack("{sI so sI sf sf sf sf sb}", "size", (json_int_t)copy->size, "device",
-                  ctl_json_text(dev_session_device(copy->session)->name), "iters",
-                  (json_int_t)copy->passes, "upload_us", up_us, "upload_gb_s",
-                  ctl_giga_rate((double)copy->size, up_us), "download_us", down_us, "download_gb_s",
-                  ctl_giga_rate((double)copy->size, down_us), "verified", copy->wrong_at < 0);
+    json_t *result = json_pack(
+        "{ss sI so sI sf sf sf sf sb}", "case", dev_size_text((uint64_t)copy->size).text, "size",
+        (json_int_t)copy->size, "device", ctl_json_text(dev_session_device(copy->session)->name),
+        "iters", (json_int_t)copy->passes, "upload_us", up_us, "upload_gb_s",
+        ctl_giga_rate((double)copy->size, up_us), "download_us", down_us, "download_gb_s",
+        ctl_giga_rate((double)copy->size, down_us), "verified", copy->wrong_at < 0);
     DEV_TRY(ctl_report_add(report, columns, result, err));
     if (copy->wrong_at >= 0)
         return dev_fail(err, CTL_ERR_WRONG,
@@ -204,5 +211,6 @@ const ctl_command_t ctl_bench_copy_command = {
     .examples = "devctl -e node7 bench copy\n"
                 "devctl bench copy --size 5GiB --json\n",
     .options = options,
+    .sheet = &sheet,
     .run = run,
 };

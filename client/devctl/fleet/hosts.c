@@ -1,0 +1,110 @@
+#include "client/devctl/fleet/hosts.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/devctl/file.h"
+#include "client/devctl/text.h"
+#include "proto/endpoint.h"
+
+#define MAX_FILE_BYTES (4 << 20)
+#define BLANKS         " \t"
+
+dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char *server_key,
+                           dev_error_t *err)
+{
+    dev_endpoint_t parsed;
+    dev_endpoint_text_t full = {""};
+    if (endpoint) {
+        DEV_TRY(dev_endpoint_parse(endpoint, &parsed, err));
+        full = dev_endpoint_text(&parsed);
+    }
+    for (size_t i = 0; i < hosts->count; i++)
+        if (strcmp(hosts->hosts[i].endpoint, full.text) == 0)
+            return dev_fail(err, DEV_ERR_INVALID, "%s is listed twice", full.text);
+    if (hosts->count == CTL_MAX_HOSTS)
+        return dev_fail(err, DEV_ERR_INVALID, "there are more than %d nodes", CTL_MAX_HOSTS);
+    ctl_host_t *grown = realloc(hosts->hosts, (hosts->count + 1) * sizeof *grown);
+    if (!grown)
+        return dev_out_of_memory(err);
+    hosts->hosts = grown;
+    ctl_host_t *host = &grown[hosts->count++];
+    *host =
+        (ctl_host_t){endpoint ? strdup(full.text) : NULL, server_key ? strdup(server_key) : NULL};
+    if ((endpoint && !host->endpoint) || (server_key && !host->server_key))
+        return dev_out_of_memory(err);
+    return DEV_OK;
+}
+
+static bool has_key_size(const char *word)
+{
+    return strlen(word) == DEV_KEY_TEXT_BYTES - 1;
+}
+
+/* A key may start with #, so a word of a key's size is no comment. */
+static dev_status_t add_line(ctl_hosts_t *hosts, char *line, const char *folder, dev_error_t *err)
+{
+    char *rest;
+    const char *endpoint = strtok_r(line, BLANKS, &rest);
+    if (!endpoint || *endpoint == '#')
+        return DEV_OK;
+    const char *key = strtok_r(NULL, BLANKS, &rest);
+    if (!key || (*key == '#' && !has_key_size(key)))
+        return ctl_hosts_add(hosts, endpoint, NULL, err);
+    const char *extra = strtok_r(NULL, BLANKS, &rest);
+    if (extra && *extra != '#')
+        return dev_fail(err, DEV_ERR_INVALID, "%s is one word too many: a line is ENDPOINT [KEY]",
+                        ctl_text_quoted(extra).text);
+    ctl_path_t file = ctl_path_join(*key == '/' ? NULL : folder, key);
+    bool is_file = access(file.text, F_OK) == 0;
+    if (!is_file && !has_key_size(key))
+        return dev_fail(err, DEV_ERR_INVALID, "%s is neither a key of %d characters nor a file",
+                        ctl_text_quoted(key).text, DEV_KEY_TEXT_BYTES - 1);
+    return ctl_hosts_add(hosts, endpoint, is_file ? file.text : key, err);
+}
+
+static dev_status_t add_lines(ctl_hosts_t *hosts, const char *path, char *text, dev_error_t *err)
+{
+    ctl_path_t copy = ctl_path_join(NULL, path);
+    const char *folder = dirname(copy.text);
+    size_t before = hosts->count;
+    text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    for (size_t number = 1; *text; number++) {
+        char *line = text, *end = text + strcspn(text, "\r\n");
+        text = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+        *end = '\0';
+        if (add_line(hosts, line, folder, err) != DEV_OK)
+            return dev_error_prefix(err, "%s:%zu: ", path, number);
+    }
+    if (hosts->count == before)
+        return dev_fail(err, DEV_ERR_INVALID, "%s lists no node", path);
+    return DEV_OK;
+}
+
+dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *err)
+{
+    void *bytes;
+    size_t size;
+    DEV_TRY(ctl_file_load(path, MAX_FILE_BYTES, &bytes, &size, err));
+    char *text = strndup(bytes, size);
+    free(bytes);
+    dev_status_t status =
+        !text ? dev_out_of_memory(err)
+        : strlen(text) < size
+            ? dev_fail(err, DEV_ERR_INVALID, "%s is UTF-16, or not text: save it as UTF-8", path)
+            : add_lines(hosts, path, text, err);
+    free(text);
+    return status;
+}
+
+void ctl_hosts_destroy(ctl_hosts_t *hosts)
+{
+    for (size_t i = 0; i < hosts->count; i++) {
+        free(hosts->hosts[i].endpoint);
+        free(hosts->hosts[i].server_key);
+    }
+    free(hosts->hosts);
+    *hosts = (ctl_hosts_t){NULL};
+}

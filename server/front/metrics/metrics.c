@@ -1,0 +1,169 @@
+#include "server/front/metrics/metrics.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/front/metrics/exposition.h"
+#include "server/front/sessions.h"
+
+const char *metrics_why_not_ready(const requests_t *node)
+{
+    if (node->draining)
+        return "stopping";
+    for (size_t i = 0; i < node->device_count; i++)
+        if (node->devices[i].state == WORKER_READY)
+            return NULL;
+    return node->device_count ? "every device is restarting" : "starting";
+}
+
+/* A metric that is a uint64_t of some struct. */
+typedef struct {
+    const char *name, *help;
+    size_t offset;
+    double unit; /* 0: one */
+} field_t;
+
+static double value_of(const field_t *field, const void *object)
+{
+    uint64_t value;
+    memcpy(&value, (const char *)object + field->offset, sizeof value);
+    return (double)value / (field->unit ? field->unit : 1);
+}
+
+#define DEVICE(name, member, unit, help)                                                           \
+    {                                                                                              \
+        "devd_device_" name, help, offsetof(dev_device_info_t, member), unit                       \
+    }
+
+static void write_devices(const requests_t *node, FILE *to)
+{
+    static const field_t fields[] = {
+        DEVICE("memory_used_bytes", memory_used, 0, "Memory in tensors and modules."),
+        DEVICE("memory_limit_bytes", memory_total, 0,
+               "Memory that sessions may have between them."),
+        DEVICE("sessions", sessions, 0, "Open sessions."),
+        DEVICE("restarts_total", restarts, 0, "Times that the worker was replaced."),
+        DEVICE("busy_seconds_total", device_ns, 1e9, "Time spent on ops."),
+        DEVICE("ops_total", ops, 0, "Ops run."),
+        DEVICE("written_bytes_total", bytes_written, 0, "Tensor bytes that clients have written."),
+        DEVICE("read_bytes_total", bytes_read, 0, "Tensor bytes that clients have read."),
+    };
+    dev_device_info_t devices[MAX_DEVICES];
+    exposition_family(to, "devd_device_up", "Whether the device takes sessions.");
+    for (size_t i = 0; i < node->device_count; i++) {
+        devices[i] = supervisor_describe(&node->devices[i]);
+        exposition_sample(to, "devd_device_up", "device", devices[i].name,
+                          node->devices[i].state == WORKER_READY);
+    }
+    for (const field_t *field = fields; field < fields + DEV_COUNT(fields); field++) {
+        exposition_family(to, field->name, field->help);
+        for (size_t i = 0; i < node->device_count; i++)
+            exposition_sample(to, field->name, "device", devices[i].name,
+                              value_of(field, &devices[i]));
+    }
+}
+
+typedef struct {
+    const char *name;
+    uint64_t sessions, memory, queued;
+} user_usage_t;
+
+static size_t add_up_users(const relays_t *relays, user_usage_t users[MAX_SESSIONS])
+{
+    size_t count = 0;
+    relay_info_t relay;
+    for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
+        if (!relays_describe(relays, slot, &relay))
+            continue;
+        dev_session_info_t session = sessions_describe(&relay);
+        user_usage_t *user = users;
+        while (user < users + count && strcmp(user->name, session.user) != 0)
+            user++;
+        if (user == users + count)
+            users[count++] = (user_usage_t){.name = session.user};
+        user->sessions++;
+        user->memory += session.memory_used;
+        user->queued += relay.queued_bytes;
+    }
+    return count;
+}
+
+#define USER(name, member, help)                                                                   \
+    {                                                                                              \
+        "devd_user_" name, help, offsetof(user_usage_t, member), 0                                 \
+    }
+
+static void write_users(const relays_t *relays, FILE *to)
+{
+    static const field_t fields[] = {
+        USER("sessions", sessions, "Open sessions."),
+        USER("memory_bytes", memory, "Device memory in sessions, without published modules."),
+        USER("queued_bytes", queued, "Bytes on their way that the front holds."),
+    };
+    static user_usage_t users[MAX_SESSIONS];
+    size_t count = add_up_users(relays, users);
+    for (const field_t *field = fields; count && field < fields + DEV_COUNT(fields); field++) {
+        exposition_family(to, field->name, field->help);
+        for (size_t i = 0; i < count; i++)
+            exposition_sample(to, field->name, "user", users[i].name, value_of(field, &users[i]));
+    }
+}
+
+#define STORE(name, member, help)                                                                  \
+    {                                                                                              \
+        "devd_" name, help, offsetof(store_figures_t, member), 0                                   \
+    }
+
+static void write_store(const store_t *store, FILE *to)
+{
+    static const field_t fields[] = {
+        STORE("modules", modules, "Published modules, counted once a device."),
+        STORE("store_used_bytes", bytes, "Size of the store."),
+        STORE("store_limit_bytes", limit, "The most that the store may hold; 0 if there is none."),
+        STORE("store_entries", entries, "Tensors in the store."),
+        STORE("store_hits_total", hits, "Tensors that a load found in the store."),
+        STORE("store_misses_total", misses, "Tensors that a load had to send."),
+        STORE("store_evictions_total", evictions, "Tensors dropped to make room."),
+        STORE("store_damaged_total", damaged, "Tensors dropped because they failed their hash."),
+    };
+    store_figures_t figures = store_figures(store);
+    for (const field_t *field = fields; field < fields + DEV_COUNT(fields); field++)
+        exposition_single(to, field->name, field->help, value_of(field, &figures));
+}
+
+static void write_admission(const requests_t *node, FILE *to)
+{
+    const struct {
+        const char *reason;
+        uint64_t count;
+    } refusals[] = {
+        {"key", node->gate->refused_keys},
+        {"connection_limit", node->connections->refused},
+        {"misbehaviour", node->connections->expelled},
+        {"session", node->refused_sessions},
+    };
+    exposition_single(to, "devd_sessions", "Open sessions.", (double)relays_count(node->relays));
+    exposition_single(to, "devd_sessions_limit", "The most sessions.", MAX_SESSIONS);
+    exposition_single(to, "devd_connections", "Open connections.",
+                      (double)node->connections->count);
+    exposition_single(to, "devd_connections_limit", "The most connections.",
+                      (double)node->connections->limit);
+    exposition_family(to, "devd_refused_total", "Connections and sessions turned away.");
+    for (size_t i = 0; i < DEV_COUNT(refusals); i++)
+        exposition_sample(to, "devd_refused_total", "reason", refusals[i].reason,
+                          (double)refusals[i].count);
+}
+
+void metrics_write(const requests_t *node, time_t start_time, FILE *to)
+{
+    exposition_family(to, "devd_build_info", "Always 1; the label has the version.");
+    exposition_sample(to, "devd_build_info", "version", dev_version(), 1);
+    exposition_single(to, "devd_start_time_seconds", "When the daemon started, in Unix time.",
+                      (double)start_time);
+    exposition_single(to, "devd_ready", "Whether a client could open a session.",
+                      !metrics_why_not_ready(node));
+    write_admission(node, to);
+    write_devices(node, to);
+    write_users(node->relays, to);
+    write_store(node->depot->store, to);
+}
