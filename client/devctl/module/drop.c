@@ -3,6 +3,15 @@
 
 #include "client/devctl/module/published.h"
 
+static const ctl_column_t columns[] = {
+    {"name", "dropped", CTL_CELL_TEXT},
+    {"bytes", "size", CTL_CELL_BYTES},
+    {"users", "still in use by", CTL_CELL_TEXT},
+    {0},
+};
+
+static const ctl_sheet_t sheet = {.columns = columns};
+
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     DEV_TRY(ctl_module_arguments(context, &ctl_module_drop_command, 1, err));
@@ -25,5 +34,6 @@ const ctl_command_t ctl_module_drop_command = {
     .details = "Sessions that have it attached keep it. If the name is on several devices, -d\n"
                "says which one.\n",
     .examples = "devctl -e node7 module drop llm\n",
+    .sheet = &sheet,
     .run = run,
 };

@@ -14,6 +14,8 @@ static const ctl_column_t columns[] = {
     {0},
 };
 
+static const ctl_sheet_t sheet = {columns, .whole_node = true};
+
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     const char *device = context->target.device;
@@ -42,5 +44,6 @@ const ctl_command_t ctl_module_list_command = {
     .details = "A \"kept\" module outlives the daemon, a \"stored\" one outlives its device's\n"
                "worker, and a \"volatile\" one neither. With -d, it lists one device or kind.\n",
     .examples = "devctl -e node7 module list\n",
+    .sheet = &sheet,
     .run = run,
 };

@@ -21,6 +21,19 @@ static const ctl_option_t options[] = {
     {0},
 };
 
+static const ctl_column_t columns[] = {
+    {"name", "name", CTL_CELL_TEXT},
+    {"tensors", "tensors", CTL_CELL_INTEGER},
+    {"bytes", "size", CTL_CELL_BYTES},
+    {"bytes_sent", "sent", CTL_CELL_BYTES},
+    {"seconds", "seconds", CTL_CELL_FIGURE},
+    {"durability", "durability", CTL_CELL_TEXT},
+    {"detail", "why", CTL_CELL_TEXT},
+    {0},
+};
+
+static const ctl_sheet_t sheet = {.columns = columns};
+
 /* A name that is already published is replaced where it is. */
 static dev_status_t choose_device(ctl_target_t *target, const char *name, dev_error_t *err)
 {
@@ -96,5 +109,6 @@ const ctl_command_t ctl_module_load_command = {
     .examples = "devctl -e node7 module load llm ./SmolLM2-135M --keep\n"
                 "devctl module load mlp model.safetensors --quantize mxfp4 --include '*.mlp.*'\n",
     .options = options,
+    .sheet = &sheet,
     .run = run,
 };
