@@ -156,8 +156,10 @@ static dev_status_t unpack_envelope(zmq_msg_t *frame, dev_reader_t *reader,
     return DEV_OK;
 }
 
-/* Takes every frame after `envelope`, and returns how many the message has. */
-static size_t receive_rest(void *socket, const zmq_msg_t *envelope, dev_message_t *message)
+/* Takes every frame after `envelope`, and returns how many the message has. Adds their sizes to
+ * *bytes. */
+static size_t receive_rest(void *socket, const zmq_msg_t *envelope, dev_message_t *message,
+                           size_t *bytes)
 {
     zmq_msg_t spare;
     zmq_msg_init(&spare);
@@ -168,6 +170,7 @@ static size_t receive_rest(void *socket, const zmq_msg_t *envelope, dev_message_
                                                  : &message->bulk;
         if (!receive_next(socket, previous, frame))
             break;
+        *bytes += zmq_msg_size(frame);
         previous = frame;
     }
     zmq_msg_close(&spare);
@@ -207,7 +210,11 @@ dev_status_t dev_message_receive(void *socket, int flags, dev_reader_t *reader,
     }
 
     dev_message_t *message = dev_message_create(NULL, 0, NULL, 0);
-    size_t count = receive_rest(socket, &first, message);
+    size_t bytes = zmq_msg_size(&first), count = receive_rest(socket, &first, message, &bytes);
+    if (out_sender) {
+        out_sender->frames = count;
+        out_sender->bytes = bytes;
+    }
     dev_status_t status = message ? check_frames(message, count, err) : dev_out_of_memory(err);
     if (status == DEV_OK)
         status = unpack_envelope(&first, reader, &message->envelope, err);

@@ -81,8 +81,9 @@ dev_send_result_t dev_envelope_send(void *socket, const dev_address_t *to,
 typedef struct {
     dev_address_t address;
     int descriptor;
+    size_t frames, bytes; /* of the message, all told */
     char identity[80]; /* what the handshake proved: a public key or a Unix user. No peer sets it */
-    /* The front finds these from that, for each message. */
+    /* The front finds these from that, for each request. */
     char user[64];
     int64_t uid; /* on ipc; else -1 */
 } dev_sender_t;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 #include <zmq.h>
 
@@ -22,9 +23,11 @@
 
 #define MAX_UNFINISHED DEV_MIB /* three times the largest message */
 
+#define FRAME_OVERHEAD 42 /* at most, on the wire: ZMTP's 9 bytes and CURVE's 33 */
+
 /* Connections are swept when the process has grown, which is cheap to look at, and now and then. */
-#define LOOK_NS      (50 * DEV_MS)
-#define KEEN_LOOK_NS (5 * DEV_MS)
+#define LOOK_CPU_US  5000
+#define VERDICT_NS   (2 * DEV_MS)
 #define SWEEP_NS     DEV_S
 #define GROWTH_BYTES DEV_MIB
 
@@ -39,9 +42,9 @@ struct connection {
     TAILQ_ENTRY(connection) link;
     int descriptor;
     ino_t inode; /* tells it from the descriptor's next use */
-    bool known, delivered;
+    bool known;
     meter_t meter;
-    uint64_t finished_bytes; /* the meter at the first sweep after its latest message */
+    uint64_t finished_bytes; /* how much of the meter its messages account for */
     uint64_t verdict_turn;   /* a suspect that has delivered nothing by then is guilty; else 0 */
     size_t answered;
     unsigned full_steps;
@@ -62,10 +65,12 @@ void connections_open(connections_t *connections, dev_socket_t *router, relays_t
         .relays = relays,
         .loop = relays->loop,
         .memory_file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
+        .verdict_ns = DEV_NEVER,
         .trim_ns = DEV_NEVER,
     };
     TAILQ_INIT(&connections->strangers);
     TAILQ_INIT(&connections->known);
+    setitimer(ITIMER_PROF, &(struct itimerval){{0, LOOK_CPU_US}, {0, LOOK_CPU_US}}, NULL);
 }
 
 /* ---- The table ---- */
@@ -130,7 +135,6 @@ static void add(connections_t *connections, int descriptor)
     connections->by_descriptor[descriptor] = connection;
     TAILQ_INSERT_TAIL(&connections->strangers, connection, link);
     connections->count++;
-    loop_tick_by(connections->loop, connections->look_ns);
 }
 
 /* Forgets the connection, and returns whether it was still there to end. libzmq may close its
@@ -222,18 +226,19 @@ static void expel(connections_t *connections, connection_t *connection, const ch
         log_about((log_subject_t){.peer = peer.text}, LOG_WARNING, "cut off a client that %s", why);
 }
 
-void connections_on_take(connections_t *connections, int descriptor)
+void connections_on_take(connections_t *connections, const dev_sender_t *sender)
 {
     /* With nothing waiting, every peer has had its turn. */
-    connections->turns += descriptor < 0 ? connections->count + COMMAND_TAKES : 1;
-    connection_t *connection = find(connections, descriptor);
-    if (descriptor >= 0 && (!connection || !connection->known)) {
-        connections_on_events(connections); /* the message may have overtaken some */
-        connection = find(connections, descriptor);
-    }
-    if (!connection)
+    connections->turns += sender ? 1 : connections->count + COMMAND_TAKES;
+    if (!sender)
         return;
-    connection->delivered = true;
+    connection_t *connection = find(connections, sender->descriptor);
+    if (!connection || !connection->known)
+        connections_on_events(connections); /* the message may have overtaken some */
+    if (!(connection = find(connections, sender->descriptor)))
+        return;
+    connection->finished_bytes += sender->bytes + sender->frames * FRAME_OVERHEAD;
+    connection->verdict_turn = 0;
     if (connection->known || connections->known_count == connections->limit)
         return;
     TAILQ_REMOVE(&connections->strangers, connection, link);
@@ -263,14 +268,10 @@ static void examine(connections_t *connections, connection_t *connection)
         return;
     }
     uint64_t bytes = meter_read(&connection->meter, connection->descriptor);
-    if (connection->delivered) {
-        connection->delivered = false;
-        connection->finished_bytes = bytes;
-        connection->verdict_turn = 0;
-    }
+    connection->finished_bytes = DEV_MIN(connection->finished_bytes, bytes); /* saves up nothing */
     if (bytes - connection->finished_bytes <= MAX_UNFINISHED)
         return;
-    connections->has_suspects = true;
+    connections->verdict_ns = connections->loop->now_ns + VERDICT_NS;
     if (!connection->verdict_turn)
         connection->verdict_turn = connections->turns + 2 * (connections->count + COMMAND_TAKES);
     else if (connections->turns >= connection->verdict_turn)
@@ -279,11 +280,12 @@ static void examine(connections_t *connections, connection_t *connection)
 
 static void sweep(connections_t *connections)
 {
-    connections->has_suspects = false;
+    connections->verdict_ns = DEV_NEVER;
     for (size_t i = 0; i < connections->capacity; i++)
         if (connections->by_descriptor[i])
             examine(connections, connections->by_descriptor[i]);
     connections->sweep_ns = connections->loop->now_ns + SWEEP_NS;
+    loop_tick_by(connections->loop, connections->verdict_ns);
 }
 
 /* Since the last time that it had, or since its low point. Without /proc, always. */
@@ -299,6 +301,12 @@ static bool process_has_grown(connections_t *connections)
     return grown;
 }
 
+void connections_on_signal(connections_t *connections)
+{
+    if (process_has_grown(connections) || connections->loop->now_ns >= connections->sweep_ns)
+        sweep(connections);
+}
+
 void connections_on_tick(connections_t *connections)
 {
     int64_t now = connections->loop->now_ns;
@@ -306,12 +314,7 @@ void connections_on_tick(connections_t *connections)
         malloc_trim(0);
         connections->trim_ns = DEV_NEVER;
     }
-    if (now >= connections->look_ns) {
-        bool keen = process_has_grown(connections) || connections->has_suspects;
-        if (keen || now >= connections->sweep_ns)
-            sweep(connections);
-        connections->look_ns = now + (keen || connections->has_suspects ? KEEN_LOOK_NS : LOOK_NS);
-    }
-    loop_tick_by(connections->loop, connections->count ? connections->look_ns : DEV_NEVER);
-    loop_tick_by(connections->loop, connections->trim_ns);
+    if (now >= connections->verdict_ns)
+        sweep(connections);
+    loop_tick_by(connections->loop, DEV_MIN(connections->verdict_ns, connections->trim_ns));
 }

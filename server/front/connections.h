@@ -6,6 +6,7 @@
 #ifndef DEV_SERVER_FRONT_CONNECTIONS_H
 #define DEV_SERVER_FRONT_CONNECTIONS_H
 
+#include <signal.h>
 #include <sys/queue.h>
 
 #include "proto/socket.h"
@@ -30,9 +31,8 @@ typedef struct {
     size_t capacity;
     connection_list_t strangers, known; /* oldest first; the known have spoken, and fit the limit */
     int memory_file;
-    int64_t look_ns, sweep_ns, trim_ns;
+    int64_t verdict_ns, sweep_ns, trim_ns;
     uint64_t resident_pages, turns;
-    bool has_suspects;
     log_ration_t log;
 } connections_t;
 
@@ -45,12 +45,16 @@ void connections_close(connections_t *connections);
 /* For the monitor's input. */
 void connections_on_events(connections_t *connections);
 
-/* For each try at the ROUTER: the descriptor that a message came by, or -1 if none was waiting. */
-void connections_on_take(connections_t *connections, int descriptor);
+/* For each try at the ROUTER: whom a message came from, or NULL if none was waiting. */
+void connections_on_take(connections_t *connections, const dev_sender_t *sender);
 
 /* For each answer or error, which no window bounds. */
 void connections_on_answer(connections_t *connections, int descriptor, size_t bytes);
 
+/* The process cannot grow without using the CPU, so connections are examined by its CPU time, and
+ * an idle daemon is never woken. The front blocks this signal, and calls the first for it. */
+#define CONNECTIONS_SIGNAL SIGPROF
+void connections_on_signal(connections_t *connections);
 void connections_on_tick(connections_t *connections);
 
 /* For each request. Fails if its connection is one too many. */

@@ -105,20 +105,28 @@ static void go_on_draining(front_t *front)
     front->stopping = front->hurried || !relays_count(&front->relays);
 }
 
-static void take_signals(front_t *front)
+static void reap_children(front_t *front)
 {
-    struct signalfd_siginfo signal;
-    while (read(front->signals, &signal, sizeof signal) == sizeof signal) {
-        if (signal.ssi_signo == SIGHUP && !front->options->private_daemon)
-            reload(front);
-        else if (signal.ssi_signo != SIGCHLD)
-            start_stopping(front, signal.ssi_signo);
-    }
     for (size_t i = 0; i < front->device_count; i++)
         if (supervisor_on_child(&front->devices[i]))
             report_loss(front, &front->devices[i]);
     probes_on_child(&front->probes);
     diagnosis_answer(&front->diagnosis);
+}
+
+static void take_signals(front_t *front)
+{
+    struct signalfd_siginfo signal;
+    while (read(front->signals, &signal, sizeof signal) == sizeof signal) {
+        if (signal.ssi_signo == CONNECTIONS_SIGNAL)
+            connections_on_signal(&front->connections);
+        else if (signal.ssi_signo == SIGCHLD)
+            reap_children(front);
+        else if (signal.ssi_signo == SIGHUP && !front->options->private_daemon)
+            reload(front);
+        else
+            start_stopping(front, signal.ssi_signo);
+    }
 }
 
 static void take_event(front_t *front, watch_t owner)
@@ -224,6 +232,7 @@ static dev_status_t prepare_process(front_t *front, dev_error_t *err)
     sigaddset(&handled, SIGINT);
     sigaddset(&handled, SIGHUP);
     sigaddset(&handled, SIGCHLD);
+    sigaddset(&handled, CONNECTIONS_SIGNAL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */

@@ -1,6 +1,6 @@
 /* Who gets in, and as whom. libzmq asks once for each connection (its ZAP protocol), and the answer
  * is an identity that then comes with every message: a public key, a Unix user, or nobody in
- * particular. The user behind it is looked up for each message, since the clients file can change.
+ * particular. The user behind it is looked up for each request, since the clients file can change.
  */
 #ifndef DEV_SERVER_FRONT_GATE_H
 #define DEV_SERVER_FRONT_GATE_H

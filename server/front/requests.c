@@ -169,10 +169,12 @@ static bool is_for_a_session(uint64_t kind)
 static dev_status_t dispatch(requests_t *requests, dev_sender_t *sender, dev_message_t *message,
                              dev_error_t *err)
 {
+    /* A session is tied to the identity that opened it, and ends when that is no longer admitted.
+     */
+    if (is_for_a_session(message->envelope.kind))
+        return relays_deliver(requests->relays, sender, message, err);
     user_t user;
     dev_status_t status = gate_identify(requests->gate, sender, &user, err);
-    if (status == DEV_OK && is_for_a_session(message->envelope.kind))
-        return relays_deliver(requests->relays, sender, message, err);
     if (status == DEV_OK)
         status = answer_request(requests, sender, &user, message, err);
     dev_message_destroy(&message);
@@ -182,12 +184,14 @@ static dev_status_t dispatch(requests_t *requests, dev_sender_t *sender, dev_mes
 bool requests_take(requests_t *requests)
 {
     dev_sender_t sender;
+    sender.user[0] = '\0';
+    sender.uid = -1;
     dev_message_t *message;
     dev_error_t err;
     dev_status_t status = dev_message_receive(requests->router, ZMQ_DONTWAIT, &requests->reader,
                                               &sender, &message, &err);
     bool taken = status != DEV_OK || message;
-    connections_on_take(requests->connections, taken ? sender.descriptor : -1);
+    connections_on_take(requests->connections, taken ? &sender : NULL);
     dev_envelope_t about = message ? message->envelope : (dev_envelope_t){.kind = 0};
     if (message)
         status = dispatch(requests, &sender, message, &err);

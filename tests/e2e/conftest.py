@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 from harness import Daemon
 
@@ -9,11 +12,24 @@ def daemon():
         yield started
 
 
+@pytest.fixture
+def folder():
+    """pytest's own folders can be too long for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="devd-", dir="/tmp") as name:
+        yield Path(name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_state(tmp_path_factory):
     """Keeps the user's tuning and kernel bundles out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        patch.delenv("DEVD_STATE_DIR", raising=False)
-        patch.delenv("DEVD_KERNEL_DIR", raising=False)
+        for name in (
+            "DEVD_STATE_DIR",
+            "DEVD_KERNEL_DIR",
+            "DEVD_KEY",
+            "DEVD_SERVER_KEY",
+            "NOTIFY_SOCKET",
+        ):
+            patch.delenv(name, raising=False)
         yield

@@ -4,20 +4,12 @@ import os
 import re
 import signal
 import socket
-import tempfile
 from pathlib import Path
 
 import pytest
 from harness import BUILD, DEVD, Daemon, run
 
 CPU = ("--device", "cpu:0")
-
-
-@pytest.fixture
-def folder():
-    """pytest's own folders can be too long for a socket's path."""
-    with tempfile.TemporaryDirectory(prefix="devd-", dir="/tmp") as name:
-        yield Path(name)
 
 
 def multiplies(endpoint):
