@@ -5,12 +5,14 @@
 #include <string.h>
 
 #include "client/lib/diagnosis.h"
+#include "client/lib/shared.h"
 #include "proto/info.h"
 
 #define MAX_KERNELS 65536 /* in a list */
 
 struct dev_node {
     dev_link_t link;
+    bool no_shared_memory;
     dev_node_info_t info;
     char version[64], user[64];
     dev_device_info_t **devices;
@@ -46,6 +48,7 @@ dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **ou
     dev_node_t *node = calloc(1, sizeof *node);
     if (!node)
         return dev_out_of_memory(err);
+    node->no_shared_memory = given.no_shared_memory;
 
     dev_message_t *answer = NULL;
     dev_status_t status = dev_link_open_to_ask(&node->link, &given, err);
@@ -119,6 +122,7 @@ static dev_status_t query(dev_node_t *node, dev_error_t *err)
     forget_info(node);
     dev_object_string(dev_map_find(&map, "version", MSGPACK_OBJECT_STR), node->version,
                       sizeof node->version);
+    node->info.shared_memory = !node->no_shared_memory && dev_shared_offered(&node->link);
     node->info.sessions = dev_map_unsigned(&map, "sessions");
     dev_object_string(dev_map_find(&map, "user", MSGPACK_OBJECT_STR), node->user,
                       sizeof node->user);

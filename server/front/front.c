@@ -13,7 +13,7 @@
 
 #include "proto/clock.h"
 #include "server/front/drain.h"
-#include "server/front/listener.h"
+#include "server/front/local.h"
 #include "server/front/notify.h"
 #include "server/front/sessions.h"
 #include "server/log.h"
@@ -36,6 +36,7 @@ typedef struct {
     probes_t probes;
     diagnosis_t diagnosis;
     relays_t relays;
+    locals_t locals;
     requests_t requests;
     drain_t drain;
     int64_t drain_end_ns;
@@ -153,6 +154,9 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_WORKER:
         supervisor_on_input(&front->devices[owner.index]);
         break;
+    case WATCH_LOCAL:
+        locals_on_input(&front->locals, owner.index);
+        break;
     case WATCH_RELAY:
         relays_on_bell(&front->relays, owner.index);
         break;
@@ -168,6 +172,7 @@ static void take_events(front_t *front, bool sleep)
     if (!loop_take_tick(&front->loop))
         return;
     relays_on_tick(&front->relays);
+    locals_on_tick(&front->locals);
     connections_on_tick(&front->connections);
     if (front->requests.draining && !front->stopping)
         go_on_draining(front);
@@ -332,6 +337,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.device_count = front->device_count;
 
     DEV_TRY(watch_socket(front, front->router.handle, WATCH_ROUTER, err));
+    locals_open(&front->locals, &front->relays, front->listeners, front->listener_count);
     front->serving = true;
     for (size_t i = 0; i < front->listener_count && !front->stopping; i++)
         printf("listening on %s\n", dev_endpoint_text(&front->listeners[i].endpoint).text);
@@ -344,6 +350,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
 static void stop(front_t *front)
 {
     relays_end(&front->relays, NULL, &told_to_stop);
+    locals_close(&front->locals);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_dismiss(&front->devices[i]);
     for (size_t i = 0; i < front->listener_count; i++)

@@ -15,6 +15,7 @@ typedef enum {
     WATCH_DEPOT,
     WATCH_WORKER,
     WATCH_RELAY,
+    WATCH_LOCAL,
 } watch_kind_t;
 
 typedef struct {

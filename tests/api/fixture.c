@@ -1,5 +1,6 @@
 #include "tests/api/fixture.h"
 
+#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,16 +13,28 @@
 
 daemon_t shared_daemon;
 
+bool on_shared_memory(void)
+{
+    return getenv("DEVD_TEST_SHARED_MEMORY") != NULL;
+}
+
 daemon_t daemon_start(const char *const *arguments)
 {
-    const char *argv[16] = {DEVD_PROGRAM, "--device", "cpu:0", "--listen", "tcp://127.0.0.1:0"};
+    static unsigned started;
+    char at[64] = "tcp://127.0.0.1:0";
+    if (on_shared_memory())
+        snprintf(at, sizeof at, "ipc://@devd-test-%d-%u", (int)getpid(), started++);
+    const char *argv[16] = {DEVD_PROGRAM, "--device", "cpu:0", "--listen", at};
     for (size_t i = 0; arguments[i]; i++)
         argv[5 + i] = arguments[i];
     int output[2];
     assert_int_equal(pipe(output), 0);
-    daemon_t daemon = {.pid = fork()};
+    daemon_t daemon = {.state_dir = "/tmp/devd-state-XXXXXX"};
+    assert_non_null(mkdtemp(daemon.state_dir));
+    daemon.pid = fork();
     if (daemon.pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        setenv("DEVD_STATE_DIR", daemon.state_dir, 1);
         dup2(output[1], STDOUT_FILENO);
         execv(argv[0], (char *const *)argv);
         _exit(127);
@@ -33,11 +46,18 @@ daemon_t daemon_start(const char *const *arguments)
     return daemon;
 }
 
+static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
 void daemon_stop(daemon_t *daemon)
 {
     int status;
     kill(daemon->pid, SIGTERM);
     assert_int_equal(waitpid(daemon->pid, &status, 0), daemon->pid);
+    nftw(daemon->state_dir, remove_one, 16, FTW_DEPTH | FTW_PHYS);
     assert_int_equal(status, 0);
 }
 
@@ -46,6 +66,9 @@ dev_session_t *daemon_session(const daemon_t *daemon)
     dev_connect_options_t options = {.size = sizeof options, .endpoint = daemon->endpoint};
     dev_session_t *session = NULL;
     assert_ok(dev_session_open(&options, &session));
+    dev_session_stats_t stats = {.size = sizeof stats};
+    assert_ok(dev_session_stats(session, &stats));
+    assert_true(stats.shared_memory || !on_shared_memory());
     return session;
 }
 

@@ -12,7 +12,11 @@
 typedef struct {
     pid_t pid;
     char endpoint[128];
+    char state_dir[64]; /* its own, unless the arguments name another. It goes at the stop */
 } daemon_t;
+
+/* Tests run a second time with $DEVD_TEST_SHARED_MEMORY set, where daemons listen on ipc. */
+bool on_shared_memory(void);
 
 /* Starts devd on a free loopback port, with those further arguments, which end in NULL. */
 daemon_t daemon_start(const char *const *arguments);

@@ -222,11 +222,13 @@ static void a_killed_or_restarted_daemon_loses_the_session(void **state)
     dev_session_t *waits = daemon_session(&daemon), *returns = daemon_session(&daemon);
     kill(daemon.pid, SIGKILL);
     waitpid(daemon.pid, NULL, 0);
-    assert_status(dev_session_wait(waits), DEV_ERR_SESSION_LOST, "has not come back in 2 s");
+    assert_status(dev_session_wait(waits), DEV_ERR_SESSION_LOST,
+                  on_shared_memory() ? "probably killed" : "has not come back in 2 s");
 
     daemon_t successor = daemon_start((const char *[]){"--listen", daemon.endpoint, NULL});
     make_matrix(returns, DEV_F32, 1, 1);
-    assert_status(dev_session_wait(returns), DEV_ERR_SESSION_LOST, "it has restarted");
+    assert_status(dev_session_wait(returns), DEV_ERR_SESSION_LOST,
+                  on_shared_memory() ? "probably killed" : "it has restarted");
     assert_int_equal(daemon_device(&successor).memory_used, 0);
     dev_session_close(&waits);
     dev_session_close(&returns);
