@@ -4,15 +4,9 @@
 #define DEV_CLIENT_MODULE_MODULE_H
 
 #include "client/lib/queue.h"
+#include "client/lib/state/state.h"
 #include "proto/manifest.h"
 #include "proto/module_commands.h"
-
-/* A state's files use these two names for types of their own. */
-#define dev_path_t  dev_state_path_t
-#define dev_piece_t dev_state_piece_t
-#include "client/lib/state/state.h"
-#undef dev_path_t
-#undef dev_piece_t
 
 /* What the library knows of a module. Its entries are in the worker's order. */
 typedef struct dev_remote {

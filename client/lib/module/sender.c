@@ -56,18 +56,23 @@ static uint64_t size_of(const sender_t *sender, size_t entry)
     return dev_manifest_has_bytes(manifest, entry) ? manifest->entries[entry].source_bytes : 0;
 }
 
-/* Gives at most `most` bytes at the cursor, and moves it past them. */
-static dev_status_t take(sender_t *sender, cursor_t *cursor, size_t most, const char **out_data,
-                         size_t *out_size, dev_error_t *err)
+static size_t chunk_at(const sender_t *sender, cursor_t cursor)
+{
+    return (size_t)DEV_MIN(size_of(sender, cursor.entry) - cursor.offset, CHUNK_BYTES);
+}
+
+/* Gives the chunk at the cursor, and moves past it. Unless it is in memory it is read to `room`. */
+static dev_status_t take(const sender_t *sender, cursor_t *cursor, char *room,
+                         const char **out_data, dev_error_t *err)
 {
     const dev_state_entry_t *source = sender->load->sources[cursor->entry];
-    uint64_t offset = cursor->offset, left = size_of(sender, cursor->entry) - offset;
-    size_t size = *out_size = (size_t)DEV_MIN(left, most);
-    *cursor =
-        size < left ? (cursor_t){cursor->entry, offset + size} : (cursor_t){cursor->entry + 1, 0};
+    uint64_t offset = cursor->offset;
+    size_t size = chunk_at(sender, *cursor);
+    if ((cursor->offset += size) == size_of(sender, cursor->entry))
+        *cursor = (cursor_t){cursor->entry + 1, 0};
     const char *memory = dev_entry_memory(source);
-    *out_data = memory ? memory + offset : sender->chunk;
-    return memory || !size ? DEV_OK : dev_entry_read(source, offset, sender->chunk, size, err);
+    *out_data = memory ? memory + offset : room;
+    return memory || !size ? DEV_OK : dev_entry_read(source, offset, room, size, err);
 }
 
 static dev_status_t describe(sender_t *sender, dev_error_t *err)
@@ -124,7 +129,8 @@ static dev_status_t hash_some(sender_t *sender, dev_error_t *err)
     for (size_t done = 0, size; done < CHUNK_BYTES; done += size) {
         uint8_t *hash = sender->hashes[cursor->entry - sender->offered];
         const char *data;
-        DEV_TRY(take(sender, cursor, CHUNK_BYTES, &data, &size, err));
+        size = chunk_at(sender, *cursor);
+        DEV_TRY(take(sender, cursor, sender->chunk, &data, err));
         DEV_TRY(digest(sender, data, size, cursor->offset ? NULL : hash, err));
         sender->bytes_hashed += size;
         if (!cursor->offset && (cursor->entry == sender->load->manifest.entry_count ||
@@ -195,23 +201,49 @@ static bool find_wanted(sender_t *sender)
     return sender->sending.entry < sender->answered;
 }
 
-/* Sends about a chunk's worth. */
-static dev_status_t send_some(sender_t *sender, dev_error_t *err)
+/* A small chunk shares a batch; a large one is read straight into a message of its own. Without
+ * `wait` it sends nothing if the window is full. */
+static dev_status_t send_chunk(sender_t *sender, bool wait, size_t *out_size, dev_error_t *err)
+{
+    dev_session_t *session = sender->session;
+    cursor_t *cursor = &sender->sending;
+    size_t size = chunk_at(sender, *cursor);
+    dev_command_t command = {
+        .code = DEV_CMD_MODULE_WRITE,
+        .target = sender->target,
+        .params = {{(int64_t)cursor->entry}, {(int64_t)cursor->offset}, {(int64_t)size}}};
+    const char *data;
+    *out_size = 0;
+    if (size <= DEV_BATCH_BULK / 2) {
+        if (dev_outbox_backlog(&session->outbox))
+            return wait ? dev_queue_drain(session, err) : DEV_OK;
+        DEV_TRY(take(sender, cursor, sender->chunk, &data, err));
+        DEV_TRY(dev_queue_reserve(session, 1, size, err));
+        dev_outbox_add(&session->outbox, &command, data, size);
+    } else {
+        dev_record_t record;
+        DEV_TRY(dev_queue_claim(session, &command, size, wait, &record, err));
+        if (!record.bulk)
+            return DEV_OK;
+        DEV_TRY(take(sender, cursor, record.bulk, &data, err));
+        if (data != record.bulk)
+            memcpy(record.bulk, data, size);
+        dev_queue_commit(session, &record);
+    }
+    *out_size = size;
+    return DEV_OK;
+}
+
+/* Sends about a chunk's worth, and says whether there was room for any. */
+static dev_status_t send_some(sender_t *sender, bool wait, bool *out_sent, dev_error_t *err)
 {
     dev_progress_t *progress = &sender->pace->progress;
-    for (size_t done = 0, size; done < CHUNK_BYTES && find_wanted(sender); done += size) {
-        cursor_t at = sender->sending;
-        const char *data;
-        DEV_TRY(take(sender, &sender->sending, DEV_BATCH_BULK, &data, &size, err));
-        dev_command_t command = {
-            .code = DEV_CMD_MODULE_WRITE,
-            .target = sender->target,
-            .params = {{(int64_t)at.entry}, {(int64_t)at.offset}, {(int64_t)size}}};
-        DEV_TRY(dev_queue_reserve(sender->session, 1, size, err));
-        dev_outbox_add(&sender->session->outbox, &command, data, size);
-        progress->bytes_sent += size;
-        progress->bytes_done = DEV_MIN(progress->bytes_done + size, progress->bytes);
-    }
+    size_t done = 0;
+    for (size_t size = 1; size && done < CHUNK_BYTES && find_wanted(sender); done += size)
+        DEV_TRY(send_chunk(sender, wait && !done, &size, err));
+    progress->bytes_sent += done;
+    progress->bytes_done = DEV_MIN(progress->bytes_done + done, progress->bytes);
+    *out_sent = done > 0;
     return DEV_OK;
 }
 
@@ -228,13 +260,11 @@ static dev_status_t run(sender_t *sender, dev_error_t *err)
 {
     dev_session_t *session = sender->session;
     while (find_wanted(sender) || sender->answered < sender->load->manifest.entry_count) {
-        if (find_wanted(sender) && !dev_outbox_backlog(&session->outbox))
-            DEV_TRY(send_some(sender, err));
-        else if (may_hash(sender))
+        bool sent, hash = may_hash(sender);
+        DEV_TRY(send_some(sender, !hash, &sent, err));
+        if (!sent && hash)
             DEV_TRY(hash_some(sender, err));
-        else if (find_wanted(sender))
-            DEV_TRY(dev_queue_drain(session, err));
-        else
+        else if (!sent && !find_wanted(sender))
             DEV_TRY(dev_queue_await(session, oldest_offer(sender)->id, err));
         DEV_TRY(dev_queue_nudge(session, err));
         DEV_TRY(read_answers(sender, err));
