@@ -492,6 +492,26 @@ static void a_kernel_is_named_by_types_path_and_set(void **state)
     }
 }
 
+static void tiny_products_of_every_width(void **state)
+{
+    (void)state;
+    for (int64_t n = 1; n <= 32; n++) {
+        dev_op_t op = matmul_case_build(
+            &(matmul_case_t){DEV_F32, DEV_F32, DEV_F32, n % 3 ? DEV_F32 : 0, .m = 1 + n * 7 % 32,
+                             .n = n, .k = 1 + n * 5 % 32, .transpose_a = n % 5 < 2, .seed = n});
+        FOR_EACH_ISA (isa) {
+            const char *kernel = run(cpus[isa][0], &op);
+            dev_verdict_t verdict;
+            dev_error_t err;
+            assert_non_null(strstr(kernel, "f32_tiny_"));
+            assert_succeeds(dev_verify(&op, &verdict, &err), err);
+            if (!verdict.passed)
+                report(&op, kernel, verdict.text.text);
+        }
+        matmul_cases_free();
+    }
+}
+
 static void bad_counts_leave_the_output_alone(void **state)
 {
     (void)state;
@@ -543,6 +563,7 @@ int main(int argc, char **argv)
 #endif
         cmocka_unit_test(a_group_lies_past_4_gib),
         cmocka_unit_test(a_kernel_is_named_by_types_path_and_set),
+        cmocka_unit_test(tiny_products_of_every_width),
         cmocka_unit_test(bad_counts_leave_the_output_alone),
         cmocka_unit_test(an_unknown_set_is_refused_with_the_usable_ones),
     };

@@ -4,4 +4,4 @@ endforeach()
 
 add_compile_options(-ffp-contract=fast) # so that the portable set fuses its multiply-adds
 devd_isa_sources(matmul ISAS ${DEVD_ISAS} SOURCES axpy.c blocked.c dot.c finish.c pack.c
-                 pack_transposed.c)
+                 pack_transposed.c tiny.c)

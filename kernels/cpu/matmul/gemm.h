@@ -90,6 +90,7 @@ typedef enum {
     DEV_PATH_BLOCKED, /* packs both operands for a microkernel */
     DEV_PATH_DOT,     /* few rows, and B stored [N, K] */
     DEV_PATH_AXPY,    /* few rows, and B stored [K, N] */
+    DEV_PATH_TINY,    /* a whole small op at once, with no plan and no packing */
     DEV_PATH_END,
 } dev_gemm_path_id_t;
 
@@ -103,7 +104,8 @@ typedef struct {
 } dev_gemm_path_t;
 
 typedef struct {
-    const dev_gemm_path_t *paths[DEV_PATH_END];
+    const dev_gemm_path_t *paths[DEV_PATH_TINY];
+    void (*tiny)(const dev_op_t *op);
 } dev_gemm_kernels_t;
 
 extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,

@@ -18,6 +18,7 @@
 #define HUGE_PAGE      ((size_t)2 << 20)
 #define WAVE_SLABS     256
 #define TILES_A_THREAD 4
+#define TINY_SIDE      32
 #define PACKING_WORK   16 /* of a word, in multiply-adds */
 
 typedef enum { PACK, MULTIPLY, PHASES } phase_t;
@@ -301,12 +302,25 @@ static bool bf16_may_have_flushed(const dev_multiplier_t *self)
     return a_exponent == 0 || b_exponent == 0 || a_exponent + b_exponent < 2 * (127 + 7) - 126;
 }
 
+static bool is_tiny(const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    dev_dtype_t bias = op->in[DEV_IN_BIAS].layout.dtype;
+    return op->code == DEV_OP_MATMUL && args->batch == 1 && !args->transpose_b &&
+           op->in[DEV_IN_B].layout.dtype == DEV_F32 && (!bias || bias == DEV_F32) &&
+           DEV_MAX(DEV_MAX(args->m, args->n), args->k) <= TINY_SIDE;
+}
+
 const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
     dev_gemm_path_id_t path = DEV_PATH_BLOCKED;
     dev_isa_t isa = multiplier->machine.isa;
-    if (args->m > 0 && args->n > 0 && (args->batch > 0 || op->code == DEV_OP_GROUPED_MATMUL)) {
+    if (is_tiny(op)) {
+        path = DEV_PATH_TINY;
+        multiplier->machine.kernels->tiny(op);
+    } else if (args->m > 0 && args->n > 0 &&
+               (args->batch > 0 || op->code == DEV_OP_GROUPED_MATMUL)) {
         describe(multiplier, op);
         path = run_products(multiplier, op, true);
         if (bf16_may_have_flushed(multiplier)) {

@@ -10,7 +10,7 @@ typedef struct {
 
 const char *dev_gemm_name(dev_dtype_t a, dev_dtype_t b, dev_gemm_path_id_t path, dev_isa_t isa)
 {
-    static const char *const paths[DEV_PATH_END] = {"blocked", "dot", "axpy"};
+    static const char *const paths[DEV_PATH_END] = {"blocked", "dot", "axpy", "tiny"};
     static name_t names[DEV_ISA_END][DEV_DTYPE_END][DEV_DTYPE_END][DEV_PATH_END];
     static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 
