@@ -20,7 +20,7 @@ static const dev_signature_t commands[DEV_CMD_END] = {
 };
 
 /* The name is NULL for an unknown code. */
-static dev_signature_t signature_of(uint64_t code)
+static inline dev_signature_t signature_of(uint64_t code)
 {
     if (code > 0 && code < DEV_CMD_END)
         return commands[code];
@@ -48,6 +48,8 @@ const char *dev_command_name(uint64_t code)
 
 uint64_t dev_command_bulk(const dev_command_t *command)
 {
+    if (command->code >= DEV_OP_FIRST && command->code < DEV_OP_END)
+        return 0;
     dev_signature_t signature = signature_of(command->code);
     if (signature.carries != DEV_CARRIES_BULK)
         return 0;
@@ -135,7 +137,7 @@ dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out
     static const msgpack_object_array none = {0, NULL};
     const msgpack_object_array *fields =
         object->type == MSGPACK_OBJECT_ARRAY ? &object->via.array : &none;
-    *out_command = (dev_command_t){.data = ""};
+    dev_command_clear(out_command);
     if (fields->size < 2 || !dev_object_unsigned(&fields->ptr[0], &out_command->code) ||
         !dev_object_unsigned(&fields->ptr[1], &out_command->target) ||
         (fields->size > 2 && fields->ptr[2].type != MSGPACK_OBJECT_ARRAY) ||
@@ -146,6 +148,85 @@ dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out
         DEV_TRY(unpack_data(&fields->ptr[4], out_command, err));
     return unpack_lists(fields->size > 2 ? &fields->ptr[2].via.array : &none,
                         fields->size > 3 ? &fields->ptr[3].via.array : &none, out_command, err);
+}
+
+/* ---- The common form, straight from the bytes ---- */
+
+/* An integer from 0 to UINT32_MAX, with five bytes left to read. */
+static inline bool take_number(const uint8_t **at, uint64_t *out_number)
+{
+    const uint8_t *bytes = *at;
+    size_t size = 1;
+    if (bytes[0] < 0x80) {
+        *out_number = bytes[0];
+    } else if (bytes[0] == 0xCC) {
+        *out_number = bytes[size++];
+    } else if (bytes[0] == 0xCD) {
+        *out_number = (uint64_t)bytes[1] << 8 | bytes[2];
+        size = 3;
+    } else if (bytes[0] == 0xCE) {
+        *out_number = (uint64_t)bytes[1] << 24 | (uint64_t)bytes[2] << 16 |
+                      (uint64_t)bytes[3] << 8 | bytes[4];
+        size = 5;
+    } else {
+        return false;
+    }
+    *at += size;
+    return true;
+}
+
+/* The length of a short array, or a number above 15 for anything else. */
+static inline size_t take_length(const uint8_t **at)
+{
+    return *(*at)++ ^ 0x90U;
+}
+
+/* Reads at most PLAIN_BYTES. Returns the command's end, or NULL if it has any other form. */
+#define PLAIN_BYTES (3 + 5 * (2 + DEV_MAX_INPUTS + DEV_MAX_PARAMS))
+static const uint8_t *take_plain(const uint8_t *at, dev_command_t *command)
+{
+    size_t fields = take_length(&at);
+    dev_command_clear(command);
+    if (fields < 3 || fields > 4 || !take_number(&at, &command->code) ||
+        !take_number(&at, &command->target))
+        return NULL;
+    dev_signature_t signature = signature_of(command->code);
+    size_t inputs = take_length(&at);
+    if (!signature.name || inputs > signature.inputs)
+        return NULL;
+    for (size_t i = 0; i < inputs; i++)
+        if (!take_number(&at, &command->inputs[i]))
+            return NULL;
+    size_t params = fields == 4 ? take_length(&at) : 0;
+    for (size_t i = 0; i < params; i++) {
+        uint64_t number;
+        if (!signature.params[i] || !take_number(&at, &number))
+            return NULL;
+        if (signature.params[i] == 'r')
+            command->params[i].real = (double)number;
+        else
+            command->params[i].integer = (int64_t)number;
+    }
+    return at;
+}
+
+dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err)
+{
+    const uint8_t *start = (const uint8_t *)reader->data + reader->offset;
+    size_t left = reader->size - reader->offset;
+    uint8_t padded[PLAIN_BYTES];
+    if (left < sizeof padded) {
+        memset(padded, 0, sizeof padded);
+        start = memcpy(padded, start, left);
+    }
+    const uint8_t *end = take_plain(start, out_command);
+    if (end && (size_t)(end - start) <= left) {
+        reader->offset += (size_t)(end - start);
+        return DEV_OK;
+    }
+    msgpack_object object;
+    DEV_TRY(dev_reader_next(reader, &object, err));
+    return dev_command_unpack(&object, out_command, err);
 }
 
 void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout)

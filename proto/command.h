@@ -89,6 +89,10 @@ void dev_command_pack(const dev_command_t *command, dev_writer_t *writer);
 dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out_command,
                                 dev_error_t *err);
 
+/* dev_reader_next() and dev_command_unpack() in one. A command of small integers alone, as most
+ * are, is decoded without building its object, in a sixth of the instructions. */
+dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err);
+
 /* A layout's rank and dimensions as parameters, and back. */
 void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout);
 dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,

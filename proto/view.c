@@ -156,15 +156,22 @@ dev_status_t dev_views_check_overlap(dev_opcode_t code, int input, const dev_vie
                     info->inputs[input]);
 }
 
+/* Field by field: for a compound literal gcc zeroes a temporary, fills it, and copies that. */
+static void set_operand(dev_operand_t *operand, const dev_view_t *view)
+{
+    operand->layout = view->layout;
+    operand->data = operand->scales = NULL;
+}
+
 dev_status_t dev_views_make_op(const dev_command_t *command, const dev_view_t *out,
                                const dev_view_t *const inputs[DEV_MAX_INPUTS],
                                const dev_caps_t *caps, dev_op_t *out_op, dev_error_t *err)
 {
-    static const dev_layout_t absent = {.rank = 0};
+    static const dev_view_t absent = {.storage = 0};
     out_op->code = (dev_opcode_t)command->code;
-    out_op->out = (dev_operand_t){.layout = out->layout};
+    set_operand(&out_op->out, out);
     for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        out_op->in[i] = (dev_operand_t){.layout = inputs[i] ? inputs[i]->layout : absent};
+        set_operand(&out_op->in[i], inputs[i] ? inputs[i] : &absent);
     memcpy(out_op->params, command->params, sizeof out_op->params);
     DEV_TRY(dev_op_check(out_op, err));
     DEV_TRY(dev_view_check_writable(out, err));

@@ -23,7 +23,7 @@ static size_t number_of(const backend_device_t *handle, const char *name)
     return 0;
 }
 
-void kernels_choose(const device_t *device, kernel_choice_t *choice, backend_job_t *job)
+void kernels_choose(device_t *device, kernel_choice_t *choice, backend_job_t *job)
 {
     job->kernel_wanted = 0;
     job->insist = false;

@@ -84,9 +84,7 @@ static dev_status_t decode(session_t *session, dev_error_t *err)
     if (dev_reader_done(&session->reader))
         return dev_fail(err, DEV_ERR_PROTOCOL, "%zu bulk bytes belong to no write",
                         session->bulk_size);
-    msgpack_object object;
-    DEV_TRY(dev_reader_next(&session->reader, &object, err));
-    DEV_TRY(dev_command_unpack(&object, &session->command, err));
+    DEV_TRY(dev_command_read(&session->reader, &session->command, err));
     uint64_t size = dev_command_bulk(&session->command);
     if (size > session->bulk_size)
         return dev_fail(err, DEV_ERR_PROTOCOL,

@@ -39,11 +39,28 @@ static dev_text_t key_of(const tuning_shape_t *shape)
     return key;
 }
 
-const char *tuning_find(const tuning_t *tuning, const tuning_shape_t *shape)
+static bool same_key(const tuning_shape_t *x, const tuning_shape_t *y)
+{
+    const dev_matmul_args_t *a = &x->args, *b = &y->args;
+    return x->code == y->code && x->a == y->a && x->b == y->b && x->out == y->out &&
+           a->batch == b->batch && a->m == b->m && a->n == b->n && a->k == b->k &&
+           a->transpose_a == b->transpose_a && a->transpose_b == b->transpose_b;
+}
+
+const char *tuning_find(tuning_t *tuning, const tuning_shape_t *shape)
 {
     if (!tuning->winners)
         return NULL;
-    return json_string_value(json_object_get(tuning->winners, key_of(shape).text));
+    const dev_matmul_args_t *args = &shape->args;
+    uint64_t sizes = (uint64_t)args->m ^ (uint64_t)args->n << 16 ^ (uint64_t)args->k << 32;
+    size_t at =
+        ((sizes + shape->b) * UINT64_C(0x9E3779B97F4A7C15) >> 48) % DEV_COUNT(tuning->recent);
+    if (!same_key(&tuning->recent[at].shape, shape)) {
+        tuning->recent[at].shape = *shape;
+        tuning->recent[at].kernel =
+            json_string_value(json_object_get(tuning->winners, key_of(shape).text));
+    }
+    return tuning->recent[at].kernel;
 }
 
 void tuning_open(tuning_t *tuning, const char *state_dir, const char *kind,
@@ -63,6 +80,7 @@ void tuning_close(tuning_t *tuning)
 {
     json_decref(tuning->winners);
     tuning->winners = NULL;
+    memset(tuning->recent, 0, sizeof tuning->recent);
 }
 
 /* Gives NULL if there is no file. */

@@ -23,6 +23,10 @@ typedef struct {
     char path[PATH_MAX + 256]; /* "" if there is no state directory */
     struct stat seen;
     struct json_t *winners;
+    struct {
+        tuning_shape_t shape;
+        const char *kernel;
+    } recent[64]; /* by a hash of the shape: making a key takes longer than a small op */
 } tuning_t;
 
 tuning_shape_t tuning_shape_of(const dev_op_t *matmul);
@@ -35,7 +39,7 @@ void tuning_close(tuning_t *tuning);
 void tuning_refresh(tuning_t *tuning);
 
 /* NULL if there is none. An M shares its winner with all that round up to the same power of two. */
-const char *tuning_find(const tuning_t *tuning, const tuning_shape_t *shape);
+const char *tuning_find(tuning_t *tuning, const tuning_shape_t *shape);
 
 /* Replaces the file in one step. A NULL `kernel` forgets the shape. */
 dev_status_t tuning_store(tuning_t *tuning, const tuning_shape_t *shape, const char *kernel,
