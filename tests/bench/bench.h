@@ -71,6 +71,7 @@ void bench_sleep(double seconds);
 void bench_transfers(bench_t *bench);
 void bench_far_upload(bench_t *bench, const char *name, dev_session_t *session);
 void bench_steps(bench_t *bench);
+void bench_queues(bench_t *bench);
 void bench_ops(bench_t *bench);
 void bench_grouped(bench_t *bench);
 

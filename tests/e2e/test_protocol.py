@@ -220,3 +220,61 @@ def test_random_commands_harm_nobody(daemon, client):
         while client.replies()[0][-1][0] != 123456:
             pass
     assert still_works(client)
+
+
+def record(client, *ops, parameters=b"", handle=1):
+    """Records a graph, and returns the status and the text of its end."""
+    return client.ask([wire.GRAPH_BEGIN, 0], *ops, [wire.GRAPH_END, handle, [], [7], parameters])[
+        :2
+    ]
+
+
+def test_a_graph_is_replayed_by_one_command(client):
+    client.run(*(create(handle, F32, 1) for handle in (1, 2, 3, 4)), [FILL, 3, [], [6]])
+    assert record(client, [COPY, 2, [1]], parameters=wire.handles(1, 2)) == (OK, "")
+    assert client.run([wire.GRAPH_RUN, 1, [], [], wire.handles(3, 4)]) == (OK, "")
+    assert (client.read(2, 4), client.read(4, 4)) == (floats(0), floats(6))
+    status, text = client.run([wire.GRAPH_FREE, 1], [wire.GRAPH_FREE, 1], [wire.GRAPH_RUN, 1])
+    assert status == wire.HANDLE and "no graph 1" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (wire.handles(2, 2), wire.INVALID, "op 1, copy: out shares memory with in"),
+        (wire.handles(3, 2), wire.SHAPE, "arguments[0]: it is f32[9], but its parameter is f32[1]"),
+        (wire.handles(77, 2), wire.HANDLE, "no tensor 77"),
+        (wire.handles(1, 2, 2), wire.INVALID, "3 arguments came for 2 parameters"),
+        (wire.handles(1, 2) + b"x", wire.INVALID, "the data has 9 bytes"),
+    ],
+)
+def test_a_run_that_is_refused_spoils_its_outputs(client, arguments, status, message):
+    client.run(create(1, F32, 1), create(2, F32, 1), create(3, F32, 9), create(4, F32, 1))
+    record(client, [COPY, 2, [1]], [FILL, 4, [], [1]], parameters=wire.handles(1, 2))
+    outcome = client.run([wire.GRAPH_RUN, 1, [], [], arguments])
+    assert outcome[0] == status and message in outcome[1]
+    assert client.read(2, 4) == client.read(4, 4) == outcome
+    assert client.read(1, 4) == floats(0)
+
+
+@pytest.mark.parametrize(
+    ("op", "end", "status"),
+    [
+        ([COPY, 1, [1]], {}, wire.INVALID),
+        ([31, 1], {}, wire.UNSUPPORTED),
+        ([FILL, 1], {"parameters": wire.handles(1, 1)}, wire.INVALID),
+        ([FILL, 1], {"parameters": wire.handles(5)}, wire.HANDLE),
+        ([FILL, 1], {"parameters": wire.handles(1) * 2049}, wire.LIMIT),
+        ([FILL, 1], {"handle": 65536}, wire.LIMIT),
+    ],
+)
+def test_a_bad_recording_is_refused_at_its_end_and_changes_nothing(client, op, end, status):
+    client.run(create(1, F32, 1), [FILL, 1, [], [3]])
+    assert record(client, [FILL, 1, [], [4]], op, **end)[0] == status
+    assert client.read(1, 4) == floats(3)
+    assert client.run() == (OK, "") and still_works(client)
+
+
+def test_data_must_be_bytes(client):
+    status, text, _ = client.ask([wire.GRAPH_RUN, 1, [], [], [1, 2]])
+    assert status == wire.PROTOCOL and "neither a bin nor a str" in text

@@ -1,6 +1,7 @@
 """A client that speaks the protocol by hand, as docs/protocol.md describes it."""
 
 import os
+import struct
 
 import msgpack
 import zmq
@@ -20,6 +21,7 @@ HELLO, PING, INFO, DIAGNOSE, ANSWER, ERROR, DATA, ACK, RESUME, BYE = (
 )
 CREATE, FREE, VIEW_ROWS, WRITE, READ, WAIT, CLOCK = 1, 2, 3, 7, 8, 9, 10
 COPY, FILL, MATMUL = 16, 17, 19
+GRAPH_BEGIN, GRAPH_END, GRAPH_RUN, GRAPH_FREE, GRAPH_DROP = range(32, 37)
 F32, F16, UINT8 = 1, 2, 5
 OK, INVALID, SHAPE, TYPE, RANGE, HANDLE, NO_MEMORY, LIMIT, UNSUPPORTED = range(9)
 PROTOCOL, VERSION, SESSION_LOST = 11, 12, 15
@@ -27,6 +29,11 @@ PROTOCOL, VERSION, SESSION_LOST = 11, 12, 15
 
 def create(handle, dtype, *shape):
     return [CREATE, handle, [], [dtype, len(shape), *shape]]
+
+
+def handles(*numbers):
+    """A command's data that lists those tensors."""
+    return struct.pack(f"<{len(numbers)}I", *numbers)
 
 
 def pack(*commands):
@@ -95,6 +102,17 @@ class Client:
         self.batch(pack(*commands, [WAIT, 0, [], [1]]), bulk)
         [(_, status, _, text)], _ = self.replies()
         return status, text
+
+    def ask(self, *commands, bulk=b""):
+        """Runs commands, of which only the last is answered: its status, text and document."""
+        self.batch(pack(*commands), bulk)
+        document = b""
+        while True:
+            replies, bulk = self.replies()
+            for _, status, value, text, *more in replies:
+                if not any(more):
+                    return status, text, document
+                document, bulk = document + bulk[:value], bulk[value:]
 
     def read(self, handle, size):
         """The bytes of a short read, or else its status and its message."""
