@@ -16,6 +16,13 @@ void ctl_row_note(json_t *result, const char *note)
                         ctl_json_text(ctl_text("%s%s%s", before, *before ? "; " : "", note).text));
 }
 
+void ctl_row_blame(json_t *result, const char *verdict, const ctl_figure_t *figures,
+                   const ctl_figure_t *at_fault)
+{
+    ctl_row_note(result,
+                 figures[1].key ? ctl_text("%s (%s)", verdict, at_fault->name).text : verdict);
+}
+
 double ctl_figure_ratio(const ctl_figure_t *figure, const json_t *result, const json_t *other)
 {
     double own = json_number_value(json_object_get(result, figure->key));

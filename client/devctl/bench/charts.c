@@ -7,7 +7,8 @@
 #include "client/devctl/text.h"
 
 static const char style[] =
-    "td { white-space: nowrap } td:last-child { white-space: normal; min-width: 12rem }\n"
+    "td { font-size: 13px; white-space: nowrap }\n"
+    "td:last-child { white-space: normal; min-width: 12rem }\n"
     ".number { text-align: right; font-variant-numeric: tabular-nums }\n"
     ".chart { display: grid; grid-template-columns: fit-content(45%) 1fr auto; gap: 4px .75rem;\n"
     "         align-items: center; font-size: 13px; overflow-wrap: anywhere }\n"

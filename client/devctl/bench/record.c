@@ -120,7 +120,7 @@ void ctl_record_compare(const ctl_sheet_t *sheet, json_t *result)
     json_object_set_new(result, "change", json_string(ctl_text("%+.1f%%", 100 * (least - 1)).text));
     json_object_set_new(result, "regressed", json_boolean(regressed));
     if (regressed)
-        ctl_row_note(result, ctl_text("REGRESSED (%s)", worst->name).text);
+        ctl_row_blame(result, "REGRESSED", sheet->figures, worst);
 }
 
 static json_t *describe_run(const char *command, const json_t *results)

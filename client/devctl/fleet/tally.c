@@ -29,7 +29,7 @@ static void rank(json_t *result, const json_t *rivals, const ctl_figure_t *figur
     json_object_set_new(result, "percent_of_best", json_integer((json_int_t)(100 * least + 0.5)));
     json_object_set_new(result, "slow", json_boolean(slow));
     if (slow)
-        ctl_row_note(result, ctl_text("SLOW (%s)", worst->name).text);
+        ctl_row_blame(result, "SLOW", figures, worst);
 }
 
 /* Moves `from` to `to` a case at a time, so that rivals are neighbours. */
