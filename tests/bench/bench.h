@@ -64,6 +64,10 @@ size_t bench_copies(size_t bytes);
 
 dev_session_t *bench_open(const char *endpoint);
 
+/* The second lowers the peak to what is resident now, and returns it. */
+double bench_peak_rss_mib(pid_t process);
+double bench_reset_peak_rss_mib(pid_t process);
+
 double bench_cpu_seconds(pid_t process);
 void bench_sleep(double seconds);
 

@@ -7,7 +7,6 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -36,21 +35,24 @@ dev_text_t daemon_ipc_endpoint(pid_t daemon)
     return endpoint;
 }
 
-_Noreturn static void become_daemon(const char *host)
+_Noreturn static void become_daemon(const char *host, const char *const *arguments)
 {
     char program[PATH_MAX], state[PATH_MAX], tcp[64];
     beside_self("../bin/devd", program);
     find_state(getpid(), state);
     snprintf(tcp, sizeof tcp, "tcp://%s:0", host);
+    dev_text_t ipc = daemon_ipc_endpoint(getpid());
+    const char *argv[20] = {"devd",  "--listen",    tcp,   "--listen",    ipc.text, "--device",
+                            "cpu:0", "--state-dir", state, "--log-level", "error"};
+    for (size_t i = 0; arguments[i]; i++)
+        argv[11 + i] = arguments[i];
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    execl(program, "devd", "--listen", tcp, "--listen", daemon_ipc_endpoint(getpid()).text,
-          "--device", "cpu:0", "--state-dir", state, "--log-level", "error",
-          strcmp(host, "127.0.0.1") != 0 ? "--insecure" : NULL, (char *)NULL);
+    execv(program, (char *const *)argv);
     warn("cannot run %s", program);
     _exit(127);
 }
 
-pid_t daemon_start_on(const char *host, dev_text_t *out_endpoint)
+static pid_t start(const char *host, const char *const *arguments, dev_text_t *out_endpoint)
 {
     int output[2];
     pid_t daemon;
@@ -58,7 +60,7 @@ pid_t daemon_start_on(const char *host, dev_text_t *out_endpoint)
         err(1, "cannot start a daemon");
     if (daemon == 0) {
         dup2(output[1], STDOUT_FILENO);
-        become_daemon(host);
+        become_daemon(host, arguments);
     }
     close(output[1]);
     FILE *lines = fdopen(output[0], "r");
@@ -70,7 +72,17 @@ pid_t daemon_start_on(const char *host, dev_text_t *out_endpoint)
 
 pid_t daemon_start(dev_text_t *out_endpoint)
 {
-    return daemon_start_on("127.0.0.1", out_endpoint);
+    return daemon_start_with((const char *[]){NULL}, out_endpoint);
+}
+
+pid_t daemon_start_with(const char *const *arguments, dev_text_t *out_endpoint)
+{
+    return start("127.0.0.1", arguments, out_endpoint);
+}
+
+pid_t daemon_start_on(const char *host, dev_text_t *out_endpoint)
+{
+    return start(host, (const char *[]){"--insecure", NULL}, out_endpoint);
 }
 
 static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *walk)

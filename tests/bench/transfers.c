@@ -83,7 +83,7 @@ static FILE *open_proc(pid_t process, const char *name, const char *mode)
     return file;
 }
 
-static double peak_rss_mib(pid_t process)
+double bench_peak_rss_mib(pid_t process)
 {
     static const char key[] = "VmHWM:";
     FILE *status = open_proc(process, "status", "r");
@@ -96,13 +96,12 @@ static double peak_rss_mib(pid_t process)
     errx(1, "process %d reports no peak memory", (int)process);
 }
 
-/* Lowers the peak to what is resident now, and returns it. */
-static double reset_peak_rss_mib(pid_t process)
+double bench_reset_peak_rss_mib(pid_t process)
 {
     FILE *file = open_proc(process, "clear_refs", "w");
     if (fputs("5", file) < 0 || fclose(file) != 0)
         err(1, "cannot reset the peak memory of process %d", (int)process);
-    return peak_rss_mib(process);
+    return bench_peak_rss_mib(process);
 }
 
 static const char client_memory[] = "memory a transfer adds to the client";
@@ -112,13 +111,15 @@ static void measure_memory(bench_t *bench, transfer_t *transfer)
 {
     must(dev_fill(bench->session, 1, transfer->tensor)); /* makes the tensor itself resident */
     must(dev_session_wait(bench->session));
-    double client = reset_peak_rss_mib(getpid());
-    double daemon = reset_peak_rss_mib(bench->front) + reset_peak_rss_mib(bench->worker);
+    double client = bench_reset_peak_rss_mib(getpid());
+    double daemon =
+        bench_reset_peak_rss_mib(bench->front) + bench_reset_peak_rss_mib(bench->worker);
     upload(transfer);
     download(transfer);
-    bench_report_cost(bench, client_memory, peak_rss_mib(getpid()) - client, 64, "MiB");
+    bench_report_cost(bench, client_memory, bench_peak_rss_mib(getpid()) - client, 64, "MiB");
     bench_report_cost(bench, daemon_memory,
-                      peak_rss_mib(bench->front) + peak_rss_mib(bench->worker) - daemon, 64, "MiB");
+                      bench_peak_rss_mib(bench->front) + bench_peak_rss_mib(bench->worker) - daemon,
+                      64, "MiB");
 }
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
