@@ -108,7 +108,7 @@ void log_line(log_level_t level, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    write_line((log_subject_t){NULL}, level, format, args);
+    write_line((log_subject_t){0}, level, format, args);
     va_end(args);
 }
 

@@ -94,7 +94,7 @@ static dev_status_t run_on_hosts(const ctl_hosts_t *hosts, bool all, size_t para
 {
     bool whole_node = command->sheet->whole_node;
     const char *device = whole_node && !all ? context->target.device : NULL;
-    errands_t nodes = {NULL}, devices = {NULL};
+    errands_t nodes = {0}, devices = {0};
     dev_status_t status = DEV_OK;
     for (size_t i = 0; i < hosts->count && status == DEV_OK; i++)
         status =
@@ -125,7 +125,7 @@ dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *comman
                       : sheet->figures    ? 1
                                           : PARALLEL_WORK;
     bool all = wants_all_devices(&context->target);
-    ctl_hosts_t hosts = {NULL};
+    ctl_hosts_t hosts = {0};
     dev_status_t status = list_hosts(fleet, &context->target, &hosts, err);
     if (status == DEV_OK)
         status = run_on_hosts(&hosts, all, parallel, command, context, err);

@@ -106,5 +106,5 @@ void ctl_hosts_destroy(ctl_hosts_t *hosts)
         free(hosts->hosts[i].server_key);
     }
     free(hosts->hosts);
-    *hosts = (ctl_hosts_t){NULL};
+    *hosts = (ctl_hosts_t){0};
 }

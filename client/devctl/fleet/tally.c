@@ -72,7 +72,7 @@ static json_t *rows_of(const json_t *results, const char *rows_key)
 
 static void print_table(const json_t *results, const ctl_sheet_t *sheet, bool private_daemon)
 {
-    ctl_column_t columns[CTL_MAX_COLUMNS + 1] = {{NULL}};
+    ctl_column_t columns[CTL_MAX_COLUMNS + 1] = {{0}};
     size_t count = 0;
     if (!private_daemon)
         columns[count++] = (ctl_column_t){"endpoint", "node", CTL_CELL_TEXT};

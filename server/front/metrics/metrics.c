@@ -27,7 +27,7 @@ static double value_of(const field_t *field, const void *object)
 {
     uint64_t value;
     memcpy(&value, (const char *)object + field->offset, sizeof value);
-    return (double)value / (field->unit ? field->unit : 1);
+    return (double)value / DEV_MAX(field->unit, 1);
 }
 
 #define DEVICE(name, member, unit, help)                                                           \
