@@ -1,0 +1,186 @@
+/* Published modules: sharing, replacing, dropping, and coming back after a restart. */
+#include <poll.h>
+#include <signal.h>
+
+#include "tests/api/weights.h"
+
+enum { ROWS = 700, COLUMNS = 1000, BYTES = sizeof(float[ROWS][COLUMNS]) };
+
+static dev_state_t *state_of(const float *values)
+{
+    dev_state_t *state = new_state();
+    add_matrix(state, "w", ROWS, COLUMNS, values);
+    assert_ok(dev_state_tie(state, "tie", "w"));
+    return state;
+}
+
+static void publish(const daemon_t *daemon, const char *name, const float *values,
+                    dev_dtype_t quantize)
+{
+    dev_session_t *session = daemon_session(daemon);
+    dev_state_t *state = state_of(values);
+    assert_ok(dev_module_publish(session, load(session, state, quantize, NULL), name, NULL));
+    dev_state_destroy(&state);
+    dev_session_close(&session);
+}
+
+static dev_module_t attach(dev_session_t *session, const char *name)
+{
+    dev_module_t module = {0};
+    assert_ok(dev_module_attach(session, name, &module));
+    return module;
+}
+
+static dev_node_t *open_node(const daemon_t *daemon)
+{
+    dev_connect_options_t options = {.size = sizeof options, .endpoint = daemon->endpoint};
+    dev_node_t *node = NULL;
+    assert_ok(dev_node_open(&options, &node));
+    return node;
+}
+
+static void drop(const daemon_t *daemon, const char *name)
+{
+    dev_node_t *node = open_node(daemon);
+    assert_ok(dev_node_drop_module(node, name, NULL));
+    dev_node_close(&node);
+}
+
+/* Of the one module that there is. */
+static void await_sessions(const daemon_t *daemon, uint64_t count)
+{
+    dev_node_t *node = open_node(daemon);
+    const dev_module_info_t *const *modules;
+    assert_ok(dev_node_modules(node, &modules));
+    for (int i = 0; i < 12000 && modules[0]->sessions != count; i++) {
+        poll(NULL, 0, 10);
+        assert_ok(dev_node_modules(node, &modules));
+    }
+    assert_int_equal(modules[0]->sessions, count);
+    dev_node_close(&node);
+}
+
+static void sessions_share_one_copy_and_keep_their_version(void **context)
+{
+    dev_session_t *early = *context, *late = daemon_session(&shared_daemon);
+    float *old = fresh_floats(BYTES / 4), *new = fresh_floats(BYTES / 4);
+    publish(&shared_daemon, "model/α", old, 0);
+    dev_module_t first = attach(early, "model/α"), again = attach(early, "model/α");
+    assert_entry(early, first, "tie", old);
+    assert_int_equal(round_trips(early), 3);
+    dev_module_t shared = attach(late, "model/α");
+    daemon_await_memory(&shared_daemon, BYTES);
+    await_sessions(&shared_daemon, 2);
+    assert_ok(dev_module_free(late, &shared));
+    assert_ok(dev_module_free(early, &again));
+    assert_ok(dev_session_wait(late));
+    assert_ok(dev_session_wait(early));
+    await_sessions(&shared_daemon, 1);
+
+    publish(&shared_daemon, "model/α", new, 0);
+    dev_module_t second = attach(late, "model/α");
+    drop(&shared_daemon, "model/α");
+    assert_status(dev_module_attach(late, "model/α", &shared), DEV_ERR_NOT_FOUND,
+                  "cpu:0 has no module \"model/α\"");
+    assert_entry(early, first, "w", old);
+    assert_entry(late, second, "w", new);
+    assert_ok(dev_session_wait(late));
+    daemon_await_memory(&shared_daemon, 2 * (uint64_t)BYTES);
+    dev_session_close(&late);
+    daemon_await_memory(&shared_daemon, BYTES);
+    free(old);
+    free(new);
+}
+
+static void a_module_that_was_published_never_changes(void **context)
+{
+    dev_session_t *session = *context;
+    float *values = fresh_floats(BYTES / 4 + 1);
+    dev_state_t *first = state_of(values), *second = state_of(values + 1);
+    dev_module_t module = load(session, first, 0, NULL);
+    assert_status(dev_module_publish(session, module, "", NULL), DEV_ERR_INVALID, "0 bytes");
+    assert_status(dev_module_publish(session, module, "a\nb", NULL), DEV_ERR_INVALID, "control");
+    assert_ok(dev_module_publish(session, module, "fixed", NULL));
+    dev_module_t attached = attach(session, "fixed");
+    drop(&shared_daemon, "fixed");
+    assert_status(dev_module_load_state(session, module, second, true, NULL), DEV_ERR_DENIED,
+                  "read-only");
+    assert_status(dev_module_load_state(session, attached, second, true, NULL), DEV_ERR_DENIED,
+                  "read-only");
+    assert_entry(session, attached, "w", values);
+    dev_state_destroy(&first);
+    dev_state_destroy(&second);
+    free(values);
+}
+
+static void a_published_module_is_not_charged_to_a_session(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){"--session-memory", "4M", NULL});
+    dev_session_t *session = daemon_session(&daemon);
+    float *values = fresh_floats(BYTES / 4);
+    dev_state_t *state = state_of(values);
+    assert_ok(dev_module_publish(session, load(session, state, 0, NULL), "a", NULL));
+    assert_ok(dev_module_publish(session, load(session, state, 0, NULL), "b", NULL));
+    attach(session, "a");
+    assert_all(session, make_matrix(session, DEV_F32, 1024, 1024), 0);
+    dev_session_close(&session);
+    daemon_stop(&daemon);
+    dev_state_destroy(&state);
+    free(values);
+}
+
+static dev_session_t *session_after_a_crash(const daemon_t *daemon)
+{
+    dev_device_info_t before = daemon_device(daemon), now = before;
+    assert_int_not_equal(before.worker_pid, 0);
+    kill((pid_t)before.worker_pid, SIGKILL);
+    dev_connect_options_t options = {.size = sizeof options, .endpoint = daemon->endpoint};
+    dev_session_t *session = NULL;
+    for (int i = 0; i < 12000 && (now.restarts == before.restarts ||
+                                  dev_session_open(&options, &session) != DEV_OK);
+         i++) {
+        poll(NULL, 0, 10);
+        now = daemon_device(daemon);
+    }
+    assert_non_null(session);
+    return session;
+}
+
+static void modules_come_back_as_they_were_last_given(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){NULL});
+    float *values = fresh_floats(BYTES / 4 + 2);
+    publish(&daemon, "plain", values, 0);
+    dev_session_t *session = daemon_session(&daemon);
+    dev_state_t *first = state_of(values + 1), *second = state_of(values + 2);
+    dev_module_t tuned = load(session, first, DEV_MXFP4, NULL);
+    assert_ok(dev_module_load_state(session, tuned, second, true, NULL));
+    assert_ok(dev_module_publish(session, tuned, "tuned", NULL));
+    dev_session_close(&session);
+    uint64_t quantized = dev_layout_bytes(&(dev_layout_t){DEV_MXFP4, 2, {ROWS, COLUMNS}});
+
+    session = session_after_a_crash(&daemon);
+    assert_quantized(session, attach(session, "tuned"), "tie", DEV_MXFP4,
+                     (dev_layout_t){DEV_F32, 2, {ROWS, COLUMNS}}, values + 2);
+    assert_entry(session, attach(session, "plain"), "w", values);
+    assert_ok(dev_session_wait(session));
+    assert_in_range(daemon_device(&daemon).memory_used, BYTES + quantized, BYTES + quantized + 255);
+    dev_session_close(&session);
+    daemon_stop(&daemon);
+    dev_state_destroy(&first);
+    dev_state_destroy(&second);
+    free(values);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        session_test(sessions_share_one_copy_and_keep_their_version),
+        session_test(a_module_that_was_published_never_changes),
+        cmocka_unit_test(a_published_module_is_not_charged_to_a_session),
+        cmocka_unit_test(modules_come_back_as_they_were_last_given),
+    };
+    return cmocka_run_group_tests(tests, shared_daemon_setup, shared_daemon_teardown);
+}
