@@ -4,6 +4,7 @@
 
 #include "proto/clock.h"
 #include "proto/message.h"
+#include "server/store/post.h"
 #include "server/user.h"
 
 #define TICKET_LIFE_NS (60 * DEV_S)
@@ -17,5 +18,15 @@ typedef struct {
     dev_token_t ticket;
     char user[MAX_USER_NAME + 1];
 } ticket_note_t;
+
+/* Never blocks. The caller keeps its descriptors. */
+static inline dev_status_t ticket_post(int socket, const ticket_note_t *note, const int *fds,
+                                       size_t fd_count, dev_error_t *err)
+{
+    if (post_send(socket, note, sizeof *note, fds, fd_count, false) == POST_DONE)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_LIMIT,
+                    "the daemon has too many tickets in hand: try again shortly");
+}
 
 #endif

@@ -1,6 +1,7 @@
 #include "server/worker/part.h"
 
 #include "server/worker/core.h"
+#include "server/worker/crossing/crossing.h"
 #include "server/worker/graphs.h"
 #include "server/worker/modules/modules.h"
 
@@ -8,6 +9,7 @@ static const part_t *const parts[] = {
     &core_part,
     &graphs_part,
     &modules_part,
+    &crossing_part,
 };
 
 static const handler_t *handlers[DEV_CODES_END];
