@@ -35,6 +35,7 @@ int main(int argc, char **argv)
     bench_queues(&bench);
     bench_ops(&bench);
     bench_grouped(&bench);
+    bench_modules(&bench);
 
     dev_pool_destroy(&bench.pool);
     dev_session_close(&bench.session);

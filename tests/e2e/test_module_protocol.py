@@ -152,6 +152,18 @@ def test_wrong_bytes_are_not_stored_under_the_hash_that_was_claimed(client):
     assert offer(client, blob) == (OK, b"\1")
 
 
+def test_a_stored_module_can_be_loaded_in_one_batch(client):
+    blob = os.urandom(8)
+    load(client, blob, target=2)
+    described = [BEGIN, 1], [DESCRIBE, 1, [], [], pack(entry("w"))]
+    client.batch(
+        pack(*described, [OFFER, 1, [], [7], hashlib.sha256(blob).digest()], [COMMIT, 1, [], [8]])
+    )
+    while (replies := client.replies()[0])[-1][0] != 8:
+        pass
+    assert replies[-1][1] == OK and weight(client) == blob
+
+
 def test_the_worker_guards_a_module_by_itself(client):
     blob = os.urandom(8)
     load(client, blob)

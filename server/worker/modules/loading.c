@@ -7,7 +7,7 @@
  * true, and its last wait short, however slow the disk. */
 #define MAX_BACKLOG (256 * DEV_MIB)
 
-#define TURN_BYTES DEV_MIB
+#define TURN_BYTES DEV_MAX_BULK
 #define PIECE_COST (4 * DEV_KIB) /* beyond its bytes */
 
 _Static_assert(DEV_MAX_BULK <= BLOBS_MAX_PIECE, "a write is one piece");

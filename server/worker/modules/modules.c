@@ -191,7 +191,10 @@ static dev_status_t run_offer(attempt_t *attempt)
     step_t step;
     if (loading_offer(loading, command->data, count, &wanted, &step) != DEV_OK)
         return report(attempt, loading);
-    return step == STEP_DONE ? answer_flags(attempt, loading, wanted, count) : go_on(attempt, step);
+    if (step != STEP_DONE)
+        return go_on(attempt, step);
+    worker_wake(attempt->session); /* the store tells of its pieces only after a round has asked */
+    return answer_flags(attempt, loading, wanted, count);
 }
 
 static dev_status_t run_write(attempt_t *attempt)
