@@ -110,6 +110,10 @@ unpack msgpack-c libmsgpack-dev libmsgpackc.a
 unpack inih libinih-dev libinih.a
 unpack openssl libssl-dev libcrypto.a "$texts/Apache-2.0"
 cp "$prefix/include/$arch-linux-gnu/openssl"/* "$prefix/include/openssl"
+private_apt download libpython3.11-dev # the wheel keeps to the stable ABI, so any version's will do
+dpkg-deb --extract libpython3.11-dev_*.deb python
+cp -r python/usr/include/python3.11 "$prefix/include/python"
+cp "python/usr/include/$arch-linux-gnu/python3.11/pyconfig.h" "$prefix/include/python"
 
 export CFLAGS='-O2' CXXFLAGS='-O2'
 trap '(($? == 0)) || tail -n 40 "$work/build.log" >&3' EXIT

@@ -23,7 +23,6 @@ SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
-CommunicationParameters=NoInAddrAny
 MailProg=/bin/true
 MessageTimeout=100
 NodeName=n[1-3] NodeHostname={host} NodeAddr=127.0.0.[11-13] Port=[6821-6823] CPUs=2
