@@ -32,7 +32,7 @@ packages() {
 }
 
 wheel() {
-    AUDITWHEEL_PLAT=manylinux_2_28_$arch _PYTHON_HOST_PLATFORM=linux-$arch \
+    _PYTHON_HOST_PLATFORM=linux-$arch \
         "${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$stage" . \
         --config-settings cmake.define.Python_INCLUDE_DIR="$DEVD_SYSROOT/libraries/include/python"
 }

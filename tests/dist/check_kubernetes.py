@@ -1,4 +1,4 @@
-"""deploy/kubernetes on a real API server and its controllers. No kubelet runs the pods."""
+"""deploy/kubernetes on a real control plane. No kubelet runs the pods."""
 
 import json
 import os
@@ -9,18 +9,19 @@ from harness import DEVCTL, ROOT, eventually
 from island import Island
 
 MANIFESTS = ROOT / "deploy" / "kubernetes"
-NODES = {
-    "hygon": {"hygon.com/hcu": "true"},
-    "ascend": {"accelerator": "huawei-Ascend910"},
-    "plain": {},
+NODES = {  # their labels, and what their device plugins offer
+    "hygon": ({"hygon.com/hcu": "true"}, {"hygon.com/hcu": 8}),
+    "ascend": ({"accelerator": "huawei-Ascend910"}, {"huawei.com/Ascend910": 8}),
+    "plain": ({}, {}),
 }
+ROOM = {"cpu": 64, "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": 10}
 API_SERVER = """kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir=.
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
     --token-auth-file=tokens
     --service-cluster-ip-range=192.0.2.0/24 --service-account-issuer=https://localhost
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"""
-CONTROLLERS = """kube-controller-manager --kubeconfig=config --leader-elect=false --secure-port=0
-    --controllers=daemonset,endpointslice,serviceaccount"""
+CLIENT = ("--kubeconfig=config", "--leader-elect=false", "--secure-port=0")
+CONTROLLERS = "--controllers=daemonset,endpointslice,serviceaccount"
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def cluster(tmp_path_factory):
         )
         island.start("api", *API_SERVER.split())
         eventually(lambda: island.run("kubectl", "get", "--raw", "/readyz").returncode == 0)
-        island.start("controllers", *CONTROLLERS.split())
+        island.start("controllers", "kube-controller-manager", CONTROLLERS, *CLIENT)
+        island.start("scheduler", "kube-scheduler", *CLIENT)
         yield island
 
 
@@ -62,8 +64,9 @@ def apply(cluster, *source, **options):
 
 
 def test_each_vendor_s_node_gets_a_pod_that_the_service_names(cluster):
-    for name, labels in NODES.items():
+    for name, (labels, cards) in NODES.items():
         node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
+        node["status"] = {"capacity": ROOM | cards}
         cluster.must("kubectl", "create", "-f", "-", input=json.dumps(node))
         cluster.must("kubectl", "taint", "node", name, "node.kubernetes.io/not-ready-")
     cluster.must(DEVCTL, "keygen", "node.key")
@@ -72,10 +75,10 @@ def test_each_vendor_s_node_gets_a_pod_that_the_service_names(cluster):
     result = apply(cluster, "-f", MANIFESTS)
     assert result.returncode == 0, result.stderr
 
-    eventually(lambda: len(get(cluster, "pods")) == 2)
+    eventually(lambda: ["nodeName" in pod["spec"] for pod in get(cluster, "pods")] == [True] * 2)
     for number, pod in enumerate(get(cluster, "pods"), start=1):
         name, spec = pod["metadata"]["name"], pod["spec"]
-        assert f'"values": ["{name.split("-")[1]}"]' in json.dumps(spec["affinity"])
+        assert name.startswith(f"devd-{spec['nodeName']}-")
         assert spec["volumes"][0]["secret"]["secretName"] == "devd-keys"
         status = {
             "podIP": f"198.51.100.{number}",

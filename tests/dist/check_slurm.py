@@ -30,7 +30,7 @@ PartitionName=all Nodes=ALL Default=YES
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -45,4 +45,4 @@ class Island:
         for server in self.servers:
             server.wait()
         for log in self.folder.glob("*.log"):  # pytest shows these after a failure
-            print(log.name, log.read_text()[-2000:], sep="\n")
+            print(log.name, log.read_text()[-1000:], sep="\n")
