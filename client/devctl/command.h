@@ -44,6 +44,7 @@ typedef struct {
     X(ctl_tune_command)                                                                            \
     X(ctl_module_load_command)                                                                     \
     X(ctl_module_save_command)                                                                     \
+    X(ctl_module_move_command)                                                                     \
     X(ctl_module_drop_command)                                                                     \
     X(ctl_module_list_command)                                                                     \
     X(ctl_module_show_command)                                                                     \

@@ -22,14 +22,10 @@ static const ctl_option_t options[] = {
 };
 
 static const ctl_column_t columns[] = {
-    {"name", "name", CTL_CELL_TEXT},
-    {"tensors", "tensors", CTL_CELL_INTEGER},
-    {"bytes", "size", CTL_CELL_BYTES},
-    {"bytes_sent", "sent", CTL_CELL_BYTES},
-    {"seconds", "seconds", CTL_CELL_FIGURE},
-    {"durability", "durability", CTL_CELL_TEXT},
-    {"detail", "why", CTL_CELL_TEXT},
-    {0},
+    {"name", "name", CTL_CELL_TEXT},         {"tensors", "tensors", CTL_CELL_INTEGER},
+    {"bytes", "size", CTL_CELL_BYTES},       {"bytes_sent", "sent", CTL_CELL_BYTES},
+    {"seconds", "seconds", CTL_CELL_FIGURE}, {"durability", "durability", CTL_CELL_TEXT},
+    {"detail", "why", CTL_CELL_TEXT},        {0},
 };
 
 static const ctl_sheet_t sheet = {.columns = columns};
@@ -107,7 +103,7 @@ const ctl_command_t ctl_module_load_command = {
                "of that name is replaced, on its own device unless -d names another, and its\n"
                "users keep the version that they attached. A GLOB matches whole names.\n",
     .examples = "devctl -e node7 module load llm ./SmolLM2-135M --keep\n"
-                "devctl module load mlp model.safetensors --quantize mxfp4 --include '*.mlp.*'\n",
+                "devctl module load mlp ./gpt2 --quantize mxfp4 --include '*.mlp.*'\n",
     .options = options,
     .sheet = &sheet,
     .run = run,
