@@ -241,8 +241,8 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 const ctl_command_t ctl_bench_latency_command = {
     .name = "bench latency",
     .summary = "Time round trips, and small ops queued or in a graph",
-    .details = "A ping goes to the daemon and back, always through ZeroMQ. A step writes a 16x16\n"
-               "f32 matrix, multiplies it and reads the result, in one round trip to the device.\n"
+    .details = "A ping goes to the daemon and back, through ZeroMQ. A step writes a 16x16\n"
+               "f32 matrix, multiplies it and reads the result, in one round trip.\n"
                "The result of each part is checked.\n",
     .examples = "devctl -e node7 bench latency\n"
                 "devctl --local bench latency --json\n",

@@ -178,12 +178,11 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 const ctl_command_t ctl_bench_layer_command = {
     .name = "bench layer",
     .summary = "Time and check a transformer's MLP and mixture-of-experts blocks",
-    .details =
-        "The weights stay on the device. A step sends the tokens, replays a graph and reads\n"
-        "the result, in one round trip. \"overhead\" is what the step takes beyond the\n"
-        "device's own time; the three times are medians. The MLP is gated with SiLU. The\n"
-        "mixture is gpt-oss's, routed at random on this host. Sizes are tokens x hidden x\n"
-        "inner.\n",
+    .details = "The weights stay on the device. A step sends the tokens, replays a graph and\n"
+               "reads the result, in one round trip. \"overhead\" is what the step takes beyond\n"
+               "the device's own time; the three times are medians. The MLP is gated with SiLU.\n"
+               "The mixture is gpt-oss's, routed at random on this host. Sizes are tokens x\n"
+               "hidden x inner.\n",
     .examples = "devctl --local bench layer\n"
                 "devctl bench layer --block moe --hidden 2880 --inner 2880 --experts 32 \\\n"
                 "                   --weight-dtype mxfp4\n",
