@@ -14,6 +14,7 @@
 #include "proto/clock.h"
 #include "server/front/drain.h"
 #include "server/front/local.h"
+#include "server/front/metrics/http.h"
 #include "server/front/notify.h"
 #include "server/front/sessions.h"
 #include "server/log.h"
@@ -38,6 +39,7 @@ typedef struct {
     relays_t relays;
     locals_t locals;
     requests_t requests;
+    http_t http;
     drain_t drain;
     int64_t drain_end_ns;
     bool serving, stopping;
@@ -151,6 +153,9 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_DEPOT:
         depot_on_input(&front->depot);
         break;
+    case WATCH_HTTP:
+        http_run(&front->http);
+        break;
     case WATCH_WORKER:
         supervisor_on_input(&front->devices[owner.index]);
         break;
@@ -174,6 +179,7 @@ static void take_events(front_t *front, bool sleep)
     relays_on_tick(&front->relays);
     locals_on_tick(&front->locals);
     connections_on_tick(&front->connections);
+    http_run(&front->http);
     if (front->requests.draining && !front->stopping)
         go_on_draining(front);
     probes_on_tick(&front->probes);
@@ -333,6 +339,9 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.devices = front->devices;
     front->requests.options = front->options;
     DEV_TRY(dev_reader_init(&front->requests.reader, err));
+    if (*front->options->metrics)
+        DEV_TRY(http_open(&front->http, front->options->metrics, &front->loop,
+                          (watch_t){WATCH_HTTP, 0}, &front->requests, err));
     DEV_TRY(start_devices(front, err));
     front->requests.device_count = front->device_count;
 
@@ -355,6 +364,7 @@ static void stop(front_t *front)
         supervisor_dismiss(&front->devices[i]);
     for (size_t i = 0; i < front->listener_count; i++)
         listener_close(&front->listeners[i], front->options->private_daemon);
+    http_close(&front->http);
     gate_close(&front->gate);
     connections_close(&front->connections);
     dev_socket_close(&front->router);

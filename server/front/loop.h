@@ -13,6 +13,7 @@ typedef enum {
     WATCH_SIGNALS,
     WATCH_PARENT,
     WATCH_DEPOT,
+    WATCH_HTTP,
     WATCH_WORKER,
     WATCH_RELAY,
     WATCH_LOCAL,
