@@ -5,16 +5,19 @@
 
 #include <stdlib.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#define MAX_SPARES 0 /* so that a use after the free is still caught */
-#else
 #define MAX_SPARES 4096
+
+/* AddressSanitizer catches a use after a free only if the record was really freed. */
+#ifdef __SANITIZE_ADDRESS__
+#define KEEPS_SPARES 0
+#else
+#define KEEPS_SPARES 1
 #endif
 
 /* Zeroed, it is empty. */
 typedef struct {
     size_t count;
-    void *records[MAX_SPARES + 1];
+    void *records[MAX_SPARES];
 } spares_t;
 
 /* As malloc() and free(). */
@@ -25,7 +28,7 @@ static inline void *spares_take(spares_t *spares, size_t size)
 
 static inline void spares_give(spares_t *spares, void *record)
 {
-    if (spares->count != MAX_SPARES)
+    if (KEEPS_SPARES && spares->count < MAX_SPARES)
         spares->records[spares->count++] = record;
     else
         free(record);

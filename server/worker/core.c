@@ -10,6 +10,7 @@ static dev_status_t run_create(attempt_t *attempt)
     if (storage_create(session->account, dev_view_storage_bytes(&tensor.view), &tensor.storage,
                        &attempt->err) != DEV_OK)
         return dev_error_prefix(&attempt->err, "%s: ", dev_layout_text(&tensor.view.layout).text);
+    attempt->bytes = DEV_MIN(tensor.storage->size / 4, DEV_MIB); /* about what zeroing it costs */
     return session_bind(session, attempt->command->target, tensor, &attempt->err);
 }
 

@@ -155,6 +155,31 @@ static void bad_arguments_are_refused_at_the_call(void **state)
     assert_all(session, y, 0);
 }
 
+static void a_modules_tensors_serve_as_inputs_only(void **state)
+{
+    dev_session_t *session = *state;
+    dev_tensor_t weights[2], y = filled(session, 1, 0);
+    dev_state_t *values;
+    dev_module_t module;
+    dev_graph_t graph;
+    const dev_layout_t layout = {DEV_F32, 2, {1, 4}};
+    static const float numbers[2][4] = {{1, 1, 1, 1}, {2, 2, 2, 2}};
+    assert_ok(dev_state_create(&values));
+    assert_ok(dev_state_add(values, "a", &layout, numbers[0]));
+    assert_ok(dev_state_add(values, "b", &layout, numbers[1]));
+    assert_ok(dev_module_load(session, values, NULL, &module));
+    dev_state_destroy(&values);
+    assert_ok(dev_module_tensor(session, module, "a", &weights[0]));
+    assert_ok(dev_module_tensor(session, module, "b", &weights[1]));
+    assert_ok(dev_graph_begin(session));
+    assert_ok(dev_copy(session, weights[0], y));
+    assert_ok(dev_graph_end(session, (dev_tensor_t[]){weights[0], y}, 2, &graph));
+    assert_ok(dev_graph_run(session, graph, (dev_tensor_t[]){weights[1], y}, 2));
+    assert_all(session, y, 2);
+    assert_status(dev_graph_run(session, graph, (dev_tensor_t[]){y, weights[1]}, 2),
+                  DEV_ERR_INVALID, "read-only");
+}
+
 static void a_graph_keeps_its_tensors_until_it_is_freed(void **state)
 {
     dev_session_t *session = *state;
@@ -292,6 +317,7 @@ int main(void)
         session_test(views_of_a_parameter_follow_its_argument),
         session_test(bad_parameters_end_the_recording),
         session_test(bad_arguments_are_refused_at_the_call),
+        session_test(a_modules_tensors_serve_as_inputs_only),
         session_test(a_graph_keeps_its_tensors_until_it_is_freed),
         session_test(counts_from_the_host_are_recorded),
         session_test(errors_follow_the_data_and_name_the_op),
