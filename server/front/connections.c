@@ -137,13 +137,22 @@ static void add(connections_t *connections, int descriptor)
     connections->count++;
 }
 
+/* A reset, where TCP has one: after a mere shutdown libzmq would still read all that has arrived,
+ * and a peer that is waiting for room to send would not be told. */
+static bool break_off(int descriptor)
+{
+    struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    return connect(descriptor, &nowhere, sizeof nowhere) == 0 ||
+           shutdown(descriptor, SHUT_RDWR) == 0;
+}
+
 /* Forgets the connection, and returns whether it was still there to end. libzmq may close its
  * descriptor at any moment, so the check and the shutdown are made on a copy if one can be had. */
 static bool shut_down(connections_t *connections, connection_t *connection)
 {
     int copy = fcntl(connection->descriptor, F_DUPFD_CLOEXEC, 0);
     int descriptor = copy >= 0 ? copy : connection->descriptor;
-    bool there = inode_of(descriptor) == connection->inode && shutdown(descriptor, SHUT_RDWR) == 0;
+    bool there = inode_of(descriptor) == connection->inode && break_off(descriptor);
     if (copy >= 0)
         close(copy);
     forget(connections, connection);

@@ -33,6 +33,7 @@ int main(int argc, char **argv)
     bench_transfers(&bench); /* first, so that nothing has yet grown to hide what a transfer adds */
     bench_steps(&bench);
     bench_queues(&bench);
+    bench_sharing(&bench);
     bench_ops(&bench);
     bench_grouped(&bench);
     bench_modules(&bench);

@@ -1,0 +1,235 @@
+"""Who gets in: keys, Unix users, the clients file, and what each user may see and do."""
+
+import os
+import socket
+import stat
+import struct
+
+import msgpack
+import pytest
+import wire
+from harness import DEVD, Daemon, devctl, eventually, json_lines, run
+from keys import Client, Key, KeyedDaemon
+
+SESSIONS, END_SESSION = 20, 21
+DENIED, NOT_FOUND = 18, 19
+CPU = ("--device", "cpu:0", "--threads", 1)
+
+
+@pytest.fixture
+def alice(tmp_path):
+    return Key(tmp_path, "alice")
+
+
+@pytest.fixture
+def bob(tmp_path):
+    return Key(tmp_path, "bob")
+
+
+def failure(result, status=1):
+    assert result.returncode == status, result.stderr
+    return result.stderr
+
+
+def test_keygen_keeps_the_secret_private_and_overwrites_nothing(tmp_path):
+    made = devctl("keygen", cwd=tmp_path, umask=0)
+    secret, public = tmp_path / "devd.key", tmp_path / "devd.key.pub"
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (secret, public)] == [0o600, 0o644]
+    before = secret.read_text()
+    assert public.read_text().strip() in made.stdout and before.split()[-1] not in made.stdout
+    assert "never overwritten" in failure(devctl("keygen", secret))
+    assert secret.read_text() == before
+    secret.unlink()
+    assert "devd.key.pub exists" in failure(devctl("keygen", secret)) and not secret.exists()
+
+
+def test_a_public_keys_file_is_enough_for_a_secured_benchmark(tmp_path, alice):
+    node = Key(tmp_path, "node")
+    with Daemon(*CPU, "--key", node.path, "--clients", alice.pub) as daemon:
+        shape = ("--m", 8, "--n", 8, "--k", 8, "--iters", 1)
+        keys = {"DEVD_KEY": str(alice.path), "DEVD_SERVER_KEY": node.public}
+        assert json_lines(daemon.devctl("bench", "matmul", *shape, "--json", env=keys))[0][
+            "verified"
+        ]
+
+
+def test_each_way_of_being_kept_out_has_its_own_message(tmp_path, alice, bob, daemon):
+    with KeyedDaemon(tmp_path, f"{alice.public} alice") as keyed, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        keys = ("--key", alice.path, "--server-key", keyed.key.pub)
+        cases = {
+            "nothing is listening": (
+                f"127.0.0.1:{unused.getsockname()[1]}",
+                *keys,
+                "--timeout",
+                0.2,
+            ),
+            "your key is not listed": (keyed.endpoint, "--key", bob.path, *keys[2:]),
+            "the server's key differs": (keyed.endpoint, *keys[:3], bob.pub),
+            "wants a key": (keyed.endpoint,),
+            "has no keys": (daemon.endpoint, *keys),
+        }
+        for cause, args in cases.items():
+            for said in (
+                failure(devctl("-e", *args, "ping")),
+                devctl("-e", *args, "doctor", "--json").stdout,
+            ):
+                assert [each for each in cases if each in said] == [cause], said
+        assert keyed.devctl_as(alice, "ping").returncode == 0
+        assert f"is not in {keyed.clients}: {bob.public}" in keyed.log()
+
+
+def test_a_key_in_the_wrong_place_is_named_and_no_secret_is_repeated(tmp_path, alice, bob):
+    loose = Key(tmp_path, "loose")
+    loose.path.chmod(0o644)
+    check = (DEVD, "--check-config")
+    for result, cause in [
+        (devctl("ping", "--key", alice.pub, "--server-key", bob.pub), "holds a public key"),
+        (devctl("ping", "--key", bob.path, "--server-key", alice.path), "holds a secret key"),
+        (devctl("ping", f"--key={alice.secret}", "--server-key", bob.pub), "never the key itself"),
+        (devctl("ping", "--key", loose.path, "--server-key", bob.pub), "chmod 600"),
+        (devctl("ping", "--key", alice.path), "--server-key"),
+        (devctl("ping", "--server-key", bob.pub), "no key of its own"),
+        (run(*check, "--key", bob.path, "--clients", alice.path), "alice.key:2: this is a secret"),
+        (run(*check, "--config", alice.path), 'alice.key:2: "secret-key" is not a setting'),
+        (run(*check, "--key", alice.path), "--key needs --clients"),
+        (run(*check, "--clients", alice.pub), "give --key"),
+    ]:
+        assert result.returncode != 0 and cause in result.stderr
+        assert alice.secret[:8] not in result.stderr and alice.secret[-8:] not in result.stderr
+    warned = run(*check, "--key", loose.path, "--clients", bob.pub, "--listen", "*")
+    assert warned.returncode == 0 and "chmod 600" in warned.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{key}x bob", "has 41"),
+        ("{key} admin", "must be the user's name"),
+        ("{key} ../bob", "must be the user's name"),
+        ("{key} bob boss", '"boss" is neither a role'),
+        ("{key} bob user-memory=lots", "such as 4096"),
+        ("{key} bob lease=1", '"lease" is no limit; they are session-memory,'),
+        ("{key} alice user", "line 2 gives alice another role"),
+        ("{first} carol", "line 2 lists the same key"),
+    ],
+)
+def test_a_bad_line_of_the_clients_file_is_named(tmp_path, alice, bob, line, cause):
+    clients = tmp_path / "clients"
+    bad = line.format(key=bob.public, first=alice.public)
+    clients.write_bytes(f"\ufeff# team\r\n{alice.public}\talice admin # boss\r\n\r\n{bad}".encode())
+    said = failure(run(DEVD, "--check-config", "--key", bob.path, "--clients", clients))
+    assert f"{clients}:4: " in said and cause in said
+
+
+def test_sighup_renews_limits_ends_removed_keys_and_survives_a_broken_file(tmp_path, alice, bob):
+    with (
+        KeyedDaemon(tmp_path, f"{alice.public} alice", args=("--session-memory", "1M")) as daemon,
+        daemon.client(alice) as hers,
+    ):
+        big = 2 << 20
+        assert hers.hello().run(wire.create(1, wire.UINT8, big))[0] == wire.LIMIT
+        daemon.reload(f"{alice.public} alice session-memory=none", f"{bob.public} bob")
+        eventually(lambda: hers.run(wire.create(2, wire.UINT8, big), [wire.FREE, 2])[0] == 0)
+        with daemon.client(bob) as his:
+            his.hello()
+            daemon.reload("nonsense")
+            assert "clients:1: " in daemon.log() and his.run()[0] == wire.OK
+            daemon.reload(f"{alice.public} alice")
+            status, message = his.error()
+            assert status == wire.SESSION_LOST and "your key is not listed" in message
+            assert his.ask(wire.HELLO, {"protocol": 1})["status"] == DENIED
+        assert hers.run()[0] == wire.OK and hers.ask(wire.INFO)["sessions"] == 1
+        assert daemon.key.secret not in daemon.log()
+
+
+def test_users_see_and_end_their_own_sessions_and_admins_all(tmp_path, alice, bob):
+    lines = f"{alice.public} alice admin", f"{bob.public} bob user-sessions=1"
+    with (
+        KeyedDaemon(tmp_path, *lines) as daemon,
+        daemon.client(alice) as hers,
+        daemon.client(bob) as his,
+        daemon.client(bob) as his_other,
+    ):
+        hers.hello()
+        his.hello().hello()  # which replaces the first, and so fits the limit
+        refusal = his_other.ask(wire.HELLO, {"protocol": 1})
+        assert refusal["status"] == wire.LIMIT
+        assert "bob has 1 sessions, and the limit is 1" in refusal["message"]
+        assert [his.ask(wire.INFO)[key] for key in ("user", "admin")] == ["bob", 0]
+        ids = {each["user"]: each["id"] for each in hers.ask(SESSIONS)["sessions"]}
+        assert [each["id"] for each in his.ask(SESSIONS)["sessions"]] == [ids["bob"]]
+        assert his.ask(END_SESSION, {"id": ids["alice"]})["status"] == DENIED
+        assert hers.ask(END_SESSION, {"id": ids["bob"]}) is None
+        assert his.error() == (wire.SESSION_LOST, "session lost: alice ended it")
+        assert hers.ask(END_SESSION, {"id": ids["bob"]})["status"] == NOT_FOUND
+        assert his_other.hello().run()[0] == wire.OK
+
+
+def test_a_token_and_a_routing_id_are_no_use_to_another_user(tmp_path, alice, bob):
+    routing_id = b"t" + os.urandom(16)
+    with KeyedDaemon(tmp_path, f"{alice.public} alice", f"{bob.public} bob") as daemon:
+        with daemon.client(alice, routing_id) as hers:
+            assert hers.hello().run(wire.create(1, wire.F32, 1), [wire.FILL, 1, [], [7.0]])[0] == 0
+        with daemon.client(bob, routing_id) as his:
+            his.token, his.sent, his.received = hers.token, hers.sent, hers.received
+            his.batch(wire.pack([wire.READ, 0, [1], [2, 0, 4]]))
+            assert his.error()[0] == wire.SESSION_LOST
+            his.send(wire.BYE)
+            assert his.ask(wire.HELLO, {"protocol": 1})["status"] == DENIED
+        with daemon.client(alice, routing_id) as again:
+            again.token, again.sent, again.received = hers.token, hers.sent, hers.received
+            assert again.read(1, 4) == struct.pack("<f", 7)
+        with daemon.client(alice, b"guessable") as careless:
+            assert "16 or more" in careless.ask(wire.HELLO, {"protocol": 1})["message"]
+
+
+def info_claiming_to_be_root(path):
+    """By hand in ZMTP, since libzmq would not send a User-Id of the caller's."""
+    properties = b"\x0bSocket-Type\0\0\0\6DEALER\x07User-Id\0\0\0\x0auid:0:root"
+    envelope = msgpack.packb([wire.INFO, b"", 1, 0])
+    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answers:
+        peer.connect(str(path))
+        peer.sendall(b"\xff\0\0\0\0\0\0\0\1\x7f\3\0NULL".ljust(64, b"\0"))
+        peer.sendall(bytes([4, 6 + len(properties)]) + b"\5READY" + properties)
+        answers.read(64)
+        for index in range(3):  # its READY, an envelope and a body
+            frame = answers.read(
+                int.from_bytes(answers.read(8 if answers.read(1)[0] & 2 else 1), "big")
+            )
+            if index == 0:
+                peer.sendall(bytes([0, len(envelope)]) + envelope)
+    return msgpack.unpackb(frame)
+
+
+def test_on_ipc_the_daemons_own_user_needs_no_key_and_is_an_admin(folder, alice):
+    with KeyedDaemon(folder, alice.public, listen=[f"ipc://{folder}/s", "127.0.0.1:0"]) as daemon:
+        unused = {"DEVD_KEY": "/absent", "DEVD_SERVER_KEY": "/absent"}
+        assert daemon.devctl("ping", env=unused).returncode == 0
+        assert info_claiming_to_be_root(folder / "s")["admin"] == 1
+        assert "wants a key" in failure(devctl("-e", daemon.endpoints[1], "ping"))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_on_ipc_another_unix_user_is_whom_the_kernel_says(folder, alice):
+    def seen_as(uid):
+        os.seteuid(uid)
+        try:
+            info = info_claiming_to_be_root(folder / "s")
+        finally:
+            os.seteuid(0)
+        return info["user"], info["admin"]
+
+    with KeyedDaemon(folder, alice.public, listen=[f"ipc://{folder}/s"]) as daemon:
+        folder.chmod(0o755)
+        (folder / "s").chmod(0o666)
+        assert (seen_as(65534), seen_as(54321)) == (("nobody", 0), ("54321", 0))
+        daemon.reload(f"{alice.public} nobody admin", "unix:54321 carol admin")
+        assert (seen_as(65534), seen_as(54321)) == (("nobody+65534", 0), ("carol", 1))
+        daemon.reload(f"{alice.public} alice admin", "unix:nobody alice")
+        assert seen_as(65534) == ("alice", 1)
+
+
+def test_without_keys_a_tcp_client_is_the_one_admin(daemon):
+    with Client(daemon.endpoint, b"short") as client:
+        assert [client.hello().ask(wire.INFO)[key] for key in ("user", "admin")] == ["anonymous", 1]
