@@ -57,7 +57,7 @@ if(DEVD_DAEMON)
 endif()
 add_subdirectory(client)
 
-if((SKBUILD OR DEVD_TESTS OR DEVD_BENCH) AND EXISTS ${PROJECT_SOURCE_DIR}/client/python/CMakeLists.txt)
+if(SKBUILD OR DEVD_TESTS OR DEVD_BENCH)
   add_subdirectory(client/python)
 endif()
 

@@ -1,0 +1,35 @@
+# The extension. Outside a wheel's build, BUILD/python is a folder that PYTHONPATH can name.
+if(CMAKE_VERSION VERSION_LESS 3.18)
+  find_package(Python 3.10 COMPONENTS Interpreter Development)
+else()
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+endif()
+if(NOT Python_FOUND)
+  set(advice "Python's headers, 3.10 or later, are missing: install python3-dev or python3-devel")
+  if(SKBUILD)
+    message(FATAL_ERROR ${advice})
+  endif()
+  message(STATUS "${advice}. Going on without the Python package")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/devclient)
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(devclient_python MODULE ${sources})
+target_include_directories(devclient_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_link_libraries(devclient_python PRIVATE devclient_static)
+# A process may load another version of libdevclient too, so this copy stays private.
+target_link_options(devclient_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(devclient_python PROPERTIES
+  OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  install(TARGETS devclient_python LIBRARY DESTINATION devclient COMPONENT python)
+else()
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/devclient
+       devclient/*.py devclient/torch)
+  foreach(entry ${entries})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/devclient/${entry} ${package}/${entry} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,249 @@
+"""Host arrays as the library wants them: dense, row-major, little-endian and of a named type."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from .errors import from_status
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOATS = ("f32", "f16", "bf16")
+QUANTIZED = ("qint8", "mxfp8", "mxfp8_e5m2", "mxfp4")
+
+# devd's name for each type, and NumPy's or ml_dtypes'. No op takes an opaque one.
+_PLAIN = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "int8": "int8",
+    "uint8": "uint8",
+    "int32": "int32",
+    "int64": "int64",
+}
+_OPAQUE = {
+    "f64": "float64",
+    "bool": "bool",
+    "i16": "int16",
+    "u16": "uint16",
+    "u32": "uint32",
+    "u64": "uint64",
+    "c64": "complex64",
+    "f8_e4m3": "float8_e4m3fn",
+    "f8_e5m2": "float8_e5m2",
+    "f8_e8m0": "float8_e8m0fnu",
+}
+_HOST_NAMES = _PLAIN | _OPAQUE
+_DEVICE_NAMES = {host: device for device, host in _HOST_NAMES.items()}
+_TENSOR_TYPES = frozenset((*_PLAIN, *QUANTIZED))
+_MX_OF_FP8 = {"f8_e4m3": "mxfp8", "f8_e5m2": "mxfp8_e5m2"}
+_MX_BLOCK, _MX_SCALE_ONE = 32, 127
+
+# DLPack's codes for the types that NumPy lacks.
+DLPACK_UINT = 1
+DLPACK_CODES = {"bf16": 4, "f8_e4m3": 10, "f8_e5m2": 12}
+
+_names: dict[np.dtype[Any], str] = {}  # of the native types seen: np.dtype.name takes microseconds
+address = _native.array_address
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A quantised tensor on the host. `data` is uint8: its rows of elements, then of scales."""
+
+    dtype: str
+    shape: Shape
+    data: Array
+
+    @classmethod
+    def from_parts(cls, dtype: str, shape: Shape, elements: Array, scales: Array) -> Quantized:
+        """Joins the bytes of two arrays that are laid out as `elements` and `scales` are."""
+        parts = [dense(part).reshape(-1).view(np.uint8) for part in (elements, scales)]
+        joined = cls(dtype, tuple(shape), np.concatenate(parts))
+        if parts[0].size != joined._element_bytes():
+            raise from_status(
+                "wrong shape",
+                f"{dtype} {list(shape)} has {joined._element_bytes()} bytes of elements, "
+                f"not {parts[0].size}",
+            )
+        return joined
+
+    def __post_init__(self) -> None:
+        if self.dtype not in QUANTIZED or not self.shape:
+            raise from_status(
+                "wrong type",
+                f"a quantised tensor has a dimension and one of the types {', '.join(QUANTIZED)}",
+            )
+        size = _native.layout_bytes(self.dtype, self.shape)
+        if self.data.nbytes != size:
+            raise from_status(
+                "wrong shape",
+                f"{self.dtype} {list(self.shape)} has {size} bytes, not {self.data.nbytes}",
+            )
+
+    def _row_bytes(self) -> int:
+        return (self.shape[-1] + 1) // 2 if self.dtype == "mxfp4" else self.shape[-1]
+
+    def _element_bytes(self) -> int:
+        return int(np.prod(self.shape[:-1])) * self._row_bytes()
+
+    @property
+    def elements(self) -> Array:
+        """int8, or fp8 from ml_dtypes; for mxfp4 uint8, with the even element in the low nibble."""
+        fp8 = {mx: element for element, mx in _MX_OF_FP8.items()}
+        name = fp8.get(self.dtype, "int8" if self.dtype == "qint8" else "uint8")
+        elements = self.data[: self._element_bytes()].view(host_dtype(name))
+        return elements.reshape(*self.shape[:-1], self._row_bytes())
+
+    @property
+    def scales(self) -> Array:
+        """For qint8 an f32 a row; else e8m0 from ml_dtypes, one for each 32 elements of a row."""
+        scales = self.data[self._element_bytes() :]
+        if self.dtype == "qint8":
+            return scales.view(np.float32).reshape(self.shape[:-1])
+        return scales.view(host_dtype("f8_e8m0")).reshape(_scale_shape(self.shape))
+
+
+class HostData(NamedTuple):
+    """`array` has the bytes of a tensor of this type and shape, whatever its own are."""
+
+    dtype: str
+    shape: Shape
+    array: Array
+
+
+def _scale_shape(shape: Shape) -> Shape:
+    return (*shape[:-1], -(-shape[-1] // _MX_BLOCK))
+
+
+def dense(array: Array) -> Array:
+    """Copies only if it must."""
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    return np.asarray(array, dtype, order="C")
+
+
+def host_dtype(name: str) -> np.dtype[Any]:
+    host = _HOST_NAMES.get(name)
+    if host is None:
+        raise from_status("unsupported", f"NumPy has no type for {name}")
+    if not host.startswith(("bfloat", "float8")):
+        return np.dtype(host)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), host))  # type: ignore[no-any-return]
+    except ImportError as error:
+        raise from_status(
+            "unsupported",
+            f"NumPy has no {name} of its own: pip install ml_dtypes, or cast to f32 on the device",
+        ) from error
+
+
+def _device_name(dtype: np.dtype[Any]) -> str:
+    if dtype not in _names:
+        if dtype.name not in _DEVICE_NAMES:
+            raise from_status("wrong type", f"no device holds arrays of {dtype}")
+        _names[dtype] = _DEVICE_NAMES[dtype.name]
+    return _names[dtype]
+
+
+def tensor_dtype(dtype: DTypeLike) -> str:
+    """devd's name for one of its own names, or for whatever np.dtype() takes."""
+    if isinstance(dtype, str) and dtype in _TENSOR_TYPES:
+        return dtype
+    try:
+        name = _DEVICE_NAMES.get(dtype if dtype == "bfloat16" else np.dtype(dtype).name)  # type: ignore[arg-type]
+    except TypeError:
+        name = None
+    if name is None or name not in _PLAIN:
+        raise from_status(
+            "wrong type",
+            f"a tensor cannot be of {dtype!r}: the types are {', '.join((*_PLAIN, *QUANTIZED))}",
+        )
+    return name
+
+
+class _Capsule:
+    """Hands NumPy a capsule that has already been taken from its producer."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+
+def _from_dlpack(source: Any) -> HostData:
+    try:
+        array = np.from_dlpack(source)
+    except (RuntimeError, BufferError) as refusal:
+        capsule = source.__dlpack__()
+        code = _native.dlpack_relabel(capsule, DLPACK_UINT)
+        for name, known in DLPACK_CODES.items():
+            if code == known:
+                array = np.from_dlpack(_Capsule(capsule))
+                return HostData(name, array.shape, dense(array))
+        raise refusal
+    return host_data(array)
+
+
+def host_data(source: object) -> HostData:
+    """Takes an array, a Quantized, a DLPack producer on the CPU, or what np.asarray() takes."""
+    if type(source) is np.ndarray and source.dtype in _names and source.flags.c_contiguous:
+        return HostData(_names[source.dtype], source.shape, source)
+    if isinstance(source, HostData):
+        return source
+    if isinstance(source, Quantized):
+        return HostData(source.dtype, source.shape, dense(source.data))
+    if not isinstance(source, np.ndarray) and hasattr(source, "__dlpack__"):
+        return _from_dlpack(source)
+    array = dense(np.asarray(source))
+    return HostData(_device_name(array.dtype), array.shape, array)
+
+
+def _converted(host: HostData, dtype: str) -> HostData:
+    array = host.array.view(host_dtype(host.dtype))
+    if array.dtype.kind == "c":
+        raise from_status("wrong type", f"complex numbers do not fit in {dtype}")
+    with np.errstate(invalid="ignore"):
+        result = array.astype(host_dtype(dtype))
+    if dtype not in FLOATS and not np.array_equal(result, array):
+        raise from_status("out of range", f"{dtype} cannot hold every value of the array exactly")
+    return HostData(dtype, host.shape, result)
+
+
+def tensor_data(source: object, dtype: str | None) -> HostData:
+    """`source` in a type that a tensor can have.
+
+    The result is of `dtype`, unless that is bf16 or quantised and the source is not: then it is of
+    a float type, for the device to convert.
+    """
+    host = host_data(source)
+    if host.dtype == dtype:
+        return host
+    mx = _MX_OF_FP8.get(host.dtype)
+    if mx and host.shape and dtype in (None, mx):
+        scales = np.full(_scale_shape(host.shape), _MX_SCALE_ONE, np.uint8)
+        return host_data(Quantized.from_parts(mx, host.shape, host.array, scales))
+    if dtype is None:
+        dtype = "f32" if host.dtype == "f64" else host.dtype
+        if dtype not in _TENSOR_TYPES:
+            raise from_status(
+                "wrong type",
+                f"a tensor cannot be of {_HOST_NAMES[dtype]}: give a dtype to convert it to",
+            )
+    if host.dtype == dtype:
+        return host
+    if host.dtype in QUANTIZED:
+        raise from_status("wrong type", f"the data is {host.dtype}, not {dtype}")
+    if dtype == "bf16" or dtype in QUANTIZED:
+        return host if host.dtype in FLOATS else _converted(host, "f32")
+    return _converted(host, dtype)

@@ -1,0 +1,115 @@
+"""What the library reports. devclient.h describes each field, in the struct that is named."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """dev_device_info_t."""
+
+    name: str
+    state: str
+    description: str
+    arch: str
+    last_fault: str
+    memory_used: int
+    memory_total: int
+    threads: int
+    sessions: int
+    worker_pid: int
+    restarts: int
+    ops: int
+    device_ns: int
+    bytes_written: int
+    bytes_read: int
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    """dev_node_info_t."""
+
+    version: str
+    sessions: int
+    devices: list[DeviceInfo]
+    user: str
+    admin: bool
+    shared_memory: bool
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    """dev_session_info_t."""
+
+    id: int
+    user: str
+    device: str
+    peer: str
+    program: str
+    state: str
+    age_ms: int
+    memory_used: int
+    handles: int
+    ops: int
+    device_ns: int
+    bytes_written: int
+    bytes_read: int
+
+
+@dataclass(frozen=True)
+class ModuleInfo:
+    """dev_module_info_t."""
+
+    name: str
+    device: str
+    owner: str
+    state: str
+    durability: str
+    detail: str
+    tensors: int
+    bytes: int
+    sessions: int
+    users: str
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """dev_kernel_info_t."""
+
+    backend: str
+    arch: str
+    name: str
+    ops: str
+    origin: str
+    why_off: str
+    number: int
+
+
+@dataclass(frozen=True)
+class SessionStats:
+    """dev_session_stats_t."""
+
+    shared_memory: bool
+    round_trips: int
+    commands: int
+    bytes_written: int
+    bytes_read: int
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    """dev_entry_info_t."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    bytes: int
+    tied_to: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """dev_progress_t."""
+
+    bytes: int
+    bytes_done: int
+    bytes_sent: int

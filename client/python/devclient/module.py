@@ -1,0 +1,140 @@
+"""Modules: named tensors on a device, which sessions can share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from . import _native, arrays
+from .arrays import QUANTIZED, Array, Quantized
+from .connection import Path
+from .errors import from_status
+from .info import EntryInfo, Progress
+from .tensor import Resource, Tensor, adopt
+
+if TYPE_CHECKING:
+    from .session import Session
+
+Source: TypeAlias = Mapping[str, object] | Path
+OnProgress: TypeAlias = Callable[[Progress], object] | None
+Patterns: TypeAlias = str | Iterable[str]
+
+
+def _patterns(patterns: Patterns) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def reporter(progress: OnProgress) -> Callable[[int, int, int], object] | None:
+    return progress and (lambda *counts: progress(Progress(*counts)))
+
+
+class State:
+    """A dev_state_t, and the arrays that it borrows."""
+
+    def __init__(
+        self,
+        source: Source,
+        include: Patterns | None = None,
+        exclude: Patterns = (),
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        self._borrowed: list[object] = []
+        if not isinstance(source, Mapping):
+            included = ("*",) if include is None else _patterns(include)
+            self.native = _native.state_open(os.fsencode(source), included, _patterns(exclude))
+        elif include is not None or exclude:
+            raise from_status("invalid argument", "include and exclude are for checkpoints")
+        else:
+            self.native = _native.state_create()
+            self._add(source)
+        for key, value in (metadata or {}).items():
+            _native.state_set_metadata(self.native, key, value)
+
+    def _add(self, source: Mapping[str, object]) -> None:
+        """Entries that are one object, or the same memory in the same layout, are tied."""
+        names: dict[object, str] = {}
+        for name, value in source.items():
+            if id(value) in names:
+                _native.state_tie(self.native, name, names[id(value)])
+                continue
+            if isinstance(value, Tensor) and value.dtype in QUANTIZED:
+                host = arrays.host_data(value.quantized())
+            else:
+                host = arrays.host_data(value)
+            self._borrowed += value, host.array
+            place = (arrays.address(host.array), host.dtype, host.shape)
+            if host.array.size and place in names:
+                _native.state_tie(self.native, name, names[place])
+            else:
+                _native.state_add(self.native, name, host.dtype, host.shape, place[0])
+            names[id(value)] = names.setdefault(place, name) if host.array.size else name
+
+
+class Module(Resource):
+    """Make one with Session.load() or Session.attach(). module[name] is a read-only tensor."""
+
+    __slots__ = ("entries", "metadata", "nbytes")
+
+    def __init__(self, session: Session, handle: _native.Handle) -> None:
+        self.session = session
+        self._handle = handle
+        contents = _native.module_contents(handle)
+        self.entries = {record["name"]: EntryInfo(**record) for record in contents["entries"]}
+        self.metadata: dict[str, str] = {row["key"]: row["value"] for row in contents["metadata"]}
+        self.nbytes: int = contents["bytes"]
+
+    def __repr__(self) -> str:
+        return f"<devclient.Module of {len(self)} tensors on {self.session.device.name}>"
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.entries
+
+    def __getitem__(self, name: str) -> Tensor:
+        return adopt(self.session, _native.module_tensor(self._handle, name))
+
+    def _value(self, entry: EntryInfo) -> Array | Quantized:
+        tensor = self[entry.name]
+        if tensor.dtype in QUANTIZED:
+            return tensor.quantized()
+        return tensor._read_into(np.empty(entry.shape, arrays.host_dtype(entry.dtype)))
+
+    def state_dict(self) -> dict[str, Array | Quantized]:
+        """Every entry on the host, bit for bit. Tied entries are one object."""
+        own = {
+            name: self._value(entry) for name, entry in self.entries.items() if not entry.tied_to
+        }
+        return {name: own[entry.tied_to or name] for name, entry in self.entries.items()}
+
+    def load_state_dict(
+        self, source: Source, strict: bool = True, *, progress: OnProgress = None
+    ) -> None:
+        """Gives a module that is not published new values, from a dict or a checkpoint.
+
+        It takes all or none. Its tensors, and graphs that use them, then see those.
+        """
+        state = State(source)
+        _native.module_load_state(self._handle, state.native, strict, reporter(progress))
+
+    def save(self, path: Path, *, progress: OnProgress = None) -> None:
+        """Writes a safetensors file, a piece at a time."""
+        _native.module_save(self._handle, os.fsencode(path), reporter(progress))
+
+    def publish(self, name: str, *, keep: bool = False) -> None:
+        """Lets it outlive the session, for any user to attach; with `keep`, the daemon too."""
+        _native.module_publish(self._handle, name, keep)
+
+    def to(self, session: Session) -> Module:
+        """Moves it, in place, to another session of the same user and daemon."""
+        if session is not self.session:
+            self._handle = _native.module_move(self._handle, session._connection)
+            self.session = session
+        return self

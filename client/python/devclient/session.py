@@ -1,0 +1,175 @@
+"""A session: one connection, one device, one ordered queue."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import SupportsIndex
+
+from numpy.typing import DTypeLike
+
+from . import _native, arrays
+from .arrays import Array, Shape
+from .connection import Connection, Path, milliseconds
+from .errors import Error, from_status
+from .graph import Graph, Timer
+from .info import DeviceInfo, SessionStats
+from .module import Module, OnProgress, Patterns, Source, State, reporter
+from .tensor import Tensor, as_shape
+
+
+class Session(Connection):
+    """Make one with connect(). Calls queue; threads may share it, and then take turns."""
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        device: str | None = None,
+        *,
+        module: str | None = None,
+        key: Path | None = None,
+        server_key: Path | None = None,
+        timeout: float | None = None,
+        shared_memory: bool = True,
+    ) -> None:
+        super().__init__(False, endpoint, device, module, key, server_key, timeout, shared_memory)
+        self.device = DeviceInfo(**_native.session_device(self._connection))
+        self._recorder: int | None = None  # the thread that is recording a graph
+        self._borrowed: list[Array] = []
+        self._unread_timers: set[Timer] = set()
+
+    def __repr__(self) -> str:
+        return f"<devclient.Session on {self.device.name} at {self.endpoint}>"
+
+    def set_timeout(self, timeout: float | None) -> None:
+        """In seconds, for each later wait. None is two minutes."""
+        _native.session_set_timeout(self._connection, milliseconds(timeout))
+
+    def flush(self) -> None:
+        """Sends the queue, so that the device can start."""
+        _native.session_flush(self._connection)
+
+    def wait(self) -> None:
+        """Waits for all queued work, and raises the first error that no call has yet reported."""
+        with self._connection:
+            _native.session_wait(self._connection)
+            self._borrowed.clear()
+
+    def cancel(self) -> None:
+        """Drops the ops that the device has not started. Reading their outputs is an error."""
+        _native.session_cancel(self._connection)
+
+    def stats(self) -> SessionStats:
+        return SessionStats(**_native.session_stats(self._connection))
+
+    def fileno(self) -> int:
+        """For select or asyncio: readable once a Read that was not done is worth asking again."""
+        return _native.session_descriptor(self._connection)
+
+    def _create(self, dtype: str, shape: Shape) -> Tensor:
+        return Tensor(self, _native.tensor_create(self._connection, dtype, shape), dtype, shape)
+
+    def zeros(
+        self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = "f32"
+    ) -> Tensor:
+        return self._create(arrays.tensor_dtype(dtype), as_shape(shape))
+
+    def tensor(self, data: object, dtype: DTypeLike | None = None) -> Tensor:
+        """Uploads an array, a Quantized, a DLPack producer on the CPU or nested lists.
+
+        The data keeps its type unless `dtype` is given, except that float64 becomes f32, and fp8
+        becomes the MX type with scales of 1.
+        """
+        name = None if dtype is None else arrays.tensor_dtype(dtype)
+        host = arrays.tensor_data(data, name)
+        tensor = self._create(name or host.dtype, host.shape)
+        tensor._write(host)
+        return tensor
+
+    def timer(self) -> Timer:
+        return Timer(self)
+
+    @contextlib.contextmanager
+    def record(self, *parameters: Tensor) -> Iterator[Graph]:
+        """Within the `with`, ops go into the graph and do not run, and other threads wait.
+
+        A run may put other tensors, of the same layouts, in the place of `parameters`.
+        """
+        graph = Graph(self)
+        handles = tuple(parameter._handle for parameter in parameters)
+        with self._connection:
+            _native.graph_begin(self._connection)
+            try:
+                self._recorder = threading.get_ident()
+                yield graph
+            except BaseException:
+                with contextlib.suppress(Error):
+                    _native.graph_drop(self._connection)
+                raise
+            finally:
+                self._recorder = None
+            graph._handle = _native.graph_end(self._connection, handles)
+
+    def _require_running(self, what: str) -> None:
+        """For a call whose hidden op would be recorded, when its result is needed now."""
+        if self._recorder == threading.get_ident():
+            raise from_status(
+                "invalid argument", f"{what} takes an op, so do it outside the graph's recording"
+            )
+
+    def load(
+        self,
+        source: Source,
+        *,
+        quantize: str | None = None,
+        include: Patterns | None = None,
+        exclude: Patterns = (),
+        metadata: Mapping[str, str] | None = None,
+        progress: OnProgress = None,
+    ) -> Module:
+        """Makes a module from a dict of arrays, a safetensors file or a Hugging Face folder.
+
+        The device converts each float entry of rank 2 or more to `quantize`. `include` and
+        `exclude` are shell patterns for a checkpoint's names. `progress` may not use this session.
+        """
+        dtype = None if quantize is None else arrays.tensor_dtype(quantize)
+        state = State(source, include, exclude, metadata)
+        handle = _native.module_load(self._connection, state.native, dtype, reporter(progress))
+        return Module(self, handle)
+
+    def attach(self, name: str) -> Module:
+        """A published module, in one round trip whatever its size."""
+        return Module(self, _native.module_attach(self._connection, name))
+
+
+def connect(
+    endpoint: str | None = None,
+    device: str | None = None,
+    *,
+    module: str | None = None,
+    key: Path | None = None,
+    server_key: Path | None = None,
+    timeout: float | None = None,
+    shared_memory: bool = True,
+) -> Session:
+    """Opens a session.
+
+    endpoint       tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT, or several with commas between.
+                   By default $DEVD_ENDPOINT, else tcp://127.0.0.1:7717.
+    device         such as "hip" or "cpu:0"; by default the node's first
+    module         take only a node and a device where this module is published
+    key            the file of this client's secret key; by default $DEVD_KEY
+    server_key     the daemon's public key, or its file; by default $DEVD_SERVER_KEY
+    timeout        in seconds, for each wait; by default two minutes
+    shared_memory  False keeps an ipc session on ZeroMQ
+    """
+    return Session(
+        endpoint,
+        device,
+        module=module,
+        key=key,
+        server_key=server_key,
+        timeout=timeout,
+        shared_memory=shared_memory,
+    )

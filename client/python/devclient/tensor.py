@@ -1,0 +1,294 @@
+"""Tensors on a device, their views, and their bytes in both directions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native, arrays, ops
+from .arrays import QUANTIZED, Array, HostData, Quantized, Shape, address
+from .errors import Error, TimedOutError, from_status
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .session import Session
+
+_DLPACK_CPU = (1, 0)
+
+
+def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
+    if isinstance(shape, Iterable):
+        return tuple(map(operator.index, shape))
+    return (operator.index(shape),)
+
+
+class Resource:
+    """Something on a device. It is freed by free(), by the end of a `with`, or when collected."""
+
+    __slots__ = ("__weakref__", "_handle", "session")
+    session: Session
+    _handle: _native.Handle
+
+    def free(self) -> None:
+        """Queued work that uses it still runs. Freeing twice is harmless."""
+        self._handle.free()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            self.free()
+        except Error:
+            if failure is None:
+                raise
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} belongs to its session, and cannot be pickled or copied: "
+            "bring its values to the host first"
+        )
+
+
+class Tensor(Resource):
+    """A dense tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
+
+    __slots__ = ("dtype", "shape")
+    __array_ufunc__ = None  # NumPy's operators must not download it behind the caller's back
+
+    def __init__(self, session: Session, handle: _native.Handle, dtype: str, shape: Shape) -> None:
+        self.session = session
+        self._handle = handle
+        self.dtype = dtype
+        self.shape = shape
+
+    def __repr__(self) -> str:
+        return f"<devclient.Tensor {self.dtype} {list(self.shape)} on {self.session.device.name}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """With the scales of a quantised tensor."""
+        return _native.layout_bytes(self.dtype, self.shape)
+
+    # Views share their base's memory.
+
+    def __getitem__(self, rows: SupportsIndex | slice) -> Tensor:
+        """A view of one entry of the first dimension, or of a run of them."""
+        if not isinstance(rows, slice):
+            first = range(len(self))[rows]
+            return self[first : first + 1].reshape(self.shape[1:])
+        first, end, step = rows.indices(len(self))
+        if step != 1:
+            raise from_status("invalid argument", "a view cannot skip rows: use gather_rows()")
+        count = max(end - first, 0)
+        view = _native.tensor_view_rows(self._handle, first, count)
+        return Tensor(self.session, view, self.dtype, (count, *self.shape[1:]))
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """A view in another shape, one of whose lengths may be -1."""
+        lengths = as_shape(shape[0] if len(shape) == 1 else shape)
+        if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
+            lengths = tuple(math.prod(self.shape) // known if n == -1 else n for n in lengths)
+        view = _native.tensor_view_shape(self._handle, lengths)
+        return Tensor(self.session, view, self.dtype, lengths)
+
+    @property
+    def elements(self) -> Tensor:
+        """A view of a quantised tensor's elements: int8 for qint8, else their bytes as uint8."""
+        return adopt(self.session, _native.tensor_view_elements(self._handle))
+
+    @property
+    def scales(self) -> Tensor:
+        """A view of a quantised tensor's scales: f32 for qint8, else their bytes as uint8."""
+        return adopt(self.session, _native.tensor_view_scales(self._handle))
+
+    @property
+    def T(self) -> Transposed:
+        """The tensor with its last two dimensions swapped, as an operand of `@`."""
+        return Transposed(self)
+
+    # Ops.
+
+    def __matmul__(self, other: Tensor | Transposed) -> Tensor:
+        return _multiply(self, other)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """A new tensor: a copy, or cast, quantised or dequantised on the device."""
+        name = arrays.tensor_dtype(dtype)
+        if name == self.dtype:
+            return ops.copy(self)
+        if self.dtype in QUANTIZED:
+            return (
+                ops.quantize(ops.dequantize(self), name)
+                if name in QUANTIZED
+                else ops.dequantize(self, name)
+            )
+        return ops.quantize(self, name) if name in QUANTIZED else ops.cast(self, name)
+
+    def to(self, session: Session) -> Tensor:
+        """A copy in another session of the same user and daemon. No bytes pass through here."""
+        if session is self.session:
+            return self
+        out = session.zeros(self.shape, self.dtype)
+        _native.copy_between(self._handle, out._handle)
+        return out
+
+    # To the device.
+
+    def write(self, data: object, *, borrow: bool = False) -> None:
+        """Overwrites the tensor with data of its shape, converted as Session.tensor() does.
+
+        With `borrow` the call never waits, and `data` must not change until Session.wait() returns.
+        """
+        self._write(arrays.tensor_data(data, self.dtype), borrow)
+
+    def _write(self, host: HostData, borrow: bool = False) -> None:
+        if host.shape != self.shape:
+            raise from_status(
+                "wrong shape", f"the data is {list(host.shape)}, and the tensor {list(self.shape)}"
+            )
+        if host.dtype != self.dtype:
+            self.session._require_running(f"converting {host.dtype} data to {self.dtype}")
+            staged = self.session.zeros(host.shape, host.dtype)
+            staged._write(host, borrow)
+            (ops.quantize if self.dtype in QUANTIZED else ops.cast)(staged, out=self)
+        elif borrow:
+            with self.session._connection:
+                self.session._borrowed.append(host.array)
+                _native.tensor_write_queued(self._handle, 0, address(host.array), host.array.nbytes)
+        else:
+            _native.tensor_write(self._handle, 0, address(host.array), host.array.nbytes)
+
+    # To the host.
+
+    def _read_into(self, array: Array) -> Array:
+        _native.tensor_read(self._handle, 0, address(array), array.nbytes)
+        return array
+
+    def _readable(self, out: Array | None) -> tuple[Tensor, Array]:
+        source = self
+        if self.dtype in QUANTIZED:
+            self.session._require_running("reading a quantised tensor's values")
+            source = ops.dequantize(self)
+        dtype = arrays.host_dtype(source.dtype)
+        if out is None:
+            return source, np.empty(self.shape, dtype)
+        if (out.shape, out.dtype) != (self.shape, dtype) or not (
+            out.flags.c_contiguous and out.flags.writeable
+        ):
+            raise from_status(
+                "invalid argument",
+                f"`out` must be a writeable, C-contiguous array of {dtype} {list(self.shape)}",
+            )
+        return source, out
+
+    def numpy(self, out: Array | None = None) -> Array:
+        """Waits for the values. Those of a quantised tensor come as f32."""
+        source, array = self._readable(out)
+        return source._read_into(array)
+
+    def start_read(self, out: Array | None = None) -> Read:
+        """numpy() without the wait. It sends the queue."""
+        return Read(*self._readable(out))
+
+    def quantized(self) -> Quantized:
+        """Waits for the very bytes of a quantised tensor."""
+        return Quantized(self.dtype, self.shape, self._read_into(np.empty(self.nbytes, np.uint8)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("the tensor is on a device, so an array of it is always a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Exports a copy on the host, since no address leaves the device."""
+        if copy is False:
+            raise BufferError("the tensor is on a device, so an export of it is always a copy")
+        if options.pop("dl_device", None) not in (None, _DLPACK_CPU):
+            raise BufferError("a tensor can be exported only to the CPU")
+        if self.dtype != "bf16":
+            return self.numpy().__dlpack__(**options)
+        capsule = self._read_into(np.empty(self.shape, np.uint16)).__dlpack__(**options)
+        _native.dlpack_relabel(capsule, arrays.DLPACK_CODES["bf16"])
+        return capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+
+def adopt(session: Session, handle: _native.Handle) -> Tensor:
+    return Tensor(session, handle, *_native.tensor_layout(handle))
+
+
+class Transposed(NamedTuple):
+    """What Tensor.T gives. It moves nothing, and only `@` takes it."""
+
+    T: Tensor
+
+    def __matmul__(self, other: Tensor | Transposed) -> Tensor:
+        return _multiply(self, other)
+
+
+def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
+    """As NumPy's `@`, where a vector is a row on the left and a column on the right."""
+    a, transpose_a = (left, False) if isinstance(left, Tensor) else (left.T, True)
+    b, transpose_b = (right.T, True) if isinstance(right, Transposed) else (right, False)
+    if not isinstance(b, Tensor):
+        raise TypeError(f"@ takes tensors, not {type(b).__name__}: upload it with Session.tensor()")
+    row, column = len(a.shape) == 1, len(b.shape) == 1
+    if not (row or column):
+        return ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    out = ops.matmul(
+        a.reshape(1, *a.shape) if row else a,
+        b.reshape(1, *b.shape) if column else b,
+        transpose_a=transpose_a and not row,
+        transpose_b=transpose_b or column,
+    )
+    *batch, m, n = out.shape
+    return out.reshape(batch + [m] * (not row) + [n] * (not column))
+
+
+class Read(Resource):
+    """A read in flight. Reads finish in the order that they began; freeing one abandons it."""
+
+    __slots__ = ("_array", "_failure", "_finished")
+
+    def __init__(self, tensor: Tensor, array: Array) -> None:
+        self.session = tensor.session
+        self._handle = _native.read_start(tensor._handle, address(array), array.nbytes, array)
+        self._array = array
+        self._finished = False
+        self._failure: Error | None = None
+
+    def done(self) -> bool:
+        """Whether result() would return at once. See also Session.fileno()."""
+        return self._finished or _native.read_test(self._handle)
+
+    def result(self) -> Array:
+        """Waits for the array. After a timeout or an interrupt the read is still pending."""
+        if not self._finished:
+            try:
+                _native.read_finish(self._handle)
+            except TimedOutError:
+                raise
+            except Error as error:
+                self._failure = error
+            self._finished = True
+        if self._failure:
+            raise self._failure
+        return self._array

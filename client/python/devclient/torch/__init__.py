@@ -1,0 +1,20 @@
+"""Runs a PyTorch model's linear layers on a devd device, for inference.
+
+    with devclient.connect("node7") as dev:
+        model.to(dev)  # or devclient.torch.to(model, dev, weight_dtype="mxfp4")
+
+Importing this imports torch, with its back-end plug-ins kept off, and teaches nn.Module.to() about
+sessions.
+"""
+
+from . import _import_torch  # noqa: F401  It must come first.
+
+# isort: split
+from . import patch
+from .attach import attach
+from .move import session_of, to
+from .trip import GradientError
+
+patch.install()
+
+__all__ = ["GradientError", "attach", "session_of", "to"]

@@ -1,0 +1,219 @@
+"""Moving a model's layers to a device and back.
+
+Each move first does all that can fail, and only then changes the model.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from ..arrays import QUANTIZED, HostData
+from ..errors import from_status
+from ..session import Session
+from .block import fuse_block
+from .layers import Layer, Slot, kind_of, layer_of
+from .placeholder import Placeholder, parameter_for
+from .siblings import join_siblings
+from .weight import DEVICE_TYPES, Weight, stored_form
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class Site(NamedTuple):
+    """A module that can move."""
+
+    path: str
+    module: nn.Module
+    kind: type[Layer]
+
+    def slots(self) -> Iterator[tuple[str, Slot, nn.Parameter]]:
+        """Each parameter, after its key in the model's state dict."""
+        for slot in self.kind.slots:
+            parameter = self.module._parameters[slot.name]
+            if parameter is not None:
+                yield f"{self.path}.{slot.name}" if self.path else slot.name, slot, parameter
+
+
+def sites_of(model: nn.Module) -> list[Site]:
+    found = ((path, module, kind_of(module)) for path, module in model.named_modules())
+    return [Site(path, module, kind) for path, module, kind in found if kind]
+
+
+def layers_of(model: nn.Module) -> list[Layer]:
+    return [layer for layer in map(layer_of, model.modules()) if layer]
+
+
+def session_of(module: nn.Module) -> Session | None:
+    """Where this layer is, or None if it is on the host."""
+    layer = layer_of(module)
+    return layer.session if layer else None
+
+
+def require_float(key: str, dtype: torch.dtype) -> None:
+    if dtype not in DEVICE_TYPES:
+        raise from_status(
+            "wrong type", f"{key} is {dtype}: a device takes float32, float16 or bfloat16"
+        )
+
+
+def used_on_host(model: nn.Module, sites: list[Site]) -> list[torch.Tensor]:
+    """The model's tensors, but for the places of those that are about to move."""
+    moving = {(id(site.module), slot.name) for site in sites for _, slot, _ in site.slots()}
+    tensors = [
+        tensor.weight.origin if isinstance(tensor, Placeholder) else tensor
+        for module in model.modules()
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if (id(module), name) not in moving
+    ]
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def install(
+    model: nn.Module,
+    sites: list[Site],
+    weights: dict[str, Weight],
+    kept: dict[Weight, nn.Parameter],
+) -> None:
+    """`weights` is by key. A weight's parameter stays on the host if it is in `kept`."""
+    parameters = dict(kept)
+    for site in sites:
+        if old := layer_of(site.module):
+            old.dissolve()
+        own = {slot.name: weights[key] for key, slot, _ in site.slots()}
+        for name, weight in own.items():
+            if weight not in parameters:
+                parameters[weight] = parameter_for(weight)
+            site.module._parameters[name] = parameters[weight]
+        site.kind(site.module, own)
+    for module in model.modules():
+        join_siblings(module)
+        fuse_block(module)
+
+
+def _on_host(parameter: nn.Parameter) -> nn.Parameter:
+    if not isinstance(parameter, Placeholder):
+        return parameter
+    origin = parameter.weight.on_host()
+    origin.requires_grad = parameter.requires_grad
+    return origin
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
+    return (tensor.data_ptr() if plain else 0) or id(tensor)
+
+
+class _Entry(NamedTuple):
+    parameter: nn.Parameter
+    transposed: bool
+    data: HostData
+
+
+def _entry(
+    key: str, slot: Slot, parameter: nn.Parameter, quantized: bool, dtype: torch.dtype
+) -> _Entry:
+    require_float(key, dtype)
+    if not parameter.is_cpu:
+        advice = "devclient.torch.attach() needs none" if parameter.is_meta else 'move it to "cpu"'
+        raise from_status(
+            "invalid argument",
+            f"{key} is on {parameter.device}, and has no values on the host: {advice}",
+        )
+    # A module quantises every entry of rank 2 or more, along its last dimension.
+    transposed = quantized and slot.matrix and not slot.k_last
+    data = stored_form(parameter.detach().to(dtype), transposed, flat=not slot.matrix)
+    return _Entry(parameter, transposed, data)
+
+
+def move(
+    model: nn.Module,
+    sites: list[Site],
+    session: Session,
+    weight_dtype: str | None,
+    dtype: torch.dtype | None,
+) -> None:
+    entries: dict[str, _Entry] = {}
+    names: dict[str, str] = {}  # each key's entry
+    seen: dict[tuple[int, bool], str] = {}
+    for site in sites:
+        for key, slot, given in site.slots():
+            parameter = _on_host(given)
+            names[key] = seen.setdefault((id(parameter), slot.k_last), key)
+            if names[key] == key:
+                entries[key] = _entry(
+                    key, slot, parameter, bool(weight_dtype), dtype or parameter.dtype
+                )
+    module = session.load(
+        {key: entry.data for key, entry in entries.items()}, quantize=weight_dtype
+    )
+    weights = {}
+    for key, (parameter, transposed, _) in entries.items():
+        tensor = module[key] if transposed else module[key].reshape(parameter.shape)
+        weights[key] = Weight(
+            key, parameter, dtype or parameter.dtype, tensor, transposed, module, True
+        )
+
+    users = Counter(map(_memory, used_on_host(model, sites)))
+    users.update(_memory(entry.parameter) for entry in entries.values())
+    kept = {weights[key]: p for key, (p, _, _) in entries.items() if users[_memory(p)] > 1}
+    for key, (parameter, _, _) in entries.items():
+        if parameter.dtype != weights[key].dtype:
+            parameter.data = parameter.data.to(dtype)
+        weights[key].follow(parameter)
+    install(model, sites, {key: weights[name] for key, name in names.items()}, kept)
+
+
+def bring_home(model: nn.Module) -> None:
+    modules = [module for module in model.modules() if layer_of(module)]
+    arrived = [
+        (module, name, _on_host(parameter))
+        for module in modules
+        for name, parameter in module._parameters.items()
+        if parameter is not None
+    ]
+    for layer in layers_of(model):
+        layer.dissolve()
+    for module, name, parameter in arrived:
+        module._parameters[name] = parameter
+
+
+def to(
+    model: Model,
+    session: Session,
+    *,
+    weight_dtype: str | None = None,
+    dtype: torch.dtype | None = None,
+) -> Model:
+    """Moves the model's linear layers to the session's device as one module, and returns the model.
+
+    The device quantises their weights to `weight_dtype`, such as "mxfp4". `dtype` converts the
+    whole model, as in nn.Module.to(). If the move fails, the model is as it was.
+    """
+    if not isinstance(model, nn.Module) or not isinstance(session, Session):
+        raise TypeError("devclient.torch.to() takes an nn.Module, and a session from connect()")
+    if weight_dtype not in (None, *QUANTIZED):
+        raise from_status(
+            "wrong type",
+            f"weight_dtype is {weight_dtype!r}: give one of {', '.join(QUANTIZED)}, "
+            "or dtype= for a float type",
+        )
+
+    def is_there(layer: Layer | None) -> bool:
+        return (
+            layer is not None
+            and layer.session is session
+            and weight_dtype in (None, layer.quantized)
+            and layer.is_intact()
+        )
+
+    sites = [site for site in sites_of(model) if not is_there(layer_of(site.module))]
+    if sites:
+        move(model, sites, session, weight_dtype, dtype)
+    if dtype is not None:
+        nn.Module.to(model, dtype)
+    return model

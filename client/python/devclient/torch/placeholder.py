@@ -1,0 +1,185 @@
+"""What stands in a module for a parameter that has moved."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from ..errors import from_status
+from .weight import Weight
+
+View = Callable[[torch.Tensor], torch.Tensor]
+aten = torch.ops.aten
+
+
+class Placeholder(torch.Tensor):
+    """It has the shape and type of a weight, or of a view of one, and no memory.
+
+    It claims to be on the CPU, since that is where the layer's inputs belong. The layer itself
+    never touches it. Any other op on it fetches the values, and one that writes sends them back.
+    That is slow but right, and it is how PyTorch's own load_state_dict() comes to work.
+    """
+
+    weight: Weight
+    _view: View | None
+
+    def __new__(
+        cls, weight: Weight, like: torch.Tensor | None = None, view: View | None = None
+    ) -> Placeholder:
+        with torch.inference_mode(False):
+            if like is None:
+                like = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
+            self: Placeholder = torch.Tensor._make_wrapper_subclass(
+                cls,
+                like.shape,
+                like.stride(),
+                like.storage_offset(),
+                dtype=like.dtype,
+                device=torch.device("cpu"),
+            )
+        self.weight = weight
+        self._view = view
+        return self
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        kind = self.weight.tensor.dtype
+        return f"<{self.weight.name}: {kind} {list(self.shape)} on {self.weight.session!r}>"
+
+    def _part_of(self, whole: torch.Tensor) -> torch.Tensor:
+        return self._view(whole) if self._view else whole
+
+    def cpu(self, *_: Any, **__: Any) -> torch.Tensor:
+        return self._part_of(self.weight.load())
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.cpu().numpy()
+
+    def tolist(self) -> Any:
+        return self.cpu().tolist()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.cpu().__dlpack__(**options)
+
+    def _copy(self) -> torch.Tensor:
+        return self.weight.on_host() if isinstance(self, nn.Parameter) else self.cpu()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._copy().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self._copy(), memo)
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        if values is self:
+            return
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise from_status(
+                "unsupported",
+                f"{self.weight.name} is on a device, where it keeps its shape and type: "
+                'move the model to "cpu" first',
+            )
+        with torch.no_grad():
+            self.copy_(values)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # That this exists keeps nn.TransformerEncoderLayer off a fused path that skips its layers.
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        result = func.decompose(*args, **kwargs)  # inference mode leaves that to us
+        if result is not NotImplemented:
+            return result
+        if func.is_view and isinstance(args[0], cls):
+            return args[0]._derive(lambda base: func(base, *args[1:], **kwargs), func)
+        if torch.Tag.inplace_view in func.tags:
+            raise from_status("unsupported", f"{func} cannot reshape a weight that is on a device")
+        return _compute(func, args, kwargs)
+
+    def _derive(self, step: Callable[[torch.Tensor], Any], func: Any) -> Any:
+        """Views stay placeholders, so that a write through one is not lost."""
+        weight, before = self.weight, self._view
+        if func in (aten.detach.default, aten.alias.default):
+            return Placeholder(weight, self, before)
+
+        def view(whole: torch.Tensor) -> Any:
+            return step(before(whole) if before else whole)
+
+        like = view(torch.empty(weight.shape, dtype=weight.dtype, device="meta"))
+        if isinstance(like, torch.Tensor):
+            return Placeholder(weight, like, view)
+        return [
+            Placeholder(weight, part, lambda whole, i=i: view(whole)[i])
+            for i, part in enumerate(like)
+        ]
+
+
+def _written(func: Any, args: Any, kwargs: Any) -> list[Placeholder]:
+    found: list[Placeholder] = []
+    for i, formal in enumerate(func._schema.arguments):
+        if formal.alias_info and formal.alias_info.is_write:
+            tree_map_only(
+                Placeholder, found.append, args[i] if i < len(args) else kwargs.get(formal.name)
+            )
+    return found
+
+
+def _compute(func: Any, args: Any, kwargs: Any) -> Any:
+    written = _written(func, args, kwargs)
+    wholes: dict[Weight, torch.Tensor] = {}
+    if func is aten.copy_.default and written and not written[0]._view:
+        weight = written[0].weight
+        if not (isinstance(args[1], Placeholder) and args[1].weight is weight):
+            wholes[weight] = torch.empty(weight.shape, dtype=weight.dtype, device="cpu")
+
+    def fetch(placeholder: Placeholder) -> torch.Tensor:
+        weight = placeholder.weight
+        if weight not in wholes:
+            if not written:
+                warnings.warn(
+                    f"{weight.name} is on a device, and is fetched for each use outside its layer",
+                    stacklevel=1,
+                )
+            wholes[weight] = weight.load().clone() if written else weight.load()
+        return placeholder._part_of(wholes[weight])
+
+    host_args, host_kwargs = tree_map_only(Placeholder, fetch, (args, kwargs))
+    result = func(*host_args, **host_kwargs)
+    for weight in {placeholder.weight for placeholder in written}:
+        weight.store(wholes[weight])
+    return written[0] if written and isinstance(result, torch.Tensor) else result
+
+
+def parameter_for(weight: Weight) -> nn.Parameter:
+    with torch.inference_mode(False):
+        return nn.Parameter(Placeholder(weight), weight.requires_grad)
+
+
+def fetch_state(module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
+    """A state_dict() hook, which puts values in the place of placeholders. Ties share theirs."""
+    for name, parameter in module._parameters.items():
+        entry = state.get(prefix + name)
+        if entry is not parameter and isinstance(entry, Placeholder):
+            earlier = entry.weight.last_listed() if entry.weight.last_listed else None
+            if earlier is None or not any(earlier is value for value in state.values()):
+                earlier = entry.cpu()
+                entry.weight.last_listed = weakref.ref(earlier)
+            state[prefix + name] = earlier

@@ -1,0 +1,158 @@
+"""One round trip: an input goes to the device, some ops run, and their outputs come back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch.autograd import forward_ad
+
+from .. import _native
+from ..errors import Error, UnsupportedError
+from ..session import Session
+from ..tensor import Tensor
+from .weight import DEVICE_TYPES, Weight
+
+# Decoding repeats a few small shapes, which are worth a graph and buffers of their own.
+_MOST_PLANNED_ROWS = 16
+_MOST_PLANS = 4
+
+_is_tracing = torch._C._is_tracing
+_is_transformed = torch._C._are_functorch_transforms_active
+_is_autocasting = torch.is_autocast_enabled
+
+
+class GradientError(UnsupportedError, RuntimeError):
+    """A gradient was asked for through a layer that is on a device."""
+
+    status = "unsupported"
+
+
+def _refuse() -> NoReturn:
+    raise GradientError(
+        "a layer on a devd device is for inference, and has no gradient: "
+        'move it back with .to("cpu") to train through it'
+    )
+
+
+class _NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        _refuse()
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        _refuse()
+
+
+def prepare(x: object, width: int, dtype: torch.dtype) -> torch.Tensor | None:
+    """`x` as the device needs it; or None, and PyTorch's own code must take it or refuse it."""
+    if type(x) is not torch.Tensor and type(x) is not torch.nn.Parameter:
+        return None
+    if not x.is_cpu or x.layout is not torch.strided or x.is_nested or _is_tracing():
+        return None
+    if _is_transformed():
+        _refuse()
+    if x.dtype is not dtype:
+        if not (_is_autocasting("cpu") and x.dtype in DEVICE_TYPES):
+            return None
+        x = x.to(dtype)
+    return x.contiguous() if x.shape[-1:] == (width,) and width else None
+
+
+def finish(result: torch.Tensor, sources: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Makes `result` behave as if PyTorch had computed it from `sources`, short of a gradient."""
+    if _is_autocasting("cpu"):
+        result = result.to(torch.get_autocast_dtype("cpu"))
+    if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        result = _NoGradient.apply(result, *sources)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _Plan(NamedTuple):
+    graph: _native.Handle
+    x: _native.Handle
+    x_bytes: int
+    out: _native.Handle
+    out_bytes: int
+
+
+class Trip:
+    """`queue(x, *outs)` queues the ops from x [rows, width] to [rows, n] for each of `widths`."""
+
+    def __init__(
+        self,
+        session: Session,
+        dtype: torch.dtype,
+        width: int,
+        widths: Sequence[int],
+        queue: Callable[..., object],
+    ) -> None:
+        self._session = session
+        self._dtype = DEVICE_TYPES[dtype]
+        self._width = width
+        self._widths = list(widths)
+        self._total = sum(widths)
+        self._queue = queue
+        self._plans: dict[int, _Plan] = {}
+        self._changes = Weight.changes
+
+    def _buffers(self, rows: int) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The outputs are parts of one tensor, so that one read brings them all."""
+        self._session._require_running("calling a layer")
+        x = self._session.zeros((rows, self._width), self._dtype)
+        whole = self._session.zeros(rows * self._total, self._dtype)
+        outs, first = [], 0
+        for width in self._widths:
+            outs.append(whole[first : first + rows * width].reshape(rows, width))
+            first += rows * width
+        return x, whole, outs
+
+    def _plan(self, rows: int) -> _Plan:
+        x, whole, outs = self._buffers(rows)
+        with self._session.record() as graph:
+            self._queue(x, *outs)
+        plan = _Plan(graph._handle, x._handle, x.nbytes, whole._handle, whole.nbytes)
+        self._plans = dict([*self._plans.items(), (rows, plan)][-_MOST_PLANS:])
+        return plan
+
+    def _run_once(self, rows: int, x: torch.Tensor, out: torch.Tensor) -> None:
+        source, whole, outs = self._buffers(rows)
+        _native.tensor_write(source._handle, 0, x.data_ptr(), x.nbytes)
+        self._queue(source, *outs)
+        _native.tensor_read(whole._handle, 0, out.data_ptr(), out.nbytes)
+
+    def run(self, x: torch.Tensor) -> torch.Tensor:
+        """Takes what prepare() gave. The result has one output after another."""
+        out = x.new_empty((*x.shape[:-1], self._total))
+        rows = x.numel() // self._width
+        if rows > _MOST_PLANNED_ROWS:
+            self._run_once(rows, x, out)
+        elif rows:
+            if self._changes != Weight.changes:
+                self._plans, self._changes = {}, Weight.changes
+            graph, source, x_bytes, whole, out_bytes = self._plans.get(rows) or self._plan(rows)
+            if self._session._recorder:
+                self._session._require_running("calling a layer")
+            try:
+                _native.exchange(
+                    graph, source, x.data_ptr(), x_bytes, whole, out.data_ptr(), out_bytes
+                )
+            except Error:
+                self._plans = {}  # a buffer that the device could not allocate stays marked
+                raise
+        return out
+
+    def run_apart(self, x: torch.Tensor) -> Sequence[torch.Tensor]:
+        out = self.run(x)
+        rows = x.numel() // self._width
+        if rows == 1:
+            return out.split_with_sizes(self._widths, -1)
+        parts = out.view(-1).split_with_sizes([rows * width for width in self._widths])
+        return [part.view(*x.shape[:-1], n) for part, n in zip(parts, self._widths, strict=True)]

@@ -1,0 +1,67 @@
+/* The two things about host arrays that Python does slowly, or not at all. */
+#include "client/python/native/native.h"
+
+/* The start of the array interface's PyArrayInterface. */
+typedef struct {
+    int two, rank;
+    char kind;
+    int item_size, flags;
+    Py_intptr_t *shape, *strides;
+    void *data;
+} array_interface_t;
+
+/* As array.ctypes.data, which takes longer than a whole queued call. */
+static PyObject *py_array_address(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    PyObject *array;
+    if (!PyArg_ParseTuple(args, "O", &array))
+        return NULL;
+    PyObject *capsule = PyObject_GetAttrString(array, "__array_struct__");
+    const array_interface_t *interface = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    PyObject *address = interface ? PyLong_FromVoidPtr(interface->data) : NULL;
+    Py_XDECREF(capsule);
+    return address;
+}
+
+/* The start of DLPack's DLTensor, and of its DLManagedTensorVersioned. */
+typedef struct {
+    void *data;
+    int32_t device_type, device_id, rank;
+    uint8_t type_code, type_bits;
+} dl_tensor_t;
+
+typedef struct {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+    dl_tensor_t tensor;
+} dl_versioned_t;
+
+/* NumPy does the work of DLPack, but refuses the types that it lacks, such as bf16, so those cross
+ * it labelled as unsigned. This gives an unconsumed capsule a new type code, and returns its old.
+ */
+static PyObject *py_dlpack_relabel(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    PyObject *capsule;
+    unsigned char code;
+    if (!PyArg_ParseTuple(args, "Ob", &capsule, &code))
+        return NULL;
+    dl_tensor_t *tensor;
+    if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
+        dl_versioned_t *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+        if (versioned->major != 1)
+            return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", versioned->major);
+        tensor = &versioned->tensor;
+    } else if (!(tensor = PyCapsule_GetPointer(capsule, "dltensor"))) {
+        return NULL;
+    }
+    long old = tensor->type_code;
+    tensor->type_code = code;
+    return PyLong_FromLong(old);
+}
+
+PyMethodDef array_functions[] = {
+    FUNCTION(array_address),
+    FUNCTION(dlpack_relabel),
+    {0},
+};

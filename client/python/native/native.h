@@ -1,0 +1,136 @@
+/* devclient._native: libdevclient's calls, one for one, on Python's limited API.
+ *
+ * It adds only what Python cannot do safely above it: who may use a connection when, and freeing
+ * from the garbage collector. Host memory is passed by address, since the buffer protocol joins the
+ * limited API only in 3.11; the Python side keeps its owner alive. _native.pyi has the signatures.
+ *
+ * Every function here needs the GIL, and one that returns false or NULL has set an exception. */
+#ifndef DEV_PYTHON_NATIVE_H
+#define DEV_PYTHON_NATIVE_H
+
+#define Py_LIMITED_API 0x030A0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <pthread.h>
+
+#include "devclient.h"
+
+/* ---- module.c -------------------------------------------------------------------------------- */
+
+/* Both raise one of devclient.errors, and return false. The first only unless `status` is DEV_OK.
+ */
+bool check(dev_status_t status);
+bool fail(const char *status_name, const char *message);
+
+PyObject *none_if(bool succeeded);
+
+/* Converters for "O&". */
+int to_address(PyObject *integer, void *out_pointer);
+int to_dtype(PyObject *name_or_none, void *out_dtype);
+int to_shape(PyObject *tuple, void *out_layout); /* sets its rank and shape */
+
+PyObject *from_shape(uint32_t rank, const int64_t *shape);
+
+/* ---- connection.c ---------------------------------------------------------------------------- */
+
+typedef enum { TENSOR, GRAPH, MODULE, READ } kind_t;
+
+/* Something that a session must free in the end. */
+typedef struct resource {
+    struct resource *next;
+    kind_t kind;
+    union {
+        uint64_t id;
+        dev_tensor_t tensor;
+        dev_graph_t graph;
+        dev_module_t module;
+        dev_read_t read;
+    } as;
+    bool freed;         /* the id stays, so that the library refuses it by name */
+    bool large;         /* worth a message of its own to free */
+    PyObject *borrowed; /* owns memory that the library may touch until then; or NULL */
+} resource_t;
+
+/* A session or a node. One thread holds it at a time, and may do so repeatedly. */
+typedef struct {
+    PyObject base;
+    dev_session_t *session;
+    dev_node_t *node;
+    unsigned process;
+
+    pthread_mutex_t lock;
+    unsigned long holder;
+    unsigned holds;
+    PyThreadState *caller; /* set while the holder is inside the library, without the GIL */
+
+    _Atomic bool closing;
+    bool collecting;
+    resource_t *garbage;
+} connection_t;
+
+extern PyType_Spec connection_spec;
+extern PyTypeObject *connection_type;
+int to_connection(PyObject *object, void *out_connection);
+void connection_watch_forks(void);
+
+/* Waits for its turn. Fails on a signal, and on a connection that is closed or the parent's. */
+bool connection_hold(connection_t *connection);
+
+/* The last release frees the garbage, or closes the connection if that was asked meanwhile. */
+void connection_release(connection_t *connection);
+
+/* Holds it and gives up the GIL; then the reverse, with the outcome of the call between them. */
+bool connection_enter(connection_t *connection);
+bool connection_leave(connection_t *connection, dev_status_t status);
+#define CALL(connection, call) (connection_enter(connection) && connection_leave(connection, call))
+
+/* Takes the resource over, and frees it now or when the holder lets go. Never waits for a turn. */
+void connection_discard(connection_t *connection, resource_t *resource);
+
+/* ---- handle.c -------------------------------------------------------------------------------- */
+
+typedef struct {
+    PyObject base;
+    connection_t *connection;
+    resource_t *resource;
+} handle_t;
+
+extern PyType_Spec handle_spec;
+extern PyTypeObject *handle_type;
+int to_handle(PyObject *object, void *out_handle);
+int to_tensor(PyObject *handle_or_none, void *out_tensor);
+
+/* A handle is made before the call that fills it in, so that no failure can strand a resource. */
+handle_t *handle_new(connection_t *connection, kind_t kind);
+PyObject *handle_if(handle_t *handle, bool succeeded);
+
+/* Needs no GIL. */
+dev_status_t resource_free(dev_session_t *session, resource_t *resource);
+
+/* ---- records.c: the library's info structs, as dicts ----------------------------------------- */
+
+typedef struct field {
+    const char *name;
+    enum { TEXT, NUMBER, FLAG, SHAPE, RECORDS } kind;
+    size_t offset;
+    size_t count_offset; /* these two for RECORDS */
+    const struct field *fields;
+} field_t;
+
+extern const field_t device_fields[], node_fields[], diagnosis_fields[], session_fields[],
+    module_fields[], kernel_fields[], stats_fields[], contents_fields[];
+
+PyObject *from_record(const void *record, const field_t *fields);
+PyObject *from_records(const void *null_terminated, const field_t *fields);
+
+/* ---- The module's functions, by file --------------------------------------------------------- */
+
+extern PyMethodDef connection_functions[], node_functions[], session_functions[],
+    tensor_functions[], op_functions[], module_functions[], array_functions[];
+
+#define FUNCTION(name)                                                                             \
+    {                                                                                              \
+        .ml_name = #name, .ml_meth = py_##name, .ml_flags = METH_VARARGS                           \
+    }
+
+#endif

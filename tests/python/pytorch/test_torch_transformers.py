@@ -1,0 +1,147 @@
+"""Hugging Face's models, moved and attached."""
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch_helpers import (
+    LAYERS,
+    TOKENS,
+    assert_close,
+    counting,
+    logits,
+    randomized,
+    remote_names,
+    tiny,
+)
+
+import devclient
+import devclient.torch
+
+MODELS = {"gpt2": {}, "llama": {"tie_word_embeddings": True}, "gpt_oss": {}}
+
+
+def build(family):
+    return tiny(family, **MODELS[family])
+
+
+def on_meta(family):
+    with torch.device("meta"):
+        return build(family)
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_the_same_results_in_four_trips_a_layer(either, family):
+    model, twin = build(family).to(either), build(family)
+    for tokens in TOKENS, TOKENS[:1, :1]:
+        result, trips = counting(either, logits, model, tokens)
+        assert_close(result, logits(twin, tokens))
+        assert trips <= 4 * LAYERS
+    options = {"max_new_tokens": 6, "do_sample": False}
+    assert torch.equal(model.generate(TOKENS, **options), twin.generate(TOKENS, **options))
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_quantised_models_compute_with_their_state_dict(dev, family):
+    model = devclient.torch.to(build(family), dev, weight_dtype="mxfp4")
+    twin = build(family)
+    twin.load_state_dict(model.state_dict())
+    with torch.no_grad():
+        hidden = model.base_model(TOKENS).last_hidden_state
+        assert_close(hidden, twin.base_model(TOKENS).last_hidden_state)
+        assert not torch.allclose(hidden, build(family).base_model(TOKENS)[0], atol=0.01)
+    assert_close(logits(model.cpu()), logits(twin))
+
+
+def test_experts_match_transformers(dev):
+    def experts():
+        return build("gpt_oss").model.layers[0].mlp.experts
+
+    x, shares = torch.randn(5, 64), torch.rand(5, 2)
+    chosen = torch.tensor([[3, 0], [0, 3], [3, 1], [0, 1], [3, 3]])
+    remote = experts().to(dev)
+    result, trips = counting(dev, remote, x, chosen, shares)
+    assert_close(result, experts()(x, chosen, shares))
+    assert trips == 1
+    with pytest.raises(devclient.torch.GradientError):
+        remote(x, chosen, shares).sum().backward()
+    with pytest.raises(devclient.InvalidError, match="outside 0 to 3"):
+        remote(x, chosen + 5, shares)
+
+
+def test_save_pretrained(dev, tmp_path):
+    model = build("gpt2").to(dev)
+    model.save_pretrained(tmp_path)
+    assert_close(logits(type(model).from_pretrained(tmp_path)), logits(build("gpt2")))
+
+
+def publish(daemon, name, path, *options):
+    result = daemon.devctl("module", "load", name, path, *options)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("quantize", [None, "mxfp8"])
+@pytest.mark.parametrize("family", MODELS)
+def test_attaching_a_model_from_the_meta_device(daemon, dev, tmp_path, family, quantize):
+    twin = build(family)
+    # GPT-2's own checkpoints lack the base model's prefix.
+    (twin.base_model if family == "gpt2" else twin).save_pretrained(tmp_path)
+    publish(daemon, family, tmp_path, *(["--quantize", quantize] if quantize else []))
+    for parameter in twin.parameters():
+        if quantize and parameter.dim() > 1:
+            parameter.data = torch.from_dlpack(dev.tensor(parameter.data, quantize))
+    before = dev.stats()
+
+    model = devclient.torch.attach(on_meta(family), dev, family)
+    on_host = sum(p.nbytes for p in model.parameters() if type(p) is nn.Parameter)
+    assert dev.stats().bytes_read - before.bytes_read == on_host
+    assert dev.stats().bytes_written == before.bytes_written
+    result, trips = counting(dev, logits, model)
+    assert_close(result, logits(twin))
+    assert trips <= 4 * LAYERS
+    assert (model.lm_head.weight is model.get_input_embeddings().weight) == (family != "gpt_oss")
+
+
+def test_attaching_experts_as_gpt_oss_is_released(daemon, dev, tmp_path):
+    def mlp():
+        return tiny("gpt_oss", intermediate_size=64).model.layers[0].mlp
+
+    twin = mlp()
+    state = twin.state_dict()
+    for name in ("experts.gate_up_proj", "experts.down_proj"):
+        weight = state.pop(name)
+        packed = dev.tensor(weight.mT, "mxfp4")
+        weight.copy_(torch.from_dlpack(packed).mT)
+        state[f"{name}_scales"] = torch.from_dlpack(packed.scales)
+        state[f"{name}_blocks"] = torch.from_dlpack(packed.elements).unflatten(-1, (-1, 16))
+    save_file({f"mlp.{key}": value for key, value in state.items()}, tmp_path / "model.safetensors")
+    publish(daemon, "released", tmp_path)
+    model = devclient.torch.attach(mlp().to("meta"), dev, "released", prefix="mlp.")
+    x = torch.randn(1, 5, 64)
+    assert "mxfp4" in repr(model.experts.down_proj)
+    assert_close(model(x)[0], twin(x)[0])
+
+
+def test_an_attached_model_changes_only_its_own_weights(dev):
+    def network(seed):
+        return randomized(nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2)), seed)
+
+    dev.load(network(0).bfloat16().state_dict()).publish("network")
+    first, second = (devclient.torch.attach(network(1), dev, "network") for _ in range(2))
+    x = torch.ones(8)
+    first(x)
+    first.load_state_dict(network(2).state_dict())
+    assert_close(first(x), network(2)(x))
+    assert_close(second(x), network(0).bfloat16().float()(x))
+
+
+def test_a_failed_attach_names_what_does_not_fit(dev):
+    dev.load({"0.weight": torch.ones(4, 3), "0.bias": torch.ones(4)}).publish("misfit")
+    model = nn.Sequential(nn.Linear(2, 4), nn.LayerNorm(4)).to("meta")
+    model.register_buffer("table", torch.empty(3, device="meta"), persistent=False)
+    message = r"0.weight is \[4, 3\], not \[4, 2\].*buffer table.*lacks 1.weight"
+    with pytest.raises(devclient.InvalidError, match=message):
+        devclient.torch.attach(model, dev, "misfit")
+    with pytest.raises(devclient.NotFoundError):
+        devclient.torch.attach(model, dev, "absent")
+    assert not remote_names(model) and all(p.is_meta for p in model.parameters())
