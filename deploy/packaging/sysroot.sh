@@ -28,7 +28,7 @@ get_compiler() {
 private_apt() {
     apt-get --quiet --quiet -o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null \
         -o Dir::Cache="$work" -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=- \
-        -o APT::Architecture=$debian_arch -o APT::Architectures=$debian_arch \
+        -o APT::Architecture="$debian_arch" -o APT::Architectures="$debian_arch" \
         -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
@@ -37,7 +37,7 @@ list_packages() {
     # shellcheck disable=SC2016 # these variables are apt's
     mirrors=$(apt-get indextargets --format '$(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u)
     [[ $mirrors ]] || { echo "apt knows no Debian mirror: run apt-get update, on Debian" >&2 && exit 1; }
-    sed 's/.*/deb &\ndeb-src &/' <<<"$mirrors" >sources.list
+    awk '{ print "deb", $0; print "deb-src", $0 }' <<<"$mirrors" >sources.list
     mkdir -p lists/partial
     private_apt update
 }
