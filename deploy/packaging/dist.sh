@@ -14,7 +14,8 @@ out=$PWD/build/dist
 
 # build_for LIBDIR
 build_for() {
-    cmake -S . -B "$build" -DCMAKE_INSTALL_LIBDIR="$1" -DDEVD_WERROR=ON --log-level=WARNING
+    cmake -S . -B "$build" -DCMAKE_INSTALL_LIBDIR="$1" -DDEVD_WERROR=ON --log-level=WARNING \
+        -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O2 -DNDEBUG' # no -g, as the files are stripped
     cmake --build "$build" --parallel "$(nproc)"
 }
 

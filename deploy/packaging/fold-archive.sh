@@ -8,7 +8,9 @@ shift 3
 object=${out%.a}.o
 mkdir -p "$(dirname "$out")"
 
-"${tools}gcc" -r -nostdlib -o "$object" -Wl,--force-group-allocation,--whole-archive "$own" \
+# Common symbols, groups and weak references would each be left for the application's link to settle.
+"${tools}gcc" -r -nostdlib -o "$object" -Wl,-d,--force-group-allocation,-u,__cxa_pure_virtual \
+    -Wl,--whole-archive "$own" \
     -Wl,--no-whole-archive,--start-group "$@" -l:libstdc++.a -lgcc_eh -lgcc -Wl,--end-group
 # C++'s unique symbols cannot be made local, so they are renamed.
 "${tools}nm" --portability "$object" | awk '$2 == "u" { print $1, "dev_bundled_" $1 }' >"$object.names"

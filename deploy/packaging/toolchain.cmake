@@ -27,6 +27,7 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(CMAKE_C_STANDARD_LIBRARIES_INIT
     "${DEVD_BUNDLED}/lib/libsodium.a -l:libstdc++.a -lm -ldl -lrt -pthread")
 set(hidden "-static-libgcc -Wl,--exclude-libs,ALL,--gc-sections,--as-needed,-z,relro,-z,now")
+string(APPEND hidden ",-u,__cxa_pure_virtual") # a weak reference, which alone would pull in nothing
 set(CMAKE_EXE_LINKER_FLAGS_INIT "${hidden} -pie")
 # libcrypto leaves handlers with the C library, so its code must stay mapped.
 set(CMAKE_SHARED_LINKER_FLAGS_INIT "${hidden} -Wl,-z,defs,-z,nodelete")
