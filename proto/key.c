@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "proto/endpoint.h"
 #include "proto/lines.h"
 
 bool dev_key_parse(const char *text, dev_key_t *out_key)
@@ -105,4 +106,33 @@ dev_status_t dev_key_read_public(const char *path_or_key, dev_key_t *out_key, de
     dev_status_t status = take_public(&lines, out_key, err);
     dev_lines_close(&lines);
     return status;
+}
+
+void dev_key_list_next(const char **list, char out_item[PATH_MAX])
+{
+    const char *text = *list + strspn(*list, " ");
+    size_t size = strcspn(text, ",");
+    *list = text[size] ? text + size + 1 : NULL;
+    while (size && strchr(" \r\n", text[size - 1]))
+        size--;
+    size = DEV_MIN(size, PATH_MAX - 1);
+    memcpy(out_item, text, size);
+    out_item[size] = '\0';
+}
+
+bool dev_key_list_pick(const char *keys, const char *endpoints, const char *endpoint,
+                       char out_item[PATH_MAX])
+{
+    dev_error_t ignored;
+    dev_endpoint_t wanted, listed;
+    char other[PATH_MAX];
+    bool found = false;
+    if (dev_endpoint_parse(endpoint, &wanted, &ignored) != DEV_OK)
+        return false;
+    while (keys && endpoints && dev_endpoint_parse_next(&endpoints, &listed, &ignored) == DEV_OK) {
+        bool here = !strcmp(dev_endpoint_text(&listed).text, dev_endpoint_text(&wanted).text);
+        dev_key_list_next(&keys, here ? out_item : other);
+        found |= here;
+    }
+    return found && !keys && !endpoints;
 }

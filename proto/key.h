@@ -4,6 +4,8 @@
 #ifndef DEV_PROTO_KEY_H
 #define DEV_PROTO_KEY_H
 
+#include <limits.h>
+
 #include "proto/error.h"
 
 #define DEV_KEY_BYTES  32
@@ -29,6 +31,14 @@ dev_status_t dev_key_read_secret(const char *path, dev_key_pair_t *out_pair, dev
 
 /* Takes a public key's file, or the key itself. */
 dev_status_t dev_key_read_public(const char *path_or_key, dev_key_t *out_key, dev_error_t *err);
+
+/* Lists of server keys and of endpoints have commas between their items. This copies the first key
+ * as it is written, cut to fit, and moves *list to the next, or to NULL. */
+void dev_key_list_next(const char **list, char out_item[PATH_MAX]);
+
+/* The key at the place of `endpoint`. False if the lists differ in length, or it is not listed. */
+bool dev_key_list_pick(const char *keys, const char *endpoints, const char *endpoint,
+                       char out_item[PATH_MAX]);
 
 /* Fails if libzmq was built without CURVE. */
 dev_status_t dev_key_require_support(dev_error_t *err);

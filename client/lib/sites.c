@@ -13,11 +13,17 @@ static const char *option_or_variable(const char *option, const char *variable)
     return value && *value ? value : NULL;
 }
 
+static size_t count_items(const char *list)
+{
+    size_t count = 1;
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
+}
+
 static dev_status_t read_endpoints(dev_sites_t *sites, const char *list, dev_error_t *err)
 {
-    size_t most = 1;
-    for (const char *at = list; *at; at++)
-        most += *at == ',';
+    size_t most = count_items(list);
     if (most > DEV_MAX_ENDPOINTS)
         return dev_fail(err, DEV_ERR_LIMIT, "%zu endpoints are listed; the limit is %d", most,
                         DEV_MAX_ENDPOINTS);
@@ -29,47 +35,50 @@ static dev_status_t read_endpoints(dev_sites_t *sites, const char *list, dev_err
     return DEV_OK;
 }
 
-/* Reads the first of a list with commas between, and moves on to the next, or to NULL. */
-static dev_status_t read_server_key(const char **list, dev_site_t *site, dev_error_t *err)
+static dev_status_t read_server_key(const char *item, dev_site_t *site, dev_error_t *err)
 {
-    char item[PATH_MAX];
-    const char *text = *list + strspn(*list, " ");
-    size_t size = strcspn(text, ",");
-    *list = text[size] ? text + size + 1 : NULL;
-    while (size && strchr(" \r\n", text[size - 1]))
-        size--;
     if (site->endpoint.ipc)
         return DEV_OK;
-    if (size == 0 || size >= sizeof item)
-        return dev_fail(err, DEV_ERR_INVALID, "the server key for %s is %s",
-                        dev_endpoint_text(&site->endpoint).text, size ? "too long" : "empty");
-    memcpy(item, text, size);
-    item[size] = '\0';
+    if (!*item)
+        return dev_fail(err, DEV_ERR_INVALID, "the server key for %s is empty",
+                        dev_endpoint_text(&site->endpoint).text);
     if (dev_key_read_public(item, &site->server_key, err) != DEV_OK)
         return dev_error_prefix(err, "the server's key: ");
     return DEV_OK;
 }
 
-static dev_status_t read_server_keys(dev_sites_t *sites, const char *list, dev_error_t *err)
+/* The two variables go together, even for a caller that names only some of those endpoints. */
+static bool pick_from_variables(const dev_site_t *site, char out_item[PATH_MAX])
 {
-    size_t count = 1;
-    for (const char *at = list; *at; at++)
-        count += *at == ',';
-    if (count != 1 && count != sites->count)
-        return dev_fail(err, DEV_ERR_INVALID,
-                        "there are %zu server keys for %zu endpoints: give one, or one for each",
-                        count, sites->count);
+    return dev_key_list_pick(getenv("DEVD_SERVER_KEY"), getenv("DEVD_ENDPOINT"),
+                             dev_endpoint_text(&site->endpoint).text, out_item);
+}
+
+static dev_status_t read_server_keys(dev_sites_t *sites, const char *list, bool from_variable,
+                                     dev_error_t *err)
+{
+    size_t count = count_items(list);
     const char *rest = list;
-    for (size_t i = 0; i < sites->count; i++) {
+    for (dev_site_t *site = sites->entries; site < sites->entries + sites->count; site++) {
+        char listed[PATH_MAX], picked[PATH_MAX];
+        bool is_picked = from_variable && pick_from_variables(site, picked);
+        if (!is_picked && count != 1 && count != sites->count)
+            return dev_fail(
+                err, DEV_ERR_INVALID,
+                "there are %zu server keys for %zu endpoints: give one, or one for each", count,
+                sites->count);
         rest = rest ? rest : list;
-        DEV_TRY(read_server_key(&rest, &sites->entries[i], err));
+        dev_key_list_next(&rest, listed);
+        DEV_TRY(read_server_key(is_picked ? picked : listed, site, err));
     }
     return DEV_OK;
 }
 
-static dev_status_t read_keys(dev_sites_t *sites, const char *key, const char *server_key,
+static dev_status_t read_keys(dev_sites_t *sites, const dev_connect_options_t *options,
                               dev_error_t *err)
 {
+    const char *key = option_or_variable(options->key, "DEVD_KEY");
+    const char *server_key = option_or_variable(options->server_key, "DEVD_SERVER_KEY");
     if (!key && !server_key)
         return DEV_OK;
     if (!server_key)
@@ -87,7 +96,7 @@ static dev_status_t read_keys(dev_sites_t *sites, const char *key, const char *s
                         "any user of this host can read the secret key in %s, so it is not used: "
                         "chmod 600 it",
                         key);
-    return read_server_keys(sites, server_key, err);
+    return read_server_keys(sites, server_key, !options->server_key, err);
 }
 
 dev_status_t dev_sites_read(dev_sites_t *sites, const dev_connect_options_t *options,
@@ -99,8 +108,7 @@ dev_status_t dev_sites_read(dev_sites_t *sites, const dev_connect_options_t *opt
     DEV_TRY(read_endpoints(sites, list ? list : DEV_DEFAULT_ENDPOINT, err));
     for (size_t i = 0; i < sites->count; i++)
         if (!sites->entries[i].endpoint.ipc)
-            return read_keys(sites, option_or_variable(options->key, "DEVD_KEY"),
-                             option_or_variable(options->server_key, "DEVD_SERVER_KEY"), err);
+            return read_keys(sites, options, err);
     return DEV_OK;
 }
 

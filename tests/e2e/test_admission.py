@@ -75,7 +75,8 @@ def test_each_way_of_being_kept_out_has_its_own_message(tmp_path, alice, bob, da
                 devctl("-e", *args, "doctor", "--json").stdout,
             ):
                 assert [each for each in cases if each in said] == [cause], said
-        assert keyed.devctl_as(alice, "ping").returncode == 0
+        admitted = keyed.devctl_as(alice, "doctor", "-d", "cpu")
+        assert admitted.returncode == 0 and "as alice" in admitted.stdout
         assert f"is not in {keyed.clients}: {bob.public}" in keyed.log()
 
 

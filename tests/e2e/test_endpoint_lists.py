@@ -61,6 +61,12 @@ def test_each_endpoint_can_have_a_key_of_its_own(tmp_path, closed):
     with KeyedDaemon(tmp_path, alice.public) as keyed:
         keys = ("--key", alice.path, f"--server-key={alice.public},{keyed.key.pub}")
         assert reached(f"{closed},{keyed.endpoint}", *keys) == keyed.endpoint
+        both = {
+            "DEVD_ENDPOINT": f"{closed},{keyed.endpoint}",
+            "DEVD_SERVER_KEY": keys[2].partition("=")[2],
+        }
+        assert keyed.devctl("ping", *keys[:2], env=both).returncode == 0
+        assert devctl("doctor", "-d", "cpu", *keys[:2], env=both).returncode == 0
         assert "2 server keys for 1 endpoints" in keyed.devctl("ping", *keys).stderr
 
 

@@ -19,8 +19,12 @@ static dev_status_t multiply(const ctl_target_t *node, const char *device,
         .in = {{.layout = {DEV_BF16, 2, {M, K}}}, {.layout = {DEV_BF16, 2, {K, N}}}},
         .out = {.layout = {DEV_BF16, 2, {M, N}}},
     };
-    ctl_target_t target = {
-        .endpoint = node->reached, .device = device, .timeout_ns = node->timeout_ns};
+    ctl_target_t target = {.endpoint = node->endpoint,
+                           .reached = node->reached,
+                           .key = node->key,
+                           .server_key = node->server_key,
+                           .device = device,
+                           .timeout_ns = node->timeout_ns};
     ctl_job_t job;
     dev_status_t status = ctl_job_open(&job, &target, &op, 0, err);
     if (status == DEV_OK)

@@ -56,7 +56,6 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
         const char *rest = text;
         DEV_TRY(dev_endpoint_parse_next(&rest, &endpoint, err));
         asked = dev_endpoint_text(&endpoint);
-        target->reached = asked.text;
         ctl_report_say(chart.report, "The daemon at %s%s%s", asked.text,
                        rest ? " or another listed" : "", inherited ? " (from DEVD_ENDPOINT)" : "");
         ctl_progress("connecting");
@@ -66,6 +65,7 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
     dev_connect_options_t connect;
     if (ctl_target_options(target, &connect, &failure) != DEV_OK ||
         ctl_call(dev_node_open(&connect, &target->node), &failure) != DEV_OK) {
+        target->reached = target->local ? NULL : asked.text;
         if (failure.status == DEV_ERR_DENIED)
             entry = (chart_entry_t){"admitted", "admitted", CHART_FAILED, NULL, NULL};
         entry.remedy = target->local ? NULL : advice_for(&endpoint, &failure);
