@@ -41,7 +41,7 @@ typedef enum {
 /* The name is NULL for a code that is not in use. */
 typedef struct {
     const char *name;
-    unsigned inputs;
+    size_t inputs;
     const char *params; /* as in dev_op_info_t */
     dev_carries_t carries;
 } dev_signature_t;

@@ -7,7 +7,7 @@
 #include "server/worker/graph.h"
 
 /* Of all a session's graphs. Each takes most of a KiB of the node's own memory. */
-#define MAX_RECORDED_OPS (4 * DEV_MAX_GRAPH_OPS)
+#define MAX_RECORDED_OPS ((size_t)4 * DEV_MAX_GRAPH_OPS)
 
 typedef struct session_graphs {
     graph_t **graphs; /* by handle */
@@ -116,7 +116,7 @@ dev_status_t graphs_record(attempt_t *attempt)
         return DEV_OK;
     if (graphs->recorded_ops == MAX_RECORDED_OPS)
         return dev_fail(&attempt->err, DEV_ERR_LIMIT,
-                        "the session's graphs have %d ops in all, which is the limit: free some",
+                        "the session's graphs have %zu ops in all, which is the limit: free some",
                         MAX_RECORDED_OPS);
     tensor_t *tensors[JOB_TENSORS];
     dev_op_t op;
