@@ -226,30 +226,36 @@ static void enter_blobs(catalog_t *catalog, pack_t *pack, hold_t *hold)
     }
 }
 
-/* Returns the file's size, or 0 if it is no whole pack. */
-static uint64_t read_index(catalog_t *catalog, uint64_t number)
+/* Returns 0 or an errno, which is ENODATA for a file that is no whole pack. */
+static int read_index(catalog_t *catalog, uint64_t number, uint64_t *out_file_size)
 {
-    uint64_t file_size;
-    int file = file_open(catalog->folder->packs, pack_file_name(number).text, O_RDONLY, &file_size);
+    int file =
+        file_open(catalog->folder->packs, pack_file_name(number).text, O_RDONLY, out_file_size);
     if (file < 0)
-        return 0;
+        return errno;
     pack_index_t *index = &catalog->index;
-    size_t size = 0;
-    if (file_read(file, &index->head, sizeof index->head, 0) == 0)
-        size = pack_index_bytes(DEV_MIN(index->head.count, PACK_MAX_BLOBS));
-    bool whole = file_read(file, index, size, 0) == 0 && pack_index_valid(index, size, file_size);
+    int error = file_read(file, &index->head, sizeof index->head, 0);
+    size_t size = pack_index_bytes(DEV_MIN(index->head.count, PACK_MAX_BLOBS));
+    if (!error)
+        error = file_read(file, index, size, 0);
     close(file);
-    return whole ? file_size : 0;
+    return error ? error : pack_index_valid(index, size, *out_file_size) ? 0 : ENODATA;
 }
 
+/* `hold` is NULL at the start, when a pack that cannot be read may yet be a kept module's. */
 static void adopt(catalog_t *catalog, uint64_t number, hold_t *hold)
 {
-    uint64_t size = read_index(catalog, number);
-    size_t count = size ? catalog->index.head.count : 0;
-    shelf_t *shelf = size ? catalog_shelf(catalog, catalog->index.head.user) : NULL;
+    uint64_t size = 0;
+    int error = read_index(catalog, number, &size);
+    size_t count = error ? 0 : catalog->index.head.count;
+    shelf_t *shelf = error ? NULL : catalog_shelf(catalog, catalog->index.head.user);
     pack_t *pack = shelf ? calloc(1, sizeof *pack + count * sizeof *pack->entries) : NULL;
     if (!pack) {
-        delete_file(catalog, number);
+        if (hold || error == ENODATA)
+            delete_file(catalog, number);
+        else
+            log_line(LOG_WARNING, "cannot read %s/packs/%s: %s", catalog->folder->path,
+                     pack_file_name(number).text, strerror(error ? error : ENOMEM));
         return;
     }
     *pack = (pack_t){.number = number, .bytes = in_blocks(size), .shelf = shelf, .count = count};

@@ -64,17 +64,23 @@ static dev_status_t drop(const user_t *user, const char *name, const char *devic
     return request(asked).error.status;
 }
 
-/* The first page, as msgpack-c prints it. */
-static const char *listing(void)
+/* As msgpack-c prints it. */
+static const char *page_after(store_cursor_t cursor)
 {
     static char answer[DEV_MAX_BODY], text[2 * DEV_MAX_BODY];
-    size_t size = request((store_request_t){.kind = STORE_LIST, .answer = answer}).answer_size;
+    size_t size = request((store_request_t){.kind = STORE_LIST, .about = cursor, .answer = answer})
+                      .answer_size;
     msgpack_unpacked page;
     msgpack_unpacked_init(&page);
     assert_int_equal(msgpack_unpack_next(&page, answer, size, NULL), MSGPACK_UNPACK_SUCCESS);
     msgpack_object_print_buffer(text, sizeof text, page.data);
     msgpack_unpacked_destroy(&page);
     return text;
+}
+
+static const char *listing(void)
+{
+    return page_after((store_cursor_t){.name = ""});
 }
 
 static void only_the_owner_or_an_admin_replaces_or_drops(void **state)
@@ -239,6 +245,25 @@ static void users_are_those_of_the_version_that_has_the_name(void **state)
     assert_contains(listing(), "\"sessions\"=>0, \"users\"=>[]");
 }
 
+static void many_users_continue_on_the_next_page(void **state)
+{
+    (void)state;
+    uint64_t version = publish(&ann, "m", a, false).version;
+    publish(&ann, "n", a, false);
+    for (int i = 0; i < 258; i++) {
+        char user[16];
+        snprintf(user, sizeof user, "u%03d", i);
+        blobs_report_attached(rig.blobs, version, user, 1);
+    }
+    for (notice_t none; !strstr(listing(), "\"sessions\"=>258");)
+        assert_false(blobs_next_notice(rig.blobs, &none)); /* it sends what the socket refused */
+    assert_contains(listing(), "\"more\"=>1");
+    assert_contains(listing(), "\"u255\"]}]");
+    const char *next = page_after((store_cursor_t){"m", "cpu:0", "u255"});
+    assert_contains(next, "[\"u256\", \"u257\"]}, {\"name\"=>\"n\"");
+    assert_contains(next, "\"more\"=>0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -252,6 +277,7 @@ int main(void)
         rig_test(a_damaged_record_costs_only_its_own_module),
         rig_test(a_damaged_manifest_is_not_published_again),
         rig_test(users_are_those_of_the_version_that_has_the_name),
+        rig_test(many_users_continue_on_the_next_page),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

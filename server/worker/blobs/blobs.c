@@ -17,6 +17,9 @@
 /* A disk that hangs keeps a worker from starting or stopping for no longer than this. */
 #define PATIENCE_NS (3 * DEV_S)
 
+/* A load has up to three, which outlast it while the disk is slow. */
+#define MAX_TASKS (4 * MAX_SESSIONS)
+
 typedef struct pending {
     notice_t notice;
     STAILQ_ENTRY(pending) link;
@@ -35,6 +38,7 @@ struct blobs {
     postbox_t box;
     int poller, bell;
     LIST_HEAD(, task) tasks;
+    int task_count;
     pthread_mutex_t mutex;
     STAILQ_HEAD(, pending) pending; /* they come before those in the socket */
 };
@@ -73,6 +77,7 @@ static void reap_tasks(blobs_t *blobs)
             continue;
         pthread_join(task->thread, NULL);
         LIST_REMOVE(task, link);
+        blobs->task_count--;
         free(task);
     }
 }
@@ -80,16 +85,21 @@ static void reap_tasks(blobs_t *blobs)
 dev_status_t blobs_spawn(blobs_t *blobs, const char *name, void (*run)(void *), void *argument,
                          dev_error_t *err)
 {
+    if (blobs->task_count == MAX_TASKS)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "too many loads are waiting for the store's disk: try again shortly");
     task_t *task = malloc(sizeof *task);
     if (!task)
         return dev_out_of_memory(err);
     *task = (task_t){.blobs = blobs, .run = run, .argument = argument};
     dev_status_t status = thread_start(&task->thread, name, run_task, task, err);
-    if (status == DEV_OK)
-        LIST_INSERT_HEAD(&blobs->tasks, task, link);
-    else
+    if (status != DEV_OK) {
         free(task);
-    return status;
+        return status;
+    }
+    LIST_INSERT_HEAD(&blobs->tasks, task, link);
+    blobs->task_count++;
+    return DEV_OK;
 }
 
 /* ---- Notices ---- */

@@ -43,7 +43,7 @@ int blobs_socket(const blobs_t *blobs);
 void blobs_wake(blobs_t *blobs);
 void blobs_refuse(blobs_t *blobs, uint64_t tag, const dev_error_t *why);
 
-/* Runs a function on a thread that blobs_close() waits for. */
+/* Runs a function on a thread that blobs_close() waits for. For the command thread. */
 dev_status_t blobs_spawn(blobs_t *blobs, const char *name, void (*run)(void *), void *argument,
                          dev_error_t *err);
 
