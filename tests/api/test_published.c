@@ -1,6 +1,9 @@
 /* Published modules: sharing, replacing, dropping, and coming back after a restart. */
+#include <fcntl.h>
+#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "tests/api/weights.h"
 
@@ -174,6 +177,48 @@ static void modules_come_back_as_they_were_last_given(void **context)
     free(values);
 }
 
+static int damage_if_large(const char *path, const struct stat *status, int kind)
+{
+    if (kind != FTW_F || status->st_size < BYTES)
+        return 0;
+    chmod(path, 0600);
+    int file = open(path, O_WRONLY);
+    assert_int_equal(pwrite(file, "damage", 6, BYTES / 2), 6);
+    close(file);
+    return 1;
+}
+
+static void a_damaged_entry_is_sent_again_or_fails_a_restore(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){NULL});
+    dev_session_t *session = daemon_session(&daemon);
+    float *values = fresh_floats(BYTES / 4);
+    dev_state_t *state = state_of(values);
+    add_matrix(state, "sound", 2, 2, values);
+    load(session, state, 0, NULL);
+    assert_int_equal(ftw(daemon.state_dir, damage_if_large, 16), 1);
+    uint64_t sent;
+    dev_module_t module = load(session, state, DEV_QINT8, &sent);
+    assert_int_equal(sent, BYTES);
+    assert_quantized(session, module, "w", DEV_QINT8, (dev_layout_t){DEV_F32, 2, {ROWS, COLUMNS}},
+                     values);
+    assert_ok(dev_module_publish(session, module, "m", NULL));
+    dev_session_close(&session);
+
+    assert_int_equal(ftw(daemon.state_dir, damage_if_large, 16), 1);
+    session = session_after_a_crash(&daemon);
+    assert_status(dev_module_attach(session, "m", &module), DEV_ERR_FORMAT,
+                  "1 of its entries, from \"w\" on, are damaged");
+    daemon_await_memory(&daemon, 0);
+    publish(&daemon, "m", values, 0);
+    assert_entry(session, attach(session, "m"), "w", values);
+    dev_session_close(&session);
+    daemon_stop(&daemon);
+    dev_state_destroy(&state);
+    free(values);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,6 +226,7 @@ int main(void)
         session_test(a_module_that_was_published_never_changes),
         cmocka_unit_test(a_published_module_is_not_charged_to_a_session),
         cmocka_unit_test(modules_come_back_as_they_were_last_given),
+        cmocka_unit_test(a_damaged_entry_is_sent_again_or_fails_a_restore),
     };
     return cmocka_run_group_tests(tests, shared_daemon_setup, shared_daemon_teardown);
 }
