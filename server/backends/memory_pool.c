@@ -2,7 +2,6 @@
  * itself, which is reused only whole, so that a few live bytes never pin gigabytes. */
 #include "server/backends/memory_pool.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -211,7 +210,8 @@ void memory_pool_free(memory_pool_t *pool, void *address)
     if (!address)
         return;
     block_t **link = link_to(pool, (uintptr_t)address);
-    assert(*link);
+    if (!*link)
+        abort(); /* freed twice, or not the pool's */
     block_t *block = *link, *before = block->before, *after = block->after;
     *link = block->next_used;
     pool->used_count--;

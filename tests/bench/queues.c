@@ -148,7 +148,8 @@ static void many_tensors(bench_t *bench)
     job_t many = open_among(bench, 100000), few = open_among(bench, 1000);
     comparison_t comparison =
         bench_compare((side_t){queue, remote_wait, &many}, (side_t){queue, remote_wait, &few});
-    row.verified = job_close(bench, &many) & job_close(bench, &few);
+    row.verified = job_close(bench, &many);
+    row.verified &= job_close(bench, &few);
     bench_report(bench, row, comparison);
 }
 
