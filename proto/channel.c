@@ -312,20 +312,22 @@ static bool may_have_room(const dev_channel_t *channel)
                              : atomic_load(&channel->peer->read) != channel->peer_read;
 }
 
-bool dev_channel_has_news(dev_channel_t *channel)
+bool dev_channel_has_news(const dev_channel_t *channel)
 {
     unsigned wants = channel->wants;
-    bool news = ((wants & WANT_RECORD) && atomic_load(&channel->peer->written) != channel->read) ||
-                ((wants & WANT_ROOM) && may_have_room(channel));
-    if (news)
-        channel->wants = 0; /* the caller's next tries say what it still wants */
-    return news;
+    return ((wants & WANT_RECORD) && atomic_load(&channel->peer->written) != channel->read) ||
+           ((wants & WANT_ROOM) && may_have_room(channel));
 }
 
 bool dev_channel_arm(dev_channel_t *channel)
 {
-    atomic_store(&channel->own->wants, channel->wants);
-    return !dev_channel_has_news(channel);
+    if (!dev_channel_has_news(channel)) { /* or the bell would ring for nothing */
+        atomic_store(&channel->own->wants, channel->wants);
+        if (!dev_channel_has_news(channel))
+            return true;
+    }
+    channel->wants = 0; /* the caller's next tries say what it still wants */
+    return false;
 }
 
 int dev_channel_bell(const dev_channel_t *channel)

@@ -61,10 +61,11 @@ uint64_t dev_channel_cancelled(const dev_channel_t *channel);
 /* Whether the peer has gone or has damaged the rings. */
 bool dev_channel_broken(const dev_channel_t *channel);
 
-/* Whether the latest peek or reserve that failed may now succeed. If so, try both again. */
-bool dev_channel_has_news(dev_channel_t *channel);
+/* Whether the latest peek or reserve that failed may now succeed. */
+bool dev_channel_has_news(const dev_channel_t *channel);
 
-/* Asks for the bell to ring on such news. False if there is some already. */
+/* Asks for the bell to ring on such news. False if there is some already: try again instead of
+ * sleeping. */
 bool dev_channel_arm(dev_channel_t *channel);
 
 /* The descriptor to sleep on, and what to call when it is readable. */

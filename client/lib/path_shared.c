@@ -1,14 +1,13 @@
 /* The path on the daemon's own host: the client holds its channel's end, and the front only the
  * lifeline. */
 #include <poll.h>
-#include <sched.h>
 
 #include "client/lib/session.h"
 #include "proto/clock.h"
 #include "proto/lifeline.h"
 
 /* Longer than it takes a sleeping worker to wake and answer. */
-#define SPIN_NS (100 * DEV_US)
+#define SPIN_NS (200 * DEV_US)
 
 /* A poll ends, however fast the worker refills the ring. */
 #define POLL_RECORDS 64
@@ -68,44 +67,26 @@ static dev_status_t take_arrivals(dev_session_t *session, dev_error_t *err)
     return check_lifeline(session, err);
 }
 
-/* Spinning without yielding would starve the worker on a small host. */
-static bool spin_for_news(dev_channel_t *channel)
+static void spin(dev_shared_t *shared, int64_t start_ns)
 {
-    int64_t until_ns = dev_now_ns() + SPIN_NS;
-    while (!dev_channel_has_news(channel)) {
-        if (dev_now_ns() >= until_ns)
-            return false;
-        sched_yield();
-    }
-    return true;
-}
-
-static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
-{
-    dev_shared_t *shared = &session->shared;
-    dev_channel_t *channel = shared->channel;
-    int most_ms;
-    DEV_TRY(dev_link_patience(&session->link, &most_ms, err));
     dev_record_t record;
-    bool broken = dev_channel_broken(channel);
-    if (!broken && (dev_channel_peek(channel, &record) ||
-                    (!shared->slept && spin_for_news(channel)) || !dev_channel_arm(channel))) {
-        shared->slept = false;
-        return take_records(session, 1, err);
-    }
-    if (broken)
-        dev_channel_hang_up(channel);
-    struct pollfd fds[] = {{shared->lifeline, POLLIN, 0}, {dev_channel_bell(channel), POLLIN, 0}};
-    shared->slept = poll(fds, broken ? 1 : 2,
-                         session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms) <= 0;
-    if (fds[1].revents)
-        dev_channel_answer_bell(channel);
-    return fds[0].revents ? check_lifeline(session, err) : take_records(session, 1, err);
+    for (int64_t now = start_ns;
+         !dev_channel_peek(shared->channel, &record) && !dev_channel_has_news(shared->channel) &&
+         now - start_ns < SPIN_NS && !dev_spinner_resting(&shared->spinner, now);)
+        now = dev_spinner_yield(&shared->spinner, now);
 }
 
-static void cancel(dev_session_t *session, uint64_t last_command)
+/* Returns false, and asks for no bell, if there is news already. */
+static bool prepare_to_sleep(dev_session_t *session)
 {
-    dev_channel_cancel(session->shared.channel, last_command);
+    dev_channel_t *channel = session->shared.channel;
+    dev_record_t record;
+    if (dev_channel_peek(channel, &record))
+        return false;
+    if (!dev_channel_broken(channel))
+        return dev_channel_arm(channel);
+    dev_channel_hang_up(channel); /* which the front sees, if the worker has not */
+    return true;
 }
 
 /* A broken bell would be readable for ever. */
@@ -116,16 +97,37 @@ static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS
     out_fds[1] = dev_channel_broken(channel) ? -1 : dev_channel_bell(channel);
 }
 
+static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
+{
+    int most_ms, fds[DEV_PATH_DESCRIPTORS];
+    DEV_TRY(dev_link_patience(&session->link, &most_ms, err));
+    dev_shared_t *shared = &session->shared;
+    int64_t start_ns = dev_now_ns();
+    if (!shared->slow)
+        spin(shared, start_ns);
+    shared->slow = false;
+    if (prepare_to_sleep(session)) {
+        descriptors(session, fds);
+        struct pollfd lifeline_and_bell[] = {{fds[0], POLLIN, 0}, {fds[1], POLLIN, 0}};
+        poll(lifeline_and_bell, 2, session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms);
+        shared->slow = dev_now_ns() - start_ns > 2 * SPIN_NS;
+        if (lifeline_and_bell[0].revents)
+            return check_lifeline(session, err);
+        if (lifeline_and_bell[1].revents)
+            dev_channel_answer_bell(shared->channel);
+    }
+    return take_records(session, 1, err);
+}
+
+static void cancel(dev_session_t *session, uint64_t last_command)
+{
+    dev_channel_cancel(session->shared.channel, last_command);
+}
+
 static int64_t arm(dev_session_t *session)
 {
-    dev_channel_t *channel = session->shared.channel;
-    dev_record_t record;
-    dev_channel_answer_bell(channel);
-    bool news = dev_channel_peek(channel, &record) ||
-                (!dev_channel_broken(channel) && !dev_channel_arm(channel));
-    if (dev_channel_broken(channel))
-        dev_channel_hang_up(channel);
-    return news ? 0 : DEV_NEVER;
+    dev_channel_answer_bell(session->shared.channel);
+    return prepare_to_sleep(session) ? DEV_NEVER : 0;
 }
 
 static void let_go(dev_session_t *session)

@@ -4,11 +4,13 @@
 
 #include "client/lib/link.h"
 #include "proto/channel.h"
+#include "proto/spin.h"
 
 typedef struct {
     dev_channel_t *channel;
     int lifeline;
-    bool slept; /* in vain, so the reply is a slow one and not worth spinning for */
+    dev_spinner_t spinner;
+    bool slow; /* the latest wait outlasted a spin by far, and so the next goes without */
     dev_tether_t tethers[2];
 } dev_shared_t;
 

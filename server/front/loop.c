@@ -9,7 +9,7 @@
 
 dev_status_t loop_open(loop_t *loop, dev_error_t *err)
 {
-    *loop = (loop_t){epoll_create1(EPOLL_CLOEXEC), dev_now_ns(), DEV_NEVER};
+    *loop = (loop_t){epoll_create1(EPOLL_CLOEXEC), dev_now_ns(), DEV_NEVER, {0, 0}};
     if (loop->poller < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot make an event loop: %s", strerror(errno));
     return DEV_OK;

@@ -3,6 +3,7 @@
 #define DEV_SERVER_FRONT_LOOP_H
 
 #include "proto/error.h"
+#include "proto/spin.h"
 
 /* An event names its owner by kind and index, not by address: the owner may have gone by the time
  * that the event is read. */
@@ -30,6 +31,7 @@ typedef struct {
     int poller;
     int64_t now_ns;  /* as of the latest wake-up */
     int64_t tick_ns; /* when the parts next need their timers looked at */
+    dev_spinner_t spinner;
 } loop_t;
 
 dev_status_t loop_open(loop_t *loop, dev_error_t *err);

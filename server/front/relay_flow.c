@@ -4,8 +4,12 @@
 
 #include "server/front/relay_private.h"
 
-#define SPIN_NS       (50 * DEV_US) /* how long a quiet channel is watched before sleeping on it */
-#define TURN_MESSAGES 4             /* each way, before the next session's turn */
+/* How long a quiet relay is watched before sleeping on it: enough for a client's next step to come.
+ * In a long transfer the cores have better things to do. */
+#define SPIN_NS      (200 * DEV_US)
+#define BULK_SPIN_NS (50 * DEV_US)
+
+#define TURN_MESSAGES 4 /* each way, before the next session's turn */
 
 /* What a session may hold each way even if its user is at the limit. With less, its client would
  * owe no acknowledgement, and nothing would wake it. */
@@ -77,6 +81,7 @@ static bool move_to_worker(relay_t *relay)
     memcpy(record.body, zmq_msg_data(&message->body), record.body_size);
     memcpy(record.bulk, zmq_msg_data(&message->bulk), record.bulk_size);
     dev_channel_commit(relay->channel);
+    relay->in_bulk = record.bulk_size == DEV_MAX_BULK;
     dev_stream_consume(&relay->stream);
     return true;
 }
@@ -93,6 +98,7 @@ static bool move_to_client(relay_t *relay)
     if (!message)
         return false;
     dev_channel_release(relay->channel);
+    relay->in_bulk = record.bulk_size == DEV_MAX_BULK;
     dev_stream_push(&relay->stream, message);
     return true;
 }
@@ -109,8 +115,10 @@ static bool give_turn(relays_t *relays, relay_t *relay)
         relay_transmit(relays, relay);
         relay->progress_ns = moved ? now : relay->progress_ns;
     }
+    bool spin = now - relay->progress_ns < (relay->in_bulk ? BULK_SPIN_NS : SPIN_NS) &&
+                !dev_spinner_resting(&relays->loop->spinner, now);
     if (!dev_channel_broken(relay->channel))
-        return now - relay->progress_ns < SPIN_NS || !dev_channel_arm(relay->channel);
+        return moved || spin || !dev_channel_arm(relay->channel);
     relay_orphan(relays, relay);
     return false;
 }

@@ -30,7 +30,7 @@ struct relay {
     size_t held; /* as counted there */
     bool full;
 
-    bool awake;
+    bool awake, in_bulk;
     LIST_ENTRY(relay) awake_link;
     int64_t progress_ns;
 

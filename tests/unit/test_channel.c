@@ -141,6 +141,26 @@ static void an_emptied_ring_gives_its_pages_back(void **state)
     close_pair(&pair);
 }
 
+static void a_receiver_trims_for_an_idle_sender_but_never_under_a_busy_one(void **state)
+{
+    (void)state;
+    pair_t pair = open_pair();
+    struct stat file;
+    dev_record_t record;
+    assert_true(dev_channel_reserve(pair.sender, 0, DEV_MAX_BULK, &record));
+    memset(record.bulk, 5, record.bulk_size);
+    dev_channel_trim(pair.receiver);
+    dev_channel_commit(pair.sender);
+    dev_channel_trim(pair.receiver);
+    assert_true(dev_channel_peek(pair.receiver, &record) && all_are(record.bulk, DEV_MAX_BULK, 5));
+    dev_channel_release(pair.receiver);
+    dev_channel_trim(pair.receiver);
+    fstat(pair.memory_fd, &file);
+    assert_true((size_t)file.st_blocks * 512 < DEV_MAX_BULK);
+    assert_true(send_record(pair.sender, 8) && receive_record(pair.receiver, 8));
+    close_pair(&pair);
+}
+
 static void scribbles_never_lead_outside_the_ring(void **state)
 {
     (void)state;
@@ -217,6 +237,7 @@ int main(void)
         cmocka_unit_test(records_keep_their_order_through_many_wraps),
         cmocka_unit_test(the_bell_rings_only_for_a_sleeper),
         cmocka_unit_test(an_emptied_ring_gives_its_pages_back),
+        cmocka_unit_test(a_receiver_trims_for_an_idle_sender_but_never_under_a_busy_one),
         cmocka_unit_test(scribbles_never_lead_outside_the_ring),
         cmocka_unit_test(a_record_that_claims_to_cross_the_rings_end_is_refused),
         cmocka_unit_test(memory_that_could_shrink_is_refused),
