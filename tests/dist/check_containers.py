@@ -18,7 +18,7 @@ def add_dtk(root):
     dtk = root / "opt" / "dtk"
     shutil.copytree(BUILD / "tests" / "standin" / "dtk", dtk)
     shutil.copy(BUILD / "tests" / "libstandin_core.so", dtk / "lib")
-    (dtk / "env.sh").write_text("export LD_LIBRARY_PATH=/opt/dtk/lib PATH=/opt/dtk/bin:$PATH\n")
+    (dtk / "env.sh").write_text("export LD_LIBRARY_PATH=/opt/dtk/lib STANDIN_ARCHS=gfx936\n")
     (dtk / "bin").mkdir()
     (dtk / "bin" / "hipcc").write_text(FAKE_COMPILER)
     (dtk / "bin" / "hipcc").chmod(0o755)
@@ -80,7 +80,9 @@ def test_the_client_s_image_uses_the_node_s(tmp_path, vendor, add_toolkit, devic
         images = Images(island)
         (node, arguments), (devctl, _) = images.build(vendor, add_toolkit), images.build("client")
         island.start("devd", *node, *arguments)
-        eventually(lambda: "listening on" in (tmp_path / "devd.log").read_text())
+        log = (tmp_path / "devd.log").read_text
+        eventually(lambda: "listening on" in log() or island.servers[0].poll() is not None)
+        assert "listening on" in log()
         given = ("--key", "/etc/devd/user.key", "--server-key", "/etc/devd/node.key.pub")
         [row] = json_lines(island.run(*devctl, *given, *JOB))
     shutil.rmtree(tmp_path / "images")

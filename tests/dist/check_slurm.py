@@ -87,7 +87,7 @@ class Job:
 
 def test_a_command_reaches_every_node_and_gives_the_job_its_status(cluster):
     script = f"""
-        while read -r node key _; do devctl -e $node --server-key "$key" {JOB}; done <$DEVD_HOSTS
+        devctl --hosts "$DEVD_HOSTS" {JOB}
         srun --nodes=1 --ntasks=1 --overlap devctl {JOB}
         exit 7
     """
@@ -95,7 +95,7 @@ def test_a_command_reaches_every_node_and_gives_the_job_its_status(cluster):
     assert job.wait() == 7
     rows = [json.loads(line) for line in job.log().splitlines() if line.startswith("{")]
     assert [row["verified"] for row in rows] == [True] * 4
-    hosts = [row["endpoint"].rpartition(":")[0] for row in rows[:3]]
+    hosts = sorted(row["endpoint"].rpartition(":")[0] for row in rows[:3])
     assert hosts == [f"tcp://127.0.0.{number}" for number in (11, 12, 13)]
 
 
