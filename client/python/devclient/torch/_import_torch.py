@@ -4,12 +4,12 @@ import importlib
 import os
 
 from ..run import AUTOLOAD
+from .openmp import import_settings
 
-if AUTOLOAD in os.environ:
+_settings = import_settings() | ({} if AUTOLOAD in os.environ else {AUTOLOAD: "0"})
+os.environ.update(_settings)
+try:
     importlib.import_module("torch")
-else:
-    os.environ[AUTOLOAD] = "0"
-    try:
-        importlib.import_module("torch")
-    finally:
-        del os.environ[AUTOLOAD]
+finally:
+    for _name in _settings:
+        os.environ.pop(_name, None)

@@ -17,6 +17,7 @@ from ..errors import from_status
 from ..session import Session
 from .block import fuse_block
 from .layers import Layer, Slot, kind_of, layer_of
+from .openmp import share_cores_with
 from .placeholder import Placeholder, parameter_for
 from .siblings import join_siblings
 from .weight import DEVICE_TYPES, Weight, stored_form
@@ -93,6 +94,8 @@ def install(
     for module in model.modules():
         join_siblings(module)
         fuse_block(module)
+    for session in {weight.session for weight in weights.values()}:
+        share_cores_with(session)
 
 
 def _on_host(parameter: nn.Parameter) -> nn.Parameter:
