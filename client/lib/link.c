@@ -245,10 +245,10 @@ static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
     return DEV_OK;
 }
 
-/* Returns whether a first handshake has just failed. */
+/* Returns whether a first handshake has just failed again, or so that libzmq will try no other. */
 static bool take_events(dev_link_t *link, int64_t now)
 {
-    unsigned failed_before = link->failed_shakes;
+    bool telling = false;
     dev_socket_event_t event;
     while (dev_socket_next_event(&link->socket, &event)) {
         if (event.kind == ZMQ_EVENT_CONNECTED) {
@@ -260,12 +260,13 @@ static bool take_events(dev_link_t *link, int64_t now)
         } else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
             link->refused = true;
         } else if (event.kind & FAILED_SHAKE) {
-            link->failed_shakes++;
+            telling =
+                ++link->failed_shakes > 1 || event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
         } else if (!link->down_ns) {
             link->down_ns = now;
         }
     }
-    return !link->shook_hands && link->failed_shakes != failed_before;
+    return !link->shook_hands && telling;
 }
 
 dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
