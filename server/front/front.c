@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -208,7 +207,7 @@ static void serve(front_t *front)
         bool spin = relays_run(&front->relays);
         /* Spinning without yielding would starve libzmq's thread on a small host. */
         if (spin)
-            sched_yield();
+            dev_spinner_yield(&front->loop.spinner, dev_now_ns());
         take_events(front, !spin && !router_has_input(front));
     }
 }
