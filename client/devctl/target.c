@@ -1,11 +1,24 @@
 #include "client/devctl/target.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/local.h"
 #include "proto/clock.h"
+#include "proto/key.h"
 
 #define DEFAULT_TIMEOUT_NS (120 * DEV_S)
+
+/* Once one of several endpoints is reached, only its own key goes with it. */
+static const char *server_key_of(const ctl_target_t *target)
+{
+    static char picked[PATH_MAX];
+    const char *keys = target->server_key ? target->server_key : getenv("DEVD_SERVER_KEY");
+    const char *endpoints = target->endpoint ? target->endpoint : getenv("DEVD_ENDPOINT");
+    return target->reached && dev_key_list_pick(keys, endpoints, target->reached, picked)
+               ? picked
+               : target->server_key;
+}
 
 dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out_options,
                                 dev_error_t *err)
@@ -19,7 +32,7 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
         .endpoint = target->reached ? target->reached : target->endpoint, /* the one, of several */
         .device = target->device,
         .key = target->key,
-        .server_key = target->server_key,
+        .server_key = server_key_of(target),
     };
     return DEV_OK;
 }
