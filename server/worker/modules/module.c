@@ -146,9 +146,8 @@ void module_publish(module_t *module, const char *owner)
 dev_status_t module_document(module_t *module, char **out_bytes, size_t *out_size, dev_error_t *err)
 {
     if (!module->document)
-        DEV_TRY(dev_manifest_pack(&module->manifest, false, &module->document,
-                                  &module->document_size, err));
-    char *copy = malloc(module->document_size + 1);
+        dev_manifest_pack(&module->manifest, false, &module->document, &module->document_size, err);
+    char *copy = module->document ? malloc(module->document_size + 1) : NULL;
     if (!copy)
         return dev_out_of_memory(err);
     *out_bytes = memcpy(copy, module->document, module->document_size);

@@ -171,7 +171,7 @@ static dev_status_t run_describe(attempt_t *attempt)
 static dev_status_t answer_flags(attempt_t *attempt, loading_t *loading, const bool *flags,
                                  size_t count)
 {
-    char *document = malloc(count);
+    char *document = malloc(count + 1);
     if (!document) {
         dev_error_set(&attempt->err, DEV_ERR_NO_MEMORY, "the host is out of memory");
         loading_fail(loading, &attempt->err);

@@ -15,7 +15,7 @@ void published_take_notices(void);
 bool published_step(bool *ended);
 
 /* Gives the module without a reference, or NULL while it is being restored. */
-dev_status_t published_find(const char *name, module_t **out_module, uint64_t *out_version,
+dev_status_t published_find(const char *text, module_t **out_module, uint64_t *out_version,
                             dev_error_t *err);
 
 /* A request to publish, until its asker has heard the verdict or has left. */
