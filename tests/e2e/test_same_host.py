@@ -8,7 +8,6 @@ import random
 import signal
 import socket
 import struct
-import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -220,12 +219,12 @@ def test_a_client_that_scribbles_harms_only_itself(daemon):
     assert daemon.info()["devices"][0]["restarts"] == 0
 
 
-def test_a_client_killed_in_mid_write_is_freed_long_before_its_lease(daemon):
-    command = [DEVCTL, "-e", daemon.endpoint, "bench", "copy", "--size", "256M"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as client:
-        eventually(lambda: any(listed["bytes_written"] for listed in sessions(daemon)))
-        client.kill()
-    eventually(lambda: (used(daemon), daemon.info()["sessions"]) == (0, 0))
+def test_a_client_that_dies_in_mid_write_is_freed_long_before_its_lease(daemon):
+    with Mapped(daemon) as session:
+        session.memory[512:520] = struct.pack("=Q", session.written + 4096)
+        session.memory[CONTROL + session.written] = 0xFF
+        session.lifeline.close()  # while the bell stays open, as another process might keep it
+        eventually(lambda: (used(daemon), daemon.info()["sessions"]) == (0, 0))
 
 
 def test_an_idle_clients_ring_gives_its_pages_back(daemon):
