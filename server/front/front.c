@@ -2,11 +2,8 @@
 #include "server/front/front.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -15,6 +12,7 @@
 #include "server/front/local.h"
 #include "server/front/metrics/http.h"
 #include "server/front/notify.h"
+#include "server/front/process.h"
 #include "server/front/sessions.h"
 #include "server/log.h"
 
@@ -216,38 +214,8 @@ static void serve(front_t *front)
 
 static dev_status_t prepare_process(front_t *front, dev_error_t *err)
 {
-    /* A closed standard stream would lend its number to some socket. */
-    int spare;
-    do
-        spare = open("/dev/null", O_RDWR);
-    while (spare >= 0 && spare <= STDERR_FILENO);
-    if (spare >= 0)
-        close(spare);
-
-    /* Each session takes two descriptors, and libzmq aborts if an ipc accept finds none. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-
-    /* Every chunk is a malloc in libzmq. By default each would be mapped and faulted in anew. */
-    mallopt(M_MMAP_THRESHOLD, 4 * DEV_MAX_BULK);
-    mallopt(M_TRIM_THRESHOLD, 2 * DEV_WINDOW);
-
+    front->signals = process_prepare();
     notify_open();
-    sigset_t handled;
-    sigemptyset(&handled);
-    sigaddset(&handled, SIGTERM);
-    sigaddset(&handled, SIGINT);
-    sigaddset(&handled, SIGHUP);
-    sigaddset(&handled, SIGCHLD);
-    sigaddset(&handled, CONNECTIONS_SIGNAL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */
-    sigprocmask(SIG_BLOCK, &handled, NULL);
-    front->signals = signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
     DEV_TRY(loop_open(&front->loop, err));
     DEV_TRY(loop_watch(&front->loop, front->signals, (watch_t){WATCH_SIGNALS, 0}, err));
     if (front->options->private_daemon &&
