@@ -62,7 +62,8 @@ def test_a_hello_that_is_sent_twice_gives_the_session_that_lives():
         proxy = StumblingProxy(daemon.endpoint, 0, 0)
         result = run(BUILD / "examples" / "example_matmul", env={"DEVD_ENDPOINT": proxy.endpoint})
         proxy.close()
-        assert (result.returncode, result.stderr, proxy.cuts) == (0, "", 3)
+        assert (result.returncode, result.stderr) == (0, "")
+        assert proxy.cuts in (3, 4)  # the library may also knock to learn why the handshake failed
 
 
 def test_transfers_survive_cuts_with_nothing_repeated_or_skipped():
