@@ -60,6 +60,7 @@ static void an_interrupted_load_leaves_its_whole_blobs(void **state)
     (void)state;
     size_t files = open_files();
     blobs_load_t *load = open_load(&ann);
+    assert_false(ask(load, a)); /* so that it has a line for end_load() to wait for */
     put(load, a);
     put(load, (blob_t){9, 100});
     put_as(load, b, key_of(b), BLOBS_MAX_PIECE);
@@ -130,6 +131,7 @@ static void a_damaged_blob_is_dropped_and_its_neighbours_stay(void **state)
     blobs_load_t *load = open_load(&ann);
     put(load, first);
     put(load, second);
+    assert_int_equal(settle(load), DEV_OK);
     blobs_load_close(&load);
     start_store(64 * DEV_MIB);
     assert_int_equal(find_files("packs/*", 0, path), 1);
