@@ -26,7 +26,8 @@ static size_t take_usable(dev_link_t *link, const msgpack_object *list, const ch
     for (size_t i = 0; list && i < list->via.array.size; i++) {
         const msgpack_object *row = &list->via.array.ptr[i];
         dev_text_t name = text_of(row, module ? "device" : "name");
-        if (!matches(name.text, device) || (module && strcmp(text_of(row, "name").text, module)))
+        if (!matches(name.text, device) ||
+            (module && strcmp(text_of(row, "name").text, module) != 0))
             continue;
         found++;
         dev_text_t state = text_of(row, "state");

@@ -22,13 +22,17 @@ struct dev_lookup {
     size_t count;
 };
 
+static void release(dev_lookup_t *lookup)
+{
+    if (lookup->bell >= 0)
+        close(lookup->bell);
+    free(lookup);
+}
+
 void dev_lookup_destroy(dev_lookup_t **lookup)
 {
-    if (*lookup && --(*lookup)->owners == 0) {
-        if ((*lookup)->bell >= 0)
-            close((*lookup)->bell);
-        free(*lookup);
-    }
+    if (*lookup && --(*lookup)->owners == 0)
+        release(*lookup);
     *lookup = NULL;
 }
 
@@ -62,8 +66,6 @@ static int start_thread(dev_lookup_t *lookup)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (result == 0)
         pthread_detach(thread);
-    else
-        lookup->owners--;
     return result;
 }
 
@@ -89,7 +91,7 @@ dev_status_t dev_lookup_start(const dev_endpoint_t *endpoint, dev_lookup_t **out
     else
         cause = start_thread(lookup);
     if (cause) {
-        dev_lookup_destroy(&lookup);
+        release(lookup);
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot start to look up %s: %s", endpoint->name,
                         strerror(cause));
     }

@@ -39,9 +39,8 @@ static dev_status_t take_credential(const char *word, client_t *client, dev_erro
     client->is_key = dev_key_parse(word, &key);
     if (client->is_key) {
         zmq_z85_decode(bytes, key.text);
-        strcpy(name, "key-");
-        for (size_t i = 0; i < 6; i++)
-            sprintf(name + strlen(name), "%02x", bytes[i]);
+        snprintf(name, sizeof client->user.name, "key-%02x%02x%02x%02x%02x%02x", bytes[0], bytes[1],
+                 bytes[2], bytes[3], bytes[4], bytes[5]);
     } else if (strncmp(word, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0 &&
                clients_name_is_valid(word + strlen(UNIX_PREFIX))) {
         snprintf(name, sizeof client->user.name, "%s", word + strlen(UNIX_PREFIX));
