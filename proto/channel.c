@@ -31,6 +31,7 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t read;
     _Alignas(128) _Atomic unsigned wants; /* set by a sleeper, cleared by whoever wakes it */
     _Alignas(128) _Atomic uint64_t cancelled;
+    _Atomic unsigned paused;
     _Alignas(128) _Atomic uint64_t claimed; /* the end of the record that is being filled */
     _Atomic unsigned held;                  /* set by the peer while it trims this end's ring */
 } control_t;
@@ -299,6 +300,17 @@ void dev_channel_cancel(dev_channel_t *channel, uint64_t last_command)
 uint64_t dev_channel_cancelled(const dev_channel_t *channel)
 {
     return atomic_load_explicit(&channel->peer->cancelled, memory_order_relaxed);
+}
+
+void dev_channel_pause(dev_channel_t *channel, bool paused)
+{
+    atomic_store(&channel->own->paused, paused);
+    ring(channel);
+}
+
+bool dev_channel_paused(const dev_channel_t *channel)
+{
+    return atomic_load(&channel->peer->paused) != 0;
 }
 
 bool dev_channel_broken(const dev_channel_t *channel)

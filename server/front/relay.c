@@ -212,7 +212,8 @@ bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int life
     if (!relay || !is_claimed(relay, &half, uid) || !dev_channel_lendable(relay->channel, fds))
         return false;
     relay->lifeline = lifeline;
-    relay->probe_ns = relay->lease_end_ns = relay->trim_ns = DEV_NEVER;
+    relay_note_presence(relays, relay, true);
+    relay->probe_ns = relay->trim_ns = DEV_NEVER;
     relay_put_to_sleep(relay);
 
     watch_t owner = {WATCH_RELAY, relay->admission.slot};
@@ -239,7 +240,7 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
     bool relayed = known && relay->lifeline < 0;
     if (relayed && envelope.kind != DEV_MSG_BYE && envelope.kind != DEV_MSG_CANCEL) {
         relay->peer.descriptor = sender->descriptor;
-        relay->lease_end_ns = DEV_NEVER;
+        relay_note_presence(relays, relay, true);
         dev_channel_end_lending(relay->channel);
         return relay_receive(relays, relay, message, err);
     }

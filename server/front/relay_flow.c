@@ -35,10 +35,7 @@ void relay_transmit(relays_t *relays, relay_t *relay)
         return;
     dev_send_result_t result =
         dev_stream_transmit(&relay->stream, relays->router, &relay->peer.address);
-    if (result != DEV_SEND_GONE)
-        relay->lease_end_ns = DEV_NEVER;
-    else if (relay->lease_end_ns == DEV_NEVER)
-        relay_set_timer(relays, &relay->lease_end_ns, relays->lease_ns);
+    relay_note_presence(relays, relay, result != DEV_SEND_GONE);
     /* The next probe is also the retry. */
     if (result != DEV_SENT && relay->probe_ns > relays->loop->now_ns + GONE_PROBE_NS)
         relay_set_timer(relays, &relay->probe_ns, GONE_PROBE_NS);

@@ -55,6 +55,10 @@ dev_status_t relay_receive(relays_t *relays, relay_t *relay, dev_message_t *mess
 void relay_transmit(relays_t *relays, relay_t *relay);
 void relay_put_to_sleep(relay_t *relay);
 
+/* Starts or ends the lease. During it the session's queued work waits, since the client is most
+ * likely dead. */
+void relay_note_presence(relays_t *relays, relay_t *relay, bool present);
+
 /* For a channel that has broken. */
 void relay_orphan(relays_t *relays, relay_t *relay);
 

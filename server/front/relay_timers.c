@@ -19,6 +19,17 @@ void relay_orphan(relays_t *relays, relay_t *relay)
     relay_set_timer(relays, &relay->orphan_end_ns, ORPHAN_NS);
 }
 
+void relay_note_presence(relays_t *relays, relay_t *relay, bool present)
+{
+    if (present == (relay->lease_end_ns == DEV_NEVER))
+        return;
+    dev_channel_pause(relay->channel, !present);
+    if (present)
+        relay->lease_end_ns = DEV_NEVER;
+    else
+        relay_set_timer(relays, &relay->lease_end_ns, relays->lease_ns);
+}
+
 /* Descriptors are reused, and the ROUTER may not yet know, so this only starts a run of probes. */
 void relays_on_disconnection(relays_t *relays, int descriptor)
 {
