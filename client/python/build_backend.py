@@ -37,6 +37,9 @@ def build_wheel(
     metadata_directory: str | None = None,
 ) -> str:
     """The wheel gets the widest manylinux tag that it earns, or $AUDITWHEEL_PLAT."""
+    chosen = os.environ.keys() & {"CC", "CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE"}
+    if not chosen and not any(map(shutil.which, ("cc", "gcc", "clang"))):
+        sys.exit("No C compiler: apt install gcc libc6-dev, or dnf install gcc glibc-devel")
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, _build.build_wheel(folder, config_settings, metadata_directory))
         repaired = Path(folder, "repaired")

@@ -152,6 +152,16 @@ def test_a_failed_recording_is_dropped(dev):
     assert devclient.fill(out, 2).numpy() == 2
 
 
+def test_recordings_do_not_nest(dev):
+    out = dev.zeros(1)
+    with dev.record() as graph:
+        with pytest.raises(devclient.InvalidError, match="already"), dev.record():
+            pass
+        devclient.fill(out, 1)
+    graph.run()
+    assert out.numpy() == 1
+
+
 def test_timers(dev):
     a = dev.tensor(random(32, 32))
     with dev.timer() as timer:

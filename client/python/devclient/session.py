@@ -99,17 +99,19 @@ class Session(Connection):
         graph = Graph(self)
         handles = tuple(parameter._handle for parameter in parameters)
         with self._connection:
-            _native.graph_begin(self._connection)
-            try:
+            if self._recorder is not None:
+                raise from_status("invalid argument", "a graph is already being recorded")
+            try:  # from before the start, so that no Ctrl-C can leave the session recording
                 self._recorder = threading.get_ident()
+                _native.graph_begin(self._connection)
                 yield graph
+                graph._handle = _native.graph_end(self._connection, handles)
             except BaseException:
                 with contextlib.suppress(Error):
                     _native.graph_drop(self._connection)
                 raise
             finally:
                 self._recorder = None
-            graph._handle = _native.graph_end(self._connection, handles)
 
     def _require_running(self, what: str) -> None:
         """For a call whose hidden op would be recorded, when its result is needed now."""

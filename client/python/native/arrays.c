@@ -1,4 +1,4 @@
-/* The two things about host arrays that Python does slowly, or not at all. */
+/* The things about host arrays that Python does slowly, or not at all. */
 #include "client/python/native/native.h"
 
 /* The start of the array interface's PyArrayInterface. */
@@ -21,6 +21,24 @@ static PyObject *py_array_address(PyObject *Py_UNUSED(self), PyObject *args)
     PyObject *address = interface ? PyLong_FromVoidPtr(interface->data) : NULL;
     Py_XDECREF(capsule);
     return address;
+}
+
+static PyObject *py_memory_copy(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    const char *data;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&n", to_address, &data, &size))
+        return NULL;
+    return PyBytes_FromStringAndSize(data, size);
+}
+
+static PyObject *py_memory_equals(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    const char *data, *copy;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&y#", to_address, &data, &copy, &size))
+        return NULL;
+    return PyBool_FromLong(size == 0 || memcmp(data, copy, size) == 0);
 }
 
 /* The start of DLPack's DLTensor, and of its DLManagedTensorVersioned. */
@@ -62,6 +80,8 @@ static PyObject *py_dlpack_relabel(PyObject *Py_UNUSED(self), PyObject *args)
 
 PyMethodDef array_functions[] = {
     FUNCTION(array_address),
+    FUNCTION(memory_copy),
+    FUNCTION(memory_equals),
     FUNCTION(dlpack_relabel),
     {0},
 };

@@ -20,8 +20,11 @@ int to_tensor(PyObject *handle_or_none, void *out_tensor)
 handle_t *handle_new(connection_t *connection, kind_t kind)
 {
     resource_t *resource = PyMem_Malloc(sizeof *resource);
-    handle_t *handle =
-        (handle_t *)(resource ? PyType_GenericAlloc(handle_type, 0) : PyErr_NoMemory());
+    if (!resource) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    handle_t *handle = (handle_t *)PyType_GenericAlloc(handle_type, 0);
     if (!handle) {
         PyMem_Free(resource);
         return NULL;

@@ -89,7 +89,7 @@ class Block(Forward):
         x = prepare(args[0], *self._input) if len(args) == 1 and not kwargs else None
         if x is None or not self._is_as_traced():
             return self.on_host(*args, **kwargs)
-        return finish(self._trip.run(x), (x, *self._parameters))
+        return finish(self._trip.run(x), x, self._parameters)
 
 
 def fuse_block(module: nn.Module) -> None:

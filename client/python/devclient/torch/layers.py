@@ -148,7 +148,7 @@ class Linear(Layer):
         if x is None or not self.is_intact():
             return self.on_host(*args, **kwargs)
         result = self.siblings.run(self.trip, x) if self.siblings else self.trip.run(x)
-        return finish(result, (x, *self.parameters))
+        return finish(result, x, self.parameters)
 
     def _by_keyword(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         keyword = "input" if self.product.k_last else "x"
@@ -195,7 +195,7 @@ class Experts(Layer):
         if out.numel():
             result = self._queue(module, x, router_indices.long(), routing_weights.float())
             _native.tensor_read(result._handle, 0, out.data_ptr(), out.nbytes)
-        return finish(out, (x, routing_weights, *self.parameters)).to(hidden_states.dtype)
+        return finish(out, x, (routing_weights, *self.parameters)).to(hidden_states.dtype)
 
     def _queue(
         self, module: Any, x: torch.Tensor, chosen: torch.Tensor, shares: torch.Tensor

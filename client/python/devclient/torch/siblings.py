@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from .. import _native
 from ..tensor import Tensor
 from .layers import Linear, Product, layer_of
 from .trip import Trip
@@ -33,7 +34,8 @@ _MOST_MISSES = 2
 
 class _Guess(NamedTuple):
     leader: Trip
-    x: torch.Tensor  # a copy, since the caller may change its own
+    shape: torch.Size
+    values: bytes  # of the input, which its owner may yet change
     changes: int
     results: dict[Trip, torch.Tensor]
 
@@ -80,7 +82,12 @@ class Siblings:
     def run(self, member: Trip, x: torch.Tensor) -> torch.Tensor:
         guess = self._guess
         if guess:
-            if member in guess.results and guess.changes == Weight.changes and guess.x.equal(x):
+            if (
+                member in guess.results
+                and guess.changes == Weight.changes
+                and guess.shape == x.shape
+                and _native.memory_equals(x.data_ptr(), guess.values)
+            ):
                 result = guess.results.pop(member, None)
                 if not guess.results:
                     self._guess = None
@@ -97,7 +104,8 @@ class Siblings:
         changes = Weight.changes
         results = dict(zip(party, trip.run_apart(x), strict=True))
         result = results.pop(member)
-        self._guess = _Guess(member, x.detach().clone(), changes, results)
+        values = _native.memory_copy(x.data_ptr(), x.nbytes)
+        self._guess = _Guess(member, x.shape, values, changes, results)
         return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -63,15 +64,16 @@ def prepare(x: object, width: int, dtype: torch.dtype) -> torch.Tensor | None:
         if not (_is_autocasting("cpu") and x.dtype in DEVICE_TYPES):
             return None
         x = x.to(dtype)
-    return x.contiguous() if x.shape[-1:] == (width,) and width else None
+    shape = x.shape
+    return x.contiguous() if shape and shape[-1] == width > 0 else None
 
 
-def finish(result: torch.Tensor, sources: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Makes `result` behave as if PyTorch had computed it from `sources`, short of a gradient."""
+def finish(result: torch.Tensor, x: torch.Tensor, others: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Makes `result` behave as if PyTorch had computed it from the rest, short of a gradient."""
     if _is_autocasting("cpu"):
         result = result.to(torch.get_autocast_dtype("cpu"))
     if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-        result = _NoGradient.apply(result, *sources)  # type: ignore[no-untyped-call]
+        result = _NoGradient.apply(result, x, *others)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -130,8 +132,9 @@ class Trip:
 
     def run(self, x: torch.Tensor) -> torch.Tensor:
         """Takes what prepare() gave. The result has one output after another."""
-        out = x.new_empty((*x.shape[:-1], self._total))
-        rows = x.numel() // self._width
+        *leading, _ = x.shape
+        out = x.new_empty((*leading, self._total))
+        rows = math.prod(leading)
         if rows > _MOST_PLANNED_ROWS:
             self._run_once(rows, x, out)
         elif rows:

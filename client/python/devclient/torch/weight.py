@@ -40,7 +40,7 @@ def stored_form(values: torch.Tensor, transposed: bool, flat: bool) -> HostData:
 
 def _stamp(parameter: torch.Tensor) -> tuple[Any, ...]:
     """Changes when the values do. The version misses writes through .data; a sample sees most."""
-    flat = parameter.detach().reshape(-1) if parameter.is_contiguous() else parameter.detach()[0]
+    flat = parameter.detach()[... if parameter.is_contiguous() else 0].reshape(-1)
     sample = flat[:: len(flat) // _SAMPLES | 1].clone(memory_format=torch.contiguous_format)
     version = None if parameter.is_inference() else parameter._version
     return version, parameter.data_ptr(), host_data(sample).array.tobytes()
