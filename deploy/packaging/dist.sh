@@ -51,6 +51,7 @@ packages RPM
 wheel
 
 mkdir -p "$out"
-rm -f "$out"/*"$arch"* "$out"/*_"$(basename "$stage"/devd_*.deb | sed 's/.*_//')"
+declare -A debian_names=([x86_64]=amd64 [aarch64]=arm64)
+rm -f "$out"/*{"$arch","${debian_names[$arch]}"}.*
 mv "$stage"/*.{tar.gz,deb,rpm,whl} "$out"
 cd "$out" && sha256sum dev* >SHA256SUMS
