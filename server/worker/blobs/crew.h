@@ -56,8 +56,8 @@ static inline void unlock(blobs_load_t *load)
 void crew_unlock_and_leave(blobs_load_t *load);
 
 /* The threads. Each takes a load and a reference to it. */
-void crew_write(void *load);
-void crew_read(void *load);
-void crew_check(void *load);
+void crew_write(void *argument);
+void crew_read(void *argument);
+void crew_check(void *argument);
 
 #endif
