@@ -72,6 +72,8 @@ static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_
     account_t *own = session->account, *user = own->user;
     int64_t start_ns = own->served_ns, user_start_ns = user->served_ns;
     bool first_in_line = !jobs_held(scheduler->jobs);
+    if (dev_channel_paused(session->channel))
+        return STEP_AWAITING_PART; /* its bell rings when that ends */
     step_t step = STEP_DONE;
     while (own->served_ns - start_ns < *budget_ns) {
         size_t bytes = 0;
@@ -90,23 +92,25 @@ static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_
     return step;
 }
 
-/* Puts a session to sleep if it has nothing to do. Returns whether it is worth spinning for. */
-static bool end_turn(scheduler_t *scheduler, session_t *session, step_t step, int64_t now_ns)
+/* Puts a session to sleep if it has nothing to do. Returns what it asks of the next round. */
+static round_t end_turn(scheduler_t *scheduler, session_t *session, step_t step, int64_t now_ns)
 {
     if (dev_channel_broken(session->channel)) {
         scheduler->close(session);
-        return false;
+        return ROUND_IDLE;
     }
     if (step == STEP_AWAITING_PART && !scheduler->woken)
         scheduler_remove(scheduler, session);
     if (step != STEP_AWAITING_CHANNEL)
-        return false;
+        return ROUND_IDLE;
     /* Spinning beside a running op would take a core from it. */
-    if ((now_ns - session->progress_ns < SPIN_NS && jobs_idle(scheduler->jobs)) ||
-        !dev_channel_arm(session->channel))
-        return true;
+    if (now_ns - session->progress_ns < SPIN_NS && jobs_idle(scheduler->jobs) &&
+        !dev_spinner_resting(&scheduler->spinner, now_ns))
+        return ROUND_SPINNING;
+    if (!dev_channel_arm(session->channel))
+        return ROUND_BUSY;
     scheduler_remove(scheduler, session);
-    return false;
+    return ROUND_IDLE;
 }
 
 round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
@@ -114,13 +118,15 @@ round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
     jobs_t *jobs = scheduler->jobs;
     uint64_t retired = jobs_retired(jobs);
     int64_t budget_ns = ROUND_NS;
-    bool spinning = false, spent = false;
+    round_t round = ROUND_IDLE;
+    bool spent = false;
     scheduler->woken = false;
     sort_awake(scheduler);
     for (session_t *session = TAILQ_FIRST(&scheduler->awake), *next; session; session = next) {
         step_t step = give_turn(scheduler, session, now_ns, &budget_ns);
         next = TAILQ_NEXT(session, awake_link);
-        spinning |= end_turn(scheduler, session, step, now_ns);
+        round_t asked = end_turn(scheduler, session, step, now_ns);
+        round = DEV_MAX(round, asked);
         if (budget_ns > 0)
             continue;
         if (spent)
@@ -132,5 +138,5 @@ round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
     /* A job that retired in one session's turn may be what an earlier one waits for. */
     if (spent || scheduler->woken || jobs_retired(jobs) != retired)
         return ROUND_BUSY;
-    return spinning ? ROUND_SPINNING : ROUND_IDLE;
+    return round;
 }

@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_WORKER_SCHEDULER_H
 #define DEV_SERVER_WORKER_SCHEDULER_H
 
-#include "proto/clock.h"
+#include "proto/spin.h"
 #include "server/worker/jobs.h"
 
 /* How long an empty channel, or a device that is polled, is watched before sleeping on it. */
@@ -11,8 +11,9 @@
 
 typedef TAILQ_HEAD(session_list, session) session_list_t;
 
-/* The fields are private. */
+/* The fields but the first are private. */
 typedef struct {
+    dev_spinner_t spinner; /* while it rests, idle sessions sleep at once */
     jobs_t *jobs;
     void (*close)(session_t *session);
     session_list_t awake; /* by `awake_link` */

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <malloc.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,9 +205,10 @@ static int rest(worker_t *worker, round_t round, int64_t now)
         return 0;
     /* Even the shortest sleep would be most of a short op's time on a device that is polled. */
     bool polling = worker->device.handle->wake_fd < 0 && !jobs_idle(&worker->jobs);
-    if (round == ROUND_SPINNING ||
-        (polling && now - worker->device.page->busy_since_ns < SPIN_NS)) {
-        sched_yield();
+    dev_spinner_t *spinner = &worker->scheduler.spinner;
+    if (round == ROUND_SPINNING || (polling && now - worker->device.page->busy_since_ns < SPIN_NS &&
+                                    !dev_spinner_resting(spinner, now))) {
+        dev_spinner_yield(spinner, dev_now_ns());
         return 0;
     }
     if (polling) {
