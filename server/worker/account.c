@@ -80,6 +80,7 @@ void account_set_limits(account_t *session, const limits_t *limits)
     session->user->limits[RESOURCE_MEMORY] = limits->user_memory;
     session->user->limits[RESOURCE_HANDLES] = limits->user_handles;
     session->user->limits[RESOURCE_GRAPHS] = limits->user_graphs;
+    session->user->limits[RESOURCE_HOST_MEMORY] = limits->user_host_memory;
 }
 
 static dev_status_t refuse(const account_t *account, resource_t resource, uint64_t amount,
@@ -94,10 +95,26 @@ static dev_status_t refuse(const account_t *account, resource_t resource, uint64
                         "--%s-memory is %s",
                         dev_size_text(amount).text, amount, device, who, name,
                         dev_size_text(used).text, scope, dev_size_text(limit).text);
+    if (resource == RESOURCE_HOST_MEMORY)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "this needs %s of the node's own memory: the handles, graphs and errors of "
+                        "%s%s on %s take %s, and devd's --user-host-memory is %s: free some",
+                        dev_size_text(amount).text, who, name, device, dev_size_text(used).text,
+                        dev_size_text(limit).text);
     const char *things = resource == RESOURCE_HANDLES ? "handles" : "graphs";
     return dev_fail(err, DEV_ERR_LIMIT,
                     "%s%s holds %" PRIu64 " %s on %s, and devd's --%s-%s is %" PRIu64 ": free some",
                     who, name, used, things, device, scope, things, limit);
+}
+
+static dev_status_t check_limits(const account_t *account, resource_t resource, uint64_t amount,
+                                 dev_error_t *err)
+{
+    for (; account && amount; account = account->user)
+        if (account->limits[resource] &&
+            account->used[resource] + amount > account->limits[resource])
+            return refuse(account, resource, amount, err);
+    return DEV_OK;
 }
 
 dev_status_t account_check(const account_t *account, resource_t resource, uint64_t amount,
@@ -111,21 +128,35 @@ dev_status_t account_check(const account_t *account, resource_t resource, uint64
                         "some tensors or use smaller ones",
                         dev_size_text(amount).text, amount, device->name, dev_size_text(left).text,
                         dev_size_text(total).text);
-    for (; account && amount; account = account->user)
-        if (account->limits[resource] &&
-            account->used[resource] + amount > account->limits[resource])
-            return refuse(account, resource, amount, err);
+    DEV_TRY(check_limits(account, resource, amount, err));
+    if (resource == RESOURCE_HANDLES)
+        return check_limits(account, RESOURCE_HOST_MEMORY, amount * HANDLE_HOST_BYTES, err);
     return DEV_OK;
+}
+
+bool account_affords_error(const account_t *account, size_t bytes)
+{
+    const account_t *user = account->user ? account->user : account;
+    uint64_t limit = user->limits[RESOURCE_HOST_MEMORY];
+    uint64_t wanted = user->used[RESOURCE_HOST_MEMORY] + bytes;
+    return !limit || wanted <= limit || wanted - limit <= ERROR_RESERVE;
+}
+
+static void add(account_t *account, resource_t resource, int64_t amount)
+{
+    account->used[resource] += (uint64_t)amount;
+    if (account->user)
+        account->user->used[resource] += (uint64_t)amount;
 }
 
 void account_charge(account_t *account, resource_t resource, int64_t amount)
 {
     device_t *device = account->device;
-    account->used[resource] += (uint64_t)amount;
-    if (account->user)
-        account->user->used[resource] += (uint64_t)amount;
-    if (resource == RESOURCE_HANDLES)
+    add(account, resource, amount);
+    if (resource == RESOURCE_HANDLES) {
+        add(account, RESOURCE_HOST_MEMORY, amount * HANDLE_HOST_BYTES);
         ACCOUNT_COUNT(account, handles, (uint64_t)amount);
+    }
     if (resource != RESOURCE_MEMORY)
         return;
     ACCOUNT_COUNT(account, memory, (uint64_t)amount);

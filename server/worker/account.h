@@ -1,13 +1,26 @@
-/* Whom a device's memory, handles and graphs are charged to. A session's account rolls up into its
- * user's, which also holds what outlives the user's sessions. */
+/* Whom a device's memory, handles and graphs are charged to, and the host memory of the worker's
+ * records of them. A session's account rolls up into its user's, which also holds what outlives the
+ * user's sessions. */
 #ifndef DEV_SERVER_WORKER_ACCOUNT_H
 #define DEV_SERVER_WORKER_ACCOUNT_H
 
 #include <sys/queue.h>
 
+#include "proto/wire.h"
 #include "server/worker/device.h"
 
-typedef enum { RESOURCE_MEMORY, RESOURCE_HANDLES, RESOURCE_GRAPHS, RESOURCE_COUNT } resource_t;
+typedef enum {
+    RESOURCE_MEMORY,
+    RESOURCE_HANDLES, /* each is also charged HANDLE_HOST_BYTES */
+    RESOURCE_GRAPHS,
+    RESOURCE_HOST_MEMORY,
+    RESOURCE_COUNT,
+} resource_t;
+
+#define HANDLE_HOST_BYTES 160
+
+/* Errors may pass the limit on host memory by this much, or the one that names it would be lost. */
+#define ERROR_RESERVE (16 * DEV_MIB)
 
 typedef struct account {
     device_t *device;
@@ -40,6 +53,9 @@ dev_status_t account_check(const account_t *account, resource_t resource, uint64
 
 /* A negative `amount` gives back. */
 void account_charge(account_t *account, resource_t resource, int64_t amount);
+
+/* Whether that much more host memory may go to an error. */
+bool account_affords_error(const account_t *account, size_t bytes);
 
 /* Counts time against a session and its user, for the scheduler. */
 static inline void account_serve(account_t *session, int64_t ns)

@@ -1,7 +1,5 @@
 #include "server/worker/attempt.h"
 
-#include <stdlib.h>
-
 dev_status_t make_op(attempt_t *attempt, tensor_t *out_tensors[JOB_TENSORS], dev_op_t *out_op)
 {
     const dev_command_t *command = attempt->command;
@@ -22,8 +20,7 @@ fault_t *fault_of_attempt(const attempt_t *attempt)
 {
     if (attempt->fault)
         return fault_retain(attempt->fault);
-    return fault_create(attempt->session->command_number, dev_command_name(attempt->command->code),
-                        &attempt->err);
+    return session_fault(attempt->session, dev_command_name(attempt->command->code), &attempt->err);
 }
 
 dev_status_t answer(attempt_t *attempt, uint64_t value)
@@ -37,8 +34,5 @@ dev_status_t answer(attempt_t *attempt, uint64_t value)
 
 void attach_document(attempt_t *attempt, void *document, size_t size)
 {
-    answer_t *held = &attempt->session->answer;
-    free(held->document);
-    held->document = document;
-    held->document_size = size;
+    session_set_document(attempt->session, document, size);
 }

@@ -96,8 +96,7 @@ static step_t refuse_batch(session_t *session)
 {
     if (session->jobs)
         return STEP_AWAITING_DEVICE;
-    fault_t *fault = fault_create(session->command_number, "the rest of a batch was dropped",
-                                  &session->malformed);
+    fault_t *fault = session_fault(session, "the rest of a batch was dropped", &session->malformed);
     session->answer = (answer_t){.due = true, .fault = fault};
     return STEP_DONE;
 }

@@ -20,16 +20,45 @@ static void *must_reallocate(void *memory, size_t size)
     return memory;
 }
 
-fault_t *fault_create(uint64_t command, const char *command_name, const dev_error_t *cause)
+static bool affords(const account_t *account, size_t bytes)
 {
+    return !account || account_affords_error(account, bytes);
+}
+
+static void charge(const fault_t *fault, int64_t bytes)
+{
+    if (fault->account)
+        account_charge(fault->account, RESOURCE_HOST_MEMORY, bytes);
+}
+
+fault_t *fault_create_for(account_t *account, uint64_t command, const char *command_name,
+                          const dev_error_t *cause)
+{
+    static const char untold[] = "a command failed, and its message was dropped, since the user's "
+                                 "handles, graphs and errors are past devd's --user-host-memory: "
+                                 "free some";
     dev_error_t named = *cause;
     dev_error_prefix(&named, "%s (command %" PRIu64 "): ", command_name, command);
     dev_text_sanitize(named.message);
     size_t size = strlen(named.message) + 1;
+    if (!affords(account, sizeof(fault_t) + size))
+        size = 0;
     fault_t *fault = must_reallocate(NULL, sizeof *fault + size);
-    *fault =
-        (fault_t){1, command, cause->status, .message = memcpy(fault + 1, named.message, size)};
+    *fault = (fault_t){
+        .references = 1,
+        .account = account ? account_retain(account) : NULL,
+        .bytes = sizeof *fault + size,
+        .command = command,
+        .status = cause->status,
+        .message = size ? memcpy(fault + 1, named.message, size) : untold,
+    };
+    charge(fault, (int64_t)fault->bytes);
     return fault;
+}
+
+fault_t *fault_create(uint64_t command, const char *command_name, const dev_error_t *cause)
+{
+    return fault_create_for(NULL, command, command_name, cause);
 }
 
 fault_t *fault_retain(fault_t *fault)
@@ -40,8 +69,11 @@ fault_t *fault_retain(fault_t *fault)
 
 void fault_release(fault_t **fault)
 {
-    if (*fault && --(*fault)->references == 0)
+    if (*fault && --(*fault)->references == 0) {
+        charge(*fault, -(int64_t)(*fault)->bytes);
+        account_release(&(*fault)->account);
         free(*fault);
+    }
     *fault = NULL;
 }
 
@@ -103,10 +135,25 @@ static size_t end_of(dev_span_t span)
     return span.offset + span.size;
 }
 
+static bool has_room(const marks_t *marks, const fault_t *fault)
+{
+    return !marks->count || (marks->count < MAX_MARKS && affords(fault->account, sizeof(mark_t)));
+}
+
 static void append(marks_t *marks, dev_span_t span, fault_t *fault)
 {
     marks->marks = must_reallocate(marks->marks, (marks->count + 1) * sizeof *marks->marks);
     marks->marks[marks->count++] = (mark_t){span, fault_retain(fault)};
+    charge(fault, sizeof(mark_t));
+}
+
+/* The last takes its place. */
+static void remove_mark(marks_t *marks, size_t index)
+{
+    charge(marks->marks[index].fault, -(int64_t)sizeof(mark_t));
+    fault_release(&marks->marks[index].fault);
+    marks->marks[index] = marks->marks[--marks->count];
+    marks->marks = must_reallocate(marks->marks, DEV_MAX(marks->count, 1) * sizeof(mark_t));
 }
 
 static void clear(marks_t *marks, dev_span_t span)
@@ -119,11 +166,10 @@ static void clear(marks_t *marks, dev_span_t span)
         before.size = DEV_MAX(span.offset, before.offset) - before.offset;
         after.size = DEV_MAX(end_of(mark->span), after.offset) - after.offset;
         if (!before.size && !after.size) {
-            fault_release(&mark->fault);
-            *mark = marks->marks[--marks->count];
+            remove_mark(marks, i);
         } else if (!before.size || !after.size) {
             mark->span = before.size ? before : after;
-        } else if (marks->count < MAX_MARKS) {
+        } else if (has_room(marks, mark->fault)) {
             mark->span = before;
             append(marks, after, mark->fault);
         }
@@ -135,11 +181,11 @@ void marks_set(marks_t *marks, dev_span_t span, fault_t *fault)
     clear(marks, span);
     if (!fault || !span.size)
         return;
-    if (marks->count < MAX_MARKS) {
+    if (has_room(marks, fault)) {
         append(marks, span, fault);
         return;
     }
-    dev_span_t *last = &marks->marks[MAX_MARKS - 1].span;
+    dev_span_t *last = &marks->marks[marks->count - 1].span;
     size_t end = DEV_MAX(end_of(*last), end_of(span));
     last->offset = DEV_MIN(last->offset, span.offset);
     last->size = end - last->offset;
@@ -148,6 +194,6 @@ void marks_set(marks_t *marks, dev_span_t span, fault_t *fault)
 void marks_destroy(marks_t *marks)
 {
     while (marks->count)
-        fault_release(&marks->marks[--marks->count].fault);
+        remove_mark(marks, marks->count - 1);
     free(marks->marks);
 }

@@ -5,9 +5,12 @@
 #include <sys/queue.h>
 
 #include "proto/view.h"
+#include "server/worker/account.h"
 
 typedef struct fault {
     size_t references;
+    account_t *account; /* a reference, or NULL. It pays for the fault and for its marks */
+    size_t bytes;
     uint64_t command; /* its number in the session, from 1 */
     dev_status_t status;
     const char *message;
@@ -15,7 +18,10 @@ typedef struct fault {
     TAILQ_ENTRY(fault) link;
 } fault_t;
 
-/* The message names the command, then gives the cause. Without memory the process ends. */
+/* The message names the command, then gives the cause, if the account affords that. Without memory
+ * the process ends. The second is charged to nobody. */
+fault_t *fault_create_for(account_t *account, uint64_t command, const char *command_name,
+                          const dev_error_t *cause);
 fault_t *fault_create(uint64_t command, const char *command_name, const dev_error_t *cause);
 fault_t *fault_retain(fault_t *fault);
 void fault_release(fault_t **fault);
@@ -32,8 +38,8 @@ void unreported_remove(unreported_t *list, fault_t *fault);
 fault_t *unreported_first(const unreported_t *list);
 void unreported_clear(unreported_t *list);
 
-/* The spoiled parts of one storage. Zeroed, it has none. Past MAX_MARKS parts it errs on the safe
- * side, and calls bytes spoiled that are not. */
+/* The spoiled parts of one storage. Zeroed, it has none. Past MAX_MARKS parts, or as many as
+ * the account affords, it errs on the safe side, and calls bytes spoiled that are not. */
 #define MAX_MARKS 64
 
 typedef struct {

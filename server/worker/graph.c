@@ -5,6 +5,23 @@
 
 _Static_assert((int)JOB_OUT == (int)DEV_PLACE_OUT, "an outline and a job number operands alike");
 
+/* What is charged stays so until the graph is destroyed. */
+static dev_status_t charge(graph_t *graph, size_t bytes, dev_error_t *err)
+{
+    DEV_TRY(account_check(graph->account, RESOURCE_HOST_MEMORY, bytes, err));
+    account_charge(graph->account, RESOURCE_HOST_MEMORY, (int64_t)bytes);
+    graph->host_bytes += bytes;
+    return DEV_OK;
+}
+
+dev_status_t graph_create(account_t *account, graph_t **out_graph, dev_error_t *err)
+{
+    if (!(*out_graph = calloc(1, sizeof(graph_t))))
+        return dev_out_of_memory(err);
+    (*out_graph)->account = account;
+    return DEV_OK;
+}
+
 void graph_destroy(graph_t **graph)
 {
     graph_t *ended = *graph;
@@ -15,6 +32,7 @@ void graph_destroy(graph_t **graph)
             storage_release(&ended->ops[at].storages[i]);
     for (size_t i = 0; ended->parameters && i < ended->outline.parameter_count; i++)
         storage_release(&ended->parameters[i]);
+    account_charge(ended->account, RESOURCE_HOST_MEMORY, -(int64_t)ended->host_bytes);
     dev_outline_destroy(&ended->outline);
     free(ended->parameters);
     free(ended->ops);
@@ -26,6 +44,7 @@ dev_status_t graph_add(graph_t *graph, const dev_op_t *op, tensor_t *const tenso
                        dev_error_t *err)
 {
     dev_outline_t *outline = &graph->outline;
+    DEV_TRY(charge(graph, sizeof(graph_op_t) + sizeof(dev_outline_op_t), err));
     DEV_TRY(dev_outline_reserve(outline, err));
     if (graph->capacity < outline->capacity) {
         graph_op_t *ops = realloc(graph->ops, outline->capacity * sizeof *ops);
@@ -49,6 +68,8 @@ dev_status_t graph_add(graph_t *graph, const dev_op_t *op, tensor_t *const tenso
 dev_status_t graph_close(graph_t *graph, const arguments_t *parameters, size_t count,
                          dev_error_t *err)
 {
+    DEV_TRY(charge(graph, sizeof *graph + count * (sizeof(dev_parameter_t) + sizeof(storage_t *)),
+                   err));
     DEV_TRY(dev_outline_close(&graph->outline, parameters->views, count, err));
     if (count && !(graph->parameters = calloc(count, sizeof(storage_t *))))
         return dev_out_of_memory(err);

@@ -13,6 +13,8 @@ typedef struct {
 } graph_op_t;
 
 typedef struct {
+    account_t *account; /* borrowed. It is charged `host_bytes` */
+    size_t host_bytes;
     dev_outline_t outline;
     graph_op_t *ops; /* beside the outline's */
     size_t capacity;
@@ -25,7 +27,9 @@ typedef struct {
     storage_t *storages[DEV_MAX_GRAPH_PARAMETERS];
 } arguments_t;
 
-/* Takes a graph from calloc(). Sets *graph to NULL, and accepts a NULL *graph. */
+dev_status_t graph_create(account_t *account, graph_t **out_graph, dev_error_t *err);
+
+/* Sets *graph to NULL, and accepts a NULL *graph. */
 void graph_destroy(graph_t **graph);
 
 /* Adds a checked op. */

@@ -1,17 +1,12 @@
 #include "server/worker/graphs.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "proto/graph_commands.h"
 #include "server/worker/graph.h"
 
-/* Of all a session's graphs. Each takes most of a KiB of the node's own memory. */
-#define MAX_RECORDED_OPS ((size_t)4 * DEV_MAX_GRAPH_OPS)
-
 typedef struct session_graphs {
-    graph_t **graphs; /* by handle */
-    size_t capacity, recorded_ops;
+    table_t table;
 
     graph_t *recording;
     fault_t *spoiled; /* the recording's first */
@@ -22,33 +17,27 @@ typedef struct session_graphs {
     arguments_t arguments;
 } graphs_t;
 
-static void discard(graphs_t *graphs, graph_t **graph)
-{
-    if (*graph)
-        graphs->recorded_ops -= (*graph)->outline.op_count;
-    graph_destroy(graph);
-}
-
 static void stop_recording(session_t *session)
 {
     session->recording = false;
     if (!session->graphs)
         return;
-    discard(session->graphs, &session->graphs->recording);
+    graph_destroy(&session->graphs->recording);
     fault_release(&session->graphs->spoiled);
 }
 
 static graph_t *find_graph(const session_t *session, uint64_t handle)
 {
-    const graphs_t *graphs = session->graphs;
-    return graphs && handle < graphs->capacity ? graphs->graphs[handle] : NULL;
+    return session->graphs ? table_find(&session->graphs->table, handle) : NULL;
 }
 
 static void free_graph(session_t *session, uint64_t handle)
 {
-    if (!find_graph(session, handle))
+    graph_t *graph = find_graph(session, handle);
+    if (!graph)
         return;
-    discard(session->graphs, &session->graphs->graphs[handle]);
+    graph_destroy(&graph);
+    session->graphs->table.slots[handle] = NULL;
     account_charge(session->account, RESOURCE_GRAPHS, -1);
 }
 
@@ -99,7 +88,7 @@ static dev_status_t run_begin(attempt_t *attempt)
     if (!session->graphs)
         session->graphs = calloc(1, sizeof *session->graphs);
     if (session->graphs)
-        session->graphs->recording = calloc(1, sizeof(graph_t));
+        graph_create(session->account, &session->graphs->recording, &attempt->err);
     session->recording = true;
     return DEV_OK;
 }
@@ -114,16 +103,10 @@ dev_status_t graphs_record(attempt_t *attempt)
     graphs_t *graphs = attempt->session->graphs;
     if (!recording_of(attempt->session) || graphs->spoiled)
         return DEV_OK;
-    if (graphs->recorded_ops == MAX_RECORDED_OPS)
-        return dev_fail(&attempt->err, DEV_ERR_LIMIT,
-                        "the session's graphs have %zu ops in all, which is the limit: free some",
-                        MAX_RECORDED_OPS);
     tensor_t *tensors[JOB_TENSORS];
     dev_op_t op;
     DEV_TRY(make_op(attempt, tensors, &op));
-    DEV_TRY(graph_add(graphs->recording, &op, tensors, &attempt->err));
-    graphs->recorded_ops++;
-    return DEV_OK;
+    return graph_add(graphs->recording, &op, tensors, &attempt->err);
 }
 
 void graphs_spoil_recording(session_t *session, fault_t *fault)
@@ -132,24 +115,18 @@ void graphs_spoil_recording(session_t *session, fault_t *fault)
         session->graphs->spoiled = fault_retain(fault);
 }
 
-static dev_status_t prepare_handle(graphs_t *graphs, uint64_t handle, dev_error_t *err)
+static dev_status_t prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
 {
+    table_t *table = &session->graphs->table;
     if (handle < 1 || handle > DEV_MAX_GRAPHS)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "the handle is %" PRIu64 ", but a session's graphs are numbered 1 to %d",
                         handle, DEV_MAX_GRAPHS);
-    if (handle < graphs->capacity)
-        return graphs->graphs[handle]
-                   ? dev_fail(err, DEV_ERR_HANDLE, "graph %" PRIu64 " is in use", handle)
-                   : DEV_OK;
-    size_t old = graphs->capacity, capacity = DEV_MAX(2 * old, handle + 1);
-    graph_t **table = realloc(graphs->graphs, capacity * sizeof(graph_t *));
-    if (!table)
-        return dev_out_of_memory(err);
-    memset(table + old, 0, (capacity - old) * sizeof(graph_t *));
-    graphs->graphs = table;
-    graphs->capacity = capacity;
-    return DEV_OK;
+    if (table_find(table, handle))
+        return dev_fail(err, DEV_ERR_HANDLE, "graph %" PRIu64 " is in use", handle);
+    DEV_TRY(
+        account_check(session->account, RESOURCE_HOST_MEMORY, table_growth(table, handle), err));
+    return table_make_slot(table, session->account, handle, err);
 }
 
 static dev_status_t keep_recording(attempt_t *attempt)
@@ -163,12 +140,13 @@ static dev_status_t keep_recording(attempt_t *attempt)
     if (graphs->spoiled)
         return meet(attempt, graphs->spoiled);
     DEV_TRY(account_check(session->account, RESOURCE_GRAPHS, 1, err));
-    DEV_TRY(prepare_handle(graphs, attempt->command->target, err));
+    DEV_TRY(prepare_handle(session, attempt->command->target, err));
     DEV_TRY(count_listed(attempt, &count));
     DEV_TRY(dev_outline_check_parameter_count(count, err));
     DEV_TRY(find_listed(attempt, count, &graphs->arguments));
+    attempt->bytes = graphs->recording->host_bytes; /* about what passing over them costs */
     DEV_TRY(graph_close(graphs->recording, &graphs->arguments, count, err));
-    graphs->graphs[attempt->command->target] = graphs->recording;
+    graphs->table.slots[attempt->command->target] = graphs->recording;
     graphs->recording = NULL;
     account_charge(session->account, RESOURCE_GRAPHS, 1);
     return DEV_OK;
@@ -228,6 +206,7 @@ static dev_status_t refuse_run(attempt_t *attempt, const graph_t *graph)
     if (session->jobs)
         return await(attempt, STEP_AWAITING_DEVICE);
     fault_t *fault = fault_of_attempt(attempt);
+    attempt->bytes = graph->host_bytes;
     graph_spoil(graph, 0, &session->graphs->arguments, fault);
     unreported_add(&session->unreported, fault);
     fault_release(&fault);
@@ -282,9 +261,9 @@ static void close_session(session_t *session)
     if (!graphs)
         return;
     stop_recording(session);
-    for (size_t handle = 0; handle < graphs->capacity; handle++)
+    for (size_t handle = 0; handle < graphs->table.capacity; handle++)
         free_graph(session, handle);
-    free(graphs->graphs);
+    table_destroy(&graphs->table, session->account);
     free(graphs);
     session->graphs = NULL;
 }

@@ -6,8 +6,11 @@
 
 #include "server/spares.h"
 
-/* These count against no limit, or the error that names the limit could not be kept. */
+/* These do not count as handles, or the error that names that limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384
+
+_Static_assert(sizeof(tensor_t) + 2 * sizeof(size_t) <= HANDLE_HOST_BYTES,
+               "with malloc's own bytes");
 
 static spares_t spare_tensors;
 
@@ -37,9 +40,10 @@ dev_status_t session_create(device_t *device, const admission_t *admission,
 void session_close(session_t *session)
 {
     dev_channel_destroy(&session->channel);
-    for (size_t handle = 0; handle < session->tensor_capacity; handle++)
-        if (session->tensors[handle])
+    for (size_t handle = 0; handle < session->tensors.capacity; handle++)
+        if (session_find(session, handle))
             session_unbind(session, handle);
+    table_destroy(&session->tensors, session->account);
     session->account->usage = NULL;
 }
 
@@ -48,10 +52,9 @@ void session_destroy(session_t **session)
     unreported_clear(&(*session)->unreported);
     fault_release(&(*session)->cancelled);
     fault_release(&(*session)->answer.fault);
-    free((*session)->answer.document);
+    session_set_document(*session, NULL, 0);
     account_release(&(*session)->account);
     dev_reader_destroy(&(*session)->reader);
-    free((*session)->tensors);
     free(*session);
     *session = NULL;
 }
@@ -72,6 +75,7 @@ static bool fetch_batch(session_t *session)
     session->has_batch = dev_channel_peek(session->channel, &record);
     if (!session->has_batch)
         return false;
+    session->trimmed = false;
     memcpy(session->body, record.body, record.body_size);
     dev_reader_start(&session->reader, session->body, record.body_size);
     session->bulk = record.bulk;
@@ -113,6 +117,11 @@ bool session_fetch(session_t *session)
     return true;
 }
 
+fault_t *session_fault(session_t *session, const char *name, const dev_error_t *cause)
+{
+    return fault_create_for(session->account, session->command_number, name, cause);
+}
+
 fault_t *session_cancellation(session_t *session)
 {
     uint64_t last = dev_channel_cancelled(session->channel);
@@ -124,7 +133,7 @@ fault_t *session_cancellation(session_t *session)
                                           "queued after it: compute the tensor again"};
         fault_release(&session->cancelled);
         session->cancelled =
-            fault_create(session->command_number, dev_command_name(session->command.code), &cause);
+            session_fault(session, dev_command_name(session->command.code), &cause);
         session->cancelled_up_to = last;
     }
     return session->cancelled;
@@ -134,34 +143,38 @@ fault_t *session_cancellation(session_t *session)
 
 tensor_t *session_find(const session_t *session, uint64_t handle)
 {
-    return handle < session->tensor_capacity ? session->tensors[handle] : NULL;
+    return table_find(&session->tensors, handle);
 }
 
-static dev_status_t make_slot(session_t *session, uint64_t handle, dev_error_t *err)
+static dev_status_t check_unused(const session_t *session, uint64_t handle, dev_error_t *err)
 {
     if (handle < 1 || handle > DEV_MAX_HANDLE)
         return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
                         handle, DEV_MAX_HANDLE);
     if (session_find(session, handle))
         return dev_fail(err, DEV_ERR_HANDLE, "handle %" PRIu64 " is in use", handle);
-    size_t old = session->tensor_capacity, capacity = DEV_MAX(old, 64);
-    while (capacity <= handle)
-        capacity *= 2;
-    if (capacity == old)
-        return DEV_OK;
-    tensor_t **tensors = realloc(session->tensors, capacity * sizeof *tensors);
-    if (!tensors)
-        return dev_out_of_memory(err);
-    memset(tensors + old, 0, (capacity - old) * sizeof *tensors);
-    session->tensors = tensors;
-    session->tensor_capacity = capacity;
     return DEV_OK;
 }
 
 dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
 {
-    DEV_TRY(make_slot(session, handle, err));
-    return account_check(session->account, RESOURCE_HANDLES, 1, err);
+    account_t *account = session->account;
+    DEV_TRY(check_unused(session, handle, err));
+    DEV_TRY(
+        account_check(account, RESOURCE_HOST_MEMORY, table_growth(&session->tensors, handle), err));
+    DEV_TRY(table_make_slot(&session->tensors, account, handle, err));
+    return account_check(account, RESOURCE_HANDLES, 1, err);
+}
+
+/* `count` is 1, or -1 to give back. */
+static void charge_handle(session_t *session, const tensor_t *tensor, int64_t count)
+{
+    if (tensor->storage) {
+        account_charge(session->account, RESOURCE_HANDLES, count);
+    } else {
+        account_charge(session->account, RESOURCE_HOST_MEMORY, count * HANDLE_HOST_BYTES);
+        session->failed_handles += (size_t)count;
+    }
 }
 
 static void release_tensor(tensor_t *tensor)
@@ -172,17 +185,14 @@ static void release_tensor(tensor_t *tensor)
 
 dev_status_t session_bind(session_t *session, uint64_t handle, tensor_t tensor, dev_error_t *err)
 {
-    tensor_t *bound = session->tensors[handle] = spares_take(&spare_tensors, sizeof *bound);
+    tensor_t *bound = session->tensors.slots[handle] = spares_take(&spare_tensors, sizeof *bound);
     if (!bound) {
         release_tensor(&tensor);
         return dev_out_of_memory(err);
     }
     *bound = tensor;
     bound->view.storage = (uintptr_t)tensor.storage; /* which tells shared ones apart too */
-    if (tensor.storage)
-        account_charge(session->account, RESOURCE_HANDLES, 1);
-    else
-        session->failed_handles++;
+    charge_handle(session, bound, 1);
     return DEV_OK;
 }
 
@@ -190,19 +200,20 @@ void session_bind_fault(session_t *session, uint64_t handle, fault_t *fault)
 {
     dev_error_t ignored;
     if (session->failed_handles < MAX_FAILED_HANDLES &&
-        make_slot(session, handle, &ignored) == DEV_OK)
+        check_unused(session, handle, &ignored) == DEV_OK &&
+        account_affords_error(session->account,
+                              HANDLE_HOST_BYTES + table_growth(&session->tensors, handle)) &&
+        table_make_slot(&session->tensors, session->account, handle, &ignored) == DEV_OK)
         session_bind(session, handle, (tensor_t){.fault = fault_retain(fault)}, &ignored);
 }
 
 void session_unbind(session_t *session, uint64_t handle)
 {
-    if (session->tensors[handle]->storage)
-        account_charge(session->account, RESOURCE_HANDLES, -1);
-    else
-        session->failed_handles--;
-    release_tensor(session->tensors[handle]);
-    spares_give(&spare_tensors, session->tensors[handle]);
-    session->tensors[handle] = NULL;
+    tensor_t *tensor = session_find(session, handle);
+    charge_handle(session, tensor, -1);
+    release_tensor(tensor);
+    spares_give(&spare_tensors, tensor);
+    session->tensors.slots[handle] = NULL;
 }
 
 /* ---- Replies out ---- */
@@ -240,6 +251,16 @@ bool session_reply(session_t *session, const dev_reply_t *last)
     return true;
 }
 
+void session_set_document(session_t *session, void *document, size_t size)
+{
+    answer_t *answer = &session->answer;
+    account_charge(session->account, RESOURCE_HOST_MEMORY,
+                   (int64_t)size - (int64_t)answer->document_size);
+    free(answer->document);
+    answer->document = document;
+    answer->document_size = size;
+}
+
 static bool send_chunk(session_t *session, answer_t *answer)
 {
     size_t size = DEV_MIN(answer->document_size - answer->document_sent, DEV_MAX_BULK);
@@ -266,7 +287,7 @@ bool session_send_answer(session_t *session)
     if (!session_reply(session, &reply))
         return false;
     fault_release(&answer->fault);
-    free(answer->document);
+    session_set_document(session, NULL, 0);
     *answer = (answer_t){.due = false};
     return true;
 }

@@ -5,6 +5,7 @@
 #include "proto/channel.h"
 #include "proto/wire.h"
 #include "server/worker/kernels.h"
+#include "server/worker/table.h"
 #include "server/worker/watch.h"
 
 /* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
@@ -27,8 +28,8 @@ typedef struct session {
     dev_channel_t *channel; /* NULL once the session is closed */
     admission_t admission;
     account_t *account;
-    tensor_t **tensors; /* by handle */
-    size_t tensor_capacity, failed_handles;
+    table_t tensors;
+    size_t failed_handles;
     unreported_t unreported;
 
     /* The batch in hand. Its body is a private copy; its bulk bytes stay in the ring. */
@@ -87,6 +88,9 @@ void session_destroy(session_t **session);
  * has nothing more. */
 bool session_fetch(session_t *session);
 
+/* A new fault of the command in hand, which the message calls `name`. */
+fault_t *session_fault(session_t *session, const char *name, const dev_error_t *cause);
+
 /* If the client has cancelled the command in hand, the fault for its outputs; else NULL. */
 fault_t *session_cancellation(session_t *session);
 
@@ -111,6 +115,10 @@ void session_commit_reply(session_t *session);
 
 /* Both at once, with no bulk bytes. */
 bool session_reply(session_t *session, const dev_reply_t *last);
+
+/* Takes over `size` bytes from malloc() as the answer's document, in place of any other. They count
+ * as host memory until they are sent. */
+void session_set_document(session_t *session, void *document, size_t size);
 
 /* Sends the next chunk of the answer's document, or else its reply. False if the ring is full. */
 bool session_send_answer(session_t *session);

@@ -2,13 +2,24 @@
 
 #include "server/spares.h"
 
+/* Its own record, the back end's, and room for one mark. */
+#define STORAGE_HOST_BYTES 288
+
 static spares_t spare_storages;
+
+/* `sign` is 1, or -1 to give back. */
+static void charge(const storage_t *storage, int64_t sign)
+{
+    account_charge(storage->account, RESOURCE_MEMORY, sign * (int64_t)storage->size);
+    account_charge(storage->account, RESOURCE_HOST_MEMORY, sign * STORAGE_HOST_BYTES);
+}
 
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
                             dev_error_t *err)
 {
     device_t *device = account->device;
     DEV_TRY(account_check(account, RESOURCE_MEMORY, size, err));
+    DEV_TRY(account_check(account, RESOURCE_HOST_MEMORY, STORAGE_HOST_BYTES, err));
     storage_t *storage = spares_take(&spare_storages, sizeof *storage);
     if (!storage)
         return dev_out_of_memory(err);
@@ -20,7 +31,7 @@ dev_status_t storage_create(account_t *account, size_t size, storage_t **out_sto
         return status;
     }
     *storage = (storage_t){account_retain(account), address, size, .references = 1};
-    account_charge(account, RESOURCE_MEMORY, (int64_t)size);
+    charge(storage, 1);
     *out_storage = storage;
     return DEV_OK;
 }
@@ -30,7 +41,7 @@ void storage_destroy(storage_t *storage)
     device_t *device = storage->account->device;
     if (storage->size)
         device->backend->free(device->handle, storage->address, storage->size);
-    account_charge(storage->account, RESOURCE_MEMORY, -(int64_t)storage->size);
+    charge(storage, -1);
     account_release(&storage->account);
     marks_destroy(&storage->marks);
     spares_give(&spare_storages, storage);
@@ -39,9 +50,9 @@ void storage_destroy(storage_t *storage)
 void storage_give(storage_t *storage, account_t *account)
 {
     account_t *old = storage->account;
+    charge(storage, -1);
     storage->account = account_retain(account);
-    account_charge(old, RESOURCE_MEMORY, -(int64_t)storage->size);
-    account_charge(account, RESOURCE_MEMORY, (int64_t)storage->size);
+    charge(storage, 1);
     account_release(&old);
 }
 

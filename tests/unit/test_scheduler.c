@@ -1,101 +1,8 @@
-/* Fair shares, cancelling, users' limits and the steady path, by order and by counts. */
+/* Fair shares, cancelling, pausing and the steady path, by order and by counts. */
 #include "server/backends/cpu/cpu_backend.h"
 #include "tests/allocations.h"
 #include "tests/test.h"
-#include "tests/worker_rig.h"
-
-/* A device on which an op takes a nanosecond for each element of its output. One of under half a
- * millisecond that finds it idle is done at once, as on the CPU; others end when the test says. */
-#define LONG_NS  (5 * DEV_MS)
-#define SHORT_NS (50 * DEV_US)
-#define LIGHT_NS DEV_US
-
-static struct {
-    backend_device_t base;
-    backend_job_t *jobs[BACKEND_MAX_JOBS];
-    size_t submitted, finished, returned, uploads;
-    size_t before_light; /* the jobs that came before the latest light one */
-} fake;
-
-static dev_status_t fake_alloc(backend_device_t *device, size_t size, void **out_address,
-                               dev_error_t *err)
-{
-    (void)size, (void)err;
-    *out_address = device;
-    return DEV_OK;
-}
-
-static void fake_free(backend_device_t *device, void *address, size_t size)
-{
-    (void)device, (void)address, (void)size;
-}
-
-static dev_status_t fake_upload(backend_device_t *device, void *address, const void *host,
-                                size_t size, dev_error_t *err)
-{
-    (void)device, (void)address, (void)host, (void)size, (void)err;
-    fake.uploads++;
-    return DEV_OK;
-}
-
-static void fake_submit(backend_device_t *device, backend_job_t *job)
-{
-    (void)device;
-    job->device_ns = dev_layout_elements(&job->op.out.layout);
-    if (job->device_ns == LIGHT_NS)
-        fake.before_light = fake.submitted;
-    fake.finished += fake.submitted == fake.returned && job->device_ns < DEV_MS / 2;
-    fake.jobs[fake.submitted++ % BACKEND_MAX_JOBS] = job;
-}
-
-static backend_job_t *fake_poll(backend_device_t *device)
-{
-    (void)device;
-    return fake.returned < fake.finished ? fake.jobs[fake.returned++ % BACKEND_MAX_JOBS] : NULL;
-}
-
-static int start_fake(void **state)
-{
-    static const backend_t backend = {.alloc = fake_alloc,
-                                      .free = fake_free,
-                                      .upload = fake_upload,
-                                      .submit = fake_submit,
-                                      .poll = fake_poll};
-    (void)state;
-    fake.base.info = (backend_info_t){
-        .memory_total = UINT64_MAX, .work_per_ms = 64.0 * DEV_MS, .caps = dev_caps_all()};
-    rig_start(&backend, &fake.base);
-    return 0;
-}
-
-/* A round, after which the device finishes one op. */
-static round_t tick(void)
-{
-    round_t round = rig_round();
-    fake.finished += fake.finished < fake.submitted;
-    return round;
-}
-
-static void settle(void)
-{
-    while (tick() != ROUND_IDLE || !jobs_idle(&rig.jobs))
-        continue;
-}
-
-static uint64_t ops_of(const rig_client_t *client)
-{
-    return client->session->account->usage->ops;
-}
-
-static const user_t ann = {.name = "ann"}, bob = {.name = "bob"};
-static const dev_command_t fill = {.code = DEV_OP_FILL, .target = 1};
-
-static rig_client_t *open_with_tensor(const user_t *user, int64_t op_ns)
-{
-    rig_client_t *client = rig_open(user);
-    rig_create(client, 1, 1, op_ns);
-    return client;
-}
+#include "tests/unit/fake_device.h"
 
 static void flood(rig_client_t *client, size_t ops, bool as_graph)
 {
@@ -209,12 +116,6 @@ static void transfers_go_on_during_an_op(void **state)
     rig_close(client);
 }
 
-static const fault_t *fault_on(const rig_client_t *client, uint64_t handle)
-{
-    const tensor_t *tensor = session_find(client->session, handle);
-    return tensor->fault ? tensor->fault : marks_find(&tensor->storage->marks, tensor->view.spans);
-}
-
 static void a_cancel_drops_what_has_not_started(void **state)
 {
     (void)state;
@@ -236,24 +137,36 @@ static void a_cancel_drops_what_has_not_started(void **state)
     }
 }
 
-static void one_users_limits_do_not_touch_another(void **state)
+static void a_paused_session_takes_no_turns_and_then_goes_on(void **state)
 {
     (void)state;
-    user_t limited = {.name = "ann", .limits.user_memory = 1000};
-    rig_client_t *clients[] = {open_with_tensor(&limited, 200), open_with_tensor(&limited, 200),
-                               open_with_tensor(&bob, 200)};
-    for (size_t i = 0; i < DEV_COUNT(clients); i++) {
-        assert_true(rig_send(clients[i], 0));
+    for (int as_graph = 0; as_graph < 2; as_graph++) {
+        rig_client_t *client = open_with_tensor(&ann, LONG_NS);
+        flood(client, 100, as_graph);
+        while (rig_round() != ROUND_IDLE)
+            continue;
+        dev_channel_pause(client->channel, true);
         settle();
+        assert_int_equal(ops_of(client), 2); /* those in flight */
+        assert_false(client->session->awake);
+        dev_channel_pause(client->channel, false);
+        scheduler_wake(&rig.scheduler, client->session);
+        settle();
+        assert_int_equal(ops_of(client), 100);
+        rig_close(client);
     }
-    assert_non_null(strstr(fault_on(clients[1], 1)->message,
-                           "the user ann holds 800 B, and devd's --user-memory is 1000 B"));
-    assert_null(fault_on(clients[2], 1));
-    assert_int_equal(rig.page.total.memory, 1600);
-    assert_int_equal(rig.page.total.handles, 2);
-    for (size_t i = 0; i < DEV_COUNT(clients); i++)
-        rig_close(clients[i]);
-    assert_int_equal(rig.page.total.memory + rig.page.total.handles, 0);
+}
+
+static void nobody_is_spun_for_while_the_spinner_rests(void **state)
+{
+    (void)state;
+    for (int resting = 0; resting < 2; resting++) {
+        rig.scheduler.spinner.rest_end_ns = resting ? DEV_NEVER : 0;
+        rig_client_t *client = open_with_tensor(&ann, LIGHT_NS);
+        assert_true(rig_send(client, 0));
+        assert_int_equal(rig_round(), resting ? ROUND_IDLE : ROUND_SPINNING);
+        rig_close(client);
+    }
 }
 
 static void only_an_admin_changes_everybodys_kernels(void **state)
@@ -326,7 +239,8 @@ int main(void)
         cmocka_unit_test_setup(bulk_writes_yield, start_fake),
         cmocka_unit_test_setup(transfers_go_on_during_an_op, start_fake),
         cmocka_unit_test_setup(a_cancel_drops_what_has_not_started, start_fake),
-        cmocka_unit_test_setup(one_users_limits_do_not_touch_another, start_fake),
+        cmocka_unit_test_setup(a_paused_session_takes_no_turns_and_then_goes_on, start_fake),
+        cmocka_unit_test_setup(nobody_is_spun_for_while_the_spinner_rests, start_fake),
         cmocka_unit_test_setup(only_an_admin_changes_everybodys_kernels, start_fake),
         cmocka_unit_test(the_steady_path_allocates_nothing),
     };
