@@ -60,6 +60,7 @@ def test_names_are_unique_safe_and_cover_every_op_and_pair_of_types():
     counts = {op: len(found) for op, found in types.items()}
     expected = {"copy": 11, "fill": 7, "cast": 3, "quantize": 4, "dequantize": 4, "activate": 3}
     expected |= {"gather_rows": 11, "sum_rows": 3, "matmul": 29, "grouped_matmul": 29}
+    expected |= {"graph": 3, "module": 5}
     assert counts.items() >= expected.items()
 
 

@@ -6,7 +6,9 @@ from harness import json_lines
 
 # What depends on the architecture or on the vendor. The first node runs every case.
 MATRIX_CORES = "*matmul.bf16-*,*matmul.f16-f16-*,*matmul.mxfp8-mxfp4-*,*matmul.int8-int8-*"
-VENDOR_CALLS = "transfer.*,memory.*,queue.*,error.*,matmul.f32-f32-*,matmul.bf16-bf16-*"
+VENDOR_CALLS = (
+    "transfer.*,memory.*,queue.*,graph.*,module.*,error.*,matmul.f32-f32-*,matmul.bf16-bf16-*"
+)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,16 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
     suite->cases[suite->count++] = entry;
 }
 
+void ctl_suite_add_scripts(ctl_suite_t *suite, const char *family, const ctl_script_t *scripts,
+                           size_t count)
+{
+    for (const ctl_script_t *script = scripts; script < scripts + count; script++) {
+        ctl_test_case_t entry = {
+            .family = family, .op.out.layout.dtype = script->type, .script = script->run};
+        ctl_suite_add(suite, entry, dev_dtype_name(script->type), script->variant);
+    }
+}
+
 dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err)
 {
     *suite = (ctl_suite_t){0};
@@ -54,6 +64,8 @@ dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err)
     ctl_add_elementwise_cases(suite);
     ctl_add_matmul_cases(suite);
     ctl_add_queue_cases(suite);
+    ctl_add_graph_cases(suite);
+    ctl_add_module_cases(suite);
     ctl_add_error_cases(suite);
     return suite->incomplete ? dev_out_of_memory(err) : DEV_OK;
 }

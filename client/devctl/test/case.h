@@ -78,6 +78,16 @@ void ctl_suite_free(ctl_suite_t *suite);
 void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
                    const char *variant);
 
+/* A case that is a script. It finds its type in its op's output. */
+typedef struct {
+    const char *variant;
+    dev_status_t (*run)(ctl_trial_t *trial, dev_error_t *err);
+    dev_dtype_t type;
+} ctl_script_t;
+
+void ctl_suite_add_scripts(ctl_suite_t *suite, const char *family, const ctl_script_t *scripts,
+                           size_t count);
+
 /* "33x65" */
 dev_text_t ctl_shape_text(const dev_layout_t *layout);
 
@@ -99,6 +109,8 @@ void ctl_add_memory_cases(ctl_suite_t *suite);
 void ctl_add_elementwise_cases(ctl_suite_t *suite);
 void ctl_add_matmul_cases(ctl_suite_t *suite);
 void ctl_add_queue_cases(ctl_suite_t *suite);
+void ctl_add_graph_cases(ctl_suite_t *suite);
+void ctl_add_module_cases(ctl_suite_t *suite);
 void ctl_add_error_cases(ctl_suite_t *suite);
 
 #endif

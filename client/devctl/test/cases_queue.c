@@ -121,11 +121,7 @@ static dev_status_t nested_timers(ctl_trial_t *trial, dev_error_t *err)
 
 void ctl_add_queue_cases(ctl_suite_t *suite)
 {
-    static const struct {
-        const char *name;
-        dev_status_t (*script)(ctl_trial_t *trial, dev_error_t *err);
-        dev_dtype_t type;
-    } scripts[] = {
+    static const ctl_script_t scripts[] = {
         {"write_after_use", write_after_use, DEV_BF16},
         {"free_after_use", free_after_use, DEV_BF16},
         {"write_after_op", write_after_op, DEV_BF16},
@@ -135,9 +131,5 @@ void ctl_add_queue_cases(ctl_suite_t *suite)
         {"layer", layer, DEV_MXFP8},
         {"layer", layer, DEV_MXFP4},
     };
-    for (size_t i = 0; i < DEV_COUNT(scripts); i++) {
-        ctl_test_case_t entry = {
-            .family = "queue", .op.out.layout.dtype = scripts[i].type, .script = scripts[i].script};
-        ctl_suite_add(suite, entry, dev_dtype_name(scripts[i].type), scripts[i].name);
-    }
+    ctl_suite_add_scripts(suite, "queue", scripts, DEV_COUNT(scripts));
 }

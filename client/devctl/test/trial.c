@@ -141,6 +141,15 @@ dev_status_t ctl_trial_judge(ctl_trial_t *trial, const dev_op_t *op, dev_tensor_
     return verdict.passed ? DEV_OK : dev_fail(err, CTL_ERR_WRONG, "%s", verdict.text.text);
 }
 
+dev_status_t ctl_trial_judge_linear(ctl_trial_t *trial, const dev_operand_t *x,
+                                    const dev_operand_t *weights, const ctl_mirror_t *y,
+                                    dev_error_t *err)
+{
+    dev_op_t op = {DEV_OP_MATMUL, y->host, {*x, *weights}, .params = {{false}, {true}}};
+    DEV_TRY(dev_op_check(&op, err));
+    return ctl_trial_judge(trial, &op, y->tensor, err);
+}
+
 /* ---- The run --------------------------------------------------------------------------------- */
 
 /* The least that uses memory, both transfers and the compute stream. */

@@ -67,6 +67,11 @@ dev_status_t ctl_expect_status(dev_status_t found, dev_status_t wanted, const ch
 dev_status_t ctl_trial_judge(ctl_trial_t *trial, const dev_op_t *op, dev_tensor_t out,
                              dev_error_t *err);
 
+/* The same for y = x × weightsᵀ. It overwrites the host's side of `y`. */
+dev_status_t ctl_trial_judge_linear(ctl_trial_t *trial, const dev_operand_t *x,
+                                    const dev_operand_t *weights, const ctl_mirror_t *y,
+                                    dev_error_t *err);
+
 /* The script of a case that has none. It is in trial_op.c. */
 dev_status_t ctl_trial_op(ctl_trial_t *trial, dev_error_t *err);
 
