@@ -1,5 +1,6 @@
 """Connections, garbage collection, threads, signals, fork and exit."""
 
+import dis
 import gc
 import os
 import signal
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import PATIENCE, Daemon, eventually, run
+from harness import PATIENCE, Daemon, eventually, json_lines, run
 
 import devclient
 
@@ -18,9 +19,13 @@ BIG = 8 << 20
 
 
 def is_waiting(thread):
-    """Seen from another thread, which could not run unless the GIL were free."""
-    frame = sys._current_frames().get(thread.ident)
-    return frame is not None and frame.f_code.co_name == "_read_into"
+    """Whether it is past the last argument of a read, and so inside the extension.
+
+    The caller is another thread, which could not run unless the GIL were free.
+    """
+    frame, code = sys._current_frames()[thread.ident], devclient.Tensor._read_into.__code__
+    (last,) = (step.offset for step in dis.get_instructions(code) if step.argval == "nbytes")
+    return frame.f_code is code and frame.f_lasti > last
 
 
 def when_waiting(action):
@@ -86,7 +91,10 @@ def test_a_node_answers_questions(daemon, dev):
         assert info.version == devclient.__version__
         assert [device.name for device in info.devices] == ["cpu:0", "cpu:1"]
         assert info.devices[0].worker_pid == dev.device.worker_pid
-        assert all(kernel.name for kernel in node.kernels())
+        kernels = json_lines(daemon.devctl("kernels", "--json"))
+        assert [kernel.name for kernel in node.kernels()] == [row["name"] for row in kernels]
+        hip = next(backend for backend in node.diagnose() if backend["kind"] == "hip")
+        assert any("libamdhip64" in library["path"] for library in hip["libraries"])
         node.end_session(max(session.id for session in node.sessions()))
     with pytest.raises(devclient.DisconnectedError) as caught:
         eventually(dev.wait)

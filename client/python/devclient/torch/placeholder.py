@@ -51,7 +51,7 @@ class Placeholder(torch.Tensor):
     def __init__(self, *_: object) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         kind = self.weight.tensor.dtype
         return f"<{self.weight.name}: {kind} {list(self.shape)} on {self.weight.session!r}>"
 
