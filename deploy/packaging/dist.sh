@@ -32,10 +32,14 @@ packages() {
     cpack --config "$build/CPackConfig.cmake" -G "$1" -B "$stage"
 }
 
+# In an isolated build, pip would fetch its tools for the wheel's CPU.
 wheel() {
-    _PYTHON_HOST_PLATFORM=linux-$arch \
-        "${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$stage" . \
-        --config-settings cmake.define.Python_INCLUDE_DIR="$DEVD_SYSROOT/libraries/include/python"
+    local headers=$DEVD_SYSROOT/libraries/include/python
+    _PYTHON_HOST_PLATFORM=linux-$arch python3 -m pip wheel . --quiet --no-deps --wheel-dir "$stage" \
+        --no-build-isolation --check-build-dependencies \
+        --config-settings cmake.define.Python_INCLUDE_DIR="$headers"
+    # auditwheel may find that an older glibc would do, but this is the one that is tested.
+    python3 -m wheel tags --remove --platform-tag "manylinux_2_28_$arch" "$stage"/*.whl
 }
 
 deploy/packaging/sysroot.sh "$DEVD_SYSROOT"

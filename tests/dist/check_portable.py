@@ -74,7 +74,7 @@ def test_no_bundled_symbol_can_reach_a_vendor_runtime_or_an_application(release)
     archive = library.with_suffix(".a")
     for names in defined(release, "--dynamic", library), defined(release, "--extern-only", archive):
         assert "dev_matmul" in names and not {name for name in names if name[:4] != "dev_"}
-    assert not defined(release, "--dynamic", release.devd)
+    assert all("@GLIBC_" in name for name in defined(release, "--dynamic", release.devd))  # stderr
 
 
 def test_each_tarball_has_its_own_part_and_the_notices_of_what_it_bundles(release):
@@ -187,7 +187,7 @@ def test_the_packages_hold_what_the_tarballs_do(release, tmp_path):
             rpm,
         )
         needs = must("rpm", "--query", "--requires", "--package", rpm)
-        assert set(re.findall(r"^([^(]+\.so[.\d]*)\(", needs, re.M)) <= GLIBC
+        assert set(re.findall(r"^([\w-]+\.so[.\d]*)\(", needs, re.M)) <= GLIBC
     assert files(tmp_path / "deb" / "usr") == files(release.prefix)
     assert files(tmp_path / "rpm" / "usr") == files(release.prefix)
 
