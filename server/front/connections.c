@@ -276,9 +276,10 @@ static void examine(connections_t *connections, connection_t *connection)
         forget(connections, connection); /* one that was replaced by its own id leaves no event */
         return;
     }
-    uint64_t bytes = meter_read(&connection->meter, connection->descriptor);
-    connection->finished_bytes = DEV_MIN(connection->finished_bytes, bytes); /* saves up nothing */
-    if (bytes - connection->finished_bytes <= MAX_UNFINISHED)
+    /* Frames are credited with more than their overhead, which must not be saved up. */
+    meter_reading_t bytes = meter_read(&connection->meter, connection->descriptor);
+    connection->finished_bytes = DEV_MIN(connection->finished_bytes, bytes.most);
+    if (bytes.least <= connection->finished_bytes + MAX_UNFINISHED)
         return;
     connections->verdict_ns = connections->loop->now_ns + VERDICT_NS;
     if (!connection->verdict_turn)

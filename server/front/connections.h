@@ -48,7 +48,7 @@ void connections_on_events(connections_t *connections);
 /* For each try at the ROUTER: whom a message came from, or NULL if none was waiting. */
 void connections_on_take(connections_t *connections, const dev_sender_t *sender);
 
-/* For each answer or error, which no window bounds. */
+/* For each answer or error, which no window bounds; before it is sent and fills the socket. */
 void connections_on_answer(connections_t *connections, int descriptor, size_t bytes);
 
 /* The process cannot grow without using the CPU, so connections are examined by its CPU time, and

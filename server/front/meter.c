@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "proto/error.h"
+
 /* A Unix socket keeps no count. But each ordinary read lowers its peek offset by the bytes taken,
  * and libzmq never peeks, so that serves as a counter to be wound up. */
 static void wind_up(int descriptor)
@@ -21,39 +23,43 @@ bool meter_start(meter_t *meter, int descriptor)
     if (getsockname(descriptor, (struct sockaddr *)&own, &size) != 0 ||
         size <= sizeof own.ss_family) /* half of a socket pair has no name */
         return false;
-    *meter = (meter_t){own.ss_family == AF_UNIX, 0};
+    *meter = (meter_t){.is_unix = own.ss_family == AF_UNIX, .offset = INT_MAX};
     if (meter->is_unix)
         wind_up(descriptor);
     return true;
 }
 
-static void read_unix(meter_t *meter, int descriptor)
+/* A read at the same moment can undo a winding, so the count goes on from the look after it. */
+static meter_reading_t read_unix(meter_t *meter, int descriptor)
 {
     int offset;
     socklen_t size = sizeof offset;
-    if (getsockopt(descriptor, SOL_SOCKET, SO_PEEK_OFF, &offset, &size) != 0 || offset < 0 ||
-        offset == INT_MAX)
-        return;
-    wind_up(descriptor);
-    meter->bytes += (uint64_t)(INT_MAX - offset);
+    if (getsockopt(descriptor, SOL_SOCKET, SO_PEEK_OFF, &offset, &size) == 0 && offset >= 0) {
+        meter->bytes += (uint64_t)DEV_MAX(meter->offset - offset, 0);
+        meter->offset = offset < INT_MAX / 2 ? 0 : offset;
+        if (!meter->offset)
+            wind_up(descriptor);
+    }
+    return (meter_reading_t){meter->bytes, meter->bytes};
 }
 
-static void read_tcp(meter_t *meter, int descriptor)
+/* What was read is what arrived less what is waiting. No one call gives both, and megabytes can
+ * arrive between two. */
+static meter_reading_t read_tcp(int descriptor)
 {
     struct tcp_info tcp = {.tcpi_bytes_received = 0};
     socklen_t size = sizeof tcp;
-    int unread;
-    if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &tcp, &size) == 0 &&
-        tcp.tcpi_bytes_received > meter->bytes && ioctl(descriptor, FIONREAD, &unread) == 0 &&
-        tcp.tcpi_bytes_received > meter->bytes + (uint64_t)unread)
-        meter->bytes = tcp.tcpi_bytes_received - (uint64_t)unread;
+    int before, after;
+    if (ioctl(descriptor, FIONREAD, &before) != 0 ||
+        getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &tcp, &size) != 0 ||
+        ioctl(descriptor, FIONREAD, &after) != 0)
+        return (meter_reading_t){0, UINT64_MAX};
+    uint64_t arrived = tcp.tcpi_bytes_received;
+    return (meter_reading_t){arrived - DEV_MIN(arrived, (uint64_t)after),
+                             arrived - DEV_MIN(arrived, (uint64_t)before)};
 }
 
-uint64_t meter_read(meter_t *meter, int descriptor)
+meter_reading_t meter_read(meter_t *meter, int descriptor)
 {
-    if (meter->is_unix)
-        read_unix(meter, descriptor);
-    else
-        read_tcp(meter, descriptor);
-    return meter->bytes;
+    return meter->is_unix ? read_unix(meter, descriptor) : read_tcp(descriptor);
 }

@@ -153,10 +153,10 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
         DEV_TRY(dev_message_map(message, &requests->reader, &request.body, err));
     dev_writer_init(&request.answer, requests->answer, sizeof requests->answer);
     DEV_TRY(handlers[kind](requests, &request, err));
+    connections_on_answer(requests->connections, sender->descriptor, request.answer.size);
     if (!request.answer_later)
         dev_envelope_send(requests->router, &sender->address, &request.envelope,
                           request.answer.size ? &request.answer : NULL);
-    connections_on_answer(requests->connections, sender->descriptor, request.answer.size);
     return DEV_OK;
 }
 
@@ -196,8 +196,8 @@ bool requests_take(requests_t *requests)
     if (message)
         status = dispatch(requests, &sender, message, &err);
     if (status != DEV_OK) {
-        dev_error_send(requests->router, &sender.address, &about, &err);
         connections_on_answer(requests->connections, sender.descriptor, strlen(err.message));
+        dev_error_send(requests->router, &sender.address, &about, &err);
     }
     return taken;
 }
