@@ -159,7 +159,8 @@ def main():
             print(f"\n{name}")
             if options.rows in "accuracy":
                 right &= accuracy(name, local, remote, endpoints["ipc"])
-            speed(name, local, remote, endpoints, options)
+            if options.rows != "accuracy":
+                speed(name, local, remote, endpoints, options)
     sys.exit(not right)
 
 
