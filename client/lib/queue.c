@@ -105,7 +105,9 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
 {
     awaited.code = (dev_command_code_t)command.code;
     DEV_TRY(dev_queue_reserve_bytes(session, dev_command_bytes(&command), 0, err));
-    DEV_TRY(dev_replies_expect(&session->replies, awaited, out_id, err));
+    /* A wait that fails ends all borrowing, which only the session's end can then make true. */
+    if (dev_replies_expect(&session->replies, awaited, out_id, err) != DEV_OK)
+        return judge(session, err->status, err);
     command.params[0].integer = (int64_t)*out_id;
     dev_outbox_add(&session->outbox, &command, NULL, 0);
     if (session->trace && awaited.size)

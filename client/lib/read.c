@@ -136,6 +136,10 @@ void dev_reads_keep_watch(dev_session_t *session)
     if (reads->poller < 0)
         return;
     const pending_t *oldest = TAILQ_FIRST(&reads->watched);
+    /* A path tells of new room only once, and this call may not be one that has used it. */
+    dev_error_t loss; /* which the session keeps */
+    if (oldest && !is_done(session, oldest) && dev_outbox_backlog(&session->outbox))
+        dev_queue_poll(session, &loss);
     int64_t wake_ns = !oldest                    ? DEV_NEVER
                       : is_done(session, oldest) ? 0
                                                  : session->path->arm(session);

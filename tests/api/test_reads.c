@@ -136,6 +136,32 @@ static void the_descriptor_rests_and_misses_nothing_that_other_calls_take_in(voi
     close(edge);
 }
 
+/* The first abandon learns that there is room for the write. The second must not lose that. */
+static void calls_that_move_nothing_lose_no_wake_up(void **state)
+{
+    dev_session_t *session = *state;
+    dev_tensor_t tensor = make_matrix(session, DEV_UINT8, 10, MIB);
+    uint8_t *sent = make_pattern(10 * MIB, 5), got[4];
+    int poller = watch(session, 0);
+    dev_read_t reads[4];
+    stop_worker(session);
+    assert_ok(dev_tensor_write_queued(session, tensor, 0, sent, 10 * MIB));
+    for (size_t i = 0; i < 4; i++) {
+        assert_ok(dev_read_start(session, tensor, 10 * MIB - 1, &got[i], 1, &reads[i]));
+        assert_false(is_done(session, reads[i]));
+    }
+    kill(worker_of(session), SIGCONT);
+    assert_true(wakes(poller, PATIENCE_MS));
+    for (size_t i = 1; i < 4; i++)
+        assert_ok(dev_read_abandon(session, &reads[i]));
+    assert_true(wakes(poller, PATIENCE_MS));
+    await_by_epoll(session, reads[0], poller);
+    assert_ok(dev_read_finish(session, &reads[0]));
+    assert_int_equal(got[0], sent[10 * MIB - 1]);
+    close(poller);
+    free(sent);
+}
+
 static void a_read_outlasts_a_timeout_and_an_abandoned_one_is_never_stored(void **state)
 {
     dev_session_t *session = *state;
@@ -291,6 +317,7 @@ int main(void)
         session_test(steps_in_flight_finish_under_both_triggers),
         session_test(tests_alone_carry_a_large_write_and_read),
         session_test(the_descriptor_rests_and_misses_nothing_that_other_calls_take_in),
+        session_test(calls_that_move_nothing_lose_no_wake_up),
         session_test(a_read_outlasts_a_timeout_and_an_abandoned_one_is_never_stored),
         session_test(each_read_has_its_own_outcome),
         cmocka_unit_test(a_lost_device_wakes_the_descriptor_and_spares_a_finished_read),
