@@ -14,8 +14,9 @@ static bool watch(const depot_t *depot, int fd)
 dev_status_t depot_open(depot_t *depot, const options_t *options, void *router, dev_error_t *err)
 {
     /* A private daemon leaves nothing behind, and keeps no other daemon from its store. */
-    store_options_t store = {options->private_daemon ? "" : options->state_dir,
-                             options->state_dir_named, options->store_size};
+    store_options_t store = {.state_dir = options->private_daemon ? "" : options->state_dir,
+                             .required = options->state_dir_named,
+                             .size = options->store_size};
     DEV_TRY(store_open(&store, &depot->store, err));
     depot->router = router;
     depot->poller = epoll_create1(EPOLL_CLOEXEC);

@@ -1,17 +1,15 @@
 #include "server/store/catalog.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "proto/clock.h"
 #include "proto/units.h"
 #include "server/log.h"
-#include "server/store/census.h"
+#include "server/store/packs.h"
 
 #define DISK_BLOCK UINT64_C(4096) /* a file is charged in these */
 
@@ -33,10 +31,23 @@ static uint64_t in_blocks(uint64_t bytes)
     return (DEV_MIN(bytes, INT64_MAX) + DISK_BLOCK - 1) / DISK_BLOCK * DISK_BLOCK;
 }
 
-static void charge(catalog_t *catalog, shelf_t *shelf, int64_t bytes)
+void catalog_charge(catalog_t *catalog, shelf_t *shelf, uint64_t bytes)
 {
-    shelf->tally.used += bytes;
-    catalog->bytes = catalog->tally.used += bytes;
+    shelf->tally.used += in_blocks(bytes);
+    catalog->bytes = catalog->tally.used += in_blocks(bytes);
+}
+
+void catalog_refund(catalog_t *catalog, shelf_t *shelf, uint64_t bytes)
+{
+    shelf->tally.used -= in_blocks(bytes);
+    catalog->bytes = catalog->tally.used -= in_blocks(bytes);
+}
+
+static void count_blobs(catalog_t *catalog, pack_t *pack, int change)
+{
+    pack->present += change;
+    pack->shelf->tally.blobs += change;
+    catalog->blobs = catalog->tally.blobs += change;
 }
 
 static void set_idle(catalog_t *catalog, pack_t *pack, bool idle)
@@ -56,11 +67,8 @@ static void touch(catalog_t *catalog, const pack_t *pack)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    int64_t ns = DEV_MAX(now.tv_sec * DEV_S + now.tv_nsec, catalog->last_use_ns + DEV_US);
-    catalog->last_use_ns = ns;
-    const struct timespec times[] = {{0, UTIME_OMIT}, {ns / DEV_S, ns % DEV_S}};
-    utimensat(catalog->folder->packs, pack_file_name(pack->number).text, times,
-              AT_SYMLINK_NOFOLLOW);
+    catalog->last_use_ns = DEV_MAX(now.tv_sec * DEV_S + now.tv_nsec, catalog->last_use_ns + DEV_US);
+    pack_set_used(catalog->folder->packs, pack->number, catalog->last_use_ns);
 }
 
 static void count_held(catalog_t *catalog, pack_t *pack, bool more)
@@ -99,7 +107,7 @@ size_t catalog_settle(catalog_t *catalog, hold_t *hold)
         }
         entry->mark = catalog->last_mark;
         hold->entries[distinct++] = entry;
-        absent += !entry->pack;
+        absent += !entry->pack || entry->unreadable;
     }
     hold->count = distinct;
     return absent;
@@ -123,11 +131,12 @@ static bool add_to_hold(catalog_t *catalog, hold_t *hold, entry_t *entry)
     return true;
 }
 
-place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key)
+place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key, bool to_read)
 {
     entry_t *entry = entries_find(&catalog->entries, hold->shelf, key);
     if (!entry || !entry->pack || !add_to_hold(catalog, hold, entry))
         return (place_t){0, 0};
+    entry->unreadable &= !to_read;
     return (place_t){entry->pack->number, entry->offset};
 }
 
@@ -135,6 +144,15 @@ bool catalog_pin(catalog_t *catalog, hold_t *hold, const blob_key_t *key)
 {
     entry_t *entry = entries_obtain(&catalog->entries, hold->shelf, key);
     return entry && add_to_hold(catalog, hold, entry);
+}
+
+bool catalog_pin_all(catalog_t *catalog, hold_t *hold)
+{
+    for (pack_t *pack; (pack = TAILQ_FIRST(&catalog->tally.idle_packs));)
+        for (size_t i = 0; i < pack->count; i++)
+            if (pack->entries[i] && !add_to_hold(catalog, hold, pack->entries[i]))
+                return false;
+    return true;
 }
 
 void catalog_release(catalog_t *catalog, hold_t *hold)
@@ -151,34 +169,15 @@ void catalog_release(catalog_t *catalog, hold_t *hold)
 
 /* ---- Packs ---- */
 
-static int delete_file(const catalog_t *catalog, uint64_t number)
-{
-    return unlinkat(catalog->folder->packs, pack_file_name(number).text, 0) == 0 || errno == ENOENT
-               ? 0
-               : errno;
-}
-
-/* If this fails, the blob is only found wanting again after a restart. */
-static void strike_out(const catalog_t *catalog, const pack_t *pack, size_t slot)
-{
-    static const uint8_t zeros[BLOB_HASH_BYTES];
-    int file = file_open(catalog->folder->packs, pack_file_name(pack->number).text, O_WRONLY, NULL);
-    if (file < 0)
-        return;
-    if (lseek(file, (off_t)pack_index_bytes(slot), SEEK_SET) >= 0)
-        file_write(file, zeros, sizeof zeros);
-    close(file);
-}
-
 static void detach(catalog_t *catalog, entry_t *entry)
 {
     pack_t *pack = entry->pack;
     if (entry->holds)
         count_held(catalog, pack, false);
     pack->entries[entry->slot] = NULL;
-    pack->present--;
-    catalog->blobs--;
+    count_blobs(catalog, pack, -1);
     entry->pack = NULL;
+    entry->unreadable = false;
     entries_tidy(&catalog->entries, entry);
 }
 
@@ -189,7 +188,7 @@ static void forget(catalog_t *catalog, pack_t *pack)
         if (pack->entries[i])
             detach(catalog, pack->entries[i]);
     set_idle(catalog, pack, false);
-    charge(catalog, pack->shelf, -(int64_t)pack->bytes);
+    catalog_refund(catalog, pack->shelf, pack->bytes);
     free(pack);
 }
 
@@ -197,97 +196,108 @@ static void delete_if_empty(catalog_t *catalog, pack_t *pack)
 {
     if (pack->present)
         return;
-    delete_file(catalog, pack->number);
+    pack_delete(catalog->folder->packs, pack->number);
     forget(catalog, pack);
 }
 
-/* Two loads may have stored one blob at once. The first copy is the one that others rely on. */
-static void enter_blobs(catalog_t *catalog, pack_t *pack, hold_t *hold)
+static void drop_copy(catalog_t *catalog, entry_t *entry)
 {
-    uint64_t offset = pack_index_bytes(pack->count);
-    for (uint32_t i = 0; i < pack->count; offset += catalog->index.keys[i++].size) {
-        const blob_key_t *key = &catalog->index.keys[i];
-        entry_t *entry =
-            pack_key_struck(key) ? NULL : entries_obtain(&catalog->entries, pack->shelf, key);
-        if (entry && !entry->pack) {
-            pack->entries[i] = entry;
-            pack->present++;
-            catalog->blobs++;
-            entry->pack = pack;
-            entry->slot = i;
-            entry->offset = offset;
-            if (entry->holds)
-                count_held(catalog, pack, true);
-        } else if (entry && entry->pack != pack) {
-            strike_out(catalog, pack, i);
-        }
-        if (entry && hold)
-            add_to_hold(catalog, hold, entry);
-    }
+    pack_t *pack = entry->pack;
+    pack_strike_out(catalog->folder->packs, pack->number, entry->slot);
+    detach(catalog, entry);
+    delete_if_empty(catalog, pack);
 }
 
-/* Returns 0 or an errno, which is ENODATA for a file that is no whole pack. */
-static int read_index(catalog_t *catalog, uint64_t number, uint64_t *out_file_size)
+/* Two loads may have stored one blob at once, and the first copy is the one that others rely on.
+ * But at the start, it may be one that was dropped as damaged just before a power cut. */
+static bool gives_way(const catalog_t *catalog, const entry_t *first, bool at_start)
 {
-    int file =
-        file_open(catalog->folder->packs, pack_file_name(number).text, O_RDONLY, out_file_size);
-    if (file < 0)
-        return errno;
-    pack_index_t *index = &catalog->index;
-    int error = file_read(file, &index->head, sizeof index->head, 0);
-    size_t size = pack_index_bytes(DEV_MIN(index->head.count, PACK_MAX_BLOBS));
-    if (!error)
-        error = file_read(file, index, size, 0);
-    close(file);
-    return error ? error : pack_index_valid(index, size, *out_file_size) ? 0 : ENODATA;
+    return at_start ? !pack_confirm(catalog->folder->packs, first->pack->number, first->offset,
+                                    &first->key)
+                    : first->unreadable;
+}
+
+static void enter_blob(catalog_t *catalog, pack_t *pack, size_t slot, uint64_t offset, hold_t *hold)
+{
+    const blob_key_t *key = &catalog->index.keys[slot];
+    entry_t *entry = entries_find(&catalog->entries, pack->shelf, key);
+    if (entry && entry->pack && entry->pack != pack && gives_way(catalog, entry, !hold))
+        drop_copy(catalog, entry);
+    if (!(entry = entries_obtain(&catalog->entries, pack->shelf, key)))
+        return;
+    if (!entry->pack) {
+        pack->entries[slot] = entry;
+        count_blobs(catalog, pack, 1);
+        entry->pack = pack;
+        entry->slot = (uint16_t)slot;
+        entry->offset = offset;
+        if (entry->holds)
+            count_held(catalog, pack, true);
+    } else if (entry->pack != pack) {
+        pack_strike_out(catalog->folder->packs, pack->number, slot);
+    }
+    if (hold)
+        add_to_hold(catalog, hold, entry);
+}
+
+static void warn_unreadable(const catalog_t *catalog, uint64_t number, int error)
+{
+    log_line(LOG_WARNING, "cannot read %s/packs/%s: %s", catalog->folder->path,
+             pack_file_name(number).text, strerror(error));
 }
 
 /* `hold` is NULL at the start, when a pack that cannot be read may yet be a kept module's. */
 static void adopt(catalog_t *catalog, uint64_t number, hold_t *hold)
 {
     uint64_t size = 0;
-    int error = read_index(catalog, number, &size);
+    int error = pack_read_index(catalog->folder->packs, number, &catalog->index, &size);
     size_t count = error ? 0 : catalog->index.head.count;
     shelf_t *shelf = error ? NULL : catalog_shelf(catalog, catalog->index.head.user);
     pack_t *pack = shelf ? calloc(1, sizeof *pack + count * sizeof *pack->entries) : NULL;
     if (!pack) {
         if (hold || error == ENODATA)
-            delete_file(catalog, number);
+            pack_delete(catalog->folder->packs, number);
         else
-            log_line(LOG_WARNING, "cannot read %s/packs/%s: %s", catalog->folder->path,
-                     pack_file_name(number).text, strerror(error ? error : ENOMEM));
+            warn_unreadable(catalog, number, error ? error : ENOMEM);
         return;
     }
     *pack = (pack_t){.number = number, .bytes = in_blocks(size), .shelf = shelf, .count = count};
-    charge(catalog, shelf, (int64_t)pack->bytes);
+    catalog_charge(catalog, shelf, pack->bytes);
     set_idle(catalog, pack, true);
-    enter_blobs(catalog, pack, hold);
+    uint64_t offset = pack_index_bytes(count);
+    for (size_t i = 0; i < count; offset += catalog->index.keys[i++].size)
+        if (!pack_key_struck(&catalog->index.keys[i]))
+            enter_blob(catalog, pack, i, offset, hold);
     delete_if_empty(catalog, pack);
 }
 
-void catalog_condemn(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key, uint64_t number)
+void catalog_complain(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key, uint64_t number,
+                      int error)
 {
     entry_t *entry = entries_find(&catalog->entries, shelf, key);
     pack_t *pack = entry ? entry->pack : NULL;
     if (!pack || pack->number != number)
         return;
+    if (error) {
+        warn_unreadable(catalog, number, error);
+        entry->unreadable = true;
+        return;
+    }
     log_line(LOG_WARNING, "dropped a damaged blob of %s from %s/packs/%s",
              dev_size_text(key->size).text, catalog->folder->path, pack_file_name(number).text);
     catalog->damaged++;
-    strike_out(catalog, pack, entry->slot);
-    detach(catalog, entry);
-    delete_if_empty(catalog, pack);
+    drop_copy(catalog, entry);
 }
 
 /* ---- Room ---- */
 
 /* Returns 0 or an errno. */
-static int evict(catalog_t *catalog, tally_t *tally, uint64_t bytes, uint64_t limit)
+static int evict(catalog_t *catalog, tally_t *tally, uint64_t most_bytes, uint64_t most_blobs)
 {
-    for (pack_t *pack = TAILQ_FIRST(&tally->idle_packs), *next; pack && tally->used + bytes > limit;
-         pack = next) {
+    for (pack_t *pack = TAILQ_FIRST(&tally->idle_packs), *next;
+         pack && (tally->used > most_bytes || tally->blobs > most_blobs); pack = next) {
         next = TAILQ_NEXT(pack, links[tally == &catalog->tally ? OF_ALL : OF_USER]);
-        int error = delete_file(catalog, pack->number);
+        int error = pack_delete(catalog->folder->packs, pack->number);
         if (error)
             return error;
         catalog->evictions += pack->present;
@@ -298,7 +308,7 @@ static int evict(catalog_t *catalog, tally_t *tally, uint64_t bytes, uint64_t li
 
 void catalog_trim(catalog_t *catalog)
 {
-    evict(catalog, &catalog->tally, 0, catalog->limit);
+    evict(catalog, &catalog->tally, catalog->limit, UINT64_MAX);
 }
 
 static dev_status_t require_room(const tally_t *tally, uint64_t bytes, uint64_t limit,
@@ -314,56 +324,61 @@ static dev_status_t require_room(const tally_t *tally, uint64_t bytes, uint64_t 
         limit_name, dev_size_text(limit).text, dev_size_text(held).text, dev_size_text(bytes).text);
 }
 
-static dev_status_t make_room(catalog_t *catalog, shelf_t *shelf, uint64_t bytes, dev_error_t *err)
+dev_status_t catalog_make_room(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
+                               dev_error_t *err)
 {
     if (catalog->folder->packs < 0) {
         *err = catalog->folder->why_closed;
         return err->status;
     }
-    uint64_t user_limit = shelf->limit ? shelf->limit : UINT64_MAX;
-    DEV_TRY(require_room(&shelf->tally, bytes, user_limit, "the user's share of the store", err));
+    bytes = in_blocks(bytes);
+    share = share ? share : UINT64_MAX;
+    DEV_TRY(require_room(&shelf->tally, bytes, share, "the user's share of the store", err));
     DEV_TRY(require_room(&catalog->tally, bytes, catalog->limit, "devd's --store-size", err));
-    int error = evict(catalog, &shelf->tally, bytes, user_limit);
-    if (error || (error = evict(catalog, &catalog->tally, bytes, catalog->limit)))
+    int error = evict(catalog, &shelf->tally, share - bytes, catalog->user_blobs - 1);
+    if (error || (error = evict(catalog, &catalog->tally, catalog->limit - bytes, UINT64_MAX)))
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot evict from %.700s: %s", catalog->folder->path,
                         strerror(error));
     return DEV_OK;
 }
 
-bool catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t bytes,
-                     reservation_t *out_reservation)
+reservation_t catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes)
 {
-    bytes = in_blocks(bytes);
-    if (make_room(catalog, shelf, bytes, &shelf->trouble) != DEV_OK)
-        return false;
-    charge(catalog, shelf, (int64_t)bytes);
-    *out_reservation = (reservation_t){++catalog->last_number, bytes};
-    return true;
+    if (catalog_make_room(catalog, shelf, share, bytes, &shelf->trouble) != DEV_OK)
+        return (reservation_t){0, 0};
+    if (shelf->tally.blobs >= catalog->user_blobs) {
+        dev_error_set(&shelf->trouble, DEV_ERR_LIMIT,
+                      "the user's published modules and loads hold %" PRIu64
+                      " tensors, the most that the store takes: drop a module",
+                      catalog->user_blobs);
+        return (reservation_t){0, 0};
+    }
+    catalog_charge(catalog, shelf, bytes);
+    return (reservation_t){++catalog->last_number, bytes};
 }
 
 void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation)
 {
     if (!reservation->number)
         return;
-    charge(catalog, hold->shelf, -(int64_t)reservation->bytes);
+    catalog_refund(catalog, hold->shelf, reservation->bytes);
     adopt(catalog, reservation->number, hold);
     *reservation = (reservation_t){0, 0};
 }
 
 /* ---- The start and the end ---- */
 
-void catalog_open(catalog_t *catalog, const folder_t *folder, uint64_t limit)
+int catalog_open(catalog_t *catalog)
 {
-    catalog->folder = folder;
-    catalog->limit = limit;
     TAILQ_INIT(&catalog->tally.idle_packs);
-    census_t census = census_take(folder->packs);
+    census_t census = packs_census(catalog->folder->packs);
     catalog->last_number = census.last_number;
-    for (size_t i = 0; i < census.count; i++) {
+    for (size_t i = 0; i < census.count && !census.error; i++) {
         catalog->last_use_ns = census.packs[i].used_ns;
         adopt(catalog, census.packs[i].number, NULL);
     }
     free(census.packs);
+    return census.error;
 }
 
 void catalog_close(catalog_t *catalog)

@@ -13,15 +13,14 @@
 
 typedef struct pack pack_t;
 
-/* The bytes on the disk of one user, or of all. */
+/* What one user has on the disk, or all of them. */
 typedef struct {
-    uint64_t used, idle;
+    uint64_t used, idle, blobs;
     TAILQ_HEAD(, pack) idle_packs; /* the least recently used first */
 } tally_t;
 
 typedef struct shelf {
     char user[MAX_USER_NAME + 1];
-    uint64_t limit;      /* as of their latest write; 0: none */
     dev_error_t trouble; /* why a blob of theirs was last not stored */
     tally_t tally;
     SLIST_ENTRY(shelf) link;
@@ -36,7 +35,7 @@ typedef struct {
 
 typedef struct {
     const folder_t *folder;
-    uint64_t limit;
+    uint64_t limit, user_blobs;
     _Atomic uint64_t bytes, blobs, hits, misses, evictions, damaged;
 
     /* The rest is private. */
@@ -48,8 +47,9 @@ typedef struct {
     pack_index_t index;
 } catalog_t;
 
-/* Reads the index of every pack, and deletes those that are not whole. */
-void catalog_open(catalog_t *catalog, const folder_t *folder, uint64_t limit);
+/* Reads the index of every pack, and deletes those that are not whole. The caller has set the
+ * folder and the limits. Returns 0, or with nothing done an errno. */
+int catalog_open(catalog_t *catalog);
 
 /* Every hold has been released. */
 void catalog_close(catalog_t *catalog);
@@ -60,29 +60,43 @@ void catalog_trim(catalog_t *catalog);
 /* Makes it if need be. It lasts as long as the catalog. NULL if the host is out of memory. */
 shelf_t *catalog_shelf(catalog_t *catalog, const char *user);
 
-/* Holds a blob and says where it is, if the hold's user has it. */
-place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key);
+/* Holds a blob and says where it is, if the hold's user has it. One that is about to be read no
+ * longer counts as unreadable. */
+place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key, bool to_read);
 
 /* Holds a blob even if it is absent, for when it comes back. */
 bool catalog_pin(catalog_t *catalog, hold_t *hold, const blob_key_t *key);
 
-/* Makes the hold's blobs distinct, and returns how many of them are absent. */
+/* Holds the blobs of every pack that is idle, whoever's. */
+bool catalog_pin_all(catalog_t *catalog, hold_t *hold);
+
+/* Makes the hold's blobs distinct, and returns how many of them are absent or unreadable. */
 size_t catalog_settle(catalog_t *catalog, hold_t *hold);
 void catalog_release(catalog_t *catalog, hold_t *hold);
+
+/* Counts a file of that size against the limits, with no regard to them, or ceases to. */
+void catalog_charge(catalog_t *catalog, shelf_t *shelf, uint64_t bytes);
+void catalog_refund(catalog_t *catalog, shelf_t *shelf, uint64_t bytes);
+
+/* Evicts so that such a file fits, and nothing if it cannot. `share` is the user's, or 0 for none.
+ */
+dev_status_t catalog_make_room(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
+                               dev_error_t *err);
 
 /* Room for a pack that a worker is about to write. Zeroed, it is none. */
 typedef struct {
     uint64_t number, bytes;
 } reservation_t;
 
-/* Evicts nothing unless that makes the room. Fails with the reason in the shelf's `trouble`. */
-bool catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t bytes,
-                     reservation_t *out_reservation);
+/* Fails with the reason in the shelf's `trouble`. */
+reservation_t catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes);
 
 /* Ends a reservation. If the pack is whole its blobs join the hold, and if not it is deleted. */
 void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation);
 
-/* Drops a blob, if it is still where its reader found it damaged. */
-void catalog_condemn(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key, uint64_t number);
+/* Hears of a blob that is still where its reader found it. With no `error` it is damaged, and is
+ * dropped. */
+void catalog_complain(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key, uint64_t number,
+                      int error);
 
 #endif

@@ -87,7 +87,8 @@ static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand
 {
     size_t hits = 0;
     for (size_t i = 0; i < errand->count; i++) {
-        outcome->places[i] = catalog_find(catalog, &line->hold, &errand->keys[i]);
+        outcome->places[i] =
+            catalog_find(catalog, &line->hold, &errand->keys[i], errand->kind == ERRAND_FETCH);
         hits += outcome->places[i].pack != 0;
     }
     if (errand->kind == ERRAND_ASK) {
@@ -96,14 +97,17 @@ static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand
     }
 }
 
-static void reserve(catalog_t *catalog, peer_t *line, uint64_t bytes, outcome_t *outcome)
+/* The owner's share does not bind an admin who replaces or moves their module. */
+static uint64_t share_of(const peer_t *line)
 {
-    shelf_t *shelf = line->hold.shelf;
-    if (strcmp(shelf->user, line->user.name) == 0)
-        shelf->limit = line->user.limits.user_store;
+    return strcmp(line->hold.shelf->user, line->user.name) == 0 ? line->user.limits.user_store : 0;
+}
+
+static uint64_t reserve(catalog_t *catalog, peer_t *line, uint64_t bytes)
+{
     catalog_commit(catalog, &line->hold, &line->reservation);
-    if (catalog_reserve(catalog, shelf, bytes, &line->reservation))
-        outcome->number = line->reservation.number;
+    line->reservation = catalog_reserve(catalog, line->hold.shelf, share_of(line), bytes);
+    return line->reservation.number;
 }
 
 static void note_error(const catalog_t *catalog, peer_t *line, int error)
@@ -159,7 +163,7 @@ static dev_status_t try_to_publish(names_t *names, peer_t *line, errand_t *erran
         return dev_fail(err, DEV_ERR_DENIED,
                         "the name \"%s\" changed hands while it was being published: try again",
                         about->name);
-    return names_publish(names, about, errand->keep, &line->hold,
+    return names_publish(names, about, errand->keep, share_of(line), &line->hold,
                          why_volatile(names->catalog, line, errand), out_module, err);
 }
 
@@ -178,7 +182,8 @@ static void publish(names_t *names, peer_t *line, errand_t *errand)
     notify(line->worker, notice);
 }
 
-static void run_errand(counter_t *counter, peer_t *line)
+/* False if its outcome could not be sent. A line waits for each, so its socket has room. */
+static bool run_errand(counter_t *counter, peer_t *line)
 {
     catalog_t *catalog = counter->names->catalog;
     errand_t *errand = &counter->errand;
@@ -191,17 +196,19 @@ static void run_errand(counter_t *counter, peer_t *line)
         break;
     case ERRAND_ASK:
     case ERRAND_FIND:
+    case ERRAND_FETCH:
         find_places(catalog, line, errand, outcome);
         break;
     case ERRAND_RESERVE:
-        reserve(catalog, line, errand->number, outcome);
+        outcome->number = reserve(catalog, line, errand->number);
         break;
     case ERRAND_COMMIT:
         note_error(catalog, line, errand->error);
         catalog_commit(catalog, &line->hold, &line->reservation);
         break;
-    case ERRAND_CONDEMN:
-        catalog_condemn(catalog, line->hold.shelf, &errand->keys[0], errand->number);
+    case ERRAND_COMPLAIN:
+        catalog_complain(catalog, line->hold.shelf, &errand->keys[0], errand->number,
+                         errand->error);
         break;
     case ERRAND_CLAIM:
         work_for_owner(counter->names, line, &errand->module, outcome);
@@ -210,19 +217,18 @@ static void run_errand(counter_t *counter, peer_t *line)
         publish(counter->names, line, errand);
         break;
     }
-    /* A line waits for each outcome, so its socket has room. */
-    post_send(line->box.socket, outcome,
-              offsetof(outcome_t, places) + errand->count * sizeof(place_t),
-              &catalog->folder->packs, fd_count, false);
+    return post_send(line->box.socket, outcome,
+                     offsetof(outcome_t, places) + errand->count * sizeof(place_t),
+                     &catalog->folder->packs, fd_count, false) == POST_DONE;
 }
 
 static void serve_line(counter_t *counter, peer_t *line)
 {
     errand_t *errand = &counter->errand;
     post_result_t result = post_receive(line->box.socket, errand, sizeof *errand, NULL, 0, false);
-    if (result == POST_DONE && errand->count <= ERRAND_MAX_KEYS)
-        run_errand(counter, line);
-    else if (result != POST_LATER)
+    if (result == POST_LATER)
+        return;
+    if (result == POST_GONE || errand->count > ERRAND_MAX_KEYS || !run_errand(counter, line))
         close_peer(counter, line);
 }
 
@@ -251,6 +257,8 @@ static void serve_worker(counter_t *counter, peer_t *worker)
         published_t *module = names_find_version(counter->names, report.version);
         if (report.kind == REPORT_LINE)
             add_line(counter, worker, &report.user, socket);
+        else if (module && report.kind == REPORT_RESTORING)
+            module->restores++;
         else if (module && report.kind == REPORT_RESTORED)
             published_end_restore(module, &report.error);
         else if (module)

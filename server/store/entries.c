@@ -1,6 +1,5 @@
 #include "server/store/entries.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>

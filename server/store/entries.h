@@ -2,6 +2,7 @@
 #ifndef DEV_SERVER_STORE_ENTRIES_H
 #define DEV_SERVER_STORE_ENTRIES_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "server/store/key.h"
@@ -11,7 +12,8 @@ typedef struct entry {
     struct shelf *shelf;
     struct pack *pack; /* NULL while it is absent, and only held */
     uint64_t offset;
-    uint32_t slot;      /* in its pack's index */
+    uint16_t slot;      /* in its pack's index */
+    bool unreadable;    /* at the last try. It may pass, so the copy stays until there is another */
     uint32_t holds;     /* how many times a hold lists it */
     uint64_t mark;      /* of the latest search for repeats that met it */
     struct entry *next; /* in its bucket */

@@ -15,7 +15,8 @@
 #define NOTICE_UP_TO_DATE ((notice_kind_t)(NOTICE_RESTORE + 1))
 
 typedef enum {
-    REPORT_LINE,     /* with the line's other end */
+    REPORT_LINE, /* with the line's other end */
+    REPORT_RESTORING,
     REPORT_RESTORED, /* or not, because of `error` */
     REPORT_ATTACHED,
 } report_kind_t;
@@ -29,14 +30,15 @@ typedef struct {
 } report_t;
 
 typedef enum {
-    ERRAND_FOLDER,  /* gets the directory of the packs, if there is one */
-    ERRAND_ASK,     /* gets `places`, on a client's behalf */
-    ERRAND_FIND,    /* the same, and counts as neither hit nor miss */
-    ERRAND_RESERVE, /* gets the `number` for a pack of that many bytes, or 0 */
-    ERRAND_COMMIT,  /* that pack is written, or is not because of `error` */
-    ERRAND_CONDEMN, /* the first key's bytes in the pack of that `number` are wrong */
-    ERRAND_CLAIM,   /* gets leave to publish `module`; the line then works for its `owner` */
-    ERRAND_PUBLISH, /* with all that the line holds, and `number` for a tag. A notice answers */
+    ERRAND_FOLDER,   /* gets the directory of the packs, if there is one */
+    ERRAND_ASK,      /* gets `places`, on a client's behalf */
+    ERRAND_FIND,     /* the same, and counts as neither hit nor miss */
+    ERRAND_FETCH,    /* as a find, by one who is about to read them */
+    ERRAND_RESERVE,  /* gets the `number` for a pack of that many bytes, or 0 */
+    ERRAND_COMMIT,   /* that pack is written, or is not because of `error` */
+    ERRAND_COMPLAIN, /* the first key's bytes in pack `number` are wrong, or else gave `error` */
+    ERRAND_CLAIM,    /* gets leave to publish `module`; the line then works for its `owner` */
+    ERRAND_PUBLISH,  /* with all that the line holds, and `number` for a tag. A notice answers */
 } errand_kind_t;
 
 typedef struct {

@@ -68,26 +68,33 @@ int folder_replace(int directory, const char *name, const void *data, size_t siz
     return error;
 }
 
+/* On a read-only disk, unlinkat() would fail even for a file that is not there. */
 int folder_remove(int directory, const char *name)
 {
-    if (unlinkat(directory, name, 0) != 0)
-        return errno == ENOENT ? 0 : errno;
-    return fsync(directory) == 0 ? 0 : errno;
+    struct stat about;
+    if (fstatat(directory, name, &about, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
+        return 0;
+    return unlinkat(directory, name, 0) == 0 && fsync(directory) == 0 ? 0 : errno;
 }
 
-void folder_list(int directory, void (*visit)(void *context, const char *name), void *context)
+int folder_list(int directory, void (*visit)(void *context, const char *name), void *context)
 {
+    if (directory < 0)
+        return 0;
     int own = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *listing = own < 0 ? NULL : fdopendir(own);
+    int error = errno;
     if (!listing) {
         if (own >= 0)
             close(own);
-        return;
+        return error;
     }
-    for (const struct dirent *entry; (entry = readdir(listing));)
+    for (const struct dirent *entry; (errno = 0, entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             visit(context, entry->d_name);
+    error = errno;
     closedir(listing);
+    return error;
 }
 
 static dev_status_t refuse(const folder_t *folder, const char *verb, int error, dev_error_t *err)
@@ -144,10 +151,29 @@ static dev_text_t own_version(const char *ending)
     return out;
 }
 
+/* A first start that was cut short leaves only a lock and a draft. */
+static void note_stranger(void *out_name, const char *name)
+{
+    if (strcmp(name, "lock") != 0 && strcmp(name, FOLDER_DRAFT) != 0 &&
+        strcmp(name, "lost+found") != 0)
+        *(dev_text_t *)out_name = dev_text_printable(name, strlen(name));
+}
+
+/* The list comes first, since another daemon may be making the store, and starts with the version.
+ */
 static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_error_t *err)
 {
+    dev_text_t stranger = {""};
+    int error = folder_list(folder->root, note_stranger, &stranger);
+    if (error)
+        return refuse(folder, "list", error, err);
     int file = file_open(folder->root, "version", O_RDONLY, NULL);
     *out_new = file < 0 && errno == ENOENT;
+    if (*out_new && stranger.text[0])
+        return dev_fail(err, DEV_ERR_FORMAT,
+                        "%.500s has \"%s\" in it and no \"version\", so it is no store of devd's "
+                        "and is left as it is: give devd another --state-dir",
+                        folder->path, stranger.text);
     if (file < 0)
         return *out_new ? DEV_OK : refuse(folder, "read the version of", errno, err);
     dev_text_t found = read_line(file);
@@ -161,8 +187,7 @@ static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_err
         folder->path, found.text, dev_version(), own_version("").text);
 }
 
-/* The lock goes with the process, however that ends. The text is only for the next one's message.
- */
+/* The lock goes with the process, however that ends. Its text is for the next one's message. */
 static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
 {
     folder->lock = file_open(folder->root, "lock", O_RDWR | O_CREAT, NULL);
@@ -210,10 +235,8 @@ dev_status_t folder_open(folder_t *folder, const char *state_dir, dev_error_t *e
     *folder = FOLDER_CLOSED;
     snprintf(folder->path, sizeof folder->path, "%s/store", state_dir);
     dev_status_t status = open_parts(folder, err);
-    if (status != DEV_OK) {
+    if (status != DEV_OK)
         folder_close(folder);
-        folder->why_closed = *err;
-    }
     return status;
 }
 

@@ -10,7 +10,7 @@
 typedef struct {
     char path[PATH_MAX + 8];
     int root, lock, packs, modules; /* -1 while it is closed */
-    dev_error_t why_closed;
+    dev_error_t why_closed;         /* the caller sets it */
 } folder_t;
 
 #define FOLDER_CLOSED ((folder_t){.root = -1, .lock = -1, .packs = -1, .modules = -1})
@@ -23,10 +23,11 @@ void folder_close(folder_t *folder);
 /* The bytes of its file system. */
 uint64_t folder_capacity(const folder_t *folder);
 
-/* Calls `visit` with each name in a directory but "." and "..". */
-void folder_list(int directory, void (*visit)(void *context, const char *name), void *context);
+/* Calls `visit` with each name in a directory but "." and "..". Returns 0 or an errno. */
+int folder_list(int directory, void (*visit)(void *context, const char *name), void *context);
 
-/* Each returns 0 or an errno. After a crash the file is as it was before or as it is after. */
+/* Each returns 0 or an errno. After a crash, or an error, the file is as it was before or
+ * as it is after. */
 int folder_replace(int directory, const char *name, const void *data, size_t size);
 int folder_remove(int directory, const char *name);
 

@@ -94,3 +94,9 @@ dev_text_t record_file_name(const char *name, const char *device)
         snprintf(&out.text[2 * i], 3, "%02x", key.hash[i]);
     return out;
 }
+
+bool is_record_file_name(const char *file_name)
+{
+    size_t digits = strspn(file_name, "0123456789abcdef");
+    return digits == (size_t)2 * BLOB_HASH_BYTES && !file_name[digits];
+}

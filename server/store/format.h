@@ -65,5 +65,6 @@ static inline size_t record_bytes(uint64_t count)
 void record_seal(record_t *record);
 bool record_valid(const record_t *record, size_t size);
 dev_text_t record_file_name(const char *name, const char *device);
+bool is_record_file_name(const char *file_name);
 
 #endif

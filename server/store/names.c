@@ -1,5 +1,6 @@
 #include "server/store/names.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,6 +66,8 @@ static published_t *create(names_t *names, const record_head_t *about)
 
 static void destroy(names_t *names, published_t *module)
 {
+    if (module->record_bytes)
+        catalog_refund(names->catalog, module->hold.shelf, module->record_bytes);
     catalog_release(names->catalog, &module->hold);
     free(module->attachers);
     free(module);
@@ -111,14 +114,14 @@ static dev_status_t write_record(const folder_t *folder, const record_head_t *ab
     return DEV_OK;
 }
 
-static dev_status_t remove_record(const folder_t *folder, const published_t *module,
+/* Whatever the module's own durability: the record may be that of one which it replaced. */
+static dev_status_t remove_record(const folder_t *folder, const record_head_t *about,
                                   dev_error_t *err)
 {
-    const record_head_t *about = &module->about;
     int error =
-        module->durability == DURABILITY_KEPT
-            ? folder_remove(folder->modules, record_file_name(about->name, about->device).text)
-            : 0;
+        folder->modules < 0
+            ? 0
+            : folder_remove(folder->modules, record_file_name(about->name, about->device).text);
     if (error)
         return dev_fail(err, DEV_ERR_SYSTEM,
                         "the kept module \"%s\" on %s would come back at the next start, since its "
@@ -127,47 +130,107 @@ static dev_status_t remove_record(const folder_t *folder, const published_t *mod
     return DEV_OK;
 }
 
-static void revive(names_t *names, const record_t *record)
+/* The write may fail after its rename, so a failure puts back what the name had. */
+static dev_status_t replace_record(names_t *names, const record_head_t *about, uint64_t share,
+                                   const hold_t *hold, dev_error_t *err)
+{
+    const folder_t *folder = names->catalog->folder;
+    DEV_TRY(catalog_make_room(names->catalog, hold->shelf, share, record_bytes(hold->count), err));
+    if (write_record(folder, about, hold, err) == DEV_OK)
+        return DEV_OK;
+    dev_error_t ignored;
+    const published_t *old = find(names, about->name, about->device);
+    if (old && old->durability == DURABILITY_KEPT)
+        write_record(folder, &old->about, &old->hold, &ignored);
+    else
+        remove_record(folder, about, &ignored);
+    return err->status;
+}
+
+static void mark_kept(names_t *names, published_t *module)
+{
+    module->durability = DURABILITY_KEPT;
+    module->record_bytes = record_bytes(module->hold.count);
+    catalog_charge(names->catalog, module->hold.shelf, module->record_bytes);
+}
+
+/* Returns 0 or an errno, as does the next. */
+static int revive(names_t *names, const record_t *record)
 {
     published_t *module = create(names, &record->head);
     if (!module)
-        return;
-    module->durability = DURABILITY_KEPT;
+        return ENOMEM;
     module->state = MODULE_FAILED;
     snprintf(module->detail, sizeof module->detail,
              "the daemon does not serve %s: start it with that --device, or drop the module",
              record->head.device);
-    module->hold.shelf = catalog_shelf(names->catalog, record->head.owner);
-    for (size_t i = 0; module->hold.shelf && i < record->head.count; i++)
-        catalog_pin(names->catalog, &module->hold, &record->keys[i]);
+    bool held = (module->hold.shelf = catalog_shelf(names->catalog, record->head.owner));
+    for (size_t i = 0; held && i < record->head.count; i++)
+        held = catalog_pin(names->catalog, &module->hold, &record->keys[i]);
+    if (!held) {
+        destroy(names, module);
+        return ENOMEM;
+    }
+    mark_kept(names, module);
     insert(names, module);
+    return 0;
+}
+
+/* ENODATA is for one that is damaged. */
+static int revive_from(names_t *names, int file, uint64_t size, const char *file_name)
+{
+    if (size < record_bytes(0) || size > record_bytes(RECORD_MAX_KEYS))
+        return ENODATA;
+    record_t *record = malloc(size);
+    int error = record ? file_read(file, record, size, 0) : ENOMEM;
+    if (!error)
+        error = record_valid(record, size) &&
+                        strcmp(file_name,
+                               record_file_name(record->head.name, record->head.device).text) == 0
+                    ? revive(names, record)
+                    : ENODATA;
+    free(record);
+    return error;
+}
+
+static void note_unreadable(names_t *names, const char *file_name, int error)
+{
+    names->in_doubt = true;
+    log_line(LOG_WARNING,
+             "cannot read %s/modules/%s: %s. A kept module may be missing, so nothing that the "
+             "store has now will be evicted: mend that, and start the daemon again",
+             names->catalog->folder->path, file_name, strerror(error));
 }
 
 static void read_record(void *context, const char *file_name)
 {
     names_t *names = context;
     const folder_t *folder = names->catalog->folder;
+    if (!is_record_file_name(file_name))
+        return;
     uint64_t size = 0;
     int file = file_open(folder->modules, file_name, O_RDONLY, &size);
-    record_t *record = size && size <= record_bytes(RECORD_MAX_KEYS) ? malloc(size) : NULL;
-    if (record && file_read(file, record, size, 0) == 0 && record_valid(record, size) &&
-        strcmp(file_name, record_file_name(record->head.name, record->head.device).text) == 0)
-        revive(names, record);
-    else
+    int error = file < 0 ? errno : revive_from(names, file, size, file_name);
+    if (file >= 0)
+        close(file);
+    if (error == ENODATA)
         log_line(LOG_WARNING,
                  "%s/modules/%s is damaged, so a kept module is missing: load it again, or delete "
                  "the file",
                  folder->path, file_name);
-    free(record);
-    if (file >= 0)
-        close(file);
+    else if (error)
+        note_unreadable(names, file_name, error);
 }
 
 void names_open(names_t *names, catalog_t *catalog)
 {
     names->catalog = catalog;
     unlinkat(catalog->folder->modules, FOLDER_DRAFT, 0);
-    folder_list(catalog->folder->modules, read_record, names);
+    int error = folder_list(catalog->folder->modules, read_record, names);
+    if (error)
+        note_unreadable(names, "", error);
+    if (names->in_doubt)
+        catalog_pin_all(catalog, &names->for_doubt);
 }
 
 void names_close(names_t *names)
@@ -175,6 +238,7 @@ void names_close(names_t *names)
     while (names->count)
         remove_at(names, names->count - 1);
     free(names->modules);
+    catalog_release(names->catalog, &names->for_doubt);
 }
 
 /* ---- Publishing and dropping ---- */
@@ -206,30 +270,30 @@ dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t
     return DEV_OK;
 }
 
-dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, hold_t *hold,
-                           const dev_error_t *why_volatile, const published_t **out_module,
-                           dev_error_t *err)
+dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, uint64_t share,
+                           hold_t *hold, const dev_error_t *why_volatile,
+                           const published_t **out_module, dev_error_t *err)
 {
-    const folder_t *folder = names->catalog->folder;
     published_t *module = create(names, about);
     if (!module)
         return dev_out_of_memory(err);
     if (why_volatile)
         *err = *why_volatile;
-    if (keep && (why_volatile || write_record(folder, about, hold, err) != DEV_OK)) {
+    if (keep && (why_volatile || replace_record(names, about, share, hold, err) != DEV_OK)) {
         destroy(names, module);
         return dev_error_prefix(err, "cannot keep the module \"%s\": ", about->name);
     }
-    const published_t *old = find(names, about->name, about->device);
-    if (!keep && old && remove_record(folder, old, err) != DEV_OK)
+    if (!keep && remove_record(names->catalog->folder, about, err) != DEV_OK)
         log_line(LOG_WARNING, "%s", err->message);
     if (why_volatile) {
         snprintf(module->detail, sizeof module->detail, "%s", why_volatile->message);
     } else {
-        module->durability = keep ? DURABILITY_KEPT : DURABILITY_STORED;
+        module->durability = DURABILITY_STORED;
         module->hold = *hold;
         *hold = (hold_t){.shelf = hold->shelf};
     }
+    if (keep)
+        mark_kept(names, module);
     insert(names, module);
     *out_module = module;
     return DEV_OK;
@@ -253,7 +317,7 @@ dev_status_t names_select(const names_t *names, const user_t *user, const char *
 
 dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err)
 {
-    DEV_TRY(remove_record(names->catalog->folder, names->modules[index], err));
+    DEV_TRY(remove_record(names->catalog->folder, &names->modules[index]->about, err));
     remove_at(names, index);
     return DEV_OK;
 }
@@ -280,7 +344,7 @@ void names_lose_device(names_t *names, const char *device)
 
 bool published_start_restore(published_t *module)
 {
-    if (module->restores++ < MAX_RESTORES) {
+    if (module->restores < MAX_RESTORES) {
         module->state = MODULE_RESTORING;
         module->detail[0] = '\0';
         return true;

@@ -20,8 +20,9 @@ typedef struct {
     module_state_t state;
     durability_t durability;
     char detail[sizeof(dev_error_t)];
-    unsigned restores; /* begun, since one last ended */
+    unsigned restores; /* that a worker began, since one last ended */
     hold_t hold;
+    uint64_t record_bytes; /* that its owner is charged, if it is kept */
     attacher_t *attachers; /* by name */
     size_t attacher_count;
 } published_t;
@@ -31,6 +32,8 @@ typedef struct {
     published_t **modules; /* by name, then device */
     _Atomic size_t count;
     uint64_t last_version;
+    bool in_doubt;    /* a record could not be read, so nobody knows what it holds */
+    hold_t for_doubt; /* all that was there at the start, in that case */
 } names_t;
 
 /* Reads the records. Their modules count as failed until their device has a worker. */
@@ -47,10 +50,12 @@ published_t *names_find_version(const names_t *names, uint64_t version);
 dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
                          dev_error_t *err);
 
-/* Publishes a claimed module, and takes over the hold unless there is a reason `why_volatile`. */
-dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, hold_t *hold,
-                           const dev_error_t *why_volatile, const published_t **out_module,
-                           dev_error_t *err);
+/* Publishes a claimed module, and takes over the hold unless there is a reason `why_volatile`. The
+ * record of one that is kept must fit in its owner's `share`. A failure leaves the name as it was.
+ */
+dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, uint64_t share,
+                           hold_t *hold, const dev_error_t *why_volatile,
+                           const published_t **out_module, dev_error_t *err);
 
 /* Finds the modules that a drop of that name means, on one device or with "" on all. */
 dev_status_t names_select(const names_t *names, const user_t *user, const char *name,

@@ -16,6 +16,8 @@
 
 #define DEFAULT_SHARE 4                               /* one part in so many of the file system */
 #define UNSIZED_LIMIT (16 * UINT64_C(1024) * DEV_MIB) /* for one that does not give its size */
+#define USER_BLOBS    (UINT64_C(4) << 20) /* each takes about 120 bytes of memory, however small */
+#define PATIENCE_S    3
 
 /* Requests on their way from one thread to the other. */
 typedef struct {
@@ -109,6 +111,13 @@ static void *serve(void *argument)
     return NULL;
 }
 
+static void do_without(folder_t *folder, const char *why)
+{
+    log_line(LOG_WARNING, "there is no store, so modules will be volatile: %s", why);
+    dev_error_set(&folder->why_closed, DEV_ERR_UNSUPPORTED, "this daemon has no store: %s", why);
+    folder_close(folder);
+}
+
 static dev_status_t open_folder(folder_t *folder, const store_options_t *options, dev_error_t *err)
 {
     if (!options->state_dir[0]) {
@@ -119,9 +128,7 @@ static dev_status_t open_folder(folder_t *folder, const store_options_t *options
     dev_status_t status = folder_open(folder, options->state_dir, err);
     if (status == DEV_OK || (status == DEV_ERR_DENIED && options->required))
         return status;
-    log_line(LOG_WARNING, "there is no store, so modules will be volatile: %s", err->message);
-    folder->why_closed.status = DEV_ERR_UNSUPPORTED;
-    dev_error_prefix(&folder->why_closed, "this daemon has no store: ");
+    do_without(folder, err->message);
     return DEV_OK;
 }
 
@@ -133,6 +140,23 @@ static uint64_t limit_of(const folder_t *folder, const store_options_t *options)
     return options->size ? options->size : share ? share : UNSIZED_LIMIT;
 }
 
+/* With packs that it does not know of, a store could neither count its bytes nor number a new one.
+ */
+static void open_catalog(store_t *store, const store_options_t *options)
+{
+    catalog_t *catalog = &store->catalog;
+    catalog->folder = &store->folder;
+    catalog->user_blobs = options->user_blobs ? options->user_blobs : USER_BLOBS;
+    int error = catalog_open(catalog);
+    if (error) {
+        dev_error_t why;
+        dev_error_set(&why, DEV_ERR_SYSTEM, "cannot list %.700s/packs: %s", store->folder.path,
+                      strerror(error));
+        do_without(&store->folder, why.message);
+    }
+    catalog->limit = limit_of(&store->folder, options);
+}
+
 static dev_status_t start(store_t *store, const store_options_t *options, dev_error_t *err)
 {
     if (epoll_ctl(store->counter.poller, EPOLL_CTL_ADD, store->submitted.bell,
@@ -140,7 +164,7 @@ static dev_status_t start(store_t *store, const store_options_t *options, dev_er
         store->done.bell < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot start the store: %s", strerror(errno));
     DEV_TRY(open_folder(&store->folder, options, err));
-    catalog_open(&store->catalog, &store->folder, limit_of(&store->folder, options));
+    open_catalog(store, options);
     names_open(&store->names, &store->catalog);
     catalog_trim(&store->catalog);
     if (store->folder.root >= 0)
@@ -175,10 +199,16 @@ void store_close(store_t **store)
     store_t *self = *store;
     if (!self)
         return;
+    *store = NULL;
     self->stopping = true;
     eventfd_write(self->submitted.bell, 1);
-    if (self->running)
-        pthread_join(self->thread, NULL);
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += PATIENCE_S;
+    if (self->running && pthread_timedjoin_np(self->thread, NULL, &deadline) != 0) {
+        log_line(LOG_WARNING, "stopping without waiting for the disk of %s", self->folder.path);
+        return;
+    }
     counter_close(&self->counter);
     names_close(&self->names);
     catalog_close(&self->catalog);
@@ -187,7 +217,6 @@ void store_close(store_t **store)
     tray_close(&self->done);
     close(self->counter.poller);
     free(self);
-    *store = NULL;
 }
 
 dev_status_t store_connect(store_t *store, const char *device, int *out_socket, dev_error_t *err)

@@ -1,5 +1,5 @@
 /* The store: blobs under --state-dir, and the names of published modules. It has a thread of its
- * own, so no call but the open and the close waits for the disk. See docs/store.md. */
+ * own, so no call but the open waits long for the disk. See docs/store.md. */
 #ifndef DEV_SERVER_STORE_STORE_H
 #define DEV_SERVER_STORE_STORE_H
 
@@ -14,10 +14,13 @@ typedef struct {
     const char *state_dir; /* "": none, and every module is volatile */
     bool required;         /* it is an error if another daemon has the directory */
     uint64_t size;         /* 0: a quarter of the file system */
+    uint64_t user_blobs;   /* how many each user may have. 0: about four million */
 } store_options_t;
 
 /* A directory that cannot be used is otherwise only a warning. */
 dev_status_t store_open(const store_options_t *options, store_t **out_store, dev_error_t *err);
+
+/* If the disk hangs, it waits a little and then leaves the store to end with the process. */
 void store_close(store_t **store);
 
 /* Makes the socket for a device's next worker. The caller sends it, then closes it. */

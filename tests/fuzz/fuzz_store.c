@@ -71,7 +71,7 @@ static void check_places(catalog_t *catalog, const char *bytes, size_t size)
         return;
     hold_t hold = {.shelf = catalog_shelf(catalog, index->head.user)};
     for (size_t i = 0; i < index->head.count; i++) {
-        place_t place = catalog_find(catalog, &hold, &index->keys[i]);
+        place_t place = catalog_find(catalog, &hold, &index->keys[i], true);
         fuzz_check(!place.pack ||
                    (place.offset <= size && index->keys[i].size <= size - place.offset));
     }
@@ -93,7 +93,8 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     names_t names = {.modules = NULL};
     memset(&catalog, 0, offsetof(catalog_t, index));
-    catalog_open(&catalog, &folder, DEV_MIB);
+    catalog.folder = &folder;
+    fuzz_check(catalog_open(&catalog) == 0);
     names_open(&names, &catalog);
     check_places(&catalog, bytes, size);
     dev_writer_t answer;

@@ -28,6 +28,7 @@ static struct {
     char folder[256];
     store_t *store;
     blobs_t *blobs;
+    uint64_t user_blobs; /* for the next start */
     dev_error_t err;
 } rig;
 
@@ -67,8 +68,8 @@ static inline void stop_store(void)
 static inline void start_store(uint64_t size)
 {
     stop_store();
-    assert_int_equal(store_open(&(store_options_t){rig.folder, true, size}, &rig.store, &rig.err),
-                     DEV_OK);
+    store_options_t options = {rig.folder, true, size, rig.user_blobs};
+    assert_int_equal(store_open(&options, &rig.store, &rig.err), DEV_OK);
     start_worker("cpu:0");
 }
 
@@ -78,6 +79,7 @@ static inline int rig_setup(void **state)
     const char *temporary = getenv("TMPDIR");
     snprintf(rig.folder, sizeof rig.folder, "%s/devd-store-XXXXXX", temporary ? temporary : "/tmp");
     assert_non_null(mkdtemp(rig.folder));
+    rig.user_blobs = 0;
     log_configure(LOG_ERROR, LOG_TEXT);
     start_store(64 * DEV_MIB);
     return 0;
@@ -237,6 +239,103 @@ static inline bool has(const user_t *user, blob_t blob)
     bool found = ask(load, blob) && get(load, blob);
     end_load(&load, files);
     return found;
+}
+
+/* ---- Names ---- */
+
+#define MANIFEST   "a manifest"
+#define KEPT_EXTRA (8 * DEV_KIB) /* what a manifest and a record are charged */
+
+static inline notice_t publish_lent(const user_t *user, const char *name, blob_t blob, bool keep,
+                                    const char *lender)
+{
+    blob_key_t key = key_of(blob);
+    publication_t publication = {.tag = 7,
+                                 .name = name,
+                                 .user = user,
+                                 .lender = lender,
+                                 .keep = keep,
+                                 .manifest = MANIFEST,
+                                 .manifest_size = sizeof MANIFEST,
+                                 .keys = &key,
+                                 .key_count = 1};
+    size_t files = open_files();
+    assert_int_equal(blobs_publish(rig.blobs, &publication, &rig.err), DEV_OK);
+    notice_t notice = next_notice();
+    assert_int_equal(notice.tag, 7);
+    end_load(&(blobs_load_t *){NULL}, files);
+    return notice;
+}
+
+static inline notice_t publish(const user_t *user, const char *name, blob_t blob, bool keep)
+{
+    store(user, blob);
+    return publish_lent(user, name, blob, keep, NULL);
+}
+
+static inline void assert_published(notice_t notice, durability_t durability, const char *owner)
+{
+    if (notice.kind != NOTICE_PUBLISHED || notice.durability != durability)
+        fail_msg("kind %d, durability %d: %s", notice.kind, notice.durability,
+                 notice.error.message);
+    assert_string_equal(notice.owner, owner);
+}
+
+static inline void assert_refused(notice_t notice, dev_status_t status, const char *part)
+{
+    assert_int_equal(notice.kind, NOTICE_REFUSED);
+    assert_int_equal(notice.error.status, status);
+    assert_contains(notice.error.message, part);
+}
+
+static inline store_request_t request(store_request_t asked)
+{
+    store_submit(rig.store, &asked);
+    while (!store_collect(rig.store))
+        await_input(store_fd(rig.store));
+    return asked;
+}
+
+static inline dev_status_t drop(const user_t *user, const char *name, const char *device)
+{
+    store_request_t asked = {.kind = STORE_DROP, .user = *user};
+    snprintf(asked.about.name, sizeof asked.about.name, "%s", name);
+    snprintf(asked.about.device, sizeof asked.about.device, "%s", device);
+    return request(asked).error.status;
+}
+
+/* As msgpack-c prints it. */
+static inline const char *page_after(store_cursor_t cursor)
+{
+    static char answer[DEV_MAX_BODY], text[2 * DEV_MAX_BODY];
+    size_t size = request((store_request_t){.kind = STORE_LIST, .about = cursor, .answer = answer})
+                      .answer_size;
+    msgpack_unpacked page;
+    msgpack_unpacked_init(&page);
+    assert_int_equal(msgpack_unpack_next(&page, answer, size, NULL), MSGPACK_UNPACK_SUCCESS);
+    msgpack_object_print_buffer(text, sizeof text, page.data);
+    msgpack_unpacked_destroy(&page);
+    return text;
+}
+
+static inline const char *listing(void)
+{
+    return page_after((store_cursor_t){.name = ""});
+}
+
+static inline void assert_restores(const char *const *names)
+{
+    notice_t notice;
+    blob_key_t manifest = digest_key(MANIFEST, sizeof MANIFEST);
+    for (; *names; names++) {
+        notice = next_notice();
+        assert_int_equal(notice.kind, NOTICE_RESTORE);
+        assert_string_equal(notice.name, *names);
+        assert_memory_equal(&notice.manifest, &manifest, sizeof manifest);
+        blobs_report_restored(rig.blobs, notice.version, NULL);
+    }
+    assert_null(strstr(listing(), "\"restoring\""));
+    assert_false(blobs_next_notice(rig.blobs, &notice));
 }
 
 #endif

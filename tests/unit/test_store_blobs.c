@@ -128,13 +128,16 @@ static void a_damaged_blob_is_dropped_and_its_neighbours_stay(void **state)
     (void)state;
     const blob_t first = {1, 100}, second = {2, 100};
     char path[512];
-    blobs_load_t *load = open_load(&ann);
-    put(load, first);
-    put(load, second);
-    assert_int_equal(settle(load), DEV_OK);
-    blobs_load_close(&load);
+    do { /* they share a pack unless the host stalls between them */
+        rig_teardown(NULL);
+        rig_setup(NULL);
+        blobs_load_t *load = open_load(&ann);
+        put(load, first);
+        put(load, second);
+        assert_int_equal(settle(load), DEV_OK);
+        blobs_load_close(&load);
+    } while (find_files("packs/*", 0, path) != 1);
     start_store(64 * DEV_MIB);
-    assert_int_equal(find_files("packs/*", 0, path), 1);
     flip_byte(path, 1);
     assert_true(!has(&ann, second) && has(&ann, first));
     assert_int_equal(store_figures(rig.store).damaged, 1);

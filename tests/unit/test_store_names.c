@@ -1,87 +1,7 @@
 /* Who may publish and drop a name, what it pins, and what comes back. */
 #include "tests/unit/store_rig.h"
 
-#define MANIFEST      "a manifest"
-#define MANIFEST_PACK 4096
-
 static const blob_t a = {1, LARGE}, b = {2, LARGE}, c = {3, LARGE};
-
-static notice_t publish_lent(const user_t *user, const char *name, blob_t blob, bool keep,
-                             const char *lender)
-{
-    blob_key_t key = key_of(blob);
-    publication_t publication = {.tag = 7,
-                                 .name = name,
-                                 .user = user,
-                                 .lender = lender,
-                                 .keep = keep,
-                                 .manifest = MANIFEST,
-                                 .manifest_size = sizeof MANIFEST,
-                                 .keys = &key,
-                                 .key_count = 1};
-    size_t files = open_files();
-    assert_int_equal(blobs_publish(rig.blobs, &publication, &rig.err), DEV_OK);
-    notice_t notice = next_notice();
-    assert_int_equal(notice.tag, 7);
-    end_load(&(blobs_load_t *){NULL}, files);
-    return notice;
-}
-
-static notice_t publish(const user_t *user, const char *name, blob_t blob, bool keep)
-{
-    store(user, blob);
-    return publish_lent(user, name, blob, keep, NULL);
-}
-
-static void assert_published(notice_t notice, durability_t durability, const char *owner)
-{
-    if (notice.kind != NOTICE_PUBLISHED || notice.durability != durability)
-        fail_msg("kind %d, durability %d: %s", notice.kind, notice.durability,
-                 notice.error.message);
-    assert_string_equal(notice.owner, owner);
-}
-
-static void assert_refused(notice_t notice, dev_status_t status, const char *part)
-{
-    assert_int_equal(notice.kind, NOTICE_REFUSED);
-    assert_int_equal(notice.error.status, status);
-    assert_contains(notice.error.message, part);
-}
-
-static store_request_t request(store_request_t asked)
-{
-    store_submit(rig.store, &asked);
-    while (!store_collect(rig.store))
-        await_input(store_fd(rig.store));
-    return asked;
-}
-
-static dev_status_t drop(const user_t *user, const char *name, const char *device)
-{
-    store_request_t asked = {.kind = STORE_DROP, .user = *user};
-    snprintf(asked.about.name, sizeof asked.about.name, "%s", name);
-    snprintf(asked.about.device, sizeof asked.about.device, "%s", device);
-    return request(asked).error.status;
-}
-
-/* As msgpack-c prints it. */
-static const char *page_after(store_cursor_t cursor)
-{
-    static char answer[DEV_MAX_BODY], text[2 * DEV_MAX_BODY];
-    size_t size = request((store_request_t){.kind = STORE_LIST, .about = cursor, .answer = answer})
-                      .answer_size;
-    msgpack_unpacked page;
-    msgpack_unpacked_init(&page);
-    assert_int_equal(msgpack_unpack_next(&page, answer, size, NULL), MSGPACK_UNPACK_SUCCESS);
-    msgpack_object_print_buffer(text, sizeof text, page.data);
-    msgpack_unpacked_destroy(&page);
-    return text;
-}
-
-static const char *listing(void)
-{
-    return page_after((store_cursor_t){.name = ""});
-}
 
 static void only_the_owner_or_an_admin_replaces_or_drops(void **state)
 {
@@ -114,16 +34,16 @@ static void a_name_keeps_its_owner_who_gets_the_blobs(void **state)
 static void a_published_module_pins_its_blobs_until_it_is_dropped(void **state)
 {
     (void)state;
-    start_store(LARGE_PACK + MANIFEST_PACK);
+    start_store(LARGE_PACK + KEPT_EXTRA);
     assert_published(publish(&ann, "m", a, true), DURABILITY_KEPT, "ann");
     notice_t notice = publish(&ann, "n", b, false);
     assert_published(notice, DURABILITY_VOLATILE, "ann");
-    assert_contains(notice.error.message, "--store-size is 308");
+    assert_contains(notice.error.message, "--store-size is 312");
     assert_refused(publish(&ann, "m", b, true), DEV_ERR_LIMIT, "cannot keep the module \"m\"");
 
     start_store(1);
     assert_true(has(&ann, a));
-    start_store(LARGE_PACK + MANIFEST_PACK);
+    start_store(LARGE_PACK + KEPT_EXTRA);
     assert_int_equal(next_notice().kind, NOTICE_RESTORE);
     assert_int_equal(drop(&ann, "m", ""), DEV_OK);
     assert_published(publish(&ann, "n", b, true), DURABILITY_KEPT, "ann");
@@ -134,7 +54,7 @@ static void a_blob_that_is_sent_again_is_pinned_again(void **state)
 {
     (void)state;
     char path[512];
-    start_store(LARGE_PACK + MANIFEST_PACK);
+    start_store(LARGE_PACK + KEPT_EXTRA);
     publish(&ann, "m", a, true);
     find_files("packs/*", 0, path);
     flip_byte(path, 5);
@@ -142,21 +62,6 @@ static void a_blob_that_is_sent_again_is_pinned_again(void **state)
     store(&ann, a);
     store(&ann, b);
     assert_true(has(&ann, a) && !has(&ann, b));
-}
-
-static void assert_restores(const char *const *names)
-{
-    notice_t notice;
-    blob_key_t manifest = digest_key(MANIFEST, sizeof MANIFEST);
-    for (; *names; names++) {
-        notice = next_notice();
-        assert_int_equal(notice.kind, NOTICE_RESTORE);
-        assert_string_equal(notice.name, *names);
-        assert_memory_equal(&notice.manifest, &manifest, sizeof manifest);
-        blobs_report_restored(rig.blobs, notice.version, NULL);
-    }
-    assert_null(strstr(listing(), "\"restoring\""));
-    assert_false(blobs_next_notice(rig.blobs, &notice));
 }
 
 static void each_durability_outlives_what_it_says(void **state)
@@ -190,17 +95,47 @@ static void a_kept_module_waits_for_its_device(void **state)
     assert_contains(listing(), "\"ready\"");
 }
 
-static void a_module_that_keeps_ending_its_worker_is_given_up(void **state)
+static void only_the_module_that_keeps_ending_its_worker_is_given_up(void **state)
 {
     (void)state;
     publish(&ann, "m", a, false);
+    publish(&ann, "n", b, false);
     for (int i = 0; i < 3; i++) {
         start_worker("cpu:0");
-        assert_int_equal(next_notice().kind, NOTICE_RESTORE);
+        blobs_report_restoring(rig.blobs, next_notice().version);
     }
     start_worker("cpu:0");
-    assert_restores((const char *[]){NULL});
+    assert_restores((const char *[]){"n", NULL});
     assert_contains(listing(), "3 workers in a row");
+}
+
+static void records_count_against_the_limits(void **state)
+{
+    (void)state;
+    const user_t limited = {.name = "cy", .limits = {.user_store = LARGE_PACK + KEPT_EXTRA}};
+    assert_published(publish(&limited, "m", a, true), DURABILITY_KEPT, "cy");
+    assert_refused(publish_lent(&limited, "n", a, true, NULL), DEV_ERR_LIMIT, "the user's share");
+    assert_published(publish(&root, "m", b, true), DURABILITY_KEPT, "cy");
+    start_store(LARGE_PACK + KEPT_EXTRA);
+    assert_restores((const char *[]){"m", NULL});
+    assert_int_equal(store_figures(rig.store).bytes, LARGE_PACK + KEPT_EXTRA);
+    assert_refused(publish_lent(&limited, "n", b, true, NULL), DEV_ERR_LIMIT, "cannot keep");
+    assert_int_equal(drop(&limited, "m", ""), DEV_OK);
+    assert_int_equal(store_figures(rig.store).bytes, LARGE_PACK + KEPT_EXTRA / 2);
+}
+
+static void a_user_has_only_so_many_blobs(void **state)
+{
+    (void)state;
+    rig.user_blobs = 3;
+    start_store(64 * DEV_MIB);
+    store(&bob, a);
+    publish(&ann, "m", a, false);
+    store(&ann, b);
+    store(&ann, c);
+    assert_true(has(&bob, a) && has(&ann, a) && !has(&ann, b));
+    assert_published(publish(&ann, "n", b, false), DURABILITY_STORED, "ann");
+    assert_refused(publish(&ann, "o", c, true), DEV_ERR_LIMIT, "hold 3 tensors");
 }
 
 static void a_damaged_record_costs_only_its_own_module(void **state)
@@ -273,7 +208,9 @@ int main(void)
         rig_test(a_blob_that_is_sent_again_is_pinned_again),
         rig_test(each_durability_outlives_what_it_says),
         rig_test(a_kept_module_waits_for_its_device),
-        rig_test(a_module_that_keeps_ending_its_worker_is_given_up),
+        rig_test(only_the_module_that_keeps_ending_its_worker_is_given_up),
+        rig_test(records_count_against_the_limits),
+        rig_test(a_user_has_only_so_many_blobs),
         rig_test(a_damaged_record_costs_only_its_own_module),
         rig_test(a_damaged_manifest_is_not_published_again),
         rig_test(users_are_those_of_the_version_that_has_the_name),

@@ -11,6 +11,7 @@ typedef struct {
     blobs_piece_t piece;
     blob_key_t key;
     uint64_t pack;
+    int error;    /* of reading it */
     uint64_t end; /* of its bytes, among all that the belt has carried */
 } parcel_t;
 

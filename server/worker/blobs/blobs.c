@@ -18,7 +18,8 @@
 #define PATIENCE_NS (3 * DEV_S)
 
 /* A load has up to three, which outlast it while the disk is slow. */
-#define MAX_TASKS (4 * MAX_SESSIONS)
+#define MAX_TASKS       (4 * MAX_SESSIONS)
+#define MAX_LEFT_BEHIND 64 /* of them, by one user */
 
 typedef struct pending {
     notice_t notice;
@@ -31,6 +32,7 @@ typedef struct task {
     void *argument;
     pthread_t thread;
     atomic_bool done;
+    char left_by[MAX_USER_NAME + 1];
     LIST_ENTRY(task) link;
 } task_t;
 
@@ -102,6 +104,28 @@ dev_status_t blobs_spawn(blobs_t *blobs, const char *name, void (*run)(void *), 
     return DEV_OK;
 }
 
+void blobs_leave_behind(blobs_t *blobs, const void *argument, const char *user)
+{
+    task_t *task;
+    LIST_FOREACH (task, &blobs->tasks, link)
+        if (task->argument == argument)
+            snprintf(task->left_by, sizeof task->left_by, "%s", user);
+}
+
+dev_status_t blobs_admit(blobs_t *blobs, const char *user, dev_error_t *err)
+{
+    int count = 0;
+    const task_t *task;
+    LIST_FOREACH (task, &blobs->tasks, link)
+        count += !task->done && task->left_by[0] && strcmp(task->left_by, user) == 0;
+    if (count < MAX_LEFT_BEHIND)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_LIMIT,
+                    "too many interrupted loads of %s are still waiting for the store's disk: try "
+                    "again shortly",
+                    user);
+}
+
 /* ---- Notices ---- */
 
 static void add_pending(blobs_t *blobs, const notice_t *notice)
@@ -158,6 +182,12 @@ bool blobs_next_notice(blobs_t *blobs, notice_t *out_notice)
         if (out_notice->kind != NOTICE_UP_TO_DATE)
             return true;
     return false;
+}
+
+void blobs_report_restoring(blobs_t *blobs, uint64_t version)
+{
+    report_t report = {.kind = REPORT_RESTORING, .version = version};
+    postbox_send(&blobs->box, &report, offsetof(report_t, error));
 }
 
 void blobs_report_restored(blobs_t *blobs, uint64_t version, const dev_error_t *failure)

@@ -41,6 +41,10 @@ typedef struct {
  * store checks the name and its owner. */
 dev_status_t blobs_publish(blobs_t *blobs, const publication_t *publication, dev_error_t *err);
 
+/* Says that the work of a NOTICE_RESTORE begins, so that only this module is blamed if the worker
+ * ends before it does. */
+void blobs_report_restoring(blobs_t *blobs, uint64_t version);
+
 /* Ends a NOTICE_RESTORE. `failure` is NULL if the module is back. */
 void blobs_report_restored(blobs_t *blobs, uint64_t version, const dev_error_t *failure);
 

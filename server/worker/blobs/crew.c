@@ -116,14 +116,13 @@ static void read_blob(blobs_load_t *load, line_t *line, const order_t *order, pl
         }
         unlock(load);
         blobs_piece_t *piece = &parcel->piece;
-        read_result_t result =
-            size ? line_read(line, place, offset, (void *)piece->data, size) : READ_DONE;
+        parcel->error = size ? line_read(line, place, offset, (void *)piece->data, size) : 0;
         piece->tag = order->tag;
         piece->offset = offset;
-        piece->lost = result != READ_DONE;
+        piece->lost = parcel->error != 0;
         piece->last = piece->lost || (offset += size) == order->key.size;
         parcel->key = order->key;
-        parcel->pack = result == READ_IMPOSSIBLE ? 0 : place.pack;
+        parcel->pack = place.pack;
         lock(load);
         belt_commit(&load->out);
         pthread_cond_signal(&load->for_checker);
@@ -142,7 +141,7 @@ static void read_orders(blobs_load_t *load, line_t *line)
     unlock(load);
     for (size_t i = 0; i < count; i++)
         line->errand.keys[i] = orders[i].key;
-    const place_t *places = line_run(line, ERRAND_FIND, count)->places;
+    const place_t *places = line_run(line, ERRAND_FETCH, count)->places;
     lock(load);
     for (size_t i = 0; i < count; i++)
         read_blob(load, line, &orders[i], places[i]);
@@ -164,8 +163,7 @@ void crew_read(void *argument)
     crew_unlock_and_leave(load);
 }
 
-/* Unlocked. The store hears of the damage first, or it would take the blob's new copy for a repeat.
- */
+/* Unlocked. The store hears of damage first, or it would take the blob's new copy for a repeat. */
 static void check_piece(const blobs_load_t *load, parcel_t *parcel, digest_t *digest)
 {
     blobs_piece_t *piece = &parcel->piece;
@@ -179,7 +177,7 @@ static void check_piece(const blobs_load_t *load, parcel_t *parcel, digest_t *di
     if (parcel->pack) {
         line_t line;
         line_open(&line, load->blobs, &load->user);
-        line_condemn(&line, &parcel->key, parcel->pack);
+        line_complain(&line, &parcel->key, parcel->pack, parcel->error);
         line_close(&line);
     }
 }

@@ -62,27 +62,28 @@ const place_t *line_find(line_t *line, errand_kind_t kind, const blob_key_t *key
     return line_run(line, kind, count)->places;
 }
 
-read_result_t line_read(line_t *line, place_t place, uint64_t offset, void *data, size_t size)
+int line_read(line_t *line, place_t place, uint64_t offset, void *data, size_t size)
 {
-    if (!place.pack || line->packs < 0)
-        return READ_IMPOSSIBLE;
+    if (!place.pack)
+        return ENOENT;
     if (line->file < 0 || line->file_number != place.pack) {
         close_if_open(&line->file);
         line->file = file_open(line->packs, pack_file_name(place.pack).text, O_RDONLY, NULL);
         if (line->file < 0)
-            return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? READ_IMPOSSIBLE
-                                                                         : READ_DAMAGED;
+            return errno;
         line->file_number = place.pack;
         posix_fadvise(line->file, 0, 0, POSIX_FADV_SEQUENTIAL);
     }
-    return file_read(line->file, data, size, place.offset + offset) == 0 ? READ_DONE : READ_DAMAGED;
+    return file_read(line->file, data, size, place.offset + offset);
 }
 
-void line_condemn(line_t *line, const blob_key_t *key, uint64_t pack)
+/* A pack that is gone or short is damaged. Any other error may pass. */
+void line_complain(line_t *line, const blob_key_t *key, uint64_t pack, int error)
 {
     line->errand.keys[0] = *key;
     line->errand.number = pack;
-    line_run(line, ERRAND_CONDEMN, 1);
+    line->errand.error = error == ENOENT || error == ENODATA ? 0 : error;
+    line_run(line, ERRAND_COMPLAIN, 1);
 }
 
 int line_sync(const line_t *line, uint64_t pack)

@@ -26,14 +26,11 @@ const outcome_t *line_run(line_t *line, errand_kind_t kind, size_t count);
 /* Holds and places at most ERRAND_MAX_KEYS blobs. The places last until the next errand. */
 const place_t *line_find(line_t *line, errand_kind_t kind, const blob_key_t *keys, size_t count);
 
-typedef enum {
-    READ_DONE,
-    READ_DAMAGED,
-    READ_IMPOSSIBLE, /* the fault is not the blob's */
-} read_result_t;
+/* Returns 0 or an errno. */
+int line_read(line_t *line, place_t place, uint64_t offset, void *data, size_t size);
 
-read_result_t line_read(line_t *line, place_t place, uint64_t offset, void *data, size_t size);
-void line_condemn(line_t *line, const blob_key_t *key, uint64_t pack);
+/* Tells the store that a blob's bytes are wrong, or else of the `error` that reading them gave. */
+void line_complain(line_t *line, const blob_key_t *key, uint64_t pack, int error);
 
 /* Waits until a pack, or with 0 the directory of them, is on the disk. Returns 0 or an errno. */
 int line_sync(const line_t *line, uint64_t pack);
@@ -43,8 +40,15 @@ int blobs_socket(const blobs_t *blobs);
 void blobs_wake(blobs_t *blobs);
 void blobs_refuse(blobs_t *blobs, uint64_t tag, const dev_error_t *why);
 
-/* Runs a function on a thread that blobs_close() waits for. For the command thread. */
+/* Runs a function on a thread that blobs_close() waits for. This and the rest are for the command
+ * thread. */
 dev_status_t blobs_spawn(blobs_t *blobs, const char *name, void (*run)(void *), void *argument,
                          dev_error_t *err);
+
+/* Notes that the threads with that argument have writing to do, for which no session waits. */
+void blobs_leave_behind(blobs_t *blobs, const void *argument, const char *user);
+
+/* Fails if a user has left too many behind: each has buffers that nobody is charged for. */
+dev_status_t blobs_admit(blobs_t *blobs, const char *user, dev_error_t *err);
 
 #endif

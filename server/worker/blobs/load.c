@@ -17,6 +17,7 @@ static dev_status_t start_thread(blobs_load_t *load, const char *name, void (*ru
 dev_status_t blobs_load_open(blobs_t *blobs, const user_t *user, blobs_load_t **out_load,
                              dev_error_t *err)
 {
+    DEV_TRY(blobs_admit(blobs, user->name, err));
     blobs_load_t *load = calloc(1, sizeof *load);
     if (!load)
         return dev_out_of_memory(err);
@@ -53,6 +54,8 @@ void blobs_load_close(blobs_load_t **load)
         return;
     lock(self);
     self->closed = true;
+    if (!self->settled || self->asking)
+        blobs_leave_behind(self->blobs, self, self->user.name);
     pthread_cond_signal(&self->for_writer);
     pthread_cond_signal(&self->for_reader);
     pthread_cond_signal(&self->for_checker);

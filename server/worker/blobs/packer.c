@@ -8,8 +8,8 @@
 
 #include "server/store/folder.h"
 
-#define SMALL_BLOB (BLOBS_MAX_PIECE / 4) /* below it, a file of its own would be mostly overhead   \
-                                          */
+/* Up to this, a file of its own would be mostly overhead. */
+#define SMALL_BLOB (BLOBS_MAX_PIECE / 4)
 
 packer_t *packer_create(line_t *line)
 {

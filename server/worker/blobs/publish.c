@@ -44,12 +44,11 @@ static void copy_blob(job_t *job, const blob_key_t *key, place_t place)
 {
     for (uint64_t done = 0; done < key->size; done += BLOBS_MAX_PIECE) {
         size_t size = DEV_MIN(key->size - done, BLOBS_MAX_PIECE);
-        read_result_t result = line_read(&job->source, place, done, job->piece, size);
-        if (result == READ_DONE && packer_add(job->packer, key, job->piece, size))
+        int error = line_read(&job->source, place, done, job->piece, size);
+        if (!error && packer_add(job->packer, key, job->piece, size))
             continue;
         packer_abandon(job->packer);
-        if (result != READ_IMPOSSIBLE)
-            line_condemn(&job->source, key, place.pack);
+        line_complain(&job->source, key, place.pack, error);
         return;
     }
 }
@@ -78,14 +77,12 @@ static void borrow(job_t *job, const user_t *from)
 static bool has_manifest(job_t *job)
 {
     const blob_key_t *key = &job->about.manifest;
-    place_t place = *line_find(&job->line, ERRAND_FIND, key, 1);
+    place_t place = *line_find(&job->line, ERRAND_FETCH, key, 1);
     for (uint64_t done = 0; place.pack && done < key->size; done += BLOBS_MAX_PIECE) {
         size_t size = DEV_MIN(key->size - done, BLOBS_MAX_PIECE);
-        read_result_t result = line_read(&job->line, place, done, job->piece, size);
-        if (result == READ_IMPOSSIBLE)
-            break;
-        if (result == READ_DAMAGED || memcmp(job->piece, job->manifest + done, size) != 0) {
-            line_condemn(&job->line, key, place.pack);
+        int error = line_read(&job->line, place, done, job->piece, size);
+        if (error || memcmp(job->piece, job->manifest + done, size) != 0) {
+            line_complain(&job->line, key, place.pack, error);
             return false;
         }
     }
