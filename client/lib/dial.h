@@ -9,12 +9,6 @@
 dev_status_t dev_dial(dev_link_t *link, const dev_sockaddr_t *address, bool *out_refused,
                       dev_error_t *err);
 
-typedef enum {
-    DEV_GREETS_NOT, /* it hung up, fell silent, or speaks something else */
-    DEV_GREETS_PLAIN,
-    DEV_GREETS_WITH_KEYS,
-} dev_greeting_t;
-
 /* Reads which kind of handshake the listener offers. */
 dev_greeting_t dev_dial_for_greeting(dev_link_t *link, const dev_sockaddr_t *address);
 

@@ -26,7 +26,9 @@
     (ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |                \
      ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | FAILED_SHAKE)
 
-/* A daemon with another key just hangs up, as a bad network may once or twice. */
+/* A daemon with another key just hangs up, as a bad network may once or twice. One that has too
+ * many connections resets them, which libzmq at times takes for a hang-up, so one reset bars the
+ * guess. */
 #define WRONG_KEY_SHAKES 3
 
 /* Asks for room for a few links, since other threads may be opening theirs. */
@@ -88,7 +90,8 @@ void dev_link_detach(dev_link_t *link)
     dev_socket_close(&link->socket);
     link->down_ns = link->slice_ms = 0;
     link->reconnects = link->failed_shakes = 0;
-    link->shook_hands = link->refused = false;
+    link->shook_hands = link->refused = link->was_reset = false;
+    link->greeting = DEV_GREETS_NOT;
     *link->device = '\0';
 }
 
@@ -226,7 +229,9 @@ dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_er
 static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
 {
     const char *name = link->endpoint.text;
-    dev_greeting_t greeting = dev_dial_for_greeting(link, &link->address);
+    if (link->greeting == DEV_GREETS_NOT)
+        link->greeting = dev_dial_for_greeting(link, &link->address);
+    dev_greeting_t greeting = link->greeting;
     if (greeting == DEV_GREETS_WITH_KEYS && !link->has_keys)
         return dev_fail(err, DEV_ERR_DENIED,
                         "the daemon at %s wants a key: give --key and --server-key, or $DEVD_KEY "
@@ -237,7 +242,8 @@ static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
                         "the daemon at %s has no keys, so it cannot prove who it is: start it with "
                         "--key, or connect without keys",
                         name);
-    if (greeting == DEV_GREETS_WITH_KEYS && link->failed_shakes >= WRONG_KEY_SHAKES)
+    if (greeting == DEV_GREETS_WITH_KEYS && link->failed_shakes >= WRONG_KEY_SHAKES &&
+        !link->was_reset)
         return dev_fail(err, DEV_ERR_DENIED,
                         "the daemon at %s hangs up in each handshake, so probably the server's key "
                         "differs from the one given: get its .pub file again",
@@ -260,6 +266,8 @@ static bool take_events(dev_link_t *link, int64_t now)
         } else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
             link->refused = true;
         } else if (event.kind & FAILED_SHAKE) {
+            link->was_reset |=
+                event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL && event.value == ECONNRESET;
             telling =
                 ++link->failed_shakes > 1 || event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
         } else if (!link->down_ns) {
@@ -350,6 +358,12 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
     take_events(link, dev_now_ns()); /* for the tether, before the caller can fork */
     if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_UNREACHABLE)
         return status;
+    if (link->was_reset && link->greeting != DEV_GREETS_NOT && !link->shook_hands)
+        return dev_fail(err, DEV_ERR_UNREACHABLE,
+                        "the daemon at %s resets each handshake, so it probably has too many "
+                        "connections: its log says so%s",
+                        link->endpoint.text,
+                        link->has_keys ? "; if not, check the server's key" : "");
     return dev_fail(err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s",
                     link->endpoint.text,
                     link->shook_hands ? "it does not answer as devd would"

@@ -11,6 +11,13 @@
 #include "proto/message.h"
 #include "proto/socket.h"
 
+/* Which kind of handshake a listener offers. */
+typedef enum {
+    DEV_GREETS_NOT, /* it hung up, fell silent, or speaks something else */
+    DEV_GREETS_PLAIN,
+    DEV_GREETS_WITH_KEYS,
+} dev_greeting_t;
+
 typedef struct {
     dev_endpoint_text_t endpoint;
     dev_sockaddr_t address;
@@ -35,6 +42,8 @@ typedef struct {
     bool shook_hands;
     bool refused;           /* the daemon does not list the key, and libzmq has given up */
     unsigned failed_shakes; /* before the first that succeeded */
+    bool was_reset;         /* in one of those */
+    dev_greeting_t greeting;
 } dev_link_t;
 
 /* Connects, and leaves the deadline set for a first request. Close `link` even after a failure. */
