@@ -62,17 +62,28 @@ static dev_status_t take_secret(dev_lines_t *lines, dev_key_pair_t *out_pair, de
     return DEV_OK;
 }
 
-/* Whether what should be a path is a key, or a key's line, and so must not be repeated. */
+/* Whether what should be a path is a key, and not the mistyped name of a file. */
 static bool is_key_itself(const char *path, dev_key_t *out_key)
 {
-    return dev_key_parse(path, out_key) && access(path, F_OK) != 0;
+    const char *suffix = strrchr(path, '.');
+    return dev_key_parse(path, out_key) && access(path, F_OK) != 0 &&
+           !(suffix && (strcmp(suffix, ".pub") == 0 || strcmp(suffix, ".key") == 0));
+}
+
+/* Such a path must not be repeated. A configuration file puts its folder before it. */
+static bool ends_in_key(const char *path, dev_key_t *scratch)
+{
+    size_t size = strlen(path);
+    const char *tail = path + size - DEV_MIN(size, DEV_KEY_TEXT_BYTES - 1);
+    return (tail == path || tail[-1] == '/') && is_key_itself(tail, scratch) &&
+           access(path, F_OK) != 0;
 }
 
 dev_status_t dev_key_read_secret(const char *path, dev_key_pair_t *out_pair, dev_error_t *err)
 {
     dev_lines_t lines;
     DEV_TRY(dev_key_require_support(err));
-    if (is_key_itself(path, &out_pair->secret_key) || strstr(path, DEV_SECRET_TAG))
+    if (ends_in_key(path, &out_pair->secret_key) || strstr(path, DEV_SECRET_TAG))
         return dev_fail(err, DEV_ERR_NOT_FOUND,
                         "no file has the name that was given for the secret key, and it looks like "
                         "a key: give the key's file, never the key itself");

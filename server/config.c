@@ -54,6 +54,10 @@ static dev_status_t apply_path(const config_t *config, const setting_t *setting,
     const char *file = config->lines.path, *slash = strrchr(file, '/');
     int folder_size = slash && *value && *value != '/' ? (int)(slash - file) + 1 : 0;
     char path[PATH_MAX];
+    if (strncmp(value, "~/", 2) == 0)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "%s starts with ~, which only a shell expands: give the whole path",
+                        setting->name);
     if (snprintf(path, sizeof path, "%.*s%s", folder_size, file, value) >= PATH_MAX)
         return dev_fail(err, DEV_ERR_LIMIT, "%s is longer than the limit of %d bytes",
                         setting->name, PATH_MAX - 1);

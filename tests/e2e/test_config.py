@@ -67,6 +67,7 @@ def test_every_flag_is_a_setting_and_is_documented(tmp_path):
         ("[server]\nlease = 1\n", ":2: this is under [server]"),
         ("[devd\n", ":1: expected"),
         ("config = other\n", "belongs on the command line"),
+        ("state-dir = ~/devd\n", "only a shell expands"),
         ("key =\n", "which is empty"),
         ("key = absent\nclients = absent\n", "absent: No such file"),
         ("listen = *\n", "beyond loopback"),

@@ -8,9 +8,10 @@
 #include "client/devctl/file.h"
 #include "client/devctl/text.h"
 #include "proto/endpoint.h"
+#include "proto/key.h"
+#include "proto/lines.h"
 
-#define MAX_FILE_BYTES (4 << 20)
-#define BLANKS         " \t"
+#define BLANKS " \t"
 
 dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char *server_key,
                            dev_error_t *err)
@@ -38,20 +39,17 @@ dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char 
     return DEV_OK;
 }
 
-static bool has_key_size(const char *word)
-{
-    return strlen(word) == DEV_KEY_TEXT_BYTES - 1;
-}
-
-/* A key may start with #, so a word of a key's size is no comment. */
 static dev_status_t add_line(ctl_hosts_t *hosts, char *line, const char *folder, dev_error_t *err)
 {
     char *rest;
+    dev_key_t parsed;
+    if (dev_key_is_secret_line(line))
+        return dev_fail(err, DEV_ERR_INVALID, "this is a secret key, which goes with --key");
     const char *endpoint = strtok_r(line, BLANKS, &rest);
     if (!endpoint || *endpoint == '#')
         return DEV_OK;
     const char *key = strtok_r(NULL, BLANKS, &rest);
-    if (!key || (*key == '#' && !has_key_size(key)))
+    if (!key || *key == '#') /* no key starts with that */
         return ctl_hosts_add(hosts, endpoint, NULL, err);
     const char *extra = strtok_r(NULL, BLANKS, &rest);
     if (extra && *extra != '#')
@@ -59,43 +57,27 @@ static dev_status_t add_line(ctl_hosts_t *hosts, char *line, const char *folder,
                         ctl_text_quoted(extra).text);
     ctl_path_t file = ctl_path_join(*key == '/' ? NULL : folder, key);
     bool is_file = access(file.text, F_OK) == 0;
-    if (!is_file && !has_key_size(key))
+    if (!is_file && !dev_key_parse(key, &parsed))
         return dev_fail(err, DEV_ERR_INVALID, "%s is neither a key of %d characters nor a file",
                         ctl_text_quoted(key).text, DEV_KEY_TEXT_BYTES - 1);
     return ctl_hosts_add(hosts, endpoint, is_file ? file.text : key, err);
 }
 
-static dev_status_t add_lines(ctl_hosts_t *hosts, const char *path, char *text, dev_error_t *err)
+dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *err)
 {
+    dev_lines_t lines;
+    if (dev_lines_open(&lines, path, err) != DEV_OK)
+        return err->status = DEV_ERR_INVALID;
     ctl_path_t copy = ctl_path_join(NULL, path);
     const char *folder = dirname(copy.text);
     size_t before = hosts->count;
-    text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    for (size_t number = 1; *text; number++) {
-        char *line = text, *end = text + strcspn(text, "\r\n");
-        text = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
-        *end = '\0';
+    dev_status_t status = DEV_OK;
+    for (char *line; status == DEV_OK && (line = dev_lines_next(&lines));)
         if (add_line(hosts, line, folder, err) != DEV_OK)
-            return dev_error_prefix(err, "%s:%zu: ", path, number);
-    }
-    if (hosts->count == before)
+            status = dev_lines_blame(&lines, err);
+    dev_lines_close(&lines);
+    if (status == DEV_OK && hosts->count == before)
         return dev_fail(err, DEV_ERR_INVALID, "%s lists no node", path);
-    return DEV_OK;
-}
-
-dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *err)
-{
-    void *bytes;
-    size_t size;
-    DEV_TRY(ctl_file_load(path, MAX_FILE_BYTES, &bytes, &size, err));
-    char *text = strndup(bytes, size);
-    free(bytes);
-    dev_status_t status =
-        !text ? dev_out_of_memory(err)
-        : strlen(text) < size
-            ? dev_fail(err, DEV_ERR_INVALID, "%s is UTF-16, or not text: save it as UTF-8", path)
-            : add_lines(hosts, path, text, err);
-    free(text);
     return status;
 }
 
