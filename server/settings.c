@@ -192,6 +192,8 @@ const setting_t settings[] = {
      .initial = "2GiB"},
     {"user-sessions", "N", a_limit, IN(limits.user_sessions), .most = MAX_SESSIONS,
      .help = "sessions of a user", .initial = "none"},
+    {"user-connections", "N", a_limit, IN(limits.user_connections), .most = 65536,
+     .help = "connections of a user", .initial = "none"},
     {"user-queued", "SIZE", a_limit, IN(limits.user_queued),
      .help = "bytes that a user's sessions may queue", .initial = "none"},
     {"user-store", "SIZE", a_limit, IN(limits.user_store),

@@ -17,7 +17,7 @@ typedef struct {
     /* For all of a user's sessions and published modules on one device. */
     uint64_t user_memory, user_handles, user_graphs, user_host_memory;
     /* For a user on the whole node. */
-    uint64_t user_sessions, user_queued, user_store;
+    uint64_t user_sessions, user_connections, user_queued, user_store;
 } limits_t;
 
 typedef struct {

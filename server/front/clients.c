@@ -91,6 +91,7 @@ static dev_status_t take_line(char *line, client_t *client, dev_error_t *err)
                         "letters, digits and ._@-, and not a role",
                         dev_text_printable(word, strlen(word)).text, MAX_USER_NAME);
     snprintf(client->user.name, sizeof client->user.name, "%s", word);
+    client->named = true;
     for (; (word = next_word(&line)); client->describes = true)
         DEV_TRY(take_attribute(word, &client->user, err));
     return DEV_OK;
@@ -138,6 +139,12 @@ static dev_status_t join_users(clients_t *clients, dev_lines_t *lines, dev_error
         if (strcmp(client->user.name, before->user.name) != 0)
             continue;
         lines->number = client->line;
+        if (client->is_key && !client->named && !before->named &&
+            strcmp(client->credential, before->credential) != 0)
+            return dev_fail(
+                err, DEV_ERR_INVALID,
+                "the key on line %u starts alike, so both would be %s: give each a name",
+                before->line, client->user.name);
         if (client->describes &&
             (client->user.admin != before->user.admin ||
              memcmp(&client->user.limits, &before->user.limits, sizeof(limits_t)) != 0))

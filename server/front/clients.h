@@ -16,6 +16,7 @@ typedef struct {
     user_t user;
     unsigned line;
     bool is_key;
+    bool named;     /* the line gives a name */
     bool describes; /* the line gives a role or a limit */
 } client_t;
 

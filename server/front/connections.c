@@ -1,19 +1,15 @@
-#include "server/front/connections.h"
-
+/* The table of connections, and the limits on their number. */
 #include <fcntl.h>
-#include <malloc.h>
-#include <poll.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/time.h>
 #include <unistd.h>
 #include <zmq.h>
 
 #include "proto/clock.h"
 #include "proto/endpoint.h"
-#include "proto/wire.h"
-#include "server/front/meter.h"
+#include "server/front/connections_private.h"
 
 /* libzmq stops accepting once the front is 1,001 events behind, so with this many descriptors to
  * spare no burst can exhaust them. */
@@ -21,37 +17,11 @@
 #define OWN_DESCRIPTORS   32
 #define LOBBY             16 /* connections past the limit, which can be told so */
 
-#define MAX_UNFINISHED DEV_MIB /* three times the largest message */
-
-#define FRAME_OVERHEAD 42 /* at most, on the wire: ZMTP's 9 bytes and CURVE's 33 */
-
-/* Connections are swept when the process has grown, which is cheap to look at, and now and then. */
-#define LOOK_CPU_US  5000
-#define VERDICT_NS   (2 * DEV_MS)
-#define SWEEP_NS     DEV_S
-#define GROWTH_BYTES DEV_MIB
-
-/* The ROUTER serves its peers in turn, and learns of new input at least once in this many takes. */
-#define COMMAND_TAKES 200
-
-#define UNREAD_STEP  (256 * DEV_KIB) /* of answers, between looks at whether the socket has room */
-#define UNREAD_STEPS 8
-#define ANSWER_COST  256
-
-struct connection {
-    TAILQ_ENTRY(connection) link;
-    int descriptor;
-    ino_t inode; /* tells it from the descriptor's next use */
-    bool known;
-    meter_t meter;
-    uint64_t finished_bytes; /* how much of the meter its messages account for */
-    uint64_t verdict_turn;   /* a suspect that has delivered nothing by then is guilty; else 0 */
-    size_t answered;
-    unsigned full_steps;
-};
+#define PURGE_REST_NS                                                                              \
+    10000 /* for each connection looked at, so refusals cannot keep the front busy */
 
 void connections_open(connections_t *connections, dev_socket_t *router, relays_t *relays,
-                      uint64_t max_connections)
+                      const gate_t *gate, uint64_t max_connections)
 {
     /* A connection takes one descriptor, and its session another. */
     long files = sysconf(_SC_OPEN_MAX);
@@ -64,18 +34,17 @@ void connections_open(connections_t *connections, dev_socket_t *router, relays_t
         .router = router,
         .relays = relays,
         .loop = relays->loop,
-        .memory_file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
-        .verdict_ns = DEV_NEVER,
-        .trim_ns = DEV_NEVER,
+        .gate = gate,
+        .dismiss_ns = DEV_NEVER,
     };
     TAILQ_INIT(&connections->strangers);
     TAILQ_INIT(&connections->known);
-    setitimer(ITIMER_PROF, &(struct itimerval){{0, LOOK_CPU_US}, {0, LOOK_CPU_US}}, NULL);
+    conduct_open(connections);
 }
 
 /* ---- The table ---- */
 
-static connection_t *find(const connections_t *connections, int descriptor)
+connection_t *connections_find(const connections_t *connections, int descriptor)
 {
     return (size_t)descriptor < connections->capacity ? connections->by_descriptor[descriptor]
                                                       : NULL;
@@ -98,8 +67,8 @@ void connections_close(connections_t *connections)
     for (size_t i = 0; i < connections->capacity; i++)
         forget(connections, connections->by_descriptor[i]);
     free(connections->by_descriptor);
-    if (connections->loop && connections->memory_file >= 0)
-        close(connections->memory_file);
+    if (connections->loop)
+        conduct_close(connections);
 }
 
 static bool make_room(connections_t *connections, size_t index)
@@ -122,6 +91,14 @@ static ino_t inode_of(int descriptor)
     return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
+bool connections_forget_if_gone(connections_t *connections, connection_t *connection)
+{
+    bool gone = inode_of(connection->descriptor) != connection->inode;
+    if (gone)
+        forget(connections, connection);
+    return gone;
+}
+
 static void add(connections_t *connections, int descriptor)
 {
     connection_t *connection = calloc(1, sizeof *connection);
@@ -131,6 +108,7 @@ static void add(connections_t *connections, int descriptor)
         return;
     }
     connection->descriptor = descriptor;
+    connection->dismiss_ns = DEV_NEVER;
     connection->inode = inode_of(descriptor);
     connections->by_descriptor[descriptor] = connection;
     TAILQ_INSERT_TAIL(&connections->strangers, connection, link);
@@ -146,9 +124,9 @@ static bool break_off(int descriptor)
            shutdown(descriptor, SHUT_RDWR) == 0;
 }
 
-/* Forgets the connection, and returns whether it was still there to end. libzmq may close its
- * descriptor at any moment, so the check and the shutdown are made on a copy if one can be had. */
-static bool shut_down(connections_t *connections, connection_t *connection)
+/* libzmq may close the descriptor at any moment, so the check and the shutdown are made on a copy
+ * if one can be had. */
+bool connections_cut(connections_t *connections, connection_t *connection)
 {
     int copy = fcntl(connection->descriptor, F_DUPFD_CLOEXEC, 0);
     int descriptor = copy >= 0 ? copy : connection->descriptor;
@@ -159,40 +137,137 @@ static bool shut_down(connections_t *connections, connection_t *connection)
     return there;
 }
 
+/* ---- Whose they are ---- */
+
+static void set_known(connections_t *connections, connection_t *connection, bool known)
+{
+    if (connection->known == known)
+        return;
+    TAILQ_REMOVE(known ? &connections->strangers : &connections->known, connection, link);
+    TAILQ_INSERT_TAIL(known ? &connections->known : &connections->strangers, connection, link);
+    connection->known = known;
+    connections->known_count = known ? connections->known_count + 1 : connections->known_count - 1;
+}
+
+/* One whose key is no longer listed stays for a lease, in which its client can be told so. */
+static void identify(connections_t *connections, connection_t *connection)
+{
+    dev_sender_t sender;
+    dev_error_t ignored;
+    memcpy(sender.identity, connection->identity, sizeof sender.identity);
+    if (gate_identify(connections->gate, &sender, &connection->user, &ignored) == DEV_OK) {
+        connection->dismiss_ns = DEV_NEVER;
+        return;
+    }
+    set_known(connections, connection, false);
+    connection->dismiss_ns =
+        DEV_MIN(connection->dismiss_ns, connections->loop->now_ns + connections->relays->lease_ns);
+    connections->dismiss_ns = DEV_MIN(connections->dismiss_ns, connection->dismiss_ns);
+    loop_tick_by(connections->loop, connections->dismiss_ns);
+}
+
+void connections_review(connections_t *connections)
+{
+    for (size_t i = 0; i < connections->capacity; i++)
+        if (connections->by_descriptor[i] && *connections->by_descriptor[i]->identity)
+            identify(connections, connections->by_descriptor[i]);
+}
+
+static void dismiss(connections_t *connections)
+{
+    connections->dismiss_ns = DEV_NEVER;
+    for (connection_t *at = TAILQ_FIRST(&connections->strangers), *next; at; at = next) {
+        next = TAILQ_NEXT(at, link);
+        if (connections->loop->now_ns >= at->dismiss_ns)
+            connections_cut(connections, at);
+        else
+            connections->dismiss_ns = DEV_MIN(connections->dismiss_ns, at->dismiss_ns);
+    }
+}
+
+void connections_on_tick(connections_t *connections)
+{
+    if (connections->loop->now_ns >= connections->dismiss_ns)
+        dismiss(connections);
+    loop_tick_by(connections->loop, connections->dismiss_ns);
+    conduct_on_tick(connections);
+}
+
 /* ---- Their number ---- */
 
-static dev_status_t refuse(connections_t *connections, dev_error_t *err)
+static dev_status_t say_full(const connections_t *connections, dev_error_t *err)
 {
-    dev_error_set(
+    return dev_fail(
         err, DEV_ERR_LIMIT,
         "the daemon has all the %zu connections that %s allows: close some, or raise that",
         connections->limit, connections->limited_by);
+}
+
+static dev_status_t check_room(const connections_t *connections, const user_t *user,
+                               dev_error_t *err)
+{
+    uint64_t limit = user->limits.user_connections, count = 0;
+    for (connection_t *at = TAILQ_FIRST(&connections->known); at && limit;
+         at = TAILQ_NEXT(at, link))
+        count += strcmp(at->user.name, user->name) == 0;
+    if (limit && count >= limit)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "%s has %" PRIu64 " connections, and the limit is %" PRIu64
+                        " (--user-connections): close one",
+                        user->name, count, limit);
+    return connections->known_count < connections->limit ? DEV_OK : say_full(connections, err);
+}
+
+/* Connections that their own reconnects replaced must not keep anyone out. */
+static bool find_room(connections_t *connections, const user_t *user)
+{
+    dev_error_t ignored;
+    int64_t now = connections->loop->now_ns;
+    bool room = check_room(connections, user, &ignored) == DEV_OK;
+    if (room || now < connections->purge_ns)
+        return room;
+    connections->purge_ns = now + (int64_t)connections->known_count * PURGE_REST_NS;
+    for (connection_t *at = TAILQ_FIRST(&connections->known), *next; at; at = next) {
+        next = TAILQ_NEXT(at, link);
+        connections_forget_if_gone(connections, at);
+    }
+    return check_room(connections, user, &ignored) == DEV_OK;
+}
+
+static void note_refusal(connections_t *connections, const dev_error_t *why)
+{
     connections->refused++;
     if (log_ration_take(&connections->log, "refused connections"))
-        log_line(LOG_WARNING, "refused a connection: %s", err->message);
-    return DEV_ERR_LIMIT;
+        log_line(LOG_WARNING, "refused a connection: %s", why->message);
 }
 
 /* The oldest stranger gives way, so that a crowd that never speaks keeps no real client out. */
 static void enforce_limit(connections_t *connections)
 {
-    dev_error_t unsent;
-    while (connections->count > connections->limit + LOBBY)
-        if (shut_down(connections, TAILQ_FIRST(&connections->strangers)))
-            refuse(connections, &unsent);
+    dev_error_t why;
+    while (connections->count > connections->limit + LOBBY) {
+        say_full(connections, &why);
+        if (connections_cut(connections, TAILQ_FIRST(&connections->strangers)))
+            note_refusal(connections, &why);
+    }
 }
 
 dev_status_t connections_admit(connections_t *connections, int descriptor, dev_error_t *err)
 {
-    const connection_t *connection = find(connections, descriptor);
-    return !connection || connection->known ? DEV_OK : refuse(connections, err);
+    const connection_t *connection = connections_find(connections, descriptor);
+    if (!connection || connection->known)
+        return DEV_OK;
+    dev_status_t status = check_room(connections, &connection->user, err);
+    if (status != DEV_OK)
+        note_refusal(connections, err);
+    return status;
 }
 
 void connections_on_events(connections_t *connections)
 {
     dev_socket_event_t event;
     for (unsigned i = 1; dev_socket_next_event(connections->router, &event); i++) {
-        forget(connections, find(connections, event.value));
+        forget(connections, connections_find(connections, event.value));
         if (event.kind == ZMQ_EVENT_ACCEPTED)
             add(connections, event.value);
         else
@@ -203,7 +278,25 @@ void connections_on_events(connections_t *connections)
     enforce_limit(connections);
 }
 
-/* ---- What they hold ---- */
+void connections_on_take(connections_t *connections, const dev_sender_t *sender)
+{
+    connection_t *connection = sender ? connections_find(connections, sender->descriptor) : NULL;
+    if (sender && (!connection || !connection->known)) {
+        connections_on_events(connections); /* the message may have overtaken some */
+        connection = connections_find(connections, sender->descriptor);
+    }
+    conduct_on_take(connections, connection, sender);
+    if (!connection)
+        return;
+    /* Not only once: what came first may have been left by the descriptor's last use. */
+    if (strcmp(connection->identity, sender->identity) != 0) {
+        memcpy(connection->identity, sender->identity, sizeof connection->identity);
+        set_known(connections, connection, false);
+        identify(connections, connection);
+    }
+    if (!connection->known && connection->dismiss_ns == DEV_NEVER)
+        set_known(connections, connection, find_room(connections, &connection->user));
+}
 
 dev_text_t connections_peer(int descriptor)
 {
@@ -221,110 +314,4 @@ dev_text_t connections_peer(int descriptor)
         snprintf(out.text, sizeof out.text, "uid %u, pid %d", peer.uid, peer.pid);
     }
     return out;
-}
-
-static void expel(connections_t *connections, connection_t *connection, const char *why)
-{
-    dev_text_t peer = connections_peer(connection->descriptor);
-    if (!shut_down(connections, connection))
-        return;
-    connections->expelled++;
-    connections->trim_ns = DEV_MIN(connections->trim_ns, connections->loop->now_ns + SWEEP_NS);
-    loop_tick_by(connections->loop, connections->trim_ns);
-    if (log_ration_take(&connections->log, "refused connections"))
-        log_about((log_subject_t){.peer = peer.text}, LOG_WARNING, "cut off a client that %s", why);
-}
-
-void connections_on_take(connections_t *connections, const dev_sender_t *sender)
-{
-    /* With nothing waiting, every peer has had its turn. */
-    connections->turns += sender ? 1 : connections->count + COMMAND_TAKES;
-    if (!sender)
-        return;
-    connection_t *connection = find(connections, sender->descriptor);
-    if (!connection || !connection->known)
-        connections_on_events(connections); /* the message may have overtaken some */
-    if (!(connection = find(connections, sender->descriptor)))
-        return;
-    connection->finished_bytes += sender->bytes + sender->frames * FRAME_OVERHEAD;
-    connection->verdict_turn = 0;
-    if (connection->known || connections->known_count == connections->limit)
-        return;
-    TAILQ_REMOVE(&connections->strangers, connection, link);
-    TAILQ_INSERT_TAIL(&connections->known, connection, link);
-    connection->known = true;
-    connections->known_count++;
-}
-
-void connections_on_answer(connections_t *connections, int descriptor, size_t bytes)
-{
-    connection_t *connection = find(connections, descriptor);
-    if (!connection || (connection->answered += bytes + ANSWER_COST) < UNREAD_STEP)
-        return;
-    connection->answered = 0;
-    struct pollfd room = {.fd = descriptor, .events = POLLOUT};
-    connection->full_steps = poll(&room, 1, 0) == 0 ? connection->full_steps + 1 : 0;
-    if (connection->full_steps == UNREAD_STEPS)
-        expel(connections, connection, "keeps asking and reads no answers");
-}
-
-/* libzmq shows nothing of a message until its last frame. But bytes that it has read, and that
- * became no message though the ROUTER gave their connection a turn, are all one unfinished one. */
-static void examine(connections_t *connections, connection_t *connection)
-{
-    if (inode_of(connection->descriptor) != connection->inode) {
-        forget(connections, connection); /* one that was replaced by its own id leaves no event */
-        return;
-    }
-    /* Frames are credited with more than their overhead, which must not be saved up. */
-    meter_reading_t bytes = meter_read(&connection->meter, connection->descriptor);
-    connection->finished_bytes = DEV_MIN(connection->finished_bytes, bytes.most);
-    if (bytes.least <= connection->finished_bytes + MAX_UNFINISHED)
-        return;
-    connections->verdict_ns = connections->loop->now_ns + VERDICT_NS;
-    if (!connection->verdict_turn)
-        connection->verdict_turn = connections->turns + 2 * (connections->count + COMMAND_TAKES);
-    else if (connections->turns >= connection->verdict_turn)
-        expel(connections, connection, "sent a message that passed 1 MiB without ending");
-}
-
-static void sweep(connections_t *connections)
-{
-    connections->verdict_ns = DEV_NEVER;
-    for (size_t i = 0; i < connections->capacity; i++)
-        if (connections->by_descriptor[i])
-            examine(connections, connections->by_descriptor[i]);
-    connections->sweep_ns = connections->loop->now_ns + SWEEP_NS;
-    loop_tick_by(connections->loop, connections->verdict_ns);
-}
-
-/* Since the last time that it had, or since its low point. Without /proc, always. */
-static bool process_has_grown(connections_t *connections)
-{
-    char text[128] = "";
-    if (pread(connections->memory_file, text, sizeof text - 1, 0) <= 0)
-        return true;
-    uint64_t pages = strtoull(text + strcspn(text, " "), NULL, 10);
-    bool grown = pages > connections->resident_pages + GROWTH_BYTES / (size_t)getpagesize();
-    if (grown || pages < connections->resident_pages)
-        connections->resident_pages = pages;
-    return grown;
-}
-
-void connections_on_signal(connections_t *connections)
-{
-    if (process_has_grown(connections) || connections->loop->now_ns >= connections->sweep_ns)
-        sweep(connections);
-}
-
-void connections_on_tick(connections_t *connections)
-{
-    int64_t now = connections->loop->now_ns;
-    if (now >= connections->trim_ns) {
-        malloc_trim(0);
-        connections->trim_ns = DEV_NEVER;
-    }
-    if (now >= connections->verdict_ns)
-        sweep(connections);
-    loop_tick_by(connections->loop, DEV_MIN(connections->verdict_ns, connections->trim_ns));
 }

@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #include "proto/socket.h"
+#include "server/front/gate.h"
 #include "server/front/relay.h"
 #include "server/log.h"
 
@@ -25,11 +26,14 @@ typedef struct {
     dev_socket_t *router;
     relays_t *relays;
     loop_t *loop;
+    const gate_t *gate;
     const char *limited_by;
     size_t known_count;
     connection_t **by_descriptor;
     size_t capacity;
-    connection_list_t strangers, known; /* oldest first; the known have spoken, and fit the limit */
+    connection_list_t strangers,
+        known; /* oldest first; the known have spoken, and fit the limits */
+    int64_t purge_ns, dismiss_ns;
     int memory_file;
     int64_t verdict_ns, sweep_ns, trim_ns;
     uint64_t resident_pages, turns;
@@ -39,7 +43,7 @@ typedef struct {
 /* The router's monitor reports CONNECTIONS_EVENTS. The relays are told of each disconnection. */
 #define CONNECTIONS_EVENTS (ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED)
 void connections_open(connections_t *connections, dev_socket_t *router, relays_t *relays,
-                      uint64_t max_connections);
+                      const gate_t *gate, uint64_t max_connections);
 void connections_close(connections_t *connections);
 
 /* For the monitor's input. */
@@ -57,7 +61,10 @@ void connections_on_answer(connections_t *connections, int descriptor, size_t by
 void connections_on_signal(connections_t *connections);
 void connections_on_tick(connections_t *connections);
 
-/* For each request. Fails if its connection is one too many. */
+/* After the gate's reload. The connections of a removed key are closed a lease later. */
+void connections_review(connections_t *connections);
+
+/* For each request. Fails if its connection is one too many, for the daemon or for its user. */
 dev_status_t connections_admit(connections_t *connections, int descriptor, dev_error_t *err);
 
 /* "10.0.0.7:51324", or "uid 1000, pid 4711". */

@@ -72,6 +72,7 @@ static void reload(front_t *front)
         log_line(LOG_ERROR, "kept the clients as they were: %s", err.message);
     } else {
         sessions_review(&front->relays, &front->gate);
+        connections_review(&front->connections);
         log_line(LOG_INFO, "read %s again, and it lists %zu", path, front->gate.clients.count);
     }
     if (announced)
@@ -243,7 +244,8 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
     DEV_TRY(dev_socket_open(ZMQ_ROUTER, CONNECTIONS_EVENTS, &front->router, err));
     DEV_TRY(dev_socket_set(&front->router, router_options, DEV_COUNT(router_options), err));
     DEV_TRY(gate_attach(&front->gate, &front->router, err));
-    connections_open(&front->connections, &front->router, &front->relays, options->max_connections);
+    connections_open(&front->connections, &front->router, &front->relays, &front->gate,
+                     options->max_connections);
     for (size_t i = 0; i < options->listen_count; i++, front->listener_count++) {
         DEV_TRY(gate_prepare_bind(&front->gate, &front->router, options->listen[i].ipc, err));
         DEV_TRY(
@@ -251,6 +253,7 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
     }
     /* Their descriptors signal only once they have been read empty. */
     DEV_TRY(watch_socket(front, front->gate.handler, WATCH_GATE, err));
+    DEV_TRY(loop_watch(&front->loop, front->gate.logins.answers, (watch_t){WATCH_GATE, 0}, err));
     DEV_TRY(watch_socket(front, front->router.monitor, WATCH_MONITOR, err));
     gate_on_input(&front->gate);
     connections_on_events(&front->connections);

@@ -1,7 +1,6 @@
 #include "server/front/gate.h"
 
 #include <errno.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -37,7 +36,7 @@ dev_status_t gate_reload(gate_t *gate, dev_error_t *err)
         log_line(LOG_WARNING, "%s lists no key, so nobody can connect by TCP", options->clients);
     clients_destroy(&gate->clients);
     gate->clients = clients;
-    memset(gate->logins, 0, sizeof gate->logins);
+    logins_forget(&gate->logins);
     return DEV_OK;
 }
 
@@ -55,7 +54,8 @@ dev_status_t gate_open(gate_t *gate, const options_t *options, dev_error_t *err)
 dev_status_t gate_attach(gate_t *gate, dev_socket_t *router, dev_error_t *err)
 {
     int zero = 0, one = 1;
-    gate->handler = zmq_socket(router->context, ZMQ_REP);
+    DEV_TRY(logins_open(&gate->logins, err));
+    gate->handler = zmq_socket(router->context, ZMQ_ROUTER);
     if (!gate->handler || zmq_setsockopt(gate->handler, ZMQ_LINGER, &zero, sizeof zero) != 0 ||
         zmq_bind(gate->handler, ZAP_ENDPOINT) != 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot set up authentication: %s",
@@ -83,13 +83,25 @@ void gate_close(gate_t *gate)
     if (gate->handler)
         zmq_close(gate->handler);
     gate->handler = NULL;
+    logins_close(&gate->logins);
     clients_destroy(&gate->clients);
     explicit_bzero(&gate->key, sizeof gate->key);
 }
 
 /* ---- Handshakes ---- */
 
-enum { VERSION, REQUEST_ID, DOMAIN, ADDRESS, ROUTING_ID, MECHANISM, CLIENT_KEY, FRAMES };
+enum {
+    ASKER,
+    DELIMITER,
+    VERSION,
+    REQUEST_ID,
+    DOMAIN,
+    ADDRESS,
+    ROUTING_ID,
+    MECHANISM,
+    CLIENT_KEY,
+    FRAMES
+};
 
 /* Each frame is cut to fit, and followed by a zero. */
 typedef struct {
@@ -114,41 +126,63 @@ static bool receive_question(void *handler, question_t *out_question)
     return true;
 }
 
-static void send_verdict(void *handler, const question_t *question, const char *identity)
+/* Where a verdict goes. libzmq asks from one socket for each handshake, and drops a verdict if that
+ * has ended. */
+typedef struct {
+    char address[16], request_id[16];
+    size_t address_size, request_id_size;
+} asker_t;
+
+static asker_t asker_of(const question_t *question)
+{
+    asker_t asker;
+    asker.address_size = DEV_MIN(question->sizes[ASKER], sizeof asker.address);
+    asker.request_id_size = DEV_MIN(question->sizes[REQUEST_ID], sizeof asker.request_id);
+    memcpy(asker.address, question->frames[ASKER], sizeof asker.address);
+    memcpy(asker.request_id, question->frames[REQUEST_ID], sizeof asker.request_id);
+    return asker;
+}
+
+/* An empty identity refuses. */
+static void send_verdict(void *handler, const asker_t *asker, const char *identity)
 {
     const char *frames[] = {
-        "1.0", question->frames[REQUEST_ID], *identity ? "200" : "400", "", identity, ""};
+        asker->address, "", "1.0", asker->request_id, *identity ? "200" : "400", "", identity, ""};
     for (size_t i = 0; i < DEV_COUNT(frames); i++) {
-        size_t size = i == REQUEST_ID ? question->sizes[i] : strlen(frames[i]);
+        size_t size = i == ASKER        ? asker->address_size
+                      : i == REQUEST_ID ? asker->request_id_size
+                                        : strlen(frames[i]);
         int flags = ZMQ_DONTWAIT | (i + 1 < DEV_COUNT(frames) ? ZMQ_SNDMORE : 0);
         while (zmq_send(handler, frames[i], size, flags) < 0 && errno == EINTR) {
         }
     }
 }
 
-/* `address` is the kernel's word: "HOST:UID:GID:PID". */
-static const char *unix_identity(gate_t *gate, char *address)
+static void admit_login(void *context, const void *asker, uid_t uid, const char *login)
 {
-    char *colon = NULL;
-    for (int i = 0; i < 3; i++) {
-        if (!(colon = strrchr(address, ':')))
-            return "";
-        *colon = '\0';
+    const gate_t *gate = context;
+    dev_text_t identity;
+    snprintf(identity.text, sizeof identity.text, BY_UID "%u:%s", uid, login);
+    send_verdict(gate->handler, asker, identity.text);
+}
+
+/* `address` is the kernel's word: "HOST:UID:GID:PID". */
+static void ask_for_login(gate_t *gate, const asker_t *asker, char *address)
+{
+    char *colon = address;
+    for (int i = 0; i < 3 && colon; i++)
+        if ((colon = strrchr(address, ':')))
+            *colon = '\0';
+    if (!colon) {
+        send_verdict(gate->handler, asker, "");
+        return;
     }
     uid_t uid = (uid_t)strtoul(colon + 1, NULL, 10);
-    char prefix[16], *identity = gate->logins[uid % GATE_LOGINS];
-    snprintf(prefix, sizeof prefix, BY_UID "%u:", uid);
-    if (starts_with(identity, prefix))
-        return identity;
-
-    struct passwd entry, *found = NULL;
-    char strings[4096];
-    getpwuid_r(uid, &entry, strings, sizeof strings, &found);
-    if (found && clients_name_is_valid(entry.pw_name))
-        snprintf(identity, sizeof *gate->logins, "%s%s", prefix, entry.pw_name);
-    else
-        snprintf(identity, sizeof *gate->logins, "%s%u", prefix, uid);
-    return identity;
+    const char *login = logins_find(&gate->logins, uid);
+    if (login)
+        admit_login(gate, asker, uid, login);
+    else /* if that fails the handshake times out, and the client tries again */
+        logins_ask(&gate->logins, uid, asker, sizeof *asker);
 }
 
 static dev_text_t key_identity(gate_t *gate, const question_t *question)
@@ -173,15 +207,18 @@ static dev_text_t key_identity(gate_t *gate, const question_t *question)
 
 void gate_on_input(gate_t *gate)
 {
+    /* First, since a send can swallow the signal that a question has come. */
+    logins_take_answers(&gate->logins, admit_login, gate);
     question_t question;
     while (receive_question(gate->handler, &question)) {
         const char *domain = question.frames[DOMAIN];
+        asker_t asker = asker_of(&question);
         if (strcmp(domain, BY_UID) == 0)
-            send_verdict(gate->handler, &question, unix_identity(gate, question.frames[ADDRESS]));
+            ask_for_login(gate, &asker, question.frames[ADDRESS]);
         else if (strcmp(domain, ANONYMOUS) == 0)
-            send_verdict(gate->handler, &question, ANONYMOUS);
+            send_verdict(gate->handler, &asker, ANONYMOUS);
         else
-            send_verdict(gate->handler, &question, key_identity(gate, &question).text);
+            send_verdict(gate->handler, &asker, key_identity(gate, &question).text);
     }
 }
 
@@ -212,6 +249,11 @@ static user_t unix_user(const gate_t *gate, const char *text, int64_t uid)
     else
         snprintf(user.name, sizeof user.name, "%.*s", MAX_USER_NAME, login);
     return user;
+}
+
+bool gate_tells_apart(const gate_t *gate, const dev_sender_t *sender)
+{
+    return sender->uid >= 0 || *gate->options->key;
 }
 
 dev_status_t gate_identify(const gate_t *gate, dev_sender_t *sender, user_t *out_user,

@@ -9,13 +9,13 @@
 #include "proto/message.h"
 #include "proto/socket.h"
 #include "server/front/clients.h"
+#include "server/front/logins.h"
 #include "server/log.h"
 #include "server/options.h"
 
-#define GATE_LOGINS 256
-
 typedef struct {
     void *handler;         /* the socket that libzmq asks on: watch it for gate_on_input() */
+    logins_t logins;       /* and its `answers` too */
     uint64_t refused_keys; /* handshakes with a key that is not listed */
     clients_t clients;
     dev_key_pair_t key;
@@ -24,7 +24,6 @@ typedef struct {
     const options_t *options;
     int64_t own_uid;
     log_ration_t log;
-    char logins[GATE_LOGINS][sizeof((dev_sender_t *)0)->identity]; /* by uid; a look-up is slow */
 } gate_t;
 
 /* Reads the key and the clients file. Close the gate even after a failure. */
@@ -50,5 +49,8 @@ dev_status_t gate_reload(gate_t *gate, dev_error_t *err);
  * DEV_ERR_DENIED for a key that is no longer listed. */
 dev_status_t gate_identify(const gate_t *gate, dev_sender_t *sender, user_t *out_user,
                            dev_error_t *err);
+
+/* False for an identified sender who could be anybody: by TCP, to a daemon without keys. */
+bool gate_tells_apart(const gate_t *gate, const dev_sender_t *sender);
 
 #endif

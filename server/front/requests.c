@@ -136,8 +136,10 @@ static request_handler_t *const handlers[] = {
 static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sender,
                                    const user_t *user, dev_message_t *message, dev_error_t *err)
 {
-    DEV_TRY(connections_admit(requests->connections, sender->descriptor, err));
     uint64_t kind = message->envelope.kind;
+    /* On a full node, an admin must still be able to learn whom to stop. */
+    if (!user->admin || !gate_tells_apart(requests->gate, sender) || kind == DEV_MSG_HELLO)
+        DEV_TRY(connections_admit(requests->connections, sender->descriptor, err));
     if (kind >= DEV_COUNT(handlers) || !handlers[kind])
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "devd %s takes no message of kind %" PRIu64,
                         dev_version(), kind);

@@ -48,7 +48,7 @@ static dev_status_t check_count(const relays_t *relays, const request_t *request
 static dev_status_t check_routing_id(const requests_t *requests, const dev_sender_t *sender,
                                      dev_error_t *err)
 {
-    if (sender->address.size >= LEAST_ROUTING_ID || (sender->uid < 0 && !*requests->options->key))
+    if (sender->address.size >= LEAST_ROUTING_ID || !gate_tells_apart(requests->gate, sender))
         return DEV_OK;
     return dev_fail(err, DEV_ERR_PROTOCOL,
                     "the routing id has %d bytes: a session needs one of %d or more random bytes",

@@ -1,14 +1,18 @@
 """Who gets in: keys, Unix users, the clients file, and what each user may see and do."""
 
+import contextlib
 import os
 import socket
 import stat
 import struct
+import threading
 
 import msgpack
 import pytest
 import wire
-from harness import DEVD, Daemon, devctl, eventually, json_lines, run
+import zmq
+from etc import with_files
+from harness import DEVD, PATIENCE, Daemon, devctl, eventually, json_lines, run
 from keys import Client, Key, KeyedDaemon
 
 SESSIONS, END_SESSION = 20, 21
@@ -80,10 +84,28 @@ def test_each_way_of_being_kept_out_has_its_own_message(tmp_path, alice, bob, da
         assert f"is not in {keyed.clients}: {bob.public}" in keyed.log()
 
 
+def test_a_daemon_that_resets_handshakes_is_not_said_to_have_another_key(alice, bob):
+    def shed_connections(listener):
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
+                    peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                    peer.sendall(b"\xff\0\0\0\0\0\0\0\1\x7f\3\1CURVE".ljust(64, b"\0"))
+                    peer.recv(64 + 202, socket.MSG_WAITALL)  # a greeting and CURVE's HELLO
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=shed_connections, args=(listener,), daemon=True).start()
+        at = f"127.0.0.1:{listener.getsockname()[1]}"
+        said = failure(devctl("-e", at, "--key", alice.path, "--server-key", bob.pub, "ping"))
+        listener.shutdown(socket.SHUT_RDWR)
+    assert "probably has too many connections" in said and "key differs" not in said
+
+
 def test_a_key_in_the_wrong_place_is_named_and_no_secret_is_repeated(tmp_path, alice, bob):
     loose = Key(tmp_path, "loose")
     loose.path.chmod(0o644)
     check = (DEVD, "--check-config")
+    (tmp_path / "pasted.ini").write_text(f"key = {'0123456789' * 4}\nclients = {bob.pub}")
     for result, cause in [
         (devctl("ping", "--key", alice.pub, "--server-key", bob.pub), "holds a public key"),
         (devctl("ping", "--key", bob.path, "--server-key", alice.path), "holds a secret key"),
@@ -93,6 +115,9 @@ def test_a_key_in_the_wrong_place_is_named_and_no_secret_is_repeated(tmp_path, a
         (devctl("ping", "--server-key", bob.pub), "no key of its own"),
         (run(*check, "--key", bob.path, "--clients", alice.path), "alice.key:2: this is a secret"),
         (run(*check, "--config", alice.path), 'alice.key:2: "secret-key" is not a setting'),
+        (run(*check, "--config", tmp_path / "pasted.ini"), "never the key itself"),
+        (devctl("ping", "--hosts", alice.path), "alice.key:2: this is a secret"),
+        (devctl("ping", "--key", bob.path, "--server-key", "a" * 36 + ".pub"), "No such file"),
         (run(*check, "--key", alice.path), "--key needs --clients"),
         (run(*check, "--clients", alice.pub), "give --key"),
     ]:
@@ -123,9 +148,17 @@ def test_a_bad_line_of_the_clients_file_is_named(tmp_path, alice, bob, line, cau
     assert f"{clients}:4: " in said and cause in said
 
 
+def test_two_keys_that_start_alike_do_not_become_one_user(tmp_path, alice):
+    (tmp_path / "clients").write_text(f"{'0' * 40}\n{'0' * 39}1\n")
+    check = run(DEVD, "--check-config", "--key", alice.path, "--clients", tmp_path / "clients")
+    assert "clients:2: the key on line 1 starts alike" in failure(check)
+
+
 def test_sighup_renews_limits_ends_removed_keys_and_survives_a_broken_file(tmp_path, alice, bob):
     with (
-        KeyedDaemon(tmp_path, f"{alice.public} alice", args=("--session-memory", "1M")) as daemon,
+        KeyedDaemon(
+            tmp_path, f"{alice.public} alice", args=("--session-memory", "1M", "--lease", PATIENCE)
+        ) as daemon,
         daemon.client(alice) as hers,
     ):
         big = 2 << 20
@@ -142,6 +175,36 @@ def test_sighup_renews_limits_ends_removed_keys_and_survives_a_broken_file(tmp_p
             assert his.ask(wire.HELLO, {"protocol": 1})["status"] == DENIED
         assert hers.run()[0] == wire.OK and hers.ask(wire.INFO)["sessions"] == 1
         assert daemon.key.secret not in daemon.log()
+
+
+def test_a_removed_keys_connection_is_closed_and_no_other(tmp_path, alice, bob):
+    with (
+        KeyedDaemon(tmp_path, alice.public, bob.public, args=("--lease", 0.1)) as daemon,
+        daemon.client(alice) as hers,
+        daemon.client(bob) as his,
+        hers.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as her_events,
+        his.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as his_events,
+    ):
+        assert hers.ask(wire.PING) is None and his.ask(wire.PING) is None
+        daemon.reload(alice.public)
+        his_ended = his_events.poll(PATIENCE * 1000)
+        hers_ended = hers.ask(wire.PING) or her_events.poll(0)
+        hers.socket.disable_monitor(), his.socket.disable_monitor()
+        assert his_ended and not hers_ended
+
+
+def test_a_user_keeps_to_a_limit_of_connections_and_an_admin_can_always_look(tmp_path, alice, bob):
+    lines = f"{alice.public} alice admin", f"{bob.public} bob user-connections=1"
+    with KeyedDaemon(tmp_path, *lines, args=("--max-connections", 2)) as daemon:
+        with daemon.client(bob, b"b" * 16) as his, daemon.client(alice) as hers:
+            his.hello()
+            said = failure(daemon.devctl_as(bob, "ping"))
+            assert "bob has 1 connections, and the limit is 1 (--user-connections)" in said
+            assert hers.hello().run()[0] == wire.OK
+            with daemon.client(alice) as looker:
+                assert len(looker.ask(SESSIONS)["sessions"]) == 2
+                assert "--max-connections" in looker.ask(wire.HELLO, {"protocol": 1})["message"]
+        eventually(lambda: daemon.devctl_as(bob, "ping").returncode == 0)
 
 
 def test_users_see_and_end_their_own_sessions_and_admins_all(tmp_path, alice, bob):
@@ -229,6 +292,32 @@ def test_on_ipc_another_unix_user_is_whom_the_kernel_says(folder, alice):
         assert (seen_as(65534), seen_as(54321)) == (("nobody+65534", 0), ("carol", 1))
         daemon.reload(f"{alice.public} alice admin", "unix:nobody alice")
         assert seen_as(65534) == ("alice", 1)
+
+
+def test_a_slow_look_up_of_a_login_holds_up_nobody_else(folder):
+    launcher = with_files(folder, nsswitch_conf="passwd: files\n", passwd=None)
+    listen = [f"ipc://{folder}/s", "127.0.0.1:0"]
+    with (
+        Daemon(*launcher[1:], DEVD, *CPU, program=launcher[0], listen=listen) as daemon,
+        Client(daemon.endpoint) as local,
+    ):
+        local.send(wire.PING)
+        assert not local.socket.poll(200)  # it is the FIFO that keeps it waiting
+        assert devctl("-e", daemon.endpoints[1], "ping").returncode == 0
+
+        def answered():
+            os.close(os.open(folder / "passwd", os.O_RDWR))
+            return local.socket.poll(0)
+
+        eventually(answered)
+
+
+def test_a_login_of_digits_is_not_taken_for_that_uid(folder):
+    (folder / "clients").write_text("unix:54321 carol\n")
+    launcher = with_files(folder, passwd=f"54321:x:{os.geteuid()}:0::/:/bin/sh\n")
+    args = (*launcher[1:], DEVD, *CPU, "--clients", folder / "clients")
+    with Daemon(*args, program=launcher[0], listen=[f"ipc://{folder}/s"]):
+        assert info_claiming_to_be_root(folder / "s")["user"] == str(os.geteuid())
 
 
 def test_without_keys_a_tcp_client_is_the_one_admin(daemon):

@@ -4,6 +4,7 @@ import socket
 import sys
 
 import pytest
+from etc import with_files
 from harness import DEVCTL, Daemon, devctl, json_lines, run
 from keys import Key, KeyedDaemon
 
@@ -27,17 +28,6 @@ def closed():
 def silent():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         yield f"tcp://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def with_files(tmp_path, *namespaces, **files):
-    """A launcher that runs a command with those files in /etc, in namespaces of its own."""
-    if run("unshare", "--mount", *namespaces, "true").returncode != 0:
-        pytest.skip("this user cannot make a namespace")
-    script = ""
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-        script += f"mount --bind {tmp_path / name} /etc/{name.replace('_', '.')} && "
-    return "unshare", "--mount", *namespaces, "sh", "-c", script + 'exec "$@"', "sh"
 
 
 def test_clients_spread_over_the_healthy(daemon, closed):
