@@ -37,6 +37,7 @@ gcc8() {
     cmake -S . -B "$tools/gcc8-build" -DDEVD_WERROR=ON -DAMDGPU_TARGETS= \
         -DCMAKE_C_COMPILER="$tools/gcc8/bin/x86_64-conda-linux-gnu-gcc" \
         -DCMAKE_PREFIX_PATH="$tools/gcc8;$sysroot/libraries" \
+        -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$tools/gcc8/lib" \
         -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--exclude-libs,ALL \
         -DCMAKE_C_STANDARD_LIBRARIES="${libraries[*]} -lm -ldl -lrt -pthread"
     cmake --build "$tools/gcc8-build" --parallel "$(nproc)"
