@@ -583,7 +583,7 @@ typedef struct {
 typedef struct {
     uint32_t size;
     /* A quantised type, to which the device converts each float entry of rank 2 or more as it
-     * arrives; 0: none. */
+     * arrives, but for those named as a bias or a scale; 0: none. */
     dev_dtype_t quantize;
     /* Called on the caller's thread as the work goes on, and at its end. It may not use the
      * session. */
