@@ -58,6 +58,11 @@ void dev_stream_push(dev_stream_t *stream, dev_message_t *message)
         stream->unsent = message;
 }
 
+dev_message_t *dev_stream_oldest_kept(dev_stream_t *stream)
+{
+    return STAILQ_FIRST(&stream->unacked);
+}
+
 bool dev_stream_has_due(const dev_stream_t *stream)
 {
     return stream->resume_due || stream->unsent || stream->ack_due;

@@ -38,6 +38,9 @@ size_t dev_stream_received_cost(const dev_stream_t *stream);
 /* Numbers the message and takes it over. */
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message);
 
+/* The first of the list of those that await an acknowledgement, or NULL. */
+dev_message_t *dev_stream_oldest_kept(dev_stream_t *stream);
+
 /* Sends whatever is due. DEV_SENT if nothing is left. */
 dev_send_result_t dev_stream_transmit(dev_stream_t *stream, void *socket, const dev_address_t *to);
 bool dev_stream_has_due(const dev_stream_t *stream);

@@ -24,12 +24,17 @@ static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t 
     dev_piece_t piece;
     while (dev_outbox_peek(&session->outbox, open_too, &piece)) {
         int64_t start_ns = dev_trace_now(session->trace);
-        dev_record_t record = {.body_size = piece.body_size, .bulk_size = piece.bulk_size};
+        bool lent = dev_loan_covers(&session->loan, piece.bulk);
+        dev_record_t record = {.body_size = piece.body_size,
+                               .bulk_size = lent ? 0 : piece.bulk_size};
         DEV_TRY(judge(session, session->path->claim(session, &record, err), err));
         if (!record.body)
             break;
         memcpy(record.body, piece.body, piece.body_size);
-        memcpy(record.bulk, piece.bulk, piece.bulk_size);
+        memcpy(record.bulk, piece.bulk, record.bulk_size);
+        if (lent)
+            DEV_TRY(
+                judge(session, dev_loan_attach(session, piece.bulk, piece.bulk_size, err), err));
         session->path->commit(session);
         dev_outbox_pop(&session->outbox);
         if (session->trace)
@@ -151,6 +156,17 @@ void dev_queue_commit(dev_session_t *session, const dev_record_t *record)
 dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err)
 {
     return wait_for_backlog(session, 0, err);
+}
+
+dev_status_t dev_queue_drain_from(dev_session_t *session, const void *data, size_t size,
+                                  dev_error_t *err)
+{
+    dev_loan_begin(session, data, size);
+    dev_status_t status = dev_queue_nudge(session, err);
+    if (status == DEV_OK)
+        status = dev_queue_drain(session, err);
+    DEV_TRY(judge(session, dev_loan_end(session, err), err));
+    return status;
 }
 
 dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err)

@@ -39,6 +39,11 @@ dev_status_t dev_queue_nudge(dev_session_t *session, dev_error_t *err);
 /* Waits until the backlog has been given to the path, so that nothing is borrowed. */
 dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err);
 
+/* Sends the queue, which ends in a write of `data`, and does the same. Whatever the status, the
+ * path then holds none of `data`. */
+dev_status_t dev_queue_drain_from(dev_session_t *session, const void *data, size_t size,
+                                  dev_error_t *err);
+
 /* Waits until everything queued has left. */
 dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err);
 

@@ -5,6 +5,7 @@
 #include "client/lib/call.h"
 #include "client/lib/handles.h"
 #include "client/lib/link.h"
+#include "client/lib/loan.h"
 #include "client/lib/path.h"
 #include "client/lib/read.h"
 #include "client/lib/replies.h"
@@ -20,9 +21,10 @@ struct dev_session {
     const dev_path_t *path; /* NULL until the daemon has welcomed the session */
     bool path_used;         /* by the call that has entered */
     dev_shared_t shared;    /* the shared path's */
-    dev_stream_t stream;    /* the ZeroMQ path's, with the next four */
+    dev_stream_t stream;    /* the ZeroMQ path's, with the next five */
     unsigned reconnects;    /* the link's count when the stream last resumed */
     dev_message_t *claimed;
+    dev_loan_t loan;
     uint64_t cancelled;
     bool cancel_due;
 

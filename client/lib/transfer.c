@@ -55,9 +55,8 @@ dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size
     }
     DEV_TRY(dev_queue_reserve(session, 0, 0, err));
     DEV_TRY(dev_outbox_lend(&session->outbox, handle, offset, data, size, err));
-    dev_status_t status = dev_queue_nudge(session, err);
-    if (status == DEV_OK && wait)
-        status = dev_queue_drain(session, err);
+    dev_status_t status =
+        wait ? dev_queue_drain_from(session, data, size, err) : dev_queue_nudge(session, err);
     if (status != DEV_OK)
         dev_outbox_take_back(&session->outbox);
     return status;

@@ -18,16 +18,21 @@ static pid_t worker_of(dev_session_t *session)
 }
 
 /* Returns once it has stopped, which a signal alone does not promise. */
-static void stop_worker(dev_session_t *session)
+static void stop_process(pid_t process)
 {
-    assert_ok(dev_session_wait(session));
     char path[64], state = 0;
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)worker_of(session));
-    for (kill(worker_of(session), SIGSTOP); state != 'T'; poll(NULL, 0, 1)) {
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    for (kill(process, SIGSTOP); state != 'T'; poll(NULL, 0, 1)) {
         FILE *file = fopen(path, "r");
         assert_int_equal(fscanf(file, "%*s %*s %c", &state), 1);
         fclose(file);
     }
+}
+
+static void stop_worker(dev_session_t *session)
+{
+    assert_ok(dev_session_wait(session));
+    stop_process(worker_of(session));
 }
 
 static bool is_done(dev_session_t *session, dev_read_t read)
@@ -185,6 +190,44 @@ static void a_read_outlasts_a_timeout_and_an_abandoned_one_is_never_stored(void 
     assert_true(kept == 5 && dropped == -1);
 }
 
+/* With the front stopped, chunks are still in libzmq's queue when the time is up. */
+static void a_write_that_gives_up_lets_go_of_its_buffer(void **state)
+{
+    (void)state;
+    const size_t size = 24 * MIB;
+    uint8_t *data = malloc(size), *got = malloc(size);
+    for (int front = 0; front < 2; front++) {
+        daemon_t daemon = daemon_start((const char *[]){"--lease", "60", NULL});
+        dev_session_t *session = daemon_session(&daemon);
+        dev_tensor_t tensor = make_matrix(session, DEV_UINT8, 24, MIB);
+        memset(data, 1, size);
+        dev_session_stats_t before = {.size = sizeof before}, after = before;
+        stop_worker(session);
+        if (front)
+            stop_process(daemon.pid);
+        assert_ok(dev_session_stats(session, &before));
+        assert_ok(dev_session_set_timeout(session, 50));
+        dev_status_t status = dev_tensor_write(session, tensor, 0, data, size);
+        memset(data, 2, size);
+        kill(daemon.pid, SIGCONT);
+        kill(worker_of(session), SIGCONT);
+        assert_int_equal(status, DEV_ERR_TIMEOUT);
+
+        assert_ok(dev_session_set_timeout(session, 0));
+        assert_ok(dev_session_stats(session, &after));
+        assert_ok(dev_tensor_read(session, tensor, 0, got, size));
+        size_t written = after.bytes_written - before.bytes_written;
+        assert_in_range(written, MIB, size - 1);
+        memset(data, 1, written);
+        memset(data + written, 0, size - written);
+        assert_int_equal(memcmp(got, data, size), 0);
+        dev_session_close(&session);
+        daemon_stop(&daemon);
+    }
+    free(data);
+    free(got);
+}
+
 static void each_read_has_its_own_outcome(void **state)
 {
     dev_session_t *session = *state;
@@ -319,6 +362,7 @@ int main(void)
         session_test(the_descriptor_rests_and_misses_nothing_that_other_calls_take_in),
         session_test(calls_that_move_nothing_lose_no_wake_up),
         session_test(a_read_outlasts_a_timeout_and_an_abandoned_one_is_never_stored),
+        cmocka_unit_test(a_write_that_gives_up_lets_go_of_its_buffer),
         session_test(each_read_has_its_own_outcome),
         cmocka_unit_test(a_lost_device_wakes_the_descriptor_and_spares_a_finished_read),
         cmocka_unit_test(a_killed_daemon_wakes_the_descriptor),
