@@ -101,7 +101,7 @@ static void read_cgroup(const char *directory, dev_cgroup_limits_t *limits)
 static bool list_has(const char *list, const char *word)
 {
     size_t length = strlen(word);
-    for (const char *at = list; at; at = strchr(at, ','), at += at != NULL)
+    for (const char *at = list; at; at = (at = strchr(at, ',')) ? at + 1 : NULL)
         if (strncmp(at, word, length) == 0 && (at[length] == ',' || !at[length]))
             return true;
     return false;
