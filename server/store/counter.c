@@ -279,8 +279,11 @@ void counter_add_worker(counter_t *counter, const char *device, int socket)
     LIST_INSERT_HEAD(&counter->workers, worker, link);
     for (size_t i = 0; i < counter->names->count; i++) {
         published_t *module = counter->names->modules[i];
-        if (strcmp(module->about.device, device) == 0 && published_start_restore(module))
-            notify(worker, notice_of(NOTICE_RESTORE, module));
+        if (strcmp(module->about.device, device) != 0)
+            continue;
+        notice_t notice = notice_of(NOTICE_RESTORE, module);
+        published_offer_restore(module, &notice.error);
+        notify(worker, notice);
     }
     notify(worker, (notice_t){.kind = NOTICE_UP_TO_DATE});
 }

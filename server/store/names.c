@@ -342,18 +342,16 @@ void names_lose_device(names_t *names, const char *device)
     }
 }
 
-bool published_start_restore(published_t *module)
+void published_offer_restore(published_t *module, dev_error_t *out_refusal)
 {
     if (module->restores < MAX_RESTORES) {
         module->state = MODULE_RESTORING;
         module->detail[0] = '\0';
-        return true;
+        return;
     }
-    dev_error_t why;
-    dev_error_set(&why, DEV_ERR_DEVICE_LOST,
-                  "%d workers in a row ended while restoring it: load it again", MAX_RESTORES);
-    published_end_restore(module, &why);
-    return false;
+    dev_error_set(out_refusal, DEV_ERR_NOT_FOUND, "%d workers in a row ended while restoring it",
+                  MAX_RESTORES);
+    published_end_restore(module, out_refusal);
 }
 
 void published_end_restore(published_t *module, const dev_error_t *outcome)

@@ -66,8 +66,8 @@ dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err);
 /* A device's worker has gone, and its volatile modules with it. */
 void names_lose_device(names_t *names, const char *device);
 
-/* Whether a new worker should try to restore the module. */
-bool published_start_restore(published_t *module);
+/* Sets *out_refusal if a new worker should not try to restore the module. */
+void published_offer_restore(published_t *module, dev_error_t *out_refusal);
 
 /* The error's status is DEV_OK if the module is back. */
 void published_end_restore(published_t *module, const dev_error_t *outcome);

@@ -9,7 +9,8 @@ typedef enum {
     NOTICE_PUBLISHED, /* the name now stands for the module of `tag`, in place of any other */
     NOTICE_REFUSED,   /* the publication of `tag` changed nothing, because of `error` */
     NOTICE_DROPPED,   /* the name stands for nothing */
-    NOTICE_RESTORE,   /* load the module again, from `manifest` and its owner's other blobs */
+    NOTICE_RESTORE,   /* load the module again, from `manifest` and its owner's other blobs;
+                       * or with an `error`, do not try */
 } notice_kind_t;
 
 typedef enum { DURABILITY_VOLATILE, DURABILITY_STORED, DURABILITY_KEPT } durability_t;

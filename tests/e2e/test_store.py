@@ -7,6 +7,7 @@ import time
 
 import checkpoint_files as files
 import pytest
+from faults import device, faulty_daemon
 from harness import DEVCTL, DEVD, PATIENCE, Daemon, devctl, eventually, json_lines, run
 
 MIB = 1 << 20
@@ -187,3 +188,17 @@ def test_a_private_daemon_leaves_nothing(state):
         "--local", "module", "load", "m", path, "--json", env={"DEVD_STATE_DIR": str(state)}
     )
     assert json_lines(result)[0]["durability"] == "volatile" and not state.exists()
+
+
+def test_workers_that_die_at_their_start_cost_no_module(state):
+    off = state.parent / "off"
+    off.touch()
+    with faulty_daemon("segv=start", off=off, args=("--state-dir", state)) as daemon:
+        load(daemon, state, "old")
+        off.unlink()
+        os.kill(device(daemon)["worker_pid"], signal.SIGKILL)
+        eventually(lambda: device(daemon)["restarts"] >= 5)
+        assert "cannot restore" not in daemon.log()
+        off.touch()
+        eventually(lambda: device(daemon)["state"] == "ready")
+        assert saved(daemon, state) == OLD

@@ -105,6 +105,7 @@ static void only_the_module_that_keeps_ending_its_worker_is_given_up(void **stat
         blobs_report_restoring(rig.blobs, next_notice().version);
     }
     start_worker("cpu:0");
+    assert_contains(next_notice().error.message, "3 workers in a row");
     assert_restores((const char *[]){"n", NULL});
     assert_contains(listing(), "3 workers in a row");
 }

@@ -52,7 +52,7 @@ static void remove_name(name_t *name)
     free(name);
 }
 
-/* With no module, it is to be restored. */
+/* With no module, it is to be restored, unless the notice says why not. */
 static void add_name(const notice_t *notice, module_t *module)
 {
     dev_error_t err;
@@ -62,10 +62,11 @@ static void add_name(const notice_t *notice, module_t *module)
         device_give_up(names.jobs->device, &err);
     }
     name->notice = *notice;
-    name->notice.error.status = DEV_OK;
+    if (module)
+        name->notice.error.status = DEV_OK;
     name->module = module ? module_retain(module) : NULL;
     TAILQ_INSERT_TAIL(&names.all, name, link);
-    if (!module)
+    if (is_restoring(name))
         TAILQ_INSERT_TAIL(&names.restoring, name, restore_link);
 }
 
@@ -192,6 +193,7 @@ static void start_restore(name_t *name)
     dev_error_t err;
     TAILQ_REMOVE(&names.restoring, name, restore_link);
     TAILQ_INSERT_HEAD(&names.restoring, name, restore_link);
+    blobs_report_restoring(names.blobs, name->notice.version);
     if (restore_start(names.jobs, names.blobs, name->notice.owner, &name->notice.manifest,
                       &name->restore, &err) != DEV_OK)
         end_restore(name, &err);
