@@ -10,9 +10,9 @@ import struct
 import subprocess
 
 import pytest
-from corrupting_proxy import CorruptingProxy
 from faults import faulty_daemon, faulty_env
 from harness import DEVCTL, PATIENCE, Daemon, devctl, eventually, json_lines
+from proxies import CorruptingProxy
 
 FLOATS = ["f32", "f16", "bf16"]
 MX = ["mxfp8", "mxfp8_e5m2", "mxfp4"]

@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import recipe_oracle as oracle
-from corrupting_proxy import CorruptingProxy
 from harness import devctl, json_lines
+from proxies import CorruptingProxy
 from recipe_oracle import RECIPES, Case
 
 TRANSPOSES = [(0, 1), (0, 0), (1, 0), (1, 1)]
