@@ -1,0 +1,109 @@
+#include "tests/chaos/census.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define POLL_US 200000
+#define REST_NS (3 * DEV_S / 2) /* the daemon gives memory back after a second at rest */
+
+/* What the allocator keeps varies. A sanitizer's keeps far more, and has its own check for leaks.
+ */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SLACK_KIB (UINT64_MAX / 2)
+#else
+#define SLACK_KIB 4096
+#endif
+
+static dev_text_t proc_path(pid_t pid, const char *name)
+{
+    dev_text_t path;
+    snprintf(path.text, sizeof path.text, "/proc/%d/%s", (int)pid, name);
+    return path;
+}
+
+static uint64_t count_entries(pid_t pid, const char *name)
+{
+    uint64_t count = 0;
+    DIR *folder = opendir(proc_path(pid, name).text);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+/* Over the lines that have `word`: the numbers that follow it, or else how many they are. */
+static uint64_t sum_lines(pid_t pid, const char *name, const char *word, bool numbers)
+{
+    uint64_t sum = 0;
+    char line[512];
+    FILE *file = fopen(proc_path(pid, name).text, "re");
+    for (const char *at; file && fgets(line, sizeof line, file);)
+        if ((at = strstr(line, word)))
+            sum += numbers ? strtoull(at + strlen(word), NULL, 10) : 1;
+    if (file)
+        fclose(file);
+    return sum;
+}
+
+static void add_process(census_t *census, pid_t pid)
+{
+    census->descriptors += count_entries(pid, "fd");
+    census->threads += count_entries(pid, "task");
+    census->channels += sum_lines(pid, "maps", "devd-channel", false);
+    census->resident_kib +=
+        sum_lines(pid, "status", "RssAnon:", true) + sum_lines(pid, "status", "RssShmem:", true);
+}
+
+/* False while a device has no worker. */
+static bool take_census(pid_t daemon, census_t *out_census)
+{
+    device_state_t devices[DEVICES];
+    node_query(devices);
+    usleep(POLL_US); /* for the daemon to close the query's own connection */
+    *out_census = (census_t){0};
+    add_process(out_census, daemon);
+    for (size_t i = 0; i < DEVICES; i++) {
+        if (!devices[i].ready)
+            return false;
+        out_census->sessions += devices[i].sessions;
+        out_census->device_bytes += devices[i].memory;
+        add_process(out_census, devices[i].worker);
+    }
+    return true;
+}
+
+static bool is_empty(const census_t *census)
+{
+    return census->sessions == 0 && census->device_bytes == 0 && census->channels == 0;
+}
+
+static bool is_within(const census_t *now, const census_t *baseline)
+{
+    return now->descriptors <= baseline->descriptors && now->threads <= baseline->threads &&
+           now->resident_kib <= baseline->resident_kib + SLACK_KIB;
+}
+
+/* Modules are dropped again and again, since a killed client may have left one on its way. */
+census_t census_take(pid_t daemon, const census_t *baseline)
+{
+    census_t now, rested = {0};
+    for (int64_t start_ns = dev_now_ns(), since_ns = start_ns;;) {
+        bool empty = take_census(daemon, &now) && is_empty(&now);
+        if (!empty || now.descriptors != rested.descriptors ||
+            now.resident_kib < rested.resident_kib)
+            since_ns = dev_now_ns();
+        rested = now;
+        if (dev_now_ns() - since_ns > REST_NS && (!baseline || is_within(&now, baseline)))
+            return now;
+        if (dev_now_ns() - start_ns > PATIENCE_NS) {
+            report(&board->errors, "the daemon has not come back to its baseline");
+            return now;
+        }
+        if (now.sessions == 0 && now.device_bytes > 0)
+            node_drop_modules();
+    }
+}
