@@ -68,7 +68,7 @@ static void start_worker(void)
 {
     int fds[CONTROL_MAX_FDS], tickets[2];
     dev_error_t err;
-    store_options_t options = {fuzz_path("state"), true, DEV_MIB};
+    store_options_t options = {.state_dir = fuzz_path("state"), .size = DEV_MIB};
     fuzz_check(store_open(&options, &store, &err) == DEV_OK);
     fuzz_check((page = shared_page_create(sizeof *page, &fds[0], &err)));
     page->backend.threads = 1;
