@@ -1,11 +1,14 @@
 """The store under a real daemon: its directory, disks that fail, and kills."""
 
+import hashlib
 import os
 import signal
+import struct
 import subprocess
 import time
 
 import checkpoint_files as files
+import msgpack
 import pytest
 from faults import device, faulty_daemon
 from harness import DEVCTL, DEVD, PATIENCE, Daemon, devctl, eventually, json_lines, run
@@ -180,6 +183,71 @@ def test_a_newer_format_is_left_untouched(state):
     with start(state) as daemon:
         assert_only_volatile(daemon, state, '"devd store 2"')
     assert snapshot(state) == before
+
+
+def test_a_folder_that_is_not_a_store_is_left_untouched(state):
+    (state / "store" / "packs").mkdir(parents=True)
+    for name in ("draft", "lock", "packs/0000000000000001"):
+        (state / "store" / name).write_text("somebody's own")
+    before = snapshot(state)
+    with start(state) as daemon:
+        assert_only_volatile(daemon, state, "no store of devd's")
+    assert snapshot(state) == before
+
+
+def sealed(content):
+    return content + hashlib.sha256(content).digest()
+
+
+def key(blob):
+    return hashlib.sha256(blob).digest() + struct.pack("<Q", len(blob))
+
+
+def test_version_1_is_read_and_written_as_documented(state):
+    """These bytes follow docs/store.md and are promised for ever: change the daemon, not them."""
+    vector, double = struct.pack("<3f", 1, 2, 3), struct.pack("<d", 4)
+    tensors = {
+        "a": {"dtype": "F64", "shape": [1], "data": double},
+        "b": {"dtype": "F32", "shape": [3], "data": vector},
+    }
+    records = [
+        [1, "a", 0, 5, [8], 5, key(double)[:32], "f64", [1]],
+        [1, "b", 0, 1, [3], 1, key(vector)[:32]],
+        [3, "format", b"pt"],
+    ]
+    manifest = b"".join(map(msgpack.packb, records))
+    blobs = [double, vector, manifest]
+    keys = b"".join(map(key, blobs))
+    store, name = state / "store", hashlib.sha256("cpu:0 modèle".encode()).hexdigest()
+    for part in ("packs", "modules"):
+        (store / part).mkdir(parents=True)
+    (store / "version").write_text("devd store 1\n")
+    with start(state) as daemon:
+        load(daemon, state, "old")
+        owner = listed(daemon)[0]["owner"].encode()
+    head = sealed(struct.pack("<8sQ64s", b"devdpack", 4, owner))
+    struck = struct.pack("<32sQ", b"", 2)
+    (store / "packs" / "00000000000000ab").write_bytes(
+        b"".join([head, struck, keys, b"??", *blobs])
+    )
+    about = struct.pack("<8s256s32s64sQQ", b"devdkept", "modèle".encode(), b"cpu:0", owner, 2, 20)
+    record = sealed(about + key(manifest) + struct.pack("<Q", 3) + keys)
+    (store / "modules" / name).write_bytes(record)
+    with start(state) as daemon:
+        assert saved(daemon, state, "modèle") == tensors
+        (store / "modules" / name).unlink()
+        assert load(daemon, state, "saved", "--keep", name="modèle")["bytes_sent"] == 0
+    assert (store / "modules" / name).read_bytes() == record
+
+
+def test_a_kept_module_outlives_a_device_and_a_store_too_small_for_it(state):
+    with start(state) as daemon:
+        load(daemon, state, "old", "--keep")
+    with start(state, "--store-size", "1M", "--user-memory", "1M") as daemon:
+        eventually(lambda: listed(daemon)[0]["state"] != "restoring")
+        assert try_load(daemon, state, "new", "--keep").returncode == 1
+    with start(state) as daemon:
+        assert saved(daemon, state) == OLD
 
 
 def test_a_private_daemon_leaves_nothing(state):
