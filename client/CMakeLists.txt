@@ -12,6 +12,8 @@ foreach(library devclient devclient_static)
 endforeach()
 set_target_properties(devclient PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A look-up of a name that timed out runs on in the library's code, so dlclose() must leave that.
+target_link_options(devclient PRIVATE LINKER:-z,nodelete)
 add_library(devclient::devclient ALIAS devclient)
 add_library(devclient::static ALIAS devclient_static)
 
