@@ -43,9 +43,14 @@ def test_the_library_exports_exactly_its_header():
 
 
 def test_the_library_never_prints_exits_or_takes_a_signal():
-    forbidden = {"abort", "exit", "_exit", "__assert_fail", "signal", "sigaction", "pthread_create"}
+    forbidden = {"abort", "exit", "_exit", "__assert_fail", "signal", "sigaction"}
     forbidden |= {"stdout", "stderr", "printf", "puts", "perror"}
     assert not symbols("--dynamic", "--undefined-only", LIBRARY) & forbidden
+
+
+def test_the_library_starts_a_thread_only_to_look_up_a_name():
+    imports = run("nm", "--undefined-only", "--print-file-name", LIBRARY.with_suffix(".a")).stdout
+    assert re.findall(r":([^:]+): +U pthread_create$", imports, re.M) == ["lookup.c.o"]
 
 
 @pytest.mark.parametrize("compiler", [("cc", "-xc", "-std=c99"), ("c++", "-xc++", "-std=c++11")])
