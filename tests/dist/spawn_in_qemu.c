@@ -16,7 +16,7 @@ __attribute__((constructor)) static void stop_preloading(void)
 }
 
 int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
-                const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])
+                const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
 {
     int (*real)(pid_t *, const char *, const posix_spawn_file_actions_t *,
                 const posix_spawnattr_t *, char *const[], char *const[]);
@@ -32,11 +32,11 @@ int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *
             return E2BIG;
         command[i + 3] = argv[i];
     }
-    return real(pid, command[0], actions, attributes, command, envp);
+    return real(pid, command[0], actions, attrp, command, envp);
 }
 
 int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
-                 const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])
+                 const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
 {
-    return posix_spawn(pid, file, actions, attributes, argv, envp);
+    return posix_spawn(pid, file, actions, attrp, argv, envp);
 }
