@@ -37,6 +37,8 @@ dist   | has_program rpmbuild     | rpm                          | rpm-build
 dist   | has_program file         | file                         | file
 dist   | has_program bwrap        | bubblewrap                   | bubblewrap
 dist   | has_program qemu-aarch64 | qemu-user                    | qemu-user
+network | has_program ip          | iproute2                     | iproute
+network | has_program nft         | nftables                     | nftables
 island | has_program ip           | iproute2                     | iproute
 island | has_program ps           | procps                       | procps-ng
 island | has_program openssl      | openssl                      | openssl
