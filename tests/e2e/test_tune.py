@@ -57,7 +57,8 @@ def test_the_fastest_right_kernel_is_stored_and_forgotten(node, state):
     usable = [
         kernel["name"] for kernel in json_lines(node.devctl("kernels", "-d", "cpu", "--json"))
     ]
-    assert tune(node, *SHAPE, "--dry-run")[0]["outcome"] == "fastest" and not state.exists()
+    assert tune(node, *SHAPE, "--dry-run")[0]["outcome"] == "fastest"
+    assert not (state / "tuning").exists()
 
     rows = tune(node, *SHAPE)
     assert sorted(row["kernel"] for row in rows) == sorted(usable)
@@ -107,7 +108,8 @@ def test_a_table_that_cannot_be_read_is_ignored_and_kept(node, state, text, caus
 
 
 def test_a_state_directory_that_cannot_be_written(node, state):
-    state.parent.write_text("a file")
+    state.mkdir(parents=True, exist_ok=True)
+    (state / "tuning").write_text("a file")
     refused = node.devctl("tune", "--iters", 1, *SHAPE)
     assert refused.returncode == 1 and "Not a directory; see devd's --state-dir" in refused.stderr
 
