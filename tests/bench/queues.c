@@ -167,11 +167,17 @@ static void queue_bursts(void *context)
     }
 }
 
+/* Clients wait side by side. One after another, they would measure 64 round trips. */
 static void wait_for_crowd(void *context)
 {
     crowd_t *crowd = context;
+    dev_read_t reads[MOST_CLIENTS];
+    float results[MOST_CLIENTS];
     for (size_t i = 0; i < crowd->count; i++)
-        remote_wait(&crowd->jobs[i]);
+        must(dev_read_start(crowd->jobs[i].session, crowd->jobs[i].tensors[OUT], 0, &results[i],
+                            sizeof results[i], &reads[i]));
+    for (size_t i = 0; i < crowd->count; i++)
+        must(dev_read_finish(crowd->jobs[i].session, &reads[i]));
 }
 
 static void many_clients(bench_t *bench)
