@@ -210,20 +210,25 @@ static const uint8_t *take_plain(const uint8_t *at, dev_command_t *command)
     return at;
 }
 
-dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err)
+size_t dev_command_read_plain(const char *bytes, size_t size, dev_command_t *out_command)
 {
-    const uint8_t *start = (const uint8_t *)reader->data + reader->offset;
-    size_t left = reader->size - reader->offset;
+    const uint8_t *start = (const uint8_t *)bytes;
     uint8_t padded[PLAIN_BYTES];
-    if (left < sizeof padded) {
+    if (size < sizeof padded) {
         memset(padded, 0, sizeof padded);
-        start = memcpy(padded, start, left);
+        start = memcpy(padded, start, size);
     }
     const uint8_t *end = take_plain(start, out_command);
-    if (end && (size_t)(end - start) <= left) {
-        reader->offset += (size_t)(end - start);
+    return end && (size_t)(end - start) <= size ? (size_t)(end - start) : 0;
+}
+
+dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err)
+{
+    size_t size = dev_command_read_plain(reader->data + reader->offset,
+                                         reader->size - reader->offset, out_command);
+    reader->offset += size;
+    if (size)
         return DEV_OK;
-    }
     msgpack_object object;
     DEV_TRY(dev_reader_next(reader, &object, err));
     return dev_command_unpack(&object, out_command, err);

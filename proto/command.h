@@ -93,6 +93,9 @@ dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out
  * are, is decoded without building its object, in a sixth of the instructions. */
 dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err);
 
+/* Only for a known command of small integers. Returns its bytes, or 0 for anything else. */
+size_t dev_command_read_plain(const char *bytes, size_t size, dev_command_t *out_command);
+
 /* A layout's rank and dimensions as parameters, and back. */
 void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout);
 dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
