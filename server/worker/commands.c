@@ -118,6 +118,8 @@ step_t commands_step(session_t *session, jobs_t *jobs, size_t *bytes)
         return send_answer(session, bytes);
     if (!session->has_command && !session_fetch(session))
         return STEP_AWAITING_CHANNEL;
+    if (!session->has_command)
+        return STEP_DONE;
 
     /* Field by field, to leave the error's kilobyte untouched. */
     attempt_t attempt;

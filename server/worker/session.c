@@ -108,9 +108,10 @@ static dev_status_t decode(session_t *session, dev_error_t *err)
 
 bool session_fetch(session_t *session)
 {
-    while (batch_done(session))
-        if (!fetch_batch(session))
-            return false;
+    if (batch_done(session) && !fetch_batch(session))
+        return false;
+    if (batch_done(session))
+        return true;
     session->has_command = true;
     session->command_number++;
     session->bytes_read = 0;

@@ -86,7 +86,7 @@ void session_close(session_t *session);
 void session_destroy(session_t **session);
 
 /* Takes the next command in hand, or notes that the batch is malformed there. False if the channel
- * has nothing more. */
+ * has nothing more. An empty record gives no command: a client could send those without end. */
 bool session_fetch(session_t *session);
 
 /* A new fault of the command in hand, which the message calls `name`. */

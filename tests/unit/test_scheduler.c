@@ -98,6 +98,25 @@ static void bulk_writes_yield(void **state)
     rig_close(light);
 }
 
+/* Zeroed memory is a run of them, so a client can make them faster than the worker passes them. */
+static void empty_records_yield(void **state)
+{
+    (void)state;
+    rig_client_t *client = open_with_tensor(&bob, LIGHT_NS);
+    assert_true(rig_send(client, 0));
+    settle();
+    for (int i = 0; i < 30000; i++)
+        assert_true(rig_send(client, 0));
+    uint64_t commands = client->session->command_number;
+    flood(client, 1, false);
+    assert_int_equal(rig_round(), ROUND_BUSY);
+    assert_int_equal(client->session->command_number, commands);
+    settle();
+    assert_int_equal(client->session->command_number, commands + 1);
+    assert_int_equal(ops_of(client), 1);
+    rig_close(client);
+}
+
 static void transfers_go_on_during_an_op(void **state)
 {
     (void)state;
@@ -237,6 +256,7 @@ int main(void)
         cmocka_unit_test_setup(a_light_client_waits_for_two_ops_at_most, start_fake),
         cmocka_unit_test_setup(users_share_evenly_whatever_their_sessions_and_ops, start_fake),
         cmocka_unit_test_setup(bulk_writes_yield, start_fake),
+        cmocka_unit_test_setup(empty_records_yield, start_fake),
         cmocka_unit_test_setup(transfers_go_on_during_an_op, start_fake),
         cmocka_unit_test_setup(a_cancel_drops_what_has_not_started, start_fake),
         cmocka_unit_test_setup(a_paused_session_takes_no_turns_and_then_goes_on, start_fake),
