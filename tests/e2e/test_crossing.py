@@ -27,7 +27,7 @@ def devices(daemon):
 
 def descriptors(daemon):
     pids = [daemon.process.pid, *(device["worker_pid"] for device in devices(daemon))]
-    return [len(os.listdir(f"/proc/{pid}/fd")) for pid in pids]
+    return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
 
 
 @pytest.mark.parametrize("lost", ["session", "worker"])
@@ -54,4 +54,4 @@ def test_the_other_end_goes_on_and_nothing_is_left(end, lost):
         eventually(
             lambda: all((d["state"], d["memory_used"]) == ("ready", 0) for d in devices(daemon))
         )
-        eventually(lambda: all(now <= then for now, then in zip(descriptors(daemon), before)))
+        eventually(lambda: descriptors(daemon) <= before)

@@ -240,11 +240,11 @@ def test_version_1_is_read_and_written_as_documented(state):
     assert (store / "modules" / name).read_bytes() == record
 
 
-def test_a_kept_module_outlives_a_device_and_a_store_too_small_for_it(state):
+def test_a_kept_module_outlives_limits_that_are_lowered_below_it(state):
     with start(state) as daemon:
         load(daemon, state, "old", "--keep")
     with start(state, "--store-size", "1M", "--user-memory", "1M") as daemon:
-        eventually(lambda: listed(daemon)[0]["state"] != "restoring")
+        assert saved(daemon, state) == OLD
         assert try_load(daemon, state, "new", "--keep").returncode == 1
     with start(state) as daemon:
         assert saved(daemon, state) == OLD

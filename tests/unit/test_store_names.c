@@ -110,6 +110,20 @@ static void only_the_module_that_keeps_ending_its_worker_is_given_up(void **stat
     assert_contains(listing(), "3 workers in a row");
 }
 
+static void a_module_that_finds_its_device_full_loses_nothing(void **state)
+{
+    (void)state;
+    publish(&ann, "m", a, true);
+    start_store(LARGE_PACK + KEPT_EXTRA);
+    blobs_report_restored(rig.blobs, next_notice().version,
+                          &(dev_error_t){DEV_ERR_NO_MEMORY, "the device is full"});
+    assert_contains(listing(), "the device is full");
+    store(&bob, b);
+    start_store(LARGE_PACK + KEPT_EXTRA);
+    assert_restores((const char *[]){"m", NULL});
+    assert_true(has(&ann, a));
+}
+
 static void records_count_against_the_limits(void **state)
 {
     (void)state;
@@ -210,6 +224,7 @@ int main(void)
         rig_test(each_durability_outlives_what_it_says),
         rig_test(a_kept_module_waits_for_its_device),
         rig_test(only_the_module_that_keeps_ending_its_worker_is_given_up),
+        rig_test(a_module_that_finds_its_device_full_loses_nothing),
         rig_test(records_count_against_the_limits),
         rig_test(a_user_has_only_so_many_blobs),
         rig_test(a_damaged_record_costs_only_its_own_module),
