@@ -1,6 +1,7 @@
 """devctl kernels and devctl tune, on the CPU. test_gpu_kernels.py has the GPU's side."""
 
 import json
+import shutil
 
 import pytest
 import wire
@@ -83,7 +84,8 @@ def test_a_stored_winner_overrides_the_devices_choice(node, state):
     assert kernel_of(node, "-d", "cpu:1", "--m", 9, "--n", 48, "--k", 64).endswith("portable")
     assert not kernel_of(node, "--m", 17, "--n", 48, "--k", 64).endswith("portable")
     assert not kernel_of(node, *SHAPE, "--dtype", "f32").endswith("portable")
-    with Daemon("--device", "cpu:0", env={"DEVD_STATE_DIR": str(state)}) as later:
+    shutil.copytree(state / "tuning", state.with_name("copy") / "tuning")
+    with Daemon("--device", "cpu:0", env={"DEVD_STATE_DIR": str(state.with_name("copy"))}) as later:
         assert kernel_of(later, *SHAPE).endswith("portable")
 
     table(state).write_text(json.dumps({"version": 1, "winners": {KEY: "of another build"}}))
