@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define UTF8_MARK "\xef\xbb\xbf"
+#define NO_BREAK  "\xc2\xa0"
 #define BLANKS    " \t\f\v"
 
 static dev_status_t cannot_read(const dev_lines_t *lines, dev_error_t *err)
@@ -51,6 +52,18 @@ static dev_status_t check_encoding(const dev_lines_t *lines, dev_error_t *err)
     return DEV_OK;
 }
 
+/* Text that is copied from a web page has them. What they free is left as zeros. */
+static void flatten_no_break_spaces(dev_lines_t *lines)
+{
+    char *to = lines->text;
+    for (const char *from = to; *from; to++) {
+        bool no_break = strncmp(from, NO_BREAK, strlen(NO_BREAK)) == 0;
+        *to = (char)(no_break ? ' ' : *from);
+        from += no_break ? strlen(NO_BREAK) : 1;
+    }
+    memset(to, 0, (size_t)(lines->text + lines->size - to));
+}
+
 dev_status_t dev_lines_open(dev_lines_t *lines, const char *path, dev_error_t *err)
 {
     *lines = (dev_lines_t){.path = path};
@@ -62,7 +75,9 @@ dev_status_t dev_lines_open(dev_lines_t *lines, const char *path, dev_error_t *e
     close(fd);
     if (status == DEV_OK)
         status = check_encoding(lines, err);
-    if (status != DEV_OK)
+    if (status == DEV_OK)
+        flatten_no_break_spaces(lines);
+    else
         dev_lines_close(lines);
     lines->next = lines->text;
     return status;

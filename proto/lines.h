@@ -1,5 +1,6 @@
 /* A small text file that people edit, a line at a time. A byte order mark, any kind of line end and
- * a missing last one are all fine. No error repeats what the file holds, which may be a secret. */
+ * a missing last one are all fine, and a no-break space is a space. No error repeats what the file
+ * holds, which may be a secret. */
 #ifndef DEV_PROTO_LINES_H
 #define DEV_PROTO_LINES_H
 
