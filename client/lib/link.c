@@ -358,9 +358,9 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
     take_events(link, dev_now_ns()); /* for the tether, before the caller can fork */
     if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_UNREACHABLE)
         return status;
-    if (link->was_reset && link->greeting != DEV_GREETS_NOT && !link->shook_hands)
+    if (link->was_reset && (link->greeting != DEV_GREETS_NOT || link->shook_hands))
         return dev_fail(err, DEV_ERR_UNREACHABLE,
-                        "the daemon at %s resets each handshake, so it probably has too many "
+                        "the daemon at %s resets the connection, so it probably has too many "
                         "connections: its log says so%s",
                         link->endpoint.text,
                         link->has_keys ? "; if not, check the server's key" : "");
