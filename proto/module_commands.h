@@ -16,6 +16,7 @@ enum {
     DEV_CMD_MODULE_TENSOR,   /* new tensor  module    entry */
     DEV_CMD_MODULE_PUBLISH,  /* module                id, keep             name */
     DEV_CMD_MODULE_ATTACH,   /* new                   id                   name     records */
+    DEV_CMD_MODULE_SURVEY,   /* load                  id                   sizes    flags */
 };
 
 #endif

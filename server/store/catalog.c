@@ -93,6 +93,16 @@ shelf_t *catalog_shelf(catalog_t *catalog, const char *user)
     return shelf;
 }
 
+static size_t size_class(uint64_t size)
+{
+    return size * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SHELF_SIZE_BITS);
+}
+
+bool shelf_may_have(const shelf_t *shelf, uint64_t size)
+{
+    return shelf->sizes[size_class(size)] != 0;
+}
+
 /* ---- Holds ---- */
 
 size_t catalog_settle(catalog_t *catalog, hold_t *hold)
@@ -176,6 +186,7 @@ static void detach(catalog_t *catalog, entry_t *entry)
         count_held(catalog, pack, false);
     pack->entries[entry->slot] = NULL;
     count_blobs(catalog, pack, -1);
+    pack->shelf->sizes[size_class(entry->key.size)]--;
     entry->pack = NULL;
     entry->unreadable = false;
     entries_tidy(&catalog->entries, entry);
@@ -228,6 +239,7 @@ static void enter_blob(catalog_t *catalog, pack_t *pack, size_t slot, uint64_t o
     if (!entry->pack) {
         pack->entries[slot] = entry;
         count_blobs(catalog, pack, 1);
+        pack->shelf->sizes[size_class(key->size)]++;
         entry->pack = pack;
         entry->slot = (uint16_t)slot;
         entry->offset = offset;

@@ -19,10 +19,13 @@ typedef struct {
     TAILQ_HEAD(, pack) idle_packs; /* the least recently used first */
 } tally_t;
 
+#define SHELF_SIZE_BITS 11
+
 typedef struct shelf {
     char user[MAX_USER_NAME + 1];
     dev_error_t trouble; /* why a blob of theirs was last not stored */
     tally_t tally;
+    uint32_t sizes[1 << SHELF_SIZE_BITS]; /* counts of its blobs, by a hash of their size */
     SLIST_ENTRY(shelf) link;
 } shelf_t;
 
@@ -59,6 +62,9 @@ void catalog_trim(catalog_t *catalog);
 
 /* Makes it if need be. It lasts as long as the catalog. NULL if the host is out of memory. */
 shelf_t *catalog_shelf(catalog_t *catalog, const char *user);
+
+/* False only if it has no blob of that size. */
+bool shelf_may_have(const shelf_t *shelf, uint64_t size);
 
 /* Holds a blob and says where it is, if the hold's user has it. One that is about to be read no
  * longer counts as unreadable. */

@@ -199,6 +199,11 @@ static bool run_errand(counter_t *counter, peer_t *line)
     case ERRAND_FETCH:
         find_places(catalog, line, errand, outcome);
         break;
+    case ERRAND_SIZES:
+        for (size_t i = 0; i < errand->count; i++)
+            outcome->places[i] =
+                (place_t){shelf_may_have(line->hold.shelf, errand->keys[i].size), 0};
+        break;
     case ERRAND_RESERVE:
         outcome->number = reserve(catalog, line, errand->number);
         break;

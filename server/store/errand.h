@@ -34,6 +34,7 @@ typedef enum {
     ERRAND_ASK,      /* gets `places`, on a client's behalf */
     ERRAND_FIND,     /* the same, and counts as neither hit nor miss */
     ERRAND_FETCH,    /* as a find, by one who is about to read them */
+    ERRAND_SIZES,    /* gets pack 0 for a key only if the user has no blob of its size */
     ERRAND_RESERVE,  /* gets the `number` for a pack of that many bytes, or 0 */
     ERRAND_COMMIT,   /* that pack is written, or is not because of `error` */
     ERRAND_COMPLAIN, /* the first key's bytes in pack `number` are wrong, or else gave `error` */

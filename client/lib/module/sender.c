@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/module/survey.h"
+
 /* An offer leaves once it has this many entries, or covers this many bytes. */
 #define OFFER_ENTRIES (DEV_MAX_COMMAND_DATA / DEV_HASH_BYTES)
 #define OFFER_BYTES   (4 * DEV_MIB)
@@ -43,10 +45,11 @@ typedef struct {
     uint64_t bytes_hashed, bytes_offered;
     bool *wanted; /* for each entry that has been answered */
 
+    dev_survey_t survey;
     EVP_MD_CTX *digest;
     uint8_t hashes[OFFER_ENTRIES][DEV_HASH_BYTES]; /* of the entries from `offered` on */
     offer_t offers[MAX_OFFERS];
-    size_t offers_made, offers_read;
+    size_t offers_made, offers_read, offers_awaited;
     char chunk[CHUNK_BYTES];
 } sender_t;
 
@@ -122,16 +125,28 @@ static dev_status_t digest(sender_t *sender, const char *data, size_t size, uint
     return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL cannot compute SHA-256");
 }
 
+/* Hashes the next chunk, or passes over a whole entry that the store cannot have. */
+static dev_status_t hash_next(sender_t *sender, uint64_t *out_size, dev_error_t *err)
+{
+    cursor_t *cursor = &sender->hashing;
+    uint8_t *hash = sender->hashes[cursor->entry - sender->offered];
+    if (dev_survey_is_new(&sender->survey, sender->load->sources[cursor->entry])) {
+        memset(hash, 0, DEV_HASH_BYTES);
+        *out_size = size_of(sender, cursor->entry++);
+        return DEV_OK;
+    }
+    const char *data;
+    *out_size = chunk_at(sender, *cursor);
+    DEV_TRY(take(sender, cursor, sender->chunk, &data, err));
+    return digest(sender, data, *out_size, cursor->offset ? NULL : hash, err);
+}
+
 /* Hashes about a chunk's worth, or up to the end of an offer. */
 static dev_status_t hash_some(sender_t *sender, dev_error_t *err)
 {
     cursor_t *cursor = &sender->hashing;
-    for (size_t done = 0, size; done < CHUNK_BYTES; done += size) {
-        uint8_t *hash = sender->hashes[cursor->entry - sender->offered];
-        const char *data;
-        size = chunk_at(sender, *cursor);
-        DEV_TRY(take(sender, cursor, sender->chunk, &data, err));
-        DEV_TRY(digest(sender, data, size, cursor->offset ? NULL : hash, err));
+    for (uint64_t done = 0, size; done < CHUNK_BYTES; done += size) {
+        DEV_TRY(hash_next(sender, &size, err));
         sender->bytes_hashed += size;
         if (!cursor->offset && (cursor->entry == sender->load->manifest.entry_count ||
                                 cursor->entry - sender->offered == OFFER_ENTRIES ||
@@ -176,6 +191,16 @@ static dev_status_t read_answers(sender_t *sender, dev_error_t *err)
             sender->pace->progress.bytes_done += sender->wanted[i] ? 0 : size_of(sender, i);
     }
     return DEV_OK;
+}
+
+/* The offers that are unanswered now share a round trip. */
+static dev_status_t await_offer(sender_t *sender, dev_error_t *err)
+{
+    if (sender->offers_read >= sender->offers_awaited) {
+        sender->offers_awaited = sender->offers_made;
+        sender->session->round_trips++;
+    }
+    return dev_queue_await(sender->session, oldest_offer(sender)->id, err);
 }
 
 /* A failed load fails each later offer too. Those are heard out, or the next wait would report
@@ -265,7 +290,7 @@ static dev_status_t run(sender_t *sender, dev_error_t *err)
         if (!sent && hash)
             DEV_TRY(hash_some(sender, err));
         else if (!sent && !find_wanted(sender))
-            DEV_TRY(dev_queue_await(session, oldest_offer(sender)->id, err));
+            DEV_TRY(await_offer(sender, err));
         DEV_TRY(dev_queue_nudge(session, err));
         DEV_TRY(read_answers(sender, err));
         DEV_TRY(dev_pace_step(sender->pace, err));
@@ -295,6 +320,7 @@ static dev_status_t send_all(sender_t *sender, dev_error_t *err)
     if (!EVP_DigestInit_ex(sender->digest, EVP_sha256(), NULL))
         return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL has no SHA-256: check its configuration");
     DEV_TRY(describe(sender, err));
+    DEV_TRY(dev_survey_take(sender->session, sender->load, &sender->survey, err));
     for (int round = 0; round < 2; round++) {
         bool committed;
         DEV_TRY(run(sender, err));

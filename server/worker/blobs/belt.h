@@ -10,6 +10,7 @@
 typedef struct {
     blobs_piece_t piece;
     blob_key_t key;
+    uint8_t *out_hash; /* for a blob that is put without one */
     uint64_t pack;
     int error;    /* of reading it */
     uint64_t end; /* of its bytes, among all that the belt has carried */

@@ -38,7 +38,8 @@ static void answer_question(blobs_load_t *load)
     unlock(load);
     for (size_t done = 0; done < load->question_size; done += ERRAND_MAX_KEYS) {
         size_t count = DEV_MIN(load->question_size - done, ERRAND_MAX_KEYS);
-        const place_t *places = line_find(&load->line, ERRAND_ASK, &load->question[done], count);
+        const place_t *places =
+            line_find(&load->line, load->question_kind, &load->question[done], count);
         for (size_t i = 0; i < count; i++)
             load->answer[done + i] = places[i].pack || !load->question[done + i].size;
     }
@@ -49,10 +50,15 @@ static void answer_question(blobs_load_t *load)
 
 static void write_piece(blobs_load_t *load)
 {
-    const parcel_t *parcel = belt_at(&load->in, load->in.removed);
+    parcel_t *parcel = belt_at(&load->in, load->in.removed);
+    const blobs_piece_t *piece = &parcel->piece;
     unlock(load);
-    bool right = packer_add(load->packer, &parcel->key, parcel->piece.data, parcel->piece.size);
+    bool right = parcel->out_hash
+                     ? packer_add_unhashed(load->packer, &parcel->key, piece->data, piece->size)
+                     : packer_add(load->packer, &parcel->key, piece->data, piece->size);
     lock(load);
+    if (parcel->out_hash && !load->packer->taken && !load->closed)
+        memcpy(parcel->out_hash, parcel->key.hash, sizeof parcel->key.hash);
     if (!right && !load->has_wrong) {
         load->has_wrong = true;
         load->wrong = parcel->key;
@@ -164,13 +170,15 @@ void crew_read(void *argument)
 }
 
 /* Unlocked. The store hears of damage first, or it would take the blob's new copy for a repeat. */
-static void check_piece(const blobs_load_t *load, parcel_t *parcel, digest_t *digest)
+static void check_piece(const blobs_load_t *load, parcel_t *parcel, verifier_t *verifier)
 {
     blobs_piece_t *piece = &parcel->piece;
+    if (!piece->offset)
+        verifier_start(verifier, load->user.name, &parcel->key, true);
     if (!piece->lost)
-        digest_add(digest, piece->data, piece->size);
+        verifier_add(verifier, piece->data, piece->size);
     if (!piece->last ||
-        ((digest_matches(digest, &parcel->key) || !parcel->key.size) && !piece->lost))
+        ((verifier_matches(verifier, &parcel->key) || !parcel->key.size) && !piece->lost))
         return;
     piece->lost = true;
     piece->size = 0;
@@ -185,7 +193,7 @@ static void check_piece(const blobs_load_t *load, parcel_t *parcel, digest_t *di
 void crew_check(void *argument)
 {
     blobs_load_t *load = argument;
-    digest_t digest = {NULL, false};
+    verifier_t verifier = {.mac = NULL};
     lock(load);
     while (!load->closed) {
         if (load->out.checked == load->out.added) {
@@ -194,11 +202,11 @@ void crew_check(void *argument)
         }
         parcel_t *parcel = belt_at(&load->out, load->out.checked);
         unlock(load);
-        check_piece(load, parcel, &digest);
+        check_piece(load, parcel, &verifier);
         lock(load);
         load->out.checked++;
         wake_caller(load);
     }
-    digest_destroy(&digest);
+    verifier_destroy(&verifier);
     crew_unlock_and_leave(load);
 }

@@ -26,6 +26,7 @@ struct blobs_load {
     bool closed, awaited;
     bool has_reader, has_checker;
 
+    errand_kind_t question_kind;
     blob_key_t *question;
     bool *answer;
     size_t question_size;

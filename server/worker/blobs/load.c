@@ -63,7 +63,8 @@ void blobs_load_close(blobs_load_t **load)
     *load = NULL;
 }
 
-dev_status_t blobs_ask(blobs_load_t *load, const blob_key_t *keys, size_t count, dev_error_t *err)
+static dev_status_t ask(blobs_load_t *load, errand_kind_t kind, const blob_key_t *keys,
+                        size_t count, dev_error_t *err)
 {
     lock(load);
     bool busy = load->asking;
@@ -79,11 +80,23 @@ dev_status_t blobs_ask(blobs_load_t *load, const blob_key_t *keys, size_t count,
     if (count)
         memcpy(load->question, keys, count * sizeof *keys);
     lock(load);
+    load->question_kind = kind;
     load->question_size = count;
     load->asking = true;
     unlock(load);
     pthread_cond_signal(&load->for_writer);
     return DEV_OK;
+}
+
+dev_status_t blobs_ask(blobs_load_t *load, const blob_key_t *keys, size_t count, dev_error_t *err)
+{
+    return ask(load, ERRAND_ASK, keys, count, err);
+}
+
+dev_status_t blobs_ask_sizes(blobs_load_t *load, const blob_key_t *keys, size_t count,
+                             dev_error_t *err)
+{
+    return ask(load, ERRAND_SIZES, keys, count, err);
 }
 
 const bool *blobs_answer(blobs_load_t *load)
@@ -95,7 +108,8 @@ const bool *blobs_answer(blobs_load_t *load)
     return ready ? load->answer : NULL;
 }
 
-const void *blobs_put(blobs_load_t *load, const blob_key_t *key, const void *data, size_t size)
+static const void *put(blobs_load_t *load, const blob_key_t *key, uint8_t *out_hash,
+                       const void *data, size_t size)
 {
     lock(load);
     parcel_t *parcel = belt_reserve(&load->in, size);
@@ -104,6 +118,7 @@ const void *blobs_put(blobs_load_t *load, const blob_key_t *key, const void *dat
     if (!parcel)
         return NULL;
     parcel->key = *key;
+    parcel->out_hash = out_hash;
     if (size)
         memcpy((void *)parcel->piece.data, data, size);
     lock(load);
@@ -112,6 +127,17 @@ const void *blobs_put(blobs_load_t *load, const blob_key_t *key, const void *dat
     unlock(load);
     pthread_cond_signal(&load->for_writer);
     return parcel->piece.data;
+}
+
+const void *blobs_put(blobs_load_t *load, const blob_key_t *key, const void *data, size_t size)
+{
+    return put(load, key, NULL, data, size);
+}
+
+const void *blobs_put_unhashed(blobs_load_t *load, uint64_t blob_size,
+                               uint8_t out_hash[BLOB_HASH_BYTES], const void *data, size_t size)
+{
+    return put(load, &(blob_key_t){.size = blob_size}, out_hash, data, size);
 }
 
 bool blobs_settle(blobs_load_t *load, blob_key_t *out_wrong, dev_error_t *err)

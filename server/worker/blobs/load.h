@@ -21,6 +21,10 @@ void blobs_load_close(blobs_load_t **load);
 /* Asks which of any number of blobs the store has. It copies the keys. One question at a time. */
 dev_status_t blobs_ask(blobs_load_t *load, const blob_key_t *keys, size_t count, dev_error_t *err);
 
+/* The same, but of the keys' sizes alone: a flag is clear only if no blob has that size. */
+dev_status_t blobs_ask_sizes(blobs_load_t *load, const blob_key_t *keys, size_t count,
+                             dev_error_t *err);
+
 /* NULL until it is known; then a flag for each key, valid until the next question. */
 const bool *blobs_answer(blobs_load_t *load);
 
@@ -29,6 +33,11 @@ const bool *blobs_answer(blobs_load_t *load);
  * private copy, valid until the next put; or NULL, having taken nothing, if the buffers are full.
  */
 const void *blobs_put(blobs_load_t *load, const blob_key_t *key, const void *data, size_t size);
+
+/* The same for a blob that comes with no hash. Another thread writes that to `out_hash`, between
+ * the last piece and when the load has settled, unless it is closed first. */
+const void *blobs_put_unhashed(blobs_load_t *load, uint64_t blob_size,
+                               uint8_t out_hash[BLOB_HASH_BYTES], const void *data, size_t size);
 
 /* False until every blob put so far has been hashed, and the store knows of it. Then err->status is
  * DEV_OK, or DEV_ERR_INVALID if the bytes of *out_wrong did not have its hash. */

@@ -39,6 +39,9 @@ static void start_pack(packer_t *packer, const blob_key_t *keys, size_t count, u
     packer->file =
         file_open(line->packs, pack_file_name(number).text, O_WRONLY | O_CREAT | O_EXCL, NULL);
     packer->error = packer->file < 0 ? errno : 0;
+    /* Only a hint: it spares the file system some work for each write. The file stays short. */
+    if (packer->file >= 0 && bytes > PACKER_SHARED_BYTES)
+        fallocate(packer->file, FALLOC_FL_KEEP_SIZE, 0, (off_t)line->errand.number);
     pack_head_t head = pack_head_make(line->user, count);
     write_to_pack(packer, &head, sizeof head);
     write_to_pack(packer, keys, count * sizeof *keys);
@@ -74,16 +77,30 @@ static void add_small(packer_t *packer, const blob_key_t *key, const void *data,
     memcpy(packer->shared + packer->size + packer->taken, data, size);
 }
 
-bool packer_add(packer_t *packer, const blob_key_t *key, const void *data, size_t size)
+/* Until now the pack had zeros there, which strike a blob out. */
+static void write_hash(packer_t *packer, const blob_key_t *key)
+{
+    if (packer->reserved && !packer->error &&
+        pwrite(packer->file, key->hash, sizeof key->hash, (off_t)pack_index_bytes(0)) < 0)
+        packer->error = errno;
+}
+
+static bool add(packer_t *packer, blob_key_t *key, bool hashed, const void *data, size_t size)
 {
     bool small = key->size <= SMALL_BLOB, last = size == key->size - packer->taken;
     if (size > key->size - packer->taken) {
         packer_abandon(packer);
         return false;
     }
-    digest_add(&packer->digest, data, size);
+    if (!packer->taken)
+        verifier_start(&packer->verifier, packer->line->user, key, false);
+    verifier_add(&packer->verifier, data, size);
+    if (last && !hashed) {
+        verifier_name(&packer->verifier, key);
+        write_hash(packer, key);
+    }
     /* Before the last write, so that a pack of wrong bytes is never whole. */
-    bool right = !last || digest_matches(&packer->digest, key);
+    bool right = !last || !hashed || verifier_matches(&packer->verifier, key);
     if (right && small) {
         add_small(packer, key, data, size);
     } else if (right && size) {
@@ -101,9 +118,20 @@ bool packer_add(packer_t *packer, const blob_key_t *key, const void *data, size_
     return right;
 }
 
+bool packer_add(packer_t *packer, const blob_key_t *key, const void *data, size_t size)
+{
+    blob_key_t copy = *key;
+    return add(packer, &copy, true, data, size);
+}
+
+bool packer_add_unhashed(packer_t *packer, blob_key_t *key, const void *data, size_t size)
+{
+    return add(packer, key, false, data, size);
+}
+
 void packer_abandon(packer_t *packer)
 {
-    digest_destroy(&packer->digest);
+    verifier_destroy(&packer->verifier);
     packer->taken = 0;
     end_pack(packer);
 }

@@ -3,14 +3,14 @@
 #ifndef DEV_SERVER_WORKER_BLOBS_PACKER_H
 #define DEV_SERVER_WORKER_BLOBS_PACKER_H
 
-#include "server/store/digest.h"
 #include "server/worker/blobs/line.h"
+#include "server/worker/blobs/verifier.h"
 
 #define PACKER_SHARED_BYTES (4 * BLOBS_MAX_PIECE)
 
 typedef struct {
     line_t *line;
-    digest_t digest;
+    verifier_t verifier;
     uint64_t taken; /* of the blob in hand */
 
     bool reserved;
@@ -29,6 +29,10 @@ void packer_destroy(packer_t **packer);
 
 /* Takes a blob's next piece. False if that ends it, and its bytes do not have its hash. */
 bool packer_add(packer_t *packer, const blob_key_t *key, const void *data, size_t size);
+
+/* The same for a blob whose hash nobody has claimed. The key has zeros, and gets the hash with the
+ * last piece. */
+bool packer_add_unhashed(packer_t *packer, blob_key_t *key, const void *data, size_t size);
 
 /* Forgets a blob that will get no more pieces. */
 void packer_abandon(packer_t *packer);

@@ -1,5 +1,6 @@
 #include "server/worker/modules/loading.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,6 +65,10 @@ dev_status_t loading_describe(loading_t *loading, const void *records, size_t si
     DEV_TRY(loading->failure.status);
     dev_error_t *err = &loading->failure;
     module_t *module = loading->module;
+    if (loading->pinned)
+        return outcome(loading,
+                       dev_fail(err, DEV_ERR_INVALID,
+                                "a load is described before any entry without a hash is sent"));
     DEV_TRY(outcome(
         loading, dev_manifest_unpack_some(&module->manifest, records, size, offset, until, err)));
     bool *wanted = realloc(loading->wanted, module->manifest.entry_count + 1);
@@ -74,6 +79,34 @@ dev_status_t loading_describe(loading_t *loading, const void *records, size_t si
 }
 
 /* ---- Choosing where each entry comes from ---- */
+
+static dev_status_t ask_sizes(loading_t *loading, const char *sizes, size_t count, dev_error_t *err)
+{
+    if (count < 1)
+        return dev_fail(err, DEV_ERR_RANGE, "a survey has one or more sizes, of 8 bytes each");
+    blob_key_t *keys = calloc(count, sizeof *keys);
+    if (!keys)
+        return dev_out_of_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&keys[i].size, sizes + i * sizeof keys->size, sizeof keys->size);
+        keys[i].size = le64toh(keys[i].size);
+    }
+    dev_status_t status = blobs_ask_sizes(loading->blobs, keys, count, err);
+    free(keys);
+    return status;
+}
+
+dev_status_t loading_survey(loading_t *loading, const char *sizes, size_t count,
+                            const bool **out_flags, step_t *out_step)
+{
+    DEV_TRY(loading->failure.status);
+    if (!loading->asking)
+        DEV_TRY(outcome(loading, ask_sizes(loading, sizes, count, &loading->failure)));
+    *out_flags = blobs_answer(loading->blobs);
+    loading->asking = !*out_flags;
+    *out_step = *out_flags ? STEP_DONE : STEP_AWAITING_PART;
+    return DEV_OK;
+}
 
 /* Has the next entry that was not yet offered come from the store, or else from the client. */
 static dev_status_t route_next(loading_t *loading, bool stored, dev_error_t *err)
@@ -157,6 +190,18 @@ static dev_status_t check_write(const loading_t *loading, const run_t *run, dev_
     return DEV_OK;
 }
 
+/* Gives the store's copy of the run's bytes, or NULL if it has no room yet. */
+static const char *put(loading_t *loading, const run_t *run)
+{
+    static const uint8_t zeros[DEV_HASH_BYTES];
+    dev_member_t *entry = &loading->module->manifest.entries[run->entry];
+    blob_key_t key = loading_key(entry);
+    if (memcmp(key.hash, zeros, sizeof zeros) != 0)
+        return blobs_put(loading->blobs, &key, run->data, run->size);
+    loading->pinned = true;
+    return blobs_put_unhashed(loading->blobs, key.size, entry->hash, run->data, run->size);
+}
+
 /* The device gets the store's private copy, so it holds the very bytes that were hashed. */
 dev_status_t loading_write(loading_t *loading, run_t run, step_t *out_step)
 {
@@ -166,8 +211,7 @@ dev_status_t loading_write(loading_t *loading, run_t run, step_t *out_step)
     run_t *left = &loading->client.run;
     if (!left->size) {
         DEV_TRY(outcome(loading, check_write(loading, &run, err)));
-        blob_key_t key = loading_key(&entries[run.entry]);
-        if (!(run.data = blobs_put(loading->blobs, &key, run.data, run.size))) {
+        if (!(run.data = put(loading, &run))) {
             *out_step = STEP_AWAITING_PART;
             return DEV_OK;
         }

@@ -17,6 +17,7 @@ typedef struct {
     bool *wanted; /* for each entry that has been offered: the client is yet to send all of it */
     size_t wanted_count, offered;
     bool asking;
+    bool pinned; /* the store is to write a hash into an entry, so they must not move */
     struct {
         filler_t filler;
         run_t
@@ -44,8 +45,14 @@ void loading_fail(loading_t *loading, const dev_error_t *cause);
 dev_status_t loading_describe(loading_t *loading, const void *records, size_t size, size_t *offset,
                               size_t until);
 
+/* Takes `count` sizes, of 64 bits each. Once done, *out_flags has a flag for each, clear only if
+ * the store has nothing of that size for the user. */
+dev_status_t loading_survey(loading_t *loading, const char *sizes, size_t count,
+                            const bool **out_flags, step_t *out_step);
+
 /* Takes the hashes of the next `count` entries, and starts reading those that the store has. Once
- * done, *out_wanted has a flag for each, set if the client must send it. */
+ * done, *out_wanted has a flag for each, set if the client must send it. A hash of zeros is left
+ * for the store to work out. */
 dev_status_t loading_offer(loading_t *loading, const char *hashes, size_t count,
                            const bool **out_wanted, step_t *out_step);
 

@@ -181,6 +181,20 @@ static dev_status_t answer_flags(attempt_t *attempt, loading_t *loading, const b
     return answer(attempt, 0);
 }
 
+static dev_status_t run_survey(attempt_t *attempt)
+{
+    const dev_command_t *command = attempt->command;
+    loading_t *loading;
+    DEV_TRY(find_load(attempt, &loading));
+    size_t count =
+        command->data_size % sizeof(uint64_t) ? 0 : command->data_size / sizeof(uint64_t);
+    const bool *flags;
+    step_t step;
+    if (loading_survey(loading, command->data, count, &flags, &step) != DEV_OK)
+        return report(attempt, loading);
+    return step == STEP_DONE ? answer_flags(attempt, loading, flags, count) : go_on(attempt, step);
+}
+
 static dev_status_t run_offer(attempt_t *attempt)
 {
     const dev_command_t *command = attempt->command;
@@ -401,6 +415,7 @@ static const handler_t handlers[] = {
     [DEV_CMD_MODULE_TENSOR] = {run_tensor, BINDS_TARGET, false},
     [DEV_CMD_MODULE_PUBLISH] = {run_publish, IS_ANSWERED, true},
     [DEV_CMD_MODULE_ATTACH] = {run_attach, IS_ANSWERED, false},
+    [DEV_CMD_MODULE_SURVEY] = {run_survey, IS_ANSWERED, false},
 };
 
 const part_t modules_part = {

@@ -1,0 +1,132 @@
+#include "server/worker/blobs/verifier.h"
+
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/log.h"
+
+#define SMALLEST_BLOB (64 * 1024) /* smaller ones would crowd out those that take the time */
+#define SLOTS         32768       /* a blob that loses its slot is only hashed again */
+
+typedef struct {
+    blob_key_t key;
+    uint8_t print[FINGERPRINT_BYTES];
+} slot_t;
+
+static slot_t slots[SLOTS];
+static pthread_mutex_t slots_mutex = PTHREAD_MUTEX_INITIALIZER;
+static uint8_t secret[16];
+
+static void require(bool succeeded)
+{
+    if (succeeded)
+        return;
+    log_line(LOG_ERROR, "OpenSSL cannot compute AES-GCM");
+    abort();
+}
+
+static void choose_secret(void)
+{
+    require(RAND_bytes(secret, sizeof secret) == 1);
+}
+
+/* Each user has their own, so a read's speed tells nothing of what others have loaded. */
+static slot_t *slot_of(const char *user, const blob_key_t *key)
+{
+    uint32_t at;
+    memcpy(&at, key->hash, sizeof at);
+    for (; *user; user++)
+        at = 31 * at + (uint8_t)*user;
+    return &slots[at % SLOTS];
+}
+
+static bool recall(const char *user, const blob_key_t *key, uint8_t out_print[FINGERPRINT_BYTES])
+{
+    pthread_mutex_lock(&slots_mutex);
+    slot_t slot = *slot_of(user, key);
+    pthread_mutex_unlock(&slots_mutex);
+    memcpy(out_print, slot.print, sizeof slot.print);
+    return memcmp(&slot.key, key, sizeof *key) == 0;
+}
+
+/* One nonce serves for ever, since no tag is ever shown. */
+static void start_print(verifier_t *verifier)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static const uint8_t nonce[12];
+    pthread_once(&once, choose_secret);
+    if (!verifier->mac) {
+        verifier->mac = EVP_CIPHER_CTX_new();
+        require(verifier->mac &&
+                EVP_EncryptInit_ex(verifier->mac, EVP_aes_128_gcm(), NULL, secret, NULL));
+    }
+    require(EVP_EncryptInit_ex(verifier->mac, NULL, NULL, NULL, nonce));
+}
+
+static void finish_print(verifier_t *verifier, uint8_t out_print[FINGERPRINT_BYTES])
+{
+    int none;
+    require(EVP_EncryptFinal_ex(verifier->mac, out_print, &none) &&
+            EVP_CIPHER_CTX_ctrl(verifier->mac, EVP_CTRL_GCM_GET_TAG, FINGERPRINT_BYTES, out_print));
+}
+
+/* The bytes are known to have the key's hash. */
+static void remember(verifier_t *verifier, const blob_key_t *key)
+{
+    if (!verifier->printing)
+        return;
+    slot_t slot = {.key = *key};
+    finish_print(verifier, slot.print);
+    pthread_mutex_lock(&slots_mutex);
+    *slot_of(verifier->user, key) = slot;
+    pthread_mutex_unlock(&slots_mutex);
+}
+
+void verifier_start(verifier_t *verifier, const char *user, const blob_key_t *key, bool stored)
+{
+    if (verifier->digest.started)
+        digest_destroy(&verifier->digest);
+    verifier->user = user;
+    verifier->printing = key->size >= SMALLEST_BLOB;
+    verifier->hashing = !(stored && verifier->printing && recall(user, key, verifier->expected));
+    if (verifier->printing)
+        start_print(verifier);
+}
+
+void verifier_add(verifier_t *verifier, const void *data, size_t size)
+{
+    int taken;
+    if (verifier->hashing)
+        digest_add(&verifier->digest, data, size);
+    if (verifier->printing && size)
+        require(EVP_EncryptUpdate(verifier->mac, NULL, &taken, data, (int)size));
+}
+
+bool verifier_matches(verifier_t *verifier, const blob_key_t *key)
+{
+    if (!verifier->hashing) {
+        uint8_t print[FINGERPRINT_BYTES];
+        finish_print(verifier, print);
+        return CRYPTO_memcmp(print, verifier->expected, sizeof print) == 0;
+    }
+    bool right = digest_matches(&verifier->digest, key);
+    if (right)
+        remember(verifier, key);
+    return right;
+}
+
+void verifier_name(verifier_t *verifier, blob_key_t *key)
+{
+    digest_finish(&verifier->digest, key->hash);
+    remember(verifier, key);
+}
+
+void verifier_destroy(verifier_t *verifier)
+{
+    digest_destroy(&verifier->digest);
+    EVP_CIPHER_CTX_free(verifier->mac);
+    verifier->mac = NULL;
+}
