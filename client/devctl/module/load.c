@@ -31,14 +31,17 @@ static const ctl_column_t columns[] = {
 static const ctl_sheet_t sheet = {.columns = columns};
 
 /* A name that is already published is replaced where it is. */
-static dev_status_t choose_device(ctl_target_t *target, const char *name, dev_error_t *err)
+static dev_status_t choose_device(ctl_target_t *target, const char *name, bool *out_was_kept,
+                                  dev_error_t *err)
 {
     const dev_module_info_t *former;
+    DEV_TRY(ctl_module_check_owner(target, name, "replace", err));
     dev_status_t status = ctl_module_find(target, name, target->device, &former, err);
     if (status != DEV_OK)
         return status == DEV_ERR_NOT_FOUND && target->node ? DEV_OK : status;
     ctl_module_aim(target, former);
-    return ctl_module_check_owner(target, former, "replace", err);
+    *out_was_kept = strcmp(former->durability, "kept") == 0;
+    return DEV_OK;
 }
 
 static dev_status_t report(ctl_context_t *context, const dev_progress_t *progress, double seconds,
@@ -63,7 +66,6 @@ static dev_status_t load(ctl_context_t *context, const dev_state_t *state, ctl_t
 {
     const char *name = context->words[0];
     dev_session_t *session;
-    DEV_TRY(choose_device(&context->target, name, err));
     DEV_TRY(ctl_target_session(&context->target, &session, err));
 
     dev_module_t module;
@@ -88,10 +90,17 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     ctl_transfer_t transfer;
     int64_t started_ns = dev_now_ns();
     CTL_TRY(dev_state_open(context->words[1], &patterns, &state), err);
-    dev_status_t status = load(context, state, &transfer, err);
+    bool was_kept = false;
+    dev_status_t status = choose_device(&context->target, context->words[0], &was_kept, err);
+    if (status == DEV_OK)
+        status = load(context, state, &transfer, err);
     dev_state_destroy(&state);
     DEV_TRY(status);
-    return report(context, &transfer.latest, (double)(dev_now_ns() - started_ns) / DEV_S, err);
+    DEV_TRY(report(context, &transfer.latest, (double)(dev_now_ns() - started_ns) / DEV_S, err));
+    if (was_kept && !keep)
+        ctl_report_say(&context->report, "unlike the module that it replaced, it will not outlive "
+                                         "the daemon: load it with --keep if it should");
+    return DEV_OK;
 }
 
 const ctl_command_t ctl_module_load_command = {

@@ -57,8 +57,8 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     DEV_TRY(ctl_module_arguments(context, &ctl_module_move_command, 2, err));
     ctl_target_t *target = &context->target;
     const dev_module_info_t *info;
+    DEV_TRY(ctl_module_check_owner(target, context->words[0], "move", err));
     DEV_TRY(ctl_module_find(target, context->words[0], target->device, &info, err));
-    DEV_TRY(ctl_module_check_owner(target, info, "move", err));
 
     dev_connect_options_t connecting;
     dev_session_t *to;

@@ -82,9 +82,16 @@ void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info)
     target->device = device.text;
 }
 
-dev_status_t ctl_module_check_owner(ctl_target_t *target, const dev_module_info_t *info,
-                                    const char *verb, dev_error_t *err)
+dev_status_t ctl_module_check_owner(ctl_target_t *target, const char *name, const char *verb,
+                                    dev_error_t *err)
 {
+    const dev_module_info_t *const *modules;
+    DEV_TRY(ctl_module_list(target, &modules, err));
+    while (*modules && strcmp((*modules)->name, name) != 0)
+        modules++;
+    const dev_module_info_t *info = *modules;
+    if (!info)
+        return DEV_OK;
     const dev_node_info_t *node;
     CTL_TRY(dev_node_query(target->node, &node), err);
     if (node->admin || strcmp(node->user, info->owner) == 0)

@@ -21,9 +21,10 @@ dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char 
 /* Makes the module's device the target's, for the sessions that are opened from now on. */
 void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info);
 
-/* Fails now, and not after the bytes have moved, if the daemon would refuse to `verb` it. */
-dev_status_t ctl_module_check_owner(ctl_target_t *target, const dev_module_info_t *info,
-                                    const char *verb, dev_error_t *err);
+/* Fails now, and not after the bytes have moved, if the daemon would refuse to `verb` that name,
+ * which has one owner on all the devices. It lists the modules. */
+dev_status_t ctl_module_check_owner(ctl_target_t *target, const char *name, const char *verb,
+                                    dev_error_t *err);
 
 json_t *ctl_module_json(const dev_module_info_t *info);
 

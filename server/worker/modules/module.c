@@ -4,47 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/units.h"
+#define MODULE_FOOTPRINT 4096 /* of one with few entries */
 
-/* Names and shapes take the host's memory, which no quota of the device's counts. */
-#define MAX_USER_FOOTPRINT ((size_t)1 << 30)
-#define MODULE_FOOTPRINT   4096 /* of one with few entries */
-
-typedef struct ledger {
-    char user[MAX_USER_NAME + 1];
-    size_t footprint; /* of the modules that the user made, and that still exist */
-    LIST_ENTRY(ledger) link;
-} ledger_t;
-
-static LIST_HEAD(, ledger) ledgers;
-
-/* NULL if the host is out of memory. */
-static ledger_t *ledger_of(const char *user)
+/* Brings the charge for the host's memory up to date. */
+static void recharge(module_t *module)
 {
-    ledger_t *ledger;
-    LIST_FOREACH (ledger, &ledgers, link)
-        if (strcmp(ledger->user, user) == 0)
-            return ledger;
-    if (!(ledger = calloc(1, sizeof *ledger)))
-        return NULL;
-    snprintf(ledger->user, sizeof ledger->user, "%s", user);
-    LIST_INSERT_HEAD(&ledgers, ledger, link);
-    return ledger;
+    size_t footprint = MODULE_FOOTPRINT + module->manifest.footprint + module->document_size;
+    account_charge(module->account, RESOURCE_HOST_MEMORY, (int64_t)(footprint - module->footprint));
+    module->footprint = footprint;
 }
 
-static dev_status_t update_ledger(module_t *module, dev_error_t *err)
+static void discharge(module_t *module)
 {
-    ledger_t *ledger = module->ledger;
-    size_t footprint = MODULE_FOOTPRINT + module->manifest.footprint;
-    ledger->footprint += footprint - module->footprint;
-    module->footprint = footprint;
-    if (ledger->footprint <= MAX_USER_FOOTPRINT)
-        return DEV_OK;
-    return dev_fail(err, DEV_ERR_LIMIT,
-                    "the names, shapes and metadata of %s's modules on %s pass the limit of %s: "
-                    "free or drop some modules",
-                    ledger->user, module->account->device->name,
-                    dev_size_text(MAX_USER_FOOTPRINT).text);
+    account_charge(module->account, RESOURCE_HOST_MEMORY, -(int64_t)module->footprint);
+    module->footprint = 0;
+    account_release(&module->account);
 }
 
 const char *module_owner(const module_t *module)
@@ -55,18 +29,15 @@ const char *module_owner(const module_t *module)
 
 dev_status_t module_create(account_t *account, module_t **out_module, dev_error_t *err)
 {
+    DEV_TRY(account_check(account, RESOURCE_HOST_MEMORY, MODULE_FOOTPRINT, err));
     module_t *module = malloc(sizeof *module);
     if (!module)
         return dev_out_of_memory(err);
     *module = (module_t){.references = 1, .account = account_retain(account)};
     snprintf(module->lender, sizeof module->lender, "%s", module_owner(module));
-    module->ledger = ledger_of(module->lender);
-    dev_status_t status = module->ledger ? update_ledger(module, err) : dev_out_of_memory(err);
-    if (status == DEV_OK)
-        *out_module = module;
-    else
-        module_release(&module);
-    return status;
+    recharge(module);
+    *out_module = module;
+    return DEV_OK;
 }
 
 module_t *module_retain(module_t *module)
@@ -83,12 +54,7 @@ void module_release(module_t **module)
         return;
     for (size_t i = 0; i < released->storage_count; i++)
         storage_release(&released->storages[i]);
-    ledger_t *ledger = released->ledger;
-    if (ledger && !(ledger->footprint -= released->footprint)) {
-        LIST_REMOVE(ledger, link);
-        free(ledger);
-    }
-    account_release(&released->account);
+    discharge(released);
     dev_manifest_destroy(&released->manifest);
     free(released->storages);
     free(released->document);
@@ -113,7 +79,10 @@ static dev_status_t allocate_entry(module_t *module, size_t index, dev_error_t *
 
 dev_status_t module_allocate(module_t *module, dev_error_t *err)
 {
-    DEV_TRY(update_ledger(module, err));
+    size_t more = MODULE_FOOTPRINT + module->manifest.footprint - module->footprint;
+    if (account_check(module->account, RESOURCE_HOST_MEMORY, more, err) != DEV_OK)
+        return dev_error_prefix(err, "the module's names and metadata: ");
+    recharge(module);
     size_t count = module->manifest.entry_count;
     if (count > module->storage_capacity) {
         size_t capacity = DEV_MAX(2 * module->storage_capacity, count);
@@ -139,15 +108,20 @@ void module_publish(module_t *module, const char *owner)
     for (size_t i = 0; i < module->storage_count; i++)
         if (module->storages[i])
             storage_give(module->storages[i], account);
-    account_release(&module->account);
+    discharge(module);
     module->account = account;
+    recharge(module);
 }
 
-dev_status_t module_document(module_t *module, char **out_bytes, size_t *out_size, dev_error_t *err)
+dev_status_t module_document(module_t *module, const account_t *reader, char **out_bytes,
+                             size_t *out_size, dev_error_t *err)
 {
     if (!module->document)
-        dev_manifest_pack(&module->manifest, false, &module->document, &module->document_size, err);
-    char *copy = module->document ? malloc(module->document_size + 1) : NULL;
+        DEV_TRY(dev_manifest_pack(&module->manifest, false, &module->document,
+                                  &module->document_size, err));
+    recharge(module);
+    DEV_TRY(account_check(reader, RESOURCE_HOST_MEMORY, module->document_size, err));
+    char *copy = malloc(module->document_size + 1);
     if (!copy)
         return dev_out_of_memory(err);
     *out_bytes = memcpy(copy, module->document, module->document_size);

@@ -17,8 +17,7 @@ typedef struct {
     /* Private. */
     size_t references, storage_capacity;
     account_t *account;
-    struct ledger *ledger;
-    size_t footprint;
+    size_t footprint; /* the host memory that `account` is charged */
     char *document;
     size_t document_size;
 } module_t;
@@ -37,8 +36,9 @@ const char *module_owner(const module_t *module);
 /* Marks it as published, and the first time moves its charge to that user. */
 void module_publish(module_t *module, const char *owner);
 
-/* The packed manifest of a published module, without the hashes. The caller frees it. */
-dev_status_t module_document(module_t *module, char **out_bytes, size_t *out_size,
-                             dev_error_t *err);
+/* The packed manifest of a published module, without the hashes, if the reader has room for it.
+ * The caller frees it. */
+dev_status_t module_document(module_t *module, const account_t *reader, char **out_bytes,
+                             size_t *out_size, dev_error_t *err);
 
 #endif

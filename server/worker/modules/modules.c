@@ -108,8 +108,9 @@ static dev_status_t take_base(session_modules_t *own, uint64_t handle, dev_error
 {
     module_t *base;
     DEV_TRY(module_handles_find(&own->handles, handle, &base, err));
+    DEV_TRY(check_changeable(base, err));
     own->base = module_retain(base);
-    return check_changeable(base, err);
+    return DEV_OK;
 }
 
 static dev_status_t run_begin(attempt_t *attempt)
@@ -336,7 +337,7 @@ static dev_status_t run_attach(attempt_t *attempt)
     if (!module)
         return go_on(attempt, STEP_AWAITING_PART);
     size_t size;
-    DEV_TRY(module_document(module, &document, &size, &attempt->err));
+    DEV_TRY(module_document(module, session->account, &document, &size, &attempt->err));
     dev_status_t status = module_handles_bind(modules_of(session), attempt->command->target, module,
                                               version, &attempt->err);
     if (status != DEV_OK) {
