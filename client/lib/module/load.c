@@ -1,5 +1,6 @@
 /* Turns a state into a load: of a new module, or of new values for one. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/lib/module/match.h"
 #include "client/lib/module/sender.h"
@@ -32,6 +33,24 @@ static dev_member_t member_of(const dev_state_entry_t *entry, const dev_state_en
     return member;
 }
 
+/* Whether that is the last word of the name, in which a dot or an underscore parts words. */
+static bool ends_in_word(const char *name, const char *word)
+{
+    size_t before = strlen(name) - strlen(word);
+    return dev_ends_with(name, word) && (!before || strchr("._", name[before - 1]));
+}
+
+/* Experts' biases, and the scales of weights that came quantised, have a rank of 2 too. No op could
+ * use them once converted. */
+static bool is_float_matrix(const dev_member_t *member)
+{
+    static const char *const others[] = {"bias", "biases", "scale", "scales", "scale_inv"};
+    for (size_t i = 0; i < DEV_COUNT(others); i++)
+        if (ends_in_word(member->name, others[i]))
+            return false;
+    return dev_dtype_is_float(member->source) && member->layout.rank >= 2;
+}
+
 static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_dtype_t quantize,
                                 dev_error_t *err)
 {
@@ -42,7 +61,7 @@ static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_
         const dev_state_entry_t *entry = load->sources[i] = dev_state_entry(state, i);
         dev_member_t member =
             member_of(entry, entry, entry->original ? entry->original->index : entry->index);
-        if (quantize && dev_dtype_is_float(member.source) && member.layout.rank >= 2)
+        if (quantize && is_float_matrix(&member))
             member.layout.dtype = quantize;
         DEV_TRY(dev_manifest_add(&load->manifest, &member, err));
     }
