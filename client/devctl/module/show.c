@@ -1,5 +1,7 @@
 /* devctl module show */
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/module/published.h"
@@ -38,25 +40,47 @@ static json_t *describe_entry(const dev_entry_info_t *entry, json_t *shape)
                      "tied_to", *entry->tied_to ? ctl_json_text(entry->tied_to) : json_null());
 }
 
+static json_t *describe_metadata(const dev_contents_t *contents)
+{
+    json_t *metadata = json_object();
+    for (size_t i = 0; i < contents->metadata_count; i++) {
+        const dev_metadata_t *pair = contents->metadata[i];
+        if (json_object_set_new(metadata, pair->key, ctl_json_text(pair->value)) != 0) {
+            json_decref(metadata);
+            return NULL;
+        }
+    }
+    return metadata;
+}
+
+/* Takes `object`, and prints `before` and then its members. */
+static dev_status_t print_members(const char *before, json_t *object, dev_error_t *err)
+{
+    char *text = object ? json_dumps(object, JSON_PRESERVE_ORDER | JSON_EMBED) : NULL;
+    json_decref(object);
+    if (!text)
+        return dev_out_of_memory(err);
+    printf("%s{%s", before, text);
+    free(text);
+    return DEV_OK;
+}
+
+/* An entry at a time, since a tree of them all would take many times the module's description. */
 static dev_status_t show_json(ctl_report_t *report, const dev_module_info_t *info,
                               const dev_contents_t *contents, dev_error_t *err)
 {
-    json_t *entries = json_array(), *metadata = json_object();
-    int failed = 0;
+    json_t *head = json_pack("{so}", "endpoint", ctl_json_text(report->target->reached));
+    head = ctl_json_merge(head, ctl_module_json(info));
+    head = ctl_json_merge(head, json_pack("{so}", "metadata", describe_metadata(contents)));
+    DEV_TRY(print_members("", head, err));
+    fputs(", \"entries\": [", stdout);
     for (size_t i = 0; i < contents->entry_count; i++) {
         const dev_entry_info_t *entry = contents->entries[i];
-        failed |= json_array_append_new(entries, describe_entry(entry, shape_list(entry)));
+        DEV_TRY(print_members(i ? ", " : "", describe_entry(entry, shape_list(entry)), err));
+        putchar('}');
     }
-    for (size_t i = 0; i < contents->metadata_count; i++) {
-        const dev_metadata_t *pair = contents->metadata[i];
-        failed |= json_object_set_new(metadata, pair->key, ctl_json_text(pair->value));
-    }
-    json_t *more = json_pack("{so so}", "metadata", metadata, "entries", entries);
-    if (failed) {
-        json_decref(more);
-        return dev_out_of_memory(err);
-    }
-    return ctl_report_add(report, NULL, ctl_json_merge(ctl_module_json(info), more), err);
+    puts("]}");
+    return ctl_report_flush(err);
 }
 
 static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *info,
