@@ -1,5 +1,7 @@
 #include "server/worker/modules/filler.h"
 
+#include <string.h>
+
 /* The floats of one conversion: enough to be worth an op, and few enough to stay in a cache and to
  * keep no other session waiting. A longer row goes alone. */
 #define PIECE_BYTES (2 * DEV_MIB)
@@ -7,6 +9,20 @@
 bool filler_idle(const filler_t *filler)
 {
     return !filler->rows || !filler->rows->jobs;
+}
+
+dev_status_t filler_check(const filler_t *filler, const module_t *module, dev_error_t *err)
+{
+    if (!filler->rows)
+        return DEV_OK;
+    const storage_t *storage = module->storages[filler->latest];
+    const fault_t *fault =
+        marks_find(&storage->marks, (dev_span_t[DEV_SPAN_COUNT]){{0, storage->size}});
+    if (!fault)
+        return DEV_OK;
+    const char *name = module->manifest.entries[filler->latest].name;
+    return dev_fail(err, fault->status, "\"%s\": %s", dev_text_printable(name, strlen(name)).text,
+                    fault->message);
 }
 
 void filler_destroy(filler_t *filler)
@@ -63,12 +79,15 @@ static dev_status_t quantize(filler_t *filler, const dev_member_t *entry, storag
     return DEV_OK;
 }
 
-static dev_status_t convert(filler_t *filler, const dev_member_t *entry, storage_t *storage,
-                            run_t *run, dev_error_t *err)
+static dev_status_t convert(filler_t *filler, const module_t *module, run_t *run, dev_error_t *err)
 {
+    const dev_member_t *entry = &module->manifest.entries[run->entry];
+    storage_t *storage = module->storages[run->entry];
     size_t row = dev_row_bytes(entry->source, dev_layout_columns(&entry->layout));
     size_t piece = DEV_MAX(PIECE_BYTES / row, 1) * row;
     while (run->size && filler_idle(filler)) {
+        DEV_TRY(filler_check(filler, module, err));
+        filler->latest = run->entry;
         size_t filled = run->offset % piece, start = run->offset - filled;
         size_t whole = DEV_MIN(piece, entry->source_bytes - start);
         bool completes = run->size >= whole - filled;
@@ -89,8 +108,7 @@ static dev_status_t convert(filler_t *filler, const dev_member_t *entry, storage
 dev_status_t filler_feed(filler_t *filler, const module_t *module, run_t *run, dev_error_t *err)
 {
     const dev_member_t *entry = &module->manifest.entries[run->entry];
-    storage_t *storage = module->storages[run->entry];
     return entry->source == entry->layout.dtype
-               ? copy(filler->jobs->device, entry, storage, run, err)
-               : convert(filler, entry, storage, run, err);
+               ? copy(filler->jobs->device, entry, module->storages[run->entry], run, err)
+               : convert(filler, module, run, err);
 }

@@ -10,6 +10,7 @@
 typedef struct {
     jobs_t *jobs;
     storage_t *rows; /* the buffer */
+    size_t latest;   /* the entry of the latest conversion, once there is a buffer */
 } filler_t;
 
 /* A run of an entry's source bytes, which is within the entry. Runs come in order. */
@@ -23,8 +24,11 @@ typedef struct {
 /* Takes bytes off the start of `run`. If some are left, call again once a job has retired. */
 dev_status_t filler_feed(filler_t *filler, const module_t *module, run_t *run, dev_error_t *err);
 
-/* Whether all that it took is on the device. A conversion that failed has then left its mark. */
+/* Whether all that it took is on the device. */
 bool filler_idle(const filler_t *filler);
+
+/* For one that is idle: how its latest conversion went. Feeding reports the earlier ones. */
+dev_status_t filler_check(const filler_t *filler, const module_t *module, dev_error_t *err);
 
 void filler_destroy(filler_t *filler);
 

@@ -281,20 +281,6 @@ static dev_status_t refuse_changed(const loading_t *loading, const blob_key_t *w
     return err->status;
 }
 
-static dev_status_t check_conversions(const module_t *module, dev_error_t *err)
-{
-    for (size_t i = 0; i < module->storage_count; i++) {
-        const storage_t *storage = module->storages[i];
-        const fault_t *fault =
-            storage ? marks_find(&storage->marks, (dev_span_t[DEV_SPAN_COUNT]){{0, storage->size}})
-                    : NULL;
-        if (fault)
-            return dev_fail(err, fault->status, "\"%s\": %s",
-                            name_of(&module->manifest.entries[i]).text, fault->message);
-    }
-    return DEV_OK;
-}
-
 dev_status_t loading_settle(loading_t *loading, const bool **out_wanted, step_t *out_step)
 {
     DEV_TRY(loading->failure.status);
@@ -316,7 +302,9 @@ dev_status_t loading_settle(loading_t *loading, const bool **out_wanted, step_t 
     *out_step = STEP_AWAITING_DEVICE;
     if (!filler_idle(&loading->client.filler) || !filler_idle(&loading->store.filler))
         return DEV_OK;
+    DEV_TRY(outcome(loading, filler_check(&loading->client.filler, loading->module, err)));
+    DEV_TRY(outcome(loading, filler_check(&loading->store.filler, loading->module, err)));
     *out_step = STEP_DONE;
     *out_wanted = loading->wanted_count ? loading->wanted : NULL;
-    return *out_wanted ? DEV_OK : outcome(loading, check_conversions(loading->module, err));
+    return DEV_OK;
 }
