@@ -3,6 +3,7 @@
 #include <err.h>
 #include <limits.h>
 #include <openssl/evp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ static const dev_layout_t matrix = {DEV_BF16, 2, {4096, 4096}}, vector = {DEV_BF
 
 static const char first_load[] = "module: first load, 2 GiB";
 static const char repeat_load[] = "module: repeat load, 2 GiB";
+static const char restarted_load[] = "module: repeat, new worker";
 static const char client_memory[] = "module: memory of the client";
 static const char many_tensors[] = "module: 100,000 tensors, each";
 
@@ -28,6 +30,7 @@ typedef struct {
     char folder[PATH_MAX], checkpoint[PATH_MAX + 32];
     char *noise; /* tensor i starts at byte i of it */
     pid_t daemon;
+    dev_text_t endpoint;
     dev_session_t *session;
 } rig_t;
 
@@ -68,9 +71,23 @@ static void write_checkpoint(const rig_t *rig, size_t count, const dev_layout_t 
 
 static void start_daemon(rig_t *rig)
 {
-    dev_text_t endpoint;
-    rig->daemon = daemon_start(&endpoint);
-    rig->session = bench_open(endpoint.text);
+    rig->daemon = daemon_start(&rig->endpoint);
+    rig->session = bench_open(rig->endpoint.text);
+}
+
+/* A new worker has no fingerprints, so it verifies the store's bytes by SHA-256. */
+static void replace_worker(rig_t *rig)
+{
+    kill((pid_t)dev_session_device(rig->session)->worker_pid, SIGKILL);
+    while (dev_session_wait(rig->session) == DEV_OK) {
+    }
+    dev_session_close(&rig->session);
+    dev_connect_options_t options = {.size = sizeof options, .endpoint = rig->endpoint.text};
+    for (int tries = 0; dev_session_open(&options, &rig->session) != DEV_OK; tries++) {
+        if (tries == 600)
+            errx(1, "%s", dev_last_error());
+        usleep(100000);
+    }
 }
 
 static void stop_daemon(rig_t *rig)
@@ -126,7 +143,7 @@ static double time_sha256(const rig_t *rig)
 
 static void measure_large(bench_t *bench, rig_t *rig)
 {
-    double first[ROUNDS], repeat[ROUNDS], floor[ROUNDS];
+    double first[ROUNDS], repeat[ROUNDS], restarted[ROUNDS], floor[ROUNDS];
     bool verified = true;
     write_checkpoint(rig, MATRICES, &matrix);
     double before = bench_reset_peak_rss_mib(getpid());
@@ -135,6 +152,8 @@ static void measure_large(bench_t *bench, rig_t *rig)
         floor[i] = time_sha256(rig);
         first[i] = time_load(rig, BYTES, &verified);
         repeat[i] = time_load(rig, 0, &verified);
+        replace_worker(rig);
+        restarted[i] = time_load(rig, 0, &verified);
         stop_daemon(rig);
     }
     row_t row = {first_load, "SHA-256, one core", "GB/s", BYTES, 0.4, verified};
@@ -142,6 +161,8 @@ static void measure_large(bench_t *bench, rig_t *rig)
     row.name = repeat_load;
     row.target = 0.8;
     bench_report(bench, row, compare(repeat, floor));
+    row.name = restarted_load;
+    bench_report(bench, row, compare(restarted, floor));
     bench_report_cost(bench, client_memory, bench_peak_rss_mib(getpid()) - before, 128, "MiB");
 }
 
@@ -172,7 +193,7 @@ static void measure_many(bench_t *bench, rig_t *rig)
 void bench_modules(bench_t *bench)
 {
     bool large = bench_wants(bench, first_load) || bench_wants(bench, repeat_load) ||
-                 bench_wants(bench, client_memory);
+                 bench_wants(bench, restarted_load) || bench_wants(bench, client_memory);
     if (!large && !bench_wants(bench, many_tensors))
         return;
     static rig_t rig;

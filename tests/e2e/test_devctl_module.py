@@ -52,6 +52,36 @@ def test_a_load_sends_only_what_is_new(daemon, module, path):
     assert module("load", "m", path)[0]["bytes_sent"] == 128
 
 
+def test_tensors_of_new_sizes_are_stored_and_kept_under_their_hashes(tmp_path):
+    """The client hashes none of the large ones at first."""
+    tensors = {f"w{i}": tensor("U8", (1 << 20) + i % 2) for i in range(5)} | {"b": tensor("U8", 9)}
+    path, saved = write(tmp_path / "m", tensors), tmp_path / "saved"
+    args = "--device", "cpu:0", "--state-dir", tmp_path / "state"
+    with Daemon(*args) as daemon:
+        [first] = json_lines(daemon.devctl("module", "load", "m", path, "--keep", "--json"))
+        assert first["bytes_sent"] == first["bytes"]
+        assert (
+            json_lines(daemon.devctl("module", "load", "n", path, "--json"))[0]["bytes_sent"] == 0
+        )
+    with Daemon(*args) as daemon:
+        json_lines(daemon.devctl("module", "save", "m", saved, "--json"))
+        assert read(saved)[0] == tensors
+        assert "sent 0 B" in (said := daemon.devctl("module", "load", "m", path).stdout)
+        assert "will not outlive the daemon" in said
+
+
+def test_quantising_spares_biases_and_scales_of_rank_2(module, tmp_path):
+    spared = ["experts.down_proj_bias", "attn.bias", "fp8.weight_scale_inv", "gptq.scales", "bias"]
+    converted = ["q_proj.weight", "upscale", "relative_attention_bias.weight"]
+    tensors = {name: tensor("BF16", 4, 32) for name in spared + converted}
+    tensors["experts.down_proj_blocks"] = tensor("U8", 4, 32, 2, 16)
+    tensors["experts.down_proj_scales"] = tensor("U8", 4, 32, 2)
+    module("load", "m", write(tmp_path / "m", tensors), "--quantize", "mxfp8")
+    found = {each["name"]: each["dtype"] for each in module("show", "m")[0]["entries"]}
+    wanted = dict.fromkeys(spared, "bf16") | dict.fromkeys(converted, "mxfp8")
+    assert found == wanted | {"experts.down_proj": "mxfp4"}
+
+
 def test_list_and_show_for_people(daemon, module, path):
     assert "no modules are published" in daemon.devctl("module", "list").stdout
     loaded = daemon.devctl("module", "load", "m", path, "--keep")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 
 import pytest
 from harness import Daemon, eventually
@@ -23,7 +24,7 @@ from wire import (
     pack,
 )
 
-BEGIN, DESCRIBE, OFFER, SEND, COMMIT, FREE, TENSOR, PUBLISH, ATTACH = range(40, 49)
+BEGIN, DESCRIBE, OFFER, SEND, COMMIT, FREE, TENSOR, PUBLISH, ATTACH, SURVEY = range(40, 50)
 MXFP4, DENIED, MISMATCH = 11, 18, 23
 
 
@@ -48,6 +49,10 @@ def begin(client, *records, target=1, base=0):
 
 def offer(client, *blobs, target=1):
     return ask(client, OFFER, target, b"".join(hashlib.sha256(blob).digest() for blob in blobs))
+
+
+def survey(client, *sizes):
+    return ask(client, SURVEY, 1, struct.pack(f"<{len(sizes)}Q", *sizes))
 
 
 def send(client, index, data, offset=0, target=1):
@@ -162,6 +167,35 @@ def test_a_stored_module_can_be_loaded_in_one_batch(client):
     while (replies := client.replies()[0])[-1][0] != 8:
         pass
     assert replies[-1][1] == OK and weight(client) == blob
+
+
+@pytest.mark.parametrize("size", [77, 200_001])
+def test_the_daemon_works_out_a_hash_that_is_offered_as_zeros(client, size):
+    blob = os.urandom(size)
+    begin(client, entry("w", size))
+    assert survey(client, size) == (OK, b"\0")
+    assert ask(client, OFFER, 1, bytes(32)) == (OK, b"\1")
+    send(client, 0, blob[:70])
+    send(client, 0, blob[70:], offset=70)
+    assert ask(client, COMMIT) == (OK, b"")
+    assert weight(client, size) == blob
+    assert client.run([FREE, 1])[0] == OK
+    begin(client, entry("w", size))
+    assert survey(client, size + 1, size) == (OK, b"\0\1")
+    assert offer(client, blob) == (OK, b"\0")
+    assert ask(client, COMMIT) == (OK, b"")
+    assert weight(client, size) == blob
+
+
+def test_a_bad_survey_or_a_late_description_fails_the_load(client):
+    begin(client, entry("w"))
+    assert ask(client, SURVEY, 1, bytes(9))[0] == RANGE
+    begin(client, entry("w"))
+    ask(client, OFFER, 1, bytes(32))
+    send(client, 0, os.urandom(8))
+    client.batch(pack([DESCRIBE, 1, [], [], pack(*(entry(str(i)) for i in range(99)))]))
+    status, message = ask(client, COMMIT)
+    assert status == INVALID and "described before" in message
 
 
 def test_the_worker_guards_a_module_by_itself(client):
