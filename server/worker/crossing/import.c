@@ -108,7 +108,7 @@ static void mark(import_t *import, const dev_error_t *why)
 {
     if (import->cargo.module)
         return;
-    fault_t *fault = why ? fault_create(import->session->command_number, "import", why) : NULL;
+    fault_t *fault = why ? session_fault(import->session, "import", why) : NULL;
     storage_mark(import->cargo.storage, import->cargo.view.spans, fault);
     fault_release(&fault);
 }
