@@ -46,10 +46,13 @@ static dev_status_t prepare(module_handles_t *handles, uint64_t handle, dev_erro
     if (handle < old)
         return DEV_OK;
     size_t capacity = DEV_MAX(2 * old, handle + 1);
+    size_t growth = (capacity - old) * sizeof(module_slot_t);
+    DEV_TRY(account_check(handles->account, RESOURCE_HOST_MEMORY, growth, err));
     module_slot_t *slots = realloc(handles->slots, capacity * sizeof *slots);
     if (!slots)
         return dev_out_of_memory(err);
-    memset(slots + old, 0, (capacity - old) * sizeof *slots);
+    memset(slots + old, 0, growth);
+    account_charge(handles->account, RESOURCE_HOST_MEMORY, (int64_t)growth);
     handles->slots = slots;
     handles->capacity = capacity;
     return DEV_OK;
@@ -103,5 +106,7 @@ void module_handles_destroy(module_handles_t *handles)
 {
     for (size_t handle = 0; handle < handles->capacity; handle++)
         module_handles_unbind(handles, handle);
+    account_charge(handles->account, RESOURCE_HOST_MEMORY,
+                   -(int64_t)(handles->capacity * sizeof(module_slot_t)));
     free(handles->slots);
 }
