@@ -52,13 +52,23 @@ static int remove_one(const char *path, const struct stat *status, int kind, str
     return remove(path);
 }
 
-void daemon_stop(daemon_t *daemon)
+static int end_by(daemon_t *daemon, int signal)
 {
     int status;
-    kill(daemon->pid, SIGTERM);
+    kill(daemon->pid, signal);
     assert_int_equal(waitpid(daemon->pid, &status, 0), daemon->pid);
     nftw(daemon->state_dir, remove_one, 16, FTW_DEPTH | FTW_PHYS);
-    assert_int_equal(status, 0);
+    return status;
+}
+
+void daemon_stop(daemon_t *daemon)
+{
+    assert_int_equal(end_by(daemon, SIGTERM), 0);
+}
+
+void daemon_kill(daemon_t *daemon)
+{
+    end_by(daemon, SIGKILL);
 }
 
 dev_session_t *daemon_session(const daemon_t *daemon)

@@ -23,6 +23,7 @@ daemon_t daemon_start(const char *const *arguments);
 
 /* Stops it with SIGTERM, and checks that it exits with 0. */
 void daemon_stop(daemon_t *daemon);
+void daemon_kill(daemon_t *daemon); /* with SIGKILL */
 
 dev_session_t *daemon_session(const daemon_t *daemon);
 dev_device_info_t daemon_device(const daemon_t *daemon); /* the numbers only */

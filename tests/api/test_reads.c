@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/api/fixture.h"
@@ -279,8 +278,7 @@ static void a_killed_daemon_wakes_the_descriptor(void **state)
     dev_read_t read;
     stop_worker(session);
     assert_ok(dev_read_start(session, tensor, 0, &got, 4, &read));
-    kill(daemon.pid, SIGKILL);
-    waitpid(daemon.pid, NULL, 0);
+    daemon_kill(&daemon);
     kill(worker_of(session), SIGKILL);
     assert_in_range(await_by_epoll(session, read, poller), 0, 20);
     assert_status(dev_read_finish(session, &read), DEV_ERR_SESSION_LOST, "session lost");

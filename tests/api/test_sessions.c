@@ -220,8 +220,7 @@ static void a_killed_or_restarted_daemon_loses_the_session(void **state)
     (void)state;
     daemon_t daemon = daemon_start((const char *[]){"--lease", "2", NULL});
     dev_session_t *waits = daemon_session(&daemon), *returns = daemon_session(&daemon);
-    kill(daemon.pid, SIGKILL);
-    waitpid(daemon.pid, NULL, 0);
+    daemon_kill(&daemon);
     assert_status(dev_session_wait(waits), DEV_ERR_SESSION_LOST,
                   on_shared_memory() ? "probably killed" : "has not come back in 2 s");
 
