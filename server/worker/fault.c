@@ -31,8 +31,8 @@ static void charge(const fault_t *fault, int64_t bytes)
         account_charge(fault->account, RESOURCE_HOST_MEMORY, bytes);
 }
 
-fault_t *fault_create_for(account_t *account, uint64_t command, const char *command_name,
-                          const dev_error_t *cause)
+fault_t *fault_create(account_t *account, uint64_t command, const char *command_name,
+                      const dev_error_t *cause)
 {
     static const char untold[] = "a command failed, and its message was dropped, since the user's "
                                  "handles, graphs and errors are past devd's --user-host-memory: "
@@ -54,11 +54,6 @@ fault_t *fault_create_for(account_t *account, uint64_t command, const char *comm
     };
     charge(fault, (int64_t)fault->bytes);
     return fault;
-}
-
-fault_t *fault_create(uint64_t command, const char *command_name, const dev_error_t *cause)
-{
-    return fault_create_for(NULL, command, command_name, cause);
 }
 
 fault_t *fault_retain(fault_t *fault)

@@ -19,10 +19,9 @@ typedef struct fault {
 } fault_t;
 
 /* The message names the command, then gives the cause, if the account affords that. Without memory
- * the process ends. The second is charged to nobody. */
-fault_t *fault_create_for(account_t *account, uint64_t command, const char *command_name,
-                          const dev_error_t *cause);
-fault_t *fault_create(uint64_t command, const char *command_name, const dev_error_t *cause);
+ * the process ends. A NULL account is nobody's. */
+fault_t *fault_create(account_t *account, uint64_t command, const char *command_name,
+                      const dev_error_t *cause);
 fault_t *fault_retain(fault_t *fault);
 void fault_release(fault_t **fault);
 

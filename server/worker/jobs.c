@@ -174,10 +174,10 @@ static fault_t *fault_of(const job_t *job)
     const char *name = dev_command_name(done->op.code);
     account_t *account = job->session ? job->session->account : NULL;
     if (!job->graph_op)
-        return fault_create_for(account, job->id, name, &done->error);
+        return fault_create(account, job->id, name, &done->error);
     dev_error_t cause = done->error;
     dev_error_prefix(&cause, "op %zu, %s: ", job->graph_op, name);
-    return fault_create_for(account, job->id, "graph_run", &cause);
+    return fault_create(account, job->id, "graph_run", &cause);
 }
 
 static void credit(session_t *session, const backend_job_t *done)

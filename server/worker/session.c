@@ -126,7 +126,7 @@ bool session_fetch(session_t *session)
 
 fault_t *session_fault(session_t *session, const char *name, const dev_error_t *cause)
 {
-    return fault_create_for(session->account, session->command_number, name, cause);
+    return fault_create(session->account, session->command_number, name, cause);
 }
 
 fault_t *session_cancellation(session_t *session)

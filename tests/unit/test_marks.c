@@ -17,7 +17,8 @@ static bool follow_model(uint64_t seed, int64_t longest)
         dev_span_t span = {(size_t)dev_random_below(&random, BYTES), 0};
         span.size = (size_t)dev_random_below(&random, longest);
         span.size = DEV_MIN(span.size, BYTES - span.offset);
-        fault_t *fault = dev_random_below(&random, 2) ? fault_create(command, "op", &cause) : NULL;
+        fault_t *fault =
+            dev_random_below(&random, 2) ? fault_create(NULL, command, "op", &cause) : NULL;
         marks_set(&marks, span, fault);
         for (size_t i = 0; i < span.size; i++)
             model[span.offset + i] = fault ? command : 0;
