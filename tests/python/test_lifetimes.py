@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -262,3 +263,38 @@ def test_exit_with_everything_still_open(daemon):
     """
     result = run(sys.executable, "-c", script, daemon.endpoint)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_borrowed_array_outlives_a_session_in_a_cycle(daemon):
+    """The collector may take the array first, and freeing the tensor then sends the queue."""
+    code = f"""
+import gc, numpy, devclient
+for endpoint in {daemon.endpoints}:
+    dev = devclient.connect(endpoint)
+    cycle = [dev.zeros(16 << 20, "uint8") for _ in range(4)]
+    for tensor in cycle:
+        tensor.write(numpy.empty(16 << 20, "uint8"), borrow=True)
+    cycle.append(cycle)
+    del dev, cycle, tensor
+    gc.collect()
+"""
+    result = run(sys.executable, "-c", code, env={"MALLOC_MMAP_THRESHOLD_": "65536"})
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("end", ["wait", "failed wait", "close"])
+def test_a_borrowed_array_is_kept_just_as_long_as_it_must_be(dev, stalled, end):
+    tensor, array = dev.zeros(4), np.ones(4, np.float32)
+    tensor.write(array, borrow=True)
+    array = weakref.ref(array)
+    with stalled(dev), pytest.raises(devclient.TimedOutError):
+        dev.set_timeout(0.01)
+        dev.wait()
+    dev.set_timeout(None)
+    assert array() is not None
+    if end == "failed wait":
+        devclient.gather_rows(tensor.reshape(4, 1), dev.tensor([9]))
+        pytest.raises(devclient.InvalidError, dev.wait)
+    else:
+        getattr(dev, end)()
+    assert array() is None

@@ -64,6 +64,9 @@ def test_megabytes_come_back(either):
 def test_float64_and_lists(dev):
     assert_same(dev.tensor(np.array([0.1])).numpy(), np.array([0.1], np.float32))
     assert_same(dev.tensor([[1, 2]]).numpy(), np.array([[1, 2]]))
+    assert_same(dev.tensor([np.inf, 1e-300]).numpy(), np.array([np.inf, 0], np.float32))
+    with pytest.raises(devclient.InvalidError, match="too large for f32"):
+        dev.tensor([1e300])
 
 
 @pytest.mark.parametrize(

@@ -213,8 +213,11 @@ def _converted(host: HostData, dtype: str) -> HostData:
     array = host.array.view(host_dtype(host.dtype))
     if array.dtype.kind == "c":
         raise from_status("wrong type", f"complex numbers do not fit in {dtype}")
-    with np.errstate(invalid="ignore"):
-        result = array.astype(host_dtype(dtype))
+    try:  # nobody need have asked for f32, so it must lose nothing but precision
+        with np.errstate(all="ignore", over="raise" if dtype == "f32" else "warn"):
+            result = array.astype(host_dtype(dtype))
+    except FloatingPointError:
+        raise from_status("out of range", "the array has values too large for f32") from None
     if dtype not in FLOATS and not np.array_equal(result, array):
         raise from_status("out of range", f"{dtype} cannot hold every value of the array exactly")
     return HostData(dtype, host.shape, result)

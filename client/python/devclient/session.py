@@ -10,7 +10,7 @@ from typing import SupportsIndex
 from numpy.typing import DTypeLike
 
 from . import _native, arrays
-from .arrays import Array, Shape
+from .arrays import Shape
 from .connection import Connection, Path, milliseconds
 from .errors import Error, from_status
 from .graph import Graph, Timer
@@ -36,7 +36,6 @@ class Session(Connection):
         super().__init__(False, endpoint, device, module, key, server_key, timeout, shared_memory)
         self.device = DeviceInfo(**_native.session_device(self._connection))
         self._recorder: int | None = None  # the thread that is recording a graph
-        self._borrowed: list[Array] = []
         self._unread_timers: set[Timer] = set()
 
     def __repr__(self) -> str:
@@ -52,9 +51,7 @@ class Session(Connection):
 
     def wait(self) -> None:
         """Waits for all queued work, and raises the first error that no call has yet reported."""
-        with self._connection:
-            _native.session_wait(self._connection)
-            self._borrowed.clear()
+        _native.session_wait(self._connection)
 
     def cancel(self) -> None:
         """Drops the ops that the device has not started. Reading their outputs is an error."""

@@ -168,9 +168,8 @@ class Tensor(Resource):
             staged._write(host, borrow)
             (ops.quantize if self.dtype in QUANTIZED else ops.cast)(staged, out=self)
         elif borrow:
-            with self.session._connection:
-                self.session._borrowed.append(host.array)
-                _native.tensor_write_queued(self._handle, 0, address(host.array), host.array.nbytes)
+            array = host.array
+            _native.tensor_write_queued(self._handle, address(array), array.nbytes, array)
         else:
             _native.tensor_write(self._handle, 0, address(host.array), host.array.nbytes)
 

@@ -115,6 +115,7 @@ static void shut(connection_t *connection)
     }
     while (connection->garbage)
         drop_first_garbage(connection);
+    Py_CLEAR(connection->borrowed);
 }
 
 void connection_release(connection_t *connection)
@@ -226,6 +227,7 @@ static void connection_dealloc(PyObject *self)
     PyTypeObject *type = Py_TYPE(self);
     if (connection->process == forks)
         shut(connection);
+    Py_XDECREF(connection->borrowed);
     PyObject_Free(self);
     Py_DECREF(type);
 }

@@ -66,6 +66,10 @@ typedef struct {
     _Atomic bool closing;
     bool collecting;
     resource_t *garbage;
+
+    /* A list of the owners of what queued writes have borrowed, or NULL. The cycle collector cannot
+     * see it, and so cannot free them before the session. */
+    PyObject *borrowed;
 } connection_t;
 
 extern PyType_Spec connection_spec;

@@ -43,9 +43,14 @@ static PyObject *py_session_flush(PyObject *Py_UNUSED(self), PyObject *args)
 static PyObject *py_session_wait(PyObject *Py_UNUSED(self), PyObject *args)
 {
     connection_t *connection;
-    if (!PyArg_ParseTuple(args, "O&", to_connection, &connection))
+    if (!PyArg_ParseTuple(args, "O&", to_connection, &connection) || !connection_hold(connection))
         return NULL;
-    return none_if(CALL(connection, dev_session_wait(connection->session)));
+    dev_status_t status = DEV_ERR_INTERRUPTED;
+    bool done = CALL(connection, status = dev_session_wait(connection->session));
+    if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_INTERRUPTED)
+        Py_CLEAR(connection->borrowed);
+    connection_release(connection);
+    return none_if(done);
 }
 
 static PyObject *py_session_cancel(PyObject *Py_UNUSED(self), PyObject *args)

@@ -132,16 +132,28 @@ static PyObject *py_tensor_read(PyObject *Py_UNUSED(self), PyObject *args)
                                          t.offset, t.data, t.size)));
 }
 
+static bool borrow(connection_t *connection, PyObject *owner)
+{
+    if (!connection->borrowed)
+        connection->borrowed = PyList_New(0);
+    return connection->borrowed && PyList_Append(connection->borrowed, owner) == 0;
+}
+
 static PyObject *py_tensor_write_queued(PyObject *Py_UNUSED(self), PyObject *args)
 {
     transfer_t t;
-    if (!PyArg_ParseTuple(args, "O&nO&n", to_handle, &t.tensor, &t.offset, to_address, &t.data,
-                          &t.size))
+    PyObject *owner;
+    if (!PyArg_ParseTuple(args, "O&O&nO", to_handle, &t.tensor, to_address, &t.data, &t.size,
+                          &owner) ||
+        !connection_hold(t.tensor->connection))
         return NULL;
     connection_t *connection = t.tensor->connection;
-    return none_if(
+    bool queued =
+        borrow(connection, owner) &&
         CALL(connection, dev_tensor_write_queued(connection->session, t.tensor->resource->as.tensor,
-                                                 t.offset, t.data, t.size)));
+                                                 0, t.data, t.size));
+    connection_release(connection);
+    return none_if(queued);
 }
 
 static PyObject *py_read_start(PyObject *Py_UNUSED(self), PyObject *args)
