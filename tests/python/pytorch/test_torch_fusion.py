@@ -156,6 +156,42 @@ def test_a_wrong_guess_is_given_up(dev):
     assert after.bytes_read - before.bytes_read == 3 * X.nbytes
 
 
+class Negated(nn.Linear):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+def test_a_child_with_its_own_call_is_called(dev):
+    class Doubled(nn.Linear):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    model = nn.Sequential(Doubled(16, 16), nn.ReLU(), nn.Linear(16, 16))
+    expected = model(X)
+    assert_close(model.to(dev)(X), expected)
+
+
+def test_threads_do_not_spoil_each_others_guesses(dev):
+    model = build(attention).to(dev)
+    with ThreadPoolExecutor(1) as other:
+        hook = model.k_proj.register_forward_hook(
+            lambda *_: other.submit(model.v_proj, X[:1]).result() is None or None
+        )
+        for _ in range(3):
+            model(X)
+    hook.remove()
+    assert counting(dev, lambda: model(torch.randn(16)))[1] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fetched for each use")
+def test_a_tracer_gets_the_real_ops(dev):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with torch.no_grad():
+        traced = make_fx(build(gated).to(dev))(X[:2])
+        assert_close(traced(X[2:4]), build(gated)(X[2:4]))
+
+
 CHANGES = {
     "hook": lambda model: model.up_proj.register_forward_hook(lambda _, x, y: -y),
     "pre-hook": lambda model: model.down_proj.register_forward_pre_hook(lambda _, x: (-x[0],)),
@@ -165,6 +201,9 @@ CHANGES = {
     "bias": lambda model: setattr(model.up_proj, "bias", None),
     "values": lambda model: randomized(model, 1),
     "training": lambda model: model.train(),
+    "class": lambda model: setattr(model, "__class__", type(build(residual))),
+    "code": lambda model: setattr(type(model), "forward", residual),
+    "child's class": lambda model: setattr(model.up_proj, "__class__", Negated),
     "home": lambda model: model.up_proj.cpu(),
 }
 

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import signal
 import weakref
 
 import pytest
@@ -173,6 +174,28 @@ def test_ties_hold(dev):
     assert is_tied(model.to("cpu"))
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_tied_layer_sees_one_row_change_through_data(dev, mode):
+    model = nn.Sequential(nn.Embedding(4096, 32), nn.Linear(32, 4096))
+    model[1].weight = model[0].weight
+    twin = copy.deepcopy(model)
+    model.to(dev)(IDS)
+    with mode():
+        for each in model, twin:
+            each[0].weight.data[-1] = 1
+        assert_close(model(IDS), twin(IDS))
+    assert type(copy.deepcopy(model)[0].weight) is type(model.cpu()[0].weight) is nn.Parameter
+
+
+def test_a_memory_format_goes_with_a_session(dev):
+    model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.Linear(4, 4))
+    model.to(dev, memory_format=torch.channels_last)
+    assert model[0].weight.is_contiguous(memory_format=torch.channels_last)
+    assert remote_names(model) == ["1"]
+    with pytest.raises(TypeError, match="floating point or complex"):
+        network().to(dev, torch.int8)
+
+
 def test_a_tie_holds_across_the_edge_of_a_move(dev):
     model = tied()
     model[4].to(dev)
@@ -243,6 +266,8 @@ def test_weights_used_outside_their_layer(dev, mode):
         with pytest.warns(UserWarning, match="0.weight is on a device"):
             assert_close(X @ model[0].weight.T, X @ twin[0].weight.T)
         assert model[0].bias.tolist() == [1] * 64
+        with pytest.raises(ValueError, match="read-only"):
+            model[0].bias.data.numpy()[0] = 2
     for each in model, twin:
         each[3].weight = nn.Parameter(torch.ones(8, 32))
     with pytest.warns(UserWarning, match="3.bias is on a device"):
@@ -266,11 +291,13 @@ def test_layers_that_are_not_plain_stay_on_the_host(dev):
 
 
 def test_copies_are_on_the_host(dev):
-    model, file = tied().to(dev), io.BytesIO()
+    model, file = tied().to(dev).requires_grad_(False), io.BytesIO()
     torch.save(model, file)
+    assert b"devclient" not in file.getvalue()
     file.seek(0)
     for twin in copy.deepcopy(model), torch.load(file, weights_only=False):
         assert not remote_names(twin) and twin[3].weight is twin[1].weight
+        assert not any(parameter.requires_grad for parameter in twin.parameters())
         assert_close(twin(IDS), tied()(IDS))
         assert len(remote_names(twin.to(dev))) == 3
 
@@ -286,6 +313,21 @@ def test_the_device_is_freed_without_the_cycle_collector(dev, memory_used, leave
         eventually(lambda: memory_used() < 8 << 20)
     finally:
         gc.enable()
+
+
+def test_a_layer_works_after_ctrl_c_and_a_cancel(dev, stalled):
+    model = network()[0].to(dev)
+    expected = model(X)
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with stalled(dev):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            model(-X)
+        signal.signal(signal.SIGALRM, earlier)
+        dev.set_timeout(0.01)
+        pytest.raises(devclient.TimedOutError, dev.cancel)
+    dev.set_timeout(None)
+    assert_close(model(X), expected)
 
 
 def test_dlpack_with_torch(dev):

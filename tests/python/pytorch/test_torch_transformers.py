@@ -17,6 +17,7 @@ from torch_helpers import (
 
 import devclient
 import devclient.torch
+from devclient.torch.placeholder import Placeholder
 
 MODELS = {"gpt2": {}, "llama": {"tie_word_embeddings": True}, "gpt_oss": {}}
 
@@ -93,7 +94,7 @@ def test_attaching_a_model_from_the_meta_device(daemon, dev, tmp_path, family, q
     before = dev.stats()
 
     model = devclient.torch.attach(on_meta(family), dev, family)
-    on_host = sum(p.nbytes for p in model.parameters() if type(p) is nn.Parameter)
+    on_host = sum(p.nbytes for p in model.parameters() if not isinstance(p, Placeholder))
     assert dev.stats().bytes_read - before.bytes_read == on_host
     assert dev.stats().bytes_written == before.bytes_written
     result, trips = counting(dev, logits, model)

@@ -72,7 +72,9 @@ class Block(Forward):
 
     def _is_as_traced(self) -> bool:
         module = self.module()
-        if module is None or any(self._hooks) or list(module._modules.items()) != self._children:
+        if module is None or type(module).forward is not self._code:
+            return False
+        if any(self._hooks) or list(module._modules.items()) != self._children:
             return False
         for attributes, forward in self._forwards:
             if attributes.get("forward") is not forward:

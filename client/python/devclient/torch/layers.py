@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
+from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import torch
@@ -14,7 +14,7 @@ from ..errors import from_status
 from ..tensor import Tensor
 from .placeholder import Placeholder, fetch_state
 from .trip import Trip, finish, prepare
-from .weight import Weight, host_data
+from .weight import Watched, Weight, host_data
 
 if TYPE_CHECKING:
     from .siblings import Siblings
@@ -26,13 +26,10 @@ def is_from_transformers(thing: Any, name: str) -> bool:
     return getattr(thing, "__qualname__", "") == name and module.startswith("transformers.")
 
 
-class HostForward(functools.partial[Any]):
-    """The `forward` of a pickled or copied module, which is on the host."""
-
-
 def has_own_forward(module: nn.Module) -> bool:
     """Somebody else has replaced it."""
-    return not isinstance(vars(module).get("forward"), Forward | HostForward | None)
+    forward = module.forward
+    return not isinstance(forward, Forward) and forward != MethodType(type(module).forward, module)
 
 
 class Forward:
@@ -40,6 +37,7 @@ class Forward:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = weakref.ref(module)
+        self._code = type(module).forward  # that it stands in for
 
     def on_host(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module()
@@ -48,9 +46,8 @@ class Forward:
         return type(module).forward(module, *args, **kwargs)
 
     def __reduce__(self) -> Any:
-        module = self.module()
-        assert module is not None
-        return HostForward, (type(module).forward, module)
+        """For whoever has kept it: a copy is the `forward` of the module's copy."""
+        return getattr, (self.module(), "forward")
 
     def dissolve(self) -> None:
         module = self.module()
@@ -115,7 +112,9 @@ class Layer(Forward):
         raise NotImplementedError
 
     def is_intact(self) -> bool:
-        """False once the module has been given other parameters, which are on the host."""
+        """False once the module has been given other code, or parameters on the host."""
+        if getattr(type(self.module()), "forward", self._code) is not self._code:
+            return False
         for name, parameter, weight in self._expected:
             if self._current.get(name) is not parameter:
                 return False
@@ -244,7 +243,7 @@ def kind_of(module: nn.Module) -> type[Layer] | None:
         return None
     for slot in kind.slots:
         parameter = module._parameters.get(slot.name, ...)
-        if type(parameter) not in (nn.Parameter, Placeholder) and (
+        if type(parameter) not in (nn.Parameter, Watched, Placeholder) and (
             slot.matrix or parameter is not None
         ):
             return None

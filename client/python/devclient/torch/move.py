@@ -18,9 +18,9 @@ from ..session import Session
 from .block import fuse_block
 from .layers import Layer, Slot, kind_of, layer_of
 from .openmp import share_cores_with
-from .placeholder import Placeholder, parameter_for
+from .placeholder import Placeholder, on_host, parameter_for
 from .siblings import join_siblings
-from .weight import DEVICE_TYPES, Weight, stored_form
+from .weight import DEVICE_TYPES, Watched, Weight, is_plain, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -82,6 +82,9 @@ def install(
 ) -> None:
     """`weights` is by key. A weight's parameter stays on the host if it is in `kept`."""
     parameters = dict(kept)
+    for parameter in kept.values():
+        if type(parameter) is nn.Parameter:
+            parameter.__class__ = Watched
     for site in sites:
         if old := layer_of(site.module):
             old.dissolve()
@@ -98,17 +101,8 @@ def install(
         share_cores_with(session)
 
 
-def _on_host(parameter: nn.Parameter) -> nn.Parameter:
-    if not isinstance(parameter, Placeholder):
-        return parameter
-    origin = parameter.weight.on_host()
-    origin.requires_grad = parameter.requires_grad
-    return origin
-
-
 def _memory(tensor: torch.Tensor) -> int:
-    plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
-    return (tensor.data_ptr() if plain else 0) or id(tensor)
+    return (tensor.data_ptr() if is_plain(tensor) else 0) or id(tensor)
 
 
 class _Entry(NamedTuple):
@@ -145,7 +139,7 @@ def move(
     seen: dict[tuple[int, bool], str] = {}
     for site in sites:
         for key, slot, given in site.slots():
-            parameter = _on_host(given)
+            parameter = on_host(given)
             names[key] = seen.setdefault((id(parameter), slot.k_last), key)
             if names[key] == key:
                 entries[key] = _entry(
@@ -174,7 +168,7 @@ def move(
 def bring_home(model: nn.Module) -> None:
     modules = [module for module in model.modules() if layer_of(module)]
     arrived = [
-        (module, name, _on_host(parameter))
+        (module, name, on_host(parameter))
         for module in modules
         for name, parameter in module._parameters.items()
         if parameter is not None
@@ -182,6 +176,8 @@ def bring_home(model: nn.Module) -> None:
     for layer in layers_of(model):
         layer.dissolve()
     for module, name, parameter in arrived:
+        if type(parameter) is Watched:
+            parameter.__class__ = nn.Parameter  # type: ignore[assignment]
         module._parameters[name] = parameter
 
 

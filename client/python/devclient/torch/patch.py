@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +11,23 @@ import torch
 from torch import nn
 
 from ..session import Session
-from .layers import Layer, layer_of
+from .layers import Forward, Layer, layer_of
 from .move import Site, bring_home, layers_of, move, sites_of, to
+from .placeholder import fetch_state
 from .weight import DEVICE_TYPES
 
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu
 _torch_apply: Any = nn.Module._apply
+_torch_getstate: Any = nn.Module.__getstate__
 _parse_to: Any = torch._C._nn._parse_to
+
+
+def _try(*args: Any, **kwargs: Any) -> None:
+    """Raises what PyTorch's to() would, before anything has changed."""
+    trial = nn.Module()
+    trial.register_buffer("nothing", torch.empty(0, device="cpu"))
+    _torch_to(trial, *args, **kwargs)
 
 
 @functools.wraps(_torch_to)
@@ -26,11 +35,12 @@ def _to(self: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
     target = args[0] if args else kwargs.get("device")
     if isinstance(target, Session):
         args, kwargs = (("cpu", *args[1:]), kwargs) if args else (args, kwargs | {"device": "cpu"})
-        return to(self, target, dtype=_parse_to(*args, **kwargs)[1])
+        _try(*args, **kwargs)
+        _, dtype, _, memory_format = _parse_to(*args, **kwargs)
+        to(self, target, dtype=dtype)
+        return _torch_to(self, memory_format=memory_format) if memory_format else self  # type: ignore[call-overload]
     if Layer.ever_made and layers_of(self) and _parse_to(*args, **kwargs)[0] is not None:
-        trial = nn.Module()  # so that a move that PyTorch refuses changes nothing
-        trial.register_buffer("nothing", torch.empty(0, device="cpu"))
-        _torch_to(trial, *args, **kwargs)
+        _try(*args, **kwargs)
         bring_home(self)
     return _torch_to(self, *args, **kwargs)
 
@@ -65,6 +75,17 @@ def _apply(self: nn.Module, fn: Any, recurse: bool = True) -> Any:
     return _torch_apply(self, fn, recurse)
 
 
+@functools.wraps(_torch_getstate)
+def _getstate(self: nn.Module) -> Any:
+    """A copy is on the host, and a pickle loads where this package is not installed."""
+    state = _torch_getstate(self)
+    if isinstance(state.get("forward"), Forward):
+        del state["forward"]
+        hooks = state["_state_dict_hooks"].items()
+        state["_state_dict_hooks"] = OrderedDict(row for row in hooks if row[1] is not fetch_state)
+    return state
+
+
 def install() -> None:
-    for name, method in (("to", _to), ("cpu", _cpu), ("_apply", _apply)):
-        setattr(nn.Module, name, method)
+    for method in (_to, _cpu, _apply, _getstate):
+        setattr(nn.Module, method.__name__, method)

@@ -62,7 +62,9 @@ class Placeholder(torch.Tensor):
         return self._part_of(self.weight.load())
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self.cpu().numpy()
+        array = self.cpu().numpy()
+        array.flags.writeable = False  # a write to this copy would be lost
+        return array
 
     def tolist(self) -> Any:
         return self.cpu().tolist()
@@ -71,7 +73,7 @@ class Placeholder(torch.Tensor):
         return self.cpu().__dlpack__(**options)
 
     def _copy(self) -> torch.Tensor:
-        return self.weight.on_host() if isinstance(self, nn.Parameter) else self.cpu()
+        return on_host(self) if isinstance(self, nn.Parameter) else self.cpu()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._copy().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -166,6 +168,14 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
     for weight in {placeholder.weight for placeholder in written}:
         weight.store(wholes[weight])
     return written[0] if written and isinstance(result, torch.Tensor) else result
+
+
+def on_host(parameter: nn.Parameter) -> nn.Parameter:
+    if not isinstance(parameter, Placeholder):
+        return parameter
+    origin = parameter.weight.on_host()
+    origin.requires_grad = parameter.requires_grad
+    return origin
 
 
 def parameter_for(weight: Weight) -> nn.Parameter:

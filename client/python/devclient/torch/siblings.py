@@ -7,6 +7,7 @@ and one that is wrong a few times in a row is given up.
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from typing import NamedTuple
 
@@ -40,13 +41,17 @@ class _Guess(NamedTuple):
     results: dict[Trip, torch.Tensor]
 
 
+class _PerThread(threading.local):
+    guess: _Guess | None = None
+
+
 class Siblings:
     """Each member is known by the trip that it would make alone."""
 
     def __init__(self, layers: list[Linear]) -> None:
         self._shape = layers[0].session, layers[0].dtype, layers[0].width
         self._products = {layer.trip: layer.product for layer in layers}
-        self._guess: _Guess | None = None
+        self._thread = _PerThread()
         self._misses: Counter[tuple[Trip, Trip]] = Counter()
         self._parties: dict[Trip, tuple[list[Trip], Trip]] = {}
         for layer in layers:
@@ -55,7 +60,7 @@ class Siblings:
             layer.fusions.add(self)
 
     def dissolve(self) -> None:
-        self._products, self._parties, self._guess = {}, {}, None
+        self._products, self._parties, self._thread = {}, {}, _PerThread()
         self._misses.clear()
 
     def _lead(self, leader: Trip, party: list[Trip]) -> None:
@@ -72,7 +77,7 @@ class Siblings:
         self._parties[leader] = party, Trip(*self._shape, widths, queue)
 
     def _abandon(self, guess: _Guess) -> None:
-        for member in list(guess.results):
+        for member in guess.results:
             self._misses[guess.leader, member] += 1
         if entry := self._parties.get(guess.leader):
             party = [m for m in entry[0] if self._misses[guess.leader, m] < _MOST_MISSES]
@@ -80,7 +85,7 @@ class Siblings:
                 self._lead(guess.leader, party)
 
     def run(self, member: Trip, x: torch.Tensor) -> torch.Tensor:
-        guess = self._guess
+        guess = self._thread.guess
         if guess:
             if (
                 member in guess.results
@@ -88,14 +93,13 @@ class Siblings:
                 and guess.shape == x.shape
                 and _native.memory_equals(x.data_ptr(), guess.values)
             ):
-                result = guess.results.pop(member, None)
+                result = guess.results.pop(member)
                 if not guess.results:
-                    self._guess = None
+                    self._thread.guess = None
                 if self._misses:
                     self._misses.pop((guess.leader, member), None)
-                if result is not None:  # else another thread was quicker
-                    return result
-            self._guess = None
+                return result
+            self._thread.guess = None
             self._abandon(guess)
         entry = self._parties.get(member)
         if not entry:
@@ -105,7 +109,7 @@ class Siblings:
         results = dict(zip(party, trip.run_apart(x), strict=True))
         result = results.pop(member)
         values = _native.memory_copy(x.data_ptr(), x.nbytes)
-        self._guess = _Guess(member, x.shape, values, changes, results)
+        self._thread.guess = _Guess(member, x.shape, values, changes, results)
         return result
 
 

@@ -94,6 +94,8 @@ class _Symbol:
 
 
 def _call(mlp: Mlp, child: nn.Module, x: _Symbol) -> _Symbol:
+    if type(child).__call__ is not nn.Module.__call__:
+        raise _NotAnMlp
     mlp.called.append(child)
     layer = layer_of(child)
     if isinstance(layer, Linear):

@@ -10,16 +10,17 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import _native
-from ..errors import Error, UnsupportedError
+from ..errors import UnsupportedError
 from ..session import Session
 from ..tensor import Tensor
-from .weight import DEVICE_TYPES, Weight
+from .weight import DEVICE_TYPES, Weight, is_plain
 
 # Decoding repeats a few small shapes, which are worth a graph and buffers of their own.
 _MOST_PLANNED_ROWS = 16
 _MOST_PLANS = 4
 
 _is_tracing = torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_transformed = torch._C._are_functorch_transforms_active
 _is_autocasting = torch.is_autocast_enabled
 
@@ -54,9 +55,7 @@ class _NoGradient(torch.autograd.Function):
 
 def prepare(x: object, width: int, dtype: torch.dtype) -> torch.Tensor | None:
     """`x` as the device needs it; or None, and PyTorch's own code must take it or refuse it."""
-    if type(x) is not torch.Tensor and type(x) is not torch.nn.Parameter:
-        return None
-    if not x.is_cpu or x.layout is not torch.strided or x.is_nested or _is_tracing():
+    if not is_plain(x) or not x.is_cpu or x.is_nested or _is_tracing() or _dispatch_modes():
         return None
     if _is_transformed():
         _refuse()
@@ -147,8 +146,8 @@ class Trip:
                 _native.exchange(
                     graph, source, x.data_ptr(), x_bytes, whole, out.data_ptr(), out_bytes
                 )
-            except Error:
-                self._plans = {}  # a buffer that the device could not allocate stays marked
+            except BaseException:
+                self._plans = {}  # a buffer stays marked after a failed or a cancelled op
                 raise
         return out
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
 from ..arrays import QUANTIZED, HostData
@@ -15,6 +16,35 @@ from ..tensor import Tensor
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _SAMPLES = 64
+
+
+class Watched(nn.Parameter):
+    """A parameter on the host of which a device has a copy.
+
+    PyTorch does not count writes through .data, such as `embedding.weight.data[token] = row`, in a
+    parameter's version. Here it does.
+    """
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        torch.Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        twin = super().__deepcopy__(memo)  # type: ignore[no-untyped-call]
+        twin.__class__ = nn.Parameter
+        return twin
+
+
+_PLAIN = frozenset((torch.Tensor, nn.Parameter, Watched))
+
+
+def is_plain(x: Any) -> TypeGuard[torch.Tensor]:
+    """Whether it is a tensor whose values are in its memory."""
+    return type(x) in _PLAIN and x.layout is torch.strided
 
 
 def host_data(values: torch.Tensor) -> HostData:
@@ -29,7 +59,8 @@ def download(tensor: Tensor, dtype: torch.dtype) -> torch.Tensor:
     if tensor.dtype != DEVICE_TYPES[dtype]:
         tensor.session._require_running("converting a weight")
         tensor = tensor.astype(DEVICE_TYPES[dtype])
-    values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
+    with _disable_current_modes():  # a tracer would record the empty(), and not the read
+        values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
     _native.tensor_read(tensor._handle, 0, values.data_ptr(), values.nbytes)
     return values
 
@@ -39,7 +70,7 @@ def stored_form(values: torch.Tensor, transposed: bool, flat: bool) -> HostData:
 
 
 def _stamp(parameter: torch.Tensor) -> tuple[Any, ...]:
-    """Changes when the values do. The version misses writes through .data; a sample sees most."""
+    """Changes when the values do. A sample sees most writes that bypass the version."""
     flat = parameter.detach()[... if parameter.is_contiguous() else 0].reshape(-1)
     sample = flat[:: len(flat) // _SAMPLES | 1].clone(memory_format=torch.contiguous_format)
     version = None if parameter.is_inference() else parameter._version
@@ -126,13 +157,15 @@ class Weight:
         if self._writable:
             flat = len(self._module.entries[self.name].shape) == 1
         state = {self.name: stored_form(values, self.transposed, flat)}
-        if self._writable:
-            self._module.load_state_dict(state, strict=False)
-        else:
-            self._module = self.session.load(state, quantize=self.quantized)
-            self.tensor = self._module[self.name].reshape(self.tensor.shape)
-            self._writable = True
-        Weight.changes += 1
+        try:
+            if self._writable:
+                self._module.load_state_dict(state, strict=False)
+            else:
+                self._module = self.session.load(state, quantize=self.quantized)
+                self.tensor = self._module[self.name].reshape(self.tensor.shape)
+                self._writable = True
+        finally:  # an interrupted load may yet finish
+            Weight.changes += 1
 
     def on_host(self) -> nn.Parameter:
         """The origin, which is made afresh if it has gone."""
