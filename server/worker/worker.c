@@ -231,6 +231,8 @@ static void take_events(worker_t *worker, int timeout_ms)
         epoll_wait(worker->poller, worker->events, DEV_COUNT(worker->events), timeout_ms);
     worker->listened_ns = dev_now_ns();
     tell_watchdog(worker, worker->listened_ns);
+    if (worker->event_count > 0) /* any may free memory, as a drop does, with no session's help */
+        plan_trim(worker);
     for (int i = 0; i < worker->event_count; i++) {
         watch_t *watch = worker->events[i].data.ptr;
         if (watch)

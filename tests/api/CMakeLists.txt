@@ -10,7 +10,7 @@ foreach(source ${tests})
   devd_test(${name} SOURCES ${source} LIBRARIES api_fixture)
 endforeach()
 
-foreach(topic between errors graphs modules reads sessions tensors)
+foreach(topic between errors faults graphs modules reads sessions tensors)
   add_test(NAME test_api_${topic}_shared COMMAND test_api_${topic})
   set_tests_properties(test_api_${topic}_shared PROPERTIES
     ENVIRONMENT DEVD_TEST_SHARED_MEMORY=1 TIMEOUT 600)
