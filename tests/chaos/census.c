@@ -9,12 +9,16 @@
 #define POLL_US 200000
 #define REST_NS (3 * DEV_S / 2) /* the daemon gives memory back after a second at rest */
 
+/* The front has glibc keep this much for chunks, and no trim reaches the top of the heap of
+ * libzmq's thread. */
+#define FRONT_KEEPS_KIB (2 * DEV_WINDOW / DEV_KIB)
+
 /* What the allocator keeps varies. A sanitizer's keeps far more, and has its own check for leaks.
  */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SLACK_KIB (UINT64_MAX / 2)
 #else
-#define SLACK_KIB 4096
+#define SLACK_KIB 2048
 #endif
 
 static dev_text_t proc_path(pid_t pid, const char *name)
@@ -49,13 +53,13 @@ static uint64_t sum_lines(pid_t pid, const char *name, const char *word, bool nu
     return sum;
 }
 
-static void add_process(census_t *census, pid_t pid)
+/* Returns its resident KiB. */
+static uint64_t add_process(census_t *census, pid_t pid)
 {
     census->descriptors += count_entries(pid, "fd");
     census->threads += count_entries(pid, "task");
     census->channels += sum_lines(pid, "maps", "devd-channel", false);
-    census->resident_kib +=
-        sum_lines(pid, "status", "RssAnon:", true) + sum_lines(pid, "status", "RssShmem:", true);
+    return sum_lines(pid, "status", "RssAnon:", true) + sum_lines(pid, "status", "RssShmem:", true);
 }
 
 /* False while a device has no worker. */
@@ -65,13 +69,13 @@ static bool take_census(pid_t daemon, census_t *out_census)
     node_query(devices);
     usleep(POLL_US); /* for the daemon to close the query's own connection */
     *out_census = (census_t){0};
-    add_process(out_census, daemon);
+    out_census->front_kib = add_process(out_census, daemon);
     for (size_t i = 0; i < DEVICES; i++) {
         if (!devices[i].ready)
             return false;
         out_census->sessions += devices[i].sessions;
         out_census->device_bytes += devices[i].memory;
-        add_process(out_census, devices[i].worker);
+        out_census->workers_kib += add_process(out_census, devices[i].worker);
     }
     return true;
 }
@@ -84,7 +88,8 @@ static bool is_empty(const census_t *census)
 static bool is_within(const census_t *now, const census_t *baseline)
 {
     return now->descriptors <= baseline->descriptors && now->threads <= baseline->threads &&
-           now->resident_kib <= baseline->resident_kib + SLACK_KIB;
+           now->workers_kib <= baseline->workers_kib + SLACK_KIB &&
+           now->front_kib <= baseline->front_kib + FRONT_KEEPS_KIB + SLACK_KIB;
 }
 
 /* Modules are dropped again and again, since a killed client may have left one on its way. */
@@ -93,8 +98,7 @@ census_t census_take(pid_t daemon, const census_t *baseline)
     census_t now, rested = {0};
     for (int64_t start_ns = dev_now_ns(), since_ns = start_ns;;) {
         bool empty = take_census(daemon, &now) && is_empty(&now);
-        if (!empty || now.descriptors != rested.descriptors ||
-            now.resident_kib < rested.resident_kib)
+        if (!empty || now.descriptors != rested.descriptors || now.workers_kib < rested.workers_kib)
             since_ns = dev_now_ns();
         rested = now;
         if (dev_now_ns() - since_ns > REST_NS && (!baseline || is_within(&now, baseline)))

@@ -7,7 +7,7 @@
 typedef struct {
     uint64_t sessions, device_bytes;
     uint64_t descriptors, threads, channels;
-    uint64_t resident_kib; /* anonymous and shared; the pages of files do not count */
+    uint64_t front_kib, workers_kib; /* resident, but for the pages of files */
 } census_t;
 
 /* Drops the published modules, and waits for the daemon to come to rest with nothing in hand.

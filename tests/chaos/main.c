@@ -149,10 +149,12 @@ static void check_restarts(void)
 
 static void print_census(const char *when, const census_t *census)
 {
-    printf("%-9s %" PRIu64 " descriptors, %" PRIu64 " threads, %s resident, %" PRIu64
-           " sessions, %" PRIu64 " channels, %s on the devices\n",
+    printf("%-9s %" PRIu64 " descriptors, %" PRIu64
+           " threads, %s in the front, %s in the workers, %" PRIu64 " sessions, %" PRIu64
+           " channels, %s on the devices\n",
            when, census->descriptors, census->threads,
-           dev_size_text(census->resident_kib * DEV_KIB).text, census->sessions, census->channels,
+           dev_size_text(census->front_kib * DEV_KIB).text,
+           dev_size_text(census->workers_kib * DEV_KIB).text, census->sessions, census->channels,
            dev_size_text(census->device_bytes).text);
 }
 
