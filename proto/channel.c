@@ -308,9 +308,12 @@ void dev_channel_pause(dev_channel_t *channel, bool paused)
     ring(channel);
 }
 
-bool dev_channel_paused(const dev_channel_t *channel)
+/* Nothing else is looked at during a pause, so damage that looks like one would never be found. */
+bool dev_channel_paused(dev_channel_t *channel)
 {
-    return atomic_load(&channel->peer->paused) != 0;
+    unsigned paused = atomic_load(&channel->peer->paused);
+    channel->broken |= paused > 1;
+    return paused != 0;
 }
 
 bool dev_channel_broken(const dev_channel_t *channel)

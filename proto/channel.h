@@ -60,7 +60,7 @@ uint64_t dev_channel_cancelled(const dev_channel_t *channel);
 
 /* Asks the peer to start nothing more for now, or to go on. The second gives the peer's wish. */
 void dev_channel_pause(dev_channel_t *channel, bool paused);
-bool dev_channel_paused(const dev_channel_t *channel);
+bool dev_channel_paused(dev_channel_t *channel);
 
 /* Whether the peer has gone or has damaged the rings. */
 bool dev_channel_broken(const dev_channel_t *channel);
