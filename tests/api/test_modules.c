@@ -308,6 +308,41 @@ static void thousands_of_entries_take_few_round_trips(void **context)
     free(values);
 }
 
+static uint64_t bytes_read_by_this_thread(void)
+{
+    unsigned long long count = 0;
+    FILE *io = fopen("/proc/thread-self/io", "r");
+    if (!io)
+        skip();
+    assert_int_equal(fscanf(io, "rchar: %llu", &count), 1);
+    fclose(io);
+    return count;
+}
+
+static void a_file_of_new_sizes_is_read_once_and_then_sent_no_more(void **context)
+{
+    dev_session_t *session = *context;
+    enum { COLUMNS = 300007 };
+    const uint64_t bytes = sizeof(float[4][COLUMNS]);
+    float *values = fresh_floats(bytes / sizeof(float));
+    dev_state_t *state = many_entries(4, COLUMNS, values), *file;
+    char path[] = "/tmp/devd-test-XXXXXX";
+    close(mkstemp(path));
+    assert_ok(dev_state_save(state, path));
+    assert_ok(dev_state_open(path, NULL, &file));
+    unlink(path);
+    for (int round = 0; round < 2; round++) {
+        uint64_t sent, before = bytes_read_by_this_thread();
+        dev_module_t module = load(session, file, 0, &sent);
+        assert_in_range(bytes_read_by_this_thread() - before, 0, bytes + bytes / 8);
+        assert_int_equal(sent, round ? 0 : bytes);
+        assert_comes_back(session, module, state);
+    }
+    dev_state_destroy(&file);
+    dev_state_destroy(&state);
+    free(values);
+}
+
 static bool past_half(void *context)
 {
     const dev_progress_t *progress = context;
@@ -419,6 +454,7 @@ int main(void)
         session_test(a_mismatch_lists_every_offender_and_changes_nothing),
         session_test(bytes_that_change_under_a_load_are_refused),
         session_test(thousands_of_entries_take_few_round_trips),
+        session_test(a_file_of_new_sizes_is_read_once_and_then_sent_no_more),
         session_test(an_interrupted_load_leaves_the_old_values_and_resumes),
         cmocka_unit_test(a_full_device_leaves_the_old_values_and_floats_need_no_room),
         session_test(cycles_leave_no_memory_descriptors_or_threads),
