@@ -129,8 +129,11 @@ class Session(Connection):
     ) -> Module:
         """Makes a module from a dict of arrays, a safetensors file or a Hugging Face folder.
 
-        The device converts each float entry of rank 2 or more to `quantize`. `include` and
-        `exclude` are shell patterns for a checkpoint's names. `progress` may not use this session.
+        The device converts each float entry of rank 2 or more to `quantize`, but for those named as
+        a bias or a scale.
+
+        `include` and `exclude` are shell patterns for a checkpoint's names. `progress` may not use
+        this session.
         """
         dtype = None if quantize is None else arrays.tensor_dtype(quantize)
         state = State(source, include, exclude, metadata)
