@@ -20,6 +20,9 @@ serve() {
     trap 'rm -rf "$folder"' EXIT
     trap : TERM # Slurm signals devd too, so wait for it
     echo "$1 job admin" >"$folder/clients"
+    # The state is thrown away, but most Hygon cards need the kernels built into the usual one.
+    local usual_state=${DEVD_STATE_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/devd}
+    export DEVD_KERNEL_DIR=${DEVD_KERNEL_DIR:-$usual_state/kernels}
     {
         devctl keygen "$folder/key" >/dev/null &&
             DEVD_STATE_DIR=$folder/state devd-start --private --listen 'tcp://*:0' \
@@ -56,6 +59,8 @@ finish() {
 }
 
 folder=$PWD/devd-$SLURM_JOB_ID
+# A job that is requeued after its node failed keeps its number, and has left its folder behind.
+((${SLURM_RESTART_COUNT:-0} == 0)) || rm -rf "$folder"
 mkdir -m 700 "$folder"
 trap 'rm -rf "$folder"' EXIT
 export DEVD_KEY=$folder/key DEVD_HOSTS=$folder/hosts

@@ -61,7 +61,7 @@ cat second.pub >>/etc/devd/clients
 systemctl reload devd
 until_it_works job devctl --key second
 
-# An upgrade keeps the settings and the daemon. Removal stops it.
+# An upgrade keeps the settings and the daemon. A purge stops it, and keeps the keys and the store.
 front=$(property MainPID)
 dpkg --install devd_*.deb
 grep ^key /etc/devd/devd.ini
@@ -71,6 +71,7 @@ systemctl stop devd
 systemctl enable --now devd
 dpkg --purge devd devclient
 refuses grep -s devd /proc/[0-9]*/comm
-refuses test -e /etc/devd
+refuses test -e /etc/devd/devd.ini
+[[ -s /etc/devd/node.key && -s /etc/devd/clients && -d /var/lib/devd/store ]]
 
 echo "the guest passed"

@@ -1,5 +1,6 @@
 """What can be checked of deploy/ in seconds. tests/dist/ runs it on real systems."""
 
+import os
 import re
 import shutil
 
@@ -76,6 +77,45 @@ def test_devd_start_reads_the_scripts_that_it_is_told_to(devd_start, tmp_path):
     assert must(devd_start, env={"DEVD_VENDOR_ENV": "", "DTK_ROOT": str(tmp_path)}) == "|"
     result = run(devd_start, env={"DEVD_VENDOR_ENV": f"{script}.gone"})
     assert result.returncode == 1 and f"cannot read {script}.gone" in result.stderr
+
+
+@pytest.fixture
+def slurm_job(tmp_path):
+    """Runs devd.sbatch as job 1, on stand-ins. Its command prints the daemon's kernel folder."""
+    programs = {
+        "srun": 'while [ "$1" != bash ]; do shift; done; exec "$@"',
+        "scontrol": "",
+        "devd-start": 'echo "$DEVD_KERNEL_DIR" >seen; echo tcp://node:1; cat >/dev/null',
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "1", "SLURMD_NODENAME": "node"}
+    job["PATH"] = f"{tmp_path}:{DEVCTL.parent}:{os.environ['PATH']}"
+    command = (DEPLOY / "slurm" / "devd.sbatch", "cat", "seen")
+    return lambda **env: must(*command, cwd=tmp_path, env=job | env).splitlines()[-1]
+
+
+def test_a_slurm_job_finds_the_kernels_that_its_user_built(slurm_job):
+    assert slurm_job(HOME="/h", XDG_STATE_HOME="") == "/h/.local/state/devd/kernels"
+    assert slurm_job(XDG_STATE_HOME="/x") == "/x/devd/kernels"
+    assert slurm_job(DEVD_STATE_DIR="/s") == "/s/kernels"
+    assert slurm_job(DEVD_STATE_DIR="/s", DEVD_KERNEL_DIR="/k") == "/k"
+
+
+def test_a_requeued_slurm_job_replaces_the_folder_that_it_left(slurm_job, tmp_path):
+    (tmp_path / "devd-1").mkdir()
+    (tmp_path / "devd-1" / "key").touch()
+    slurm_job(SLURM_RESTART_COUNT="1")
+    assert not (tmp_path / "devd-1").exists()
+
+
+def test_a_purge_keeps_the_keys(keys):
+    script = (DEPLOY / "packaging" / "debian" / "postrm").read_text()
+    script = script.replace("/etc/devd", str(keys)).replace("systemctl", ":")
+    (keys / "devd.ini").touch()
+    must("sh", "-c", script, "postrm", "purge")
+    assert {path.name for path in keys.iterdir()} == {"node.key", "node.key.pub", "clients"}
 
 
 @needs("promtool")
