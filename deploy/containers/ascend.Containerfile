@@ -1,7 +1,7 @@
 # devd for an Ascend node. BASE is an image with CANN's toolkit and the SoC's operator package.
 #   podman build -f ascend.Containerfile --build-arg BASE=IMAGE -t devd-ascend FOLDER_OF_THE_TARBALLS
 #   podman run --device /dev/davinci0 --device /dev/davinci_manager --device /dev/devmm_svm \
-#       --device /dev/hisi_hdc --group-add HWHIAIUSER_GID \
+#       --device /dev/hisi_hdc --group-add HWHIAIUSER_GID --stop-timeout 40 \
 #       -v /usr/local/Ascend/driver:/usr/local/Ascend/driver:ro \
 #       -v /etc/ascend_install.info:/etc/ascend_install.info:ro \
 #       -v KEYS:/etc/devd:ro -p 7717:7717 -p 9717:9717 devd-ascend

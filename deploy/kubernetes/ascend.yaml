@@ -75,6 +75,7 @@ spec:
             - {name: state, mountPath: /var/lib/devd}
             - {name: tmp, mountPath: /tmp}
             - {name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true}
+            - {name: driver-info, mountPath: /etc/ascend_install.info, readOnly: true}
       volumes:
         - name: keys
           secret:
@@ -86,3 +87,5 @@ spec:
           emptyDir: {}
         - name: driver
           hostPath: {path: /usr/local/Ascend/driver, type: Directory}
+        - name: driver-info
+          hostPath: {path: /etc/ascend_install.info, type: File}
