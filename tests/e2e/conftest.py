@@ -1,3 +1,4 @@
+import socket
 import tempfile
 from pathlib import Path
 
@@ -32,4 +33,13 @@ def _own_state(tmp_path_factory):
             "NOTIFY_SOCKET",
         ):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_default_daemon():
+    """A client that names no endpoint finds a closed port, never a daemon of the user's."""
+    with socket.socket() as unused, pytest.MonkeyPatch.context() as patch:
+        unused.bind(("127.0.0.1", 0))
+        patch.setenv("DEVD_ENDPOINT", f"tcp://127.0.0.1:{unused.getsockname()[1]}")
         yield

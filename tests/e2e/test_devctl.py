@@ -10,11 +10,6 @@ import pytest
 from harness import DEVCTL, PATIENCE, Daemon, devctl, json_lines
 
 
-@pytest.fixture(autouse=True)
-def no_default_daemon(monkeypatch, tmp_path):
-    monkeypatch.setenv("DEVD_ENDPOINT", f"ipc://{tmp_path}/nobody")
-
-
 def test_version():
     assert re.fullmatch(r"devctl \d+\.\d+\.\d+\n", devctl("--version").stdout)
 

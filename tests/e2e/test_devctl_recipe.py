@@ -47,11 +47,6 @@ CASES = list(every_layout())
 SMALL = Case(GROUPED_FP8, 25, 131, 37, groups=GROUPS)
 
 
-@pytest.fixture(autouse=True)
-def no_default_daemon(monkeypatch, tmp_path):
-    monkeypatch.setenv("DEVD_ENDPOINT", f"ipc://{tmp_path}/nobody")
-
-
 def recipe(daemon, case, folder, *options, **more):
     return daemon.devctl("recipe", *case.arguments, "--dir", folder, *options, **more)
 
