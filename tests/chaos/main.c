@@ -51,6 +51,8 @@ static size_t watch_clients(conductor_t *conductor)
 {
     size_t left = 0;
     usleep(POLL_US);
+    if (waitpid(conductor->daemon, NULL, WNOHANG) != 0)
+        errx(1, "the daemon has died; the daemon's log is %s", node_file("log").text);
     for (unsigned i = 0; i < board->clients; i++) {
         pid_t *pid = &conductor->clients[i];
         int status;
