@@ -63,6 +63,9 @@ static void threads_work_on_one_session_and_on_many(void **state)
 
 static void a_forked_child_is_refused_and_opens_its_own(void **state)
 {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it takes a new thread in the child for one of the parent's */
+#endif
     dev_session_t *session = *state;
     dev_tensor_t tensor = make_matrix(session, DEV_F32, 1, 1);
     assert_ok(dev_fill(session, 4, tensor));

@@ -11,7 +11,7 @@
 
 #include "tests/chaos/chaos.h"
 
-#define MAX_PIPES       (8 * MAX_CLIENTS)
+#define MAX_PIPES       ((size_t)8 * MAX_CLIENTS)
 #define HANDSHAKE_BYTES 900 /* both ways, with the first request */
 #define WHOLE           UINT64_MAX
 

@@ -11,33 +11,34 @@
 
 static dev_reader_t reader;
 
-static void seed(const dev_reply_t *replies, size_t count, uint8_t abandoned)
+static void add_message(char *bytes, size_t *size, dev_reply_t reply)
 {
-    char bytes[1024] = {(char)abandoned};
-    size_t size = 1;
-    for (size_t i = 0; i < count; i++) {
-        dev_writer_t body;
-        dev_writer_init(&body, bytes + size + 2, UINT8_MAX);
-        dev_reply_pack(&replies[i], &body);
-        bytes[size] = (char)body.size;
-        bytes[size + 1] = (char)replies[i].value;
-        size += 2 + body.size;
-    }
-    fuzz_seed(bytes, size);
+    dev_writer_t body;
+    dev_writer_init(&body, bytes + *size + 2, UINT8_MAX);
+    reply.text = reply.text_size ? "a text" : "";
+    dev_reply_pack(&reply, &body);
+    bytes[*size] = (char)body.size;
+    bytes[*size + 1] = (char)reply.value;
+    *size += 2 + body.size;
 }
 
 unsigned fuzz_start(void)
 {
-    static const dev_reply_t replies[] = {
-        {1, DEV_OK, 60, "", 0, false},      {1, DEV_OK, READ_BYTES - 60, "", 0, false},
-        {2, DEV_OK, 7, "kernel", 6, false}, {3, DEV_OK, 9, "", 0, true},
-        {3, DEV_OK, 90, "", 0, true},       {3, DEV_OK, 1, "", 0, false},
-        {4, DEV_OK, 0, "", 0, false},       {5, DEV_ERR_SHAPE, 3, "no fit", 6, false},
-    };
+    char bytes[1024] = "";
+    size_t size = 1;
     dev_error_t err;
     fuzz_check(dev_reader_init(&reader, &err) == DEV_OK);
-    seed(replies, DEV_COUNT(replies), 0);
-    seed(replies, DEV_COUNT(replies), UINT8_MAX);
+    add_message(bytes, &size, (dev_reply_t){.id = 1, .value = 60});
+    add_message(bytes, &size, (dev_reply_t){.id = 1, .value = READ_BYTES - 60});
+    add_message(bytes, &size, (dev_reply_t){.id = 2, .value = 7, .text_size = 6});
+    add_message(bytes, &size, (dev_reply_t){.id = 3, .value = 9, .more = true});
+    add_message(bytes, &size, (dev_reply_t){.id = 3, .value = 90, .more = true});
+    add_message(bytes, &size, (dev_reply_t){.id = 3, .value = 1});
+    add_message(bytes, &size, (dev_reply_t){.id = 4});
+    add_message(bytes, &size, (dev_reply_t){.id = 5, .status = DEV_ERR_SHAPE, .text_size = 6});
+    fuzz_seed(bytes, size);
+    bytes[0] = (char)UINT8_MAX;
+    fuzz_seed(bytes, size);
     return 50000;
 }
 
