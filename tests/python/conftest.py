@@ -20,14 +20,6 @@ def running(*args):
             yield daemon
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _own_settings():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("DEVD_ENDPOINT", "DEVD_KEY", "DEVD_SERVER_KEY", "DEVD_NO_SHARED_MEMORY"):
-            patch.delenv(name, raising=False)
-        yield
-
-
 @pytest.fixture(scope="session")
 def daemon():
     with running() as started:

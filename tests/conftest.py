@@ -30,6 +30,7 @@ def _own_state(tmp_path_factory):
             "DEVD_KERNEL_DIR",
             "DEVD_KEY",
             "DEVD_SERVER_KEY",
+            "DEVD_NO_SHARED_MEMORY",
             "NOTIFY_SOCKET",
         ):
             patch.delenv(name, raising=False)
