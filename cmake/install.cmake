@@ -35,7 +35,7 @@ set(package ${PROJECT_BINARY_DIR}/package/devclient-config)
 configure_package_config_file(cmake/devclient-config.cmake.in ${package}.cmake
   INSTALL_DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/devclient
   PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
-write_basic_package_version_file(${package}-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(${package}-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${package}.cmake ${package}-version.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/devclient COMPONENT client)
 
