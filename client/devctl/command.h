@@ -3,7 +3,7 @@
 #define DEVCTL_COMMAND_H
 
 #include "client/devctl/option.h"
-#include "client/devctl/report.h"
+#include "client/devctl/output/report.h"
 #include "client/devctl/target.h"
 
 /* What a command runs with. */

@@ -4,7 +4,7 @@
 
 #include "client/devctl/command.h"
 #include "client/devctl/file.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 static const ctl_column_t columns[] = {

@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 #include "proto/clock.h"
 

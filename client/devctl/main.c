@@ -9,7 +9,7 @@
 #include "client/devctl/command_line.h"
 #include "client/devctl/fleet/fleet.h"
 #include "client/devctl/help.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 
 #define EXIT_USAGE 2
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "client/devctl/command.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/samples.h"
 #include "client/devctl/text.h"
 
 #define MAX_COUNT 10000

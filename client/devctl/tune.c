@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "client/devctl/command.h"
-#include "client/devctl/matmul_spec.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/job/matmul_spec.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 #include "proto/units.h"
 

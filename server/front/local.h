@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_FRONT_LOCAL_H
 #define DEV_SERVER_FRONT_LOCAL_H
 
-#include "server/front/listener.h"
+#include "server/front/admission/listener.h"
 #include "server/front/relay.h"
 
 #define MAX_CALLERS 16

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "proto/wire.h"
-#include "server/front/connections.h"
+#include "server/front/admission/connections.h"
 
 int process_prepare(void)
 {

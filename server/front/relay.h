@@ -15,7 +15,7 @@
 
 #include "proto/lifeline.h"
 #include "proto/stream.h"
-#include "server/front/supervisor.h"
+#include "server/front/devices/supervisor.h"
 
 typedef struct relay relay_t;
 

@@ -3,10 +3,10 @@
 #ifndef DEV_SERVER_FRONT_REQUESTS_H
 #define DEV_SERVER_FRONT_REQUESTS_H
 
-#include "server/front/connections.h"
-#include "server/front/diagnosis.h"
-#include "server/front/gate.h"
-#include "server/front/kernel_list.h"
+#include "server/front/admission/connections.h"
+#include "server/front/admission/gate.h"
+#include "server/front/devices/diagnosis.h"
+#include "server/front/devices/kernel_list.h"
 #include "server/front/relay.h"
 
 typedef struct {

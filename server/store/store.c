@@ -10,9 +10,9 @@
 
 #include "proto/units.h"
 #include "server/log.h"
-#include "server/store/counter.h"
 #include "server/store/listing.h"
 #include "server/store/post.h"
+#include "server/store/service.h"
 
 #define DEFAULT_SHARE 4                               /* one part in so many of the file system */
 #define UNSIZED_LIMIT (16 * UINT64_C(1024) * DEV_MIB) /* for one that does not give its size */
@@ -30,7 +30,7 @@ struct store {
     folder_t folder;
     catalog_t catalog;
     names_t names;
-    counter_t counter;
+    service_t service;
     tray_t submitted, done;
     pthread_t thread;
     bool running;
@@ -77,15 +77,15 @@ static void tray_close(tray_t *tray)
 static void serve_request(store_t *store, store_request_t *request)
 {
     const store_cursor_t *about = &request->about;
-    counter_catch_up(&store->counter);
+    service_catch_up(&store->service);
     if (request->kind == STORE_CONNECT) {
-        counter_add_worker(&store->counter, about->device, request->socket);
+        service_add_worker(&store->service, about->device, request->socket);
         free(request);
         return;
     }
     request->error.status = DEV_OK;
     if (request->kind == STORE_DROP) {
-        counter_drop(&store->counter, &request->user, about->name, about->device, &request->error);
+        service_drop(&store->service, &request->user, about->name, about->device, &request->error);
     } else {
         dev_writer_t answer;
         dev_writer_init(&answer, request->answer, DEV_MAX_BODY);
@@ -101,10 +101,10 @@ static void *serve(void *argument)
     while (!store->stopping) {
         struct epoll_event event;
         store_request_t *request;
-        if (epoll_wait(store->counter.poller, &event, 1, -1) != 1)
+        if (epoll_wait(store->service.poller, &event, 1, -1) != 1)
             continue;
         if (event.data.ptr)
-            counter_on_event(&store->counter, event.data.ptr);
+            service_on_event(&store->service, event.data.ptr);
         else if ((request = tray_take(&store->submitted)))
             serve_request(store, request);
     }
@@ -159,7 +159,7 @@ static void open_catalog(store_t *store, const store_options_t *options)
 
 static dev_status_t start(store_t *store, const store_options_t *options, dev_error_t *err)
 {
-    if (epoll_ctl(store->counter.poller, EPOLL_CTL_ADD, store->submitted.bell,
+    if (epoll_ctl(store->service.poller, EPOLL_CTL_ADD, store->submitted.bell,
                   &(struct epoll_event){EPOLLIN, {NULL}}) != 0 ||
         store->done.bell < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot start the store: %s", strerror(errno));
@@ -182,8 +182,8 @@ dev_status_t store_open(const store_options_t *options, store_t **out_store, dev
     if (!store)
         return dev_out_of_memory(err);
     store->folder = FOLDER_CLOSED;
-    store->counter.names = &store->names;
-    store->counter.poller = epoll_create1(EPOLL_CLOEXEC);
+    store->service.names = &store->names;
+    store->service.poller = epoll_create1(EPOLL_CLOEXEC);
     tray_open(&store->submitted);
     tray_open(&store->done);
     dev_status_t status = start(store, options, err);
@@ -209,13 +209,13 @@ void store_close(store_t **store)
         log_line(LOG_WARNING, "stopping without waiting for the disk of %s", self->folder.path);
         return;
     }
-    counter_close(&self->counter);
+    service_close(&self->service);
     names_close(&self->names);
     catalog_close(&self->catalog);
     folder_close(&self->folder);
     tray_close(&self->submitted);
     tray_close(&self->done);
-    close(self->counter.poller);
+    close(self->service.poller);
     free(self);
 }
 

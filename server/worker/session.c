@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "server/spares.h"
-#include "server/worker/scout.h"
+#include "server/worker/prefetch.h"
 
 /* These do not count as handles, or the error that names that limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384
@@ -79,7 +79,7 @@ static bool fetch_batch(session_t *session)
     session->trimmed = false;
     memcpy(session->body, record.body, record.body_size);
     dev_reader_start(&session->reader, session->body, record.body_size);
-    session->scouted = 0;
+    session->prefetched = 0;
     session->bulk = record.bulk;
     session->bulk_size = record.bulk_size;
     return true;
@@ -91,9 +91,9 @@ static dev_status_t decode(session_t *session, dev_error_t *err)
         return dev_fail(err, DEV_ERR_PROTOCOL, "%zu bulk bytes belong to no write",
                         session->bulk_size);
     size_t offset = session->reader.offset;
-    if (session->tensors.capacity > SCOUT_FROM_SLOTS && offset >= session->scouted)
-        session->scouted = offset + scout_operands(&session->tensors, session->body + offset,
-                                                   session->reader.size - offset);
+    if (session->tensors.capacity > PREFETCH_FROM_SLOTS && offset >= session->prefetched)
+        session->prefetched = offset + prefetch_operands(&session->tensors, session->body + offset,
+                                                         session->reader.size - offset);
     DEV_TRY(dev_command_read(&session->reader, &session->command, err));
     uint64_t size = dev_command_bulk(&session->command);
     if (size > session->bulk_size)

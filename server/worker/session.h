@@ -35,7 +35,7 @@ typedef struct session {
     /* The batch in hand. Its body is a private copy; its bulk bytes stay in the ring. */
     bool has_batch;
     dev_reader_t reader;
-    size_t scouted; /* the offset in the body up to which operands have been asked for */
+    size_t prefetched; /* the offset in the body up to which operands have been asked for */
     const char *bulk;
     size_t bulk_size;
 

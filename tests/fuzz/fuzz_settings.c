@@ -5,7 +5,7 @@
 #include "proto/key.h"
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/config.h"
-#include "server/front/clients.h"
+#include "server/front/admission/clients.h"
 #include "tests/fuzz/fuzz.h"
 
 #define KEY "0123456789abcdefghijABCDEFGHIJ.-:+=^!/*?"

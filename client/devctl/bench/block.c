@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/devctl/room.h"
+#include "client/devctl/job/room.h"
 #include "kernels/host.h"
 
 #define FOR_EACH_TENSOR(i, block) for (size_t i = 1; (i) < (block)->tensor_count; (i)++)

@@ -3,7 +3,7 @@
 #ifndef DEVCTL_BENCH_BLOCK_H
 #define DEVCTL_BENCH_BLOCK_H
 
-#include "client/devctl/remote.h"
+#include "client/devctl/job/remote.h"
 #include "kernels/verify.h"
 
 #define CTL_BLOCK_TENSORS 16

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "client/devctl/markup.h"
+#include "client/devctl/output/markup.h"
 #include "client/devctl/text.h"
 
 static const char style[] =

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_BENCH_CHARTS_H
 #define DEVCTL_BENCH_CHARTS_H
 
-#include "client/devctl/sheet.h"
+#include "client/devctl/output/sheet.h"
 
 /* `run` is as --save writes it. */
 void ctl_charts_print(FILE *file, const json_t *run, const ctl_sheet_t *sheet);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/sheet.h"
+#include "client/devctl/output/sheet.h"
 #include "client/devctl/target.h"
 #include "client/devctl/text.h"
 

@@ -5,9 +5,9 @@
 
 #include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/room.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/room.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "proto/units.h"
 
 #define KIB        INT64_C(1024)

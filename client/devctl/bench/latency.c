@@ -1,9 +1,9 @@
 /* devctl bench latency */
 #include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
-#include "client/devctl/measure.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/measure.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 #define SIDE        16

@@ -3,10 +3,10 @@
 
 #include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
-#include "client/devctl/matmul_spec.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/room.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/matmul_spec.h"
+#include "client/devctl/job/room.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 #define SERIES_S      5.0

@@ -3,7 +3,7 @@
 #define DEVCTL_BENCH_RECORD_H
 
 #include "client/devctl/option.h"
-#include "client/devctl/sheet.h"
+#include "client/devctl/output/sheet.h"
 
 typedef struct {
     const char *save, *compare, *html;

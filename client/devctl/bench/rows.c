@@ -1,9 +1,9 @@
 /* devctl bench quantize, dequantize, activate, gather and sum: the ops that stream through rows. */
 #include "client/devctl/bench/record.h"
 #include "client/devctl/command.h"
-#include "client/devctl/measure.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/measure.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 static struct {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 
 #define MAX_FILE_LINES 3 /* a node with sixteen cards has sixteen files with one fault */
 
@@ -30,22 +30,22 @@ static json_t *backend_json(const dev_backend_info_t *backend)
                      paths_json(backend->device_files, backend->device_file_count));
 }
 
-static void show_libraries(chart_t *chart, const dev_backend_info_t *backend)
+static void show_libraries(findings_t *findings, const dev_backend_info_t *backend)
 {
     for (size_t i = 0; i < backend->library_count; i++) {
         const dev_path_info_t *library = backend->libraries[i];
         bool absent = is(library->state, "absent");
         bool repeats_path = strncmp(library->detail, library->path, strlen(library->path)) == 0;
         if (is(library->state, "ok"))
-            chart_aside(chart, "loaded", "%s", library->path);
-        else if (!absent || chart->verbose)
-            chart_aside(chart, absent ? "tried" : "unusable", "%s%s%s",
-                        repeats_path ? "" : library->path, repeats_path ? "" : ": ",
-                        library->detail);
+            findings_aside(findings, "loaded", "%s", library->path);
+        else if (!absent || findings->verbose)
+            findings_aside(findings, absent ? "tried" : "unusable", "%s%s%s",
+                           repeats_path ? "" : library->path, repeats_path ? "" : ": ",
+                           library->detail);
     }
 }
 
-static void show_files(chart_t *chart, const dev_backend_info_t *backend)
+static void show_files(findings_t *findings, const dev_backend_info_t *backend)
 {
     size_t usable = 0, faulty = 0;
     for (size_t i = 0; i < backend->device_file_count; i++) {
@@ -53,17 +53,18 @@ static void show_files(chart_t *chart, const dev_backend_info_t *backend)
         bool ok = is(file->state, "ok");
         usable += ok;
         faulty += !ok;
-        if (!chart->verbose && (ok || faulty > MAX_FILE_LINES))
+        if (!findings->verbose && (ok || faulty > MAX_FILE_LINES))
             continue;
         if (is(file->state, "absent"))
-            chart_aside(chart, "missing", "%s", file->path);
+            findings_aside(findings, "missing", "%s", file->path);
         else
-            chart_aside(chart, ok ? "can open" : "denied", "%s (%s)", file->path, file->detail);
+            findings_aside(findings, ok ? "can open" : "denied", "%s (%s)", file->path,
+                           file->detail);
     }
-    if (!chart->verbose && faulty > MAX_FILE_LINES)
-        chart_aside(chart, "and", "%zu more, which --verbose lists", faulty - MAX_FILE_LINES);
-    if (!chart->verbose && usable)
-        chart_aside(chart, "can open", "%zu device file%s", usable, chart_plural(usable));
+    if (!findings->verbose && faulty > MAX_FILE_LINES)
+        findings_aside(findings, "and", "%zu more, which --verbose lists", faulty - MAX_FILE_LINES);
+    if (!findings->verbose && usable)
+        findings_aside(findings, "can open", "%zu device file%s", usable, findings_plural(usable));
 }
 
 static bool has_unusable_library(const dev_backend_info_t *backend)
@@ -82,41 +83,41 @@ static bool serves(const dev_node_info_t *node, const char *kind)
     return false;
 }
 
-static void check_backend(chart_t *chart, const dev_backend_info_t *backend, bool asked_for,
+static void check_backend(findings_t *findings, const dev_backend_info_t *backend, bool asked_for,
                           const dev_node_info_t *served)
 {
-    chart_entry_t entry = {"backend", backend->kind, CHART_NOTE, NULL, backend_json(backend)};
+    finding_t entry = {"backend", backend->kind, FINDING_NOTE, NULL, backend_json(backend)};
     uint64_t count = backend->device_count;
     bool ready = is(backend->state, "ready"), needed = asked_for || is(backend->state, "broken");
     if (ready) {
         bool idle = served && !serves(served, backend->kind);
-        entry.outcome = idle ? CHART_WARNING : CHART_OK;
+        entry.outcome = idle ? FINDING_WARNING : FINDING_OK;
         entry.remedy = idle ? "restart devd without --device, or with one more" : NULL;
-        chart_add(chart, entry, "%" PRIu64 " device%s%s", count, chart_plural(count),
-                  idle ? ", which this daemon does not serve" : "");
+        findings_add(findings, entry, "%" PRIu64 " device%s%s", count, findings_plural(count),
+                     idle ? ", which this daemon does not serve" : "");
     } else if (needed) {
-        entry.outcome = CHART_FAILED;
+        entry.outcome = FINDING_FAILED;
         entry.remedy = backend->remedy;
-        chart_add(chart, entry, "%s", backend->cause);
+        findings_add(findings, entry, "%s", backend->cause);
     } else if (is(backend->state, "absent")) {
-        chart_add(chart, entry, "no card, and no runtime");
+        findings_add(findings, entry, "no card, and no runtime");
     } else {
-        entry.outcome = has_unusable_library(backend) ? CHART_WARNING : CHART_NOTE;
-        chart_add(chart, entry, "no card; %s", backend->cause);
-        chart_aside(chart, "if needed", "%s", backend->remedy);
+        entry.outcome = has_unusable_library(backend) ? FINDING_WARNING : FINDING_NOTE;
+        findings_add(findings, entry, "no card; %s", backend->cause);
+        findings_aside(findings, "if needed", "%s", backend->remedy);
     }
-    if (chart->verbose || !is(backend->state, "absent"))
-        show_libraries(chart, backend);
-    if (chart->verbose || ready || needed)
-        show_files(chart, backend);
+    if (findings->verbose || !is(backend->state, "absent"))
+        show_libraries(findings, backend);
+    if (findings->verbose || ready || needed)
+        show_files(findings, backend);
     for (size_t i = 0; i < backend->warning_count; i++)
-        chart_add(chart,
-                  (chart_entry_t){"backend_warning", backend->kind, CHART_WARNING,
-                                  backend->warnings[i]->remedy, NULL},
-                  "%s", backend->warnings[i]->cause);
+        findings_add(findings,
+                     (finding_t){"backend_warning", backend->kind, FINDING_WARNING,
+                                 backend->warnings[i]->remedy, NULL},
+                     "%s", backend->warnings[i]->cause);
 }
 
-doctor_census_t doctor_check_backends(chart_t *chart, const ctl_target_t *target,
+doctor_census_t doctor_check_backends(findings_t *findings, const ctl_target_t *target,
                                       const dev_node_info_t *served)
 {
     doctor_census_t census = {0};
@@ -124,24 +125,24 @@ doctor_census_t doctor_check_backends(chart_t *chart, const ctl_target_t *target
                                          target->device ? strcspn(target->device, ":") : 0);
     if (is(kind.text, "cpu"))
         return census;
-    ctl_report_say(chart->report, "The accelerators of %s",
+    ctl_report_say(findings->report, "The accelerators of %s",
                    target->local ? "this host" : "its node");
     ctl_progress("loading each vendor's runtime, which can take a minute");
     const dev_diagnosis_t *diagnosis;
     dev_status_t status = dev_node_diagnose(target->node, &diagnosis);
     if (status != DEV_OK) {
-        chart_add(chart,
-                  (chart_entry_t){"diagnosis", "diagnosis",
-                                  status == DEV_ERR_UNSUPPORTED ? CHART_WARNING : CHART_FAILED,
-                                  "run 'devctl --local doctor' on the node", NULL},
-                  "%s", dev_last_error());
+        findings_add(findings,
+                     (finding_t){"diagnosis", "diagnosis",
+                                 status == DEV_ERR_UNSUPPORTED ? FINDING_WARNING : FINDING_FAILED,
+                                 "run 'devctl --local doctor' on the node", NULL},
+                     "%s", dev_last_error());
         return census;
     }
     for (size_t i = 0; i < diagnosis->backend_count; i++) {
         const dev_backend_info_t *backend = diagnosis->backends[i];
         if (target->device && !is(backend->kind, kind.text))
             continue;
-        check_backend(chart, backend, target->device != NULL, served);
+        check_backend(findings, backend, target->device != NULL, served);
         census.ready += is(backend->state, "ready");
         census.broken += is(backend->state, "broken");
         census.lacking |= target->device && !is(backend->state, "ready");

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_DOCTOR_BACKENDS_H
 #define DEVCTL_DOCTOR_BACKENDS_H
 
-#include "client/devctl/doctor/chart.h"
+#include "client/devctl/doctor/findings.h"
 
 /* What decides which devices devd would serve. */
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
 
 /* Covers the kind of the target's device, or all. `served` is the daemon's list of devices, or NULL
  * if what it serves is of no interest. */
-doctor_census_t doctor_check_backends(chart_t *chart, const ctl_target_t *target,
+doctor_census_t doctor_check_backends(findings_t *findings, const ctl_target_t *target,
                                       const dev_node_info_t *served);
 
 #endif

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/job.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/job/job.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 #include "proto/units.h"
 
@@ -53,7 +53,7 @@ static const char *remedy_for(dev_status_t status)
     }
 }
 
-static void check_device(chart_t *chart, const ctl_target_t *target,
+static void check_device(findings_t *findings, const ctl_target_t *target,
                          const dev_device_info_t *device)
 {
     dev_error_t err;
@@ -61,50 +61,50 @@ static void check_device(chart_t *chart, const ctl_target_t *target,
     ctl_progress("multiplying on %s", device->name);
     dev_status_t status = multiply(target, device->name, &verdict, &err);
     bool verified = status == DEV_OK && verdict.passed;
-    chart_entry_t entry = {"device", device->name, verified ? CHART_OK : CHART_FAILED, NULL,
-                           json_pack("{so sI so sb}", "state", ctl_json_text(device->state),
-                                     "restarts", (json_int_t)device->restarts, "last_fault",
-                                     ctl_json_text(device->last_fault), "verified", verified)};
+    finding_t entry = {"device", device->name, verified ? FINDING_OK : FINDING_FAILED, NULL,
+                       json_pack("{so sI so sb}", "state", ctl_json_text(device->state), "restarts",
+                                 (json_int_t)device->restarts, "last_fault",
+                                 ctl_json_text(device->last_fault), "verified", verified)};
     if (status != DEV_OK) {
         entry.remedy = remedy_for(status);
-        chart_add(chart, entry, "no matmul: %s", err.message);
+        findings_add(findings, entry, "no matmul: %s", err.message);
     } else if (!verified) {
         dev_text_t remedy = ctl_text("trust no result from it; 'devctl -d %s test' shows which ops "
                                      "and types are wrong",
                                      device->name);
         entry.remedy = remedy.text;
-        chart_add(chart, entry, "a matmul is WRONG: %s", verdict.text.text);
+        findings_add(findings, entry, "a matmul is WRONG: %s", verdict.text.text);
     } else {
-        chart_add(chart, entry, "ready, and a matmul is right (%s, %s)", device->description,
-                  dev_size_text(device->memory_total).text);
+        findings_add(findings, entry, "ready, and a matmul is right (%s, %s)", device->description,
+                     dev_size_text(device->memory_total).text);
     }
     if (*device->last_fault)
-        chart_aside(chart, "last fault", "%s (%" PRIu64 " restart%s so far)", device->last_fault,
-                    device->restarts, chart_plural(device->restarts));
+        findings_aside(findings, "last fault", "%s (%" PRIu64 " restart%s so far)",
+                       device->last_fault, device->restarts, findings_plural(device->restarts));
 }
 
-void doctor_check_devices(chart_t *chart, ctl_target_t *target)
+void doctor_check_devices(findings_t *findings, ctl_target_t *target)
 {
     dev_error_t err;
     dev_node_t *node;
     const dev_node_info_t *info;
-    chart_entry_t failure = {"devices", "devices", CHART_FAILED, NULL, NULL};
-    ctl_report_say(chart->report, "The devices that it serves");
+    finding_t failure = {"devices", "devices", FINDING_FAILED, NULL, NULL};
+    ctl_report_say(findings->report, "The devices that it serves");
     if (ctl_target_node(target, &node, &err) != DEV_OK ||
         ctl_call(dev_node_query(node, &info), &err) != DEV_OK) {
         failure.remedy = target->local ? "read its log, above" : "read devd's log";
-        chart_add(chart, failure, "%s", err.message);
+        findings_add(findings, failure, "%s", err.message);
         return;
     }
     size_t checked = 0;
     for (size_t i = 0; i < info->device_count; i++) {
         if (ctl_device_matches(info->devices[i]->name, target->device)) {
-            check_device(chart, target, info->devices[i]);
+            check_device(findings, target, info->devices[i]);
             checked++;
         }
     }
     failure.remedy = "'devctl info' lists those that it has; devd's --device chooses them";
     if (checked == 0)
-        chart_add(chart, failure, "the daemon serves no device %s",
-                  target->device ? ctl_text_quoted(target->device).text : "at all");
+        findings_add(findings, failure, "the daemon serves no device %s",
+                     target->device ? ctl_text_quoted(target->device).text : "at all");
 }

@@ -2,9 +2,9 @@
 #ifndef DEVCTL_DOCTOR_DEVICES_H
 #define DEVCTL_DOCTOR_DEVICES_H
 
-#include "client/devctl/doctor/chart.h"
+#include "client/devctl/doctor/findings.h"
 
 /* Covers the target's device or kind, or all. */
-void doctor_check_devices(chart_t *chart, ctl_target_t *target);
+void doctor_check_devices(findings_t *findings, ctl_target_t *target);
 
 #endif

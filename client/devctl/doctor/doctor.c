@@ -5,19 +5,19 @@
 #include "client/devctl/command.h"
 #include "client/devctl/doctor/backends.h"
 #include "client/devctl/doctor/devices.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 #include "proto/endpoint.h"
 #include "proto/wire.h"
 
 #define PINGS 9
 
-static chart_t chart;
+static findings_t findings;
 static dev_endpoint_text_t asked; /* the report refers to it if nothing answers there */
 
 static const ctl_option_t options[] = {
-    {"--verbose", NULL, "List every path tried and every device file", .flag = &chart.verbose,
+    {"--verbose", NULL, "List every path tried and every device file", .flag = &findings.verbose,
      .alias = "-v"},
     {0},
 };
@@ -45,18 +45,18 @@ static const char *advice_for(const dev_endpoint_t *endpoint, const dev_error_t 
 /* Fails only for bad usage. The target has a node afterwards if the daemon answered. */
 static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
 {
-    chart_entry_t entry = {"reachable", "reachable", CHART_FAILED, NULL, NULL};
+    finding_t entry = {"reachable", "reachable", FINDING_FAILED, NULL, NULL};
     const char *variable = getenv("DEVD_ENDPOINT"), *text = target->endpoint;
     bool inherited = !text && variable && *variable;
     dev_endpoint_t endpoint = {.ipc = true}; /* as a private daemon's is */
     if (target->local) {
-        ctl_report_say(chart.report, "A private daemon");
+        ctl_report_say(findings.report, "A private daemon");
     } else {
         text = text ? text : inherited ? variable : DEV_DEFAULT_ENDPOINT;
         const char *rest = text;
         DEV_TRY(dev_endpoint_parse_next(&rest, &endpoint, err));
         asked = dev_endpoint_text(&endpoint);
-        ctl_report_say(chart.report, "The daemon at %s%s%s", asked.text,
+        ctl_report_say(findings.report, "The daemon at %s%s%s", asked.text,
                        rest ? " or another listed" : "", inherited ? " (from DEVD_ENDPOINT)" : "");
         ctl_progress("connecting");
     }
@@ -67,32 +67,32 @@ static dev_status_t check_reachable(ctl_target_t *target, dev_error_t *err)
         ctl_call(dev_node_open(&connect, &target->node), &failure) != DEV_OK) {
         target->reached = target->local ? NULL : asked.text;
         if (failure.status == DEV_ERR_DENIED)
-            entry = (chart_entry_t){"admitted", "admitted", CHART_FAILED, NULL, NULL};
+            entry = (finding_t){"admitted", "admitted", FINDING_FAILED, NULL, NULL};
         entry.remedy = target->local ? NULL : advice_for(&endpoint, &failure);
-        chart_add(&chart, entry, "%s", failure.message);
+        findings_add(&findings, entry, "%s", failure.message);
         return DEV_OK;
     }
     target->reached = dev_node_endpoint(target->node);
-    entry.outcome = CHART_OK;
-    chart_add(&chart, entry, "%s answers",
-              !strcmp(target->reached, asked.text) || target->local ? "it" : target->reached);
+    entry.outcome = FINDING_OK;
+    findings_add(&findings, entry, "%s answers",
+                 !strcmp(target->reached, asked.text) || target->local ? "it" : target->reached);
     return DEV_OK;
 }
 
 /* Returns the node's description, or NULL. */
 static const dev_node_info_t *check_version(dev_node_t *node)
 {
-    chart_entry_t entry = {"version", "version", CHART_FAILED, NULL, NULL};
+    finding_t entry = {"version", "version", FINDING_FAILED, NULL, NULL};
     const dev_node_info_t *info;
     if (dev_node_query(node, &info) != DEV_OK) {
-        chart_add(&chart, entry, "%s", dev_last_error());
+        findings_add(&findings, entry, "%s", dev_last_error());
         return NULL;
     }
     bool same = strcmp(info->version, dev_version()) == 0;
-    entry.outcome = same ? CHART_OK : CHART_WARNING;
+    entry.outcome = same ? FINDING_OK : FINDING_WARNING;
     entry.remedy = same ? NULL : "upgrade the older of the two if anything is refused";
     entry.facts = json_pack("{so}", "version", ctl_json_text(info->version));
-    chart_add(&chart, entry, "devd %s, devctl %s", info->version, dev_version());
+    findings_add(&findings, entry, "devd %s, devctl %s", info->version, dev_version());
     return info;
 }
 
@@ -109,30 +109,31 @@ static void check_admitted(ctl_target_t *target, const dev_node_info_t *info)
 
     /* Only a client that was let in hears about a device, whose own check comes later. */
     bool admitted = status == DEV_OK || status == DEV_ERR_DEVICE_LOST;
-    chart_entry_t entry = {"admitted", "admitted", admitted ? CHART_OK : CHART_FAILED, NULL, NULL};
+    finding_t entry = {"admitted", "admitted", admitted ? FINDING_OK : FINDING_FAILED, NULL, NULL};
     if (admitted && *info->user)
-        chart_add(&chart, entry, "this client may open sessions, as %s%s", info->user,
-                  info->admin ? ", an admin" : "");
+        findings_add(&findings, entry, "this client may open sessions, as %s%s", info->user,
+                     info->admin ? ", an admin" : "");
     else
-        chart_add(&chart, entry, "%s", admitted ? "this client may open sessions" : err.message);
+        findings_add(&findings, entry, "%s",
+                     admitted ? "this client may open sessions" : err.message);
 }
 
 static void check_round_trip(dev_node_t *node)
 {
-    chart_entry_t entry = {"round_trip", "round trip", CHART_FAILED, NULL, NULL};
+    finding_t entry = {"round_trip", "round trip", FINDING_FAILED, NULL, NULL};
     double samples[PINGS];
     for (size_t i = 0; i < PINGS; i++) {
         int64_t start_ns = dev_now_ns();
         if (dev_node_ping(node) != DEV_OK) {
-            chart_add(&chart, entry, "%s", dev_last_error());
+            findings_add(&findings, entry, "%s", dev_last_error());
             return;
         }
         samples[i] = ctl_us_since(start_ns);
     }
     double us = ctl_samples_spread(samples, PINGS).median;
-    entry.outcome = CHART_OK;
+    entry.outcome = FINDING_OK;
     entry.facts = json_pack("{sf}", "ping_us", us);
-    chart_add(&chart, entry, "%s", ctl_text_duration(us).text);
+    findings_add(&findings, entry, "%s", ctl_text_duration(us).text);
 }
 
 /* A private daemon first serves only the CPU, with which it starts whatever ails the node. It is
@@ -144,8 +145,8 @@ static dev_status_t replace_private_daemon(ctl_target_t *target, doctor_census_t
         DEV_TRY(ctl_target_close(target, err));
         target->endpoint = NULL;
     } else if (census.broken) {
-        chart_add(&chart, (chart_entry_t){"start", "devd", CHART_NOTE, NULL, NULL},
-                  "starts here only if given --device cpu:0, until what failed is mended");
+        findings_add(&findings, (finding_t){"start", "devd", FINDING_NOTE, NULL, NULL},
+                     "starts here only if given --device cpu:0, until what failed is mended");
     }
     return DEV_OK;
 }
@@ -154,24 +155,24 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     ctl_target_t *target = &context->target;
     const char *wanted = target->device;
-    chart.report = &context->report;
+    findings.report = &context->report;
 
     target->device = target->local ? "cpu:0" : wanted;
     DEV_TRY(check_reachable(target, err));
     target->device = wanted;
     const dev_node_info_t *info = target->node ? check_version(target->node) : NULL;
     if (!info)
-        return chart_finish(&chart, err);
+        return findings_finish(&findings, err);
     check_admitted(target, info);
     check_round_trip(target->node);
 
-    doctor_census_t census = doctor_check_backends(&chart, target, target->local ? NULL : info);
+    doctor_census_t census = doctor_check_backends(&findings, target, target->local ? NULL : info);
     if (target->local && census.lacking)
-        return chart_finish(&chart, err);
+        return findings_finish(&findings, err);
     if (target->local)
         DEV_TRY(replace_private_daemon(target, census, err));
-    doctor_check_devices(&chart, target);
-    return chart_finish(&chart, err);
+    doctor_check_devices(&findings, target);
+    return findings_finish(&findings, err);
 }
 
 const ctl_command_t ctl_doctor_command = {

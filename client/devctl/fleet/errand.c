@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 #define REAP_MS 5

@@ -1,8 +1,8 @@
 /* devctl module load */
 #include <string.h>
 
-#include "client/devctl/farewell.h"
 #include "client/devctl/module/published.h"
+#include "client/devctl/output/farewell.h"
 #include "client/devctl/text.h"
 #include "proto/clock.h"
 #include "proto/units.h"

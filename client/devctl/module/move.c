@@ -1,9 +1,9 @@
 /* devctl module move */
 #include <string.h>
 
-#include "client/devctl/farewell.h"
+#include "client/devctl/interrupt.h"
 #include "client/devctl/module/published.h"
-#include "client/devctl/test/interrupt.h"
+#include "client/devctl/output/farewell.h"
 
 /* Publishing comes first, so that a failure leaves the name on two devices rather than on none. */
 static dev_status_t hand_over(ctl_target_t *target, const dev_module_info_t *info,

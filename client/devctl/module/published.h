@@ -3,7 +3,7 @@
 #define DEVCTL_MODULE_PUBLISHED_H
 
 #include "client/devctl/command.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 
 /* Checks that there are `count` arguments, none empty, and that the first can name a module. */
 dev_status_t ctl_module_arguments(const ctl_context_t *context, const ctl_command_t *command,

@@ -1,6 +1,6 @@
 /* devctl module save */
+#include "client/devctl/interrupt.h"
 #include "client/devctl/module/published.h"
-#include "client/devctl/test/interrupt.h"
 
 static bool is_interrupted(void *context)
 {

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "client/devctl/progress.h"
+#include "client/devctl/output/progress.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/reference.h"
 

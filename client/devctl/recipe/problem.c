@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "client/devctl/file.h"
-#include "client/devctl/job.h"
-#include "client/devctl/progress.h"
+#include "client/devctl/job/job.h"
+#include "client/devctl/job/room.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/recipe/expected.h"
-#include "client/devctl/room.h"
 #include "client/devctl/text.h"
 #include "proto/units.h"
 

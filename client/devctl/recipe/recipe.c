@@ -4,9 +4,9 @@
 
 #include "client/devctl/command.h"
 #include "client/devctl/file.h"
+#include "client/devctl/job/samples.h"
 #include "client/devctl/recipe/rule.h"
 #include "client/devctl/recipe/solve.h"
-#include "client/devctl/samples.h"
 #include "client/devctl/text.h"
 #include "kernels/host.h"
 

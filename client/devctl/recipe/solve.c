@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/devctl/progress.h"
-#include "client/devctl/remote.h"
-#include "client/devctl/room.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/job/remote.h"
+#include "client/devctl/job/room.h"
+#include "client/devctl/job/samples.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 
 /* A first run also pays for cold caches and new pages, so a short one is repeated. */

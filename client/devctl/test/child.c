@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/devctl/test/interrupt.h"
+#include "client/devctl/interrupt.h"
 #include "client/devctl/test/trial.h"
 #include "proto/clock.h"
 

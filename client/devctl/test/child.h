@@ -5,10 +5,11 @@
 
 #include <sys/types.h>
 
+#include "client/devctl/interrupt.h"
 #include "client/devctl/test/case.h"
 #include "client/devctl/test/result.h"
 
-#define CTL_MAX_JOBS 64
+#define CTL_MAX_JOBS CTL_MAX_POLLED
 
 typedef struct {
     pid_t pid; /* 0: none */

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "client/devctl/file.h"
-#include "client/devctl/report.h"
+#include "client/devctl/output/report.h"
 #include "client/devctl/text.h"
 
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "client/devctl/markup.h"
+#include "client/devctl/output/markup.h"
 #include "client/devctl/test/summary.h"
 #include "client/devctl/text.h"
 

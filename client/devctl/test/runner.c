@@ -12,8 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/progress.h"
-#include "client/devctl/test/interrupt.h"
+#include "client/devctl/interrupt.h"
+#include "client/devctl/output/progress.h"
 
 #define EXTRA_RECENT 8 /* how much further back than one round of jobs step 2 looks */
 

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_TEST_RUNNER_H
 #define DEVCTL_TEST_RUNNER_H
 
-#include "client/devctl/report.h"
+#include "client/devctl/output/report.h"
 #include "client/devctl/test/ledger.h"
 
 /* A bad outcome is a result, and is said on `report` when it is certain. The call fails only if the

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/devctl/interrupt.h"
 #include "client/devctl/local.h"
-#include "client/devctl/progress.h"
-#include "client/devctl/test/interrupt.h"
+#include "client/devctl/output/progress.h"
 #include "client/devctl/text.h"
 #include "proto/clock.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/devctl/file.h"
-#include "client/devctl/markup.h"
+#include "client/devctl/output/markup.h"
 #include "client/devctl/text.h"
 
 /* ---- CSV, by RFC 4180 ------------------------------------------------------------------------ */

@@ -4,9 +4,9 @@
 
 #include "client/devctl/command.h"
 #include "client/devctl/file.h"
-#include "client/devctl/samples.h"
+#include "client/devctl/interrupt.h"
+#include "client/devctl/job/samples.h"
 #include "client/devctl/test/choice.h"
-#include "client/devctl/test/interrupt.h"
 #include "client/devctl/test/runner.h"
 #include "client/devctl/test/summary.h"
 #include "client/devctl/text.h"

@@ -3,7 +3,7 @@
 #define DEVCTL_TEST_TRIAL_H
 
 #include "client/devctl/command.h"
-#include "client/devctl/remote.h"
+#include "client/devctl/job/remote.h"
 #include "client/devctl/test/case.h"
 #include "client/devctl/test/result.h"
 #include "kernels/host.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "client/devctl/report.h"
+#include "client/devctl/output/report.h"
 #include "client/devctl/text.h"
 #include "proto/clock.h"
 

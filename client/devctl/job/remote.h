@@ -1,0 +1,24 @@
+/* Runs the reference's ops (dev_op_t) on a device, through the public API. */
+#ifndef DEVCTL_JOB_REMOTE_H
+#define DEVCTL_JOB_REMOTE_H
+
+#include "client/devctl/target.h"
+#include "proto/op.h"
+
+/* The device's side of an op's operands. An absent input is "no tensor". */
+typedef struct {
+    dev_tensor_t in[DEV_MAX_INPUTS];
+    dev_tensor_t out;
+} ctl_tensors_t;
+
+/* Queues a checked op. Its operands are not read. */
+dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
+                              const ctl_tensors_t *tensors, dev_error_t *err);
+
+/* Move a whole operand that came from dev_operand_alloc(). */
+dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
+                              const dev_operand_t *operand, dev_error_t *err);
+dev_status_t ctl_remote_read(dev_session_t *session, dev_tensor_t tensor,
+                             const dev_operand_t *operand, dev_error_t *err);
+
+#endif

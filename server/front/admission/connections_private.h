@@ -1,0 +1,42 @@
+/* What connections.c and connections_conduct.c share. */
+#ifndef DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_PRIVATE_H
+#define DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_PRIVATE_H
+
+#include "server/front/admission/connections.h"
+#include "server/front/admission/meter.h"
+
+struct connection {
+    TAILQ_ENTRY(connection) link;
+    int descriptor;
+    ino_t inode; /* tells it from the descriptor's next use */
+    bool known;
+    char identity[sizeof((dev_sender_t *)0)->identity]; /* "" until it speaks */
+    user_t user;
+    int64_t dismiss_ns; /* when it ends, if its key has been removed */
+
+    meter_t meter;
+    uint64_t finished_bytes; /* how much of the meter its messages account for */
+    uint64_t verdict_turn;   /* a suspect that has delivered nothing by then is guilty; else 0 */
+    size_t answered;
+    unsigned full_steps;
+};
+
+/* NULL if there is none. */
+connection_t *connections_find(const connections_t *connections, int descriptor);
+
+/* A connection that another with its routing id replaces leaves no event. Returns whether this one
+ * was such, and is now freed. */
+bool connections_forget_if_gone(connections_t *connections, connection_t *connection);
+
+/* Frees the connection, and returns whether it was still there to end. */
+bool connections_cut(connections_t *connections, connection_t *connection);
+
+void conduct_open(connections_t *connections);
+void conduct_close(connections_t *connections);
+void conduct_on_tick(connections_t *connections);
+
+/* `sender` is NULL if no message was waiting, and `connection` also if the sender's has gone. */
+void conduct_on_take(connections_t *connections, connection_t *connection,
+                     const dev_sender_t *sender);
+
+#endif

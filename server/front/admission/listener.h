@@ -1,0 +1,29 @@
+/* One endpoint that the front listens on. The socket is bound here and handed to libzmq, whose own
+ * bind takes no host name, and on ipc deletes whatever is at the path. */
+#ifndef DEV_SERVER_FRONT_ADMISSION_LISTENER_H
+#define DEV_SERVER_FRONT_ADMISSION_LISTENER_H
+
+#include <sys/stat.h>
+
+#include "proto/endpoint.h"
+#include "proto/socket.h"
+#include "server/options.h"
+
+typedef struct {
+    dev_endpoint_t endpoint; /* with the real address and port */
+    bool has_file;
+    struct stat file; /* the ipc socket's, to tell it from a successor's */
+} listener_t;
+
+/* Refuses an address beyond loopback, unless there are keys or --insecure. Binds nothing. */
+dev_status_t listener_check(const dev_endpoint_t *wanted, const options_t *options,
+                            dev_error_t *err);
+
+/* Checks the same, and listens. On failure there is nothing to close. */
+dev_status_t listener_open(listener_t *listener, const dev_endpoint_t *wanted,
+                           const options_t *options, dev_socket_t *router, dev_error_t *err);
+
+/* Removes the socket's file, and with `folder_too` its folder if that is then empty. */
+void listener_close(listener_t *listener, bool folder_too);
+
+#endif

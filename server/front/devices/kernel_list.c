@@ -1,0 +1,92 @@
+#include "server/front/devices/kernel_list.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/info.h"
+#include "proto/wire.h"
+
+#define PAGE_ENTRIES (DEV_MAX_BODY / (sizeof(backend_kernel_t) + 256))
+
+typedef struct listed_kernel {
+    const char *kind;
+    backend_kernel_t kernel;
+} entry_t;
+
+void kernel_list_destroy(kernel_list_t *list)
+{
+    free(list->entries);
+    *list = (kernel_list_t){.entries = NULL};
+}
+
+static void add_entry(void *context, const char *kind, const backend_kernel_t *kernel)
+{
+    kernel_list_t *list = context;
+    if (list->count == list->capacity) {
+        size_t capacity = DEV_MAX(2 * list->capacity, 64);
+        entry_t *entries = realloc(list->entries, capacity * sizeof *entries);
+        list->short_of_memory |= !entries;
+        if (!entries)
+            return;
+        list->entries = entries;
+        list->capacity = capacity;
+    }
+    list->entries[list->count++] = (entry_t){kind, *kernel};
+}
+
+/* Returns the entry after the page's last. */
+static size_t start_page(size_t count, uint64_t first, dev_writer_t *answer)
+{
+    size_t size = first < count ? DEV_MIN(count - first, PAGE_ENTRIES) : 0;
+    msgpack_pack_map(&answer->packer, 2);
+    dev_writer_key_integer(answer, "count", count);
+    dev_writer_string(answer, "kernels");
+    msgpack_pack_array(&answer->packer, size);
+    return size ? first + size : 0;
+}
+
+/* By value, since a worker may be writing the original. */
+static void pack(const char *kind, backend_kernel_t kernel, size_t number, dev_writer_t *answer)
+{
+#define CLEANED(text) (dev_text_copy(text, sizeof(text), text, strnlen(text, sizeof(text))), (text))
+    dev_kernel_info_t info = {
+        .backend = kind,
+        .arch = CLEANED(kernel.arch),
+        .name = CLEANED(kernel.name),
+        .ops = CLEANED(kernel.ops),
+        .origin = CLEANED(kernel.origin),
+        .why_off = CLEANED(kernel.why_off),
+        .number = number,
+    };
+    dev_kernel_info_pack(&info, answer);
+}
+
+dev_status_t kernel_list_of_node(kernel_list_t *list, const options_t *options, uint64_t first,
+                                 dev_writer_t *answer, dev_error_t *err)
+{
+    for (const backend_t *const *backend = backend_list; *backend && !list->made; backend++)
+        if ((*backend)->list_kernels)
+            (*backend)->list_kernels((*backend)->kind, options->kernel_dir, add_entry, list);
+    if (list->short_of_memory) {
+        kernel_list_destroy(list);
+        return dev_out_of_memory(err);
+    }
+    list->made = true;
+    for (size_t i = first, end = start_page(list->count, first, answer); i < end; i++)
+        pack(list->entries[i].kind, list->entries[i].kernel, 0, answer);
+    return DEV_OK;
+}
+
+dev_status_t kernel_list_of_device(const supervisor_t *device, uint64_t first, dev_writer_t *answer,
+                                   dev_error_t *err)
+{
+    const status_page_t *page;
+    backend_choice_t choice;
+    DEV_TRY(supervisor_page(device, &page, err));
+    DEV_TRY(backend_parse_name(device->name.text, &choice, err));
+    size_t count = page->kernel_count;
+    count = DEV_MIN(count, BACKEND_MAX_KERNELS);
+    for (size_t i = first, end = start_page(count, first, answer); i < end; i++)
+        pack(choice.backend->kind, page->kernels[i], i + 1, answer);
+    return DEV_OK;
+}

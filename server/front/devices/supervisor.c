@@ -1,0 +1,375 @@
+#include "server/front/devices/supervisor.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "proto/command.h"
+#include "proto/units.h"
+#include "server/log.h"
+#include "server/spawn.h"
+
+#define START_LIMIT_NS (120 * DEV_S) /* vendor runtimes can take most of a minute */
+#define STEADY_NS      (10 * DEV_S)  /* a worker that lasts this long ends a run of failures */
+#define WATCHDOG_NS    DEV_S
+#define HANDOVER_NS    (10 * DEV_MS)
+#define MAX_HANDOVERS  1024
+
+/* The wait doubles with each failure in a row. It stays short for a worker that did become ready,
+ * since then a client's op is the likely cause, and the other clients should not pay for it. */
+#define FIRST_BACKOFF_NS     (50 * DEV_MS)
+#define MAX_BACKOFF_NS       (30 * DEV_S)
+#define MAX_READY_BACKOFF_NS (500 * DEV_MS)
+
+static void enter(supervisor_t *supervisor, worker_state_t state)
+{
+    supervisor->state = state;
+    supervisor->since_ns = supervisor->loop->now_ns;
+    loop_tick_by(supervisor->loop, supervisor->since_ns);
+}
+
+/* An admission that the control socket has not yet had room for, with the worker's end of the
+ * channel if the session is new. */
+typedef struct handover {
+    STAILQ_ENTRY(handover) link;
+    int fds[DEV_CHANNEL_FDS];
+    size_t fd_count;
+    admission_t admission;
+} handover_t;
+
+static void drop_handover(supervisor_t *supervisor)
+{
+    handover_t *oldest = STAILQ_FIRST(&supervisor->handovers);
+    STAILQ_REMOVE_HEAD(&supervisor->handovers, link);
+    supervisor->handover_count--;
+    for (size_t i = 0; i < oldest->fd_count; i++)
+        close(oldest->fds[i]);
+    free(oldest);
+}
+
+/* A send fails because the worker is behind, or else because it is dying, and then its dismissal
+ * drops the rest. */
+static void send_handovers(supervisor_t *supervisor)
+{
+    dev_error_t ignored;
+    for (handover_t *next; (next = STAILQ_FIRST(&supervisor->handovers)) &&
+                           control_send(supervisor->control, next->fds, next->fd_count,
+                                        &next->admission, &ignored) == DEV_OK;)
+        drop_handover(supervisor);
+    if (supervisor->handover_count)
+        loop_tick_by(supervisor->loop, supervisor->loop->now_ns + HANDOVER_NS);
+}
+
+static void hand_over(supervisor_t *supervisor, handover_t *handover, size_t fd_count,
+                      const admission_t *admission)
+{
+    handover->fd_count = fd_count;
+    handover->admission = *admission;
+    STAILQ_INSERT_TAIL(&supervisor->handovers, handover, link);
+    supervisor->handover_count++;
+    send_handovers(supervisor);
+}
+
+void supervisor_dismiss(supervisor_t *supervisor)
+{
+    while (supervisor->handover_count)
+        drop_handover(supervisor);
+    if (supervisor->control < 0)
+        return;
+    loop_forget(supervisor->loop, supervisor->control);
+    close(supervisor->control);
+    supervisor->control = -1;
+}
+
+static void fill_page(const supervisor_t *supervisor)
+{
+    const options_t *options = supervisor->options;
+    status_page_t *page = supervisor->page;
+    page->backend.threads = (unsigned)options->threads;
+    memcpy(page->backend.kernel_dir, options->kernel_dir, sizeof options->kernel_dir);
+    memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
+    page->allow_sent_kernels = options->allow_sent_kernels;
+    page->trials = supervisor->trials;
+}
+
+static dev_status_t equip_worker(const supervisor_t *supervisor, int page_fd, dev_error_t *err)
+{
+    int fds[1 + DEPOT_FDS] = {page_fd};
+    DEV_TRY(depot_connect(supervisor->depot, supervisor->name.text, &fds[1], err));
+    dev_status_t status = control_send(supervisor->control, fds, DEV_COUNT(fds), NULL, err);
+    for (size_t i = 1; i < DEV_COUNT(fds); i++)
+        close(fds[i]);
+    return status;
+}
+
+static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
+{
+    int page_fd;
+    supervisor->page = shared_page_create(sizeof *supervisor->page, &page_fd, err);
+    if (!supervisor->page)
+        return err->status;
+    fill_page(supervisor);
+    dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
+                                      &supervisor->control, err);
+    if (status == DEV_OK)
+        status = equip_worker(supervisor, page_fd, err);
+    if (status == DEV_OK)
+        status = loop_watch(supervisor->loop, supervisor->control,
+                            (watch_t){WATCH_WORKER, supervisor->index}, err);
+    close(page_fd);
+    enter(supervisor, WORKER_STARTING);
+    return status;
+}
+
+dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
+                             const options_t *options, loop_t *loop, depot_t *depot, size_t index,
+                             dev_error_t *err)
+{
+    *supervisor = (supervisor_t){.name = *name,
+                                 .options = options,
+                                 .loop = loop,
+                                 .depot = depot,
+                                 .index = index,
+                                 .control = -1};
+    STAILQ_INIT(&supervisor->handovers);
+    return start_worker(supervisor, err);
+}
+
+void supervisor_close(supervisor_t *supervisor, int64_t deadline_ns)
+{
+    supervisor_dismiss(supervisor);
+    /* One that is stuck in a driver outlasts even SIGKILL, and is left to init. */
+    while (supervisor->pid && waitpid(supervisor->pid, NULL, WNOHANG) == 0 &&
+           dev_now_ns() < deadline_ns + DEV_S) {
+        if (dev_now_ns() >= deadline_ns || supervisor->state != WORKER_READY)
+            kill(supervisor->pid, SIGKILL);
+        poll(NULL, 0, 1);
+    }
+    shared_page_destroy(supervisor->page, sizeof *supervisor->page);
+}
+
+static int64_t next_backoff_ns(supervisor_t *supervisor)
+{
+    bool ready = supervisor->state == WORKER_READY;
+    if (ready && supervisor->loop->now_ns - supervisor->since_ns >= STEADY_NS)
+        supervisor->failures = 0;
+    unsigned earlier = supervisor->failures++;
+    int64_t wait_ns = earlier ? FIRST_BACKOFF_NS << DEV_MIN(earlier - 1, 20) : 0;
+    return DEV_MIN(wait_ns, ready ? MAX_READY_BACKOFF_NS : MAX_BACKOFF_NS);
+}
+
+static bool blame_trial(supervisor_t *supervisor)
+{
+    const trials_t *trials = supervisor->page ? &supervisor->page->trials : NULL;
+    if (!trials || !trials_note_loss(&supervisor->trials, trials))
+        return false;
+    dev_error_append(&supervisor->fault, ", in the check of %.*s, which is now off",
+                     (int)sizeof trials->current_name, trials->current_name);
+    return true;
+}
+
+static void keep_totals(supervisor_t *supervisor)
+{
+    dev_device_info_t info = supervisor_describe(supervisor);
+    supervisor->earlier.ops = info.ops;
+    supervisor->earlier.device_ns = info.device_ns;
+    supervisor->earlier.bytes_written = info.bytes_written;
+    supervisor->earlier.bytes_read = info.bytes_read;
+}
+
+/* Gives the worker up, for the reason in `fault`. Returns true, for the callers' sake. */
+static bool lose_worker(supervisor_t *supervisor)
+{
+    supervisor->lost_in_trial = blame_trial(supervisor);
+    dev_text_sanitize(supervisor->fault.message);
+    supervisor->fault.status = DEV_ERR_DEVICE_LOST;
+    supervisor->restart_ns = supervisor->loop->now_ns;
+    if (!supervisor->lost_in_trial)
+        supervisor->restart_ns += next_backoff_ns(supervisor);
+    supervisor_dismiss(supervisor);
+    keep_totals(supervisor);
+    shared_page_destroy(supervisor->page, sizeof *supervisor->page);
+    supervisor->page = NULL;
+    if (supervisor->pid)
+        kill(supervisor->pid, SIGKILL);
+    enter(supervisor, supervisor->pid ? WORKER_DYING : WORKER_ABSENT);
+    return true;
+}
+
+/* " during matmul", or nothing. */
+static dev_text_t during(const supervisor_t *supervisor)
+{
+    dev_text_t out = {""};
+    uint64_t code = supervisor->page->running_op;
+    if (code || supervisor->state == WORKER_STARTING)
+        snprintf(out.text, sizeof out.text, " during %s",
+                 code ? dev_command_name(code) : "its start");
+    return out;
+}
+
+void supervisor_on_input(supervisor_t *supervisor)
+{
+    int no_fds[CONTROL_MAX_FDS];
+    if (supervisor->control < 0)
+        return;
+    if (control_receive(supervisor->control, no_fds, NULL) < 0) {
+        supervisor_dismiss(supervisor); /* it is exiting, and SIGCHLD will say how */
+        return;
+    }
+    backend_info_t *info = &supervisor->info;
+    *info = supervisor->page->info;
+    dev_text_copy(info->description, sizeof info->description, info->description,
+                  strnlen(info->description, sizeof info->description));
+    dev_text_copy(info->arch, sizeof info->arch, info->arch,
+                  strnlen(info->arch, sizeof info->arch));
+    enter(supervisor, WORKER_READY);
+    log_line(LOG_INFO, "%s is ready: %s, %s, %s, worker %d", supervisor->name.text,
+             info->description, info->arch, dev_size_text(info->memory_total).text,
+             (int)supervisor->pid);
+}
+
+bool supervisor_on_child(supervisor_t *supervisor)
+{
+    int status;
+    if (!supervisor->pid || waitpid(supervisor->pid, &status, WNOHANG) <= 0)
+        return false;
+    supervisor->pid = 0;
+    if (supervisor->state == WORKER_DYING) {
+        enter(supervisor, WORKER_ABSENT);
+        return false;
+    }
+    const char *words = supervisor->page->last_words;
+    if (words[0])
+        dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "%.*s",
+                      (int)sizeof supervisor->page->last_words, words);
+    else
+        dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker %s%s",
+                      spawn_exit_text(status).text, during(supervisor).text);
+    return lose_worker(supervisor);
+}
+
+/* Ends a worker that has been at one thing since `since_ns` for longer than `limit_ns`. */
+static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns, const char *limit)
+{
+    if (supervisor->loop->now_ns - since_ns < limit_ns) {
+        loop_tick_by(supervisor->loop, since_ns + limit_ns);
+        return false;
+    }
+    dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker passed the %s of %g s%s",
+                  limit, (double)limit_ns / 1e9, during(supervisor).text);
+    return lose_worker(supervisor);
+}
+
+static bool watch_ready_worker(supervisor_t *supervisor)
+{
+    send_handovers(supervisor);
+    int64_t busy_since_ns = supervisor->page->busy_since_ns;
+    int64_t limit_ns = supervisor->options->op_timeout_ns;
+    if (supervisor->sessions)
+        loop_tick_by(supervisor->loop, supervisor->loop->now_ns + DEV_MIN(limit_ns, WATCHDOG_NS));
+    return busy_since_ns && enforce(supervisor, busy_since_ns, limit_ns, "op time limit");
+}
+
+bool supervisor_on_tick(supervisor_t *supervisor)
+{
+    if (supervisor->state == WORKER_READY)
+        return watch_ready_worker(supervisor);
+    if (supervisor->state == WORKER_STARTING)
+        return enforce(supervisor, supervisor->since_ns, START_LIMIT_NS, "time limit");
+    if (supervisor->state == WORKER_DYING)
+        return false;
+    if (supervisor->loop->now_ns < supervisor->restart_ns) {
+        loop_tick_by(supervisor->loop, supervisor->restart_ns);
+        return false;
+    }
+    dev_error_t err;
+    supervisor->restarts++;
+    if (start_worker(supervisor, &err) == DEV_OK)
+        return false;
+    supervisor->fault = err;
+    return lose_worker(supervisor);
+}
+
+static dev_status_t require_ready(const supervisor_t *supervisor, dev_error_t *err)
+{
+    if (supervisor->state != WORKER_READY || supervisor->control < 0)
+        return dev_fail(err, DEV_ERR_DEVICE_LOST, "%s is restarting, so try again shortly: %s",
+                        supervisor->name.text,
+                        supervisor->state == WORKER_READY ? "its worker is exiting"
+                                                          : supervisor->fault.message);
+    return DEV_OK;
+}
+
+dev_status_t supervisor_page(const supervisor_t *supervisor, const status_page_t **out_page,
+                             dev_error_t *err)
+{
+    *out_page = supervisor->page;
+    return require_ready(supervisor, err);
+}
+
+dev_status_t supervisor_connect(supervisor_t *supervisor, const admission_t *admission,
+                                dev_channel_t **out_channel, dev_error_t *err)
+{
+    DEV_TRY(require_ready(supervisor, err));
+    if (supervisor->handover_count >= MAX_HANDOVERS)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "%d new sessions are already waiting for %s: try again shortly",
+                        MAX_HANDOVERS, supervisor->name.text);
+    handover_t *handover = malloc(sizeof *handover);
+    dev_status_t status =
+        handover ? dev_channel_create(out_channel, handover->fds, err) : dev_out_of_memory(err);
+    if (status != DEV_OK) {
+        free(handover);
+        return status;
+    }
+    hand_over(supervisor, handover, DEV_CHANNEL_FDS, admission);
+    loop_tick_by(supervisor->loop, supervisor->loop->now_ns); /* starts the watchdog */
+    return DEV_OK;
+}
+
+dev_status_t supervisor_update(supervisor_t *supervisor, const admission_t *admission,
+                               dev_error_t *err)
+{
+    DEV_TRY(require_ready(supervisor, err));
+    handover_t *handover = malloc(sizeof *handover);
+    if (!handover)
+        return dev_out_of_memory(err);
+    hand_over(supervisor, handover, 0, admission);
+    return DEV_OK;
+}
+
+static const usage_t no_usage;
+
+const usage_t *supervisor_usage(const supervisor_t *supervisor, const admission_t *admission)
+{
+    const usage_t *usage = supervisor->page ? &supervisor->page->sessions[admission->slot] : NULL;
+    return usage && usage->id == admission->id ? usage : &no_usage;
+}
+
+dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
+{
+    bool ready = supervisor->state == WORKER_READY;
+    const usage_t *earlier = &supervisor->earlier;
+    const usage_t *total = supervisor->page ? &supervisor->page->total : &no_usage;
+    return (dev_device_info_t){
+        .name = supervisor->name.text,
+        .state = ready ? "ready" : "restarting",
+        .description = supervisor->info.description,
+        .arch = supervisor->info.arch,
+        .last_fault = supervisor->fault.message,
+        .memory_used = ready ? supervisor->page->memory_used : 0,
+        .memory_total = supervisor->info.memory_total,
+        .threads = supervisor->info.threads,
+        .sessions = supervisor->sessions,
+        .worker_pid = (uint64_t)supervisor->pid,
+        .restarts = supervisor->restarts,
+        .ops = earlier->ops + total->ops,
+        .device_ns = earlier->device_ns + total->device_ns,
+        .bytes_written = earlier->bytes_written + total->bytes_written,
+        .bytes_read = earlier->bytes_read + total->bytes_read,
+    };
+}
