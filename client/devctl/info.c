@@ -5,11 +5,16 @@
 #include "client/devctl/text.h"
 
 static const ctl_column_t columns[] = {
-    {"name", "device", CTL_CELL_TEXT},          {"state", "state", CTL_CELL_TEXT},
-    {"memory_used", "used", CTL_CELL_BYTES},    {"memory_total", "memory", CTL_CELL_BYTES},
-    {"sessions", "sessions", CTL_CELL_INTEGER}, {"restarts", "restarts", CTL_CELL_INTEGER},
-    {"threads", "threads", CTL_CELL_INTEGER},   {"arch", "kernels", CTL_CELL_TEXT},
-    {"description", "model", CTL_CELL_TEXT},    {0},
+    {"name", "device", CTL_CELL_TEXT},
+    {"state", "state", CTL_CELL_TEXT},
+    {"memory_used", "used", CTL_CELL_BYTES},
+    {"memory_total", "memory", CTL_CELL_BYTES},
+    {"sessions", "sessions", CTL_CELL_INTEGER},
+    {"restarts", "restarts", CTL_CELL_INTEGER},
+    {"threads", "threads", CTL_CELL_INTEGER},
+    {"arch", "arch", CTL_CELL_TEXT},
+    {"description", "description", CTL_CELL_TEXT},
+    {0},
 };
 
 static const ctl_sheet_t sheet = {columns, .whole_node = true, .rows_key = "devices"};
@@ -67,9 +72,10 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     if (!context->report.json)
         print_node(context, info, devices);
     return ctl_report_add(&context->report, NULL,
-                          json_pack("{so sI sb so}", "version", ctl_json_text(info->version),
-                                    "sessions", (json_int_t)info->sessions, "shared_memory",
-                                    info->shared_memory, "devices", devices),
+                          json_pack("{so sI so sb sb so}", "version", ctl_json_text(info->version),
+                                    "sessions", (json_int_t)info->sessions, "user",
+                                    ctl_json_text(info->user), "admin", info->admin,
+                                    "shared_memory", info->shared_memory, "devices", devices),
                           err);
 }
 

@@ -13,7 +13,7 @@ static const ctl_column_t columns[] = {
     {"name", "name", CTL_CELL_TEXT},
     {"origin", "origin", CTL_CELL_TEXT},
     {"state", "state", CTL_CELL_TEXT},
-    {"ops", "ops", CTL_CELL_TEXT},
+    {"ops", "ops", CTL_CELL_NAMES},
     {0},
 };
 
@@ -22,7 +22,7 @@ static json_t *describe(const dev_kernel_info_t *kernel)
     json_t *result =
         json_pack("{so so so so so}", "backend", ctl_json_text(kernel->backend), "arch",
                   ctl_json_text(kernel->arch), "name", ctl_json_text(kernel->name), "ops",
-                  ctl_json_text(kernel->ops), "origin", ctl_json_text(kernel->origin));
+                  ctl_json_names(kernel->ops), "origin", ctl_json_text(kernel->origin));
     if (!kernel->number)
         return result;
     return ctl_json_merge(result, json_pack("{ss so}", "state", *kernel->why_off ? "off" : "on",

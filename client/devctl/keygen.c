@@ -6,8 +6,6 @@
 
 #define DEFAULT_FILE "devd.key"
 
-static const ctl_option_t options[] = {{0}};
-
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     const char *key = context->target.key;
@@ -38,6 +36,5 @@ const ctl_command_t ctl_keygen_command = {
                "FILE.pub. It overwrites nothing, and needs no daemon.\n",
     .examples = "devctl keygen node.key     for devd --key node.key\n"
                 "devctl keygen my.key       for devctl --key my.key --server-key node.key.pub\n",
-    .options = options,
     .run = run,
 };

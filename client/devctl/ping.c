@@ -17,8 +17,8 @@ static const ctl_option_t options[] = {
 
 static const ctl_column_t columns[] = {
     {"ping_us", "median", CTL_CELL_DURATION},
-    {"min_us", "least", CTL_CELL_DURATION},
-    {"max_us", "most", CTL_CELL_DURATION},
+    {"ping_min_us", "least", CTL_CELL_DURATION},
+    {"ping_max_us", "most", CTL_CELL_DURATION},
     {0},
 };
 
@@ -40,7 +40,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
                    ctl_text_duration(us.least).text, ctl_text_duration(us.most).text);
     return ctl_report_add(&context->report, NULL,
                           json_pack("{sI sf sf sf}", "count", (json_int_t)count, "ping_us",
-                                    us.median, "min_us", us.least, "max_us", us.most),
+                                    us.median, "ping_min_us", us.least, "ping_max_us", us.most),
                           err);
 }
 

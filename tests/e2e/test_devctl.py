@@ -90,7 +90,7 @@ def test_bad_usage_exits_2(line, message):
 def test_options_go_anywhere(daemon, line):
     (ping,) = json_lines(devctl(*line.format(daemon.endpoint).split()))
     assert (ping["endpoint"], ping["count"]) == (daemon.endpoint, 2)
-    assert 0 < ping["min_us"] <= ping["ping_us"] <= ping["max_us"]
+    assert 0 < ping["ping_min_us"] <= ping["ping_us"] <= ping["ping_max_us"]
 
 
 def test_the_environment_names_the_default_endpoint(daemon):

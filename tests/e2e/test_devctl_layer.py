@@ -39,4 +39,4 @@ def test_latency_has_percentiles_and_graphs(daemon):
         spread = [result[f"{trip}{part}_us"] for part in ("", "_p90", "_p99", "_p999", "_max")]
         assert spread[0] > 0 and spread == sorted(spread)
     assert result["graph_ops_s"] > 0 and result["pipelined_steps_s"] > 0
-    assert result["path"] == "ZeroMQ" and result["verified"]
+    assert result["shared_memory"] is False and result["verified"]

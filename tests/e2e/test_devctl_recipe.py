@@ -120,7 +120,7 @@ def test_a_folder_whose_name_is_not_text(daemon, tmp_path):
     folder = tmp_path / 'a "b"\n\udcff'
     oracle.make(SMALL, folder)
     (result,) = json_lines(recipe(daemon, SMALL, folder, "--json"))
-    assert result["result"].endswith('a "b"??/output/npu_out.bin')
+    assert result["result_file"].endswith('a "b"??/output/npu_out.bin')
     oracle.check(SMALL, folder)
 
 

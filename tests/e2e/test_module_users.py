@@ -67,7 +67,7 @@ def test_one_copy_is_charged_to_its_owner_until_its_last_user_lets_go(node):
         assert ask(bob, PUBLISH, 1, b"mine")[0] == DENIED
         assert load(bob, bytes(len(blob)), target=2, base=1)[0] == DENIED
 
-        assert json_lines(node.module("alice", "drop", "m"))[0]["users"] == "bob"
+        assert json_lines(node.module("alice", "drop", "m"))[0]["users"] == ["bob"]
         assert weight(bob, len(blob)) == blob and not has_room(alice, 41 * KIB)
         assert bob.run([FREE, 1])[0] == OK
         eventually(lambda: has_room(alice, 100 * KIB))

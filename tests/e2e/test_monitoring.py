@@ -58,7 +58,7 @@ def test_the_figures_follow_the_work_and_outlive_a_worker(node):
         gauges = {
             "devd_sessions": 1,
             'devd_device_memory_used_bytes{device="cpu:0"}': 4000,
-            'devd_user_memory_bytes{user="anonymous"}': 4000,
+            'devd_user_memory_used_bytes{user="anonymous"}': 4000,
         }
         found = samples(node)
         assert (totals | gauges).items() <= found.items()
@@ -133,7 +133,7 @@ def test_promtool_accepts_them_and_prometheus_scrapes_them(node, tmp_path):
 
     def scraped():
         with contextlib.suppress(OSError, ValueError):
-            answer = json.loads(get(address, "/api/v1/query?query=devd_user_memory_bytes")[1])
+            answer = json.loads(get(address, "/api/v1/query?query=devd_user_memory_used_bytes")[1])
             return [(row["metric"]["user"], row["value"][1]) for row in answer["data"]["result"]]
 
     with Client(node.endpoint).hello() as client:

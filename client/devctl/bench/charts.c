@@ -34,7 +34,7 @@ static dev_text_t text_of(const json_t *result, const char *key)
 
 static dev_text_t place_of(const json_t *result)
 {
-    bool local = json_is_true(json_object_get(result, "private"));
+    bool local = json_is_true(json_object_get(result, "local"));
     return ctl_text("%s %s", local ? "private devd" : text_of(result, "endpoint").text,
                     text_of(result, "device").text);
 }
@@ -139,7 +139,8 @@ static void print_heading(FILE *file, const json_t *run)
     ctl_markup_print(file, "<title>devctl %s</title>\n<h1>devctl %s</h1>\n<p class=\"quiet\">",
                      command, command);
     if (has_one_place(results))
-        ctl_markup_print(file, "%s (%s) · ", place_of(first).text, text_of(first, "model").text);
+        ctl_markup_print(file, "%s (%s) · ", place_of(first).text,
+                         text_of(first, "description").text);
     ctl_markup_print(file, "devctl %s · %s</p>\n", ctl_row_text(run, "version"),
                      ctl_row_text(run, "date"));
     if (bad)

@@ -17,7 +17,7 @@
 static const ctl_option_t options[] = {CTL_RECORD_OPTIONS, {0}};
 
 static const ctl_column_t columns[] = {
-    {"path", "path", CTL_CELL_TEXT},
+    {"case", "path", CTL_CELL_TEXT},
     {"ping_us", "ping", CTL_CELL_DURATION},
     {"step_us", "step", CTL_CELL_DURATION},
     {"step_p99_us", "99%", CTL_CELL_DURATION},
@@ -201,10 +201,10 @@ static dev_status_t report_bench(ctl_report_t *report, const bench_t *bench, dev
     const char *path = stats.shared_memory ? "shared memory" : "ZeroMQ";
     print_bench(report, bench, path);
     json_t *result = json_pack(
-        "{ss ss so sf sf sf sb}", "case", ctl_text("over %s", path).text, "path", path, "device",
-        ctl_json_text(dev_session_device(bench->job.session)->name), "pipelined_steps_s",
-        1e6 / bench->pipelined_us, "queued_ops_s", 1e6 / bench->queued_us, "graph_ops_s",
-        1e6 / bench->replayed_us, "verified", bench->verdict.passed);
+        "{ss sb so sf sf sf sb}", "case", ctl_text("over %s", path).text, "shared_memory",
+        stats.shared_memory, "device", ctl_json_text(dev_session_device(bench->job.session)->name),
+        "pipelined_steps_s", 1e6 / bench->pipelined_us, "queued_ops_s", 1e6 / bench->queued_us,
+        "graph_ops_s", 1e6 / bench->replayed_us, "verified", bench->verdict.passed);
     result = ctl_json_merge(result, spread_json("ping", bench->ping_us));
     DEV_TRY(ctl_report_add(report, NULL,
                            ctl_json_merge(result, spread_json("step", bench->step_us)), err));

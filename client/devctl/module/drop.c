@@ -6,7 +6,7 @@
 static const ctl_column_t columns[] = {
     {"name", "dropped", CTL_CELL_TEXT},
     {"bytes", "size", CTL_CELL_BYTES},
-    {"users", "still in use by", CTL_CELL_TEXT},
+    {"users", "still in use by", CTL_CELL_NAMES},
     {0},
 };
 

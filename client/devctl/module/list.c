@@ -10,7 +10,7 @@ static const ctl_column_t columns[] = {
     {"state", "state", CTL_CELL_TEXT},
     {"durability", "durability", CTL_CELL_TEXT},
     {"sessions", "sessions", CTL_CELL_INTEGER},
-    {"users", "users", CTL_CELL_TEXT},
+    {"users", "users", CTL_CELL_NAMES},
     {0},
 };
 

@@ -109,7 +109,7 @@ json_t *ctl_module_json(const dev_module_info_t *info)
                      ctl_json_text(info->state), "durability", ctl_json_text(info->durability),
                      "detail", ctl_json_text(info->detail), "tensors", (json_int_t)info->tensors,
                      "bytes", (json_int_t)info->bytes, "sessions", (json_int_t)info->sessions,
-                     "users", ctl_json_text(info->users));
+                     "users", ctl_json_names(info->users));
 }
 
 dev_text_t ctl_module_size_text(const dev_module_info_t *info)

@@ -37,7 +37,7 @@ static json_t *describe_entry(const dev_entry_info_t *entry, json_t *shape)
 {
     return json_pack("{so so so sI so}", "name", ctl_json_text(entry->name), "dtype",
                      ctl_json_text(entry->dtype), "shape", shape, "bytes", (json_int_t)entry->bytes,
-                     "tied_to", *entry->tied_to ? ctl_json_text(entry->tied_to) : json_null());
+                     "tied_to", ctl_json_text(entry->tied_to));
 }
 
 static json_t *describe_metadata(const dev_contents_t *contents)
@@ -83,6 +83,23 @@ static dev_status_t show_json(ctl_report_t *report, const dev_module_info_t *inf
     return ctl_report_flush(err);
 }
 
+/* Prints each entry's row, or with a NULL `to` fits the table to it. */
+static dev_status_t tabulate(ctl_table_t *table, const dev_contents_t *contents, FILE *to,
+                             dev_error_t *err)
+{
+    for (size_t i = 0; i < contents->entry_count; i++) {
+        json_t *row = describe_entry(contents->entries[i], shape_text(contents->entries[i]));
+        if (!row)
+            return dev_out_of_memory(err);
+        if (to)
+            ctl_table_print_row(to, table, row);
+        else
+            ctl_table_fit(table, row);
+        json_decref(row);
+    }
+    return DEV_OK;
+}
+
 static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *info,
                               const dev_contents_t *contents, dev_error_t *err)
 {
@@ -94,11 +111,12 @@ static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *inf
     for (size_t i = 0; i < contents->metadata_count; i++)
         ctl_report_say(report, "metadata %s: %s", contents->metadata[i]->key,
                        contents->metadata[i]->value);
-    for (size_t i = 0; i < contents->entry_count; i++) {
-        const dev_entry_info_t *entry = contents->entries[i];
-        DEV_TRY(ctl_report_add(report, columns, describe_entry(entry, shape_text(entry)), err));
-    }
-    return DEV_OK;
+    if (contents->entry_count == 0)
+        return DEV_OK;
+    ctl_table_t table = {.columns = columns};
+    DEV_TRY(tabulate(&table, contents, NULL, err));
+    ctl_table_print_row(stdout, &table, NULL);
+    return tabulate(&table, contents, stdout, err);
 }
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)

@@ -24,6 +24,20 @@ json_t *ctl_json_text(const char *text)
     return value;
 }
 
+json_t *ctl_json_names(const char *names)
+{
+    char *copy = strdup(names), *rest = copy;
+    json_t *list = copy ? json_array() : NULL;
+    while (list && rest && *rest) {
+        if (json_array_append_new(list, ctl_json_text(strsep(&rest, ","))) != 0) {
+            json_decref(list);
+            list = NULL;
+        }
+    }
+    free(copy);
+    return list;
+}
+
 json_t *ctl_json_merge(json_t *object, json_t *more)
 {
     if (json_object_update(object, more) != 0) {
@@ -85,10 +99,9 @@ static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *
 static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *err)
 {
     ctl_target_t *target = report->target;
-    json_object_set_new(result, "model",
+    json_object_set_new(result, "description",
                         ctl_json_text(dev_session_device(target->session)->description));
-    if (target->local)
-        json_object_set_new(result, "private", json_true());
+    json_object_set_new(result, "local", json_boolean(target->local));
     DEV_TRY(ctl_company_describe(&target->company, target->node, target->session, result, err));
     ctl_record_compare(report->sheet, result);
     if (!report->results)

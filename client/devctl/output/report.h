@@ -44,6 +44,9 @@ dev_status_t ctl_report_flush(dev_error_t *err);
 /* A JSON string from any bytes, such as a path: those that are not UTF-8 become '?'. */
 json_t *ctl_json_text(const char *text);
 
+/* A JSON list from names with commas between. NULL if the host is out of memory. */
+json_t *ctl_json_names(const char *names);
+
 /* Takes two objects and returns the first with the keys of the second; NULL if either was. */
 json_t *ctl_json_merge(json_t *object, json_t *more);
 

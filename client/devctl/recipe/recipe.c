@@ -36,14 +36,16 @@ static dev_status_t list_recipes(ctl_report_t *report, dev_error_t *err)
     static const ctl_column_t columns[] = {
         {"recipe", "recipe", CTL_CELL_TEXT},
         {"arguments", "arguments", CTL_CELL_TEXT},
-        {"nz", "NZ", CTL_CELL_TEXT},
+        {"nz_support", "NZ", CTL_CELL_TEXT},
         {0},
     };
     for (const ctl_recipe_t *recipe = ctl_recipes; recipe->name; recipe++) {
-        const char *nz = ctl_recipe_is_mixed(recipe) ? "always" : recipe->nz_width ? "--nz" : "";
+        const char *nz = ctl_recipe_is_mixed(recipe) ? "always"
+                         : recipe->nz_width          ? "optional"
+                                                     : "never";
         json_t *row = json_pack(
             "{ss ss ss ss ss ss}", "recipe", recipe->name, "arguments",
-            ctl_recipe_arguments(recipe), "nz", nz, "dtype", dev_dtype_name(recipe->a),
+            ctl_recipe_arguments(recipe), "nz_support", nz, "dtype", dev_dtype_name(recipe->a),
             "weight_dtype", dev_dtype_name(recipe->b), "out_dtype", dev_dtype_name(recipe->out));
         DEV_TRY(ctl_report_add(report, columns, row, err));
     }
@@ -81,8 +83,8 @@ static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_e
                    ctl_path_join(shape->folder, "input/").text, seed);
     ctl_report_say(report, "expected  %s", expected.text);
     ctl_report_say(report, "To run it, leave out --generate and its options.");
-    json_t *files =
-        json_pack("{sI so}", "seed", (json_int_t)seed, "expected", ctl_json_text(expected.text));
+    json_t *files = json_pack("{sI so}", "seed", (json_int_t)seed, "expected_file",
+                              ctl_json_text(expected.text));
     return ctl_report_add(report, NULL, ctl_json_merge(result, files), err);
 }
 
@@ -118,8 +120,8 @@ static json_t *report_solution(ctl_context_t *context, const ctl_problem_t *prob
                    solution->verdict.passed ? "ok: within the error bound" : "WRONG");
     return json_pack("{so so sf sf si so sb}", "device", ctl_json_text(device), "kernel",
                      ctl_json_text(timing->kernel), "device_us", timing->device_us, "gflops",
-                     gflops, "iters", solution->runs, "result", ctl_json_text(path), "verified",
-                     solution->verdict.passed);
+                     gflops, "iters", solution->runs, "result_file", ctl_json_text(path),
+                     "verified", solution->verdict.passed);
 }
 
 static json_t *report_rule(ctl_report_t *report, const ctl_problem_t *problem,

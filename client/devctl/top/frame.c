@@ -13,8 +13,8 @@ static const ctl_column_t device_columns[] = {
     {"memory_used", "used", CTL_CELL_BYTES},
     {"memory_total", "memory", CTL_CELL_BYTES},
     {"ops_s", "ops/s", CTL_CELL_INTEGER},
-    {"written_bytes_s", "in/s", CTL_CELL_BYTES},
-    {"read_bytes_s", "out/s", CTL_CELL_BYTES},
+    {"bytes_written_s", "in/s", CTL_CELL_BYTES},
+    {"bytes_read_s", "out/s", CTL_CELL_BYTES},
     {"sessions", "sessions", CTL_CELL_INTEGER},
     {"restarts", "restarts", CTL_CELL_INTEGER},
     {0},
@@ -27,12 +27,12 @@ static const ctl_column_t session_columns[] = {
     {"busy_percent", "busy %", CTL_CELL_INTEGER},
     {"memory_used", "memory", CTL_CELL_BYTES},
     {"ops_s", "ops/s", CTL_CELL_INTEGER},
-    {"written_bytes_s", "in/s", CTL_CELL_BYTES},
-    {"read_bytes_s", "out/s", CTL_CELL_BYTES},
+    {"bytes_written_s", "in/s", CTL_CELL_BYTES},
+    {"bytes_read_s", "out/s", CTL_CELL_BYTES},
     {"program", "program", CTL_CELL_TEXT},
     {"peer", "from", CTL_CELL_TEXT},
     {"state", "state", CTL_CELL_TEXT},
-    {"age_s", "seconds", CTL_CELL_INTEGER},
+    {"age_ms", "seconds", CTL_CELL_SECONDS},
     {0},
 };
 
@@ -63,7 +63,7 @@ static json_t *session_json(const dev_session_info_t *session)
         json_pack("{sI so so so so so sI sI sI}", "id", (json_int_t)session->id, "user",
                   ctl_json_text(session->user), "device", ctl_json_text(session->device), "program",
                   ctl_json_text(session->program), "peer", ctl_json_text(session->peer), "state",
-                  ctl_json_text(session->state), "age_s", (json_int_t)(session->age_ms / 1000),
+                  ctl_json_text(session->state), "age_ms", (json_int_t)session->age_ms,
                   "memory_used", (json_int_t)session->memory_used, "handles",
                   (json_int_t)session->handles),
         totals_json(session->ops, session->device_ns, session->bytes_written, session->bytes_read));
@@ -87,8 +87,8 @@ static void add_rates(json_t *rows, const json_t *earlier_rows, const char *key,
     } rates[] = {
         {"device_ns", "busy_percent", 1e7, 100},
         {"ops", "ops_s", 1, 1e15},
-        {"bytes_written", "written_bytes_s", 1, 1e15},
-        {"bytes_read", "read_bytes_s", 1, 1e15},
+        {"bytes_written", "bytes_written_s", 1, 1e15},
+        {"bytes_read", "bytes_read_s", 1, 1e15},
     };
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);

@@ -97,7 +97,7 @@ static void write_users(const relays_t *relays, FILE *to)
 {
     static const field_t fields[] = {
         USER("sessions", sessions, "Open sessions."),
-        USER("memory_bytes", memory, "Device memory in sessions, without published modules."),
+        USER("memory_used_bytes", memory, "Device memory in sessions, without published modules."),
         USER("queued_bytes", queued, "Bytes on their way that the front holds."),
     };
     static user_usage_t users[MAX_SESSIONS];
@@ -120,7 +120,7 @@ static void write_store(const store_t *store, FILE *to)
         STORE("modules", modules, "Published modules, counted once a device."),
         STORE("store_used_bytes", bytes, "Size of the store."),
         STORE("store_limit_bytes", limit, "The most that the store may hold; 0 if there is none."),
-        STORE("store_entries", entries, "Tensors in the store."),
+        STORE("store_blobs", entries, "Tensors and manifests in the store."),
         STORE("store_hits_total", hits, "Tensors that a load found in the store."),
         STORE("store_misses_total", misses, "Tensors that a load had to send."),
         STORE("store_evictions_total", evictions, "Tensors dropped to make room."),
