@@ -94,8 +94,8 @@ def test_a_node_answers_questions(daemon, dev):
         assert info.devices[0].worker_pid == dev.device.worker_pid
         kernels = json_lines(daemon.devctl("kernels", "--json"))
         assert [kernel.name for kernel in node.kernels()] == [row["name"] for row in kernels]
-        hip = next(backend for backend in node.diagnose() if backend["kind"] == "hip")
-        assert any("libamdhip64" in library["path"] for library in hip["libraries"])
+        hip = next(backend for backend in node.diagnose() if backend.kind == "hip")
+        assert any("libamdhip64" in library.path for library in hip.libraries)
         node.end_session(max(session.id for session in node.sessions()))
     with pytest.raises(devclient.DisconnectedError) as caught:
         eventually(dev.wait)

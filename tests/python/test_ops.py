@@ -50,6 +50,23 @@ def test_matmul_options(dev):
     assert (whole @ whole.T).numpy().tolist() == [[20000]]
 
 
+def test_t_never_means_something_else_than_numpys(dev):
+    a = random(2, 5, 7)
+    batch = dev.tensor(a)
+    assert_close(batch @ batch.mT, a @ a.swapaxes(1, 2))
+    with pytest.raises(devclient.InvalidError, match="mT swaps"):
+        batch @ batch.T
+
+
+def test_a_dtype_that_contradicts_out_is_refused(dev):
+    x, out = dev.zeros((2, 2)), dev.zeros((2, 2), "f16")
+    devclient.cast(x, np.float16, out=out)
+    with pytest.raises(devclient.InvalidError, match="dtype is bf16, but out is f16"):
+        devclient.cast(x, "bf16", out=out)
+    with pytest.raises(devclient.InvalidError, match="dtype is mxfp4, but out is mxfp8"):
+        devclient.quantize(x, "mxfp4", out=dev.zeros((2, 2), "mxfp8"))
+
+
 @pytest.mark.parametrize("on_device", [False, True])
 def test_grouped_matmul(dev, on_device):
     a, b, bias = random(6, 4), random(3, 5, 4), random(3, 5)

@@ -26,6 +26,12 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+def test_whatever_is_not_in_all_is_private():
+    names = {name for name in vars(devclient) if not name.startswith("_")}
+    assert names - {"run", "torch"} == set(devclient.__all__)
+    assert b"devclient._" not in pickle.dumps(devclient.InvalidError("cause"))
+
+
 @pytest.mark.parametrize("name", TYPES)
 def test_each_type_comes_back(dev, name):
     array = GRID.astype(TYPES[name])

@@ -4,12 +4,13 @@
         c = (dev.tensor(a) @ dev.tensor(b)).numpy()
 
 This imports neither torch nor any vendor library. For PyTorch, import devclient.torch.
+The names in __all__ are the interface. Whatever starts with an underscore may change.
 """
 
 from . import _native
-from .arrays import Quantized
-from .connection import create_key
-from .errors import (
+from ._arrays import Quantized
+from ._connection import create_key
+from ._errors import (
     CancelledError,
     DeniedError,
     DisconnectedError,
@@ -20,20 +21,23 @@ from .errors import (
     TimedOutError,
     UnsupportedError,
 )
-from .graph import Graph, Timer
-from .info import (
+from ._graph import Graph, Timer
+from ._info import (
+    BackendInfo,
     DeviceInfo,
     EntryInfo,
     KernelInfo,
     ModuleInfo,
     NodeInfo,
+    PathInfo,
     Progress,
     SessionInfo,
     SessionStats,
+    WarningInfo,
 )
-from .module import Module
-from .node import Node
-from .ops import (
+from ._module import Module
+from ._node import Node
+from ._ops import (
     activate,
     cast,
     copy,
@@ -45,11 +49,12 @@ from .ops import (
     quantize,
     sum_rows,
 )
-from .session import Session, connect
-from .tensor import Read, Tensor
+from ._session import Session, connect
+from ._tensor import Read, Tensor, Transposed
 
 __version__ = _native.version
 __all__ = [
+    "BackendInfo",
     "CancelledError",
     "DeniedError",
     "DeviceInfo",
@@ -64,6 +69,7 @@ __all__ = [
     "Node",
     "NodeInfo",
     "NotFoundError",
+    "PathInfo",
     "Progress",
     "Quantized",
     "Read",
@@ -74,7 +80,9 @@ __all__ = [
     "Tensor",
     "TimedOutError",
     "Timer",
+    "Transposed",
     "UnsupportedError",
+    "WarningInfo",
     "activate",
     "cast",
     "connect",
@@ -88,3 +96,7 @@ __all__ = [
     "quantize",
     "sum_rows",
 ]
+
+# Tracebacks and pickles must not name the private modules.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -8,6 +8,8 @@ vendor's libraries. It leaves TORCH_DEVICE_BACKEND_AUTOLOAD alone if that is alr
 import os
 import sys
 
+__all__: list[str] = []  # a program, with nothing to import
+
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 

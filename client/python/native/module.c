@@ -80,7 +80,7 @@ static bool fill_in(PyObject *module)
     for (PyMethodDef *const *table = tables; *table; table++)
         if (PyModule_AddFunctions(module, *table) != 0)
             return false;
-    PyObject *errors = PyImport_ImportModule("devclient.errors");
+    PyObject *errors = PyImport_ImportModule("devclient._errors");
     make_error = errors ? PyObject_GetAttrString(errors, "from_status") : NULL;
     Py_XDECREF(errors);
     return make_error && add_type(module, &connection_spec, &connection_type) &&

@@ -17,7 +17,7 @@ from torch_helpers import (
 
 import devclient
 import devclient.torch
-from devclient.torch.placeholder import Placeholder
+from devclient.torch._placeholder import Placeholder
 
 MODELS = {"gpt2": {}, "llama": {"tie_word_embeddings": True}, "gpt_oss": {}}
 

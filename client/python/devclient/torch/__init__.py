@@ -10,11 +10,14 @@ sessions.
 from . import _import_torch  # noqa: F401  It must come first.
 
 # isort: split
-from . import patch
-from .attach import attach
-from .move import session_of, to
-from .trip import GradientError
+from . import _patch
+from ._attach import attach
+from ._move import session_of, to
+from ._trip import GradientError
 
-patch.install()
+_patch.install()
 
 __all__ = ["GradientError", "attach", "session_of", "to"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__

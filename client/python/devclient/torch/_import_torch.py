@@ -4,7 +4,7 @@ import importlib
 import os
 
 from ..run import AUTOLOAD
-from .openmp import import_settings
+from ._openmp import import_settings
 
 _settings = import_settings() | ({} if AUTOLOAD in os.environ else {AUTOLOAD: "0"})
 os.environ.update(_settings)

@@ -7,7 +7,7 @@ runs. GNU's runtime can be told otherwise only as it loads; LLVM's and Intel's a
 import ctypes
 import os
 
-from ..session import Session
+from .._session import Session
 
 _SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 _THIS_HOST = ("ipc://", "tcp://127.", "tcp://localhost:", "tcp://[::1]:")

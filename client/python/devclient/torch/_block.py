@@ -9,11 +9,11 @@ import numpy as np
 from torch import nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from .. import ops
-from ..tensor import Tensor
-from .layers import Forward, Layer, has_own_forward, layer_of
-from .trace import Mlp, Step, trace
-from .trip import Trip, finish, prepare
+from .. import _ops
+from .._tensor import Tensor
+from ._layers import Forward, Layer, has_own_forward, layer_of
+from ._trace import Mlp, Step, trace
+from ._trip import Trip, finish, prepare
 
 
 def _out_width(step: Step) -> int:
@@ -28,7 +28,7 @@ def _side_by_side(step: Step, x: Tensor) -> Tensor:
     step.layers[1].product.queue(x, both[rows:])
     if rows > 1:
         alternate = np.arange(2 * rows, dtype=np.int32).reshape(2, rows).T.ravel()
-        both = ops.gather_rows(both, x.session.tensor(alternate))
+        both = _ops.gather_rows(both, x.session.tensor(alternate))
     return both.reshape(rows, 2 * width)
 
 
@@ -38,10 +38,10 @@ def _queue(steps: list[Step], x: Tensor, out: Tensor) -> None:
         if step.function is None:
             x = step.layers[0].product.queue(x, target)
         elif len(step.layers) == 2:
-            x = ops.activate(_side_by_side(step, x), step.function, gate="split", out=target)
+            x = _ops.activate(_side_by_side(step, x), step.function, gate="split", out=target)
         else:
             x = step.layers[0].product.queue(x)
-            x = ops.activate(x, step.function, gate="split" if step.halves else None, out=target)
+            x = _ops.activate(x, step.function, gate="split" if step.halves else None, out=target)
 
 
 class Block(Forward):

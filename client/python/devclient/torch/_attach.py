@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..arrays import FLOATS, QUANTIZED, host_dtype
-from ..errors import from_status
-from ..module import Module
-from ..session import Session
-from .layers import Experts, Slot
-from .move import Model, Site, install, require_float, sites_of, used_on_host
-from .weight import DEVICE_TYPES, Weight, download
+from .._arrays import FLOATS, QUANTIZED, host_dtype
+from .._errors import from_status
+from .._module import Module
+from .._session import Session
+from ._layers import Experts, Slot
+from ._move import Model, Site, install, require_float, sites_of, used_on_host
+from ._weight import DEVICE_TYPES, Weight, download
 
 _MOST_NAMED = 8
 

@@ -9,7 +9,7 @@ import weakref
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from . import _native
-from .errors import from_status
+from ._errors import from_status
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -9,14 +9,14 @@ from typing import SupportsIndex
 
 from numpy.typing import DTypeLike
 
-from . import _native, arrays
-from .arrays import Shape
-from .connection import Connection, Path, milliseconds
-from .errors import Error, from_status
-from .graph import Graph, Timer
-from .info import DeviceInfo, SessionStats
-from .module import Module, OnProgress, Patterns, Source, State, reporter
-from .tensor import Tensor, as_shape
+from . import _arrays, _native
+from ._arrays import Shape
+from ._connection import Connection, Path, milliseconds
+from ._errors import Error, from_status
+from ._graph import Graph, Timer
+from ._info import DeviceInfo, SessionStats
+from ._module import Module, OnProgress, Patterns, Source, State, reporter
+from ._tensor import Tensor, as_shape
 
 
 class Session(Connection):
@@ -70,7 +70,7 @@ class Session(Connection):
     def zeros(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = "f32"
     ) -> Tensor:
-        return self._create(arrays.tensor_dtype(dtype), as_shape(shape))
+        return self._create(_arrays.tensor_dtype(dtype), as_shape(shape))
 
     def tensor(self, data: object, dtype: DTypeLike | None = None) -> Tensor:
         """Uploads an array, a Quantized, a DLPack producer on the CPU or nested lists.
@@ -78,8 +78,8 @@ class Session(Connection):
         The data keeps its type unless `dtype` is given, except that float64 becomes f32, and fp8
         becomes the MX type with scales of 1.
         """
-        name = None if dtype is None else arrays.tensor_dtype(dtype)
-        host = arrays.tensor_data(data, name)
+        name = None if dtype is None else _arrays.tensor_dtype(dtype)
+        host = _arrays.tensor_data(data, name)
         tensor = self._create(name or host.dtype, host.shape)
         tensor._write(host)
         return tensor
@@ -135,7 +135,7 @@ class Session(Connection):
         `include` and `exclude` are shell patterns for a checkpoint's names. `progress` may not use
         this session.
         """
-        dtype = None if quantize is None else arrays.tensor_dtype(quantize)
+        dtype = None if quantize is None else _arrays.tensor_dtype(quantize)
         state = State(source, include, exclude, metadata)
         handle = _native.module_load(self._connection, state.native, dtype, reporter(progress))
         return Module(self, handle)

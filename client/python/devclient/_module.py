@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from . import _native, arrays
-from .arrays import QUANTIZED, Array, Quantized
-from .connection import Path
-from .errors import from_status
-from .info import EntryInfo, Progress
-from .tensor import Resource, Tensor, adopt
+from . import _arrays, _native
+from ._arrays import QUANTIZED, Array, Quantized
+from ._connection import Path
+from ._errors import from_status
+from ._info import EntryInfo, Progress
+from ._tensor import Resource, Tensor, adopt
 
 if TYPE_CHECKING:
-    from .session import Session
+    from ._session import Session
 
 Source: TypeAlias = Mapping[str, object] | Path
 OnProgress: TypeAlias = Callable[[Progress], object] | None
@@ -28,7 +28,9 @@ def _patterns(patterns: Patterns) -> tuple[str, ...]:
 
 
 def reporter(progress: OnProgress) -> Callable[[int, int, int], object] | None:
-    return progress and (lambda *counts: progress(Progress(*counts)))
+    return progress and (
+        lambda total, done, sent: progress(Progress(bytes=total, bytes_done=done, bytes_sent=sent))
+    )
 
 
 class State:
@@ -61,11 +63,11 @@ class State:
                 _native.state_tie(self.native, name, names[id(value)])
                 continue
             if isinstance(value, Tensor) and value.dtype in QUANTIZED:
-                host = arrays.host_data(value.quantized())
+                host = _arrays.host_data(value.quantized())
             else:
-                host = arrays.host_data(value)
+                host = _arrays.host_data(value)
             self._borrowed += value, host.array
-            place = (arrays.address(host.array), host.dtype, host.shape)
+            place = (_arrays.address(host.array), host.dtype, host.shape)
             if host.array.size and place in names:
                 _native.state_tie(self.native, name, names[place])
             else:
@@ -105,7 +107,7 @@ class Module(Resource):
         tensor = self[entry.name]
         if tensor.dtype in QUANTIZED:
             return tensor.quantized()
-        return tensor._read_into(np.empty(entry.shape, arrays.host_dtype(entry.dtype)))
+        return tensor._read_into(np.empty(entry.shape, _arrays.host_dtype(entry.dtype)))
 
     def state_dict(self) -> dict[str, Array | Quantized]:
         """Every entry on the host, bit for bit. Tied entries are one object."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _native
-from .errors import from_status
-from .tensor import Resource, Tensor
+from ._errors import from_status
+from ._tensor import Resource, Tensor
 
 if TYPE_CHECKING:
-    from .session import Session
+    from ._session import Session
 
 _MOST_UNREAD_TIMERS = 256
 

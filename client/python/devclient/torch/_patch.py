@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..session import Session
-from .layers import Forward, Layer, layer_of
-from .move import Site, bring_home, layers_of, move, sites_of, to
-from .placeholder import fetch_state
-from .weight import DEVICE_TYPES
+from .._session import Session
+from ._layers import Forward, Layer, layer_of
+from ._move import Site, bring_home, layers_of, move, sites_of, to
+from ._placeholder import fetch_state
+from ._weight import DEVICE_TYPES
 
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu

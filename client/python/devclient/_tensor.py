@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native, arrays, ops
-from .arrays import QUANTIZED, Array, HostData, Quantized, Shape, address
-from .errors import Error, TimedOutError, from_status
+from . import _arrays, _native, _ops
+from ._arrays import QUANTIZED, Array, HostData, Quantized, Shape, address
+from ._errors import Error, TimedOutError, from_status
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .session import Session
+    from ._session import Session
 
 _DLPACK_CPU = (1, 0)
 
@@ -118,8 +118,19 @@ class Tensor(Resource):
         return adopt(self.session, _native.tensor_view_scales(self._handle))
 
     @property
-    def T(self) -> Transposed:
+    def mT(self) -> Transposed:
         """The tensor with its last two dimensions swapped, as an operand of `@`."""
+        return Transposed(self)
+
+    @property
+    def T(self) -> Transposed:
+        """mT, for rank 2 at most. Above that NumPy's would reverse every dimension."""
+        if self.ndim > 2:
+            raise from_status(
+                "wrong shape",
+                f"T is for matrices, and this is {list(self.shape)}: "
+                "mT swaps the last two dimensions",
+            )
         return Transposed(self)
 
     # Ops.
@@ -129,16 +140,16 @@ class Tensor(Resource):
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """A new tensor: a copy, or cast, quantised or dequantised on the device."""
-        name = arrays.tensor_dtype(dtype)
+        name = _arrays.tensor_dtype(dtype)
         if name == self.dtype:
-            return ops.copy(self)
+            return _ops.copy(self)
         if self.dtype in QUANTIZED:
             return (
-                ops.quantize(ops.dequantize(self), name)
+                _ops.quantize(_ops.dequantize(self), name)
                 if name in QUANTIZED
-                else ops.dequantize(self, name)
+                else _ops.dequantize(self, name)
             )
-        return ops.quantize(self, name) if name in QUANTIZED else ops.cast(self, name)
+        return _ops.quantize(self, name) if name in QUANTIZED else _ops.cast(self, name)
 
     def to(self, session: Session) -> Tensor:
         """A copy in another session of the same user and daemon. No bytes pass through here."""
@@ -155,7 +166,7 @@ class Tensor(Resource):
 
         With `borrow` the call never waits, and `data` must not change until Session.wait() returns.
         """
-        self._write(arrays.tensor_data(data, self.dtype), borrow)
+        self._write(_arrays.tensor_data(data, self.dtype), borrow)
 
     def _write(self, host: HostData, borrow: bool = False) -> None:
         if host.shape != self.shape:
@@ -166,7 +177,7 @@ class Tensor(Resource):
             self.session._require_running(f"converting {host.dtype} data to {self.dtype}")
             staged = self.session.zeros(host.shape, host.dtype)
             staged._write(host, borrow)
-            (ops.quantize if self.dtype in QUANTIZED else ops.cast)(staged, out=self)
+            (_ops.quantize if self.dtype in QUANTIZED else _ops.cast)(staged, out=self)
         elif borrow:
             array = host.array
             _native.tensor_write_queued(self._handle, address(array), array.nbytes, array)
@@ -183,8 +194,8 @@ class Tensor(Resource):
         source = self
         if self.dtype in QUANTIZED:
             self.session._require_running("reading a quantised tensor's values")
-            source = ops.dequantize(self)
-        dtype = arrays.host_dtype(source.dtype)
+            source = _ops.dequantize(self)
+        dtype = _arrays.host_dtype(source.dtype)
         if out is None:
             return source, np.empty(self.shape, dtype)
         if (out.shape, out.dtype) != (self.shape, dtype) or not (
@@ -223,7 +234,7 @@ class Tensor(Resource):
         if self.dtype != "bf16":
             return self.numpy().__dlpack__(**options)
         capsule = self._read_into(np.empty(self.shape, np.uint16)).__dlpack__(**options)
-        _native.dlpack_relabel(capsule, arrays.DLPACK_CODES["bf16"])
+        _native.dlpack_relabel(capsule, _arrays.DLPACK_CODES["bf16"])
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -234,10 +245,14 @@ def adopt(session: Session, handle: _native.Handle) -> Tensor:
     return Tensor(session, handle, *_native.tensor_layout(handle))
 
 
-class Transposed(NamedTuple):
-    """What Tensor.T gives. It moves nothing, and only `@` takes it."""
+class Transposed:
+    """What Tensor.T and Tensor.mT give. It moves nothing, and only `@` takes it."""
 
-    T: Tensor
+    __slots__ = ("_base",)
+    __array_ufunc__ = None
+
+    def __init__(self, base: Tensor) -> None:
+        self._base = base
 
     def __matmul__(self, other: Tensor | Transposed) -> Tensor:
         return _multiply(self, other)
@@ -245,14 +260,14 @@ class Transposed(NamedTuple):
 
 def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
     """As NumPy's `@`, where a vector is a row on the left and a column on the right."""
-    a, transpose_a = (left, False) if isinstance(left, Tensor) else (left.T, True)
-    b, transpose_b = (right.T, True) if isinstance(right, Transposed) else (right, False)
+    a, transpose_a = (left, False) if isinstance(left, Tensor) else (left._base, True)
+    b, transpose_b = (right._base, True) if isinstance(right, Transposed) else (right, False)
     if not isinstance(b, Tensor):
         raise TypeError(f"@ takes tensors, not {type(b).__name__}: upload it with Session.tensor()")
     row, column = len(a.shape) == 1, len(b.shape) == 1
     if not (row or column):
-        return ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-    out = ops.matmul(
+        return _ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    out = _ops.matmul(
         a.reshape(1, *a.shape) if row else a,
         b.reshape(1, *b.shape) if column else b,
         transpose_a=transpose_a and not row,

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from ..errors import from_status
-from .weight import Weight
+from .._errors import from_status
+from ._weight import Weight
 
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import nn
 
-from .. import _native, ops
-from ..errors import from_status
-from ..tensor import Tensor
-from .placeholder import Placeholder, fetch_state
-from .trip import Trip, finish, prepare
-from .weight import Watched, Weight, host_data
+from .. import _native, _ops
+from .._errors import from_status
+from .._tensor import Tensor
+from ._placeholder import Placeholder, fetch_state
+from ._trip import Trip, finish, prepare
+from ._weight import Watched, Weight, host_data
 
 if TYPE_CHECKING:
-    from .siblings import Siblings
+    from ._siblings import Siblings
 
 
 def is_from_transformers(thing: Any, name: str) -> bool:
@@ -85,7 +85,7 @@ class Product(NamedTuple):
         return {"bias": bias, "transpose_b": self.k_last != self.weight.transposed}
 
     def queue(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        return ops.matmul(x, self.weight.tensor, out=out, **self.options())
+        return _ops.matmul(x, self.weight.tensor, out=out, **self.options())
 
 
 class Layer(Forward):
@@ -212,13 +212,13 @@ class Experts(Layer):
         places = order.argsort().view(chosen.shape).numpy()
 
         upload = self.session.tensor
-        rows = ops.gather_rows(upload(host_data(x)), upload(tokens))
-        rows = ops.grouped_matmul(rows, self._up.weight.tensor, counts, **self._up.options())
-        rows = ops.activate(
+        rows = _ops.gather_rows(upload(host_data(x)), upload(tokens))
+        rows = _ops.grouped_matmul(rows, self._up.weight.tensor, counts, **self._up.options())
+        rows = _ops.activate(
             rows, "swiglu_clamped", gate="interleaved", alpha=module.alpha, limit=module.limit
         )
-        rows = ops.grouped_matmul(rows, self._down.weight.tensor, counts, **self._down.options())
-        return ops.sum_rows(rows, upload(places), upload(host_data(shares)))
+        rows = _ops.grouped_matmul(rows, self._down.weight.tensor, counts, **self._down.options())
+        return _ops.sum_rows(rows, upload(places), upload(host_data(shares)))
 
 
 def layer_of(module: nn.Module) -> Layer | None:

@@ -17,8 +17,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ..ops import Activation
-from .layers import Linear, is_from_transformers, layer_of
+from .._ops import Activation
+from ._layers import Linear, is_from_transformers, layer_of
 
 _FUNCTIONS: dict[object, Activation] = {
     torch.relu: "relu",

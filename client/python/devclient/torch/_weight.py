@@ -10,9 +10,9 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
-from ..arrays import QUANTIZED, HostData
-from ..module import Module
-from ..tensor import Tensor
+from .._arrays import QUANTIZED, HostData
+from .._module import Module
+from .._tensor import Tensor
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _SAMPLES = 64

@@ -1,10 +1,17 @@
 """Questions about a node, which take no session."""
 
-from typing import Any
-
 from . import _native
-from .connection import Connection, Path
-from .info import DeviceInfo, KernelInfo, ModuleInfo, NodeInfo, SessionInfo
+from ._connection import Connection, Path
+from ._info import (
+    BackendInfo,
+    DeviceInfo,
+    KernelInfo,
+    ModuleInfo,
+    NodeInfo,
+    PathInfo,
+    SessionInfo,
+    WarningInfo,
+)
 
 
 class Node(Connection):
@@ -31,9 +38,14 @@ class Node(Connection):
         record["devices"] = [DeviceInfo(**device) for device in record["devices"]]
         return NodeInfo(**record)
 
-    def diagnose(self) -> list[dict[str, Any]]:
-        """Has the daemon look afresh for each vendor's software: a dev_backend_info_t for each."""
-        return list(_native.node_diagnose(self._connection)["backends"])
+    def diagnose(self) -> list[BackendInfo]:
+        """Has the daemon look afresh for each vendor's driver, libraries and devices."""
+        backends = _native.node_diagnose(self._connection)["backends"]
+        for record in backends:
+            for paths in ("libraries", "device_files"):
+                record[paths] = [PathInfo(**path) for path in record[paths]]
+            record["warnings"] = [WarningInfo(**warning) for warning in record["warnings"]]
+        return [BackendInfo(**record) for record in backends]
 
     def sessions(self) -> list[SessionInfo]:
         """Every session for an admin, else the user's own."""

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from .arrays import FLOATS, Array, Shape, address, tensor_data, tensor_dtype
-from .errors import from_status
+from ._arrays import FLOATS, Array, Shape, address, tensor_data, tensor_dtype
+from ._errors import from_status
 
 if TYPE_CHECKING:
-    from .tensor import Tensor
+    from ._tensor import Tensor
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "swiglu_clamped"]
 Gate: TypeAlias = Literal["split", "interleaved"] | None
@@ -35,6 +35,13 @@ def _number(choices: tuple[str | None, ...], choice: str | None) -> int:
 
 def _new(like: Tensor, shape: Shape, dtype: DTypeLike | None, default: str) -> Tensor:
     return like.session._create(default if dtype is None else tensor_dtype(dtype), shape)
+
+
+def _require_type(out: Tensor, dtype: DTypeLike) -> None:
+    if tensor_dtype(dtype) != out.dtype:
+        raise from_status(
+            "wrong type", f"dtype is {tensor_dtype(dtype)}, but out is {out.dtype}: give only one"
+        )
 
 
 def _product(
@@ -65,6 +72,8 @@ def cast(x: Tensor, dtype: DTypeLike | None = None, *, out: Tensor | None = None
     """From one float type to another, by default f32."""
     if out is None:
         out = _new(x, x.shape, dtype, "f32")
+    elif dtype is not None:
+        _require_type(out, dtype)
     _native.cast(x.session._connection, x._handle, out._handle)
     return out
 
@@ -82,6 +91,8 @@ def matmul(
     """a × b + bias. A new result has a's float type; else int32 for two int8s; else f32."""
     if out is None:
         out = _product(a, b, dtype, transpose_a, transpose_b, True)
+    elif dtype is not None:
+        _require_type(out, dtype)
     added = None if bias is None else bias._handle
     _native.matmul(
         a.session._connection, a._handle, b._handle, out._handle, added, transpose_a, transpose_b
@@ -102,6 +113,8 @@ def grouped_matmul(
     """Multiplies the next counts[g] rows of `a` by b[g]. The counts may be on either side."""
     if out is None:
         out = _product(a, b, dtype, False, transpose_b, False)
+    elif dtype is not None:
+        _require_type(out, dtype)
     operands = (a.session._connection, a._handle, b._handle)
     options = (None if bias is None else bias._handle, transpose_b)
     if isinstance(counts, type(a)):
@@ -124,6 +137,8 @@ def quantize(
     rounding = _number(_ROUNDINGS, scale_rounding)
     if out is None:
         out = _new(x, x.shape, dtype, "mxfp8")
+    elif dtype is not None:
+        _require_type(out, dtype)
     _native.quantize(x.session._connection, x._handle, out._handle, rounding, per_tensor)
     return out
 
@@ -132,6 +147,8 @@ def dequantize(x: Tensor, dtype: DTypeLike | None = None, *, out: Tensor | None 
     """From a quantised type to a float one, by default f32."""
     if out is None:
         out = _new(x, x.shape, dtype, "f32")
+    elif dtype is not None:
+        _require_type(out, dtype)
     _native.dequantize(x.session._connection, x._handle, out._handle)
     return out
 
@@ -154,6 +171,8 @@ def activate(
     if out is None:
         shape = (*x.shape[:-1], x.shape[-1] // 2) if gate and x.shape else x.shape
         out = _new(x, shape, dtype, x.dtype)
+    elif dtype is not None:
+        _require_type(out, dtype)
     _native.activate(x.session._connection, x._handle, out._handle, *choices, alpha, limit)
     return out
 
@@ -177,6 +196,8 @@ def sum_rows(
     """out[t] = the sum over j of weights[t, j] · x[indices[t, j]]."""
     if out is None:
         out = _new(x, indices.shape[:1] + x.shape[1:], dtype, x.dtype)
+    elif dtype is not None:
+        _require_type(out, dtype)
     _native.sum_rows(
         x.session._connection, x._handle, indices._handle, weights._handle, out._handle
     )

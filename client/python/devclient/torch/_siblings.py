@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from .. import _native
-from ..tensor import Tensor
-from .layers import Linear, Product, layer_of
-from .trip import Trip
-from .weight import Weight
+from .._tensor import Tensor
+from ._layers import Linear, Product, layer_of
+from ._trip import Trip
+from ._weight import Weight
 
 _USUAL_NAMES = (
     ("q_proj", "k_proj", "v_proj"),

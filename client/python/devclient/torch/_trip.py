@@ -10,10 +10,10 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import _native
-from ..errors import UnsupportedError
-from ..session import Session
-from ..tensor import Tensor
-from .weight import DEVICE_TYPES, Weight, is_plain
+from .._errors import UnsupportedError
+from .._session import Session
+from .._tensor import Tensor
+from ._weight import DEVICE_TYPES, Weight, is_plain
 
 # Decoding repeats a few small shapes, which are worth a graph and buffers of their own.
 _MOST_PLANNED_ROWS = 16

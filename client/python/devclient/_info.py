@@ -1,9 +1,12 @@
-"""What the library reports. devclient.h describes each field, in the struct that is named."""
+"""What the library reports. devclient.h describes each field, in the struct that is named.
+
+Later versions add fields.
+"""
 
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
     """dev_device_info_t."""
 
@@ -24,7 +27,7 @@ class DeviceInfo:
     bytes_read: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeInfo:
     """dev_node_info_t."""
 
@@ -36,7 +39,38 @@ class NodeInfo:
     shared_memory: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class PathInfo:
+    """dev_path_info_t."""
+
+    path: str
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarningInfo:
+    """dev_warning_info_t."""
+
+    cause: str
+    remedy: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendInfo:
+    """dev_backend_info_t."""
+
+    kind: str
+    state: str
+    cause: str
+    remedy: str
+    device_count: int
+    libraries: list[PathInfo]
+    device_files: list[PathInfo]
+    warnings: list[WarningInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
 class SessionInfo:
     """dev_session_info_t."""
 
@@ -55,7 +89,7 @@ class SessionInfo:
     bytes_read: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModuleInfo:
     """dev_module_info_t."""
 
@@ -71,7 +105,7 @@ class ModuleInfo:
     users: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class KernelInfo:
     """dev_kernel_info_t."""
 
@@ -84,7 +118,7 @@ class KernelInfo:
     number: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionStats:
     """dev_session_stats_t."""
 
@@ -95,7 +129,7 @@ class SessionStats:
     bytes_read: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EntryInfo:
     """dev_entry_info_t."""
 
@@ -106,7 +140,7 @@ class EntryInfo:
     tied_to: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Progress:
     """dev_progress_t."""
 

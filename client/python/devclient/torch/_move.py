@@ -12,15 +12,15 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from ..arrays import QUANTIZED, HostData
-from ..errors import from_status
-from ..session import Session
-from .block import fuse_block
-from .layers import Layer, Slot, kind_of, layer_of
-from .openmp import share_cores_with
-from .placeholder import Placeholder, on_host, parameter_for
-from .siblings import join_siblings
-from .weight import DEVICE_TYPES, Watched, Weight, is_plain, stored_form
+from .._arrays import QUANTIZED, HostData
+from .._errors import from_status
+from .._session import Session
+from ._block import fuse_block
+from ._layers import Layer, Slot, kind_of, layer_of
+from ._openmp import share_cores_with
+from ._placeholder import Placeholder, on_host, parameter_for
+from ._siblings import join_siblings
+from ._weight import DEVICE_TYPES, Watched, Weight, is_plain, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
