@@ -11,7 +11,7 @@ foreach(library devclient devclient_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME devclient)
 endforeach()
 set_target_properties(devclient PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  VERSION ${PROJECT_VERSION} SOVERSION 0) # the ABI only grows, whatever the version
 # A look-up of a name that timed out runs on in the library's code, so dlclose() must leave that.
 target_link_options(devclient PRIVATE LINKER:-z,nodelete)
 add_library(devclient::devclient ALIAS devclient)

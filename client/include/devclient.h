@@ -6,14 +6,23 @@
  *            library can check (handles, shapes, types, ranges) it refuses at the call, which then
  *            changes nothing. A command that fails on the device marks its output. Whatever reads
  *            a marked tensor fails with that same error, until the tensor is freed or wholly
- *            overwritten. Other work runs, and the session stays usable.
+ *            overwritten. Other work runs, and the session stays usable. A call that fails leaves
+ *            its `out_` results alone.
  * Deadlines  No call waits for the daemon for longer than the timeout; one that moves a whole
  *            module may wait that long for each part. A timeout abandons the wait, not the work.
- * Threads    Calls on one session are serialised, and sessions share no lock: open one a thread.
+ *            Whatever is said of a timeout also holds for DEV_ERR_INTERRUPTED.
+ * Threads    Calls on one session or node are serialised, and sessions share no lock: open one a
+ *            thread. The library's only threads are libzmq's, and one for the length of each
+ *            look-up of a host's name. None of them calls the caller's functions.
+ * Memory     A pointer argument is used only during the call, unless the call says that it borrows.
  * Processes  After fork(), the parent's sessions give DEV_ERR_FORKED in the child, which can open
  *            its own. The library never aborts, exits, prints or installs a signal handler.
  * Structs    One that starts with `size` can grow: set `size` to its sizeof and zero the fields
- *            that you do not use. A NULL pointer to options means all the defaults. */
+ *            that you do not use. A NULL pointer to options means all the defaults. An older
+ *            library refuses an option that it lacks, with DEV_ERR_UNSUPPORTED, and gives zero for
+ * a result that it lacks. The structs that the library owns grow at their ends. Growth     Later
+ * versions add calls, statuses, types and states, and may raise the limits. They may reword a
+ * message, so a program should go by the status. */
 #ifndef DEVCLIENT_H
 #define DEVCLIENT_H
 
@@ -26,6 +35,9 @@ extern "C" {
 #endif
 
 #define DEV_API __attribute__((visibility("default")))
+
+/* For #if: it rises with each release that adds to this header. */
+#define DEV_API_LEVEL 1
 
 /* ---- Status ---------------------------------------------------------------------------------- */
 
@@ -59,7 +71,7 @@ typedef enum {
 /* The message of this thread's latest failed call. Valid until the thread's next call. */
 DEV_API const char *dev_last_error(void);
 
-/* A short, stable name such as "device lost". */
+/* A short, stable name such as "device lost"; "unknown status" for one that this library lacks. */
 DEV_API const char *dev_status_name(dev_status_t status);
 
 /* The library's version, such as "0.1.0". */
@@ -109,7 +121,8 @@ typedef struct {
     uint32_t timeout_ms; /* for each blocking call; 0: two minutes. Connecting takes at most 5 s */
     /* tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT.
      * NULL: $DEVD_ENDPOINT, else tcp://127.0.0.1:7717. Given several with commas between, or a name
-     * with several addresses, the library takes one that is healthy, and then keeps to it. */
+     * with several addresses, the library takes one that is healthy and has room for the session,
+     * and then keeps to it. */
     const char *endpoint;
     const char *device; /* for a session, such as "cpu:0" or "hip"; NULL: the node's first */
     const char *module; /* take only a node, and a device, where this module is published */
@@ -121,11 +134,13 @@ typedef struct {
     const char *server_key;
 
     /* Called on the waiting thread at least ten times a second, and after a signal. If it returns
-     * true the call gives DEV_ERR_INTERRUPTED, which otherwise acts as a timeout does. */
+     * true the call gives DEV_ERR_INTERRUPTED, which otherwise acts as a timeout does. It may not
+     * use the session or the node. `context` is borrowed until the close. */
     bool (*interrupted)(void *context);
     void *context;
 
     bool no_shared_memory; /* keep an ipc session on ZeroMQ; so does $DEVD_NO_SHARED_MEMORY=1 */
+    uint8_t reserved[7];   /* zero */
 } dev_connect_options_t;
 
 #define DEV_KEY_TEXT_BYTES 41 /* a public key as text, and its NUL */
@@ -134,12 +149,12 @@ typedef struct {
  * `path`.pub and in `out_public`. It never overwrites a file. */
 DEV_API dev_status_t dev_key_create(const char *path, char out_public[DEV_KEY_TEXT_BYTES]);
 
-/* The library owns both info structs, and later versions add fields at their ends. */
+/* The library owns both info structs. */
 typedef struct {
     const char *name;        /* "cpu:0" */
     const char *state;       /* "ready" when usable, else "restarting" */
     const char *description; /* the maker's name for it */
-    const char *arch;        /* the kernel set in use, such as "avx512" */
+    const char *arch;        /* the kernel set in use, such as "avx512" or "gfx90a" */
     const char *last_fault;  /* why its worker was last replaced; "" if it never was */
     uint64_t memory_used;    /* bytes */
     uint64_t memory_total;
@@ -180,7 +195,7 @@ DEV_API dev_status_t dev_node_ping(dev_node_t *node);
 /* The node as it is now. *out_info is valid until the next query or the close. */
 DEV_API dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info);
 
-/* The library owns these structs too, and later versions add fields at their ends. */
+/* The library owns these structs too. */
 typedef struct {
     const char *path;
     const char *state;  /* "ok", "absent", or "unusable": it does not load, or access is denied */
@@ -220,7 +235,7 @@ typedef struct {
  * hung. *out_diagnosis is valid until the next diagnosis or the close. */
 DEV_API dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis);
 
-/* The library owns it, and later versions add fields at its end. */
+/* The library owns it. */
 typedef struct {
     uint64_t id; /* never reused while the daemon runs */
     const char *user;
@@ -332,8 +347,8 @@ DEV_API dev_status_t dev_tensor_read(dev_session_t *session, dev_tensor_t tensor
                                      void *data, size_t size);
 
 /* The same two without waiting. `data` is borrowed until a dev_session_wait() returns anything but
- * DEV_ERR_TIMEOUT, or the session is closed; that wait also reports a failed read. The bytes move
- * during later calls on the session, since the library has no thread of its own. */
+ * DEV_ERR_TIMEOUT or DEV_ERR_INTERRUPTED, or the session is closed; that wait also reports a failed
+ * read. The bytes move during later calls on the session, and not in the background. */
 DEV_API dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_t tensor,
                                              size_t offset, const void *data, size_t size);
 DEV_API dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor,
@@ -420,7 +435,8 @@ typedef enum {
 typedef struct {
     uint32_t size;
     dev_scale_rounding_t scale_rounding; /* the MX types only */
-    bool per_tensor; /* qint8 only: every row gets one scale, from the whole tensor's maximum */
+    bool per_tensor;     /* qint8 only: every row gets one scale, from the whole tensor's maximum */
+    uint8_t reserved[3]; /* zero */
 } dev_quantize_options_t;
 
 /* From a float type to a quantised one, and back, in the same shape. */
@@ -502,7 +518,7 @@ typedef struct dev_state dev_state_t;
 #define DEV_MAX_ENTRIES    1000000
 #define DEV_MAX_NAME_BYTES 1024
 
-/* The library owns these structs, and later versions add fields at their ends. */
+/* The library owns these structs. */
 typedef struct {
     const char *name;
     /* As dev_dtype_name() gives it. A type that no op takes is opaque: it has its safetensors name
@@ -574,6 +590,7 @@ typedef struct {
     uint64_t id;
 } dev_module_t;
 
+/* The library owns it, for the length of the call that it is given to. */
 typedef struct {
     uint64_t bytes;      /* in all; tied entries count once */
     uint64_t bytes_done; /* so far, sent or not */
@@ -612,23 +629,31 @@ DEV_API dev_status_t dev_module_contents(dev_session_t *session, dev_module_t mo
 DEV_API dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module,
                                        const char *name, dev_tensor_t *out_tensor);
 
-/* Bring a module back: into a state that owns its bytes, or a piece at a time into a file, as
- * dev_state_save() writes it. */
+typedef struct {
+    uint32_t size;
+    void (*progress)(void *context, const dev_progress_t *progress); /* as for a load */
+    void *context;
+} dev_fetch_options_t;
+
+/* Bring a module back, as the device holds it: into a state that owns its bytes, or a piece at a
+ * time into a file, as dev_state_save() writes it. The caller ends *out_state with
+ * dev_state_destroy(). */
 DEV_API dev_status_t dev_module_fetch(dev_session_t *session, dev_module_t module,
-                                      const dev_load_options_t *options, dev_state_t **out_state);
+                                      const dev_fetch_options_t *options, dev_state_t **out_state);
 DEV_API dev_status_t dev_module_save(dev_session_t *session, dev_module_t module, const char *path,
-                                     const dev_load_options_t *options);
+                                     const dev_fetch_options_t *options);
 
 /* Zeroes *module, and accepts one that is zero. A published module stays published. */
 DEV_API dev_status_t dev_module_free(dev_session_t *session, dev_module_t *module);
 
 typedef struct {
     uint32_t size;
-    bool keep; /* it also outlives the daemon; an error if the store cannot hold it */
+    bool keep;           /* it also outlives the daemon; an error if the store cannot hold it */
+    uint8_t reserved[3]; /* zero */
 } dev_publish_options_t;
 
 /* Gives a module a name on its device, under which it outlives the session and any user may attach
- * it. It replaces one of that name if the same user owns that, or is an admin. Sessions keep the
+ * it. It replaces one of that name for that one's owner or an admin. Sessions keep the
  * version that they attached. */
 DEV_API dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module,
                                         const char *name, const dev_publish_options_t *options);
@@ -637,7 +662,7 @@ DEV_API dev_status_t dev_module_publish(dev_session_t *session, dev_module_t mod
 DEV_API dev_status_t dev_module_attach(dev_session_t *session, const char *name,
                                        dev_module_t *out_module);
 
-/* The library owns it, and later versions add fields at its end. */
+/* The library owns it. */
 typedef struct {
     const char *name;
     const char *device;
@@ -702,7 +727,7 @@ DEV_API dev_status_t dev_timer_finish(dev_session_t *session, dev_timer_t *timer
 
 /* A device chooses its kernels by itself. These calls are for tools that tune or develop them. */
 
-/* The library owns it, and later versions add fields at its end. */
+/* The library owns it. */
 typedef struct {
     const char *backend; /* "hip" */
     const char *arch;    /* "gfx90a" */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_OPTIONS_BYTES 4096 /* a larger size was never set */
+#define MAX_STRUCT_BYTES 4096 /* a larger size was never set */
 
 static _Thread_local dev_error_t last_error;
 static unsigned forks; /* written only in a child, while it has one thread */
@@ -50,24 +50,52 @@ const char *dev_last_error(void)
     return last_error.message;
 }
 
+static uint32_t size_of(const void *sized)
+{
+    uint32_t size;
+    memcpy(&size, sized, sizeof size);
+    return size;
+}
+
+static dev_status_t check_size(const void *sized, const char *name)
+{
+    uint32_t size = size_of(sized);
+    if (size >= sizeof size && size <= MAX_STRUCT_BYTES)
+        return DEV_OK;
+    return dev_fail(&last_error, DEV_ERR_INVALID,
+                    "%s->size is %" PRIu32 ": set it to the sizeof of the struct", name, size);
+}
+
 dev_status_t dev_call_options(const void *options, void *out_options, size_t size)
 {
     memset(out_options, 0, size);
     if (!options)
         return DEV_OK;
-    uint32_t given;
-    memcpy(&given, options, sizeof given);
-    if (given < sizeof given || given > MAX_OPTIONS_BYTES)
-        return dev_fail(&last_error, DEV_ERR_INVALID,
-                        "the options' size is %" PRIu32 ": set it to the sizeof of the struct",
-                        given);
+    DEV_TRY(check_size(options, "options"));
+    size_t given = size_of(options);
     for (size_t i = size; i < given; i++)
         if (((const char *)options)[i])
             return dev_fail(&last_error, DEV_ERR_UNSUPPORTED,
-                            "the options use a field that libdevclient %s lacks: upgrade it",
+                            "the options use a field that libdevclient %s lacks: zero the fields "
+                            "that you do not use, or upgrade it",
                             dev_version());
     memcpy(out_options, options, DEV_MIN(given, size));
     return DEV_OK;
+}
+
+dev_status_t dev_call_check_result(const void *out_result, const char *name)
+{
+    if (!out_result)
+        return dev_fail(&last_error, DEV_ERR_INVALID, "%s is NULL", name);
+    return check_size(out_result, name);
+}
+
+void dev_call_put_result(void *out_result, const void *result, size_t size)
+{
+    uint32_t room = size_of(out_result);
+    memset(out_result, 0, room);
+    memcpy(out_result, result, DEV_MIN(room, size));
+    memcpy(out_result, &room, sizeof room);
 }
 
 static void count_fork(void)

@@ -16,8 +16,14 @@ dev_status_t dev_call_fail_at_length(dev_status_t status, char *text);
     ((pointer) ? DEV_OK : dev_fail(dev_call_error(), DEV_ERR_INVALID, #pointer " is NULL"))
 
 /* Copies a caller's options, which start with their size, into this build's struct of `size`
- * bytes. What the caller lacks is zero; what this build lacks must be zero. */
+ * bytes, less its `reserved`. What the caller lacks is zero; what this build lacks must be zero.
+ * A caller's padding may hold anything, so no such struct ends in any, and no later field may. */
 dev_status_t dev_call_options(const void *options, void *out_options, size_t size);
+
+/* For a result that starts with its size. The check comes before the call changes anything. The
+ * copy gives an older caller as much as it has room for, and a newer one zeros for the rest. */
+dev_status_t dev_call_check_result(const void *out_result, const char *name);
+void dev_call_put_result(void *out_result, const void *result, size_t size);
 
 /* A number that changes in the child of a fork(). Far cheaper than getpid(). */
 unsigned dev_call_process(void);

@@ -44,7 +44,7 @@ dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **ou
     dev_error_t *err = dev_call_error();
     dev_connect_options_t given;
     DEV_TRY(dev_call_require(out_node));
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    DEV_TRY(dev_call_options(options, &given, offsetof(dev_connect_options_t, reserved)));
     dev_node_t *node = calloc(1, sizeof *node);
     if (!node)
         return dev_out_of_memory(err);

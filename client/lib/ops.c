@@ -147,7 +147,7 @@ dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t 
                           const dev_quantize_options_t *options)
 {
     dev_quantize_options_t given;
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    DEV_TRY(dev_call_options(options, &given, offsetof(dev_quantize_options_t, reserved)));
     return submit(
         session,
         &(request_t){DEV_OP_QUANTIZE, out, {in}, {{given.scale_rounding}, {given.per_tensor}}});

@@ -88,7 +88,7 @@ dev_status_t dev_session_open(const dev_connect_options_t *options, dev_session_
     dev_error_t *err = dev_call_error();
     dev_connect_options_t given;
     DEV_TRY(dev_call_require(out_session));
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    DEV_TRY(dev_call_options(options, &given, offsetof(dev_connect_options_t, reserved)));
     if (given.device && strlen(given.device) > MAX_DEVICE_NAME)
         return dev_fail(err, DEV_ERR_NO_DEVICE, "the device's name has %zu bytes; the limit is %d",
                         strlen(given.device), MAX_DEVICE_NAME);
@@ -236,18 +236,15 @@ dev_status_t dev_session_cancel(dev_session_t *session)
 
 dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats)
 {
-    DEV_TRY(dev_call_require(out_stats));
-    if (out_stats->size < sizeof *out_stats)
-        return dev_fail(dev_call_error(), DEV_ERR_INVALID,
-                        "set out_stats->size to the sizeof of the struct");
+    DEV_TRY(dev_call_check_result(out_stats, "out_stats"));
     DEV_TRY(dev_session_enter_even_if_lost(session, __func__));
-    *out_stats = (dev_session_stats_t){
-        .size = out_stats->size,
+    dev_session_stats_t stats = {
         .shared_memory = session->path == &dev_shared_path,
         .round_trips = session->round_trips,
         .commands = session->outbox.commands,
         .bytes_written = session->outbox.bytes_written,
         .bytes_read = session->replies.bytes_read,
     };
+    dev_call_put_result(out_stats, &stats, sizeof stats);
     return dev_session_leave(session, DEV_OK);
 }

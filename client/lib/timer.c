@@ -84,8 +84,6 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
 {
     timer_state_t *state;
     DEV_TRY(find(session, *timer, true, &state, err));
-    if (out_timing->size < sizeof *out_timing)
-        return dev_fail(err, DEV_ERR_INVALID, "set out_timing->size to the sizeof of the struct");
     if (!dev_replies_settled(&session->replies, state->stop_id)) {
         /* The worker holds clock replies back until it has another to send. */
         uint64_t id;
@@ -93,10 +91,11 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
         DEV_TRY(dev_queue_question(session, keeping_errors, (dev_awaited_t){.size = 0}, &id, err));
         DEV_TRY(dev_queue_await(session, id, err));
     }
-    out_timing->device_us = (double)(state->stop.device_ns - state->start.device_ns) / 1e3;
-    memcpy(out_timing->kernel, state->stop.kernel, sizeof out_timing->kernel);
-    if (state->stop.busy_spans == state->start.busy_spans)
-        out_timing->kernel[0] = '\0';
+    dev_timing_t timing = {.device_us =
+                               (double)(state->stop.device_ns - state->start.device_ns) / 1e3};
+    if (state->stop.busy_spans != state->start.busy_spans)
+        memcpy(timing.kernel, state->stop.kernel, sizeof timing.kernel);
+    dev_call_put_result(out_timing, &timing, sizeof timing);
 
     dev_handles_remove(&session->timers, timer->id);
     LIST_REMOVE(state, link);
@@ -108,7 +107,7 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
 dev_status_t dev_timer_finish(dev_session_t *session, dev_timer_t *timer, dev_timing_t *out_timing)
 {
     DEV_TRY(dev_call_require(timer));
-    DEV_TRY(dev_call_require(out_timing));
+    DEV_TRY(dev_call_check_result(out_timing, "out_timing"));
     DEV_TRY(dev_session_enter(session));
     return dev_session_leave(session, finish(session, timer, out_timing, dev_call_error()));
 }

@@ -257,8 +257,9 @@ static void a_module_moves_whole_and_leaves_nothing_behind(void **state)
     assert_int_equal(memory_of(1), memory);
 
     assert_ok(dev_module_move(right, &module, right));
-    assert_ok(dev_module_publish(right, module, "moved",
-                                 &(dev_publish_options_t){sizeof(dev_publish_options_t), true}));
+    assert_ok(dev_module_publish(
+        right, module, "moved",
+        &(dev_publish_options_t){.size = sizeof(dev_publish_options_t), .keep = true}));
     kill((pid_t)dev_session_device(right)->worker_pid, SIGKILL);
     assert_status(dev_session_wait(right), DEV_ERR_DEVICE_LOST, "");
     dev_session_close(&right);

@@ -98,6 +98,67 @@ static void null_pointers_and_bad_options_are_errors(void **state)
     assert_status(dev_matmul(session, a, a, c, &options.known), DEV_ERR_UNSUPPORTED, "upgrade");
 }
 
+/* A field that was added in padding would leave the size as it was, and read an old caller's junk.
+ */
+#define assert_ends_with(type, field)                                                              \
+    assert_int_equal(offsetof(type, field) + sizeof((type){0}.field), sizeof(type))
+
+static void no_sized_struct_ends_in_padding(void **state)
+{
+    (void)state;
+    assert_ends_with(dev_connect_options_t, reserved);
+    assert_ends_with(dev_session_stats_t, bytes_read);
+    assert_ends_with(dev_matmul_options_t, bias);
+    assert_ends_with(dev_quantize_options_t, reserved);
+    assert_ends_with(dev_activate_options_t, limit);
+    assert_ends_with(dev_checkpoint_options_t, exclude);
+    assert_ends_with(dev_load_options_t, context);
+    assert_ends_with(dev_fetch_options_t, context);
+    assert_ends_with(dev_publish_options_t, reserved);
+    assert_ends_with(dev_timing_t, kernel);
+}
+
+static void a_reserved_byte_is_a_newer_option(void **state)
+{
+    dev_session_t *session = *state, *other;
+    dev_node_t *node;
+    dev_connect_options_t connecting = {
+        .size = sizeof connecting, .endpoint = shared_daemon.endpoint, .reserved = {1}};
+    dev_quantize_options_t quantizing = {.size = sizeof quantizing, .reserved = {[2] = 1}};
+    dev_publish_options_t publishing = {.size = sizeof publishing, .reserved = {1}};
+    dev_tensor_t in = make_matrix(session, DEV_F32, 1, 2),
+                 out = make_matrix(session, DEV_QINT8, 1, 2);
+    assert_status(dev_session_open(&connecting, &other), DEV_ERR_UNSUPPORTED, "upgrade");
+    assert_status(dev_node_open(&connecting, &node), DEV_ERR_UNSUPPORTED, "upgrade");
+    assert_status(dev_quantize(session, in, out, &quantizing), DEV_ERR_UNSUPPORTED, "upgrade");
+    assert_status(dev_module_publish(session, (dev_module_t){0}, "m", &publishing),
+                  DEV_ERR_UNSUPPORTED, "upgrade");
+}
+
+static void a_result_fits_an_older_or_a_newer_caller(void **state)
+{
+    dev_session_t *session = *state;
+    make_matrix(session, DEV_F32, 1, 1);
+    dev_session_stats_t older = {.size = offsetof(dev_session_stats_t, bytes_read),
+                                 .bytes_read = 77};
+    assert_ok(dev_session_stats(session, &older));
+    assert_int_equal(older.commands, 1);
+    assert_int_equal(older.bytes_read, 77);
+    assert_status(dev_session_stats(session, &(dev_session_stats_t){0}), DEV_ERR_INVALID,
+                  "out_stats->size is 0");
+
+    dev_timer_t timer;
+    struct {
+        dev_timing_t known;
+        uint64_t later;
+    } newer = {{.size = sizeof newer}, 77};
+    assert_ok(dev_timer_start(session, &timer));
+    assert_ok(dev_timer_stop(session, timer));
+    assert_ok(dev_timer_finish(session, &timer, &newer.known));
+    assert_int_equal(newer.known.size, sizeof newer);
+    assert_int_equal(newer.later, 0);
+}
+
 static void a_failed_create_spoils_only_what_reads_it(void **state)
 {
     dev_session_t *session = *state;
@@ -238,6 +299,9 @@ int main(void)
         session_test(a_refused_call_changes_nothing),
         session_test(null_freed_and_foreign_handles_are_told_apart),
         session_test(null_pointers_and_bad_options_are_errors),
+        cmocka_unit_test(no_sized_struct_ends_in_padding),
+        session_test(a_reserved_byte_is_a_newer_option),
+        session_test(a_result_fits_an_older_or_a_newer_caller),
         session_test(a_failed_create_spoils_only_what_reads_it),
         session_test(a_late_failure_spoils_what_was_queued_behind_it),
         session_test(a_wait_gives_the_first_error_that_no_call_reported),

@@ -33,7 +33,9 @@ dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
         return ctl_call(queue_matmul(session, op, tensors), err);
     case DEV_OP_QUANTIZE: {
         const dev_quantize_args_t *args = &op->args.quantize;
-        dev_quantize_options_t options = {sizeof options, args->scale_rounding, args->per_tensor};
+        dev_quantize_options_t options = {.size = sizeof options,
+                                          .scale_rounding = args->scale_rounding,
+                                          .per_tensor = args->per_tensor};
         return ctl_call(dev_quantize(session, in, out, &options), err);
     }
     case DEV_OP_DEQUANTIZE:

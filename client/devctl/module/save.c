@@ -14,7 +14,9 @@ static dev_status_t save(const dev_connect_options_t *connecting, const char *na
     dev_session_t *session;
     dev_module_t module;
     ctl_transfer_t transfer;
-    dev_load_options_t saving = ctl_transfer_options(&transfer, "saving");
+    dev_load_options_t drawing = ctl_transfer_options(&transfer, "saving");
+    dev_fetch_options_t saving = {
+        .size = sizeof saving, .progress = drawing.progress, .context = drawing.context};
     CTL_TRY(dev_session_open(connecting, &session), err);
     dev_status_t status = ctl_call(dev_module_attach(session, name, &module), err);
     if (status == DEV_OK)

@@ -176,21 +176,19 @@ static dev_status_t copy_state(reader_t *reader, dev_state_t **out_state, dev_er
 
 /* To `path`, or if that is NULL to *out_state. */
 static dev_status_t bring_back(dev_session_t *session, dev_module_t module,
-                               const dev_load_options_t *options, const char *path,
+                               const dev_fetch_options_t *options, const char *path,
                                dev_state_t **out_state, dev_error_t *err)
 {
-    dev_pace_t pace = {.session = session};
+    dev_fetch_options_t given;
     dev_remote_t *remote;
-    DEV_TRY(dev_call_options(options, &pace.options, sizeof pace.options));
-    if (pace.options.quantize)
-        return dev_fail(err, DEV_ERR_INVALID,
-                        "a module comes back as the device holds it: quantise it when loading");
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
     DEV_TRY(dev_modules_find(session, module, &remote, err));
     reader_t *reader = remote->reader = calloc(1, sizeof *reader);
     if (!reader)
         return dev_out_of_memory(err);
-    pace.progress.bytes = dev_state_contents(remote->state)->bytes;
-    reader->pace = pace;
+    reader->pace =
+        (dev_pace_t){.session = session, .report = given.progress, .context = given.context};
+    reader->pace.progress.bytes = dev_state_contents(remote->state)->bytes;
     reader->module = module;
     reader->remote = remote;
     dev_status_t status =
@@ -204,7 +202,7 @@ static dev_status_t bring_back(dev_session_t *session, dev_module_t module,
 }
 
 dev_status_t dev_module_fetch(dev_session_t *session, dev_module_t module,
-                              const dev_load_options_t *options, dev_state_t **out_state)
+                              const dev_fetch_options_t *options, dev_state_t **out_state)
 {
     DEV_TRY(dev_call_require(out_state));
     DEV_TRY(dev_session_enter(session));
@@ -213,7 +211,7 @@ dev_status_t dev_module_fetch(dev_session_t *session, dev_module_t module,
 }
 
 dev_status_t dev_module_save(dev_session_t *session, dev_module_t module, const char *path,
-                             const dev_load_options_t *options)
+                             const dev_fetch_options_t *options)
 {
     DEV_TRY(dev_call_require(path));
     DEV_TRY(dev_session_enter(session));

@@ -6,11 +6,13 @@
 #include "client/lib/module/sender.h"
 
 static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
-                                 dev_pace_t *out_pace)
+                                 dev_pace_t *out_pace, dev_dtype_t *out_quantize)
 {
-    *out_pace = (dev_pace_t){.session = session};
-    DEV_TRY(dev_call_options(options, &out_pace->options, sizeof out_pace->options));
-    dev_dtype_t dtype = out_pace->options.quantize;
+    dev_load_options_t given;
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    *out_pace =
+        (dev_pace_t){.session = session, .report = given.progress, .context = given.context};
+    dev_dtype_t dtype = *out_quantize = given.quantize;
     if (dtype && !dev_dtype_is_quantized(dtype))
         return dev_fail(dev_call_error(), DEV_ERR_TYPE,
                         "a module cannot be quantised to %s: choose qint8, mxfp8, mxfp8_e5m2 or "
@@ -115,12 +117,13 @@ dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
 {
     dev_error_t *err = dev_call_error();
     dev_pace_t pace;
+    dev_dtype_t quantize;
     DEV_TRY(dev_call_require(state));
     DEV_TRY(dev_call_require(out_module));
-    DEV_TRY(take_options(session, options, &pace));
+    DEV_TRY(take_options(session, options, &pace, &quantize));
     DEV_TRY(dev_session_enter(session));
     dev_load_t load = {.sources = NULL};
-    dev_status_t status = plan_module(&load, state, pace.options.quantize, err);
+    dev_status_t status = plan_module(&load, state, quantize, err);
     if (status == DEV_OK)
         status = carry_out(&load, &pace, err);
     if (status == DEV_OK)
@@ -135,14 +138,15 @@ dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
 {
     dev_error_t *err = dev_call_error();
     dev_pace_t pace;
+    dev_dtype_t quantize;
     DEV_TRY(dev_call_require(state));
-    DEV_TRY(take_options(session, options, &pace));
+    DEV_TRY(take_options(session, options, &pace, &quantize));
     DEV_TRY(dev_session_enter(session));
     dev_load_t load = {.base = module};
     dev_remote_t *remote;
     dev_status_t status = dev_modules_find(session, module, &remote, err);
     if (status == DEV_OK)
-        status = plan_values(&load, remote, state, strict, pace.options.quantize, err);
+        status = plan_values(&load, remote, state, strict, quantize, err);
     if (status == DEV_OK)
         status = carry_out(&load, &pace, err);
     destroy_load(&load);

@@ -212,7 +212,7 @@ dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module, con
                                 const dev_publish_options_t *options)
 {
     dev_publish_options_t chosen;
-    DEV_TRY(dev_call_options(options, &chosen, sizeof chosen));
+    DEV_TRY(dev_call_options(options, &chosen, offsetof(dev_publish_options_t, reserved)));
     DEV_TRY(check_name(name));
     dev_command_t command = {.code = DEV_CMD_MODULE_PUBLISH,
                              .target = dev_handle_slot(module.id),

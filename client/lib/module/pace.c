@@ -10,8 +10,8 @@
 static void report(dev_pace_t *pace)
 {
     pace->reported = pace->progress.bytes_done;
-    if (pace->options.progress)
-        pace->options.progress(pace->options.context, &pace->progress);
+    if (pace->report)
+        pace->report(pace->context, &pace->progress);
 }
 
 dev_status_t dev_pace_step(dev_pace_t *pace, dev_error_t *err)

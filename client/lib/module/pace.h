@@ -4,10 +4,11 @@
 
 #include "client/lib/session.h"
 
-/* Zeroed but for `session`, `options` and the total, it is at the start. */
+/* Zeroed but for `session`, the caller's function and the total, it is at the start. */
 typedef struct {
     dev_session_t *session;
-    dev_load_options_t options;
+    void (*report)(void *context, const dev_progress_t *progress);
+    void *context;
     dev_progress_t progress;
     uint64_t reported;
     int64_t due_ns;

@@ -103,6 +103,8 @@ static PyObject *py_state_set_metadata(PyObject *Py_UNUSED(self), PyObject *args
 /* An exception stays set, and so interrupts the next wait. */
 static void report_progress(void *function, const dev_progress_t *progress)
 {
+    if (function == Py_None)
+        return;
     PyGILState_STATE gil = PyGILState_Ensure();
     if (!PyErr_Occurred())
         Py_XDECREF(PyObject_CallFunction(function, "KKK", (unsigned long long)progress->bytes,
@@ -114,7 +116,7 @@ static void report_progress(void *function, const dev_progress_t *progress)
 static int to_progress(PyObject *function_or_none, void *out_options)
 {
     dev_load_options_t *options = out_options;
-    options->progress = function_or_none == Py_None ? NULL : report_progress;
+    options->progress = report_progress;
     options->context = function_or_none;
     return true;
 }
@@ -195,9 +197,11 @@ static PyObject *py_module_save(PyObject *Py_UNUSED(self), PyObject *args)
 {
     handle_t *module;
     const char *path;
-    dev_load_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&yO&", to_handle, &module, &path, to_progress, &options))
+    PyObject *progress;
+    if (!PyArg_ParseTuple(args, "O&yO", to_handle, &module, &path, &progress))
         return NULL;
+    dev_fetch_options_t options = {
+        .size = sizeof options, .progress = report_progress, .context = progress};
     connection_t *connection = module->connection;
     return none_if(CALL(connection, dev_module_save(connection->session,
                                                     module->resource->as.module, path, &options)));
