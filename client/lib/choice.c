@@ -39,6 +39,7 @@ typedef struct candidate {
 typedef struct {
     dev_link_t *link;
     const dev_connect_options_t *options;
+    dev_hello_t *hello;
     dev_sites_t sites;
     candidate_t *candidates;
     size_t count;
@@ -185,6 +186,22 @@ static candidate_t *hold_rounds(choice_t *choice)
     }
 }
 
+/* Returns whether the choice is over. A healthy node may still refuse, as at a limit of sessions.
+ */
+static bool ask_for_session(choice_t *choice, candidate_t *candidate)
+{
+    dev_error_t err;
+    choice->link->deadline_ns = choice->deadline_ns; /* a hello that is given up leaves a session */
+    if (choice->hello(choice->link, choice->options, &err) == DEV_OK)
+        return true;
+    candidate->cause = err;
+    if (!choice->several_nodes || err.status == DEV_ERR_INTERRUPTED)
+        return true;
+    dev_error_prefix(&candidate->cause, "%s gives no session: ", candidate->name.text);
+    dev_link_detach(choice->link);
+    return false;
+}
+
 /* ---- Failing ---- */
 
 static bool is_worth_telling(const choice_t *choice, const candidate_t *candidate)
@@ -231,21 +248,26 @@ static dev_status_t choose(choice_t *choice, dev_error_t *err)
         if (!insert(choice, &choice->candidates, i, &choice->sites.entries[i]))
             return dev_out_of_memory(err);
 
-    const candidate_t *chosen = hold_rounds(choice);
+    candidate_t *chosen = hold_rounds(choice);
+    while (chosen && chosen->cause.status == DEV_OK && choice->hello &&
+           !ask_for_session(choice, chosen))
+        chosen = hold_rounds(choice);
     if (chosen && chosen->cause.status != DEV_OK)
         *err = chosen->cause;
     if (chosen)
         return chosen->cause.status;
     /* Questions can still be put to a node that is unwell, but a session would fail there. */
-    chosen = choice->link->for_session ? NULL : first_that_is(choice, UNFIT);
+    chosen = choice->hello ? NULL : first_that_is(choice, UNFIT);
     return chosen ? attach(choice, chosen, err) : list_causes(choice, err);
 }
 
-dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
+dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_hello_t *hello,
+                        dev_error_t *err)
 {
     choice_t choice = {
         .link = link,
         .options = options,
+        .hello = hello,
         .deadline_ns = link->deadline_ns,
         .grace_end_ns = DEV_MIN(dev_now_ns() + STARTUP_GRACE_NS, link->deadline_ns),
     };

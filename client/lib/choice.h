@@ -5,7 +5,9 @@
 
 #include "client/lib/link.h"
 
-/* Attaches the link by its deadline. If it cannot, the error gives each address's cause. */
-dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err);
+/* Attaches the link by its deadline, as dev_link_open() says. If it cannot, the error gives each
+ * address's cause. */
+dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_hello_t *hello,
+                        dev_error_t *err);
 
 #endif

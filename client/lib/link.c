@@ -105,11 +105,10 @@ static void prime_allocator(void)
     free(block);
 }
 
-static dev_status_t open_link(dev_link_t *link, const dev_connect_options_t *options,
-                              bool for_session, dev_error_t *err)
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
+                           dev_hello_t *hello, dev_error_t *err)
 {
     *link = (dev_link_t){
-        .for_session = for_session,
         .process = dev_call_process(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .interrupted = options->interrupted,
@@ -124,18 +123,7 @@ static dev_status_t open_link(dev_link_t *link, const dev_connect_options_t *opt
 
     DEV_TRY(dev_reader_init(&link->reader, err));
     DEV_TRY(check_descriptors(err));
-    return dev_choose(link, options, err);
-}
-
-dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options, dev_error_t *err)
-{
-    return open_link(link, options, true, err);
-}
-
-dev_status_t dev_link_open_to_ask(dev_link_t *link, const dev_connect_options_t *options,
-                                  dev_error_t *err)
-{
-    return open_link(link, options, false, err);
+    return dev_choose(link, options, hello, err);
 }
 
 dev_text_t dev_link_program(void)

@@ -22,7 +22,7 @@ typedef struct {
     dev_endpoint_text_t endpoint;
     dev_sockaddr_t address;
     char device[64]; /* the one for which this node was chosen among others; else "" */
-    bool for_session, has_keys;
+    bool has_keys;
     dev_socket_t socket;
     dev_tether_t tether;
     dev_reader_t reader;
@@ -46,13 +46,15 @@ typedef struct {
     dev_greeting_t greeting;
 } dev_link_t;
 
-/* Connects, and leaves the deadline set for a first request. Close `link` even after a failure. */
-dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
-                           dev_error_t *err);
+/* Asks the node that a link has just been attached to for a session. */
+typedef dev_status_t dev_hello_t(dev_link_t *link, const dev_connect_options_t *options,
+                                 dev_error_t *err);
 
-/* The same for questions alone, which may be put to an unwell node if none is healthy. */
-dev_status_t dev_link_open_to_ask(dev_link_t *link, const dev_connect_options_t *options,
-                                  dev_error_t *err);
+/* Connects to a node that accepts `hello`. With NULL the link is for questions alone, which may be
+ * put to an unwell node if none is healthy, and the deadline is left set for a first request. Close
+ * `link` even after a failure. */
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
+                           dev_hello_t *hello, dev_error_t *err);
 
 /* Gives the link a socket to that address, encrypted unless `key` is NULL; and takes it away. */
 dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,

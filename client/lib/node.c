@@ -51,7 +51,7 @@ dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **ou
     node->no_shared_memory = given.no_shared_memory;
 
     dev_message_t *answer = NULL;
-    dev_status_t status = dev_link_open_to_ask(&node->link, &given, err);
+    dev_status_t status = dev_link_open(&node->link, &given, NULL, err);
     if (status == DEV_OK)
         status = dev_link_greet(&node->link, DEV_MSG_PING, NULL, &answer, err);
     dev_message_destroy(&answer);

@@ -33,21 +33,25 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
     return DEV_OK;
 }
 
-static dev_status_t say_hello(dev_session_t *session, const char *device, dev_error_t *err)
+_Static_assert(offsetof(dev_session_t, link) == 0, "a session's link leads back to it");
+
+static dev_status_t say_hello(dev_link_t *link, const dev_connect_options_t *options,
+                              dev_error_t *err)
 {
+    const char *device = options->device;
     char packed[256];
     dev_writer_t hello;
     dev_writer_init(&hello, packed, sizeof packed);
     msgpack_pack_map(&hello.packer, 4);
     dev_writer_key_integer(&hello, "protocol", DEV_PROTOCOL_VERSION);
     dev_writer_key_integer(&hello, "oldest", DEV_PROTOCOL_OLDEST);
-    const char *holder = session->link.device; /* of the module that the options name */
+    const char *holder = link->device; /* of the module that the options name */
     dev_writer_key_string(&hello, "device", *holder ? holder : device ? device : "");
     dev_writer_key_string(&hello, "program", dev_link_program().text);
 
     dev_message_t *welcome;
-    DEV_TRY(dev_link_greet(&session->link, DEV_MSG_HELLO, &hello, &welcome, err));
-    dev_status_t status = take_welcome(session, welcome, err);
+    DEV_TRY(dev_link_greet(link, DEV_MSG_HELLO, &hello, &welcome, err));
+    dev_status_t status = take_welcome((dev_session_t *)link, welcome, err);
     dev_message_destroy(&welcome);
     return status;
 }
@@ -63,7 +67,7 @@ static dev_status_t choose_path(dev_session_t *session, const dev_connect_option
         break;
     case DEV_SHARED_FAILED:
         link->deadline_ns = dev_now_ns() + DEV_MIN(link->timeout_ms * DEV_MS, SECOND_HELLO_NS);
-        return say_hello(session, options->device, err);
+        return say_hello(link, options, err);
     case DEV_SHARED_ABSENT:
         break;
     }
@@ -73,9 +77,8 @@ static dev_status_t choose_path(dev_session_t *session, const dev_connect_option
 static dev_status_t connect_session(dev_session_t *session, const dev_connect_options_t *options,
                                     dev_error_t *err)
 {
-    DEV_TRY(dev_link_open(&session->link, options, err));
+    DEV_TRY(dev_link_open(&session->link, options, say_hello, err));
     DEV_TRY(dev_trace_open(session, err));
-    DEV_TRY(say_hello(session, options->device, err));
     if (!options->no_shared_memory)
         DEV_TRY(choose_path(session, options, err));
     if (session->trace)

@@ -122,6 +122,27 @@ static void the_node_and_the_device_that_hold_a_module_are_chosen(void **state)
     daemon_stop(&holder);
 }
 
+static void a_node_at_its_limit_of_sessions_is_passed_over(void **state)
+{
+    (void)state;
+    daemon_t full = daemon_start((const char *[]){"--user-sessions", "1", NULL});
+    dev_session_t *only = daemon_session(&full), *session = NULL;
+    char list[2 * sizeof full.endpoint];
+    snprintf(list, sizeof list, "%s,%s", full.endpoint, shared_daemon.endpoint);
+    dev_connect_options_t options = {.size = sizeof options, .endpoint = list};
+    for (int i = 0; i < 16; i++) { /* the order is random */
+        assert_ok(dev_session_open(&options, &session));
+        assert_string_equal(dev_session_endpoint(session), shared_daemon.endpoint);
+        assert_ok(dev_session_wait(session));
+        dev_session_close(&session);
+    }
+    snprintf(list, sizeof list, "%s,%s", full.endpoint, full.endpoint);
+    assert_status(dev_session_open(&options, &session), DEV_ERR_LIMIT,
+                  "gives no session: anonymous has 1");
+    dev_session_close(&only);
+    daemon_stop(&full);
+}
+
 static bool on_the_third_call(void *context)
 {
     return ++*(int *)context >= 3;
@@ -187,6 +208,7 @@ int main(void)
         session_test(a_session_is_listed_with_what_it_has_used),
         cmocka_unit_test(a_long_list_comes_whole_and_in_order),
         cmocka_unit_test(totals_outlive_a_worker),
+        cmocka_unit_test(a_node_at_its_limit_of_sessions_is_passed_over),
         cmocka_unit_test(the_caller_can_interrupt_a_connect),
         cmocka_unit_test(a_forked_child_does_not_keep_its_parents_session_alive),
         cmocka_unit_test(the_node_and_the_device_that_hold_a_module_are_chosen),
