@@ -2,13 +2,10 @@
 #include "client/lib/node.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/lib/diagnosis.h"
 #include "client/lib/shared.h"
 #include "proto/info.h"
-
-#define MAX_KERNELS 65536 /* in a list */
 
 struct dev_node {
     dev_link_t link;
@@ -16,8 +13,6 @@ struct dev_node {
     dev_node_info_t info;
     char version[64], user[64];
     dev_device_info_t **devices;
-    dev_kernel_info_t **kernels; /* ends with NULL */
-    size_t kernel_count;
     dev_message_t *answer; /* the latest */
     msgpack_zone *kept[DEV_KEPT_COUNT];
 };
@@ -29,14 +24,6 @@ static void forget_info(dev_node_t *node)
     free(node->devices);
     node->devices = NULL;
     node->info = (dev_node_info_t){.version = node->version, .user = node->user};
-}
-
-static void forget_kernels(dev_node_t *node)
-{
-    while (node->kernel_count)
-        free(node->kernels[--node->kernel_count]);
-    free(node->kernels);
-    node->kernels = NULL;
 }
 
 dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **out_node)
@@ -69,7 +56,6 @@ void dev_node_close(dev_node_t **node)
     if (!dev_link_inherited(&(*node)->link)) {
         dev_link_close(&(*node)->link);
         forget_info(*node);
-        forget_kernels(*node);
         dev_message_destroy(&(*node)->answer);
         for (size_t i = 0; i < DEV_KEPT_COUNT; i++)
             msgpack_zone_free((*node)->kept[i]);
@@ -174,53 +160,4 @@ dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_dia
     DEV_TRY(dev_call_require(out_diagnosis));
     DEV_TRY(dev_node_enter(node));
     return dev_node_leave(node, diagnose(node, out_diagnosis, dev_call_error()));
-}
-
-static dev_status_t take_kernels(dev_node_t *node, const dev_writer_t *request, bool *out_more,
-                                 dev_error_t *err)
-{
-    msgpack_object map;
-    DEV_TRY(dev_node_ask(node, DEV_MSG_KERNELS, request, &map, err));
-    const msgpack_object *page = dev_map_find(&map, "kernels", MSGPACK_OBJECT_ARRAY);
-    size_t size = page ? page->via.array.size : 0;
-    if (node->kernel_count + size > MAX_KERNELS)
-        return dev_fail(err, DEV_ERR_LIMIT, "the node lists more than %d kernels", MAX_KERNELS);
-    dev_kernel_info_t **grown =
-        realloc(node->kernels, (node->kernel_count + size + 1) * sizeof *grown);
-    if (!grown)
-        return dev_out_of_memory(err);
-    node->kernels = grown;
-    for (size_t i = 0; i < size; i++, node->kernel_count++)
-        if (!(grown[node->kernel_count] = dev_kernel_info_unpack(&page->via.array.ptr[i])))
-            return dev_out_of_memory(err);
-    grown[node->kernel_count] = NULL;
-    *out_more = size && node->kernel_count < dev_map_unsigned(&map, "count");
-    return DEV_OK;
-}
-
-static dev_status_t list_kernels(dev_node_t *node, const char *device, dev_error_t *err)
-{
-    forget_kernels(node);
-    for (bool more = true; more;) {
-        char bytes[sizeof(dev_text_t) + 64];
-        dev_writer_t body;
-        dev_writer_init(&body, bytes, sizeof bytes);
-        msgpack_pack_map(&body.packer, device ? 2 : 1);
-        dev_writer_key_integer(&body, "first", node->kernel_count);
-        if (device)
-            dev_writer_key_string(&body, "device", dev_text_printable(device, strlen(device)).text);
-        DEV_TRY(take_kernels(node, &body, &more, err));
-    }
-    return DEV_OK;
-}
-
-dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
-                              const dev_kernel_info_t *const **out_kernels)
-{
-    DEV_TRY(dev_call_require(out_kernels));
-    DEV_TRY(dev_node_enter(node));
-    dev_status_t status = list_kernels(node, device, dev_call_error());
-    if (status == DEV_OK)
-        *out_kernels = (const dev_kernel_info_t *const *)node->kernels;
-    return dev_node_leave(node, status);
 }

@@ -6,7 +6,13 @@
 #include "client/lib/link.h"
 
 /* An answer that stays valid until the next of its kind. */
-typedef enum { DEV_KEPT_DIAGNOSIS, DEV_KEPT_MODULES, DEV_KEPT_SESSIONS, DEV_KEPT_COUNT } dev_kept_t;
+typedef enum {
+    DEV_KEPT_DIAGNOSIS,
+    DEV_KEPT_KERNELS,
+    DEV_KEPT_MODULES,
+    DEV_KEPT_SESSIONS,
+    DEV_KEPT_COUNT
+} dev_kept_t;
 
 /* Every public call on a node runs between these two. The second returns `status`. */
 dev_status_t dev_node_enter(dev_node_t *node);
