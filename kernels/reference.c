@@ -146,15 +146,21 @@ dev_sum_t dev_reference_row_sum(const dev_op_t *op, int64_t row, int64_t column)
 
 static double element(const dev_op_t *op, int64_t row, int64_t column)
 {
-    if (op->code == DEV_OP_FILL)
+    switch (op->code) {
+    case DEV_OP_FILL:
         return op->args.fill_value;
-    if (op->code == DEV_OP_SUM_ROWS)
+    case DEV_OP_CAST:
+    case DEV_OP_DEQUANTIZE:
+        return dev_operand_get(&op->in[DEV_IN_SOURCE], row, column);
+    case DEV_OP_SUM_ROWS:
         return dev_reference_row_sum(op, row, column).value;
-    if (op->code == DEV_OP_ACTIVATE) {
+    case DEV_OP_ACTIVATE: {
         dev_activated_t result = dev_reference_activation(op, row, column);
         return result.activated * result.multiplier;
     }
-    return dev_operand_get(&op->in[DEV_IN_SOURCE], row, column); /* cast and dequantize */
+    default:
+        return NAN; /* an op that has no definition here must not pass for a cast */
+    }
 }
 
 static void compute_elements(const dev_op_t *op)

@@ -1,7 +1,7 @@
 # Object libraries, so that libdevclient.a holds all that it needs.
 
 # What the kernels may use too: types, shapes and the op table.
-set(types error.c layout.c op.c op_checks.c op_checks_matmul.c units.c)
+set(types error.c layout.c op.c op_checks.c op_checks_matmul.c op_values.c text.c units.c)
 add_library(proto_types OBJECT ${types})
 target_compile_definitions(proto_types PRIVATE DEV_VERSION="${PROJECT_VERSION}")
 

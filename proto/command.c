@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+_Static_assert((int)DEV_CMD_END <= DEV_OP_FIRST && (int)DEV_OP_END <= DEV_GRAPH_CODES,
+               "a family has outgrown its codes: the next free ones start at DEV_CODES_END");
+
 static const dev_signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii", DEV_CARRIES_NOTHING},
     [DEV_CMD_FREE] = {"free", 0, "", DEV_CARRIES_NOTHING},
