@@ -77,8 +77,9 @@ static dev_status_t choose_path(dev_session_t *session, const dev_connect_option
 static dev_status_t connect_session(dev_session_t *session, const dev_connect_options_t *options,
                                     dev_error_t *err)
 {
+    int64_t start_ns = dev_now_ns();
     DEV_TRY(dev_link_open(&session->link, options, say_hello, err));
-    DEV_TRY(dev_trace_open(session, err));
+    DEV_TRY(dev_trace_open(session, start_ns, err));
     if (!options->no_shared_memory)
         DEV_TRY(choose_path(session, options, err));
     if (session->trace)

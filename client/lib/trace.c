@@ -54,7 +54,7 @@ static void name_track(const dev_trace_t *trace, int kind, const char *what, con
                        track_of(trace, kind), trace->number, dev_trace_file_escape(what).text, how);
 }
 
-dev_status_t dev_trace_open(dev_session_t *session, dev_error_t *err)
+dev_status_t dev_trace_open(dev_session_t *session, int64_t start_ns, dev_error_t *err)
 {
     static atomic_int sessions;
     bool on;
@@ -65,6 +65,7 @@ dev_status_t dev_trace_open(dev_session_t *session, dev_error_t *err)
         return dev_out_of_memory(err);
     session->trace->number = ++sessions;
     dev_trace_enter(session, "dev_session_open");
+    session->trace->entered_ns = start_ns;
     return DEV_OK;
 }
 

@@ -9,8 +9,9 @@
 
 typedef struct dev_trace dev_trace_t;
 
-/* Sets the session's `trace` if one is wanted. The second ends the call that opens the session. */
-dev_status_t dev_trace_open(dev_session_t *session, dev_error_t *err);
+/* Sets the session's `trace` if one is wanted. The second ends the call that opens the session,
+ * which began at `start_ns`. */
+dev_status_t dev_trace_open(dev_session_t *session, int64_t start_ns, dev_error_t *err);
 void dev_trace_opened(dev_session_t *session);
 void dev_trace_close(dev_session_t *session);
 
