@@ -193,7 +193,7 @@ DEV_API const char *dev_node_endpoint(const dev_node_t *node);
 DEV_API dev_status_t dev_node_ping(dev_node_t *node);
 
 /* The node as it is now. *out_info is valid until the next query or the close. */
-DEV_API dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info);
+DEV_API dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info);
 
 /* The library owns these structs too. */
 typedef struct {
@@ -205,7 +205,7 @@ typedef struct {
 typedef struct {
     const char *cause;
     const char *remedy;
-} dev_warning_t;
+} dev_warning_info_t;
 
 typedef struct {
     const char *kind; /* "hip" */
@@ -222,7 +222,7 @@ typedef struct {
     size_t device_file_count;
     const dev_path_info_t *const *device_files;
     size_t warning_count;
-    const dev_warning_t *const *warnings;
+    const dev_warning_info_t *const *warnings;
 } dev_backend_info_t;
 
 typedef struct {

@@ -48,7 +48,7 @@ static void unpack_path(arena_t *arena, const msgpack_object *map, void *out_ite
 
 static void unpack_warning(arena_t *arena, const msgpack_object *map, void *out_item)
 {
-    dev_warning_t *warning = out_item;
+    dev_warning_info_t *warning = out_item;
     warning->cause = unpack_string(arena, map, "cause");
     warning->remedy = unpack_string(arena, map, "remedy");
 }
@@ -65,8 +65,8 @@ static void unpack_backend(arena_t *arena, const msgpack_object *map, void *out_
                                      &backend->library_count);
     backend->device_files = unpack_list(arena, map, "device_files", unpack_path,
                                         sizeof(dev_path_info_t), &backend->device_file_count);
-    backend->warnings = unpack_list(arena, map, "warnings", unpack_warning, sizeof(dev_warning_t),
-                                    &backend->warning_count);
+    backend->warnings = unpack_list(arena, map, "warnings", unpack_warning,
+                                    sizeof(dev_warning_info_t), &backend->warning_count);
 }
 
 const dev_diagnosis_t *dev_diagnosis_unpack(const msgpack_object *map, msgpack_zone *zone)

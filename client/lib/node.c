@@ -126,7 +126,7 @@ static dev_status_t query(dev_node_t *node, dev_error_t *err)
     return DEV_OK;
 }
 
-dev_status_t dev_node_query(dev_node_t *node, const dev_node_info_t **out_info)
+dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info)
 {
     DEV_TRY(dev_call_require(out_info));
     DEV_TRY(dev_node_enter(node));

@@ -88,7 +88,7 @@ dev_device_info_t daemon_device(const daemon_t *daemon)
     dev_node_t *node = NULL;
     const dev_node_info_t *info = NULL;
     assert_ok(dev_node_open(&options, &node));
-    assert_ok(dev_node_query(node, &info));
+    assert_ok(dev_node_info(node, &info));
     dev_device_info_t device = *info->devices[0];
     dev_node_close(&node);
     return device;

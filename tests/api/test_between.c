@@ -36,7 +36,7 @@ static uint64_t memory_of(size_t device)
     dev_node_t *asked = NULL;
     const dev_node_info_t *info = NULL;
     assert_ok(dev_node_open(&options, &asked));
-    assert_ok(dev_node_query(asked, &info));
+    assert_ok(dev_node_info(asked, &info));
     uint64_t used = info->devices[device]->memory_used;
     dev_node_close(&asked);
     return used;

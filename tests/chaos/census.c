@@ -66,7 +66,7 @@ static uint64_t add_process(census_t *census, pid_t pid)
 static bool take_census(pid_t daemon, census_t *out_census)
 {
     device_state_t devices[DEVICES];
-    node_query(devices);
+    node_info(devices);
     usleep(POLL_US); /* for the daemon to close the query's own connection */
     *out_census = (census_t){0};
     out_census->front_kib = add_process(out_census, daemon);

@@ -87,8 +87,8 @@ static void kill_worker(conductor_t *conductor)
 {
     size_t which = random_below(&conductor->random, DEVICES);
     device_state_t devices[DEVICES];
-    for (node_query(devices); !devices[which].ready || was_killed(devices[which].worker);
-         node_query(devices))
+    for (node_info(devices); !devices[which].ready || was_killed(devices[which].worker);
+         node_info(devices))
         if (!watch_clients(conductor) || has_failed())
             return;
     board->killed_workers[board->killed_count] = devices[which].worker;
@@ -142,7 +142,7 @@ static void conduct(conductor_t *conductor, int64_t faults)
 static void check_restarts(void)
 {
     device_state_t devices[DEVICES];
-    node_query(devices);
+    node_info(devices);
     uint64_t restarts = devices[0].restarts + devices[1].restarts;
     if (restarts != board->killed_count)
         report(&board->errors, "%zu workers were killed, but %" PRIu64 " were replaced",

@@ -89,11 +89,11 @@ static dev_node_t *open_node(void)
     return node;
 }
 
-void node_query(device_state_t out_devices[DEVICES])
+void node_info(device_state_t out_devices[DEVICES])
 {
     dev_node_t *node = open_node();
     const dev_node_info_t *info = NULL;
-    require(dev_node_query(node, &info));
+    require(dev_node_info(node, &info));
     for (size_t i = 0; i < DEVICES; i++) {
         const dev_device_info_t *device = info->devices[i];
         out_devices[i] =

@@ -23,7 +23,7 @@ typedef struct {
 } device_state_t;
 
 /* Neither leaves a thread behind, so the caller may fork. */
-void node_query(device_state_t out_devices[DEVICES]);
+void node_info(device_state_t out_devices[DEVICES]);
 void node_drop_modules(void);
 
 #endif

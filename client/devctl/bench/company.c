@@ -13,7 +13,7 @@ dev_status_t ctl_company_watch(ctl_company_t *company, dev_node_t *node, dev_ses
                                dev_error_t *err)
 {
     const dev_node_info_t *info;
-    CTL_TRY(dev_node_query(node, &info), err);
+    CTL_TRY(dev_node_info(node, &info), err);
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
         if (strcmp(device->name, dev_session_device(session)->name) == 0) {

@@ -91,7 +91,7 @@ void doctor_check_devices(findings_t *findings, ctl_target_t *target)
     finding_t failure = {"devices", "devices", FINDING_FAILED, NULL, NULL};
     ctl_report_say(findings->report, "The devices that it serves");
     if (ctl_target_node(target, &node, &err) != DEV_OK ||
-        ctl_call(dev_node_query(node, &info), &err) != DEV_OK) {
+        ctl_call(dev_node_info(node, &info), &err) != DEV_OK) {
         failure.remedy = target->local ? "read its log, above" : "read devd's log";
         findings_add(findings, failure, "%s", err.message);
         return;

@@ -84,7 +84,7 @@ static const dev_node_info_t *check_version(dev_node_t *node)
 {
     finding_t entry = {"version", "version", FINDING_FAILED, NULL, NULL};
     const dev_node_info_t *info;
-    if (dev_node_query(node, &info) != DEV_OK) {
+    if (dev_node_info(node, &info) != DEV_OK) {
         findings_add(&findings, entry, "%s", dev_last_error());
         return NULL;
     }

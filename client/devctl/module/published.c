@@ -93,7 +93,7 @@ dev_status_t ctl_module_check_owner(ctl_target_t *target, const char *name, cons
     if (!info)
         return DEV_OK;
     const dev_node_info_t *node;
-    CTL_TRY(dev_node_query(target->node, &node), err);
+    CTL_TRY(dev_node_info(target->node, &node), err);
     if (node->admin || strcmp(node->user, info->owner) == 0)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_DENIED,

@@ -29,7 +29,7 @@ static dev_status_t query(const ctl_subject_t *subject, state_t *out_state, dev_
     const dev_node_info_t *info;
     DEV_TRY(ctl_target_options(subject->target, &options, err));
     CTL_TRY(dev_node_open(&options, &node), err);
-    dev_status_t status = ctl_call(dev_node_query(node, &info), err);
+    dev_status_t status = ctl_call(dev_node_info(node, &info), err);
     *out_state = (state_t){.last_fault = {"the node no longer has it"}};
     for (size_t i = 0; status == DEV_OK && i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];

@@ -135,7 +135,7 @@ dev_status_t ctl_frame_take(dev_node_t *node, const char *device, const json_t *
 {
     const dev_node_info_t *info;
     const dev_session_info_t *const *listed;
-    CTL_TRY(dev_node_query(node, &info), err);
+    CTL_TRY(dev_node_info(node, &info), err);
     CTL_TRY(dev_node_sessions(node, &listed), err);
     int64_t now_ns = dev_now_ns();
 

@@ -34,7 +34,7 @@ class Node(Connection):
         _native.node_ping(self._connection)
 
     def info(self) -> NodeInfo:
-        record = _native.node_query(self._connection)
+        record = _native.node_info(self._connection)
         record["devices"] = [DeviceInfo(**device) for device in record["devices"]]
         return NodeInfo(**record)
 

@@ -19,13 +19,13 @@ static PyObject *py_node_ping(PyObject *Py_UNUSED(self), PyObject *args)
     return none_if(CALL(connection, dev_node_ping(connection->node)));
 }
 
-static PyObject *py_node_query(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_node_info(PyObject *Py_UNUSED(self), PyObject *args)
 {
     connection_t *connection;
     const dev_node_info_t *info;
     if (!PyArg_ParseTuple(args, "O&", to_connection, &connection) || !connection_hold(connection))
         return NULL;
-    PyObject *result = CALL(connection, dev_node_query(connection->node, &info))
+    PyObject *result = CALL(connection, dev_node_info(connection->node, &info))
                            ? from_record(info, node_fields)
                            : NULL;
     connection_release(connection);
@@ -106,7 +106,7 @@ static PyObject *py_node_drop_module(PyObject *Py_UNUSED(self), PyObject *args)
 
 PyMethodDef node_functions[] = {
     FUNCTION(key_create),       FUNCTION(node_ping),
-    FUNCTION(node_query),       FUNCTION(node_diagnose),
+    FUNCTION(node_info),        FUNCTION(node_diagnose),
     FUNCTION(node_sessions),    FUNCTION(node_modules),
     FUNCTION(node_kernels),     FUNCTION(node_end_session),
     FUNCTION(node_drop_module), {0},

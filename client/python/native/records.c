@@ -38,8 +38,8 @@ static const field_t path_fields[] = {
 };
 
 static const field_t warning_fields[] = {
-    FIELD(dev_warning_t, cause, TEXT),
-    FIELD(dev_warning_t, remedy, TEXT),
+    FIELD(dev_warning_info_t, cause, TEXT),
+    FIELD(dev_warning_info_t, remedy, TEXT),
     {0},
 };
 
