@@ -46,6 +46,17 @@ class Trial < Minitest::Test
     assert_equal kernels["count"], kernels["kernels"].size
   end
 
+  def test_the_example
+    token = node.exchange(:hello, { protocol: 1 }).token
+    batch = [[1, 1, [], [1, 2, 1, 2]], [1, 2, [], [1, 2, 1, 2]], [1, 3, [], [1, 2, 1, 1]],
+             [7, 1, [], [0, 8]], [7, 2, [], [0, 8]], [19, 3, [1, 2], [0, 1]],
+             [8, 0, [3], [41, 0, 4]]]
+    node.post(:data, token, 1, 0, batch.map(&:to_msgpack).join, [1, 2, 3, 4].pack("e*"))
+    nil until (message = node.receive).kind == :data
+    assert_equal [:data, token, 1, 1, [41, 0, 4, ""].to_msgpack, [11].pack("e")], message.to_a
+    node.post(:bye, token, 0, 1)
+  end
+
   def test_hello_gives_the_terms
     terms = s.streams.terms
     assert_equal [1, 64 << 10, 256 << 10, 8 * MIB],
@@ -212,6 +223,19 @@ class Trial < Minitest::Test
     assert_equal [%w[layer stored]], listed.map { _1.values_at("name", "durability") }
     node.request(:drop_module, { name: "layer" })
     assert_status(19) { s.attach("layer") }
+  end
+
+  def test_new_values_need_no_hash
+    target, = s.load([Devd::Entry.new("w", :f32, [3], :f32, [1, 2, 3].pack("e*"))])
+    w = s.queue(:module_tensor, s.new_handle, [target])
+    load = s.queue(:module_begin, s.new_handle, [target])
+    s.queue(:module_describe, load, data: [1, "w", 0, 1, [3], 1].to_msgpack)
+    assert_equal [1, 0], s.call(:module_survey, load, data: [12, 13].pack("Q<*")).bytes.bytes
+    assert_equal [1], s.call(:module_offer, load, data: "\0" * 32).bytes.bytes
+    s.queue(:module_write, load, [], [0, 0, 12], bulk: [4, 5, 6].pack("e*"))
+    assert_floats [1, 2, 3], w
+    assert_empty s.call(:module_commit, load).bytes
+    assert_floats [4, 5, 6], w
   end
 
   def test_a_ticket_serves_once
