@@ -20,6 +20,7 @@ test   | has_program git          | git                          | git
 test   | has_program pkg-config   | pkg-config                   | pkgconf-pkg-config
 test   | has_program mandoc       | mandoc                       | mandoc
 test   | has_program abidiff      | abigail-tools                | libabigail
+ruby   | ruby -rffi-rzmq -rmsgpack -e0 | ruby ruby-ffi-rzmq ruby-msgpack |
 gpu    | has_program clang-22     | clang-22                     |
 gpu    | has_program ld.lld-22    | lld-22                       |
 llvm   | has_program llvm-readelf-22 | llvm-22                   |
