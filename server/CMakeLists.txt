@@ -7,6 +7,8 @@ target_link_libraries(server
   PUBLIC kernels_cpu dep::crypto dep::inih dep::jansson dep::microhttpd dep::msgpack dep::zmq
          Threads::Threads
   PRIVATE proto_wire proto_types ${CMAKE_DL_LIBS})
+# The kernels follow this archive on a link line, and need types that it may not have used itself.
+target_sources(server INTERFACE $<TARGET_OBJECTS:proto_types>)
 
 add_executable(devd main.c backends/list.c)
 target_link_libraries(devd PRIVATE server)
@@ -18,4 +20,9 @@ add_library(server_gpu STATIC
 target_link_libraries(server_gpu PRIVATE server kernels_gpu kernels_gpu_embedded kernels_reference)
 target_link_libraries(devd PRIVATE server_gpu)
 
-add_subdirectory(backends/ascend)
+# Any other back end is a folder with a CMakeLists.txt that links it into devd.
+file(GLOB lists CONFIGURE_DEPENDS backends/*/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
