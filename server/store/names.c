@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "server/log.h"
-
 /* A module that ends its worker each time that it is restored must not keep the device down. */
 #define MAX_RESTORES 3
 
@@ -308,7 +306,7 @@ dev_status_t names_select(const names_t *names, const user_t *user, const char *
         count++;
     if (!count)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
-                        "no module \"%s\" is published on %s: see devctl module list", name,
+                        "no module \"%s\" is published on %s: see 'devctl module list'", name,
                         device[0] ? device : "this node");
     *out_first = first;
     *out_count = count;
@@ -324,6 +322,18 @@ dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err)
 
 /* ---- Workers ---- */
 
+static log_subject_t subject_of(const published_t *module)
+{
+    const record_head_t *about = &module->about;
+    return (log_subject_t){.device = about->device, .user = about->owner, .module = about->name};
+}
+
+static void mark_restoring(published_t *module)
+{
+    module->state = MODULE_RESTORING;
+    module->detail[0] = '\0';
+}
+
 void names_lose_device(names_t *names, const char *device)
 {
     for (size_t i = names->count; i-- > 0;) {
@@ -331,41 +341,47 @@ void names_lose_device(names_t *names, const char *device)
         if (strcmp(module->about.device, device) != 0)
             continue;
         if (module->durability == DURABILITY_VOLATILE) {
-            log_line(LOG_INFO, "the volatile module \"%s\" went with the worker of %s",
-                     module->about.name, device);
+            log_about(subject_of(module), LOG_INFO,
+                      "the volatile module \"%s\" went with the worker of %s", module->about.name,
+                      device);
             remove_at(names, i);
             continue;
         }
-        module->state = MODULE_RESTORING;
-        module->detail[0] = '\0';
+        mark_restoring(module);
         module->attacher_count = 0;
     }
 }
 
-void published_offer_restore(published_t *module, dev_error_t *out_refusal)
+void names_offer_restore(published_t *module, dev_error_t *out_refusal)
 {
     if (module->restores < MAX_RESTORES) {
-        module->state = MODULE_RESTORING;
-        module->detail[0] = '\0';
+        mark_restoring(module);
         return;
     }
     dev_error_set(out_refusal, DEV_ERR_NOT_FOUND, "%d workers in a row ended while restoring it",
                   MAX_RESTORES);
-    published_end_restore(module, out_refusal);
+    names_end_restore(module, out_refusal);
 }
 
-void published_end_restore(published_t *module, const dev_error_t *outcome)
+void names_begin_restore(published_t *module)
+{
+    module->restores++;
+    mark_restoring(module);
+}
+
+void names_end_restore(published_t *module, const dev_error_t *outcome)
 {
     module->restores = 0;
     module->state = outcome->status == DEV_OK ? MODULE_READY : MODULE_FAILED;
     if (module->state == MODULE_READY)
         return;
     snprintf(module->detail, sizeof module->detail, "%s", outcome->message);
-    log_line(LOG_WARNING, "cannot restore the module \"%s\" on %s: %s", module->about.name,
-             module->about.device, module->detail);
+    if (log_ration_take(&module->failures, "failed restores"))
+        log_about(subject_of(module), LOG_WARNING, "cannot restore the module \"%s\" on %s: %s",
+                  module->about.name, module->about.device, module->detail);
 }
 
-void published_count_session(published_t *module, const char *user, int change)
+void names_count_session(published_t *module, const char *user, int change)
 {
     size_t i = 0, count = module->attacher_count;
     while (i < count && strcmp(module->attachers[i].user, user) < 0)

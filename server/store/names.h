@@ -3,6 +3,7 @@
 #ifndef DEV_SERVER_STORE_NAMES_H
 #define DEV_SERVER_STORE_NAMES_H
 
+#include "server/log.h"
 #include "server/store/catalog.h"
 
 #define MAX_USER_MODULES 4096
@@ -20,7 +21,8 @@ typedef struct {
     module_state_t state;
     durability_t durability;
     char detail[sizeof(dev_error_t)];
-    unsigned restores; /* that a worker began, since one last ended */
+    unsigned restores;     /* that a worker began, since one last ended */
+    log_ration_t failures; /* any client's attach may start another restore */
     hold_t hold;
     uint64_t record_bytes; /* that its owner is charged, if it is kept */
     attacher_t *attachers; /* by name */
@@ -67,11 +69,13 @@ dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err);
 void names_lose_device(names_t *names, const char *device);
 
 /* Sets *out_refusal if a new worker should not try to restore the module. */
-void published_offer_restore(published_t *module, dev_error_t *out_refusal);
+void names_offer_restore(published_t *module, dev_error_t *out_refusal);
+
+void names_begin_restore(published_t *module);
 
 /* The error's status is DEV_OK if the module is back. */
-void published_end_restore(published_t *module, const dev_error_t *outcome);
+void names_end_restore(published_t *module, const dev_error_t *outcome);
 
-void published_count_session(published_t *module, const char *user, int change);
+void names_count_session(published_t *module, const char *user, int change);
 
 #endif

@@ -173,7 +173,9 @@ static void publish(names_t *names, peer_t *line, errand_t *errand)
     notice_t notice = {.kind = NOTICE_REFUSED};
     if (try_to_publish(names, line, errand, &module, &notice.error) == DEV_OK) {
         notice = notice_of(NOTICE_PUBLISHED, module);
-        log_about((log_subject_t){.user = line->user.name, .module = notice.name},
+        log_about((log_subject_t){.device = line->worker->device,
+                                  .user = line->user.name,
+                                  .module = notice.name},
                   module->detail[0] ? LOG_WARNING : LOG_INFO,
                   "%s published the module \"%s\" on %s%s%s", line->user.name, notice.name,
                   line->worker->device, module->detail[0] ? ", as volatile: " : "", module->detail);
@@ -263,11 +265,11 @@ static void serve_worker(service_t *service, peer_t *worker)
         if (report.kind == REPORT_LINE)
             add_line(service, worker, &report.user, socket);
         else if (module && report.kind == REPORT_RESTORING)
-            module->restores++;
+            names_begin_restore(module);
         else if (module && report.kind == REPORT_RESTORED)
-            published_end_restore(module, &report.error);
+            names_end_restore(module, &report.error);
         else if (module)
-            published_count_session(module, report.user.name, report.change);
+            names_count_session(module, report.user.name, report.change);
     }
     if (result == POST_GONE)
         close_worker(service, worker);
@@ -287,7 +289,7 @@ void service_add_worker(service_t *service, const char *device, int socket)
         if (strcmp(module->about.device, device) != 0)
             continue;
         notice_t notice = notice_of(NOTICE_RESTORE, module);
-        published_offer_restore(module, &notice.error);
+        names_offer_restore(module, &notice.error);
         notify(worker, notice);
     }
     notify(worker, (notice_t){.kind = NOTICE_UP_TO_DATE});
@@ -320,8 +322,8 @@ dev_status_t service_drop(service_t *service, const user_t *user, const char *na
         notice_t notice = notice_of(NOTICE_DROPPED, module);
         DEV_TRY(names_drop(service->names, first, err));
         notify(worker_of(service, about.device), notice);
-        log_about((log_subject_t){.user = user->name, .module = name}, LOG_INFO,
-                  "%s dropped the module \"%s\" on %s", user->name, name, about.device);
+        log_about((log_subject_t){.device = about.device, .user = user->name, .module = name},
+                  LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, name, about.device);
     }
     return DEV_OK;
 }

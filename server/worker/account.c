@@ -40,15 +40,30 @@ static usage_t *claim_slot(status_page_t *page, const admission_t *admission)
     return usage;
 }
 
+static account_t *create_under(device_t *device, const char *name)
+{
+    account_t *user = account_of_user(device, name);
+    account_t *account = user ? create(device) : NULL;
+    if (account)
+        account->user = user;
+    else
+        account_release(&user);
+    return account;
+}
+
+account_t *account_of_restore(device_t *device, const char *owner)
+{
+    account_t *account = create_under(device, owner);
+    if (account)
+        account->exempt = true;
+    return account;
+}
+
 account_t *account_of_session(device_t *device, const admission_t *admission)
 {
-    account_t *user = account_of_user(device, admission->user.name);
-    account_t *session = user ? create(device) : NULL;
-    if (!session) {
-        account_release(&user);
+    account_t *session = create_under(device, admission->user.name);
+    if (!session)
         return NULL;
-    }
-    session->user = user;
     session->usage = claim_slot(device->page, admission);
     account_set_limits(session, &admission->user.limits);
     return session;
@@ -92,7 +107,7 @@ static dev_status_t refuse(const account_t *account, resource_t resource, uint64
     if (resource == RESOURCE_MEMORY)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "cannot allocate %s (%" PRIu64 " bytes) on %s: %s%s holds %s, and devd's "
-                        "--%s-memory is %s",
+                        "--%s-memory is %s: free some, or raise that limit",
                         dev_size_text(amount).text, amount, device, who, name,
                         dev_size_text(used).text, scope, dev_size_text(limit).text);
     if (resource == RESOURCE_HOST_MEMORY)
@@ -110,7 +125,7 @@ static dev_status_t refuse(const account_t *account, resource_t resource, uint64
 static dev_status_t check_limits(const account_t *account, resource_t resource, uint64_t amount,
                                  dev_error_t *err)
 {
-    for (; account && amount; account = account->user)
+    for (; account && !account->exempt && amount; account = account->user)
         if (account->limits[resource] &&
             account->used[resource] + amount > account->limits[resource])
             return refuse(account, resource, amount, err);

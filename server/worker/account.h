@@ -27,6 +27,7 @@ typedef struct account {
     struct account *user; /* NULL in a user's own */
     usage_t *usage;       /* an open session's slot in the status page, else NULL */
     size_t references;
+    bool exempt;                                           /* from its user's limits */
     uint64_t used[RESOURCE_COUNT], limits[RESOURCE_COUNT]; /* a limit of 0 is none */
     int64_t served_ns; /* the device's and the worker's time, on a scale that its rivals share */
 
@@ -40,6 +41,10 @@ typedef struct account {
  * gets one with no limits. */
 account_t *account_of_user(device_t *device, const char *name);
 account_t *account_of_session(device_t *device, const admission_t *admission);
+
+/* For a module that is restored: it was published within the limits of its time, so none binds it
+ * now. It still counts towards its owner's. */
+account_t *account_of_restore(device_t *device, const char *owner);
 
 account_t *account_retain(account_t *account);
 void account_release(account_t **account);

@@ -250,6 +250,20 @@ def test_a_kept_module_outlives_limits_that_are_lowered_below_it(state):
         assert saved(daemon, state) == OLD
 
 
+def test_a_restore_that_lacked_memory_is_tried_again_by_an_attach(state):
+    """The owner then has a session, whose lowered limit must not bind the restore."""
+    roomy, args = state.parent / "roomy", ("--state-dir", state)
+    with faulty_daemon(args=args) as daemon:
+        load(daemon, state, "old", "--keep")
+    with faulty_daemon("full=alloc", off=roomy, args=(*args, "--user-memory", "1M")) as daemon:
+        eventually(lambda: listed(daemon)[0]["state"] == "failed")
+        refused = daemon.devctl("module", "save", "m", state.parent / "saved.safetensors")
+        assert refused.returncode == 1 and "make room and attach it again" in refused.stderr
+        roomy.touch()
+        assert saved(daemon, state) == OLD
+        assert [(m["state"], m["detail"]) for m in listed(daemon)] == [("ready", "")]
+
+
 def test_a_private_daemon_leaves_nothing(state):
     path = state.parent / "old.safetensors"
     result = devctl(

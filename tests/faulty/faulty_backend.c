@@ -1,8 +1,9 @@
 /* The device kind "faulty": the CPU back end, with the faults that $DEVD_FAULTS asks for.
  *
  * That is a list like "segv=cast f32:1x1 *;wrong=matmul *". Each glob is matched against an op's
- * name, inputs and output, such as "matmul f16:3x5 f16:7x5 f32:3x7", or against "start". While the
- * file $DEVD_FAULTS_OFF exists there are none, and a "once-" before a fault creates that file. */
+ * name, inputs and output, such as "matmul f16:3x5 f16:7x5 f32:3x7", or against "start" or "alloc".
+ * While the file $DEVD_FAULTS_OFF exists there are none, and a "once-" before a fault creates that
+ * file. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -30,12 +31,13 @@ typedef enum {
     STICKY, /* each later allocation reports a lost device */
     MUTE,   /* each later allocation fails, but not as fatal, so the worker stays */
     TRAP,   /* the next matmul crashes */
+    FULL,   /* "full=alloc": no allocation succeeds */
     FAULT_END,
 } fault_t;
 
 static const char *const fault_names[FAULT_END] = {
-    "",      "segv", "hang",    "block",    "fatal",  "unsupported", "lenient",
-    "wrong", "idle", "overrun", "scribble", "sticky", "mute",        "trap",
+    "",     "segv",    "hang",     "block",  "fatal", "unsupported", "lenient", "wrong",
+    "idle", "overrun", "scribble", "sticky", "mute",  "trap",        "full",
 };
 
 static fault_t lasting;
@@ -123,6 +125,8 @@ static dev_status_t faulty_alloc(backend_device_t *device, size_t size, void **o
         return dev_fail(err, DEV_ERR_DEVICE_LOST, "an earlier kernel left a sticky error");
     if (lasting == MUTE)
         return dev_fail(err, DEV_ERR_SYSTEM, "the driver returns error 999");
+    if (fault_for("alloc") == FULL)
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "another process has the card's memory");
     return cpu_backend.alloc(device, size, out_address, err);
 }
 

@@ -329,6 +329,7 @@ static dev_status_t run_attach(attempt_t *attempt)
         /* The client may know of a change that is still on its way here. Hearing the store quiets
          * its descriptor, so another round must see to whatever else it had. */
         hear_store(&part.watch);
+        published_retry(name);
         worker_wake(session);
     }
     module_t *module;

@@ -220,6 +220,22 @@ bool published_step(bool *ended)
     return moved;
 }
 
+/* Damage lasts, and so does the store's refusal, but a shortage may have passed. */
+static bool may_mend_itself(const name_t *name)
+{
+    dev_status_t failure = name->notice.error.status;
+    return failure == DEV_ERR_NO_MEMORY || failure == DEV_ERR_LIMIT || failure == DEV_ERR_SYSTEM;
+}
+
+void published_retry(const char *text)
+{
+    name_t *name = look_up(text);
+    if (!name || !may_mend_itself(name))
+        return;
+    name->notice.error.status = DEV_OK;
+    TAILQ_INSERT_TAIL(&names.restoring, name, restore_link);
+}
+
 dev_status_t published_find(const char *text, module_t **out_module, uint64_t *out_version,
                             dev_error_t *err)
 {
@@ -227,16 +243,16 @@ dev_status_t published_find(const char *text, module_t **out_module, uint64_t *o
     name_t *name = look_up(text);
     if (!name)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
-                        "%s has no module \"%s\": `devctl module list` shows those published",
+                        "%s has no module \"%s\": 'devctl module list' shows those published",
                         device, text);
     if (is_restoring(name) && !name->restore)
         start_restore(name);
     const dev_error_t *failure = &name->notice.error;
     if (failure->status != DEV_OK)
-        return dev_fail(err, failure->status,
-                        "the module \"%s\" did not come back after %s restarted, so load it "
-                        "again: %.600s",
-                        text, device, failure->message);
+        return dev_fail(
+            err, failure->status,
+            "the module \"%s\" did not come back after %s restarted, so %s it again: %.600s", text,
+            device, may_mend_itself(name) ? "make room and attach" : "load", failure->message);
     *out_module = name->module;
     *out_version = name->notice.version;
     return DEV_OK;

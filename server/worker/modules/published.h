@@ -14,6 +14,9 @@ void published_take_notices(void);
 /* Moves the restores on. False if there was nothing to do. Sets *ended if one is over. */
 bool published_step(bool *ended);
 
+/* If that module's restore failed for a cause that may have passed, starts it afresh. */
+void published_retry(const char *text);
+
 /* Gives the module without a reference, or NULL while it is being restored. */
 dev_status_t published_find(const char *text, module_t **out_module, uint64_t *out_version,
                             dev_error_t *err);

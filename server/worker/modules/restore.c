@@ -30,7 +30,7 @@ dev_status_t restore_start(jobs_t *jobs, blobs_t *blobs, const char *owner,
 {
     user_t user = {.admin = false};
     snprintf(user.name, sizeof user.name, "%s", owner);
-    account_t *account = account_of_user(jobs->device, owner);
+    account_t *account = account_of_restore(jobs->device, owner);
     restore_t *restore = calloc(1, sizeof *restore);
     dev_status_t status = account && restore && (restore->records = malloc(manifest->size + 1))
                               ? blobs_load_open(blobs, &user, &restore->reading, err)
