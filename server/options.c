@@ -70,11 +70,17 @@ static dev_status_t read_command_line(int argc, char **argv, options_t *options,
          at = optind) {
         if (code == '?' || code == ':')
             return dev_fail(err, DEV_ERR_INVALID, "%s %s", argv[at],
-                            code == '?' ? "is not an option" : "needs a value");
+                            code == ':'            ? "needs a value"
+                            : optopt >= FIRST_CODE ? "has a value, but the option takes none"
+                                                   : "is not an option");
         const setting_t *setting =
             code == 'h' ? settings_find("help") : &settings[code - FIRST_CODE];
         dev_text_t label;
         snprintf(label.text, sizeof label.text, "--%s", setting->name);
+        /* getopt takes abbreviations, whose meaning a new option could change. */
+        if (code != 'h' && strncmp(argv[at], label.text, strlen(label.text)) != 0)
+            return dev_fail(err, DEV_ERR_INVALID, "%s is not an option; did you mean %s?", argv[at],
+                            label.text);
         DEV_TRY(setting_apply(setting, label.text, setting->value ? optarg : "yes", options, err));
         given[setting - settings] = true;
     }

@@ -55,7 +55,7 @@ static void report_loss(front_t *front, const supervisor_t *device)
     dev_error_t why;
     dev_error_set(&why, DEV_ERR_DEVICE_LOST, "device lost: %s: %s", device->name.text,
                   device->fault.message);
-    log_line(LOG_WARNING, "%s", why.message);
+    log_about((log_subject_t){.device = device->name.text}, LOG_WARNING, "%s", why.message);
     relays_end(&front->relays, device, &why);
 }
 
@@ -71,9 +71,11 @@ static void reload(front_t *front)
     } else if (gate_reload(&front->gate, &err) != DEV_OK) {
         log_line(LOG_ERROR, "kept the clients as they were: %s", err.message);
     } else {
+        size_t count = front->gate.clients.count;
         sessions_review(&front->relays, &front->gate);
         connections_review(&front->connections);
-        log_line(LOG_INFO, "read %s again, and it lists %zu", path, front->gate.clients.count);
+        log_line(LOG_INFO, "read %s again, and it lists %zu client%s", path, count,
+                 count == 1 ? "" : "s");
     }
     if (announced)
         notify_ready();

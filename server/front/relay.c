@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "proto/socket.h"
+#include "server/front/address.h"
 #include "server/front/relay_private.h"
 
 #define SPARE_DESCRIPTORS 64 /* that sessions leave for those who connect next */
@@ -13,8 +14,17 @@ size_t relays_count(const relays_t *relays)
     return relays->count;
 }
 
+log_subject_t relay_subject(const relay_t *relay)
+{
+    return (log_subject_t){.device = relay->device->name.text,
+                           .user = relay->admission.user.name,
+                           .peer = relay->peer_text.text,
+                           .session = relay->admission.id};
+}
+
 void relay_destroy(relays_t *relays, relay_t *relay)
 {
+    log_about(relay_subject(relay), LOG_DEBUG, "closed a session");
     relay_put_to_sleep(relay);
     loop_forget(relays->loop, dev_channel_bell(relay->channel));
     dev_channel_destroy(&relay->channel);
@@ -31,11 +41,6 @@ void relay_destroy(relays_t *relays, relay_t *relay)
     relays->count--;
     relay_set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     free(relay);
-}
-
-static bool same_address(const dev_address_t *a, const dev_address_t *b)
-{
-    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
 static bool same_identity(const dev_sender_t *a, const dev_sender_t *b)
@@ -70,7 +75,8 @@ static dev_status_t clear_slot(relays_t *relays, const dev_sender_t *sender, siz
 {
     size_t slot = MAX_SESSIONS;
     for (size_t i = MAX_SESSIONS; i-- > 0;) {
-        if (relays->slots[i] && same_address(&relays->slots[i]->peer.address, &sender->address)) {
+        if (relays->slots[i] &&
+            address_is_same(&relays->slots[i]->peer.address, &sender->address)) {
             if (!same_identity(&relays->slots[i]->peer, sender))
                 return dev_fail(
                     err, DEV_ERR_DENIED,
@@ -164,6 +170,8 @@ void relays_label(relays_t *relays, const dev_token_t *token, const char *peer, 
     relay_t *relay = relays->slots[slot_of(token)];
     relay->peer_text = dev_text_printable(peer, strlen(peer));
     relay->program = dev_text_printable(program, strlen(program));
+    log_about(relay_subject(relay), LOG_DEBUG, "opened a session for %s",
+              *program ? program : "a client");
 }
 
 void relays_update_user(relays_t *relays, size_t slot, const user_t *user)
@@ -235,7 +243,7 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
     dev_envelope_t envelope = message->envelope;
     relay_t *relay = in_slot_of(relays, &envelope.token);
     bool known = relay && dev_token_equal(&relay->token, &envelope.token) &&
-                 same_address(&relay->peer.address, &sender->address) &&
+                 address_is_same(&relay->peer.address, &sender->address) &&
                  same_identity(&relay->peer, sender);
     bool relayed = known && relay->lifeline < 0;
     if (relayed && envelope.kind != DEV_MSG_BYE && envelope.kind != DEV_MSG_CANCEL) {

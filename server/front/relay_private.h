@@ -5,6 +5,7 @@
 
 #include "proto/clock.h"
 #include "server/front/relay.h"
+#include "server/log.h"
 
 #define GONE_PROBE_NS  (100 * DEV_MS)
 #define QUIET_PROBE_NS (10 * DEV_S)
@@ -44,6 +45,8 @@ static inline void relay_set_timer(relays_t *relays, int64_t *timer, int64_t fro
     *timer = relays->loop->now_ns + from_now_ns;
     loop_tick_by(relays->loop, *timer);
 }
+
+log_subject_t relay_subject(const relay_t *relay);
 
 /* The second first tells the client why. */
 void relay_destroy(relays_t *relays, relay_t *relay);

@@ -45,8 +45,8 @@ static void probe(relays_t *relays, relay_t *relay)
     relay->probe_interval_ns = DEV_MIN(2 * relay->probe_interval_ns, QUIET_PROBE_NS);
     relay_set_timer(relays, &relay->probe_ns, relay->probe_interval_ns);
     if (dev_connection_end_if_silent(relay->peer.descriptor, SILENCE_MS))
-        log_line(LOG_INFO, "the host of a client of %s has stopped answering",
-                 relay->device->name.text);
+        log_about(relay_subject(relay), LOG_INFO,
+                  "the host of a client of %s has stopped answering", relay->device->name.text);
     dev_stream_acknowledge(&relay->stream);
     relay_transmit(relays, relay);
 }
@@ -57,8 +57,9 @@ static void tick(relays_t *relays, relay_t *relay)
     if (now >= relay->probe_ns || now >= relay->lease_end_ns)
         probe(relays, relay);
     if (now >= relay->lease_end_ns) {
-        log_line(LOG_INFO, "a client of %s left without closing its session, which is now freed",
-                 relay->device->name.text);
+        log_about(relay_subject(relay), LOG_INFO,
+                  "a client of %s left without closing its session, which is now freed",
+                  relay->device->name.text);
         relay_destroy(relays, relay);
         return;
     }

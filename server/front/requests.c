@@ -6,6 +6,7 @@
 #include "proto/clock.h"
 #include "proto/info.h"
 #include "server/front/modules.h"
+#include "server/front/request_keys.h"
 #include "server/front/sessions.h"
 
 _Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 384) * MAX_DEVICES <= DEV_MAX_BODY,
@@ -111,8 +112,8 @@ static dev_status_t answer_kernels(requests_t *requests, request_t *request, dev
 static dev_status_t answer_diagnose(requests_t *requests, request_t *request, dev_error_t *err)
 {
     request->answer_later = true;
-    return diagnosis_ask(requests->diagnosis, request->sender, request->message, &requests->reader,
-                         err);
+    return diagnosis_ask(requests->diagnosis, request->sender, request->envelope.sequence,
+                         dev_map_unsigned(&request->body, "wait_ms"), err);
 }
 
 static dev_status_t answer_ping(requests_t *requests, request_t *request, dev_error_t *err)
@@ -146,13 +147,13 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
     request_t request = {
         .sender = sender,
         .user = *user,
-        .message = message,
         .body = {.type = MSGPACK_OBJECT_MAP},
         .envelope = {.kind = DEV_MSG_ANSWER, .sequence = message->envelope.sequence},
     };
     bool ignores_body = kind == DEV_MSG_PING || kind == DEV_MSG_INFO;
     if (kind == DEV_MSG_HELLO || (zmq_msg_size(&message->body) && !ignores_body))
         DEV_TRY(dev_message_map(message, &requests->reader, &request.body, err));
+    DEV_TRY(request_keys_check(kind, &request.body, err));
     dev_writer_init(&request.answer, requests->answer, sizeof requests->answer);
     DEV_TRY(handlers[kind](requests, &request, err));
     connections_on_answer(requests->connections, sender->descriptor, request.answer.size);

@@ -30,8 +30,7 @@ typedef struct {
 typedef struct {
     const dev_sender_t *sender;
     user_t user;
-    dev_message_t *message;  /* destroyed once the handler returns */
-    msgpack_object body;     /* a map, empty if the request has no body */
+    msgpack_object body;     /* a map, perhaps empty; it ends with the handler */
     dev_envelope_t envelope; /* of the answer */
     dev_writer_t answer;     /* may stay empty */
     bool answer_later;       /* set by a handler that sends the answer itself */

@@ -6,6 +6,7 @@
 
 #include "proto/clock.h"
 #include "proto/info.h"
+#include "server/front/address.h"
 
 #define LEAST_ROUTING_ID 16
 #define PAGE_SESSIONS    64 /* in one answer */
@@ -31,8 +32,7 @@ static dev_status_t check_count(const relays_t *relays, const request_t *request
     for (size_t slot = 0; limit && slot < MAX_SESSIONS; slot++) {
         if (!relays_describe(relays, slot, &relay))
             continue;
-        bool replaced = relay.sender->address.size == address->size &&
-                        memcmp(relay.sender->address.bytes, address->bytes, address->size) == 0;
+        bool replaced = address_is_same(&relay.sender->address, address);
         count += !replaced && strcmp(relay.admission->user.name, request->user.name) == 0;
     }
     if (!limit || count < limit)
@@ -72,8 +72,6 @@ dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_
                       sizeof program);
     dev_text_t peer = connections_peer(sender->descriptor);
     relays_label(requests->relays, &request->envelope.token, peer.text, program);
-    log_about((log_subject_t){.device = device->name.text, .user = sender->user, .peer = peer.text},
-              LOG_DEBUG, "opened a session for %s", *program ? program : "a client");
     return DEV_OK;
 }
 

@@ -38,6 +38,7 @@ typedef enum {
     IS_ANSWERED,  /* it is the reply, and so counts as reported */
     IS_ONLY_NOTED,
     SPOILS_RECORDING, /* the end of the recording is answered with it */
+    SPOILS_RUN,       /* whoever reads one of the graph's results meets it */
 } consequence_t;
 
 typedef struct {

@@ -44,6 +44,8 @@ static void spread(attempt_t *attempt, fault_t *fault, consequence_t consequence
     }
     if (consequence == MARKS_TARGET)
         mark_target(session, fault);
+    if (consequence == SPOILS_RUN)
+        graphs_spoil_run(attempt, fault);
     if (consequence == BINDS_TARGET)
         session_bind_fault(session, target, fault);
     unreported_add(&session->unreported, fault);

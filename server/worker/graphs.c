@@ -199,18 +199,15 @@ static dev_status_t bind_arguments(attempt_t *attempt, const graph_t *graph)
     return dev_outline_check(&graph->outline, arguments->views, &attempt->err);
 }
 
-/* A run that cannot start spoils all that it would have written. */
-static dev_status_t refuse_run(attempt_t *attempt, const graph_t *graph)
+void graphs_spoil_run(attempt_t *attempt, fault_t *fault)
 {
     session_t *session = attempt->session;
-    if (session->jobs)
-        return await(attempt, STEP_AWAITING_DEVICE);
-    fault_t *fault = fault_of_attempt(attempt);
+    const graph_t *graph = find_graph(session, attempt->command->target);
+    if (!session->graphs || !graph)
+        return;
+    bind_arguments(attempt, graph); /* as far as they can be */
     attempt->bytes = graph->host_bytes;
     graph_spoil(graph, 0, &session->graphs->arguments, fault);
-    unreported_add(&session->unreported, fault);
-    fault_release(&fault);
-    return DEV_OK;
 }
 
 /* One op a step, so that a long graph takes turns as queued ops do. */
@@ -248,8 +245,7 @@ static dev_status_t run_graph(attempt_t *attempt)
                         "this session has no graph %" PRIu64 ": it was freed, or never made",
                         attempt->command->target);
     attempt->bytes = graph->outline.op_count * sizeof(dev_place_t); /* the checks pass over them */
-    if (bind_arguments(attempt, graph) != DEV_OK)
-        return refuse_run(attempt, graph);
+    DEV_TRY(bind_arguments(attempt, graph));
     graphs->running = graph;
     graphs->next = 0;
     return replay(attempt);
@@ -271,7 +267,7 @@ static void close_session(session_t *session)
 static const handler_t handlers[] = {
     [DEV_CMD_GRAPH_BEGIN] = {run_begin, IS_ONLY_NOTED, false},
     [DEV_CMD_GRAPH_END] = {run_end, IS_ANSWERED, false},
-    [DEV_CMD_GRAPH_RUN] = {run_graph, IS_ONLY_NOTED, false},
+    [DEV_CMD_GRAPH_RUN] = {run_graph, SPOILS_RUN, false},
     [DEV_CMD_GRAPH_FREE] = {run_free, IS_ONLY_NOTED, false},
     [DEV_CMD_GRAPH_DROP] = {run_drop, IS_ONLY_NOTED, false},
 };

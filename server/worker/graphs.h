@@ -10,4 +10,7 @@ extern const part_t graphs_part;
 dev_status_t graphs_record(attempt_t *attempt);
 void graphs_spoil_recording(session_t *session, fault_t *fault);
 
+/* Marks all that the run in hand, which cannot start, would have written. */
+void graphs_spoil_run(attempt_t *attempt, fault_t *fault);
+
 #endif

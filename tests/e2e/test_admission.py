@@ -15,7 +15,6 @@ from etc import with_files
 from harness import DEVD, PATIENCE, Daemon, devctl, eventually, json_lines, run
 from keys import Client, Key, KeyedDaemon
 
-SESSIONS, END_SESSION = 20, 21
 DENIED, NOT_FOUND = 18, 19
 CPU = ("--device", "cpu:0", "--threads", 1)
 
@@ -202,7 +201,7 @@ def test_a_user_keeps_to_a_limit_of_connections_and_an_admin_can_always_look(tmp
             assert "bob has 1 connections, and the limit is 1 (--user-connections)" in said
             assert hers.hello().run()[0] == wire.OK
             with daemon.client(alice) as looker:
-                assert len(looker.ask(SESSIONS)["sessions"]) == 2
+                assert len(looker.ask(wire.SESSIONS)["sessions"]) == 2
                 assert "--max-connections" in looker.ask(wire.HELLO, {"protocol": 1})["message"]
         eventually(lambda: daemon.devctl_as(bob, "ping").returncode == 0)
 
@@ -221,12 +220,12 @@ def test_users_see_and_end_their_own_sessions_and_admins_all(tmp_path, alice, bo
         assert refusal["status"] == wire.LIMIT
         assert "bob has 1 sessions, and the limit is 1" in refusal["message"]
         assert [his.ask(wire.INFO)[key] for key in ("user", "admin")] == ["bob", 0]
-        ids = {each["user"]: each["id"] for each in hers.ask(SESSIONS)["sessions"]}
-        assert [each["id"] for each in his.ask(SESSIONS)["sessions"]] == [ids["bob"]]
-        assert his.ask(END_SESSION, {"id": ids["alice"]})["status"] == DENIED
-        assert hers.ask(END_SESSION, {"id": ids["bob"]}) is None
+        ids = {each["user"]: each["id"] for each in hers.ask(wire.SESSIONS)["sessions"]}
+        assert [each["id"] for each in his.ask(wire.SESSIONS)["sessions"]] == [ids["bob"]]
+        assert his.ask(wire.END_SESSION, {"id": ids["alice"]})["status"] == DENIED
+        assert hers.ask(wire.END_SESSION, {"id": ids["bob"]}) is None
         assert his.error() == (wire.SESSION_LOST, "session lost: alice ended it")
-        assert hers.ask(END_SESSION, {"id": ids["bob"]})["status"] == NOT_FOUND
+        assert hers.ask(wire.END_SESSION, {"id": ids["bob"]})["status"] == NOT_FOUND
         assert his_other.hello().run()[0] == wire.OK
 
 

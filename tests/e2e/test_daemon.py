@@ -66,7 +66,7 @@ def test_only_a_stale_socket_is_replaced(folder):
     (folder / "notes").write_text("precious")
     assert "not a socket" in refusal(*CPU, "--listen", f"ipc://{folder}/notes")
     assert (folder / "notes").read_text() == "precious"
-    assert "No such file" in refusal(*CPU, "--listen", f"ipc://{folder}/absent/sock")
+    assert "its folder does not exist" in refusal(*CPU, "--listen", f"ipc://{folder}/absent/sock")
 
     with Daemon(*CPU, listen=[f"ipc://{folder}/sock"]) as killed:
         killed.stop(signal.SIGKILL)
@@ -92,6 +92,8 @@ def test_insecure_listens_beyond_loopback():
     ("args", "message"),
     [
         (["--frobnicate"], "--frobnicate is not an option"),
+        (["--insec"], "--insec is not an option; did you mean --insecure?"),
+        (["--insecure=no"], "the option takes none"),
         (["--threads"], "--threads needs a value"),
         (["--threads", "0"], "from 1 to 1024"),
         (["--session-memory", "lots"], "such as 4096, 256M or 2GiB"),

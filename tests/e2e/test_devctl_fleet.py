@@ -146,3 +146,8 @@ def test_each_node_of_a_hosts_file_has_its_own_key(tmp_path):
 def test_a_mistake_in_the_command_is_bad_usage_once(nodes, words, cause):
     result = devctl(*each(*nodes), *words)
     assert result.returncode == 2 and result.stderr.count(cause) == 1 and not result.stdout
+
+
+def test_an_empty_table_is_said_in_words(nodes):
+    assert devctl(*each(*nodes), "module", "list").stdout == "there is nothing to list\n"
+    assert devctl(*each(*nodes), "module", "list", "--json").stdout == ""

@@ -132,7 +132,7 @@ def test_a_kernel_that_hangs_meets_the_op_timeout(tmp_path):
     node = GpuNode(tmp_path, "dtk", "gfx906")
     with node.daemon("--op-timeout", 1) as daemon:
         node.inject("run:dev_fma_* hang once")
-        assert "op time limit" in bench(daemon).stderr
+        assert "--op-timeout" in bench(daemon).stderr
 
 
 @BOTH

@@ -182,7 +182,7 @@ def test_a_check_that_hangs_counts_as_a_crash(tmp_path):
     with node.daemon("--allow-sent-kernels", "--op-timeout", 2) as daemon:
         node.inject("run:dev_fma_128x128 hang")
         assert daemon.devctl("kernels", "add", own_bundle(tmp_path)).returncode == 1
-        assert "op time limit of 2 s, in the check of mine" in recovered(daemon, 1)
+        assert "--op-timeout of 2 s, in the check of mine" in recovered(daemon, 1)
 
 
 def test_tuning_overrides_the_table_but_never_picks_a_wrong_kernel(tmp_path):

@@ -170,3 +170,12 @@ def test_the_level_chooses_the_lines(tmp_path, level, wanted):
         with Client(daemon.endpoint).hello() as client:
             assert client.run()[0] == OK
         assert {line.split()[1].rstrip(":") for line in daemon.log().splitlines()} == wanted
+
+
+def test_the_debug_log_has_each_sessions_start_and_end_under_its_id():
+    with Daemon("--device", "cpu:0", "--log-level", "debug", "--log-format", "json") as daemon:
+        with Client(daemon.endpoint).hello() as client:
+            assert client.run()[0] == OK
+        lines = [json.loads(line) for line in daemon.log().splitlines()]
+    own = [(line["message"].split()[0], line["session"]) for line in lines if "session" in line]
+    assert own == [("opened", 1), ("closed", 1)]

@@ -257,6 +257,13 @@ def test_a_run_that_is_refused_spoils_its_outputs(client, arguments, status, mes
     assert client.read(1, 4) == floats(0)
 
 
+def test_a_run_from_a_newer_client_spoils_its_outputs(client):
+    client.run(create(1, F32, 1))
+    record(client, [FILL, 1, [], [1]])
+    outcome = client.run([wire.GRAPH_RUN, 1, [], [1]])
+    assert outcome[0] == wire.UNSUPPORTED and client.read(1, 4) == outcome
+
+
 @pytest.mark.parametrize(
     ("op", "end", "status"),
     [
@@ -273,6 +280,34 @@ def test_a_bad_recording_is_refused_at_its_end_and_changes_nothing(client, op, e
     assert record(client, [FILL, 1, [], [4]], op, **end)[0] == status
     assert client.read(1, 4) == floats(3)
     assert client.run() == (OK, "") and still_works(client)
+
+
+def test_a_requests_text_may_be_a_bin_and_nil_is_left_out(daemon):
+    with Client(daemon.endpoint) as client:
+        _, body = client.request(wire.HELLO, {"protocol": 1, b"device": b"hip:7"})
+        assert 'no device "hip:7"' in body["message"]
+        envelope, body = client.request(wire.HELLO, {"protocol": 1, "device": None})
+        client.token = envelope[1]
+        assert body["device"]["name"] == "cpu:0"
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        (wire.HELLO, "device", 1),
+        (wire.HELLO, "protocol", "1"),
+        (wire.DIAGNOSE, "wait_ms", -1),
+        (wire.KERNELS, "device", ["cpu:0"]),
+        (wire.SESSIONS, "after", 1.5),
+        (wire.END_SESSION, "id", "7"),
+        (wire.MODULES, "name", {}),
+        (wire.DROP_MODULE, "device", 1),
+    ],
+)
+def test_a_known_key_with_a_value_of_the_wrong_type_is_refused(client, kind, key, value):
+    _, body = client.request(kind, {key: value})
+    assert body["status"] == wire.PROTOCOL and f'"{key}" must be' in body["message"]
+    assert still_works(client)
 
 
 def test_data_must_be_bytes(client):

@@ -44,8 +44,8 @@ def ready_again(daemon, restarts):
     [
         ("segv", "killed by signal 11 (Segmentation fault) during fill"),
         ("fatal", "an uncorrectable ECC error"),
-        ("hang", "passed the op time limit of 2 s during fill"),
-        ("block", "passed the op time limit of 2 s during fill"),
+        ("hang", "passed devd's --op-timeout of 2 s during fill"),
+        ("block", "passed devd's --op-timeout of 2 s during fill"),
     ],
 )
 def test_a_failed_worker_is_replaced_and_only_its_sessions_notice(fault, reason):

@@ -17,7 +17,6 @@ import wire
 from harness import DEVCTL, PATIENCE, Daemon, eventually, json_lines, run
 
 LAYOUT, CONTROL, RING = 1, 64 << 10, 2 << 20
-END_SESSION, SESSIONS = 21, 20
 
 
 @pytest.fixture
@@ -87,7 +86,7 @@ def used(daemon):
 
 def sessions(daemon):
     with wire.Client(daemon.endpoint) as client:
-        return client.request(SESSIONS, {})[1]["sessions"]
+        return client.request(wire.SESSIONS, {})[1]["sessions"]
 
 
 def copies(endpoint, *before, **options):
@@ -195,7 +194,7 @@ def test_an_admin_lists_it_ends_it_and_it_learns_why(daemon):
     with Mapped(daemon) as session, wire.Client(daemon.endpoint) as admin:
         [listed] = sessions(daemon)
         assert (listed["state"], listed["memory_used"]) == ("shared memory", 1 << 20)
-        assert admin.request(END_SESSION, {"id": listed["id"]})[0][0] == wire.ANSWER
+        assert admin.request(wire.END_SESSION, {"id": listed["id"]})[0][0] == wire.ANSWER
         status, message = session.reason()
         assert status == wire.SESSION_LOST and listed["user"] in message
         eventually(lambda: used(daemon) == 0)

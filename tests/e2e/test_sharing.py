@@ -5,7 +5,7 @@ import wire
 from harness import Daemon, eventually
 from keys import Client, Key, KeyedDaemon
 
-KEEP_KERNEL, DENIED, SESSIONS = 12, 18, 20
+KEEP_KERNEL, DENIED = 12, 18
 
 
 def make_tensor(client):
@@ -82,7 +82,7 @@ def test_a_cut_off_clients_work_waits_until_it_resumes():
         flooder.batch(wire.pack(*[[wire.GRAPH_RUN, 1]] * 4000))
 
         def session():
-            return live.request(SESSIONS, {})[1]["sessions"][0]
+            return live.request(wire.SESSIONS, {})[1]["sessions"][0]
 
         eventually(lambda: session()["ops"] > 0)
         flooder.socket.close()

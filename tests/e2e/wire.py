@@ -7,18 +7,9 @@ import msgpack
 import zmq
 from harness import PATIENCE
 
-HELLO, PING, INFO, DIAGNOSE, ANSWER, ERROR, DATA, ACK, RESUME, BYE = (
-    1,
-    2,
-    3,
-    4,
-    8,
-    9,
-    10,
-    11,
-    12,
-    13,
-)
+HELLO, PING, INFO, DIAGNOSE, KERNELS = range(1, 6)
+ANSWER, ERROR, DATA, ACK, RESUME, BYE = range(8, 14)
+SESSIONS, END_SESSION, MODULES, DROP_MODULE = 20, 21, 30, 31
 CREATE, FREE, VIEW_ROWS, WRITE, READ, WAIT, CLOCK = 1, 2, 3, 7, 8, 9, 10
 COPY, FILL, MATMUL = 16, 17, 19
 GRAPH_BEGIN, GRAPH_END, GRAPH_RUN, GRAPH_FREE, GRAPH_DROP = range(32, 37)

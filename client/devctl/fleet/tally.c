@@ -123,7 +123,9 @@ dev_status_t ctl_tally_report(const ctl_errand_t *errands, size_t count, const c
     json_decref(sound);
     json_decref(failures);
 
-    if (!report->json)
+    if (json_array_size(all) == 0)
+        ctl_report_say(report, "there is nothing to list");
+    else if (!report->json)
         print_table(all, sheet, report->target->local);
     for (size_t i = 0; report->json && i < json_array_size(all); i++)
         DEV_TRY(ctl_report_print_object(json_array_get(all, i), err));

@@ -51,10 +51,10 @@ dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
         return ctl_call(dev_gather_rows(session, in, indices, out), err);
     case DEV_OP_SUM_ROWS:
         return ctl_call(dev_sum_rows(session, in, indices, tensors->in[DEV_IN_WEIGHTS], out), err);
-    case DEV_OP_END:
+    default:
         break;
     }
-    return dev_fail(err, DEV_ERR_UNSUPPORTED, "%d is not an op", (int)op->code);
+    return dev_fail(err, DEV_ERR_UNSUPPORTED, "devctl cannot queue op %d", (int)op->code);
 }
 
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,

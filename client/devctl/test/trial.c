@@ -170,7 +170,7 @@ static dev_status_t check_device(ctl_trial_t *trial, dev_error_t *err)
 /* A hang is a hang, whether the case's limit or the daemon's ends it. */
 static ctl_outcome_t diagnose(dev_status_t status, const dev_error_t *err)
 {
-    bool hung = status == DEV_ERR_DEVICE_LOST && strstr(err->message, "op time limit");
+    bool hung = status == DEV_ERR_DEVICE_LOST && strstr(err->message, "--op-timeout");
     return hung ? CTL_TIMED_OUT : outcome_of(status);
 }
 

@@ -209,7 +209,7 @@ static void identify(acl_t *acl, probe_report_t *report)
             acl->has_mx = families[i].has_mx;
             return;
         }
-    probe_warn(report, "see what `devctl test` passes before relying on it",
+    probe_warn(report, "see what 'devctl test' passes before relying on it",
                "the SoC is %s, which is no 910B, A3 or 950, and is treated as a 910B", acl->soc);
 }
 

@@ -65,7 +65,7 @@ static const gpu_kernel_t *choose(const gpu_kernel_set_t *set, const backend_job
 
 static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err)
 {
-    return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s %s into %s; see `devctl kernels -d DEVICE`", who,
+    return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s %s into %s; see 'devctl kernels -d DEVICE'", who,
                     dev_op_info(op->code)->name, dev_layout_text(&op->out.layout).text);
 }
 

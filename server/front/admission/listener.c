@@ -36,6 +36,11 @@ static dev_status_t bind_and_listen(int fd, const dev_sockaddr_t *address, dev_e
         return dev_fail(err, DEV_ERR_SYSTEM,
                         "the address is already in use, perhaps by another devd; stop that, or "
                         "choose another with --listen");
+    if (errno == ENOENT)
+        return dev_fail(err, DEV_ERR_SYSTEM, "its folder does not exist: make that first");
+    if (errno == EADDRNOTAVAIL)
+        return dev_fail(err, DEV_ERR_SYSTEM,
+                        "this host has no such address: give one of its own, or * for all");
     return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
 }
 

@@ -1,8 +1,7 @@
 #include "server/front/devices/diagnosis.h"
 
-#include <string.h>
-
 #include "proto/clock.h"
+#include "server/front/address.h"
 
 #define NO_PATHS (PROBE_PATH_OK + 1)
 
@@ -97,31 +96,23 @@ void diagnosis_answer(diagnosis_t *diagnosis)
     diagnosis->asker_count = waiting;
 }
 
-static bool is_same(const dev_address_t *a, const dev_address_t *b)
+dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender, uint64_t sequence,
+                           uint64_t wait_ms, dev_error_t *err)
 {
-    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
-}
-
-dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender,
-                           dev_message_t *request, dev_reader_t *reader, dev_error_t *err)
-{
-    msgpack_object map = {.type = MSGPACK_OBJECT_NIL};
-    if (zmq_msg_size(&request->body))
-        DEV_TRY(dev_message_map(request, reader, &map, err));
-    int64_t wait_ms = (int64_t)DEV_MIN(dev_map_unsigned(&map, "wait_ms"), UINT32_MAX);
+    int64_t wait_ns = (int64_t)DEV_MIN(wait_ms, UINT32_MAX) * DEV_MS;
 
     /* A connection's new request takes the place of its last. */
     size_t at = 0;
     while (at < diagnosis->asker_count &&
-           !is_same(&diagnosis->askers[at].address, &sender->address))
+           !address_is_same(&diagnosis->askers[at].address, &sender->address))
         at++;
     if (at == DIAGNOSIS_MAX_ASKERS)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%d clients are already waiting for a diagnosis: try again shortly",
                         DIAGNOSIS_MAX_ASKERS);
     diagnosis->asker_count += at == diagnosis->asker_count;
-    diagnosis->askers[at] = (asker_t){sender->address, request->envelope.sequence,
-                                      wait_ms ? dev_now_ns() + wait_ms * DEV_MS : DEV_NEVER};
+    diagnosis->askers[at] =
+        (asker_t){sender->address, sequence, wait_ns ? dev_now_ns() + wait_ns : DEV_NEVER};
     probes_start(diagnosis->probes, NULL);
     loop_tick_by(diagnosis->probes->loop, diagnosis->probes->loop->now_ns);
     return DEV_OK;

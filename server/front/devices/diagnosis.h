@@ -22,9 +22,10 @@ typedef struct {
     char answer[DEV_MAX_BODY];
 } diagnosis_t;
 
-/* Takes a request. Its answer leaves from a later diagnosis_answer(). */
-dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender,
-                           dev_message_t *request, dev_reader_t *reader, dev_error_t *err);
+/* Takes a request. Its answer leaves from a later diagnosis_answer(), within `wait_ms` unless that
+ * is 0. */
+dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender, uint64_t sequence,
+                           uint64_t wait_ms, dev_error_t *err);
 
 /* For SIGCHLD and for a tick, after the probes have had it. Answers everyone if they have ended,
  * and otherwise those who can wait no longer. */

@@ -227,9 +227,9 @@ void supervisor_on_input(supervisor_t *supervisor)
     dev_text_copy(info->arch, sizeof info->arch, info->arch,
                   strnlen(info->arch, sizeof info->arch));
     enter(supervisor, WORKER_READY);
-    log_line(LOG_INFO, "%s is ready: %s, %s, %s, worker %d", supervisor->name.text,
-             info->description, info->arch, dev_size_text(info->memory_total).text,
-             (int)supervisor->pid);
+    log_about((log_subject_t){.device = supervisor->name.text}, LOG_INFO,
+              "%s is ready: %s, %s, %s, worker %d", supervisor->name.text, info->description,
+              info->arch, dev_size_text(info->memory_total).text, (int)supervisor->pid);
 }
 
 bool supervisor_on_child(supervisor_t *supervisor)
@@ -259,8 +259,8 @@ static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns
         loop_tick_by(supervisor->loop, since_ns + limit_ns);
         return false;
     }
-    dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker passed the %s of %g s%s",
-                  limit, (double)limit_ns / 1e9, during(supervisor).text);
+    dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker passed %s of %g s%s", limit,
+                  (double)limit_ns / 1e9, during(supervisor).text);
     return lose_worker(supervisor);
 }
 
@@ -271,7 +271,8 @@ static bool watch_ready_worker(supervisor_t *supervisor)
     int64_t limit_ns = supervisor->options->op_timeout_ns;
     if (supervisor->sessions)
         loop_tick_by(supervisor->loop, supervisor->loop->now_ns + DEV_MIN(limit_ns, WATCHDOG_NS));
-    return busy_since_ns && enforce(supervisor, busy_since_ns, limit_ns, "op time limit");
+    /* By this name in the error, `devctl test` tells a hang from a crash. */
+    return busy_since_ns && enforce(supervisor, busy_since_ns, limit_ns, "devd's --op-timeout");
 }
 
 bool supervisor_on_tick(supervisor_t *supervisor)
@@ -279,7 +280,7 @@ bool supervisor_on_tick(supervisor_t *supervisor)
     if (supervisor->state == WORKER_READY)
         return watch_ready_worker(supervisor);
     if (supervisor->state == WORKER_STARTING)
-        return enforce(supervisor, supervisor->since_ns, START_LIMIT_NS, "time limit");
+        return enforce(supervisor, supervisor->since_ns, START_LIMIT_NS, "the time limit");
     if (supervisor->state == WORKER_DYING)
         return false;
     if (supervisor->loop->now_ns < supervisor->restart_ns) {
