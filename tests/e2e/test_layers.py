@@ -1,0 +1,62 @@
+"""Each folder includes only what the table of docs/architecture.md allows."""
+
+import re
+from fnmatch import fnmatch
+
+import pytest
+from harness import ROOT
+
+TYPES = [f"proto/{name}.h" for name in ("clock", "error", "layout", "op", "units")]
+REFERENCE = ["kernels/*.h", "kernels/cpu/limits.h"]
+
+# Beyond its own files and the public header.
+ALLOWED = {
+    "proto": [],
+    "kernels": TYPES,
+    "server": ["proto/*", "kernels/*"],
+    "client/include": [],
+    "client/lib": ["proto/*"],
+    "client/devctl": ["proto/*", *REFERENCE],
+    "client/python": [],
+    "client/examples": [],
+}
+INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
+
+
+def matches(path, pattern):
+    """A star before an ending stays in its folder."""
+    return fnmatch(path, pattern) and (
+        pattern.endswith("*") or path.count("/") == pattern.count("/")
+    )
+
+
+def includes(folder):
+    """Each file of the folder, with each of the project's files that it includes."""
+    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".c", ".h", ".hip")]
+    assert sources
+    for source in sources:
+        for name in INCLUDE.findall(source.read_text()):
+            for target in (source.parent / name, ROOT / name):
+                if target.is_file():
+                    yield str(source.relative_to(ROOT)), str(target.resolve().relative_to(ROOT))
+
+
+@pytest.mark.parametrize("folder", ALLOWED)
+def test_a_folder_includes_only_the_layers_below_it(folder):
+    allowed = [f"{folder}/*", *ALLOWED[folder]]
+    assert not [
+        f"{source} includes {target}"
+        for source, target in includes(folder)
+        if not any(matches(target, pattern) for pattern in allowed)
+    ]
+
+
+def test_only_the_list_knows_which_back_ends_there_are():
+    """The gpu folder is no back end, but what several of them share."""
+    inside = re.compile(r"server/backends/(?!gpu/)\w+/")
+    outsiders = {
+        source
+        for source, target in includes("server")
+        if (backend := inside.match(target)) and not source.startswith(backend[0])
+    }
+    assert outsiders == {"server/backends/list.c"}
