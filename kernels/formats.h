@@ -15,7 +15,6 @@
 
 /* ---- f32 and bf16 ---------------------------------------------------------------------------- */
 
-#define DEV_F32_SIGN      0x80000000U
 #define DEV_F32_MAGNITUDE 0x7FFFFFFFU
 #define DEV_F32_INF       0x7F800000U /* magnitudes order as their bits do, with NaN above this */
 #define DEV_F32_NAN       0x7FC00000U

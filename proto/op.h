@@ -101,9 +101,8 @@ bool dev_matmul_defined(dev_dtype_t a, dev_dtype_t b);
 /* Checks of values, for whoever can see them: `values` is a host operand of int32 or int64. */
 int64_t dev_index_at(const dev_operand_t *values, int64_t at);
 dev_status_t dev_counts_check(const dev_operand_t *values, int64_t rows, dev_error_t *err);
-dev_status_t dev_indices_check(const dev_operand_t *values, int64_t rows, dev_error_t *err);
 
-/* One step of each, for an entry that a device has picked out. `taken` is from 0 to `rows`. */
+/* For one count or index that a device has picked out. `taken` is from 0 to `rows`. */
 dev_status_t dev_count_check(int64_t group, int64_t count, int64_t taken, int64_t rows,
                              dev_error_t *err);
 dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t *err);

@@ -66,7 +66,8 @@ static dev_status_t check_matrices(dev_op_t *op, dev_error_t *err)
             transpose_b ? " transposed" : "", b_dims[transpose_b]);
     if (dev_dtype_is_int8(a->dtype) && k > DEV_MAX_INT8_K)
         return dev_fail(err, DEV_ERR_LIMIT,
-                        "K is %" PRId64 ", but an int32 holds the sum of at most %d int8 products",
+                        "K is %" PRId64
+                        ", but an int32 holds the sum of at most %d int8 products: split K",
                         k, DEV_MAX_INT8_K);
     op->args.matmul = (dev_matmul_args_t){
         .m = a_dims[transpose_a],
@@ -138,7 +139,8 @@ dev_status_t dev_check_grouped_matmul(dev_op_t *op, dev_error_t *err)
         return dev_fail(err, DEV_ERR_INVALID, "groups are rows of a, so it cannot be transposed");
     args->batch = b->shape[0];
     if (args->batch > DEV_MAX_GROUPS)
-        return dev_fail(err, DEV_ERR_LIMIT, "%" PRId64 " groups are more than the limit of %d",
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "%" PRId64 " groups are more than the limit of %d: split the op",
                         args->batch, DEV_MAX_GROUPS);
     DEV_TRY(dev_require_index(counts, "counts", err));
     DEV_TRY(dev_require_shape(counts, "counts", batch_of(*b), err));

@@ -45,7 +45,7 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
                     rows);
 }
 
-dev_status_t dev_indices_check(const dev_operand_t *values, int64_t rows, dev_error_t *err)
+static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, dev_error_t *err)
 {
     int64_t count = dev_layout_elements(&values->layout);
     for (int64_t i = 0; i < count; i++)
@@ -58,7 +58,6 @@ dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err)
     if (op->code == DEV_OP_GROUPED_MATMUL)
         return dev_counts_check(&op->in[DEV_IN_COUNTS], op->args.matmul.m, err);
     if (op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS)
-        return dev_indices_check(&op->in[DEV_IN_INDICES], op->in[DEV_IN_SOURCE].layout.shape[0],
-                                 err);
+        return check_indices(&op->in[DEV_IN_INDICES], op->in[DEV_IN_SOURCE].layout.shape[0], err);
     return DEV_OK;
 }

@@ -192,7 +192,7 @@ DEV_API const char *dev_node_endpoint(const dev_node_t *node);
 /* One round trip to the daemon. */
 DEV_API dev_status_t dev_node_ping(dev_node_t *node);
 
-/* The node as it is now. *out_info is valid until the next query or the close. */
+/* The node as it is now. *out_info is valid until the next such call or the close. */
 DEV_API dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info);
 
 /* The library owns these structs too. */

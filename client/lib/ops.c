@@ -133,8 +133,8 @@ dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_t a, dev
     DEV_TRY(dev_session_enter(session));
     dev_status_t status =
         group_count > DEV_MAX_GROUPS
-            ? dev_fail(err, DEV_ERR_LIMIT, "%zu groups are more than the limit of %d", group_count,
-                       DEV_MAX_GROUPS)
+            ? dev_fail(err, DEV_ERR_LIMIT, "%zu groups are more than the limit of %d: split the op",
+                       group_count, DEV_MAX_GROUPS)
             : dev_tensors_create(session, &host.layout, &request.in[DEV_IN_COUNTS], err);
     if (status == DEV_OK) {
         status = queue_with_counts(session, &request, &host, err);

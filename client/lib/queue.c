@@ -79,8 +79,8 @@ static dev_status_t wait_for_backlog(dev_session_t *session, size_t most, dev_er
     return DEV_OK;
 }
 
-dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
-                                     dev_error_t *err)
+static dev_status_t reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
+                                  dev_error_t *err)
 {
     if (!dev_outbox_fits(&session->outbox, body_size, bulk_size)) {
         if (body_size > DEV_MAX_BODY)
@@ -94,13 +94,13 @@ dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, s
 dev_status_t dev_queue_reserve(dev_session_t *session, size_t commands, size_t bulk_size,
                                dev_error_t *err)
 {
-    return dev_queue_reserve_bytes(session, commands * DEV_MAX_COMMAND_BYTES, bulk_size, err);
+    return reserve_bytes(session, commands * DEV_MAX_COMMAND_BYTES, bulk_size, err);
 }
 
 dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *command,
                                dev_error_t *err)
 {
-    DEV_TRY(dev_queue_reserve_bytes(session, dev_command_bytes(command), 0, err));
+    DEV_TRY(reserve_bytes(session, dev_command_bytes(command), 0, err));
     dev_outbox_add(&session->outbox, command, NULL, 0);
     return DEV_OK;
 }
@@ -109,7 +109,7 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
                                 dev_awaited_t awaited, uint64_t *out_id, dev_error_t *err)
 {
     awaited.code = (dev_command_code_t)command.code;
-    DEV_TRY(dev_queue_reserve_bytes(session, dev_command_bytes(&command), 0, err));
+    DEV_TRY(reserve_bytes(session, dev_command_bytes(&command), 0, err));
     /* A wait that fails ends all borrowing, which only the session's end can then make true. */
     if (dev_replies_expect(&session->replies, awaited, out_id, err) != DEV_OK)
         return judge(session, err->status, err);

@@ -10,10 +10,6 @@
 dev_status_t dev_queue_reserve(dev_session_t *session, size_t commands, size_t bulk_size,
                                dev_error_t *err);
 
-/* The same for commands with data, each of which takes DEV_MAX_COMMAND_BYTES beyond its data. */
-dev_status_t dev_queue_reserve_bytes(dev_session_t *session, size_t body_size, size_t bulk_size,
-                                     dev_error_t *err);
-
 /* Reserves and adds a command without bulk bytes. */
 dev_status_t dev_queue_command(dev_session_t *session, const dev_command_t *command,
                                dev_error_t *err);

@@ -19,7 +19,8 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
     uint64_t protocol = dev_map_unsigned(&map, "protocol");
     if (protocol < DEV_PROTOCOL_OLDEST || protocol > DEV_PROTOCOL_VERSION)
         return dev_fail(err, DEV_ERR_VERSION,
-                        "the daemon speaks protocol %" PRIu64 ", and this library %d to %d",
+                        "the daemon speaks protocol %" PRIu64
+                        ", and this library %d to %d: upgrade the older of them",
                         protocol, DEV_PROTOCOL_OLDEST, DEV_PROTOCOL_VERSION);
     free(session->device);
     session->device = dev_device_info_unpack(dev_map_find(&map, "device", MSGPACK_OBJECT_MAP));
