@@ -262,7 +262,8 @@ DEV_API dev_status_t dev_node_end_session(dev_node_t *node, uint64_t id);
  * open, however idle, and takes its tensors with it when it ends. */
 typedef struct dev_session dev_session_t;
 
-/* The caller ends *out_session with dev_session_close(). */
+/* The caller ends *out_session with dev_session_close(). While the device's worker is being
+ * replaced, this gives DEV_ERR_DEVICE_LOST at once: pause, and try again. */
 DEV_API dev_status_t dev_session_open(const dev_connect_options_t *options,
                                       dev_session_t **out_session);
 
