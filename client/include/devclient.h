@@ -20,9 +20,9 @@
  * Structs    One that starts with `size` can grow: set `size` to its sizeof and zero the fields
  *            that you do not use. A NULL pointer to options means all the defaults. An older
  *            library refuses an option that it lacks, with DEV_ERR_UNSUPPORTED, and gives zero for
- * a result that it lacks. The structs that the library owns grow at their ends. Growth     Later
- * versions add calls, statuses, types and states, and may raise the limits. They may reword a
- * message, so a program should go by the status. */
+ *            a result that it lacks. The structs that the library owns grow at their ends.
+ * Growth     Later versions add calls, statuses, types and states, and may raise the limits. They
+ *            may reword a message, so a program should go by the status. */
 #ifndef DEVCLIENT_H
 #define DEVCLIENT_H
 
