@@ -26,10 +26,12 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
     int64_t timeout_ns = target->timeout_ns ? target->timeout_ns : DEFAULT_TIMEOUT_NS;
     if (target->local && !target->endpoint)
         DEV_TRY(ctl_local_start(target->device, timeout_ns, &target->endpoint, err));
+    /* Of several endpoints, the one that was reached. A private daemon may have been replaced. */
+    const char *endpoint = target->reached && !target->local ? target->reached : target->endpoint;
     *out_options = (dev_connect_options_t){
         .size = sizeof *out_options,
         .timeout_ms = (uint32_t)(timeout_ns / DEV_MS),
-        .endpoint = target->reached ? target->reached : target->endpoint, /* the one, of several */
+        .endpoint = endpoint,
         .device = target->device,
         .key = target->key,
         .server_key = server_key_of(target),
