@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from checkpoint_files import read, tensor, write
@@ -172,6 +173,23 @@ def test_a_save_that_cannot_finish_leaves_the_folder_as_it_was(daemon, module, p
     assert result.returncode == 1 and f"cannot write {path}: File too large" in result.stderr
     assert "folder does not exist" in daemon.devctl("module", "save", "m", tmp_path / "a/b").stderr
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"former"
+
+
+def test_a_long_table_takes_no_more_memory_than_its_json(daemon, module, tmp_path):
+    """Each is measured while it waits for its output to be read."""
+    module("load", "m", write(tmp_path / "m", {f"w{i}": tensor("U8", 0) for i in range(20_000)}))
+    asan = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
+
+    def peak_kib(*words):
+        command = [DEVCTL, "-e", daemon.endpoint, "module", "show", "m", *words]
+        env = os.environ | {"ASAN_OPTIONS": asan}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as process:
+            process.stdout.read(4096)
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            assert b"w19999" in process.stdout.read()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    assert peak_kib() < peak_kib("--json") + 8192
 
 
 @contextlib.contextmanager
