@@ -345,6 +345,20 @@ static void indices_reach_past_4_gib(void **state)
     unmap_far(&in);
 }
 
+/* A matmul stands in for a new op, since it has no kernel here. */
+static void an_op_without_a_kernel_runs_as_the_reference(void **state)
+{
+    (void)state;
+    float a = 2, b = 3, out = 0;
+    dev_layout_t one = LAYOUT(DEV_F32, 1, 1);
+    dev_op_t op = checked((dev_op_t){
+        .code = DEV_OP_MATMUL, .out = {one, &out, NULL}, .in = {{one, &a, NULL}, {one, &b, NULL}}});
+    const char *kernel;
+    run(DEV_ISA_PORTABLE, &op, &kernel);
+    assert_string_equal(kernel, "reference");
+    assert_true(out == 6);
+}
+
 static void add_up_indices(void *context, const dev_span_t *span)
 {
     uint64_t first = dev_span_at(span), count = span->count;
@@ -386,6 +400,7 @@ int main(void)
         cmocka_unit_test(activation_works_in_place),
         cmocka_unit_test(a_per_tensor_scale_comes_from_the_last_task_too),
         cmocka_unit_test(empty_rows_take_no_time_however_many),
+        cmocka_unit_test(an_op_without_a_kernel_runs_as_the_reference),
         cmocka_unit_test(kernels_reach_past_4_gib),
         cmocka_unit_test(indices_reach_past_4_gib),
         cmocka_unit_test(spans_cover_a_grid_past_4_gib),

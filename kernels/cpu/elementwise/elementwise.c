@@ -3,6 +3,7 @@
 #include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/elementwise/move.h"
 #include "kernels/formats.h"
+#include "kernels/reference.h"
 
 /* Tens of microseconds of work, which is about what waking a thread takes. */
 #define TASK_ELEMENTS 65536
@@ -63,7 +64,7 @@ static const char *sum_rows(dev_pool_t *pool, const dev_elementwise_set_t *set,
     return launch(pool, grid, set->sum_rows, job);
 }
 
-/* Returns the kernel's name, or NULL if the op is not one of ours. */
+/* Returns the kernel's name, or NULL if the op has none. */
 static const char *run(dev_pool_t *pool, const dev_elementwise_set_t *set, const dev_op_t *op)
 {
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
@@ -103,9 +104,6 @@ dev_status_t dev_elementwise_run(dev_pool_t *pool, dev_isa_t isa, const dev_op_t
                                  const char **out_kernel, dev_error_t *err)
 {
     const char *kernel = run(pool, set_for(isa), op);
-    if (!kernel)
-        return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s is not an elementwise op",
-                        dev_op_info(op->code)->name);
-    *out_kernel = kernel;
-    return DEV_OK;
+    *out_kernel = kernel ? kernel : "reference";
+    return kernel ? DEV_OK : dev_reference_run(op, err);
 }
