@@ -88,8 +88,8 @@ def test_attaching_a_model_from_the_meta_device(daemon, dev, tmp_path, family, q
     # GPT-2's own checkpoints lack the base model's prefix.
     (twin.base_model if family == "gpt2" else twin).save_pretrained(tmp_path)
     publish(daemon, family, tmp_path, *(["--quantize", quantize] if quantize else []))
-    for parameter in twin.parameters():
-        if quantize and parameter.dim() > 1:
+    for name, parameter in twin.named_parameters():
+        if quantize and parameter.dim() > 1 and not name.endswith("bias"):  # experts' have rank 2
             parameter.data = torch.from_dlpack(dev.tensor(parameter.data, quantize))
     before = dev.stats()
 
