@@ -1,0 +1,50 @@
+"""The Python package keeps each release's public names, and takes every call that it took."""
+
+import json
+
+import pytest
+from baselines import each_release
+from harness import ROOT
+from python_api import public, takes_every_call
+
+PACKAGE = ROOT / "client" / "python" / "devclient"
+
+
+def names():
+    modules = {f"devclient.{path.stem}": None for path in PACKAGE.glob("[!_]*.py")}
+    return modules | public(PACKAGE, "devclient") | public(PACKAGE / "torch", "devclient.torch")
+
+
+def record(folder):
+    (folder / "python.json").write_text(json.dumps(names(), indent=0, sort_keys=True) + "\n")
+
+
+@each_release
+def test_the_names_and_their_parameters_are_kept(release):
+    released, today = json.loads((release / "python.json").read_text()), names()
+    assert released.keys() - today.keys() == set()
+    assert [
+        f"{name}({old}) is now ({today[name]})"
+        for name, old in released.items()
+        if not takes_every_call(old, today[name])
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("new", "kept"),
+    [
+        ("a, b=1, more=0, *, c=2, most=0", True),
+        ("a=0, b=1, c=2", True),
+        ("a, more=0, b=1, *, c=2", False),
+        ("x, b=1, *, c=2", False),
+        ("a, /, b=1, *, c=2", False),
+        ("a, *, b=1, c=2", False),
+        ("a, b, *, c=2", False),
+        ("a, b=1, *, c=3", False),
+        ("a, b=1", False),
+        ("a, b=1, *, c=2, more", False),
+        (None, False),
+    ],
+)
+def test_the_comparison_tells_growth_from_a_break(new, kept):
+    assert takes_every_call("a, b=1, *, c=2", new) == kept
