@@ -1,0 +1,770 @@
+/* libdevclient: use a devd node's accelerators from a host that has no device libraries.
+ *
+ * Queueing   Calls queue and return at once. The queue leaves when it is full, on a flush, and on
+ *            any read or wait, so create, write, any number of ops and a read make one round trip.
+ * Errors     Every call returns a status; dev_last_error() gives the cause and the remedy. What the
+ *            library can check (handles, shapes, types, ranges) it refuses at the call, which then
+ *            changes nothing. A command that fails on the device marks its output. Whatever reads
+ *            a marked tensor fails with that same error, until the tensor is freed or wholly
+ *            overwritten. Other work runs, and the session stays usable. A call that fails leaves
+ *            its `out_` results alone.
+ * Deadlines  No call waits for the daemon for longer than the timeout; one that moves a whole
+ *            module may wait that long for each part. A timeout abandons the wait, not the work.
+ *            Whatever is said of a timeout also holds for DEV_ERR_INTERRUPTED.
+ * Threads    Calls on one session or node are serialised, and sessions share no lock: open one a
+ *            thread. The library's only threads are libzmq's, and one for the length of each
+ *            look-up of a host's name. None of them calls the caller's functions.
+ * Memory     A pointer argument is used only during the call, unless the call says that it borrows.
+ * Processes  After fork(), the parent's sessions give DEV_ERR_FORKED in the child, which can open
+ *            its own. The library never aborts, exits, prints or installs a signal handler.
+ * Structs    One that starts with `size` can grow: set `size` to its sizeof and zero the fields
+ *            that you do not use. A NULL pointer to options means all the defaults. An older
+ *            library refuses an option that it lacks, with DEV_ERR_UNSUPPORTED, and gives zero for
+ *            a result that it lacks. The structs that the library owns grow at their ends.
+ * Growth     Later versions add calls, statuses, types and states, and may raise the limits. They
+ *            may reword a message, so a program should go by the status. */
+#ifndef DEVCLIENT_H
+#define DEVCLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define DEV_API __attribute__((visibility("default")))
+
+/* For #if: it rises with each release that adds to this header. */
+#define DEV_API_LEVEL 1
+
+/* ---- Status ---------------------------------------------------------------------------------- */
+
+typedef enum {
+    DEV_OK = 0,
+    DEV_ERR_INVALID = 1,       /* an argument that makes no sense */
+    DEV_ERR_SHAPE = 2,         /* shapes that do not fit together */
+    DEV_ERR_TYPE = 3,          /* a type that the op is not defined for */
+    DEV_ERR_RANGE = 4,         /* an offset, index or count out of range */
+    DEV_ERR_HANDLE = 5,        /* a null, freed or foreign handle */
+    DEV_ERR_NO_MEMORY = 6,     /* on the device or on the host */
+    DEV_ERR_LIMIT = 7,         /* a stated limit or quota */
+    DEV_ERR_UNSUPPORTED = 8,   /* well formed, but this device cannot do it */
+    DEV_ERR_TIMEOUT = 9,       /* the work goes on; wait again to collect it */
+    DEV_ERR_UNREACHABLE = 10,  /* no daemon answers at the endpoint */
+    DEV_ERR_PROTOCOL = 11,     /* a malformed message */
+    DEV_ERR_VERSION = 12,      /* the two ends share no protocol version */
+    DEV_ERR_NO_DEVICE = 13,    /* the node has no device of that name */
+    DEV_ERR_DEVICE_LOST = 14,  /* the device failed, and the session with it: open a new one */
+    DEV_ERR_SESSION_LOST = 15, /* the daemon stopped or dropped the session: open a new one */
+    DEV_ERR_FORKED = 16,       /* the object belongs to the parent process */
+    DEV_ERR_SYSTEM = 17,       /* the operating system refused something */
+    DEV_ERR_DENIED = 18,       /* the key is not admitted, or its user may not do that */
+    DEV_ERR_NOT_FOUND = 19,    /* no module, entry, session or file has that name */
+    DEV_ERR_CANCELLED = 20,    /* dev_session_cancel() dropped the work */
+    DEV_ERR_INTERRUPTED = 21,  /* the caller's own function ended the wait; the work goes on */
+    DEV_ERR_FORMAT = 22,       /* a file that is damaged, or of the wrong kind */
+    DEV_ERR_MISMATCH = 23,     /* a state that does not fit the module */
+} dev_status_t;
+
+/* The message of this thread's latest failed call. Valid until the thread's next call. */
+DEV_API const char *dev_last_error(void);
+
+/* A short, stable name such as "device lost"; "unknown status" for one that this library lacks. */
+DEV_API const char *dev_status_name(dev_status_t status);
+
+/* The library's version, such as "0.1.0". */
+DEV_API const char *dev_version(void);
+
+/* ---- Types and layouts ----------------------------------------------------------------------- */
+
+typedef enum {
+    DEV_F32 = 1,
+    DEV_F16 = 2,
+    DEV_BF16 = 3,
+    DEV_INT8 = 4,
+    DEV_UINT8 = 5,
+    DEV_INT32 = 6,
+    DEV_INT64 = 7,
+    /* The quantised types carry their scales with them. */
+    DEV_QINT8 = 8,       /* int8, and an f32 scale for each row */
+    DEV_MXFP8 = 9,       /* e4m3, and an e8m0 scale for each 32 elements of a row */
+    DEV_MXFP8_E5M2 = 10, /* e5m2, scaled likewise */
+    DEV_MXFP4 = 11,      /* e2m1, scaled likewise; two a byte, the even one in the low nibble */
+} dev_dtype_t;
+
+#define DEV_MAX_RANK 8
+
+/* A tensor is dense, row-major and little-endian. A row is a run along the last dimension, and
+ * starts on a whole byte. The bytes of a quantised tensor are all its rows of elements, then all
+ * its rows of scales, with no padding. Any dimension may be 0; rank 0 is one element. */
+typedef struct {
+    dev_dtype_t dtype;
+    uint32_t rank;
+    int64_t shape[DEV_MAX_RANK];
+} dev_layout_t;
+
+/* "f32", "mxfp8_e5m2" and so on; NULL for a number that is no type. */
+DEV_API const char *dev_dtype_name(dev_dtype_t dtype);
+
+/* The type of that name, or 0. */
+DEV_API dev_dtype_t dev_dtype_from_name(const char *name);
+
+/* The bytes that a tensor holds, scales included; 0 for a layout that is not valid. */
+DEV_API size_t dev_layout_bytes(const dev_layout_t *layout);
+
+/* ---- Nodes ----------------------------------------------------------------------------------- */
+
+typedef struct {
+    uint32_t size;
+    uint32_t timeout_ms; /* for each blocking call; 0: two minutes. Connecting takes at most 5 s */
+    /* tcp://HOST:PORT, ipc://PATH, HOST or HOST:PORT.
+     * NULL: $DEVD_ENDPOINT, else tcp://127.0.0.1:7717. Given several with commas between, or a name
+     * with several addresses, the library takes one that is healthy and has room for the session,
+     * and then keeps to it. */
+    const char *endpoint;
+    const char *device; /* for a session, such as "cpu:0" or "hip"; NULL: the node's first */
+    const char *module; /* take only a node, and a device, where this module is published */
+
+    /* For a daemon with keys. An ipc endpoint needs none: its user is the process's. */
+    const char *key; /* the file of this client's secret key; NULL: $DEVD_KEY */
+    /* The daemon's public key, or its file; or one for each endpoint, with commas between.
+     * NULL: $DEVD_SERVER_KEY. */
+    const char *server_key;
+
+    /* Called on the waiting thread at least ten times a second, and after a signal. If it returns
+     * true the call gives DEV_ERR_INTERRUPTED, which otherwise acts as a timeout does. It may not
+     * use the session or the node. `context` is borrowed until the close. */
+    bool (*interrupted)(void *context);
+    void *context;
+
+    bool no_shared_memory; /* keep an ipc session on ZeroMQ; so does $DEVD_NO_SHARED_MEMORY=1 */
+    uint8_t reserved[7];   /* zero */
+} dev_connect_options_t;
+
+#define DEV_KEY_TEXT_BYTES 41 /* a public key as text, and its NUL */
+
+/* Makes a key pair: the secret in `path`, which only its owner may read, and the public key in
+ * `path`.pub and in `out_public`. It never overwrites a file. */
+DEV_API dev_status_t dev_key_create(const char *path, char out_public[DEV_KEY_TEXT_BYTES]);
+
+/* The library owns both info structs. */
+typedef struct {
+    const char *name;        /* "cpu:0" */
+    const char *state;       /* "ready" when usable, else "restarting" */
+    const char *description; /* the maker's name for it */
+    const char *arch;        /* the kernel set in use, such as "avx512" or "gfx90a" */
+    const char *last_fault;  /* why its worker was last replaced; "" if it never was */
+    uint64_t memory_used;    /* bytes */
+    uint64_t memory_total;
+    uint64_t threads;    /* compute threads of a CPU device, else 0 */
+    uint64_t sessions;   /* open on this device */
+    uint64_t worker_pid; /* on the node; 0 while there is none */
+    uint64_t restarts;
+    /* Totals over all sessions, since the daemon started. */
+    uint64_t ops, device_ns, bytes_written, bytes_read;
+} dev_device_info_t;
+
+typedef struct {
+    const char *version; /* the daemon's */
+    uint64_t sessions;
+    size_t device_count;
+    const dev_device_info_t *const *devices;
+    const char *user; /* whom the daemon takes this client for */
+    bool admin;
+    bool shared_memory; /* whether a session from here would bypass ZeroMQ */
+} dev_node_info_t;
+
+/* A connection for questions about a node. It holds no device and counts as no session, and the
+ * daemon answers it at once whatever the devices are doing. */
+typedef struct dev_node dev_node_t;
+
+/* Connects and checks that a daemon answers. The caller ends *out_node with dev_node_close(). */
+DEV_API dev_status_t dev_node_open(const dev_connect_options_t *options, dev_node_t **out_node);
+
+/* Sets *node to NULL. Accepts a NULL *node. */
+DEV_API void dev_node_close(dev_node_t **node);
+
+/* The endpoint in full, such as "tcp://node7:7717". Valid until the node is closed. */
+DEV_API const char *dev_node_endpoint(const dev_node_t *node);
+
+/* One round trip to the daemon. */
+DEV_API dev_status_t dev_node_ping(dev_node_t *node);
+
+/* The node as it is now. *out_info is valid until the next such call or the close. */
+DEV_API dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info);
+
+/* The library owns these structs too. */
+typedef struct {
+    const char *path;
+    const char *state;  /* "ok", "absent", or "unusable": it does not load, or access is denied */
+    const char *detail; /* the loader's own error; a device file's mode and owners */
+} dev_path_info_t;
+
+typedef struct {
+    const char *cause;
+    const char *remedy;
+} dev_warning_info_t;
+
+typedef struct {
+    const char *kind; /* "hip" */
+    /* "ready"    it finds devices
+     * "broken"   the node has a card's device files, yet it finds none
+     * "no_card"  the node has some of the vendor's software, and no such files
+     * "absent"   the node has neither */
+    const char *state;
+    const char *cause; /* why it is not ready, and what to do; both "" if it is */
+    const char *remedy;
+    uint64_t device_count; /* whether or not the daemon serves them */
+    size_t library_count;
+    const dev_path_info_t *const *libraries; /* every path tried, in order */
+    size_t device_file_count;
+    const dev_path_info_t *const *device_files;
+    size_t warning_count;
+    const dev_warning_info_t *const *warnings;
+} dev_backend_info_t;
+
+typedef struct {
+    size_t backend_count;
+    const dev_backend_info_t *const *backends; /* each kind of accelerator that the daemon knows */
+} dev_diagnosis_t;
+
+/* Has the daemon look afresh for each vendor's driver, libraries and devices, which can take many
+ * seconds and disturbs no session. One that has not loaded as the timeout nears is reported as
+ * hung. *out_diagnosis is valid until the next diagnosis or the close. */
+DEV_API dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis);
+
+/* The library owns it. */
+typedef struct {
+    uint64_t id; /* never reused while the daemon runs */
+    const char *user;
+    const char *device;
+    const char *peer;    /* its address, as the daemon saw it */
+    const char *program; /* such as "serve[4711]", as the client gave it */
+    const char *state;   /* "connected", "shared memory", or "disconnected" during its lease */
+    uint64_t age_ms;
+    uint64_t memory_used, handles;
+    uint64_t ops, device_ns, bytes_written, bytes_read; /* so far */
+} dev_session_info_t;
+
+/* Lists every session to an admin, and a user's own to a user. *out_sessions ends with NULL, and is
+ * valid until the next such call or the close. */
+DEV_API dev_status_t dev_node_sessions(dev_node_t *node,
+                                       const dev_session_info_t *const **out_sessions);
+
+/* Ends one of those. Its client gets DEV_ERR_SESSION_LOST, and learns who ended it. */
+DEV_API dev_status_t dev_node_end_session(dev_node_t *node, uint64_t id);
+
+/* ---- Sessions -------------------------------------------------------------------------------- */
+
+/* One connection, one device, one ordered queue. A session lives as long as its process keeps it
+ * open, however idle, and takes its tensors with it when it ends. */
+typedef struct dev_session dev_session_t;
+
+/* The caller ends *out_session with dev_session_close(). While the device's worker is being
+ * replaced, this gives DEV_ERR_DEVICE_LOST at once: pause, and try again. */
+DEV_API dev_status_t dev_session_open(const dev_connect_options_t *options,
+                                      dev_session_t **out_session);
+
+/* Frees the session's tensors, drops its unfinished work and sets *session to NULL. Accepts a NULL
+ * *session. No other thread may be using the session. */
+DEV_API void dev_session_close(dev_session_t **session);
+
+/* The endpoint in full, and the device as it was at the open. Valid until the close. */
+DEV_API const char *dev_session_endpoint(const dev_session_t *session);
+DEV_API const dev_device_info_t *dev_session_device(const dev_session_t *session);
+
+/* Changes the timeout of later calls; 0 restores the default. */
+DEV_API dev_status_t dev_session_set_timeout(dev_session_t *session, uint32_t timeout_ms);
+
+/* Sends all that is queued, so that the device can start, and does not wait for results. */
+DEV_API dev_status_t dev_session_flush(dev_session_t *session);
+
+/* Waits until all queued work is done. Returns the first error that no call has yet reported; any
+ * later ones stay on the tensors that they marked, and the next wait starts afresh. */
+DEV_API dev_status_t dev_session_wait(dev_session_t *session);
+
+/* Drops the queued ops that the device has not started, and waits for those that it has. The
+ * outputs of the dropped ones are marked DEV_ERR_CANCELLED, which no wait then reports. */
+DEV_API dev_status_t dev_session_cancel(dev_session_t *session);
+
+typedef struct {
+    uint32_t size;
+    bool shared_memory;   /* the session's bytes bypass ZeroMQ */
+    uint64_t round_trips; /* the times that a call has waited for a reply to what it just sent */
+    uint64_t commands;
+    uint64_t bytes_written, bytes_read; /* of tensors */
+} dev_session_stats_t;
+
+/* Asks the daemon nothing. Set out_stats->size first. */
+DEV_API dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+/* A handle, passed by value and good in one session. All zeros is "no tensor". A freed handle or
+ * another session's is an error, never undefined behaviour. */
+typedef struct {
+    uint64_t id;
+} dev_tensor_t;
+
+/* A new tensor reads as zeros. If the device lacks the memory, every use of the tensor says so. */
+DEV_API dev_status_t dev_tensor_create(dev_session_t *session, const dev_layout_t *layout,
+                                       dev_tensor_t *out_tensor);
+
+/* Zeroes *tensor, and accepts one that is zero. The memory goes once no view and no queued work
+ * uses it. */
+DEV_API dev_status_t dev_tensor_free(dev_session_t *session, dev_tensor_t *tensor);
+
+DEV_API dev_status_t dev_tensor_layout(dev_session_t *session, dev_tensor_t tensor,
+                                       dev_layout_t *out_layout);
+
+/* A view is a tensor that shares another's memory. Free it like any other, in any order. */
+
+/* `count` entries of the first dimension, from `first`. */
+DEV_API dev_status_t dev_tensor_view_rows(dev_session_t *session, dev_tensor_t tensor,
+                                          int64_t first, int64_t count, dev_tensor_t *out_view);
+
+/* The same elements in another shape. A quantised tensor keeps its last dimension. */
+DEV_API dev_status_t dev_tensor_view_shape(dev_session_t *session, dev_tensor_t tensor,
+                                           uint32_t rank, const int64_t *shape,
+                                           dev_tensor_t *out_view);
+
+/* The two parts of a quantised tensor [..., K]. For the MX types they are uint8 [..., bytes in a
+ * row] and uint8 [..., ceil(K / 32)]; for qint8 they are int8 [..., K] and f32 [...]. */
+DEV_API dev_status_t dev_tensor_view_elements(dev_session_t *session, dev_tensor_t tensor,
+                                              dev_tensor_t *out_view);
+DEV_API dev_status_t dev_tensor_view_scales(dev_session_t *session, dev_tensor_t tensor,
+                                            dev_tensor_t *out_view);
+
+/* Writes `size` bytes at byte `offset`, and returns once `data` may be reused. That takes no round
+ * trip unless megabytes are already on their way. After a timeout only a part is written. */
+DEV_API dev_status_t dev_tensor_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                      const void *data, size_t size);
+
+/* Reads `size` bytes at byte `offset`, after the work queued before it. `data` is never touched
+ * once the call has returned, even after a timeout. */
+DEV_API dev_status_t dev_tensor_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                     void *data, size_t size);
+
+/* The same two without waiting. `data` is borrowed until a dev_session_wait() returns anything but
+ * DEV_ERR_TIMEOUT or DEV_ERR_INTERRUPTED, or the session is closed; that wait also reports a failed
+ * read. The bytes move during later calls on the session, and not in the background. */
+DEV_API dev_status_t dev_tensor_write_queued(dev_session_t *session, dev_tensor_t tensor,
+                                             size_t offset, const void *data, size_t size);
+DEV_API dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor,
+                                            size_t offset, void *data, size_t size);
+
+/* ---- Reads that do not block ----------------------------------------------------------------- */
+
+/* With these a client keeps several steps in flight. Reads finish in the order that they began. */
+typedef struct {
+    uint64_t id;
+} dev_read_t;
+
+/* Queues a read and sends the queue. `data` is borrowed until the read is finished or abandoned. */
+DEV_API dev_status_t dev_read_start(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                                    void *data, size_t size, dev_read_t *out_read);
+
+/* Says whether dev_read_finish() would return at once, with a result or with an error. */
+DEV_API dev_status_t dev_read_test(dev_session_t *session, dev_read_t read, bool *out_done);
+
+/* Waits for the read, gives its outcome and zeroes *read. After a timeout it is still pending. */
+DEV_API dev_status_t dev_read_finish(dev_session_t *session, dev_read_t *read);
+
+/* Zeroes *read, whose `data` is never touched again. Accepts one that is zero. */
+DEV_API dev_status_t dev_read_abandon(dev_session_t *session, dev_read_t *read);
+
+/* A descriptor for poll or epoll, which the session owns. Whenever a dev_read_test() has just said
+ * "not done", it becomes readable once that is worth asking again. Never read from it. */
+DEV_API dev_status_t dev_session_descriptor(dev_session_t *session, int *out_descriptor);
+
+/* ---- Ops ------------------------------------------------------------------------------------- */
+
+/* Each op queues, and overwrites the whole of `out`, which may not overlap an input. "Float" means
+ * f32, f16 or bf16. Arithmetic is in fp32 (int32 for int8) and rounds once, to nearest even. */
+
+/* Both have the same type and shape. */
+DEV_API dev_status_t dev_copy(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
+
+/* `out` is a float tensor, or an integer one whose type holds `value` exactly. */
+DEV_API dev_status_t dev_fill(dev_session_t *session, double value, dev_tensor_t out);
+
+/* From one float type to another, in the same shape. */
+DEV_API dev_status_t dev_cast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
+
+typedef struct {
+    uint32_t size;
+    bool transpose_a;  /* `a` is stored [..., K, M] */
+    bool transpose_b;  /* `b` is stored [..., N, K], as the weights of a linear layer are */
+    dev_tensor_t bias; /* added to each row: [N], or [..., N] for one a batch entry or group */
+} dev_matmul_options_t;
+
+/* out[..., M, N] = a[..., M, K] × b[..., K, N] + bias. The leading dimensions are the batch; an
+ * operand of rank 2 serves every entry.
+ *
+ *   a                    b                           out
+ *   a float              the same float              a's type or f32
+ *   a float              any MX, qint8 or int8       a's type or f32
+ *   mxfp8 or mxfp8_e5m2  any MX                      any float
+ *   mxfp4                mxfp4                       any float
+ *   int8                 int8                        int32, exact (K < 131072)
+ *   int8 or qint8        int8 or qint8               any float
+ *
+ * The bias is any float, or int32 for an int32 result. Scales run along K, so a quantised `a` is
+ * never transposed and a quantised `b` always is. */
+DEV_API dev_status_t dev_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
+                                dev_tensor_t out, const dev_matmul_options_t *options);
+
+/* The matmul of a mixture-of-experts layer: group g takes the next counts[g] rows of a[M, K] and
+ * out[M, N], and entry g of b[G, K, N]. Rows after the last group become zeros. `counts` is an
+ * int32 or int64 tensor [G], checked on the device. Types as for dev_matmul(); no transpose_a. */
+DEV_API dev_status_t dev_grouped_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
+                                        dev_tensor_t counts, dev_tensor_t out,
+                                        const dev_matmul_options_t *options);
+
+/* The same with the counts on the host, where they are checked and copied during the call. */
+DEV_API dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
+                                             const int64_t *counts, size_t group_count,
+                                             dev_tensor_t out, const dev_matmul_options_t *options);
+
+typedef enum {
+    DEV_SCALE_FLOOR = 0, /* the OCP rule: the largest elements of a block may clip */
+    DEV_SCALE_CEIL = 1,  /* nothing clips, and small elements lose up to one bit */
+} dev_scale_rounding_t;
+
+typedef struct {
+    uint32_t size;
+    dev_scale_rounding_t scale_rounding; /* the MX types only */
+    bool per_tensor;     /* qint8 only: every row gets one scale, from the whole tensor's maximum */
+    uint8_t reserved[3]; /* zero */
+} dev_quantize_options_t;
+
+/* From a float type to a quantised one, and back, in the same shape. */
+DEV_API dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
+                                  const dev_quantize_options_t *options);
+DEV_API dev_status_t dev_dequantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
+
+typedef enum {
+    DEV_RELU = 0,
+    DEV_GELU = 1, /* the erf form */
+    DEV_GELU_TANH = 2,
+    DEV_SILU = 3,
+    /* gpt-oss's, always gated: g·sigmoid(alpha·g)·(v + 1), with g ≤ limit and |v| ≤ limit. */
+    DEV_SWIGLU_CLAMPED = 4,
+} dev_activation_t;
+
+typedef enum {
+    DEV_GATE_NONE = 0,        /* out[..., N] = f(in[..., N]); `out` may be `in` itself */
+    DEV_GATE_SPLIT = 1,       /* out[..., N] = f(g)·v, where a row of `in` is N gates, N values */
+    DEV_GATE_INTERLEAVED = 2, /* likewise, with the gates in the even columns */
+} dev_gate_t;
+
+typedef struct {
+    uint32_t size;
+    dev_gate_t gate;
+    float alpha; /* DEV_SWIGLU_CLAMPED only; 0: 1.702 */
+    float limit; /* DEV_SWIGLU_CLAMPED only; 0: 7 */
+} dev_activate_options_t;
+
+/* From any float type to any float type. */
+DEV_API dev_status_t dev_activate(dev_session_t *session, dev_activation_t function,
+                                  dev_tensor_t in, dev_tensor_t out,
+                                  const dev_activate_options_t *options);
+
+/* out[i] = in[indices[i]], for in[R, N] and out[I, N] of any one type. `indices` is int32 or
+ * int64 [I], checked on the device. */
+DEV_API dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
+                                     dev_tensor_t out);
+
+/* out[t] = the sum over j of weights[t, j] · in[indices[t, j]], for floats in[R, N], weights[T, J]
+ * and out[T, N]. `indices` is int32 or int64 [T, J], checked on the device. */
+DEV_API dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
+                                  dev_tensor_t weights, dev_tensor_t out);
+
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
+/* A sequence of ops that the daemon checks and plans once, and replays on one small command. It
+ * keeps the tensors that it uses, so they may be freed, and sees whatever they hold when it runs.
+ */
+typedef struct {
+    uint64_t id;
+} dev_graph_t;
+
+/* Until the end, ops are recorded and do not run. Other calls act as they always do, but a graph
+ * can be neither begun nor run. The counts of dev_grouped_matmul_host() are recorded as they are.
+ */
+DEV_API dev_status_t dev_graph_begin(dev_session_t *session);
+
+/* `parameters` are the tensors, inputs or outputs, that a run may put others in the place of; there
+ * may be none. A view within a parameter follows its argument. This waits for the daemon's verdict.
+ * The recording ends even if it fails, and with a NULL `out_graph` it is dropped. */
+DEV_API dev_status_t dev_graph_end(dev_session_t *session, const dev_tensor_t *parameters,
+                                   size_t parameter_count, dev_graph_t *out_graph);
+
+/* Queues the ops. `arguments` has a tensor of the same layout for each parameter; with a count of
+ * 0 the recorded ones serve. */
+DEV_API dev_status_t dev_graph_run(dev_session_t *session, dev_graph_t graph,
+                                   const dev_tensor_t *arguments, size_t argument_count);
+
+/* Zeroes *graph, and accepts one that is zero. Queued runs still happen. */
+DEV_API dev_status_t dev_graph_free(dev_session_t *session, dev_graph_t *graph);
+
+/* ---- States ---------------------------------------------------------------------------------- */
+
+/* A state is named tensors on the host, in memory or in a checkpoint: a framework's state dict.
+ * Names are UTF-8, with dots between the levels of the tree. One thread changes it at a time. */
+typedef struct dev_state dev_state_t;
+
+#define DEV_MAX_ENTRIES    1000000
+#define DEV_MAX_NAME_BYTES 1024
+
+/* The library owns these structs. */
+typedef struct {
+    const char *name;
+    /* As dev_dtype_name() gives it. A type that no op takes is opaque: it has its safetensors name
+     * in lower case, such as "f64" or "bool", and a device holds it as uint8 [bytes]. */
+    const char *dtype;
+    uint32_t rank;
+    const int64_t *shape;
+    uint64_t bytes;
+    const char *tied_to; /* the entry whose bytes it shares; "" if they are its own */
+} dev_entry_info_t;
+
+typedef struct {
+    const char *key, *value;
+} dev_metadata_t;
+
+typedef struct {
+    uint64_t bytes; /* tied entries count once */
+    size_t entry_count;
+    const dev_entry_info_t *const *entries;
+    size_t metadata_count;
+    const dev_metadata_t *const *metadata;
+} dev_contents_t;
+
+/* An empty one. The caller ends *out_state with dev_state_destroy(). */
+DEV_API dev_status_t dev_state_create(dev_state_t **out_state);
+
+typedef struct {
+    uint32_t size;
+    /* Lists of shell patterns, each ended by NULL. An entry is taken if it matches one of `include`
+     * (NULL: all do) and none of `exclude`. */
+    const char *const *include;
+    const char *const *exclude;
+} dev_checkpoint_options_t;
+
+/* Opens a safetensors file, a sharded index or a Hugging Face folder, and checks its headers. The
+ * tensors stay on the disk until they are needed. */
+DEV_API dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,
+                                    dev_state_t **out_state);
+
+/* Sets *state to NULL. Accepts a NULL *state. */
+DEV_API void dev_state_destroy(dev_state_t **state);
+
+/* Each copies its strings, and borrows `data` until the state is destroyed. */
+DEV_API dev_status_t dev_state_add(dev_state_t *state, const char *name, const dev_layout_t *layout,
+                                   const void *data);
+DEV_API dev_status_t dev_state_add_opaque(dev_state_t *state, const char *name, const char *dtype,
+                                          uint32_t rank, const int64_t *shape, const void *data);
+
+/* Adds `name` as another name for the entry `to`. */
+DEV_API dev_status_t dev_state_tie(dev_state_t *state, const char *name, const char *to);
+
+DEV_API dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const char *value);
+
+/* Valid until the state is changed or destroyed. */
+DEV_API const dev_contents_t *dev_state_contents(const dev_state_t *state);
+
+/* Copies `size` of an entry's bytes, from byte `offset`. */
+DEV_API dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t offset,
+                                    void *data, size_t size);
+
+/* Writes a safetensors file. `path` has either all of it or what it had before. */
+DEV_API dev_status_t dev_state_save(const dev_state_t *state, const char *path);
+
+/* ---- Modules --------------------------------------------------------------------------------- */
+
+/* A module is a state on a device. Ops only read its tensors. Whatever makes or changes one is all
+ * or nothing, and waits for the outcome. Like a tensor's, the handle is good in one session. */
+typedef struct {
+    uint64_t id;
+} dev_module_t;
+
+/* The library owns it, for the length of the call that it is given to. */
+typedef struct {
+    uint64_t bytes;      /* in all; tied entries count once */
+    uint64_t bytes_done; /* so far, sent or not */
+    uint64_t bytes_sent; /* that crossed the wire, since the daemon's store lacked them */
+} dev_progress_t;
+
+typedef struct {
+    uint32_t size;
+    /* A quantised type, to which the device converts each float entry of rank 2 or more as it
+     * arrives, but for those named as a bias or a scale; 0: none. */
+    dev_dtype_t quantize;
+    /* Called on the caller's thread as the work goes on, and at its end. It may not use the
+     * session. */
+    void (*progress)(void *context, const dev_progress_t *progress);
+    void *context;
+} dev_load_options_t;
+
+/* Sends a state to the session's device, as a module that only this session sees. */
+DEV_API dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
+                                     const dev_load_options_t *options, dev_module_t *out_module);
+
+/* Gives a module that is not published new values, after the work queued before. Tensors that were
+ * looked up, and graphs, then see them. A float entry may go into one that the module quantised;
+ * any other type or shape that differs is DEV_ERR_MISMATCH. With `strict`, so is a name that only
+ * one side has. The message lists every offender. */
+DEV_API dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
+                                           const dev_state_t *state, bool strict,
+                                           const dev_load_options_t *options);
+
+/* Valid until the module is freed or moved. */
+DEV_API dev_status_t dev_module_contents(dev_session_t *session, dev_module_t module,
+                                         const dev_contents_t **out_contents);
+
+/* A read-only tensor, for any op. It queues, keeps its memory alive, and is freed like any other.
+ */
+DEV_API dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module,
+                                       const char *name, dev_tensor_t *out_tensor);
+
+typedef struct {
+    uint32_t size;
+    void (*progress)(void *context, const dev_progress_t *progress); /* as for a load */
+    void *context;
+} dev_fetch_options_t;
+
+/* Bring a module back, as the device holds it: into a state that owns its bytes, or a piece at a
+ * time into a file, as dev_state_save() writes it. The caller ends *out_state with
+ * dev_state_destroy(). */
+DEV_API dev_status_t dev_module_fetch(dev_session_t *session, dev_module_t module,
+                                      const dev_fetch_options_t *options, dev_state_t **out_state);
+DEV_API dev_status_t dev_module_save(dev_session_t *session, dev_module_t module, const char *path,
+                                     const dev_fetch_options_t *options);
+
+/* Zeroes *module, and accepts one that is zero. A published module stays published. */
+DEV_API dev_status_t dev_module_free(dev_session_t *session, dev_module_t *module);
+
+typedef struct {
+    uint32_t size;
+    bool keep;           /* it also outlives the daemon; an error if the store cannot hold it */
+    uint8_t reserved[3]; /* zero */
+} dev_publish_options_t;
+
+/* Gives a module a name on its device, under which it outlives the session and any user may attach
+ * it. It replaces one of that name for that one's owner or an admin. Sessions keep the
+ * version that they attached. */
+DEV_API dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module,
+                                        const char *name, const dev_publish_options_t *options);
+
+/* One round trip, whatever the module's size. */
+DEV_API dev_status_t dev_module_attach(dev_session_t *session, const char *name,
+                                       dev_module_t *out_module);
+
+/* The library owns it. */
+typedef struct {
+    const char *name;
+    const char *device;
+    const char *owner;
+    const char *state; /* "ready", "restoring" after a restart, or "failed" to restore */
+    /* "kept"      it outlives the daemon
+     * "stored"    it outlives its device's worker
+     * "volatile"  neither, since the store could not hold it */
+    const char *durability;
+    const char *detail; /* why it failed, or is volatile; else "" */
+    uint64_t tensors, bytes;
+    uint64_t sessions; /* that have it attached */
+    const char *users; /* theirs, with commas between */
+} dev_module_info_t;
+
+/* Lists the published modules. *out_modules ends with NULL, and is valid until the next such call
+ * or the close. */
+DEV_API dev_status_t dev_node_modules(dev_node_t *node,
+                                      const dev_module_info_t *const **out_modules);
+
+/* Takes the name away, on one device or with NULL on all. For its owner or an admin. The memory
+ * goes once no session has the module attached. */
+DEV_API dev_status_t dev_node_drop_module(dev_node_t *node, const char *name, const char *device);
+
+/* ---- Between devices ------------------------------------------------------------------------- */
+
+/* Both sessions are one user's, on one daemon, and no bytes pass through the client. Each call
+ * comes after the work queued in both, and waits for the outcome. */
+
+/* `in` and `out` have the same type and shape. */
+DEV_API dev_status_t dev_copy_between(dev_session_t *from, dev_tensor_t in, dev_session_t *to,
+                                      dev_tensor_t out);
+
+/* Makes *module a handle of `to`, to a module that only it sees, and frees the handle of `from`. A
+ * published module stays published where it was. A failure changes nothing. */
+DEV_API dev_status_t dev_module_move(dev_session_t *from, dev_module_t *module, dev_session_t *to);
+
+/* ---- Timers ---------------------------------------------------------------------------------- */
+
+/* Measures the device's time on the ops that this session queues between the start and the stop.
+ * Transfers, idle gaps and other sessions' ops do not count. Timers may nest and overlap. */
+typedef struct {
+    uint64_t id;
+} dev_timer_t;
+
+typedef struct {
+    uint32_t size;
+    double device_us;
+    char kernel[64]; /* what ran the last of those ops; "" if there was none */
+} dev_timing_t;
+
+/* Both queue, like ops. */
+DEV_API dev_status_t dev_timer_start(dev_session_t *session, dev_timer_t *out_timer);
+DEV_API dev_status_t dev_timer_stop(dev_session_t *session, dev_timer_t timer);
+
+/* Waits for a stopped timer's result, then frees the timer and zeroes *timer. One round trip brings
+ * the results of all the timers stopped so far. Set out_timing->size first. */
+DEV_API dev_status_t dev_timer_finish(dev_session_t *session, dev_timer_t *timer,
+                                      dev_timing_t *out_timing);
+
+/* ---- Kernels --------------------------------------------------------------------------------- */
+
+/* A device chooses its kernels by itself. These calls are for tools that tune or develop them. */
+
+/* The library owns it. */
+typedef struct {
+    const char *backend; /* "hip" */
+    const char *arch;    /* "gfx90a" */
+    const char *name;
+    const char *ops;     /* their names, with commas between */
+    const char *origin;  /* "embedded", "vendor", "sent", or the name of a bundle's file */
+    const char *why_off; /* "" if it can be used */
+    uint64_t number;     /* on its device, from 1; 0 in the node's list */
+} dev_kernel_info_t;
+
+/* Lists the kernels of a device, such as "hip:0". With a NULL `device` it lists those that the node
+ * has for every back end, whether or not such a device is there. *out_kernels ends with NULL, and
+ * is valid until the next such call or the close. */
+DEV_API dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
+                                      const dev_kernel_info_t *const **out_kernels);
+
+/* The next three wait for the session's queued work, and for the daemon's answer. */
+
+/* Runs the session's later matmuls, plain and grouped, on the kernel of that number. One that it
+ * cannot run fails with DEV_ERR_UNSUPPORTED. 0 gives the choice back to the device. */
+DEV_API dev_status_t dev_session_use_kernel(dev_session_t *session, uint64_t number);
+
+/* Makes that kernel every session's choice for the types and the shape of this session's latest
+ * matmul, and stores that on the node. With no kernel in use, it forgets what was stored. */
+DEV_API dev_status_t dev_session_keep_kernel(dev_session_t *session);
+
+#define DEV_MAX_BUNDLE_BYTES (64 << 20)
+
+/* Sends a bundle of GPU kernels, if the node's operator allows that. Unless each of them passes its
+ * check on the device, nothing changes. They are then every session's first choice, until another
+ * bundle is sent or the device's worker is replaced. */
+DEV_API dev_status_t dev_session_add_kernels(dev_session_t *session, const void *bundle,
+                                             size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
