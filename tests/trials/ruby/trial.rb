@@ -65,7 +65,8 @@ class Trial < Minitest::Test
     assert_includes terms["capabilities"]["matmul"][Devd::TYPE[:bf16]], Devd::TYPE[:mxfp4]
     assert_equal 1, open_session(protocol: 9, oldest: 1).streams.terms["protocol"]
     assert_status(12) { open_session(protocol: 9) }
-    assert_status(13) { open_session(device: "cpu:9") }
+    ["cpu:9", "cpu:9".b].each { |device| assert_status(13) { open_session(device:) } }
+    assert_status(11) { open_session(device: 0) }
   end
 
   def test_matmul_with_options
