@@ -2,6 +2,7 @@
 
 import functools
 import re
+from textwrap import dedent
 from typing import NamedTuple
 
 from harness import ROOT
@@ -24,7 +25,7 @@ class Block(NamedTuple):
 class Page:
     def __init__(self, path):
         self.path, self.name, self.text = path, path.name, path.read_text()
-        self.blocks = [Block(*found) for found in FENCE.findall(self.text)]
+        self.blocks = [Block(kind, dedent(text)) for kind, text in FENCE.findall(self.text)]
         self.prose = FENCE.sub("", self.text)
         own = self.prose.partition("\n## Sources\n")[0]  # the rest names other projects' files
         self.spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", own)]
