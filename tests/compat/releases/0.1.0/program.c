@@ -242,7 +242,10 @@ static void use_node(dev_node_t *node, dev_session_t *other)
     OK(dev_node_sessions(node, &sessions));
     SAME(sessions[1]->device, "cpu:1");
     OK(dev_node_end_session(node, sessions[1]->id));
-    CHECK(dev_session_wait(other) == DEV_ERR_SESSION_LOST);
+    dev_status_t status = DEV_OK;
+    while (status == DEV_OK) /* over shared memory, the worker may answer before it hears */
+        status = dev_session_wait(other);
+    CHECK(status == DEV_ERR_SESSION_LOST);
 }
 
 int main(void)
