@@ -5,8 +5,8 @@ target_link_libraries(client_objects PRIVATE dep::crypto dep::jansson dep::msgpa
 add_library(devclient SHARED)
 add_library(devclient_static STATIC)
 foreach(library devclient devclient_static)
-  target_link_libraries(${library} PRIVATE client_objects proto_wire proto_types dep::crypto
-                        dep::jansson Threads::Threads)
+  target_link_libraries(${library} PRIVATE client_objects proto_wire proto_type_objects
+                        dep::crypto dep::jansson Threads::Threads)
   target_include_directories(${library} INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME devclient)
 endforeach()

@@ -1,10 +1,11 @@
-# The reference and the verifier. An executable that links this also links proto_types.
+# The reference and the verifier.
 add_library(kernels_reference STATIC host.c judge.c product.c reference.c verify.c verify_quickly.c)
 # The plain loops must vectorise, and must round alike with and without fused multiply-add.
 target_compile_options(kernels_reference PRIVATE -O3 -fno-trapping-math -ffp-contract=off)
-target_link_libraries(kernels_reference PUBLIC m)
+target_link_libraries(kernels_reference PUBLIC proto_types m)
 
 add_library(kernels_limits STATIC cpu/limits.c) # apart, since devctl needs it too
+target_link_libraries(kernels_limits PUBLIC proto_types)
 
 if(DEVD_DAEMON)
   add_subdirectory(cpu)

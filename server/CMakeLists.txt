@@ -7,8 +7,6 @@ target_link_libraries(server
   PUBLIC kernels_cpu dep::crypto dep::inih dep::jansson dep::microhttpd dep::msgpack dep::zmq
          Threads::Threads
   PRIVATE proto_wire proto_types ${CMAKE_DL_LIBS})
-# The kernels follow this archive on a link line, and need types that it may not have used itself.
-target_sources(server INTERFACE $<TARGET_OBJECTS:proto_types>)
 
 add_executable(devd main.c backends/list.c)
 target_link_libraries(devd PRIVATE server)

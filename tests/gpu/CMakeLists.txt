@@ -8,12 +8,12 @@ target_link_libraries(gpu_rig PUBLIC kernels_gpu kernels_reference dep::cmocka)
 add_dependencies(gpu_rig gpu_emulated_bundles)
 
 foreach(name test_gpu_bundle test_gpu_catalog test_gpu_large test_gpu_matmul test_gpu_rows)
-  devd_test(${name} SOURCES ${name}.c LIBRARIES gpu_rig gpu_emulator proto_types)
+  devd_test(${name} SOURCES ${name}.c LIBRARIES gpu_rig gpu_emulator)
 endforeach()
 
 # Through this, tests/e2e/test_gpu_code.py sees what the host makes of each bundle.
 add_executable(describe_bundles describe_bundles.c)
-target_link_libraries(describe_bundles PRIVATE kernels_gpu kernels_gpu_embedded proto_types)
+target_link_libraries(describe_bundles PRIVATE kernels_gpu kernels_gpu_embedded)
 
 # mutant(NAME INSTRUCTION FILE FROM TO) builds the tiled kernel as dev_NAME, with a fault put in FILE.
 function(mutant name instruction file from to)
@@ -47,7 +47,7 @@ mutant(no_check_of_alignment FMA run.h "bytes < size || !dev_is_aligned(to, size
 mutant(amd_layout_on_hygon MMAC_BF16 engine_matrix.h "#if defined(MMAC_F16) || defined(MMAC_BF16)" "#if 0")
 devd_list_kernels(${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c ${symbols})
 devd_test(test_gpu_mutants SOURCES test_gpu_mutants.c ${CMAKE_CURRENT_BINARY_DIR}/mutants/list.c
-          LIBRARIES ${mutants} gpu_rig gpu_emulator proto_types)
+          LIBRARIES ${mutants} gpu_rig gpu_emulator)
 
 devd_test(test_gpu_transfers SOURCES test_gpu_transfers.c LIBRARIES server_gpu ${CMAKE_DL_LIBS})
 target_compile_definitions(test_gpu_transfers PRIVATE EMULATED_BUNDLES="${DEVD_EMULATED_BUNDLES}"

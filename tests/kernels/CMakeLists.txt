@@ -1,23 +1,23 @@
 # Tests of kernels/.
 add_subdirectory(emulation)
 
-devd_test(test_pool SOURCES test_pool.c LIBRARIES kernels_cpu proto_types)
-devd_test(test_limits SOURCES test_limits.c LIBRARIES kernels_cpu proto_types)
+devd_test(test_pool SOURCES test_pool.c LIBRARIES kernels_cpu)
+devd_test(test_limits SOURCES test_limits.c LIBRARIES kernels_cpu)
 
 foreach(name test_reference test_verify test_verify_quickly)
-  devd_test(${name} SOURCES ${name}.c LIBRARIES kernels_reference proto_types)
+  devd_test(${name} SOURCES ${name}.c LIBRARIES kernels_reference)
 endforeach()
 
 # Through these, tests/e2e/test_formats.py reaches each kernel set.
 add_executable(apply_op apply_op.c)
-target_link_libraries(apply_op PRIVATE kernels_cpu proto_types)
+target_link_libraries(apply_op PRIVATE kernels_cpu)
 add_executable(apply_op_emulated apply_op.c)
-target_link_libraries(apply_op_emulated PRIVATE kernels_cpu_emulated proto_types)
+target_link_libraries(apply_op_emulated PRIVATE kernels_cpu_emulated)
 
-devd_test(test_elementwise SOURCES test_elementwise.c LIBRARIES kernels_cpu proto_types)
+devd_test(test_elementwise SOURCES test_elementwise.c LIBRARIES kernels_cpu)
 devd_test(test_elementwise_emulated SOURCES test_elementwise.c
-          LIBRARIES kernels_cpu_emulated proto_types)
+          LIBRARIES kernels_cpu_emulated)
 
-devd_test(test_matmul SOURCES test_matmul.c matmul_cases.c LIBRARIES kernels_cpu proto_types)
+devd_test(test_matmul SOURCES test_matmul.c matmul_cases.c LIBRARIES kernels_cpu)
 devd_test(test_matmul_emulated SOURCES test_matmul.c matmul_cases.c
-          LIBRARIES kernels_cpu_emulated proto_types)
+          LIBRARIES kernels_cpu_emulated)

@@ -43,10 +43,9 @@ file(READ ${DEVD_GPU_DEVICE}/manifest.json manifest)
 string(REGEX MATCHALL "dev_[a-z0-9_]+" symbols "${manifest}")
 devd_list_kernels(${CMAKE_CURRENT_BINARY_DIR}/kernels.c ${symbols})
 
-# An executable that links this also links proto_types.
 add_library(gpu_emulator STATIC ${CMAKE_CURRENT_BINARY_DIR}/kernels.c ${objects}
             $<TARGET_OBJECTS:gpu_emulator_core>)
-target_link_libraries(gpu_emulator PUBLIC Threads::Threads m)
+target_link_libraries(gpu_emulator PUBLIC proto_types Threads::Threads m)
 
 set(DEVD_EMULATED_BUNDLES ${PROJECT_BINARY_DIR}/tests/emulated-bundles CACHE INTERNAL "")
 set(archs gfx906 gfx908 gfx90a gfx942 gfx936 gfx1100 sm_80)

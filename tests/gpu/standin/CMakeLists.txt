@@ -1,5 +1,5 @@
 add_library(standin_core SHARED blas.c device.c memory.c modules.c streams.c)
-target_link_libraries(standin_core PRIVATE gpu_emulator kernels_reference proto_types)
+target_link_libraries(standin_core PRIVATE gpu_emulator kernels_reference)
 
 # The faces are laid out as toolkits are, under tests/standin, so that devd's own search finds them.
 add_custom_target(gpu_standins DEPENDS gpu_emulated_bundles)
