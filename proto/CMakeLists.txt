@@ -1,7 +1,8 @@
 # Object libraries, so that libdevclient.a holds all that it needs.
 
 # What the kernels may use too: types, shapes and the op table.
-set(types error.c layout.c op.c op_checks.c op_checks_matmul.c op_values.c text.c units.c)
+set(types error.c file_path.c layout.c op.c op_checks.c op_checks_matmul.c op_values.c text.c
+          units.c)
 add_library(proto_type_objects OBJECT ${types})
 target_compile_definitions(proto_type_objects PRIVATE DEV_VERSION="${PROJECT_VERSION}")
 # For everything else: unlike objects, an archive follows the libraries that need it into a link.

@@ -10,26 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_SHOWN 600 /* bytes of a path in a message, so that the cause still fits */
-
-ctl_path_t ctl_path_join(const char *folder, const char *name)
-{
-    ctl_path_t path;
-    bool needs_slash = folder && *folder && folder[strlen(folder) - 1] != '/';
-    snprintf(path.text, sizeof path.text, "%s%s%s", folder ? folder : "", needs_slash ? "/" : "",
-             name);
-    return path;
-}
-
-static const char *shown(const char *path)
-{
-    size_t size = strlen(path);
-    return path + (size > MAX_SHOWN ? size - MAX_SHOWN : 0);
-}
-
 static dev_status_t refuse(const char *verb, const char *path, int cause, dev_error_t *err)
 {
-    return dev_fail(err, DEV_ERR_SYSTEM, "cannot %s %s: %s", verb, shown(path), strerror(cause));
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot %s %s: %s", verb, dev_file_path_shown(path),
+                    strerror(cause));
 }
 
 dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err)
@@ -38,10 +22,10 @@ dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err)
     if (stat(path, &found) != 0)
         return refuse("read", path, errno, err);
     if (!S_ISREG(found.st_mode))
-        return dev_fail(err, DEV_ERR_SYSTEM, "%s is not a regular file", shown(path));
+        return dev_fail(err, DEV_ERR_SYSTEM, "%s is not a regular file", dev_file_path_shown(path));
     if ((uint64_t)found.st_size != size)
-        return dev_fail(err, DEV_ERR_SHAPE, "%s has %jd bytes, but must have %zu", shown(path),
-                        (intmax_t)found.st_size, size);
+        return dev_fail(err, DEV_ERR_SHAPE, "%s has %jd bytes, but must have %zu",
+                        dev_file_path_shown(path), (intmax_t)found.st_size, size);
     return DEV_OK;
 }
 
@@ -66,7 +50,7 @@ dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_
     size_t size = (size_t)found.st_size;
     if (size == 0 || size > most)
         return dev_fail(err, DEV_ERR_LIMIT, "%s has %zu bytes, but must have from 1 to %zu",
-                        shown(path), size, most);
+                        dev_file_path_shown(path), size, most);
     void *data = malloc(size);
     dev_status_t status = data ? ctl_file_read(path, data, size, err) : dev_out_of_memory(err);
     if (status != DEV_OK) {
@@ -80,7 +64,7 @@ dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_
 
 static dev_status_t make_folders_above(const char *path, dev_error_t *err)
 {
-    ctl_path_t folder = ctl_path_join(NULL, path);
+    dev_file_path_t folder = dev_file_path_join(NULL, path);
     for (char *slash = folder.text; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         if (access(folder.text, F_OK) != 0 && mkdir(folder.text, 0777) != 0 && errno != EEXIST)
@@ -129,12 +113,12 @@ dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev
 dev_status_t ctl_file_check_writable(const char *path, dev_error_t *err)
 {
     struct stat found;
-    ctl_path_t copy = ctl_path_join(NULL, path);
+    dev_file_path_t copy = dev_file_path_join(NULL, path);
     DEV_TRY(make_folders_above(path, err));
     if (stat(path, &found) == 0 && !S_ISREG(found.st_mode))
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: it is not a regular file",
-                        shown(path));
-    if (access(ctl_path_join(dirname(copy.text), ".").text, W_OK) != 0)
+                        dev_file_path_shown(path));
+    if (access(dev_file_path_join(dirname(copy.text), ".").text, W_OK) != 0)
         return refuse("write", path, errno, err);
     return DEV_OK;
 }

@@ -2,17 +2,8 @@
 #ifndef DEVCTL_FILE_H
 #define DEVCTL_FILE_H
 
-#include <limits.h>
-
 #include "proto/error.h"
-
-/* Room for one byte more than the system takes, so that a path that was cut is refused by it. */
-typedef struct {
-    char text[PATH_MAX + 1];
-} ctl_path_t;
-
-/* A NULL folder is the current one. */
-ctl_path_t ctl_path_join(const char *folder, const char *name);
+#include "proto/file_path.h"
 
 /* Fails with DEV_ERR_SHAPE, giving both sizes, unless `path` is a file of exactly `size` bytes. */
 dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err);

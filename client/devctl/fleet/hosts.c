@@ -55,7 +55,7 @@ static dev_status_t add_line(ctl_hosts_t *hosts, char *line, const char *folder,
     if (extra && *extra != '#')
         return dev_fail(err, DEV_ERR_INVALID, "%s is one word too many: a line is ENDPOINT [KEY]",
                         ctl_text_quoted(extra).text);
-    ctl_path_t file = ctl_path_join(*key == '/' ? NULL : folder, key);
+    dev_file_path_t file = dev_file_path_join(*key == '/' ? NULL : folder, key);
     bool is_file = access(file.text, F_OK) == 0;
     if (!is_file && !dev_key_parse(key, &parsed))
         return dev_fail(err, DEV_ERR_INVALID, "%s is neither a key of %d characters nor a file",
@@ -68,7 +68,7 @@ dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *e
     dev_lines_t lines;
     if (dev_lines_open(&lines, path, err) != DEV_OK)
         return err->status = DEV_ERR_INVALID;
-    ctl_path_t copy = ctl_path_join(NULL, path);
+    dev_file_path_t copy = dev_file_path_join(NULL, path);
     const char *folder = dirname(copy.text);
     size_t before = hosts->count;
     dev_status_t status = DEV_OK;

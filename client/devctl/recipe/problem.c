@@ -149,7 +149,7 @@ static dev_status_t move_file(const ctl_case_t *shape, const char *name, void *d
 {
     if (size == 0)
         return DEV_OK; /* this recipe has no such file */
-    ctl_path_t path = ctl_path_join(shape->folder, name);
+    dev_file_path_t path = dev_file_path_join(shape->folder, name);
     ctl_progress("%s %s", direction == CTL_TO_FILES ? "writing" : "reading", name);
     return direction == CTL_TO_FILES ? ctl_file_write(path.text, data, size, err)
                                      : ctl_file_read(path.text, data, size, err);
@@ -199,7 +199,7 @@ static dev_status_t move_input(const ctl_problem_t *problem, int which, ctl_dire
 static dev_status_t expect_file(const ctl_case_t *shape, const char *name, size_t size,
                                 const char *content, dev_error_t *err)
 {
-    ctl_path_t path = ctl_path_join(shape->folder, name);
+    dev_file_path_t path = dev_file_path_join(shape->folder, name);
     dev_status_t status = size ? ctl_file_expect(path.text, size, err) : DEV_OK;
     if (status == DEV_ERR_SHAPE)
         dev_error_append(err, " for %s; the arguments are %s", content,
@@ -297,8 +297,8 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
     DEV_TRY(ctl_expected_compute(problem, err));
 
     /* The old results go first, so that they are never found beside the new inputs. */
-    DEV_TRY(ctl_file_remove(ctl_path_join(shape->folder, recipe->result_file).text, err));
-    DEV_TRY(ctl_file_remove(ctl_path_join(shape->folder, recipe->expected_file).text, err));
+    DEV_TRY(ctl_file_remove(dev_file_path_join(shape->folder, recipe->result_file).text, err));
+    DEV_TRY(ctl_file_remove(dev_file_path_join(shape->folder, recipe->expected_file).text, err));
     DEV_TRY(move_sizes(problem, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_A, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_B, CTL_TO_FILES, err));

@@ -77,10 +77,10 @@ static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_e
         return dev_fail(err, DEV_ERR_INVALID, "%s has no groups, so it takes no --group-sizes",
                         shape->recipe->name);
     DEV_TRY(ctl_problem_generate(problem, shape, settings.group_sizes, (uint64_t)seed, err));
-    ctl_path_t expected = ctl_path_join(shape->folder, shape->recipe->expected_file);
+    dev_file_path_t expected = dev_file_path_join(shape->folder, shape->recipe->expected_file);
     json_t *result = describe(report, problem);
     ctl_report_say(report, "inputs    %s, from seed %" PRId64,
-                   ctl_path_join(shape->folder, "input/").text, seed);
+                   dev_file_path_join(shape->folder, "input/").text, seed);
     ctl_report_say(report, "expected  %s", expected.text);
     ctl_report_say(report, "To run it, leave out --generate and its options.");
     json_t *files = json_pack("{sI so}", "seed", (json_int_t)seed, "expected_file",
@@ -93,7 +93,8 @@ static dev_status_t read_expected(const ctl_problem_t *problem, dev_operand_t *e
                                   dev_error_t *err)
 {
     const dev_layout_t *layout = &problem->out.layout;
-    ctl_path_t path = ctl_path_join(problem->shape.folder, problem->shape.recipe->expected_file);
+    dev_file_path_t path =
+        dev_file_path_join(problem->shape.folder, problem->shape.recipe->expected_file);
     if (access(path.text, F_OK) != 0)
         return DEV_OK;
     DEV_TRY(dev_operand_alloc(layout, expected, err));
@@ -150,7 +151,7 @@ static dev_status_t solve(ctl_context_t *context, ctl_problem_t *problem, dev_op
     if (settings.group_sizes || settings.seed != CTL_UNSET)
         return dev_fail(err, DEV_ERR_INVALID, "%s goes with --generate; a run reads its files",
                         settings.group_sizes ? "--group-sizes" : "--seed");
-    ctl_path_t path = ctl_path_join(shape->folder, shape->recipe->result_file);
+    dev_file_path_t path = dev_file_path_join(shape->folder, shape->recipe->result_file);
     DEV_TRY(ctl_file_remove(path.text, err));
     DEV_TRY(ctl_problem_read(problem, shape, err));
     DEV_TRY(read_expected(problem, expected, err));

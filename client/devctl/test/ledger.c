@@ -71,9 +71,9 @@ json_t *ctl_record_json(const ctl_ledger_t *ledger, const ctl_record_t *record)
         ctl_json_text(ctl_record_command(ledger, record).text));
 }
 
-static ctl_path_t path_of(const ctl_ledger_t *ledger, const ctl_record_t *record)
+static dev_file_path_t path_of(const ctl_ledger_t *ledger, const ctl_record_t *record)
 {
-    return ctl_path_join(ledger->folder, ctl_text("result_%s.json", record->entry->name).text);
+    return dev_file_path_join(ledger->folder, ctl_text("result_%s.json", record->entry->name).text);
 }
 
 static const ctl_test_case_t *find_case(const ctl_ledger_t *ledger, const char *name)

@@ -97,7 +97,7 @@ static dev_status_t write_file(const ctl_ledger_t *ledger, const char *name,
     bool whole = !ferror(file);
     whole &= fclose(file) == 0;
     dev_status_t status =
-        whole ? ctl_file_write(ctl_path_join(ledger->folder, name).text, text, size, err)
+        whole ? ctl_file_write(dev_file_path_join(ledger->folder, name).text, text, size, err)
               : dev_out_of_memory(err);
     free(text);
     return status;

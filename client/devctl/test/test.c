@@ -136,7 +136,7 @@ static dev_status_t conclude(ctl_report_t *report, const ctl_ledger_t *ledger, d
     ctl_report_say(report, "%s, in %s", ctl_tally_text(&tally).text, ctl_text_duration(us).text);
     if (settings.out)
         ctl_report_say(report, "The report is %s%s",
-                       ctl_path_join(settings.out, CTL_PAGE_NAME).text,
+                       dev_file_path_join(settings.out, CTL_PAGE_NAME).text,
                        tally.of[CTL_NOT_RUN] ? "; add --resume to go on" : "");
     DEV_TRY(ctl_report_finish(report, err));
     if (!ctl_outcome_is_bad(tally.worst))

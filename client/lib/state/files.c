@@ -7,34 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_SHOWN 300
 #define KEPT_OPEN 8
 /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
-
-dev_file_path_t dev_file_path_join(const char *folder, const char *name)
-{
-    dev_file_path_t path;
-    bool slash = !dev_ends_with(folder, "/");
-    if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, slash ? "/" : "", name) < 0)
-        path.text[0] = '\0';
-    return path;
-}
-
-dev_file_path_t dev_file_path_folder(const char *path)
-{
-    dev_file_path_t folder = {"."};
-    const char *slash = strrchr(path, '/');
-    if (slash)
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)DEV_MAX(slash - path, 1), path);
-    return folder;
-}
-
-const char *dev_file_path_shown(const char *path)
-{
-    size_t length = strlen(path);
-    return path + (length > MAX_SHOWN ? length - MAX_SHOWN : 0);
-}
 
 bool dev_ends_with(const char *text, const char *end)
 {
@@ -47,7 +22,7 @@ dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
     const char *shown = dev_file_path_shown(path);
     if (error != ENOENT && error != ENOTDIR)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot read %s: %s", shown, strerror(error));
-    char target[MAX_SHOWN];
+    char target[DEV_FILE_PATH_MOST_SHOWN];
     ssize_t length = readlink(path, target, sizeof target);
     if (length > 0)
         return dev_fail(err, DEV_ERR_NOT_FOUND,

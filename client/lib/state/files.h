@@ -3,21 +3,10 @@
 #ifndef DEV_CLIENT_STATE_FILES_H
 #define DEV_CLIENT_STATE_FILES_H
 
-#include "proto/error.h"
-
-#include <limits.h>
 #include <sys/stat.h>
 
-/* Room for one byte more than the system takes, so that it refuses a path that was cut. */
-typedef struct {
-    char text[PATH_MAX + 1];
-} dev_file_path_t;
-
-dev_file_path_t dev_file_path_join(const char *folder, const char *name);
-dev_file_path_t dev_file_path_folder(const char *path);
-
-/* As much of the end of a path as leaves room in a message for the cause. */
-const char *dev_file_path_shown(const char *path);
+#include "proto/error.h"
+#include "proto/file_path.h"
 
 bool dev_ends_with(const char *text, const char *end);
 
