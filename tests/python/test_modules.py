@@ -103,6 +103,8 @@ def test_publish_attach_and_drop(daemon, dev, state):
 
 def test_moving_to_another_device(daemon, dev, state):
     module = dev.load(state)
+    with pytest.raises(TypeError, match=r"not 'cpu'.* use state_dict\(\)"):
+        module.to("cpu")
     with devclient.connect(daemon.endpoints[1], "cpu:1") as other:
         assert module.to(other) is module and module.session is other
         assert other.stats().bytes_written == 0

@@ -128,6 +128,8 @@ def test_views_share_memory_and_outlive_their_base(dev):
     assert view[3:1].shape == (0, 2)
     with pytest.raises(devclient.InvalidError, match="skip rows"):
         view[::2]
+    with pytest.raises(devclient.InvalidError, match="only the first dimension"):
+        view[:, 0]
     with pytest.raises(devclient.InvalidError):
         view.reshape(3, -1)
 
@@ -163,6 +165,8 @@ def test_a_tensor_stays_in_its_session(dev):
     tensor = dev.tensor(GRID)
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(tensor)
+    with pytest.raises(TypeError, match=r"not 'cpu'.* use numpy\(\)"):
+        tensor.to("cpu")
     with devclient.connect(dev.endpoint, "cpu:1") as other:
         with pytest.raises(devclient.InvalidError):
             devclient.copy(tensor, out=other.zeros(GRID.shape, "int64"))

@@ -13,7 +13,7 @@ from ._arrays import QUANTIZED, Array, Quantized
 from ._connection import Path
 from ._errors import from_status
 from ._info import EntryInfo, Progress
-from ._tensor import Resource, Tensor, adopt
+from ._tensor import Resource, Tensor, adopt, require_session
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -136,6 +136,7 @@ class Module(Resource):
 
     def to(self, session: Session) -> Module:
         """Moves it, in place, to another session of the same user and daemon."""
+        require_session(session, "state_dict()")
         if session is not self.session:
             self._handle = _native.module_move(self._handle, session._connection)
             self.session = session

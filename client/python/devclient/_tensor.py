@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from . import _arrays, _native, _ops
 from ._arrays import QUANTIZED, Array, HostData, Quantized, Shape, address
+from ._connection import Connection
 from ._errors import Error, TimedOutError, from_status
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     if isinstance(shape, Iterable):
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
+
+
+def require_session(target: object, to_the_host: str) -> None:
+    if not isinstance(target, Connection):
+        raise TypeError(f"to() takes a Session, not {target!r}. To the host, use {to_the_host}")
 
 
 class Resource:
@@ -89,6 +95,8 @@ class Tensor(Resource):
 
     def __getitem__(self, rows: SupportsIndex | slice) -> Tensor:
         """A view of one entry of the first dimension, or of a run of them."""
+        if isinstance(rows, tuple):
+            raise from_status("invalid argument", "a view can index only the first dimension")
         if not isinstance(rows, slice):
             first = range(len(self))[rows]
             return self[first : first + 1].reshape(self.shape[1:])
@@ -153,6 +161,7 @@ class Tensor(Resource):
 
     def to(self, session: Session) -> Tensor:
         """A copy in another session of the same user and daemon. No bytes pass through here."""
+        require_session(session, "numpy()")
         if session is self.session:
             return self
         out = session.zeros(self.shape, self.dtype)
