@@ -1,9 +1,17 @@
+import signal
 import socket
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import Daemon
+
+
+def pytest_configure():
+    """nohup and `&` start the tests with signals ignored, which every child would inherit."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler ends at exec
 
 
 @pytest.fixture(scope="module")

@@ -183,7 +183,6 @@ def test_an_interrupted_sweep_prints_its_rows(tmp_path):
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | faulty_env("once-hang=matmul * bf16:1x1024", off=stuck),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as client:
         try:
             eventually(stuck.exists)

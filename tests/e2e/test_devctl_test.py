@@ -258,7 +258,6 @@ def test_an_interrupted_run_resumes(tmp_path, how):
         env=os.environ | faulty_env("hang=fill bf16:1x1"),
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         eventually(lambda: (tmp_path / f"result_{done[-1]}.json").exists())
         process.send_signal(how)
