@@ -45,7 +45,7 @@ dev_status_t request_keys_check(uint64_t kind, msgpack_object *map, dev_error_t 
         uint64_t number;
         if (key->type == TEXT ? !make_text(&pair->val) : !dev_object_unsigned(&pair->val, &number))
             return dev_fail(err, DEV_ERR_PROTOCOL, "the request's \"%s\" must be %s", key->name,
-                            key->type == TEXT ? "a str or a bin" : "an integer from 0");
+                            key->type == TEXT ? "a str or a bin" : "an integer from 0 to 2^63 - 1");
     }
     return DEV_OK;
 }

@@ -104,7 +104,7 @@ SCP = '#!/bin/sh\nexec cp "$1" "{home}/${{2#node7:}}"\n'
 
 def test_the_documented_commands_lead_from_nothing_to_a_secured_benchmark(network, folder):
     page = (ROOT / "docs" / "security.md").read_text()
-    commands = re.search(r"secured benchmark\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    commands = re.search(r"secured benchmark\n.*?```sh\n#.*?\n(.*?)```", page, re.DOTALL)[1]
     assert len(commands.splitlines()) <= 5
     home, own, tools = (folder / name for name in ("node", "client", "bin"))
     for each in (home, own, tools):

@@ -229,4 +229,5 @@ def test_a_diagnosis_too_long_for_a_message_keeps_what_matters(node):
 def test_a_malformed_request_is_refused(node):
     with node.daemon("--device", "cpu:0") as daemon, wire.Client(daemon.endpoint) as client:
         assert client.request(wire.DIAGNOSE, [1])[1]["status"] == wire.PROTOCOL
-        assert diagnose(client, wait_ms=2**64 - 1)["acme"]["state"] == "absent"
+        assert "to 2^63 - 1" in client.request(wire.DIAGNOSE, {"wait_ms": 2**63})[1]["message"]
+        assert diagnose(client, wait_ms=2**63 - 1)["acme"]["state"] == "absent"
