@@ -39,7 +39,8 @@ def test_the_library_exports_exactly_its_header():
     assert "dev_matmul" in declared
     assert symbols("--dynamic", "--defined-only", LIBRARY) == declared
     archive = symbols("--extern-only", "--defined-only", LIBRARY.with_suffix(".a"))
-    assert archive >= declared and all(name.startswith("dev_") for name in archive)
+    assert archive >= declared
+    assert [name for name in archive if not name.startswith(("dev_", "__odr_asan.dev_"))] == []
 
 
 def test_the_library_never_prints_exits_or_takes_a_signal():
