@@ -36,7 +36,11 @@ typedef enum {
 } dev_isa_t;
 
 /* Whether a set, by its level or its dev_isa_t, multiplies int8 four to a word. */
-#define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_AVX512_VNNI || (isa) >= DEV_LEVEL_NEON_DOT)
+#ifdef __aarch64__
+#define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_NEON_DOT)
+#else
+#define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_AVX512_VNNI)
+#endif
 
 #define DEV_PASTE_(a, b)     a##_##b
 #define DEV_PASTE(a, b)      DEV_PASTE_(a, b)

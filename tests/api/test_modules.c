@@ -74,7 +74,7 @@ static dev_state_t *every_kind(const uint8_t *bytes)
     assert_ok(dev_state_tie(state, "f64.again", "f64"));
     static char essay[100001];
     for (size_t i = 0; i + 3 < sizeof essay; i += 3)
-        memcpy(essay + i, i % 7 ? "语" : "abc", 3);
+        memcpy(essay + i, i % 7 ? "语" : "abc", sizeof "abc");
     assert_ok(dev_state_set_metadata(state, "essay", essay));
     assert_ok(dev_state_set_metadata(state, "", ""));
     return state;

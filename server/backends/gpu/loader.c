@@ -184,10 +184,10 @@ static dev_status_t take_bundle(void *context, dev_gpu_bundle_t **bundle, const 
     }
     loaded_t *loaded;
     dev_status_t status = load(loader, bundle, origin, false, &loaded, err);
-    if (loaded) {
-        loaded->next = loader->bundles;
-        loader->bundles = loaded;
-    }
+    if (!loaded)
+        return status;
+    loaded->next = loader->bundles;
+    loader->bundles = loaded;
     return status == DEV_OK ? install(&loader->dispatcher->set, loaded, err) : status;
 }
 

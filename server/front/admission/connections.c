@@ -247,6 +247,7 @@ static void enforce_limit(connections_t *connections)
     dev_error_t why;
     while (connections->count > connections->limit + LOBBY) {
         say_full(connections, &why);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a cut one leaves the list */
         if (connections_cut(connections, TAILQ_FIRST(&connections->strangers)))
             note_refusal(connections, &why);
     }

@@ -58,7 +58,7 @@ void conduct_on_take(connections_t *connections, connection_t *connection,
 {
     /* With nothing waiting, every peer has had its turn. */
     connections->turns += sender ? 1 : connections->count + COMMAND_TAKES;
-    if (!connection)
+    if (!sender || !connection)
         return;
     connection->finished_bytes += sender->bytes + sender->frames * FRAME_OVERHEAD;
     connection->verdict_turn = 0;

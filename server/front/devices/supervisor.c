@@ -362,7 +362,7 @@ dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
         .description = supervisor->info.description,
         .arch = supervisor->info.arch,
         .last_fault = supervisor->fault.message,
-        .memory_used = ready ? supervisor->page->memory_used : 0,
+        .memory_used = ready && supervisor->page ? supervisor->page->memory_used : 0,
         .memory_total = supervisor->info.memory_total,
         .threads = supervisor->info.threads,
         .sessions = supervisor->sessions,

@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/wire.h"
 #include "server/log.h"
 
-#define SMALLEST_BLOB (64 * 1024) /* smaller ones would crowd out those that take the time */
+#define SMALLEST_BLOB (64 * DEV_KIB) /* smaller ones would crowd out those that take the time */
 #define SLOTS         32768       /* a blob that loses its slot is only hashed again */
 
 typedef struct {

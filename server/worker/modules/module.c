@@ -124,6 +124,7 @@ dev_status_t module_document(module_t *module, const account_t *reader, char **o
     char *copy = malloc(module->document_size + 1);
     if (!copy)
         return dev_out_of_memory(err);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): packing set it */
     *out_bytes = memcpy(copy, module->document, module->document_size);
     *out_size = module->document_size;
     return DEV_OK;
