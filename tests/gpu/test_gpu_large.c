@@ -176,7 +176,8 @@ static void a_tall_matmul(void **state)
 static void the_weights_of_the_last_of_the_most_groups(void **state)
 {
     (void)state;
-    static int32_t counts[DEV_MAX_GROUPS] = {[DEV_MAX_GROUPS - 1] = 1};
+    static int32_t counts[DEV_MAX_GROUPS];
+    counts[DEV_MAX_GROUPS - 1] = 1; /* as an initialiser, it takes clang-tidy minutes */
     for (size_t i = 0; i < DEV_COUNT(matmuls); i++) {
         rig_matmul_t shape = matmuls[i].shape;
         shape.m = shape.entries = 1;
