@@ -310,13 +310,13 @@ static void thousands_of_entries_take_few_round_trips(void **context)
 
 static uint64_t bytes_read_by_this_thread(void)
 {
-    unsigned long long count = 0;
+    char count[24];
     FILE *io = fopen("/proc/thread-self/io", "r");
     if (!io)
         skip();
-    assert_int_equal(fscanf(io, "rchar: %llu", &count), 1);
+    assert_int_equal(fscanf(io, "rchar: %23[0-9]", count), 1);
     fclose(io);
-    return count;
+    return strtoull(count, NULL, 10);
 }
 
 static void a_file_of_new_sizes_is_read_once_and_then_sent_no_more(void **context)

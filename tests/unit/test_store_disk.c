@@ -22,19 +22,19 @@ static bool befalls(const char *pattern, int file)
 }
 
 /* These two stand in for the C library's. */
-ssize_t pread(int file, void *data, size_t size, off_t offset)
+ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
 {
-    if (!befalls(failing_reads, file))
-        return syscall(SYS_pread64, file, data, size, offset);
+    if (!befalls(failing_reads, fd))
+        return syscall(SYS_pread64, fd, buf, nbytes, offset);
     errno = EIO;
     return -1;
 }
 
-int fsync(int file)
+int fsync(int fd)
 {
-    for (; befalls(hanging_syncs, file); usleep(1000))
+    for (; befalls(hanging_syncs, fd); usleep(1000))
         hung = true;
-    if (!befalls(failing_syncs, file))
+    if (!befalls(failing_syncs, fd))
         return 0;
     errno = EIO;
     return -1;

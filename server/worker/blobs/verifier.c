@@ -10,7 +10,7 @@
 #include "server/log.h"
 
 #define SMALLEST_BLOB (64 * DEV_KIB) /* smaller ones would crowd out those that take the time */
-#define SLOTS         32768       /* a blob that loses its slot is only hashed again */
+#define SLOTS         32768          /* a blob that loses its slot is only hashed again */
 
 typedef struct {
     blob_key_t key;
