@@ -13,8 +13,8 @@
 
 #include "proto/clock.h"
 
-/* Longer than the gap between the ops of one batch, and than a wake-up costs. */
-#define SPIN_NS (200 * DEV_US)
+/* Longer than a wake-up costs, and than the gap between two steps of a PyTorch model. */
+#define SPIN_NS DEV_MS
 
 /* The gate holds two counts, so that a worker takes a seat and steps inside in one move. */
 #define SEATS          0xFFFFU /* the mask of the seats that are still free */

@@ -6,8 +6,9 @@
 #include "proto/spin.h"
 #include "server/worker/jobs.h"
 
-/* How long an empty channel, or a device that is polled, is watched before sleeping on it. */
-#define SPIN_NS (200 * DEV_US)
+/* How long an empty channel, or a device that is polled, is watched before sleeping on it. It
+ * outlasts what a PyTorch model does on its host between two steps. */
+#define SPIN_NS DEV_MS
 
 typedef TAILQ_HEAD(session_list, session) session_list_t;
 
