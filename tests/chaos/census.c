@@ -92,6 +92,29 @@ static bool is_within(const census_t *now, const census_t *baseline)
            now->front_kib <= baseline->front_kib + FRONT_KEEPS_KIB + SLACK_KIB;
 }
 
+static void print_descriptors(pid_t pid)
+{
+    DIR *folder = opendir(proc_path(pid, "fd").text);
+    fprintf(stderr, "process %d has open:", (int)pid);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        char target[256] = "";
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0)
+            fprintf(stderr, " %s=%s", entry->d_name, target);
+    }
+    fputc('\n', stderr);
+    if (folder)
+        closedir(folder);
+}
+
+static void print_all_descriptors(pid_t daemon)
+{
+    device_state_t devices[DEVICES];
+    print_descriptors(daemon);
+    node_info(devices);
+    for (size_t i = 0; i < DEVICES; i++)
+        print_descriptors(devices[i].worker);
+}
+
 /* Modules are dropped again and again, since a killed client may have left one on its way. */
 census_t census_take(pid_t daemon, const census_t *baseline)
 {
@@ -105,6 +128,7 @@ census_t census_take(pid_t daemon, const census_t *baseline)
             return now;
         if (dev_now_ns() - start_ns > PATIENCE_NS) {
             report(&board->errors, "the daemon has not come back to its baseline");
+            print_all_descriptors(daemon);
             return now;
         }
         if (now.sessions == 0 && now.device_bytes > 0)

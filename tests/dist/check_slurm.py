@@ -43,6 +43,7 @@ def cluster():
         host = socket.gethostname().split(".")[0]
         (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder))
         env = {"SLURM_CONF": folder / "slurm.conf", "TMPDIR": folder / "tmp", "HOME": folder}
+        env["XDG_STATE_HOME"] = folder / "user-state"  # the tests' usual one is root's
         env["PATH"] = f"{folder}/bin:{os.environ['PATH']}:/usr/sbin"
         env["DEVD_OPTIONS"] = "--device cpu:0 --threads 1"
         with Island(folder, env) as island:
