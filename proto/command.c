@@ -14,12 +14,12 @@ static const dev_signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_VIEW_ELEMENTS] = {"view_elements", 1, "", DEV_CARRIES_NOTHING},
     [DEV_CMD_VIEW_SCALES] = {"view_scales", 1, "", DEV_CARRIES_NOTHING},
     [DEV_CMD_WRITE] = {"write", 0, "ii", DEV_CARRIES_BULK},
-    [DEV_CMD_READ] = {"read", 1, "iii", DEV_CARRIES_NOTHING},
-    [DEV_CMD_WAIT] = {"wait", 0, "ii", DEV_CARRIES_NOTHING},
-    [DEV_CMD_CLOCK] = {"clock", 0, "i", DEV_CARRIES_NOTHING},
-    [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ii", DEV_CARRIES_NOTHING},
-    [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "i", DEV_CARRIES_NOTHING},
-    [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "i", DEV_CARRIES_NOTHING},
+    [DEV_CMD_READ] = {"read", 1, "aii", DEV_CARRIES_NOTHING},
+    [DEV_CMD_WAIT] = {"wait", 0, "ai", DEV_CARRIES_NOTHING},
+    [DEV_CMD_CLOCK] = {"clock", 0, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ai", DEV_CARRIES_NOTHING},
+    [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "a", DEV_CARRIES_NOTHING},
 };
 
 /* The name is NULL for an unknown code. */
@@ -116,6 +116,8 @@ static dev_status_t unpack_lists(const msgpack_object_array *inputs,
                  : !dev_object_integer(&params->ptr[i], &command->params[i].integer))
             return dev_fail(err, DEV_ERR_PROTOCOL, "parameter %zu of %s is not %s", i,
                             signature.name, real ? "a number" : "a signed 64-bit integer");
+        if (signature.params[i] == 'a' && command->params[i].integer < 0)
+            return dev_fail(err, DEV_ERR_PROTOCOL, "the id of %s is negative", signature.name);
     }
     command->too_new =
         !signature.name || any_in_use(inputs, signature.inputs) || any_in_use(params, param_count);

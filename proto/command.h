@@ -42,7 +42,7 @@ typedef enum {
 typedef struct {
     const char *name;
     size_t inputs;
-    const char *params; /* as in dev_op_info_t */
+    const char *params; /* as in dev_op_info_t, and 'a' for the id that the answer will bear */
     dev_carries_t carries;
 } dev_signature_t;
 

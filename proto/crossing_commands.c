@@ -1,10 +1,10 @@
 #include "proto/crossing_commands.h"
 
 const dev_signature_t dev_crossing_signatures[DEV_CODES_END - DEV_CROSSING_CODES] = {
-    [DEV_CMD_EXPORT - DEV_CROSSING_CODES] = {"export", 1, "i", DEV_CARRIES_NOTHING},
-    [DEV_CMD_EXPORT_MODULE - DEV_CROSSING_CODES] = {"export_module", 1, "i", DEV_CARRIES_NOTHING},
-    [DEV_CMD_IMPORT - DEV_CROSSING_CODES] = {"import", 0, "i", DEV_CARRIES_DATA},
-    [DEV_CMD_IMPORT_MODULE - DEV_CROSSING_CODES] = {"import_module", 0, "i", DEV_CARRIES_DATA},
-    [DEV_CMD_IMPORT_MORE - DEV_CROSSING_CODES] = {"import_more", 0, "i", DEV_CARRIES_NOTHING},
+    [DEV_CMD_EXPORT - DEV_CROSSING_CODES] = {"export", 1, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_EXPORT_MODULE - DEV_CROSSING_CODES] = {"export_module", 1, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_IMPORT - DEV_CROSSING_CODES] = {"import", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_IMPORT_MODULE - DEV_CROSSING_CODES] = {"import_module", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_IMPORT_MORE - DEV_CROSSING_CODES] = {"import_more", 0, "a", DEV_CARRIES_NOTHING},
     [DEV_CMD_WITHDRAW - DEV_CROSSING_CODES] = {"withdraw", 0, "", DEV_CARRIES_NOTHING},
 };

@@ -74,6 +74,9 @@ def test_a_junk_message_is_named_and_the_session_goes_on(client, frames, message
     assert still_works(client)
 
 
+ANSWERED_CODES = (*range(8, 14), 33, 42, 44, 47, 48, 49, *range(56, 61))
+
+
 @pytest.mark.parametrize(
     ("body", "bulk", "message"),
     [
@@ -84,6 +87,7 @@ def test_a_junk_message_is_named_and_the_session_goes_on(client, frames, message
         (pack([WRITE, 1, [], [0, 4]]), b"abc", "claims 4 bytes, but the message has 3"),
         (pack([WRITE, 1, [], [0, -4]]), b"abc", "claims -4 bytes"),
         (b"", b"abc", "3 bulk bytes belong to no write"),
+        *((pack([code, 0, [], [-4]]), b"", "is negative") for code in ANSWERED_CODES),
     ],
 )
 def test_a_junk_batch_is_run_up_to_its_fault(client, body, bulk, message):
