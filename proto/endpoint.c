@@ -121,6 +121,8 @@ dev_status_t dev_endpoint_resolve(const dev_endpoint_t *endpoint,
     const char *host = strcmp(endpoint->name, "*") == 0 ? "0.0.0.0" : endpoint->name;
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, *list;
     int result = getaddrinfo(host, port, &hints, &list);
+    if (result != 0 && strcmp(host, "localhost") == 0) /* a bare root has no /etc/hosts */
+        result = getaddrinfo("127.0.0.1", port, &hints, &list);
     if (result != 0)
         return dev_fail(err, DEV_ERR_UNREACHABLE, "cannot resolve %s: %s", host,
                         gai_strerror(result));

@@ -73,6 +73,13 @@ def test_a_name_with_several_addresses_leads_to_the_one_that_answers(tmp_path):
         assert reached(f"nodes:{port}", launcher=launcher) == daemon.endpoint
 
 
+def test_localhost_needs_no_hosts_file(tmp_path):
+    launcher = with_files(tmp_path, hosts="", nsswitch_conf="hosts: files\n")
+    with Daemon(*CPU) as daemon:
+        port = daemon.endpoint.rpartition(":")[2]
+        assert reached(f"localhost:{port}", launcher=launcher).endswith(f":{port}")
+
+
 def test_a_name_server_that_never_answers_does_not_outlast_the_deadline(tmp_path):
     resolver = "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n"
     launcher = with_files(tmp_path, "--net", resolv_conf=resolver, nsswitch_conf="hosts: dns\n")
