@@ -40,6 +40,7 @@ typedef struct {
     drain_t drain;
     int64_t drain_end_ns;
     bool serving, stopping;
+    bool handshakes_held;
     bool hurried; /* a running op is not waited for */
 } front_t;
 
@@ -132,6 +133,15 @@ static void take_signals(front_t *front)
     }
 }
 
+static void take_handshakes(front_t *front)
+{
+    front->handshakes_held = connections_hold_handshakes(&front->connections);
+    if (front->handshakes_held)
+        gate_postpone_input(&front->gate);
+    else
+        gate_on_input(&front->gate);
+}
+
 static void take_event(front_t *front, watch_t owner)
 {
     char ignored[256];
@@ -142,7 +152,7 @@ static void take_event(front_t *front, watch_t owner)
         connections_on_events(&front->connections);
         break;
     case WATCH_GATE:
-        gate_on_input(&front->gate);
+        take_handshakes(front);
         break;
     case WATCH_SIGNALS:
         take_signals(front);
@@ -179,6 +189,8 @@ static void take_events(front_t *front, bool sleep)
     relays_on_tick(&front->relays);
     locals_on_tick(&front->locals);
     connections_on_tick(&front->connections);
+    if (front->handshakes_held)
+        take_handshakes(front);
     http_run(&front->http);
     if (front->requests.draining && !front->stopping)
         go_on_draining(front);

@@ -2,7 +2,9 @@
 
 import contextlib
 import re
+import signal
 import socket
+import struct
 from pathlib import Path
 
 import msgpack
@@ -28,17 +30,26 @@ def connect(daemon):
     return peer
 
 
-def admitted(daemon):
-    """A connection that has made its ZMTP handshake, and can now send any frames."""
+def greeting(daemon, routing_id=b""):
     peer = connect(daemon)
     ready = b"\5READY\x0bSocket-Type\0\0\0\6DEALER"
+    ready += b"\x08Identity" + len(routing_id).to_bytes(4, "big") + routing_id
     peer.sendall(
         b"\xff\0\0\0\0\0\0\0\1\x7f\3\0NULL".ljust(64, b"\0") + bytes([4, len(ready)]) + ready
     )
+    return peer
+
+
+def having_heard(peer, word):
     heard = b""
-    while b"ROUTER" not in heard:
+    while word not in heard:
         heard += peer.recv(256)
     return peer
+
+
+def admitted(daemon):
+    """A connection that has made its ZMTP handshake, and can now send any frames."""
+    return having_heard(greeting(daemon), b"ROUTER")
 
 
 def frame(body, more=False):
@@ -127,3 +138,27 @@ def test_an_oversize_frame_costs_its_connection_and_no_memory(daemon):
         peer.sendall(b"\2" + (1 << 30).to_bytes(8, "big"))
         sent_until_cut_off(peer, bytes(MIB), 64 * MIB)
     assert daemon.devctl("ping").returncode == 0 and resident(daemon) < before + 16 * MIB
+
+
+@both_transports
+def test_a_broken_connection_that_is_replaced_before_it_is_read_is_closed(transport, folder):
+    def pinged(peer):
+        peer.sendall(frame(msgpack.packb([wire.PING, b"", 99, 0])))
+        return having_heard(peer, msgpack.packb([wire.ANSWER, b"", 99, 0]))
+
+    def descriptors():
+        return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
+
+    with Daemon(*CPU, listen=listen(transport, folder)) as daemon:
+        peer = pinged(having_heard(greeting(daemon, b"t" * 16), b"ROUTER"))
+        before = descriptors()
+        for _ in range(10):
+            daemon.process.send_signal(signal.SIGSTOP)
+            peer.sendall(b"\0\0" * 10000)  # empty messages, far more than the front's queue holds
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            peer.close()
+            peer = greeting(daemon, b"t" * 16)
+            daemon.process.send_signal(signal.SIGCONT)
+            pinged(having_heard(peer, b"ROUTER"))
+        eventually(lambda: descriptors() <= before)
+        peer.close()

@@ -33,7 +33,7 @@ typedef struct {
     size_t capacity;
     connection_list_t strangers,
         known; /* oldest first; the known have spoken, and fit the limits */
-    int64_t purge_ns, dismiss_ns;
+    int64_t purge_ns, dismiss_ns, hold_end_ns;
     int memory_file;
     int64_t verdict_ns, sweep_ns, trim_ns;
     uint64_t resident_pages, turns;
@@ -48,6 +48,9 @@ void connections_close(connections_t *connections);
 
 /* For the monitor's input. */
 void connections_on_events(connections_t *connections);
+
+/* Whether the gate's input must wait. If so, ask again at each tick. */
+bool connections_hold_handshakes(connections_t *connections);
 
 /* For each try at the ROUTER: whom a message came from, or NULL if none was waiting. */
 void connections_on_take(connections_t *connections, const dev_sender_t *sender);

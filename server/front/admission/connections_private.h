@@ -1,4 +1,4 @@
-/* What connections.c and connections_conduct.c share. */
+/* What the files behind connections.h share. */
 #ifndef DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_PRIVATE_H
 #define DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_PRIVATE_H
 
@@ -10,6 +10,7 @@ struct connection {
     int descriptor;
     ino_t inode; /* tells it from the descriptor's next use */
     bool known;
+    bool given_up; /* it has hung up, and handshakes no longer wait for libzmq to close it */
     char identity[sizeof((dev_sender_t *)0)->identity]; /* "" until it speaks */
     user_t user;
     int64_t dismiss_ns; /* when it ends, if its key has been removed */
