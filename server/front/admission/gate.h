@@ -42,7 +42,7 @@ void gate_close(gate_t *gate);
 
 void gate_on_input(gate_t *gate);
 
-/* Quiets those descriptors, and leaves new handshakes waiting for a later gate_on_input(). */
+/* Takes the signal of input, but leaves new handshakes waiting for a later gate_on_input(). */
 void gate_postpone_input(gate_t *gate);
 
 /* Reads the clients file again. A failure changes nothing. */
