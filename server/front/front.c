@@ -40,7 +40,6 @@ typedef struct {
     drain_t drain;
     int64_t drain_end_ns;
     bool serving, stopping;
-    bool handshakes_held;
     bool hurried; /* a running op is not waited for */
 } front_t;
 
@@ -133,15 +132,6 @@ static void take_signals(front_t *front)
     }
 }
 
-static void take_handshakes(front_t *front)
-{
-    front->handshakes_held = connections_hold_handshakes(&front->connections);
-    if (front->handshakes_held)
-        gate_postpone_input(&front->gate);
-    else
-        gate_on_input(&front->gate);
-}
-
 static void take_event(front_t *front, watch_t owner)
 {
     char ignored[256];
@@ -152,7 +142,7 @@ static void take_event(front_t *front, watch_t owner)
         connections_on_events(&front->connections);
         break;
     case WATCH_GATE:
-        take_handshakes(front);
+        gate_on_input(&front->gate);
         break;
     case WATCH_SIGNALS:
         take_signals(front);
@@ -178,6 +168,17 @@ static void take_event(front_t *front, watch_t owner)
     }
 }
 
+static void renew_listeners(front_t *front)
+{
+    for (listener_t *at = front->listeners; at < front->listeners + front->listener_count; at++) {
+        dev_error_t err;
+        if (gate_prepare_bind(&front->gate, &front->router, at->endpoint.ipc, &err) != DEV_OK ||
+            listener_renew(at, &front->router, &err) != DEV_OK)
+            log_line(LOG_ERROR, "cannot listen afresh on %s: %s",
+                     dev_endpoint_text(&at->endpoint).text, err.message);
+    }
+}
+
 static void take_events(front_t *front, bool sleep)
 {
     watch_t ready[LOOP_MAX_EVENTS];
@@ -189,8 +190,8 @@ static void take_events(front_t *front, bool sleep)
     relays_on_tick(&front->relays);
     locals_on_tick(&front->locals);
     connections_on_tick(&front->connections);
-    if (front->handshakes_held)
-        take_handshakes(front);
+    if (connections_want_new_listeners(&front->connections))
+        renew_listeners(front);
     http_run(&front->http);
     if (front->requests.draining && !front->stopping)
         go_on_draining(front);

@@ -2,9 +2,7 @@
 
 import contextlib
 import re
-import signal
 import socket
-import struct
 from pathlib import Path
 
 import msgpack
@@ -140,25 +138,42 @@ def test_an_oversize_frame_costs_its_connection_and_no_memory(daemon):
     assert daemon.devctl("ping").returncode == 0 and resident(daemon) < before + 16 * MIB
 
 
-@both_transports
-def test_a_broken_connection_that_is_replaced_before_it_is_read_is_closed(transport, folder):
-    def pinged(peer):
-        peer.sendall(frame(msgpack.packb([wire.PING, b"", 99, 0])))
+def descriptors(daemon):
+    return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
+
+
+def strand(daemon, count):
+    """Replaces that many connections, each of which then sends a message and ends."""
+
+    def pinged():
+        peer = having_heard(greeting(daemon, b"t" * 16), b"ROUTER")
+        peer.sendall(ping)
         return having_heard(peer, msgpack.packb([wire.ANSWER, b"", 99, 0]))
 
-    def descriptors():
-        return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
-
-    with Daemon(*CPU, listen=listen(transport, folder)) as daemon:
-        peer = pinged(having_heard(greeting(daemon, b"t" * 16), b"ROUTER"))
-        before = descriptors()
-        for _ in range(10):
-            daemon.process.send_signal(signal.SIGSTOP)
-            peer.sendall(b"\0\0" * 10000)  # empty messages, far more than the front's queue holds
-            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            peer.close()
-            peer = greeting(daemon, b"t" * 16)
-            daemon.process.send_signal(signal.SIGCONT)
-            pinged(having_heard(peer, b"ROUTER"))
-        eventually(lambda: descriptors() <= before)
+    ping = frame(msgpack.packb([wire.PING, b"", 99, 0]))
+    peers = [pinged() for _ in range(count + 1)]
+    for peer in peers:
+        peer.sendall(ping)
         peer.close()
+
+
+@both_transports
+def test_replaced_connections_are_freed_once_nobody_would_notice(transport, folder):
+    with Daemon(*CPU, listen=listen(transport, folder)) as daemon:
+        before = descriptors(daemon)
+        for times in (1, 2):
+            strand(daemon, 3)
+            eventually(lambda n=times: daemon.log().count("dead connections; 0 others") == n)
+            eventually(lambda: descriptors(daemon) <= before)
+        assert daemon.devctl("ping").returncode == 0
+
+
+def test_many_replaced_connections_are_freed_and_a_session_goes_on():
+    with Daemon(*CPU) as daemon, wire.Client(daemon.endpoint) as client:
+        assert client.hello().run(wire.create(1, wire.F32, 1))[0] == wire.OK
+        before = descriptors(daemon)
+        strand(daemon, 60)
+        eventually(lambda: descriptors(daemon) <= before)
+        assert "dead connections" in daemon.log()
+        eventually(lambda: (client.send(wire.PING), client.socket.poll(200))[1])
+        assert client.read(1, 4) == bytes(4)

@@ -36,6 +36,7 @@ void connections_open(connections_t *connections, dev_socket_t *router, relays_t
         .loop = relays->loop,
         .gate = gate,
         .dismiss_ns = DEV_NEVER,
+        .look_ns = DEV_NEVER,
     };
     TAILQ_INIT(&connections->strangers);
     TAILQ_INIT(&connections->known);
@@ -273,6 +274,7 @@ void connections_on_events(connections_t *connections)
             add(connections, event.value);
         else
             relays_on_disconnection(connections->relays, event.value);
+        stranded_look_soon(connections);
         if (i % LOBBY == 0)
             enforce_limit(connections);
     }

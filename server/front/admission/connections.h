@@ -28,12 +28,12 @@ typedef struct {
     loop_t *loop;
     const gate_t *gate;
     const char *limited_by;
-    size_t known_count;
+    size_t known_count, stranded;
     connection_t **by_descriptor;
     size_t capacity;
     connection_list_t strangers,
         known; /* oldest first; the known have spoken, and fit the limits */
-    int64_t purge_ns, dismiss_ns, hold_end_ns;
+    int64_t purge_ns, dismiss_ns, look_ns;
     int memory_file;
     int64_t verdict_ns, sweep_ns, trim_ns;
     uint64_t resident_pages, turns;
@@ -49,9 +49,6 @@ void connections_close(connections_t *connections);
 /* For the monitor's input. */
 void connections_on_events(connections_t *connections);
 
-/* Whether the gate's input must wait. If so, ask again at each tick. */
-bool connections_hold_handshakes(connections_t *connections);
-
 /* For each try at the ROUTER: whom a message came from, or NULL if none was waiting. */
 void connections_on_take(connections_t *connections, const dev_sender_t *sender);
 
@@ -63,6 +60,10 @@ void connections_on_answer(connections_t *connections, int descriptor, size_t by
 #define CONNECTIONS_SIGNAL SIGPROF
 void connections_on_signal(connections_t *connections);
 void connections_on_tick(connections_t *connections);
+
+/* For each tick. Whether to call listener_renew() now: libzmq holds dead connections, and either
+ * they are many or there is no live one to disturb. */
+bool connections_want_new_listeners(connections_t *connections);
 
 /* After the gate's reload. The connections of a removed key are closed a lease later. */
 void connections_review(connections_t *connections);

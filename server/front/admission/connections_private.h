@@ -10,7 +10,6 @@ struct connection {
     int descriptor;
     ino_t inode; /* tells it from the descriptor's next use */
     bool known;
-    bool given_up; /* it has hung up, and handshakes no longer wait for libzmq to close it */
     char identity[sizeof((dev_sender_t *)0)->identity]; /* "" until it speaks */
     user_t user;
     int64_t dismiss_ns; /* when it ends, if its key has been removed */
@@ -19,7 +18,7 @@ struct connection {
     uint64_t finished_bytes; /* how much of the meter its messages account for */
     uint64_t verdict_turn;   /* a suspect that has delivered nothing by then is guilty; else 0 */
     size_t answered;
-    unsigned full_steps;
+    unsigned full_steps, looks_since_end;
 };
 
 /* NULL if there is none. */
@@ -31,6 +30,8 @@ bool connections_forget_if_gone(connections_t *connections, connection_t *connec
 
 /* Frees the connection, and returns whether it was still there to end. */
 bool connections_cut(connections_t *connections, connection_t *connection);
+
+void stranded_look_soon(connections_t *connections);
 
 void conduct_open(connections_t *connections);
 void conduct_close(connections_t *connections);

@@ -205,13 +205,6 @@ static dev_text_t key_identity(gate_t *gate, const question_t *question)
     return identity;
 }
 
-void gate_postpone_input(gate_t *gate)
-{
-    int events;
-    logins_take_answers(&gate->logins, admit_login, gate);
-    zmq_getsockopt(gate->handler, ZMQ_EVENTS, &events, &(size_t){sizeof events});
-}
-
 void gate_on_input(gate_t *gate)
 {
     /* First, since a send can swallow the signal that a question has come. */

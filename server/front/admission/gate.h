@@ -42,9 +42,6 @@ void gate_close(gate_t *gate);
 
 void gate_on_input(gate_t *gate);
 
-/* Takes the signal of input, but leaves new handshakes waiting for a later gate_on_input(). */
-void gate_postpone_input(gate_t *gate);
-
 /* Reads the clients file again. A failure changes nothing. */
 dev_status_t gate_reload(gate_t *gate, dev_error_t *err);
 

@@ -82,6 +82,18 @@ static dev_status_t listen_at_path(listener_t *listener, int fd, const dev_socka
     return status;
 }
 
+static dev_status_t hand_over(listener_t *listener, int fd, dev_socket_t *router, dev_error_t *err)
+{
+    DEV_TRY(dev_socket_set(router, &(dev_socket_option_t){ZMQ_USE_FD, fd}, 1, err));
+    while (zmq_bind(router->handle, dev_endpoint_text(&listener->endpoint).text) != 0)
+        if (errno != EINTR)
+            return dev_fail(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
+    listener->fd = fd;
+    size_t size = sizeof listener->bound_as;
+    zmq_getsockopt(router->handle, ZMQ_LAST_ENDPOINT, listener->bound_as, &size);
+    return DEV_OK;
+}
+
 static dev_status_t listen_and_hand_over(listener_t *listener, int fd, dev_sockaddr_t *address,
                                          dev_socket_t *router, dev_error_t *err)
 {
@@ -90,10 +102,7 @@ static dev_status_t listen_and_hand_over(listener_t *listener, int fd, dev_socka
                                                      : bind_and_listen(fd, address, err));
     if (!ipc && getsockname(fd, &address->as.any, &address->size) == 0)
         listener->endpoint = dev_endpoint_of(address);
-    DEV_TRY(dev_socket_set(router, &(dev_socket_option_t){ZMQ_USE_FD, fd}, 1, err));
-    if (zmq_bind(router->handle, dev_endpoint_text(&listener->endpoint).text) != 0)
-        return dev_fail(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
-    return DEV_OK;
+    return hand_over(listener, fd, router, err);
 }
 
 static dev_status_t resolve(const dev_endpoint_t *wanted, const options_t *options,
@@ -145,6 +154,25 @@ dev_status_t listener_open(listener_t *listener, const dev_endpoint_t *wanted,
         return DEV_OK;
     listener_close(listener, false);
     return blame(wanted, err);
+}
+
+dev_status_t listener_renew(listener_t *listener, dev_socket_t *router, dev_error_t *err)
+{
+    int copy = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
+    while (zmq_unbind(router->handle, listener->bound_as) != 0) {
+        if (errno != EINTR) {
+            dev_error_set(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
+            close(copy);
+            return err->status;
+        }
+    }
+    listener->fd = -1;
+    dev_status_t status = hand_over(listener, copy, router, err);
+    if (status != DEV_OK)
+        close(copy);
+    return status;
 }
 
 void listener_close(listener_t *listener, bool folder_too)

@@ -11,6 +11,8 @@
 
 typedef struct {
     dev_endpoint_t endpoint; /* with the real address and port */
+    int fd;                  /* libzmq's */
+    char bound_as[128];      /* libzmq's name for it */
     bool has_file;
     struct stat file; /* the ipc socket's, to tell it from a successor's */
 } listener_t;
@@ -22,6 +24,9 @@ dev_status_t listener_check(const dev_endpoint_t *wanted, const options_t *optio
 /* Checks the same, and listens. On failure there is nothing to close. */
 dev_status_t listener_open(listener_t *listener, const dev_endpoint_t *wanted,
                            const options_t *options, dev_socket_t *router, dev_error_t *err);
+
+/* Has libzmq close every connection that came through it. The socket stays open throughout. */
+dev_status_t listener_renew(listener_t *listener, dev_socket_t *router, dev_error_t *err);
 
 /* Removes the socket's file, and with `folder_too` its folder if that is then empty. */
 void listener_close(listener_t *listener, bool folder_too);
