@@ -9,7 +9,7 @@ import msgpack
 import pytest
 import wire
 from harness import DEVD, PATIENCE, Daemon, eventually
-from keys import Client
+from keys import Client, Key, KeyedDaemon
 
 CPU = ("--device", "cpu:0", "--threads", 1)
 MIB = 1 << 20
@@ -177,3 +177,15 @@ def test_many_replaced_connections_are_freed_and_a_session_goes_on():
         assert "dead connections" in daemon.log()
         eventually(lambda: (client.send(wire.PING), client.socket.poll(200))[1])
         assert client.read(1, 4) == bytes(4)
+
+
+def test_keys_are_still_wanted_after_replaced_connections_are_freed(folder):
+    key, places = Key(folder, "alice"), listen("tcp", folder) + listen("ipc", folder)
+    with KeyedDaemon(folder, f"{key.public} alice", listen=places) as daemon:
+        tcp, daemon.endpoint = daemon.endpoints
+        strand(daemon, 3)
+        eventually(lambda: "dead connections" in daemon.log())
+        assert daemon.devctl("ping").returncode == 0
+        daemon.endpoint = tcp
+        assert daemon.devctl_as(key, "ping").returncode == 0
+        assert "wants a key" in daemon.devctl("ping").stderr
