@@ -143,7 +143,8 @@ def descriptors(daemon):
 
 
 def strand(daemon, count):
-    """Replaces that many connections, each of which then sends a message and ends."""
+    """Replaces that many connections, each of which then sends a message and ends. The first
+    sends more instead, and is returned."""
 
     def pinged():
         peer = having_heard(greeting(daemon, b"t" * 16), b"ROUTER")
@@ -152,9 +153,11 @@ def strand(daemon, count):
 
     ping = frame(msgpack.packb([wire.PING, b"", 99, 0]))
     peers = [pinged() for _ in range(count + 1)]
-    for peer in peers:
+    peers[0].sendall(ping * 1000)
+    for peer in peers[1:]:
         peer.sendall(ping)
         peer.close()
+    return peers[0]
 
 
 @both_transports
@@ -162,9 +165,9 @@ def test_replaced_connections_are_freed_once_nobody_would_notice(transport, fold
     with Daemon(*CPU, listen=listen(transport, folder)) as daemon:
         before = descriptors(daemon)
         for times in (1, 2):
-            strand(daemon, 3)
-            eventually(lambda n=times: daemon.log().count("dead connections; 0 others") == n)
-            eventually(lambda: descriptors(daemon) <= before)
+            with strand(daemon, 3):
+                eventually(lambda n=times: daemon.log().count("dead connections; 0 others") == n)
+                eventually(lambda: descriptors(daemon) <= before)
         assert daemon.devctl("ping").returncode == 0
 
 
@@ -172,7 +175,7 @@ def test_many_replaced_connections_are_freed_and_a_session_goes_on():
     with Daemon(*CPU) as daemon, wire.Client(daemon.endpoint) as client:
         assert client.hello().run(wire.create(1, wire.F32, 1))[0] == wire.OK
         before = descriptors(daemon)
-        strand(daemon, 60)
+        strand(daemon, 60).close()
         eventually(lambda: descriptors(daemon) <= before)
         assert "dead connections" in daemon.log()
         eventually(lambda: (client.send(wire.PING), client.socket.poll(200))[1])
@@ -183,7 +186,7 @@ def test_keys_are_still_wanted_after_replaced_connections_are_freed(folder):
     key, places = Key(folder, "alice"), listen("tcp", folder) + listen("ipc", folder)
     with KeyedDaemon(folder, f"{key.public} alice", listen=places) as daemon:
         tcp, daemon.endpoint = daemon.endpoints
-        strand(daemon, 3)
+        strand(daemon, 3).close()
         eventually(lambda: "dead connections" in daemon.log())
         assert daemon.devctl("ping").returncode == 0
         daemon.endpoint = tcp

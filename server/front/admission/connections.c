@@ -291,6 +291,7 @@ void connections_on_take(connections_t *connections, const dev_sender_t *sender)
     conduct_on_take(connections, connection, sender);
     if (!connection)
         return;
+    connection->unread_looks = 0;
     /* Not only once: what came first may have been left by the descriptor's last use. */
     if (strcmp(connection->identity, sender->identity) != 0) {
         memcpy(connection->identity, sender->identity, sizeof connection->identity);

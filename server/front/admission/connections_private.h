@@ -18,7 +18,8 @@ struct connection {
     uint64_t finished_bytes; /* how much of the meter its messages account for */
     uint64_t verdict_turn;   /* a suspect that has delivered nothing by then is guilty; else 0 */
     size_t answered;
-    unsigned full_steps, looks_since_end;
+    unsigned full_steps;
+    unsigned unread_looks; /* in a row, since its last message */
 };
 
 /* NULL if there is none. */

@@ -7,9 +7,9 @@
 #include "proto/clock.h"
 #include "server/front/admission/connections_private.h"
 
-#define LOOK_NS       DEV_S
-#define STRANDED_LOOK 3  /* libzmq has had time to read whatever came before the end */
-#define MOST_STRANDED 32 /* fewer than the spare descriptors */
+#define LOOK_NS        DEV_S
+#define STRANDED_LOOKS 3
+#define MOST_STRANDED  32 /* fewer than the spare descriptors */
 
 void stranded_look_soon(connections_t *connections)
 {
@@ -17,12 +17,15 @@ void stranded_look_soon(connections_t *connections)
     loop_tick_by(connections->loop, connections->look_ns);
 }
 
+/* A live connection's input, or its end, does not wait long without a message coming of it. */
 static void look_at(connections_t *connections, connection_t *connection)
 {
-    struct pollfd end = {connection->descriptor, POLLRDHUP, 0};
-    if (connections_forget_if_gone(connections, connection) || poll(&end, 1, 0) <= 0)
+    struct pollfd input = {connection->descriptor, POLLIN, 0};
+    if (connections_forget_if_gone(connections, connection))
         return;
-    if (++connection->looks_since_end < STRANDED_LOOK)
+    if (poll(&input, 1, 0) <= 0)
+        connection->unread_looks = 0;
+    else if (++connection->unread_looks < STRANDED_LOOKS)
         stranded_look_soon(connections);
     else if (connections_cut(connections, connection))
         connections->stranded++;
