@@ -6,7 +6,11 @@
 #include <emmintrin.h>
 #endif
 
+#include "proto/clock.h"
+#include "proto/error.h"
 #include "proto/wire.h"
+
+#define TRIAL_PERIOD 32 /* one chunk in this many goes the slower way, in case that has changed */
 
 void dev_bulk_store(void *to, const void *from, size_t size)
 {
@@ -27,4 +31,33 @@ void dev_bulk_store(void *to, const void *from, size_t size)
     }
 #endif
     memcpy(out + done, in + done, size - done);
+}
+
+bool dev_handover_streams(const dev_handover_t *handover)
+{
+    bool faster = handover->streamed_ns && handover->streamed_ns < handover->cached_ns;
+    bool trial = handover->chunks % TRIAL_PERIOD == TRIAL_PERIOD - 1;
+    return faster != trial;
+}
+
+/* A page fault or a lost core only adds time, so an estimate falls at once and rises slowly. */
+void dev_handover_learn(dev_handover_t *handover, int64_t chunk_ns)
+{
+    int64_t *ns = dev_handover_streams(handover) ? &handover->streamed_ns : &handover->cached_ns;
+    *ns = *ns ? DEV_MIN(chunk_ns, *ns + *ns / 8) : chunk_ns;
+    handover->chunks++;
+}
+
+void dev_bulk_hand_over(dev_handover_t *handover, void *to, const void *from, size_t size)
+{
+    if (size != DEV_MAX_BULK) {
+        memcpy(to, from, size);
+        return;
+    }
+    int64_t start_ns = dev_now_ns();
+    if (dev_handover_streams(handover))
+        dev_bulk_store(to, from, size);
+    else
+        memcpy(to, from, size);
+    dev_handover_learn(handover, dev_now_ns() - start_ns);
 }

@@ -31,7 +31,7 @@ static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t 
         if (!record.body)
             break;
         memcpy(record.body, piece.body, piece.body_size);
-        memcpy(record.bulk, piece.bulk, record.bulk_size);
+        dev_bulk_hand_over(&session->handover, record.bulk, piece.bulk, record.bulk_size);
         if (lent)
             DEV_TRY(
                 judge(session, dev_loan_attach(session, piece.bulk, piece.bulk_size, err), err));

@@ -11,6 +11,7 @@
 #include "client/lib/replies.h"
 #include "client/lib/shared.h"
 #include "client/lib/trace.h"
+#include "proto/bulk.h"
 #include "proto/stream.h"
 #include "proto/view.h"
 
@@ -49,6 +50,7 @@ struct dev_session {
     uint64_t round_trips, questions_sent;
     dev_replies_t replies;
     dev_outbox_t outbox;
+    dev_handover_t handover;
 };
 
 /* Every public call on a session runs between an enter and a leave, which returns `status`. A trace

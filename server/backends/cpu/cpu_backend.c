@@ -25,6 +25,7 @@ typedef struct {
     backend_device_t base;
     dev_cpu_t *cpu;
     cpu_memory_t memory;
+    dev_handover_t handover;
 
     /* The kernel sets. Any but `cpu`'s own gets its threads when a job first asks for it. */
     backend_kernel_t kernels[DEV_ISA_END];
@@ -140,8 +141,8 @@ static dev_status_t cpu_upload(backend_device_t *base, void *to, const void *fro
 static dev_status_t cpu_download(backend_device_t *base, void *to, const void *from, size_t size,
                                  dev_error_t *err)
 {
-    (void)base, (void)err;
-    memcpy(to, from, size);
+    (void)err;
+    dev_bulk_hand_over(&((cpu_device_t *)base)->handover, to, from, size);
     return DEV_OK;
 }
 
