@@ -84,8 +84,7 @@ static void take_message(dev_stream_t *stream, uint64_t *taken)
     dev_message_t *message;
     dev_error_t err;
     fuzz_check(pair_has_input(sockets[1]));
-    dev_status_t status =
-        dev_message_receive(sockets[1], ZMQ_DONTWAIT, &reader, NULL, &message, &err);
+    dev_status_t status = pair_receive(sockets[1], &reader, &message, &err);
     fuzz_check((status == DEV_OK) == (message != NULL));
     fuzz_check(!pair_has_input(sockets[1])); /* however bad, it is taken whole */
     if (!message)
@@ -111,7 +110,7 @@ void fuzz_one(const uint8_t *data, size_t size)
         uint64_t word = script_number(&script, 2);
         script_t frame = script_part(&script, word % MORE);
         bool more = (word & MORE) && script.left > 0;
-        fuzz_check(zmq_send(sockets[0], frame.at, frame.left, more ? ZMQ_SNDMORE : 0) >= 0);
+        pair_send(sockets[0], frame.at, frame.left, more);
         if (!more)
             take_message(&stream, &taken);
     }

@@ -43,7 +43,7 @@ static bool receive(end_t *end, bool lose)
     dev_error_t err;
     if (!pair_has_input(end->socket))
         return false;
-    fuzz_check(dev_message_receive(end->socket, 0, &reader, NULL, &message, &err) == DEV_OK);
+    fuzz_check(pair_receive(end->socket, &reader, &message, &err) == DEV_OK);
     if (lose)
         dev_message_destroy(&message);
     else

@@ -1,9 +1,12 @@
-/* Two ZeroMQ sockets joined within the process: what one sends, the other has at once. */
+/* Two ZeroMQ sockets joined within the process: what one sends, the other has at once. Any call on
+ * them may be interrupted by libFuzzer's alarm, and is then made again. */
 #ifndef DEV_TESTS_FUZZ_PAIR_H
 #define DEV_TESTS_FUZZ_PAIR_H
 
+#include <errno.h>
 #include <zmq.h>
 
+#include "proto/message.h"
 #include "tests/fuzz/fuzz.h"
 
 static inline void pair_open(void *out_sockets[2])
@@ -24,8 +27,27 @@ static inline int pair_has_input(void *socket)
 {
     int events;
     size_t size = sizeof events;
-    fuzz_check(zmq_getsockopt(socket, ZMQ_EVENTS, &events, &size) == 0);
+    while (zmq_getsockopt(socket, ZMQ_EVENTS, &events, &size) != 0)
+        fuzz_check(errno == EINTR);
     return events & ZMQ_POLLIN;
+}
+
+static inline void pair_send(void *socket, const void *frame, size_t size, bool more)
+{
+    while (zmq_send(socket, frame, size, more ? ZMQ_SNDMORE : 0) < 0)
+        fuzz_check(errno == EINTR);
+}
+
+/* For a socket that has input. */
+static inline dev_status_t pair_receive(void *socket, dev_reader_t *reader,
+                                        dev_message_t **out_message, dev_error_t *err)
+{
+    dev_status_t status;
+    do {
+        errno = 0;
+        status = dev_message_receive(socket, ZMQ_DONTWAIT, reader, NULL, out_message, err);
+    } while (status == DEV_OK && !*out_message && errno == EINTR);
+    return status;
 }
 
 #endif
