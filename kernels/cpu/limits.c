@@ -206,6 +206,13 @@ uint64_t dev_host_memory_bytes(void)
     return bytes;
 }
 
+/* A huge page replaces one page table, which is a page of 8-byte entries. */
+size_t dev_host_huge_page_bytes(void)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return page / sizeof(uint64_t) * page;
+}
+
 uint64_t dev_host_available_bytes(const char *root)
 {
     uint64_t bytes = read_entry(root, "proc/meminfo", "MemAvailable:", UNLIMITED / 1024) * 1024;

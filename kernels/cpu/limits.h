@@ -2,6 +2,7 @@
 #ifndef DEV_KERNELS_CPU_LIMITS_H
 #define DEV_KERNELS_CPU_LIMITS_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The CPUs of the affinity mask, or the cgroup quota if that is less. At least 1. */
@@ -9,6 +10,10 @@ unsigned dev_host_threads(void);
 
 /* The RAM, or the cgroup's memory limit if that is less. */
 uint64_t dev_host_memory_bytes(void);
+
+/* The size of a transparent huge page: 2 MiB with pages of 4 KiB, but 512 MiB with the 64 KiB pages
+ * of many Arm servers. It makes no system call. */
+size_t dev_host_huge_page_bytes(void);
 
 /* The tightest limits on the process's cgroup and its ancestors, in cgroup v1 and v2 alike. Each is
  * UINT64_MAX where there is none, or where it cannot be read. */

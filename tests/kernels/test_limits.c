@@ -144,6 +144,18 @@ static void threads_follow_the_affinity_mask(void **state)
     assert_int_equal(dev_host_threads(), 1);
 }
 
+static void the_huge_page_is_the_one_that_linux_reports(void **state)
+{
+    (void)state;
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", "r");
+    if (!file)
+        skip(); /* this kernel has no transparent huge pages */
+    char line[32] = "";
+    assert_non_null(fgets(line, sizeof line, file));
+    fclose(file);
+    assert_int_equal(dev_host_huge_page_bytes(), strtoull(line, NULL, 10));
+}
+
 #define TREE_TEST(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
 int main(void)
@@ -154,6 +166,7 @@ int main(void)
         TREE_TEST(v1_in_a_container_has_its_own_cgroup_mounted),
         TREE_TEST(missing_or_junk_files_mean_no_limit),
         TREE_TEST(available_memory_is_the_least_that_any_level_has_left),
+        cmocka_unit_test(the_huge_page_is_the_one_that_linux_reports),
         cmocka_unit_test(threads_follow_the_affinity_mask),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,13 +9,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernels/cpu/limits.h"
 #include "kernels/cpu/matmul/names.h"
 #include "kernels/cpu/matmul/plan.h"
 #include "kernels/cpu/matmul/tables.h"
 #include "kernels/formats.h"
 
 #define SHARED_WORDS   (INT64_C(8) << 20)
-#define HUGE_PAGE      ((size_t)2 << 20)
 #define WAVE_SLABS     256
 #define TILES_A_THREAD 4
 #define TINY_SIDE      32
@@ -357,8 +357,12 @@ static int64_t block_words(void)
 dev_status_t dev_multiplier_create(dev_pool_t *pool, dev_isa_t isa,
                                    dev_multiplier_t **out_multiplier, dev_error_t *err)
 {
-    size_t bytes = HUGE_PAGE + SHARED_WORDS * sizeof(dev_word_t) +
-                   dev_pool_threads(pool) * sizeof(dev_gemm_workspace_t);
+    /* On huge pages a block of B spreads evenly over L2. One that is larger than the shared space
+     * would make far more scratch resident than is used. */
+    const size_t shared_bytes = SHARED_WORDS * sizeof(dev_word_t);
+    const size_t huge_page = dev_host_huge_page_bytes();
+    const size_t slack = huge_page <= shared_bytes ? huge_page : 0;
+    size_t bytes = slack + shared_bytes + dev_pool_threads(pool) * sizeof(dev_gemm_workspace_t);
     void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return dev_fail(err, DEV_ERR_NO_MEMORY,
@@ -369,13 +373,13 @@ dev_status_t dev_multiplier_create(dev_pool_t *pool, dev_isa_t isa,
         munmap(mapping, bytes);
         return dev_fail(err, DEV_ERR_NO_MEMORY, "no memory for the matmul scheduler");
     }
-    madvise(mapping, bytes, MADV_HUGEPAGE); /* so that a block of B spreads evenly over L2 */
+    madvise(mapping, bytes, slack ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     dev_mx_tables_fill();
     self->pool = pool;
     self->machine = (dev_gemm_machine_t){isa, kernel_sets[isa], block_words(), SHARED_WORDS};
     self->mapping = mapping;
     self->mapping_bytes = bytes;
-    self->shared = (dev_word_t *)(((uintptr_t)mapping + HUGE_PAGE - 1) & ~(HUGE_PAGE - 1));
+    self->shared = (dev_word_t *)((char *)mapping + (slack ? -(uintptr_t)mapping % slack : 0));
     self->workspaces = (dev_gemm_workspace_t *)(self->shared + SHARED_WORDS);
     *out_multiplier = self;
     return DEV_OK;
