@@ -192,7 +192,7 @@ bool dev_object_real(const msgpack_object *object, double *out_value)
 void dev_object_string(const msgpack_object *object, char *out_text, size_t capacity)
 {
     if (object && object->type == MSGPACK_OBJECT_STR)
-        dev_text_copy(out_text, capacity, object->via.str.ptr, object->via.str.size);
+        dev_text_copy_name(out_text, capacity, object->via.str.ptr, object->via.str.size);
     else
         out_text[0] = '\0';
 }

@@ -50,7 +50,7 @@ bool dev_object_integer(const msgpack_object *object, int64_t *out_value);
 bool dev_object_unsigned(const msgpack_object *object, uint64_t *out_value);
 bool dev_object_real(const msgpack_object *object, double *out_value);
 
-/* Copies a string, cut to fit and made printable. Anything else, NULL too, gives "". */
+/* Copies a string as dev_text_copy_name() does. Anything else, NULL too, gives "". */
 void dev_object_string(const msgpack_object *object, char *out_text, size_t capacity);
 
 /* The value of that key if `map` is a map that has one of that type, else NULL. */

@@ -43,12 +43,21 @@ typedef struct {
     char text[192];
 } dev_text_t;
 
-/* `size` bytes of someone else's text, cut to fit, with '?' for each control character and each
- * byte that is not UTF-8: safe in a message, a log line or JSON. */
+/* `size` bytes of someone else's text, cut to fit, and safe in a message, a log line or JSON. '?'
+ * stands for each byte that is not UTF-8, and for each of an unprintable character: a C0, C1 or
+ * bidirectional control, or a line or paragraph separator. */
 dev_text_t dev_text_printable(const char *text, size_t size);
 
 /* The same into a buffer of any capacity, and to a C string in place. */
 void dev_text_copy(char *out_text, size_t capacity, const char *text, size_t size);
 void dev_text_sanitize(char *text);
+
+/* Like dev_text_copy(), but keeps bidirectional controls and separators, which a module's name may
+ * have. For text that is looked up or passed on: whatever shows it must still make it printable. */
+void dev_text_copy_name(char *out_text, size_t capacity, const char *text, size_t size);
+
+/* The same JSON, with \uXXXX for each unprintable character but the newlines between values. The
+ * caller frees it. NULL if the host is out of memory. */
+char *dev_text_escape_json(const char *json);
 
 #endif

@@ -259,11 +259,11 @@ dev_status_t dev_module_name_check(const char *name, size_t size, dev_error_t *e
         return dev_fail(err, DEV_ERR_INVALID,
                         "a module's name has %zu bytes, but must have from 1 to %d", size,
                         DEV_MAX_MODULE_NAME);
-    char printable[DEV_MAX_MODULE_NAME + 1];
-    dev_text_copy(printable, sizeof printable, name, size);
-    if (memcmp(printable, name, size) != 0)
+    char copy[DEV_MAX_MODULE_NAME + 1];
+    dev_text_copy_name(copy, sizeof copy, name, size);
+    if (memcmp(copy, name, size) != 0)
         return dev_fail(err, DEV_ERR_INVALID,
                         "the module's name \"%s\" has a control character, or is not UTF-8",
-                        printable);
+                        dev_text_printable(name, size).text);
     return DEV_OK;
 }

@@ -1,5 +1,5 @@
-/* One line on standard error for each event, as text or as JSON. Control characters become '?', so
- * no client's text can forge a line. Any thread may log. */
+/* One line on standard error for each event, as text or as JSON. Unprintable characters become '?',
+ * so no client's text can forge or disguise a line. Any thread may log. */
 #ifndef DEV_SERVER_LOG_H
 #define DEV_SERVER_LOG_H
 

@@ -3,6 +3,9 @@
 #include "proto/units.h"
 #include "tests/test.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 static dev_error_t err;
 
 static void endpoints_take_every_documented_form(void **state)
@@ -90,6 +93,37 @@ static void others_text_becomes_printable_utf8(void **state)
                         "é×😀 a?b?c?[0m ?? ?? ??? ? ??");
 }
 
+static void json_escapes_what_text_replaces(void **state)
+{
+    (void)state;
+    static const unsigned codes[] = {0x061C, 0x200E, 0x200F, 0x2028, 0x2029, 0x202A, 0x202B,
+                                     0x202C, 0x202D, 0x202E, 0x2066, 0x2067, 0x2068, 0x2069};
+    size_t found = 0;
+    for (unsigned code = 0xA0; code < 0xD800; code++) {
+        char text[4] = {(char)(0xE0 | code >> 12), (char)(0x80 | (code >> 6 & 63)),
+                        (char)(0x80 | (code & 63))};
+        if (code < 0x800)
+            text[1] |= 0x40;
+        const char *character = text + (code < 0x800);
+        char name[4], escape[8];
+        bool listed = found < DEV_COUNT(codes) && code == codes[found];
+        found += listed;
+        snprintf(escape, sizeof escape, "\\u%04X", code);
+        assert_string_equal(dev_text_printable(character, strlen(character)).text,
+                            listed ? &"???"[code < 0x800] : character);
+        char *json = dev_text_escape_json(character);
+        assert_string_equal(json, listed ? escape : character);
+        free(json);
+        dev_text_copy_name(name, sizeof name, character, strlen(character));
+        assert_string_equal(name, character);
+    }
+    assert_int_equal(found, DEV_COUNT(codes));
+
+    char *json = dev_text_escape_json("[\n\"\x7F\xC2\x9B\xFF😀\"]");
+    assert_string_equal(json, "[\n\"\\u007F\\u009B?😀\"]");
+    free(json);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -98,6 +132,7 @@ int main(void)
         cmocka_unit_test(sizes_are_read_as_people_type_them),
         cmocka_unit_test(seconds_are_positive),
         cmocka_unit_test(others_text_becomes_printable_utf8),
+        cmocka_unit_test(json_escapes_what_text_replaces),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

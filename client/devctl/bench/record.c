@@ -142,13 +142,13 @@ static dev_status_t write_run(const char *path, const json_t *run, const ctl_she
     FILE *file = run ? open_memstream(&text, &size) : NULL;
     if (!file)
         return dev_out_of_memory(err);
+    char *json = sheet ? NULL : ctl_json_dump(run, JSON_INDENT(1) | JSON_REAL_PRECISION(8));
     if (sheet)
         ctl_charts_print(file, run, sheet);
-    else
-        json_dumpf(run, file, JSON_INDENT(1) | JSON_PRESERVE_ORDER | JSON_REAL_PRECISION(8));
-    fputc('\n', file);
-    dev_status_t status =
-        fclose(file) == 0 ? ctl_file_write(path, text, size, err) : dev_out_of_memory(err);
+    fprintf(file, "%s\n", json ? json : "");
+    bool whole = fclose(file) == 0 && (sheet || json);
+    dev_status_t status = whole ? ctl_file_write(path, text, size, err) : dev_out_of_memory(err);
+    free(json);
     free(text);
     return status;
 }

@@ -56,7 +56,7 @@ static json_t *describe_metadata(const dev_contents_t *contents)
 /* Takes `object`, and prints `before` and then its members. */
 static dev_status_t print_members(const char *before, json_t *object, dev_error_t *err)
 {
-    char *text = object ? json_dumps(object, JSON_PRESERVE_ORDER | JSON_EMBED) : NULL;
+    char *text = ctl_json_dump(object, JSON_EMBED);
     json_decref(object);
     if (!text)
         return dev_out_of_memory(err);

@@ -48,6 +48,14 @@ json_t *ctl_json_merge(json_t *object, json_t *more)
     return object;
 }
 
+char *ctl_json_dump(const json_t *value, size_t flags)
+{
+    char *raw = json_dumps(value, flags | JSON_PRESERVE_ORDER);
+    char *text = raw ? dev_text_escape_json(raw) : NULL;
+    free(raw);
+    return text;
+}
+
 dev_status_t ctl_report_flush(dev_error_t *err)
 {
     errno = 0;
@@ -76,7 +84,7 @@ static dev_status_t refuse_result(dev_error_t *err)
 
 dev_status_t ctl_report_print_object(const json_t *object, dev_error_t *err)
 {
-    char *text = json_dumps(object, JSON_PRESERVE_ORDER | JSON_REAL_PRECISION(8));
+    char *text = ctl_json_dump(object, JSON_REAL_PRECISION(8));
     if (!text)
         return refuse_result(err);
     ctl_progress_clear();

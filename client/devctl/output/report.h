@@ -44,6 +44,10 @@ dev_status_t ctl_report_flush(dev_error_t *err);
 /* A JSON string from any bytes, such as a path: those that are not UTF-8 become '?'. */
 json_t *ctl_json_text(const char *text);
 
+/* json_dumps(), with unprintable characters escaped. The caller frees it. NULL if `value` is, or if
+ * the host is out of memory. */
+char *ctl_json_dump(const json_t *value, size_t flags);
+
 /* A JSON list from names with commas between. NULL if the host is out of memory. */
 json_t *ctl_json_names(const char *names);
 

@@ -134,7 +134,7 @@ dev_status_t ctl_ledger_record(const ctl_ledger_t *ledger, ctl_record_t *record,
     if (!ledger->folder)
         return DEV_OK;
     json_t *object = ctl_record_json(ledger, record);
-    char *text = json_dumps(object, JSON_INDENT(2) | JSON_PRESERVE_ORDER | JSON_REAL_PRECISION(6));
+    char *text = ctl_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(object);
     if (!text)
         return dev_out_of_memory(err);

@@ -1,6 +1,7 @@
 #include "client/devctl/top/frame.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/devctl/output/report.h"
 #include "client/devctl/text.h"
@@ -168,7 +169,9 @@ void ctl_frame_print(FILE *to, const char *endpoint, const json_t *frame)
 {
     const json_t *sessions = json_object_get(frame, "sessions");
     bool admin = json_is_true(json_object_get(frame, "admin"));
-    fprintf(to, "%s, as %s%s\n\n", endpoint, json_string_value(json_object_get(frame, "user")),
+    const char *user = json_string_value(json_object_get(frame, "user"));
+    fprintf(to, "%s, as %s%s\n\n", dev_text_printable(endpoint, strlen(endpoint)).text,
+            dev_text_printable(user, strlen(user)).text,
             admin ? "" : ", who sees only their own sessions");
     ctl_table_print(to, device_columns, json_object_get(frame, "devices"));
     fputc('\n', to);
