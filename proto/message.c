@@ -204,9 +204,9 @@ dev_status_t dev_message_receive(void *socket, int flags, dev_reader_t *reader,
         receive_next(socket, &first, &first);
         out_sender->descriptor = zmq_msg_get(&first, ZMQ_SRCFD);
         const char *identity = zmq_msg_gets(&first, "User-Id");
-        size_t size = identity ? strnlen(identity, sizeof out_sender->identity - 1) : 0;
-        memcpy(out_sender->identity, size ? identity : "", size);
-        out_sender->identity[size] = '\0';
+        size_t size = identity ? strnlen(identity, sizeof out_sender->identity.text - 1) : 0;
+        memcpy(out_sender->identity.text, size ? identity : "", size);
+        out_sender->identity.text[size] = '\0';
     }
 
     dev_message_t *message = dev_message_create(NULL, 0, NULL, 0);

@@ -77,15 +77,21 @@ dev_send_result_t dev_message_send(void *socket, const dev_address_t *to, dev_me
 dev_send_result_t dev_envelope_send(void *socket, const dev_address_t *to,
                                     const dev_envelope_t *envelope, const dev_writer_t *body);
 
+/* What a handshake proved, such as a public key or a Unix user. No peer sets it. */
+typedef struct {
+    char text[96];
+} dev_identity_t;
+
 /* Who sent a message to a ROUTER, and a hint for matching a monitor's events to it. */
 typedef struct {
     dev_address_t address;
     int descriptor;
     size_t frames, bytes; /* of the message, all told */
-    char identity[80]; /* what the handshake proved: a public key or a Unix user. No peer sets it */
-    /* The front finds these from that, for each request. */
+    dev_identity_t identity;
+    /* The front finds these from that. */
+    bool by_ipc;
     char user[64];
-    int64_t uid; /* on ipc; else -1 */
+    int64_t uid; /* -1 unless it is a Unix user */
 } dev_sender_t;
 
 /* Takes one whole message off the socket, with zmq_msg_recv()'s `flags`. Gives NULL if none came.

@@ -48,7 +48,8 @@ void options_print_help(FILE *file)
         print_setting(file, &settings[i]);
     fputs("\n"
           "Examples:\n"
-          "  devd                                        serve this host's own programs\n"
+          "  devd                                        serve your own programs on this host\n"
+          "  devd --group team                           and those of the group team\n"
           "  devd --listen '*:7717' --key node.key --clients clients\n"
           "  devd --listen '*:7717' --insecure           serve a network that you trust\n"
           "  devd --listen ipc:///run/devd.sock --device cpu:0 --threads 8\n",

@@ -23,7 +23,7 @@ typedef struct {
     bool state_dir_named; /* by a setting or by its variable, and so not the default */
     uint64_t store_size;  /* 0: the store's own default */
 
-    char key[PATH_MAX], clients[PATH_MAX];
+    char key[PATH_MAX], clients[PATH_MAX], group[256];
     bool insecure, allow_sent_kernels;
     limits_t limits; /* of each user, where the clients file gives no others */
     uint64_t max_connections;

@@ -165,10 +165,13 @@ const setting_t settings[] = {
     {"key", "FILE", a_text, IN(key), .heading = "Who gets in",
      .help = "the daemon's secret key, from 'devctl keygen'. TCP is then encrypted"},
     {"clients", "FILE", a_text, IN(clients),
-     .help = "who is admitted, a line each: PUBLIC_KEY NAME [admin] [LIMIT=VALUE]... SIGHUP reads "
-             "it again"},
+     .help = "who is admitted besides root and the daemon's own user, a line each: "
+             "PUBLIC_KEY|unix:LOGIN [NAME [admin] [LIMIT=VALUE]...]. SIGHUP reads it again"},
+    {"group", "NAME", a_text, IN(group),
+     .help = "also admit this Unix group's members, on loopback without keys and on abstract "
+             "sockets"},
     {"insecure", NULL, a_switch, IN(insecure),
-     .help = "listen beyond loopback without keys, so that anyone can use the devices"},
+     .help = "listen beyond loopback without keys, and make anyone who connects by TCP an admin"},
     {"allow-sent-kernels", NULL, a_switch, IN(allow_sent_kernels),
      .help = "let admins send kernel bundles, and so run any code here"},
     {"max-connections", "N", a_number, IN(max_connections), .most = 65536,

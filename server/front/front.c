@@ -66,10 +66,10 @@ static void reload(front_t *front)
     dev_error_t err;
     if (announced)
         notify_reloading();
-    if (!*path) {
-        log_line(LOG_INFO, "there is no --clients file for SIGHUP to read again");
-    } else if (gate_reload(&front->gate, &err) != DEV_OK) {
+    if (gate_reload(&front->gate, &err) != DEV_OK) {
         log_line(LOG_ERROR, "kept the clients as they were: %s", err.message);
+    } else if (!*path) {
+        log_line(LOG_INFO, "there is no --clients file for SIGHUP to read again");
     } else {
         size_t count = front->gate.clients.count;
         sessions_review(&front->relays, &front->gate);
@@ -132,6 +132,15 @@ static void take_signals(front_t *front)
     }
 }
 
+static void answer_handshakes(front_t *front)
+{
+    gate_on_logins(&front->gate);
+    while (gate_has_handshake(&front->gate)) {
+        connections_on_events(&front->connections);
+        gate_answer_handshake(&front->gate);
+    }
+}
+
 static void take_event(front_t *front, watch_t owner)
 {
     char ignored[256];
@@ -142,7 +151,8 @@ static void take_event(front_t *front, watch_t owner)
         connections_on_events(&front->connections);
         break;
     case WATCH_GATE:
-        gate_on_input(&front->gate);
+        answer_handshakes(front);
+        requests_take_held(&front->requests);
         break;
     case WATCH_SIGNALS:
         take_signals(front);
@@ -172,7 +182,7 @@ static void renew_listeners(front_t *front)
 {
     for (listener_t *at = front->listeners; at < front->listeners + front->listener_count; at++) {
         dev_error_t err;
-        if (gate_prepare_bind(&front->gate, &front->router, at->endpoint.ipc, &err) != DEV_OK ||
+        if (gate_prepare_bind(&front->gate, &front->router, &at->endpoint, &err) != DEV_OK ||
             listener_renew(at, &front->router, &err) != DEV_OK)
             log_line(LOG_ERROR, "cannot listen afresh on %s: %s",
                      dev_endpoint_text(&at->endpoint).text, err.message);
@@ -262,7 +272,7 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
     connections_open(&front->connections, &front->router, &front->relays, &front->gate,
                      options->max_connections);
     for (size_t i = 0; i < options->listen_count; i++, front->listener_count++) {
-        DEV_TRY(gate_prepare_bind(&front->gate, &front->router, options->listen[i].ipc, err));
+        DEV_TRY(gate_prepare_bind(&front->gate, &front->router, &options->listen[i], err));
         DEV_TRY(
             listener_open(&front->listeners[i], &options->listen[i], options, &front->router, err));
     }
@@ -270,7 +280,7 @@ static dev_status_t open_router(front_t *front, dev_error_t *err)
     DEV_TRY(watch_socket(front, front->gate.handler, WATCH_GATE, err));
     DEV_TRY(loop_watch(&front->loop, front->gate.logins.answers, (watch_t){WATCH_GATE, 0}, err));
     DEV_TRY(watch_socket(front, front->router.monitor, WATCH_MONITOR, err));
-    gate_on_input(&front->gate);
+    answer_handshakes(front);
     connections_on_events(&front->connections);
     return DEV_OK;
 }
@@ -359,8 +369,7 @@ static void stop(front_t *front)
         supervisor_close(&front->devices[i], deadline_ns);
     depot_close(&front->depot);
     probes_close(&front->probes);
-    dev_reader_destroy(&front->requests.reader);
-    kernel_list_destroy(&front->requests.kernels);
+    requests_close(&front->requests);
     loop_close(&front->loop);
     close(front->signals);
 }

@@ -45,7 +45,7 @@ void relay_destroy(relays_t *relays, relay_t *relay)
 
 static bool same_identity(const dev_sender_t *a, const dev_sender_t *b)
 {
-    return strcmp(a->identity, b->identity) == 0;
+    return strcmp(a->identity.text, b->identity.text) == 0;
 }
 
 /* A token is its slot in two bytes, then random ones. */
@@ -134,7 +134,7 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
     };
     dev_stream_init(&relay->stream, out_token);
     share->sessions++;
-    if (sender->uid < 0)
+    if (!sender->by_ipc)
         dev_channel_end_lending(channel);
     relay_set_timer(relays, &relay->probe_ns, QUIET_PROBE_NS);
     relays->slots[slot] = relay;

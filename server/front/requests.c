@@ -1,6 +1,7 @@
 #include "server/front/requests.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "proto/clock.h"
@@ -8,6 +9,8 @@
 #include "server/front/modules.h"
 #include "server/front/request_keys.h"
 #include "server/front/sessions.h"
+
+#define MAX_HELD_BYTES (16 * DEV_MIB)
 
 _Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 384) * MAX_DEVICES <= DEV_MAX_BODY,
                "the answer to INFO always fits");
@@ -139,7 +142,7 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
 {
     uint64_t kind = message->envelope.kind;
     /* On a full node, an admin must still be able to learn whom to stop. */
-    if (!user->admin || !gate_tells_apart(requests->gate, sender) || kind == DEV_MSG_HELLO)
+    if (!user->admin || !gate_tells_apart(sender) || kind == DEV_MSG_HELLO)
         DEV_TRY(connections_admit(requests->connections, sender->descriptor, err));
     if (kind >= DEV_COUNT(handlers) || !handlers[kind])
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "devd %s takes no message of kind %" PRIu64,
@@ -180,8 +183,71 @@ static dev_status_t dispatch(requests_t *requests, dev_sender_t *sender, dev_mes
     dev_status_t status = gate_identify(requests->gate, sender, &user, err);
     if (status == DEV_OK)
         status = answer_request(requests, sender, &user, message, err);
+    else
+        gate_note_refusal(requests->gate, sender, err);
     dev_message_destroy(&message);
     return status;
+}
+
+/* ---- Taking messages ---- */
+
+typedef struct held_message {
+    struct held_message *next;
+    dev_sender_t sender;
+    dev_message_t *message;
+} held_message_t;
+
+static size_t cost_of_holding(const dev_sender_t *sender)
+{
+    return sizeof(held_message_t) + sizeof(dev_message_t) + sender->bytes;
+}
+
+/* Takes over the message. */
+static dev_status_t hold(requests_t *requests, const dev_sender_t *sender, dev_message_t *message,
+                         dev_error_t *err)
+{
+    size_t bytes = requests->held_bytes + cost_of_holding(sender);
+    held_message_t *held = bytes <= MAX_HELD_BYTES ? malloc(sizeof *held) : NULL;
+    if (!held) {
+        dev_message_destroy(&message);
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "the daemon is still looking up your login, and has no room for more "
+                        "requests meanwhile: try again");
+    }
+    *held = (held_message_t){NULL, *sender, message};
+    *(requests->held ? &requests->last_held->next : &requests->held) = held;
+    requests->last_held = held;
+    requests->held_bytes = bytes;
+    return DEV_OK;
+}
+
+static void send_error(requests_t *requests, const dev_sender_t *sender,
+                       const dev_envelope_t *about, const dev_error_t *err)
+{
+    connections_on_answer(requests->connections, sender->descriptor, strlen(err->message));
+    dev_error_send(requests->router, &sender->address, about, err);
+}
+
+/* Takes over the message. */
+static void take_message(requests_t *requests, dev_sender_t *sender, dev_message_t *message)
+{
+    dev_envelope_t about = message->envelope;
+    dev_error_t err;
+    dev_status_t status = DEV_OK;
+    switch (gate_resolve(requests->gate, sender)) {
+    case SENDER_KNOWN:
+        connections_on_sender(requests->connections, sender);
+        status = dispatch(requests, sender, message, &err);
+        break;
+    case SENDER_PENDING:
+        status = hold(requests, sender, message, &err);
+        break;
+    case SENDER_GONE: /* as if the connection had broken a moment earlier */
+        dev_message_destroy(&message);
+        break;
+    }
+    if (status != DEV_OK)
+        send_error(requests, sender, &about, &err);
 }
 
 bool requests_take(requests_t *requests)
@@ -195,12 +261,32 @@ bool requests_take(requests_t *requests)
                                               &sender, &message, &err);
     bool taken = status != DEV_OK || message;
     connections_on_take(requests->connections, taken ? &sender : NULL);
-    dev_envelope_t about = message ? message->envelope : (dev_envelope_t){.kind = 0};
     if (message)
-        status = dispatch(requests, &sender, message, &err);
-    if (status != DEV_OK) {
-        connections_on_answer(requests->connections, sender.descriptor, strlen(err.message));
-        dev_error_send(requests->router, &sender.address, &about, &err);
-    }
+        take_message(requests, &sender, message);
+    else if (taken)
+        send_error(requests, &sender, &(dev_envelope_t){.kind = 0}, &err);
     return taken;
+}
+
+void requests_take_held(requests_t *requests)
+{
+    held_message_t *held = requests->held;
+    requests->held = NULL;
+    requests->held_bytes = 0;
+    for (held_message_t *next; held; held = next) {
+        next = held->next;
+        take_message(requests, &held->sender, held->message);
+        free(held);
+    }
+}
+
+void requests_close(requests_t *requests)
+{
+    for (held_message_t *held = requests->held, *next; held; held = next) {
+        next = held->next;
+        dev_message_destroy(&held->message);
+        free(held);
+    }
+    dev_reader_destroy(&requests->reader);
+    kernel_list_destroy(&requests->kernels);
 }

@@ -11,7 +11,7 @@
 
 typedef struct {
     void *router;
-    const gate_t *gate;
+    gate_t *gate;
     connections_t *connections;
     relays_t *relays;
     diagnosis_t *diagnosis;
@@ -23,6 +23,8 @@ typedef struct {
     bool draining; /* no more sessions open */
     uint64_t refused_sessions;
 
+    struct held_message *held, *last_held; /* from senders whose logins are being looked up */
+    size_t held_bytes;
     dev_reader_t reader;
     char answer[DEV_MAX_BODY];
 } requests_t;
@@ -45,5 +47,10 @@ dev_status_t requests_find_device(const requests_t *requests, const char *name,
 
 /* Takes one message, if one is waiting, and returns whether it did. */
 bool requests_take(requests_t *requests);
+
+/* After gate_on_logins(): takes the messages that waited for those, in order. */
+void requests_take_held(requests_t *requests);
+
+void requests_close(requests_t *requests);
 
 #endif

@@ -45,10 +45,9 @@ static dev_status_t check_count(const relays_t *relays, const request_t *request
 
 /* Whoever connects with a session's routing id is sent that session's replies, so where users are
  * told apart the id must be too long to guess. */
-static dev_status_t check_routing_id(const requests_t *requests, const dev_sender_t *sender,
-                                     dev_error_t *err)
+static dev_status_t check_routing_id(const dev_sender_t *sender, dev_error_t *err)
 {
-    if (sender->address.size >= LEAST_ROUTING_ID || !gate_tells_apart(requests->gate, sender))
+    if (sender->address.size >= LEAST_ROUTING_ID || !gate_tells_apart(sender))
         return DEV_OK;
     return dev_fail(err, DEV_ERR_PROTOCOL,
                     "the routing id has %d bytes: a session needs one of %d or more random bytes",
@@ -62,7 +61,7 @@ dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_
     if (requests->draining)
         return dev_fail(err, DEV_ERR_SESSION_LOST,
                         "the daemon was told to stop, and opens no more sessions");
-    DEV_TRY(check_routing_id(requests, sender, err));
+    DEV_TRY(check_routing_id(sender, err));
     DEV_TRY(check_count(requests->relays, request, err));
     DEV_TRY(relays_open(requests->relays, sender, &request->user, device, &request->envelope.token,
                         err));

@@ -1,6 +1,7 @@
 /* A node's sessions and totals, the choice among nodes, and what a caller's process can do to a
  * connection. */
 #include <poll.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static void a_session_is_listed_with_what_it_has_used(void **state)
     snprintf(program, sizeof program, "test_api_nodes[%d]", (int)getpid());
     assert_null(list[1]);
     assert_string_equal(list[0]->program, program);
-    assert_string_equal(list[0]->user, "anonymous");
+    assert_string_equal(list[0]->user, getpwuid(geteuid())->pw_name);
     assert_string_equal(list[0]->device, "cpu:0");
     assert_string_equal(list[0]->state, "connected");
     assert_non_null(strstr(list[0]->peer, "127.0.0.1:"));
@@ -45,7 +46,7 @@ static void a_session_is_listed_with_what_it_has_used(void **state)
     assert_int_equal(list[0]->bytes_read, 1024);
 
     assert_ok(dev_node_end_session(node, list[0]->id));
-    assert_status(dev_session_wait(*state), DEV_ERR_SESSION_LOST, "anonymous ended it");
+    assert_status(dev_session_wait(*state), DEV_ERR_SESSION_LOST, " ended it");
     assert_status(dev_node_end_session(node, list[0]->id), DEV_ERR_NOT_FOUND, "no session");
     dev_node_close(&node);
 }
@@ -138,7 +139,7 @@ static void a_node_at_its_limit_of_sessions_is_passed_over(void **state)
     }
     snprintf(list, sizeof list, "%s,%s", full.endpoint, full.endpoint);
     assert_status(dev_session_open(&options, &session), DEV_ERR_LIMIT,
-                  "gives no session: anonymous has 1");
+                  " has 1 sessions, and the limit is 1");
     dev_session_close(&only);
     daemon_stop(&full);
 }

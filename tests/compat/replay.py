@@ -33,8 +33,9 @@ def plain(value):
 
 @contextlib.contextmanager
 def node(folder):
-    """The daemon that the steps are for. It sees none of the host's cards."""
-    devices = ("--device", "cpu:0", "--device", "cpu:1", "--threads", 1)
+    """The daemon that the steps are for. It sees none of the host's cards, and with --insecure its
+    user's name is the same on every host."""
+    devices = ("--device", "cpu:0", "--device", "cpu:1", "--threads", 1, "--insecure")
     with Daemon(*devices, "--state-dir", folder, env={"DEVD_DEV_DIR": str(folder)}) as daemon:
         yield daemon
 

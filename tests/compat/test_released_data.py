@@ -10,7 +10,7 @@ import pytest
 import stored_files
 from baselines import HEADER, each_release, read_rows
 from consumer import must
-from harness import DEVD, ROOT, Daemon, devctl, eventually, json_lines, run
+from harness import DEVD, LOGIN, ROOT, Daemon, devctl, eventually, json_lines, run
 from outline import breaks
 
 pytestmark = each_release
@@ -39,6 +39,11 @@ def ask(node, *words):
     return json_lines(node.devctl(*words, "--json"))
 
 
+def restored(node):
+    eventually(lambda: all(m["state"] != "restoring" for m in ask(node, "module", "list")))
+    return ask(node, "module", "list")
+
+
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -58,8 +63,7 @@ def test_kept_modules_come_back_whole_and_again_after_that(stored):
     rows = read_rows(stored / "modules.jsonl")
     for _ in "as released", "as today's daemon left it":
         with start(stored / "state") as node:
-            eventually(lambda: all(m["state"] != "restoring" for m in ask(node, "module", "list")))
-            assert len(ask(node, "module", "list")) == len(rows)
+            assert len(restored(node)) == len(rows)
             for row in rows:
                 assert_whole(node, row, stored)
 
@@ -68,7 +72,18 @@ def test_saved_checkpoints_load_whole(stored):
     with start(stored / "new") as node:
         for row in read_rows(stored / "modules.jsonl"):
             ask(node, "module", "load", row["shown"]["name"], row["saved"], "--keep")
-            assert_whole(node, row, stored)
+            assert_whole(node, row | {"shown": row["shown"] | {"owner": LOGIN}}, stored)
+
+
+def test_the_daemons_user_can_replace_and_drop_what_was_kept(stored):
+    first, second, third, *_ = read_rows(stored / "modules.jsonl")
+    name = first["shown"]["name"]
+    with start(stored / "state") as node:
+        ask(node, "module", "load", name, second["saved"], "--keep")
+        ask(node, "module", "drop", third["shown"]["name"])
+    with start(stored / "state") as node:
+        assert third["shown"]["name"] not in [each["name"] for each in restored(node)]
+        assert_whole(node, second | {"shown": second["shown"] | {"name": name}}, stored)
 
 
 def place_tuning(node, stored, text):

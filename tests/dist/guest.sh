@@ -37,6 +37,15 @@ echo 'device = cpu:0' >>/etc/devd/devd.ini
 systemctl start devd
 job devctl
 job devctl -e ipc:///run/devd/devd.sock
+
+# Only root and the group get in, by either way.
+useradd alice
+refuses runuser -u alice -- devctl info
+refuses runuser -u alice -- devctl -e ipc:///run/devd/devd.sock info
+usermod --append --groups devd alice
+job runuser -u alice -- devctl
+job runuser -u alice -- devctl -e ipc:///run/devd/devd.sock
+
 front=$(property MainPID)
 [[ $(stat --format %U "/proc/$front") == devd && $(property MemoryMax) -lt $((1 << 30)) ]]
 grep -z TOOLKIT=read "/proc/$front/environ"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import signal
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DEVD_BUILD", ROOT / "build")).resolve()
 DEVD, DEVCTL = BUILD / "bin" / "devd", BUILD / "bin" / "devctl"
+LOGIN = pwd.getpwuid(os.geteuid()).pw_name
 PATIENCE = 120  # seconds: long enough that only a hang reaches it
 
 

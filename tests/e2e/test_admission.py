@@ -1,4 +1,4 @@
-"""Who gets in: keys, Unix users, the clients file, and what each user may see and do."""
+"""Who gets in: keys, the clients file, and what each user may see and do."""
 
 import contextlib
 import os
@@ -7,13 +7,11 @@ import stat
 import struct
 import threading
 
-import msgpack
 import pytest
 import wire
 import zmq
-from etc import with_files
 from harness import DEVD, PATIENCE, Daemon, devctl, eventually, json_lines, run
-from keys import Client, Key, KeyedDaemon
+from keys import Key, KeyedDaemon
 
 DENIED, NOT_FOUND = 18, 19
 CPU = ("--device", "cpu:0", "--threads", 1)
@@ -245,80 +243,3 @@ def test_a_token_and_a_routing_id_are_no_use_to_another_user(tmp_path, alice, bo
             assert again.read(1, 4) == struct.pack("<f", 7)
         with daemon.client(alice, b"guessable") as careless:
             assert "16 or more" in careless.ask(wire.HELLO, {"protocol": 1})["message"]
-
-
-def info_claiming_to_be_root(path):
-    """By hand in ZMTP, since libzmq would not send a User-Id of the caller's."""
-    properties = b"\x0bSocket-Type\0\0\0\6DEALER\x07User-Id\0\0\0\x0auid:0:root"
-    envelope = msgpack.packb([wire.INFO, b"", 1, 0])
-    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answers:
-        peer.connect(str(path))
-        peer.sendall(b"\xff\0\0\0\0\0\0\0\1\x7f\3\0NULL".ljust(64, b"\0"))
-        peer.sendall(bytes([4, 6 + len(properties)]) + b"\5READY" + properties)
-        answers.read(64)
-        for index in range(3):  # its READY, an envelope and a body
-            frame = answers.read(
-                int.from_bytes(answers.read(8 if answers.read(1)[0] & 2 else 1), "big")
-            )
-            if index == 0:
-                peer.sendall(bytes([0, len(envelope)]) + envelope)
-    return msgpack.unpackb(frame)
-
-
-def test_on_ipc_the_daemons_own_user_needs_no_key_and_is_an_admin(folder, alice):
-    with KeyedDaemon(folder, alice.public, listen=[f"ipc://{folder}/s", "127.0.0.1:0"]) as daemon:
-        unused = {"DEVD_KEY": "/absent", "DEVD_SERVER_KEY": "/absent"}
-        assert daemon.devctl("ping", env=unused).returncode == 0
-        assert info_claiming_to_be_root(folder / "s")["admin"] == 1
-        assert "wants a key" in failure(devctl("-e", daemon.endpoints[1], "ping"))
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-def test_on_ipc_another_unix_user_is_whom_the_kernel_says(folder, alice):
-    def seen_as(uid):
-        os.seteuid(uid)
-        try:
-            info = info_claiming_to_be_root(folder / "s")
-        finally:
-            os.seteuid(0)
-        return info["user"], info["admin"]
-
-    with KeyedDaemon(folder, alice.public, listen=[f"ipc://{folder}/s"]) as daemon:
-        folder.chmod(0o755)
-        (folder / "s").chmod(0o666)
-        assert (seen_as(65534), seen_as(54321)) == (("nobody", 0), ("54321", 0))
-        daemon.reload(f"{alice.public} nobody admin", "unix:54321 carol admin")
-        assert (seen_as(65534), seen_as(54321)) == (("nobody+65534", 0), ("carol", 1))
-        daemon.reload(f"{alice.public} alice admin", "unix:nobody alice")
-        assert seen_as(65534) == ("alice", 1)
-
-
-def test_a_slow_look_up_of_a_login_holds_up_nobody_else(folder):
-    launcher = with_files(folder, nsswitch_conf="passwd: files\n", passwd=None)
-    listen = [f"ipc://{folder}/s", "127.0.0.1:0"]
-    with (
-        Daemon(*launcher[1:], DEVD, *CPU, program=launcher[0], listen=listen) as daemon,
-        Client(daemon.endpoint) as local,
-    ):
-        local.send(wire.PING)
-        assert not local.socket.poll(200)  # it is the FIFO that keeps it waiting
-        assert devctl("-e", daemon.endpoints[1], "ping").returncode == 0
-
-        def answered():
-            os.close(os.open(folder / "passwd", os.O_RDWR))
-            return local.socket.poll(0)
-
-        eventually(answered)
-
-
-def test_a_login_of_digits_is_not_taken_for_that_uid(folder):
-    (folder / "clients").write_text("unix:54321 carol\n")
-    launcher = with_files(folder, passwd=f"54321:x:{os.geteuid()}:0::/:/bin/sh\n")
-    args = (*launcher[1:], DEVD, *CPU, "--clients", folder / "clients")
-    with Daemon(*args, program=launcher[0], listen=[f"ipc://{folder}/s"]):
-        assert info_claiming_to_be_root(folder / "s")["user"] == str(os.geteuid())
-
-
-def test_without_keys_a_tcp_client_is_the_one_admin(daemon):
-    with Client(daemon.endpoint, b"short") as client:
-        assert [client.hello().ask(wire.INFO)[key] for key in ("user", "admin")] == ["anonymous", 1]

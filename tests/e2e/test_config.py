@@ -46,7 +46,7 @@ def test_every_flag_is_a_setting_and_is_documented(tmp_path):
     values = {"ENDPOINT": "*", "NAME": "cpu", "DIR": ".", "HOST:PORT": "[::1]:9", "": "no"}
     values |= {"N": 9, "SIZE": "1G", "SECONDS": 2}
     settings = {name: values.get(kind, kind.split("|")[0]) for name, kind in flags.items()}
-    settings |= {"key": node.path.name, "clients": node.pub.name}
+    settings |= {"group": "root", "key": node.path.name, "clients": node.pub.name}
     text = "".join(f"{k} = {v}\n" for k, v in settings.items() if k not in COMMAND_LINE_ONLY)
     result = check(tmp_path, text)
     assert (result.returncode, result.stdout) == (0, "the configuration is valid\n"), result.stderr

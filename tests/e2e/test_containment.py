@@ -88,7 +88,7 @@ def test_a_crowd_past_the_descriptor_limit_keeps_nobody_out(transport, folder):
 
 
 def test_a_client_past_the_limit_of_connections_is_told_so():
-    with Daemon(*CPU, "--max-connections", 1) as daemon:
+    with Daemon(*CPU, "--insecure", "--max-connections", 1) as daemon:
         with Client(daemon.endpoint) as first:
             first.hello()
             assert "all the 1 connections that --max-connections" in daemon.devctl("ping").stderr

@@ -40,7 +40,7 @@ def test_the_sample_configuration_is_valid(keys, uncommented):
     (keys / "devd.ini").write_text(
         re.sub(r"^#(?=\w)", "", text, flags=re.M) if uncommented else text
     )
-    must(DEVD, "--config", keys / "devd.ini", "--check-config")
+    must(DEVD, "--config", keys / "devd.ini", "--group", "root", "--check-config")
 
 
 @pytest.mark.parametrize("vendor", ["hygon", "ascend"])

@@ -13,7 +13,7 @@ import urllib.request
 
 import pytest
 from faults import faulty_env
-from harness import BUILD, DEVD, PATIENCE, ROOT, Daemon, devctl, eventually, run
+from harness import BUILD, DEVD, LOGIN, PATIENCE, ROOT, Daemon, devctl, eventually, run
 from wire import F32, FILL, OK, WRITE, Client, create
 
 METRICS = ("--metrics", "127.0.0.1:0")
@@ -58,7 +58,7 @@ def test_the_figures_follow_the_work_and_outlive_a_worker(node):
         gauges = {
             "devd_sessions": 1,
             'devd_device_memory_used_bytes{device="cpu:0"}': 4000,
-            'devd_user_memory_used_bytes{user="anonymous"}': 4000,
+            f'devd_user_memory_used_bytes{{user="{LOGIN}"}}': 4000,
         }
         found = samples(node)
         assert (totals | gauges).items() <= found.items()
@@ -144,7 +144,7 @@ def test_promtool_accepts_them_and_prometheus_scrapes_them(node, tmp_path):
             [*command, f"--web.listen-address={address}"], cwd=tmp_path
         ) as server:
             try:
-                assert eventually(scraped) == [("anonymous", "100")]
+                assert eventually(scraped) == [(LOGIN, "100")]
             finally:
                 server.kill()
 

@@ -63,7 +63,7 @@ def test_a_ticket_must_fit_its_target(node):
 
 def test_a_ticket_is_no_use_to_another_user(folder):
     listen = ("tcp://127.0.0.1:0", f"ipc://{folder}/socket")
-    with Daemon("--device", "cpu:0", listen=listen) as daemon:
+    with Daemon("--device", "cpu:0", "--insecure", listen=listen) as daemon:
         remote, local = daemon.endpoints
         with (
             session(local, "", 4, 7) as owner,

@@ -21,7 +21,7 @@
     10000 /* for each connection looked at, so refusals cannot keep the front busy */
 
 void connections_open(connections_t *connections, dev_socket_t *router, relays_t *relays,
-                      const gate_t *gate, uint64_t max_connections)
+                      gate_t *gate, uint64_t max_connections)
 {
     /* A connection takes one descriptor, and its session another. */
     long files = sysconf(_SC_OPEN_MAX);
@@ -150,12 +150,11 @@ static void set_known(connections_t *connections, connection_t *connection, bool
     connections->known_count = known ? connections->known_count + 1 : connections->known_count - 1;
 }
 
-/* One whose key is no longer listed stays for a lease, in which its client can be told so. */
+/* One whose user is not admitted stays for a lease, in which its client can be told so. */
 static void identify(connections_t *connections, connection_t *connection)
 {
-    dev_sender_t sender;
+    dev_sender_t sender = {.identity = connection->identity};
     dev_error_t ignored;
-    memcpy(sender.identity, connection->identity, sizeof sender.identity);
     if (gate_identify(connections->gate, &sender, &connection->user, &ignored) == DEV_OK) {
         connection->dismiss_ns = DEV_NEVER;
         return;
@@ -170,7 +169,7 @@ static void identify(connections_t *connections, connection_t *connection)
 void connections_review(connections_t *connections)
 {
     for (size_t i = 0; i < connections->capacity; i++)
-        if (connections->by_descriptor[i] && *connections->by_descriptor[i]->identity)
+        if (connections->by_descriptor[i] && *connections->by_descriptor[i]->identity.text)
             identify(connections, connections->by_descriptor[i]);
 }
 
@@ -270,10 +269,12 @@ void connections_on_events(connections_t *connections)
     dev_socket_event_t event;
     for (unsigned i = 1; dev_socket_next_event(connections->router, &event); i++) {
         forget(connections, connections_find(connections, event.value));
-        if (event.kind == ZMQ_EVENT_ACCEPTED)
+        if (event.kind == ZMQ_EVENT_ACCEPTED) {
+            gate_on_accept(connections->gate, event.value);
             add(connections, event.value);
-        else
+        } else {
             relays_on_disconnection(connections->relays, event.value);
+        }
         stranded_look_soon(connections);
         if (i % LOBBY == 0)
             enforce_limit(connections);
@@ -289,12 +290,18 @@ void connections_on_take(connections_t *connections, const dev_sender_t *sender)
         connection = connections_find(connections, sender->descriptor);
     }
     conduct_on_take(connections, connection, sender);
+    if (connection)
+        connection->unread_looks = 0;
+}
+
+void connections_on_sender(connections_t *connections, const dev_sender_t *sender)
+{
+    connection_t *connection = connections_find(connections, sender->descriptor);
     if (!connection)
         return;
-    connection->unread_looks = 0;
     /* Not only once: what came first may have been left by the descriptor's last use. */
-    if (strcmp(connection->identity, sender->identity) != 0) {
-        memcpy(connection->identity, sender->identity, sizeof connection->identity);
+    if (strcmp(connection->identity.text, sender->identity.text) != 0) {
+        connection->identity = sender->identity;
         set_known(connections, connection, false);
         identify(connections, connection);
     }

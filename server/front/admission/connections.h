@@ -26,7 +26,7 @@ typedef struct {
     dev_socket_t *router;
     relays_t *relays;
     loop_t *loop;
-    const gate_t *gate;
+    gate_t *gate;
     const char *limited_by;
     size_t known_count, stranded;
     connection_t **by_descriptor;
@@ -40,10 +40,11 @@ typedef struct {
     log_ration_t log;
 } connections_t;
 
-/* The router's monitor reports CONNECTIONS_EVENTS. The relays are told of each disconnection. */
+/* The router's monitor reports CONNECTIONS_EVENTS. The gate is told of each new connection, and
+ * the relays of each disconnection. */
 #define CONNECTIONS_EVENTS (ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED)
 void connections_open(connections_t *connections, dev_socket_t *router, relays_t *relays,
-                      const gate_t *gate, uint64_t max_connections);
+                      gate_t *gate, uint64_t max_connections);
 void connections_close(connections_t *connections);
 
 /* For the monitor's input. */
@@ -51,6 +52,9 @@ void connections_on_events(connections_t *connections);
 
 /* For each try at the ROUTER: whom a message came from, or NULL if none was waiting. */
 void connections_on_take(connections_t *connections, const dev_sender_t *sender);
+
+/* For each message, once gate_resolve() knows its sender. */
+void connections_on_sender(connections_t *connections, const dev_sender_t *sender);
 
 /* For each answer or error, which no window bounds; before it is sent and fills the socket. */
 void connections_on_answer(connections_t *connections, int descriptor, size_t bytes);
@@ -65,7 +69,7 @@ void connections_on_tick(connections_t *connections);
  * they are many or there is no live one to disturb. */
 bool connections_want_new_listeners(connections_t *connections);
 
-/* After the gate's reload. The connections of a removed key are closed a lease later. */
+/* After the gate's reload. The connections of a removed user are closed a lease later. */
 void connections_review(connections_t *connections);
 
 /* For each request. Fails if its connection is one too many, for the daemon or for its user. */

@@ -10,9 +10,9 @@ struct connection {
     int descriptor;
     ino_t inode; /* tells it from the descriptor's next use */
     bool known;
-    char identity[sizeof((dev_sender_t *)0)->identity]; /* "" until it speaks */
+    dev_identity_t identity; /* "" until it speaks */
     user_t user;
-    int64_t dismiss_ns; /* when it ends, if its key has been removed */
+    int64_t dismiss_ns; /* when it ends, if its user is not admitted */
 
     meter_t meter;
     uint64_t finished_bytes; /* how much of the meter its messages account for */

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
 #include <pthread.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -22,16 +24,17 @@ typedef struct login_waiter {
 /* The thread's own, since it may outlive the logins. */
 typedef struct {
     uid_t uid;
+    gid_t group;
     int answering;
 } lookup_t;
 
-dev_status_t logins_open(logins_t *logins, dev_error_t *err)
+dev_status_t logins_open(logins_t *logins, gid_t group, dev_error_t *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *logins = (logins_t){.answers = ends[0], .answering = ends[1]};
+    *logins = (logins_t){.answers = ends[0], .answering = ends[1], .group = group};
     return DEV_OK;
 }
 
@@ -48,10 +51,10 @@ void logins_close(logins_t *logins)
     memset(logins, 0, sizeof *logins);
 }
 
-const char *logins_find(const logins_t *logins, uid_t uid)
+const login_t *logins_find(const logins_t *logins, uid_t uid)
 {
     const login_t *login = &logins->kept[uid % LOGINS_KEPT];
-    return login->found && login->uid == uid ? login->name : NULL;
+    return login->found && login->uid == uid ? login : NULL;
 }
 
 void logins_forget(logins_t *logins)
@@ -65,6 +68,18 @@ static bool can_be_name(const char *login)
     return clients_name_is_valid(login) && login[strspn(login, "0123456789")];
 }
 
+static bool is_in_group(const struct passwd *user, gid_t group)
+{
+    int count = NGROUPS_MAX;
+    gid_t *groups = malloc(NGROUPS_MAX * sizeof *groups);
+    bool in_group = false;
+    if (groups && getgrouplist(user->pw_name, user->pw_gid, groups, &count) >= 0)
+        for (int i = 0; i < count; i++)
+            in_group |= groups[i] == group;
+    free(groups);
+    return in_group;
+}
+
 static void *look_up(void *context)
 {
     lookup_t *lookup = context;
@@ -75,6 +90,7 @@ static void *look_up(void *context)
     memset(&login, 0, sizeof login);
     login.uid = lookup->uid;
     login.found = found && can_be_name(entry.pw_name);
+    login.in_group = found && lookup->group != NO_GROUP && is_in_group(found, lookup->group);
     if (login.found)
         snprintf(login.name, sizeof login.name, "%s", entry.pw_name);
     else
@@ -92,7 +108,7 @@ static bool start_lookup(const logins_t *logins, uid_t uid)
     lookup_t *lookup = malloc(sizeof *lookup);
     if (!lookup)
         return false;
-    *lookup = (lookup_t){uid, fcntl(logins->answering, F_DUPFD_CLOEXEC, 0)};
+    *lookup = (lookup_t){uid, logins->group, fcntl(logins->answering, F_DUPFD_CLOEXEC, 0)};
     if (lookup->answering >= 0 && pthread_create(&thread, NULL, look_up, lookup) == 0) {
         pthread_detach(thread);
         return true;
@@ -111,7 +127,7 @@ static bool is_asked_for(const logins_t *logins, uid_t uid)
     return waiter != NULL;
 }
 
-void logins_ask(logins_t *logins, uid_t uid, const void *note, size_t note_size)
+bool logins_ask(logins_t *logins, uid_t uid, const void *note, size_t note_size)
 {
     waiter_t *waiter =
         logins->waiter_count < MAX_WAITERS ? malloc(sizeof *waiter + note_size) : NULL;
@@ -120,12 +136,13 @@ void logins_ask(logins_t *logins, uid_t uid, const void *note, size_t note_size)
             log_line(LOG_WARNING, "cannot look up the login of uid %u; %zu clients wait for theirs",
                      uid, logins->waiter_count);
         free(waiter);
-        return;
+        return false;
     }
     waiter->uid = uid;
     memcpy(waiter->note, note, note_size);
     LIST_INSERT_HEAD(&logins->waiters, waiter, link);
     logins->waiter_count++;
+    return true;
 }
 
 void logins_take_answers(logins_t *logins, login_handler_t *handler, void *context)
@@ -138,7 +155,7 @@ void logins_take_answers(logins_t *logins, login_handler_t *handler, void *conte
             next = LIST_NEXT(waiter, link);
             if (waiter->uid != login.uid)
                 continue;
-            handler(context, waiter->note, login.uid, login.name);
+            handler(context, waiter->note, &login);
             LIST_REMOVE(waiter, link);
             logins->waiter_count--;
             free(waiter);

@@ -138,6 +138,7 @@ static void write_admission(const requests_t *node, FILE *to)
         uint64_t count;
     } refusals[] = {
         {"key", node->gate->refused_keys},
+        {"user", node->gate->refused_users},
         {"connection_limit", node->connections->refused},
         {"misbehaviour", node->connections->expelled},
         {"session", node->refused_sessions},
