@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernels/cpu/limits.h"
 #include "proto/layout.h"
 #include "proto/wire.h"
 
-#define HUGE_PAGE   (2 * DEV_MIB)
 #define MAPPED_FROM (256 * DEV_KIB) /* smaller allocations come from the heap */
 #define CACHE_LINE  64
 #define KEPT_BYTES  (32 * DEV_MIB)
@@ -23,14 +23,14 @@
 static void *map_zeros(size_t size)
 {
     size_t bytes = (size_t)dev_round_up((int64_t)size, sysconf(_SC_PAGESIZE));
-    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    size_t huge_page = dev_host_huge_page_bytes(), slack = size >= huge_page ? huge_page : 0;
     char *start =
         mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return NULL;
     if (!slack)
         return start;
-    size_t before = -(uintptr_t)start % HUGE_PAGE;
+    size_t before = -(uintptr_t)start % huge_page;
     if (before)
         munmap(start, before);
     munmap(start + before + bytes, slack - before);
