@@ -1,8 +1,8 @@
 /* What joins the front to a worker: a status page in shared memory, and a control socket.
  *
- * The front sends the page with the store's and the tickets' sockets, then each new session's
- * admission and channel. The worker answers once, when its device is ready, and stops when the
- * socket closes. Both are one build, so nothing is versioned.
+ * The front sends the page with the store's and the tickets' sockets and the memory budget, then
+ * each new session's admission and channel. The worker answers once, when its device is ready, and
+ * stops when the socket closes. Both are one build, so nothing is versioned.
  */
 #ifndef DEV_SERVER_CONTROL_H
 #define DEV_SERVER_CONTROL_H
@@ -14,7 +14,7 @@
 #include "server/user.h"
 
 #define WORKER_FLAG     "--worker"
-#define CONTROL_MAX_FDS 3
+#define CONTROL_MAX_FDS 4
 
 /* The front reads this without asking, so a worker that hangs cannot hold up `info`. */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     backend_options_t backend;
     char state_dir[PATH_MAX];
     bool allow_sent_kernels;
+    size_t budget_slot;
     trials_t trials; /* the worker adds the one that it is in */
 
     /* From the worker, before it says that it is ready. */

@@ -23,6 +23,7 @@ typedef struct {
     char description[128];
     char arch[32];
     uint64_t memory_total; /* what sessions may have between them */
+    bool uses_host_memory; /* all such devices of a daemon then share that total */
     unsigned threads;
     double work_per_ms; /* roughly, in dev_op_work()'s unit: it decides how much is in flight */
     dev_caps_t caps;

@@ -135,14 +135,8 @@ static dev_status_t check_limits(const account_t *account, resource_t resource, 
 dev_status_t account_check(const account_t *account, resource_t resource, uint64_t amount,
                            dev_error_t *err)
 {
-    const device_t *device = account->device;
-    uint64_t total = device->handle->info.memory_total, left = total - device->memory_used;
-    if (resource == RESOURCE_MEMORY && amount > left)
-        return dev_fail(err, DEV_ERR_NO_MEMORY,
-                        "cannot allocate %s (%" PRIu64 " bytes) on %s: %s of its %s is free; free "
-                        "some tensors or use smaller ones",
-                        dev_size_text(amount).text, amount, device->name, dev_size_text(left).text,
-                        dev_size_text(total).text);
+    if (resource == RESOURCE_MEMORY)
+        DEV_TRY(device_check_memory(account->device, amount, err));
     DEV_TRY(check_limits(account, resource, amount, err));
     if (resource == RESOURCE_HANDLES)
         return check_limits(account, RESOURCE_HOST_MEMORY, amount * HANDLE_HOST_BYTES, err);
@@ -166,15 +160,11 @@ static void add(account_t *account, resource_t resource, int64_t amount)
 
 void account_charge(account_t *account, resource_t resource, int64_t amount)
 {
-    device_t *device = account->device;
     add(account, resource, amount);
     if (resource == RESOURCE_HANDLES) {
         add(account, RESOURCE_HOST_MEMORY, amount * HANDLE_HOST_BYTES);
         ACCOUNT_COUNT(account, handles, (uint64_t)amount);
     }
-    if (resource != RESOURCE_MEMORY)
-        return;
-    ACCOUNT_COUNT(account, memory, (uint64_t)amount);
-    device->memory_used += (uint64_t)amount;
-    atomic_store_explicit(&device->page->memory_used, device->memory_used, memory_order_relaxed);
+    if (resource == RESOURCE_MEMORY)
+        ACCOUNT_COUNT(account, memory, (uint64_t)amount);
 }

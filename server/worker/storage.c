@@ -14,6 +14,15 @@ static void charge(const storage_t *storage, int64_t sign)
     account_charge(storage->account, RESOURCE_HOST_MEMORY, sign * STORAGE_HOST_BYTES);
 }
 
+static dev_status_t allocate(device_t *device, size_t size, void **out_address, dev_error_t *err)
+{
+    DEV_TRY(device_claim_memory(device, size, err));
+    dev_status_t status = device->backend->alloc(device->handle, size, out_address, err);
+    if (device_outcome(device, status, err) != DEV_OK)
+        device_release_memory(device, size);
+    return status;
+}
+
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
                             dev_error_t *err)
 {
@@ -24,9 +33,8 @@ dev_status_t storage_create(account_t *account, size_t size, storage_t **out_sto
     if (!storage)
         return dev_out_of_memory(err);
     void *address = NULL;
-    dev_status_t status =
-        size ? device->backend->alloc(device->handle, size, &address, err) : DEV_OK;
-    if (device_outcome(device, status, err) != DEV_OK) {
+    dev_status_t status = size ? allocate(device, size, &address, err) : DEV_OK;
+    if (status != DEV_OK) {
         spares_give(&spare_storages, storage);
         return status;
     }
@@ -41,6 +49,7 @@ void storage_destroy(storage_t *storage)
     device_t *device = storage->account->device;
     if (storage->size)
         device->backend->free(device->handle, storage->address, storage->size);
+    device_release_memory(device, storage->size);
     charge(storage, -1);
     account_release(&storage->account);
     marks_destroy(&storage->marks);

@@ -271,7 +271,18 @@ static void serve(worker_t *worker)
     }
 }
 
-static dev_status_t start(worker_t *worker, dev_error_t *err)
+static dev_status_t join_budget(device_t *device, int budget_fd, dev_error_t *err)
+{
+    if (budget_fd < 0)
+        return DEV_OK;
+    if (!device->handle->info.uses_host_memory)
+        close(budget_fd);
+    else if (!(device->budget = shared_page_attach(budget_fd, sizeof *device->budget)))
+        return dev_out_of_memory(err);
+    return DEV_OK;
+}
+
+static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
 {
     device_t *device = &worker->device;
     backend_choice_t choice;
@@ -280,6 +291,7 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
     trials_attach(&device->page->trials);
     DEV_TRY(device->backend->open(choice.ordinal, &device->page->backend, &device->handle, err));
     device->page->info = device->handle->info;
+    DEV_TRY(join_budget(device, budget_fd, err));
     kernels_publish(device);
     tuning_open(&device->tuning, device->page->state_dir, device->backend->kind,
                 &device->handle->info);
@@ -297,7 +309,7 @@ static dev_status_t start(worker_t *worker, dev_error_t *err)
 int worker_main(const char *device_name)
 {
     worker_t *worker = &this_worker;
-    int fds[CONTROL_MAX_FDS] = {-1, -1, -1};
+    int fds[CONTROL_MAX_FDS] = {-1, -1, -1, -1};
     worker->control = spawn_adopt("devd-worker");
     if (worker->control < 0 || control_receive(worker->control, fds, NULL) < 1 ||
         !(worker->device.page = shared_page_attach(fds[0], sizeof(status_page_t)))) {
@@ -314,7 +326,7 @@ int worker_main(const char *device_name)
     scheduler_init(&worker->scheduler, &worker->jobs, close_session);
 
     dev_error_t err;
-    if (start(worker, &err) != DEV_OK)
+    if (start(worker, fds[3], &err) != DEV_OK)
         device_give_up(&worker->device, &err);
     serve(worker);
     parts_stop(&worker->device);

@@ -170,6 +170,7 @@ static void describe(const dev_cpu_t *cpu, backend_info_t *info)
     /* Pages are committed as they are touched, so this limit is all that stands between a client
      * and the out-of-memory killer. An eighth is left for the system. */
     info->memory_total = dev_host_memory_bytes() / 8 * 7;
+    info->uses_host_memory = true;
     info->threads = dev_cpu_threads(cpu);
     info->work_per_ms = WORK_PER_THREAD_MS * info->threads;
     info->caps = dev_caps_all();
