@@ -59,6 +59,8 @@ dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size
         wait ? dev_queue_drain_from(session, data, size, err) : dev_queue_nudge(session, err);
     if (status != DEV_OK)
         dev_outbox_take_back(&session->outbox);
+    if (dev_wait_gave_up(status))
+        dev_error_append(err, "; the tensor may have only a part of the bytes: write them again");
     return status;
 }
 

@@ -148,7 +148,7 @@ static void a_timeout_abandons_the_wait_and_not_the_work(void **state)
                   "after 0.1 s");
     assert_status(dev_session_wait(session), DEV_ERR_TIMEOUT, shared_daemon.endpoint);
     assert_status(dev_tensor_write(session, large, 0, borrowed, 32 * MIB), DEV_ERR_TIMEOUT,
-                  "write");
+                  "only a part of the bytes: write them again");
     free(borrowed);
     assert_int_equal(daemon_device(&shared_daemon).sessions, 1); /* the front still answers */
 
