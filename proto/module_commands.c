@@ -13,4 +13,5 @@ const dev_signature_t dev_module_signatures[DEV_CROSSING_CODES - DEV_MODULE_CODE
     ROW(TENSOR) = {"module_tensor", 1, "i", DEV_CARRIES_NOTHING},
     ROW(PUBLISH) = {"module_publish", 0, "ai", DEV_CARRIES_DATA},
     ROW(ATTACH) = {"module_attach", 0, "a", DEV_CARRIES_DATA},
+    ROW(MOVE_NAME) = {"module_move_name", 0, "ai", DEV_CARRIES_DATA},
 };

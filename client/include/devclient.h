@@ -37,7 +37,7 @@ extern "C" {
 #define DEV_API __attribute__((visibility("default")))
 
 /* For #if: it rises with each release that adds to this header. */
-#define DEV_API_LEVEL 1
+#define DEV_API_LEVEL 2
 
 /* ---- Status ---------------------------------------------------------------------------------- */
 
@@ -157,10 +157,10 @@ typedef struct {
     const char *arch;        /* the kernel set in use, such as "avx512" or "gfx90a" */
     const char *last_fault;  /* why its worker was last replaced; "" if it never was */
     uint64_t memory_used;    /* bytes */
-    uint64_t memory_total;
-    uint64_t threads;    /* compute threads of a CPU device, else 0 */
-    uint64_t sessions;   /* open on this device */
-    uint64_t worker_pid; /* on the node; 0 while there is none */
+    uint64_t memory_total;   /* of a CPU device, what the node's other CPU devices leave it */
+    uint64_t threads;        /* compute threads of a CPU device, else 0 */
+    uint64_t sessions;       /* open on this device */
+    uint64_t worker_pid;     /* on the node; 0 while there is none */
     uint64_t restarts;
     /* Totals over all sessions, since the daemon started. */
     uint64_t ops, device_ns, bytes_written, bytes_read;
@@ -338,7 +338,8 @@ DEV_API dev_status_t dev_tensor_view_scales(dev_session_t *session, dev_tensor_t
                                             dev_tensor_t *out_view);
 
 /* Writes `size` bytes at byte `offset`, and returns once `data` may be reused. That takes no round
- * trip unless megabytes are already on their way. After a timeout only a part is written. */
+ * trip unless megabytes are already on their way. A timeout ends the write with only a part done,
+ * and no wait completes it: write the bytes again. */
 DEV_API dev_status_t dev_tensor_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                       const void *data, size_t size);
 
@@ -655,7 +656,8 @@ typedef struct {
 
 /* Gives a module a name on its device, under which it outlives the session and any user may attach
  * it. It replaces one of that name for that one's owner or an admin. Sessions keep the
- * version that they attached. */
+ * version that they attached. A replacement lasts at least as long as what it replaces, so one of a
+ * kept module is kept. If the store cannot hold it, the call fails and the old module stays. */
 DEV_API dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module,
                                         const char *name, const dev_publish_options_t *options);
 
@@ -700,6 +702,14 @@ DEV_API dev_status_t dev_copy_between(dev_session_t *from, dev_tensor_t in, dev_
 /* Makes *module a handle of `to`, to a module that only it sees, and frees the handle of `from`. A
  * published module stays published where it was. A failure changes nothing. */
 DEV_API dev_status_t dev_module_move(dev_session_t *from, dev_module_t *module, dev_session_t *to);
+
+/* Ends the move of a published module, in one step: publishes `module` on the session's device, as
+ * durable as `name` is on `from_device` (such as "hip:0"), and drops the name there. It gives
+ * DEV_ERR_MISMATCH unless that is the same module, and without `replace` DEV_ERR_DENIED if the name
+ * has a different one on this device. No failure or kill loses a module, but one may leave the name
+ * on both devices: repeat the call. */
+DEV_API dev_status_t dev_module_move_name(dev_session_t *session, dev_module_t module,
+                                          const char *name, const char *from_device, bool replace);
 
 /* ---- Timers ---------------------------------------------------------------------------------- */
 

@@ -49,6 +49,9 @@ dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_e
         dev_module_name_check(name ? name->via.str.ptr : "", name ? name->via.str.size : 0, err));
     TAKE_STRING(request, "name", asked.about.name);
     TAKE_STRING(request, "device", asked.about.device);
+    if (!asked.about.device[0] && dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR))
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "the device's name is empty: give one, or none to drop the module on all");
     /* A kind means its first device, as it does to a session. One that is not served may still have
      * a kept module. */
     supervisor_t *device;

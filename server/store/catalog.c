@@ -8,18 +8,26 @@
 
 #include "proto/clock.h"
 #include "proto/units.h"
+#include "proto/wire.h"
 #include "server/log.h"
 #include "server/store/packs.h"
 
 #define DISK_BLOCK UINT64_C(4096) /* a file is charged in these */
 
+/* The store leaves free one part in so many of its file system, up to the second number. */
+#define RESERVE_SHARE 20
+#define MAX_RESERVE   (1024 * DEV_MIB)
+
 enum { OF_ALL, OF_USER, TALLIES };
 
 struct pack {
-    uint64_t number, bytes;
+    uint64_t number, file_size;
+    uint64_t bytes; /* that it is charged: less than its size if it has holes */
     shelf_t *shelf;
     size_t present, held; /* of its entries. It is idle while none is held */
     TAILQ_ENTRY(pack) links[TALLIES];
+    bool partly_held; /* it is in the catalog's list of those */
+    LIST_ENTRY(pack) partly_held_link;
     size_t count;
     entry_t *entries[]; /* NULL for one that is struck out */
 };
@@ -71,9 +79,22 @@ static void touch(catalog_t *catalog, const pack_t *pack)
     pack_set_used(catalog->folder->packs, pack->number, catalog->last_use_ns);
 }
 
+static void set_partly_held(catalog_t *catalog, pack_t *pack, bool partly_held)
+{
+    if (partly_held && !pack->partly_held)
+        LIST_INSERT_HEAD(&catalog->partly_held, pack, partly_held_link);
+    else if (!partly_held && pack->partly_held)
+        LIST_REMOVE(pack, partly_held_link);
+    pack->partly_held = partly_held;
+}
+
 static void count_held(catalog_t *catalog, pack_t *pack, bool more)
 {
-    if (!pack || (more ? pack->held++ : --pack->held))
+    if (!pack)
+        return;
+    size_t others = more ? pack->held++ : --pack->held;
+    set_partly_held(catalog, pack, pack->held && pack->held < pack->count);
+    if (others)
         return;
     set_idle(catalog, pack, !more);
     touch(catalog, pack);
@@ -105,9 +126,10 @@ bool shelf_may_have(const shelf_t *shelf, uint64_t size)
 
 /* ---- Holds ---- */
 
-size_t catalog_settle(catalog_t *catalog, hold_t *hold)
+uint64_t catalog_settle(catalog_t *catalog, hold_t *hold)
 {
-    size_t distinct = 0, absent = 0;
+    size_t distinct = 0;
+    uint64_t absent_bytes = 0;
     catalog->last_mark++;
     for (size_t i = 0; i < hold->count; i++) {
         entry_t *entry = hold->entries[i];
@@ -117,10 +139,11 @@ size_t catalog_settle(catalog_t *catalog, hold_t *hold)
         }
         entry->mark = catalog->last_mark;
         hold->entries[distinct++] = entry;
-        absent += !entry->pack || entry->unreadable;
+        if (!entry->pack || entry->unreadable)
+            absent_bytes += entry->key.size;
     }
     hold->count = distinct;
-    return absent;
+    return absent_bytes;
 }
 
 /* Repeats are weeded out whenever the list is full, so asking again and again costs no memory. */
@@ -156,12 +179,27 @@ bool catalog_pin(catalog_t *catalog, hold_t *hold, const blob_key_t *key)
     return entry && add_to_hold(catalog, hold, entry);
 }
 
+static bool pin_each(catalog_t *catalog, hold_t *hold, entry_t *const *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (entries[i] && !add_to_hold(catalog, hold, entries[i]))
+            return false;
+    return true;
+}
+
+bool catalog_pin_held(catalog_t *catalog, hold_t *hold, const hold_t *other)
+{
+    return pin_each(catalog, hold, other->entries, other->count);
+}
+
 bool catalog_pin_all(catalog_t *catalog, hold_t *hold)
 {
-    for (pack_t *pack; (pack = TAILQ_FIRST(&catalog->tally.idle_packs));)
-        for (size_t i = 0; i < pack->count; i++)
-            if (pack->entries[i] && !add_to_hold(catalog, hold, pack->entries[i]))
-                return false;
+    for (pack_t *pack; (pack = TAILQ_FIRST(&catalog->tally.idle_packs)) ||
+                       (pack = LIST_FIRST(&catalog->partly_held));) {
+        if (!pin_each(catalog, hold, pack->entries, pack->count))
+            return false;
+        set_partly_held(catalog, pack, false);
+    }
     return true;
 }
 
@@ -258,6 +296,12 @@ static void warn_unreadable(const catalog_t *catalog, uint64_t number, int error
              pack_file_name(number).text, strerror(error));
 }
 
+static uint64_t bytes_with_holes(const catalog_t *catalog, const pack_t *pack)
+{
+    uint64_t allocated = pack_allocated_bytes(catalog->folder->packs, pack->number, pack->bytes);
+    return DEV_MIN(pack->bytes, in_blocks(allocated));
+}
+
 /* `hold` is NULL at the start, when a pack that cannot be read may yet be a kept module's. */
 static void adopt(catalog_t *catalog, uint64_t number, hold_t *hold)
 {
@@ -273,7 +317,17 @@ static void adopt(catalog_t *catalog, uint64_t number, hold_t *hold)
             warn_unreadable(catalog, number, error ? error : ENOMEM);
         return;
     }
-    *pack = (pack_t){.number = number, .bytes = in_blocks(size), .shelf = shelf, .count = count};
+    *pack = (pack_t){.number = number,
+                     .file_size = size,
+                     .bytes = in_blocks(size),
+                     .shelf = shelf,
+                     .count = count};
+    for (size_t i = 0; i < count; i++) {
+        if (pack_key_struck(&catalog->index.keys[i])) {
+            pack->bytes = bytes_with_holes(catalog, pack);
+            break;
+        }
+    }
     catalog_charge(catalog, shelf, pack->bytes);
     set_idle(catalog, pack, true);
     uint64_t offset = pack_index_bytes(count);
@@ -318,22 +372,121 @@ static int evict(catalog_t *catalog, tally_t *tally, uint64_t most_bytes, uint64
     return 0;
 }
 
-void catalog_trim(catalog_t *catalog)
+/* The held blobs stay where they are, so readers notice nothing, and it takes no free space. */
+static void shrink(catalog_t *catalog, pack_t *pack)
 {
-    evict(catalog, &catalog->tally, catalog->limit, UINT64_MAX);
+    int directory = catalog->folder->packs;
+    uint64_t hole = pack_index_bytes(pack->count);
+    for (size_t i = 0; i < pack->count; i++) {
+        entry_t *entry = pack->entries[i];
+        if (entry && entry->holds) {
+            pack_punch_hole(directory, pack->number, hole, entry->offset);
+            hole = entry->offset + entry->key.size;
+        } else if (entry) {
+            pack_strike_out(directory, pack->number, i);
+            detach(catalog, entry);
+            catalog->evictions++;
+        }
+    }
+    pack_punch_hole(directory, pack->number, hole, in_blocks(pack->file_size));
+    uint64_t bytes = bytes_with_holes(catalog, pack);
+    catalog_refund(catalog, pack->shelf, pack->bytes - bytes);
+    pack->bytes = bytes;
+    set_partly_held(catalog, pack, false);
 }
 
-static dev_status_t require_room(const tally_t *tally, uint64_t bytes, uint64_t limit,
+/* Evicts the unheld blobs of partly held packs: one user's, or with NULL everyone's. */
+static void shrink_all(catalog_t *catalog, const shelf_t *shelf)
+{
+    for (pack_t *pack = LIST_FIRST(&catalog->partly_held), *next; pack; pack = next) {
+        next = LIST_NEXT(pack, partly_held_link);
+        if (!shelf || pack->shelf == shelf)
+            shrink(catalog, pack);
+    }
+}
+
+bool catalog_has_unused(const catalog_t *catalog)
+{
+    return !TAILQ_EMPTY(&catalog->tally.idle_packs) || !LIST_EMPTY(&catalog->partly_held);
+}
+
+static uint64_t reserve_of(disk_t disk)
+{
+    return DEV_MIN(disk.capacity / RESERVE_SHARE, MAX_RESERVE);
+}
+
+/* The most that the store may have if the disk is to keep its reserve. A reservation is charged in
+ * full, but the disk counts only what has been written of it. */
+static uint64_t disk_limit(const catalog_t *catalog, disk_t disk)
+{
+    if (!disk.capacity)
+        return UINT64_MAX;
+    uint64_t room = catalog->tally.used + disk.available, owed = reserve_of(disk);
+    const reservation_t *each;
+    LIST_FOREACH (each, &catalog->reservations, link) {
+        uint64_t bytes = in_blocks(each->bytes);
+        uint64_t written = pack_allocated_bytes(catalog->folder->packs, each->number, 0);
+        owed += bytes - DEV_MIN(bytes, written);
+    }
+    return room - DEV_MIN(room, owed);
+}
+
+void catalog_trim(catalog_t *catalog)
+{
+    disk_t disk = folder_disk(catalog->folder);
+    uint64_t limit = disk_limit(catalog, disk);
+    limit = DEV_MIN(limit, catalog->limit);
+    if (!disk.read_only && evict(catalog, &catalog->tally, limit, UINT64_MAX) == 0 &&
+        catalog->tally.used > limit)
+        shrink_all(catalog, NULL);
+}
+
+bool catalog_evict(catalog_t *catalog, uint64_t bytes)
+{
+    uint64_t before = catalog->tally.used;
+    evict(catalog, &catalog->tally, before - DEV_MIN(before, bytes), UINT64_MAX);
+    if (catalog->tally.used == before)
+        shrink_all(catalog, NULL);
+    return catalog->tally.used < before;
+}
+
+static uint64_t held_bytes(const tally_t *tally)
+{
+    return tally->used - tally->idle;
+}
+
+/* Whether that many bytes are within a limit once all that is unused has gone: one user's, or with
+ * NULL everyone's. */
+static bool can_fit(catalog_t *catalog, const shelf_t *shelf, uint64_t bytes, uint64_t limit)
+{
+    const tally_t *tally = shelf ? &shelf->tally : &catalog->tally;
+    if (held_bytes(tally) + bytes > limit)
+        shrink_all(catalog, shelf);
+    return held_bytes(tally) + bytes <= limit;
+}
+
+static dev_status_t refuse_limit(const tally_t *tally, uint64_t bytes, uint64_t limit,
                                  const char *limit_name, dev_error_t *err)
 {
-    uint64_t held = tally->used - tally->idle;
-    if (held + bytes <= limit)
-        return DEV_OK;
     return dev_fail(
         err, DEV_ERR_LIMIT,
         "%s is %s, of which published modules and loads hold %s, and %s more is needed: "
         "drop a module, or raise the limit",
-        limit_name, dev_size_text(limit).text, dev_size_text(held).text, dev_size_text(bytes).text);
+        limit_name, dev_size_text(limit).text, dev_size_text(held_bytes(tally)).text,
+        dev_size_text(bytes).text);
+}
+
+static dev_status_t refuse_disk(const catalog_t *catalog, uint64_t bytes, uint64_t limit,
+                                disk_t disk, dev_error_t *err)
+{
+    uint64_t held = held_bytes(&catalog->tally);
+    return dev_fail(
+        err, DEV_ERR_SYSTEM,
+        "cannot write in %.600s: %s. It needs %s more, and has room for %s beside the %s "
+        "that it leaves free; published modules and loads hold %s: free the disk, or drop a module",
+        catalog->folder->path, strerror(ENOSPC), dev_size_text(bytes).text,
+        dev_size_text(limit - DEV_MIN(limit, held)).text, dev_size_text(reserve_of(disk)).text,
+        dev_size_text(held).text);
 }
 
 dev_status_t catalog_make_room(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
@@ -343,39 +496,54 @@ dev_status_t catalog_make_room(catalog_t *catalog, shelf_t *shelf, uint64_t shar
         *err = catalog->folder->why_closed;
         return err->status;
     }
+    disk_t disk = folder_disk(catalog->folder);
+    if (disk.read_only)
+        return folder_refuse(catalog->folder, "write in", EROFS, err);
+    uint64_t on_disk = disk_limit(catalog, disk), limit = DEV_MIN(catalog->limit, on_disk);
     bytes = in_blocks(bytes);
     share = share ? share : UINT64_MAX;
-    DEV_TRY(require_room(&shelf->tally, bytes, share, "the user's share of the store", err));
-    DEV_TRY(require_room(&catalog->tally, bytes, catalog->limit, "devd's --store-size", err));
+    if (!can_fit(catalog, shelf, bytes, share))
+        return refuse_limit(&shelf->tally, bytes, share, "the user's share of the store", err);
+    if (!can_fit(catalog, NULL, bytes, limit))
+        return limit == on_disk
+                   ? refuse_disk(catalog, bytes, limit, disk, err)
+                   : refuse_limit(&catalog->tally, bytes, limit, "devd's --store-size", err);
     int error = evict(catalog, &shelf->tally, share - bytes, catalog->user_blobs - 1);
-    if (error || (error = evict(catalog, &catalog->tally, catalog->limit - bytes, UINT64_MAX)))
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot evict from %.700s: %s", catalog->folder->path,
-                        strerror(error));
+    if (error || (error = evict(catalog, &catalog->tally, limit - bytes, UINT64_MAX)))
+        return folder_refuse(catalog->folder, "evict from", error, err);
+    if (shelf->tally.blobs >= catalog->user_blobs)
+        shrink_all(catalog, shelf);
     return DEV_OK;
 }
 
-reservation_t catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes)
+void catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
+                     reservation_t *out_reservation)
 {
     if (catalog_make_room(catalog, shelf, share, bytes, &shelf->trouble) != DEV_OK)
-        return (reservation_t){0, 0};
+        return;
     if (shelf->tally.blobs >= catalog->user_blobs) {
         dev_error_set(&shelf->trouble, DEV_ERR_LIMIT,
                       "the user's published modules and loads hold %" PRIu64
                       " tensors, the most that the store takes: drop a module",
                       catalog->user_blobs);
-        return (reservation_t){0, 0};
+        return;
     }
     catalog_charge(catalog, shelf, bytes);
-    return (reservation_t){++catalog->last_number, bytes};
+    *out_reservation = (reservation_t){.number = ++catalog->last_number, .bytes = bytes};
+    LIST_INSERT_HEAD(&catalog->reservations, out_reservation, link);
 }
 
-void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation)
+void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation, bool failed)
 {
     if (!reservation->number)
         return;
+    LIST_REMOVE(reservation, link);
     catalog_refund(catalog, hold->shelf, reservation->bytes);
-    adopt(catalog, reservation->number, hold);
-    *reservation = (reservation_t){0, 0};
+    if (failed)
+        pack_delete(catalog->folder->packs, reservation->number);
+    else
+        adopt(catalog, reservation->number, hold);
+    *reservation = (reservation_t){.number = 0};
 }
 
 /* ---- The start and the end ---- */

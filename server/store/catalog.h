@@ -1,7 +1,8 @@
 /* Which blobs each user has, in which packs; who holds them; and what goes when room is needed.
  *
- * A pack is written once, and evicted whole once nobody holds any blob in it. For the store's
- * thread alone, but for the figures. */
+ * A pack is written once, and evicted whole once nobody holds any blob in it. If that is not
+ * enough, the unheld blobs of the other packs go too. For the store's thread alone, but for the
+ * figures. */
 #ifndef DEV_SERVER_STORE_CATALOG_H
 #define DEV_SERVER_STORE_CATALOG_H
 
@@ -36,6 +37,12 @@ typedef struct {
     size_t count, capacity;
 } hold_t;
 
+/* Room for a pack that a worker is writing. Zeroed, it is none. */
+typedef struct reservation {
+    uint64_t number, bytes;
+    LIST_ENTRY(reservation) link;
+} reservation_t;
+
 typedef struct {
     const folder_t *folder;
     uint64_t limit, user_blobs;
@@ -44,6 +51,8 @@ typedef struct {
     /* The rest is private. */
     tally_t tally;
     SLIST_HEAD(, shelf) shelves;
+    LIST_HEAD(, pack) partly_held; /* those that may have bytes to give up */
+    LIST_HEAD(, reservation) reservations;
     entries_t entries;
     uint64_t last_number, last_mark;
     int64_t last_use_ns;
@@ -57,8 +66,11 @@ int catalog_open(catalog_t *catalog);
 /* Every hold has been released. */
 void catalog_close(catalog_t *catalog);
 
-/* Evicts down to the limit, as far as the holds allow. */
+/* Evicts down to the limit, and until the disk has its reserve free, as far as the holds allow. */
 void catalog_trim(catalog_t *catalog);
+
+/* False if nothing could be evicted. */
+bool catalog_has_unused(const catalog_t *catalog);
 
 /* Makes it if need be. It lasts as long as the catalog. NULL if the host is out of memory. */
 shelf_t *catalog_shelf(catalog_t *catalog, const char *user);
@@ -73,11 +85,14 @@ place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key, bo
 /* Holds a blob even if it is absent, for when it comes back. */
 bool catalog_pin(catalog_t *catalog, hold_t *hold, const blob_key_t *key);
 
-/* Holds the blobs of every pack that is idle, whoever's. */
+/* Holds every blob that nobody holds, whoever's. */
 bool catalog_pin_all(catalog_t *catalog, hold_t *hold);
 
-/* Makes the hold's blobs distinct, and returns how many of them are absent or unreadable. */
-size_t catalog_settle(catalog_t *catalog, hold_t *hold);
+/* Holds the blobs of another hold too. */
+bool catalog_pin_held(catalog_t *catalog, hold_t *hold, const hold_t *other);
+
+/* Makes the hold's blobs distinct, and returns the bytes of those that are absent or unreadable. */
+uint64_t catalog_settle(catalog_t *catalog, hold_t *hold);
 void catalog_release(catalog_t *catalog, hold_t *hold);
 
 /* Counts a file of that size against the limits, with no regard to them, or ceases to. */
@@ -89,16 +104,17 @@ void catalog_refund(catalog_t *catalog, shelf_t *shelf, uint64_t bytes);
 dev_status_t catalog_make_room(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
                                dev_error_t *err);
 
-/* Room for a pack that a worker is about to write. Zeroed, it is none. */
-typedef struct {
-    uint64_t number, bytes;
-} reservation_t;
+/* For a write that found the disk full all the same, as under a quota: evicts about that many
+ * bytes. False if there was nothing to evict. */
+bool catalog_evict(catalog_t *catalog, uint64_t bytes);
 
-/* Fails with the reason in the shelf's `trouble`. */
-reservation_t catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes);
+/* On failure *out_reservation stays none, and the reason is in the shelf's `trouble`. */
+void catalog_reserve(catalog_t *catalog, shelf_t *shelf, uint64_t share, uint64_t bytes,
+                     reservation_t *out_reservation);
 
-/* Ends a reservation. If the pack is whole its blobs join the hold, and if not it is deleted. */
-void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation);
+/* Ends a reservation. If the pack is whole, and writing it has not `failed`, its blobs join the
+ * hold. Otherwise it is deleted. */
+void catalog_commit(catalog_t *catalog, hold_t *hold, reservation_t *reservation, bool failed);
 
 /* Hears of a blob that is still where its reader found it. With no `error` it is damaged, and is
  * dropped. */

@@ -32,10 +32,11 @@ typedef struct {
 typedef enum {
     ERRAND_FOLDER,   /* gets the directory of the packs, if there is one */
     ERRAND_ASK,      /* gets `places`, on a client's behalf */
-    ERRAND_FIND,     /* the same, and counts as neither hit nor miss */
+    ERRAND_FIND,     /* the same, but counts no hit or miss, and holds absent blobs too */
     ERRAND_FETCH,    /* as a find, by one who is about to read them */
     ERRAND_SIZES,    /* gets pack 0 for a key only if the user has no blob of its size */
     ERRAND_RESERVE,  /* gets the `number` for a pack of that many bytes, or 0 */
+    ERRAND_EVICT,    /* the disk refused that pack; gets `number` 0 if nothing could be evicted */
     ERRAND_COMMIT,   /* that pack is written, or is not because of `error` */
     ERRAND_COMPLAIN, /* the first key's bytes in pack `number` are wrong, or else gave `error` */
     ERRAND_CLAIM,    /* gets leave to publish `module`; the line then works for its `owner` */
@@ -46,9 +47,10 @@ typedef struct {
     errand_kind_t kind;
     uint64_t number;
     record_head_t module;
-    bool keep;
-    bool incomplete; /* the line could not find or store all of the module's blobs */
-    int error;       /* an errno */
+    publish_options_t options;
+    bool can_resupply; /* the worker can act on a NOTICE_LACKING */
+    bool incomplete;   /* the line could not find or store all of the module's blobs */
+    int error;         /* an errno */
     size_t count;
     blob_key_t keys[ERRAND_MAX_KEYS]; /* only `count` are sent */
 } errand_t;
@@ -60,6 +62,7 @@ typedef struct {
 typedef struct {
     uint64_t number;
     char owner[MAX_USER_NAME + 1];
+    bool must_keep; /* nothing was published: sync the packs, and ask again with `keep` */
     dev_error_t error;
     place_t places[ERRAND_MAX_KEYS]; /* only as many as the keys are sent */
 } outcome_t;

@@ -31,10 +31,11 @@ int file_open(int directory, const char *name, int flags, uint64_t *out_size)
     return file;
 }
 
-int file_write(int file, const void *data, size_t size)
+int file_write(int file, const void *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = write(file, (const char *)data + done, size - done);
+        ssize_t count =
+            pwrite(file, (const char *)data + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR)
             return errno;
         done += (size_t)DEV_MAX(count, 0);
@@ -53,14 +54,17 @@ int file_read(int file, void *data, size_t size, uint64_t offset)
     return 0;
 }
 
-int folder_replace(int directory, const char *name, const void *data, size_t size)
+int folder_replace(int directory, const char *name, const void *data, size_t size,
+                   bool *out_renamed)
 {
+    *out_renamed = false;
     int file = file_open(directory, FOLDER_DRAFT, O_WRONLY | O_CREAT | O_TRUNC, NULL);
     if (file < 0)
         return errno;
-    int error = file_write(file, data, size);
-    if (!error && (fsync(file) != 0 || renameat(directory, FOLDER_DRAFT, directory, name) != 0 ||
-                   fsync(directory) != 0))
+    int error = file_write(file, data, size, 0);
+    *out_renamed =
+        !error && fsync(file) == 0 && renameat(directory, FOLDER_DRAFT, directory, name) == 0;
+    if (!error && (!*out_renamed || fsync(directory) != 0))
         error = errno;
     close(file);
     if (error)
@@ -75,6 +79,12 @@ int folder_remove(int directory, const char *name)
     if (fstatat(directory, name, &about, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
         return 0;
     return unlinkat(directory, name, 0) == 0 && fsync(directory) == 0 ? 0 : errno;
+}
+
+bool folder_has(int directory, const char *name)
+{
+    struct stat about;
+    return fstatat(directory, name, &about, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 int folder_list(int directory, void (*visit)(void *context, const char *name), void *context)
@@ -97,7 +107,7 @@ int folder_list(int directory, void (*visit)(void *context, const char *name), v
     return error;
 }
 
-static dev_status_t refuse(const folder_t *folder, const char *verb, int error, dev_error_t *err)
+dev_status_t folder_refuse(const folder_t *folder, const char *verb, int error, dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_SYSTEM, "cannot %s %.700s: %s", verb, folder->path,
                     strerror(error));
@@ -128,11 +138,11 @@ static dev_status_t open_root(folder_t *folder, dev_error_t *err)
         if (above >= 0) {
             close(above);
         } else if (access(folder->path, F_OK) != 0 && mkdir(folder->path, 0755) != 0) {
-            return refuse(folder, "make", errno, err);
+            return folder_refuse(folder, "make", errno, err);
         }
     }
     folder->root = open_directory(AT_FDCWD, folder->path, 0700);
-    return folder->root < 0 ? refuse(folder, "open", errno, err) : DEV_OK;
+    return folder->root < 0 ? folder_refuse(folder, "open", errno, err) : DEV_OK;
 }
 
 /* The first line, or "". */
@@ -166,7 +176,7 @@ static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_err
     dev_text_t stranger = {""};
     int error = folder_list(folder->root, note_stranger, &stranger);
     if (error)
-        return refuse(folder, "list", error, err);
+        return folder_refuse(folder, "list", error, err);
     int file = file_open(folder->root, "version", O_RDONLY, NULL);
     *out_new = file < 0 && errno == ENOENT;
     if (*out_new && stranger.text[0])
@@ -175,7 +185,7 @@ static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_err
                         "and is left as it is: give devd another --state-dir",
                         folder->path, stranger.text);
     if (file < 0)
-        return *out_new ? DEV_OK : refuse(folder, "read the version of", errno, err);
+        return *out_new ? DEV_OK : folder_refuse(folder, "read the version of", errno, err);
     dev_text_t found = read_line(file);
     close(file);
     if (strcmp(found.text, own_version("").text) == 0)
@@ -193,10 +203,10 @@ static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
     folder->lock = file_open(folder->root, "lock", O_RDWR | O_CREAT, NULL);
     int error = errno;
     if (folder->lock < 0 && (folder->lock = file_open(folder->root, "lock", O_RDONLY, NULL)) < 0)
-        return refuse(folder, "write in", error, err);
+        return folder_refuse(folder, "write in", error, err);
     if (flock(folder->lock, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
-            return refuse(folder, "lock", errno, err);
+            return folder_refuse(folder, "lock", errno, err);
         dev_text_t holder = read_line(folder->lock);
         return dev_fail(err, DEV_ERR_DENIED,
                         "%.600s is in use by another devd%s%s: stop that one, or give this one "
@@ -213,20 +223,21 @@ static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
 static dev_status_t open_parts(folder_t *folder, dev_error_t *err)
 {
     /* Once so as to write nothing in another version's, and once because the lock makes it sure. */
-    bool is_new;
+    bool is_new, renamed;
     DEV_TRY(open_root(folder, err));
     DEV_TRY(check_version(folder, &is_new, err));
     DEV_TRY(take_lock(folder, err));
     DEV_TRY(check_version(folder, &is_new, err));
     fchmod(folder->root, 0700);
     dev_text_t version = own_version("\n");
-    int error =
-        is_new ? folder_replace(folder->root, "version", version.text, strlen(version.text)) : 0;
+    int error = is_new ? folder_replace(folder->root, "version", version.text, strlen(version.text),
+                                        &renamed)
+                       : 0;
     if (error)
-        return refuse(folder, "write in", error, err);
+        return folder_refuse(folder, "write in", error, err);
     if ((folder->packs = open_directory(folder->root, "packs", 0700)) < 0 ||
         (folder->modules = open_directory(folder->root, "modules", 0700)) < 0)
-        return refuse(folder, "write in", errno, err);
+        return folder_refuse(folder, "write in", errno, err);
     return DEV_OK;
 }
 
@@ -250,8 +261,17 @@ void folder_close(folder_t *folder)
     }
 }
 
-uint64_t folder_capacity(const folder_t *folder)
+disk_t folder_disk(const folder_t *folder)
 {
-    struct statvfs disk;
-    return fstatvfs(folder->root, &disk) == 0 ? (uint64_t)disk.f_blocks * disk.f_frsize : 0;
+    struct statvfs about;
+    if (fstatvfs(folder->root, &about) != 0)
+        return (disk_t){.capacity = 0};
+    return (disk_t){.capacity = (uint64_t)about.f_blocks * about.f_frsize,
+                    .available = (uint64_t)about.f_bavail * about.f_frsize,
+                    .read_only = about.f_flag & ST_RDONLY};
+}
+
+bool disk_is_full(int error)
+{
+    return error == ENOSPC || error == EDQUOT;
 }

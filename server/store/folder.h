@@ -20,16 +20,30 @@ typedef struct {
 dev_status_t folder_open(folder_t *folder, const char *state_dir, dev_error_t *err);
 void folder_close(folder_t *folder);
 
-/* The bytes of its file system. */
-uint64_t folder_capacity(const folder_t *folder);
+/* Fails with "cannot VERB PATH", and the errno's text. */
+dev_status_t folder_refuse(const folder_t *folder, const char *verb, int error, dev_error_t *err);
+
+/* Its file system, as it is now. The capacity is 0 for one that does not give its size. */
+typedef struct {
+    uint64_t capacity, available; /* bytes */
+    bool read_only;
+} disk_t;
+
+disk_t folder_disk(const folder_t *folder);
+
+/* Whether deleting files may cure that errno. */
+bool disk_is_full(int error);
 
 /* Calls `visit` with each name in a directory but "." and "..". Returns 0 or an errno. */
 int folder_list(int directory, void (*visit)(void *context, const char *name), void *context);
 
 /* Each returns 0 or an errno. After a crash, or an error, the file is as it was before or
- * as it is after. */
-int folder_replace(int directory, const char *name, const void *data, size_t size);
+ * as it is after; it can be the latter only if *out_renamed is set. */
+int folder_replace(int directory, const char *name, const void *data, size_t size,
+                   bool *out_renamed);
 int folder_remove(int directory, const char *name);
+
+bool folder_has(int directory, const char *name);
 
 /* What folder_replace() writes first, and a crash may leave. */
 #define FOLDER_DRAFT "draft"
@@ -38,7 +52,7 @@ int folder_remove(int directory, const char *name);
 int file_open(int directory, const char *name, int flags, uint64_t *out_size);
 
 /* All of `size` bytes. Each returns 0 or an errno. */
-int file_write(int file, const void *data, size_t size);
+int file_write(int file, const void *data, size_t size, uint64_t offset);
 int file_read(int file, void *data, size_t size, uint64_t offset);
 
 #endif

@@ -11,7 +11,6 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structs are the files' bytes");
 
 #define STORE_VERSION   1
-#define MAX_DEVICE_NAME 31
 #define PACK_MAX_BLOBS  4096
 #define RECORD_MAX_KEYS ((size_t)DEV_MAX_ENTRIES * 4)
 

@@ -6,6 +6,7 @@
 
 #define BLOB_HASH_BYTES 32
 #define MAX_MODULE_NAME 255 /* bytes */
+#define MAX_DEVICE_NAME 31
 
 /* Names a blob among its user's. It has no padding, so memcmp() compares two. */
 typedef struct {

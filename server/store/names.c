@@ -90,12 +90,13 @@ static void insert(names_t *names, published_t *module)
 
 /* ---- Records ---- */
 
-static dev_status_t write_record(const folder_t *folder, const record_head_t *about,
-                                 const hold_t *hold, dev_error_t *err)
+static dev_status_t write_record(catalog_t *catalog, const record_head_t *about, const hold_t *hold,
+                                 bool *out_renamed, dev_error_t *err)
 {
     if (hold->count > RECORD_MAX_KEYS)
         return dev_fail(err, DEV_ERR_LIMIT, "it has more than %zu blobs", RECORD_MAX_KEYS);
-    record_t *record = malloc(record_bytes(hold->count));
+    size_t size = record_bytes(hold->count);
+    record_t *record = malloc(size);
     if (!record)
         return dev_out_of_memory(err);
     record->head = *about;
@@ -103,16 +104,16 @@ static dev_status_t write_record(const folder_t *folder, const record_head_t *ab
     for (size_t i = 0; i < hold->count; i++)
         record->keys[i] = hold->entries[i]->key;
     record_seal(record);
-    int error = folder_replace(folder->modules, record_file_name(about->name, about->device).text,
-                               record, record_bytes(hold->count));
+    int error;
+    do
+        error = folder_replace(catalog->folder->modules,
+                               record_file_name(about->name, about->device).text, record, size,
+                               out_renamed);
+    while (disk_is_full(error) && !*out_renamed && catalog_evict(catalog, size));
     free(record);
-    if (error)
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot write in %.700s: %s", folder->path,
-                        strerror(error));
-    return DEV_OK;
+    return error ? folder_refuse(catalog->folder, "write in", error, err) : DEV_OK;
 }
 
-/* Whatever the module's own durability: the record may be that of one which it replaced. */
 static dev_status_t remove_record(const folder_t *folder, const record_head_t *about,
                                   dev_error_t *err)
 {
@@ -128,21 +129,24 @@ static dev_status_t remove_record(const folder_t *folder, const record_head_t *a
     return DEV_OK;
 }
 
-/* The write may fail after its rename, so a failure puts back what the name had. */
+/* If the write fails after its rename, the name gets back what it had. If that fails too, the next
+ * start may find either record, so the blobs of both stay. */
 static dev_status_t replace_record(names_t *names, const record_head_t *about, uint64_t share,
                                    const hold_t *hold, dev_error_t *err)
 {
-    const folder_t *folder = names->catalog->folder;
-    DEV_TRY(catalog_make_room(names->catalog, hold->shelf, share, record_bytes(hold->count), err));
-    if (write_record(folder, about, hold, err) == DEV_OK)
-        return DEV_OK;
+    catalog_t *catalog = names->catalog;
+    bool renamed = false;
+    DEV_TRY(catalog_make_room(catalog, hold->shelf, share, record_bytes(hold->count), err));
+    dev_status_t status = write_record(catalog, about, hold, &renamed, err);
+    if (status == DEV_OK || !renamed)
+        return status;
     dev_error_t ignored;
     const published_t *old = find(names, about->name, about->device);
-    if (old && old->durability == DURABILITY_KEPT)
-        write_record(folder, &old->about, &old->hold, &ignored);
-    else
-        remove_record(folder, about, &ignored);
-    return err->status;
+    if (!old || old->durability != DURABILITY_KEPT)
+        remove_record(catalog->folder, about, &ignored);
+    else if (write_record(catalog, &old->about, &old->hold, &renamed, &ignored) != DEV_OK)
+        catalog_pin_held(catalog, &names->for_doubt, hold);
+    return status;
 }
 
 static void mark_kept(names_t *names, published_t *module)
@@ -252,13 +256,47 @@ static dev_status_t require_owner(const published_t *module, const user_t *user,
                     module->about.name, module->about.owner, user->name, verb);
 }
 
+/* A manifest has the hash of every entry. */
+static bool same_module(const record_head_t *a, const record_head_t *b)
+{
+    return memcmp(&a->manifest, &b->manifest, sizeof a->manifest) == 0;
+}
+
+static dev_status_t check_move(const names_t *names, const record_head_t *about,
+                               const publish_options_t *options, dev_error_t *err)
+{
+    const published_t *source = find(names, about->name, options->from);
+    const published_t *target = find(names, about->name, about->device);
+    if (!source)
+        return dev_fail(
+            err, DEV_ERR_NOT_FOUND,
+            "no module \"%s\" is published on %s to move from: see 'devctl module list'",
+            about->name, options->from);
+    if (source == target)
+        return dev_fail(err, DEV_ERR_INVALID, "the module \"%s\" is on %s already", about->name,
+                        about->device);
+    if (!same_module(&source->about, about))
+        return dev_fail(err, DEV_ERR_MISMATCH,
+                        "the module \"%s\" on %s is not the one that was copied to %s, so nothing "
+                        "has moved. If it was replaced meanwhile, move it again",
+                        about->name, options->from, about->device);
+    if (target && !options->replace && !same_module(&target->about, about))
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "%s has a different module \"%s\", so nothing has moved: drop that one, or "
+                        "ask to replace it, as with devctl's --replace",
+                        about->device, about->name);
+    return DEV_OK;
+}
+
 dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
-                         dev_error_t *err)
+                         const publish_options_t *options, dev_error_t *err)
 {
     const published_t *namesake = find(names, module->name, "");
     if (namesake)
         DEV_TRY(require_owner(namesake, user, "publish under that name", err));
     memcpy(module->owner, namesake ? namesake->about.owner : user->name, sizeof module->owner);
+    if (options->from[0])
+        return check_move(names, module, options, err);
     size_t owned = 0;
     for (size_t i = 0; i < names->count; i++)
         owned += strcmp(names->modules[i]->about.owner, module->owner) == 0;
@@ -268,21 +306,46 @@ dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t
     return DEV_OK;
 }
 
-dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, uint64_t share,
-                           hold_t *hold, const dev_error_t *why_volatile,
+/* A record that could not be read at the start counts as a kept module. */
+static durability_t durability_on(const names_t *names, const char *name, const char *device)
+{
+    if (folder_has(names->catalog->folder->modules, record_file_name(name, device).text))
+        return DURABILITY_KEPT;
+    const published_t *module = find(names, name, device);
+    return module ? module->durability : DURABILITY_VOLATILE;
+}
+
+durability_t names_least_durability(const names_t *names, const record_head_t *about,
+                                    const publish_options_t *options)
+{
+    if (options->keep)
+        return DURABILITY_KEPT;
+    durability_t replaced = durability_on(names, about->name, about->device);
+    durability_t moved =
+        options->from[0] ? durability_on(names, about->name, options->from) : DURABILITY_VOLATILE;
+    return DEV_MAX(replaced, moved);
+}
+
+dev_status_t names_publish(names_t *names, const record_head_t *about, durability_t least,
+                           uint64_t share, hold_t *hold, const dev_error_t *why_volatile,
                            const published_t **out_module, dev_error_t *err)
 {
     published_t *module = create(names, about);
     if (!module)
         return dev_out_of_memory(err);
-    if (why_volatile)
+    bool keep = least == DURABILITY_KEPT;
+    dev_status_t status = DEV_OK;
+    if (why_volatile && least != DURABILITY_VOLATILE) {
         *err = *why_volatile;
-    if (keep && (why_volatile || replace_record(names, about, share, hold, err) != DEV_OK)) {
-        destroy(names, module);
-        return dev_error_prefix(err, "cannot keep the module \"%s\": ", about->name);
+        status = err->status;
+    } else if (keep) {
+        status = replace_record(names, about, share, hold, err);
     }
-    if (!keep && remove_record(names->catalog->folder, about, err) != DEV_OK)
-        log_line(LOG_WARNING, "%s", err->message);
+    if (status != DEV_OK) {
+        destroy(names, module);
+        return dev_error_prefix(err, "cannot %s the module \"%s\", so the name stays as it was: ",
+                                keep ? "keep" : "store", about->name);
+    }
     if (why_volatile) {
         snprintf(module->detail, sizeof module->detail, "%s", why_volatile->message);
     } else {

@@ -34,8 +34,8 @@ typedef struct {
     published_t **modules; /* by name, then device */
     _Atomic size_t count;
     uint64_t last_version;
-    bool in_doubt;    /* a record could not be read, so nobody knows what it holds */
-    hold_t for_doubt; /* all that was there at the start, in that case */
+    bool in_doubt;    /* a record could not be read, so it may name any blob that was there */
+    hold_t for_doubt; /* the blobs of records that may be on the disk, and are not listed */
 } names_t;
 
 /* Reads the records. Their modules count as failed until their device has a worker. */
@@ -48,15 +48,20 @@ size_t names_seek(const names_t *names, const char *name, const char *device);
 /* NULL if it has been dropped or replaced. */
 published_t *names_find_version(const names_t *names, uint64_t version);
 
-/* Checks that `user` may publish that name on that device, and fills in its owner. */
+/* Checks that `user` may publish that module, and fills in its owner. */
 dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
-                         dev_error_t *err);
+                         const publish_options_t *options, dev_error_t *err);
 
-/* Publishes a claimed module, and takes over the hold unless there is a reason `why_volatile`. The
- * record of one that is kept must fit in its owner's `share`. A failure leaves the name as it was.
+/* A module must last as long as the one that it replaces, and as the one that it is moved from. */
+durability_t names_least_durability(const names_t *names, const record_head_t *about,
+                                    const publish_options_t *options);
+
+/* Publishes a claimed module, and takes over the hold unless there is a reason `why_volatile`. It
+ * fails if the module cannot have the `least` durability. The record of one that is kept must fit
+ * in its owner's `share`. A failure leaves the name as it was.
  */
-dev_status_t names_publish(names_t *names, const record_head_t *about, bool keep, uint64_t share,
-                           hold_t *hold, const dev_error_t *why_volatile,
+dev_status_t names_publish(names_t *names, const record_head_t *about, durability_t least,
+                           uint64_t share, hold_t *hold, const dev_error_t *why_volatile,
                            const published_t **out_module, dev_error_t *err);
 
 /* Finds the modules that a drop of that name means, on one device or with "" on all. */

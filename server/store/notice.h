@@ -8,11 +8,21 @@
 typedef enum {
     NOTICE_PUBLISHED, /* the name now stands for the module of `tag`, in place of any other */
     NOTICE_REFUSED,   /* the publication of `tag` changed nothing, because of `error` */
+    NOTICE_LACKING,   /* as a refusal, but it may succeed once `owner` has all its blobs again */
     NOTICE_DROPPED,   /* the name stands for nothing */
     NOTICE_RESTORE,   /* load the module again, from `manifest` and its owner's other blobs;
                        * or with an `error`, do not try */
 } notice_kind_t;
 
+/* How a module is to be published. */
+typedef struct {
+    bool keep;
+    /* For a move, the device that has the name for this very module, and is to lose it; else "". */
+    char from[MAX_DEVICE_NAME + 1];
+    bool replace; /* a move may replace a different module, as any other publication does */
+} publish_options_t;
+
+/* From the least durable to the most. */
 typedef enum { DURABILITY_VOLATILE, DURABILITY_STORED, DURABILITY_KEPT } durability_t;
 
 typedef struct {
@@ -24,7 +34,9 @@ typedef struct {
     char owner[MAX_USER_NAME + 1];
     durability_t durability;
     blob_key_t manifest;
-    dev_error_t error; /* its message also says why a module is volatile */
+    /* Its message also says why a module is volatile. With NOTICE_PUBLISHED, a failure means that a
+     * move has left the name on both devices. */
+    dev_error_t error;
 } notice_t;
 
 #endif

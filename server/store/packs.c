@@ -93,9 +93,25 @@ void pack_strike_out(int directory, uint64_t number, size_t slot)
     int file = file_open(directory, pack_file_name(number).text, O_WRONLY, NULL);
     if (file < 0)
         return;
-    if (lseek(file, (off_t)pack_index_bytes(slot), SEEK_SET) >= 0)
-        file_write(file, zeros, sizeof zeros);
+    file_write(file, zeros, sizeof zeros, pack_index_bytes(slot));
     close(file);
+}
+
+void pack_punch_hole(int directory, uint64_t number, uint64_t start, uint64_t end)
+{
+    int file = start < end ? file_open(directory, pack_file_name(number).text, O_WRONLY, NULL) : -1;
+    if (file < 0)
+        return;
+    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start, (off_t)(end - start));
+    close(file);
+}
+
+uint64_t pack_allocated_bytes(int directory, uint64_t number, uint64_t otherwise)
+{
+    struct stat about;
+    if (fstatat(directory, pack_file_name(number).text, &about, AT_SYMLINK_NOFOLLOW) != 0)
+        return otherwise;
+    return (uint64_t)about.st_blocks * S_BLKSIZE;
 }
 
 void pack_set_used(int directory, uint64_t number, int64_t used_ns)

@@ -31,6 +31,13 @@ bool pack_confirm(int directory, uint64_t number, uint64_t offset, const blob_ke
 /* If this fails, the blob is only found wanting again after a restart. */
 void pack_strike_out(int directory, uint64_t number, size_t slot);
 
+/* Gives the disk back the blocks within that range, which then reads as zeros. On a file system
+ * that cannot, it does nothing. */
+void pack_punch_hole(int directory, uint64_t number, uint64_t start, uint64_t end);
+
+/* What the file takes on the disk, or `otherwise` if that cannot be learnt. */
+uint64_t pack_allocated_bytes(int directory, uint64_t number, uint64_t otherwise);
+
 void pack_set_used(int directory, uint64_t number, int64_t used_ns);
 int pack_delete(int directory, uint64_t number);
 

@@ -36,7 +36,7 @@ static peer_t *open_peer(service_t *service, int socket)
 
 static void close_peer(service_t *service, peer_t *peer)
 {
-    catalog_commit(service->names->catalog, &peer->hold, &peer->reservation);
+    catalog_commit(service->names->catalog, &peer->hold, &peer->reservation, false);
     catalog_release(service->names->catalog, &peer->hold);
     postbox_close(&peer->box);
     LIST_REMOVE(peer, link);
@@ -80,6 +80,18 @@ static void notify(peer_t *worker, notice_t notice)
         postbox_send(&worker->box, &notice, sizeof notice);
 }
 
+static dev_status_t drop_at(service_t *service, size_t index, const user_t *user, dev_error_t *err)
+{
+    const published_t *module = service->names->modules[index];
+    const record_head_t about = module->about;
+    notice_t notice = notice_of(NOTICE_DROPPED, module);
+    DEV_TRY(names_drop(service->names, index, err));
+    notify(worker_of(service, about.device), notice);
+    log_about((log_subject_t){.device = about.device, .user = user->name, .module = about.name},
+              LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, about.name, about.device);
+    return DEV_OK;
+}
+
 /* ---- Lines ---- */
 
 static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand,
@@ -90,6 +102,8 @@ static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand
         outcome->places[i] =
             catalog_find(catalog, &line->hold, &errand->keys[i], errand->kind == ERRAND_FETCH);
         hits += outcome->places[i].pack != 0;
+        if (!outcome->places[i].pack && errand->kind == ERRAND_FIND)
+            catalog_pin(catalog, &line->hold, &errand->keys[i]);
     }
     if (errand->kind == ERRAND_ASK) {
         catalog->hits += hits;
@@ -105,28 +119,23 @@ static uint64_t share_of(const peer_t *line)
 
 static uint64_t reserve(catalog_t *catalog, peer_t *line, uint64_t bytes)
 {
-    catalog_commit(catalog, &line->hold, &line->reservation);
-    line->reservation = catalog_reserve(catalog, line->hold.shelf, share_of(line), bytes);
+    catalog_commit(catalog, &line->hold, &line->reservation, false);
+    catalog_reserve(catalog, line->hold.shelf, share_of(line), bytes, &line->reservation);
     return line->reservation.number;
 }
 
-static void note_error(const catalog_t *catalog, peer_t *line, int error)
+static dev_status_t claim(names_t *names, peer_t *line, errand_t *errand, dev_error_t *err)
 {
-    if (error)
-        dev_error_set(&line->hold.shelf->trouble, DEV_ERR_SYSTEM, "cannot write in %.700s: %s",
-                      catalog->folder->path, strerror(error));
-}
-
-static dev_status_t claim(names_t *names, peer_t *line, record_head_t *module, dev_error_t *err)
-{
+    record_head_t *module = &errand->module;
     memcpy(module->device, line->worker->device, sizeof module->device);
-    return names_claim(names, &line->user, module, err);
+    return names_claim(names, &line->user, module, &errand->options, err);
 }
 
-static dev_status_t work_for_owner(names_t *names, peer_t *line, record_head_t *module,
+static dev_status_t work_for_owner(names_t *names, peer_t *line, errand_t *errand,
                                    outcome_t *outcome)
 {
-    DEV_TRY(claim(names, line, module, &outcome->error));
+    const record_head_t *module = &errand->module;
+    DEV_TRY(claim(names, line, errand, &outcome->error));
     shelf_t *shelf = catalog_shelf(names->catalog, module->owner);
     if (!shelf)
         return dev_out_of_memory(&outcome->error);
@@ -136,52 +145,77 @@ static dev_status_t work_for_owner(names_t *names, peer_t *line, record_head_t *
     return DEV_OK;
 }
 
-/* NULL if the line holds all of its module. */
-static const dev_error_t *why_volatile(catalog_t *catalog, peer_t *line, const errand_t *errand)
+/* Fails unless the line holds all of its module. Sets *out_has_room if the rest would fit. */
+static dev_status_t require_blobs(catalog_t *catalog, peer_t *line, const errand_t *errand,
+                                  bool *out_has_room, dev_error_t *err)
 {
-    static const dev_error_t lost = {
-        DEV_ERR_LIMIT, "some of its blobs were evicted or damaged after the load: load it again"};
-    note_error(catalog, line, errand->error);
-    if (catalog->folder->packs < 0)
-        return &catalog->folder->why_closed;
-    if (catalog_settle(catalog, &line->hold))
-        return &lost;
-    if (!errand->incomplete && !errand->error)
-        return NULL;
-    const shelf_t *own = catalog_shelf(catalog, line->user.name);
-    return line->hold.shelf->trouble.status ? &line->hold.shelf->trouble
-           : own && own->trouble.status     ? &own->trouble
-                                            : &lost;
+    shelf_t *shelf = line->hold.shelf;
+    if (errand->error)
+        return folder_refuse(catalog->folder, "write in", errand->error, err);
+    uint64_t absent_bytes = catalog_settle(catalog, &line->hold);
+    if (!absent_bytes && !errand->incomplete && catalog->folder->packs >= 0)
+        return DEV_OK;
+    DEV_TRY(catalog_make_room(catalog, shelf, share_of(line), absent_bytes, err));
+    *out_has_room = true;
+    *err = shelf->trouble;
+    return err->status != DEV_OK
+               ? err->status
+               : dev_fail(
+                     err, DEV_ERR_LIMIT,
+                     "some of its blobs were evicted or damaged after the load: load it again");
 }
 
-static dev_status_t try_to_publish(names_t *names, peer_t *line, errand_t *errand,
-                                   const published_t **out_module, dev_error_t *err)
+/* Returns the notice for the worker. */
+static notice_t try_to_publish(names_t *names, peer_t *line, const errand_t *errand,
+                               durability_t least)
 {
-    record_head_t *about = &errand->module;
-    DEV_TRY(claim(names, line, about, err));
+    const record_head_t *about = &errand->module;
+    notice_t refusal = {.kind = NOTICE_REFUSED};
+    dev_error_t lack;
+    bool has_room = false;
+    bool whole = require_blobs(names->catalog, line, errand, &has_room, &lack) == DEV_OK;
+    if (has_room && errand->can_resupply) {
+        line->hold.shelf->trouble.status = DEV_OK;
+        refusal.kind = NOTICE_LACKING;
+        memcpy(refusal.owner, about->owner, sizeof refusal.owner);
+        return refusal;
+    }
+    const published_t *module;
+    if (names_publish(names, about, least, share_of(line), &line->hold, whole ? NULL : &lack,
+                      &module, &refusal.error) != DEV_OK)
+        return refusal;
+    log_about(
+        (log_subject_t){.device = about->device, .user = line->user.name, .module = about->name},
+        whole ? LOG_INFO : LOG_WARNING, "%s published the module \"%s\" on %s%s%s", line->user.name,
+        about->name, about->device, whole ? "" : ", as volatile: ", module->detail);
+    return notice_of(NOTICE_PUBLISHED, module);
+}
+
+/* A notice answers, unless the outcome is an error or `must_keep`. A move's source goes only once
+ * its target is as durable, so a kill leaves the name on one device or on both. */
+static dev_status_t publish(service_t *service, peer_t *line, errand_t *errand, outcome_t *outcome)
+{
+    names_t *names = service->names;
+    const record_head_t *about = &errand->module;
+    const publish_options_t *options = &errand->options;
+    DEV_TRY(claim(names, line, errand, &outcome->error));
     if (strcmp(about->owner, line->hold.shelf->user) != 0)
-        return dev_fail(err, DEV_ERR_DENIED,
+        return dev_fail(&outcome->error, DEV_ERR_DENIED,
                         "the name \"%s\" changed hands while it was being published: try again",
                         about->name);
-    return names_publish(names, about, errand->keep, share_of(line), &line->hold,
-                         why_volatile(names->catalog, line, errand), out_module, err);
-}
-
-static void publish(names_t *names, peer_t *line, errand_t *errand)
-{
-    const published_t *module = NULL;
-    notice_t notice = {.kind = NOTICE_REFUSED};
-    if (try_to_publish(names, line, errand, &module, &notice.error) == DEV_OK) {
-        notice = notice_of(NOTICE_PUBLISHED, module);
-        log_about((log_subject_t){.device = line->worker->device,
-                                  .user = line->user.name,
-                                  .module = notice.name},
-                  module->detail[0] ? LOG_WARNING : LOG_INFO,
-                  "%s published the module \"%s\" on %s%s%s", line->user.name, notice.name,
-                  line->worker->device, module->detail[0] ? ", as volatile: " : "", module->detail);
-    }
+    durability_t least = names_least_durability(names, about, options);
+    if ((outcome->must_keep = least == DURABILITY_KEPT && !options->keep))
+        return DEV_OK;
+    notice_t notice = try_to_publish(names, line, errand, least);
+    if (notice.kind == NOTICE_PUBLISHED && options->from[0] &&
+        drop_at(service, names_seek(names, about->name, options->from), &line->user,
+                &notice.error) != DEV_OK)
+        dev_error_prefix(&notice.error,
+                         "it is now on %s, but could not be dropped from %s: ", about->device,
+                         options->from);
     notice.tag = errand->number;
     notify(line->worker, notice);
+    return DEV_OK;
 }
 
 /* False if its outcome could not be sent. A line waits for each, so its socket has room. */
@@ -209,19 +243,23 @@ static bool run_errand(service_t *service, peer_t *line)
     case ERRAND_RESERVE:
         outcome->number = reserve(catalog, line, errand->number);
         break;
+    case ERRAND_EVICT:
+        outcome->number = catalog_evict(catalog, line->reservation.bytes);
+        break;
     case ERRAND_COMMIT:
-        note_error(catalog, line, errand->error);
-        catalog_commit(catalog, &line->hold, &line->reservation);
+        if (errand->error)
+            folder_refuse(catalog->folder, "write in", errand->error, &line->hold.shelf->trouble);
+        catalog_commit(catalog, &line->hold, &line->reservation, errand->error);
         break;
     case ERRAND_COMPLAIN:
         catalog_complain(catalog, line->hold.shelf, &errand->keys[0], errand->number,
                          errand->error);
         break;
     case ERRAND_CLAIM:
-        work_for_owner(service->names, line, &errand->module, outcome);
+        work_for_owner(service->names, line, errand, outcome);
         break;
     case ERRAND_PUBLISH:
-        publish(service->names, line, errand);
+        publish(service, line, errand, outcome);
         break;
     }
     return post_send(line->box.socket, outcome,
@@ -316,15 +354,8 @@ dev_status_t service_drop(service_t *service, const user_t *user, const char *na
 {
     size_t first, count;
     DEV_TRY(names_select(service->names, user, name, device, &first, &count, err));
-    for (; count > 0; count--) {
-        const published_t *module = service->names->modules[first];
-        const record_head_t about = module->about;
-        notice_t notice = notice_of(NOTICE_DROPPED, module);
-        DEV_TRY(names_drop(service->names, first, err));
-        notify(worker_of(service, about.device), notice);
-        log_about((log_subject_t){.device = about.device, .user = user->name, .module = name},
-                  LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, name, about.device);
-    }
+    for (; count > 0; count--)
+        DEV_TRY(drop_at(service, first, user, err));
     return DEV_OK;
 }
 

@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "proto/clock.h"
 #include "proto/units.h"
 #include "server/log.h"
 #include "server/store/listing.h"
@@ -18,6 +19,7 @@
 #define UNSIZED_LIMIT (16 * UINT64_C(1024) * DEV_MIB) /* for one that does not give its size */
 #define USER_BLOBS    (UINT64_C(4) << 20) /* each takes about 120 bytes of memory, however small */
 #define PATIENCE_S    3
+#define TRIM_NS       (2 * DEV_S) /* between looks at a disk that other programs may be filling */
 
 /* Requests on their way from one thread to the other. */
 typedef struct {
@@ -98,10 +100,17 @@ static void serve_request(store_t *store, store_request_t *request)
 static void *serve(void *argument)
 {
     store_t *store = argument;
+    int64_t trim_ns = DEV_NEVER;
     while (!store->stopping) {
+        if (dev_now_ns() >= trim_ns) {
+            catalog_trim(&store->catalog);
+            trim_ns = DEV_NEVER;
+        }
+        if (trim_ns == DEV_NEVER && catalog_has_unused(&store->catalog))
+            trim_ns = dev_now_ns() + TRIM_NS;
         struct epoll_event event;
         store_request_t *request;
-        if (epoll_wait(store->service.poller, &event, 1, -1) != 1)
+        if (epoll_wait(store->service.poller, &event, 1, dev_ms_until(trim_ns)) != 1)
             continue;
         if (event.data.ptr)
             service_on_event(&store->service, event.data.ptr);
@@ -136,7 +145,7 @@ static uint64_t limit_of(const folder_t *folder, const store_options_t *options)
 {
     if (folder->root < 0)
         return 0;
-    uint64_t share = folder_capacity(folder) / DEFAULT_SHARE;
+    uint64_t share = folder_disk(folder).capacity / DEFAULT_SHARE;
     return options->size ? options->size : share ? share : UNSIZED_LIMIT;
 }
 

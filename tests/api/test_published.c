@@ -219,6 +219,80 @@ static void a_damaged_entry_is_sent_again_or_fails_a_restore(void **context)
     free(values);
 }
 
+/* A later load takes the whole store, and its blobs are then unused. */
+static void a_module_whose_blobs_were_evicted_is_stored_from_the_device(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){"--store-size", "7M", NULL});
+    dev_session_t *session = daemon_session(&daemon);
+    float *values = fresh_floats(BYTES / 4 + 4);
+    dev_module_t modules[5];
+    for (int i = 0; i < 5; i++) {
+        dev_state_t *state = state_of(values + i);
+        modules[i] = load(session, state, i == 1 ? DEV_MXFP4 : 0, NULL);
+        dev_state_destroy(&state);
+    }
+    dev_publish_options_t keep = {.size = sizeof keep, .keep = true};
+    assert_ok(dev_module_publish(session, modules[0], "plain", &keep));
+    assert_ok(dev_module_publish(session, modules[1], "quantised", NULL));
+    dev_session_close(&session);
+
+    session = session_after_a_crash(&daemon);
+    assert_entry(session, attach(session, "plain"), "tie", values);
+    assert_quantized(session, attach(session, "quantised"), "tie", DEV_MXFP4,
+                     (dev_layout_t){DEV_F32, 2, {ROWS, COLUMNS}}, values + 1);
+    dev_session_close(&session);
+    daemon_stop(&daemon);
+    free(values);
+}
+
+static dev_session_t *session_on(const daemon_t *daemon, const char *device)
+{
+    dev_connect_options_t options = {
+        .size = sizeof options, .endpoint = daemon->endpoint, .device = device};
+    dev_session_t *session = NULL;
+    assert_ok(dev_session_open(&options, &session));
+    return session;
+}
+
+static void a_move_loses_nothing_that_was_published_meanwhile(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){"--device", "cpu:1", NULL});
+    dev_session_t *from = session_on(&daemon, "cpu:0"), *to = session_on(&daemon, "cpu:1");
+    float *values = fresh_floats(BYTES / 4 + 2);
+    dev_state_t *other = state_of(values + 2);
+    publish(&daemon, "m", values, 0);
+    dev_module_t copy = attach(from, "m");
+    assert_ok(dev_module_move(from, &copy, to));
+
+    publish(&daemon, "m", values + 1, 0);
+    assert_status(dev_module_move_name(to, copy, "m", "cpu:0", true), DEV_ERR_MISMATCH,
+                  "not the one");
+    assert_entry(from, attach(from, "m"), "w", values + 1);
+    publish(&daemon, "m", values, 0);
+    assert_ok(dev_module_publish(to, load(to, other, 0, NULL), "m", NULL));
+    assert_status(dev_module_move_name(to, copy, "m", "cpu:0", false), DEV_ERR_DENIED,
+                  "a different module");
+    assert_status(dev_module_move_name(to, copy, "m", "cpu:1", true), DEV_ERR_INVALID, "already");
+    assert_status(dev_module_move_name(to, copy, "m", "", true), DEV_ERR_INVALID, "such as cpu:0");
+    assert_status(dev_module_move_name(to, copy, "n", "cpu:0", true), DEV_ERR_NOT_FOUND,
+                  "to move from");
+    assert_entry(to, attach(to, "m"), "w", values + 2);
+
+    assert_ok(dev_module_move_name(to, copy, "m", "cpu:0", true));
+    assert_entry(to, attach(to, "m"), "w", values);
+    assert_status(dev_module_attach(from, "m", &copy), DEV_ERR_NOT_FOUND, "no module");
+    dev_node_t *node = open_node(&daemon);
+    assert_status(dev_node_drop_module(node, "m", ""), DEV_ERR_INVALID, "name is empty");
+    dev_node_close(&node);
+    dev_session_close(&from);
+    dev_session_close(&to);
+    daemon_stop(&daemon);
+    dev_state_destroy(&other);
+    free(values);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -227,6 +301,8 @@ int main(void)
         cmocka_unit_test(a_published_module_is_not_charged_to_a_session),
         cmocka_unit_test(modules_come_back_as_they_were_last_given),
         cmocka_unit_test(a_damaged_entry_is_sent_again_or_fails_a_restore),
+        cmocka_unit_test(a_module_whose_blobs_were_evicted_is_stored_from_the_device),
+        cmocka_unit_test(a_move_loses_nothing_that_was_published_meanwhile),
     };
     return cmocka_run_group_tests(tests, shared_daemon_setup, shared_daemon_teardown);
 }

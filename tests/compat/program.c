@@ -197,6 +197,7 @@ static void use_modules(dev_session_t *session, dev_session_t *other)
     dev_fetch_options_t fetch = {
         .size = sizeof fetch, .progress = note_progress, .context = &fetched};
     OK(dev_module_move(session, &module, other));
+    OK(dev_module_move_name(other, module, "model", "cpu:0", false));
     OK(dev_module_fetch(other, module, &fetch, &state));
     OK(dev_state_read(state, "head", 4, &value, sizeof value));
     CHECK(value == -2 && fetched == 18);

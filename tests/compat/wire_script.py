@@ -169,6 +169,7 @@ def modules():
     )
     yield batch([48, 2, [], [1], "model"], [46, 41, [2], [3]], read(2, 41, 24))
     yield message(30, {})
+    yield batch([50, 2, [], [1, 1], "cpu:1 model"])
     yield batch([48, 3, [], [1], "absent"], [17, 41, [], [1]], [9, 0, [], [2]])
     yield batch(*begin, offer, commit, [46, 42, [1], [0]], read(4, 42, 24))
     yield batch(

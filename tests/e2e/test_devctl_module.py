@@ -67,8 +67,7 @@ def test_tensors_of_new_sizes_are_stored_and_kept_under_their_hashes(tmp_path):
     with Daemon(*args) as daemon:
         json_lines(daemon.devctl("module", "save", "m", saved, "--json"))
         assert read(saved)[0] == tensors
-        assert "sent 0 B" in (said := daemon.devctl("module", "load", "m", path).stdout)
-        assert "will not outlive the daemon" in said
+        assert "sent 0 B" in daemon.devctl("module", "load", "m", path).stdout
 
 
 def test_quantising_spares_biases_and_scales_of_rank_2(module, tmp_path):
@@ -103,13 +102,44 @@ def test_a_move_takes_the_name_the_bytes_and_keep(daemon, module, path, tmp_path
     module("save", "m", tmp_path / "saved")
     assert read(tmp_path / "saved") == read(path)
     module("load", "m", path)
-    assert places(module) == [("m", "cpu:1", "stored")]
+    assert places(module) == [("m", "cpu:1", "kept")]
+
+
+def test_a_move_replaces_another_module_only_if_asked(daemon, module, path, tmp_path):
+    other = write(tmp_path / "other", {"w": tensor("F32", 4)})
+    module("load", "m", other, "-dcpu:1", "--keep")
+    module("load", "m", path, "-dcpu:0")
+    for source in [], ["-dcpu:0"]:
+        refused = daemon.devctl("module", "move", "m", "cpu:1", *source)
+        assert refused.returncode == 1 and "give --replace" in refused.stderr
+    assert places(module) == [("m", "cpu:0", "stored"), ("m", "cpu:1", "kept")]
+    module("save", "m", tmp_path / "saved", "-dcpu:1")
+    assert read(tmp_path / "saved")[0] == read(other)[0]
+    module("move", "m", "cpu:1", "--replace")
+    assert places(module) == [("m", "cpu:1", "kept")]
+    module("save", "m", tmp_path / "saved")
+    assert read(tmp_path / "saved") == read(path)
+
+
+@pytest.mark.parametrize("source", [[], ["-dcpu:0"]], ids=str)
+def test_an_interrupted_move_finishes_with_no_room_for_another_copy(path, tmp_path, source):
+    devices = "--device", "cpu:0", "--device", "cpu:1"
+    with Daemon(*devices, "--state-dir", tmp_path / "state", "--user-memory", "10K") as daemon:
+
+        def module(*words):
+            return json_lines(daemon.devctl("module", "--json", *words))
+
+        module("load", "m", path, "-dcpu:0", "--keep")
+        module("load", "m", path, "-dcpu:1")
+        for _ in range(2):
+            module("move", "m", "cpu:1", *source)
+            assert places(module) == [("m", "cpu:1", "kept")]
 
 
 def test_a_name_on_two_devices_needs_one_to_be_picked(daemon, module, path):
     for device in "cpu:0", "cpu:1":
         module("load", "m", path, "-d", device)
-    for command, *rest in ["show"], ["drop"], ["save", path], ["load", path], ["move", "cpu:1"]:
+    for command, *rest in ["show"], ["drop"], ["save", path], ["load", path]:
         result = daemon.devctl("module", command, "m", *rest)
         assert result.returncode == 2 and "give -d cpu:0 or cpu:1" in result.stderr
     assert [each["device"] for each in module("list", "-d", "cpu:1")] == ["cpu:1"]

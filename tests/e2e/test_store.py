@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import signal
 import struct
 import subprocess
 import time
+from pathlib import Path
 
 import checkpoint_files as files
 import msgpack
@@ -89,6 +91,21 @@ def test_modules_come_back_as_their_durability_says(state):
     assert not list(state.parent.rglob("n"))
 
 
+def test_a_replacement_of_a_kept_module_is_kept_or_refused(state):
+    with start(state) as daemon:
+        load(daemon, state, "old", "--keep")
+    with start(state, "--store-size", "3M") as daemon:
+        refused = try_load(daemon, state, "new")
+        assert refused.returncode == 1 and "the name stays as it was" in refused.stderr
+        assert saved(daemon, state) == OLD
+    with start(state) as daemon:
+        assert saved(daemon, state) == OLD
+        assert load(daemon, state, "new")["durability"] == "kept"
+        daemon.stop(signal.SIGKILL)
+    with start(state) as daemon:
+        assert saved(daemon, state) == NEW
+
+
 def test_a_kept_module_with_a_damaged_blob_fails_and_is_mended_by_a_load(state):
     with start(state) as daemon:
         load(daemon, state, "old", "--keep")
@@ -149,6 +166,45 @@ def test_on_a_full_disk_a_module_is_volatile(state):
         assert saved(daemon, state) == OLD and len(listed(daemon)) == 1
 
 
+def seen_by(daemon, folder):
+    """The folder as it is in the daemon's namespace."""
+    return Path(f"/proc/{daemon.process.pid}/root{folder}")
+
+
+def test_unused_blobs_leave_a_reserve_and_give_way_to_a_kept_module(state):
+    mount = 'mount -t tmpfs -o size=20m none "$0" && head -c 15M /dev/zero > "$0"/other'
+    with start_after(mount, state) as daemon:
+        for i in range(12):
+            files.write(state.parent / "junk.safetensors", {"w": files.tensor("U8", MIB // 2 + i)})
+            assert load(daemon, state, "junk", name="junk")["durability"] == "stored"
+            assert shutil.disk_usage(seen_by(daemon, state)).free >= MIB
+        assert load(daemon, state, "old", "--keep")["durability"] == "kept"
+        assert shutil.disk_usage(seen_by(daemon, state)).free >= MIB
+
+
+def test_unused_blobs_go_while_another_program_fills_the_disk(state):
+    with start_after('mount -t tmpfs -o size=20m none "$0"', state) as daemon:
+        disk = seen_by(daemon, state)
+        load(daemon, state, "old", "--keep")
+        load(daemon, state, "new", name="n")
+        json_lines(daemon.devctl("module", "drop", "n", "--json"))
+        (disk / "other").write_bytes(bytes(shutil.disk_usage(disk).free))
+        eventually(lambda: shutil.disk_usage(disk).free >= MIB)
+        assert shutil.disk_usage(disk).free < 2 * MIB
+        kill_worker(daemon)
+        assert saved(daemon, state) == OLD
+
+
+def test_a_start_on_a_disk_that_has_filled_evicts_only_unused_blobs(state):
+    with start(state.parent / "before") as daemon:
+        load(daemon, state, "old", "--keep")
+        load(daemon, state, "new", name="n")
+    mount = 'mount -t tmpfs -o size=20m none "$0" && cp -a "$0"/../before/store "$0"'
+    with start_after(mount + ' && ! cat /dev/zero > "$0"/other', state) as daemon:
+        assert shutil.disk_usage(seen_by(daemon, state)).free >= MIB
+        assert saved(daemon, state) == OLD
+
+
 @pytest.mark.parametrize("used_before", [True, False])
 def test_on_a_read_only_disk_a_module_is_volatile(state, used_before):
     if used_before:
@@ -158,6 +214,7 @@ def test_on_a_read_only_disk_a_module_is_volatile(state, used_before):
         assert_only_volatile(daemon, state, "Read-only file system")
         if used_before:
             assert load(daemon, state, "old", name="again")["bytes_sent"] == 0
+            assert try_load(daemon, state, "new").returncode == 1
             refused = daemon.devctl("module", "drop", "m")
             assert refused.returncode == 1 and "would come back" in refused.stderr
             assert saved(daemon, state) == OLD

@@ -128,6 +128,7 @@ static void seed_modules(void)
         {DEV_CMD_MODULE_OFFER, 2, .params = {{4}}, .data = hashes[0], .data_size = sizeof hashes},
         {DEV_CMD_MODULE_COMMIT, 2, .params = {{5}}},
         {DEV_CMD_MODULE_PUBLISH, 1, .params = {{6}, {1}}, .data = "m", .data_size = 1},
+        {DEV_CMD_MODULE_MOVE_NAME, 1, .params = {{8}, {1}}, .data = "cpu:1 m", .data_size = 7},
         {DEV_CMD_MODULE_ATTACH, 3, .params = {{7}}, .data = "m", .data_size = 1},
         {DEV_CMD_MODULE_FREE, .target = 1},
         {DEV_CMD_GRAPH_RUN, .target = 1},

@@ -246,25 +246,28 @@ static inline bool has(const user_t *user, blob_t blob)
 #define MANIFEST   "a manifest"
 #define KEPT_EXTRA (8 * DEV_KIB) /* what a manifest and a record are charged */
 
-static inline notice_t publish_lent(const user_t *user, const char *name, blob_t blob, bool keep,
-                                    const char *lender)
+/* Fills in the rest, for a module of that one blob. */
+static inline notice_t publish_as(publication_t publication, blob_t blob)
 {
     blob_key_t key = key_of(blob);
-    publication_t publication = {.tag = 7,
-                                 .name = name,
-                                 .user = user,
-                                 .lender = lender,
-                                 .keep = keep,
-                                 .manifest = MANIFEST,
-                                 .manifest_size = sizeof MANIFEST,
-                                 .keys = &key,
-                                 .key_count = 1};
+    publication.tag = 7;
+    publication.manifest = MANIFEST;
+    publication.manifest_size = sizeof MANIFEST;
+    publication.keys = &key;
+    publication.key_count = 1;
     size_t files = open_files();
     assert_int_equal(blobs_publish(rig.blobs, &publication, &rig.err), DEV_OK);
     notice_t notice = next_notice();
     assert_int_equal(notice.tag, 7);
     end_load(&(blobs_load_t *){NULL}, files);
     return notice;
+}
+
+static inline notice_t publish_lent(const user_t *user, const char *name, blob_t blob, bool keep,
+                                    const char *lender)
+{
+    return publish_as(
+        (publication_t){.name = name, .user = user, .lender = lender, .options.keep = keep}, blob);
 }
 
 static inline notice_t publish(const user_t *user, const char *name, blob_t blob, bool keep)

@@ -1,18 +1,38 @@
-/* The store on a disk that fails for a while, hangs, or loses its power. */
+/* The store on a disk that fills, fails for a while, hangs, or loses its power. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <stdatomic.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "tests/unit/store_rig.h"
+
+#define KILLED 9
 
 static const blob_t a = {1, LARGE}, b = {2, LARGE}, c = {3, LARGE};
 
 /* Each is a pattern for the paths that it befalls, or NULL. */
 static const char *_Atomic failing_reads, *_Atomic failing_syncs, *_Atomic hanging_syncs;
 static atomic_bool hung;
+static atomic_int syncs_to_live;       /* the process ends at the sync that brings it to 0 */
+static _Atomic uint64_t capacity;      /* of the disk, which has only packs; 0 if it gives none */
+static const char *_Atomic over_quota; /* these writes fail while the first pack exists */
+
+static uint64_t bytes_on_disk(void)
+{
+    char pattern[512];
+    glob_t found;
+    struct stat about;
+    uint64_t bytes = 0;
+    snprintf(pattern, sizeof pattern, "%s/store/packs/*", rig.folder);
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += stat(found.gl_pathv[i], &about) == 0 ? (uint64_t)about.st_blocks * S_BLKSIZE : 0;
+    globfree(&found);
+    return bytes;
+}
 
 static bool befalls(const char *pattern, int file)
 {
@@ -21,7 +41,24 @@ static bool befalls(const char *pattern, int file)
     return pattern && readlink(link, path, sizeof path - 1) > 0 && fnmatch(pattern, path, 0) == 0;
 }
 
-/* These two stand in for the C library's. */
+/* These stand in for the C library's. */
+ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
+{
+    if (!befalls(over_quota, fd) || !find_files("packs/*01", 0, NULL))
+        return syscall(SYS_pwrite64, fd, buf, n, offset);
+    errno = EDQUOT;
+    return -1;
+}
+
+int fstatvfs(int fildes, struct statvfs *buf)
+{
+    (void)fildes;
+    *buf = (struct statvfs){.f_frsize = 1, .f_blocks = capacity};
+    uint64_t used = buf->f_blocks ? bytes_on_disk() : 0;
+    buf->f_bavail = buf->f_blocks - DEV_MIN(buf->f_blocks, used);
+    return 0;
+}
+
 ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
 {
     if (!befalls(failing_reads, fd))
@@ -32,6 +69,8 @@ ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
 
 int fsync(int fd)
 {
+    if (syncs_to_live && --syncs_to_live == 0)
+        _exit(KILLED);
     for (; befalls(hanging_syncs, fd); usleep(1000))
         hung = true;
     if (!befalls(failing_syncs, fd))
@@ -83,6 +122,36 @@ static void a_record_that_cannot_be_read_keeps_its_blobs(void **state)
     assert_true(has(&ann, a));
 }
 
+/* They share a pack unless the host stalls between them. */
+static void store_together(const blob_t *blobs, size_t count)
+{
+    do {
+        rig_teardown(NULL);
+        rig_setup(NULL);
+        size_t files = open_files();
+        blobs_load_t *load = open_load(&ann);
+        for (size_t i = 0; i < count; i++)
+            put(load, blobs[i]);
+        assert_int_equal(settle(load), DEV_OK);
+        end_load(&load, files);
+    } while (find_files("packs/*", 0, NULL) != 1);
+}
+
+static void a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack(void **state)
+{
+    (void)state;
+    static char record[512];
+    const blob_t small[] = {{1, 40000}, {2, 40000}};
+    store_together(small, DEV_COUNT(small));
+    publish_lent(&ann, "m", small[0], true, NULL);
+    publish_lent(&ann, "n", small[1], true, NULL);
+    snprintf(record, sizeof record, "*/%s", record_file_name("m", "cpu:0").text);
+    failing_reads = record;
+    start_store(1);
+    failing_reads = NULL;
+    assert_true(has(&ann, small[0]) && has(&ann, small[1]));
+}
+
 static void a_record_that_was_missed_does_not_outlive_a_drop(void **state)
 {
     (void)state;
@@ -90,7 +159,7 @@ static void a_record_that_was_missed_does_not_outlive_a_drop(void **state)
     failing_reads = "*/modules/*";
     start_store(64 * DEV_MIB);
     failing_reads = NULL;
-    publish(&ann, "m", b, false);
+    assert_published(publish(&ann, "m", b, false), DURABILITY_KEPT, "ann");
     assert_int_equal(drop(&ann, "m", ""), DEV_OK);
     start_store(64 * DEV_MIB);
     assert_restores((const char *[]){NULL});
@@ -104,6 +173,7 @@ static void a_replacement_that_fails_at_any_step_leaves_the_old_module(void **st
     for (size_t i = 0; i < DEV_COUNT(steps); i++) {
         failing_syncs = steps[i];
         assert_refused(publish(&ann, "m", b, true), DEV_ERR_SYSTEM, "Input/output error");
+        assert_refused(publish(&ann, "m", b, false), DEV_ERR_SYSTEM, "Input/output error");
         assert_refused(publish(&ann, "n", c, true), DEV_ERR_SYSTEM, "Input/output error");
         failing_syncs = NULL;
         start_store(1);
@@ -111,6 +181,169 @@ static void a_replacement_that_fails_at_any_step_leaves_the_old_module(void **st
         assert_restores((const char *[]){"m", NULL});
         assert_true(has(&ann, a) && !has(&ann, b));
     }
+}
+
+static void a_blob_whose_sync_failed_is_not_trusted_until_it_is_read(void **state)
+{
+    (void)state;
+    failing_syncs = "*/packs/*";
+    assert_refused(publish(&ann, "m", a, true), DEV_ERR_SYSTEM, "Input/output error");
+    failing_syncs = NULL;
+    assert_refused(publish_lent(&ann, "m", a, true, NULL), DEV_ERR_LIMIT, "load it again");
+    assert_true(has(&ann, a));
+    assert_published(publish_lent(&ann, "m", a, true, NULL), DURABILITY_KEPT, "ann");
+}
+
+static void a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both(void **state)
+{
+    (void)state;
+    start_store(2 * (LARGE_PACK + KEPT_EXTRA));
+    publish(&ann, "m", a, true);
+    failing_syncs = "*/modules";
+    assert_refused(publish(&ann, "m", b, true), DEV_ERR_SYSTEM, "Input/output error");
+    failing_syncs = NULL;
+    store(&ann, c);
+    assert_true(has(&ann, a) && has(&ann, b));
+}
+
+static notice_t move_here(void)
+{
+    start_worker("cpu:1");
+    return publish_as((publication_t){.name = "m", .user = &ann, .options.from = "cpu:0"}, a);
+}
+
+static void a_move_that_fails_at_any_step_leaves_its_source(void **state)
+{
+    (void)state;
+    const char *const steps[] = {"*/packs/*", "*/packs", "*/modules/draft", "*/modules"};
+    publish(&ann, "m", a, true);
+    for (size_t i = 0; i < DEV_COUNT(steps); i++) {
+        failing_syncs = steps[i];
+        assert_refused(move_here(), DEV_ERR_SYSTEM, "Input/output error");
+        failing_syncs = NULL;
+        start_store(64 * DEV_MIB);
+        assert_restores((const char *[]){"m", NULL});
+        assert_int_equal(store_figures(rig.store).modules, 1);
+    }
+}
+
+static notice_t replace_without_keep(void)
+{
+    return publish(&ann, "m", b, false);
+}
+
+/* Kills the change at each of its syncs in turn. The start then evicts all that no record names. */
+static void assert_kept_through_kills(notice_t (*change)(void), int least_syncs)
+{
+    int status, syncs = 0;
+    do {
+        rig_teardown(NULL);
+        rig_setup(NULL);
+        publish(&ann, "m", a, true);
+        stop_store();
+        syncs++;
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(PATIENCE_MS / 1000);
+            start_store(64 * DEV_MIB);
+            next_notice();
+            syncs_to_live = syncs;
+            _exit(change().durability == DURABILITY_KEPT ? 0 : 1);
+        }
+        assert_int_equal(waitpid(child, &status, 0), child);
+        start_store(1);
+        assert_contains(listing(), "\"kept\"");
+        assert_true(has(&ann, a) != has(&ann, b));
+    } while (WEXITSTATUS(status) == KILLED);
+    assert_int_equal(status, 0);
+    assert_true(syncs > least_syncs);
+    assert_int_equal(store_figures(rig.store).modules, 1);
+}
+
+static void a_kill_during_a_replacement_or_a_move_loses_no_kept_module(void **state)
+{
+    (void)state;
+    assert_kept_through_kills(replace_without_keep, 5);
+    assert_true(has(&ann, b));
+    assert_kept_through_kills(move_here, 6);
+    assert_contains(listing(), "cpu:1");
+}
+
+static void a_write_that_meets_a_quota_evicts_and_goes_on(void **state)
+{
+    (void)state;
+    const char *const writes[] = {"*/packs/*", "*/modules/draft"};
+    for (size_t i = 0; i < DEV_COUNT(writes); i++) {
+        rig_teardown(NULL);
+        rig_setup(NULL);
+        store(&bob, a);
+        store(&bob, c);
+        over_quota = writes[i];
+        notice_t notice = publish(&ann, "m", b, true);
+        over_quota = NULL;
+        assert_published(notice, DURABILITY_KEPT, "ann");
+        assert_true(has(&ann, b) && has(&bob, c) && !has(&bob, a));
+    }
+}
+
+static void a_quota_evicts_nothing_that_is_published(void **state)
+{
+    (void)state;
+    publish(&bob, "n", a, false);
+    over_quota = "*/packs/*";
+    notice_t notice = publish(&ann, "m", b, true);
+    over_quota = NULL;
+    assert_refused(notice, DEV_ERR_SYSTEM, strerror(EDQUOT));
+    assert_true(has(&bob, a));
+}
+
+/* The disk has room for three beside its reserve, and would take a fourth without one. */
+static void packs_that_are_being_written_count_in_full(void **state)
+{
+    (void)state;
+    enum { LOADS = 3, SIZE = 1000 * DEV_KIB };
+    blobs_load_t *loads[LOADS];
+    capacity = 4 * DEV_MIB;
+    store(&bob, (blob_t){9, SIZE});
+    for (unsigned i = 0; i < LOADS; i++) {
+        loads[i] = open_load(&ann);
+        put_as(loads[i], (blob_t){i, SIZE}, key_of((blob_t){i, SIZE}), BLOBS_MAX_PIECE);
+        assert_int_equal(settle(loads[i]), DEV_OK);
+        assert_int_equal(store_figures(rig.store).evictions, i == LOADS - 1);
+    }
+    assert_refused(publish(&bob, "m", (blob_t){8, SIZE}, true), DEV_ERR_SYSTEM,
+                   "that it leaves free");
+    capacity = 0;
+    for (unsigned i = 0; i < LOADS; i++)
+        blobs_load_close(&loads[i]);
+}
+
+static void unused_blobs_go_from_a_pack_that_is_partly_in_use(void **state)
+{
+    (void)state;
+    blob_t small[9];
+    for (unsigned i = 0; i < DEV_COUNT(small); i++)
+        small[i] = (blob_t){10 + i, 60000};
+    store_together(small, DEV_COUNT(small));
+    char path[512];
+    find_files("packs/*", 0, path);
+    int pack = open(path, O_WRONLY);
+    int refused = fallocate(pack, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, DEV_MIB, 1);
+    close(pack);
+    if (refused) {
+        print_message("the temporary folder's file system makes no holes\n");
+        skip();
+    }
+    publish_lent(&ann, "m", small[4], true, NULL);
+    for (int restarts = 0; restarts < 2; restarts++) {
+        start_store(2 * LARGE_PACK);
+        next_notice();
+        assert_true(has(&ann, small[4]) && has(&ann, small[0]) == !restarts);
+        assert_published(publish(&ann, "n", a, true), DURABILITY_KEPT, "ann");
+        assert_int_equal(drop(&ann, "n", ""), DEV_OK);
+        assert_in_range(store_figures(rig.store).bytes, LARGE_PACK, LARGE_PACK + 100 * DEV_KIB);
+    }
+    assert_int_equal(store_figures(rig.store).damaged, 0);
 }
 
 /* The deletion of a damaged pack is lost, and its new copy had reached the disk. */
@@ -137,7 +370,7 @@ static void hang_the_store(void)
 {
     hung = false;
     hanging_syncs = "*/modules/draft";
-    publication_t empty = {.name = "m", .user = &ann, .keep = true};
+    publication_t empty = {.name = "m", .user = &ann, .options.keep = true};
     assert_int_equal(blobs_publish(rig.blobs, &empty, &rig.err), DEV_OK);
     for (int ms = 0; !hung; ms++, usleep(1000))
         assert_true(ms < PATIENCE_MS);
@@ -189,6 +422,15 @@ int main(void)
         rig_test(a_record_that_cannot_be_read_keeps_its_blobs),
         rig_test(a_record_that_was_missed_does_not_outlive_a_drop),
         rig_test(a_replacement_that_fails_at_any_step_leaves_the_old_module),
+        rig_test(a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack),
+        rig_test(a_blob_whose_sync_failed_is_not_trusted_until_it_is_read),
+        rig_test(a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both),
+        rig_test(a_move_that_fails_at_any_step_leaves_its_source),
+        rig_test(a_kill_during_a_replacement_or_a_move_loses_no_kept_module),
+        rig_test(a_write_that_meets_a_quota_evicts_and_goes_on),
+        rig_test(a_quota_evicts_nothing_that_is_published),
+        rig_test(packs_that_are_being_written_count_in_full),
+        rig_test(unused_blobs_go_from_a_pack_that_is_partly_in_use),
         rig_test(after_a_power_cut_the_right_copy_of_two_stays),
         rig_test(loads_that_a_hung_disk_strands_are_limited_for_each_user),
         rig_test(a_hung_disk_does_not_keep_the_store_from_closing),

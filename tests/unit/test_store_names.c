@@ -68,11 +68,10 @@ static void each_durability_outlives_what_it_says(void **state)
 {
     (void)state;
     publish(&ann, "../kept", a, true);
-    publish(&ann, "once kept", a, true);
-    publish(&ann, "once kept", b, false);
+    publish(&ann, "stored", b, false);
     assert_published(publish_lent(&ann, "volatile", c, false, NULL), DURABILITY_VOLATILE, "ann");
     start_worker("cpu:0");
-    assert_restores((const char *[]){"../kept", "once kept", NULL});
+    assert_restores((const char *[]){"../kept", "stored", NULL});
     assert_int_equal(store_figures(rig.store).modules, 2);
     start_store(64 * DEV_MIB);
     assert_restores((const char *[]){"../kept", NULL});
@@ -80,6 +79,21 @@ static void each_durability_outlives_what_it_says(void **state)
     start_store(64 * DEV_MIB);
     assert_restores((const char *[]){NULL});
     assert_int_equal(find_files("modules/*", 0, NULL), 0);
+}
+
+static void a_replacement_is_as_durable_as_what_it_replaces(void **state)
+{
+    (void)state;
+    publish(&ann, "kept", a, true);
+    publish(&ann, "stored", a, false);
+    assert_refused(publish_lent(&ann, "kept", c, false, NULL), DEV_ERR_LIMIT, "cannot keep");
+    assert_refused(publish_lent(&ann, "stored", c, false, NULL), DEV_ERR_LIMIT, "cannot store");
+    assert_published(publish(&ann, "kept", b, false), DURABILITY_KEPT, "ann");
+    assert_published(publish(&root, "kept", c, false), DURABILITY_KEPT, "ann");
+    assert_published(publish(&ann, "stored", b, false), DURABILITY_STORED, "ann");
+    start_store(1);
+    assert_restores((const char *[]){"kept", NULL});
+    assert_true(has(&ann, c) && !has(&ann, a) && !has(&ann, b));
 }
 
 static void a_kept_module_waits_for_its_device(void **state)
@@ -222,6 +236,7 @@ int main(void)
         rig_test(a_published_module_pins_its_blobs_until_it_is_dropped),
         rig_test(a_blob_that_is_sent_again_is_pinned_again),
         rig_test(each_durability_outlives_what_it_says),
+        rig_test(a_replacement_is_as_durable_as_what_it_replaces),
         rig_test(a_kept_module_waits_for_its_device),
         rig_test(only_the_module_that_keeps_ending_its_worker_is_given_up),
         rig_test(a_module_that_finds_its_device_full_loses_nothing),

@@ -54,25 +54,45 @@ static dev_status_t refuse_name(const dev_module_info_t *const *modules, const c
                       : dev_error_append(err, ": \"devctl module list\" gives their names");
 }
 
-dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
-                             const dev_module_info_t **out_info, dev_error_t *err)
+/* `destination` is NULL, or the device whose module is taken only if no other is. */
+static dev_status_t find(ctl_target_t *target, const char *name, const char *device,
+                         const char *destination, const dev_module_info_t **out_info,
+                         dev_error_t *err)
 {
-    const dev_module_info_t *const *modules, *found = NULL;
+    const dev_module_info_t *const *modules, *found = NULL, *arrived = NULL;
     DEV_TRY(ctl_module_list(target, &modules, err));
     for (size_t i = 0; modules[i]; i++) {
-        if (strcmp(modules[i]->name, name) != 0 || !ctl_device_matches(modules[i]->device, device))
+        if (strcmp(modules[i]->name, name) != 0)
+            continue;
+        if (destination && strcmp(modules[i]->device, destination) == 0) {
+            arrived = modules[i];
+            continue;
+        }
+        if (!ctl_device_matches(modules[i]->device, device))
             continue;
         if (found)
             return dev_fail(err, DEV_ERR_INVALID, "module %s is on several devices: give -d %s",
                             ctl_text_quoted(name).text, devices_of(modules, name).text);
         found = modules[i];
     }
-    if (!found) {
+    if (!found && !arrived) {
         refuse_name(modules, name, device, err);
         return DEV_ERR_NOT_FOUND;
     }
-    *out_info = found;
+    *out_info = found ? found : arrived;
     return DEV_OK;
+}
+
+dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
+                             const dev_module_info_t **out_info, dev_error_t *err)
+{
+    return find(target, name, device, NULL, out_info, err);
+}
+
+dev_status_t ctl_module_find_source(ctl_target_t *target, const char *name, const char *destination,
+                                    const dev_module_info_t **out_info, dev_error_t *err)
+{
+    return find(target, name, target->device, destination, out_info, err);
 }
 
 void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info)

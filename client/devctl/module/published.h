@@ -18,6 +18,11 @@ dev_status_t ctl_module_list(ctl_target_t *target, const dev_module_info_t *cons
 dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
                              const dev_module_info_t **out_info, dev_error_t *err);
 
+/* The same on the target's device, for a move. It gives the module on `destination` only if it
+ * finds no other, as when the move is over. */
+dev_status_t ctl_module_find_source(ctl_target_t *target, const char *name, const char *destination,
+                                    const dev_module_info_t **out_info, dev_error_t *err);
+
 /* Makes the module's device the target's, for the sessions that are opened from now on. */
 void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info);
 

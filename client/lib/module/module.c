@@ -1,6 +1,7 @@
 /* Handles to modules, and the calls that move no tensor's bytes. */
 #include "client/lib/module/module.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -208,6 +209,17 @@ static dev_status_t check_name(const char *name)
     return dev_module_name_check(name, strlen(name), dev_call_error());
 }
 
+static dev_status_t ask_about(dev_session_t *session, dev_module_t module, dev_command_t command)
+{
+    command.target = dev_handle_slot(module.id);
+    DEV_TRY(dev_session_enter(session));
+    dev_remote_t *remote;
+    dev_status_t status = dev_modules_find(session, module, &remote, dev_call_error());
+    if (status == DEV_OK)
+        status = dev_queue_ask(session, command, NULL, dev_call_error());
+    return dev_session_leave(session, status);
+}
+
 dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module, const char *name,
                                 const dev_publish_options_t *options)
 {
@@ -215,16 +227,25 @@ dev_status_t dev_module_publish(dev_session_t *session, dev_module_t module, con
     DEV_TRY(dev_call_options(options, &chosen, offsetof(dev_publish_options_t, reserved)));
     DEV_TRY(check_name(name));
     dev_command_t command = {.code = DEV_CMD_MODULE_PUBLISH,
-                             .target = dev_handle_slot(module.id),
                              .params = {{0}, {chosen.keep}},
                              .data = name,
                              .data_size = strlen(name)};
-    DEV_TRY(dev_session_enter(session));
-    dev_remote_t *remote;
-    dev_status_t status = dev_modules_find(session, module, &remote, dev_call_error());
-    if (status == DEV_OK)
-        status = dev_queue_ask(session, command, NULL, dev_call_error());
-    return dev_session_leave(session, status);
+    return ask_about(session, module, command);
+}
+
+dev_status_t dev_module_move_name(dev_session_t *session, dev_module_t module, const char *name,
+                                  const char *from_device, bool replace)
+{
+    DEV_TRY(check_name(name));
+    DEV_TRY(dev_call_require(from_device));
+    char data[sizeof(dev_text_t) + DEV_MAX_MODULE_NAME + 1];
+    snprintf(data, sizeof data, "%s %s", dev_text_printable(from_device, strlen(from_device)).text,
+             name);
+    dev_command_t command = {.code = DEV_CMD_MODULE_MOVE_NAME,
+                             .params = {{0}, {replace}},
+                             .data = data,
+                             .data_size = strlen(data)};
+    return ask_about(session, module, command);
 }
 
 static dev_status_t attach(dev_session_t *session, const char *name, dev_module_t *out_module,

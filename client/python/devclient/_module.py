@@ -131,8 +131,19 @@ class Module(Resource):
         _native.module_save(self._handle, os.fsencode(path), reporter(progress))
 
     def publish(self, name: str, *, keep: bool = False) -> None:
-        """Lets it outlive the session, for any user to attach; with `keep`, the daemon too."""
+        """Lets it outlive the session, for any user to attach; with `keep`, the daemon too.
+
+        One that replaces a kept module is kept as well, or else the call fails and the old stays.
+        """
         _native.module_publish(self._handle, name, keep)
+
+    def move_name(self, name: str, from_device: str, *, replace: bool = False) -> None:
+        """Ends the move of a published module: this copy takes the name from `from_device`.
+
+        It is as durable as it was there. A different module of that name on this device is an
+        error, unless `replace` is set.
+        """
+        _native.module_move_name(self._handle, name, from_device, replace)
 
     def to(self, session: Session) -> Module:
         """Moves it, in place, to another session of the same user and daemon."""

@@ -221,6 +221,19 @@ static PyObject *py_module_publish(PyObject *Py_UNUSED(self), PyObject *args)
              dev_module_publish(connection->session, module->resource->as.module, name, &options)));
 }
 
+static PyObject *py_module_move_name(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    handle_t *module;
+    const char *name, *from_device;
+    int replace;
+    if (!PyArg_ParseTuple(args, "O&ssp", to_handle, &module, &name, &from_device, &replace))
+        return NULL;
+    connection_t *connection = module->connection;
+    return none_if(
+        CALL(connection, dev_module_move_name(connection->session, module->resource->as.module,
+                                              name, from_device, replace)));
+}
+
 /* In a fixed order, so that two threads that go opposite ways cannot deadlock. */
 static bool hold_both(connection_t *from, connection_t *to)
 {
@@ -286,9 +299,12 @@ static PyObject *py_module_move(PyObject *Py_UNUSED(self), PyObject *args)
 }
 
 PyMethodDef module_functions[] = {
-    FUNCTION(state_create),  FUNCTION(state_open),         FUNCTION(state_add),
-    FUNCTION(state_tie),     FUNCTION(state_set_metadata), FUNCTION(module_load),
-    FUNCTION(module_attach), FUNCTION(module_load_state),  FUNCTION(module_contents),
-    FUNCTION(module_tensor), FUNCTION(module_save),        FUNCTION(module_publish),
-    FUNCTION(copy_between),  FUNCTION(module_move),        {0},
+    FUNCTION(state_create),       FUNCTION(state_open),
+    FUNCTION(state_add),          FUNCTION(state_tie),
+    FUNCTION(state_set_metadata), FUNCTION(module_load),
+    FUNCTION(module_attach),      FUNCTION(module_load_state),
+    FUNCTION(module_contents),    FUNCTION(module_tensor),
+    FUNCTION(module_save),        FUNCTION(module_publish),
+    FUNCTION(copy_between),       FUNCTION(module_move),
+    FUNCTION(module_move_name),   {0},
 };

@@ -29,7 +29,8 @@ typedef struct {
     /* Whose blobs the module was made from, if it came from another user's published one; else
      * NULL. Those that its new owner lacks are copied. */
     const char *lender;
-    bool keep;
+    publish_options_t options;
+    bool can_resupply;       /* the caller can act on a NOTICE_LACKING */
     uint64_t tensors, bytes; /* for the list */
     const void *manifest;    /* any bytes: what a restore needs to know */
     size_t manifest_size;
@@ -37,8 +38,8 @@ typedef struct {
     size_t key_count;
 } publication_t;
 
-/* Copies its argument. If it succeeds, exactly one NOTICE_PUBLISHED or NOTICE_REFUSED follows. The
- * store checks the name and its owner. */
+/* Copies its argument. If it succeeds, exactly one NOTICE_PUBLISHED, NOTICE_REFUSED or
+ * NOTICE_LACKING follows. The store checks the name and its owner. */
 dev_status_t blobs_publish(blobs_t *blobs, const publication_t *publication, dev_error_t *err);
 
 /* Says that the work of a NOTICE_RESTORE begins, so that only this module is blamed if the worker

@@ -91,6 +91,8 @@ int line_sync(const line_t *line, uint64_t pack)
     int file =
         pack ? file_open(line->packs, pack_file_name(pack).text, O_RDONLY, NULL) : line->packs;
     int error = file >= 0 && fsync(file) == 0 ? 0 : errno;
+    if (pack && error)
+        posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     if (pack)
         close_if_open(&file);
     return error;

@@ -32,7 +32,8 @@ int line_read(line_t *line, place_t place, uint64_t offset, void *data, size_t s
 /* Tells the store that a blob's bytes are wrong, or else of the `error` that reading them gave. */
 void line_complain(line_t *line, const blob_key_t *key, uint64_t pack, int error);
 
-/* Waits until a pack, or with 0 the directory of them, is on the disk. Returns 0 or an errno. */
+/* Waits until a pack, or with 0 the directory of them, is on the disk. Returns 0 or an errno. After
+ * an error, the pack's next read comes from the disk and not from the page cache. */
 int line_sync(const line_t *line, uint64_t pack);
 
 /* What the rest of this folder needs of blobs.c, from any thread. */

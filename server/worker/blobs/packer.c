@@ -22,10 +22,25 @@ packer_t *packer_create(line_t *line)
     return packer;
 }
 
+/* After a call that gave that errno: whether the store has made room for another try. */
+static bool made_room(packer_t *packer, int error)
+{
+    return disk_is_full(error) && line_run(packer->line, ERRAND_EVICT, 0)->number;
+}
+
+static void write_at(packer_t *packer, const void *data, size_t size, uint64_t offset)
+{
+    if (!packer->reserved || packer->error)
+        return;
+    do
+        packer->error = file_write(packer->file, data, size, offset);
+    while (made_room(packer, packer->error));
+}
+
 static void write_to_pack(packer_t *packer, const void *data, size_t size)
 {
-    if (packer->reserved && !packer->error)
-        packer->error = file_write(packer->file, data, size);
+    write_at(packer, data, size, packer->written);
+    packer->written += size;
 }
 
 static void start_pack(packer_t *packer, const blob_key_t *keys, size_t count, uint64_t bytes)
@@ -36,9 +51,12 @@ static void start_pack(packer_t *packer, const blob_key_t *keys, size_t count, u
     packer->reserved = number != 0;
     if (!packer->reserved)
         return;
-    packer->file =
-        file_open(line->packs, pack_file_name(number).text, O_WRONLY | O_CREAT | O_EXCL, NULL);
-    packer->error = packer->file < 0 ? errno : 0;
+    packer->written = 0;
+    do {
+        packer->file =
+            file_open(line->packs, pack_file_name(number).text, O_WRONLY | O_CREAT | O_EXCL, NULL);
+        packer->error = packer->file < 0 ? errno : 0;
+    } while (made_room(packer, packer->error));
     /* Only a hint: it spares the file system some work for each write. The file stays short. */
     if (packer->file >= 0 && bytes > PACKER_SHARED_BYTES)
         fallocate(packer->file, FALLOC_FL_KEEP_SIZE, 0, (off_t)line->errand.number);
@@ -52,8 +70,11 @@ static void end_pack(packer_t *packer)
 {
     if (!packer->reserved)
         return;
-    if (packer->file >= 0 && close(packer->file) != 0 && !packer->error)
+    /* NFS reports a full disk only here. The room is then for the publication's second try. */
+    if (packer->file >= 0 && close(packer->file) != 0 && !packer->error) {
         packer->error = errno;
+        made_room(packer, packer->error);
+    }
     packer->line->errand.error = packer->error;
     line_run(packer->line, ERRAND_COMMIT, 0);
     packer->reserved = false;
@@ -77,14 +98,6 @@ static void add_small(packer_t *packer, const blob_key_t *key, const void *data,
     memcpy(packer->shared + packer->size + packer->taken, data, size);
 }
 
-/* Until now the pack had zeros there, which strike a blob out. */
-static void write_hash(packer_t *packer, const blob_key_t *key)
-{
-    if (packer->reserved && !packer->error &&
-        pwrite(packer->file, key->hash, sizeof key->hash, (off_t)pack_index_bytes(0)) < 0)
-        packer->error = errno;
-}
-
 static bool add(packer_t *packer, blob_key_t *key, bool hashed, const void *data, size_t size)
 {
     bool small = key->size <= SMALL_BLOB, last = size == key->size - packer->taken;
@@ -97,7 +110,8 @@ static bool add(packer_t *packer, blob_key_t *key, bool hashed, const void *data
     verifier_add(&packer->verifier, data, size);
     if (last && !hashed) {
         verifier_name(&packer->verifier, key);
-        write_hash(packer, key);
+        /* Until now the pack had zeros there, which strike a blob out. */
+        write_at(packer, key->hash, sizeof key->hash, pack_index_bytes(0));
     }
     /* Before the last write, so that a pack of wrong bytes is never whole. */
     bool right = !last || !hashed || verifier_matches(&packer->verifier, key);

@@ -15,6 +15,7 @@ typedef struct {
 
     bool reserved;
     int file, error;
+    uint64_t written; /* of the pack in hand */
 
     size_t count, size;
     pack_index_t index;

@@ -12,7 +12,8 @@ typedef struct {
     blobs_t *blobs;
     uint64_t tag;
     user_t user, lender;
-    bool keep;
+    publish_options_t options;
+    bool can_resupply;
     record_head_t about;
     line_t line, source;
     packer_t *packer;
@@ -97,8 +98,7 @@ static bool gather(job_t *job)
         if (!has_all(job))
             return false;
     }
-    blob_key_t *key = &job->about.manifest;
-    *key = digest_key(job->manifest, key->size);
+    const blob_key_t *key = &job->about.manifest;
     if (key->size)
         job->keys[job->key_count++] = *key;
     if (has_manifest(job))
@@ -118,8 +118,10 @@ static int sync_packs(job_t *job)
         for (size_t i = 0; i < count; i++) {
             uint64_t pack = places[i].pack, *seen = &recent[pack % DEV_COUNT(recent)];
             int error = pack == *seen ? 0 : line_sync(&job->line, pack);
-            if (error)
+            if (error) { /* a second sync would succeed, whether or not the disk has the bytes */
+                line_complain(&job->line, &job->keys[first + i], pack, error);
                 return error;
+            }
             *seen = pack;
         }
     }
@@ -129,17 +131,22 @@ static int sync_packs(job_t *job)
 static const outcome_t *publish(job_t *job)
 {
     errand_t *errand = &job->line.errand;
+    job->about.manifest = digest_key(job->manifest, job->about.manifest.size);
     errand->module = job->about;
+    errand->options = job->options;
+    errand->can_resupply = job->can_resupply;
     const outcome_t *outcome = line_run(&job->line, ERRAND_CLAIM, 0);
     if (outcome->error.status != DEV_OK)
         return outcome;
     memcpy(job->line.user, outcome->owner, sizeof job->line.user);
     errand->incomplete = !gather(job);
-    errand->error = job->keep && !errand->incomplete ? sync_packs(job) : 0;
-    errand->module = job->about;
-    errand->keep = job->keep;
-    errand->number = job->tag;
-    return line_run(&job->line, ERRAND_PUBLISH, 0);
+    for (;; errand->options.keep = true) {
+        errand->error = errand->options.keep && !errand->incomplete ? sync_packs(job) : 0;
+        errand->number = job->tag;
+        outcome = line_run(&job->line, ERRAND_PUBLISH, 0);
+        if (!outcome->must_keep)
+            return outcome;
+    }
 }
 
 static void destroy(job_t *job)
@@ -164,7 +171,8 @@ static void fill(job_t *job, const publication_t *given)
 {
     job->tag = given->tag;
     job->user = *given->user;
-    job->keep = given->keep;
+    job->options = given->options;
+    job->can_resupply = given->can_resupply;
     snprintf(job->lender.name, sizeof job->lender.name, "%s", given->lender ? given->lender : "");
     snprintf(job->about.name, sizeof job->about.name, "%s", given->name);
     job->about.tensors = given->tensors;

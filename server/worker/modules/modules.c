@@ -289,29 +289,58 @@ static dev_status_t run_tensor(attempt_t *attempt)
     return session_bind(session, command->target, tensor, &attempt->err);
 }
 
-static dev_status_t take_name(attempt_t *attempt, char out_name[DEV_MAX_MODULE_NAME + 1])
+/* The name is the command's data, from that offset on. */
+static dev_status_t take_name(attempt_t *attempt, size_t offset,
+                              char out_name[DEV_MAX_MODULE_NAME + 1])
+{
+    const char *name = attempt->command->data + offset;
+    size_t size = attempt->command->data_size - offset;
+    DEV_TRY(dev_module_name_check(name, size, &attempt->err));
+    memcpy(out_name, name, size);
+    out_name[size] = '\0';
+    return DEV_OK;
+}
+
+static dev_status_t take_move(attempt_t *attempt, publish_options_t *options,
+                              size_t *out_name_offset)
 {
     const dev_command_t *command = attempt->command;
-    DEV_TRY(dev_module_name_check(command->data, command->data_size, &attempt->err));
-    memcpy(out_name, command->data, command->data_size);
-    out_name[command->data_size] = '\0';
+    const char *space =
+        memchr(command->data, ' ', DEV_MIN(command->data_size, sizeof options->from));
+    size_t size = space ? (size_t)(space - command->data) : 0;
+    if (!size || memchr(command->data, '\0', size))
+        return dev_fail(
+            &attempt->err, DEV_ERR_INVALID,
+            "a move takes the name of a device, such as cpu:0, a space and the module's name");
+    dev_text_copy(options->from, sizeof options->from, command->data, size);
+    options->replace = command->params[1].integer;
+    *out_name_offset = size + 1;
     return DEV_OK;
+}
+
+static dev_status_t start_publishing(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    const dev_command_t *command = attempt->command;
+    publish_options_t options = {.keep = false};
+    size_t name_offset = 0;
+    if (command->code == DEV_CMD_MODULE_MOVE_NAME)
+        DEV_TRY(take_move(attempt, &options, &name_offset));
+    else
+        options.keep = command->params[1].integer;
+    char name[DEV_MAX_MODULE_NAME + 1];
+    module_t *module;
+    DEV_TRY(take_name(attempt, name_offset, name));
+    DEV_TRY(module_handles_find(modules_of(session), command->target, &module, &attempt->err));
+    return published_request(module, name, &session->admission.user, &options,
+                             &session->modules->request, &attempt->err);
 }
 
 static dev_status_t run_publish(attempt_t *attempt)
 {
-    session_t *session = attempt->session;
-    session_modules_t *own = session->modules;
-    if (!own->request) {
-        char name[DEV_MAX_MODULE_NAME + 1];
-        module_t *module;
-        DEV_TRY(take_name(attempt, name));
-        DEV_TRY(
-            module_handles_find(&own->handles, attempt->command->target, &module, &attempt->err));
-        DEV_TRY(published_request(module, name, &session->admission.user,
-                                  attempt->command->params[1].integer, &own->request,
-                                  &attempt->err));
-    }
+    session_modules_t *own = attempt->session->modules;
+    if (!own->request)
+        DEV_TRY(start_publishing(attempt));
     const dev_error_t *verdict = published_verdict(own->request);
     if (!verdict)
         return go_on(attempt, STEP_AWAITING_PART);
@@ -324,7 +353,7 @@ static dev_status_t run_attach(attempt_t *attempt)
 {
     session_t *session = attempt->session;
     char name[DEV_MAX_MODULE_NAME + 1], *document;
-    DEV_TRY(take_name(attempt, name));
+    DEV_TRY(take_name(attempt, 0, name));
     if (!session->resumed) {
         /* The client may know of a change that is still on its way here. Hearing the store quiets
          * its descriptor, so another round must see to whatever else it had. */
@@ -418,6 +447,7 @@ static const handler_t handlers[] = {
     [DEV_CMD_MODULE_PUBLISH] = {run_publish, IS_ANSWERED, true},
     [DEV_CMD_MODULE_ATTACH] = {run_attach, IS_ANSWERED, false},
     [DEV_CMD_MODULE_SURVEY] = {run_survey, IS_ANSWERED, false},
+    [DEV_CMD_MODULE_MOVE_NAME] = {run_publish, IS_ANSWERED, true},
 };
 
 const part_t modules_part = {

@@ -1,7 +1,10 @@
 #include "server/worker/modules/published.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "server/worker/modules/resupply.h"
 
 /* It has a module, or a failure to restore one, or else is being restored or waits its turn. */
 typedef struct name {
@@ -14,6 +17,11 @@ typedef struct name {
 struct request {
     uint64_t tag;
     module_t *module; /* NULL once it is decided */
+    char name[MAX_MODULE_NAME + 1];
+    user_t user;
+    publish_options_t options;
+    resupply_t *resupply; /* if the store lacked some blobs at the first try */
+    bool submitted;       /* the store's notice is awaited */
     bool forgotten;
     dev_error_t verdict;
     LIST_ENTRY(request) link;
@@ -72,29 +80,41 @@ static void add_name(const notice_t *notice, module_t *module)
 
 /* ---- Publishing ---- */
 
-static dev_status_t submit(const module_t *module, publication_t *publication, dev_error_t *err)
+static dev_status_t submit(request_t *request, dev_error_t *err)
 {
+    const module_t *module = request->module;
     const dev_manifest_t *manifest = &module->manifest;
+    publication_t publication = {
+        .tag = request->tag,
+        .name = request->name,
+        .user = &request->user,
+        .lender = strcmp(module->lender, request->user.name) ? module->lender : NULL,
+        .options = request->options,
+        .can_resupply = !request->resupply,
+        .tensors = manifest->entry_count,
+        .bytes = manifest->bytes};
     blob_key_t *keys = malloc((manifest->entry_count + 1) * sizeof *keys);
     char *records = NULL;
     dev_status_t status =
-        keys ? dev_manifest_pack(manifest, true, &records, &publication->manifest_size, err)
+        keys ? dev_manifest_pack(manifest, true, &records, &publication.manifest_size, err)
              : dev_out_of_memory(err);
     if (status == DEV_OK) {
         for (size_t i = 0; i < manifest->entry_count; i++)
             if (dev_manifest_has_bytes(manifest, i))
-                keys[publication->key_count++] = loading_key(&manifest->entries[i]);
-        publication->keys = keys;
-        publication->manifest = records;
-        status = blobs_publish(names.blobs, publication, err);
+                keys[publication.key_count++] = loading_key(&manifest->entries[i]);
+        publication.keys = keys;
+        publication.manifest = records;
+        status = blobs_publish(names.blobs, &publication, err);
     }
     free(records);
     free(keys);
+    request->submitted = status == DEV_OK;
     return status;
 }
 
-dev_status_t published_request(module_t *module, const char *name, const user_t *user, bool keep,
-                               request_t **out_request, dev_error_t *err)
+dev_status_t published_request(module_t *module, const char *name, const user_t *user,
+                               const publish_options_t *options, request_t **out_request,
+                               dev_error_t *err)
 {
     if (!user->admin && strcmp(module_owner(module), user->name) != 0)
         return dev_fail(err, DEV_ERR_DENIED,
@@ -103,20 +123,15 @@ dev_status_t published_request(module_t *module, const char *name, const user_t 
     request_t *request = calloc(1, sizeof *request);
     if (!request)
         return dev_out_of_memory(err);
-    publication_t publication = {.tag = request->tag = ++names.tags,
-                                 .name = name,
-                                 .user = user,
-                                 .lender =
-                                     strcmp(module->lender, user->name) ? module->lender : NULL,
-                                 .keep = keep,
-                                 .tensors = module->manifest.entry_count,
-                                 .bytes = module->manifest.bytes};
-    dev_status_t status = submit(module, &publication, err);
+    *request =
+        (request_t){.tag = ++names.tags, .module = module, .user = *user, .options = *options};
+    snprintf(request->name, sizeof request->name, "%s", name);
+    dev_status_t status = submit(request, err);
     if (status != DEV_OK) {
         free(request);
         return status;
     }
-    request->module = module_retain(module);
+    module_retain(module);
     LIST_INSERT_HEAD(&names.undecided, request, link);
     *out_request = request;
     return DEV_OK;
@@ -139,9 +154,39 @@ void published_forget(request_t **request)
 static void end_request(request_t *request)
 {
     LIST_REMOVE(request, link);
+    resupply_destroy(&request->resupply);
     module_release(&request->module);
     if (request->forgotten)
         free(request);
+}
+
+/* A move tells modules apart by their manifests, so one that has a name already keeps its own. */
+static dev_status_t start_resupply(request_t *request, const char *owner_name)
+{
+    /* The owner's share does not bind an admin, here as in the store. */
+    user_t owner =
+        strcmp(owner_name, request->user.name) == 0 ? request->user : (user_t){.admin = false};
+    snprintf(owner.name, sizeof owner.name, "%s", owner_name);
+    request->submitted = false;
+    return resupply_start(names.jobs->device, names.blobs, &owner, request->module,
+                          !request->module->published && !request->options.from[0],
+                          &request->resupply, &request->verdict);
+}
+
+static bool step_requests(bool *ended)
+{
+    bool moved = false;
+    for (request_t *request = LIST_FIRST(&names.undecided), *next; request; request = next) {
+        next = LIST_NEXT(request, link);
+        bool done = false;
+        if (!request->submitted &&
+            (resupply_step(request->resupply, &moved, &done, &request->verdict) != DEV_OK ||
+             (done && submit(request, &request->verdict) != DEV_OK))) {
+            end_request(request);
+            *ended = moved = true;
+        }
+    }
+    return moved;
 }
 
 static void decide(const notice_t *notice)
@@ -152,11 +197,12 @@ static void decide(const notice_t *notice)
             break;
     if (!request)
         return;
+    request->verdict = notice->error;
+    if (notice->kind == NOTICE_LACKING && start_resupply(request, notice->owner) == DEV_OK)
+        return;
     if (notice->kind == NOTICE_PUBLISHED) {
         module_publish(request->module, notice->owner);
         add_name(notice, request->module);
-    } else {
-        request->verdict = notice->error;
     }
     end_request(request);
 }
@@ -165,7 +211,8 @@ void published_take_notices(void)
 {
     notice_t notice;
     while (blobs_next_notice(names.blobs, &notice)) {
-        name_t *old = notice.kind == NOTICE_REFUSED ? NULL : look_up(notice.name);
+        bool unchanged = notice.kind == NOTICE_REFUSED || notice.kind == NOTICE_LACKING;
+        name_t *old = unchanged ? NULL : look_up(notice.name);
         if (old)
             remove_name(old);
         if (notice.kind == NOTICE_RESTORE)
@@ -200,7 +247,7 @@ static void start_restore(name_t *name)
 }
 
 /* One at a time, since they share a disk, but for those that somebody is waiting to attach. */
-bool published_step(bool *ended)
+static bool step_restores(bool *ended)
 {
     name_t *name = TAILQ_FIRST(&names.restoring);
     if (name && !name->restore) {
@@ -218,6 +265,12 @@ bool published_step(bool *ended)
         }
     }
     return moved;
+}
+
+bool published_step(bool *ended)
+{
+    bool moved = step_requests(ended);
+    return step_restores(ended) || moved;
 }
 
 /* Damage lasts, and so does the store's refusal, but a shortage may have passed. */

@@ -11,7 +11,8 @@ void published_close(void);
 /* Acts on all that the store has decided. */
 void published_take_notices(void);
 
-/* Moves the restores on. False if there was nothing to do. Sets *ended if one is over. */
+/* Moves the restores and the requests on. False if there was nothing to do. Sets *ended if one is
+ * over. */
 bool published_step(bool *ended);
 
 /* If that module's restore failed for a cause that may have passed, starts it afresh. */
@@ -24,8 +25,9 @@ dev_status_t published_find(const char *text, module_t **out_module, uint64_t *o
 /* A request to publish, until its asker has heard the verdict or has left. */
 typedef struct request request_t;
 
-dev_status_t published_request(module_t *module, const char *name, const user_t *user, bool keep,
-                               request_t **out_request, dev_error_t *err);
+dev_status_t published_request(module_t *module, const char *name, const user_t *user,
+                               const publish_options_t *options, request_t **out_request,
+                               dev_error_t *err);
 
 /* NULL until the store has decided; then its status is DEV_OK if the name is the module's. */
 const dev_error_t *published_verdict(const request_t *request);
