@@ -289,6 +289,8 @@ def test_only_the_failures_run_again(tmp_path):
         for other, message in (("--seed=1", "have the seed 0"), ("-dcpu:0", "from faulty:0")):
             refused = daemon.devctl("test", "--out", out, "--rerun-failed", other)
             assert refused.returncode == 2 and message in refused.stderr
+        (out / f"result_{WRONG}.json").write_text('{"outcome": "fai')
+        assert daemon.devctl("test", "--out", out, "--rerun-failed").returncode == 1
         before = stamps(out)
         off.touch()
         assert daemon.devctl("test", "--out", out, "--rerun-failed").returncode == 0

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/devctl/file.h"
 #include "client/devctl/output/report.h"
@@ -114,6 +115,8 @@ void ctl_ledger_load(ctl_ledger_t *ledger)
             record->result = result;
             if (!ledger->earlier)
                 ledger->earlier = json_incref(object);
+        } else {
+            record->unreadable = access(path_of(ledger, record).text, F_OK) == 0;
         }
         json_decref(object);
     }

@@ -9,8 +9,9 @@
 
 typedef struct {
     const ctl_test_case_t *entry;
-    bool wanted; /* this run is to run it */
-    int runs;    /* how often this run has */
+    bool wanted;     /* this run is to run it */
+    bool unreadable; /* its file is there, but holds no result */
+    int runs;        /* how often this run has */
     ctl_result_t result;
 } ctl_record_t;
 
@@ -30,7 +31,8 @@ typedef struct {
 dev_status_t ctl_ledger_open(ctl_ledger_t *ledger, const ctl_suite_t *suite, dev_error_t *err);
 void ctl_ledger_close(ctl_ledger_t *ledger);
 
-/* Reads the folder's results. A file that is cut short or is not a result counts as missing. */
+/* Reads the folder's results. A file that is cut short or is not a result counts as missing, and
+ * marks its record as unreadable. */
 void ctl_ledger_load(ctl_ledger_t *ledger);
 
 /* Removes the files of the cases that have no result here. */

@@ -79,7 +79,7 @@ static dev_status_t take_up_earlier_run(ctl_ledger_t *ledger, dev_error_t *err)
     CTL_FOR_EACH_RECORD (record, ledger) {
         ctl_outcome_t outcome = record->result.outcome;
         record->wanted &= outcome == CTL_NOT_RUN
-                              ? settings.resume
+                              ? settings.resume || record->unreadable
                               : settings.rerun_failed && ctl_outcome_is_bad(outcome);
     }
     return DEV_OK;
