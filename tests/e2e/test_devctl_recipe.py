@@ -125,26 +125,96 @@ def test_a_folder_whose_name_is_not_text(daemon, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "count", "change", "passes"),
+    ("name", "count", "change", "rule", "verified"),
     [
-        ("matmul_a16w16", 2, lambda x: x * 1.05, True),
-        ("matmul_a16w16", 3, lambda x: x * 1.05, False),
-        ("matmul_a16w16", 1, lambda x: x * 1.2, False),
-        ("matmul_a16w16", 1, lambda x: x * np.nan, False),
-        ("matmul_a16w16", 1, lambda x: x * np.inf, False),
-        ("matmul_a32w32", 2000, lambda x: x * 1.00009, True),
-        ("matmul_a32w32", 3, lambda x: x * 1.0002, False),
-        ("quant_matmul_int8", 1, lambda x: x + 1, False),
+        ("matmul_a16w16", 2000, lambda x: x * (1 + 2**-8), False, True),
+        ("matmul_a16w16", 2, lambda x: x * 1.05, True, False),
+        ("matmul_a16w16", 3, lambda x: x * 1.05, False, False),
+        ("matmul_a16w16", 1, lambda x: x * 1.2, False, False),
+        ("matmul_a16w16", 1, lambda x: x * np.nan, False, False),
+        ("matmul_a16w16", 1, lambda x: x * np.inf, False, False),
+        ("matmul_a32w32", 2000, lambda x: x * 1.00009, True, True),
+        ("matmul_a32w32", 3, lambda x: x * 1.0002, False, False),
+        ("quant_matmul_int8", 1, lambda x: x + 1, False, False),
     ],
 )
-def test_the_recipes_own_rule_is_reported(daemon, tmp_path, name, count, change, passes):
+def test_an_expected_file_that_differs(daemon, tmp_path, name, count, change, rule, verified):
     case = Case(name, 40, 128, 50)
     generate(case, tmp_path)
     recipe(daemon, case, tmp_path)
     values = oracle.read_output(case, tmp_path / "output/npu_out.bin").ravel()
     values[:count] = change(values[:count].astype(np.float64))
     values.tofile(tmp_path / "output/cpu_output.bin")
-    assert json_lines(recipe(daemon, case, tmp_path, "--json"))[0]["recipe_rule"] is passes
+    result = recipe(daemon, case, tmp_path, "--json")
+    said = json.loads(result.stdout)
+    assert (said["recipe_rule"], said["verified"]) == (rule, verified)
+    assert result.returncode == (0 if verified else 1)
+    assert verified or f"{count} of 2000 elements differ" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("made", "given", "cause"),
+    [
+        (Case("matmul_a16w16", 9, 70, 11, 1, 0), "9 70 11", "TRANS_A 1 and TRANS_B 0\n"),
+        (Case("matmul_a32w32", 9, 70, 11, 0, 0), "9 70 11 1 1", "TRANS_A 0 and TRANS_B 0\n"),
+        (Case("quant_matmul_int8", 9, 70, 11), "9 70 11 0 0", "TRANS_A 0 and TRANS_B 1\n"),
+        (Case("quant_matmul_mxfp4", 8, 128, 64, nz=True), "8 128 64", "TRANS_B 1, with --nz"),
+        (Case("quant_matmul_mxfp8", 8, 64, 32), "8 64 32 --nz", "TRANS_B 1, without --nz"),
+        (Case(GROUPED_FP8, 9, 128, 16, groups=(3, 4), scale_nz=True), "2 9 128 16", "with --scale"),
+    ],
+    ids=str,
+)
+def test_wrong_flags_fail_and_the_right_ones_are_named(daemon, tmp_path, made, given, cause):
+    oracle.make(made, tmp_path)
+    result = daemon.devctl("recipe", made.arguments[0], *given.split(), "--dir", tmp_path)
+    assert result.returncode == 1 and cause in result.stderr
+    assert "WRONG" in result.stdout and "ok" not in result.stdout.split("check ")[1]
+
+
+def test_an_expected_file_of_other_inputs(daemon, tmp_path):
+    generate(SMALL, tmp_path / "other", "--seed", 1)
+    generate(SMALL, tmp_path)
+    (tmp_path / "other/output/cpu_output.bin").replace(tmp_path / "output/cpu_output.bin")
+    result = recipe(daemon, SMALL, tmp_path)
+    assert result.returncode == 1 and "probably of other inputs" in result.stderr
+
+
+def test_an_empty_group_along_k_must_be_zeros(daemon, tmp_path):
+    case = Case(GROUPED_FP8, 7, 64, 9, 1, 0, (64, 0))
+    generate(case, tmp_path)
+    path = tmp_path / "output/cpu_output.bin"
+    path.write_bytes(path.read_bytes()[:-2] + b"\x80\x3f")
+    result = recipe(daemon, case, tmp_path)
+    assert result.returncode == 1 and "1 of 126 elements differ" in result.stderr
+
+
+def test_a_correct_sum_whose_terms_cancel_passes(daemon, tmp_path):
+    """2^24 + 1 - 2^24 is 0 or 1 in f32, by the order of the sum."""
+    case = Case("matmul_a32w32", 1, 3, 1)
+    generate(case, tmp_path)
+    np.array([2**24, 1, -(2**24)], "f4").tofile(tmp_path / "input/input_a.bin")
+    np.ones(3, "f4").tofile(tmp_path / "input/input_b.bin")
+    rules = set()
+    for expected, status in (0, 0), (1, 0), (100, 1):
+        np.array([expected], "f4").tofile(tmp_path / "output/cpu_output.bin")
+        result = recipe(daemon, case, tmp_path, "--json")
+        assert result.returncode == status
+        rules.add((json.loads(result.stdout)["recipe_rule"], status))
+    assert (False, 0) in rules
+
+
+def test_generating_spares_files_that_it_did_not_write(tmp_path):
+    oracle.make(SMALL, tmp_path)
+    own = contents(tmp_path)
+    refused = generate(SMALL, tmp_path)
+    assert refused.returncode == 1 and "--replace" in refused.stderr
+    assert contents(tmp_path) == own
+
+    assert generate(SMALL, tmp_path, "--replace").returncode == 0
+    for case in Case("matmul_a16w16", 2, 3, 4), SMALL:
+        assert generate(case, tmp_path).returncode == 0
+    (tmp_path / "input/input_scaleB.bin").write_text("mine")
+    assert "input_scaleB.bin is not a file that" in generate(SMALL, tmp_path).stderr
 
 
 def test_the_rule_ignores_rows_after_the_groups(daemon, tmp_path):

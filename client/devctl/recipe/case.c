@@ -148,6 +148,12 @@ static dev_status_t check_sizes(const ctl_case_t *shape, dev_error_t *err)
     return DEV_OK;
 }
 
+dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err)
+{
+    DEV_TRY(check_layouts(shape, err));
+    return check_sizes(shape, err);
+}
+
 dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count, dev_error_t *err)
 {
     DEV_TRY(find_recipe(*words++, &shape->recipe, err));
@@ -167,6 +173,5 @@ dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count,
         DEV_TRY(parse_flag("TRANS_B", words[4], &shape->trans_b, err));
     }
     shape->nz |= ctl_recipe_is_mixed(recipe);
-    DEV_TRY(check_layouts(shape, err));
-    return check_sizes(shape, err);
+    return ctl_case_check(shape, err);
 }

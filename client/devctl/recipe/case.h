@@ -28,6 +28,9 @@ typedef struct {
  * and checks it against the recipe's limits. Fails with DEV_ERR_INVALID. */
 dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count, dev_error_t *err);
 
+/* Those checks alone. */
+dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err);
+
 /* The groups divide K, and each has its own C; otherwise they divide M. */
 static inline bool ctl_case_splits_k(const ctl_case_t *shape)
 {

@@ -1,10 +1,12 @@
 /* devctl recipe */
+#include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "client/devctl/command.h"
 #include "client/devctl/file.h"
 #include "client/devctl/job/samples.h"
+#include "client/devctl/recipe/compare.h"
 #include "client/devctl/recipe/rule.h"
 #include "client/devctl/recipe/solve.h"
 #include "client/devctl/text.h"
@@ -12,7 +14,7 @@
 
 static struct {
     ctl_case_t shape;
-    bool generate;
+    bool generate, replace;
     const char *group_sizes;
     int64_t seed;
 } settings = {.seed = CTL_UNSET};
@@ -25,6 +27,8 @@ static const ctl_option_t options[] = {
      .flag = &settings.shape.scale_nz},
     {"--generate", NULL, "Write seeded inputs and the expected file, and run nothing",
      .flag = &settings.generate},
+    {"--replace", NULL, "For --generate: also overwrite files that it did not write",
+     .flag = &settings.replace},
     {"--group-sizes", "LIST", "For --generate, such as 3,0,5 (default uneven ones)",
      .text = &settings.group_sizes},
     {"--seed", "N", "For --generate (default 0)", .integer = &settings.seed, .most = INT64_MAX},
@@ -76,7 +80,8 @@ static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_e
     if (settings.group_sizes && !shape->groups)
         return dev_fail(err, DEV_ERR_INVALID, "%s has no groups, so it takes no --group-sizes",
                         shape->recipe->name);
-    DEV_TRY(ctl_problem_generate(problem, shape, settings.group_sizes, (uint64_t)seed, err));
+    DEV_TRY(ctl_problem_generate(problem, shape, settings.group_sizes, (uint64_t)seed,
+                                 settings.replace, err));
     dev_file_path_t expected = dev_file_path_join(shape->folder, shape->recipe->expected_file);
     json_t *result = describe(report, problem);
     ctl_report_say(report, "inputs    %s, from seed %" PRId64,
@@ -95,17 +100,18 @@ static dev_status_t read_expected(const ctl_problem_t *problem, dev_operand_t *e
     const dev_layout_t *layout = &problem->out.layout;
     dev_file_path_t path =
         dev_file_path_join(problem->shape.folder, problem->shape.recipe->expected_file);
-    if (access(path.text, F_OK) != 0)
+    struct stat link;
+    if (lstat(path.text, &link) != 0 && (errno == ENOENT || errno == ENOTDIR))
         return DEV_OK;
     DEV_TRY(dev_operand_alloc(layout, expected, err));
     if (ctl_file_read(path.text, expected->data, dev_layout_bytes(layout), err) != DEV_OK)
-        return dev_error_append(err, " for C as %s; remove it to run without the recipe's rule",
+        return dev_error_append(err, " for C as %s; remove it to run without comparing",
                                 dev_layout_text(layout).text);
     return DEV_OK;
 }
 
 static json_t *report_solution(ctl_context_t *context, const ctl_problem_t *problem,
-                               const ctl_solution_t *solution, const char *path)
+                               const ctl_solution_t *solution, const char *path, bool verified)
 {
     const ctl_case_t *shape = &problem->shape;
     const dev_timing_t *timing = &solution->timing;
@@ -118,11 +124,13 @@ static json_t *report_solution(ctl_context_t *context, const ctl_problem_t *prob
                    ctl_text_figure(gflops).text);
     ctl_report_say(report, "result    %s", path);
     ctl_report_say(report, "check     %s",
-                   solution->verdict.passed ? "ok: within the error bound" : "WRONG");
+                   verified                   ? "ok: within the error bound"
+                   : solution->verdict.passed ? "WRONG: it differs from the expected file"
+                                              : "WRONG");
     return json_pack("{so so sf sf si so sb}", "device", ctl_json_text(device), "kernel",
                      ctl_json_text(timing->kernel), "device_us", timing->device_us, "gflops",
                      gflops, "iters", solution->runs, "result_file", ctl_json_text(path),
-                     "verified", solution->verdict.passed);
+                     "verified", verified);
 }
 
 static json_t *report_rule(ctl_report_t *report, const ctl_problem_t *problem,
@@ -130,17 +138,13 @@ static json_t *report_rule(ctl_report_t *report, const ctl_problem_t *problem,
 {
     if (!expected->data)
         return json_pack("{sn}", "recipe_rule");
-    bool splits_k = ctl_case_splits_k(&problem->shape);
-    ctl_ruling_t ruling = ctl_rule_apply(
-        &problem->out, expected, splits_k ? dev_layout_rows(&expected->layout) : problem->covered);
+    ctl_ruling_t ruling =
+        ctl_rule_apply(&problem->out, expected, ctl_problem_compared_rows(problem));
     ctl_report_say(report, "rule      %s by the recipe's own rule",
                    ruling.passed ? "passes" : "fails");
     ctl_report_say(report, "          %s", ruling.text.text);
-    if (!ruling.passed && verified) {
-        ctl_report_say(
-            report, "          Check the flags and --nz, which the files' sizes may not reveal.");
-        ctl_report_say(report, "          The rule can also reject a correct sum of signed data.");
-    }
+    if (!ruling.passed && verified)
+        ctl_report_say(report, "          Rounding explains every difference.");
     return json_pack("{sb}", "recipe_rule", ruling.passed);
 }
 
@@ -148,9 +152,11 @@ static dev_status_t solve(ctl_context_t *context, ctl_problem_t *problem, dev_op
                           dev_error_t *err)
 {
     const ctl_case_t *shape = &settings.shape;
-    if (settings.group_sizes || settings.seed != CTL_UNSET)
+    if (settings.group_sizes || settings.replace || settings.seed != CTL_UNSET)
         return dev_fail(err, DEV_ERR_INVALID, "%s goes with --generate; a run reads its files",
-                        settings.group_sizes ? "--group-sizes" : "--seed");
+                        settings.group_sizes ? "--group-sizes"
+                        : settings.replace   ? "--replace"
+                                             : "--seed");
     dev_file_path_t path = dev_file_path_join(shape->folder, shape->recipe->result_file);
     DEV_TRY(ctl_file_remove(path.text, err));
     DEV_TRY(ctl_problem_read(problem, shape, err));
@@ -163,15 +169,21 @@ static dev_status_t solve(ctl_context_t *context, ctl_problem_t *problem, dev_op
     DEV_TRY(
         ctl_file_write(path.text, problem->out.data, dev_layout_bytes(&problem->out.layout), err));
 
+    dev_error_t wrong = {0};
+    if (!solution.verdict.passed)
+        dev_error_set(&wrong, CTL_ERR_WRONG, "wrong result: %s", solution.verdict.text.text);
+    else if (expected->data)
+        ctl_compare_expected(problem, expected, &wrong);
+    bool verified = wrong.status == DEV_OK;
+
     ctl_report_t *report = &context->report;
     json_t *result = describe(report, problem);
-    result = ctl_json_merge(result, report_solution(context, problem, &solution, path.text));
     result =
-        ctl_json_merge(result, report_rule(report, problem, expected, solution.verdict.passed));
+        ctl_json_merge(result, report_solution(context, problem, &solution, path.text, verified));
+    result = ctl_json_merge(result, report_rule(report, problem, expected, verified));
     DEV_TRY(ctl_report_add(report, NULL, result, err));
-    if (!solution.verdict.passed)
-        return dev_fail(err, CTL_ERR_WRONG, "wrong result: %s", solution.verdict.text.text);
-    return DEV_OK;
+    *err = wrong;
+    return wrong.status;
 }
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
@@ -197,8 +209,8 @@ const ctl_command_t ctl_recipe_command = {
     .details = "It reads DIR/input/*.bin and writes DIR/output/npu_out.bin (output_npu.bin for\n"
                "weight_quant_grouped_matmul_mxfp8fp4), as the recipe's program does. Mind the\n"
                "order M K N. TRANS_A and TRANS_B default to 0 and 1. A result outside the error\n"
-               "bound exits 1. If the expected file is there, the recipe's own rule is reported\n"
-               "too. With no NAME, it lists the recipes.\n",
+               "bound exits 1, and so does one that differs from the expected file by more than\n"
+               "rounding explains. With no NAME, it lists the recipes.\n",
     .examples = "devctl recipe quant_matmul_mxfp4 256 1024 512 --generate\n"
                 "devctl recipe quant_matmul_mxfp4 256 1024 512 --local\n"
                 "devctl recipe matmul_a16w16 100 200 300 true false --dir case1 -e node7\n"
