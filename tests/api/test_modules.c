@@ -170,6 +170,26 @@ static void nothing_else_is_quantised(void **context)
     free(bytes);
 }
 
+static void packed_weights_are_not_quantised_again(void **context)
+{
+    dev_session_t *session = *context;
+    float *values = fresh_floats(64);
+    dev_state_t *state = new_state();
+    add_matrix(state, "fc.weight_offset", 2, 32, values);
+    dev_module_t converted = load(session, state, DEV_MXFP8, NULL);
+    dev_module_t plain = load(session, state, 0, NULL), refused;
+    assert_ok(dev_state_add(state, "fc.weight", &(dev_layout_t){DEV_INT8, 2, {2, 32}}, values));
+
+    dev_load_options_t options = {.size = sizeof options, .quantize = DEV_MXFP8};
+    assert_int_equal(dev_module_load(session, state, &options, &refused), DEV_ERR_TYPE);
+    assert_contains(dev_last_error(), "already quantised, with ModelSlim");
+    assert_int_equal(dev_module_load_state(session, converted, state, false, NULL), DEV_ERR_TYPE);
+    assert_contains(dev_last_error(), "already quantised, with ModelSlim");
+    assert_ok(dev_module_load_state(session, plain, state, false, NULL));
+    dev_state_destroy(&state);
+    free(values);
+}
+
 static void new_values_reach_tensors_and_graphs_after_the_work_before(void **context)
 {
     dev_session_t *session = *context;
@@ -450,6 +470,7 @@ int main(void)
         session_test(a_weight_is_read_only_and_outlives_its_module),
         session_test(float_matrices_are_quantised_as_one_op_would),
         session_test(nothing_else_is_quantised),
+        session_test(packed_weights_are_not_quantised_again),
         session_test(new_values_reach_tensors_and_graphs_after_the_work_before),
         session_test(a_mismatch_lists_every_offender_and_changes_nothing),
         session_test(bytes_that_change_under_a_load_are_refused),

@@ -7,7 +7,7 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
-from checkpoint_files import BITS, framed, read, tensor, write, write_shards
+from checkpoint_files import BITS, INDEX, framed, read, tensor, write, write_index, write_shards
 from harness import json_lines
 from safetensors.numpy import load_file, save_file
 
@@ -126,24 +126,126 @@ def test_ties_in_the_metadata_and_patterns(load, save, tmp_path):
     assert read(save())[1] == {"note": "nothing"}
 
 
+def write_config(folder, **settings):
+    (folder / "config.json").write_text(json.dumps({"architectures": ["XForCausalLM"]} | settings))
+
+
 @pytest.mark.parametrize(
     ("config", "tied"),
     [
         ({"tie_word_embeddings": True}, True),
-        ({"tie_word_embeddings": True, "time_step_limit": [0, float("inf")]}, True),
+        ({"tie_word_embeddings": True, "architectures": None}, True),
+        ({"tie_word_embeddings": True, "architectures": ["HomeMade"]}, True),
+        ({"tie_word_embeddings": True, "architectures": ["XModel"]}, False),
+        ({"tie_word_embeddings": None}, False),
         ({"model_type": "gemma"}, True),
+        (
+            {"architectures": ["XChatModel"], "llm_config": {"architectures": ["XForCausalLM"]}},
+            True,
+        ),
+        ({"model_type": "not_yet_invented"}, True),
         ({"model_type": "gemma", "tie_word_embeddings": False}, False),
         ({"model_type": "llama"}, False),
+        ({"model_type": "gemma", "architectures": None}, False),
+        ({"text_config": {"tie_word_embeddings": True}, "tie_word_embeddings": False}, True),
+        ({"text_config": {"tie_word_embeddings": False}}, False),
+        ({"text_config": {"model_type": "llama"}, "model_type": "llava"}, False),
         ({"tie_word_embeddings": True, "architectures": ["XForSequenceClassification"]}, False),
     ],
+    ids=str,
 )
-def test_the_tie_that_a_config_implies(load, save, tmp_path, config, tied):
+def test_the_tie_that_a_config_implies(load, tmp_path, config, tied):
     path = write(tmp_path / "model.safetensors", {EMBEDDING: tensor("BF16", 8, 4)})
-    (tmp_path / "config.json").write_text(json.dumps({"architectures": ["XForCausalLM"]} | config))
+    write_config(tmp_path, **config)
     assert ties(load(tmp_path)) == ({HEAD: EMBEDDING} if tied else {})
-    assert read(save()) == read(path)
     write(path, {EMBEDDING: tensor("BF16", 8, 4), HEAD: tensor("BF16", 8, 4)})
     assert ties(load(tmp_path)) == {}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "names", "head"),
+    [
+        ("gpt2", "wte.weight wpe.weight", HEAD),
+        ("t5", "shared.weight decoder.embed_tokens.weight", HEAD),
+        ("gemma3", "language_model.model.embed_tokens.weight", "language_model.lm_head.weight"),
+        ("whisper", "model.decoder.embed_tokens.weight", "proj_out.weight"),
+        ("bert", "bert.words.weight cls.predictions.bias", "cls.predictions.decoder.weight"),
+        ("new", "decoder.transformer.wte.weight", "decoder.lm_head.weight"),
+        ("new", "body.tokens.weight body.0.mlp.weight", HEAD),
+        ("new", "body.tokens.weight body.logits.weight", None),
+        ("new", f"{EMBEDDING} output.weight", None),
+        ("new", f"{EMBEDDING} lm_head.qweight", None),
+    ],
+)
+def test_the_names_of_tied_heads(load, tmp_path, model_type, names, head):
+    tensors = {n: tensor("BF16", 8) if "bias" in n else tensor("BF16", 8, 4) for n in names.split()}
+    write(tmp_path / "model.safetensors", tensors)
+    write_config(tmp_path, model_type=model_type, vocab_size=8)
+    assert ties(load(tmp_path)) == ({head: names.split()[0]} if head else {})
+
+
+def test_the_tie_reaches_a_single_file_and_a_saved_one(load, save, tmp_path):
+    tensors = {EMBEDDING: tensor("BF16", 8, 4)}
+    path = write(tmp_path / "model" / "weights", tensors)
+    write_config(path.parent, tie_word_embeddings=True)
+    assert ties(load(path)) == {HEAD: EMBEDDING}
+    assert read(save()) == (tensors, {HEAD: EMBEDDING})
+    assert ties(load(tmp_path / "saved")) == {HEAD: EMBEDDING}
+
+
+def test_a_file_of_other_tensors_ignores_a_config_beside_it(load, tmp_path):
+    (tmp_path / "config.json").write_text("// another program's")
+    assert list(load(write(tmp_path / "weights", {"a": tensor("F32", 2)}))) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "[NaN, Infinity,-Infinity]",
+        f"[{10**30}, -{10**400}, 1e999, -1.5E+999, 1e-999]",
+        json.dumps({"\0": "\0", "\ud800": "\udc00\ud800", "\\u0000": "\\", '"NaN': "😀\ud83d"}),
+        '{"a": 1, "a": 2}',
+        json.dumps(list(range(200_000))),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_what_python_writes_is_ordinary(load, tmp_path, value):
+    """The names of the tensor and the shard would be spoilt by a rewrite inside strings."""
+    name, shard = 'NaN \\u0000 "-Infinity" 1e999 😀', "Infinity"
+    write(tmp_path / shard, {EMBEDDING: tensor("BF16", 8, 4), name: tensor("F32", 1)})
+    weights = json.dumps({EMBEDDING: shard, name: shard})[1:]
+    index = f'{{"metadata": {{"x": {value}}}, "weight_map": {{"{EMBEDDING}": "old", {weights}}}'
+    (tmp_path / INDEX).write_text(index)
+    config = f'{{"tie_word_embeddings": false, "\\u0000": {value}, "tie_word_embeddings": true}}'
+    (tmp_path / "config.json").write_text(config, encoding="utf-8-sig")
+    entries = load(tmp_path)
+    assert list(entries) == [EMBEDDING, name, HEAD] and ties(entries) == {HEAD: EMBEDDING}
+
+
+@pytest.mark.parametrize("chosen", ["a", "b"])
+def test_the_index_picks_among_copies_and_unlisted_tensors_load(load, save, tmp_path, chosen):
+    shards = {s: {n: tensor("F32", 4) for n in (s, "w", "unlisted", f"only {s}")} for s in "ab"}
+    for name, tensors in shards.items():
+        write(tmp_path / name, tensors)
+    for order in "ab", "ba":
+        load(write_index(tmp_path, {name: name for name in order} | {"w": chosen}))
+        assert read(save())[0] == shards["a"] | shards["b"] | {"w": shards[chosen]["w"]}
+
+
+def test_what_the_patterns_leave_out_may_be_gone(load, tmp_path):
+    write(tmp_path / "a", {"w": tensor("F32", 2)})
+    gone = {"pruned": "a", "mtp.w": "lost", "mtp.up_blocks": "lost", "mtp.up_scales": "lost"}
+    write_index(tmp_path, {"w": "a"} | gone)
+    assert list(load(tmp_path, "--include", "w")) == ["w"]
+    patterns = ["--exclude", "pruned", "--exclude", "mtp.w", "--exclude", "mtp.up"]
+    assert list(load(tmp_path, *patterns)) == ["w"]
+
+
+def test_an_index_may_list_tied_names(load, tmp_path):
+    write(tmp_path / "a", {EMBEDDING: tensor("F32", 8, 2)}, {"alias": EMBEDDING})
+    write_index(tmp_path, dict.fromkeys([EMBEDDING, HEAD, "alias"], "a"))
+    write_config(tmp_path, tie_word_embeddings=True)
+    assert ties(load(tmp_path)) == {HEAD: EMBEDDING, "alias": EMBEDDING}
 
 
 def test_blocks_and_scales_are_one_entry_even_across_shards(load, save, tmp_path):

@@ -158,15 +158,64 @@ def test_an_index_that_disagrees(refusal, tmp_path, shards):
     first, second = (shard.name for shard in shards)
     good = {"a": first, "b": second, "c": second}
     for weight_map, cause in [
-        ({"a": first, "b": second}, '"c", which the index does not list'),
-        (good | {"c": first}, f'"c", which the index puts in {first}'),
+        (good | {"c": first}, f'puts "c" in {first}, which lacks it'),
         (good | {"d": first}, f'puts "d" in {first}, which lacks it'),
         (good | {"c": 2}, '"c" has no shard'),
         ({}, '"weight_map" is empty'),
     ]:
         assert cause in refusal(write_index(tmp_path, weight_map))
-    write(shards[1], {"a": tensor("U8", 4)})
-    assert f"also in {shards[0]}" in refusal(write_index(tmp_path, good))
+
+
+def test_a_tensor_that_is_gone_and_still_wanted(refusal, tmp_path):
+    embedding, head = "model.embed_tokens.weight", "lm_head.weight"
+    write(tmp_path / "a", {embedding: tensor("F32", 8, 2)}, {"alias": "x"})
+    (tmp_path / "config.json").write_text('{"tie_word_embeddings": true}')
+    for gone, patterns, name in [
+        ({"x": "a", "y": "a"}, ["--exclude", "[xa]*"], "y"),
+        ({"x": "a"}, ["--exclude", "x"], "alias"),
+        ({"up_blocks": "lost", "up_scales": "lost"}, ["--include", "*[pt]"], "up"),
+        ({head: "lost"}, [], head),
+    ]:
+        write_index(tmp_path, {embedding: "a"} | gone)
+        assert f'exclude "{name}"' in refusal(tmp_path, *patterns)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"", "ends in line 1"),
+        (b'{"a": NaN,\n"b": [1, 2', "ends in line 2"),
+        (b'{"a": "\\', "in line 1"),
+        (b'{"a": "\\ud8', "in line 1"),
+        (b'{"a": Infinity,\n\n"b": 1,}', "not valid in line 3"),
+        (b'{"a": 1} // note', "not valid"),
+        (b'{"a": 1}\0', "not valid"),
+        (b'{"a": "\xff"}', "not valid"),
+        ('{"a": 1}'.encode("utf-16"), "not valid"),
+        *((b'{"a": %s}' % v, "not valid") for v in b"nan -NaN 1NaN 01e999 1e999e True".split()),
+        (b"[]", "not an object"),
+        (b'{"a":' + b"[" * 3000, "not valid"),
+        (b'{"a":[' + b"[]," * 1_500_000, "more JSON values than the limit"),
+    ],
+    ids=lambda value: str(value[:20]),
+)
+def test_a_config_that_cannot_be_parsed(refusal, tmp_path, text, cause):
+    path = write(tmp_path / "model.safetensors", {"a": tensor("U8")})
+    (tmp_path / "config.json").write_bytes(text)
+    for given in tmp_path, path:
+        message = refusal(given)
+        assert f"{tmp_path}/config.json is damaged" in message and cause in message
+
+
+def test_a_config_that_cannot_be_read(refusal, tmp_path, shards):
+    (tmp_path / "config.json").symlink_to("../blobs/gone")
+    assert "config.json is a link to ../blobs/gone" in refusal(tmp_path)
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "config.json").write_text('{"tie_word_embeddings": "false"}')
+    assert "config.json has a string for tie_word_embeddings" in refusal(tmp_path)
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "config.json").mkdir()
+    assert "config.json is a folder" in refusal(tmp_path / INDEX)
 
 
 def test_a_shard_outside_the_folder(refusal, tmp_path):

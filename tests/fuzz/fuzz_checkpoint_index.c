@@ -7,8 +7,11 @@
 static const char good_index[] =
     "{\"metadata\": {\"total_size\": 19, \"tied\": \"w\"},\n \"weight_map\": {\"w_blocks\": \"a\", "
     "\"w_scales\": \"b\", \"model.embed_tokens.weight\": \"a\"}}\n";
-static const char good_config[] = "{\"architectures\": [\"LlamaForCausalLM\"], \"eps\": 1e-05, "
-                                  "\"model_type\": \"gpt2\", \"tie_word_embeddings\": true}";
+static const char good_config[] =
+    "{\"architectures\": [\"LlamaForCausalLM\"], \"eps\": 1e-05, "
+    "\"x\": [NaN, -Infinity, 1e999, \"\\u0000\\ud83d\\ude00\\ud800\"], "
+    "\"quantization_config\": {\"quant_method\": \"awq\"}, "
+    "\"model_type\": \"gpt2\", \"tie_word_embeddings\": true}";
 
 static void write_shard(const char *name, const char *header, size_t data_size)
 {
@@ -41,8 +44,13 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     dev_state_t *state;
     const char *config = fuzz_file("config.json", data, size);
-    fuzz_check(dev_state_open(fuzz_path("good.json"), NULL, &state) == DEV_OK);
-    fuzz_check(dev_state_count(state) == 3U + (dev_state_find(state, "lm_head.weight") != NULL));
-    dev_state_destroy(&state);
+    dev_status_t status = dev_state_open(fuzz_path("good.json"), NULL, &state);
+    if (status == DEV_OK) {
+        size_t count = dev_state_count(state);
+        fuzz_check(count == 3 || (count == 4 && dev_state_entry(state, 3)->original));
+        dev_state_destroy(&state);
+    } else {
+        fuzz_check(status == DEV_ERR_FORMAT && strstr(dev_last_error(), "config.json"));
+    }
     remove(config);
 }

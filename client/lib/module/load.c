@@ -4,6 +4,7 @@
 
 #include "client/lib/module/match.h"
 #include "client/lib/module/sender.h"
+#include "client/lib/state/scheme.h"
 
 static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
                                  dev_pace_t *out_pace, dev_dtype_t *out_quantize)
@@ -53,10 +54,33 @@ static bool is_float_matrix(const dev_member_t *member)
     return dev_dtype_is_float(member->source) && member->layout.rank >= 2;
 }
 
+/* Entries of devd's own quantised types stay as they are. If a checkpoint has nothing else to
+ * convert, the caller would get none of the type that it asked for. */
+static dev_status_t check_converts(const dev_load_t *load, dev_dtype_t quantize, dev_error_t *err)
+{
+    const dev_state_entry_t *other = NULL;
+    for (size_t i = 0; i < load->manifest.entry_count; i++) {
+        dev_dtype_t dtype = load->manifest.entries[i].layout.dtype;
+        if (dtype == quantize)
+            return DEV_OK;
+        if (dev_dtype_is_quantized(dtype) && load->sources[i]->source.kind == DEV_SOURCE_FILES)
+            other = load->sources[i];
+    }
+    if (!other)
+        return DEV_OK;
+    return dev_fail(
+        err, DEV_ERR_TYPE,
+        "the checkpoint is already quantised, to %s, and has no float matrix to convert "
+        "to %s: load it as it is, or quantise the model's float checkpoint",
+        other->info.dtype, dev_dtype_name(quantize));
+}
+
 static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_dtype_t quantize,
                                 dev_error_t *err)
 {
     const dev_contents_t *contents = dev_state_contents(state);
+    if (quantize)
+        DEV_TRY(dev_scheme_refuse(state, err));
     if (!(load->sources = calloc(contents->entry_count + 1, sizeof *load->sources)))
         return dev_out_of_memory(err);
     for (size_t i = 0; i < contents->entry_count; i++) {
@@ -70,7 +94,7 @@ static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_
     for (size_t i = 0; i < contents->metadata_count; i++)
         DEV_TRY(dev_manifest_add_metadata(&load->manifest, contents->metadata[i]->key,
                                           contents->metadata[i]->value, err));
-    return DEV_OK;
+    return quantize ? check_converts(load, quantize, err) : DEV_OK;
 }
 
 static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
@@ -78,6 +102,8 @@ static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
                                 dev_error_t *err)
 {
     size_t count = dev_state_count(remote->state);
+    if (quantize || memchr(remote->converted, true, count))
+        DEV_TRY(dev_scheme_refuse(state, err));
     if (!(load->sources = calloc(count + 1, sizeof *load->sources)))
         return dev_out_of_memory(err);
     DEV_TRY(dev_match_state(remote, state, strict, quantize, load->sources));

@@ -9,7 +9,8 @@ void dev_catalog_clear(dev_catalog_t *catalog)
     dev_names_clear(&catalog->tensors);
     dev_names_clear(&catalog->metadata);
     dev_names_clear(&catalog->index_metadata);
-    dev_names_clear(&catalog->weight_map);
+    dev_names_clear(&catalog->missing_shards);
+    json_decref(catalog->weight_map);
     dev_arena_clear(&catalog->arena);
 }
 
@@ -91,6 +92,7 @@ dev_status_t dev_catalog_to_state(dev_catalog_t *catalog, dev_state_t *state, de
         if (!tensor->taken)
             DEV_TRY(add_plain(tensor, state, err));
     }
+    DEV_TRY(dev_catalog_add_missing(catalog, false, state, err));
     DEV_TRY(add_pairs(catalog, &catalog->metadata, false, state));
     return add_pairs(catalog, &catalog->index_metadata, true, state);
 }

@@ -39,6 +39,13 @@ static dev_status_t find_matches(const char *folder, const char *pattern, matche
     return DEV_OK;
 }
 
+bool dev_folder_has(const char *folder, const char *pattern)
+{
+    matches_t matches;
+    dev_error_t ignored;
+    return find_matches(folder, pattern, &matches, &ignored) == DEV_OK && matches.count > 0;
+}
+
 static dev_status_t take_only(const char *folder, const matches_t *matches,
                               dev_file_path_t *out_path, dev_error_t *err)
 {

@@ -13,6 +13,7 @@
 typedef struct {
     dev_catalog_t *catalog;
     const dev_file_t *file;
+    dev_names_t *tensors;
     uint64_t data_at;
     bool has_metadata;
 } header_t;
@@ -79,18 +80,15 @@ static dev_status_t add_tensor(header_t *header, const char *name, const json_t 
         tensor->shape[i] = json_integer_value(json_array_get(shape, i));
     DEV_TRY(read_type(json_object_get(fields, "dtype"), tensor, err));
     DEV_TRY(read_range(header, json_object_get(fields, "data_offsets"), tensor, err));
-    return dev_names_add(&catalog->tensors, tensor) ? DEV_OK : dev_out_of_memory(err);
+    return dev_names_add(header->tensors, tensor) ? DEV_OK : dev_out_of_memory(err);
 }
 
 static dev_status_t read_tensor(header_t *header, dev_json_t *json, const char *name,
                                 dev_error_t *err)
 {
-    const dev_stored_t *twin = dev_names_find(&header->catalog->tensors, name);
-    if (twin && twin->piece.file == header->file)
+    if (dev_names_find(header->tensors, name))
         return dev_fail(err, DEV_ERR_FORMAT, "it is listed twice");
-    if (twin)
-        return dev_fail(err, DEV_ERR_FORMAT, "it is also in %s", twin->piece.file->shown);
-    if (header->catalog->tensors.count == DEV_MAX_STORED)
+    if (header->tensors->count == DEV_MAX_STORED)
         return dev_fail(err, DEV_ERR_FORMAT, "it is one more than the limit of %d", DEV_MAX_STORED);
     json_t *fields;
     DEV_TRY(dev_json_value(json, &fields, err));
@@ -138,15 +136,14 @@ static int by_place(const void *left, const void *right)
 }
 
 /* Each tensor must start where the one before it ends. Gives the end of the last. */
-static dev_status_t check_tiling(const header_t *header, size_t first, uint64_t *out_end,
-                                 dev_error_t *err)
+static dev_status_t check_tiling(const header_t *header, uint64_t *out_end, dev_error_t *err)
 {
-    dev_names_t *tensors = &header->catalog->tensors;
-    if (tensors->count > first)
-        qsort(tensors->items + first, tensors->count - first, sizeof *tensors->items, by_place);
+    dev_names_t *tensors = header->tensors;
+    if (tensors->count > 0)
+        qsort(tensors->items, tensors->count, sizeof *tensors->items, by_place);
     uint64_t size = (uint64_t)header->file->opened.st_size, end = header->data_at;
     const char *previous = "";
-    for (size_t i = first; i < tensors->count; i++) {
+    for (size_t i = 0; i < tensors->count; i++) {
         const dev_stored_t *tensor = tensors->items[i];
         uint64_t begin = tensor->piece.offset, base = header->data_at;
         if (begin < end)
@@ -211,15 +208,15 @@ static dev_status_t read_length(const dev_file_t *file, uint64_t *out_length, de
 }
 
 dev_status_t dev_catalog_read_header(dev_catalog_t *catalog, const dev_file_t *file,
-                                     dev_error_t *err)
+                                     dev_names_t *out_tensors, dev_error_t *err)
 {
     uint64_t length, end, size = (uint64_t)file->opened.st_size;
     DEV_TRY(read_length(file, &length, err));
-    header_t header = {.catalog = catalog, .file = file, .data_at = LENGTH_BYTES + length};
-    size_t first = catalog->tensors.count;
+    header_t header = {
+        .catalog = catalog, .file = file, .tensors = out_tensors, .data_at = LENGTH_BYTES + length};
     dev_extent_t text = {file, LENGTH_BYTES, length};
     if (dev_json_visit(text, DEV_MAX_JSON_VALUE, visit_header, &header, err) != DEV_OK ||
-        check_tiling(&header, first, &end, err) != DEV_OK)
+        check_tiling(&header, &end, err) != DEV_OK)
         return dev_catalog_blame(file, err);
     if (end > size)
         return refuse_truncated(file, "its tensors' offsets end out of range,", end, err);

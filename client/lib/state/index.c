@@ -1,64 +1,49 @@
-/* Reads a sharded checkpoint's index: {"metadata": {...}, "weight_map": {tensor: shard}}. */
+/* Reads a sharded checkpoint's index: {"metadata": {...}, "weight_map": {tensor: shard}}.
+ *
+ * As in transformers, every tensor of every shard that the index names is taken. Of several with
+ * one name, the index picks one; if it does not list the name, the last shard by name wins. */
 #include "client/lib/state/catalog.h"
 #include "client/lib/state/impostors.h"
-#include "client/lib/state/members.h"
+#include "client/lib/state/json_file.h"
+#include "client/lib/state/parts.h"
 
 #include <string.h>
 
-#define SAME_REVISION ": download the index and its shards again, all from one revision"
+typedef struct {
+    const char *name;
+    dev_stored_t *tensor;
+} unlisted_t;
 
 typedef struct {
     dev_catalog_t *catalog;
-    dev_names_t shards; /* of dev_metadata_t, whose keys are their names */
-    bool has_map;
+    dev_names_t shards;   /* of dev_metadata_t, whose keys are their names */
+    dev_names_t unlisted; /* of unlisted_t */
 } index_t;
 
-static dev_status_t add_weight(index_t *index, const char *tensor, const char *shard,
-                               dev_error_t *err)
+static const char *shard_of(const dev_catalog_t *catalog, const char *tensor)
+{
+    return json_string_value(json_object_get(catalog->weight_map, tensor));
+}
+
+/* huggingface_hub notes ties in the metadata when it writes shards. */
+static dev_status_t take_members(index_t *index, json_t *root, dev_error_t *err)
 {
     dev_catalog_t *catalog = index->catalog;
-    if (!shard || !*shard)
-        return dev_fail(err, DEV_ERR_FORMAT, "tensor \"%s\" has no shard's name",
-                        dev_name_text(tensor).text);
-    if (dev_names_find(&catalog->weight_map, tensor))
-        return dev_fail(err, DEV_ERR_FORMAT, "tensor \"%s\" is listed twice",
-                        dev_name_text(tensor).text);
-    DEV_TRY(dev_catalog_note(catalog, &index->shards, shard, "", err));
-    return dev_catalog_note(catalog, &catalog->weight_map, tensor, shard, err);
-}
-
-static dev_status_t visit_weight(void *context, dev_json_t *json, const char *key, dev_error_t *err)
-{
-    json_t *shard;
-    DEV_TRY(dev_json_value(json, &shard, err));
-    dev_status_t status = add_weight(context, key, json_string_value(shard), err);
-    json_decref(shard);
-    return status;
-}
-
-/* huggingface_hub notes ties here when it writes shards. */
-static dev_status_t visit_metadata(void *context, dev_json_t *json, const char *key,
-                                   dev_error_t *err)
-{
-    dev_catalog_t *catalog = context;
+    const char *key;
     json_t *value;
-    DEV_TRY(dev_json_value(json, &value, err));
-    const char *text = json_string_value(value);
-    dev_status_t status =
-        text ? dev_catalog_note(catalog, &catalog->index_metadata, key, text, err) : DEV_OK;
-    json_decref(value);
-    return status;
-}
-
-static dev_status_t visit_index(void *context, dev_json_t *json, const char *key, dev_error_t *err)
-{
-    index_t *index = context;
-    if (strcmp(key, "metadata") == 0)
-        return dev_json_members(json, visit_metadata, index->catalog, err);
-    if (strcmp(key, "weight_map") != 0)
-        return dev_json_value(json, NULL, err);
-    index->has_map = true;
-    return dev_json_members(json, visit_weight, index, err);
+    catalog->weight_map = json_incref(json_object_get(root, "weight_map"));
+    json_object_foreach (catalog->weight_map, key, value) {
+        if (json_string_length(value) == 0)
+            return dev_fail(err, DEV_ERR_FORMAT, "tensor \"%s\" has no shard's name",
+                            dev_name_text(key).text);
+        DEV_TRY(dev_catalog_note(catalog, &index->shards, json_string_value(value), "", err));
+    }
+    json_object_foreach (json_object_get(root, "metadata"), key, value) {
+        if (json_is_string(value))
+            DEV_TRY(dev_catalog_note(catalog, &catalog->index_metadata, key,
+                                     json_string_value(value), err));
+    }
+    return DEV_OK;
 }
 
 static dev_status_t check_shard_name(const dev_file_t *file, const char *shard, dev_error_t *err)
@@ -74,45 +59,75 @@ static dev_status_t check_shard_name(const dev_file_t *file, const char *shard, 
                     climbs ? "contains \"..\"" : "is an absolute path");
 }
 
-static dev_status_t read_shard(dev_catalog_t *catalog, const dev_file_t *file, const char *shard,
-                               dev_files_t *files, dev_error_t *err)
+static dev_status_t take_tensor(index_t *index, const char *shard, dev_stored_t *tensor,
+                                dev_error_t *err)
 {
-    const dev_file_t *opened;
-    dev_file_path_t path = dev_file_path_join(dev_file_path_folder(file->path).text, shard);
-    dev_status_t status = dev_files_open(files, path.text, &opened, err);
-    if (status == DEV_ERR_NOT_FOUND)
-        return dev_error_prefix(err, "a shard is missing, so finish the download: ");
-    DEV_TRY(status);
-    size_t first = catalog->tensors.count;
-    DEV_TRY(dev_catalog_read_header(catalog, opened, err));
-    for (size_t i = first; i < catalog->tensors.count; i++) {
-        const dev_stored_t *tensor = catalog->tensors.items[i];
-        const dev_metadata_t *listed = dev_names_find(&catalog->weight_map, tensor->name);
-        if (!listed || strcmp(listed->value, shard) != 0)
-            return dev_fail(err, DEV_ERR_FORMAT,
-                            "%s holds \"%s\", which the index %s%s" SAME_REVISION, opened->shown,
-                            dev_name_text(tensor->name).text, listed ? "puts in " : "does not list",
-                            listed ? dev_name_text(listed->value).text : "");
+    dev_catalog_t *catalog = index->catalog;
+    const char *listed = shard_of(catalog, tensor->name);
+    if (catalog->tensors.count + index->unlisted.count == DEV_MAX_STORED)
+        return dev_fail(err, DEV_ERR_FORMAT, "the shards of %s have more than %d tensors",
+                        catalog->index->shown, DEV_MAX_STORED);
+    if (listed)
+        return strcmp(listed, shard) != 0 || dev_names_add(&catalog->tensors, tensor)
+                   ? DEV_OK
+                   : dev_out_of_memory(err);
+    unlisted_t *rival = dev_names_find(&index->unlisted, tensor->name);
+    if (rival) {
+        if (strcmp(rival->tensor->piece.file->path, tensor->piece.file->path) < 0)
+            rival->tensor = tensor;
+        return DEV_OK;
     }
-    return DEV_OK;
+    unlisted_t *first =
+        dev_arena_copy(&catalog->arena, &(unlisted_t){tensor->name, tensor}, sizeof *first);
+    return first && dev_names_add(&index->unlisted, first) ? DEV_OK : dev_out_of_memory(err);
 }
 
-static dev_status_t read_index(index_t *index, const dev_file_t *file, dev_files_t *files,
+static dev_status_t read_shard(index_t *index, const char *shard, dev_files_t *files,
                                dev_error_t *err)
 {
+    dev_catalog_t *catalog = index->catalog;
+    const dev_file_t *file;
+    dev_file_path_t path =
+        dev_file_path_join(dev_file_path_folder(catalog->index->path).text, shard);
+    dev_error_t why;
+    dev_status_t status = dev_files_open(files, path.text, &file, &why);
+    if (status == DEV_ERR_NOT_FOUND)
+        return dev_catalog_note(catalog, &catalog->missing_shards, shard, why.message, err);
+    if (status != DEV_OK)
+        return dev_fail(err, status, "%s", why.message);
+    dev_names_t tensors = {0};
+    status = dev_catalog_read_header(catalog, file, &tensors, err);
+    for (size_t i = 0; i < tensors.count && status == DEV_OK; i++)
+        status = take_tensor(index, shard, tensors.items[i], err);
+    dev_names_clear(&tensors);
+    return status;
+}
+
+static dev_status_t read_index(index_t *index, dev_files_t *files, dev_error_t *err)
+{
+    dev_catalog_t *catalog = index->catalog;
+    const dev_file_t *file = catalog->index;
+    json_t *root = NULL;
     DEV_TRY(dev_refuse_impostor(file, err));
-    if (dev_json_visit_file(file, DEV_MAX_JSON_VALUE, visit_index, index, err) != DEV_OK)
+    dev_status_t status = dev_json_file_load(file, &root, err);
+    if (status == DEV_OK)
+        status = take_members(index, root, err);
+    json_decref(root);
+    if (status != DEV_OK)
         return dev_catalog_blame(file, err);
     if (index->shards.count == 0)
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%s is not a checkpoint's index, since its \"weight_map\" is %s: give the "
                         "model's folder, or a .safetensors file",
-                        file->shown, index->has_map ? "empty" : "missing");
+                        file->shown, json_is_object(catalog->weight_map) ? "empty" : "missing");
     dev_metadata_t *const *shards = (dev_metadata_t *const *)index->shards.items;
     for (size_t i = 0; i < index->shards.count; i++)
         DEV_TRY(check_shard_name(file, shards[i]->key, err));
     for (size_t i = 0; i < index->shards.count; i++)
-        DEV_TRY(read_shard(index->catalog, file, shards[i]->key, files, err));
+        DEV_TRY(read_shard(index, shards[i]->key, files, err));
+    for (size_t i = 0; i < index->unlisted.count; i++)
+        if (!dev_names_add(&catalog->tensors, ((unlisted_t *)index->unlisted.items[i])->tensor))
+            return dev_out_of_memory(err);
     return DEV_OK;
 }
 
@@ -120,20 +135,61 @@ dev_status_t dev_catalog_read_index(dev_catalog_t *catalog, const dev_file_t *in
                                     dev_files_t *files, dev_error_t *err)
 {
     index_t reading = {.catalog = catalog};
-    dev_status_t status = read_index(&reading, index, files, err);
+    catalog->index = index;
+    dev_status_t status = read_index(&reading, files, err);
     dev_names_clear(&reading.shards);
+    dev_names_clear(&reading.unlisted);
     return status;
 }
 
-dev_status_t dev_catalog_check_index(const dev_catalog_t *catalog, const dev_file_t *index,
-                                     const dev_state_t *state, dev_error_t *err)
+/* Some writers list a tied name, and store nothing under it. */
+static bool may_be_tie(const dev_catalog_t *catalog, const char *name)
 {
-    for (size_t i = 0; i < catalog->weight_map.count; i++) {
-        const dev_metadata_t *listed = catalog->weight_map.items[i];
-        if (!dev_names_find(&catalog->tensors, listed->key) && !dev_state_find(state, listed->key))
-            return dev_fail(err, DEV_ERR_FORMAT,
-                            "%s puts \"%s\" in %s, which lacks it" SAME_REVISION, index->shown,
-                            dev_name_text(listed->key).text, dev_name_text(listed->value).text);
+    return !dev_names_find(&catalog->missing_shards, shard_of(catalog, name)) &&
+           (dev_names_find(&catalog->metadata, name) ||
+            dev_names_find(&catalog->index_metadata, name) ||
+            dev_ends_with(name, "lm_head.weight"));
+}
+
+dev_status_t dev_catalog_add_missing(const dev_catalog_t *catalog, bool ties_are_added,
+                                     dev_state_t *state, dev_error_t *err)
+{
+    const char *listed;
+    json_t *shard;
+    json_object_foreach (catalog->weight_map, listed, shard) {
+        if (dev_names_find(&catalog->tensors, listed) ||
+            (!ties_are_added && may_be_tie(catalog, listed)))
+            continue;
+        dev_part_name_t name = dev_parts_entry_name(catalog->weight_map, listed);
+        dev_entry_info_t empty = {
+            .name = name.text, .dtype = "uint8", .rank = 1, .shape = &(int64_t){0}};
+        dev_source_t source = {.kind = DEV_SOURCE_MISSING, .listed = listed};
+        if (!dev_state_find(state, name.text))
+            DEV_TRY(dev_state_append(state, &empty, DEV_SPELLING_USUAL, &source, err));
+    }
+    return DEV_OK;
+}
+
+dev_status_t dev_catalog_refuse_missing(const dev_catalog_t *catalog, const dev_state_t *state,
+                                        dev_error_t *err)
+{
+    for (size_t i = 0; i < dev_state_count(state); i++) {
+        const dev_state_entry_t *entry = dev_state_entry(state, i);
+        if (entry->source.kind != DEV_SOURCE_MISSING)
+            continue;
+        const char *listed = entry->source.listed, *shard = shard_of(catalog, listed);
+        const dev_metadata_t *gone = dev_names_find(&catalog->missing_shards, shard);
+        if (gone)
+            dev_error_set(err, DEV_ERR_NOT_FOUND, "a shard is missing, so finish the download: %s",
+                          gone->value);
+        else
+            dev_error_set(err, DEV_ERR_FORMAT,
+                          "%s puts \"%s\" in %s, which lacks it: download the index and its shards "
+                          "again, all from one revision",
+                          catalog->index->shown, dev_name_text(listed).text,
+                          dev_name_text(shard).text);
+        return dev_error_append(err, "; or, if it is not needed, exclude \"%s\"",
+                                dev_name_text(entry->info.name).text);
     }
     return DEV_OK;
 }

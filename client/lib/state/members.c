@@ -166,10 +166,6 @@ dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, voi
 dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
                             void *context, dev_error_t *err)
 {
-    if (text.size > DEV_MAX_JSON_BYTES)
-        return dev_fail(err, DEV_ERR_FORMAT,
-                        "it has %" PRIu64 " bytes of JSON, and the limit is %d", text.size,
-                        DEV_MAX_JSON_BYTES);
     dev_json_t *json = malloc(sizeof *json);
     if (!json)
         return dev_out_of_memory(err);
@@ -182,15 +178,4 @@ dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_vi
         status = expect(json, END_OF_TEXT, "nothing but spaces", err);
     free(json);
     return status;
-}
-
-dev_status_t dev_json_visit_file(const dev_file_t *file, size_t value_limit,
-                                 dev_member_visitor_t *visit, void *context, dev_error_t *err)
-{
-    char start[3] = {0};
-    uint64_t size = (uint64_t)file->opened.st_size;
-    DEV_TRY(dev_file_read(file, 0, start, DEV_MIN(size, sizeof start), err));
-    uint64_t skipped = memcmp(start, "\xEF\xBB\xBF", sizeof start) == 0 ? sizeof start : 0;
-    return dev_json_visit((dev_extent_t){file, skipped, size - skipped}, value_limit, visit,
-                          context, err);
 }

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#define DEV_MAX_JSON_BYTES 100000000 /* of a header, as in the reference reader, or of an index */
+#define DEV_MAX_JSON_BYTES 100000000 /* of a header, as in the reference reader, or of a file */
 
 typedef struct dev_json dev_json_t;
 
@@ -20,10 +20,6 @@ typedef dev_status_t dev_member_visitor_t(void *context, dev_json_t *json, const
  * not name the file. */
 dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
                             void *context, dev_error_t *err);
-
-/* The same for a whole file, which may start with a byte order mark. */
-dev_status_t dev_json_visit_file(const dev_file_t *file, size_t value_limit,
-                                 dev_member_visitor_t *visit, void *context, dev_error_t *err);
 
 /* Visits the members of the next value, which is an object or null. */
 dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, void *context,

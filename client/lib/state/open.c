@@ -2,39 +2,11 @@
 #include "client/lib/call.h"
 #include "client/lib/state/catalog.h"
 #include "client/lib/state/folder.h"
+#include "client/lib/state/scheme.h"
 #include "client/lib/state/selection.h"
+#include "client/lib/state/tied_head.h"
 
-static dev_status_t read_checkpoint(const char *path, bool from_folder, dev_catalog_t *catalog,
-                                    dev_state_t *state, dev_error_t *err)
-{
-    const dev_file_t *file;
-    bool is_index = dev_ends_with(path, ".json");
-    DEV_TRY(dev_files_open(dev_state_files(state), path, &file, err));
-    DEV_TRY(is_index ? dev_catalog_read_index(catalog, file, dev_state_files(state), err)
-                     : dev_catalog_read_header(catalog, file, err));
-    dev_status_t status = dev_catalog_to_state(catalog, state, err);
-    if (status != DEV_OK) {
-        err->status = status == DEV_ERR_NO_MEMORY ? status : DEV_ERR_FORMAT;
-        return dev_error_prefix(err, "cannot load %s: ", file->shown);
-    }
-    if (from_folder || is_index)
-        DEV_TRY(dev_folder_add_tie(dev_file_path_folder(path).text, state, err));
-    return dev_catalog_check_index(catalog, file, state, err);
-}
-
-static dev_status_t read_path(const char *path, dev_state_t *state, dev_error_t *err)
-{
-    struct stat found;
-    dev_file_path_t inside;
-    bool is_folder = stat(path, &found) == 0 && S_ISDIR(found.st_mode);
-    if (is_folder)
-        DEV_TRY(dev_folder_find(path, &inside, err));
-    dev_catalog_t catalog = {0};
-    dev_status_t status =
-        read_checkpoint(is_folder ? inside.text : path, is_folder, &catalog, state, err);
-    dev_catalog_clear(&catalog);
-    return status;
-}
+#include <string.h>
 
 /* Replaces *state, even on failure, with one that has its files and the chosen entries. */
 static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *patterns,
@@ -49,6 +21,55 @@ static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *
     return status;
 }
 
+static dev_status_t refuse_contents(const dev_file_t *file, dev_error_t *err)
+{
+    err->status = err->status == DEV_ERR_NO_MEMORY ? err->status : DEV_ERR_FORMAT;
+    return dev_error_prefix(err, "cannot load %s: ", file->shown);
+}
+
+/* Takes from the folder's other files what the tensors do not say. */
+static dev_status_t read_description(const char *folder, dev_state_t *state, dev_text_t *out_scheme,
+                                     dev_error_t *err)
+{
+    json_t *config;
+    DEV_TRY(dev_config_load(folder, &config, err));
+    *out_scheme = dev_scheme_described(folder, config);
+    dev_status_t status = dev_tied_head_add(config, state, err);
+    json_decref(config);
+    return status;
+}
+
+static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_options_t *patterns,
+                                    dev_catalog_t *catalog, dev_state_t **state, dev_error_t *err)
+{
+    struct stat found;
+    dev_file_path_t inside;
+    bool is_folder = stat(path, &found) == 0 && S_ISDIR(found.st_mode);
+    if (is_folder) {
+        DEV_TRY(dev_folder_find(path, &inside, err));
+        path = inside.text;
+    }
+    const dev_file_t *file;
+    bool is_index = dev_ends_with(path, ".json");
+    DEV_TRY(dev_files_open(dev_state_files(*state), path, &file, err));
+    DEV_TRY(is_index ? dev_catalog_read_index(catalog, file, dev_state_files(*state), err)
+                     : dev_catalog_read_header(catalog, file, &catalog->tensors, err));
+    if (dev_catalog_to_state(catalog, *state, err) != DEV_OK)
+        return refuse_contents(file, err);
+
+    /* A lone file of other tensors may lie beside any program's config.json. */
+    dev_text_t scheme = {""};
+    if (is_folder || is_index || strcmp(basename(path), "model.safetensors") == 0 ||
+        dev_tied_head_embeddings(*state))
+        DEV_TRY(read_description(dev_file_path_folder(path).text, *state, &scheme, err));
+    if (dev_catalog_add_missing(catalog, true, *state, err) != DEV_OK)
+        return refuse_contents(file, err);
+    if (patterns->include || patterns->exclude)
+        DEV_TRY(narrow(state, patterns, err));
+    dev_state_set_scheme(*state, scheme);
+    return dev_catalog_refuse_missing(catalog, *state, err);
+}
+
 dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,
                             dev_state_t **out_state)
 {
@@ -61,9 +82,9 @@ dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *op
     if (!*path)
         return dev_fail(err, DEV_ERR_INVALID, "the checkpoint's path is empty");
     DEV_TRY(dev_state_create(&state));
-    dev_status_t status = read_path(path, state, err);
-    if (status == DEV_OK && (patterns.include || patterns.exclude))
-        status = narrow(&state, &patterns, err);
+    dev_catalog_t catalog = {0};
+    dev_status_t status = read_checkpoint(path, &patterns, &catalog, &state, err);
+    dev_catalog_clear(&catalog);
     if (status == DEV_OK)
         *out_state = state;
     else

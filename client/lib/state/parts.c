@@ -191,3 +191,19 @@ dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, 
     }
     return DEV_OK;
 }
+
+dev_part_name_t dev_parts_entry_name(const json_t *names, const char *tensor)
+{
+    dev_part_name_t own = dev_part_name(tensor, "");
+    for (size_t i = 0; i < 2 * DEV_COUNT(conventions); i++) {
+        const char *const *suffixes = conventions[i / 2].suffixes;
+        if (!dev_ends_with(own.text, suffixes[i % 2]))
+            continue;
+        dev_part_name_t stem = own;
+        stem.text[strlen(own.text) - strlen(suffixes[i % 2])] = '\0';
+        if (json_object_get(names, dev_part_name(stem.text, suffixes[1 - i % 2]).text) &&
+            !json_object_get(names, stem.text))
+            return stem;
+    }
+    return own;
+}

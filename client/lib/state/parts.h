@@ -39,6 +39,10 @@ dev_text_t dev_parts_declaration(const dev_layout_t *layout);
 dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, dev_state_t *state,
                             dev_error_t *err);
 
+/* The name that a tensor's entry would have, given an object whose keys are all the tensors' names:
+ * without its suffix if it is one of a quantised entry's two parts, and else its own. */
+dev_part_name_t dev_parts_entry_name(const json_t *names, const char *tensor);
+
 /* Whether a metadata key is such a declaration, and whether it may be the name of a tie. */
 bool dev_key_declares(const char *key);
 bool dev_key_can_tie(const char *key);

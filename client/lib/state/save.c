@@ -84,8 +84,7 @@ static dev_status_t write_entry_metadata(writer_t *writer, const dev_state_entry
                                          dev_error_t *err)
 {
     if (entry->original)
-        return entry->spelling == DEV_SPELLING_IMPLIED ? DEV_OK
-                                                       : write_tie(writer, &entry->info, err);
+        return write_tie(writer, &entry->info, err);
     dev_parts_t parts;
     dev_parts_split(entry, &parts);
     if (!parts.declared)

@@ -15,6 +15,7 @@ struct dev_state {
     dev_names_t entries, metadata;
     dev_arena_t arena;
     dev_files_t files;
+    dev_text_t scheme;
 };
 
 dev_status_t dev_state_create(dev_state_t **out_state)
@@ -73,6 +74,16 @@ void *dev_state_allocate(dev_state_t *state, size_t size)
 dev_files_t *dev_state_files(dev_state_t *state)
 {
     return &state->files;
+}
+
+const char *dev_state_scheme(const dev_state_t *state)
+{
+    return state->scheme.text;
+}
+
+void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme)
+{
+    state->scheme = scheme;
 }
 
 /* Adding to a list may move it, even when that then fails. */

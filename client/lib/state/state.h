@@ -12,8 +12,8 @@
  * A module carries the number with the entry, and gives it no meaning. */
 typedef enum {
     DEV_SPELLING_USUAL = 0,
-    DEV_SPELLING_DOTTED = 1,  /* mxfp4 as NAME.blocks and NAME.scales */
-    DEV_SPELLING_IMPLIED = 2, /* a tie that only config.json states */
+    DEV_SPELLING_DOTTED = 1, /* mxfp4 as NAME.blocks and NAME.scales */
+    /* 2 is on some ties in stored modules, and means the same as 0. */
 } dev_spelling_t;
 
 typedef struct dev_state_entry dev_state_entry_t;
@@ -23,10 +23,11 @@ typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *
                                         uint64_t offset, void *data, size_t size, dev_error_t *err);
 
 typedef struct {
-    enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER } kind;
+    enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER, DEV_SOURCE_MISSING } kind;
     union {
         const void *memory;     /* borrowed, or from dev_state_allocate() */
         dev_extent_t pieces[2]; /* the elements, then a quantised entry's scales */
+        const char *listed;     /* a missing tensor's name; only inside dev_state_open() */
         struct {
             dev_entry_reader_t *read;
             void *context;
@@ -64,6 +65,10 @@ void *dev_state_allocate(dev_state_t *state, size_t size);
 
 /* The files that the state's pieces lie in. They are closed with it. */
 dev_files_t *dev_state_files(dev_state_t *state);
+
+/* How the files beside its checkpoint say that it is quantised, or "". */
+const char *dev_state_scheme(const dev_state_t *state);
+void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme);
 
 /* Checks the range, and copies it from wherever it is. */
 dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,
