@@ -31,8 +31,7 @@ static const ctl_column_t columns[] = {
 static const ctl_sheet_t sheet = {.columns = columns};
 
 /* A name that is already published is replaced where it is. */
-static dev_status_t choose_device(ctl_target_t *target, const char *name, bool *out_was_kept,
-                                  dev_error_t *err)
+static dev_status_t choose_device(ctl_target_t *target, const char *name, dev_error_t *err)
 {
     const dev_module_info_t *former;
     DEV_TRY(ctl_module_check_owner(target, name, "replace", err));
@@ -40,7 +39,6 @@ static dev_status_t choose_device(ctl_target_t *target, const char *name, bool *
     if (status != DEV_OK)
         return status == DEV_ERR_NOT_FOUND && target->node ? DEV_OK : status;
     ctl_module_aim(target, former);
-    *out_was_kept = strcmp(former->durability, "kept") == 0;
     return DEV_OK;
 }
 
@@ -90,17 +88,12 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     ctl_transfer_t transfer;
     int64_t started_ns = dev_now_ns();
     CTL_TRY(dev_state_open(context->words[1], &patterns, &state), err);
-    bool was_kept = false;
-    dev_status_t status = choose_device(&context->target, context->words[0], &was_kept, err);
+    dev_status_t status = choose_device(&context->target, context->words[0], err);
     if (status == DEV_OK)
         status = load(context, state, &transfer, err);
     dev_state_destroy(&state);
     DEV_TRY(status);
-    DEV_TRY(report(context, &transfer.latest, (double)(dev_now_ns() - started_ns) / DEV_S, err));
-    if (was_kept && !keep)
-        ctl_report_say(&context->report, "unlike the module that it replaced, it will not outlive "
-                                         "the daemon: load it with --keep if it should");
-    return DEV_OK;
+    return report(context, &transfer.latest, (double)(dev_now_ns() - started_ns) / DEV_S, err);
 }
 
 const ctl_command_t ctl_module_load_command = {
@@ -110,9 +103,10 @@ const ctl_command_t ctl_module_load_command = {
     .details = "PATH is a .safetensors file, a sharded index or a Hugging Face folder. Only the\n"
                "tensors that the daemon lacks are sent, so an interrupted load resumes. A module\n"
                "of that name is replaced, on its own device unless -d names another, and its\n"
-               "users keep the version that they attached. A GLOB matches whole names.\n",
+               "users keep the version that they attached. If it was kept, so is the new one.\n"
+               "A GLOB matches whole names.\n",
     .examples = "devctl -e node7 module load llm ./SmolLM2-135M --keep\n"
-                "devctl module load mlp ./gpt2 --quantize mxfp4 --include '*.mlp.*'\n",
+                "devctl module load mlp ./SmolLM2-135M --quantize mxfp4 --include '*.mlp.*'\n",
     .options = options,
     .sheet = &sheet,
     .run = run,
