@@ -188,27 +188,45 @@ def descriptors(daemon):
     return found
 
 
+def descriptor_for(daemon, peer):
+    """Waits until libzmq has accepted the peer."""
+    ports = [f"{end[1]:04X}" for end in (peer.socket.getpeername(), peer.socket.getsockname())]
+
+    def accepted():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        names = [f"socket:[{row[9]}]" for row in rows if [row[1][-4:], row[2][-4:]] == ports]
+        return [number for number, name in descriptors(daemon).items() if name in names]
+
+    return eventually(accepted)[0]
+
+
 @needs_root
 @pytest.mark.parametrize(("sender", "successor"), [(NOBODY, 0), (0, NOBODY)])
 def test_a_request_is_its_senders_though_another_user_has_the_descriptor(folder, sender, successor):
     clients = folder / "clients"
     clients.write_text("unix:nobody")
-    with Daemon(*CPU, "--clients", clients) as daemon, Client(daemon.endpoint) as owner:
+    with (
+        Daemon(*CPU, "--clients", clients) as daemon,
+        Client(daemon.endpoint) as owner,
+        Peer(daemon.endpoint).handshake() as silent,
+    ):
         [session] = owner.hello().ask(wire.SESSIONS)["sessions"]
-        before = descriptors(daemon)
         with Peer(daemon.endpoint, sender).handshake() as first:
             first.ask(wire.INFO)
-            [used] = descriptors(daemon).keys() - before.keys()
+            used = descriptor_for(daemon, first)
             # The front waits for a clients file that is a FIFO, while libzmq's thread goes on.
             clients.unlink()
             os.mkfifo(clients)
             writer = os.open(clients, os.O_RDWR)
             daemon.process.send_signal(signal.SIGHUP)
             eventually(lambda: str(clients) in descriptors(daemon).values())
+            silent.send(wire.INFO)  # a first message, on which the front reads of the successor
             first.send(wire.END_SESSION, {"id": session["id"]})
         eventually(lambda: used not in descriptors(daemon))
-        with Peer(daemon.endpoint, successor) as second:
-            eventually(lambda: used in descriptors(daemon))
+        with contextlib.ExitStack() as stack:
+            while used not in descriptors(daemon):  # a lower one may be free too
+                second = stack.enter_context(Peer(daemon.endpoint, successor))
+                descriptor_for(daemon, second)
             os.write(writer, b"unix:nobody")
             os.close(writer)
             assert second.handshake().ask(wire.INFO)["sessions"] == (0 if sender == 0 else 1)
