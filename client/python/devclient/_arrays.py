@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -54,18 +55,48 @@ _names: dict[np.dtype[Any], str] = {}  # of the native types seen: np.dtype.name
 address = _native.array_address
 
 
+class ArrayLike:
+    """Looks like an array, so Python's defaults, which ignore the values, would be wrong answers.
+
+    Like an array, it has no hash.
+    """
+
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy's operators must not download it behind the caller's back
+    _TO_ARRAY = "np.asarray() fetches its values"
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} does not support {what}: {self._TO_ARRAY}")
+
+    def __array_function__(self, func: Any, types: object, args: Any, kwargs: Any) -> Any:
+        if func in (np.array_equal, np.array_equiv):
+            np.asarray(self)  # they would answer False if this fails
+        return func.__wrapped__(*args, **kwargs)
+
+    def __eq__(self, other: object) -> NoReturn:
+        self._refuse("== or !=")
+
+    def __contains__(self, value: object) -> NoReturn:
+        self._refuse("`in`")
+
+    def __bool__(self) -> bool:
+        self._refuse("a test for truth")
+
+
 @dataclass(frozen=True, eq=False)
-class Quantized:
+class Quantized(ArrayLike):
     """A quantised tensor on the host. `data` is uint8: its rows of elements, then of scales."""
 
     dtype: str
     shape: Shape
     data: Array
 
+    _TO_ARRAY = "use its `elements` and `scales`, or Session.tensor(it).numpy() for its values"
+
     @classmethod
     def from_parts(cls, dtype: str, shape: Shape, elements: Array, scales: Array) -> Quantized:
         """Joins the bytes of two arrays that are laid out as `elements` and `scales` are."""
-        parts = [dense(part).reshape(-1).view(np.uint8) for part in (elements, scales)]
+        parts = [_bytes_of(elements), _bytes_of(scales)]
         joined = cls(dtype, tuple(shape), np.concatenate(parts))
         if parts[0].size != joined._element_bytes():
             raise from_status(
@@ -88,6 +119,9 @@ class Quantized:
                 f"{self.dtype} {list(self.shape)} has {size} bytes, not {self.data.nbytes}",
             )
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        self._refuse("conversion to an array")
+
     def _row_bytes(self) -> int:
         return (self.shape[-1] + 1) // 2 if self.dtype == "mxfp4" else self.shape[-1]
 
@@ -99,13 +133,13 @@ class Quantized:
         """int8, or fp8 from ml_dtypes; for mxfp4 uint8, with the even element in the low nibble."""
         fp8 = {mx: element for element, mx in _MX_OF_FP8.items()}
         name = fp8.get(self.dtype, "int8" if self.dtype == "qint8" else "uint8")
-        elements = self.data[: self._element_bytes()].view(host_dtype(name))
+        elements = _bytes_of(self.data)[: self._element_bytes()].view(host_dtype(name))
         return elements.reshape(*self.shape[:-1], self._row_bytes())
 
     @property
     def scales(self) -> Array:
         """For qint8 an f32 a row; else e8m0 from ml_dtypes, one for each 32 elements of a row."""
-        scales = self.data[self._element_bytes() :]
+        scales = _bytes_of(self.data)[self._element_bytes() :]
         if self.dtype == "qint8":
             return scales.view(np.float32).reshape(self.shape[:-1])
         return scales.view(host_dtype("f8_e8m0")).reshape(_scale_shape(self.shape))
@@ -127,6 +161,10 @@ def dense(array: Array) -> Array:
     """Copies only if it must."""
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     return np.asarray(array, dtype, order="C")
+
+
+def _bytes_of(array: Array) -> Array:
+    return dense(array).reshape(-1).view(np.uint8)
 
 
 def host_dtype(name: str) -> np.dtype[Any]:
@@ -181,6 +219,29 @@ class _Capsule:
         return (1, 0)
 
 
+def resolved(tensor: Any) -> Any:
+    """A PyTorch tensor with its values in its memory, where they are not if a lazy flag is set."""
+    if tensor._is_zerotensor():
+        return tensor.clone()
+    return tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor
+
+
+def _exportable(tensor: Any) -> Any:
+    """PyTorch's export ignores the lazy flags, and that a subclass may have no memory at all."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        return tensor
+    kind = type(tensor)
+    if (
+        kind.__dlpack__ is torch.Tensor.__dlpack__
+        and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    ):
+        raise from_status(
+            "wrong type", f"a {kind.__name__} computes its own values: make it a plain torch.Tensor"
+        )
+    return resolved(tensor)
+
+
 def _from_dlpack(source: Any) -> HostData:
     try:
         array = np.from_dlpack(source)
@@ -204,7 +265,7 @@ def host_data(source: object) -> HostData:
     if isinstance(source, Quantized):
         return HostData(source.dtype, source.shape, dense(source.data))
     if not isinstance(source, np.ndarray) and hasattr(source, "__dlpack__"):
-        return _from_dlpack(source)
+        return _from_dlpack(_exportable(source))
     array = dense(np.asarray(source))
     return HostData(_device_name(array.dtype), array.shape, array)
 

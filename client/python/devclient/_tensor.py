@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _arrays, _native, _ops
-from ._arrays import QUANTIZED, Array, HostData, Quantized, Shape, address
+from ._arrays import QUANTIZED, Array, ArrayLike, HostData, Quantized, Shape, address
 from ._connection import Connection
 from ._errors import Error, TimedOutError, from_status
 
@@ -62,11 +62,10 @@ class Resource:
         )
 
 
-class Tensor(Resource):
+class Tensor(Resource, ArrayLike):
     """A dense tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
 
     __slots__ = ("dtype", "shape")
-    __array_ufunc__ = None  # NumPy's operators must not download it behind the caller's back
 
     def __init__(self, session: Session, handle: _native.Handle, dtype: str, shape: Shape) -> None:
         self.session = session
@@ -81,6 +80,16 @@ class Tensor(Resource):
         if not self.shape:
             raise TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        """Waits for the value of a tensor of one element."""
+        if math.prod(self.shape) != 1:
+            raise from_status(
+                "wrong shape",
+                f"the truth of a tensor of {list(self.shape)} is ambiguous: "
+                "use `is None`, numpy().any() or numpy().all()",
+            )
+        return bool(self.numpy())
 
     @property
     def ndim(self) -> int:
@@ -97,6 +106,8 @@ class Tensor(Resource):
         """A view of one entry of the first dimension, or of a run of them."""
         if isinstance(rows, tuple):
             raise from_status("invalid argument", "a view can index only the first dimension")
+        if isinstance(rows, bool) or "bool" in str(getattr(rows, "dtype", "")):
+            raise from_status("invalid argument", "a view takes an integer or a slice, not a mask")
         if not isinstance(rows, slice):
             first = range(len(self))[rows]
             return self[first : first + 1].reshape(self.shape[1:])
@@ -128,6 +139,10 @@ class Tensor(Resource):
     @property
     def mT(self) -> Transposed:
         """The tensor with its last two dimensions swapped, as an operand of `@`."""
+        if self.ndim < 2:
+            raise from_status(
+                "wrong shape", f"mT takes two dimensions or more, and this is {list(self.shape)}"
+            )
         return Transposed(self)
 
     @property
@@ -145,6 +160,9 @@ class Tensor(Resource):
 
     def __matmul__(self, other: Tensor | Transposed) -> Tensor:
         return _multiply(self, other)
+
+    def __imatmul__(self, other: Tensor | Transposed) -> Tensor:
+        return _ops.copy(self @ other, out=self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """A new tensor: a copy, or cast, quantised or dequantised on the device."""
@@ -254,17 +272,26 @@ def adopt(session: Session, handle: _native.Handle) -> Tensor:
     return Tensor(session, handle, *_native.tensor_layout(handle))
 
 
-class Transposed:
-    """What Tensor.T and Tensor.mT give. It moves nothing, and only `@` takes it."""
+class Transposed(ArrayLike):
+    """What Tensor.T and Tensor.mT give. It moves nothing, and of the ops only `@` takes it."""
 
     __slots__ = ("_base",)
-    __array_ufunc__ = None
 
     def __init__(self, base: Tensor) -> None:
         self._base = base
 
     def __matmul__(self, other: Tensor | Transposed) -> Tensor:
         return _multiply(self, other)
+
+    def __imatmul__(self, other: object) -> NoReturn:
+        self._refuse("@=")
+
+    def __bool__(self) -> bool:
+        return bool(self._base)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = self._base.__array__(dtype, copy)
+        return array.swapaxes(-1, -2) if array.ndim > 1 else array
 
 
 def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
@@ -297,6 +324,9 @@ class Read(Resource):
         self._array = array
         self._finished = False
         self._failure: Error | None = None
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a Read is not an array: result() waits for its array")
 
     def done(self) -> bool:
         """Whether result() would return at once. See also Session.fileno()."""
