@@ -204,6 +204,7 @@ CHANGES = {
     "class": lambda model: setattr(model, "__class__", type(build(residual))),
     "code": lambda model: setattr(type(model), "forward", residual),
     "child's class": lambda model: setattr(model.up_proj, "__class__", Negated),
+    "activation's class": lambda model: setattr(model.act, "__class__", nn.Tanh),
     "home": lambda model: model.up_proj.cpu(),
 }
 

@@ -1,6 +1,7 @@
 """model.to(dev), and a moved model's life as an nn.Module."""
 
 import copy
+import functools
 import gc
 import io
 import signal
@@ -120,6 +121,81 @@ def test_autocast(dev):
         torch.testing.assert_close(model(X), network()(X), rtol=0.05, atol=0.05)
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+def test_autocast_computes_in_its_own_type(dev, rows):
+    class Projections(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.q, self.k = nn.Linear(32, 32), nn.Linear(32, 32)
+
+        def forward(self, x):
+            return self.q(x) + self.k(x)
+
+    def mlp():
+        return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
+
+    # The first overflows in the layer's type alone. In the second, bf16 rounds the weights to 1.
+    cases = [
+        (torch.float16, 1.0, torch.full((rows, 32), 4096.0)),
+        (torch.float32, 1 + 2**-9, torch.tensor([1.0, -1.0]).repeat(rows, 16)),
+    ]
+    for build in lambda: nn.Linear(32, 32), mlp, Projections:
+        for dtype, weight, x in cases:
+            model = build().to(dtype).requires_grad_(False)
+            for parameter in model.parameters():
+                parameter.fill_(parameter.dim() - 1)
+                parameter[..., ::2] *= weight
+            with torch.autocast("cpu", torch.bfloat16):
+                expected = model(x)
+                torch.testing.assert_close(model.to(dev)(x), expected, rtol=0, atol=0)
+            assert model(x.to(dtype)).dtype == dtype
+
+
+LAZY = {
+    "negated": lambda x: torch._neg_view(-x),
+    "imaginary part": lambda x: torch.complex(x, x).conj().imag,
+    "zero tensor": lambda x: torch._efficientzerotensor(x.shape),
+}
+
+
+@pytest.mark.parametrize("lazy", LAZY.values(), ids=LAZY)
+def test_lazy_flags_count(dev, lazy):
+    for x in X, X[:1, :1]:  # the imaginary part of one element is contiguous
+        values = lazy(x).clone()
+        assert torch.equal(torch.from_dlpack(dev.tensor(lazy(x))), values)
+        assert dev.load({"x": lazy(x)}).state_dict()["x"].tolist() == values.tolist()
+        layer = nn.Linear(*x.T.shape).requires_grad_(False)
+        bias, weight = layer.bias.clone(), layer.weight.clone()
+        assert_close(layer.to(dev)(lazy(x)), values @ weight.T + bias)
+        layer.load_state_dict({"weight": lazy(x)}, strict=False)
+        assert_close(layer(x), x @ values.T + bias)
+        layer.weight.data = lazy(2 * x)
+        assert_close(layer(x), x @ (2 * values).T + bias)
+        layer.cpu().weight = nn.Parameter(lazy(x), False)
+        assert_close(layer.to(dev)(x), x @ values.T + bias)
+
+
+def test_a_conjugate_is_stored_as_its_values(dev):
+    values = torch.complex(X, X).conj()
+    assert dev.load({"z": values}).state_dict()["z"].tolist() == values.resolve_conj().tolist()
+
+
+def test_a_tensor_with_no_memory_is_refused(dev):
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(3)
+    with pytest.raises(devclient.InvalidError, match="FakeTensor"):
+        dev.tensor(fake)
+
+
+def test_a_layer_that_was_wrapped_after_the_move_comes_home(dev):
+    model = network().to(dev)
+    for layer in model[0], model[2][0], model[3]:
+        layer.forward = functools.partial(layer.forward)
+    model.to("cpu")
+    dev.close()
+    assert_close(model(X), network()(X))
+
+
 def test_state_dict_and_coming_home(dev):
     model, expected = network().to(dev), network().state_dict()
     state = model.state_dict()
@@ -174,19 +250,7 @@ def test_ties_hold(dev):
     assert is_tied(model.to("cpu"))
 
 
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_a_tied_layer_sees_one_row_change_through_data(dev, mode):
-    model = nn.Sequential(nn.Embedding(4096, 32), nn.Linear(32, 4096))
-    model[1].weight = model[0].weight
-    twin = copy.deepcopy(model)
-    model.to(dev)(IDS)
-    with mode():
-        for each in model, twin:
-            each[0].weight.data[-1] = 1
-        assert_close(model(IDS), twin(IDS))
-    assert type(copy.deepcopy(model)[0].weight) is type(model.cpu()[0].weight) is nn.Parameter
-
-
+@pytest.mark.filterwarnings("ignore:.*stay on the host")
 def test_a_memory_format_goes_with_a_session(dev):
     model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.Linear(4, 4))
     model.to(dev, memory_format=torch.channels_last)
@@ -272,22 +336,6 @@ def test_weights_used_outside_their_layer(dev, mode):
         each[3].weight = nn.Parameter(torch.ones(8, 32))
     with pytest.warns(UserWarning, match="3.bias is on a device"):
         assert_close(model(X), twin(X))
-
-
-def test_layers_that_are_not_plain_stay_on_the_host(dev):
-    class Doubled(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
-
-    def build():
-        normed = nn.utils.parametrizations.weight_norm(nn.Linear(32, 32))
-        encoder = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
-        return randomized(nn.Sequential(Doubled(32, 32), normed, encoder))
-
-    model = build().to(dev)
-    assert remote_names(model) == ["2.linear1", "2.linear2"]
-    with torch.no_grad():
-        assert_close(model(X[None]), build()(X[None]))
 
 
 def test_copies_are_on_the_host(dev):

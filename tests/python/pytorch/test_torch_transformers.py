@@ -3,14 +3,14 @@
 import pytest
 import torch
 from safetensors.torch import save_file
-from torch import nn
 from torch_helpers import (
     LAYERS,
+    MIXTURES,
     TOKENS,
     assert_close,
     counting,
     logits,
-    randomized,
+    publish,
     remote_names,
     tiny,
 )
@@ -70,15 +70,29 @@ def test_experts_match_transformers(dev):
         remote(x, chosen + 5, shares)
 
 
+@pytest.mark.filterwarnings("error:.*stays? on the host")
+@pytest.mark.parametrize("family", MIXTURES)
+def test_stacked_experts_move(dev, family):
+    model, twin = tiny(family).to(dev), tiny(family)
+    assert "model.layers.1.mlp.experts" in remote_names(model)
+    assert_close(logits(model), logits(twin))
+    model = devclient.torch.to(model, dev, weight_dtype="mxfp8")
+    twin.load_state_dict(model.state_dict())
+    assert_close(logits(model), logits(twin))
+
+
+@pytest.mark.filterwarnings("ignore:.*fetched for each use")
+def test_experts_take_a_new_activation(dev):
+    model, twin = tiny("mixtral").to(dev), tiny("mixtral")
+    for each in model, twin:
+        each.model.layers[0].mlp.experts.act_fn = torch.nn.Tanh()
+    assert_close(logits(model), logits(twin))
+
+
 def test_save_pretrained(dev, tmp_path):
     model = build("gpt2").to(dev)
     model.save_pretrained(tmp_path)
     assert_close(logits(type(model).from_pretrained(tmp_path)), logits(build("gpt2")))
-
-
-def publish(daemon, name, path, *options):
-    result = daemon.devctl("module", "load", name, path, *options)
-    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("quantize", [None, "mxfp8"])
@@ -121,28 +135,3 @@ def test_attaching_experts_as_gpt_oss_is_released(daemon, dev, tmp_path):
     x = torch.randn(1, 5, 64)
     assert "mxfp4" in repr(model.experts.down_proj)
     assert_close(model(x)[0], twin(x)[0])
-
-
-def test_an_attached_model_changes_only_its_own_weights(dev):
-    def network(seed):
-        return randomized(nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2)), seed)
-
-    dev.load(network(0).bfloat16().state_dict()).publish("network")
-    first, second = (devclient.torch.attach(network(1), dev, "network") for _ in range(2))
-    x = torch.ones(8)
-    first(x)
-    first.load_state_dict(network(2).state_dict())
-    assert_close(first(x), network(2)(x))
-    assert_close(second(x), network(0).bfloat16().float()(x))
-
-
-def test_a_failed_attach_names_what_does_not_fit(dev):
-    dev.load({"0.weight": torch.ones(4, 3), "0.bias": torch.ones(4)}).publish("misfit")
-    model = nn.Sequential(nn.Linear(2, 4), nn.LayerNorm(4)).to("meta")
-    model.register_buffer("table", torch.empty(3, device="meta"), persistent=False)
-    message = r"0.weight is \[4, 3\], not \[4, 2\].*buffer table.*lacks 1.weight"
-    with pytest.raises(devclient.InvalidError, match=message):
-        devclient.torch.attach(model, dev, "misfit")
-    with pytest.raises(devclient.NotFoundError):
-        devclient.torch.attach(model, dev, "absent")
-    assert not remote_names(model) and all(p.is_meta for p in model.parameters())

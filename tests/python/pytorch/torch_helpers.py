@@ -8,6 +8,28 @@ torch.set_num_threads(1)
 
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6, 5], [2, 7, 1, 8, 2, 8, 1, 8, 2]])
 LAYERS = 2
+MIXTURES = {
+    "mixtral": {"num_local_experts": 4},
+    "qwen2_moe": {
+        "num_experts": 4,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 32,
+    },
+    "qwen3_moe": {"num_experts": 4, "moe_intermediate_size": 32},
+    "deepseek_v3": {
+        "n_routed_experts": 4,
+        "moe_intermediate_size": 32,
+        "first_k_dense_replace": 1,
+        "n_group": 2,
+        "topk_group": 1,
+        "num_key_value_heads": 4,
+        "q_lora_rank": 16,
+        "kv_lora_rank": 16,
+        "qk_rope_head_dim": 16,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 16,
+    },
+}
 
 
 def tiny(family, **changes):
@@ -26,6 +48,8 @@ def tiny(family, **changes):
         sizes |= {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 16}
     if family == "gpt_oss":
         sizes |= {"num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 1.0}
+    if family in MIXTURES:
+        sizes |= {"num_experts_per_tok": 2} | MIXTURES[family]
     config = transformers.AutoConfig.for_model(family, **sizes | changes)
     return randomized(transformers.AutoModelForCausalLM.from_config(config))
 
@@ -54,6 +78,11 @@ def logits(model, tokens=TOKENS):
 
 def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def publish(daemon, name, path, *options):
+    result = daemon.devctl("module", "load", name, path, *options)
+    assert result.returncode == 0, result.stderr
 
 
 def remote_names(model):

@@ -95,10 +95,8 @@ class Block(Forward):
 
 
 def fuse_block(module: nn.Module) -> None:
-    if (
-        has_own_forward(module)
-        or sum(layer_of(child) is not None for child in module.children()) < 2
-    ):
+    layers = sum(layer_of(child) is not None for child in module.children())
+    if layers < 2 or has_own_forward(module):
         return
     mlp = trace(module)
     if mlp is None:

@@ -10,11 +10,12 @@ import torch
 from torch import nn
 
 from .. import _native, _ops
+from .._arrays import Array
 from .._errors import from_status
 from .._tensor import Tensor
 from ._placeholder import Placeholder, fetch_state
 from ._trip import Trip, finish, prepare
-from ._weight import Watched, Weight, host_data
+from ._weight import Weight, host_data
 
 if TYPE_CHECKING:
     from ._siblings import Siblings
@@ -80,12 +81,24 @@ class Product(NamedTuple):
         rows, columns = self.weight.shape[-2:]
         return (columns, rows) if self.k_last else (rows, columns)
 
-    def options(self) -> dict[str, Any]:
-        bias = self.bias.tensor if self.bias else None
-        return {"bias": bias, "transpose_b": self.k_last != self.weight.transposed}
+    def _operands(self, x: Tensor) -> dict[str, Any]:
+        """In the type of `x`, which under autocast is not their own."""
+
+        def cast(weight: Weight) -> Tensor:
+            fits = weight.quantized or weight.tensor.dtype == x.dtype
+            return weight.tensor if fits else weight.tensor.astype(x.dtype)
+
+        return {
+            "b": cast(self.weight),
+            "bias": cast(self.bias) if self.bias else None,
+            "transpose_b": self.k_last != self.weight.transposed,
+        }
 
     def queue(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        return _ops.matmul(x, self.weight.tensor, out=out, **self.options())
+        return _ops.matmul(x, out=out, **self._operands(x))
+
+    def queue_grouped(self, x: Tensor, counts: Array) -> Tensor:
+        return _ops.grouped_matmul(x, counts=counts, **self._operands(x))
 
 
 class Layer(Forward):
@@ -118,7 +131,7 @@ class Layer(Forward):
         for name, parameter, weight in self._expected:
             if self._current.get(name) is not parameter:
                 return False
-            if weight and weight._origin and not weight.refresh():
+            if weight and weight.origins and not weight.refresh():
                 return False
         return True
 
@@ -161,23 +174,20 @@ class Conv1D(Linear):
 
 
 class Experts(Layer):
-    """gpt-oss's. The router stays on the host, and all the experts go as one trip."""
-
-    slots = (
-        Slot("gate_up_proj", matrix=True),
-        Slot("gate_up_proj_bias"),
-        Slot("down_proj", matrix=True),
-        Slot("down_proj_bias"),
-    )
+    """A mixture's gated MLPs. The router stays on the host, and all the experts go as one trip."""
 
     def __init__(self, module: nn.Module, weights: dict[str, Weight]) -> None:
         super().__init__(module, weights)
-        self._up = Product(weights["gate_up_proj"], weights["gate_up_proj_bias"], False)
-        self._down = Product(weights["down_proj"], weights["down_proj_bias"], False)
+        self._up, self._down = (
+            Product(weights[slot.name], weights.get(f"{slot.name}_bias"), slot.k_last)
+            for slot in self.slots
+            if slot.matrix
+        )
 
-    def __call__(
-        self, hidden_states: Any, router_indices: Any = None, routing_weights: Any = None
-    ) -> Any:
+    def _activate(self, module: Any, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _run(self, hidden_states: Any, router_indices: Any, routing_weights: Any) -> Any:
         x = prepare(hidden_states, self._up.widths[0], self.dtype)
         module = self.module()
         if (
@@ -213,12 +223,59 @@ class Experts(Layer):
 
         upload = self.session.tensor
         rows = _ops.gather_rows(upload(host_data(x)), upload(tokens))
-        rows = _ops.grouped_matmul(rows, self._up.weight.tensor, counts, **self._up.options())
-        rows = _ops.activate(
+        rows = self._activate(module, self._up.queue_grouped(rows, counts))
+        rows = self._down.queue_grouped(rows, counts)
+        return _ops.sum_rows(rows, upload(places), upload(host_data(shares)))
+
+
+class GptOssExperts(Experts):
+    slots = (
+        Slot("gate_up_proj", matrix=True),
+        Slot("gate_up_proj_bias"),
+        Slot("down_proj", matrix=True),
+        Slot("down_proj_bias"),
+    )
+
+    def __call__(
+        self, hidden_states: Any, router_indices: Any = None, routing_weights: Any = None
+    ) -> Any:
+        return self._run(hidden_states, router_indices, routing_weights)
+
+    def _activate(self, module: Any, rows: Tensor) -> Tensor:
+        return _ops.activate(
             rows, "swiglu_clamped", gate="interleaved", alpha=module.alpha, limit=module.limit
         )
-        rows = _ops.grouped_matmul(rows, self._down.weight.tensor, counts, **self._down.options())
-        return _ops.sum_rows(rows, upload(places), upload(host_data(shares)))
+
+
+class MixtralExperts(Experts):
+    """Mixtral's, and those of the models that transformers derives from it."""
+
+    slots = (
+        Slot("gate_up_proj", matrix=True, k_last=True),
+        Slot("down_proj", matrix=True, k_last=True),
+    )
+    classes = ("MixtralExperts", "Qwen2MoeExperts", "Qwen3MoeExperts", "DeepseekV3Experts")
+
+    @staticmethod
+    def has_plain_silu(module: Any) -> bool:
+        function = getattr(module, "act_fn", None)
+        return (
+            isinstance(function, nn.Module)
+            and (
+                type(function) is nn.SiLU or is_from_transformers(type(function), "SiLUActivation")
+            )
+            and not (function._forward_hooks or function._forward_pre_hooks)
+            and not has_own_forward(function)
+        )
+
+    def is_intact(self) -> bool:
+        return self.has_plain_silu(self.module()) and super().is_intact()
+
+    def __call__(self, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+        return self._run(hidden_states, top_k_index, top_k_weights)
+
+    def _activate(self, module: Any, rows: Tensor) -> Tensor:
+        return _ops.activate(rows, "silu", gate="split")
 
 
 def layer_of(module: nn.Module) -> Layer | None:
@@ -226,24 +283,32 @@ def layer_of(module: nn.Module) -> Layer | None:
     return forward if isinstance(forward, Layer) else None
 
 
+def kind_of_class(module: nn.Module) -> type[Layer] | None:
+    """The layer that computes what the module's class does."""
+    forward = getattr(type(module), "forward", None)  # a scripted module's class has none
+    if forward is nn.Linear.forward:
+        return Linear
+    # Falcon's adds a bias in another type under autocast.
+    if is_from_transformers(forward, "FalconLinear.forward") and module.bias is None:
+        return Linear
+    if is_from_transformers(forward, "Conv1D.forward"):
+        return Conv1D
+    if is_from_transformers(type(module), "GptOssExperts"):
+        return GptOssExperts
+    if any(is_from_transformers(type(module), name) for name in MixtralExperts.classes):
+        return MixtralExperts if MixtralExperts.has_plain_silu(module) else None
+    return None
+
+
 def kind_of(module: nn.Module) -> type[Layer] | None:
     """None unless the module surely computes what that layer does, from plain parameters."""
-    forward = type(module).forward
-    kind: type[Layer]
-    if forward is nn.Linear.forward:
-        # nn.MultiheadAttention reads the weight of this subclass, and never calls it.
-        if isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
-            return None
-        kind = Linear
-    elif is_from_transformers(forward, "Conv1D.forward"):
-        kind = Conv1D
-    elif is_from_transformers(type(module), "GptOssExperts"):
-        kind = Experts
-    else:
+    kind = kind_of_class(module)
+    # nn.MultiheadAttention reads the weight of this subclass, and never calls it.
+    if kind is None or isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
         return None
     for slot in kind.slots:
         parameter = module._parameters.get(slot.name, ...)
-        if type(parameter) not in (nn.Parameter, Watched, Placeholder) and (
+        if type(parameter) not in (nn.Parameter, Placeholder) and (
             slot.matrix or parameter is not None
         ):
             return None

@@ -5,7 +5,6 @@ Each move first does all that can fail, and only then changes the model.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
@@ -17,10 +16,12 @@ from .._errors import from_status
 from .._session import Session
 from ._block import fuse_block
 from ._layers import Layer, Slot, kind_of, layer_of
+from ._left import warn_of_what_stays
 from ._openmp import share_cores_with
 from ._placeholder import Placeholder, on_host, parameter_for
 from ._siblings import join_siblings
-from ._weight import DEVICE_TYPES, Watched, Weight, is_plain, stored_form
+from ._watch import copy_out_of_files, is_held_elsewhere
+from ._weight import DEVICE_TYPES, Weight, is_plain, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -55,14 +56,7 @@ def session_of(module: nn.Module) -> Session | None:
     return layer.session if layer else None
 
 
-def require_float(key: str, dtype: torch.dtype) -> None:
-    if dtype not in DEVICE_TYPES:
-        raise from_status(
-            "wrong type", f"{key} is {dtype}: a device takes float32, float16 or bfloat16"
-        )
-
-
-def used_on_host(model: nn.Module, sites: list[Site]) -> list[torch.Tensor]:
+def _used_on_host(model: nn.Module, sites: list[Site]) -> list[torch.Tensor]:
     """The model's tensors, but for the places of those that are about to move."""
     moving = {(id(site.module), slot.name) for site in sites for _, slot, _ in site.slots()}
     tensors = [
@@ -70,6 +64,7 @@ def used_on_host(model: nn.Module, sites: list[Site]) -> list[torch.Tensor]:
         for module in model.modules()
         for name, tensor in (*module._parameters.items(), *module._buffers.items())
         if (id(module), name) not in moving
+        or (isinstance(tensor, Placeholder) and tensor._is_alias())
     ]
     return [tensor for tensor in tensors if tensor is not None]
 
@@ -82,9 +77,6 @@ def install(
 ) -> None:
     """`weights` is by key. A weight's parameter stays on the host if it is in `kept`."""
     parameters = dict(kept)
-    for parameter in kept.values():
-        if type(parameter) is nn.Parameter:
-            parameter.__class__ = Watched
     for site in sites:
         if old := layer_of(site.module):
             old.dissolve()
@@ -101,8 +93,24 @@ def install(
         share_cores_with(session)
 
 
-def _memory(tensor: torch.Tensor) -> int:
-    return (tensor.data_ptr() if is_plain(tensor) else 0) or id(tensor)
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    """Its first and last address, or its identity if it has no memory."""
+    if not is_plain(tensor) or tensor.is_nested or not tensor.numel() or not tensor.data_ptr():
+        return id(tensor), id(tensor)
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + last * tensor.element_size()
+
+
+def _overlapping(tensors: list[torch.Tensor]) -> set[int]:
+    """The ids of those that share memory with another of the list."""
+    found: set[int] = set()
+    end, furthest = -1, 0
+    for (first, last), identity in sorted((_span(tensor), id(tensor)) for tensor in tensors):
+        if first <= end:
+            found |= {identity, furthest}
+        if last > end:
+            end, furthest = last, identity
+    return found
 
 
 class _Entry(NamedTuple):
@@ -114,7 +122,10 @@ class _Entry(NamedTuple):
 def _entry(
     key: str, slot: Slot, parameter: nn.Parameter, quantized: bool, dtype: torch.dtype
 ) -> _Entry:
-    require_float(key, dtype)
+    if dtype not in DEVICE_TYPES:
+        raise from_status(
+            "wrong type", f"{key} is {dtype}: a device takes float32, float16 or bfloat16"
+        )
     if not parameter.is_cpu:
         advice = "devclient.torch.attach() needs none" if parameter.is_meta else 'move it to "cpu"'
         raise from_status(
@@ -127,13 +138,13 @@ def _entry(
     return _Entry(parameter, transposed, data)
 
 
-def move(
+def _send(
     model: nn.Module,
     sites: list[Site],
     session: Session,
     weight_dtype: str | None,
     dtype: torch.dtype | None,
-) -> None:
+) -> list[Weight]:
     entries: dict[str, _Entry] = {}
     names: dict[str, str] = {}  # each key's entry
     seen: dict[tuple[int, bool], str] = {}
@@ -155,29 +166,49 @@ def move(
             key, parameter, dtype or parameter.dtype, tensor, transposed, module, True
         )
 
-    users = Counter(map(_memory, used_on_host(model, sites)))
-    users.update(_memory(entry.parameter) for entry in entries.values())
-    kept = {weights[key]: p for key, (p, _, _) in entries.items() if users[_memory(p)] > 1}
+    tied = _overlapping(_used_on_host(model, sites) + [p for p, _, _ in entries.values()])
+    kept = {weights[key]: p for key, (p, _, _) in entries.items() if id(p) in tied}
     for key, (parameter, _, _) in entries.items():
         if parameter.dtype != weights[key].dtype:
             parameter.data = parameter.data.to(dtype)
-        weights[key].follow(parameter)
+        weights[key].origins = [parameter]
     install(model, sites, {key: weights[name] for key, name in names.items()}, kept)
+    return list(weights.values())
+
+
+def move(
+    model: nn.Module,
+    sites: list[Site],
+    session: Session,
+    weight_dtype: str | None,
+    dtype: torch.dtype | None,
+) -> None:
+    """A parameter that somebody still holds afterwards is followed, and the others are freed."""
+    weights = _send(model, sites, session, weight_dtype, dtype)
+    for weight in weights:
+        if not is_held_elsewhere(weight.origins):
+            weight.origins = []
+    copy_out_of_files([origin for weight in weights for origin in weight.origins])
+    for weight in weights:
+        if weight.origins:
+            weight.follow(weight.origins[0])
+
+
+def has_moved(model: nn.Module) -> bool:
+    """A layer that has been wrapped since the move is known only by its placeholders."""
+    return bool(layers_of(model)) or any(isinstance(p, Placeholder) for p in model.parameters())
 
 
 def bring_home(model: nn.Module) -> None:
-    modules = [module for module in model.modules() if layer_of(module)]
     arrived = [
-        (module, name, on_host(parameter))
-        for module in modules
+        (module, name, on_host(parameter))  # type: ignore[arg-type]
+        for module in model.modules()
         for name, parameter in module._parameters.items()
-        if parameter is not None
+        if isinstance(parameter, Placeholder)
     ]
     for layer in layers_of(model):
         layer.dissolve()
     for module, name, parameter in arrived:
-        if type(parameter) is Watched:
-            parameter.__class__ = nn.Parameter  # type: ignore[assignment]
         module._parameters[name] = parameter
 
 
@@ -191,7 +222,8 @@ def to(
     """Moves the model's linear layers to the session's device as one module, and returns the model.
 
     The device quantises their weights to `weight_dtype`, such as "mxfp4". `dtype` converts the
-    whole model, as in nn.Module.to(). If the move fails, the model is as it was.
+    whole model, as in nn.Module.to(). A warning names the layers that cannot move. If the move
+    fails, the model is as it was.
     """
     if not isinstance(model, nn.Module) or not isinstance(session, Session):
         raise TypeError("devclient.torch.to() takes an nn.Module, and a session from connect()")
@@ -201,6 +233,15 @@ def to(
             f"weight_dtype is {weight_dtype!r}: give one of {', '.join(QUANTIZED)}, "
             "or dtype= for a float type",
         )
+    move_model(model, session, weight_dtype, dtype)
+    return model
+
+
+def move_model(
+    model: nn.Module, session: Session, weight_dtype: str | None, dtype: torch.dtype | None
+) -> None:
+    """For to() and nn.Module.to(), to whose caller the warning goes."""
+    warn_of_what_stays(model, stacklevel=3)
 
     def is_there(layer: Layer | None) -> bool:
         return (
@@ -215,4 +256,3 @@ def to(
         move(model, sites, session, weight_dtype, dtype)
     if dtype is not None:
         nn.Module.to(model, dtype)
-    return model

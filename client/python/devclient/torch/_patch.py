@@ -12,7 +12,7 @@ from torch import nn
 
 from .._session import Session
 from ._layers import Forward, Layer, layer_of
-from ._move import Site, bring_home, layers_of, move, sites_of, to
+from ._move import Site, bring_home, has_moved, layers_of, move, move_model, sites_of
 from ._placeholder import fetch_state
 from ._weight import DEVICE_TYPES
 
@@ -37,9 +37,9 @@ def _to(self: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
         args, kwargs = (("cpu", *args[1:]), kwargs) if args else (args, kwargs | {"device": "cpu"})
         _try(*args, **kwargs)
         _, dtype, _, memory_format = _parse_to(*args, **kwargs)
-        to(self, target, dtype=dtype)
+        move_model(self, target, None, dtype)
         return _torch_to(self, memory_format=memory_format) if memory_format else self  # type: ignore[call-overload]
-    if Layer.ever_made and layers_of(self) and _parse_to(*args, **kwargs)[0] is not None:
+    if Layer.ever_made and has_moved(self) and _parse_to(*args, **kwargs)[0] is not None:
         _try(*args, **kwargs)
         bring_home(self)
     return _torch_to(self, *args, **kwargs)

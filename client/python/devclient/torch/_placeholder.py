@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from .._arrays import resolved
 from .._errors import from_status
 from ._weight import Weight
 
@@ -46,6 +46,7 @@ class Placeholder(torch.Tensor):
             )
         self.weight = weight
         self._view = view
+        weight.aliases[id(self)] = self
         return self
 
     def __init__(self, *_: object) -> None:
@@ -57,6 +58,14 @@ class Placeholder(torch.Tensor):
 
     def _part_of(self, whole: torch.Tensor) -> torch.Tensor:
         return self._view(whole) if self._view else whole
+
+    def _is_alias(self) -> bool:
+        """Whether it is anything but the layer's own parameter."""
+        return id(self) in self.weight.aliases
+
+    def _shared(self, lent: bool = False) -> torch.Tensor:
+        """The values in memory of the host's, where a write reaches the device."""
+        return self._part_of(self.weight.on_host(lent).detach())
 
     def cpu(self, *_: Any, **__: Any) -> torch.Tensor:
         return self._part_of(self.weight.load())
@@ -70,10 +79,18 @@ class Placeholder(torch.Tensor):
         return self.cpu().tolist()
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.cpu().__dlpack__(**options)
+        return resolved(self._shared()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return torch.empty(0, device="cpu").__dlpack_device__()
 
     def _copy(self) -> torch.Tensor:
-        return on_host(self) if isinstance(self, nn.Parameter) else self.cpu()
+        if not isinstance(self, nn.Parameter):
+            return self.cpu()
+        if self.weight.origins and not self.weight.lent:  # a copy keeps any tie to it
+            return on_host(self)
+        with torch.inference_mode(False):
+            return nn.Parameter(self.cpu(), self.requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._copy().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -87,16 +104,25 @@ class Placeholder(torch.Tensor):
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
-        if values is self:
+        if isinstance(values, Placeholder) and (
+            values.weight is self.weight and values._view is self._view
+        ):
             return
+        if self._is_alias():
+            raise from_status(
+                "unsupported",
+                f"this is a view of {self.weight.name}, which is on a device: "
+                "write to it with copy_(), or assign to the parameter's own .data",
+            )
         if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
             raise from_status(
                 "unsupported",
                 f"{self.weight.name} is on a device, where it keeps its shape and type: "
                 'move the model to "cpu" first',
             )
-        with torch.no_grad():
-            self.copy_(values)
+        self.weight.replace(
+            values._shared() if isinstance(values, Placeholder) else resolved(values).detach()
+        )
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -160,7 +186,7 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
                     f"{weight.name} is on a device, and is fetched for each use outside its layer",
                     stacklevel=1,
                 )
-            wholes[weight] = weight.load().clone() if written else weight.load()
+            wholes[weight] = weight.load()
         return placeholder._part_of(wholes[weight])
 
     host_args, host_kwargs = tree_map_only(Placeholder, fetch, (args, kwargs))
@@ -173,6 +199,8 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
 def on_host(parameter: nn.Parameter) -> nn.Parameter:
     if not isinstance(parameter, Placeholder):
         return parameter
+    if parameter._is_alias():
+        return nn.Parameter(parameter._shared(), parameter.requires_grad)
     origin = parameter.weight.on_host()
     origin.requires_grad = parameter.requires_grad
     return origin
@@ -180,7 +208,9 @@ def on_host(parameter: nn.Parameter) -> nn.Parameter:
 
 def parameter_for(weight: Weight) -> nn.Parameter:
     with torch.inference_mode(False):
-        return nn.Parameter(Placeholder(weight), weight.requires_grad)
+        parameter = nn.Parameter(Placeholder(weight), weight.requires_grad)
+    weight.aliases.clear()
+    return parameter
 
 
 def fetch_state(module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
@@ -188,8 +218,4 @@ def fetch_state(module: nn.Module, state: dict[str, Any], prefix: str, _: object
     for name, parameter in module._parameters.items():
         entry = state.get(prefix + name)
         if entry is not parameter and isinstance(entry, Placeholder):
-            earlier = entry.weight.last_listed() if entry.weight.last_listed else None
-            if earlier is None or not any(earlier is value for value in state.values()):
-                earlier = entry.cpu()
-                entry.weight.last_listed = weakref.ref(earlier)
-            state[prefix + name] = earlier
+            state[prefix + name] = entry._shared(lent=True)

@@ -35,7 +35,7 @@ _MOST_MISSES = 2
 
 class _Guess(NamedTuple):
     leader: Trip
-    shape: torch.Size
+    layout: tuple[torch.Size, torch.dtype]
     values: bytes  # of the input, which its owner may yet change
     changes: int
     results: dict[Trip, torch.Tensor]
@@ -90,7 +90,7 @@ class Siblings:
             if (
                 member in guess.results
                 and guess.changes == Weight.changes
-                and guess.shape == x.shape
+                and guess.layout == (x.shape, x.dtype)
                 and _native.memory_equals(x.data_ptr(), guess.values)
             ):
                 result = guess.results.pop(member)
@@ -109,14 +109,15 @@ class Siblings:
         results = dict(zip(party, trip.run_apart(x), strict=True))
         result = results.pop(member)
         values = _native.memory_copy(x.data_ptr(), x.nbytes)
-        self._thread.guess = _Guess(member, x.shape, values, changes, results)
+        self._thread.guess = _Guess(member, (x.shape, x.dtype), values, changes, results)
         return result
 
 
 def join_siblings(parent: nn.Module) -> None:
+    children = dict(parent._modules.items())  # a scripted module's is no dict
     for names in _USUAL_NAMES:
         groups: dict[object, list[Linear]] = {}
-        for child in dict.fromkeys(map(parent._modules.get, names)):
+        for child in dict.fromkeys(map(children.get, names)):
             layer = layer_of(child) if child is not None else None
             if isinstance(layer, Linear):
                 groups.setdefault((layer.session, layer.dtype, layer.width), []).append(layer)

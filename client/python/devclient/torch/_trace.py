@@ -60,9 +60,7 @@ class Mlp:
     steps: list[Step] = field(default_factory=list)
     called: list[nn.Module] = field(default_factory=list)
     dropouts: list[nn.Dropout] = field(default_factory=list)
-    attributes: list[tuple[nn.Module | None, str, object]] = field(
-        default_factory=list
-    )  # None: its own
+    attributes: list[tuple[object, str, object]] = field(default_factory=list)  # of None: its own
 
 
 class _Symbol:
@@ -103,6 +101,7 @@ def _call(mlp: Mlp, child: nn.Module, x: _Symbol) -> _Symbol:
     kind = type(child)
     if "forward" in vars(child):
         raise _NotAnMlp
+    mlp.attributes += (child, "__class__", kind), (kind, "forward", kind.forward)
     if type(child) is nn.Dropout:
         mlp.dropouts.append(child)
     if kind in (nn.Dropout, nn.Identity):

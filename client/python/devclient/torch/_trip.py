@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import _native
+from .._arrays import resolved
 from .._errors import UnsupportedError
 from .._session import Session
 from .._tensor import Tensor
@@ -59,18 +60,16 @@ def prepare(x: object, width: int, dtype: torch.dtype) -> torch.Tensor | None:
         return None
     if _is_transformed():
         _refuse()
-    if x.dtype is not dtype:
-        if not (_is_autocasting("cpu") and x.dtype in DEVICE_TYPES):
-            return None
-        x = x.to(dtype)
+    if _is_autocasting("cpu") and x.dtype in DEVICE_TYPES:
+        x = x.to(torch.get_autocast_dtype("cpu"))
+    elif x.dtype is not dtype:
+        return None
     shape = x.shape
-    return x.contiguous() if shape and shape[-1] == width > 0 else None
+    return resolved(x).contiguous() if shape and shape[-1] == width > 0 else None
 
 
 def finish(result: torch.Tensor, x: torch.Tensor, others: Sequence[torch.Tensor]) -> torch.Tensor:
     """Makes `result` behave as if PyTorch had computed it from the rest, short of a gradient."""
-    if _is_autocasting("cpu"):
-        result = result.to(torch.get_autocast_dtype("cpu"))
     if torch.is_grad_enabled() or forward_ad._current_level >= 0:
         result = _NoGradient.apply(result, x, *others)  # type: ignore[no-untyped-call]
     return result
@@ -96,7 +95,7 @@ class Trip:
         queue: Callable[..., object],
     ) -> None:
         self._session = session
-        self._dtype = DEVICE_TYPES[dtype]
+        self._dtype = dtype
         self._width = width
         self._widths = list(widths)
         self._total = sum(widths)
@@ -104,11 +103,11 @@ class Trip:
         self._plans: dict[int, _Plan] = {}
         self._changes = Weight.changes
 
-    def _buffers(self, rows: int) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def _buffers(self, rows: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, list[Tensor]]:
         """The outputs are parts of one tensor, so that one read brings them all."""
         self._session._require_running("calling a layer")
-        x = self._session.zeros((rows, self._width), self._dtype)
-        whole = self._session.zeros(rows * self._total, self._dtype)
+        x = self._session.zeros((rows, self._width), DEVICE_TYPES[dtype])
+        whole = self._session.zeros(rows * self._total, DEVICE_TYPES[dtype])
         outs, first = [], 0
         for width in self._widths:
             outs.append(whole[first : first + rows * width].reshape(rows, width))
@@ -116,7 +115,7 @@ class Trip:
         return x, whole, outs
 
     def _plan(self, rows: int) -> _Plan:
-        x, whole, outs = self._buffers(rows)
+        x, whole, outs = self._buffers(rows, self._dtype)
         with self._session.record() as graph:
             self._queue(x, *outs)
         plan = _Plan(graph._handle, x._handle, x.nbytes, whole._handle, whole.nbytes)
@@ -124,7 +123,7 @@ class Trip:
         return plan
 
     def _run_once(self, rows: int, x: torch.Tensor, out: torch.Tensor) -> None:
-        source, whole, outs = self._buffers(rows)
+        source, whole, outs = self._buffers(rows, x.dtype)
         _native.tensor_write(source._handle, 0, x.data_ptr(), x.nbytes)
         self._queue(source, *outs)
         _native.tensor_read(whole._handle, 0, out.data_ptr(), out.nbytes)
@@ -134,7 +133,8 @@ class Trip:
         *leading, _ = x.shape
         out = x.new_empty((*leading, self._total))
         rows = math.prod(leading)
-        if rows > _MOST_PLANNED_ROWS:
+        # Autocast converts the weights, and a graph would keep those copies.
+        if rows > _MOST_PLANNED_ROWS or (rows and x.dtype is not self._dtype):
             self._run_once(rows, x, out)
         elif rows:
             if self._changes != Weight.changes:

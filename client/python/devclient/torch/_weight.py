@@ -10,36 +10,13 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _native
-from .._arrays import QUANTIZED, HostData
+from .._arrays import QUANTIZED, HostData, resolved
 from .._module import Module
 from .._tensor import Tensor
+from ._watch import has_aliases, is_held_elsewhere, same_bits, stamp
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-_SAMPLES = 64
-
-
-class Watched(nn.Parameter):
-    """A parameter on the host of which a device has a copy.
-
-    PyTorch does not count writes through .data, such as `embedding.weight.data[token] = row`, in a
-    parameter's version. Here it does.
-    """
-
-    @property
-    def data(self) -> torch.Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, values: torch.Tensor) -> None:
-        torch.Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = super().__deepcopy__(memo)  # type: ignore[no-untyped-call]
-        twin.__class__ = nn.Parameter
-        return twin
-
-
-_PLAIN = frozenset((torch.Tensor, nn.Parameter, Watched))
+_PLAIN = frozenset((torch.Tensor, nn.Parameter))
 
 
 def is_plain(x: Any) -> TypeGuard[torch.Tensor]:
@@ -49,7 +26,7 @@ def is_plain(x: Any) -> TypeGuard[torch.Tensor]:
 
 def host_data(values: torch.Tensor) -> HostData:
     """Without a copy if it is contiguous, and without ml_dtypes."""
-    flat = values.detach().contiguous().view(-1)
+    flat = resolved(values).detach().contiguous().view(-1)
     raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
     return HostData(DEVICE_TYPES[values.dtype], tuple(values.shape), raw.numpy())
 
@@ -69,19 +46,11 @@ def stored_form(values: torch.Tensor, transposed: bool, flat: bool) -> HostData:
     return host_data(values.flatten() if flat else values.mT if transposed else values)
 
 
-def _stamp(parameter: torch.Tensor) -> tuple[Any, ...]:
-    """Changes when the values do. A sample sees most writes that bypass the version."""
-    flat = parameter.detach()[... if parameter.is_contiguous() else 0].reshape(-1)
-    sample = flat[:: len(flat) // _SAMPLES | 1].clone(memory_format=torch.contiguous_format)
-    version = None if parameter.is_inference() else parameter._version
-    return version, parameter.data_ptr(), host_data(sample).array.tobytes()
-
-
 class Weight:
     """One parameter. `tensor` has its values, with the last two dimensions swapped if `transposed`.
 
-    Something else may still hold the parameter that it came from, as an embedding does with the
-    weight of a tied output layer. While that `origin` lives, each of the two follows the other.
+    Something else may hold a parameter on the host with the same values: a tied embedding, an
+    optimiser or a state dict. While it does, that `origin` and the device follow each other.
     """
 
     changes = 0  # counts the writes to all weights, so that what was derived from one can tell
@@ -104,52 +73,85 @@ class Weight:
         self.transposed = transposed
         self.session = tensor.session
         self.quantized = tensor.dtype if tensor.dtype in QUANTIZED else None
-        self.last_listed: weakref.ref[torch.Tensor] | None = None  # in a state_dict()
+        self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.origins: list[nn.Parameter] = []  # one at most
+        self.lent = False  # the origin exists only for the sake of a state dict
         self._module = module
         self._writable = writable
-        self._origin: weakref.ref[nn.Parameter] | None = None
-        self._stamp: tuple[Any, ...] = ()
+        self._stamp: object = None  # of the origin, when the device last had its values
+        self._sent: torch.Tensor | None = None  # those values, while no stamp holds
 
     @property
     def origin(self) -> nn.Parameter | None:
-        return self._origin() if self._origin else None
+        return next(iter(self.origins), None)
 
-    def follow(self, origin: nn.Parameter) -> None:
+    def follow(self, origin: nn.Parameter, lent: bool = False) -> None:
         """`origin` has the values that the device has."""
-        self._origin = weakref.ref(origin)
-        self._stamp = _stamp(origin)
+        self.origins, self.lent, self._stamp, self._sent = [origin], lent, stamp(origin), None
 
     def _fits(self, origin: torch.Tensor) -> bool:
         return origin.shape == self.shape and origin.dtype == self.dtype and origin.is_cpu
 
     def refresh(self) -> bool:
         """Takes any new values of the origin. False if that has become another kind of tensor."""
-        origin = self._origin() if self._origin else None
-        if origin is None:
-            self._origin = None
+        origins = self.origins
+        if not origins:
             return True
-        if not self._fits(origin):
+        if not self._fits(origins[0]):
             return False
-        if _stamp(origin) != self._stamp:
-            self._upload(origin)
-            self.follow(origin)
+        abandoned = not is_held_elsewhere(origins) and not has_aliases(origins[0])
+        if stamp(origins[0]) == self._stamp:
+            self._sent = None
+        else:
+            self._compare(origins[0])
+        if abandoned:
+            self.origins, self._sent = [], None
         return True
 
-    def load(self) -> torch.Tensor:
-        """The values on the host, contiguous."""
-        origin = self.origin
-        if origin is not None and self._fits(origin):
-            return origin.detach().contiguous()
+    def _compare(self, origin: torch.Tensor) -> None:
+        with self.session._connection:
+            current = stamp(origin)
+            sent = self._download() if self._sent is None else self._sent
+            if not same_bits(origin, sent):
+                sent = origin.detach().clone()
+                self._upload(sent)
+            self._stamp, self._sent = current, sent
+
+    def _download(self) -> torch.Tensor:
         values = download(self.tensor, self.dtype)
         return values.mT.contiguous() if self.transposed else values
+
+    def load(self) -> torch.Tensor:
+        """A contiguous copy of the values, on the host."""
+        origin = self.origin
+        if origin is not None and self._fits(origin):
+            return origin.detach().clone(memory_format=torch.contiguous_format)
+        return self._download()
 
     def store(self, values: torch.Tensor) -> None:
         self._upload(values)
         origin = self.origin
-        if origin is not None and self._fits(origin):
-            with torch.no_grad():
-                origin.copy_(values)
+        if self.lent:
+            self.origins = []
+        elif origin is not None and self._fits(origin):
+            with torch.inference_mode(origin.is_inference()):
+                origin.detach().copy_(values)
             self.follow(origin)
+
+    def replace(self, values: torch.Tensor) -> None:
+        """As `parameter.data = values`: it takes their memory, and its aliases keep the old."""
+        if aliases := list(self.aliases.values()):
+            former = Former(self)
+            for alias in aliases:
+                alias.weight = former
+            self.aliases = weakref.WeakValueDictionary()
+        self._upload(values)
+        origin = self.origin
+        if origin is None or self.lent:
+            origin = nn.Parameter(values, self.requires_grad)
+        else:
+            origin.data = values
+        self.follow(origin)
 
     def _upload(self, values: torch.Tensor) -> None:
         """A published module is everybody's, so a weight of one becomes a private copy."""
@@ -166,12 +168,30 @@ class Weight:
                 self._writable = True
         finally:  # an interrupted load may yet finish
             Weight.changes += 1
+            self._stamp = self._sent = None
 
-    def on_host(self) -> nn.Parameter:
-        """The origin, which is made afresh if it has gone."""
+    def on_host(self, lent: bool = False) -> nn.Parameter:
+        """The origin, which is made if there is none.
+
+        One that is only `lent` passes its changes on, but keeps its values when the weight changes.
+        """
+        if lent or self.lent:
+            self.refresh()
         origin = self.origin
-        if origin is None:
+        if origin is None or (self.lent and not lent):
             with torch.inference_mode(False):
                 origin = nn.Parameter(self.load(), self.requires_grad)
-            self.follow(origin)
+            self.follow(origin, lent)
         return origin
+
+
+class Former(Weight):
+    """What a weight's aliases refer to once it has been replaced. It is on the host alone."""
+
+    def __init__(self, weight: Weight) -> None:
+        values = weight.on_host().detach()
+        vars(self).update(vars(weight))
+        self.origins = [nn.Parameter(values, self.requires_grad)]
+
+    def _upload(self, values: torch.Tensor) -> None:
+        pass
