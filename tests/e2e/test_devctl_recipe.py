@@ -203,20 +203,6 @@ def test_a_correct_sum_whose_terms_cancel_passes(daemon, tmp_path):
     assert (False, 0) in rules
 
 
-def test_generating_spares_files_that_it_did_not_write(tmp_path):
-    oracle.make(SMALL, tmp_path)
-    own = contents(tmp_path)
-    refused = generate(SMALL, tmp_path)
-    assert refused.returncode == 1 and "--replace" in refused.stderr
-    assert contents(tmp_path) == own
-
-    assert generate(SMALL, tmp_path, "--replace").returncode == 0
-    for case in Case("matmul_a16w16", 2, 3, 4), SMALL:
-        assert generate(case, tmp_path).returncode == 0
-    (tmp_path / "input/input_scaleB.bin").write_text("mine")
-    assert "input_scaleB.bin is not a file that" in generate(SMALL, tmp_path).stderr
-
-
 def test_the_rule_ignores_rows_after_the_groups(daemon, tmp_path):
     generate(SMALL, tmp_path)
     path = tmp_path / "output/cpu_output.bin"

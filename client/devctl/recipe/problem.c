@@ -9,7 +9,6 @@
 #include "client/devctl/job/room.h"
 #include "client/devctl/output/progress.h"
 #include "client/devctl/recipe/expected.h"
-#include "client/devctl/recipe/generated.h"
 #include "client/devctl/text.h"
 #include "proto/units.h"
 
@@ -283,23 +282,8 @@ static void draw_input(const ctl_recipe_t *recipe, const dev_operand_t *input, d
         bytes[at] &= magnitude;
 }
 
-typedef struct {
-    const char *names[7];
-} file_list_t;
-
-static file_list_t generated_files(const ctl_recipe_t *recipe)
-{
-    file_list_t list = {{inputs[0].elements, inputs[1].elements, recipe->expected_file}};
-    size_t count = 3;
-    if (recipe->grouped)
-        list.names[count++] = SIZES_FILE;
-    for (size_t i = 0; i < DEV_COUNT(inputs) && dev_dtype_is_mx(recipe->a); i++)
-        list.names[count++] = inputs[i].scales;
-    return list;
-}
-
 dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shape,
-                                  const char *sizes, uint64_t seed, bool replace, dev_error_t *err)
+                                  const char *sizes, uint64_t seed, dev_error_t *err)
 {
     const ctl_recipe_t *recipe = shape->recipe;
     dev_random_t random = {seed};
@@ -310,9 +294,6 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
         ctl_draw_group_sizes(problem->sizes.data, shape->groups,
                              ctl_case_splits_k(shape) ? shape->k : shape->m, &random);
     DEV_TRY(check_sizes(problem, "--group-sizes", DEV_ERR_INVALID, err));
-    file_list_t files = generated_files(recipe);
-    if (!replace)
-        DEV_TRY(ctl_generated_check(shape->folder, files.names, err));
     DEV_TRY(allocate(problem, err));
     for (size_t i = 0; i < problem->part_count; i++) {
         const dev_op_t *op = &problem->parts[i].op;
@@ -327,7 +308,6 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
     DEV_TRY(move_sizes(problem, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_A, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_B, CTL_TO_FILES, err));
-    DEV_TRY(move_file(shape, recipe->expected_file, problem->out.data,
-                      dev_layout_bytes(&problem->out.layout), CTL_TO_FILES, err));
-    return ctl_generated_note(shape->folder, files.names, err);
+    return move_file(shape, recipe->expected_file, problem->out.data,
+                     dev_layout_bytes(&problem->out.layout), CTL_TO_FILES, err);
 }

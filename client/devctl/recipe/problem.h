@@ -26,10 +26,9 @@ typedef struct {
 dev_status_t ctl_problem_read(ctl_problem_t *problem, const ctl_case_t *shape, dev_error_t *err);
 
 /* Writes seeded input files, and the reference's result as the expected file. `sizes` is a list
- * such as "3,0,5", or NULL for uneven groups that cover everything. Without `replace`, it
- * overwrites only files that it wrote itself. */
+ * such as "3,0,5", or NULL for uneven groups that cover everything. */
 dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shape,
-                                  const char *sizes, uint64_t seed, bool replace, dev_error_t *err);
+                                  const char *sizes, uint64_t seed, dev_error_t *err);
 
 void ctl_problem_free(ctl_problem_t *problem);
 

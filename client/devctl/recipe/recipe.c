@@ -14,7 +14,7 @@
 
 static struct {
     ctl_case_t shape;
-    bool generate, replace;
+    bool generate;
     const char *group_sizes;
     int64_t seed;
 } settings = {.seed = CTL_UNSET};
@@ -27,8 +27,6 @@ static const ctl_option_t options[] = {
      .flag = &settings.shape.scale_nz},
     {"--generate", NULL, "Write seeded inputs and the expected file, and run nothing",
      .flag = &settings.generate},
-    {"--replace", NULL, "For --generate: also overwrite files that it did not write",
-     .flag = &settings.replace},
     {"--group-sizes", "LIST", "For --generate, such as 3,0,5 (default uneven ones)",
      .text = &settings.group_sizes},
     {"--seed", "N", "For --generate (default 0)", .integer = &settings.seed, .most = INT64_MAX},
@@ -80,8 +78,7 @@ static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_e
     if (settings.group_sizes && !shape->groups)
         return dev_fail(err, DEV_ERR_INVALID, "%s has no groups, so it takes no --group-sizes",
                         shape->recipe->name);
-    DEV_TRY(ctl_problem_generate(problem, shape, settings.group_sizes, (uint64_t)seed,
-                                 settings.replace, err));
+    DEV_TRY(ctl_problem_generate(problem, shape, settings.group_sizes, (uint64_t)seed, err));
     dev_file_path_t expected = dev_file_path_join(shape->folder, shape->recipe->expected_file);
     json_t *result = describe(report, problem);
     ctl_report_say(report, "inputs    %s, from seed %" PRId64,
@@ -152,11 +149,9 @@ static dev_status_t solve(ctl_context_t *context, ctl_problem_t *problem, dev_op
                           dev_error_t *err)
 {
     const ctl_case_t *shape = &settings.shape;
-    if (settings.group_sizes || settings.replace || settings.seed != CTL_UNSET)
+    if (settings.group_sizes || settings.seed != CTL_UNSET)
         return dev_fail(err, DEV_ERR_INVALID, "%s goes with --generate; a run reads its files",
-                        settings.group_sizes ? "--group-sizes"
-                        : settings.replace   ? "--replace"
-                                             : "--seed");
+                        settings.group_sizes ? "--group-sizes" : "--seed");
     dev_file_path_t path = dev_file_path_join(shape->folder, shape->recipe->result_file);
     DEV_TRY(ctl_file_remove(path.text, err));
     DEV_TRY(ctl_problem_read(problem, shape, err));
