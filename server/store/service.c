@@ -157,12 +157,11 @@ static dev_status_t require_blobs(catalog_t *catalog, peer_t *line, const errand
         return DEV_OK;
     DEV_TRY(catalog_make_room(catalog, shelf, share_of(line), absent_bytes, err));
     *out_has_room = true;
+    if (shelf->trouble.status == DEV_OK)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "some of its blobs were evicted or damaged after the load: load it again");
     *err = shelf->trouble;
-    return err->status != DEV_OK
-               ? err->status
-               : dev_fail(
-                     err, DEV_ERR_LIMIT,
-                     "some of its blobs were evicted or damaged after the load: load it again");
+    return err->status;
 }
 
 /* Returns the notice for the worker. */

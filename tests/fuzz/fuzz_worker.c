@@ -17,6 +17,7 @@
 #include "proto/module_commands.h"
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/control.h"
+#include "server/memory_budget.h"
 #include "server/spawn.h"
 #include "server/store/digest.h"
 #include "server/store/store.h"
@@ -77,6 +78,9 @@ static void start_worker(void)
     fuzz_check(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, tickets) == 0);
     fds[2] = tickets[0];
     close(tickets[1]);
+    memory_budget_t *budget = shared_page_create(sizeof *budget, &fds[3], &err);
+    fuzz_check(budget);
+    shared_page_destroy(budget, sizeof *budget);
     fuzz_check(control_send(control[0], fds, DEV_COUNT(fds), NULL, &err) == DEV_OK);
     for (size_t i = 0; i < DEV_COUNT(fds); i++)
         close(fds[i]);

@@ -29,7 +29,7 @@ static uint64_t bytes_on_disk(void)
     snprintf(pattern, sizeof pattern, "%s/store/packs/*", rig.folder);
     size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
     for (size_t i = 0; i < count; i++)
-        bytes += stat(found.gl_pathv[i], &about) == 0 ? (uint64_t)about.st_blocks * S_BLKSIZE : 0;
+        bytes += stat(found.gl_pathv[i], &about) == 0 ? (uint64_t)about.st_size : 0;
     globfree(&found);
     return bytes;
 }
