@@ -1,5 +1,6 @@
 # The reference and the verifier.
-add_library(kernels_reference STATIC host.c judge.c product.c reference.c verify.c verify_quickly.c)
+file(GLOB_RECURSE reference CONFIGURE_DEPENDS reference/*.c)
+add_library(kernels_reference STATIC ${reference})
 # The plain loops must vectorise, and must round alike with and without fused multiply-add.
 target_compile_options(kernels_reference PRIVATE -O3 -fno-trapping-math -ffp-contract=off)
 target_link_libraries(kernels_reference PUBLIC proto_types m)

@@ -1,5 +1,5 @@
 # All of the daemon but its list of back ends, so that the tests can link it with a longer one.
-file(GLOB sources CONFIGURE_DEPENDS *.c backends/*.c backends/cpu/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c backends/*.c backends/common/*.c backends/cpu/*.c)
 file(GLOB_RECURSE parts CONFIGURE_DEPENDS front/*.c store/*.c worker/*.c)
 list(FILTER sources EXCLUDE REGEX "/(main|list)[.]c$")
 add_library(server STATIC ${sources} ${parts})

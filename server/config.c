@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/lines.h"
+#include "proto/base/lines.h"
 
 typedef struct {
     dev_lines_t lines;

@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 #include "server/backends/backend.h"
-#include "server/backends/trial.h"
+#include "server/backends/common/crash_guard.h"
 #include "server/user.h"
 
 #define WORKER_FLAG     "--worker"

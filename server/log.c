@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 
 #define SETTINGS_VARIABLE "DEVD_INHERITED_LOG" /* two digits: the level and the format */
 #define RATION_LINES      10

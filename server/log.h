@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_LOG_H
 #define DEV_SERVER_LOG_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 typedef enum { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR } log_level_t;
 typedef enum { LOG_TEXT, LOG_JSON } log_format_t;

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "proto/endpoint.h"
+#include "proto/transport/endpoint.h"
 #include "server/user.h"
 
 #define MAX_LISTENERS 16

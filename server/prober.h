@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_PROBER_H
 #define DEV_SERVER_PROBER_H
 
-#include "server/backends/probe.h"
+#include "server/backends/common/probe.h"
 
 #define PROBER_FLAG "--probe"
 

@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "proto/units.h"
-#include "proto/wire.h"
+#include "proto/base/units.h"
+#include "proto/wire/wire.h"
 #include "server/backends/backend.h"
 
 /* ---- Kinds of value ---- */

@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* Starts `devd FLAG ARGUMENT`, joined to *out_socket by a SOCK_SEQPACKET pair. The caller closes
  * that and reaps the child. */

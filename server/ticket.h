@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_TICKET_H
 #define DEV_SERVER_TICKET_H
 
-#include "proto/clock.h"
-#include "proto/message.h"
+#include "proto/base/clock.h"
+#include "proto/transport/message.h"
 #include "server/store/post.h"
 #include "server/user.h"
 

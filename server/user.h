@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 #define MAX_SESSIONS  1024
 #define MAX_USER_NAME 63

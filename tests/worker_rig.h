@@ -8,10 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/graph_commands.h"
-#include "server/worker/core.h"
-#include "server/worker/graphs.h"
-#include "server/worker/scheduler.h"
+#include "proto/wire/graph_commands.h"
+#include "server/worker/exec/scheduler.h"
+#include "server/worker/exec/tensor_commands.h"
+#include "server/worker/graph/graph_commands.h"
 
 typedef struct {
     session_t *session;
@@ -38,7 +38,7 @@ _Noreturn void device_give_up(device_t *device, const dev_error_t *err)
 
 const handler_t *parts_handler(uint64_t code)
 {
-    const part_t *part = code < DEV_GRAPH_CODES ? &core_part : &graphs_part;
+    const part_t *part = code < DEV_GRAPH_CODES ? &tensor_part : &graphs_part;
     return code < part->handler_count && part->handlers[code].run ? &part->handlers[code] : NULL;
 }
 

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/devctl/bench/record.h"
-#include "client/devctl/command_line.h"
-#include "client/devctl/fleet/fleet.h"
-#include "client/devctl/help.h"
-#include "client/devctl/output/progress.h"
+#include "client/devctl/cli/command_line.h"
+#include "client/devctl/cli/fleet/fleet.h"
+#include "client/devctl/cli/help.h"
+#include "client/devctl/cli/output/progress.h"
+#include "client/devctl/cli/output/record.h"
 
 #define EXIT_USAGE 2
 

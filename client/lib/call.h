@@ -2,7 +2,7 @@
 #ifndef DEV_CLIENT_CALL_H
 #define DEV_CLIENT_CALL_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* Where this thread's calls leave the message for dev_last_error(). */
 dev_error_t *dev_call_error(void);

@@ -7,7 +7,7 @@
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/pool.h"
-#include "kernels/reference.h"
+#include "kernels/reference/reference.h"
 
 struct dev_cpu {
     dev_isa_t isa;

@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_CPU_H
 #define DEV_KERNELS_CPU_CPU_H
 
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 /* Threads and scratch memory. One thread at a time may call into it, and works as thread 0. */
 typedef struct dev_cpu dev_cpu_t;

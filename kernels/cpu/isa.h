@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_ISA_H
 #define DEV_KERNELS_CPU_ISA_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* devd_isa_sources() in isa.cmake compiles a file once for each of several sets. In such a file
  * DEV_ISA_LEVEL is the set's number, for #if, and DEV_ISA_SYMBOL(f) is f_avx2, f_avx512 and so on.

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 
 /* Longer than a wake-up costs, and than the gap between two steps of a PyTorch model. */
 #define SPIN_NS DEV_MS

@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_POOL_H
 #define DEV_KERNELS_CPU_POOL_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 #define DEV_MAX_THREADS 4096
 

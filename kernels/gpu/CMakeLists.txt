@@ -1,5 +1,6 @@
 # The host's side of the GPU kernels.
-add_library(kernels_gpu STATIC bundle.c catalog.c fields.c filter.c image.c manifest.c plan.c tuning.c)
+file(GLOB host CONFIGURE_DEPENDS host/*.c)
+add_library(kernels_gpu STATIC ${host})
 target_link_libraries(kernels_gpu PUBLIC proto_types dep::jansson)
 
 # ---- The bundles ---------------------------------------------------------------------------------
@@ -67,7 +68,7 @@ embed_bundles(hip AMDGPU_TARGETS "${hip_compiler}"
 embed_bundles(cuda DEVD_CUDA_TARGETS "${DEVD_CUDA_COMPILER}"
               "install nvcc, or set DEVD_CUDA_COMPILER")
 
-configure_file(embedded.c.in embedded.c @ONLY)
+configure_file(host/embedded.c.in embedded.c @ONLY)
 add_library(kernels_gpu_embedded STATIC ${CMAKE_CURRENT_BINARY_DIR}/embedded.c ${bundles})
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c PROPERTIES OBJECT_DEPENDS "${bundles}")
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 void backend_kernel_set_ops(backend_kernel_t *kernel, uint32_t ops)
 {

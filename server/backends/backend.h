@@ -7,8 +7,8 @@
 
 #include <limits.h>
 
-#include "proto/caps.h"
-#include "server/backends/probe.h"
+#include "proto/wire/caps.h"
+#include "server/backends/common/probe.h"
 
 #define BACKEND_MAX_JOBS    64 /* submitted, and not yet returned by poll */
 #define BACKEND_MAX_ORDINAL 63

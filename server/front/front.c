@@ -7,13 +7,13 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "server/front/drain.h"
-#include "server/front/local.h"
+#include "proto/base/clock.h"
 #include "server/front/metrics/http.h"
 #include "server/front/notify.h"
 #include "server/front/process.h"
-#include "server/front/sessions.h"
+#include "server/front/sessions/drain.h"
+#include "server/front/sessions/sessions.h"
+#include "server/front/sessions/shm_listener.h"
 #include "server/log.h"
 
 #define TURN_MESSAGES 8           /* taken from the ROUTER before the relays run */
@@ -30,7 +30,7 @@ typedef struct {
     size_t listener_count;
     supervisor_t devices[MAX_DEVICES];
     size_t device_count;
-    depot_t depot;
+    store_link_t store_link;
     probes_t probes;
     diagnosis_t diagnosis;
     relays_t relays;
@@ -160,8 +160,8 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_PARENT:
         front->stopping |= read(STDIN_FILENO, ignored, sizeof ignored) <= 0;
         break;
-    case WATCH_DEPOT:
-        depot_on_input(&front->depot);
+    case WATCH_STORE_LINK:
+        store_link_on_input(&front->store_link);
         break;
     case WATCH_HTTP:
         http_run(&front->http);
@@ -298,7 +298,7 @@ static dev_status_t start_devices(front_t *front, dev_error_t *err)
     DEV_TRY(selection_make(front->options, &front->probes, &selection, err));
     for (size_t i = 0; i < selection.count; i++)
         DEV_TRY(supervisor_open(&front->devices[front->device_count++], &selection.names[i],
-                                front->options, &front->loop, &front->depot, i, err));
+                                front->options, &front->loop, &front->store_link, i, err));
     for (size_t ready = 0; ready < front->device_count && !front->stopping;) {
         take_events(front, true);
         ready = 0;
@@ -320,9 +320,10 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     DEV_TRY(gate_open(&front->gate, front->options, err));
     front->relays.loop = &front->loop;
     DEV_TRY(open_router(front, err));
-    DEV_TRY(depot_open(&front->depot, front->options, front->router.handle, err));
-    DEV_TRY(loop_watch(&front->loop, front->depot.poller, (watch_t){WATCH_DEPOT, 0}, err));
-    front->requests.depot = &front->depot;
+    DEV_TRY(store_link_open(&front->store_link, front->options, front->router.handle, err));
+    DEV_TRY(
+        loop_watch(&front->loop, front->store_link.poller, (watch_t){WATCH_STORE_LINK, 0}, err));
+    front->requests.store_link = &front->store_link;
     front->requests.gate = &front->gate;
     front->requests.connections = &front->connections;
     front->relays.lease_ns = front->options->lease_ns;
@@ -367,7 +368,7 @@ static void stop(front_t *front)
     int64_t deadline_ns = dev_now_ns() + (front->hurried ? 0 : grace_ns);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_close(&front->devices[i], deadline_ns);
-    depot_close(&front->depot);
+    store_link_close(&front->store_link);
     probes_close(&front->probes);
     requests_close(&front->requests);
     loop_close(&front->loop);

@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_FRONT_LOOP_H
 #define DEV_SERVER_FRONT_LOOP_H
 
-#include "proto/error.h"
-#include "proto/spin.h"
+#include "proto/base/error.h"
+#include "proto/base/spin.h"
 
 /* An event names its owner by kind and index, not by address: the owner may have gone by the time
  * that the event is read. */
@@ -13,7 +13,7 @@ typedef enum {
     WATCH_GATE,
     WATCH_SIGNALS,
     WATCH_PARENT,
-    WATCH_DEPOT,
+    WATCH_STORE_LINK,
     WATCH_HTTP,
     WATCH_WORKER,
     WATCH_RELAY,

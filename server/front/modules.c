@@ -3,19 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/manifest.h"
-#include "server/front/depot.h"
+#include "proto/wire/manifest.h"
+#include "server/front/store_link.h"
 
 #define MAX_WAITING 1024
 
-static dev_status_t submit(depot_t *depot, request_t *request, store_request_t asked,
+static dev_status_t submit(store_link_t *store_link, request_t *request, store_request_t asked,
                            dev_error_t *err)
 {
-    if (depot->waiting == MAX_WAITING)
+    if (store_link->waiting == MAX_WAITING)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%d requests are already waiting for the store's disk: try again shortly",
                         MAX_WAITING);
-    depot_question_t *question = malloc(sizeof *question);
+    store_link_question_t *question = malloc(sizeof *question);
     if (!question)
         return dev_out_of_memory(err);
     question->request = asked;
@@ -24,8 +24,8 @@ static dev_status_t submit(depot_t *depot, request_t *request, store_request_t a
     question->address = request->sender->address;
     question->envelope = request->envelope;
     request->answer_later = true;
-    depot->waiting++;
-    store_submit(depot->store, &question->request);
+    store_link->waiting++;
+    store_submit(store_link->store, &question->request);
     return DEV_OK;
 }
 
@@ -38,7 +38,7 @@ dev_status_t modules_answer_list(requests_t *requests, request_t *request, dev_e
     TAKE_STRING(request, "name", asked.about.name);
     TAKE_STRING(request, "device", asked.about.device);
     TAKE_STRING(request, "user", asked.about.user);
-    return submit(requests->depot, request, asked, err);
+    return submit(requests->store_link, request, asked, err);
 }
 
 dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_error_t *err)
@@ -59,5 +59,5 @@ dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_e
         requests_find_device(requests, asked.about.device, &device, err) == DEV_OK)
         dev_text_copy(asked.about.device, sizeof asked.about.device, device->name.text,
                       strlen(device->name.text));
-    return submit(requests->depot, request, asked, err);
+    return submit(requests->store_link, request, asked, err);
 }

@@ -6,8 +6,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "proto/wire.h"
-#include "server/front/admission/connections.h"
+#include "proto/wire/wire.h"
+#include "server/front/admission/connections/connections.h"
 
 int process_prepare(void)
 {

@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_FRONT_REQUEST_KEYS_H
 #define DEV_SERVER_FRONT_REQUEST_KEYS_H
 
-#include "proto/message.h"
+#include "proto/transport/message.h"
 
 /* Fails, naming the key, if one that this kind of request knows has a value of another type than
  * its own or nil. Makes a str of each bin, key or value, since some languages send text so. */

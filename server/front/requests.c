@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
-#include "proto/info.h"
+#include "proto/base/clock.h"
+#include "proto/wire/info.h"
 #include "server/front/modules.h"
 #include "server/front/request_keys.h"
-#include "server/front/sessions.h"
+#include "server/front/sessions/sessions.h"
 
 #define MAX_HELD_BYTES (16 * DEV_MIB)
 

@@ -3,11 +3,11 @@
 #ifndef DEV_SERVER_FRONT_REQUESTS_H
 #define DEV_SERVER_FRONT_REQUESTS_H
 
-#include "server/front/admission/connections.h"
+#include "server/front/admission/connections/connections.h"
 #include "server/front/admission/gate.h"
 #include "server/front/devices/diagnosis.h"
 #include "server/front/devices/kernel_list.h"
-#include "server/front/relay.h"
+#include "server/front/sessions/relay.h"
 
 typedef struct {
     void *router;
@@ -15,7 +15,7 @@ typedef struct {
     connections_t *connections;
     relays_t *relays;
     diagnosis_t *diagnosis;
-    depot_t *depot;
+    store_link_t *store_link;
     supervisor_t *devices;
     size_t device_count;
     const options_t *options;

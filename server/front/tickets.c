@@ -6,7 +6,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "proto/channel.h"
+#include "proto/transport/channel.h"
 #include "server/store/post.h"
 #include "server/ticket.h"
 

@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 typedef struct {
     int poller;                            /* readable when there is something to do */

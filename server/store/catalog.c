@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
-#include "proto/units.h"
-#include "proto/wire.h"
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
+#include "proto/wire/wire.h"
 #include "server/log.h"
 #include "server/store/packs.h"
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 #define ROW_USERS 256
 #define ROW_BYTES 160 /* but for its strings */

@@ -2,7 +2,7 @@
 #ifndef DEV_SERVER_STORE_LISTING_H
 #define DEV_SERVER_STORE_LISTING_H
 
-#include "proto/codec.h"
+#include "proto/wire/codec.h"
 #include "server/store/names.h"
 #include "server/store/store.h"
 

@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 #define POST_MAX_FDS 2
 

@@ -8,8 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/units.h"
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
 #include "server/log.h"
 #include "server/store/listing.h"
 #include "server/store/post.h"

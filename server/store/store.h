@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "server/store/format.h"
 
 typedef struct store store_t;

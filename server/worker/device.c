@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 dev_status_t device_check_memory(const device_t *device, uint64_t size, dev_error_t *err)
 {

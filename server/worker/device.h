@@ -4,7 +4,7 @@
 
 #include "server/control.h"
 #include "server/memory_budget.h"
-#include "server/worker/tuning.h"
+#include "server/worker/exec/tuning.h"
 
 typedef struct {
     const char *name;

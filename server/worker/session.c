@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "server/spares.h"
-#include "server/worker/prefetch.h"
+#include "server/worker/exec/prefetch.h"
 
 /* These do not count as handles, or the error that names that limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384

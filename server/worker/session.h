@@ -2,10 +2,10 @@
 #ifndef DEV_SERVER_WORKER_SESSION_H
 #define DEV_SERVER_WORKER_SESSION_H
 
-#include "proto/channel.h"
-#include "proto/wire.h"
-#include "server/worker/kernels.h"
-#include "server/worker/table.h"
+#include "proto/transport/channel.h"
+#include "proto/wire/wire.h"
+#include "server/worker/exec/kernel_choice.h"
+#include "server/worker/memory/handle_table.h"
 #include "server/worker/watch.h"
 
 /* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
@@ -56,7 +56,7 @@ typedef struct session {
     /* Each part's own, NULL until it needs them. */
     struct session_graphs *graphs;
     struct session_modules *modules;
-    struct session_crossing *crossing;
+    struct session_peer_copy *crossing;
 
     size_t jobs, clocks; /* in flight; the clocks count among the jobs */
     int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */

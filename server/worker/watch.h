@@ -1,7 +1,7 @@
 #ifndef DEV_SERVER_WORKER_WATCH_H
 #define DEV_SERVER_WORKER_WATCH_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* A descriptor that the worker's loop watches. It usually sits inside its owner's struct. */
 typedef struct watch {

@@ -12,11 +12,11 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 #include "server/log.h"
 #include "server/spawn.h"
-#include "server/worker/part.h"
-#include "server/worker/scheduler.h"
+#include "server/worker/exec/part.h"
+#include "server/worker/exec/scheduler.h"
 
 #define DEVICE_POLL_NS (50 * DEV_US)
 #define LISTEN_NS      (10 * DEV_US) /* between looks at the descriptors, while there is no sleep */

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* It listens on a free port of loopback, or of `host`, and at its ipc endpoint. */
 pid_t daemon_start(dev_text_t *out_endpoint);

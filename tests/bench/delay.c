@@ -15,7 +15,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 
 #define MTU         65520 /* as large as a card's offloads make packets look */
 #define MAX_PACKETS 512   /* far more than TCP's buffers let into flight */

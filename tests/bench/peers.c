@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/host.h"
-#include "proto/clock.h"
+#include "kernels/reference/host.h"
+#include "proto/base/clock.h"
 
 enum { A, B, OUT, OPERANDS };
 

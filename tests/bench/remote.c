@@ -2,7 +2,7 @@
 
 #include <err.h>
 
-#include "kernels/verify.h"
+#include "kernels/reference/verify.h"
 
 dev_tensor_t remote_random(dev_session_t *session, dev_operand_t *operand, uint64_t seed)
 {

@@ -2,7 +2,7 @@
 #ifndef DEV_TESTS_BENCH_REMOTE_H
 #define DEV_TESTS_BENCH_REMOTE_H
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "tests/bench/bench.h"
 
 /* Gives `operand` signed random data for its layout, and returns a tensor that holds the same. */

@@ -9,8 +9,8 @@
 #include <unistd.h>
 #include <zmq.h>
 
-#include "kernels/host.h"
-#include "proto/wire.h"
+#include "kernels/reference/host.h"
+#include "proto/wire/wire.h"
 #include "tests/bench/bench.h"
 #include "tests/bench/daemon.h"
 

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 #include "tests/bench/daemon.h"
 #include "tests/bench/delay.h"
 #include "tests/bench/remote.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "tests/bench/delay.h"
 
 #define IDLE_SECONDS 2.0

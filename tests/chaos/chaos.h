@@ -7,9 +7,9 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "proto/clock.h"
-#include "proto/endpoint.h"
-#include "proto/wire.h"
+#include "proto/base/clock.h"
+#include "proto/transport/endpoint.h"
+#include "proto/wire/wire.h"
 
 #define MAX_CLIENTS 256
 #define MAX_FAULTS  100000

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 #include "tests/chaos/census.h"
 #include "tests/chaos/tasks.h"
 

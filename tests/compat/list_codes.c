@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/command.h"
+#include "proto/wire/command.h"
 
 int main(void)
 {

@@ -20,7 +20,7 @@ FROM_THE_DAEMON = {"answer", "error"}
 
 def tables():
     """The numbers of the messages that a client sends, and of the commands and ops."""
-    kinds = re.findall(r"DEV_MSG_(\w+) = (\d+)", (ROOT / "proto" / "message.h").read_text())
+    kinds = re.findall(r"DEV_MSG_(\w+) = (\d+)", (ROOT / "proto/transport/message.h").read_text())
     codes = (line.split() for line in must(BUILD / "tests" / "list_codes").splitlines())
     return {
         "kinds": {name.lower(): int(n) for name, n in kinds if name.lower() not in FROM_THE_DAEMON},

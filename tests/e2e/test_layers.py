@@ -6,8 +6,8 @@ from fnmatch import fnmatch
 import pytest
 from harness import ROOT
 
-TYPES = [f"proto/{name}.h" for name in ("clock", "error", "layout", "op", "units")]
-REFERENCE = ["kernels/*.h", "kernels/cpu/limits.h"]
+TYPES = ["proto/base/*", "proto/ops/*"]
+REFERENCE = ["kernels/*.h", "kernels/reference/*", "kernels/cpu/limits.h"]
 
 # Beyond its own files and the public header.
 ALLOWED = {
@@ -52,8 +52,8 @@ def test_a_folder_includes_only_the_layers_below_it(folder):
 
 
 def test_only_the_list_knows_which_back_ends_there_are():
-    """The gpu folder is no back end, but what several of them share."""
-    inside = re.compile(r"server/backends/(?!gpu/)\w+/")
+    """common/ and gpu/ are no back ends, but what several of them share."""
+    inside = re.compile(r"server/backends/(?!common/|gpu/)\w+/")
     outsiders = {
         source
         for source, target in includes("server")

@@ -2,7 +2,7 @@
 #ifndef DEV_TESTS_FUZZ_CHECKPOINTS_H
 #define DEV_TESTS_FUZZ_CHECKPOINTS_H
 
-#include "client/lib/state/state.h"
+#include "client/lib/checkpoint/state.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <endian.h>

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/gpu/bundle.h"
-#include "kernels/gpu/image.h"
+#include "kernels/gpu/host/bundle.h"
+#include "kernels/gpu/host/image.h"
 #include "tests/fuzz/fuzz.h"
 
 typedef struct {

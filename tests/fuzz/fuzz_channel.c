@@ -3,8 +3,8 @@
  * end may break, but never gives a record that lies outside its ring. */
 #include <sys/mman.h>
 
-#include "proto/channel.h"
-#include "proto/wire.h"
+#include "proto/transport/channel.h"
+#include "proto/wire/wire.h"
 #include "tests/fuzz/script.h"
 
 /* The layout, as docs/protocol.md gives it. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/caps.h"
-#include "proto/info.h"
-#include "proto/stream.h"
+#include "proto/transport/stream.h"
+#include "proto/wire/caps.h"
+#include "proto/wire/info.h"
 #include "tests/fuzz/pair.h"
 #include "tests/fuzz/script.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/manifest.h"
+#include "proto/wire/manifest.h"
 #include "tests/fuzz/fuzz.h"
 
 unsigned fuzz_start(void)

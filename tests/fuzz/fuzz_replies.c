@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/replies.h"
-#include "proto/module_commands.h"
+#include "client/lib/session/queue/replies.h"
+#include "proto/wire/module_commands.h"
 #include "tests/fuzz/script.h"
 
 #define READ_BYTES 100

@@ -2,7 +2,7 @@
  * Each input is tried as all of them. */
 #include <string.h>
 
-#include "proto/key.h"
+#include "proto/transport/key.h"
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/config.h"
 #include "server/front/admission/clients.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "server/log.h"
 #include "server/store/digest.h"
 #include "server/store/listing.h"

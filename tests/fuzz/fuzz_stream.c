@@ -3,7 +3,7 @@
  * each other. */
 #include <string.h>
 
-#include "proto/stream.h"
+#include "proto/transport/stream.h"
 #include "tests/fuzz/pair.h"
 #include "tests/fuzz/script.h"
 

@@ -10,11 +10,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/channel.h"
-#include "proto/crossing_commands.h"
-#include "proto/graph_commands.h"
-#include "proto/manifest.h"
-#include "proto/module_commands.h"
+#include "proto/transport/channel.h"
+#include "proto/wire/graph_commands.h"
+#include "proto/wire/manifest.h"
+#include "proto/wire/module_commands.h"
+#include "proto/wire/peer_copy_commands.h"
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/control.h"
 #include "server/memory_budget.h"

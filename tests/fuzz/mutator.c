@@ -1,6 +1,6 @@
 /* The driver for ordinary builds. With no arguments it tries the seeds, then a fixed sequence of
  * mutations of them. Given files, such as a campaign's findings, it tries those. */
-#include "proto/error.h"
+#include "proto/base/error.h"
 #include "tests/fuzz/frame.h"
 
 #include <stdio.h>

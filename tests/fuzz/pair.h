@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <zmq.h>
 
-#include "proto/message.h"
+#include "proto/transport/message.h"
 #include "tests/fuzz/fuzz.h"
 
 static inline void pair_open(void *out_sockets[2])

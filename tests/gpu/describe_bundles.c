@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/gpu/bundle.h"
 #include "kernels/gpu/device/args.h"
-#include "kernels/gpu/embedded.h"
+#include "kernels/gpu/host/bundle.h"
+#include "kernels/gpu/host/embedded.h"
 
 static void write_code(const char *path, const dev_gpu_code_t *code)
 {

@@ -2,9 +2,9 @@
 #ifndef DEV_TESTS_GPU_RIG_H
 #define DEV_TESTS_GPU_RIG_H
 
-#include "kernels/gpu/catalog.h"
-#include "kernels/gpu/plan.h"
-#include "kernels/verify.h"
+#include "kernels/gpu/host/plan.h"
+#include "kernels/gpu/host/variants.h"
+#include "kernels/reference/verify.h"
 
 /* The emulator's bundle for that architecture. The caller destroys it. */
 dev_gpu_bundle_t *rig_bundle(const char *arch);

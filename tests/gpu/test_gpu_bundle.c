@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/gpu/bundle.h"
-#include "kernels/gpu/image.h"
+#include "kernels/gpu/host/bundle.h"
+#include "kernels/gpu/host/image.h"
 #include "tests/kernels/op_builder.h"
 
 #define HEADER "devd-kernels 1 hip gfx936\n"

@@ -18,18 +18,18 @@ static dev_op_t matmul(dev_dtype_t a, dev_dtype_t b, int64_t m, int64_t side, in
     return checked(op);
 }
 
-static void add(dev_gpu_catalog_t *catalog, const dev_gpu_bundle_t *bundle)
+static void add(dev_gpu_variants_t *catalog, const dev_gpu_bundle_t *bundle)
 {
     dev_error_t err;
-    assert_succeeds(dev_gpu_catalog_add(catalog, bundle, &err), err);
+    assert_succeeds(dev_gpu_variants_add(catalog, bundle, &err), err);
 }
 
 /* The candidates' names, each followed by a space. */
-static dev_text_t order_of(const dev_gpu_catalog_t *catalog, const dev_gpu_tuning_t *tuned,
+static dev_text_t order_of(const dev_gpu_variants_t *catalog, const dev_gpu_tuning_t *tuned,
                            dev_op_t op)
 {
     dev_gpu_candidates_t candidates;
-    dev_gpu_catalog_candidates(catalog, tuned, &op, &candidates);
+    dev_gpu_variants_candidates(catalog, tuned, &op, &candidates);
     dev_text_t order = {""};
     for (size_t i = 0, used = 0; i < candidates.count; i++)
         used += (size_t)snprintf(order.text + used, sizeof order.text - used, "%s ",
@@ -60,7 +60,7 @@ static void the_default_table(void **state)
     };
     for (size_t i = 0; i < DEV_COUNT(cases); i++) {
         dev_gpu_bundle_t *bundle = rig_bundle(cases[i].arch);
-        dev_gpu_catalog_t catalog = {0};
+        dev_gpu_variants_t catalog = {0};
         add(&catalog, bundle);
         dev_text_t order = order_of(
             &catalog, NULL, matmul(cases[i].a, cases[i].b, cases[i].m, 4096, cases[i].groups));
@@ -95,7 +95,7 @@ static void a_tuned_table_comes_before_a_later_bundle_and_that_before_the_defaul
     (void)state;
     static dev_gpu_bundle_t later = {.manifest.count = 1};
     dev_gpu_bundle_t *first = rig_bundle("gfx906");
-    dev_gpu_catalog_t catalog = {0};
+    dev_gpu_variants_t catalog = {0};
     dev_op_t op = matmul(DEV_F32, DEV_F32, 4096, 4096, 0);
     add(&catalog, first);
     assert_string_equal(order_of(&catalog, NULL, op).text, "fma_128x128 fma_64x64 stream_nk_4x16 ");
@@ -127,14 +127,14 @@ static void a_full_catalog_is_left_as_it_was(void **state)
     for (size_t i = 0; i < many.manifest.count; i++)
         snprintf(many.manifest.variants[i].name.text, sizeof(dev_gpu_name_t), "v%zu", i);
     dev_gpu_bundle_t *first = rig_bundle("gfx906");
-    dev_gpu_catalog_t catalog = {0};
+    dev_gpu_variants_t catalog = {0};
     dev_error_t err;
     add(&catalog, first);
-    assert_int_equal(dev_gpu_catalog_add(&catalog, &many, &err), DEV_ERR_LIMIT);
+    assert_int_equal(dev_gpu_variants_add(&catalog, &many, &err), DEV_ERR_LIMIT);
     assert_true(catalog.count == first->manifest.count && catalog.bundle_count == 1);
     while (catalog.bundle_count < DEV_GPU_MAX_BUNDLES)
         add(&catalog, first);
-    assert_int_equal(dev_gpu_catalog_add(&catalog, first, &err), DEV_ERR_LIMIT);
+    assert_int_equal(dev_gpu_variants_add(&catalog, first, &err), DEV_ERR_LIMIT);
     dev_gpu_bundle_destroy(&first);
 }
 

@@ -20,17 +20,18 @@ static uint64_t seed;
 static int list_targets(void **state)
 {
     (void)state;
-    dev_gpu_catalog_t seen = {0};
+    dev_gpu_variants_t seen = {0};
     for (size_t a = 0; a < DEV_COUNT(archs); a++) {
         bundles[a] = rig_bundle(archs[a]);
         const dev_gpu_manifest_t *manifest = &bundles[a]->manifest;
         for (const dev_gpu_variant_t *v = manifest->variants;
              v < manifest->variants + manifest->count; v++)
-            if (v->serves.ops & DEV_GPU_MATMUL_OPS && dev_gpu_catalog_find(&seen, v->name.text) < 0)
+            if (v->serves.ops & DEV_GPU_MATMUL_OPS &&
+                dev_gpu_variants_find(&seen, v->name.text) < 0)
                 targets[target_count++] = (target_t){archs[a], v};
         dev_error_t err;
         if (a > 0)
-            assert_succeeds(dev_gpu_catalog_add(&seen, bundles[a], &err), err);
+            assert_succeeds(dev_gpu_variants_add(&seen, bundles[a], &err), err);
     }
     return 0;
 }

@@ -9,7 +9,7 @@ static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
 static const int64_t shapes[][2] = {{1, 1}, {3, 64}, {67, 41}, {2, 2100}};
 
 static dev_gpu_bundle_t *bundle;
-static dev_gpu_catalog_t catalog;
+static dev_gpu_variants_t catalog;
 static dev_random_t draws;
 
 static int open_catalog(void **state)
@@ -17,7 +17,7 @@ static int open_catalog(void **state)
     (void)state;
     dev_error_t err;
     bundle = rig_bundle(archs[0]);
-    return (int)dev_gpu_catalog_add(&catalog, bundle, &err);
+    return (int)dev_gpu_variants_add(&catalog, bundle, &err);
 }
 
 static int close_catalog(void **state)
@@ -30,7 +30,7 @@ static int close_catalog(void **state)
 static const dev_gpu_variant_t *variant_for(const dev_op_t *op)
 {
     dev_gpu_candidates_t candidates;
-    dev_gpu_catalog_candidates(&catalog, NULL, op, &candidates);
+    dev_gpu_variants_candidates(&catalog, NULL, op, &candidates);
     assert_int_equal(candidates.count, 1);
     return catalog.variants[candidates.indices[0]];
 }

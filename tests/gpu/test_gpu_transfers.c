@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
+#include "server/backends/common/crash_guard.h"
 #include "server/backends/hip/hip_backend.h"
-#include "server/backends/trial.h"
 #include "tests/test.h"
 
 #define BYTES (3 * DEV_MAX_BULK + 1000)

@@ -8,8 +8,8 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/isa.h"
-#include "kernels/host.h"
-#include "kernels/reference.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/reference.h"
 
 enum {
     ARG_SET = 1,

@@ -2,7 +2,7 @@
 #ifndef DEV_TESTS_KERNELS_MATMUL_CASES_H
 #define DEV_TESTS_KERNELS_MATMUL_CASES_H
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 
 typedef struct {
     dev_dtype_t a, b, out, bias; /* bias 0: none */

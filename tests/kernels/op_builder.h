@@ -5,9 +5,9 @@
 
 #include <math.h>
 
-#include "kernels/host.h"
-#include "kernels/reference.h"
-#include "kernels/verify.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/reference.h"
+#include "kernels/reference/verify.h"
 #include "tests/test.h"
 
 /* LAYOUT(DEV_F32, 2, 3) is f32[2, 3]. */

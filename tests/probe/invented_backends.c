@@ -3,8 +3,8 @@
  * one wrong bit. */
 #include <stdlib.h>
 
+#include "server/backends/common/vendor.h"
 #include "server/backends/cpu/cpu_backend.h"
-#include "server/backends/vendor.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/codec.h"
+#include "proto/wire/codec.h"
 #include "server/log.h"
 #include "server/store/digest.h"
 #include "server/store/store.h"

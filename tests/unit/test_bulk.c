@@ -1,7 +1,7 @@
 /* Copying chunks, and choosing the way. The times are made up: nothing here is measured. */
-#include "proto/bulk.h"
-#include "proto/error.h"
-#include "proto/wire.h"
+#include "proto/base/error.h"
+#include "proto/transport/bulk.h"
+#include "proto/wire/wire.h"
 #include "tests/test.h"
 
 #define CHUNKS 320

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/host.h"
-#include "proto/channel.h"
-#include "proto/wire.h"
+#include "kernels/reference/host.h"
+#include "proto/transport/channel.h"
+#include "proto/wire/wire.h"
 #include "tests/test.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* MessagePack, commands and replies, from good, damaged and random bytes. */
-#include "kernels/host.h"
-#include "proto/view.h"
+#include "kernels/reference/host.h"
+#include "proto/ops/view.h"
 #include "tests/test.h"
 
 static dev_reader_t reader;

@@ -1,6 +1,6 @@
 /* A storage's marks, against a plain array with an entry for each byte. */
-#include "kernels/host.h"
-#include "server/worker/fault.h"
+#include "kernels/reference/host.h"
+#include "server/worker/memory/fault.h"
 #include "tests/test.h"
 
 enum { BYTES = 600 };

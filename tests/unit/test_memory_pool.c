@@ -1,5 +1,5 @@
 /* The source here hands out numbers, not memory, so a pool that touched a block would crash. */
-#include "server/backends/memory_pool.h"
+#include "server/backends/common/memory_pool.h"
 #include "tests/test.h"
 
 #define MAX_SLABS 256

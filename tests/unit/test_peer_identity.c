@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/endpoint.h"
+#include "proto/transport/endpoint.h"
 #include "server/front/admission/accepted.h"
 #include "server/front/admission/socket_owner.h"
 #include "tests/test.h"

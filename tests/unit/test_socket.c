@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/socket.h"
+#include "proto/transport/socket.h"
 #include "tests/test.h"
 
 #define PATIENCE_POLLS 12000 /* of 10 ms: only a hang reaches it */

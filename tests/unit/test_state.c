@@ -1,5 +1,5 @@
 /* States in memory, and what happens to their files. tests/e2e/test_checkpoints.py has the rest. */
-#include "client/lib/state/state.h"
+#include "client/lib/checkpoint/state.h"
 #include "tests/test.h"
 
 #include <stdio.h>

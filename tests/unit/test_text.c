@@ -1,6 +1,6 @@
 /* What people type: endpoints, sizes and times; and others' text made safe to print. */
-#include "proto/endpoint.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/transport/endpoint.h"
 #include "tests/test.h"
 
 #include <stdio.h>

@@ -4,8 +4,8 @@
 #define DEVCTL_JOB_JOB_H
 
 #include "client/devctl/job/remote.h"
-#include "kernels/host.h"
-#include "kernels/verify.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/verify.h"
 
 typedef struct {
     dev_session_t *session;

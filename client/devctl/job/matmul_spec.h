@@ -2,9 +2,9 @@
 #ifndef DEVCTL_JOB_MATMUL_SPEC_H
 #define DEVCTL_JOB_MATMUL_SPEC_H
 
+#include "client/devctl/cli/option.h"
+#include "client/devctl/cli/output/report.h"
 #include "client/devctl/job/measure.h"
-#include "client/devctl/option.h"
-#include "client/devctl/output/report.h"
 
 typedef struct {
     int64_t m, n, k;

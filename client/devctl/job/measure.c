@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/devctl/cli/output/progress.h"
+#include "client/devctl/cli/output/report.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
-#include "client/devctl/output/progress.h"
-#include "client/devctl/output/report.h"
 
 #define MIB (UINT64_C(1) << 20)
 

@@ -2,8 +2,8 @@
 #ifndef DEVCTL_JOB_REMOTE_H
 #define DEVCTL_JOB_REMOTE_H
 
-#include "client/devctl/target.h"
-#include "proto/op.h"
+#include "client/devctl/cli/target.h"
+#include "proto/ops/op.h"
 
 /* The device's side of an op's operands. An absent input is "no tensor". */
 typedef struct {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "kernels/cpu/limits.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 static bool starts_with(const char *text, const char *start)
 {

@@ -3,7 +3,7 @@
 #ifndef DEVCTL_JOB_ROOM_H
 #define DEVCTL_JOB_ROOM_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* The bytes that the session's device had free when the session opened, and no more than this host
  * has now if the device is this host's CPU. */

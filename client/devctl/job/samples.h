@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 
 typedef struct {
     double least, median, p90, p99, p999, most;

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/checkpoint/scheme.h"
 #include "client/lib/module/match.h"
 #include "client/lib/module/sender.h"
-#include "client/lib/state/scheme.h"
 
 static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
                                  dev_pace_t *out_pace, dev_dtype_t *out_quantize)

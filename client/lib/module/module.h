@@ -3,10 +3,10 @@
 #ifndef DEV_CLIENT_MODULE_MODULE_H
 #define DEV_CLIENT_MODULE_MODULE_H
 
-#include "client/lib/queue.h"
-#include "client/lib/state/state.h"
-#include "proto/manifest.h"
-#include "proto/module_commands.h"
+#include "client/lib/checkpoint/state.h"
+#include "client/lib/session/queue/queue.h"
+#include "proto/wire/manifest.h"
+#include "proto/wire/module_commands.h"
 
 /* What the library knows of a module. Its entries are in the worker's order. */
 typedef struct dev_remote {

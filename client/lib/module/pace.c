@@ -1,7 +1,7 @@
 #include "client/lib/module/pace.h"
 
-#include "proto/clock.h"
-#include "proto/units.h"
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
 
 /* A report is due after this long, or this many bytes. */
 #define PERIOD_NS    (20 * DEV_MS)

@@ -2,7 +2,7 @@
 #ifndef DEV_CLIENT_MODULE_PACE_H
 #define DEV_CLIENT_MODULE_PACE_H
 
-#include "client/lib/session.h"
+#include "client/lib/session/session.h"
 
 /* Zeroed but for `session`, the caller's function and the total, it is at the start. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/elementwise/move.h"
 #include "kernels/formats.h"
-#include "kernels/reference.h"
+#include "kernels/reference/reference.h"
 
 /* Tens of microseconds of work, which is about what waking a thread takes. */
 #define TASK_ELEMENTS 65536

@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/pool.h"
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 /* Runs an op that has passed dev_op_check() and dev_op_check_values(), with a usable `isa`. It
  * allocates nothing, a small op wakes no thread, and the result is the same on any number of them.

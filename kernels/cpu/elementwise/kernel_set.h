@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/elementwise/span.h"
 #include "kernels/cpu/isa.h"
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 /* The most elements of a span: whole MX blocks, and few enough that its f32 copies stay in L1. */
 #define DEV_STRIP 1024

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/cpu/elementwise/span.h"
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 
 #define TASK_BYTES (INT64_C(256) << 10)
 

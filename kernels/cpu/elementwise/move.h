@@ -3,7 +3,7 @@
 #define DEV_KERNELS_CPU_ELEMENTWISE_MOVE_H
 
 #include "kernels/cpu/pool.h"
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 void dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out);
 

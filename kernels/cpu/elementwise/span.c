@@ -1,6 +1,6 @@
 #include "kernels/cpu/elementwise/span.h"
 
-#include "proto/layout.h"
+#include "proto/ops/layout.h"
 
 typedef struct {
     dev_grid_t grid;

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/isa.h"
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 /* Kernels multiply words of 32 bits, each of which holds one, two or four neighbours along K. */
 typedef uint32_t dev_word_t;

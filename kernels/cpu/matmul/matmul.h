@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/pool.h"
-#include "proto/op.h"
+#include "proto/ops/op.h"
 
 /* The scratch memory: 32 MiB and 4 MiB a thread, which become resident only as they are used. */
 typedef struct dev_multiplier dev_multiplier_t;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/backends/vendor.h"
+#include "server/backends/common/vendor.h"
 
 #ifdef __aarch64__
 #define HOST "aarch64"

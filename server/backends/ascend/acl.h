@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_ASCEND_ACL_H
 #define DEV_SERVER_ASCEND_ACL_H
 
-#include "server/backends/probe.h"
+#include "server/backends/common/probe.h"
 
 typedef void *acl_stream_t, *acl_event_t;
 typedef struct acl_tensor *acl_tensor_t;

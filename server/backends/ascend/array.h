@@ -2,7 +2,7 @@
 #ifndef DEV_SERVER_ASCEND_ARRAY_H
 #define DEV_SERVER_ASCEND_ARRAY_H
 
-#include "proto/op.h"
+#include "proto/ops/op.h"
 #include "server/backends/ascend/acl.h"
 
 #define ARRAY_MAX_RANK 4

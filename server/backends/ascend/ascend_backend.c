@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "server/backends/ascend/dispatch.h"
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/staging.h"

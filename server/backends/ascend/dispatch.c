@@ -5,7 +5,7 @@
 
 #include "server/backends/ascend/known_answer.h"
 #include "server/backends/ascend/memory.h"
-#include "server/backends/trial.h"
+#include "server/backends/common/crash_guard.h"
 #include "server/log.h"
 
 /* How a route did with one combination of types and parameters. */

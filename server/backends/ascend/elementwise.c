@@ -1,7 +1,7 @@
 /* The routes of the ops that move or map elements. */
 #include <math.h>
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
 #include "server/backends/ascend/route.h"

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/host.h"
-#include "kernels/verify.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/verify.h"
 #include "server/backends/ascend/memory.h"
 
 /* K has an odd number of MX blocks, and is short enough for a 16-bit sum to fail. */

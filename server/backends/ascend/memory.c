@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "proto/units.h"
-#include "server/backends/memory_pool.h"
+#include "proto/base/units.h"
+#include "server/backends/common/memory_pool.h"
 
 #define MAX_SCRATCH    64 /* arrays at once: twice what the longest formula holds */
 #define MAX_KEPT       4096

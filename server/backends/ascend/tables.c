@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
 

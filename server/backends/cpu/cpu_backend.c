@@ -14,9 +14,9 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
-#include "proto/bulk.h"
-#include "proto/clock.h"
-#include "proto/units.h"
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
+#include "proto/transport/bulk.h"
 #include "server/backends/cpu/cpu_memory.h"
 
 #define WORK_PER_THREAD_MS 5e7

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "kernels/cpu/limits.h"
-#include "proto/layout.h"
-#include "proto/wire.h"
+#include "proto/ops/layout.h"
+#include "proto/wire/wire.h"
 
 #define MAPPED_FROM (256 * DEV_KIB) /* smaller allocations come from the heap */
 #define CACHE_LINE  64

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
+#include "server/backends/common/vendor.h"
 #include "server/backends/cuda/symbols.h"
 #include "server/backends/cuda/types.h"
 #include "server/backends/gpu/gpu_backend.h"
-#include "server/backends/vendor.h"
 
 #define FIELD(name, ...) int (*name)(__VA_ARGS__);
 typedef struct {

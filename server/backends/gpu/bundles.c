@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/gpu/embedded.h"
+#include "kernels/gpu/host/embedded.h"
 #include "server/log.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef DEV_SERVER_GPU_BUNDLES_H
 #define DEV_SERVER_GPU_BUNDLES_H
 
-#include "kernels/gpu/bundle.h"
+#include "kernels/gpu/host/bundle.h"
 #include "server/backends/backend.h"
 
 #define GPU_EMBEDDED "embedded"

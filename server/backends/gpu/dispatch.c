@@ -37,7 +37,7 @@ static bool can_run(const gpu_kernel_t *kernel, const dev_op_t *op)
 static const gpu_kernel_t *best_variant(const gpu_kernel_set_t *set, const dev_op_t *op)
 {
     dev_gpu_candidates_t candidates;
-    dev_gpu_catalog_candidates(&set->catalog, NULL, op, &candidates);
+    dev_gpu_variants_candidates(&set->catalog, NULL, op, &candidates);
     for (size_t i = 0; i < candidates.count; i++)
         if (set->kernels[GPU_BLAS_KERNELS + candidates.indices[i]].on)
             return &set->kernels[GPU_BLAS_KERNELS + candidates.indices[i]];
@@ -72,7 +72,7 @@ static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err
 /* ---- The launch ---- */
 
 static dev_status_t launch_variant(const gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                                   const dev_op_t *op, gpu_ticket_t *ticket, dev_error_t *err)
+                                   const dev_op_t *op, gpu_status_slot_t *ticket, dev_error_t *err)
 {
     const gpu_runtime_t *runtime = dispatcher->runtime;
     dev_gpu_plan_t plan;
@@ -114,7 +114,7 @@ static gpu_gemm_t gemm_of(const dev_op_t *op)
 
 /* The same product with nothing to sum is its bias. */
 static dev_status_t write_bias(const gpu_dispatcher_t *dispatcher, dev_op_t op,
-                               gpu_ticket_t *ticket, dev_error_t *err)
+                               gpu_status_slot_t *ticket, dev_error_t *err)
 {
     op.args.matmul.k = 0;
     const gpu_kernel_t *kernel = best_variant(&dispatcher->set, &op);
@@ -123,7 +123,7 @@ static dev_status_t write_bias(const gpu_dispatcher_t *dispatcher, dev_op_t op,
 }
 
 static dev_status_t launch_blas(const gpu_dispatcher_t *dispatcher, const dev_op_t *op,
-                                gpu_ticket_t *ticket, dev_error_t *err)
+                                gpu_status_slot_t *ticket, dev_error_t *err)
 {
     const gpu_runtime_t *runtime = dispatcher->runtime;
     if (op->in[DEV_IN_BIAS].layout.dtype)
@@ -138,15 +138,15 @@ static dev_status_t launch_blas(const gpu_dispatcher_t *dispatcher, const dev_op
 }
 
 dev_status_t gpu_launch(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                        const dev_op_t *op, gpu_ticket_t *ticket, dev_error_t *err)
+                        const dev_op_t *op, gpu_status_slot_t *ticket, dev_error_t *err)
 {
     ticket->writes_status = false;
     return is_blas(kernel) ? launch_blas(dispatcher, op, ticket, err)
                            : launch_variant(dispatcher, kernel, op, ticket, err);
 }
 
-dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job, gpu_ticket_t *ticket,
-                          dev_error_t *err)
+dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
+                          gpu_status_slot_t *ticket, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &dispatcher->set;
     const gpu_kernel_t *kernel = choose(set, job), *fallback;
@@ -167,7 +167,8 @@ dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job, gpu_
     return status;
 }
 
-dev_status_t gpu_ticket_check(const gpu_ticket_t *ticket, const dev_op_t *op, dev_error_t *err)
+dev_status_t gpu_status_slot_check(const gpu_status_slot_t *ticket, const dev_op_t *op,
+                                   dev_error_t *err)
 {
     return ticket->writes_status ? dev_gpu_status_check(op, ticket->status, err) : DEV_OK;
 }

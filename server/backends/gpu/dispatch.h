@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_GPU_DISPATCH_H
 #define DEV_SERVER_GPU_DISPATCH_H
 
-#include "kernels/gpu/catalog.h"
-#include "kernels/gpu/plan.h"
+#include "kernels/gpu/host/plan.h"
+#include "kernels/gpu/host/variants.h"
 #include "server/backends/backend.h"
 #include "server/backends/gpu/memory.h"
 
@@ -20,7 +20,7 @@ typedef struct {
 
 /* Both arrays have the BLAS kernels, then the catalog's. */
 typedef struct {
-    dev_gpu_catalog_t catalog;
+    dev_gpu_variants_t catalog;
     gpu_kernel_t kernels[GPU_MAX_KERNELS];
     backend_kernel_t listed[GPU_MAX_KERNELS];
 } gpu_kernel_set_t;
@@ -38,20 +38,21 @@ typedef struct {
 typedef struct {
     dev_gpu_status_t *status; /* from the caller, in pinned memory */
     bool writes_status;
-} gpu_ticket_t;
+} gpu_status_slot_t;
 
 /* What the vendor's BLAS is asked to do in one type. It has no name. */
 dev_gpu_variant_t gpu_blas_variant(dev_dtype_t dtype);
 
 /* Queues the job on the best kernel that is on, and names that in it. */
-dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job, gpu_ticket_t *ticket,
-                          dev_error_t *err);
+dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
+                          gpu_status_slot_t *ticket, dev_error_t *err);
 
 /* Queues an op on a kernel that serves it, which need be neither on nor in the set. */
 dev_status_t gpu_launch(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                        const dev_op_t *op, gpu_ticket_t *ticket, dev_error_t *err);
+                        const dev_op_t *op, gpu_status_slot_t *ticket, dev_error_t *err);
 
 /* What the op found in its counts or indices, once it has finished. */
-dev_status_t gpu_ticket_check(const gpu_ticket_t *ticket, const dev_op_t *op, dev_error_t *err);
+dev_status_t gpu_status_slot_check(const gpu_status_slot_t *ticket, const dev_op_t *op,
+                                   dev_error_t *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "server/backends/gpu/loader.h"
 
 #define WORK_PER_UNIT_MS 2e8 /* a compute unit's, between its matrix cores and its memory */
@@ -14,7 +14,7 @@
 typedef struct {
     backend_job_t *job;
     gpu_event_t start, stop;
-    gpu_ticket_t ticket;
+    gpu_status_slot_t ticket;
 } slot_t;
 
 typedef struct {
@@ -98,7 +98,7 @@ static dev_status_t finish(const gpu_runtime_t *runtime, const slot_t *slot, int
     DEV_TRY(gpu_require(runtime, code, "run a kernel", &job->error));
     job->device_ns = llround(DEV_MAX((double)ms, 0) * 1e6);
     DEV_TRY(job->error.status);
-    return gpu_ticket_check(&slot->ticket, &job->op, &job->error);
+    return gpu_status_slot_check(&slot->ticket, &job->op, &job->error);
 }
 
 backend_job_t *gpu_poll(backend_device_t *base)

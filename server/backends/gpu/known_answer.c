@@ -1,7 +1,7 @@
 #include "server/backends/gpu/known_answer.h"
 
-#include "kernels/host.h"
-#include "kernels/verify.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/verify.h"
 
 #define OPERANDS     (DEV_MAX_INPUTS + 1)
 #define ENTRIES      2 /* of a batch, and groups */
@@ -16,7 +16,7 @@ enum { CODE, TYPE_A, TYPE_B, TYPE_OUT, PARAM_0, PARAM_1, TRAITS };
 typedef struct {
     gpu_dispatcher_t *dispatcher;
     const gpu_kernel_t *kernel;
-    gpu_ticket_t ticket;
+    gpu_status_slot_t ticket;
     dev_random_t random;
     uint32_t seen[TRAITS]; /* a bit for each value that has come up */
     unsigned cases;
@@ -201,7 +201,7 @@ static dev_status_t judge(check_t *check, dev_op_t *host, dev_op_t *device, dev_
     dev_verdict_t verdict;
     DEV_TRY(fill_host(check, host, err));
     DEV_TRY(run(check, host, device, err));
-    DEV_TRY(gpu_ticket_check(&check->ticket, device, err));
+    DEV_TRY(gpu_status_slot_check(&check->ticket, device, err));
     DEV_TRY(dev_verify(host, &verdict, err));
     if (!verdict.passed)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "wrong result of %s into %s: %s", name,
@@ -212,7 +212,7 @@ static dev_status_t judge(check_t *check, dev_op_t *host, dev_op_t *device, dev_
         return DEV_OK;
     dev_operand_set(&host->in[place], 0, 1, -1);
     DEV_TRY(run(check, host, device, err));
-    if (gpu_ticket_check(&check->ticket, device, err) != DEV_ERR_RANGE)
+    if (gpu_status_slot_check(&check->ticket, device, err) != DEV_ERR_RANGE)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s does not report a -1 in its %s", name,
                         dev_op_info(host->code)->inputs[place]);
     return DEV_OK;

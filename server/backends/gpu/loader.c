@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/backends/common/crash_guard.h"
 #include "server/backends/gpu/bundles.h"
 #include "server/backends/gpu/known_answer.h"
-#include "server/backends/trial.h"
 #include "server/log.h"
 
 #define OFF_VARIABLE "DEVD_KERNELS_OFF"
@@ -154,9 +154,9 @@ static dev_status_t load(gpu_loader_t *loader, dev_gpu_bundle_t **bundle, const 
 /* A kernel takes the place of an earlier one of its name, unless only that one is on. */
 static dev_status_t install(gpu_kernel_set_t *set, const loaded_t *loaded, dev_error_t *err)
 {
-    DEV_TRY(dev_gpu_catalog_add(&set->catalog, loaded->bundle, err));
+    DEV_TRY(dev_gpu_variants_add(&set->catalog, loaded->bundle, err));
     for (size_t i = 0; i < loaded->bundle->manifest.count; i++) {
-        int index = dev_gpu_catalog_find(&set->catalog, loaded->listed[i].name);
+        int index = dev_gpu_variants_find(&set->catalog, loaded->listed[i].name);
         gpu_kernel_t *kernel = &set->kernels[GPU_BLAS_KERNELS + index];
         if (loaded->kernels[i].on || !kernel->on) {
             *kernel = loaded->kernels[i];
@@ -286,9 +286,9 @@ static dev_status_t require_all_on(const loaded_t *loaded, dev_error_t *err)
 /* Its checks have waited for the compute stream, so nothing is running the earlier one's code. */
 static dev_status_t replace_sent(gpu_loader_t *loader, loaded_t **loaded, dev_error_t *err)
 {
-    dev_gpu_catalog_t rehearsal = loader->unsent.catalog;
+    dev_gpu_variants_t rehearsal = loader->unsent.catalog;
     DEV_TRY(require_all_on(*loaded, err));
-    DEV_TRY(dev_gpu_catalog_add(&rehearsal, (*loaded)->bundle, err));
+    DEV_TRY(dev_gpu_variants_add(&rehearsal, (*loaded)->bundle, err));
     loader->dispatcher->set = loader->unsent;
     unload(loader, &loader->sent);
     loader->sent = *loaded;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/backends/memory_pool.h"
+#include "server/backends/common/memory_pool.h"
 
 /* Uploads fill a ring of segments, with one event for a segment however small they are. */
 #define SEGMENT_BYTES (4 * DEV_MAX_BULK)

@@ -6,7 +6,7 @@
 #ifndef DEV_SERVER_GPU_MEMORY_H
 #define DEV_SERVER_GPU_MEMORY_H
 
-#include "proto/op.h"
+#include "proto/ops/op.h"
 #include "server/backends/gpu/runtime.h"
 
 typedef struct gpu_memory gpu_memory_t;

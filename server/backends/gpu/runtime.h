@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_GPU_RUNTIME_H
 #define DEV_SERVER_GPU_RUNTIME_H
 
-#include "server/backends/probe.h"
+#include "server/backends/common/probe.h"
 
 /* HIP took these numbers from CUDA. */
 enum { GPU_OUT_OF_MEMORY = 2, GPU_NOT_READY = 600 };

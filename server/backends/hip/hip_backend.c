@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/backends/common/vendor.h"
 #include "server/backends/gpu/gpu_backend.h"
 #include "server/backends/hip/symbols.h"
 #include "server/backends/hip/types.h"
-#include "server/backends/vendor.h"
 
 #define PROPERTIES_BYTES 8192 /* far beyond either layout, since DTK's is not published */
 #define NAME_BYTES       256  /* the marketing name, with which both begin */

@@ -8,7 +8,7 @@
 #ifndef DEV_SERVER_FRONT_ADMISSION_ACCEPTED_H
 #define DEV_SERVER_FRONT_ADMISSION_ACCEPTED_H
 
-#include "proto/message.h"
+#include "proto/transport/message.h"
 
 #define ACCEPTED_KEPT 1024 /* closed connections whose last messages can still be identified */
 

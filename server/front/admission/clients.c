@@ -5,8 +5,8 @@
 #include <strings.h>
 #include <zmq.h>
 
-#include "proto/key.h"
-#include "proto/lines.h"
+#include "proto/base/lines.h"
+#include "proto/transport/key.h"
 #include "server/options.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.@-"

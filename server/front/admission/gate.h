@@ -5,10 +5,10 @@
 #ifndef DEV_SERVER_FRONT_ADMISSION_GATE_H
 #define DEV_SERVER_FRONT_ADMISSION_GATE_H
 
-#include "proto/endpoint.h"
-#include "proto/key.h"
-#include "proto/message.h"
-#include "proto/socket.h"
+#include "proto/transport/endpoint.h"
+#include "proto/transport/key.h"
+#include "proto/transport/message.h"
+#include "proto/transport/socket.h"
 #include "server/front/admission/accepted.h"
 #include "server/front/admission/clients.h"
 #include "server/front/admission/logins.h"

@@ -5,8 +5,8 @@
 
 #include <sys/stat.h>
 
-#include "proto/endpoint.h"
-#include "proto/socket.h"
+#include "proto/transport/endpoint.h"
+#include "proto/transport/socket.h"
 #include "server/options.h"
 
 typedef struct {

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/endpoint.h"
+#include "proto/transport/endpoint.h"
 
 static void copy_address(const dev_sockaddr_t *address, __be32 out_host[4], __be16 *out_port)
 {

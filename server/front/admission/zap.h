@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_FRONT_ADMISSION_ZAP_H
 #define DEV_SERVER_FRONT_ADMISSION_ZAP_H
 
-#include "proto/key.h"
-#include "proto/socket.h"
+#include "proto/transport/key.h"
+#include "proto/transport/socket.h"
 
 #define ZAP_FRAME_BYTES 128 /* a longer frame is cut */
 

@@ -1,7 +1,7 @@
 #include "server/front/devices/diagnosis.h"
 
-#include "proto/clock.h"
-#include "server/front/address.h"
+#include "proto/base/clock.h"
+#include "server/front/sessions/address.h"
 
 #define NO_PATHS (PROBE_PATH_OK + 1)
 

@@ -2,7 +2,7 @@
 #ifndef DEV_SERVER_FRONT_DEVICES_DIAGNOSIS_H
 #define DEV_SERVER_FRONT_DEVICES_DIAGNOSIS_H
 
-#include "proto/message.h"
+#include "proto/transport/message.h"
 #include "server/front/devices/probes.h"
 
 #define DIAGNOSIS_MAX_ASKERS 256

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/info.h"
-#include "proto/wire.h"
+#include "proto/wire/info.h"
+#include "proto/wire/wire.h"
 
 #define PAGE_ENTRIES (DEV_MAX_BODY / (sizeof(backend_kernel_t) + 256))
 

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/command.h"
-#include "proto/units.h"
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
+#include "proto/wire/command.h"
 #include "server/log.h"
 #include "server/spawn.h"
 
@@ -98,8 +98,8 @@ static void fill_page(const supervisor_t *supervisor)
 
 static dev_status_t equip_worker(const supervisor_t *supervisor, int page_fd, dev_error_t *err)
 {
-    int fds[1 + DEPOT_FDS] = {page_fd};
-    DEV_TRY(depot_connect(supervisor->depot, supervisor->name.text, &fds[1], err));
+    int fds[1 + STORE_LINK_FDS] = {page_fd};
+    DEV_TRY(store_link_connect(supervisor->store_link, supervisor->name.text, &fds[1], err));
     dev_status_t status = control_send(supervisor->control, fds, DEV_COUNT(fds), NULL, err);
     for (size_t i = 1; i < DEV_COUNT(fds); i++)
         close(fds[i]);
@@ -126,13 +126,13 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 }
 
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, depot_t *depot, size_t index,
-                             dev_error_t *err)
+                             const options_t *options, loop_t *loop, store_link_t *store_link,
+                             size_t index, dev_error_t *err)
 {
     *supervisor = (supervisor_t){.name = *name,
                                  .options = options,
                                  .loop = loop,
-                                 .depot = depot,
+                                 .store_link = store_link,
                                  .index = index,
                                  .control = -1};
     STAILQ_INIT(&supervisor->handovers);

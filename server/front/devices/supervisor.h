@@ -4,11 +4,11 @@
 
 #include <sys/queue.h>
 
-#include "proto/channel.h"
+#include "proto/transport/channel.h"
 #include "server/control.h"
-#include "server/front/depot.h"
 #include "server/front/devices/selection.h"
 #include "server/front/loop.h"
+#include "server/front/store_link.h"
 
 typedef enum {
     WORKER_ABSENT, /* waiting out the back-off */
@@ -28,7 +28,7 @@ typedef struct {
     /* The rest is private. */
     const options_t *options;
     loop_t *loop;
-    depot_t *depot;
+    store_link_t *store_link;
     size_t index;
     pid_t pid;
     int control;
@@ -44,8 +44,8 @@ typedef struct {
 
 /* Starts the first worker. Its events come as WATCH_WORKER with `index`. */
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, depot_t *depot, size_t index,
-                             dev_error_t *err);
+                             const options_t *options, loop_t *loop, store_link_t *store_link,
+                             size_t index, dev_error_t *err);
 
 /* Asks the worker to finish its op and stop; then waits for it, and kills it at the deadline. */
 void supervisor_dismiss(supervisor_t *supervisor);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 void exposition_family(FILE *to, const char *name, const char *help)
 {

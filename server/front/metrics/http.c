@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/endpoint.h"
+#include "proto/base/clock.h"
+#include "proto/transport/endpoint.h"
 #include "server/front/metrics/exposition.h"
 #include "server/log.h"
 

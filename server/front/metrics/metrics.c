@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "server/front/metrics/exposition.h"
-#include "server/front/sessions.h"
+#include "server/front/sessions/sessions.h"
 
 const char *metrics_why_not_ready(const requests_t *node)
 {
@@ -166,5 +166,5 @@ void metrics_write(const requests_t *node, time_t start_time, FILE *to)
     write_admission(node, to);
     write_devices(node, to);
     write_users(node->relays, to);
-    write_store(node->depot->store, to);
+    write_store(node->store_link->store, to);
 }

@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 #include "server/log.h"
 #include "server/store/post.h"
 #include "server/worker/blobs/line.h"

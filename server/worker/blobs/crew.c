@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
+#include "proto/base/clock.h"
 
 /* Small blobs wait no longer for company, so the next load finds those of one that has stalled. */
 #define GATHER_NS (250 * DEV_MS)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/manifest.h"
+#include "proto/wire/manifest.h"
 #include "server/worker/blobs/packer.h"
 
 typedef struct {

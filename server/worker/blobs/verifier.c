@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "server/log.h"
 
 #define SMALLEST_BLOB (64 * DEV_KIB) /* smaller ones would crowd out those that take the time */

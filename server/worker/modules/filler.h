@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_WORKER_MODULES_FILLER_H
 #define DEV_SERVER_WORKER_MODULES_FILLER_H
 
-#include "server/worker/jobs.h"
+#include "server/worker/exec/jobs.h"
 #include "server/worker/modules/module.h"
 
 /* Zeroed but for `jobs`, it is ready. It fills one entry at a time. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 /* A session counts once among a version's users, however many handles it has to it. */
 typedef struct attachment {

@@ -3,8 +3,8 @@
 #ifndef DEV_SERVER_WORKER_MODULES_LOADING_H
 #define DEV_SERVER_WORKER_MODULES_LOADING_H
 
-#include "server/worker/attempt.h"
 #include "server/worker/blobs/load.h"
+#include "server/worker/exec/attempt.h"
 #include "server/worker/modules/filler.h"
 
 /* A call that gives a `step` other than STEP_DONE is to be made again, with the same arguments. */

@@ -3,8 +3,8 @@
 #ifndef DEV_SERVER_WORKER_MODULES_MODULE_H
 #define DEV_SERVER_WORKER_MODULES_MODULE_H
 
-#include "proto/manifest.h"
-#include "server/worker/storage.h"
+#include "proto/wire/manifest.h"
+#include "server/worker/memory/storage.h"
 
 typedef struct {
     dev_manifest_t manifest;

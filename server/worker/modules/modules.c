@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/module_commands.h"
+#include "proto/wire/module_commands.h"
 #include "server/worker/modules/published.h"
 
 typedef struct session_modules {

@@ -1,9 +1,9 @@
-/* The part of the worker that serves the commands of proto/module_commands.h. */
+/* The part of the worker that serves the commands of proto/wire/module_commands.h. */
 #ifndef DEV_SERVER_WORKER_MODULES_MODULES_H
 #define DEV_SERVER_WORKER_MODULES_MODULES_H
 
+#include "server/worker/exec/part.h"
 #include "server/worker/modules/handles.h"
-#include "server/worker/part.h"
 
 extern const part_t modules_part;
 

@@ -7,7 +7,7 @@
 #ifndef DEV_TESTS_GPU_EMULATOR_H
 #define DEV_TESTS_GPU_EMULATOR_H
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 typedef struct emulator_kernel emulator_kernel_t;
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/host.h"
+#include "kernels/reference/host.h"
 #include "tests/gpu/standin/device.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 #include "tests/gpu/standin/device.h"
 
 #define ALIGNMENT 256

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/gpu/plan.h"
+#include "kernels/gpu/host/plan.h"
 #include "tests/gpu/emulator/emulator.h"
 #include "tests/gpu/standin/device.h"
 

@@ -1,0 +1,129 @@
+#include "client/devctl/cli/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static dev_status_t refuse(const char *verb, const char *path, int cause, dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot %s %s: %s", verb, dev_file_path_shown(path),
+                    strerror(cause));
+}
+
+dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err)
+{
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return refuse("read", path, errno, err);
+    if (!S_ISREG(found.st_mode))
+        return dev_fail(err, DEV_ERR_SYSTEM, "%s is not a regular file", dev_file_path_shown(path));
+    if ((uint64_t)found.st_size != size)
+        return dev_fail(err, DEV_ERR_SHAPE, "%s has %jd bytes, but must have %zu",
+                        dev_file_path_shown(path), (intmax_t)found.st_size, size);
+    return DEV_OK;
+}
+
+dev_status_t ctl_file_read(const char *path, void *data, size_t size, dev_error_t *err)
+{
+    DEV_TRY(ctl_file_expect(path, size, err));
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return refuse("read", path, errno, err);
+    errno = ENODATA; /* if it has just shrunk */
+    int cause = fread(data, 1, size, file) == size ? 0 : errno;
+    fclose(file);
+    return cause ? refuse("read", path, cause, err) : DEV_OK;
+}
+
+dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_t *out_size,
+                           dev_error_t *err)
+{
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return refuse("read", path, errno, err);
+    size_t size = (size_t)found.st_size;
+    if (size == 0 || size > most)
+        return dev_fail(err, DEV_ERR_LIMIT, "%s has %zu bytes, but must have from 1 to %zu",
+                        dev_file_path_shown(path), size, most);
+    void *data = malloc(size);
+    dev_status_t status = data ? ctl_file_read(path, data, size, err) : dev_out_of_memory(err);
+    if (status != DEV_OK) {
+        free(data);
+        return status;
+    }
+    *out_data = data;
+    *out_size = size;
+    return DEV_OK;
+}
+
+static dev_status_t make_folders_above(const char *path, dev_error_t *err)
+{
+    dev_file_path_t folder = dev_file_path_join(NULL, path);
+    for (char *slash = folder.text; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (access(folder.text, F_OK) != 0 && mkdir(folder.text, 0777) != 0 && errno != EEXIST)
+            return refuse("make the folder", folder.text, errno, err);
+    }
+    return DEV_OK;
+}
+
+/* Closes `fd`. Returns an errno. */
+static int fill(int fd, const char *data, size_t size)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    fchmod(fd, 0666 & ~mask); /* as if made by open(); a file system without modes may refuse */
+    int cause = 0;
+    for (size_t done = 0; done < size && !cause;) {
+        ssize_t written = write(fd, data + done, size - done);
+        if (written < 0)
+            cause = errno;
+        else
+            done += (size_t)written;
+    }
+    return close(fd) != 0 && !cause ? errno : cause;
+}
+
+dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev_error_t *err)
+{
+    DEV_TRY(make_folders_above(path, err));
+    char draft[PATH_MAX + sizeof ".XXXXXX"];
+    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
+
+    /* Ctrl-C waits, so that it leaves no draft behind. */
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &old);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    int cause = fd < 0 ? errno : fill(fd, data, size);
+    if (!cause && rename(draft, path) != 0)
+        cause = errno;
+    if (cause && fd >= 0)
+        unlink(draft);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return cause ? refuse("write", path, cause, err) : DEV_OK;
+}
+
+dev_status_t ctl_file_check_writable(const char *path, dev_error_t *err)
+{
+    struct stat found;
+    dev_file_path_t copy = dev_file_path_join(NULL, path);
+    DEV_TRY(make_folders_above(path, err));
+    if (stat(path, &found) == 0 && !S_ISREG(found.st_mode))
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: it is not a regular file",
+                        dev_file_path_shown(path));
+    if (access(dev_file_path_join(dirname(copy.text), ".").text, W_OK) != 0)
+        return refuse("write", path, errno, err);
+    return DEV_OK;
+}
+
+dev_status_t ctl_file_remove(const char *path, dev_error_t *err)
+{
+    return unlink(path) == 0 || errno == ENOENT ? DEV_OK : refuse("remove", path, errno, err);
+}

@@ -1,0 +1,135 @@
+#include "client/devctl/cli/fleet/fleet.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/devctl/cli/fleet/node_run.h"
+#include "client/devctl/cli/fleet/tally.h"
+
+/* Benchmarks go one at a time, since they would share this host's cores and its link. */
+#define PARALLEL_QUESTIONS 64
+#define PARALLEL_WORK      8
+
+typedef struct {
+    ctl_node_run_t *list;
+    size_t count;
+} errands_t;
+
+static bool wants_all_devices(const ctl_target_t *target)
+{
+    return target->device && strcmp(target->device, CTL_ALL_DEVICES) == 0;
+}
+
+bool ctl_fleet_is_wanted(const ctl_fleet_t *fleet, const ctl_target_t *target)
+{
+    return fleet->endpoints.count > 1 || fleet->hosts_file || wants_all_devices(target);
+}
+
+static dev_status_t add_errand(errands_t *errands, ctl_node_run_t errand, dev_error_t *err)
+{
+    ctl_node_run_t *grown = realloc(errands->list, (errands->count + 1) * sizeof *grown);
+    if (!grown)
+        return dev_out_of_memory(err);
+    json_incref(errand.results);
+    grown[errands->count++] = errand;
+    errands->list = grown;
+    return DEV_OK;
+}
+
+static void destroy_errands(errands_t *errands)
+{
+    for (size_t i = 0; i < errands->count; i++)
+        json_decref(errands->list[i].results);
+    free(errands->list);
+}
+
+static dev_status_t list_hosts(const ctl_fleet_t *fleet, ctl_target_t *target, ctl_hosts_t *hosts,
+                               dev_error_t *err)
+{
+    for (size_t i = 0; i < fleet->endpoints.count; i++)
+        DEV_TRY(ctl_hosts_add(hosts, fleet->endpoints.texts[i], NULL, err));
+    if (fleet->hosts_file)
+        DEV_TRY(ctl_hosts_read(hosts, fleet->hosts_file, err));
+    if (hosts->count)
+        return DEV_OK;
+    dev_connect_options_t options;
+    target->device = NULL; /* so that a private daemon serves them all */
+    DEV_TRY(ctl_target_options(target, &options, err));
+    return ctl_hosts_add(hosts, options.endpoint, NULL, err);
+}
+
+/* The errands of one node, from its answer to "info". */
+static dev_status_t plan_node(const ctl_node_run_t *survey, bool all, const char *device,
+                              errands_t *errands, dev_error_t *err)
+{
+    if (ctl_node_run_failure(survey))
+        return add_errand(errands,
+                          (ctl_node_run_t){.host = survey->host, .results = survey->results}, err);
+    if (!all)
+        return add_errand(errands, (ctl_node_run_t){.host = survey->host, .device = device}, err);
+    const json_t *devices = json_object_get(json_array_get(survey->results, 0), "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const char *name = ctl_row_text(json_array_get(devices, i), "name");
+        DEV_TRY(add_errand(errands, (ctl_node_run_t){.host = survey->host, .device = name}, err));
+    }
+    return DEV_OK;
+}
+
+/* Every node is first asked at once, so the dead ones cost one timeout between them. `surveys`
+ * holds the devices' names. */
+static dev_status_t run_on_devices(errands_t *surveys, bool all, size_t parallel,
+                                   const ctl_command_t *command, const ctl_context_t *context,
+                                   errands_t *errands, dev_error_t *err)
+{
+    ctl_node_runs_execute(surveys->list, surveys->count, PARALLEL_QUESTIONS, &ctl_info_command,
+                          context);
+    for (size_t i = 0; i < surveys->count; i++)
+        DEV_TRY(plan_node(&surveys->list[i], all, context->target.device, errands, err));
+    ctl_node_runs_execute(errands->list, errands->count, parallel, command, context);
+    return DEV_OK;
+}
+
+static dev_status_t run_on_hosts(const ctl_hosts_t *hosts, bool all, size_t parallel,
+                                 const ctl_command_t *command, ctl_context_t *context,
+                                 dev_error_t *err)
+{
+    bool whole_node = command->sheet->whole_node;
+    const char *device = whole_node && !all ? context->target.device : NULL;
+    errands_t nodes = {0}, devices = {0};
+    dev_status_t status = DEV_OK;
+    for (size_t i = 0; i < hosts->count && status == DEV_OK; i++)
+        status =
+            add_errand(&nodes, (ctl_node_run_t){.host = &hosts->hosts[i], .device = device}, err);
+    if (status == DEV_OK && whole_node)
+        ctl_node_runs_execute(nodes.list, nodes.count, parallel, command, context);
+    else if (status == DEV_OK)
+        status = run_on_devices(&nodes, all, parallel, command, context, &devices, err);
+    const errands_t *done = whole_node ? &nodes : &devices;
+    if (status == DEV_OK)
+        status = ctl_tally_report(done->list, done->count, command->sheet, &context->report, err);
+    destroy_errands(&devices);
+    destroy_errands(&nodes);
+    return status;
+}
+
+dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *command,
+                           ctl_context_t *context, dev_error_t *err)
+{
+    const ctl_sheet_t *sheet = command->sheet;
+    if (!sheet)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "\"%s\" works on one node, so it takes one -e, and neither --hosts nor -d "
+                        "all",
+                        command->name);
+    size_t parallel = fleet->parallel     ? (size_t)fleet->parallel
+                      : sheet->whole_node ? PARALLEL_QUESTIONS
+                      : sheet->figures    ? 1
+                                          : PARALLEL_WORK;
+    bool all = wants_all_devices(&context->target);
+    ctl_hosts_t hosts = {0};
+    dev_status_t status = list_hosts(fleet, &context->target, &hosts, err);
+    if (status == DEV_OK)
+        status = run_on_hosts(&hosts, all, parallel, command, context, err);
+    ctl_hosts_destroy(&hosts);
+    return status;
+}

@@ -1,0 +1,184 @@
+#include "client/devctl/cli/output/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/devctl/cli/output/exit_text.h"
+#include "client/devctl/cli/output/progress.h"
+#include "client/devctl/cli/output/record.h"
+#include "client/devctl/cli/text.h"
+
+json_t *ctl_json_text(const char *text)
+{
+    json_t *value = json_string(text);
+    char *copy = value ? NULL : strdup(text);
+    if (copy) {
+        dev_text_sanitize(copy);
+        value = json_string(copy);
+        free(copy);
+    }
+    return value;
+}
+
+json_t *ctl_json_names(const char *names)
+{
+    char *copy = strdup(names), *rest = copy;
+    json_t *list = copy ? json_array() : NULL;
+    while (list && rest && *rest) {
+        if (json_array_append_new(list, ctl_json_text(strsep(&rest, ","))) != 0) {
+            json_decref(list);
+            list = NULL;
+        }
+    }
+    free(copy);
+    return list;
+}
+
+json_t *ctl_json_merge(json_t *object, json_t *more)
+{
+    if (json_object_update(object, more) != 0) {
+        json_decref(object);
+        object = NULL;
+    }
+    json_decref(more);
+    return object;
+}
+
+char *ctl_json_dump(const json_t *value, size_t flags)
+{
+    char *raw = json_dumps(value, flags | JSON_PRESERVE_ORDER);
+    char *text = raw ? dev_text_escape_json(raw) : NULL;
+    free(raw);
+    return text;
+}
+
+dev_status_t ctl_report_flush(dev_error_t *err)
+{
+    errno = 0;
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return DEV_OK;
+    if (errno == EPIPE)
+        return dev_fail(err, DEV_ERR_SYSTEM, "%s", "");
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write to standard output: %s",
+                    strerror(errno ? errno : EIO));
+}
+
+static void print_rows(ctl_report_t *report)
+{
+    ctl_exit_text_set(NULL);
+    ctl_progress_clear();
+    if (report->rows)
+        ctl_table_print(stdout, report->columns, report->rows);
+    json_decref(report->rows);
+    report->rows = NULL;
+}
+
+static dev_status_t refuse_result(dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot build the JSON of a result");
+}
+
+dev_status_t ctl_report_print_object(const json_t *object, dev_error_t *err)
+{
+    char *text = ctl_json_dump(object, JSON_REAL_PRECISION(8));
+    if (!text)
+        return refuse_result(err);
+    ctl_progress_clear();
+    puts(text);
+    free(text);
+    return ctl_report_flush(err);
+}
+
+static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *result)
+{
+    if (columns != report->columns)
+        print_rows(report);
+    report->columns = columns;
+    if (!report->rows)
+        report->rows = json_array();
+    return json_array_append(report->rows, result) == 0;
+}
+
+/* Adds to a benchmark's result all that it takes to judge it later, and keeps it. */
+static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *err)
+{
+    ctl_target_t *target = report->target;
+    json_object_set_new(result, "description",
+                        ctl_json_text(dev_session_device(target->session)->description));
+    json_object_set_new(result, "local", json_boolean(target->local));
+    DEV_TRY(ctl_contention_describe(&target->company, target->node, target->session, result, err));
+    ctl_record_compare(report->sheet, result);
+    if (!report->results)
+        report->results = json_array();
+    return json_array_append(report->results, result) == 0 ? DEV_OK : refuse_result(err);
+}
+
+static dev_status_t add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
+                        dev_error_t *err)
+{
+    if (report->sheet && report->sheet->figures)
+        DEV_TRY(record(report, result, err));
+    if (report->json)
+        return ctl_report_print_object(result, err);
+    return !columns || keep_row(report, columns, result) ? DEV_OK : refuse_result(err);
+}
+
+dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
+                            dev_error_t *err)
+{
+    const char *endpoint = report->target->reached;
+    result = ctl_json_merge(
+        json_pack("{so}", "endpoint", endpoint ? ctl_json_text(endpoint) : json_null()), result);
+    dev_status_t status = result ? add(report, columns, result, err) : refuse_result(err);
+    json_decref(result);
+    return status;
+}
+
+dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *table = report->rows ? open_memstream(&text, &size) : NULL;
+    if (table) {
+        ctl_table_print(table, report->columns, report->rows);
+        fclose(table);
+    }
+    dev_status_t status = ctl_report_flush(err); /* the lines above the table */
+    ctl_exit_text_set(text);
+    return status;
+}
+
+void ctl_report_say(ctl_report_t *report, const char *format, ...)
+{
+    if (report->json)
+        return;
+    char line[PATH_MAX + 256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    dev_text_sanitize(line);
+    print_rows(report);
+    puts(line);
+}
+
+void ctl_report_device(ctl_report_t *report)
+{
+    const ctl_target_t *target = report->target;
+    const dev_device_info_t *device = dev_session_device(target->session);
+    dev_text_t threads =
+        ctl_text(", %" PRIu64 " thread%s", device->threads, device->threads == 1 ? "" : "s");
+    ctl_report_say(report, "%s %s %s: %s%s", device->name, target->local ? "of" : "at",
+                   target->local ? "a private devd" : target->reached, device->description,
+                   device->threads ? threads.text : "");
+}
+
+dev_status_t ctl_report_finish(ctl_report_t *report, dev_error_t *err)
+{
+    print_rows(report);
+    return ctl_report_flush(err);
+}

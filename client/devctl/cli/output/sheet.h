@@ -1,0 +1,46 @@
+/* What a command says of its results, so that those of many nodes, devices and runs can be set side
+ * by side. A command without a sheet takes one device of one node. */
+#ifndef DEVCTL_CLI_OUTPUT_SHEET_H
+#define DEVCTL_CLI_OUTPUT_SHEET_H
+
+#include <stdbool.h>
+
+#include "client/devctl/cli/output/table.h"
+
+/* A list of figures ends with a zeroed entry. */
+typedef struct {
+    const char *key;
+    const char *name; /* with its unit: "upload, GB/s" */
+    bool lower_is_better;
+} ctl_figure_t;
+
+typedef struct {
+    const ctl_column_t *columns;
+
+    /* A benchmark's. Each of its results also has "case", a text that says all that was measured.
+     */
+    const ctl_figure_t *figures;
+
+    bool whole_node;      /* it runs once for a node, not for each device */
+    const char *rows_key; /* its result holds the table's rows, in an array under this key */
+} ctl_sheet_t;
+
+/* The last of a benchmark's columns. */
+// clang-format off
+#define CTL_NOTE_COLUMNS {"change", "change", CTL_CELL_TEXT}, {"note", "note", CTL_CELL_TEXT}
+// clang-format on
+
+/* A text of a result, or "". */
+const char *ctl_row_text(const json_t *result, const char *key);
+
+/* Adds to the result's "note", which is for people. */
+void ctl_row_note(json_t *result, const char *note);
+
+/* Notes a verdict, such as "SLOW", with the figure at fault if there are several. */
+void ctl_row_blame(json_t *result, const char *verdict, const ctl_figure_t *figures,
+                   const ctl_figure_t *at_fault);
+
+/* How many times better the figure is in `result` than in `other`; 0 if either lacks it. */
+double ctl_figure_ratio(const ctl_figure_t *figure, const json_t *result, const json_t *other);
+
+#endif

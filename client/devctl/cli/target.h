@@ -1,0 +1,52 @@
+/* The daemon and the device that a command works on. Nothing is started or contacted until the
+ * command asks for a connection. */
+#ifndef DEVCTL_CLI_TARGET_H
+#define DEVCTL_CLI_TARGET_H
+
+#include "client/devctl/cli/contention.h"
+
+typedef struct {
+    /* From the command line; zero for the default. */
+    const char *endpoint;
+    const char *device;
+    const char *key, *server_key;
+    int64_t timeout_ns;
+    bool local;
+
+    bool one_of_many;        /* this process runs an errand, and a private daemon is its parent's */
+    bool watches_contention; /* from when the session opens */
+    ctl_contention_t company;
+
+    const char *reached; /* the endpoint in full, once connected */
+    dev_node_t *node;
+    dev_session_t *session;
+} ctl_target_t;
+
+/* The options for connections of the caller's own. Under --local this starts the private daemon,
+ * the first time. The strings are valid until ctl_target_close(). */
+dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out_options,
+                                dev_error_t *err);
+
+/* The target's own node and session, opened on first use. The target closes them. */
+dev_status_t ctl_target_node(ctl_target_t *target, dev_node_t **out_node, dev_error_t *err);
+dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session,
+                                dev_error_t *err);
+
+/* Fails if a private daemon did not stop cleanly. */
+dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err);
+
+/* `wanted` is a device, a kind such as "hip", or NULL for all. */
+bool ctl_device_matches(const char *name, const char *wanted);
+
+/* Passes on the status of a library call, and puts its message in `err`. */
+static inline dev_status_t ctl_call(dev_status_t status, dev_error_t *err)
+{
+    if (status != DEV_OK)
+        dev_error_set(err, status, "%s", dev_last_error());
+    return status;
+}
+
+/* DEV_TRY for a library call. */
+#define CTL_TRY(call, err) DEV_TRY(ctl_call(call, err))
+
+#endif

@@ -1,0 +1,18 @@
+/* The doctor's look at a node: each back end's libraries and device files. */
+#ifndef DEVCTL_COMMANDS_DOCTOR_BACKENDS_H
+#define DEVCTL_COMMANDS_DOCTOR_BACKENDS_H
+
+#include "client/devctl/commands/doctor/findings.h"
+
+/* What decides which devices devd would serve. */
+typedef struct {
+    unsigned ready, broken; /* back ends */
+    bool lacking;           /* the kind that -d names is not ready */
+} doctor_census_t;
+
+/* Covers the kind of the target's device, or all. `served` is the daemon's list of devices, or NULL
+ * if what it serves is of no interest. */
+doctor_census_t doctor_check_backends(findings_t *findings, const ctl_target_t *target,
+                                      const dev_node_info_t *served);
+
+#endif

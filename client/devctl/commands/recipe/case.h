@@ -1,0 +1,58 @@
+/* The Ascend matmul recipes, and a case of one: its shape and layout options. docs/recipes.md
+ * describes them. */
+#ifndef DEVCTL_COMMANDS_RECIPE_CASE_H
+#define DEVCTL_COMMANDS_RECIPE_CASE_H
+
+#include "proto/ops/op.h"
+
+typedef struct {
+    const char *name;
+    dev_dtype_t a, b, out;
+    bool grouped;
+    int64_t nz_width; /* elements in a row of an NZ tile of B; 0 if B is always ND */
+    const char *result_file, *expected_file;
+} ctl_recipe_t;
+
+/* Ends with a zeroed entry. */
+extern const ctl_recipe_t ctl_recipes[];
+
+typedef struct {
+    const ctl_recipe_t *recipe;
+    const char *folder; /* holds input/ and output/; NULL: the current one */
+    int64_t groups;     /* 0 for a recipe that has none */
+    int64_t m, k, n;
+    bool trans_a, trans_b, nz, scale_nz;
+} ctl_case_t;
+
+/* Reads NAME [GROUP_NUM] M K N [TRANS_A TRANS_B] into a case whose folder, nz and scale_nz are set,
+ * and checks it against the recipe's limits. Fails with DEV_ERR_INVALID. */
+dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count, dev_error_t *err);
+
+/* Those checks alone. */
+dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err);
+
+/* The groups divide K, and each has its own C; otherwise they divide M. */
+static inline bool ctl_case_splits_k(const ctl_case_t *shape)
+{
+    return shape->groups && shape->trans_a;
+}
+
+/* C as one matrix: with groups along K, theirs one below the other. */
+dev_layout_t ctl_case_output(const ctl_case_t *shape);
+
+/* The words that ctl_case_parse() reads for this recipe. */
+const char *ctl_recipe_arguments(const ctl_recipe_t *recipe);
+
+/* A weight_quant recipe: MXFP8 by MXFP4, in one layout, whose B is always NZ. */
+static inline bool ctl_recipe_is_mixed(const ctl_recipe_t *recipe)
+{
+    return recipe->a != recipe->b;
+}
+
+/* Only this recipe has tiled scales, and groups along K. */
+static inline bool ctl_recipe_is_grouped_fp8(const ctl_recipe_t *recipe)
+{
+    return recipe->grouped && recipe->b == DEV_MXFP8;
+}
+
+#endif

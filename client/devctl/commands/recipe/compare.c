@@ -1,0 +1,140 @@
+#include "client/devctl/commands/recipe/compare.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "client/devctl/cli/command.h"
+#include "client/devctl/cli/output/progress.h"
+#include "client/devctl/cli/text.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/judge.h"
+
+#define SAMPLES 256 /* elements of each product that another layout must get right */
+
+/* The part's op, with the expected file in the place of its result. */
+static dev_op_t expected_op(const ctl_part_t *part, const dev_operand_t *expected)
+{
+    const dev_layout_t *layout = &expected->layout;
+    dev_op_t op = part->op;
+    op.out.data = (uint8_t *)expected->data +
+                  part->first_row * dev_row_bytes(layout->dtype, dev_layout_columns(layout));
+    return op;
+}
+
+static bool is_within_bound(const dev_op_t *op, const dev_product_t *product, int64_t row,
+                            int64_t column)
+{
+    dev_judge_t judge = dev_judge_begin(op);
+    dev_judge_tile(&judge, product, dev_product_tile(product, row, column, 1));
+    return judge.ratio <= 1;
+}
+
+/* By more than the last place of a bf16, or than the recipe's own tolerance for an f32. */
+static bool differ(const dev_operand_t *result, const dev_operand_t *expected, int64_t row,
+                   int64_t column)
+{
+    dev_dtype_t dtype = result->layout.dtype;
+    double tolerance = dtype == DEV_BF16 ? 0x1p-7 : dtype == DEV_F32 ? 1e-4 : 0;
+    double got = dev_operand_get(result, row, column);
+    double wanted = dev_operand_get(expected, row, column);
+    if (!isfinite(got) || !isfinite(wanted))
+        return got != wanted && !(isnan(got) && isnan(wanted));
+    return fabs(got - wanted) > tolerance * fmax(fabs(got), fabs(wanted));
+}
+
+static int64_t count_differences(const ctl_problem_t *problem, const dev_operand_t *expected)
+{
+    int64_t count = 0, rows = ctl_problem_compared_rows(problem);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < problem->shape.n; column++)
+            count += differ(&problem->out, expected, row, column);
+    return count;
+}
+
+/* Where a sum's terms cancel, two correct results can be far apart. Counts such differences, and
+ * stops at the first of another kind, since each costs a whole sum. */
+static int64_t count_explained(const ctl_problem_t *problem, const dev_operand_t *expected)
+{
+    int64_t count = 0;
+    for (const ctl_part_t *part = problem->parts; part < problem->parts + problem->part_count;
+         part++) {
+        dev_op_t op = expected_op(part, expected);
+        for (dev_product_t product = {0}; dev_product_next(&op, &product) && product.k > 0;) {
+            for (int64_t at = 0; at < product.a.lines * product.b.lines; at++) {
+                int64_t row = at / product.b.lines, column = at % product.b.lines;
+                if (!differ(&part->op.out, &op.out, product.out_row + row, column))
+                    continue;
+                if (!is_within_bound(&op, &product, row, column))
+                    return count;
+                count++;
+            }
+        }
+    }
+    return count;
+}
+
+/* Whether the input files, read in that layout, give a sample of the expected file. */
+static bool layout_fits(const ctl_case_t *shape, const dev_operand_t *expected)
+{
+    dev_error_t ignored;
+    dev_layout_t out = ctl_case_output(shape);
+    ctl_problem_t problem = {0};
+    dev_random_t random = {0};
+    bool fits = ctl_case_check(shape, &ignored) == DEV_OK &&
+                dev_layout_same_shape(&out, &expected->layout) &&
+                ctl_problem_read(&problem, shape, &ignored) == DEV_OK && problem.covered > 0;
+    for (size_t i = 0; fits && i < problem.part_count; i++) {
+        dev_op_t op = expected_op(&problem.parts[i], expected);
+        for (dev_product_t product = {0}; dev_product_next(&op, &product) && product.k > 0;) {
+            for (int j = 0; fits && product.a.lines > 0 && j < SAMPLES; j++) {
+                uint64_t row = dev_random_next(&random) % (uint64_t)product.a.lines;
+                uint64_t column = dev_random_next(&random) % (uint64_t)product.b.lines;
+                fits = is_within_bound(&op, &product, (int64_t)row, (int64_t)column);
+            }
+        }
+    }
+    ctl_problem_free(&problem);
+    return fits;
+}
+
+static dev_status_t append_cause(const ctl_case_t *given, const dev_operand_t *expected,
+                                 dev_error_t *err)
+{
+    if (layout_fits(given, expected))
+        return dev_error_append(err, "the flags fit the rest, so that file is probably damaged");
+    for (int bits = 1; bits < 16 && !ctl_recipe_is_mixed(given->recipe); bits++) {
+        ctl_case_t other = *given;
+        other.trans_a ^= bits & 1;
+        other.trans_b ^= bits >> 1 & 1;
+        other.nz ^= bits >> 2 & 1;
+        other.scale_nz ^= bits >> 3 & 1;
+        bool same_tiling = bits < 4;
+        if (!layout_fits(&other, expected))
+            continue;
+        const char *tiling = other.nz         ? ", with --nz"
+                             : other.scale_nz ? ", with --scale-nz"
+                             : same_tiling    ? ""
+                                              : ", without --nz or --scale-nz";
+        return dev_error_append(err,
+                                "the transposition flags or the layout are wrong: the files fit "
+                                "TRANS_A %d and TRANS_B %d%s",
+                                other.trans_a, other.trans_b, tiling);
+    }
+    return dev_error_append(err, "no other transposition flags fit either, so it is probably of "
+                                 "other inputs, or of other sizes (the order is M K N)");
+}
+
+dev_status_t ctl_compare_expected(const ctl_problem_t *problem, const dev_operand_t *expected,
+                                  dev_error_t *err)
+{
+    ctl_progress("comparing with the expected file");
+    int64_t differences = count_differences(problem, expected);
+    if (differences == 0 || count_explained(problem, expected) == differences)
+        return DEV_OK;
+    dev_error_set(err, CTL_ERR_WRONG,
+                  "%" PRId64 " of %" PRId64 " elements differ from %s, which rounding cannot "
+                  "explain; ",
+                  differences, ctl_problem_compared_rows(problem) * problem->shape.n,
+                  problem->shape.recipe->expected_file);
+    return append_cause(&problem->shape, expected, err);
+}

@@ -1,0 +1,220 @@
+/* devctl test */
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/devctl/cli/command.h"
+#include "client/devctl/cli/file.h"
+#include "client/devctl/cli/interrupt.h"
+#include "client/devctl/cli/text.h"
+#include "client/devctl/conformance/choice.h"
+#include "client/devctl/conformance/runner.h"
+#include "client/devctl/conformance/summary.h"
+#include "client/devctl/job/samples.h"
+
+static struct {
+    bool list, resume, rerun_failed, force;
+    const char *filter, *cases, *out;
+    int64_t jobs, seed, case_limit_ns, recovery_limit_ns;
+} settings = {
+    .jobs = 1,
+    .seed = CTL_UNSET,
+    .case_limit_ns = 60 * DEV_S,
+    .recovery_limit_ns = 900 * DEV_S, /* devd's default --op-timeout, and a slow start */
+};
+
+static const ctl_option_t options[] = {
+    {"--list", NULL, "Print the cases' names, one a line, and run nothing", .flag = &settings.list},
+    {"--filter", "GLOB", "Run the cases that match; commas separate several",
+     .text = &settings.filter},
+    {"--cases", "FILE", "Run the cases that a list or a CSV file names; - is standard input",
+     .text = &settings.cases},
+    {"--jobs", "N", "Cases to run at once (default 1)", .integer = &settings.jobs, .least = 1,
+     .most = CTL_MAX_JOBS},
+    {"--out", "DIR", "Write each result, a CSV summary, JUnit XML and " CTL_PAGE_NAME " there",
+     .text = &settings.out},
+    {"--resume", NULL, "Keep the results in --out, and run the cases that have none",
+     .flag = &settings.resume},
+    {"--rerun-failed", NULL, "Keep the results in --out, and run the bad cases again",
+     .flag = &settings.rerun_failed},
+    {"--case-timeout", "SECONDS", "The time limit of each case (default 60)",
+     .duration_ns = &settings.case_limit_ns},
+    {"--recovery-timeout", "SECONDS", "The longest wait for a faulty device (default 900)",
+     .duration_ns = &settings.recovery_limit_ns},
+    {"--seed", "N", "Seed of the random data (default 0, or that of the results kept)",
+     .integer = &settings.seed, .least = 0, .most = INT64_MAX},
+    {"--force", NULL, "Run even if other sessions are using the device", .flag = &settings.force},
+    {0},
+};
+
+/* ---- Which cases ----------------------------------------------------------------------------- */
+
+static dev_status_t choose(const ctl_context_t *context, ctl_ledger_t *ledger, dev_error_t *err)
+{
+    CTL_FOR_EACH_RECORD (record, ledger)
+        record->wanted = !settings.filter && !settings.cases && !context->word_count;
+    if (settings.filter)
+        DEV_TRY(ctl_choose_names(ledger, settings.filter, err));
+    for (size_t i = 0; i < context->word_count; i++)
+        DEV_TRY(ctl_choose_names(ledger, context->words[i], err));
+    return settings.cases ? ctl_choose_from_file(ledger, settings.cases, err) : DEV_OK;
+}
+
+static dev_status_t take_up_earlier_run(ctl_ledger_t *ledger, dev_error_t *err)
+{
+    if (!settings.out)
+        return dev_fail(err, DEV_ERR_INVALID, "%s needs --out DIR, the folder of the earlier run",
+                        settings.resume ? "--resume" : "--rerun-failed");
+    ctl_ledger_load(ledger);
+    if (!ledger->earlier && settings.resume)
+        return DEV_OK;
+    if (!ledger->earlier)
+        return dev_fail(err, DEV_ERR_INVALID, "%s holds no results to rerun",
+                        ctl_text_quoted(settings.out).text);
+    int64_t seed = json_integer_value(json_object_get(ledger->earlier, "seed"));
+    if (settings.seed != CTL_UNSET && settings.seed != seed)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "--seed is %" PRId64 ", but the results in %s have the seed %" PRId64,
+                        settings.seed, ctl_text_quoted(settings.out).text, seed);
+    settings.seed = seed;
+    CTL_FOR_EACH_RECORD (record, ledger) {
+        ctl_outcome_t outcome = record->result.outcome;
+        record->wanted &= outcome == CTL_NOT_RUN
+                              ? settings.resume || record->unreadable
+                              : settings.rerun_failed && ctl_outcome_is_bad(outcome);
+    }
+    return DEV_OK;
+}
+
+static dev_status_t require_same_device(const ctl_ledger_t *ledger, dev_error_t *err)
+{
+    const ctl_subject_t *subject = ledger->subject;
+    const char *name = json_string_value(json_object_get(ledger->earlier, "device"));
+    const char *description = json_string_value(json_object_get(ledger->earlier, "description"));
+    if (!ledger->earlier || (strcmp(name, subject->name.text) == 0 &&
+                             strcmp(description, subject->description.text) == 0))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INVALID, "the results in %s are from %s (%s), not from %s (%s)",
+                    ctl_text_quoted(settings.out).text, name, description, subject->name.text,
+                    subject->description.text);
+}
+
+static dev_status_t list(ctl_report_t *report, const ctl_ledger_t *ledger, dev_error_t *err)
+{
+    CTL_FOR_EACH_RECORD (record, ledger) {
+        const ctl_test_case_t *entry = record->entry;
+        if (!record->wanted)
+            continue;
+        ctl_report_say(report, "%s", entry->name);
+        DEV_TRY(ctl_report_add(
+            report, NULL,
+            json_pack("{ss ss ss}", "case", entry->name, "op", entry->family, "type", entry->type),
+            err));
+    }
+    return DEV_OK;
+}
+
+/* ---- The run --------------------------------------------------------------------------------- */
+
+/* A case that passed can still be found guilty later, so --json gets its lines only now. */
+static dev_status_t conclude(ctl_report_t *report, const ctl_ledger_t *ledger, double us,
+                             dev_error_t *err)
+{
+    ctl_tally_t tally = ctl_ledger_tally(ledger, NULL, NULL);
+    DEV_TRY(ctl_summary_write(ledger, err));
+    CTL_FOR_EACH_RECORD (record, ledger)
+        if (report->json && ctl_record_is_shown(record))
+            DEV_TRY(ctl_report_add(report, NULL, ctl_record_json(ledger, record), err));
+    json_t *totals = json_pack("{sI sI sf}", "cases", (json_int_t)tally.total, "seed",
+                               (json_int_t)ledger->subject->seed, "seconds", us / 1e6);
+    json_t *outcomes = json_object();
+    for (ctl_outcome_t outcome = 0; outcome < CTL_OUTCOME_END; outcome++)
+        json_object_set_new(outcomes, ctl_outcome_name(outcome),
+                            json_integer((json_int_t)tally.of[outcome]));
+    json_object_set_new(totals, "outcomes", outcomes);
+    DEV_TRY(ctl_report_add(report, NULL, totals, err));
+
+    ctl_report_say(report, "%s, in %s", ctl_tally_text(&tally).text, ctl_text_duration(us).text);
+    if (settings.out)
+        ctl_report_say(report, "The report is %s%s",
+                       dev_file_path_join(settings.out, CTL_PAGE_NAME).text,
+                       tally.of[CTL_NOT_RUN] ? "; add --resume to go on" : "");
+    DEV_TRY(ctl_report_finish(report, err));
+    if (!ctl_outcome_is_bad(tally.worst))
+        return DEV_OK;
+    return dev_fail(
+        err, CTL_ERR_WRONG, "%s went wrong in %zu of %zu cases", ledger->subject->name.text,
+        tally.of[CTL_FAILED] + tally.of[CTL_CRASHED] + tally.of[CTL_TIMED_OUT], tally.total);
+}
+
+static dev_status_t run_and_conclude(ctl_report_t *report, ctl_subject_t *subject,
+                                     ctl_ledger_t *ledger, dev_error_t *err)
+{
+    dev_error_t later;
+    int64_t start_ns = dev_now_ns();
+    size_t wanted = 0;
+    CTL_FOR_EACH_RECORD (record, ledger)
+        wanted += record->wanted;
+    ctl_report_say(report, "Running %zu case%s on %s (%s) with seed %" PRIu64, wanted,
+                   wanted == 1 ? "" : "s", subject->name.text, subject->description.text,
+                   subject->seed);
+    fflush(stdout);
+    DEV_TRY(ctl_subject_recover(subject, err));
+    /* The folder is first touched here, so a run that cannot start destroys no earlier one. Writing
+     * the summary now finds a bad folder at once, and leaves no stale verdict if we are killed. */
+    DEV_TRY(ctl_summary_write(ledger, err));
+    DEV_TRY(ctl_ledger_prune(ledger, err));
+    dev_status_t status = ctl_run_cases(subject, ledger, (size_t)settings.jobs, report, err);
+    dev_status_t verdict =
+        conclude(report, ledger, ctl_us_since(start_ns), status == DEV_OK ? err : &later);
+    return status == DEV_OK ? verdict : status;
+}
+
+static dev_status_t run_suite(ctl_context_t *context, ctl_subject_t *subject, ctl_ledger_t *ledger,
+                              dev_error_t *err)
+{
+    DEV_TRY(choose(context, ledger, err));
+    if (settings.resume || settings.rerun_failed)
+        DEV_TRY(take_up_earlier_run(ledger, err));
+    if (settings.list)
+        return list(&context->report, ledger, err);
+    subject->seed = settings.seed == CTL_UNSET ? 0 : (uint64_t)settings.seed;
+    DEV_TRY(ctl_subject_claim(subject, settings.force, err));
+    DEV_TRY(require_same_device(ledger, err));
+    DEV_TRY(ctl_interrupt_hold(err));
+    dev_status_t status = run_and_conclude(&context->report, subject, ledger, err);
+    ctl_interrupt_release();
+    return status;
+}
+
+static dev_status_t run(ctl_context_t *context, dev_error_t *err)
+{
+    ctl_suite_t suite;
+    ctl_subject_t subject = {.target = &context->target,
+                             .case_limit_ns = settings.case_limit_ns,
+                             .recovery_limit_ns = settings.recovery_limit_ns};
+    ctl_ledger_t ledger = {.subject = &subject, .folder = settings.out};
+    dev_status_t status = ctl_suite_build(&suite, err);
+    if (status == DEV_OK)
+        status = ctl_ledger_open(&ledger, &suite, err);
+    if (status == DEV_OK)
+        status = run_suite(context, &subject, &ledger, err);
+    context->target.reached = NULL; /* it was the subject's */
+    ctl_ledger_close(&ledger);
+    ctl_suite_free(&suite);
+    return status;
+}
+
+const ctl_command_t ctl_test_command = {
+    .name = "test",
+    .arguments = "[CASE]...",
+    .summary = "Qualify a device with the conformance suite",
+    .details = "Each case runs in its own process and session, and is judged on this host. After\n"
+               "a fault the run waits for the device, finds the case to blame, and goes on. It\n"
+               "exits 1 if a case failed, crashed or timed out; \"unsupported\" is no failure.\n",
+    .examples = "devctl --local test\n"
+                "devctl -e node7 -d hip:0 test --jobs 4 --out results\n"
+                "devctl -e node7 -d hip:0 test --out results --rerun-failed\n"
+                "devctl test --list --filter 'matmul.*mxfp4*'\n",
+    .options = options,
+    .run = run,
+};

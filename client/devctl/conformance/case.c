@@ -1,0 +1,77 @@
+#include "client/devctl/conformance/case.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/devctl/cli/text.h"
+
+dev_text_t ctl_shape_text(const dev_layout_t *layout)
+{
+    dev_text_t out = {"scalar"};
+    for (uint32_t i = 0; i < layout->rank; i++)
+        out = ctl_text("%s%s%" PRId64, i ? out.text : "", i ? "x" : "", layout->shape[i]);
+    return out;
+}
+
+/* The type that a device is likeliest to lack, or a product's two. */
+static dev_text_t type_of(const ctl_test_case_t *entry)
+{
+    const dev_op_t *op = &entry->op;
+    dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
+    bool product = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
+    if (product && a != b && !entry->refusal)
+        return ctl_text("%s × %s", dev_dtype_name(a), dev_dtype_name(b));
+    return ctl_text("%s",
+                    dev_dtype_name(a && op->code != DEV_OP_QUANTIZE ? a : op->out.layout.dtype));
+}
+
+void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
+                   const char *variant)
+{
+    if (suite->count == suite->capacity) {
+        size_t capacity = DEV_MAX(2 * suite->capacity, 1024);
+        ctl_test_case_t *cases = realloc(suite->cases, capacity * sizeof *cases);
+        suite->incomplete |= !cases;
+        if (!cases)
+            return;
+        suite->cases = cases;
+        suite->capacity = capacity;
+    }
+    if (!entry.family)
+        entry.family = dev_op_info(entry.op.code)->name;
+    dev_text_t name = ctl_text("%s.%s.%s", entry.family, types, variant);
+    snprintf(entry.name, sizeof entry.name, "%.*s", (int)sizeof entry.name - 1, name.text);
+    snprintf(entry.type, sizeof entry.type, "%.*s", (int)sizeof entry.type - 1,
+             type_of(&entry).text);
+    suite->cases[suite->count++] = entry;
+}
+
+void ctl_suite_add_scripts(ctl_suite_t *suite, const char *family, const ctl_script_t *scripts,
+                           size_t count)
+{
+    for (const ctl_script_t *script = scripts; script < scripts + count; script++) {
+        ctl_test_case_t entry = {
+            .family = family, .op.out.layout.dtype = script->type, .script = script->run};
+        ctl_suite_add(suite, entry, dev_dtype_name(script->type), script->variant);
+    }
+}
+
+dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err)
+{
+    *suite = (ctl_suite_t){0};
+    ctl_add_memory_cases(suite);
+    ctl_add_elementwise_cases(suite);
+    ctl_add_matmul_cases(suite);
+    ctl_add_queue_cases(suite);
+    ctl_add_graph_cases(suite);
+    ctl_add_module_cases(suite);
+    ctl_add_error_cases(suite);
+    return suite->incomplete ? dev_out_of_memory(err) : DEV_OK;
+}
+
+void ctl_suite_free(ctl_suite_t *suite)
+{
+    free(suite->cases);
+    *suite = (ctl_suite_t){0};
+}

@@ -1,0 +1,195 @@
+/* The cases of errors: calls that are refused, and failures on the device that follow the data. Bad
+ * counts and indices are with their ops. */
+#include "client/devctl/conformance/trial.h"
+
+enum { ROWS = 4, COLUMNS = 32 };
+
+#define MATRIX(type, rows, columns)                                                                \
+    {                                                                                              \
+        .layout = { DEV_##type, 2, {rows, columns} }                                               \
+    }
+
+static const struct {
+    const char *name;
+    dev_status_t status;
+    dev_op_t op;
+} refusals[] = {
+    {"k_differs",
+     DEV_ERR_SHAPE,
+     {DEV_OP_MATMUL, MATRIX(F32, 2, 5), .in = {MATRIX(F32, 2, 3), MATRIX(F32, 4, 5)}}},
+    {"wrong_output_shape",
+     DEV_ERR_SHAPE,
+     {DEV_OP_MATMUL, MATRIX(F32, 5, 2), .in = {MATRIX(F32, 2, 3), MATRIX(F32, 3, 5)}}},
+    {"wrong_bias_shape",
+     DEV_ERR_SHAPE,
+     {DEV_OP_MATMUL, MATRIX(F32, 2, 5),
+      .in = {MATRIX(F32, 2, 3), MATRIX(F32, 3, 5), MATRIX(F32, 2, 5)}}},
+    {"mixed_floats",
+     DEV_ERR_TYPE,
+     {DEV_OP_MATMUL, MATRIX(F32, 2, 5), .in = {MATRIX(F16, 2, 3), MATRIX(BF16, 3, 5)}}},
+    {"scales_not_along_k",
+     DEV_ERR_INVALID,
+     {DEV_OP_MATMUL, MATRIX(F32, 2, 32), .in = {MATRIX(MXFP4, 2, 32), MATRIX(MXFP4, 32, 32)}}},
+    {"copy_between_types",
+     DEV_ERR_TYPE,
+     {DEV_OP_COPY, MATRIX(F16, 2, 3), .in = {MATRIX(BF16, 2, 3)}}},
+    {"cast_to_integer",
+     DEV_ERR_TYPE,
+     {DEV_OP_CAST, MATRIX(INT32, 2, 3), .in = {MATRIX(F32, 2, 3)}}},
+    {"quantize_to_float",
+     DEV_ERR_TYPE,
+     {DEV_OP_QUANTIZE, MATRIX(F16, 2, 32), .in = {MATRIX(F32, 2, 32)}}},
+    {"fill_out_of_range", DEV_ERR_RANGE, {DEV_OP_FILL, MATRIX(INT8, 2, 3), .args.fill_value = 128}},
+    {"odd_gate",
+     DEV_ERR_SHAPE,
+     {DEV_OP_ACTIVATE, MATRIX(F32, 2, 2), .in = {MATRIX(F32, 2, 5)},
+      .args.activate = {DEV_SILU, DEV_GATE_SPLIT, 0, 0}}},
+};
+
+static dev_status_t make(ctl_trial_t *trial, ctl_mirror_t *out_mirror, dev_error_t *err)
+{
+    return ctl_trial_random(trial, ctl_matrix(DEV_F32, ROWS, COLUMNS), out_mirror, err);
+}
+
+static dev_status_t read_fails(ctl_trial_t *trial, const ctl_mirror_t *mirror, dev_status_t wanted,
+                               const char *what, dev_error_t *err)
+{
+    char byte;
+    return ctl_expect_status(dev_tensor_read(trial->session, mirror->tensor, 0, &byte, 1), wanted,
+                             what, err);
+}
+
+/* Queues an op into `out` that only the device can find fault with. */
+static dev_status_t spoil(ctl_trial_t *trial, const ctl_mirror_t *out, dev_error_t *err)
+{
+    ctl_mirror_t source, indices;
+    DEV_TRY(make(trial, &source, err));
+    DEV_TRY(ctl_trial_zeros(trial, (dev_layout_t){DEV_INT32, 1, {out->host.layout.shape[0]}},
+                            &indices, err));
+    dev_operand_set(&indices.host, 0, 0, ROWS);
+    DEV_TRY(ctl_remote_write(trial->session, indices.tensor, &indices.host, err));
+    return ctl_call(dev_gather_rows(trial->session, source.tensor, indices.tensor, out->tensor),
+                    err);
+}
+
+static dev_status_t follows_the_data(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t spoiled, heir, sound, copy;
+    DEV_TRY(make(trial, &spoiled, err));
+    DEV_TRY(make(trial, &heir, err));
+    DEV_TRY(make(trial, &sound, err));
+    DEV_TRY(make(trial, &copy, err));
+    DEV_TRY(spoil(trial, &spoiled, err));
+    CTL_TRY(dev_copy(trial->session, spoiled.tensor, heir.tensor), err);
+    CTL_TRY(dev_copy(trial->session, sound.tensor, copy.tensor), err);
+    DEV_TRY(read_fails(trial, &heir, DEV_ERR_RANGE, "reading a copy of a failed result", err));
+    copy.host = sound.host;
+    return ctl_trial_expect(trial, &copy, "an op beside a failed one", err);
+}
+
+static dev_status_t ends_when_overwritten(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t tensor, source;
+    DEV_TRY(make(trial, &tensor, err));
+    DEV_TRY(make(trial, &source, err));
+    DEV_TRY(spoil(trial, &tensor, err));
+    CTL_TRY(dev_tensor_write(trial->session, tensor.tensor, 0, tensor.host.data, 4), err);
+    DEV_TRY(read_fails(trial, &tensor, DEV_ERR_RANGE, "reading a partly mended result", err));
+    DEV_TRY(ctl_remote_write(trial->session, tensor.tensor, &tensor.host, err));
+    DEV_TRY(ctl_trial_expect(trial, &tensor, "a failed result, after a write", err));
+    DEV_TRY(spoil(trial, &tensor, err));
+    CTL_TRY(dev_copy(trial->session, source.tensor, tensor.tensor), err);
+    tensor.host = source.host;
+    return ctl_trial_expect(trial, &tensor, "a failed result, after a copy", err);
+}
+
+static dev_status_t stays_in_its_rows(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t base, top, bottom;
+    DEV_TRY(make(trial, &base, err));
+    DEV_TRY(ctl_trial_rows(trial, &base, 0, ROWS / 2, &top, err));
+    DEV_TRY(ctl_trial_rows(trial, &base, ROWS / 2, ROWS / 2, &bottom, err));
+    DEV_TRY(spoil(trial, &top, err));
+    DEV_TRY(read_fails(trial, &base, DEV_ERR_RANGE, "reading the base of a failed view", err));
+    return ctl_trial_expect(trial, &bottom, "the rows beside a failed view", err);
+}
+
+static dev_status_t is_reported_once(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t tensor;
+    DEV_TRY(make(trial, &tensor, err));
+    DEV_TRY(spoil(trial, &tensor, err));
+    DEV_TRY(ctl_expect_status(dev_session_wait(trial->session), DEV_ERR_RANGE, "a wait", err));
+    DEV_TRY(ctl_expect_status(dev_session_wait(trial->session), DEV_OK, "the next wait", err));
+    return read_fails(trial, &tensor, DEV_ERR_RANGE, "reading a reported failure", err);
+}
+
+static dev_status_t out_of_memory(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t huge;
+    dev_layout_t layout = {DEV_F32, 1, {DEV_MAX_ELEMENTS}};
+    CTL_TRY(dev_tensor_create(trial->session, &layout, &huge.tensor), err);
+    return read_fails(trial, &huge, DEV_ERR_NO_MEMORY, "reading a tensor of 1 PiB", err);
+}
+
+static dev_status_t out_of_range(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t tensor;
+    dev_tensor_t view;
+    char bytes[2] = {0};
+    DEV_TRY(make(trial, &tensor, err));
+    size_t last = dev_layout_bytes(&tensor.host.layout) - 1;
+    DEV_TRY(ctl_expect_status(dev_tensor_write(trial->session, tensor.tensor, last, bytes, 2),
+                              DEV_ERR_RANGE, "a write past the end", err));
+    DEV_TRY(ctl_expect_status(dev_tensor_read(trial->session, tensor.tensor, SIZE_MAX, bytes, 2),
+                              DEV_ERR_RANGE, "a read whose end overflows", err));
+    DEV_TRY(ctl_expect_status(dev_tensor_view_rows(trial->session, tensor.tensor, 1, ROWS, &view),
+                              DEV_ERR_RANGE, "a view past the end", err));
+    return ctl_trial_expect(trial, &tensor, "a tensor, after refused calls", err);
+}
+
+static dev_status_t overlap(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t base, from, to;
+    DEV_TRY(make(trial, &base, err));
+    DEV_TRY(ctl_trial_rows(trial, &base, 0, ROWS - 1, &from, err));
+    DEV_TRY(ctl_trial_rows(trial, &base, 1, ROWS - 1, &to, err));
+    return ctl_expect_status(dev_copy(trial->session, from.tensor, to.tensor), DEV_ERR_INVALID,
+                             "a copy onto its own input", err);
+}
+
+static dev_status_t freed_handle(ctl_trial_t *trial, dev_error_t *err)
+{
+    ctl_mirror_t freed, successor;
+    DEV_TRY(make(trial, &freed, err));
+    CTL_TRY(dev_tensor_free(trial->session, &(dev_tensor_t){freed.tensor.id}), err);
+    DEV_TRY(make(trial, &successor, err));
+    return read_fails(trial, &freed, DEV_ERR_HANDLE, "reading a freed tensor", err);
+}
+
+void ctl_add_error_cases(ctl_suite_t *suite)
+{
+    static const struct {
+        const char *name;
+        dev_status_t (*script)(ctl_trial_t *trial, dev_error_t *err);
+    } scripts[] = {
+        {"follows_the_data", follows_the_data},
+        {"ends_when_overwritten", ends_when_overwritten},
+        {"stays_in_its_rows", stays_in_its_rows},
+        {"is_reported_once", is_reported_once},
+        {"out_of_memory", out_of_memory},
+        {"out_of_range", out_of_range},
+        {"overlap", overlap},
+        {"freed_handle", freed_handle},
+    };
+    for (size_t i = 0; i < DEV_COUNT(scripts); i++) {
+        ctl_test_case_t entry = {
+            .family = "error", .op.out.layout.dtype = DEV_F32, .script = scripts[i].script};
+        ctl_suite_add(suite, entry, "f32", scripts[i].name);
+    }
+    for (size_t i = 0; i < DEV_COUNT(refusals); i++) {
+        ctl_test_case_t entry = {
+            .family = "error", .op = refusals[i].op, .refusal = refusals[i].status};
+        ctl_suite_add(suite, entry, "refused", refusals[i].name);
+    }
+}

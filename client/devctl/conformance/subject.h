@@ -1,0 +1,36 @@
+/* The device under test: taking it, running one case on it alone, and getting it back after a
+ * fault. No connection stays open between calls, as child.h requires. */
+#ifndef DEVCTL_CONFORMANCE_SUBJECT_H
+#define DEVCTL_CONFORMANCE_SUBJECT_H
+
+#include "client/devctl/cli/target.h"
+#include "client/devctl/conformance/child.h"
+#include "proto/transport/endpoint.h"
+
+typedef struct {
+    /* The caller sets these. */
+    ctl_target_t *target;
+    uint64_t seed;
+    int64_t case_limit_ns, recovery_limit_ns;
+
+    dev_endpoint_text_t endpoint;
+    dev_text_t name, description, arch;
+    uint64_t worker_pid;
+    uint64_t replacements; /* of its worker, as far as this run has seen */
+} ctl_subject_t;
+
+/* Finds the target's device. Unless `force` is set, fails if other sessions are using it. */
+dev_status_t ctl_subject_claim(ctl_subject_t *subject, bool force, dev_error_t *err);
+
+/* Returns once the device is ready and has passed a check. A private daemon is restarted if need
+ * be. Any other has to replace its own worker, and this waits for that. */
+dev_status_t ctl_subject_recover(ctl_subject_t *subject, dev_error_t *err);
+
+dev_status_t ctl_subject_start(const ctl_subject_t *subject, const ctl_test_case_t *entry,
+                               ctl_child_t *child, dev_error_t *err);
+
+/* Starts a case and waits for it. */
+dev_status_t ctl_subject_run(const ctl_subject_t *subject, const ctl_test_case_t *entry,
+                             ctl_result_t *out_result, dev_error_t *err);
+
+#endif

@@ -1,0 +1,196 @@
+#include "client/devctl/conformance/values.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#define SCALE_NAN 255
+
+/* ---- Floats ---------------------------------------------------------------------------------- */
+
+static double limit_value(int64_t row, dev_random_t *random)
+{
+    static const double limits[] = {
+        0,           0x1p-149,  0x1p-134,    0x1.8p-133, 0x1p-127,    FLT_MIN,   0x1p-25,
+        0x1.002p-25, 0x1.8p-24, 0x1.ffcp-15, 0x1p-14,    1 + 0x1p-11, 0x1.006p0, 1 + 0x1p-8,
+        0x1.03p0,    6,         7,           448,        464,         57344,     65504,
+        65519.996,   65520,     0x1.fep127,  0x1.ffp127, FLT_MAX,     INFINITY,  NAN,
+    };
+    /* Row r stops at entry r, so that each in turn sets the scale of a quantised row. The first
+     * row has them all. */
+    int64_t count = DEV_COUNT(limits), bound = (row + count - 1) % count + 1;
+    return limits[dev_random_below(random, bound)] * (dev_random_below(random, 2) ? -1 : 1);
+}
+
+static double float_value(ctl_values_t values, const dev_operand_t *operand, int64_t row,
+                          int64_t column, dev_random_t *random)
+{
+    double drawn = dev_operand_get(operand, row, column);
+    switch (values) {
+    case CTL_VALUES_ONE_SIGN:
+        return fabs(drawn);
+    case CTL_VALUES_LIMITS:
+        return limit_value(row, random);
+    case CTL_VALUES_TIES: /* the 127 makes each scale a power of two */
+        return column % DEV_MX_BLOCK ? (double)(dev_random_below(random, 509) - 254) / 2 : 127;
+    case CTL_VALUES_WIDE:
+        return 32 * drawn;
+    case CTL_VALUES_SUBNORMAL:
+        return ldexp(drawn, operand->layout.dtype == DEV_F16 ? -16 : -128);
+    default:
+        return drawn;
+    }
+}
+
+/* ---- Bytes and scales ------------------------------------------------------------------------ */
+
+static void draw_every_code(const dev_operand_t *operand, dev_random_t *random)
+{
+    const dev_layout_t *layout = &operand->layout;
+    size_t count = (size_t)dev_layout_elements(layout);
+    if (layout->dtype == DEV_F32) {
+        for (size_t i = 0; i < count; i++)
+            ((uint32_t *)operand->data)[i] = (uint32_t)(i << 16 | dev_random_next(random) >> 48);
+    } else if (dev_dtype_is_float(layout->dtype)) {
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)operand->data)[i] = (uint16_t)i;
+    } else {
+        for (size_t i = 0; i < dev_layout_data_bytes(layout); i++)
+            ((uint8_t *)operand->data)[i] = (uint8_t)i;
+    }
+    size_t row_bytes = dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
+    for (size_t i = 0; i < dev_layout_scale_bytes(layout); i++)
+        ((uint8_t *)operand->scales)[i] = (uint8_t)(i / row_bytes);
+}
+
+static void drop_signs(const dev_operand_t *operand)
+{
+    dev_dtype_t dtype = operand->layout.dtype;
+    uint8_t *bytes = operand->data;
+    /* Integers go near -128, where a sum soon passes 2^24 and a pair of products passes 2^15. */
+    for (size_t i = 0; i < dev_layout_data_bytes(&operand->layout); i++)
+        bytes[i] = (uint8_t)(dtype == DEV_MXFP4       ? bytes[i] & 0x77
+                             : dev_dtype_is_mx(dtype) ? bytes[i] & 0x7F
+                                                      : (bytes[i] & 0x03) | 0x80);
+}
+
+static void draw_extreme_scales(const dev_operand_t *operand, ctl_values_t values, int place)
+{
+    static const uint8_t extremes[] = {0, 254, 1, 253, 10, 240, 64, 190, 127};
+    size_t blocks =
+        dev_row_scale_bytes(operand->layout.dtype, dev_layout_columns(&operand->layout));
+    uint8_t *scales = operand->scales;
+    for (size_t i = 0; i < dev_layout_scale_bytes(&operand->layout); i++) {
+        uint8_t of_block = extremes[i % blocks % DEV_COUNT(extremes)];
+        if (values == CTL_VALUES_OPPOSITE_SCALES)
+            scales[i] = place == DEV_IN_A ? of_block : (uint8_t)(254 - of_block);
+        else if (place == DEV_IN_B)
+            scales[i] = extremes[i / blocks % DEV_COUNT(extremes)];
+    }
+}
+
+/* One value in each of three rows, so that most of a product stays finite. */
+static void plant_non_finite(const dev_operand_t *operand, dev_random_t *random)
+{
+    static const float planted[] = {NAN, INFINITY, -INFINITY};
+    static const uint8_t e5m2_codes[] = {0x7E, 0x7C, 0xFC};
+    dev_dtype_t dtype = operand->layout.dtype;
+    int64_t rows = dev_layout_rows(&operand->layout),
+            columns = dev_layout_columns(&operand->layout);
+    for (int64_t i = 0; i < (int64_t)DEV_COUNT(planted); i++) {
+        int64_t row = (2 * i + 1) % rows, column = dev_random_below(random, columns);
+        size_t scales_at = row * dev_row_scale_bytes(dtype, columns);
+        uint8_t *codes = operand->data, *scales = operand->scales;
+        if (dev_dtype_is_float(dtype))
+            dev_operand_set(operand, row, column, planted[i]);
+        else if (dtype == DEV_QINT8)
+            memcpy(scales + scales_at, &planted[0], sizeof planted[0]);
+        else if (dtype == DEV_MXFP4 || (dev_dtype_is_mx(dtype) && i == 0))
+            scales[scales_at + column / DEV_MX_BLOCK] = SCALE_NAN;
+        else if (dev_dtype_is_mx(dtype))
+            codes[row * columns + column] = dtype == DEV_MXFP8 ? 0x7F : e5m2_codes[i];
+    }
+}
+
+static void draw_values(const dev_operand_t *operand, ctl_values_t values, int place,
+                        dev_random_t *random)
+{
+    const dev_layout_t *layout = &operand->layout;
+    int64_t columns = dev_layout_columns(layout);
+    dev_operand_randomize(operand, random);
+    if (values == CTL_VALUES_ZEROS)
+        memset(operand->data, 0, dev_layout_bytes(layout));
+    else if (values == CTL_VALUES_EVERY_CODE)
+        draw_every_code(operand, random);
+    else if (values == CTL_VALUES_NON_FINITE)
+        plant_non_finite(operand, random);
+    else if (dev_dtype_is_float(layout->dtype))
+        for (int64_t i = 0; i < dev_layout_elements(layout); i++)
+            dev_operand_set(operand, i / columns, i % columns,
+                            float_value(values, operand, i / columns, i % columns, random));
+    else if (values == CTL_VALUES_ONE_SIGN)
+        drop_signs(operand);
+    else if (values == CTL_VALUES_EXTREME_SCALES || values == CTL_VALUES_OPPOSITE_SCALES)
+        draw_extreme_scales(operand, values, place);
+}
+
+/* ---- Counts and indices ---------------------------------------------------------------------- */
+
+static void set_pick(const dev_operand_t *picks, int64_t at, int64_t value)
+{
+    if (picks->layout.dtype == DEV_INT32)
+        ((int32_t *)picks->data)[at] = (int32_t)value;
+    else
+        ((int64_t *)picks->data)[at] = value;
+}
+
+/* An empty group and a one-row group come early, and the others share the rest at random. */
+static void draw_counts(const dev_operand_t *counts, int64_t rows, dev_random_t *random)
+{
+    int64_t groups = dev_layout_elements(&counts->layout), left = rows;
+    for (int64_t g = 0; g < groups; g++) {
+        int64_t share = 2 * (left + dev_random_below(random, groups - g)) / (groups - g);
+        int64_t count = g == 1 ? 0 : g == 2 ? 1 : dev_random_below(random, share + 1);
+        count = g == groups - 1 ? left : DEV_MIN(count, left);
+        set_pick(counts, g, count);
+        left -= count;
+    }
+}
+
+static void draw_picks(const dev_op_t *op, const dev_operand_t *operand, ctl_picks_t picks,
+                       dev_random_t *random)
+{
+    bool counts = op->code == DEV_OP_GROUPED_MATMUL;
+    int64_t rows = op->in[0].layout.shape[0], last = dev_layout_elements(&operand->layout) - 1;
+    if (counts)
+        draw_counts(operand,
+                    picks == CTL_PICKS_ZEROS   ? 0
+                    : picks == CTL_PICKS_SHORT ? rows / 2
+                                               : rows,
+                    random);
+    for (int64_t i = 0; !counts && i <= last; i++)
+        set_pick(operand, i, i == 0 ? rows - 1 : dev_random_below(random, rows));
+
+    if (picks == CTL_PICKS_NEGATIVE)
+        set_pick(operand, last / 2, -1);
+    else if (picks == CTL_PICKS_PAST_END)
+        set_pick(operand, last, counts ? dev_index_at(operand, last) + 1 : rows);
+    else if (picks == CTL_PICKS_HUGE)
+        set_pick(operand, last, operand->layout.dtype == DEV_INT32 ? INT32_MAX : INT64_MAX);
+    else if (picks == CTL_PICKS_WRAPPING)
+        set_pick(operand, 0, dev_index_at(operand, 0) + (INT64_C(1) << 32));
+}
+
+void ctl_values_draw(const ctl_test_case_t *entry, const dev_op_t *op, dev_random_t *random)
+{
+    bool indexed = op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS;
+    for (int place = 0; place < DEV_MAX_INPUTS; place++) {
+        const dev_operand_t *operand = &op->in[place];
+        if (!operand->layout.dtype)
+            continue;
+        if (place == (indexed ? DEV_IN_INDICES : DEV_IN_COUNTS))
+            draw_picks(op, operand, entry->picks, random);
+        else
+            draw_values(operand, entry->values, place, random);
+    }
+}

@@ -1,9 +1,0 @@
-/* Text for standard output, in case Ctrl-C, SIGTERM or SIGHUP ends the process. */
-#ifndef DEVCTL_OUTPUT_FAREWELL_H
-#define DEVCTL_OUTPUT_FAREWELL_H
-
-/* Takes `text`, from malloc(), in place of the last. NULL is none. After writing it, the signal
- * takes the course that it had before, so that course must not change until the text is NULL. */
-void ctl_farewell_set(char *text);
-
-#endif

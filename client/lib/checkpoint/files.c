@@ -1,0 +1,153 @@
+#include "client/lib/checkpoint/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KEPT_OPEN 8
+/* Without O_NONBLOCK, opening a FIFO waits for a writer. */
+#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+
+bool dev_ends_with(const char *text, const char *end)
+{
+    size_t length = strlen(text), end_length = strlen(end);
+    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+}
+
+dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
+{
+    const char *shown = dev_file_path_shown(path);
+    if (error != ENOENT && error != ENOTDIR)
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot read %s: %s", shown, strerror(error));
+    char target[DEV_FILE_PATH_MOST_SHOWN];
+    ssize_t length = readlink(path, target, sizeof target);
+    if (length > 0)
+        return dev_fail(err, DEV_ERR_NOT_FOUND,
+                        "%s is a link to %.*s, which does not exist: download it again, or copy "
+                        "the folder with `cp -rL`, which follows links",
+                        shown, (int)length, target);
+    return dev_fail(err, DEV_ERR_NOT_FOUND, "%s does not exist", shown);
+}
+
+static dev_status_t check_regular(const char *path, mode_t mode, dev_error_t *err)
+{
+    if (S_ISREG(mode))
+        return DEV_OK;
+    if (S_ISDIR(mode))
+        return dev_fail(err, DEV_ERR_FORMAT, "%s is a folder, where a file should be", path);
+    return dev_fail(err, DEV_ERR_FORMAT,
+                    "%s is a %s, and a checkpoint is read out of order: save it to a file first",
+                    path,
+                    S_ISFIFO(mode)   ? "pipe"
+                    : S_ISSOCK(mode) ? "socket"
+                                     : "device");
+}
+
+static void free_file(dev_file_t *file)
+{
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    free(file->real_path);
+    free(file);
+}
+
+static dev_status_t open_file(dev_file_t *file, dev_error_t *err)
+{
+    /* Opening a device can have effects, so look first. */
+    if (stat(file->path, &file->opened) != 0)
+        return dev_file_refusal(file->path, errno, err);
+    DEV_TRY(check_regular(file->shown, file->opened.st_mode, err));
+    file->descriptor = open(file->path, OPEN_FLAGS);
+    if (file->descriptor < 0 || fstat(file->descriptor, &file->opened) != 0)
+        return dev_file_refusal(file->path, errno, err);
+    return check_regular(file->shown, file->opened.st_mode, err);
+}
+
+static dev_status_t close_until_read(dev_file_t *file, dev_error_t *err)
+{
+    close(file->descriptor);
+    file->descriptor = -1;
+    file->real_path = realpath(file->path, NULL);
+    return file->real_path ? DEV_OK : dev_file_refusal(file->path, errno, err);
+}
+
+dev_status_t dev_files_open(dev_files_t *files, const char *path, const dev_file_t **out_file,
+                            dev_error_t *err)
+{
+    size_t path_size = strlen(path) + 1;
+    dev_file_t *file = calloc(1, sizeof *file + path_size);
+    if (!file)
+        return dev_out_of_memory(err);
+    file->descriptor = -1;
+    memcpy(file->path, path, path_size);
+    file->shown = dev_file_path_shown(file->path);
+    dev_status_t status = open_file(file, err);
+    if (status == DEV_OK && files->count >= KEPT_OPEN)
+        status = close_until_read(file, err);
+    if (status != DEV_OK) {
+        free_file(file);
+        return status;
+    }
+    file->next = files->newest;
+    files->newest = file;
+    files->count++;
+    *out_file = file;
+    return DEV_OK;
+}
+
+void dev_files_close(dev_files_t *files)
+{
+    while (files->newest) {
+        dev_file_t *file = files->newest;
+        files->newest = file->next;
+        free_file(file);
+    }
+    files->count = 0;
+}
+
+static bool is_unchanged(const dev_file_t *file, int descriptor)
+{
+    struct stat now;
+    const struct stat *then = &file->opened;
+    return fstat(descriptor, &now) == 0 && now.st_ino == then->st_ino &&
+           now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+           now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+}
+
+static dev_status_t read_range(const dev_file_t *file, int descriptor, uint64_t offset, char *data,
+                               size_t size, dev_error_t *err)
+{
+    size_t done = 0;
+    while (done < size) {
+        ssize_t got = pread(descriptor, data + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            return dev_file_refusal(file->path, errno, err);
+    }
+    /* Looking afterwards catches a write that raced with this read. */
+    if (done < size || !is_unchanged(file, descriptor))
+        return dev_fail(err, DEV_ERR_FORMAT,
+                        "%s has changed since it was opened: let whatever writes it finish, and "
+                        "try again",
+                        file->shown);
+    return DEV_OK;
+}
+
+dev_status_t dev_file_read(const dev_file_t *file, uint64_t offset, void *data, size_t size,
+                           dev_error_t *err)
+{
+    if (file->descriptor >= 0)
+        return read_range(file, file->descriptor, offset, data, size, err);
+    int descriptor = open(file->real_path, OPEN_FLAGS);
+    if (descriptor < 0)
+        return dev_file_refusal(file->path, errno, err);
+    dev_status_t status = read_range(file, descriptor, offset, data, size, err);
+    close(descriptor);
+    return status;
+}

@@ -1,0 +1,209 @@
+#include "client/lib/checkpoint/parts.h"
+
+#include "proto/base/units.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define BLOCK_BYTES (DEV_MX_BLOCK / 2)
+
+typedef struct {
+    const char *suffixes[2];
+    dev_spelling_t spelling;
+    bool declared;
+} convention_t;
+
+enum { DECLARED, BLOCKS, DOTTED_BLOCKS };
+
+static const convention_t conventions[] = {
+    [DECLARED] = {{"_elements", "_scales"}, DEV_SPELLING_USUAL, true},
+    [BLOCKS] = {{"_blocks", "_scales"}, DEV_SPELLING_USUAL, false},
+    [DOTTED_BLOCKS] = {{".blocks", ".scales"}, DEV_SPELLING_DOTTED, false},
+};
+
+bool dev_key_declares(const char *key)
+{
+    return strncmp(key, DEV_DECLARATION, strlen(DEV_DECLARATION)) == 0;
+}
+
+/* Nearly every file has "format": "pt", whatever its tensors are called. */
+bool dev_key_can_tie(const char *key)
+{
+    return *key && strlen(key) <= DEV_MAX_NAME_BYTES && strcmp(key, "format") != 0 &&
+           strcmp(key, "__metadata__") != 0 && !dev_key_declares(key);
+}
+
+dev_part_name_t dev_part_name(const char *first, const char *second)
+{
+    dev_part_name_t name;
+    snprintf(name.text, sizeof name.text, "%s%s", first, second);
+    return name;
+}
+
+dev_text_t dev_parts_declaration(const dev_layout_t *layout)
+{
+    dev_text_t value;
+    snprintf(value.text, sizeof value.text, "%s %" PRId64, dev_dtype_name(layout->dtype),
+             dev_layout_columns(layout));
+    return value;
+}
+
+static void split_quantized(const dev_layout_t *layout, const convention_t *convention,
+                            dev_parts_t *out_parts)
+{
+    dev_part_t *elements = &out_parts->parts[0], *scales = &out_parts->parts[1];
+    int64_t columns = dev_layout_columns(layout);
+    uint32_t last = layout->rank - 1;
+    bool is_int8 = layout->dtype == DEV_QINT8;
+    out_parts->count = 2;
+    out_parts->declared = convention->declared;
+
+    elements->suffix = convention->suffixes[0];
+    elements->type = dev_stored_type(is_int8 ? "I8" : "U8");
+    elements->offset = 0;
+    elements->size = dev_layout_data_bytes(layout);
+    elements->rank = layout->rank;
+    memcpy(elements->shape, layout->shape, sizeof layout->shape);
+    elements->shape[last] = (int64_t)dev_row_bytes(layout->dtype, columns);
+    if (!convention->declared) {
+        elements->shape[last] /= BLOCK_BYTES;
+        elements->shape[elements->rank++] = BLOCK_BYTES;
+    }
+
+    scales->suffix = convention->suffixes[1];
+    scales->type = dev_stored_type(is_int8 ? "F32" : "U8");
+    scales->offset = elements->size;
+    scales->size = dev_layout_scale_bytes(layout);
+    scales->rank = is_int8 ? last : layout->rank;
+    memcpy(scales->shape, layout->shape, sizeof layout->shape);
+    scales->shape[last] = dev_divide_up(columns, DEV_MX_BLOCK);
+}
+
+void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)
+{
+    const dev_layout_t *layout = &entry->layout;
+    if (dev_dtype_is_quantized(layout->dtype)) {
+        bool in_blocks =
+            layout->dtype == DEV_MXFP4 && dev_layout_columns(layout) % DEV_MX_BLOCK == 0;
+        int blocks = entry->spelling == DEV_SPELLING_DOTTED ? DOTTED_BLOCKS : BLOCKS;
+        split_quantized(layout, &conventions[in_blocks ? blocks : DECLARED], out_parts);
+        return;
+    }
+    dev_part_t *whole = &out_parts->parts[0];
+    out_parts->count = 1;
+    out_parts->declared = false;
+    whole->suffix = "";
+    whole->type = dev_stored_type_named(entry->info.dtype);
+    whole->offset = 0;
+    whole->size = entry->info.bytes;
+    whole->rank = entry->info.rank;
+    memcpy(whole->shape, entry->info.shape, whole->rank * sizeof *whole->shape);
+}
+
+/* The only layout that these elements could have; one that is not valid if there is none. */
+static dev_layout_t infer_layout(const dev_stored_t *elements, const dev_metadata_t *declaration)
+{
+    dev_layout_t layout = {.dtype = DEV_MXFP4, .rank = elements->rank - !declaration};
+    if (layout.rank < 1 || layout.rank > DEV_MAX_RANK)
+        return (dev_layout_t){0};
+    memcpy(layout.shape, elements->shape, layout.rank * sizeof *layout.shape);
+    int64_t *columns = &layout.shape[layout.rank - 1];
+    if (!declaration) {
+        *columns *= DEV_MX_BLOCK;
+        return layout;
+    }
+    dev_error_t ignored;
+    const char *value = declaration->value, *space = strchr(value, ' ');
+    if (!space ||
+        dev_parse_integer("", space + 1, 0, DEV_MAX_ELEMENTS, columns, &ignored) != DEV_OK)
+        return (dev_layout_t){0};
+    layout.dtype = dev_dtype_from_name(dev_text_printable(value, (size_t)(space - value)).text);
+    return layout;
+}
+
+/* Whether `layout` would be written as just these tensors. */
+static bool splits_into(const dev_layout_t *layout, const convention_t *convention,
+                        dev_stored_t *const tensors[2])
+{
+    dev_error_t ignored;
+    dev_parts_t parts;
+    if (!dev_dtype_is_quantized(layout->dtype) || dev_layout_check(layout, &ignored) != DEV_OK)
+        return false;
+    split_quantized(layout, convention, &parts);
+    for (size_t i = 0; i < 2; i++) {
+        const dev_part_t *part = &parts.parts[i];
+        const dev_stored_t *tensor = tensors[i];
+        if (!tensor || tensor->taken || tensor->type != part->type || tensor->rank != part->rank ||
+            memcmp(tensor->shape, part->shape, part->rank * sizeof *part->shape) != 0)
+            return false;
+    }
+    return true;
+}
+
+static dev_status_t join(dev_catalog_t *catalog, const char *name, const convention_t *convention,
+                         dev_state_t *state, dev_error_t *err)
+{
+    dev_stored_t *tensors[2];
+    for (size_t i = 0; i < 2; i++)
+        tensors[i] =
+            dev_names_find(&catalog->tensors, dev_part_name(name, convention->suffixes[i]).text);
+    const dev_metadata_t *declaration =
+        dev_names_find(&catalog->metadata, dev_part_name(DEV_DECLARATION, name).text);
+    if (!tensors[0] || (declaration != NULL) != convention->declared)
+        return DEV_OK;
+
+    dev_layout_t layout = infer_layout(tensors[0], declaration);
+    bool fits = splits_into(&layout, convention, tensors) && !dev_state_find(state, name) &&
+                !dev_names_find(&catalog->tensors, name);
+    if (!fits && declaration)
+        return dev_fail(err, DEV_ERR_FORMAT,
+                        "its metadata says that \"%s\" is \"%s\", which its _elements and _scales "
+                        "tensors do not make",
+                        dev_name_text(name).text, dev_name_text(declaration->value).text);
+    if (!fits || (!declaration && (tensors[0]->has_ties || tensors[1]->has_ties)))
+        return DEV_OK;
+
+    dev_entry_info_t info = {.name = name,
+                             .dtype = dev_dtype_name(layout.dtype),
+                             .rank = layout.rank,
+                             .shape = layout.shape};
+    dev_source_t source = {.kind = DEV_SOURCE_FILES,
+                           .pieces = {tensors[0]->piece, tensors[1]->piece}};
+    tensors[0]->taken = tensors[1]->taken = true;
+    return dev_state_append(state, &info, (uint8_t)convention->spelling, &source, err);
+}
+
+dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, dev_state_t *state,
+                            dev_error_t *err)
+{
+    for (size_t i = 0; i < 2 * DEV_COUNT(conventions) && !tensor->taken; i++) {
+        const char *suffix = conventions[i / 2].suffixes[i % 2];
+        if (!dev_ends_with(tensor->name, suffix))
+            continue;
+        char name[DEV_MAX_NAME_BYTES + 1];
+        size_t length = strlen(tensor->name) - strlen(suffix);
+        if (length == 0 || length >= sizeof name)
+            continue;
+        memcpy(name, tensor->name, length);
+        name[length] = '\0';
+        DEV_TRY(join(catalog, name, &conventions[i / 2], state, err));
+    }
+    return DEV_OK;
+}
+
+dev_part_name_t dev_parts_entry_name(const json_t *names, const char *tensor)
+{
+    dev_part_name_t own = dev_part_name(tensor, "");
+    for (size_t i = 0; i < 2 * DEV_COUNT(conventions); i++) {
+        const char *const *suffixes = conventions[i / 2].suffixes;
+        if (!dev_ends_with(own.text, suffixes[i % 2]))
+            continue;
+        dev_part_name_t stem = own;
+        stem.text[strlen(own.text) - strlen(suffixes[i % 2])] = '\0';
+        if (json_object_get(names, dev_part_name(stem.text, suffixes[1 - i % 2]).text) &&
+            !json_object_get(names, stem.text))
+            return stem;
+    }
+    return own;
+}

@@ -1,0 +1,199 @@
+/* dev_state_save(). Like the reference writer it pads the header to 8 bytes and puts wider types
+ * first, so that every tensor is aligned for a reader that maps the file. */
+#include "client/lib/call.h"
+#include "client/lib/checkpoint/draft.h"
+#include "client/lib/checkpoint/members.h"
+#include "client/lib/checkpoint/parts.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PIECE_BYTES (4 << 20)
+
+typedef struct {
+    const dev_state_t *state;
+    dev_draft_t draft;
+    bool opened;     /* an object has just been, so no comma is due */
+    size_t pairs;    /* of metadata, so far */
+    uint64_t offset; /* of the next tensor */
+    char *piece;
+} writer_t;
+
+typedef dev_status_t part_writer_t(writer_t *writer, const dev_state_entry_t *entry,
+                                   const dev_part_t *part, dev_error_t *err);
+
+static dev_status_t for_each_part(writer_t *writer, part_writer_t *write, dev_error_t *err)
+{
+    for (unsigned bits = 64; bits >= 8; bits /= 2) {
+        for (size_t i = 0; i < dev_state_count(writer->state); i++) {
+            const dev_state_entry_t *entry = dev_state_entry(writer->state, i);
+            if (entry->original)
+                continue;
+            dev_parts_t parts;
+            dev_parts_split(entry, &parts);
+            for (size_t j = 0; j < parts.count; j++)
+                if (DEV_MAX(parts.parts[j].type->bits, 8) == bits)
+                    DEV_TRY(write(writer, entry, &parts.parts[j], err));
+        }
+    }
+    return DEV_OK;
+}
+
+static dev_status_t write_string(writer_t *writer, const char *text, dev_error_t *err)
+{
+    json_t *string = json_string(text);
+    bool written = json_dumpf(string, writer->draft.stream, JSON_ENCODE_ANY) == 0;
+    dev_status_t status = dev_draft_check(&writer->draft, err);
+    json_decref(string);
+    return status == DEV_OK && !written ? dev_out_of_memory(err) : status;
+}
+
+static dev_status_t write_key(writer_t *writer, const char *key, dev_error_t *err)
+{
+    if (!writer->opened)
+        fputc(',', writer->draft.stream);
+    writer->opened = false;
+    DEV_TRY(write_string(writer, key, err));
+    fputc(':', writer->draft.stream);
+    return DEV_OK;
+}
+
+static dev_status_t write_pair(writer_t *writer, const char *key, const char *value,
+                               dev_error_t *err)
+{
+    if (writer->pairs++ == 0)
+        fputs("\"__metadata__\":{", writer->draft.stream);
+    DEV_TRY(write_key(writer, key, err));
+    return write_string(writer, value, err);
+}
+
+static dev_status_t write_tie(writer_t *writer, const dev_entry_info_t *tie, dev_error_t *err)
+{
+    const char *noted = dev_state_metadata(writer->state, tie->name);
+    if (!dev_key_can_tie(tie->name) || (noted && strcmp(noted, tie->tied_to) != 0))
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "a tie is saved as metadata, where the key \"%s\" has another use: rename "
+                        "the entry",
+                        dev_name_text(tie->name).text);
+    return noted ? DEV_OK : write_pair(writer, tie->name, tie->tied_to, err);
+}
+
+static dev_status_t write_entry_metadata(writer_t *writer, const dev_state_entry_t *entry,
+                                         dev_error_t *err)
+{
+    if (entry->original)
+        return write_tie(writer, &entry->info, err);
+    dev_parts_t parts;
+    dev_parts_split(entry, &parts);
+    if (!parts.declared)
+        return DEV_OK;
+    return write_pair(writer, dev_part_name(DEV_DECLARATION, entry->info.name).text,
+                      dev_parts_declaration(&entry->layout).text, err);
+}
+
+static dev_status_t write_metadata(writer_t *writer, dev_error_t *err)
+{
+    const dev_contents_t *contents = dev_state_contents(writer->state);
+    for (size_t i = 0; i < contents->metadata_count; i++) {
+        const dev_metadata_t *pair = contents->metadata[i];
+        if (dev_key_declares(pair->key))
+            return dev_fail(err, DEV_ERR_INVALID,
+                            "the metadata key \"%s\" is of the kind that describes a quantised "
+                            "entry: choose another",
+                            dev_name_text(pair->key).text);
+        DEV_TRY(write_pair(writer, pair->key, pair->value, err));
+    }
+    for (size_t i = 0; i < contents->entry_count; i++)
+        DEV_TRY(write_entry_metadata(writer, dev_state_entry(writer->state, i), err));
+    if (writer->pairs > 0)
+        fputc('}', writer->draft.stream);
+    return DEV_OK;
+}
+
+static dev_status_t write_description(writer_t *writer, const dev_state_entry_t *entry,
+                                      const dev_part_t *part, dev_error_t *err)
+{
+    FILE *stream = writer->draft.stream;
+    dev_part_name_t name = dev_part_name(entry->info.name, part->suffix);
+    if (*part->suffix && dev_state_find(writer->state, name.text))
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "a part of the quantised \"%s\" is saved as \"%s\", which is another "
+                        "entry's name: rename or leave out one of them",
+                        dev_name_text(entry->info.name).text, dev_name_text(name.text).text);
+    DEV_TRY(write_key(writer, name.text, err));
+    fprintf(stream, "{\"dtype\":\"%s\",\"shape\":[", part->type->stored);
+    for (uint32_t i = 0; i < part->rank; i++)
+        fprintf(stream, "%s%" PRId64, i ? "," : "", part->shape[i]);
+    fprintf(stream, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", writer->offset,
+            writer->offset + part->size);
+    writer->offset += part->size;
+    return DEV_OK;
+}
+
+static dev_status_t write_header(writer_t *writer, dev_error_t *err)
+{
+    FILE *stream = writer->draft.stream;
+    uint64_t length = 0;
+    fwrite(&length, sizeof length, 1, stream);
+    fputc('{', stream);
+    writer->opened = true;
+    DEV_TRY(write_metadata(writer, err));
+    DEV_TRY(for_each_part(writer, write_description, err));
+    fputc('}', stream);
+    off_t end = ftello(stream), padded = dev_round_up(end, sizeof length);
+    fprintf(stream, "%*s", (int)(padded - end), "");
+    fflush(stream);
+    DEV_TRY(dev_draft_check(&writer->draft, err));
+
+    length = (uint64_t)padded - sizeof length;
+    if (length > DEV_MAX_JSON_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "the header would take %" PRIu64 " bytes, and safetensors allows %d: save "
+                        "fewer tensors in each file",
+                        length, DEV_MAX_JSON_BYTES);
+    length = htole64(length);
+    fseeko(stream, 0, SEEK_SET);
+    fwrite(&length, sizeof length, 1, stream);
+    fseeko(stream, 0, SEEK_END);
+    return dev_draft_check(&writer->draft, err);
+}
+
+static dev_status_t write_bytes(writer_t *writer, const dev_state_entry_t *entry,
+                                const dev_part_t *part, dev_error_t *err)
+{
+    const char *memory = dev_entry_memory(entry);
+    for (uint64_t at = part->offset, end = at + part->size; at < end; at += PIECE_BYTES) {
+        size_t size = DEV_MIN(end - at, PIECE_BYTES);
+        if (!memory)
+            DEV_TRY(dev_entry_read(entry, at, writer->piece, size, err));
+        fwrite(memory ? memory + at : writer->piece, 1, size, writer->draft.stream);
+        DEV_TRY(dev_draft_check(&writer->draft, err));
+    }
+    return DEV_OK;
+}
+
+static dev_status_t write_file(writer_t *writer, const char *path, dev_error_t *err)
+{
+    DEV_TRY(dev_draft_open(&writer->draft, path, err));
+    DEV_TRY(write_header(writer, err));
+    DEV_TRY(for_each_part(writer, write_bytes, err));
+    return dev_draft_commit(&writer->draft, err);
+}
+
+dev_status_t dev_state_save(const dev_state_t *state, const char *path)
+{
+    dev_error_t *err = dev_call_error();
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(path));
+    if (!*path)
+        return dev_fail(err, DEV_ERR_INVALID, "the path to save to is empty");
+    writer_t writer = {.state = state, .piece = malloc(PIECE_BYTES)};
+    if (!writer.piece)
+        return dev_out_of_memory(err);
+    dev_status_t status = write_file(&writer, path, err);
+    dev_draft_close(&writer.draft);
+    free(writer.piece);
+    return status;
+}

@@ -1,0 +1,283 @@
+#include "client/lib/checkpoint/state.h"
+
+#include "client/lib/call.h"
+#include "client/lib/checkpoint/arena.h"
+#include "client/lib/checkpoint/names.h"
+#include "client/lib/checkpoint/types.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct dev_state {
+    dev_contents_t contents; /* a view of the two lists */
+    dev_names_t entries, metadata;
+    dev_arena_t arena;
+    dev_files_t files;
+    dev_text_t scheme;
+};
+
+dev_status_t dev_state_create(dev_state_t **out_state)
+{
+    DEV_TRY(dev_call_require(out_state));
+    dev_state_t *state = calloc(1, sizeof *state);
+    if (!state)
+        return dev_out_of_memory(dev_call_error());
+    *out_state = state;
+    return DEV_OK;
+}
+
+void dev_state_destroy(dev_state_t **state)
+{
+    if (!state || !*state)
+        return;
+    dev_names_clear(&(*state)->entries);
+    dev_names_clear(&(*state)->metadata);
+    dev_arena_clear(&(*state)->arena);
+    dev_files_close(&(*state)->files);
+    free(*state);
+    *state = NULL;
+}
+
+const dev_contents_t *dev_state_contents(const dev_state_t *state)
+{
+    return state ? &state->contents : NULL;
+}
+
+size_t dev_state_count(const dev_state_t *state)
+{
+    return state->entries.count;
+}
+
+const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index)
+{
+    return state->entries.items[index];
+}
+
+const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name)
+{
+    return dev_names_find(&state->entries, name);
+}
+
+const char *dev_state_metadata(const dev_state_t *state, const char *key)
+{
+    const dev_metadata_t *pair = dev_names_find(&state->metadata, key);
+    return pair ? pair->value : NULL;
+}
+
+void *dev_state_allocate(dev_state_t *state, size_t size)
+{
+    return dev_arena_allocate(&state->arena, size);
+}
+
+dev_files_t *dev_state_files(dev_state_t *state)
+{
+    return &state->files;
+}
+
+const char *dev_state_scheme(const dev_state_t *state)
+{
+    return state->scheme.text;
+}
+
+void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme)
+{
+    state->scheme = scheme;
+}
+
+/* Adding to a list may move it, even when that then fails. */
+static dev_status_t add_to(dev_state_t *state, dev_names_t *list, void *item, dev_error_t *err)
+{
+    bool added = dev_names_add(list, item);
+    state->contents.entry_count = state->entries.count;
+    state->contents.entries = (const dev_entry_info_t *const *)state->entries.items;
+    state->contents.metadata_count = state->metadata.count;
+    state->contents.metadata = (const dev_metadata_t *const *)state->metadata.items;
+    return added ? DEV_OK : dev_out_of_memory(err);
+}
+
+static dev_status_t check_utf8(const char *what, const char *text, dev_error_t *err)
+{
+    json_t *string = json_string(text);
+    if (!string)
+        return dev_fail(err, DEV_ERR_INVALID, "the %s \"%s\" is not UTF-8", what,
+                        dev_name_text(text).text);
+    json_decref(string);
+    return DEV_OK;
+}
+
+static dev_status_t check_name(const dev_state_t *state, const char *name, dev_error_t *err)
+{
+    size_t length = strlen(name);
+    if (length == 0 || strcmp(name, "__metadata__") == 0)
+        return dev_fail(err, DEV_ERR_INVALID, "an entry cannot be named \"%s\"", name);
+    if (length > DEV_MAX_NAME_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "the name \"%.60s...\" has %zu bytes, and the limit is %d",
+                        dev_name_text(name).text, length, DEV_MAX_NAME_BYTES);
+    DEV_TRY(check_utf8("name", name, err));
+    if (dev_state_find(state, name))
+        return dev_fail(err, DEV_ERR_INVALID, "the state already has an entry \"%s\"",
+                        dev_name_text(name).text);
+    if (state->entries.count == DEV_MAX_ENTRIES)
+        return dev_fail(err, DEV_ERR_LIMIT, "a state has at most %d entries", DEV_MAX_ENTRIES);
+    return DEV_OK;
+}
+
+static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_stored_type_t *type,
+                                    dev_state_entry_t *entry, dev_error_t *err)
+{
+    DEV_TRY(dev_stored_bytes(type, info->rank, info->shape, &entry->info.bytes, err));
+    entry->info.dtype = type->name;
+    entry->layout = (dev_layout_t){DEV_UINT8, 1, {(int64_t)entry->info.bytes}};
+    entry->opaque = true;
+    return dev_layout_check(&entry->layout, err);
+}
+
+/* Fills in the entry's type, size and layout. */
+static dev_status_t describe(const dev_entry_info_t *info, dev_state_entry_t *entry,
+                             dev_error_t *err)
+{
+    const dev_stored_type_t *type = dev_stored_type_named(info->dtype);
+    dev_dtype_t dtype = dev_dtype_from_name(type ? type->name : info->dtype);
+    if (!type && !dtype)
+        return dev_fail(err, DEV_ERR_TYPE,
+                        "\"%s\" is not a type: give one of safetensors', such as f64 or bool",
+                        dev_name_text(info->dtype).text);
+    uint32_t max_rank = type ? DEV_MAX_ENTRY_RANK : DEV_MAX_RANK;
+    if (info->rank > max_rank)
+        return dev_fail(err, DEV_ERR_SHAPE, "rank %" PRIu32 " is above the limit of %" PRIu32,
+                        info->rank, max_rank);
+    entry->info.rank = info->rank;
+    if (type && (!dtype || info->rank > DEV_MAX_RANK))
+        return describe_opaque(info, type, entry, err);
+    entry->layout = (dev_layout_t){.dtype = dtype, .rank = info->rank};
+    for (uint32_t i = 0; i < info->rank; i++)
+        entry->layout.shape[i] = info->shape[i];
+    DEV_TRY(dev_layout_check(&entry->layout, err));
+    entry->info.dtype = dev_dtype_name(dtype);
+    entry->info.bytes = dev_layout_bytes(&entry->layout);
+    return DEV_OK;
+}
+
+static dev_status_t make_original(dev_state_t *state, const dev_entry_info_t *info,
+                                  const dev_source_t *source, dev_state_entry_t *entry,
+                                  dev_error_t *err)
+{
+    *entry = (dev_state_entry_t){.info.tied_to = "", .source = *source};
+    DEV_TRY(describe(info, entry, err));
+    if (source->kind == DEV_SOURCE_MEMORY && !source->memory && entry->info.bytes > 0)
+        return dev_fail(err, DEV_ERR_INVALID, "data is NULL");
+    if (entry->info.bytes > INT64_MAX - state->contents.bytes)
+        return dev_fail(err, DEV_ERR_LIMIT, "a state holds less than 2^63 bytes");
+    if (entry->opaque)
+        entry->info.shape =
+            dev_arena_copy(&state->arena, info->shape, info->rank * sizeof(int64_t));
+    else
+        entry->info.shape = entry->layout.shape;
+    return entry->info.shape ? DEV_OK : dev_out_of_memory(err);
+}
+
+static dev_status_t make_tied(const dev_state_t *state, const char *to, dev_state_entry_t *entry,
+                              dev_error_t *err)
+{
+    const dev_state_entry_t *other = dev_state_find(state, to);
+    if (!other)
+        return dev_fail(err, DEV_ERR_NOT_FOUND,
+                        "the state has no entry \"%s\" to tie it to: add that first",
+                        dev_name_text(to).text);
+    *entry = *other;
+    entry->original = other->original ? other->original : other;
+    entry->info.tied_to = entry->original->info.name;
+    return DEV_OK;
+}
+
+dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, uint8_t spelling,
+                              const dev_source_t *source, dev_error_t *err)
+{
+    DEV_TRY(check_name(state, info->name, err));
+    dev_state_entry_t *entry = dev_arena_allocate(&state->arena, sizeof *entry);
+    const char *name = dev_arena_string(&state->arena, info->name);
+    if (!entry || !name)
+        return dev_out_of_memory(err);
+    bool tied = info->tied_to && *info->tied_to;
+    if ((tied ? make_tied(state, info->tied_to, entry, err)
+              : make_original(state, info, source, entry, err)) != DEV_OK)
+        return dev_error_prefix(err, "entry \"%s\": ", dev_name_text(name).text);
+    entry->info.name = name;
+    entry->index = (uint32_t)state->entries.count;
+    entry->spelling = spelling;
+    DEV_TRY(add_to(state, &state->entries, entry, err));
+    state->contents.bytes += tied ? 0 : entry->info.bytes;
+    return DEV_OK;
+}
+
+dev_status_t dev_state_add_opaque(dev_state_t *state, const char *name, const char *dtype,
+                                  uint32_t rank, const int64_t *shape, const void *data)
+{
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(name));
+    DEV_TRY(dev_call_require(dtype));
+    if (rank > 0)
+        DEV_TRY(dev_call_require(shape));
+    dev_entry_info_t info = {.name = name, .dtype = dtype, .rank = rank, .shape = shape};
+    dev_source_t source = {.kind = DEV_SOURCE_MEMORY, .memory = data};
+    return dev_state_append(state, &info, DEV_SPELLING_USUAL, &source, dev_call_error());
+}
+
+dev_status_t dev_state_add(dev_state_t *state, const char *name, const dev_layout_t *layout,
+                           const void *data)
+{
+    DEV_TRY(dev_call_require(layout));
+    DEV_TRY(dev_layout_check(layout, dev_call_error()));
+    return dev_state_add_opaque(state, name, dev_dtype_name(layout->dtype), layout->rank,
+                                layout->shape, data);
+}
+
+dev_status_t dev_state_tie(dev_state_t *state, const char *name, const char *to)
+{
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(name));
+    DEV_TRY(dev_call_require(to));
+    if (!*to)
+        return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the name to tie \"%s\" to is empty",
+                        dev_name_text(name).text);
+    dev_entry_info_t info = {.name = name, .tied_to = to};
+    return dev_state_append(state, &info, DEV_SPELLING_USUAL, NULL, dev_call_error());
+}
+
+dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const char *value)
+{
+    dev_error_t *err = dev_call_error();
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(key));
+    DEV_TRY(dev_call_require(value));
+    DEV_TRY(check_utf8("metadata key", key, err));
+    DEV_TRY(check_utf8("metadata value", value, err));
+    const char *copy = dev_arena_string(&state->arena, value);
+    if (!copy)
+        return dev_out_of_memory(err);
+    dev_metadata_t *pair = dev_names_find(&state->metadata, key);
+    if (pair) {
+        pair->value = copy;
+        return DEV_OK;
+    }
+    dev_metadata_t fresh = {dev_arena_string(&state->arena, key), copy};
+    pair = dev_arena_copy(&state->arena, &fresh, sizeof fresh);
+    return pair && fresh.key ? add_to(state, &state->metadata, pair, err) : dev_out_of_memory(err);
+}
+
+dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t offset, void *data,
+                            size_t size)
+{
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(name));
+    if (size > 0)
+        DEV_TRY(dev_call_require(data));
+    const dev_state_entry_t *entry = dev_state_find(state, name);
+    if (!entry)
+        return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the state has no entry \"%s\"",
+                        dev_name_text(name).text);
+    return dev_entry_read(entry, offset, data, size, dev_call_error());
+}

@@ -1,0 +1,84 @@
+/* A state, as the rest of the library sees it: entries in the order that they were added, each with
+ * a source for its bytes. Any number of threads may read one that nobody is changing. */
+#ifndef DEV_CLIENT_CHECKPOINT_STATE_H
+#define DEV_CLIENT_CHECKPOINT_STATE_H
+
+#include "client/lib/checkpoint/files.h"
+#include "proto/ops/layout.h"
+
+#define DEV_MAX_ENTRY_RANK 64 /* above DEV_MAX_RANK, an entry of any type is opaque */
+
+/* How an entry was written in the checkpoint that it came from, so that it is saved the same way.
+ * A module carries the number with the entry, and gives it no meaning. */
+typedef enum {
+    DEV_SPELLING_USUAL = 0,
+    DEV_SPELLING_DOTTED = 1, /* mxfp4 as NAME.blocks and NAME.scales */
+    /* 2 is on some ties in stored modules, and means the same as 0. */
+} dev_spelling_t;
+
+typedef struct dev_state_entry dev_state_entry_t;
+
+/* Copies `size` bytes of `entry` from byte `offset`. The range is inside it, and is not empty. */
+typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *entry,
+                                        uint64_t offset, void *data, size_t size, dev_error_t *err);
+
+typedef struct {
+    enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER, DEV_SOURCE_MISSING } kind;
+    union {
+        const void *memory;     /* borrowed, or from dev_state_allocate() */
+        dev_extent_t pieces[2]; /* the elements, then a quantised entry's scales */
+        const char *listed;     /* a missing tensor's name; only inside dev_state_open() */
+        struct {
+            dev_entry_reader_t *read;
+            void *context;
+        } reader;
+    };
+} dev_source_t;
+
+/* It stays at its address until the state is destroyed. A tied entry repeats the type, the shape
+ * and the source of its original, which comes before it and is never itself tied. */
+struct dev_state_entry {
+    dev_entry_info_t info; /* first, so that the pointers in dev_contents_t are to entries */
+    dev_layout_t layout;   /* as a device holds it: uint8 [bytes] if it is opaque */
+    const dev_state_entry_t *original; /* NULL unless it is tied */
+    dev_source_t source;
+    uint32_t index; /* its place in the state */
+    uint8_t spelling;
+    bool opaque;
+};
+
+size_t dev_state_count(const dev_state_t *state);
+const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index);
+
+/* Both take constant time, and give NULL if there is none. */
+const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name);
+const char *dev_state_metadata(const dev_state_t *state, const char *key);
+
+/* Checks and adds the entry that `info` describes, and copies what that points to. Its `bytes` is
+ * ignored. If its `tied_to` is neither NULL nor "", so is all but its name, and `source` too. A
+ * failure changes nothing. */
+dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, uint8_t spelling,
+                              const dev_source_t *source, dev_error_t *err);
+
+/* Memory that the state owns, aligned for any type. NULL if the host has none. */
+void *dev_state_allocate(dev_state_t *state, size_t size);
+
+/* The files that the state's pieces lie in. They are closed with it. */
+dev_files_t *dev_state_files(dev_state_t *state);
+
+/* How the files beside its checkpoint say that it is quantised, or "". */
+const char *dev_state_scheme(const dev_state_t *state);
+void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme);
+
+/* Checks the range, and copies it from wherever it is. */
+dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,
+                            size_t size, dev_error_t *err);
+
+/* The entry's bytes if they are in memory, which saves a copy; else NULL. */
+const void *dev_entry_memory(const dev_state_entry_t *entry);
+
+/* "bf16[2, 3]", and a name that is safe in a message. Both are cut to fit. */
+dev_text_t dev_entry_info_text(const dev_entry_info_t *info);
+dev_text_t dev_name_text(const char *name);
+
+#endif

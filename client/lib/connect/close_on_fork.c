@@ -1,0 +1,62 @@
+#include "client/lib/connect/close_on_fork.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, dev_close_on_fork) close_on_fork = LIST_HEAD_INITIALIZER(close_on_fork);
+
+static ino_t inode_of(int descriptor)
+{
+    struct stat file;
+    return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
+static void take_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void give_lock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void close_all_in_child(void)
+{
+    for (dev_close_on_fork_t *tether = LIST_FIRST(&close_on_fork); tether;
+         tether = LIST_NEXT(tether, link)) {
+        if (tether->inode && inode_of(tether->descriptor) == tether->inode)
+            close(tether->descriptor);
+        tether->listed = false;
+    }
+    LIST_INIT(&close_on_fork);
+    give_lock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(take_lock, give_lock, close_all_in_child);
+}
+
+void dev_close_on_fork_hold(dev_close_on_fork_t *tether, int descriptor)
+{
+    take_lock();
+    if (!tether->listed)
+        LIST_INSERT_HEAD(&close_on_fork, tether, link);
+    tether->listed = true;
+    tether->descriptor = descriptor;
+    tether->inode = inode_of(descriptor);
+    give_lock();
+}
+
+void dev_close_on_fork_release(dev_close_on_fork_t *tether)
+{
+    if (!tether->listed)
+        return;
+    take_lock();
+    LIST_REMOVE(tether, link);
+    tether->listed = false;
+    give_lock();
+}

@@ -1,0 +1,281 @@
+#include "client/lib/connect/endpoint_pick.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/lib/connect/dial.h"
+#include "client/lib/connect/endpoint_list.h"
+#include "client/lib/connect/health.h"
+#include "proto/base/clock.h"
+#include "proto/wire/manifest.h"
+
+/* A refusal is retried briefly, so that `devd & app` works. */
+#define STARTUP_GRACE_NS DEV_S
+#define RETRY_MS         20
+
+/* Each of several gets a short turn, and the silent ones twice as long in the next round. */
+#define LEAST_TURN_NS (25 * DEV_MS)
+#define MOST_TURN_NS  (300 * DEV_MS)
+
+typedef enum {
+    SILENT,  /* untried, or its turn ran out */
+    REFUSED, /* nothing listens yet */
+    UNFIT,   /* a daemon answers, in a state that nobody would choose */
+    FAILED,
+    REPLACED, /* a name, by its addresses */
+} standing_t;
+
+/* An endpoint until its name is resolved, and then each of its addresses. */
+typedef struct candidate {
+    struct candidate *next;
+    dev_listed_endpoint_t *site;
+    dev_sockaddr_t address; /* of size 0 until then */
+    dev_endpoint_text_t name;
+    standing_t standing;
+    dev_error_t cause;
+} candidate_t;
+
+typedef struct {
+    dev_link_t *link;
+    const dev_connect_options_t *options;
+    dev_hello_t *hello;
+    dev_endpoint_list_t sites;
+    candidate_t *candidates;
+    size_t count;
+    bool several_nodes; /* one address of each IP version is taken to be one node */
+    int64_t deadline_ns, grace_end_ns;
+} choice_t;
+
+/* ---- The candidates ---- */
+
+/* Adds a candidate at a random one of the `count` + 1 places from *first. */
+static candidate_t *insert(choice_t *choice, candidate_t **first, size_t count,
+                           dev_listed_endpoint_t *site)
+{
+    dev_error_t ignored;
+    uint32_t random = 0;
+    candidate_t *candidate = calloc(1, sizeof *candidate);
+    if (!candidate)
+        return NULL;
+    if (count)
+        dev_random_secret(&random, sizeof random, &ignored);
+    for (size_t place = random % (count + 1); place > 0; place--)
+        first = &(*first)->next;
+    *candidate = (candidate_t){*first, site, .name = dev_endpoint_text(&site->endpoint)};
+    dev_error_set(&candidate->cause, DEV_ERR_UNREACHABLE, "there was no time to try %s",
+                  candidate->name.text);
+    choice->count++;
+    return *first = candidate;
+}
+
+/* Puts addresses of one family straight after `name`, in a random order. */
+static dev_status_t add_addresses(choice_t *choice, candidate_t *name,
+                                  const dev_sockaddr_t *addresses, size_t count, dev_error_t *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        candidate_t *candidate = insert(choice, &name->next, i, name->site);
+        if (!candidate)
+            return dev_out_of_memory(err);
+        candidate->address = addresses[i];
+        dev_endpoint_t literal = dev_endpoint_of(&addresses[i]);
+        if (count > 1) /* the name would not lead back to this node */
+            candidate->name = dev_endpoint_text(&literal);
+    }
+    choice->several_nodes |= count > 1;
+    return DEV_OK;
+}
+
+static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *err)
+{
+    dev_listed_endpoint_t *site = name->site;
+    if (!site->lookup)
+        DEV_TRY(dev_lookup_start(&site->endpoint, &site->lookup, err));
+    for (int ms = 0; !dev_lookup_wait(site->lookup, ms);) {
+        dev_status_t status = dev_link_patience(choice->link, &ms, err);
+        if (status == DEV_ERR_TIMEOUT)
+            return dev_fail(err, DEV_ERR_UNREACHABLE,
+                            "cannot reach %s: the look-up of its name timed out", name->name.text);
+        DEV_TRY(status);
+    }
+    dev_sockaddr_t *addresses;
+    size_t count, ipv4 = 0;
+    if (dev_lookup_result(site->lookup, &addresses, &count, err) != DEV_OK)
+        return dev_error_prefix(err, "cannot reach %s: ", name->name.text);
+    while (ipv4 < count && addresses[ipv4].as.any.sa_family == AF_INET)
+        ipv4++;
+    DEV_TRY(add_addresses(choice, name, addresses + ipv4, count - ipv4, err));
+    DEV_TRY(add_addresses(choice, name, addresses, ipv4, err));
+    dev_lookup_destroy(&site->lookup);
+    name->standing = REPLACED;
+    choice->count--;
+    return DEV_OK;
+}
+
+/* ---- Trying them ---- */
+
+static dev_status_t attach(choice_t *choice, const candidate_t *candidate, dev_error_t *err)
+{
+    const dev_key_t *server_key = &candidate->site->server_key;
+    choice->link->endpoint = candidate->name;
+    return dev_link_attach(choice->link, &candidate->address,
+                           *server_key->text ? &choice->sites.key : NULL, server_key, err);
+}
+
+static dev_status_t visit(choice_t *choice, candidate_t *candidate, dev_error_t *err)
+{
+    bool refused, answered = false;
+    dev_status_t status = dev_dial(choice->link, &candidate->address, &refused, err);
+    if (status == DEV_OK)
+        status = attach(choice, candidate, err);
+    if (status == DEV_OK && (choice->several_nodes || choice->options->module))
+        status = dev_health_check(choice->link, choice->options, &answered, err);
+    if (status != DEV_OK)
+        dev_link_detach(choice->link);
+    if (refused || (answered && !choice->options->module))
+        candidate->standing = refused ? REFUSED : UNFIT;
+    return status;
+}
+
+/* Returns whether the choice is over: the link is then attached, or the caller has interrupted. */
+static bool give_turn(choice_t *choice, candidate_t *candidate, int64_t turn_ns)
+{
+    int64_t now = dev_now_ns(), left_ns = choice->deadline_ns - now;
+    bool is_name = candidate->address.size == 0;
+    if (left_ns <= 0 || (candidate->standing != SILENT && candidate->standing != REFUSED))
+        return false;
+    choice->link->endpoint = candidate->name;
+    choice->link->deadline_ns = now + (choice->count == 1 ? left_ns : DEV_MIN(left_ns, turn_ns));
+    candidate->standing = FAILED;
+    dev_error_t err;
+    dev_status_t status =
+        is_name ? resolve(choice, candidate, &err) : visit(choice, candidate, &err);
+    candidate->cause = status == DEV_OK ? (dev_error_t){DEV_OK, ""} : err;
+    if (candidate->standing == FAILED && dev_now_ns() >= choice->link->deadline_ns &&
+        status == DEV_ERR_UNREACHABLE)
+        candidate->standing = SILENT;
+    return status == DEV_ERR_INTERRUPTED || (status == DEV_OK && !is_name);
+}
+
+static candidate_t *first_that_is(const choice_t *choice, standing_t standing)
+{
+    candidate_t *candidate = choice->candidates;
+    while (candidate && candidate->standing != standing)
+        candidate = candidate->next;
+    return candidate;
+}
+
+/* The one that ended the choice, or NULL. */
+static candidate_t *hold_rounds(choice_t *choice)
+{
+    int64_t turn_ns = (choice->deadline_ns - dev_now_ns()) / 2 / (int64_t)choice->count;
+    turn_ns = DEV_MAX(DEV_MIN(turn_ns, MOST_TURN_NS), LEAST_TURN_NS);
+    for (;;) {
+        for (candidate_t *at = choice->candidates; at; at = at->next)
+            if (give_turn(choice, at, turn_ns))
+                return at;
+        int64_t now = dev_now_ns();
+        /* With a daemon to fall back on, time is kept for it. */
+        if (now + (first_that_is(choice, UNFIT) ? 4 * turn_ns : 0) >= choice->deadline_ns)
+            return NULL;
+        if (first_that_is(choice, SILENT))
+            turn_ns *= 2;
+        else if (first_that_is(choice, REFUSED) && now + RETRY_MS * DEV_MS < choice->grace_end_ns)
+            poll(NULL, 0, RETRY_MS);
+        else
+            return NULL;
+    }
+}
+
+/* Returns whether the choice is over. A healthy node may still refuse, as at a limit of sessions.
+ */
+static bool ask_for_session(choice_t *choice, candidate_t *candidate)
+{
+    dev_error_t err;
+    choice->link->deadline_ns = choice->deadline_ns; /* a hello that is given up leaves a session */
+    if (choice->hello(choice->link, choice->options, &err) == DEV_OK)
+        return true;
+    candidate->cause = err;
+    if (!choice->several_nodes || err.status == DEV_ERR_INTERRUPTED)
+        return true;
+    dev_error_prefix(&candidate->cause, "%s gives no session: ", candidate->name.text);
+    dev_link_detach(choice->link);
+    return false;
+}
+
+/* ---- Failing ---- */
+
+static bool is_worth_telling(const choice_t *choice, const candidate_t *candidate)
+{
+    bool before = true;
+    for (const candidate_t *other = choice->candidates; other; other = other->next) {
+        before &= other != candidate;
+        /* Of a node's two addresses, one that refused says the less. */
+        if (other->standing != REPLACED && !strcmp(other->name.text, candidate->name.text) &&
+            ((other->standing == REFUSED) == (candidate->standing == REFUSED)
+                 ? before
+                 : candidate->standing == REFUSED))
+            return false;
+    }
+    return candidate->standing != REPLACED;
+}
+
+static dev_status_t list_causes(const choice_t *choice, dev_error_t *err)
+{
+    size_t count = 0, told = 0;
+    *err = (dev_error_t){DEV_OK, ""};
+    for (const candidate_t *at = choice->candidates; at; at = at->next) {
+        if (!is_worth_telling(choice, at))
+            continue;
+        bool alike = count++ == 0 || err->status == at->cause.status;
+        err->status = alike ? at->cause.status : DEV_ERR_UNREACHABLE;
+        if (!told || strlen(err->message) + strlen(at->cause.message) + 80 < sizeof err->message)
+            dev_error_append(err, "%s%s", told++ ? "; " : "", at->cause.message);
+    }
+    if (told < count)
+        dev_error_append(err, "; and %zu more", count - told);
+    return count > 1 ? dev_error_prefix(err, "none of %zu addresses will do: ", count)
+                     : err->status;
+}
+
+static dev_status_t choose(choice_t *choice, dev_error_t *err)
+{
+    const char *module = choice->options->module;
+    if (module)
+        DEV_TRY(dev_module_name_check(module, strlen(module), err));
+    DEV_TRY(dev_endpoint_list_read(&choice->sites, choice->options, err));
+    choice->several_nodes = choice->sites.count > 1;
+    for (size_t i = 0; i < choice->sites.count; i++)
+        if (!insert(choice, &choice->candidates, i, &choice->sites.entries[i]))
+            return dev_out_of_memory(err);
+
+    candidate_t *chosen = hold_rounds(choice);
+    while (chosen && chosen->cause.status == DEV_OK && choice->hello &&
+           !ask_for_session(choice, chosen))
+        chosen = hold_rounds(choice);
+    if (chosen && chosen->cause.status != DEV_OK)
+        *err = chosen->cause;
+    if (chosen)
+        return chosen->cause.status;
+    /* Questions can still be put to a node that is unwell, but a session would fail there. */
+    chosen = choice->hello ? NULL : first_that_is(choice, UNFIT);
+    return chosen ? attach(choice, chosen, err) : list_causes(choice, err);
+}
+
+dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, dev_hello_t *hello,
+                        dev_error_t *err)
+{
+    choice_t choice = {
+        .link = link,
+        .options = options,
+        .hello = hello,
+        .deadline_ns = link->deadline_ns,
+        .grace_end_ns = DEV_MIN(dev_now_ns() + STARTUP_GRACE_NS, link->deadline_ns),
+    };
+    dev_status_t status = choose(&choice, err);
+    link->deadline_ns = choice.deadline_ns;
+    for (candidate_t *candidate; (candidate = choice.candidates); free(candidate))
+        choice.candidates = candidate->next;
+    dev_endpoint_list_destroy(&choice.sites);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* Whether the node at the end of a link is one that the caller would want. */
+#ifndef DEV_CLIENT_CONNECT_HEALTH_H
+#define DEV_CLIENT_CONNECT_HEALTH_H
+
+#include "client/lib/connect/link.h"
+
+/* Makes the link's first requests. Succeeds if a ready device matches options->device and holds
+ * options->module, and then names it in link->device. *out_answered says that a daemon is there,
+ * whatever its state. */
+dev_status_t dev_health_check(dev_link_t *link, const dev_connect_options_t *options,
+                              bool *out_answered, dev_error_t *err);
+
+#endif

@@ -1,0 +1,107 @@
+/* A client's connection to a daemon, and the lock and the deadline of the calls that use it. */
+#ifndef DEV_CLIENT_CONNECT_LINK_H
+#define DEV_CLIENT_CONNECT_LINK_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "client/lib/connect/close_on_fork.h"
+#include "proto/transport/endpoint.h"
+#include "proto/transport/key.h"
+#include "proto/transport/message.h"
+#include "proto/transport/socket.h"
+
+/* Which kind of handshake a listener offers. */
+typedef enum {
+    DEV_GREETS_NOT, /* it hung up, fell silent, or speaks something else */
+    DEV_GREETS_PLAIN,
+    DEV_GREETS_WITH_KEYS,
+} dev_greeting_t;
+
+typedef struct {
+    dev_endpoint_text_t endpoint;
+    dev_sockaddr_t address;
+    char device[64]; /* the one for which this node was chosen among others; else "" */
+    bool has_keys;
+    dev_socket_t socket;
+    dev_close_on_fork_t tether;
+    dev_reader_t reader;
+    unsigned process;
+
+    pthread_mutex_t lock;
+    _Atomic uint32_t timeout_ms;
+    int64_t deadline_ns; /* of the call that holds the lock; 0 until it first waits */
+    bool (*interrupted)(void *context);
+    void *context;
+
+    uint64_t requests;
+    int slice_ms;        /* the socket's receive timeout */
+    int64_t down_ns;     /* when the connection was seen to be gone; 0 while it is up */
+    int64_t lease_ns;    /* how long it may stay gone */
+    unsigned reconnects; /* a change means that messages may have been lost */
+    bool shook_hands;
+    bool refused;           /* the daemon does not list the key, and libzmq has given up */
+    unsigned failed_shakes; /* before the first that succeeded */
+    bool was_reset;         /* in one of those */
+    dev_greeting_t greeting;
+} dev_link_t;
+
+/* Asks the node that a link has just been attached to for a session. */
+typedef dev_status_t dev_hello_t(dev_link_t *link, const dev_connect_options_t *options,
+                                 dev_error_t *err);
+
+/* Connects to a node that accepts `hello`. With NULL the link is for questions alone, which may be
+ * put to an unwell node if none is healthy, and the deadline is left set for a first request. Close
+ * `link` even after a failure. */
+dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
+                           dev_hello_t *hello, dev_error_t *err);
+
+/* Gives the link a socket to that address, encrypted unless `key` is NULL; and takes it away. */
+dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
+                             const dev_key_pair_t *key, const dev_key_t *server_key,
+                             dev_error_t *err);
+void dev_link_detach(dev_link_t *link);
+
+/* This program, for the daemon's list of sessions: "serve[4711]". */
+dev_text_t dev_link_program(void);
+
+void dev_link_close(dev_link_t *link);
+
+/* Whether this is the child of a fork() since the open. It must then neither use nor close the
+ * link: libzmq's threads are gone, and another thread may have been in the middle of a call. */
+bool dev_link_inherited(const dev_link_t *link);
+
+/* Every public call on a link runs between these two. */
+dev_status_t dev_link_enter(dev_link_t *link, dev_error_t *err);
+void dev_link_leave(dev_link_t *link);
+
+void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms);
+
+/* For each round of a wait. Starts the call's deadline, and gives how long to sleep at most. Fails
+ * with DEV_ERR_TIMEOUT at the deadline, or with DEV_ERR_INTERRUPTED if the caller says so. */
+dev_status_t dev_link_patience(dev_link_t *link, int *out_ms, dev_error_t *err);
+
+/* Notes what has become of the connection. Fails once it has been gone for the lease. */
+dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err);
+
+/* Takes a message that has arrived, or gives NULL. */
+dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err);
+
+/* The same after a short wait, which is shorter still if the caller has something to send. Fails
+ * as dev_link_patience() does, and with DEV_ERR_UNREACHABLE once the lease has run out. */
+dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
+                           dev_error_t *err);
+
+/* Sends a request, again if the connection is cut, and waits for its answer. `body` may be NULL.
+ * The caller destroys *out_answer. */
+dev_status_t dev_link_request(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                              dev_message_t **out_answer, dev_error_t *err);
+
+/* The same for the first request, where silence means that the listener is no daemon. */
+dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev_writer_t *body,
+                            dev_message_t **out_answer, dev_error_t *err);
+
+/* Sends a message that the close then gives a moment to leave, if the connection is up. */
+void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope);
+
+#endif

@@ -1,0 +1,33 @@
+/* Sending a long write over ZeroMQ from the caller's own memory, which saves a copy.
+ *
+ * A write cannot return before all but its last window is acknowledged, so lending that part costs
+ * no further wait. Only a write that gives up has anything to take back. */
+#ifndef DEV_CLIENT_SESSION_QUEUE_ZERO_COPY_H
+#define DEV_CLIENT_SESSION_QUEUE_ZERO_COPY_H
+
+#include <stdatomic.h>
+
+#include "proto/base/error.h"
+
+/* Zeroed, it covers nothing. */
+typedef struct {
+    uintptr_t start;
+    size_t size;
+    atomic_uint frames; /* that point into it, in the stream or in libzmq */
+} dev_zero_copy_t;
+
+void dev_zero_copy_begin(dev_session_t *session, const void *data, size_t size);
+
+static inline bool dev_zero_copy_covers(const dev_zero_copy_t *loan, const void *bytes)
+{
+    return (uintptr_t)bytes - loan->start < loan->size;
+}
+
+/* Makes covered bytes the bulk of the message that was claimed without any. */
+dev_status_t dev_zero_copy_attach(dev_session_t *session, const void *bytes, size_t size,
+                                  dev_error_t *err);
+
+/* Returns once nothing points into the caller's memory. Fails only if the session is lost by it. */
+dev_status_t dev_zero_copy_end(dev_session_t *session, dev_error_t *err);
+
+#endif

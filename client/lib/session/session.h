@@ -1,0 +1,91 @@
+/* A session as the rest of the library sees it. */
+#ifndef DEV_CLIENT_SESSION_SESSION_H
+#define DEV_CLIENT_SESSION_SESSION_H
+
+#include "client/lib/call.h"
+#include "client/lib/connect/link.h"
+#include "client/lib/connect/shm_claim.h"
+#include "client/lib/session/handles.h"
+#include "client/lib/session/queue/path.h"
+#include "client/lib/session/queue/replies.h"
+#include "client/lib/session/queue/zero_copy.h"
+#include "client/lib/session/read.h"
+#include "client/lib/trace/trace.h"
+#include "proto/ops/view.h"
+#include "proto/transport/bulk.h"
+#include "proto/transport/stream.h"
+
+struct dev_session {
+    dev_link_t link;
+    dev_error_t lost; /* once set, the answer to every call */
+
+    const dev_path_t *path; /* NULL until the daemon has welcomed the session */
+    bool path_used;         /* by the call that has entered */
+    dev_shared_t shared;    /* the shared path's */
+    dev_stream_t stream;    /* the ZeroMQ path's, with the next five */
+    unsigned reconnects;    /* the link's count when the stream last resumed */
+    dev_message_t *claimed;
+    dev_zero_copy_t loan;
+    uint64_t cancelled;
+    bool cancel_due;
+
+    dev_device_info_t *device;
+    dev_caps_t caps;
+
+    dev_handles_t tensors; /* of dev_view_t */
+    uint64_t storages;
+    dev_handles_t timers; /* of pointers into `timer_list` */
+    LIST_HEAD(, dev_timer_state) timer_list;
+
+    /* Each of these parts sets its two fields when it is first used. The close calls the second,
+     * which frees the part's memory and queues nothing. */
+    struct dev_modules *modules;
+    void (*destroy_modules)(dev_session_t *session);
+    struct dev_graphs *graphs;
+    void (*destroy_graphs)(dev_session_t *session);
+
+    dev_reads_t *reads; /* NULL until one is started */
+    dev_trace_t *trace;
+
+    uint64_t round_trips, questions_sent;
+    dev_replies_t replies;
+    dev_outbox_t outbox;
+    dev_handover_t handover;
+};
+
+/* Every public call on a session runs between an enter and a leave, which returns `status`. A trace
+ * shows the call under the function's name. */
+#define dev_session_enter(session) dev_session_enter_as(session, __func__)
+dev_status_t dev_session_enter_as(dev_session_t *session, const char *function);
+dev_status_t dev_session_enter_even_if_lost(dev_session_t *session, const char *function);
+dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status);
+
+/* For a path: takes in one message of replies. */
+dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piece,
+                                 dev_error_t *err);
+
+/* Gives the call that has entered a whole new timeout, for the next part of its work. */
+void dev_session_restart_deadline(dev_session_t *session);
+
+/* Whether a wait gave up with the work still going on: at its deadline, or when interrupted. */
+static inline bool dev_wait_gave_up(dev_status_t status)
+{
+    return status == DEV_ERR_TIMEOUT || status == DEV_ERR_INTERRUPTED;
+}
+
+/* Puts the command's name before the message of a call that was refused. Returns `status`. */
+dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
+
+/* What a call that has entered may use, from tensor.c, transfer.c and timer.c. */
+dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layout,
+                                dev_tensor_t *out_tensor, dev_error_t *err);
+dev_status_t dev_tensors_free(dev_session_t *session, dev_tensor_t *tensor, dev_error_t *err);
+dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                               const void *data, size_t size, bool wait, dev_error_t *err);
+/* Only queues. `failure` is as in dev_awaited_t. */
+dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
+                              void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
+                              dev_error_t *err);
+void dev_timers_destroy(dev_session_t *session);
+
+#endif

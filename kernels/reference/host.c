@@ -1,0 +1,220 @@
+#include "kernels/reference/host.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+dev_status_t dev_operand_alloc(const dev_layout_t *layout, dev_operand_t *out_operand,
+                               dev_error_t *err)
+{
+    DEV_TRY(dev_layout_check(layout, err));
+    size_t bytes = dev_layout_bytes(layout);
+    uint8_t *data = calloc(DEV_MAX(bytes, 1), 1);
+    if (!data)
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot allocate %zu bytes on the host for %s",
+                        bytes, dev_layout_text(layout).text);
+    *out_operand = (dev_operand_t){.layout = *layout, .data = data};
+    if (dev_dtype_is_quantized(layout->dtype))
+        out_operand->scales = data + dev_layout_data_bytes(layout);
+    return DEV_OK;
+}
+
+void dev_operand_free(dev_operand_t *operand)
+{
+    free(operand->data);
+    *operand = (dev_operand_t){0};
+}
+
+/* ---- Elements -------------------------------------------------------------------------------- */
+
+/* What each byte of an MX tensor decodes to, since verifying a large weight is mostly decoding. */
+static double e4m3_values[256], e5m2_values[256], e2m1_pairs[256][2];
+
+__attribute__((constructor)) static void tabulate_bytes(void)
+{
+    for (int byte = 0; byte < 256; byte++) {
+        e4m3_values[byte] = dev_e4m3_to_f32((uint8_t)byte);
+        e5m2_values[byte] = dev_e5m2_to_f32((uint8_t)byte);
+        e2m1_pairs[byte][0] = dev_e2m1_to_f32((uint8_t)byte);
+        e2m1_pairs[byte][1] = dev_e2m1_to_f32((uint8_t)(byte >> 4));
+    }
+}
+
+static void *row_data(const dev_operand_t *operand, int64_t row)
+{
+    const dev_layout_t *layout = &operand->layout;
+    return (uint8_t *)operand->data +
+           row * dev_row_bytes(layout->dtype, dev_layout_columns(layout));
+}
+
+static const uint8_t *row_scales(const dev_operand_t *operand, int64_t row)
+{
+    const dev_layout_t *layout = &operand->layout;
+    return (const uint8_t *)operand->scales +
+           row * dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
+}
+
+static void get_mx_run(const dev_operand_t *operand, int64_t row, size_t at, size_t end,
+                       double *restrict out)
+{
+    const uint8_t *codes = row_data(operand, row), *scales = row_scales(operand, row);
+    dev_dtype_t dtype = operand->layout.dtype;
+    while (at < end) {
+        size_t block = at / DEV_MX_BLOCK, stop = DEV_MIN(end, (block + 1) * DEV_MX_BLOCK);
+        double scale = dev_e8m0_to_f32(scales[block]);
+        if (dtype != DEV_MXFP4) {
+            for (const double *values = dtype == DEV_MXFP8 ? e4m3_values : e5m2_values; at < stop;)
+                *out++ = values[codes[at++]] * scale;
+        } else if (stop - at == DEV_MX_BLOCK) {
+            for (size_t i = 0; i < DEV_MX_BLOCK / 2; i++, out += 2) {
+                const double *pair = e2m1_pairs[codes[at / 2 + i]];
+                out[0] = pair[0] * scale;
+                out[1] = pair[1] * scale;
+            }
+            at = stop;
+        } else {
+            for (; at < stop; at++)
+                *out++ = e2m1_pairs[codes[at / 2]][at % 2] * scale;
+        }
+    }
+}
+
+void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
+                         double *restrict out_values)
+{
+    const void *data = row_data(operand, row);
+    float scale = 1;
+    switch (operand->layout.dtype) {
+    case DEV_F32:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = ((const float *)data)[first + i];
+        break;
+    case DEV_F16:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = dev_f16_to_f32(((const uint16_t *)data)[first + i]);
+        break;
+    case DEV_BF16:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = dev_bf16_to_f32(((const uint16_t *)data)[first + i]);
+        break;
+    case DEV_QINT8:
+        memcpy(&scale, row_scales(operand, row), sizeof scale);
+        /* fall through */
+    case DEV_INT8:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = ((const int8_t *)data)[first + i] * (double)scale;
+        break;
+    case DEV_UINT8:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = ((const uint8_t *)data)[first + i];
+        break;
+    case DEV_INT32:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = ((const int32_t *)data)[first + i];
+        break;
+    case DEV_INT64:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = (double)((const int64_t *)data)[first + i];
+        break;
+    default:
+        get_mx_run(operand, row, first, first + count, out_values);
+    }
+}
+
+double dev_operand_get(const dev_operand_t *operand, int64_t row, int64_t column)
+{
+    double value = 0;
+    dev_operand_get_run(operand, row, column, 1, &value);
+    return value;
+}
+
+void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, double value)
+{
+    void *data = row_data(operand, row);
+    switch (operand->layout.dtype) {
+    case DEV_F32:
+        ((float *)data)[column] = (float)value;
+        break;
+    case DEV_F16:
+        ((uint16_t *)data)[column] = dev_f16_from_f32(dev_f32_round_to_odd(value));
+        break;
+    case DEV_BF16:
+        ((uint16_t *)data)[column] = dev_bf16_from_f32(dev_f32_round_to_odd(value));
+        break;
+    case DEV_INT32:
+        ((uint32_t *)data)[column] = (uint32_t)(int64_t)value;
+        break;
+    case DEV_INT64:
+        ((int64_t *)data)[column] = (int64_t)value;
+        break;
+    default:
+        ((uint8_t *)data)[column] = (uint8_t)(int64_t)value;
+    }
+}
+
+/* ---- Seeded data ----------------------------------------------------------------------------- */
+
+/* SplitMix64. */
+uint64_t dev_random_next(dev_random_t *random)
+{
+    uint64_t bits = random->state += 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+int64_t dev_random_below(dev_random_t *random, int64_t bound)
+{
+    return (int64_t)(dev_random_next(random) % (uint64_t)bound);
+}
+
+/* A 1 in each lane of a word. */
+#define LANES_8  0x0101010101010101
+#define LANES_16 0x0001000100010001
+#define LANES_32 0x0000000100000001
+
+/* Each lane gets its bits under `mask` at random, plus `base`. */
+typedef struct {
+    uint64_t lanes;
+    uint32_t mask, base;
+} pattern_t;
+
+static void fill_pattern(uint8_t *data, size_t bytes, pattern_t pattern, dev_random_t *random)
+{
+    uint64_t mask = pattern.lanes * pattern.mask, base = pattern.lanes * pattern.base;
+    dev_random_t local = *random; /* which the stores cannot alias */
+    for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
+        uint64_t word = (dev_random_next(&local) & mask) + base;
+        if (bytes - at >= sizeof word)
+            memcpy(data + at, &word, sizeof word);
+        else
+            memcpy(data + at, &word, bytes - at);
+    }
+    *random = local;
+}
+
+void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random)
+{
+    /* Floats spread evenly over eight octaves, from 2^-6 to 4, and scales over four. That long a
+     * tail makes single products large beside a sum's error bound, so that a lost one shows. */
+    static const struct {
+        pattern_t elements, scales;
+    } patterns[DEV_DTYPE_END] = {
+        [DEV_F32] = {.elements = {LANES_32, 0x83FFFFFF, 121U << 23}},
+        [DEV_F16] = {.elements = {LANES_16, 0x9FFF, 9 << 10}},
+        [DEV_BF16] = {.elements = {LANES_16, 0x83FF, 121 << 7}},
+        [DEV_INT8] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_UINT8] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_INT32] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_INT64] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_QINT8] = {{LANES_8, 0xFF, 0}, {LANES_32, 0x01FFFFFF, 118U << 23}},
+        [DEV_MXFP8] = {{LANES_8, 0xBF, 7 << 3}, {LANES_8, 3, 119}},
+        [DEV_MXFP8_E5M2] = {{LANES_8, 0x9F, 23 << 2}, {LANES_8, 3, 111}},
+        [DEV_MXFP4] = {{LANES_8, 0xFF, 0}, {LANES_8, 3, 124}},
+    };
+    const dev_layout_t *layout = &operand->layout;
+    fill_pattern(operand->data, dev_layout_data_bytes(layout), patterns[layout->dtype].elements,
+                 random);
+    if (dev_dtype_is_quantized(layout->dtype))
+        fill_pattern(operand->scales, dev_layout_scale_bytes(layout),
+                     patterns[layout->dtype].scales, random);
+}

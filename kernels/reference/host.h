@@ -1,0 +1,47 @@
+/* Operands in host memory, and seeded data for them. */
+#ifndef DEV_KERNELS_REFERENCE_HOST_H
+#define DEV_KERNELS_REFERENCE_HOST_H
+
+#include "kernels/formats.h"
+#include "proto/ops/op.h"
+
+/* Checks the layout and allocates zeros. `data` holds the tensor's dev_layout_bytes() in the public
+ * order, so one write or read moves it; `scales` points into it and may be unaligned. The caller
+ * ends it with dev_operand_free(), which accepts a zeroed operand. */
+dev_status_t dev_operand_alloc(const dev_layout_t *layout, dev_operand_t *out_operand,
+                               dev_error_t *err);
+void dev_operand_free(dev_operand_t *operand);
+
+/* One element of any type, with its scale applied. */
+double dev_operand_get(const dev_operand_t *operand, int64_t row, int64_t column);
+
+/* The same for `count` elements of a row, from column `first`, and much faster. */
+void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
+                         double *out_values);
+
+/* Rounds `value` once into an element of a type that is not quantised. An integer type takes a
+ * whole number in the range of int64, and wraps it to fit. */
+void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, double value);
+
+/* The format of an MX type's elements. */
+static inline dev_minifloat_t dev_mx_format(dev_dtype_t dtype)
+{
+    return dtype == DEV_MXFP4   ? dev_format_e2m1()
+           : dtype == DEV_MXFP8 ? dev_format_e4m3()
+                                : dev_format_e5m2();
+}
+
+/* The same numbers on every host. Any seed will do: (dev_random_t){seed}. */
+typedef struct {
+    uint64_t state;
+} dev_random_t;
+
+uint64_t dev_random_next(dev_random_t *random);
+
+/* From 0 to bound - 1. */
+int64_t dev_random_below(dev_random_t *random, int64_t bound);
+
+/* Signed, finite values of about unit size, with varied scales; any value for an integer type. */
+void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random);
+
+#endif

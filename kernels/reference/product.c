@@ -1,0 +1,90 @@
+#include "kernels/reference/product.h"
+
+#include "kernels/reference/host.h"
+
+#define SIDE  DEV_TILE_SIDE
+#define DEPTH 64 /* how much of K is decoded at a time */
+
+bool dev_product_next(const dev_op_t *op, dev_product_t *product)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    bool grouped = op->code == DEV_OP_GROUPED_MATMUL;
+    int64_t entry = product->next, out_row = product->out_row + product->a.lines;
+    if (args->n == 0 || out_row == dev_layout_rows(&op->out.layout))
+        return false;
+
+    int64_t a_row = args->batched_a ? entry * (args->transpose_a ? args->k : args->m) : 0;
+    int64_t b_row = args->batched_b ? entry * (args->transpose_b ? args->n : args->k) : 0;
+    *product = (dev_product_t){
+        .a = {&op->in[DEV_IN_A], grouped ? out_row : a_row, args->m, args->transpose_a},
+        .b = {&op->in[DEV_IN_B], b_row, args->n, !args->transpose_b},
+        .k = args->k,
+        .bias = op->in[DEV_IN_BIAS].layout.dtype ? &op->in[DEV_IN_BIAS] : NULL,
+        .bias_row = args->batched_bias ? entry : 0,
+        .out_row = out_row,
+        .next = entry + 1,
+    };
+    if (grouped && entry < args->batch) {
+        product->a.lines = dev_index_at(&op->in[DEV_IN_COUNTS], entry);
+    } else if (grouped) {
+        product->a.lines = args->m - out_row;
+        product->k = 0;
+        product->bias = NULL;
+    }
+    return true;
+}
+
+dev_tile_t dev_product_tile(const dev_product_t *product, int64_t row, int64_t column, int64_t side)
+{
+    return (dev_tile_t){row, column, DEV_MIN(side, product->a.lines - row),
+                        DEV_MIN(side, product->b.lines - column)};
+}
+
+/* Decodes `depth` elements from `k` of `lines` lines from `line`, as [k][line]. */
+static void decode(const dev_factor_t *factor, int64_t line, int64_t lines, int64_t k,
+                   int64_t depth, double out[DEPTH][SIDE])
+{
+    if (factor->k_first) {
+        for (int64_t d = 0; d < depth; d++)
+            dev_operand_get_run(factor->operand, factor->first_row + k + d, line, lines, out[d]);
+        return;
+    }
+    for (int64_t x = 0; x < lines; x++) {
+        double run[DEPTH];
+        dev_operand_get_run(factor->operand, factor->first_row + line + x, k, depth, run);
+        for (int64_t d = 0; d < depth; d++)
+            out[d][x] = run[d];
+    }
+}
+
+void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
+                      dev_sum_t out_sums[DEV_TILE_SIDE][DEV_TILE_SIDE])
+{
+    /* The fields of the sums lie apart, so that the compiler vectorises the inner loop. */
+    double value[SIDE][SIDE] = {{0}}, terms[SIDE][SIDE] = {{0}};
+    double gains[SIDE][SIDE] = {{0}}, losses[SIDE][SIDE] = {{0}};
+    double a[DEPTH][SIDE], b[DEPTH][SIDE];
+    for (int64_t k = 0; k < product->k; k += DEPTH) {
+        int64_t depth = DEV_MIN(DEPTH, product->k - k);
+        decode(&product->a, tile.row, tile.rows, k, depth, a);
+        decode(&product->b, tile.column, tile.columns, k, depth, b);
+        for (int64_t i = 0; i < tile.rows; i++)
+            for (int64_t d = 0; d < depth; d++)
+                for (int64_t j = 0; j < tile.columns; j++) {
+                    double term = a[d][i] * b[d][j];
+                    value[i][j] += term;
+                    gains[i][j] += DEV_MAX(term, 0);
+                    losses[i][j] -= DEV_MIN(term, 0);
+                    terms[i][j] += term != 0 ? 1.0 : 0.0;
+                }
+    }
+
+    double bias[SIDE] = {0};
+    if (product->bias)
+        dev_operand_get_run(product->bias, product->bias_row, tile.column, tile.columns, bias);
+    for (int64_t i = 0; i < tile.rows; i++)
+        for (int64_t j = 0; j < tile.columns; j++) {
+            out_sums[i][j] = (dev_sum_t){value[i][j], gains[i][j], losses[i][j], terms[i][j]};
+            dev_sum_add(&out_sums[i][j], bias[j]);
+        }
+}

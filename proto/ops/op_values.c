@@ -1,0 +1,63 @@
+/* The checks of counts and indices, for whoever can see their values. */
+#include <inttypes.h>
+
+#include "proto/ops/op.h"
+
+int64_t dev_index_at(const dev_operand_t *values, int64_t at)
+{
+    return values->layout.dtype == DEV_INT32 ? ((const int32_t *)values->data)[at]
+                                             : ((const int64_t *)values->data)[at];
+}
+
+dev_status_t dev_count_check(int64_t group, int64_t count, int64_t taken, int64_t rows,
+                             dev_error_t *err)
+{
+    if (count < 0)
+        return dev_fail(err, DEV_ERR_RANGE, "group %" PRId64 " has the negative count %" PRId64,
+                        group, count);
+    if (count > rows - taken)
+        return dev_fail(err, DEV_ERR_RANGE,
+                        "the counts sum past the %" PRId64 " rows: group %" PRId64
+                        " asks for %" PRId64 " after %" PRId64
+                        " are taken; give sizes, not running totals",
+                        rows, group, count, taken);
+    return DEV_OK;
+}
+
+dev_status_t dev_counts_check(const dev_operand_t *values, int64_t rows, dev_error_t *err)
+{
+    int64_t groups = dev_layout_elements(&values->layout);
+    int64_t taken = 0;
+    for (int64_t g = 0; g < groups; g++) {
+        int64_t count = dev_index_at(values, g);
+        DEV_TRY(dev_count_check(g, count, taken, rows, err));
+        taken += count;
+    }
+    return DEV_OK;
+}
+
+dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t *err)
+{
+    if (row >= 0 && row < rows)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_RANGE,
+                    "index %" PRId64 " is %" PRId64 ", but the input has %" PRId64 " rows", at, row,
+                    rows);
+}
+
+static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, dev_error_t *err)
+{
+    int64_t count = dev_layout_elements(&values->layout);
+    for (int64_t i = 0; i < count; i++)
+        DEV_TRY(dev_index_check(i, dev_index_at(values, i), rows, err));
+    return DEV_OK;
+}
+
+dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err)
+{
+    if (op->code == DEV_OP_GROUPED_MATMUL)
+        return dev_counts_check(&op->in[DEV_IN_COUNTS], op->args.matmul.m, err);
+    if (op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS)
+        return check_indices(&op->in[DEV_IN_INDICES], op->in[DEV_IN_SOURCE].layout.shape[0], err);
+    return DEV_OK;
+}

@@ -1,0 +1,97 @@
+#include "proto/transport/shm_handshake.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define RIGHTS_BYTES (DEV_CHANNEL_FDS * sizeof(int))
+
+/* It points to itself. */
+typedef struct {
+    struct msghdr header;
+    struct iovec part;
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(RIGHTS_BYTES)];
+} grant_t;
+
+static void grant_init(grant_t *grant, dev_token_t *token, bool with_rights)
+{
+    *grant = (grant_t){
+        .header = {.msg_iov = &grant->part,
+                   .msg_iovlen = 1,
+                   .msg_control = grant->rights,
+                   .msg_controllen = with_rights ? sizeof grant->rights : 0},
+        .part = {token->bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN},
+    };
+}
+
+bool dev_shm_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address)
+{
+    dev_endpoint_t beside = *endpoint;
+    size_t length = strlen(beside.name), count;
+    if (!beside.ipc || length + sizeof DEV_SHM_SOCKET_SUFFIX > sizeof out_address->as.ipc.sun_path)
+        return false;
+    memcpy(beside.name + length, DEV_SHM_SOCKET_SUFFIX, sizeof DEV_SHM_SOCKET_SUFFIX);
+    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
+    dev_error_t ignored;
+    if (dev_endpoint_resolve(&beside, addresses, &count, &ignored) != DEV_OK)
+        return false;
+    *out_address = addresses[0];
+    return true;
+}
+
+bool dev_shm_grant(int lifeline, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
+{
+    dev_token_t copy = *token;
+    grant_t grant;
+    grant_init(&grant, &copy, fds != NULL);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&grant.header);
+    if (rights && fds) {
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(RIGHTS_BYTES);
+        memcpy(CMSG_DATA(rights), fds, RIGHTS_BYTES);
+    }
+    return sendmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_NOSIGNAL) == DEV_HALF_TOKEN;
+}
+
+bool dev_shm_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
+{
+    dev_token_t shown = *token;
+    grant_t grant;
+    grant_init(&grant, &shown, out_fds != NULL);
+    ssize_t size = recvmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    bool genuine = size == DEV_HALF_TOKEN && dev_token_equal(&shown, token);
+    if (size < 0 || !out_fds)
+        return genuine;
+
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&grant.header);
+    size_t bytes = rights && rights->cmsg_type == SCM_RIGHTS ? rights->cmsg_len - CMSG_LEN(0) : 0;
+    if (bytes)
+        memcpy(out_fds, CMSG_DATA(rights), bytes);
+    if (genuine && bytes == RIGHTS_BYTES)
+        return true;
+    for (size_t i = 0; i < bytes / sizeof(int); i++)
+        close(out_fds[i]);
+    return false;
+}
+
+void dev_shm_send_reason(int lifeline, const dev_error_t *why)
+{
+    char packet[1 + sizeof why->message];
+    int size = snprintf(packet, sizeof packet, "%c%s", why->status, why->message);
+    send(lifeline, packet, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+dev_status_t dev_shm_check(int lifeline, dev_error_t *out_why)
+{
+    char packet[1 + sizeof out_why->message];
+    ssize_t size = recv(lifeline, packet, sizeof packet, MSG_DONTWAIT);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+        return DEV_OK;
+    bool given = size > 1 && packet[0] != DEV_OK;
+    out_why->status = given ? (dev_status_t)(uint8_t)packet[0] : DEV_ERR_SESSION_LOST;
+    dev_text_copy(out_why->message, sizeof out_why->message, packet + 1,
+                  given ? (size_t)size - 1 : 0);
+    return out_why->status;
+}

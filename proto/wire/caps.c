@@ -1,0 +1,98 @@
+#include "proto/wire/caps.h"
+
+dev_caps_t dev_caps_all(void)
+{
+    dev_caps_t caps = {.ops = {false}};
+    for (int code = DEV_OP_FIRST; code < DEV_OP_END; code++)
+        caps.ops[code] = true;
+    for (int a = 1; a < DEV_DTYPE_END; a++)
+        for (int b = 1; b < DEV_DTYPE_END; b++)
+            caps.matmul[a][b] = dev_matmul_defined((dev_dtype_t)a, (dev_dtype_t)b);
+    return caps;
+}
+
+static dev_status_t refuse_op(const dev_caps_t *caps, dev_error_t *err)
+{
+    dev_error_set(err, DEV_ERR_UNSUPPORTED, "this device lacks that op; it has");
+    const char *separator = " ";
+    for (int code = DEV_OP_FIRST; code < DEV_OP_END; code++) {
+        if (!caps->ops[code])
+            continue;
+        dev_error_append(err, "%s%s", separator, dev_op_info(code)->name);
+        separator = ", ";
+    }
+    return DEV_ERR_UNSUPPORTED;
+}
+
+static dev_status_t refuse_types(const dev_caps_t *caps, dev_dtype_t a, dev_dtype_t b,
+                                 dev_error_t *err)
+{
+    dev_error_set(err, DEV_ERR_UNSUPPORTED, "this device lacks %s × %s; it has", dev_dtype_name(a),
+                  dev_dtype_name(b));
+    const char *separator = " ";
+    for (int i = 1; i < DEV_DTYPE_END; i++) {
+        for (int j = 1; j < DEV_DTYPE_END; j++) {
+            if (!caps->matmul[i][j])
+                continue;
+            dev_error_append(err, "%s%s × %s", separator, dev_dtype_name((dev_dtype_t)i),
+                             dev_dtype_name((dev_dtype_t)j));
+            separator = ", ";
+        }
+    }
+    return DEV_ERR_UNSUPPORTED;
+}
+
+dev_status_t dev_caps_check(const dev_caps_t *caps, const dev_op_t *op, dev_error_t *err)
+{
+    if (!caps->ops[op->code])
+        return refuse_op(caps, err);
+    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
+        return DEV_OK;
+    dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
+    return caps->matmul[a][b] ? DEV_OK : refuse_types(caps, a, b, err);
+}
+
+/* A set goes as an array of its members' numbers. */
+static void pack_set(const bool *members, size_t size, dev_writer_t *writer)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += members[i];
+    msgpack_pack_array(&writer->packer, count);
+    for (size_t i = 0; i < size; i++)
+        if (members[i])
+            msgpack_pack_uint64(&writer->packer, i);
+}
+
+static void unpack_set(const msgpack_object *array, size_t first, size_t size, bool *out_members)
+{
+    if (!array || array->type != MSGPACK_OBJECT_ARRAY)
+        return;
+    for (uint32_t i = 0; i < array->via.array.size; i++) {
+        uint64_t member;
+        if (dev_object_unsigned(&array->via.array.ptr[i], &member) && member >= first &&
+            member < size)
+            out_members[member] = true;
+    }
+}
+
+void dev_caps_pack(const dev_caps_t *caps, dev_writer_t *writer)
+{
+    msgpack_pack_map(&writer->packer, 2);
+    dev_writer_string(writer, "ops");
+    pack_set(caps->ops, DEV_OP_END, writer);
+    dev_writer_string(writer, "matmul");
+    msgpack_pack_array(&writer->packer, DEV_DTYPE_END);
+    for (int a = 0; a < DEV_DTYPE_END; a++)
+        pack_set(caps->matmul[a], DEV_DTYPE_END, writer);
+}
+
+dev_caps_t dev_caps_unpack(const msgpack_object *map)
+{
+    dev_caps_t caps = {.ops = {false}};
+    unpack_set(dev_map_find(map, "ops", MSGPACK_OBJECT_ARRAY), DEV_OP_FIRST, DEV_OP_END, caps.ops);
+    const msgpack_object *rows = dev_map_find(map, "matmul", MSGPACK_OBJECT_ARRAY);
+    for (uint32_t a = 1; rows && a < DEV_MIN(rows->via.array.size, DEV_DTYPE_END); a++)
+        unpack_set(&rows->via.array.ptr[a], 1, DEV_DTYPE_END, caps.matmul[a]);
+    return caps;
+}

@@ -1,0 +1,129 @@
+/* Commands go from a client to its worker, and replies come back. */
+#ifndef DEV_PROTO_WIRE_COMMAND_H
+#define DEV_PROTO_WIRE_COMMAND_H
+
+#include "proto/ops/op.h"
+#include "proto/wire/codec.h"
+
+/* Each op of proto/ops/op.h is a command too, whose target is its output. */
+typedef enum {
+    /*                        target  input   parameters */
+    DEV_CMD_CREATE = 1,    /* new             dtype, rank, dimensions… */
+    DEV_CMD_FREE,          /* tensor */
+    DEV_CMD_VIEW_ROWS,     /* new     base    first, count */
+    DEV_CMD_VIEW_SHAPE,    /* new     base    rank, dimensions… */
+    DEV_CMD_VIEW_ELEMENTS, /* new     base */
+    DEV_CMD_VIEW_SCALES,   /* new     base */
+    DEV_CMD_WRITE,         /* tensor          offset, size */
+    DEV_CMD_READ,          /*         tensor  id, offset, size */
+    DEV_CMD_WAIT,          /*                 id, keep_errors */
+    DEV_CMD_CLOCK,         /*                 id */
+    DEV_CMD_USE_KERNEL,    /*                 id, number */
+    DEV_CMD_KEEP_KERNEL,   /*                 id */
+    DEV_CMD_ADD_KERNELS,   /*         bundle  id */
+    DEV_CMD_END,
+} dev_command_code_t;
+
+/* The codes above the ops come in families, each with a header and a table of its own. */
+enum {
+    DEV_GRAPH_CODES = 32,
+    DEV_MODULE_CODES = 40,
+    DEV_PEER_COPY_CODES = 56,
+    DEV_CODES_END = 64,
+};
+
+typedef enum {
+    DEV_CARRIES_NOTHING,
+    DEV_CARRIES_DATA, /* a fifth element, in the body */
+    DEV_CARRIES_BULK, /* as many of its message's bulk bytes as its last parameter says */
+} dev_carries_t;
+
+/* The name is NULL for a code that is not in use. */
+typedef struct {
+    const char *name;
+    size_t inputs;
+    const char *params; /* as in dev_op_info_t, and 'a' for the id that the answer will bear */
+    dev_carries_t carries;
+} dev_signature_t;
+
+/* By the code, less the family's first. */
+extern const dev_signature_t dev_graph_signatures[DEV_MODULE_CODES - DEV_GRAPH_CODES];
+extern const dev_signature_t dev_module_signatures[DEV_PEER_COPY_CODES - DEV_MODULE_CODES];
+extern const dev_signature_t dev_peer_copy_signatures[DEV_CODES_END - DEV_PEER_COPY_CODES];
+
+#define DEV_MAX_PARAMS        (2 + DEV_MAX_RANK)
+#define DEV_MAX_COMMAND_BYTES 160               /* packed, without its data */
+#define DEV_MAX_COMMAND_DATA  (16 * 1024 - 256) /* what fits in the library's batch */
+
+/* Handle 0 is "none". Whatever is left out on the wire is 0. */
+typedef struct {
+    uint64_t code;
+    uint64_t target;
+    uint64_t inputs[DEV_MAX_INPUTS];
+    dev_param_t params[DEV_MAX_PARAMS];
+    const char *data; /* borrowed: once unpacked, it points into the batch. No NUL ends it */
+    size_t data_size;
+    bool too_new; /* its code, or an input or parameter that it uses, is unknown to this build */
+} dev_command_t;
+
+/* Several times as fast as an initialiser, for which gcc on x86 starts a string instruction. */
+static inline void dev_command_clear(dev_command_t *command)
+{
+    static const dev_command_t blank = {.data = ""};
+    *command = blank;
+}
+
+/* The most that it takes once packed. */
+static inline size_t dev_command_bytes(const dev_command_t *command)
+{
+    return DEV_MAX_COMMAND_BYTES + command->data_size;
+}
+
+/* How many of its message's bulk bytes it claims. */
+uint64_t dev_command_bulk(const dev_command_t *command);
+
+const char *dev_command_name(uint64_t code);
+void dev_command_pack(const dev_command_t *command, dev_writer_t *writer);
+
+/* Checks the form alone. The values are the caller's to check. */
+dev_status_t dev_command_unpack(const msgpack_object *object, dev_command_t *out_command,
+                                dev_error_t *err);
+
+/* dev_reader_next() and dev_command_unpack() in one. A command of small integers alone, as most
+ * are, is decoded without building its object, in a sixth of the instructions. */
+dev_status_t dev_command_read(dev_reader_t *reader, dev_command_t *out_command, dev_error_t *err);
+
+/* Only for a known command of small integers. Returns its bytes, or 0 for anything else. */
+size_t dev_command_read_plain(const char *bytes, size_t size, dev_command_t *out_command);
+
+/* A layout's rank and dimensions as parameters, and back. */
+void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout);
+dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
+                                   dev_layout_t *out_layout, dev_error_t *err);
+
+/* Replies keep the order of their commands. A long read has several, and a document comes as
+ * chunks, which have `more` set, before the reply itself.
+ *
+ *            value                                   text
+ *   chunk    how many of the bulk bytes are its own
+ *   read     how many of the bulk bytes are its own
+ *   clock    device nanoseconds since the last clock  the last kernel in that time
+ *   failed   the number of the command at fault      the message */
+typedef struct {
+    uint64_t id; /* the command's; 0 for a batch that could not be decoded */
+    dev_status_t status;
+    uint64_t value;
+    const char *text;
+    size_t text_size;
+    bool more;
+} dev_reply_t;
+
+#define DEV_MAX_REPLY_BYTES (32 + sizeof(dev_error_t))
+
+void dev_reply_pack(const dev_reply_t *reply, dev_writer_t *writer);
+
+/* The text points into the object's bytes. */
+dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_reply,
+                              dev_error_t *err);
+
+#endif

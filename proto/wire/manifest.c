@@ -1,0 +1,269 @@
+#include "proto/wire/manifest.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
+
+#define PRIME            ((UINT64_C(1) << 31) - 1)
+#define MAX_KEY_BYTES    (DEV_MAX_RECORD_BYTES / 4)
+#define MAX_MODULE_BYTES (UINT64_C(1) << 52) /* keeps every sum of sizes far from overflow */
+#define HEAP_OVERHEAD    32                  /* of a small allocation */
+
+void dev_manifest_destroy(dev_manifest_t *manifest)
+{
+    for (size_t i = 0; i < manifest->entry_count; i++)
+        free((char *)manifest->entries[i].name);
+    for (size_t i = 0; i < manifest->metadata_count; i++) {
+        free((char *)manifest->metadata[i].key);
+        free((char *)manifest->metadata[i].value);
+    }
+    free(manifest->entries);
+    free(manifest->metadata);
+    free(manifest->index);
+    *manifest = (dev_manifest_t){.entries = NULL};
+}
+
+/* ---- The index of names ---- */
+
+/* The slot that has the name, or the empty one where it belongs. A slot holds an entry's number
+ * plus one. The name is a polynomial taken at a secret point, so nobody can choose names that
+ * collide. */
+static uint32_t *slot_of(const dev_manifest_t *manifest, const char *name)
+{
+    uint64_t at = 1, mask = 2 * manifest->entry_capacity - 1;
+    for (const unsigned char *byte = (const unsigned char *)name; *byte; byte++)
+        at = (at + *byte) * manifest->index_key % PRIME;
+    at = at * at % PRIME; /* names that count up would otherwise fill evenly spaced slots */
+    for (;; at++) {
+        uint32_t *slot = &manifest->index[at & mask];
+        if (!*slot || strcmp(manifest->entries[*slot - 1].name, name) == 0)
+            return slot;
+    }
+}
+
+const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
+{
+    uint32_t slot = manifest->entry_count ? *slot_of(manifest, name) : 0;
+    return slot ? &manifest->entries[slot - 1] : NULL;
+}
+
+static uint32_t secret_point(void)
+{
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) != sizeof bits)
+        bits = (uint64_t)dev_now_ns();
+    return (uint32_t)(bits % (PRIME - 256) + 256);
+}
+
+static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
+{
+    size_t capacity = DEV_MAX(2 * manifest->entry_capacity, 16);
+    dev_member_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
+    if (entries)
+        manifest->entries = entries;
+    uint32_t *index = entries ? calloc(2 * capacity, sizeof *index) : NULL;
+    if (!index)
+        return dev_out_of_memory(err);
+    if (!manifest->index)
+        manifest->index_key = secret_point();
+    free(manifest->index);
+    manifest->index = index;
+    manifest->entry_capacity = capacity;
+    for (uint32_t i = 0; i < manifest->entry_count; i++)
+        *slot_of(manifest, entries[i].name) = i + 1;
+    return DEV_OK;
+}
+
+/* ---- Entries ---- */
+
+dev_view_t dev_manifest_view(const dev_layout_t *layout)
+{
+    dev_command_t create = {.code = DEV_CMD_CREATE, .params = {{layout->dtype}}};
+    dev_params_put_shape(create.params + 1, layout);
+    dev_view_t view;
+    dev_error_t never;
+    dev_view_create(&create, 0, &view, &never);
+    view.read_only = true;
+    return view;
+}
+
+/* Also works out `source_bytes`. */
+static dev_status_t check_types(dev_member_t *entry, dev_error_t *err)
+{
+    dev_layout_t source = entry->layout;
+    source.dtype = entry->source;
+    DEV_TRY(dev_layout_check(&entry->layout, err));
+    DEV_TRY(dev_layout_check(&source, err));
+    if (source.dtype != entry->layout.dtype &&
+        !(dev_dtype_is_float(source.dtype) && dev_dtype_is_quantized(entry->layout.dtype)))
+        return dev_fail(err, DEV_ERR_TYPE,
+                        "%s cannot become %s: only a float type becomes a quantised one",
+                        dev_dtype_name(source.dtype), dev_dtype_name(entry->layout.dtype));
+    entry->source_bytes = dev_layout_bytes(&source);
+    return DEV_OK;
+}
+
+static dev_status_t check_room(const dev_manifest_t *manifest, size_t more, dev_error_t *err)
+{
+    if (more > DEV_MAX_MANIFEST_BYTES - manifest->footprint)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "the module's names and metadata pass the limit of %s: split it",
+                        dev_size_text(DEV_MAX_MANIFEST_BYTES).text);
+    return DEV_OK;
+}
+
+/* Makes `entry` what the manifest will keep, but for what it points to. */
+static dev_status_t settle(const dev_manifest_t *manifest, dev_member_t *entry, dev_error_t *err)
+{
+    if (entry->owner > manifest->entry_count)
+        return dev_fail(err, DEV_ERR_RANGE, "it is tied to entry %" PRIu32 ", which comes later",
+                        entry->owner);
+    if (entry->owner < manifest->entry_count) {
+        dev_member_t tie = *entry;
+        *entry = manifest->entries[tie.owner];
+        entry->name = tie.name;
+        entry->spelling = tie.spelling;
+        return DEV_OK;
+    }
+    DEV_TRY(check_types(entry, err));
+    if (manifest->source_bytes + entry->source_bytes > MAX_MODULE_BYTES ||
+        manifest->bytes + dev_layout_bytes(&entry->layout) > MAX_MODULE_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT, "a module holds at most 2^52 bytes");
+    return DEV_OK;
+}
+
+static size_t opaque_size(const dev_opaque_t *opaque)
+{
+    return opaque->type ? opaque->rank * sizeof *opaque->shape + strlen(opaque->type) + 1 : 0;
+}
+
+/* One allocation holds the name, and then an opaque entry's shape and type. */
+static bool copy_strings(dev_member_t *entry, bool own_type)
+{
+    dev_opaque_t *opaque = &entry->opaque;
+    size_t name_size = strlen(entry->name) + 1;
+    size_t shape_at = name_size + -name_size % sizeof *opaque->shape;
+    char *copy = malloc(shape_at + (own_type ? opaque_size(opaque) : 0));
+    if (!copy)
+        return false;
+    entry->name = memcpy(copy, entry->name, name_size);
+    if (!own_type || !opaque->type)
+        return true;
+    int64_t *shape = (int64_t *)(copy + shape_at);
+    for (uint32_t i = 0; i < opaque->rank; i++)
+        shape[i] = opaque->shape[i];
+    opaque->shape = shape;
+    opaque->type = memcpy(shape + opaque->rank, opaque->type, strlen(opaque->type) + 1);
+    return true;
+}
+
+dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entry, dev_error_t *err)
+{
+    size_t name_size = strlen(entry->name), index = manifest->entry_count;
+    size_t footprint = sizeof *entry + name_size + opaque_size(&entry->opaque) + HEAP_OVERHEAD;
+    if (index == DEV_MAX_ENTRIES)
+        return dev_fail(err, DEV_ERR_LIMIT, "a module has at most %d entries", DEV_MAX_ENTRIES);
+    if (name_size > DEV_MAX_NAME_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT, "an entry's name has %zu bytes, and the limit is %d",
+                        name_size, DEV_MAX_NAME_BYTES);
+    DEV_TRY(check_room(manifest, footprint, err));
+    if (index == manifest->entry_capacity)
+        DEV_TRY(grow_entries(manifest, err));
+
+    dev_member_t kept = *entry;
+    uint32_t *slot = slot_of(manifest, entry->name);
+    if (*slot)
+        return dev_fail(err, DEV_ERR_INVALID, "two entries are named \"%s\"",
+                        dev_text_printable(entry->name, name_size).text);
+    if (settle(manifest, &kept, err) != DEV_OK)
+        return dev_error_prefix(err,
+                                "entry \"%s\": ", dev_text_printable(entry->name, name_size).text);
+    if (!copy_strings(&kept, kept.owner == index))
+        return dev_out_of_memory(err);
+    manifest->entries[index] = kept;
+    *slot = (uint32_t)++manifest->entry_count;
+    manifest->footprint += footprint;
+    if (kept.owner == index) {
+        manifest->bytes += dev_layout_bytes(&kept.layout);
+        manifest->source_bytes += kept.source_bytes;
+    }
+    return DEV_OK;
+}
+
+void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_member_t *from)
+{
+    dev_member_t *entry = &manifest->entries[index];
+    manifest->source_bytes += from->source_bytes - entry->source_bytes;
+    entry->source = from->source;
+    entry->source_bytes = from->source_bytes;
+    memcpy(entry->hash, from->hash, sizeof entry->hash);
+}
+
+/* ---- Metadata ---- */
+
+dev_status_t dev_manifest_add_metadata(dev_manifest_t *manifest, const char *key, const char *value,
+                                       dev_error_t *err)
+{
+    size_t key_size = strlen(key), value_size = strlen(value);
+    size_t footprint = sizeof(dev_metadata_t) + key_size + value_size + 2 * (size_t)HEAP_OVERHEAD;
+    if (key_size > MAX_KEY_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT,
+                        "a key of the metadata has %zu bytes, and the limit is %zu", key_size,
+                        MAX_KEY_BYTES);
+    DEV_TRY(check_room(manifest, footprint, err));
+    if (manifest->metadata_count == manifest->metadata_capacity) {
+        size_t capacity = DEV_MAX(2 * manifest->metadata_capacity, 4);
+        dev_metadata_t *metadata = realloc(manifest->metadata, capacity * sizeof *metadata);
+        if (!metadata)
+            return dev_out_of_memory(err);
+        manifest->metadata = metadata;
+        manifest->metadata_capacity = capacity;
+    }
+    char *key_copy = strdup(key), *value_copy = strdup(value);
+    if (!key_copy || !value_copy) {
+        free(key_copy);
+        free(value_copy);
+        return dev_out_of_memory(err);
+    }
+    manifest->metadata[manifest->metadata_count++] = (dev_metadata_t){key_copy, value_copy};
+    manifest->value_size = value_size;
+    manifest->footprint += footprint;
+    return DEV_OK;
+}
+
+dev_status_t dev_manifest_extend_metadata(dev_manifest_t *manifest, const char *more, size_t size,
+                                          dev_error_t *err)
+{
+    if (!manifest->metadata_count)
+        return dev_fail(err, DEV_ERR_PROTOCOL, "more of a value comes before any metadata");
+    DEV_TRY(check_room(manifest, size, err));
+    dev_metadata_t *pair = &manifest->metadata[manifest->metadata_count - 1];
+    char *value = realloc((char *)pair->value, manifest->value_size + size + 1);
+    if (!value)
+        return dev_out_of_memory(err);
+    memcpy(value + manifest->value_size, more, size);
+    manifest->value_size += size;
+    value[manifest->value_size] = '\0';
+    pair->value = value;
+    manifest->footprint += size;
+    return DEV_OK;
+}
+
+dev_status_t dev_module_name_check(const char *name, size_t size, dev_error_t *err)
+{
+    if (size < 1 || size > DEV_MAX_MODULE_NAME)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "a module's name has %zu bytes, but must have from 1 to %d", size,
+                        DEV_MAX_MODULE_NAME);
+    char copy[DEV_MAX_MODULE_NAME + 1];
+    dev_text_copy_name(copy, sizeof copy, name, size);
+    if (memcmp(copy, name, size) != 0)
+        return dev_fail(err, DEV_ERR_INVALID,
+                        "the module's name \"%s\" has a control character, or is not UTF-8",
+                        dev_text_printable(name, size).text);
+    return DEV_OK;
+}

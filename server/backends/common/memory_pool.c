@@ -1,0 +1,286 @@
+/* Small blocks are cut from shared slabs, and merge again when freed. A large block has a slab to
+ * itself, which is reused only whole, so that a few live bytes never pin gigabytes. */
+#include "server/backends/common/memory_pool.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "proto/base/units.h"
+#include "server/spares.h"
+
+#define LARGEST_SHARED (MEMORY_POOL_SLAB / 4)
+#define LARGE_UNIT     (2 * DEV_MIB) /* the devices' page */
+#define FIRST_BUCKETS  1024
+#define BIN_COUNT      64
+
+typedef struct block {
+    uintptr_t address;
+    size_t size;
+    bool used, shared;
+    struct block *before, *after; /* its neighbours in the slab */
+    LIST_ENTRY(block) in_bin;     /* while it is free */
+    struct block *next_used;      /* in its bucket, while it is not */
+} block_t;
+
+typedef struct slab {
+    void *address; /* as the source gave it */
+    size_t size;
+    block_t *first;
+    struct slab *next;
+} slab_t;
+
+struct memory_pool {
+    memory_source_t source;
+    slab_t *slabs;
+    block_t **buckets; /* used blocks, by a hash of the address */
+    size_t bucket_count, used_count;
+    spares_t spare_blocks;
+    LIST_HEAD(, block) bins[2][BIN_COUNT]; /* free blocks, by `shared` and the log of the size */
+};
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+static int bin_of(size_t size)
+{
+    return BIN_COUNT - 1 - __builtin_clzll(size);
+}
+
+/* What points to the used block at that address, or else the NULL that ends its bucket. */
+static block_t **link_to(const memory_pool_t *pool, uintptr_t address)
+{
+    size_t hash = (size_t)(address / MEMORY_POOL_ALIGNMENT * UINT64_C(0x9E3779B97F4A7C15) >> 32);
+    block_t **link = &pool->buckets[hash & (pool->bucket_count - 1)];
+    while (*link && (*link)->address != address)
+        link = &(*link)->next_used;
+    return link;
+}
+
+static void link_used(memory_pool_t *pool, block_t *block)
+{
+    block->next_used = NULL;
+    *link_to(pool, block->address) = block;
+}
+
+/* With no host memory for more buckets, the ones that there are get longer. */
+static void add_buckets(memory_pool_t *pool)
+{
+    block_t **old = pool->buckets, **more = calloc(2 * pool->bucket_count, sizeof(block_t *));
+    if (!more)
+        return;
+    pool->buckets = more;
+    pool->bucket_count *= 2;
+    for (size_t i = 0; i < pool->bucket_count / 2; i++) {
+        for (block_t *block = old[i], *next; block; block = next) {
+            next = block->next_used;
+            link_used(pool, block);
+        }
+    }
+    free(old);
+}
+
+static void shelve(memory_pool_t *pool, block_t *block)
+{
+    LIST_INSERT_HEAD(&pool->bins[block->shared][bin_of(block->size)], block, in_bin);
+}
+
+/* The smallest free block of `size` to `most` bytes. */
+static block_t *best_fit(memory_pool_t *pool, bool shared, size_t size, size_t most)
+{
+    block_t *best = NULL, *block;
+    for (int bin = bin_of(size); !best && bin <= bin_of(most); bin++) {
+        LIST_FOREACH (block, &pool->bins[shared][bin], in_bin) {
+            if (block->size == size)
+                return block;
+            if (block->size > size && block->size <= most && (!best || block->size < best->size))
+                best = block;
+        }
+    }
+    return best;
+}
+
+/* Adds a slab, as one free block. */
+static dev_status_t add_slab(memory_pool_t *pool, size_t size, bool shared, block_t **out_block,
+                             dev_error_t *err)
+{
+    slab_t *slab = malloc(sizeof *slab);
+    block_t *block = malloc(sizeof *block);
+    void *address = NULL;
+    dev_status_t status = slab && block
+                              ? pool->source.alloc(pool->source.context, size, &address, err)
+                              : dev_out_of_memory(err);
+    if (status != DEV_OK) {
+        free(block);
+        free(slab);
+        return status;
+    }
+    size_t skipped = -(uintptr_t)address % MEMORY_POOL_ALIGNMENT;
+    *block = (block_t){.address = (uintptr_t)address + skipped, .shared = shared};
+    block->size = (size - skipped) / MEMORY_POOL_ALIGNMENT * MEMORY_POOL_ALIGNMENT;
+    *slab = (slab_t){address, size, block, pool->slabs};
+    pool->slabs = slab;
+    shelve(pool, block);
+    *out_block = block;
+    return DEV_OK;
+}
+
+static dev_status_t find_block(memory_pool_t *pool, size_t size, block_t **out_block,
+                               dev_error_t *err)
+{
+    bool shared = size <= LARGEST_SHARED;
+    *out_block = shared ? best_fit(pool, true, size, MEMORY_POOL_SLAB)
+                        : best_fit(pool, false, size, size + size / 8 + LARGE_UNIT);
+    if (*out_block)
+        return DEV_OK;
+
+    size_t least = size + MEMORY_POOL_ALIGNMENT; /* wherever the source puts it */
+    size_t wanted = shared ? MEMORY_POOL_SLAB : round_up(least, LARGE_UNIT);
+    dev_status_t status = add_slab(pool, wanted, shared, out_block, err);
+    if (status == DEV_ERR_NO_MEMORY && memory_pool_trim(pool) > 0)
+        status = add_slab(pool, wanted, shared, out_block, err);
+    if (status == DEV_ERR_NO_MEMORY && least < wanted)
+        status = add_slab(pool, least, shared, out_block, err);
+    return status;
+}
+
+/* Leaves `size` bytes in the block. With no host memory for the rest, the block keeps that too. */
+static void split(memory_pool_t *pool, block_t *block, size_t size)
+{
+    block_t *rest = block->size > size ? spares_take(&pool->spare_blocks, sizeof *rest) : NULL;
+    if (!rest)
+        return;
+    *rest = (block_t){.address = block->address + size,
+                      .size = block->size - size,
+                      .shared = true,
+                      .before = block,
+                      .after = block->after};
+    if (rest->after)
+        rest->after->before = rest;
+    block->after = rest;
+    block->size = size;
+    shelve(pool, rest);
+}
+
+static void absorb(memory_pool_t *pool, block_t *block, block_t *next)
+{
+    block->size += next->size;
+    block->after = next->after;
+    if (block->after)
+        block->after->before = block;
+    spares_give(&pool->spare_blocks, next);
+}
+
+dev_status_t memory_pool_alloc_scratch(memory_pool_t *pool, size_t size, void **out_address,
+                                       dev_error_t *err)
+{
+    if (size > SIZE_MAX / 4)
+        return dev_fail(err, DEV_ERR_NO_MEMORY, "no device has %s", dev_size_text(size).text);
+    size = round_up(size + MEMORY_POOL_SPARE, MEMORY_POOL_ALIGNMENT);
+    block_t *block;
+    DEV_TRY(find_block(pool, size, &block, err));
+    if (++pool->used_count > pool->bucket_count)
+        add_buckets(pool);
+    link_used(pool, block);
+    LIST_REMOVE(block, in_bin);
+    block->used = true;
+    if (block->shared)
+        split(pool, block, size);
+    *out_address = (void *)block->address;
+    return DEV_OK;
+}
+
+dev_status_t memory_pool_alloc(memory_pool_t *pool, size_t size, void **out_address,
+                               dev_error_t *err)
+{
+    void *address;
+    DEV_TRY(memory_pool_alloc_scratch(pool, size, &address, err));
+    size_t padded = round_up(size + MEMORY_POOL_SPARE, MEMORY_POOL_ALIGNMENT);
+    dev_status_t status = pool->source.zero(pool->source.context, address, padded, err);
+    if (status == DEV_OK)
+        *out_address = address;
+    else
+        memory_pool_free(pool, address);
+    return status;
+}
+
+void memory_pool_free(memory_pool_t *pool, void *address)
+{
+    if (!address)
+        return;
+    block_t **link = link_to(pool, (uintptr_t)address);
+    if (!*link)
+        abort(); /* freed twice, or not the pool's */
+    block_t *block = *link, *before = block->before, *after = block->after;
+    *link = block->next_used;
+    pool->used_count--;
+    block->used = false;
+    if (after && !after->used) {
+        LIST_REMOVE(after, in_bin);
+        absorb(pool, block, after);
+    }
+    if (before && !before->used) {
+        LIST_REMOVE(before, in_bin);
+        absorb(pool, before, block);
+        block = before;
+    }
+    shelve(pool, block);
+}
+
+static void drop_slab(memory_pool_t *pool, slab_t **link)
+{
+    slab_t *slab = *link;
+    *link = slab->next;
+    for (block_t *block = slab->first, *next; block; block = next) {
+        next = block->after;
+        if (!block->used) /* a used one goes only with the whole pool */
+            LIST_REMOVE(block, in_bin);
+        free(block);
+    }
+    pool->source.free(pool->source.context, slab->address);
+    free(slab);
+}
+
+size_t memory_pool_trim(memory_pool_t *pool)
+{
+    size_t bytes = 0;
+    for (slab_t **link = &pool->slabs; *link;) {
+        if ((*link)->first->used || (*link)->first->after) {
+            link = &(*link)->next;
+        } else {
+            bytes += (*link)->size;
+            drop_slab(pool, link);
+        }
+    }
+    return bytes;
+}
+
+dev_status_t memory_pool_create(const memory_source_t *source, memory_pool_t **out_pool,
+                                dev_error_t *err)
+{
+    memory_pool_t *pool = calloc(1, sizeof *pool);
+    block_t **buckets = calloc(FIRST_BUCKETS, sizeof(block_t *));
+    if (!pool || !buckets) {
+        free(buckets);
+        free(pool);
+        return dev_out_of_memory(err);
+    }
+    pool->buckets = buckets;
+    pool->bucket_count = FIRST_BUCKETS;
+    pool->source = *source;
+    *out_pool = pool;
+    return DEV_OK;
+}
+
+void memory_pool_destroy(memory_pool_t **pool)
+{
+    if (!*pool)
+        return;
+    while ((*pool)->slabs)
+        drop_slab(*pool, &(*pool)->slabs);
+    spares_clear(&(*pool)->spare_blocks);
+    free((*pool)->buckets);
+    free(*pool);
+    *pool = NULL;
+}

@@ -1,0 +1,188 @@
+#include "server/front/sessions/sessions.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/base/clock.h"
+#include "proto/wire/info.h"
+#include "server/front/sessions/address.h"
+
+#define LEAST_ROUTING_ID 16
+#define PAGE_SESSIONS    64 /* in one answer */
+
+_Static_assert((4 * sizeof(dev_text_t) + 256) * (PAGE_SESSIONS - 1) <= DEV_MAX_BODY,
+               "a page of sessions always fits, since a user's and a device's names are short");
+
+static log_subject_t subject_of(const relay_info_t *relay)
+{
+    return (log_subject_t){.device = relay->device->name.text,
+                           .user = relay->admission->user.name,
+                           .peer = relay->peer,
+                           .session = relay->admission->id};
+}
+
+/* ---- Opening ---- */
+
+static dev_status_t check_count(const relays_t *relays, const request_t *request, dev_error_t *err)
+{
+    const dev_address_t *address = &request->sender->address;
+    uint64_t limit = request->user.limits.user_sessions, count = 0;
+    relay_info_t relay;
+    for (size_t slot = 0; limit && slot < MAX_SESSIONS; slot++) {
+        if (!relays_describe(relays, slot, &relay))
+            continue;
+        bool replaced = address_is_same(&relay.sender->address, address);
+        count += !replaced && strcmp(relay.admission->user.name, request->user.name) == 0;
+    }
+    if (!limit || count < limit)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_LIMIT,
+                    "%s has %" PRIu64 " sessions, and the limit is %" PRIu64
+                    " (--user-sessions): close one, or see them in 'devctl top'",
+                    request->user.name, count, limit);
+}
+
+/* Whoever connects with a session's routing id is sent that session's replies, so where users are
+ * told apart the id must be too long to guess. */
+static dev_status_t check_routing_id(const dev_sender_t *sender, dev_error_t *err)
+{
+    if (sender->address.size >= LEAST_ROUTING_ID || !gate_tells_apart(sender))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_PROTOCOL,
+                    "the routing id has %d bytes: a session needs one of %d or more random bytes",
+                    sender->address.size, LEAST_ROUTING_ID);
+}
+
+dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_t *device,
+                           dev_error_t *err)
+{
+    const dev_sender_t *sender = request->sender;
+    if (requests->draining)
+        return dev_fail(err, DEV_ERR_SESSION_LOST,
+                        "the daemon was told to stop, and opens no more sessions");
+    DEV_TRY(check_routing_id(sender, err));
+    DEV_TRY(check_count(requests->relays, request, err));
+    DEV_TRY(relays_open(requests->relays, sender, &request->user, device, &request->envelope.token,
+                        err));
+
+    char program[64];
+    dev_object_string(dev_map_find(&request->body, "program", MSGPACK_OBJECT_STR), program,
+                      sizeof program);
+    dev_text_t peer = connections_peer(sender->descriptor);
+    relays_label(requests->relays, &request->envelope.token, peer.text, program);
+    return DEV_OK;
+}
+
+/* ---- Listing and ending ---- */
+
+dev_session_info_t sessions_describe(const relay_info_t *relay)
+{
+    const usage_t *usage = supervisor_usage(relay->device, relay->admission);
+    return (dev_session_info_t){
+        .id = relay->admission->id,
+        .user = relay->admission->user.name,
+        .device = relay->device->name.text,
+        .peer = relay->peer,
+        .program = relay->program,
+        .state = relay->state,
+        .age_ms = (uint64_t)((dev_now_ns() - relay->start_ns) / DEV_MS),
+        .memory_used = usage->memory,
+        .handles = usage->handles,
+        .ops = usage->ops,
+        .device_ns = usage->device_ns,
+        .bytes_written = usage->bytes_written,
+        .bytes_read = usage->bytes_read,
+    };
+}
+
+static bool is_visible(const relays_t *relays, size_t slot, const user_t *user,
+                       relay_info_t *out_relay)
+{
+    return relays_describe(relays, slot, out_relay) &&
+           (user->admin || strcmp(out_relay->admission->user.name, user->name) == 0);
+}
+
+static int by_id(const void *left, const void *right)
+{
+    uint64_t a = ((const relay_info_t *)left)->admission->id;
+    uint64_t b = ((const relay_info_t *)right)->admission->id;
+    return (a > b) - (a < b);
+}
+
+dev_status_t sessions_answer_list(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    (void)err;
+    static relay_info_t found[MAX_SESSIONS];
+    uint64_t after = dev_map_unsigned(&request->body, "after");
+    size_t count = 0;
+    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
+        count += is_visible(requests->relays, slot, &request->user, &found[count]) &&
+                 found[count].admission->id > after;
+    qsort(found, count, sizeof *found, by_id);
+
+    dev_writer_t *answer = &request->answer;
+    msgpack_pack_map(&answer->packer, 2);
+    dev_writer_key_integer(answer, "more", count > PAGE_SESSIONS);
+    dev_writer_string(answer, "sessions");
+    msgpack_pack_array(&answer->packer, DEV_MIN(count, PAGE_SESSIONS));
+    for (size_t i = 0; i < DEV_MIN(count, PAGE_SESSIONS); i++) {
+        dev_session_info_t info = sessions_describe(&found[i]);
+        dev_session_info_pack(&info, answer);
+    }
+    return DEV_OK;
+}
+
+dev_status_t sessions_answer_end(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    uint64_t id = dev_map_unsigned(&request->body, "id");
+    relay_info_t relay;
+    for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
+        if (!relays_describe(requests->relays, slot, &relay) || relay.admission->id != id)
+            continue;
+        if (!is_visible(requests->relays, slot, &request->user, &relay))
+            return dev_fail(err, DEV_ERR_DENIED,
+                            "session %" PRIu64 " is another user's, and only an admin may end it",
+                            id);
+        dev_error_t why;
+        dev_error_set(&why, DEV_ERR_SESSION_LOST, "session lost: %s ended it", request->user.name);
+        log_about(subject_of(&relay), LOG_INFO, "%s", why.message);
+        relays_end_one(requests->relays, slot, &why);
+        return DEV_OK;
+    }
+    return dev_fail(err, DEV_ERR_NOT_FOUND, "there is no session %" PRIu64 ": it may have ended",
+                    id);
+}
+
+/* ---- Reviewing ---- */
+
+static void review(relays_t *relays, size_t slot, const relay_info_t *relay, const gate_t *gate)
+{
+    const user_t *old = &relay->admission->user;
+    dev_sender_t sender = *relay->sender;
+    user_t user;
+    dev_error_t why;
+    dev_status_t status = gate_identify(gate, &sender, &user, &why);
+    if (status == DEV_OK && strcmp(user.name, old->name) != 0)
+        status = dev_fail(&why, DEV_ERR_DENIED, "it belonged to %s, and this client is now %s",
+                          old->name, user.name);
+    if (status == DEV_OK &&
+        (user.admin != old->admin || memcmp(&user.limits, &old->limits, sizeof user.limits) != 0)) {
+        relays_update_user(relays, slot, &user);
+        status = supervisor_update(relay->device, relay->admission, &why);
+    }
+    if (status == DEV_OK)
+        return;
+    why.status = DEV_ERR_SESSION_LOST;
+    dev_error_prefix(&why, "session lost: ");
+    log_about(subject_of(relay), LOG_INFO, "%s", why.message);
+    relays_end_one(relays, slot, &why);
+}
+
+void sessions_review(relays_t *relays, const gate_t *gate)
+{
+    relay_info_t relay;
+    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
+        if (relays_describe(relays, slot, &relay))
+            review(relays, slot, &relay, gate);
+}

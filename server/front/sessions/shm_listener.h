@@ -1,0 +1,35 @@
+/* The sockets beside the ipc ones, where a client on this host claims its session's channel: see
+ * proto/transport/shm_handshake.h. They admit nobody; a claim only names a session that a HELLO has
+ * opened. */
+#ifndef DEV_SERVER_FRONT_SESSIONS_SHM_LISTENER_H
+#define DEV_SERVER_FRONT_SESSIONS_SHM_LISTENER_H
+
+#include "server/front/admission/listener.h"
+#include "server/front/sessions/relay.h"
+
+#define MAX_CALLERS 16
+
+/* The fields are private. Zeroed, it has nothing to close. */
+typedef struct {
+    relays_t *relays;
+    struct {
+        int fd;
+        listener_t name;
+    } doors[MAX_LISTENERS];
+    size_t door_count;
+    int64_t reopen_ns; /* 0 while the doors are watched */
+    struct {
+        int fd; /* 0 is free: the front keeps its standard input open */
+        int64_t since_ns;
+    } callers[MAX_CALLERS]; /* connected, and yet to make their claim */
+} locals_t;
+
+/* Listens beside each of those that is ipc, with the same permissions. Where it cannot, the log
+ * says why and clients keep to ZeroMQ. Events come as WATCH_LOCAL. */
+void locals_open(locals_t *locals, relays_t *relays, const listener_t *listeners, size_t count);
+void locals_close(locals_t *locals);
+
+void locals_on_input(locals_t *locals, size_t index);
+void locals_on_tick(locals_t *locals);
+
+#endif

@@ -1,0 +1,95 @@
+/* What a command's handler is given, and how it says what happened.
+ *
+ * A command changes nothing until it can succeed, so one that must wait is simply tried again. One
+ * that fails while its session has jobs is tried again once they are done, which keeps errors and
+ * marks in the queue's order, and lets a create use the memory that those jobs were holding. */
+#ifndef DEV_SERVER_WORKER_EXEC_ATTEMPT_H
+#define DEV_SERVER_WORKER_EXEC_ATTEMPT_H
+
+#include <inttypes.h>
+
+#include "server/worker/exec/jobs.h"
+
+typedef enum {
+    STEP_DONE,             /* a command, or one piece of a long one */
+    STEP_AWAITING_DEVICE,  /* try again when a job has retired */
+    STEP_AWAITING_CHANNEL, /* no command has come, or there is no room for a reply */
+    STEP_AWAITING_PART,    /* try again after worker_wake(), or perhaps sooner */
+} step_t;
+
+/* One attempt at a command. It has failed if a handler returns an error, which is in `err` unless
+ * the command met an earlier one's `fault`. Otherwise `step` says how it went. */
+typedef struct {
+    session_t *session;
+    jobs_t *jobs;
+    device_t *device;
+    const dev_command_t *command;
+    step_t step;
+    bool unfinished; /* it did one piece of a long command, and is to be called for the next */
+    size_t bytes;    /* that it moved, which count against the session's turn */
+    fault_t *fault;
+    dev_error_t err;
+} attempt_t;
+
+/* What becomes of a command's error, besides being kept for the next wait. */
+typedef enum {
+    MARKS_TARGET, /* whoever reads the target, a tensor, meets it */
+    BINDS_TARGET, /* the new tensor's handle stands for it */
+    IS_ANSWERED,  /* it is the reply, and so counts as reported */
+    IS_ONLY_NOTED,
+    SPOILS_RECORDING, /* the end of the recording is answered with it */
+    SPOILS_RUN,       /* whoever reads one of the graph's results meets it */
+} consequence_t;
+
+typedef struct {
+    dev_status_t (*run)(attempt_t *attempt);
+    consequence_t consequence;
+    bool after_jobs; /* it runs once the session has no job in flight, so a failure is final */
+} handler_t;
+
+static inline dev_status_t await(attempt_t *attempt, step_t step)
+{
+    attempt->step = step;
+    return DEV_OK;
+}
+
+static inline dev_status_t meet(attempt_t *attempt, fault_t *fault)
+{
+    attempt->fault = fault;
+    return fault->status;
+}
+
+static inline dev_status_t no_such_handle(attempt_t *attempt, uint64_t handle)
+{
+    return dev_fail(&attempt->err, DEV_ERR_HANDLE,
+                    "this session has no tensor %" PRIu64 ": it was freed, or never made", handle);
+}
+
+static inline dev_status_t find(attempt_t *attempt, uint64_t handle, tensor_t **out_tensor)
+{
+    tensor_t *tensor = *out_tensor = session_find(attempt->session, handle);
+    if (!tensor)
+        return no_such_handle(attempt, handle);
+    return tensor->fault ? meet(attempt, tensor->fault) : DEV_OK;
+}
+
+/* Looks up the operands of the op in hand, and checks it. Absent ones are NULL. */
+dev_status_t make_op(attempt_t *attempt, tensor_t *out_tensors[JOB_TENSORS], dev_op_t *out_op);
+
+/* A new reference to the fault of an attempt that has failed. */
+fault_t *fault_of_attempt(const attempt_t *attempt);
+
+/* An answered command's first parameter. */
+static inline uint64_t reply_id(const attempt_t *attempt)
+{
+    return (uint64_t)attempt->command->params[0].integer;
+}
+
+/* Ends an answered command with success. The reply leaves when the ring has room. */
+dev_status_t answer(attempt_t *attempt, uint64_t value);
+
+/* Takes over `size` bytes from malloc(), to go before the reply. The handler then returns answer()
+ * or an error. */
+void attach_document(attempt_t *attempt, void *document, size_t size);
+
+#endif

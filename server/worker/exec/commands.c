@@ -1,0 +1,142 @@
+#include "server/worker/exec/commands.h"
+
+#include "server/worker/graph/graph_commands.h"
+
+static void mark_target(session_t *session, fault_t *fault)
+{
+    tensor_t *tensor = session_find(session, session->command.target);
+    if (tensor && tensor->storage && !tensor->view.read_only)
+        storage_mark(tensor->storage, tensor->view.spans, fault);
+}
+
+static dev_status_t run_op(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    fault_t *cancelled = session_cancellation(session);
+    if (cancelled) {
+        if (session->jobs)
+            return await(attempt, STEP_AWAITING_DEVICE);
+        mark_target(session, cancelled);
+        return DEV_OK;
+    }
+    dev_op_t *op = jobs_next_op(attempt->jobs);
+    if (!op)
+        return await(attempt, STEP_AWAITING_DEVICE);
+    tensor_t *tensors[JOB_TENSORS];
+    DEV_TRY(make_op(attempt, tensors, op));
+    jobs_start_op(attempt->jobs, session, tensors);
+    return DEV_OK;
+}
+
+static void spread(attempt_t *attempt, fault_t *fault, consequence_t consequence)
+{
+    session_t *session = attempt->session;
+    uint64_t target = attempt->command->target;
+    if (consequence == IS_ANSWERED) {
+        answer(attempt, 0);
+        session->answer.fault = fault_retain(fault);
+        unreported_remove(&session->unreported, fault);
+        return;
+    }
+    if (consequence == SPOILS_RECORDING) {
+        graphs_spoil_recording(session, fault);
+        return;
+    }
+    if (consequence == MARKS_TARGET)
+        mark_target(session, fault);
+    if (consequence == SPOILS_RUN)
+        graphs_spoil_run(attempt, fault);
+    if (consequence == BINDS_TARGET)
+        session_bind_fault(session, target, fault);
+    unreported_add(&session->unreported, fault);
+}
+
+static dev_status_t refuse_unknown(attempt_t *attempt)
+{
+    return dev_fail(&attempt->err, DEV_ERR_UNSUPPORTED,
+                    "devd %s does not know code %" PRIu64
+                    ", or an input or a parameter that it was given: upgrade the daemon",
+                    dev_version(), attempt->command->code);
+}
+
+/* An unknown code is taken for an op. */
+static const handler_t *handler_of(const session_t *session)
+{
+    static const handler_t op = {run_op, MARKS_TARGET, false};
+    static const handler_t unknown = {refuse_unknown, MARKS_TARGET, false};
+    static const handler_t recorded = {graphs_record, SPOILS_RECORDING, false};
+    static const handler_t unknown_recorded = {refuse_unknown, SPOILS_RECORDING, false};
+    if (dev_op_info(session->command.code))
+        return session->recording ? &recorded : &op;
+    const handler_t *handler = parts_handler(session->command.code);
+    return handler ? handler : session->recording ? &unknown_recorded : &unknown;
+}
+
+static step_t run_command(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    const dev_command_t *command = attempt->command;
+    const handler_t *handler = handler_of(session);
+    if (handler->after_jobs && session->jobs)
+        return STEP_AWAITING_DEVICE;
+    dev_status_t status = command->too_new ? refuse_unknown(attempt) : handler->run(attempt);
+    if (status == DEV_OK)
+        return attempt->step;
+    if (session->jobs) {
+        attach_document(attempt, NULL, 0);
+        return STEP_AWAITING_DEVICE;
+    }
+    fault_t *fault = fault_of_attempt(attempt);
+    spread(attempt, fault, handler->consequence);
+    fault_release(&fault);
+    attempt->unfinished = false;
+    return STEP_DONE;
+}
+
+/* The client may be waiting for a reply that was in the dropped part, so it is told at once. */
+static step_t refuse_batch(session_t *session)
+{
+    if (session->jobs)
+        return STEP_AWAITING_DEVICE;
+    fault_t *fault = session_fault(session, "the rest of a batch was dropped", &session->malformed);
+    session->answer = (answer_t){.due = true, .fault = fault};
+    return STEP_DONE;
+}
+
+/* Replies keep their order, so an answer follows the clocks that are in flight. */
+static step_t send_answer(session_t *session, size_t *bytes)
+{
+    if (session->clocks)
+        return STEP_AWAITING_DEVICE;
+    *bytes += DEV_MIN(session->answer.document_size, DEV_MAX_BULK);
+    return session_send_answer(session) ? STEP_DONE : STEP_AWAITING_CHANNEL;
+}
+
+step_t commands_step(session_t *session, jobs_t *jobs, size_t *bytes)
+{
+    if (session->replies.size > REPLIES_HELD && !session_reply(session, NULL))
+        return STEP_AWAITING_CHANNEL;
+    if (session->answer.due)
+        return send_answer(session, bytes);
+    if (!session->has_command && !session_fetch(session))
+        return STEP_AWAITING_CHANNEL;
+    if (!session->has_command)
+        return STEP_DONE;
+
+    /* Field by field, to leave the error's kilobyte untouched. */
+    attempt_t attempt;
+    attempt.session = session;
+    attempt.jobs = jobs;
+    attempt.device = jobs->device;
+    attempt.command = &session->command;
+    attempt.step = STEP_DONE;
+    attempt.unfinished = false;
+    attempt.bytes = 0;
+    attempt.fault = NULL;
+    step_t step =
+        session->malformed.status == DEV_OK ? run_command(&attempt) : refuse_batch(session);
+    session->has_command = step != STEP_DONE || attempt.unfinished;
+    session->resumed = session->has_command;
+    *bytes += attempt.bytes;
+    return step;
+}

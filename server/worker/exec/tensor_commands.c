@@ -1,0 +1,173 @@
+#include "server/worker/exec/tensor_commands.h"
+
+static dev_status_t run_create(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    tensor_t tensor = {.fault = NULL};
+    DEV_TRY(session_prepare_handle(session, attempt->command->target, &attempt->err));
+    DEV_TRY(
+        dev_view_create(attempt->command, session->command_number, &tensor.view, &attempt->err));
+    if (storage_create(session->account, dev_view_storage_bytes(&tensor.view), &tensor.storage,
+                       &attempt->err) != DEV_OK)
+        return dev_error_prefix(&attempt->err, "%s: ", dev_layout_text(&tensor.view.layout).text);
+    attempt->bytes = DEV_MIN(tensor.storage->size / 4, DEV_MIB); /* about what zeroing it costs */
+    return session_bind(session, attempt->command->target, tensor, &attempt->err);
+}
+
+static dev_status_t run_view(attempt_t *attempt)
+{
+    tensor_t *base, tensor = {.fault = NULL};
+    DEV_TRY(session_prepare_handle(attempt->session, attempt->command->target, &attempt->err));
+    DEV_TRY(find(attempt, attempt->command->inputs[0], &base));
+    DEV_TRY(dev_view_derive(&base->view, attempt->command, &tensor.view, &attempt->err));
+    tensor.storage = storage_retain(base->storage);
+    return session_bind(attempt->session, attempt->command->target, tensor, &attempt->err);
+}
+
+static dev_status_t run_free(attempt_t *attempt)
+{
+    if (!session_find(attempt->session, attempt->command->target))
+        return no_such_handle(attempt, attempt->command->target);
+    session_unbind(attempt->session, attempt->command->target);
+    return DEV_OK;
+}
+
+static dev_status_t run_write(attempt_t *attempt)
+{
+    device_t *device = attempt->device;
+    size_t offset = (size_t)attempt->command->params[0].integer;
+    size_t size = (size_t)attempt->command->params[1].integer;
+    tensor_t *tensor;
+    DEV_TRY(find(attempt, attempt->command->target, &tensor));
+    DEV_TRY(dev_view_check_range(&tensor->view, offset, size, &attempt->err));
+    DEV_TRY(dev_view_check_writable(&tensor->view, &attempt->err));
+    storage_t *storage = tensor->storage;
+    if (storage->jobs)
+        return await(attempt, STEP_AWAITING_DEVICE);
+    for (size_t done = 0; done < size;) {
+        dev_span_t span = dev_view_locate(&tensor->view, offset + done, size - done);
+        dev_status_t status =
+            device->backend->upload(device->handle, storage->address + span.offset,
+                                    attempt->session->payload + done, span.size, &attempt->err);
+        DEV_TRY(device_outcome(device, status, &attempt->err));
+        marks_set(&storage->marks, span, NULL);
+        done += span.size;
+    }
+    attempt->bytes = size;
+    ACCOUNT_COUNT(attempt->session->account, bytes_written, size);
+    return DEV_OK;
+}
+
+/* Sends one chunk, which the back end copies straight into the ring. */
+static dev_status_t run_read(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    device_t *device = attempt->device;
+    size_t offset = (size_t)attempt->command->params[1].integer;
+    size_t size = (size_t)attempt->command->params[2].integer;
+    tensor_t *tensor;
+    DEV_TRY(find(attempt, attempt->command->inputs[0], &tensor));
+    DEV_TRY(dev_view_check_range(&tensor->view, offset, size, &attempt->err));
+    storage_t *storage = tensor->storage;
+    if (storage->writers || session->clocks)
+        return await(attempt, STEP_AWAITING_DEVICE);
+    fault_t *fault = marks_find(&storage->marks, tensor->view.spans);
+    if (fault)
+        return meet(attempt, fault);
+
+    dev_span_t span =
+        dev_view_locate(&tensor->view, offset + session->bytes_read, size - session->bytes_read);
+    if (span.size > DEV_MAX_BULK && device->backend->prefetch) {
+        dev_status_t status = device->backend->prefetch(
+            device->handle, storage->address + span.offset, span.size, &attempt->err);
+        DEV_TRY(device_outcome(device, status, &attempt->err));
+    }
+    span.size = DEV_MIN(span.size, DEV_MAX_BULK);
+    dev_reply_t reply = {.id = reply_id(attempt), .value = span.size};
+    char *bulk;
+    if (!session_reserve_reply(session, &reply, span.size, &bulk))
+        return await(attempt, STEP_AWAITING_CHANNEL);
+    if (span.size) {
+        dev_status_t status = device->backend->download(
+            device->handle, bulk, storage->address + span.offset, span.size, &attempt->err);
+        DEV_TRY(device_outcome(device, status, &attempt->err));
+    }
+    ACCOUNT_COUNT(session->account, bytes_read, span.size);
+    session_commit_reply(session);
+    attempt->bytes = span.size;
+    session->bytes_read += span.size;
+    attempt->unfinished = session->bytes_read < size;
+    return DEV_OK;
+}
+
+static dev_status_t run_wait(attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    bool keep_errors = attempt->command->params[1].integer;
+    if (!keep_errors && unreported_first(&session->unreported)) {
+        session->answer.fault = fault_retain(unreported_first(&session->unreported));
+        unreported_clear(&session->unreported);
+    }
+    return answer(attempt, 0);
+}
+
+static dev_status_t run_clock(attempt_t *attempt)
+{
+    bool started = jobs_start_clock(attempt->jobs, attempt->session, reply_id(attempt));
+    return started ? DEV_OK : await(attempt, STEP_AWAITING_DEVICE);
+}
+
+static dev_status_t run_use_kernel(attempt_t *attempt)
+{
+    DEV_TRY(kernels_use(attempt->device, &attempt->session->kernel_choice,
+                        attempt->command->params[1].integer, &attempt->err));
+    return answer(attempt, 0);
+}
+
+static dev_status_t require_admin(attempt_t *attempt)
+{
+    const user_t *user = &attempt->session->admission.user;
+    if (user->admin)
+        return DEV_OK;
+    return dev_fail(&attempt->err, DEV_ERR_DENIED,
+                    "only an admin may change the kernels that every session runs, and %s is not "
+                    "one: ask the node's operator",
+                    user->name);
+}
+
+static dev_status_t run_keep_kernel(attempt_t *attempt)
+{
+    DEV_TRY(require_admin(attempt));
+    DEV_TRY(kernels_keep(attempt->device, &attempt->session->kernel_choice, &attempt->err));
+    return answer(attempt, 0);
+}
+
+static dev_status_t run_add_kernels(attempt_t *attempt)
+{
+    tensor_t *bundle;
+    DEV_TRY(require_admin(attempt));
+    DEV_TRY(find(attempt, attempt->command->inputs[0], &bundle));
+    fault_t *fault = marks_find(&bundle->storage->marks, bundle->view.spans);
+    if (fault)
+        return meet(attempt, fault);
+    DEV_TRY(kernels_add(attempt->device, bundle, &attempt->err));
+    return answer(attempt, 0);
+}
+
+static const handler_t handlers[DEV_CMD_END] = {
+    [DEV_CMD_CREATE] = {run_create, BINDS_TARGET, false},
+    [DEV_CMD_FREE] = {run_free, IS_ONLY_NOTED, false},
+    [DEV_CMD_VIEW_ROWS] = {run_view, BINDS_TARGET, false},
+    [DEV_CMD_VIEW_SHAPE] = {run_view, BINDS_TARGET, false},
+    [DEV_CMD_VIEW_ELEMENTS] = {run_view, BINDS_TARGET, false},
+    [DEV_CMD_VIEW_SCALES] = {run_view, BINDS_TARGET, false},
+    [DEV_CMD_WRITE] = {run_write, MARKS_TARGET, false},
+    [DEV_CMD_READ] = {run_read, IS_ANSWERED, false},
+    [DEV_CMD_WAIT] = {run_wait, IS_ANSWERED, true},
+    [DEV_CMD_CLOCK] = {run_clock, IS_ANSWERED, false},
+    [DEV_CMD_USE_KERNEL] = {run_use_kernel, IS_ANSWERED, true},
+    [DEV_CMD_KEEP_KERNEL] = {run_keep_kernel, IS_ANSWERED, true},
+    [DEV_CMD_ADD_KERNELS] = {run_add_kernels, IS_ANSWERED, true},
+};
+
+const part_t tensor_part = {.handlers = handlers, .handler_count = DEV_COUNT(handlers)};

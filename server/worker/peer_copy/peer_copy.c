@@ -1,0 +1,105 @@
+#include "server/worker/peer_copy/peer_copy.h"
+
+#include <stdlib.h>
+
+#include "proto/wire/peer_copy_commands.h"
+#include "server/worker/modules/modules.h"
+#include "server/worker/peer_copy/export.h"
+#include "server/worker/peer_copy/import.h"
+
+typedef struct session_peer_copy {
+    export_t export;
+    import_t import;
+} session_peer_copy_t;
+
+static dev_status_t prepare(attempt_t *attempt, session_peer_copy_t **out_own)
+{
+    session_t *session = attempt->session;
+    if (!session->crossing && !(session->crossing = calloc(1, sizeof *session->crossing)))
+        return dev_out_of_memory(&attempt->err);
+    *out_own = session->crossing;
+    return DEV_OK;
+}
+
+/* A tensor that is spoiled is exported all the same, so that its error follows it. */
+static dev_status_t run_export(attempt_t *attempt)
+{
+    session_peer_copy_t *own;
+    DEV_TRY(prepare(attempt, &own));
+    const tensor_t *tensor = session_find(attempt->session, attempt->command->inputs[0]);
+    if (!tensor)
+        return no_such_handle(attempt, attempt->command->inputs[0]);
+    if (tensor->fault)
+        return export_start(&own->export, attempt, (payload_t){.module = NULL}, tensor->fault);
+    return export_start(&own->export, attempt, payload_of_tensor(tensor), NULL);
+}
+
+static dev_status_t run_export_module(attempt_t *attempt)
+{
+    session_peer_copy_t *own;
+    module_t *module;
+    DEV_TRY(prepare(attempt, &own));
+    DEV_TRY(module_handles_find(modules_of(attempt->session), attempt->command->inputs[0], &module,
+                                &attempt->err));
+    return export_start(&own->export, attempt, payload_of_module(module), NULL);
+}
+
+static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
+{
+    if (attempt->command->code == DEV_CMD_IMPORT_MODULE) {
+        module_t *module;
+        DEV_TRY(module_create(attempt->session->account, &module, &attempt->err));
+        *out_payload = payload_of_module(module);
+        module_release(&module);
+        return DEV_OK;
+    }
+    tensor_t *tensor;
+    DEV_TRY(find(attempt, attempt->command->target, &tensor));
+    DEV_TRY(dev_view_check_writable(&tensor->view, &attempt->err));
+    *out_payload = payload_of_tensor(tensor);
+    return DEV_OK;
+}
+
+static dev_status_t run_import(attempt_t *attempt)
+{
+    session_peer_copy_t *own;
+    payload_t payload;
+    DEV_TRY(prepare(attempt, &own));
+    if (attempt->command->code != DEV_CMD_IMPORT_MORE && !attempt->session->resumed) {
+        DEV_TRY(find_payload(attempt, &payload));
+        DEV_TRY(import_start(&own->import, attempt, payload));
+    }
+    return import_continue(&own->import, attempt);
+}
+
+static void withdraw(session_t *session)
+{
+    if (!session->crossing)
+        return;
+    export_end(&session->crossing->export);
+    import_end(&session->crossing->import);
+    free(session->crossing);
+    session->crossing = NULL;
+}
+
+static dev_status_t run_withdraw(attempt_t *attempt)
+{
+    withdraw(attempt->session);
+    return DEV_OK;
+}
+
+static const handler_t handlers[] = {
+    [DEV_CMD_EXPORT] = {run_export, IS_ANSWERED, true},
+    [DEV_CMD_EXPORT_MODULE] = {run_export_module, IS_ANSWERED, true},
+    [DEV_CMD_IMPORT] = {run_import, IS_ANSWERED, true},
+    [DEV_CMD_IMPORT_MODULE] = {run_import, IS_ANSWERED, true},
+    [DEV_CMD_IMPORT_MORE] = {run_import, IS_ANSWERED, true},
+    [DEV_CMD_WITHDRAW] = {run_withdraw, IS_ONLY_NOTED, false},
+};
+
+const part_t peer_copy_part = {
+    .handlers = handlers,
+    .handler_count = DEV_COUNT(handlers),
+    .close_session = withdraw,
+    .step = exports_step,
+};
