@@ -1,10 +1,15 @@
 #include "server/front/store_link.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
+
+#include "server/control.h"
+
+_Static_assert(MAX_DEVICES <= MEMORY_BUDGET_SLOTS, "each device has a slot");
 
 static bool watch(const store_link_t *store_link, int fd)
 {
@@ -23,6 +28,9 @@ dev_status_t store_link_open(store_link_t *store_link, const options_t *options,
     store_link->router = router;
     store_link->poller = epoll_create1(EPOLL_CLOEXEC);
     DEV_TRY(tickets_open(&store_link->tickets, err));
+    if (!(store_link->budget =
+              shared_page_create(sizeof *store_link->budget, &store_link->budget_fd, err)))
+        return err->status;
     if (!watch(store_link, store_fd(store_link->store)) ||
         !watch(store_link, store_link->tickets.poller))
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
@@ -34,6 +42,9 @@ void store_link_close(store_link_t *store_link)
     if (!store_link->store)
         return;
     tickets_close(&store_link->tickets);
+    if (store_link->budget)
+        close(store_link->budget_fd);
+    shared_page_destroy(store_link->budget, sizeof *store_link->budget);
     close(store_link->poller);
     store_close(&store_link->store);
 }
@@ -41,11 +52,17 @@ void store_link_close(store_link_t *store_link)
 dev_status_t store_link_connect(store_link_t *store_link, const char *device,
                                 int out_fds[STORE_LINK_FDS], dev_error_t *err)
 {
-    DEV_TRY(tickets_connect(&store_link->tickets, &out_fds[1], err));
-    dev_status_t status = store_connect(store_link->store, device, &out_fds[0], err);
-    if (status != DEV_OK)
-        close(out_fds[1]);
-    return status;
+    if ((out_fds[2] = fcntl(store_link->budget_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "cannot copy a descriptor: %s", strerror(errno));
+    if (tickets_connect(&store_link->tickets, &out_fds[1], err) != DEV_OK)
+        goto close_budget;
+    if (store_connect(store_link->store, device, &out_fds[0], err) == DEV_OK)
+        return DEV_OK;
+
+    close(out_fds[1]);
+close_budget:
+    close(out_fds[2]);
+    return err->status;
 }
 
 void store_link_on_input(store_link_t *store_link)

@@ -1,14 +1,16 @@
-/* What the workers share through the front: the store, and tickets. It also sends the answers
- * to requests about modules, which wait for the store's thread while the front goes on. */
+/* What the workers share through the front: the store, tickets and the memory budget. It also sends
+ * the answers to requests about modules, which wait for the store's thread while the front goes on.
+ */
 #ifndef DEV_SERVER_FRONT_STORE_LINK_H
 #define DEV_SERVER_FRONT_STORE_LINK_H
 
 #include "proto/transport/message.h"
 #include "server/front/tickets.h"
+#include "server/memory_budget.h"
 #include "server/options.h"
 #include "server/store/store.h"
 
-#define STORE_LINK_FDS 2 /* for each worker */
+#define STORE_LINK_FDS 3 /* for each worker */
 
 /* A request that waits for the store. */
 typedef struct {
@@ -21,11 +23,13 @@ typedef struct {
 /* Zeroed, it is closed. */
 typedef struct {
     store_t *store;
-    int poller;     /* watch it for input */
-    size_t waiting; /* questions */
+    memory_budget_t *budget; /* with a slot for each device, by its index */
+    int poller;              /* watch it for input */
+    size_t waiting;          /* questions */
 
     /* The rest is private. */
     void *router;
+    int budget_fd;
     tickets_t tickets;
 } store_link_t;
 
@@ -37,7 +41,7 @@ void store_link_close(store_link_t *store_link);
 
 void store_link_on_input(store_link_t *store_link);
 
-/* Makes the sockets for a device's next worker. The caller sends them, then closes them. */
+/* Makes the descriptors for a device's next worker. The caller sends them, then closes them. */
 dev_status_t store_link_connect(store_link_t *store_link, const char *device,
                                 int out_fds[STORE_LINK_FDS], dev_error_t *err);
 

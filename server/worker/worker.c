@@ -273,8 +273,6 @@ static void serve(worker_t *worker)
 
 static dev_status_t join_budget(device_t *device, int budget_fd, dev_error_t *err)
 {
-    if (budget_fd < 0)
-        return DEV_OK;
     if (!device->handle->info.uses_host_memory)
         close(budget_fd);
     else if (!(device->budget = shared_page_attach(budget_fd, sizeof *device->budget)))

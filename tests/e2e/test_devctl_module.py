@@ -67,7 +67,8 @@ def test_tensors_of_new_sizes_are_stored_and_kept_under_their_hashes(tmp_path):
     with Daemon(*args) as daemon:
         json_lines(daemon.devctl("module", "save", "m", saved, "--json"))
         assert read(saved)[0] == tensors
-        assert "sent 0 B" in daemon.devctl("module", "load", "m", path).stdout
+        said = daemon.devctl("module", "load", "m", path).stdout
+        assert "sent 0 B" in said and "outlive" not in said
 
 
 def test_quantising_spares_biases_and_scales_of_rank_2(module, tmp_path):

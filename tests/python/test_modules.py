@@ -110,3 +110,22 @@ def test_moving_to_another_device(daemon, dev, state):
         assert other.stats().bytes_written == 0
         dev.close()
         assert_same(module.state_dict(), state)
+
+
+def test_a_kept_name_stays_kept_through_a_replacement_and_a_move(daemon, dev, node, state):
+    def places():
+        return [(each.device, each.durability) for each in node.modules() if each.name == "kept"]
+
+    dev.load({"w": np.zeros(1)}).publish("kept", keep=True)
+    dev.load(state).publish("kept")
+    assert places() == [("cpu:0", "kept")]
+    with devclient.connect(daemon.endpoint, "cpu:1") as other:
+        other.load({"w": np.ones(1)}).publish("kept")
+        with devclient.connect(daemon.endpoint) as source:
+            copy = source.attach("kept").to(other)
+        with pytest.raises(devclient.Error, match="different module"):
+            copy.move_name("kept", "cpu:0")
+        copy.move_name("kept", "cpu:0", replace=True)
+        assert places() == [("cpu:1", "kept")]
+        assert_same(other.attach("kept").state_dict(), state)
+    node.drop_module("kept")

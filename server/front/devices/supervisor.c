@@ -93,6 +93,7 @@ static void fill_page(const supervisor_t *supervisor)
     memcpy(page->backend.kernel_dir, options->kernel_dir, sizeof options->kernel_dir);
     memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
     page->allow_sent_kernels = options->allow_sent_kernels;
+    page->budget_slot = supervisor->index;
     page->trials = supervisor->trials;
 }
 
@@ -136,6 +137,7 @@ dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name
                                  .index = index,
                                  .control = -1};
     STAILQ_INIT(&supervisor->handovers);
+    store_link->budget->slot_count = index + 1;
     return start_worker(supervisor, err);
 }
 
@@ -238,6 +240,7 @@ bool supervisor_on_child(supervisor_t *supervisor)
     if (!supervisor->pid || waitpid(supervisor->pid, &status, WNOHANG) <= 0)
         return false;
     supervisor->pid = 0;
+    memory_budget_release(supervisor->store_link->budget, supervisor->index, 0);
     if (supervisor->state == WORKER_DYING) {
         enter(supervisor, WORKER_ABSENT);
         return false;
@@ -351,6 +354,14 @@ const usage_t *supervisor_usage(const supervisor_t *supervisor, const admission_
     return usage && usage->id == admission->id ? usage : &no_usage;
 }
 
+static uint64_t memory_total(const supervisor_t *supervisor)
+{
+    const backend_info_t *info = &supervisor->info;
+    return info->uses_host_memory ? memory_budget_share(supervisor->store_link->budget,
+                                                        supervisor->index, info->memory_total)
+                                  : info->memory_total;
+}
+
 dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
 {
     bool ready = supervisor->state == WORKER_READY;
@@ -363,7 +374,7 @@ dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
         .arch = supervisor->info.arch,
         .last_fault = supervisor->fault.message,
         .memory_used = ready && supervisor->page ? supervisor->page->memory_used : 0,
-        .memory_total = supervisor->info.memory_total,
+        .memory_total = memory_total(supervisor),
         .threads = supervisor->info.threads,
         .sessions = supervisor->sessions,
         .worker_pid = (uint64_t)supervisor->pid,
