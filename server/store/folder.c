@@ -31,18 +31,6 @@ int file_open(int directory, const char *name, int flags, uint64_t *out_size)
     return file;
 }
 
-int file_write(int file, const void *data, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count =
-            pwrite(file, (const char *)data + done, size - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
-            return errno;
-        done += (size_t)DEV_MAX(count, 0);
-    }
-    return 0;
-}
-
 int file_read(int file, void *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
@@ -57,18 +45,9 @@ int file_read(int file, void *data, size_t size, uint64_t offset)
 int folder_replace(int directory, const char *name, const void *data, size_t size,
                    bool *out_renamed)
 {
-    *out_renamed = false;
-    int file = file_open(directory, FOLDER_DRAFT, O_WRONLY | O_CREAT | O_TRUNC, NULL);
-    if (file < 0)
-        return errno;
-    int error = file_write(file, data, size, 0);
-    *out_renamed =
-        !error && fsync(file) == 0 && renameat(directory, FOLDER_DRAFT, directory, name) == 0;
-    if (!error && (!*out_renamed || fsync(directory) != 0))
-        error = errno;
-    close(file);
-    if (error)
-        unlinkat(directory, FOLDER_DRAFT, 0);
+    dev_draft_t draft = {directory, name, FOLDER_DRAFT, .mode = 0600, .durable = true};
+    int error = dev_file_replace(&draft, data, size);
+    *out_renamed = draft.renamed;
     return error;
 }
 

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "proto/base/error.h"
+#include "proto/base/file.h"
 
 typedef struct {
     char path[PATH_MAX + 8];
@@ -51,8 +51,7 @@ bool folder_has(int directory, const char *name);
 /* A regular file and its size, or -1. It follows no link, and waits for no pipe. */
 int file_open(int directory, const char *name, int flags, uint64_t *out_size);
 
-/* All of `size` bytes. Each returns 0 or an errno. */
-int file_write(int file, const void *data, size_t size, uint64_t offset);
+/* All of `size` bytes. Returns 0 or an errno. */
 int file_read(int file, void *data, size_t size, uint64_t offset);
 
 #endif

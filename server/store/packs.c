@@ -93,7 +93,7 @@ void pack_strike_out(int directory, uint64_t number, size_t slot)
     int file = file_open(directory, pack_file_name(number).text, O_WRONLY, NULL);
     if (file < 0)
         return;
-    file_write(file, zeros, sizeof zeros, pack_index_bytes(slot));
+    dev_file_write(file, zeros, sizeof zeros, pack_index_bytes(slot));
     close(file);
 }
 

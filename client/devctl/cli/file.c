@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "proto/base/file.h"
 
 static dev_status_t refuse(const char *verb, const char *path, int cause, dev_error_t *err)
 {
@@ -62,63 +63,25 @@ dev_status_t ctl_file_load(const char *path, size_t most, void **out_data, size_
     return DEV_OK;
 }
 
-static dev_status_t make_folders_above(const char *path, dev_error_t *err)
-{
-    dev_file_path_t folder = dev_file_path_join(NULL, path);
-    for (char *slash = folder.text; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (access(folder.text, F_OK) != 0 && mkdir(folder.text, 0777) != 0 && errno != EEXIST)
-            return refuse("make the folder", folder.text, errno, err);
-    }
-    return DEV_OK;
-}
-
-/* Closes `fd`. Returns an errno. */
-static int fill(int fd, const char *data, size_t size)
-{
-    mode_t mask = umask(0);
-    umask(mask);
-    fchmod(fd, 0666 & ~mask); /* as if made by open(); a file system without modes may refuse */
-    int cause = 0;
-    for (size_t done = 0; done < size && !cause;) {
-        ssize_t written = write(fd, data + done, size - done);
-        if (written < 0)
-            cause = errno;
-        else
-            done += (size_t)written;
-    }
-    return close(fd) != 0 && !cause ? errno : cause;
-}
-
 dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev_error_t *err)
 {
-    DEV_TRY(make_folders_above(path, err));
-    char draft[PATH_MAX + sizeof ".XXXXXX"];
-    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
-
+    DEV_TRY(ctl_file_check_writable(path, err));
     /* Ctrl-C waits, so that it leaves no draft behind. */
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &old);
-    int fd = mkostemp(draft, O_CLOEXEC);
-    int cause = fd < 0 ? errno : fill(fd, data, size);
-    if (!cause && rename(draft, path) != 0)
-        cause = errno;
-    if (cause && fd >= 0)
-        unlink(draft);
+    int cause = dev_file_replace(&(dev_draft_t){AT_FDCWD, path, .mode = 0666}, data, size);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     return cause ? refuse("write", path, cause, err) : DEV_OK;
 }
 
 dev_status_t ctl_file_check_writable(const char *path, dev_error_t *err)
 {
-    struct stat found;
-    dev_file_path_t copy = dev_file_path_join(NULL, path);
-    DEV_TRY(make_folders_above(path, err));
-    if (stat(path, &found) == 0 && !S_ISREG(found.st_mode))
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: it is not a regular file",
-                        dev_file_path_shown(path));
-    if (access(dev_file_path_join(dirname(copy.text), ".").text, W_OK) != 0)
+    int cause = dev_file_make_folders(path, 0777);
+    if (cause)
+        return refuse("make the folder", dev_file_path_folder(path).text, cause, err);
+    DEV_TRY(dev_file_check_replaceable(path, err));
+    if (access(dev_file_path_folder(path).text, W_OK) != 0)
         return refuse("write", path, errno, err);
     return DEV_OK;
 }

@@ -1,11 +1,13 @@
 /* dev_state_save(). Like the reference writer it pads the header to 8 bytes and puts wider types
  * first, so that every tensor is aligned for a reader that maps the file. */
 #include "client/lib/call.h"
-#include "client/lib/checkpoint/draft.h"
 #include "client/lib/checkpoint/members.h"
 #include "client/lib/checkpoint/parts.h"
+#include "proto/base/file.h"
 
 #include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +22,20 @@ typedef struct {
     uint64_t offset; /* of the next tensor */
     char *piece;
 } writer_t;
+
+static dev_status_t cannot_write(const writer_t *writer, int error, dev_error_t *err)
+{
+    const char *path = dev_file_path_shown(writer->draft.path);
+    if (error == ENOENT)
+        return dev_fail(err, DEV_ERR_NOT_FOUND, "cannot write %s: its folder does not exist", path);
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: %s", path, strerror(error));
+}
+
+/* Call it before anything else can change errno. */
+static dev_status_t check_stream(const writer_t *writer, dev_error_t *err)
+{
+    return ferror(writer->draft.stream) ? cannot_write(writer, errno, err) : DEV_OK;
+}
 
 typedef dev_status_t part_writer_t(writer_t *writer, const dev_state_entry_t *entry,
                                    const dev_part_t *part, dev_error_t *err);
@@ -45,7 +61,7 @@ static dev_status_t write_string(writer_t *writer, const char *text, dev_error_t
 {
     json_t *string = json_string(text);
     bool written = json_dumpf(string, writer->draft.stream, JSON_ENCODE_ANY) == 0;
-    dev_status_t status = dev_draft_check(&writer->draft, err);
+    dev_status_t status = check_stream(writer, err);
     json_decref(string);
     return status == DEV_OK && !written ? dev_out_of_memory(err) : status;
 }
@@ -145,7 +161,7 @@ static dev_status_t write_header(writer_t *writer, dev_error_t *err)
     off_t end = ftello(stream), padded = dev_round_up(end, sizeof length);
     fprintf(stream, "%*s", (int)(padded - end), "");
     fflush(stream);
-    DEV_TRY(dev_draft_check(&writer->draft, err));
+    DEV_TRY(check_stream(writer, err));
 
     length = (uint64_t)padded - sizeof length;
     if (length > DEV_MAX_JSON_BYTES)
@@ -157,7 +173,7 @@ static dev_status_t write_header(writer_t *writer, dev_error_t *err)
     fseeko(stream, 0, SEEK_SET);
     fwrite(&length, sizeof length, 1, stream);
     fseeko(stream, 0, SEEK_END);
-    return dev_draft_check(&writer->draft, err);
+    return check_stream(writer, err);
 }
 
 static dev_status_t write_bytes(writer_t *writer, const dev_state_entry_t *entry,
@@ -169,17 +185,23 @@ static dev_status_t write_bytes(writer_t *writer, const dev_state_entry_t *entry
         if (!memory)
             DEV_TRY(dev_entry_read(entry, at, writer->piece, size, err));
         fwrite(memory ? memory + at : writer->piece, 1, size, writer->draft.stream);
-        DEV_TRY(dev_draft_check(&writer->draft, err));
+        DEV_TRY(check_stream(writer, err));
     }
     return DEV_OK;
 }
 
 static dev_status_t write_file(writer_t *writer, const char *path, dev_error_t *err)
 {
-    DEV_TRY(dev_draft_open(&writer->draft, path, err));
+    DEV_TRY(dev_file_check_replaceable(path, err));
+    writer->draft = (dev_draft_t){AT_FDCWD, path, .mode = 0666, .durable = true};
+    int error = dev_draft_open(&writer->draft);
+    if (error)
+        return cannot_write(writer, error, err);
     DEV_TRY(write_header(writer, err));
     DEV_TRY(for_each_part(writer, write_bytes, err));
-    return dev_draft_commit(&writer->draft, err);
+    /* Not every file system can sync a folder, and by then the file is whole under its name. */
+    error = dev_draft_commit(&writer->draft);
+    return writer->draft.renamed ? DEV_OK : cannot_write(writer, error, err);
 }
 
 dev_status_t dev_state_save(const dev_state_t *state, const char *path)

@@ -33,7 +33,7 @@ static void write_at(packer_t *packer, const void *data, size_t size, uint64_t o
     if (!packer->reserved || packer->error)
         return;
     do
-        packer->error = file_write(packer->file, data, size, offset);
+        packer->error = dev_file_write(packer->file, data, size, offset);
     while (made_room(packer, packer->error));
 }
 

@@ -10,6 +10,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "proto/base/file.h"
 #include "proto/wire/wire.h"
 #include "server/log.h"
 
@@ -125,23 +126,10 @@ void tuning_refresh(tuning_t *tuning)
         log_line(LOG_WARNING, "ignoring the tuned kernels: %s", err.message);
 }
 
-/* Opens a file beside the table, making the folders above it. Returns -1 with errno set. */
-static int open_beside(const tuning_t *tuning, const char *suffix, int flags, char *out_path,
-                       size_t capacity)
-{
-    snprintf(out_path, capacity, "%s%s", tuning->path, suffix);
-    for (char *slash = out_path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (access(out_path, F_OK) != 0 && mkdir(out_path, 0755) != 0 && errno != EEXIST)
-            return -1;
-    }
-    return open(out_path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0644);
-}
-
-static dev_status_t refuse(const char *path, dev_error_t *err)
+static dev_status_t refuse(const char *path, int error, dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %.700s: %s; see devd's --state-dir", path,
-                    strerror(errno));
+                    strerror(error));
 }
 
 static dev_status_t write_winners(const tuning_t *tuning, json_t *winners, dev_error_t *err)
@@ -149,17 +137,16 @@ static dev_status_t write_winners(const tuning_t *tuning, json_t *winners, dev_e
     json_t *root = json_pack("{si sO}", "version", TUNING_VERSION, "winners", winners);
     if (!root)
         return dev_out_of_memory(err);
-    char draft[sizeof tuning->path + 8];
-    int fd = open_beside(tuning, ".new", O_TRUNC, draft, sizeof draft);
-    bool done = fd >= 0 && json_dumpfd(root, fd, JSON_INDENT(2) | JSON_SORT_KEYS) == 0 &&
-                write(fd, "\n", 1) == 1 && fsync(fd) == 0 && rename(draft, tuning->path) == 0;
-    dev_status_t status = done ? DEV_OK : refuse(draft, err);
-    if (fd >= 0)
-        close(fd);
-    if (!done)
-        unlink(draft);
+    dev_draft_t draft = {AT_FDCWD, tuning->path, .mode = 0644, .durable = true};
+    int error = dev_draft_open(&draft);
+    if (!error && (json_dumpf(root, draft.stream, JSON_INDENT(2) | JSON_SORT_KEYS) != 0 ||
+                   fputc('\n', draft.stream) == EOF))
+        error = errno;
+    if (!error)
+        error = dev_draft_commit(&draft);
+    dev_draft_close(&draft);
     json_decref(root);
-    return status;
+    return draft.renamed ? DEV_OK : refuse(tuning->path, error, err);
 }
 
 /* From the file, not from memory: another worker may have added to it. */
@@ -192,12 +179,16 @@ dev_status_t tuning_store(tuning_t *tuning, const tuning_shape_t *shape, const c
         return dev_fail(err, DEV_ERR_UNSUPPORTED,
                         "devd has no state directory: start it with --state-dir");
     char path[sizeof tuning->path + 8];
-    int lock = open_beside(tuning, ".lock", 0, path, sizeof path);
+    snprintf(path, sizeof path, "%s.lock", tuning->path);
+    int error = dev_file_make_folders(path, 0755);
+    if (error)
+        return refuse(path, error, err);
+    int lock = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
     if (lock < 0)
-        return refuse(path, err);
+        return refuse(path, errno, err);
     dev_status_t status = flock(lock, LOCK_EX) == 0
                               ? update(tuning, key_of(shape).text, kernel, err)
-                              : refuse(path, err);
+                              : refuse(path, errno, err);
     close(lock);
     tuning->seen = (struct stat){0}; /* a new file may repeat the old one's number and time */
     tuning_refresh(tuning);

@@ -1,0 +1,45 @@
+/* Writing files. A draft is a file that takes its name only once it is whole. Until then it has no
+ * name at all, where the file system allows that, so not even SIGKILL leaves anything behind. */
+#ifndef DEV_PROTO_BASE_FILE_H
+#define DEV_PROTO_BASE_FILE_H
+
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "proto/base/error.h"
+#include "proto/base/file_path.h"
+
+/* The caller sets the first five fields, and zeroes the rest. Strings are borrowed. */
+typedef struct {
+    int folder; /* what relative paths start from: a descriptor, or AT_FDCWD */
+    const char *path;
+    const char *draft_path; /* NULL, or a fixed name for the draft if the caller holds a lock */
+    mode_t mode;            /* of a new file; one that is replaced keeps its own */
+    bool durable;           /* whether committing waits for the disk */
+
+    FILE *stream;
+    dev_file_path_t temporary; /* "" while it has no name */
+    bool renamed;              /* the file has been replaced, even if the commit then failed */
+} dev_draft_t;
+
+/* These return 0 or an errno. Call dev_draft_close() whether or not the opening succeeds. A commit
+ * replaces a link rather than following it. */
+int dev_draft_open(dev_draft_t *draft);
+int dev_draft_commit(dev_draft_t *draft);
+
+/* Removes a draft that was not committed. */
+void dev_draft_close(dev_draft_t *draft);
+
+/* Opens, writes, commits and closes. Returns 0 or an errno. */
+int dev_file_replace(dev_draft_t *draft, const void *data, size_t size);
+
+/* All of `size` bytes. Returns 0 or an errno. */
+int dev_file_write(int file, const void *data, size_t size, uint64_t offset);
+
+/* Makes the missing folders above a file. Returns 0 or an errno. */
+int dev_file_make_folders(const char *path, mode_t mode);
+
+/* Fails if the path names something that must not be replaced: a folder, a device, /dev/stdout. */
+dev_status_t dev_file_check_replaceable(const char *path, dev_error_t *err);
+
+#endif
