@@ -89,6 +89,7 @@ static inline void rig_close(rig_client_t *client)
     graphs_part.close_session(client->session);
     scheduler_remove(&rig.scheduler, client->session);
     session_close(client->session);
+    scheduler_on_departure(&rig.scheduler, client->session);
     session_destroy(&client->session);
     dev_channel_destroy(&client->channel);
     free(client);

@@ -92,6 +92,7 @@ static void destroy_closed(worker_t *worker)
         if (session->jobs)
             continue;
         TAILQ_REMOVE(&worker->closed, session, link);
+        scheduler_on_departure(&worker->scheduler, session);
         session_destroy(&session);
         plan_trim(worker);
     }

@@ -35,6 +35,21 @@ void scheduler_remove(scheduler_t *scheduler, session_t *session)
     session->awake = false;
 }
 
+/* The floor rises only as the same sessions come round again. If each newcomer started there, a
+ * stream of them would stay ahead of one that has been served. So they start where others left. */
+void scheduler_on_departure(scheduler_t *scheduler, const session_t *session)
+{
+    account_t *user = session->account->user;
+    user->entry_ns = DEV_MAX(user->entry_ns, session->account->served_ns);
+    scheduler->entry_ns = DEV_MAX(scheduler->entry_ns, user->served_ns);
+}
+
+static void limit_credit(account_t *account, int64_t floor_ns, int64_t entry_ns)
+{
+    account->served_ns =
+        DEV_MAX(account->served_ns ? account->served_ns : entry_ns, floor_ns - CREDIT_NS);
+}
+
 static bool goes_before(const session_t *a, const session_t *b)
 {
     const account_t *a_user = a->account->user, *b_user = b->account->user;
@@ -52,8 +67,8 @@ static void sort_awake(scheduler_t *scheduler)
     for (session_t *next; session; session = next) {
         next = TAILQ_NEXT(session, awake_link);
         account_t *own = session->account, *user = own->user;
-        user->served_ns = DEV_MAX(user->served_ns, scheduler->floor_ns - CREDIT_NS);
-        own->served_ns = DEV_MAX(own->served_ns, user->floor_ns - CREDIT_NS);
+        limit_credit(user, scheduler->floor_ns, scheduler->entry_ns);
+        limit_credit(own, user->floor_ns, user->entry_ns);
 
         session_t *before = TAILQ_LAST(awake, session_list);
         while (before && goes_before(session, before))

@@ -1,5 +1,6 @@
 /* Decides whose commands run next. Users share the device evenly, and each user's sessions share
- * that user's part: the least served goes first, and idle time earns next to no credit. */
+ * that user's part: the least served goes first, idle time earns next to no credit, and
+ * closing a session to open another earns none. */
 #ifndef DEV_SERVER_WORKER_EXEC_SCHEDULER_H
 #define DEV_SERVER_WORKER_EXEC_SCHEDULER_H
 
@@ -19,6 +20,7 @@ typedef struct {
     void (*close)(session_t *session);
     session_list_t awake; /* by `awake_link` */
     int64_t floor_ns;     /* the service of the user who last had the device */
+    int64_t entry_ns;     /* where a new user starts: the most that one has left with */
     bool woken;           /* since the round began */
 } scheduler_t;
 
@@ -28,6 +30,9 @@ void scheduler_init(scheduler_t *scheduler, jobs_t *jobs, void (*close)(session_
 /* Only a session that is awake gets turns. Both accept one that is so already. */
 void scheduler_wake(scheduler_t *scheduler, session_t *session);
 void scheduler_remove(scheduler_t *scheduler, session_t *session);
+
+/* For a session that has ended, once its last job has. */
+void scheduler_on_departure(scheduler_t *scheduler, const session_t *session);
 
 typedef enum {
     ROUND_IDLE,     /* nothing can happen before the next event */

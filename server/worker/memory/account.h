@@ -32,7 +32,7 @@ typedef struct account {
     int64_t served_ns; /* the device's and the worker's time, on a scale that its rivals share */
 
     /* Of a user's own. */
-    int64_t floor_ns; /* the scheduler's, for the user's sessions */
+    int64_t floor_ns, entry_ns; /* the scheduler's, for the user's sessions */
     char name[MAX_USER_NAME + 1];
     LIST_ENTRY(account) link;
 } account_t;
