@@ -1,8 +1,9 @@
 /* What joins the front to a worker: a status page in shared memory, and a control socket.
  *
  * The front sends the page with the store's and the tickets' sockets and the memory budget, then
- * each new session's admission and channel. The worker answers once, when its device is ready, and
- * stops when the socket closes. Both are one build, so nothing is versioned.
+ * each new session's admission and channel. The worker answers once, when its device is ready, with
+ * its epoll descriptor, and stops when the socket closes. Both are one build, so nothing is
+ * versioned.
  */
 #ifndef DEV_SERVER_CONTROL_H
 #define DEV_SERVER_CONTROL_H
@@ -30,8 +31,10 @@ typedef struct {
 
     /* From the worker, as it runs. */
     _Atomic uint64_t memory_used;
-    _Atomic int64_t busy_since_ns; /* when it last got on with its work; 0 while it has none */
-    _Atomic uint64_t running_op;   /* the code of the oldest unfinished op, or 0 */
+    _Atomic int64_t
+        busy_since_ns; /* when it last got on with its work; 0 while it sleeps with none */
+    _Atomic uint64_t sleeps;
+    _Atomic uint64_t running_op; /* the code of the oldest unfinished op, or 0 */
     usage_t total, sessions[MAX_SESSIONS];
     _Atomic size_t kernel_count;
     backend_kernel_t kernels[BACKEND_MAX_KERNELS];

@@ -207,7 +207,7 @@ const setting_t settings[] = {
     {"drain", "SECONDS", a_time, IN(drain_ns),
      .help = "on SIGTERM, give running work this long to finish", .initial = "20"},
     {"op-timeout", "SECONDS", a_time, IN(op_timeout_ns),
-     .help = "replace a worker whose op runs longer", .initial = "600"},
+     .help = "replace a worker that makes no progress for this long", .initial = "600"},
     {"probe-timeout", "SECONDS", a_time, IN(probe_timeout_ns),
      .help = "give up on a vendor's runtime that loads for longer", .initial = "60"},
 

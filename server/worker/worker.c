@@ -265,8 +265,11 @@ static void serve(worker_t *worker)
         if (worker->stopping && jobs_idle(&worker->jobs))
             return;
 
-        tell_watchdog(worker, 0);
         int timeout_ms = rest(worker, round, now);
+        if (timeout_ms != 0 && jobs_idle(&worker->jobs)) {
+            usage_add(&worker->device.page->sleeps, 1);
+            tell_watchdog(worker, 0);
+        }
         if (timeout_ms != 0 || now - worker->listened_ns >= LISTEN_NS)
             take_events(worker, timeout_ms);
     }
@@ -302,7 +305,7 @@ static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
     if (device->handle->wake_fd >= 0)
         DEV_TRY(worker_watch(&worker->device_watch, err));
     DEV_TRY(parts_start(&worker->jobs, err));
-    return control_send(worker->control, NULL, 0, NULL, err);
+    return control_send(worker->control, &worker->poller, 1, NULL, err);
 }
 
 int worker_main(const char *device_name)

@@ -4,6 +4,7 @@ import os
 import signal
 import struct
 import time
+from contextlib import nullcontext
 
 import pytest
 import wire
@@ -85,6 +86,20 @@ def test_an_idle_session_does_not_meet_the_op_time_limit():
         assert works(client)
         time.sleep(2.5)
         assert client.read(3, 4) == struct.pack("<f", 2) and device(daemon)["restarts"] == 0
+
+
+@pytest.mark.parametrize("waiter", ["command", "new session"])
+def test_a_worker_that_freezes_between_ops_is_replaced_once_work_waits(waiter):
+    with faulty_daemon(args=("--op-timeout", 1)) as daemon, session(daemon, "faulty:0") as client:
+        assert works(client)
+        worker = device(daemon)["worker_pid"]
+        time.sleep(0.1)  # so that it is asleep, and no longer spins
+        os.kill(worker, signal.SIGSTOP)
+        with session(daemon, "faulty:0") if waiter == "new session" else nullcontext(client) as own:
+            own.batch(wire.pack(*fill(3)))
+            status, message = own.error()
+        assert status == DEVICE_LOST and "--op-timeout of 1 s" in message
+        assert ready_again(daemon, 1) and not is_running(worker)
 
 
 @pytest.mark.parametrize("fault, reason", [("segv", "during its start"), ("fatal", "off the bus")])

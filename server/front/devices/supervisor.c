@@ -15,7 +15,6 @@
 
 #define START_LIMIT_NS (120 * DEV_S) /* vendor runtimes can take most of a minute */
 #define STEADY_NS      (10 * DEV_S)  /* a worker that lasts this long ends a run of failures */
-#define WATCHDOG_NS    DEV_S
 #define HANDOVER_NS    (10 * DEV_MS)
 #define MAX_HANDOVERS  1024
 
@@ -29,6 +28,7 @@ static void enter(supervisor_t *supervisor, worker_state_t state)
 {
     supervisor->state = state;
     supervisor->since_ns = supervisor->loop->now_ns;
+    supervisor->watchdog = (watchdog_t){.waiting = false};
     loop_tick_by(supervisor->loop, supervisor->since_ns);
 }
 
@@ -82,7 +82,9 @@ void supervisor_dismiss(supervisor_t *supervisor)
         return;
     loop_forget(supervisor->loop, supervisor->control);
     close(supervisor->control);
-    supervisor->control = -1;
+    if (supervisor->poller >= 0)
+        close(supervisor->poller);
+    supervisor->control = supervisor->poller = -1;
 }
 
 static void fill_page(const supervisor_t *supervisor)
@@ -135,7 +137,8 @@ dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name
                                  .loop = loop,
                                  .store_link = store_link,
                                  .index = index,
-                                 .control = -1};
+                                 .control = -1,
+                                 .poller = -1};
     STAILQ_INIT(&supervisor->handovers);
     store_link->budget->slot_count = index + 1;
     return start_worker(supervisor, err);
@@ -215,13 +218,14 @@ static dev_text_t during(const supervisor_t *supervisor)
 
 void supervisor_on_input(supervisor_t *supervisor)
 {
-    int no_fds[CONTROL_MAX_FDS];
+    int fds[CONTROL_MAX_FDS] = {-1};
     if (supervisor->control < 0)
         return;
-    if (control_receive(supervisor->control, no_fds, NULL) < 0) {
+    if (control_receive(supervisor->control, fds, NULL) < 0) {
         supervisor_dismiss(supervisor); /* it is exiting, and SIGCHLD will say how */
         return;
     }
+    supervisor->poller = fds[0];
     backend_info_t *info = &supervisor->info;
     *info = supervisor->page->info;
     dev_text_copy(info->description, sizeof info->description, info->description,
@@ -255,11 +259,14 @@ bool supervisor_on_child(supervisor_t *supervisor)
     return lose_worker(supervisor);
 }
 
-/* Ends a worker that has been at one thing since `since_ns` for longer than `limit_ns`. */
-static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns, const char *limit)
+/* Ends a worker whose `progress` has not changed for `limit_ns` while work was waiting. */
+static bool enforce(supervisor_t *supervisor, bool waiting, uint64_t progress, int64_t limit_ns,
+                    const char *limit)
 {
-    if (supervisor->loop->now_ns - since_ns < limit_ns) {
-        loop_tick_by(supervisor->loop, since_ns + limit_ns);
+    loop_t *loop = supervisor->loop;
+    if (!watchdog_check(&supervisor->watchdog, loop->now_ns, waiting, progress, limit_ns)) {
+        if (waiting || supervisor->sessions)
+            loop_tick_by(loop, loop->now_ns + watchdog_interval_ns(limit_ns));
         return false;
     }
     dev_error_set(&supervisor->fault, DEV_ERR_DEVICE_LOST, "its worker passed %s of %g s%s", limit,
@@ -267,15 +274,16 @@ static bool enforce(supervisor_t *supervisor, int64_t since_ns, int64_t limit_ns
     return lose_worker(supervisor);
 }
 
+/* Looking at the worker's own poller finds one that sleeps through an event, and wakes nobody. */
 static bool watch_ready_worker(supervisor_t *supervisor)
 {
     send_handovers(supervisor);
-    int64_t busy_since_ns = supervisor->page->busy_since_ns;
-    int64_t limit_ns = supervisor->options->op_timeout_ns;
-    if (supervisor->sessions)
-        loop_tick_by(supervisor->loop, supervisor->loop->now_ns + DEV_MIN(limit_ns, WATCHDOG_NS));
+    const status_page_t *page = supervisor->page;
+    uint64_t busy_since_ns = (uint64_t)page->busy_since_ns;
+    bool waiting = busy_since_ns || poll(&(struct pollfd){supervisor->poller, POLLIN, 0}, 1, 0) > 0;
     /* By this name in the error, `devctl test` tells a hang from a crash. */
-    return busy_since_ns && enforce(supervisor, busy_since_ns, limit_ns, "devd's --op-timeout");
+    return enforce(supervisor, waiting, busy_since_ns + page->sleeps,
+                   supervisor->options->op_timeout_ns, "devd's --op-timeout");
 }
 
 bool supervisor_on_tick(supervisor_t *supervisor)
@@ -283,7 +291,7 @@ bool supervisor_on_tick(supervisor_t *supervisor)
     if (supervisor->state == WORKER_READY)
         return watch_ready_worker(supervisor);
     if (supervisor->state == WORKER_STARTING)
-        return enforce(supervisor, supervisor->since_ns, START_LIMIT_NS, "the time limit");
+        return enforce(supervisor, true, 0, START_LIMIT_NS, "the time limit");
     if (supervisor->state == WORKER_DYING)
         return false;
     if (supervisor->loop->now_ns < supervisor->restart_ns) {

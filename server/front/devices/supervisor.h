@@ -7,6 +7,7 @@
 #include "proto/transport/channel.h"
 #include "server/control.h"
 #include "server/front/devices/selection.h"
+#include "server/front/devices/watchdog.h"
 #include "server/front/loop.h"
 #include "server/front/store_link.h"
 
@@ -32,6 +33,8 @@ typedef struct {
     size_t index;
     pid_t pid;
     int control;
+    int poller; /* a ready worker's own, which is readable while any event waits for it */
+    watchdog_t watchdog;
     STAILQ_HEAD(, handover) handovers;
     size_t handover_count;
     status_page_t *page;
