@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
+
+#include "proto/base/fd_socket.h"
 
 static void *map_page(int fd, size_t size)
 {
@@ -39,40 +40,14 @@ void shared_page_destroy(void *page, size_t size)
         munmap(page, size);
 }
 
-/* An admission, and room for the descriptors. It points to itself. */
-typedef struct {
-    struct msghdr header;
-    struct iovec part;
-    admission_t admission;
-    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(CONTROL_MAX_FDS * sizeof(int))];
-} packet_t;
-
-static void packet_init(packet_t *packet, size_t fd_count)
-{
-    *packet = (packet_t){
-        .header = {.msg_iov = &packet->part,
-                   .msg_iovlen = 1,
-                   .msg_control = packet->rights,
-                   .msg_controllen = fd_count ? CMSG_SPACE(fd_count * sizeof(int)) : 0},
-        .part = {&packet->admission, sizeof packet->admission},
-    };
-}
+_Static_assert(CONTROL_MAX_FDS <= DEV_MAX_MESSAGE_FDS, "one message carries them all");
 
 dev_status_t control_send(int socket, const int *fds, size_t count, const admission_t *admission,
                           dev_error_t *err)
 {
-    packet_t packet;
-    packet_init(&packet, count);
-    if (admission)
-        packet.admission = *admission;
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-    if (rights && fds) {
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(count * sizeof(int));
-        memcpy(CMSG_DATA(rights), fds, count * sizeof(int));
-    }
-    if (sendmsg(socket, &packet.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    static const admission_t none;
+    if (dev_fd_send(socket, admission ? admission : &none, sizeof none, fds, count, MSG_DONTWAIT) <=
+        0)
         return dev_fail(err, DEV_ERR_SYSTEM, "the device's worker takes no message: %s",
                         strerror(errno));
     return DEV_OK;
@@ -80,20 +55,12 @@ dev_status_t control_send(int socket, const int *fds, size_t count, const admiss
 
 int control_receive(int socket, int out_fds[CONTROL_MAX_FDS], admission_t *out_admission)
 {
-    packet_t packet;
-    packet_init(&packet, CONTROL_MAX_FDS);
-    ssize_t size;
-    do
-        size = recvmsg(socket, &packet.header, MSG_CMSG_CLOEXEC);
-    while (size < 0 && errno == EINTR);
-    if (size <= 0)
+    admission_t ignored;
+    if (dev_fd_receive(socket, out_admission ? out_admission : &ignored, sizeof ignored, out_fds,
+                       CONTROL_MAX_FDS, 0) <= 0)
         return -1;
-    if (out_admission)
-        *out_admission = packet.admission;
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-    if (!rights)
-        return 0;
-    size_t bytes = rights->cmsg_len - CMSG_LEN(0);
-    memcpy(out_fds, CMSG_DATA(rights), bytes);
-    return (int)(bytes / sizeof(int));
+    int count = 0;
+    while (count < CONTROL_MAX_FDS && out_fds[count] >= 0)
+        count++;
+    return count;
 }

@@ -3,8 +3,8 @@
 #define DEV_SERVER_TICKET_H
 
 #include "proto/base/clock.h"
+#include "proto/base/fd_socket.h"
 #include "proto/transport/message.h"
-#include "server/store/post.h"
 #include "server/user.h"
 
 #define TICKET_LIFE_NS (60 * DEV_S)
@@ -23,7 +23,7 @@ typedef struct {
 static inline dev_status_t ticket_post(int socket, const ticket_note_t *note, const int *fds,
                                        size_t fd_count, dev_error_t *err)
 {
-    if (post_send(socket, note, sizeof *note, fds, fd_count, false) == POST_DONE)
+    if (dev_fd_send(socket, note, sizeof *note, fds, fd_count, MSG_DONTWAIT) > 0)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_LIMIT,
                     "the daemon has too many tickets in hand: try again shortly");

@@ -5,25 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define RIGHTS_BYTES (DEV_CHANNEL_FDS * sizeof(int))
-
-/* It points to itself. */
-typedef struct {
-    struct msghdr header;
-    struct iovec part;
-    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(RIGHTS_BYTES)];
-} grant_t;
-
-static void grant_init(grant_t *grant, dev_token_t *token, bool with_rights)
-{
-    *grant = (grant_t){
-        .header = {.msg_iov = &grant->part,
-                   .msg_iovlen = 1,
-                   .msg_control = grant->rights,
-                   .msg_controllen = with_rights ? sizeof grant->rights : 0},
-        .part = {token->bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN},
-    };
-}
+#include "proto/base/fd_socket.h"
 
 bool dev_shm_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address)
 {
@@ -42,36 +24,20 @@ bool dev_shm_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address
 
 bool dev_shm_grant(int lifeline, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
 {
-    dev_token_t copy = *token;
-    grant_t grant;
-    grant_init(&grant, &copy, fds != NULL);
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&grant.header);
-    if (rights && fds) {
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(RIGHTS_BYTES);
-        memcpy(CMSG_DATA(rights), fds, RIGHTS_BYTES);
-    }
-    return sendmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_NOSIGNAL) == DEV_HALF_TOKEN;
+    return dev_fd_send(lifeline, token->bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, fds,
+                       fds ? DEV_CHANNEL_FDS : 0, MSG_DONTWAIT) > 0;
 }
 
 bool dev_shm_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
 {
     dev_token_t shown = *token;
-    grant_t grant;
-    grant_init(&grant, &shown, out_fds != NULL);
-    ssize_t size = recvmsg(lifeline, &grant.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    bool genuine = size == DEV_HALF_TOKEN && dev_token_equal(&shown, token);
-    if (size < 0 || !out_fds)
-        return genuine;
-
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&grant.header);
-    size_t bytes = rights && rights->cmsg_type == SCM_RIGHTS ? rights->cmsg_len - CMSG_LEN(0) : 0;
-    if (bytes)
-        memcpy(out_fds, CMSG_DATA(rights), bytes);
-    if (genuine && bytes == RIGHTS_BYTES)
+    size_t count = out_fds ? DEV_CHANNEL_FDS : 0;
+    ssize_t size = dev_fd_receive(lifeline, shown.bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, out_fds,
+                                  count, MSG_DONTWAIT);
+    if (size == DEV_HALF_TOKEN && dev_token_equal(&shown, token) &&
+        (!count || out_fds[count - 1] >= 0))
         return true;
-    for (size_t i = 0; i < bytes / sizeof(int); i++)
+    for (size_t i = 0; i < count && out_fds[i] >= 0; i++)
         close(out_fds[i]);
     return false;
 }

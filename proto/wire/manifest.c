@@ -3,12 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
-#include "proto/base/clock.h"
 #include "proto/base/units.h"
 
-#define PRIME            ((UINT64_C(1) << 31) - 1)
 #define MAX_KEY_BYTES    (DEV_MAX_RECORD_BYTES / 4)
 #define MAX_MODULE_BYTES (UINT64_C(1) << 52) /* keeps every sum of sizes far from overflow */
 #define HEAP_OVERHEAD    32                  /* of a small allocation */
@@ -23,62 +20,28 @@ void dev_manifest_destroy(dev_manifest_t *manifest)
     }
     free(manifest->entries);
     free(manifest->metadata);
-    free(manifest->index);
+    dev_hash_map_clear(&manifest->numbers);
     *manifest = (dev_manifest_t){.entries = NULL};
 }
 
-/* ---- The index of names ---- */
-
-/* The slot that has the name, or the empty one where it belongs. A slot holds an entry's number
- * plus one. The name is a polynomial taken at a secret point, so nobody can choose names that
- * collide. */
-static uint32_t *slot_of(const dev_manifest_t *manifest, const char *name)
-{
-    uint64_t at = 1, mask = 2 * manifest->entry_capacity - 1;
-    for (const unsigned char *byte = (const unsigned char *)name; *byte; byte++)
-        at = (at + *byte) * manifest->index_key % PRIME;
-    at = at * at % PRIME; /* names that count up would otherwise fill evenly spaced slots */
-    for (;; at++) {
-        uint32_t *slot = &manifest->index[at & mask];
-        if (!*slot || strcmp(manifest->entries[*slot - 1].name, name) == 0)
-            return slot;
-    }
-}
+/* ---- Entries ---- */
 
 const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
 {
-    uint32_t slot = manifest->entry_count ? *slot_of(manifest, name) : 0;
-    return slot ? &manifest->entries[slot - 1] : NULL;
-}
-
-static uint32_t secret_point(void)
-{
-    uint64_t bits;
-    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) != sizeof bits)
-        bits = (uint64_t)dev_now_ns();
-    return (uint32_t)(bits % (PRIME - 256) + 256);
+    uintptr_t number = (uintptr_t)dev_hash_map_find(&manifest->numbers, name, strlen(name));
+    return number ? &manifest->entries[number - 1] : NULL;
 }
 
 static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
 {
     size_t capacity = DEV_MAX(2 * manifest->entry_capacity, 16);
     dev_member_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
-    if (entries)
-        manifest->entries = entries;
-    uint32_t *index = entries ? calloc(2 * capacity, sizeof *index) : NULL;
-    if (!index)
+    if (!entries)
         return dev_out_of_memory(err);
-    if (!manifest->index)
-        manifest->index_key = secret_point();
-    free(manifest->index);
-    manifest->index = index;
+    manifest->entries = entries;
     manifest->entry_capacity = capacity;
-    for (uint32_t i = 0; i < manifest->entry_count; i++)
-        *slot_of(manifest, entries[i].name) = i + 1;
     return DEV_OK;
 }
-
-/* ---- Entries ---- */
 
 dev_view_t dev_manifest_view(const dev_layout_t *layout)
 {
@@ -117,7 +80,8 @@ static dev_status_t check_room(const dev_manifest_t *manifest, size_t more, dev_
 }
 
 /* Makes `entry` what the manifest will keep, but for what it points to. */
-static dev_status_t settle(const dev_manifest_t *manifest, dev_member_t *entry, dev_error_t *err)
+static dev_status_t complete_entry(const dev_manifest_t *manifest, dev_member_t *entry,
+                                   dev_error_t *err)
 {
     if (entry->owner > manifest->entry_count)
         return dev_fail(err, DEV_ERR_RANGE, "it is tied to entry %" PRIu32 ", which comes later",
@@ -175,17 +139,19 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entr
         DEV_TRY(grow_entries(manifest, err));
 
     dev_member_t kept = *entry;
-    uint32_t *slot = slot_of(manifest, entry->name);
-    if (*slot)
+    if (dev_manifest_find(manifest, entry->name))
         return dev_fail(err, DEV_ERR_INVALID, "two entries are named \"%s\"",
                         dev_text_printable(entry->name, name_size).text);
-    if (settle(manifest, &kept, err) != DEV_OK)
+    if (complete_entry(manifest, &kept, err) != DEV_OK)
         return dev_error_prefix(err,
                                 "entry \"%s\": ", dev_text_printable(entry->name, name_size).text);
     if (!copy_strings(&kept, kept.owner == index))
         return dev_out_of_memory(err);
-    manifest->entries[index] = kept;
-    *slot = (uint32_t)++manifest->entry_count;
+    if (!dev_hash_map_add(&manifest->numbers, kept.name, name_size, (void *)(index + 1))) {
+        free((char *)kept.name);
+        return dev_out_of_memory(err);
+    }
+    manifest->entries[manifest->entry_count++] = kept;
     manifest->footprint += footprint;
     if (kept.owner == index) {
         manifest->bytes += dev_layout_bytes(&kept.layout);

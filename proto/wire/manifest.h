@@ -6,6 +6,7 @@
 #ifndef DEV_PROTO_WIRE_MANIFEST_H
 #define DEV_PROTO_WIRE_MANIFEST_H
 
+#include "proto/base/hash_map.h"
 #include "proto/ops/view.h"
 
 #define DEV_HASH_BYTES         32 /* SHA-256 */
@@ -45,7 +46,7 @@ typedef struct {
 
     /* Private. */
     size_t entry_capacity, metadata_capacity, value_size;
-    uint32_t *index, index_key;
+    dev_hash_map_t numbers; /* by name: each entry's index plus one */
 } dev_manifest_t;
 
 void dev_manifest_destroy(dev_manifest_t *manifest);

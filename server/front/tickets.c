@@ -6,8 +6,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "proto/base/fd_socket.h"
 #include "proto/transport/channel.h"
-#include "server/store/post.h"
 #include "server/ticket.h"
 
 #define WATCHED DEV_CHANNEL_BELL
@@ -64,7 +64,7 @@ static void answer_claim(tickets_t *tickets, const holder_t *claim)
     if (!offer)
         return;
     if (dev_now_ns() < offer->expiry_ns)
-        post_send(claim->fds[0], "", 1, offer->fds, DEV_CHANNEL_FDS, false);
+        dev_fd_send(claim->fds[0], "", 1, offer->fds, DEV_CHANNEL_FDS, MSG_DONTWAIT);
     drop(tickets, offer);
 }
 
@@ -73,14 +73,14 @@ static bool take_notes(tickets_t *tickets, holder_t *worker)
 {
     bool claimed = false;
     holder_t taken = {.expiry_ns = dev_now_ns() + TICKET_LIFE_NS};
-    post_result_t result;
-    while ((result = post_receive(worker->fds[WATCHED], &taken.note, sizeof taken.note, taken.fds,
-                                  DEV_CHANNEL_FDS, false)) == POST_DONE) {
+    ssize_t result;
+    while ((result = dev_fd_receive(worker->fds[WATCHED], &taken.note, sizeof taken.note, taken.fds,
+                                    DEV_CHANNEL_FDS, MSG_DONTWAIT)) > 0) {
         taken.role = taken.note.kind == TICKET_OFFER ? OFFER : CLAIM;
         claimed |= taken.role == CLAIM;
         add(tickets, taken);
     }
-    if (result == POST_GONE)
+    if (result == DEV_FD_CLOSED)
         drop(tickets, worker);
     return claimed;
 }
@@ -140,7 +140,7 @@ void tickets_close(tickets_t *tickets)
 dev_status_t tickets_connect(tickets_t *tickets, int *out_socket, dev_error_t *err)
 {
     int pair[2];
-    DEV_TRY(post_pair(pair, err));
+    DEV_TRY(dev_fd_socket_pair(pair, err));
     if (!add(tickets, (holder_t){.fds = {[DEV_CHANNEL_MEMORY] = -1, [WATCHED] = pair[0]}})) {
         close(pair[1]);
         return dev_out_of_memory(err);

@@ -32,6 +32,35 @@ struct pack {
     entry_t *entries[]; /* NULL for one that is struck out */
 };
 
+/* ---- Entries ---- */
+
+#define ENTRY_KEY_BYTES offsetof(entry_t, pack)
+
+static entry_t *find_entry(const catalog_t *catalog, shelf_t *shelf, const blob_key_t *key)
+{
+    entry_t wanted = {.shelf = shelf, .key = *key};
+    return dev_hash_map_find(&catalog->entries, &wanted, ENTRY_KEY_BYTES);
+}
+
+/* A new one is absent. NULL if the host is out of memory. */
+static entry_t *find_or_add_entry(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key)
+{
+    entry_t *entry = find_entry(catalog, shelf, key);
+    if (entry || !(entry = malloc(sizeof *entry)))
+        return entry;
+    *entry = (entry_t){.shelf = shelf, .key = *key};
+    if (dev_hash_map_add(&catalog->entries, entry, ENTRY_KEY_BYTES, entry))
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+static void free_entry_if_unused(catalog_t *catalog, entry_t *entry)
+{
+    if (!entry->pack && !entry->holds)
+        free(dev_hash_map_remove(&catalog->entries, entry, ENTRY_KEY_BYTES));
+}
+
 /* ---- Tallies ---- */
 
 static uint64_t in_blocks(uint64_t bytes)
@@ -166,7 +195,7 @@ static bool add_to_hold(catalog_t *catalog, hold_t *hold, entry_t *entry)
 
 place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key, bool to_read)
 {
-    entry_t *entry = entries_find(&catalog->entries, hold->shelf, key);
+    entry_t *entry = find_entry(catalog, hold->shelf, key);
     if (!entry || !entry->pack || !add_to_hold(catalog, hold, entry))
         return (place_t){0, 0};
     entry->unreadable &= !to_read;
@@ -175,7 +204,7 @@ place_t catalog_find(catalog_t *catalog, hold_t *hold, const blob_key_t *key, bo
 
 bool catalog_pin(catalog_t *catalog, hold_t *hold, const blob_key_t *key)
 {
-    entry_t *entry = entries_obtain(&catalog->entries, hold->shelf, key);
+    entry_t *entry = find_or_add_entry(catalog, hold->shelf, key);
     return entry && add_to_hold(catalog, hold, entry);
 }
 
@@ -209,7 +238,7 @@ void catalog_release(catalog_t *catalog, hold_t *hold)
         entry_t *entry = hold->entries[i];
         if (--entry->holds == 0)
             count_held(catalog, entry->pack, false);
-        entries_tidy(&catalog->entries, entry);
+        free_entry_if_unused(catalog, entry);
     }
     free(hold->entries);
     *hold = (hold_t){.shelf = hold->shelf};
@@ -227,7 +256,7 @@ static void detach(catalog_t *catalog, entry_t *entry)
     pack->shelf->sizes[size_class(entry->key.size)]--;
     entry->pack = NULL;
     entry->unreadable = false;
-    entries_tidy(&catalog->entries, entry);
+    free_entry_if_unused(catalog, entry);
 }
 
 /* Takes an idle pack, and leaves its file alone. */
@@ -269,10 +298,10 @@ static bool gives_way(const catalog_t *catalog, const entry_t *first, bool at_st
 static void enter_blob(catalog_t *catalog, pack_t *pack, size_t slot, uint64_t offset, hold_t *hold)
 {
     const blob_key_t *key = &catalog->index.keys[slot];
-    entry_t *entry = entries_find(&catalog->entries, pack->shelf, key);
+    entry_t *entry = find_entry(catalog, pack->shelf, key);
     if (entry && entry->pack && entry->pack != pack && gives_way(catalog, entry, !hold))
         drop_copy(catalog, entry);
-    if (!(entry = entries_obtain(&catalog->entries, pack->shelf, key)))
+    if (!(entry = find_or_add_entry(catalog, pack->shelf, key)))
         return;
     if (!entry->pack) {
         pack->entries[slot] = entry;
@@ -340,7 +369,7 @@ static void adopt(catalog_t *catalog, uint64_t number, hold_t *hold)
 void catalog_complain(catalog_t *catalog, shelf_t *shelf, const blob_key_t *key, uint64_t number,
                       int error)
 {
-    entry_t *entry = entries_find(&catalog->entries, shelf, key);
+    entry_t *entry = find_entry(catalog, shelf, key);
     pack_t *pack = entry ? entry->pack : NULL;
     if (!pack || pack->number != number)
         return;
@@ -565,11 +594,11 @@ void catalog_close(catalog_t *catalog)
 {
     for (pack_t *pack = TAILQ_FIRST(&catalog->tally.idle_packs), *next; pack; pack = next) {
         next = TAILQ_NEXT(pack, links[OF_ALL]);
-        free(pack);
+        forget(catalog, pack);
     }
     for (shelf_t *shelf = SLIST_FIRST(&catalog->shelves), *next; shelf; shelf = next) {
         next = SLIST_NEXT(shelf, link);
         free(shelf);
     }
-    entries_destroy(&catalog->entries);
+    dev_hash_map_clear(&catalog->entries);
 }

@@ -8,11 +8,22 @@
 
 #include <sys/queue.h>
 
-#include "server/store/entries.h"
+#include "proto/base/hash_map.h"
 #include "server/store/errand.h"
 #include "server/store/folder.h"
 
 typedef struct pack pack_t;
+
+typedef struct {
+    struct shelf *shelf; /* this and `key` are its key in the catalog's map */
+    blob_key_t key;
+    pack_t *pack; /* NULL while it is absent, and only held */
+    uint64_t offset;
+    uint16_t slot;   /* in its pack's index */
+    bool unreadable; /* at the last try. It may pass, so the copy stays until there is another */
+    uint32_t holds;  /* how many times a hold lists it */
+    uint64_t mark;   /* of the latest search for repeats that met it */
+} entry_t;
 
 /* What one user has on the disk, or all of them. */
 typedef struct {
@@ -53,7 +64,7 @@ typedef struct {
     SLIST_HEAD(, shelf) shelves;
     LIST_HEAD(, pack) partly_held; /* those that may have bytes to give up */
     LIST_HEAD(, reservation) reservations;
-    entries_t entries;
+    dev_hash_map_t entries;
     uint64_t last_number, last_mark;
     int64_t last_use_ns;
     pack_index_t index;

@@ -5,20 +5,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "proto/base/error.h"
-
-#define POST_MAX_FDS 2
-
-typedef enum { POST_DONE, POST_LATER, POST_GONE } post_result_t;
-
-dev_status_t post_pair(int out_sockets[2], dev_error_t *err);
-
-/* Without `wait` they give POST_LATER in place of blocking. The sender keeps its descriptors. The
- * receiver gets `fd_count` of them, with -1 for each that did not come. */
-post_result_t post_send(int socket, const void *data, size_t size, const int *fds, size_t fd_count,
-                        bool wait);
-post_result_t post_receive(int socket, void *out_data, size_t capacity, int *out_fds,
-                           size_t fd_count, bool wait);
+#include "proto/base/fd_socket.h"
 
 /* A socket that an epoll watches, for a sender that may neither wait nor lose a message. */
 typedef struct {

@@ -261,18 +261,19 @@ static bool run_errand(service_t *service, peer_t *line)
         publish(service, line, errand, outcome);
         break;
     }
-    return post_send(line->box.socket, outcome,
-                     offsetof(outcome_t, places) + errand->count * sizeof(place_t),
-                     &catalog->folder->packs, fd_count, false) == POST_DONE;
+    return dev_fd_send(line->box.socket, outcome,
+                       offsetof(outcome_t, places) + errand->count * sizeof(place_t),
+                       &catalog->folder->packs, fd_count, MSG_DONTWAIT) > 0;
 }
 
 static void serve_line(service_t *service, peer_t *line)
 {
     errand_t *errand = &service->errand;
-    post_result_t result = post_receive(line->box.socket, errand, sizeof *errand, NULL, 0, false);
-    if (result == POST_LATER)
+    ssize_t result =
+        dev_fd_receive(line->box.socket, errand, sizeof *errand, NULL, 0, MSG_DONTWAIT);
+    if (result == DEV_FD_WOULD_BLOCK)
         return;
-    if (result == POST_GONE || errand->count > ERRAND_MAX_KEYS || !run_errand(service, line))
+    if (result == DEV_FD_CLOSED || errand->count > ERRAND_MAX_KEYS || !run_errand(service, line))
         close_peer(service, line);
 }
 
@@ -294,10 +295,10 @@ static void serve_worker(service_t *service, peer_t *worker)
 {
     report_t report;
     int socket;
-    post_result_t result;
+    ssize_t result;
     postbox_flush(&worker->box);
-    while ((result = post_receive(worker->box.socket, &report, sizeof report, &socket, 1, false)) ==
-           POST_DONE) {
+    while ((result = dev_fd_receive(worker->box.socket, &report, sizeof report, &socket, 1,
+                                    MSG_DONTWAIT)) > 0) {
         published_t *module = names_find_version(service->names, report.version);
         if (report.kind == REPORT_LINE)
             add_line(service, worker, &report.user, socket);
@@ -308,7 +309,7 @@ static void serve_worker(service_t *service, peer_t *worker)
         else if (module)
             names_count_session(module, report.user.name, report.change);
     }
-    if (result == POST_GONE)
+    if (result == DEV_FD_CLOSED)
         close_worker(service, worker);
 }
 

@@ -17,7 +17,7 @@
 
 #define DEFAULT_SHARE 4                               /* one part in so many of the file system */
 #define UNSIZED_LIMIT (16 * UINT64_C(1024) * DEV_MIB) /* for one that does not give its size */
-#define USER_BLOBS    (UINT64_C(4) << 20) /* each takes about 120 bytes of memory, however small */
+#define USER_BLOBS    (UINT64_C(4) << 20) /* each takes about 150 bytes of memory, however small */
 #define PATIENCE_S    3
 #define TRIM_NS       (2 * DEV_S) /* between looks at a disk that other programs may be filling */
 
@@ -232,7 +232,7 @@ dev_status_t store_connect(store_t *store, const char *device, int *out_socket, 
 {
     int pair[2];
     store_request_t *request = calloc(1, sizeof *request);
-    dev_status_t status = request ? post_pair(pair, err) : dev_out_of_memory(err);
+    dev_status_t status = request ? dev_fd_socket_pair(pair, err) : dev_out_of_memory(err);
     if (status != DEV_OK) {
         free(request);
         return status;

@@ -3,14 +3,12 @@
 #ifndef DEV_CLIENT_CHECKPOINT_NAMES_H
 #define DEV_CLIENT_CHECKPOINT_NAMES_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "proto/base/hash_map.h"
 
 typedef struct {
     void **items; /* in the order of adding, unless the owner sorts them */
-    size_t count;
-    struct dev_name_slot *slots;
-    size_t slot_count;
+    size_t count, capacity;
+    dev_hash_map_t by_name;
 } dev_names_t;
 
 /* NULL if there is none. */

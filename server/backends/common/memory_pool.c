@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "proto/base/hash_map.h"
 #include "proto/base/units.h"
 #include "server/spares.h"
 
 #define LARGEST_SHARED (MEMORY_POOL_SLAB / 4)
 #define LARGE_UNIT     (2 * DEV_MIB) /* the devices' page */
-#define FIRST_BUCKETS  1024
 #define BIN_COUNT      64
 
 typedef struct block {
@@ -19,7 +19,6 @@ typedef struct block {
     bool used, shared;
     struct block *before, *after; /* its neighbours in the slab */
     LIST_ENTRY(block) in_bin;     /* while it is free */
-    struct block *next_used;      /* in its bucket, while it is not */
 } block_t;
 
 typedef struct slab {
@@ -32,8 +31,7 @@ typedef struct slab {
 struct memory_pool {
     memory_source_t source;
     slab_t *slabs;
-    block_t **buckets; /* used blocks, by a hash of the address */
-    size_t bucket_count, used_count;
+    dev_hash_map_t used; /* of blocks, by address */
     spares_t spare_blocks;
     LIST_HEAD(, block) bins[2][BIN_COUNT]; /* free blocks, by `shared` and the log of the size */
 };
@@ -48,40 +46,7 @@ static int bin_of(size_t size)
     return BIN_COUNT - 1 - __builtin_clzll(size);
 }
 
-/* What points to the used block at that address, or else the NULL that ends its bucket. */
-static block_t **link_to(const memory_pool_t *pool, uintptr_t address)
-{
-    size_t hash = (size_t)(address / MEMORY_POOL_ALIGNMENT * UINT64_C(0x9E3779B97F4A7C15) >> 32);
-    block_t **link = &pool->buckets[hash & (pool->bucket_count - 1)];
-    while (*link && (*link)->address != address)
-        link = &(*link)->next_used;
-    return link;
-}
-
-static void link_used(memory_pool_t *pool, block_t *block)
-{
-    block->next_used = NULL;
-    *link_to(pool, block->address) = block;
-}
-
-/* With no host memory for more buckets, the ones that there are get longer. */
-static void add_buckets(memory_pool_t *pool)
-{
-    block_t **old = pool->buckets, **more = calloc(2 * pool->bucket_count, sizeof(block_t *));
-    if (!more)
-        return;
-    pool->buckets = more;
-    pool->bucket_count *= 2;
-    for (size_t i = 0; i < pool->bucket_count / 2; i++) {
-        for (block_t *block = old[i], *next; block; block = next) {
-            next = block->next_used;
-            link_used(pool, block);
-        }
-    }
-    free(old);
-}
-
-static void shelve(memory_pool_t *pool, block_t *block)
+static void add_to_bin(memory_pool_t *pool, block_t *block)
 {
     LIST_INSERT_HEAD(&pool->bins[block->shared][bin_of(block->size)], block, in_bin);
 }
@@ -121,7 +86,7 @@ static dev_status_t add_slab(memory_pool_t *pool, size_t size, bool shared, bloc
     block->size = (size - skipped) / MEMORY_POOL_ALIGNMENT * MEMORY_POOL_ALIGNMENT;
     *slab = (slab_t){address, size, block, pool->slabs};
     pool->slabs = slab;
-    shelve(pool, block);
+    add_to_bin(pool, block);
     *out_block = block;
     return DEV_OK;
 }
@@ -160,7 +125,7 @@ static void split(memory_pool_t *pool, block_t *block, size_t size)
         rest->after->before = rest;
     block->after = rest;
     block->size = size;
-    shelve(pool, rest);
+    add_to_bin(pool, rest);
 }
 
 static void absorb(memory_pool_t *pool, block_t *block, block_t *next)
@@ -180,9 +145,8 @@ dev_status_t memory_pool_alloc_scratch(memory_pool_t *pool, size_t size, void **
     size = round_up(size + MEMORY_POOL_SPARE, MEMORY_POOL_ALIGNMENT);
     block_t *block;
     DEV_TRY(find_block(pool, size, &block, err));
-    if (++pool->used_count > pool->bucket_count)
-        add_buckets(pool);
-    link_used(pool, block);
+    if (!dev_hash_map_add(&pool->used, &block->address, sizeof block->address, block))
+        return dev_out_of_memory(err);
     LIST_REMOVE(block, in_bin);
     block->used = true;
     if (block->shared)
@@ -209,12 +173,10 @@ void memory_pool_free(memory_pool_t *pool, void *address)
 {
     if (!address)
         return;
-    block_t **link = link_to(pool, (uintptr_t)address);
-    if (!*link)
+    block_t *block = dev_hash_map_remove(&pool->used, &address, sizeof address);
+    if (!block)
         abort(); /* freed twice, or not the pool's */
-    block_t *block = *link, *before = block->before, *after = block->after;
-    *link = block->next_used;
-    pool->used_count--;
+    block_t *before = block->before, *after = block->after;
     block->used = false;
     if (after && !after->used) {
         LIST_REMOVE(after, in_bin);
@@ -225,7 +187,7 @@ void memory_pool_free(memory_pool_t *pool, void *address)
         absorb(pool, before, block);
         block = before;
     }
-    shelve(pool, block);
+    add_to_bin(pool, block);
 }
 
 static void drop_slab(memory_pool_t *pool, slab_t **link)
@@ -260,14 +222,8 @@ dev_status_t memory_pool_create(const memory_source_t *source, memory_pool_t **o
                                 dev_error_t *err)
 {
     memory_pool_t *pool = calloc(1, sizeof *pool);
-    block_t **buckets = calloc(FIRST_BUCKETS, sizeof(block_t *));
-    if (!pool || !buckets) {
-        free(buckets);
-        free(pool);
+    if (!pool)
         return dev_out_of_memory(err);
-    }
-    pool->buckets = buckets;
-    pool->bucket_count = FIRST_BUCKETS;
     pool->source = *source;
     *out_pool = pool;
     return DEV_OK;
@@ -280,7 +236,7 @@ void memory_pool_destroy(memory_pool_t **pool)
     while ((*pool)->slabs)
         drop_slab(*pool, &(*pool)->slabs);
     spares_clear(&(*pool)->spare_blocks);
-    free((*pool)->buckets);
+    dev_hash_map_clear(&(*pool)->used);
     free(*pool);
     *pool = NULL;
 }

@@ -161,11 +161,11 @@ void blobs_refuse(blobs_t *blobs, uint64_t tag, const dev_error_t *why)
     add_pending(blobs, &(notice_t){.kind = NOTICE_REFUSED, .tag = tag, .error = *why});
 }
 
-static post_result_t receive(blobs_t *blobs, notice_t *out_notice)
+static ssize_t receive(blobs_t *blobs, notice_t *out_notice)
 {
-    post_result_t result =
-        post_receive(blobs->box.socket, out_notice, sizeof *out_notice, NULL, 0, false);
-    if (result == POST_GONE)
+    ssize_t result =
+        dev_fd_receive(blobs->box.socket, out_notice, sizeof *out_notice, NULL, 0, MSG_DONTWAIT);
+    if (result == DEV_FD_CLOSED)
         epoll_ctl(blobs->poller, EPOLL_CTL_DEL, blobs->box.socket, NULL);
     return result;
 }
@@ -178,7 +178,7 @@ bool blobs_next_notice(blobs_t *blobs, notice_t *out_notice)
     postbox_flush(&blobs->box);
     if (take_pending(blobs, out_notice))
         return true;
-    while (receive(blobs, out_notice) == POST_DONE)
+    while (receive(blobs, out_notice) > 0)
         if (out_notice->kind != NOTICE_UP_TO_DATE)
             return true;
     return false;
@@ -219,10 +219,10 @@ static void catch_up(blobs_t *blobs)
     int64_t deadline_ns = dev_now_ns() + PATIENCE_NS;
     notice_t notice;
     while (await_input(blobs->box.socket, deadline_ns)) {
-        post_result_t result = receive(blobs, &notice);
-        if (result == POST_GONE || (result == POST_DONE && notice.kind == NOTICE_UP_TO_DATE))
+        ssize_t result = receive(blobs, &notice);
+        if (result == DEV_FD_CLOSED || (result > 0 && notice.kind == NOTICE_UP_TO_DATE))
             return;
-        if (result == POST_DONE)
+        if (result > 0)
             add_pending(blobs, &notice);
     }
 }

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/base/fd_socket.h"
 #include "server/store/folder.h"
-#include "server/store/post.h"
 
 static void close_if_open(int *fd)
 {
@@ -23,9 +23,9 @@ void line_open(line_t *line, const blobs_t *blobs, const user_t *user)
     memset(&line->errand, 0, offsetof(errand_t, keys));
     int pair[2];
     report_t report = {.kind = REPORT_LINE, .user = *user};
-    if (post_pair(pair, &line->outcome.error) != DEV_OK)
+    if (dev_fd_socket_pair(pair, &line->outcome.error) != DEV_OK)
         return;
-    post_send(blobs_socket(blobs), &report, sizeof report, &pair[1], 1, true);
+    dev_fd_send(blobs_socket(blobs), &report, sizeof report, &pair[1], 1, 0);
     close(pair[1]);
     line->socket = pair[0];
     line_run(line, ERRAND_FOLDER, 0);
@@ -44,9 +44,9 @@ const outcome_t *line_run(line_t *line, errand_kind_t kind, size_t count)
     line->errand.kind = kind;
     line->errand.count = count;
     size_t size = offsetof(errand_t, keys) + count * sizeof(blob_key_t);
-    if (post_send(line->socket, &line->errand, size, NULL, 0, true) != POST_DONE ||
-        post_receive(line->socket, outcome, sizeof *outcome, &line->packs, kind == ERRAND_FOLDER,
-                     true) != POST_DONE) {
+    if (dev_fd_send(line->socket, &line->errand, size, NULL, 0, 0) <= 0 ||
+        dev_fd_receive(line->socket, outcome, sizeof *outcome, &line->packs, kind == ERRAND_FOLDER,
+                       0) <= 0) {
         memset(outcome, 0, sizeof *outcome);
         dev_error_set(
             &outcome->error, DEV_ERR_SYSTEM,

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/base/fd_socket.h"
 #include "proto/ops/layout.h"
 #include "proto/wire/peer_copy_commands.h"
-#include "server/store/post.h"
 #include "server/ticket.h"
 #include "server/worker/modules/modules.h"
 
@@ -63,7 +63,7 @@ static dev_status_t claim(import_t *import, attempt_t *attempt)
     memcpy(&note.ticket, command->data, sizeof note.ticket);
     memcpy(note.user, attempt->session->admission.user.name, sizeof note.user);
     int pair[2];
-    DEV_TRY(post_pair(pair, &attempt->err));
+    DEV_TRY(dev_fd_socket_pair(pair, &attempt->err));
     import->claiming = true;
     dev_status_t status = start_watching(import, pair[0], &attempt->err);
     if (status == DEV_OK)
@@ -90,11 +90,11 @@ static dev_status_t take_channel(import_t *import, dev_error_t *err)
 {
     char byte;
     int fds[DEV_CHANNEL_FDS];
-    post_result_t result = post_receive(import->watch.fd, &byte, 1, fds, DEV_CHANNEL_FDS, false);
-    if (result == POST_LATER)
+    ssize_t result = dev_fd_receive(import->watch.fd, &byte, 1, fds, DEV_CHANNEL_FDS, MSG_DONTWAIT);
+    if (result == DEV_FD_WOULD_BLOCK)
         return DEV_OK;
     end_claim(import);
-    if (result == POST_GONE)
+    if (result == DEV_FD_CLOSED)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
                         "the ticket is used, withdrawn, over %d s old or not this user's: both "
                         "sessions must be one user's, on one daemon",
