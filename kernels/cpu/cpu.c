@@ -54,6 +54,11 @@ unsigned dev_cpu_threads(const dev_cpu_t *cpu)
     return dev_pool_threads(cpu->pool);
 }
 
+int64_t dev_cpu_exact_products(const dev_cpu_t *cpu)
+{
+    return dev_multiplier_exact_products(cpu->multiplier);
+}
+
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err)
 {

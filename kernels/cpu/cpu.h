@@ -22,4 +22,7 @@ unsigned dev_cpu_threads(const dev_cpu_t *cpu);
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err);
 
+/* How many of the last matmul's products were taken again in double precision, which is slow. */
+int64_t dev_cpu_exact_products(const dev_cpu_t *cpu);
+
 #endif

@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/isa.h"
 #include "tests/kernels/matmul_cases.h"
+#include "tests/kernels/non_finite.h"
 #include "tests/kernels/op_builder.h"
 
 #ifdef DEV_EMULATED
@@ -73,10 +74,12 @@ static void report(const dev_op_t *op, const char *kernel, const char *what)
              op->args.matmul.transpose_b ? "ᵀ" : "", dev_layout_text(&op->out.layout).text, what);
 }
 
-/* Each set's result is right, and has the same bits on any number of threads. Frees the op. */
-static void check(dev_op_t op)
+/* Each set's result is right, and has the same bits on any number of threads. Frees the op.
+ * Returns the most products that a set took in double precision. */
+static int64_t check(dev_op_t op)
 {
     static size_t turn;
+    int64_t exact_products = 0;
     size_t bytes = dev_layout_bytes(&op.out.layout);
     void *first = test_malloc(bytes + 1);
     FOR_EACH_ISA (isa) {
@@ -84,6 +87,7 @@ static void check(dev_op_t op)
         dev_verdict_t verdict = verdict_on(&op);
         if (!verdict.passed)
             report(&op, kernel, verdict.text.text);
+        exact_products = DEV_MAX(exact_products, dev_cpu_exact_products(cpus[isa][0]));
         memcpy(first, op.out.data, bytes);
         run(cpus[isa][1 + (turn + isa) % 2], &op);
         if (memcmp(first, op.out.data, bytes) != 0)
@@ -92,6 +96,7 @@ static void check(dev_op_t op)
     turn++;
     test_free(first);
     matmul_cases_free();
+    return exact_products;
 }
 
 /* For sums that need no rounding: each set gives the reference's very values. Frees the op. */
@@ -347,6 +352,90 @@ static void products_past_f32_may_cancel(void **state)
     }
 }
 
+static void inf_and_nan_take_no_double_precision(void **state)
+{
+    (void)state;
+    dev_random_t random = {8};
+    for (size_t i = 0; i < ROUNDS * pair_count * 3 * SPREADS; i++) {
+        const pair_t pair = pairs[i % pair_count];
+        const int input = DEV_IN_A + (int)(i / pair_count % 3);
+        const int64_t m = heights[dev_random_below(&random, DEV_COUNT(heights))];
+        matmul_case_t spec = matmul_case(pair.a, pair.b, m, 19, between(&random, 48, 100), &random);
+        spec.bias = spec.out;
+        const int64_t counts[] = {m / 3, 0, m - m / 3};
+        if (dev_random_below(&random, 3) == 0) {
+            spec.batch = DEV_COUNT(counts);
+            spec.counts = counts;
+            spec.transpose_a = false;
+        }
+        dev_op_t op = matmul_case_build(&spec);
+        spread_non_finite(&op.in[input], (spread_t)(i / pair_count / 3 % SPREADS),
+                          dev_random_below(&random, 2) ? INFINITY : NAN);
+        assert_int_equal(check(op), 0);
+    }
+}
+
+/* Row 1 has finite terms that overflow to -Inf before its Inf comes, which in f32 gives NaN. Row 2
+ * has them too, but also a NaN. The other rows have only the Inf. */
+static void only_the_row_that_can_overflow_is_summed_again(void **state)
+{
+    (void)state;
+    enum { N = 5, K = 200 };
+    for (int i = 0; i < 8; i++) {
+        const bool transpose_a = i & 1;
+        const int64_t m = i & 2 ? 23 : 3;
+        dev_op_t op = matmul_case_build(
+            &(matmul_case_t){i & 4 ? DEV_BF16 : DEV_F32, DEV_MXFP8, DEV_F32, 0, m, N, K,
+                             .transpose_a = transpose_a, .transpose_b = true});
+        for (int64_t at = 0; at < N * K; at++)
+            set_scaled(&op.in[DEV_IN_B], at / K, at % K, 4, 0);
+        for (int64_t at = 0; at < m * K; at++) {
+            const int64_t row = at / K, k = at % K;
+            const double large = (row == 1 || row == 2) && k == 33 ? -0x1p127 : 1;
+            const double last = row == 2 ? NAN : INFINITY;
+            dev_operand_set(&op.in[DEV_IN_A], transpose_a ? k : row, transpose_a ? row : k,
+                            k == K - 1 ? last : large);
+        }
+        FOR_EACH_ISA (isa) {
+            run(cpus[isa][0], &op);
+            assert_int_equal(dev_cpu_exact_products(cpus[isa][0]), N * K);
+        }
+        check_exactly(op);
+    }
+}
+
+/* Only column 0 has terms of one sign, and so an Inf. In f32 every column would have one. */
+static void an_infinite_scale_is_summed_only_until_a_nan(void **state)
+{
+    (void)state;
+    enum { N = 160, K = 1000 };
+    static const dev_dtype_t types[] = {DEV_F32, DEV_INT8};
+    for (size_t i = 0; i < DEV_COUNT(types) * DEV_COUNT(heights); i++) {
+        const int64_t m = heights[i / DEV_COUNT(types)];
+        dev_op_t op = matmul_case_build(&(matmul_case_t){types[i % DEV_COUNT(types)], DEV_QINT8,
+                                                         DEV_F32, 0, m, N, K, .transpose_b = true});
+        for (int64_t at = 0; at < m * K; at++)
+            dev_operand_set(&op.in[DEV_IN_A], at / K, at % K, 1);
+        memset(op.in[DEV_IN_B].data, 1, K);
+        for (int64_t column = 0; column < N; column++)
+            set_row_scale(&op.in[DEV_IN_B], column, -INFINITY);
+        assert_in_range(check(op), m * K, m * N * K / 6);
+    }
+}
+
+static void int8_scales_that_overflow_on_the_way_need_no_second_sum(void **state)
+{
+    (void)state;
+    for (size_t h = 0; h < DEV_COUNT(heights); h++) {
+        dev_op_t op = matmul_case_build(&(matmul_case_t){DEV_QINT8, DEV_QINT8, DEV_BF16, DEV_F32,
+                                                         heights[h], 19, 70, .transpose_b = true});
+        for (int side = DEV_IN_A; side <= DEV_IN_B; side++)
+            for (int64_t row = 0; row < dev_layout_rows(&op.in[side].layout); row++)
+                set_row_scale(&op.in[side], row, side == DEV_IN_A ? 0x1.8p126F : 0x1p-120F);
+        assert_int_equal(check(op), 0);
+    }
+}
+
 static void bf16_subnormals_count(void **state)
 {
     (void)state;
@@ -554,6 +643,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(any_bits_at_all),
         cmocka_unit_test(every_code_under_extreme_scales_is_exact),
         cmocka_unit_test(products_past_f32_may_cancel),
+        cmocka_unit_test(inf_and_nan_take_no_double_precision),
+        cmocka_unit_test(only_the_row_that_can_overflow_is_summed_again),
+        cmocka_unit_test(an_infinite_scale_is_summed_only_until_a_nan),
+        cmocka_unit_test(int8_scales_that_overflow_on_the_way_need_no_second_sum),
         cmocka_unit_test(bf16_subnormals_count),
         cmocka_unit_test(the_longest_int8_sums_are_exact),
         cmocka_unit_test(a_long_sum_rounds_once),

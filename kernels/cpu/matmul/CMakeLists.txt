@@ -3,5 +3,5 @@ foreach(source matmul.c names.c plan.c tables.c)
 endforeach()
 
 add_compile_options(-ffp-contract=fast) # so that the portable set fuses its multiply-adds
-devd_isa_sources(matmul ISAS ${DEVD_ISAS} SOURCES axpy.c blocked.c dot.c finish.c pack.c
-                 pack_transposed.c tiny.c)
+devd_isa_sources(matmul ISAS ${DEVD_ISAS} SOURCES axpy.c blocked.c dot.c exact.c finish.c
+                 magnitude.c pack.c pack_transposed.c tiny.c)

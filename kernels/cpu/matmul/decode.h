@@ -82,6 +82,23 @@ TEMPLATE vec_t load_floats(dev_dtype_t dtype, const uint8_t *from)
     }
 }
 
+/* The same from place `at` of a row, of which only `count` need exist. The rest are zeros. */
+TEMPLATE vec_t load_some_floats(dev_dtype_t dtype, const uint8_t *row, int64_t at, int64_t count)
+{
+    short_run_t padded;
+    const uint8_t *from = row + bytes_of(dtype, at);
+    return load_floats(dtype, count < LANES ? pad_run(dtype, from, count, &padded) : from);
+}
+
+/* The qint8 scale of a line, or 1. */
+static inline float line_scale(const dev_gemm_side_t *side, int64_t line)
+{
+    float scale = 1;
+    if (side->dtype == DEV_QINT8)
+        memcpy(&scale, side->scales + line * side->scale_stride, sizeof scale);
+    return scale;
+}
+
 /* A run along K, as f32 or as integers. `scale` matters to the MX types only. */
 TEMPLATE void load_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from, uint8_t scale,
                        vec_t out[BLOCK_VECTORS])

@@ -3,86 +3,10 @@
 #include <math.h>
 
 #include "kernels/cpu/matmul/decode.h"
-#include "kernels/cpu/matmul/pack.h"
+#include "kernels/cpu/matmul/exact.h"
+#include "kernels/cpu/matmul/magnitude.h"
 
-#define EXACT_BLOCKS INT64_C(8) /* decoded at a time */
-#define EXACT_DEPTH  (EXACT_BLOCKS * DEV_MX_BLOCK)
-#define EXACT_LANES  8
-
-/* The qint8 scale of a line, or 1. */
-static inline float line_scale(const dev_gemm_side_t *side, int64_t line)
-{
-    float scale = 1;
-    if (side->dtype == DEV_QINT8)
-        memcpy(&scale, side->scales + line * side->scale_stride, sizeof scale);
-    return scale;
-}
-
-typedef struct {
-    dev_word_t elements[EXACT_DEPTH]; /* as f32, without their scales */
-    double scales[EXACT_BLOCKS];
-} unscaled_t;
-
-static void decode_unscaled(const dev_gemm_side_t *side, int64_t line, int64_t start, int64_t count,
-                            unscaled_t *out)
-{
-    uint8_t ones[EXACT_BLOCKS];
-    memset(ones, UNIT_SCALE, sizeof ones);
-    dev_gemm_side_t rest = *side;
-    rest.data += side->k_first ? start * side->stride : bytes_of(side->dtype, start);
-    rest.scales = ones;
-    rest.scale_stride = 0;
-    memset(out->elements, 0, sizeof out->elements);
-    dev_pack_lines(&rest, &(dev_pack_block_t){DEV_WORD_F32, count, 0, EXACT_DEPTH, line, 1}, 1,
-                   out->elements);
-    for (int64_t block = 0; block * DEV_MX_BLOCK < count; block++)
-        out->scales[block] =
-            dev_dtype_is_mx(side->dtype)
-                ? dev_mx_tables
-                      .scale[side->scales[line * side->scale_stride + start / DEV_MX_BLOCK + block]]
-                : line_scale(side, line);
-}
-
-static inline double scaled(const unscaled_t *run, int64_t at)
-{
-    return dev_f32_from_bits(run->elements[at]) * run->scales[(size_t)at / DEV_MX_BLOCK];
-}
-
-static double exact_sum(const dev_gemm_t *gemm, int64_t row, int64_t column)
-{
-    double total = 0;
-    for (int64_t start = 0; start < gemm->k && !isnan(total); start += EXACT_DEPTH) {
-        int64_t count = DEV_MIN(EXACT_DEPTH, gemm->k - start), at = 0;
-        unscaled_t a, b;
-        decode_unscaled(&gemm->a, row, start, count, &a);
-        decode_unscaled(&gemm->b, column, start, count, &b);
-        double lanes[EXACT_LANES] = {0};
-        for (; at + EXACT_LANES <= count; at += EXACT_LANES) {
-            double a_scale = a.scales[at / DEV_MX_BLOCK], b_scale = b.scales[at / DEV_MX_BLOCK];
-            for (int i = 0; i < EXACT_LANES; i++)
-                lanes[i] += (dev_f32_from_bits(a.elements[at + i]) * a_scale) *
-                            (dev_f32_from_bits(b.elements[at + i]) * b_scale);
-        }
-        for (; at < count; at++)
-            total += scaled(&a, at) * scaled(&b, at);
-        for (int i = 0; i < EXACT_LANES; i++)
-            total += lanes[i];
-    }
-    return total;
-}
-
-/* Replaces each of `count` values that is not finite by one that rounds as the exact one would. */
-__attribute__((noinline)) static vec_t repair(const dev_gemm_t *gemm, int64_t row, int64_t column,
-                                              int64_t count, vec_t values, vec_t bias)
-{
-    for (int64_t i = 0; i < count; i++) {
-        if (isfinite(values[i]))
-            continue;
-        double exact = exact_sum(gemm, row, column + i) + bias[i];
-        values[i] = gemm->out_dtype == DEV_F32 ? (float)exact : dev_f32_round_to_odd(exact);
-    }
-    return values;
-}
+#define SAFE_SUM 0x1p124 /* no sum of terms that total less overflows, however it is rounded */
 
 TEMPLATE void store_rounded(dev_dtype_t dtype, uint8_t *to, vec_t values)
 {
@@ -98,53 +22,150 @@ TEMPLATE void store_rounded(dev_dtype_t dtype, uint8_t *to, vec_t values)
     }
 }
 
-/* Entries from `column` of a row of per-column values, of which `count` are needed. */
-TEMPLATE vec_t load_columns(dev_dtype_t dtype, const uint8_t *row, int64_t column, int64_t count)
+TEMPLATE void store_some(dev_dtype_t dtype, uint8_t *to, int64_t count, vec_t values)
 {
-    short_run_t padded;
-    const uint8_t *from = row + bytes_of(dtype, column);
-    return load_floats(dtype, count < LANES ? pad_run(dtype, from, count, &padded) : from);
+    if (count == LANES) {
+        store_rounded(dtype, to, values);
+    } else {
+        uint8_t whole[VECTOR_BYTES];
+        store_rounded(dtype, whole, values);
+        memcpy(to, whole, bytes_of(dtype, count));
+    }
 }
+
+/* What up to LANES neighbouring columns apply to their sums. */
+typedef struct {
+    vec_t scales, bias;
+} columns_t;
+
+TEMPLATE columns_t load_columns(const dev_gemm_t *gemm, int64_t column, int64_t count)
+{
+    columns_t columns = {(vec_t){0} + 1, {0}};
+    if (gemm->bias)
+        columns.bias = load_some_floats(gemm->bias_dtype, gemm->bias, column, count);
+    if (gemm->b.dtype == DEV_QINT8)
+        columns.scales = load_some_floats(DEV_F32, gemm->b.scales, column, count);
+    return columns;
+}
+
+TEMPLATE vec_t scale_and_add(const dev_gemm_t *gemm, int64_t row, columns_t columns, vec_t sums)
+{
+    if (dev_word_is_integer(gemm->kind))
+        sums = vec_from_int((ivec_t)sums);
+    if (gemm->a.dtype == DEV_QINT8)
+        sums *= line_scale(&gemm->a, row);
+    return vec_fma(sums, columns.scales, columns.bias);
+}
+
+TEMPLATE ivec_t is_non_finite(vec_t values)
+{
+    return ((uvec_t)values & DEV_F32_INF) == DEV_F32_INF;
+}
+
+/* ---- Overflow -------------------------------------------------------------------------------- */
+
+static bool can_overflow(const dev_gemm_t *gemm, dev_gemm_magnitude_t a, dev_gemm_magnitude_t b)
+{
+    return a.bound * b.bound * (double)gemm->k > SAFE_SUM;
+}
+
+/* Writes a row of a part again, with `exact` sums in place of its `values` that are not finite. */
+static void store_repaired(const dev_gemm_t *gemm, dev_gemm_tile_t part, int64_t i, vec_t values,
+                           const double exact[LANES], vec_t bias)
+{
+    const dev_dtype_t dtype = gemm->out_dtype;
+    vec_t rounded;
+    for (int j = 0; j < LANES; j++)
+        rounded[j] = (float)(exact[j] + bias[j]);
+    if (dtype != DEV_F32 && vec_any(~is_non_finite(rounded))) /* these are rounded once more */
+        for (int j = 0; j < LANES; j++)
+            rounded[j] = dev_f32_round_to_odd(exact[j] + bias[j]);
+    const ivec_t replaced = is_non_finite(values);
+    store_some(dtype, gemm->out + (part.row + i) * gemm->out_stride + bytes_of(dtype, part.column),
+               part.columns, (vec_t)(((ivec_t)rounded & replaced) | ((ivec_t)values & ~replaced)));
+}
+
+/* Of at most MICRO_ROWS × LANES: replaces each value that an overflow may have made Inf or NaN by
+ * one that rounds as the exact one would. `rows` are the magnitudes of its rows of A. */
+static void repair_part(const dev_gemm_t *gemm, dev_gemm_tile_t part,
+                        const dev_gemm_magnitude_t *rows, const dev_word_t *sums, int64_t step)
+{
+    const columns_t columns = load_columns(gemm, part.column, part.columns);
+    const dev_gemm_magnitude_t b = dev_gemm_magnitude(&gemm->b, gemm->k, part.column, part.columns);
+    vec_t values[MICRO_ROWS];
+    double exact[MICRO_ROWS][LANES];
+    bool wanted[MICRO_ROWS], any_wanted = false;
+    for (int64_t i = 0; i < part.rows; i++) {
+        const vec_t row_sums = vec_load(sums + i * step);
+        values[i] = scale_and_add(gemm, part.row + i, columns, row_sums);
+        wanted[i] = !rows[i].found_nan && can_overflow(gemm, rows[i], b) &&
+                    vec_any(is_non_finite(values[i]));
+        /* Integer sums are exact already, but an infinite scale does not factor out of one. */
+        if (wanted[i] && dev_word_is_integer(gemm->kind) && isfinite(rows[i].bound * b.bound)) {
+            const double scale = line_scale(&gemm->a, part.row + i);
+            for (int j = 0; j < LANES; j++)
+                exact[i][j] = ((ivec_t)row_sums)[j] * scale * columns.scales[j];
+            store_repaired(gemm, part, i, values[i], exact[i], columns.bias);
+            wanted[i] = false;
+        }
+        any_wanted |= wanted[i];
+    }
+    if (!any_wanted)
+        return;
+    gemm->overflow->exact_products += dev_gemm_exact_sums(gemm, part, wanted, exact);
+    for (int64_t i = 0; i < part.rows; i++)
+        if (wanted[i])
+            store_repaired(gemm, part, i, values[i], exact[i], columns.bias);
+}
+
+/* For a result with an Inf or a NaN. One look at the whole tile's operands settles most. */
+__attribute__((noinline)) static void repair(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
+                                             const dev_word_t *sums, int64_t step)
+{
+    dev_gemm_overflow_t *overflow = gemm->overflow;
+    if (!overflow->checked) {
+        const dev_gemm_tile_t whole = overflow->tile;
+        overflow->checked = true;
+        overflow->possible =
+            can_overflow(gemm, dev_gemm_magnitude(&gemm->a, gemm->k, whole.row, whole.rows),
+                         dev_gemm_magnitude(&gemm->b, gemm->k, whole.column, whole.columns));
+    }
+    for (int64_t i = 0; i < tile.rows && overflow->possible; i += MICRO_ROWS) {
+        dev_gemm_tile_t part = {.row = tile.row + i, .rows = DEV_MIN(MICRO_ROWS, tile.rows - i)};
+        dev_gemm_magnitude_t rows[MICRO_ROWS];
+        dev_gemm_row_magnitudes(&gemm->a, gemm->k, part.row, part.rows, rows);
+        for (int64_t j = 0; j < tile.columns; j += LANES) {
+            part.column = tile.column + j;
+            part.columns = DEV_MIN(LANES, tile.columns - j);
+            repair_part(gemm, part, rows, sums + i * step + j, step);
+        }
+    }
+}
+
+/* ---- The finish ------------------------------------------------------------------------------ */
 
 TEMPLATE void finish_as(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile_t tile,
                         const dev_word_t *sums, int64_t step)
 {
-    const bool integers = dev_word_is_integer(gemm->kind);
-    const bool has_scales =
-        dev_dtype_is_quantized(gemm->a.dtype) || dev_dtype_is_quantized(gemm->b.dtype);
-    const bool row_scales = gemm->a.dtype == DEV_QINT8;
-    const int64_t out_stride = gemm->out_stride;
+    const dev_gemm_t local = *gemm; /* which no store to the result can alias */
+    ivec_t non_finite = {0};
     for (int64_t j = 0; j < tile.columns; j += LANES) {
         const int64_t column = tile.column + j, count = DEV_MIN(LANES, tile.columns - j);
-        vec_t bias = {0}, column_scales = bias + 1;
-        if (gemm->bias)
-            bias = load_columns(gemm->bias_dtype, gemm->bias, column, count);
-        if (gemm->b.dtype == DEV_QINT8)
-            column_scales = load_columns(DEV_F32, gemm->b.scales, column, count);
-        uint8_t *out = gemm->out + tile.row * out_stride + bytes_of(dtype, column);
-
+        const columns_t columns = load_columns(&local, column, count);
+        uint8_t *out = local.out + tile.row * local.out_stride + bytes_of(dtype, column);
         for (int64_t i = 0; i < tile.rows; i++) {
             vec_t values = vec_load(sums + i * step + j);
             if (dtype == DEV_INT32) {
-                values = (vec_t)((uvec_t)values + (uvec_t)bias);
+                values = (vec_t)((uvec_t)values + (uvec_t)columns.bias);
             } else {
-                if (integers)
-                    values = vec_from_int((ivec_t)values);
-                if (row_scales)
-                    values *= line_scale(&gemm->a, tile.row + i);
-                values = vec_fma(values, column_scales, bias);
-                if (has_scales && vec_any(((uvec_t)values & DEV_F32_INF) == DEV_F32_INF))
-                    values = repair(gemm, tile.row + i, column, count, values, bias);
+                values = scale_and_add(&local, tile.row + i, columns, values);
+                non_finite |= is_non_finite(values);
             }
-            if (count == LANES) {
-                store_rounded(dtype, out + i * out_stride, values);
-            } else {
-                uint8_t whole[VECTOR_BYTES];
-                store_rounded(dtype, whole, values);
-                memcpy(out + i * out_stride, whole, bytes_of(dtype, count));
-            }
+            store_some(dtype, out + i * local.out_stride, count, values);
         }
     }
+    if ((local.a.scales || local.b.scales) && vec_any(non_finite))
+        repair(gemm, tile, sums, step);
 }
 
 void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_word_t *sums,

@@ -9,7 +9,9 @@
 /* `sums` has the tile's rows, `step` words apart, each readable in whole vectors.
  *
  * Scales can overflow f32 where the true sum does not. An overflow always leaves an Inf or a NaN,
- * so where an operand is quantised, each such element is computed again in double precision. */
+ * so where an operand is quantised, such an element is computed again in double precision, unless
+ * its finite terms are too small to overflow. Then an Inf or a NaN in the input caused it, and f32
+ * has the right answer already. */
 void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_word_t *sums,
                      int64_t step);
 

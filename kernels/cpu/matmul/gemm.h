@@ -49,6 +49,18 @@ typedef struct {
     _Atomic uint32_t *least;
 } dev_gemm_side_t;
 
+/* A part of the result, which one thread computes over the whole of K. */
+typedef struct {
+    int64_t row, column, rows, columns;
+} dev_gemm_tile_t;
+
+/* What finish.h keeps while a thread computes one tile. It starts as the tile and zeros. */
+typedef struct {
+    dev_gemm_tile_t tile;
+    bool checked, possible; /* whether the tile's finite values can overflow f32 */
+    int64_t exact_products; /* those taken again in double precision */
+} dev_gemm_overflow_t;
+
 /* out[m, n] = a × b + bias. */
 typedef struct {
     dev_gemm_side_t a, b;
@@ -63,12 +75,8 @@ typedef struct {
     /* All of A, a panel after another, so that row i's panel starts at word i × the packed depth.
      * NULL: the kernel packs what it needs, which only the blocked path can do. */
     dev_word_t *packed_a;
+    dev_gemm_overflow_t *overflow; /* of the tile that is being computed */
 } dev_gemm_t;
-
-/* A part of the result, which one thread computes over the whole of K. */
-typedef struct {
-    int64_t row, column, rows, columns;
-} dev_gemm_tile_t;
 
 #define DEV_SMALL_M     16  /* the most rows that the dot and axpy paths take */
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */

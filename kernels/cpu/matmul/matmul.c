@@ -53,6 +53,7 @@ struct dev_multiplier {
     double tiles_a_work;
     bool allow_bf16;
     _Atomic uint32_t least_a, least_b;
+    _Atomic int64_t exact_products;
 
     /* The wave that is being gathered. */
     slab_t slabs[WAVE_SLABS];
@@ -123,7 +124,7 @@ static void pack_parts(void *context, int64_t task, unsigned thread)
 
 static void multiply_tiles(void *context, int64_t task, unsigned thread)
 {
-    const dev_multiplier_t *self = context;
+    dev_multiplier_t *self = context;
     dev_gemm_workspace_t *workspace = &self->workspaces[thread];
     share_t share = share_of(self, MULTIPLY, task);
     const dev_gemm_plan_t *plan = &share.slab->plan;
@@ -138,7 +139,11 @@ static void multiply_tiles(void *context, int64_t task, unsigned thread)
             gemm.packed_a = workspace->b;
             share.path->pack_rows(&gemm, 0, gemm.m);
         }
+        dev_gemm_overflow_t overflow = {.tile = tile};
+        gemm.overflow = &overflow;
         share.path->multiply(&gemm, tile, workspace);
+        if (overflow.exact_products)
+            self->exact_products += overflow.exact_products;
     }
 }
 
@@ -316,6 +321,7 @@ const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
     const dev_matmul_args_t *args = &op->args.matmul;
     dev_gemm_path_id_t path = DEV_PATH_BLOCKED;
     dev_isa_t isa = multiplier->machine.isa;
+    atomic_store_explicit(&multiplier->exact_products, 0, memory_order_relaxed);
     if (is_tiny(op)) {
         path = DEV_PATH_TINY;
         multiplier->machine.kernels->tiny(op);
@@ -329,6 +335,11 @@ const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
         }
     }
     return dev_gemm_name(op->in[DEV_IN_A].layout.dtype, op->in[DEV_IN_B].layout.dtype, path, isa);
+}
+
+int64_t dev_multiplier_exact_products(const dev_multiplier_t *multiplier)
+{
+    return multiplier->exact_products;
 }
 
 /* ---- Life cycle ------------------------------------------------------------------------------ */

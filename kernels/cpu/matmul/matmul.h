@@ -20,4 +20,7 @@ void dev_multiplier_destroy(dev_multiplier_t **multiplier);
  * kernel set. */
 const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op);
 
+/* As dev_cpu_exact_products(). */
+int64_t dev_multiplier_exact_products(const dev_multiplier_t *multiplier);
+
 #endif

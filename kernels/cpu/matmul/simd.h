@@ -4,6 +4,7 @@
  *   vec_splat(word)                 that word in every lane
  *   vec_fma(a, b, sum)              a·b + sum in f32
  *   vec_madd_int16(a, b, sum)       adds the products of each word's two int16 to an int32
+ *   vec_max_int16(a, b)             the greater of each two int16
  *   vec_any(mask), vec_sum(floats)  over all lanes
  *   vec_transpose_four(from, out)   four columns of a square of LANES × LANES words
  *

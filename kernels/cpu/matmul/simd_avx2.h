@@ -63,6 +63,11 @@ TEMPLATE void vec_store_uint16(uint8_t *to, uvec_t words)
                                                   _mm256_extracti128_si256((__m256i)words, 1)));
 }
 
+TEMPLATE hvec_t vec_max_int16(hvec_t a, hvec_t b)
+{
+    return (hvec_t)_mm256_max_epi16((__m256i)a, (__m256i)b);
+}
+
 TEMPLATE bool vec_any(ivec_t mask)
 {
     return _mm256_movemask_ps((vec_t)mask) != 0;

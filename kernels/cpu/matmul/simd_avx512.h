@@ -107,6 +107,11 @@ TEMPLATE void vec_store_uint16(uint8_t *to, uvec_t words)
     _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)words));
 }
 
+TEMPLATE hvec_t vec_max_int16(hvec_t a, hvec_t b)
+{
+    return (hvec_t)_mm512_max_epi16((__m512i)a, (__m512i)b);
+}
+
 TEMPLATE bool vec_any(ivec_t mask)
 {
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;

@@ -94,6 +94,11 @@ TEMPLATE void vec_store_uint16(uint8_t *to, uvec_t words)
     vst1_u8(to, vreinterpret_u8_u16(vmovn_u32((uint32x4_t)words)));
 }
 
+TEMPLATE hvec_t vec_max_int16(hvec_t a, hvec_t b)
+{
+    return (hvec_t)vmaxq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
 TEMPLATE bool vec_any(ivec_t mask)
 {
     return vmaxvq_u32((uint32x4_t)mask) != 0;

@@ -93,6 +93,12 @@ TEMPLATE void vec_store_f16(uint8_t *to, vec_t floats)
     vec_store_uint16(to, codes);
 }
 
+TEMPLATE hvec_t vec_max_int16(hvec_t a, hvec_t b)
+{
+    hvec_t greater = a > b;
+    return (a & greater) | (b & ~greater);
+}
+
 TEMPLATE bool vec_any(ivec_t mask)
 {
     return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;

@@ -1,0 +1,126 @@
+#include "kernels/cpu/matmul/exact.h"
+
+#include <math.h>
+
+#include "kernels/cpu/matmul/decode.h"
+#include "kernels/cpu/matmul/pack.h"
+
+#define MOST_BLOCKS INT64_C(4) /* decoded at a time */
+#define MOST_DEPTH  (MOST_BLOCKS * DEV_MX_BLOCK)
+#define CHAINS      4 /* to hide the latency of the additions */
+
+typedef double dvec_t __attribute__((vector_size(VECTOR_BYTES)));
+
+/* A double for each of LANES lines. */
+typedef union {
+    double lines[LANES];
+    dvec_t halves[2];
+} across_t;
+
+static double scale_of(const dev_gemm_side_t *side, int64_t line, int64_t at)
+{
+    if (!dev_dtype_is_mx(side->dtype))
+        return line_scale(side, line);
+    return dev_mx_tables.scale[side->scales[line * side->scale_stride + at / DEV_MX_BLOCK]];
+}
+
+/* The operand from element `start` of each line, with every MX scale replaced by 1. */
+static dev_gemm_side_t unscaled_from(const dev_gemm_side_t *side, int64_t start)
+{
+    static const uint8_t ones[MOST_BLOCKS] = {UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE};
+    dev_gemm_side_t rest = *side;
+    rest.data += side->k_first ? start * side->stride : bytes_of(side->dtype, start);
+    rest.scales = ones;
+    rest.scale_stride = 0;
+    return rest;
+}
+
+/* Decodes `count` elements from `start` of each line, up to the end of their last block. */
+static void decode_rows(const dev_gemm_side_t *side, int64_t line, int64_t lines, int64_t start,
+                        int64_t count, double out[MICRO_ROWS][MOST_DEPTH])
+{
+    alignas(CACHE_LINE) dev_word_t words[MICRO_ROWS * MOST_DEPTH];
+    dev_gemm_side_t rest = unscaled_from(side, start);
+    dev_pack_lines(&rest, &(dev_pack_block_t){DEV_WORD_F32, count, 0, MOST_DEPTH, line, lines},
+                   lines, words);
+    for (int64_t i = 0; i < lines; i++)
+        for (int64_t at = 0; at < count; at += LANES) {
+            const double scale = scale_of(side, line + i, start + at);
+            const vec_t elements = vec_load(words + at * lines + i * LANES);
+            for (int lane = 0; lane < LANES; lane++)
+                out[i][at + lane] = elements[lane] * scale;
+        }
+}
+
+static void decode_columns(const dev_gemm_side_t *side, int64_t line, int64_t lines, int64_t start,
+                           int64_t count, across_t out[MOST_DEPTH])
+{
+    alignas(CACHE_LINE) dev_word_t words[MOST_DEPTH * LANES];
+    dev_gemm_side_t rest = unscaled_from(side, start);
+    dev_pack_strips(&rest, &(dev_pack_block_t){DEV_WORD_F32, count, 0, MOST_DEPTH, line, lines}, 0,
+                    words);
+    double scales[LANES] = {0};
+    for (int64_t at = 0; at < count; at++) {
+        for (int64_t j = 0; at % DEV_MX_BLOCK == 0 && j < lines; j++)
+            scales[j] = scale_of(side, line + j, start + at);
+        const vec_t elements = vec_load(words + at * LANES);
+        for (int j = 0; j < LANES; j++)
+            out[at].lines[j] = elements[j] * scales[j];
+    }
+}
+
+static across_t multiply_row(const double *a, const across_t *b, int64_t count)
+{
+    dvec_t sums[CHAINS][2] = {{{0}}};
+    int64_t at = 0;
+    for (; at + CHAINS <= count; at += CHAINS) {
+        UNROLL
+        for (int chain = 0; chain < CHAINS; chain++) {
+            sums[chain][0] += a[at + chain] * b[at + chain].halves[0];
+            sums[chain][1] += a[at + chain] * b[at + chain].halves[1];
+        }
+    }
+    across_t total;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        total.halves[half] = (sums[0][half] + sums[1][half]) + (sums[2][half] + sums[3][half]);
+        for (int64_t rest = at; rest < count; rest++)
+            total.halves[half] += a[rest] * b[rest].halves[half];
+    }
+    return total;
+}
+
+static bool all_nan(const double *sums, int64_t count)
+{
+    for (int64_t j = 0; j < count; j++)
+        if (!isnan(sums[j]))
+            return false;
+    return true;
+}
+
+int64_t dev_gemm_exact_sums(const dev_gemm_t *gemm, dev_gemm_tile_t part,
+                            const bool wanted[MICRO_ROWS], double out_sums[MICRO_ROWS][LANES])
+{
+    memset(out_sums, 0, MICRO_ROWS * sizeof out_sums[0]);
+    int64_t products = 0;
+    bool open = true;
+    /* The first step is short, since an infinite scale makes most sums NaN within a few terms. */
+    for (int64_t start = 0, count; start < gemm->k && open; start += count) {
+        double a[MICRO_ROWS][MOST_DEPTH];
+        across_t b[MOST_DEPTH];
+        count = DEV_MIN(start ? MOST_DEPTH : DEV_MX_BLOCK, gemm->k - start);
+        decode_rows(&gemm->a, part.row, part.rows, start, count, a);
+        decode_columns(&gemm->b, part.column, part.columns, start, count, b);
+        open = false;
+        for (int64_t i = 0; i < part.rows; i++) {
+            if (!wanted[i] || all_nan(out_sums[i], part.columns))
+                continue;
+            const across_t step = multiply_row(a[i], b, count);
+            for (int j = 0; j < LANES; j++)
+                out_sums[i][j] += step.lines[j];
+            products += count * part.columns;
+            open |= !all_nan(out_sums[i], part.columns);
+        }
+    }
+    return products;
+}
