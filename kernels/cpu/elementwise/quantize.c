@@ -33,15 +33,13 @@ DEV_SPECIALIZED void encode_blocks(dev_minifloat_t format, const float *restrict
     for (int64_t block = 0; block < blocks; block++)
         scales[block] = dev_mx_scale(format, amaxes[block], round_up);
     for (int64_t block = 0; block < blocks; block++, values += BLOCK, codes += BLOCK) {
-        if (scales[block] == DEV_E8M0_NAN) {
-            memset(codes, 0, BLOCK * sizeof *codes);
-            continue;
-        }
-        float inverse = dev_e8m0_to_f32((uint8_t)(254 - scales[block]));
+        const bool is_nan = scales[block] == DEV_E8M0_NAN;
+        const uint32_t kept = is_nan ? 0 : UINT32_MAX; /* a NaN block has codes of 0 */
+        float inverse = is_nan ? 1 : dev_e8m0_to_f32((uint8_t)(254 - scales[block]));
         for (int i = 0; i < BLOCK; i++) {
             float magnitude = fabsf(values[i]) * inverse;
-            codes[i] = dev_f32_bits(values[i]) >> 31 << format.sign_at |
-                       dev_round_by_adding(format, DEV_MIN(magnitude, largest));
+            codes[i] = kept & (dev_f32_bits(values[i]) >> 31 << format.sign_at |
+                               dev_round_by_adding(format, DEV_MIN(magnitude, largest)));
         }
     }
 }

@@ -44,17 +44,20 @@ static inline __m128i amaxes_of(const uint16_t *values)
 }
 
 /* Finds a group's scales, and each block's origin for steps_of(), twice over in 32 bits. False if a
- * block has Inf, NaN or too small a scale, unless it is all zeros. */
+ * block has too small a scale, unless it is all zeros. Sets *any_nan if a scale is NaN. */
 static inline bool find_scales(const uint16_t *values, bool round_up, uint8_t *scales,
-                               int32_t *origins)
+                               int32_t *origins, bool *any_nan)
 {
     __m128i amax = amaxes_of(values), least = _mm_set1_epi16(LEAST_SCALE);
     __m128i carried = _mm_add_epi16(amax, _mm_set1_epi16(round_up ? 0x3F : 0)); /* above 1.5 */
     __m128i scale = _mm_subs_epu16(_mm_srli_epi16(carried, 7), _mm_set1_epi16(2));
     __m128i tiny =
         _mm_and_si128(_mm_cmpgt_epi16(least, scale), _mm_cmpgt_epi16(amax, _mm_setzero_si128()));
-    if (_mm_movemask_epi8(_mm_or_si128(tiny, _mm_cmpgt_epi16(amax, _mm_set1_epi16(0x7F7F)))))
+    if (_mm_movemask_epi8(tiny))
         return false;
+    __m128i non_finite = _mm_cmpgt_epi16(amax, _mm_set1_epi16(0x7F7F));
+    scale = _mm_blendv_epi8(scale, _mm_set1_epi16(DEV_E8M0_NAN), non_finite);
+    *any_nan |= _mm_movemask_epi8(non_finite) != 0;
     _mm_storel_epi64((void *)scales, _mm_packus_epi16(scale, scale));
 
     /* The bits of 0.25 times the scale, less one step, plus the 1 that ties take back. */
@@ -99,9 +102,10 @@ static inline int64_t quantize_bf16_to_mxfp4(const uint16_t *values, int64_t cou
 {
     int32_t origins[DEV_STRIP / DEV_MX_BLOCK];
     int64_t blocks = 0;
+    bool any_nan = false;
     while ((blocks + GROUP_BLOCKS) * DEV_MX_BLOCK <= count &&
            find_scales(values + blocks * DEV_MX_BLOCK, round_up, out.scales + blocks,
-                       origins + blocks))
+                       origins + blocks, &any_nan))
         blocks += GROUP_BLOCKS;
 
     const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
@@ -115,6 +119,9 @@ static inline int64_t quantize_bf16_to_mxfp4(const uint16_t *values, int64_t cou
         _mm256_storeu_si256((void *)(out.codes + block * (DEV_MX_BLOCK / 2)),
                             _mm256_permutevar8x32_epi32(bytes, in_order));
     }
+    for (int64_t block = 0; any_nan && block < blocks; block++)
+        if (out.scales[block] == DEV_E8M0_NAN)
+            memset(out.codes + block * (DEV_MX_BLOCK / 2), 0, DEV_MX_BLOCK / 2);
     return blocks * DEV_MX_BLOCK;
 }
 
