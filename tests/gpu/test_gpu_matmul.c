@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/gpu/emulator/machine.h"
 #include "tests/gpu/rig.h"
+#include "tests/kernels/non_finite.h"
 #include "tests/kernels/op_builder.h"
 
 typedef struct {
@@ -201,9 +203,8 @@ static void rescale(const dev_operand_t *operand, int exponent)
     if (dev_dtype_is_mx(layout->dtype))
         memset(operand->scales, 127 + exponent, dev_layout_scale_bytes(layout));
     for (int64_t row = 0; row < dev_layout_rows(layout); row++) {
-        float scale = ldexpf(row % 2 ? 1.3F : -1.7F, exponent);
         if (layout->dtype == DEV_QINT8)
-            memcpy((char *)operand->scales + row * sizeof scale, &scale, sizeof scale);
+            set_row_scale(operand, row, ldexpf(row % 2 ? 1.3F : -1.7F, exponent));
         for (int64_t k = 0; dev_dtype_is_float(layout->dtype) && k < dev_layout_columns(layout);
              k++)
             dev_operand_set(operand, row, k, ldexp(dev_operand_get(operand, row, k) / 8, exponent));
@@ -304,6 +305,52 @@ static void a_block_of_zeros_is_not_extreme(void **state)
     }
 }
 
+static void inf_and_nan_take_no_double_precision(void **state)
+{
+    (void)state;
+    const int64_t before = emulator_state.double_products;
+    for (int input = DEV_IN_A; input <= DEV_IN_BIAS; input++)
+        for (rig_matmul_t shape = {.m = 3, .n = 9, .k = 67}; next_types(&shape);) {
+            shape.bias = DEV_F32;
+            dev_op_t op = rig_matmul(shape, seed);
+            /* The spreads and the values take turns, since a run of every variant is slow. */
+            spread_non_finite(&op.in[input], (spread_t)(seed % SPREADS), seed % 4 ? INFINITY : NAN);
+            expect_all_right(op);
+        }
+    assert_int_equal(emulator_state.double_products, before);
+}
+
+/* Column 0 has terms of one sign, and so an Inf. The others are NaN within a few terms. */
+static void an_infinite_scale_is_summed_only_until_a_nan(void **state)
+{
+    (void)state;
+    enum { N = 9, K = 500 };
+    dev_op_t op =
+        rig_matmul((rig_matmul_t){DEV_F32, DEV_QINT8, DEV_F32, 0, 1, N, K, .transpose_b = true}, 1);
+    for (int64_t k = 0; k < K; k++)
+        dev_operand_set(&op.in[DEV_IN_A], 0, k, 1);
+    memset(op.in[DEV_IN_B].data, 1, K);
+    for (int64_t column = 0; column < N; column++)
+        set_row_scale(&op.in[DEV_IN_B], column, -INFINITY);
+    const int64_t before = emulator_state.double_products;
+    expect_right(&op, (target_t){archs[0], rig_variant(bundles[0], "fma_64x64")});
+    assert_true(dev_operand_get(&op.out, 0, 0) == -INFINITY);
+    assert_in_range(emulator_state.double_products - before, K, K + 16 * N);
+    free_op(&op);
+}
+
+static void a_scale_of_no_terms_counts_for_nothing(void **state)
+{
+    (void)state;
+    for (rig_matmul_t shape = {.m = 2, .n = 3}; next_types(&shape);) {
+        if (shape.b != DEV_QINT8)
+            continue;
+        dev_op_t op = rig_matmul(shape, seed);
+        set_row_scale(&op.in[DEV_IN_B], 1, NAN);
+        expect_all_right(op);
+    }
+}
+
 /* ---- Groups ---------------------------------------------------------------------------------- */
 
 static void groups_of_every_pair_of_types(void **state)
@@ -386,6 +433,9 @@ int main(void)
         cmocka_unit_test(any_bytes_at_all),
         cmocka_unit_test(subnormals_count_where_the_matrix_cores_flush_them),
         cmocka_unit_test(a_block_of_zeros_is_not_extreme),
+        cmocka_unit_test(inf_and_nan_take_no_double_precision),
+        cmocka_unit_test(an_infinite_scale_is_summed_only_until_a_nan),
+        cmocka_unit_test(a_scale_of_no_terms_counts_for_nothing),
         cmocka_unit_test(groups_of_every_pair_of_types),
         cmocka_unit_test(groups_across_tiles_and_by_the_hundred),
         cmocka_unit_test(bad_counts_give_the_hosts_message_and_touch_nothing_else),

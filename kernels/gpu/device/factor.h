@@ -3,7 +3,8 @@
  * An element times a power of two is exact, in f32 and in bf16, unless it leaves their range. Then
  * the product with the other factor may still be ordinary, so the reader calls the value extreme,
  * and finish.h computes that tile again in double precision. A qint8 weight gives its scale's
- * exponent here and the rest at the finish. Between two int8 factors no scale is applied here. */
+ * exponent here and the rest at the finish. Between two int8 factors no scale is applied here.
+ * A scale of NaN is not extreme: it makes NaN of every sum that it is in, at any precision. */
 #ifndef DEV_KERNELS_GPU_DEVICE_FACTOR_H
 #define DEV_KERNELS_GPU_DEVICE_FACTOR_H
 
@@ -17,8 +18,13 @@
 /* A run within one MX block, and its scale. */
 typedef struct {
     dev_run_t run;
-    float scale; /* a power of two. Code 255 gives Inf, which makes a NaN of a zero */
+    float scale; /* a power of two, NaN, or a qint8's Inf */
 } piece_t;
+
+DEV_FN bool is_nan_bits(uint32_t bits)
+{
+    return (bits & DEV_F32_MAGNITUDE) > DEV_F32_INF;
+}
 
 /* ---- Reading ahead --------------------------------------------------------------------------- */
 
@@ -48,8 +54,10 @@ DEV_FN reader_t reader_open(const dev_gpu_tensor_t *factor, int64_t row, int64_t
     reader.at = row * factor->row_bytes + (column * dev_element_bits(factor->dtype) >> 3);
     reader.scale_at = row * factor->row_scale_bytes * 32 + column;
     reader.row_scale = dev_is_mx(factor->dtype) ? 0 : UNIT_SCALE;
-    if (scaled && factor->dtype == DEV_QINT8)
-        reader.row_scale = dev_f32_bits(*dev_row_scale_at(factor, row)) >> 23 & 0xFF;
+    if (scaled && factor->dtype == DEV_QINT8) {
+        uint32_t bits = dev_f32_bits(*dev_row_scale_at(factor, row));
+        reader.row_scale = is_nan_bits(bits) ? UNIT_SCALE : bits >> 23 & 0xFF;
+    }
     return reader;
 }
 
@@ -117,7 +125,11 @@ DEV_FN piece_t reader_piece(const reader_t *reader, const dev_gpu_tensor_t *fact
     uint32_t scale = dev_pin(reader->block_scale) | reader->row_scale;
     piece_t piece = {reader_run(reader, factor, k, length), dev_f32_from_bits(scale << 23)};
     if (scale < LEAST_SCALE || scale > MOST_SCALE) {
-        /* A block of zeros has scale 0, and a block of NaNs is zeros under 255: both are common. */
+        if (reader->block_scale == DEV_E8M0_NAN) {
+            piece.scale = dev_f32_from_bits(DEV_F32_NAN);
+            return piece;
+        }
+        /* A block of zeros has scale 0, which is common. */
         uint32_t magnitudes = factor->dtype == DEV_MXFP4   ? 0x77777777
                               : factor->dtype == DEV_QINT8 ? 0xFFFFFFFF
                                                            : 0x7F7F7F7F;

@@ -19,10 +19,11 @@ DEV_FN float exact_element(const dev_gpu_matmul_args_t *args, const tile_t *tile
                            int64_t column)
 {
     double sum = 0;
+    /* A NaN ends the loop. A second condition would take scalar registers that are not free. */
     DEV_ROLLED
-    for (int64_t k = 0; k < args->k; k++)
-        sum += factor_element(&args->a, tile->entry, line, k) *
-               factor_element(&args->b, tile->entry, column, k);
+    for (int64_t k = 0; k < args->k; k = sum == sum ? k + 1 : args->k)
+        sum = dev_fma_double(factor_element(&args->a, tile->entry, line, k),
+                             factor_element(&args->b, tile->entry, column, k), sum);
     if (args->bias.dtype)
         sum += dev_float_load(&args->bias, tile->entry * args->bias.entry_rows, column);
     return (float)sum;
@@ -51,14 +52,15 @@ DEV_FN dev_octet_t scale_and_add(const dev_gpu_matmul_args_t *args, const uint32
         DEV_UNROLLED
         for (uint32_t i = 0; i < DEV_OCTET; i++) {
             double scale = (double)a_scale * b_scales.values[i];
-            *extreme |= scale * 0 != 0; /* Inf and NaN do not factor out of a sum */
+            *extreme |= scale == scale && scale * 0 != 0; /* Inf does not factor out of a sum */
             octet.values[i] = (float)((int32_t)sums[i] * scale + octet.values[i]);
         }
         return octet;
     }
     DEV_UNROLLED
     for (uint32_t i = 0; i < DEV_OCTET; i++) {
-        uint32_t significand = (dev_f32_bits(b_scales.values[i]) & ~DEV_F32_INF) | UNIT_SCALE << 23;
+        uint32_t bits = dev_f32_bits(b_scales.values[i]);
+        uint32_t significand = is_nan_bits(bits) ? bits : (bits & ~DEV_F32_INF) | UNIT_SCALE << 23;
         octet.values[i] =
             dev_fma(dev_f32_from_bits(sums[i]), dev_f32_from_bits(significand), octet.values[i]);
     }
@@ -88,7 +90,7 @@ DEV_FN void finish_octet(const dev_gpu_matmul_args_t *args, const tile_t *tile, 
     }
 
     dev_octet_t octet = dev_decode_floats(&bias, args->bias.dtype, 0);
-    if (has_weights)
+    if (has_weights && args->k > 0)
         octet = scale_and_add(args, sums, line_scales(&args->a, tile->entry, line, 1).values[0],
                               line_scales(&args->b, tile->entry, column, count), octet, &extreme);
     if (extreme) {

@@ -111,6 +111,11 @@ DEV_FN float dev_fma(float a, float b, float c)
     return __builtin_fmaf(a, b, c);
 }
 
+DEV_FN double dev_fma_double(double a, double b, double c)
+{
+    return __builtin_fma(a, b, c);
+}
+
 #if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) ||    \
     defined(__gfx950__)
 #define DEV_DOT4(a, b, sum) __builtin_amdgcn_sdot4(a, b, sum, false)
@@ -182,6 +187,11 @@ DEV_FN uint32_t dev_half_from_f32(float value)
 DEV_FN float dev_fma(float a, float b, float c)
 {
     return __fmaf_rn(a, b, c);
+}
+
+DEV_FN double dev_fma_double(double a, double b, double c)
+{
+    return __fma_rn(a, b, c);
 }
 
 #endif

@@ -18,6 +18,7 @@ extern struct emulator_state {
     const char *arch;
     int64_t block;
     uint32_t thread;
+    int64_t double_products; /* since the program began */
 } emulator_state;
 
 /* Ends the launch with an error. It does not return. */

@@ -82,6 +82,12 @@ static inline float dev_fma(float a, float b, float c)
     return (float)((double)a * b + c);
 }
 
+static inline double dev_fma_double(double a, double b, double c)
+{
+    emulator_state.double_products++;
+    return a * b + c;
+}
+
 /* The kernels only carry these from memory to an instruction, and not every compiler has the type.
  */
 #define _Float16 short
