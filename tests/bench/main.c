@@ -36,6 +36,7 @@ int main(int argc, char **argv)
     bench_sharing(&bench);
     bench_ops(&bench);
     bench_grouped(&bench);
+    bench_non_finite(&bench);
     bench_modules(&bench);
 
     dev_pool_destroy(&bench.pool);
