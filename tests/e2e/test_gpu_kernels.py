@@ -127,10 +127,12 @@ def test_a_broken_blas_is_left_off(tmp_path, fault, restarts):
         assert daemon.info()["devices"][0]["restarts"] == restarts
 
 
-def test_a_blas_that_flushes_f16_subnormals_loses_that_type_alone(tmp_path):
+def test_a_blas_that_flushes_subnormals_loses_those_types_alone(tmp_path):
     with GpuNode(tmp_path, "rocm7", "gfx90a").daemon() as daemon:
-        assert "wrong result" in kernels(daemon)["rocblas_f16"]["why_off"]
-        assert kernel_of(daemon, "--dtype", "f16") == PLAIN and kernel_of(daemon) == "rocblas_bf16"
+        for dtype, instead in ("f16", PLAIN), ("bf16", "mfma_bf16_32x64"):
+            assert "wrong result" in kernels(daemon)[f"rocblas_{dtype}"]["why_off"]
+            assert kernel_of(daemon, "--dtype", dtype) == instead
+        assert kernel_of(daemon, "--dtype", "f32") == "rocblas_f32"
 
 
 def test_sending_is_off_unless_the_operator_allows_it(tmp_path):
@@ -186,7 +188,7 @@ def test_a_check_that_hangs_counts_as_a_crash(tmp_path):
 
 
 def test_tuning_overrides_the_table_but_never_picks_a_wrong_kernel(tmp_path):
-    node = GpuNode(tmp_path, "rocm7", "gfx90a")
+    node = GpuNode(tmp_path, "rocm7", "gfx942")
     with node.daemon() as daemon:
         assert kernel_of(daemon) == "rocblas_bf16"
         node.inject("run:gemm skip", f"run:dev_{MATRIX} skip")  # both now take no time at all

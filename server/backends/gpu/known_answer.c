@@ -131,11 +131,27 @@ static int place_of_numbers(const dev_op_t *op)
     return op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS ? DEV_IN_INDICES : -1;
 }
 
-/* Some matrix cores take subnormals for zero. Those of f16 start at 6e-5, where real values lie. */
-static void make_first_row_subnormal(const dev_operand_t *a)
+/* Of the first stored row, or else the first stored column. */
+static void rescale_first(const dev_operand_t *operand, bool row, double factor)
 {
-    for (int64_t i = 0; i < dev_layout_columns(&a->layout); i++)
-        dev_operand_set(a, 0, i, dev_operand_get(a, 0, i) * 0x1p-16);
+    const dev_layout_t *layout = &operand->layout;
+    for (int64_t i = 0; i < (row ? dev_layout_columns(layout) : dev_layout_rows(layout)); i++)
+        dev_operand_set(operand, row ? 0 : i, row ? i : 0,
+                        dev_operand_get(operand, row ? 0 : i, row ? i : 0) * factor);
+}
+
+/* Some matrix cores take subnormals for zero. Those of f16 start at 6e-5, where real values lie.
+ * Those of the wider types matter only beside a large factor, and are given to BLAS alone: the
+ * bundles' kernels would take their slow path, and leave their usual one unchecked. */
+static void plant_subnormals(const check_t *check, const dev_op_t *host)
+{
+    const dev_operand_t *a = &host->in[DEV_IN_A];
+    if (a->layout.dtype == DEV_F16) {
+        rescale_first(a, true, 0x1p-16);
+    } else if (!check->kernel->variant->code) {
+        rescale_first(a, !host->args.matmul.transpose_a, 0x1p-128);
+        rescale_first(&host->in[DEV_IN_B], host->args.matmul.transpose_b, 0x1p64);
+    }
 }
 
 static dev_status_t fill_host(check_t *check, dev_op_t *host, dev_error_t *err)
@@ -147,8 +163,6 @@ static dev_status_t fill_host(check_t *check, dev_op_t *host, dev_error_t *err)
             continue;
         DEV_TRY(dev_operand_alloc(&layout, operand, err));
         dev_operand_randomize(operand, &check->random); /* the output too: it must be overwritten */
-        if (place == DEV_IN_A && layout.dtype == DEV_F16)
-            make_first_row_subnormal(operand);
         if (place != place_of_numbers(host))
             continue;
         int64_t rows = host->in[0].layout.shape[0], columns = dev_layout_columns(&layout);
@@ -158,6 +172,7 @@ static dev_status_t fill_host(check_t *check, dev_op_t *host, dev_error_t *err)
                                          ? rows / (i + 2)
                                          : dev_random_below(&check->random, rows)));
     }
+    plant_subnormals(check, host);
     return DEV_OK;
 }
 

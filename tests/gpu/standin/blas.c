@@ -52,9 +52,10 @@ static double *widen(const dev_operand_t *factor, bool k_first, int lines, int k
         for (int64_t at = 0; at < k; at++)
             values[line * k + at] =
                 k_first ? dev_operand_get(factor, at, line) : dev_operand_get(factor, line, at);
-    if (factor->layout.dtype == DEV_F16 && strcmp(device_arch(), "gfx90a") == 0)
+    const double least_normal = factor->layout.dtype == DEV_F16 ? 0x1p-14 : 0x1p-126;
+    if (factor->layout.dtype != DEV_F32 && strcmp(device_arch(), "gfx90a") == 0)
         for (int64_t i = 0; i < (int64_t)lines * k; i++) /* as its matrix cores do */
-            values[i] = fabs(values[i]) < 0x1p-14 ? 0 : values[i];
+            values[i] = fabs(values[i]) < least_normal ? 0 : values[i];
     return values;
 }
 
