@@ -146,6 +146,45 @@ def test_each_route_on_views_that_are_not_aligned(node, session, route):
     assert (session.get(whole, out_type, m + 2, n) == wanted.astype(PLAIN[out_type])).all()
 
 
+def one_term(session, dtype, rows, k, code, power):
+    """Each row starts with that code under the scale 2^power, and goes on with zeros."""
+    codes, scales = np.zeros((rows, k), np.uint8), np.zeros((rows, k // 32), np.uint8)
+    codes[:, 0], scales[:, 0] = code, 127 + power
+    return session.write(session.new(dtype, rows, k), mx_bytes(codes, scales, MX_NAMES[dtype]))
+
+
+@pytest.mark.parametrize(
+    ("b_type", "code", "power", "a_value", "product", "kernel"),
+    [
+        (MXFP4, 0x07, 127, 2.0**-120, 6 * 2.0**7, "reference"),
+        (MXFP8, 0x01, -127, 2.0**120, 2.0**-16, "aclnnMatmul, widened to f32"),
+        (MXFP8, 0x38, -127, 2.0**120, 2.0**-7, "aclnnMatmul" + TO_BF16),
+    ],
+    ids=["too large for f32", "too small for bf16", "a subnormal that bf16 holds"],
+)
+def test_a_weight_beyond_bf16_gives_its_product(
+    session, b_type, code, power, a_value, product, kernel
+):
+    a, out = session.put(BF16, np.full((3, 64), a_value)), session.new(BF16, 3, 5)
+    b = one_term(session, b_type, 5, 64, code, power)
+    for _ in range(2):  # what is kept of a weight does not get round the check
+        assert session.op(MATMUL, out, [a, b, 0], 0, 1) == kernel
+        assert (session.get(out, BF16, 3, 5) == product).all()
+
+
+def test_mx_activations_beyond_f32_give_their_product(session):
+    a, b = one_term(session, MXFP4, 3, 64, 0x07, 127), one_term(session, MXFP4, 5, 64, 0x02, -90)
+    out = session.new(F32, 3, 5)
+    session.op(MATMUL, out, [a, b, 0], 0, 1)
+    assert (session.get(out, F32, 3, 5) == 6 * 2.0**37).all()
+
+
+def test_a_large_product_of_a_weight_beyond_f32_is_refused(session):
+    a, b = session.new(BF16, 257, 512), one_term(session, MXFP4, 512, 512, 0x07, 127)
+    with pytest.raises(AssertionError, match=r"row 0 of mxfp4\[512, 512\] .* 2\^127 that f32"):
+        session.op(MATMUL, session.new(BF16, 257, 512), [a, b, 0], 0, 1)
+
+
 def test_int8_rows_too_long_for_the_operator_are_transposed(session):
     a, b = small_integers(1, 3, 2), small_integers(2, 3, 65537)
     out = session.new(INT32, 2, 65537)

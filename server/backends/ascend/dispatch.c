@@ -5,6 +5,7 @@
 
 #include "server/backends/ascend/known_answer.h"
 #include "server/backends/ascend/memory.h"
+#include "server/backends/ascend/range.h"
 #include "server/backends/common/crash_guard.h"
 #include "server/log.h"
 
@@ -156,6 +157,12 @@ dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_operand_t *c
         else if ((status = route_queue(npu, route, op, counts, err)) == DEV_OK)
             return DEV_OK;
 
+        if (status == DEV_ERR_RANGE) { /* of these values, and no fault of the route's */
+            if ((route = find_route(npu, route + 1, op)))
+                continue;
+            job->kernel = "reference";
+            return multiply_on_host(npu, op, err);
+        }
         dev_error_prefix(err, "%s: ", record->kernel);
         bool is_final = npu->acl->is_custom[route->main] && status != DEV_ERR_UNSUPPORTED;
         if (is_final || is_circumstance(status) || !(route = find_route(npu, route + 1, op)))

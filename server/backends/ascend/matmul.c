@@ -5,6 +5,7 @@
  * 32-bit sums. Then come the qint8 scales and the bias, so that the result rounds once. */
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
+#include "server/backends/ascend/range.h"
 #include "server/backends/ascend/route.h"
 #include "server/backends/ascend/tables.h"
 
@@ -156,6 +157,19 @@ static bool make_plan(const npu_t *npu, const route_t *route, const dev_op_t *op
 
 /* ---- Operands -------------------------------------------------------------------------------- */
 
+static void widen(npu_t *npu, const dev_operand_t *from, array_t factors, array_t to)
+{
+    require_in_range(npu, from, factors, to.type);
+    decode_mx(npu, from, factors, to);
+}
+
+/* For the operator that scales a weight itself. As a conversion, it is not repeated. */
+static void require_in_bf16(npu_t *npu, const dev_operand_t *from, array_t unused)
+{
+    (void)unused;
+    require_in_range(npu, from, NO_ARRAY, ACL_BF16);
+}
+
 static void convert_elements(npu_t *npu, const dev_operand_t *from, array_t to)
 {
     array_t elements = array_of(from), bytes = array_of_bytes(from);
@@ -170,7 +184,7 @@ static void convert_elements(npu_t *npu, const dev_operand_t *from, array_t to)
                      array_retype(chunk_of(to, chunk), ACL_U8));
         }
     } else if (is_mx(elements.type)) {
-        decode_mx(npu, from, NO_ARRAY, to);
+        widen(npu, from, NO_ARRAY, to);
     } else {
         nn_store(npu, elements, to);
     }
@@ -207,7 +221,7 @@ static void convert_balanced(npu_t *npu, const dev_operand_t *from, array_t to)
     shape_t blocks = SHAPE(1, array_of_scale_bytes(b).shape.dims[1]);
     array_t excess = weight_convert(npu, b, find_excess, ACL_U8, blocks);
     table_t table = from == b ? TABLE_INVERSE : TABLE_SCALE;
-    decode_mx(npu, from, table_look_up(npu, table, from->layout.dtype, excess), to);
+    widen(npu, from, table_look_up(npu, table, from->layout.dtype, excess), to);
 }
 
 static array_t converted(npu_t *npu, const dev_op_t *op, int input, conversion_t *convert,
@@ -428,6 +442,8 @@ static void multiply(npu_t *npu, const route_t *route, const dev_op_t *op, const
                      array_t sums)
 {
     product_t all = {.a_scales = NO_ARRAY, .b_scales = NO_ARRAY, .out = sums};
+    if (is_mx(plan->b) && !is_mx(plan->a))
+        weight_convert(npu, &op->in[DEV_IN_B], require_in_bf16, ACL_U8, SHAPE(1));
     all.b = elements_of(npu, op, DEV_IN_B, plan->b);
     if (is_mx(plan->b))
         all.b_scales = mx_scales_of(npu, op, DEV_IN_B, is_mx(plan->a));
