@@ -128,12 +128,23 @@ void http_close(http_t *http)
     http->daemon = NULL;
 }
 
+static unsigned connections_of(const http_t *http)
+{
+    return MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)->num_connections;
+}
+
 void http_run(http_t *http)
 {
     MHD_UNSIGNED_LONG_LONG wait_ms;
     if (!http->daemon)
         return;
-    MHD_run(http->daemon);
+    /* When it is full, the library stops watching the listener. It starts again only at the start
+     * of a run, and does not ask for that run when connections have closed. */
+    unsigned before;
+    do {
+        before = connections_of(http);
+        MHD_run(http->daemon);
+    } while (connections_of(http) < before);
     if (MHD_get_timeout(http->daemon, &wait_ms) == MHD_YES)
         loop_tick_by(http->loop, dev_now_ns() + (int64_t)wait_ms * DEV_MS);
 }
