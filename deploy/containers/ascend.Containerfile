@@ -4,7 +4,7 @@
 #       --device /dev/hisi_hdc --group-add HWHIAIUSER_GID --stop-timeout 40 \
 #       -v /usr/local/Ascend/driver:/usr/local/Ascend/driver:ro \
 #       -v /etc/ascend_install.info:/etc/ascend_install.info:ro \
-#       -v KEYS:/etc/devd:ro -p 7717:7717 -p 9717:9717 devd-ascend
+#       -v KEYS:/etc/devd:ro -v devd-state:/var/lib/devd -p 7717:7717 -p 9717:9717 devd-ascend
 ARG BASE
 FROM ${BASE}
 ARG ARCH=aarch64

@@ -2,7 +2,7 @@
 #   podman build -f hygon.Containerfile --build-arg BASE=IMAGE -t devd-hygon FOLDER_OF_THE_TARBALLS
 #   podman run --device /dev/kfd --device /dev/mkfd --device /dev/dri --group-add VIDEO_GID \
 #       --stop-timeout 40 -v /opt/hyhal:/opt/hyhal:ro \
-#       -v KEYS:/etc/devd:ro -p 7717:7717 -p 9717:9717 devd-hygon
+#       -v KEYS:/etc/devd:ro -v devd-state:/var/lib/devd -p 7717:7717 -p 9717:9717 devd-hygon
 ARG BASE
 FROM ${BASE}
 ARG ARCH=x86_64

@@ -31,9 +31,23 @@ spec:
         supplementalGroups: [1000] # HwHiAiUser
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        - name: own-state # the kubelet makes a hostPath for root, and applies no fsGroup to it
+          image: &image devd-ascend:0.1.0 # from containers/ascend.Containerfile
+          command: [install, --directory, --mode=700, --owner=7717, --group=7717, /var/lib/devd]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN, FOWNER]
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/devd}
       containers:
         - name: devd
-          image: devd-ascend:0.1.0 # from containers/ascend.Containerfile
+          image: *image
           args:
             - --listen=*:7717
             - --metrics=0.0.0.0:9717
@@ -49,9 +63,8 @@ spec:
           resources:
             requests:
               cpu: "4"
-              ephemeral-storage: 52Gi
-            limits:
               memory: 32Gi
+            limits: # none for memory: at such a limit, the front and all the workers are killed together
               huawei.com/Ascend910: 8 # as `kubectl describe node` names them
           startupProbe: # a vendor's runtime may take minutes to load
             httpGet: {path: /readyz, port: metrics}
@@ -81,8 +94,8 @@ spec:
           secret:
             secretName: devd-keys
             defaultMode: 288 # 0440
-        - name: state # stored modules outlast a container, but not its pod
-          emptyDir: {}
+        - name: state # on the node, so that kept modules outlast the pod
+          hostPath: {path: /var/lib/devd-ascend, type: DirectoryOrCreate}
         - name: tmp
           emptyDir: {}
         - name: driver

@@ -31,9 +31,23 @@ spec:
         supplementalGroups: [39] # video, on Rocky Linux and openEuler
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        - name: own-state # the kubelet makes a hostPath for root, and applies no fsGroup to it
+          image: &image devd-hygon:0.1.0 # from containers/hygon.Containerfile
+          command: [install, --directory, --mode=700, --owner=7717, --group=7717, /var/lib/devd]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN, FOWNER]
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/devd}
       containers:
         - name: devd
-          image: devd-hygon:0.1.0 # from containers/hygon.Containerfile
+          image: *image
           args:
             - --listen=*:7717
             - --metrics=0.0.0.0:9717
@@ -49,9 +63,8 @@ spec:
           resources:
             requests:
               cpu: "4"
-              ephemeral-storage: 52Gi
-            limits:
               memory: 32Gi
+            limits: # none for memory: at such a limit, the front and all the workers are killed together
               hygon.com/hcu: 8 # hygon.com/dcu with an older plugin
           startupProbe: # a vendor's runtime may take minutes to load
             httpGet: {path: /readyz, port: metrics}
@@ -80,8 +93,8 @@ spec:
           secret:
             secretName: devd-keys
             defaultMode: 288 # 0440
-        - name: state # stored modules outlast a container, but not its pod
-          emptyDir: {}
+        - name: state # on the node, so that kept modules outlast the pod
+          hostPath: {path: /var/lib/devd-hygon, type: DirectoryOrCreate}
         - name: tmp
           emptyDir: {}
         - name: driver
