@@ -6,6 +6,7 @@
 #include "server/front/front.h"
 #include "server/log.h"
 #include "server/prober.h"
+#include "server/worker/blobs/verifier.h"
 #include "server/worker/worker.h"
 
 #define EXIT_USAGE 2
@@ -23,8 +24,19 @@ static int run_front(const options_t *options)
     dev_error_t err;
     log_configure(index_of(options->log_level, log_level_names),
                   index_of(options->log_format, log_format_names));
-    if (front_run(options, &err) == DEV_OK)
+    if (verifier_check_openssl(&err) == DEV_OK && front_run(options, &err) == DEV_OK)
         return EXIT_SUCCESS;
+    log_line(LOG_ERROR, "%s", err.message);
+    return EXIT_FAILURE;
+}
+
+/* OpenSSL's configuration may have changed since the front started. */
+static int run_worker(const char *name)
+{
+    dev_error_t err;
+    log_inherit(name);
+    if (verifier_check_openssl(&err) == DEV_OK)
+        return worker_main(name);
     log_line(LOG_ERROR, "%s", err.message);
     return EXIT_FAILURE;
 }
@@ -37,10 +49,8 @@ static void complain(dev_error_t *err)
 
 int main(int argc, char **argv)
 {
-    if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0) {
-        log_inherit(argv[2]);
-        return worker_main(argv[2]);
-    }
+    if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0)
+        return run_worker(argv[2]);
     if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0) {
         log_inherit(NULL);
         return prober_main(argv[2]);
@@ -61,7 +71,7 @@ int main(int argc, char **argv)
         printf("devd %s\n", dev_version());
     } else if (!options.check_config) {
         return run_front(&options);
-    } else if (front_check(&options, &err) == DEV_OK) {
+    } else if (verifier_check_openssl(&err) == DEV_OK && front_check(&options, &err) == DEV_OK) {
         puts("the configuration is valid");
     } else {
         complain(&err);

@@ -4,13 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/crypto.h"
 #include "server/log.h"
 
 static void require(bool succeeded)
 {
     if (succeeded)
         return;
-    log_line(LOG_ERROR, "OpenSSL cannot compute SHA-256");
+    dev_error_t err;
+    (void)dev_crypto_fail("compute SHA-256", &err);
+    log_line(LOG_ERROR, "%s", err.message);
     abort();
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/crypto.h"
 #include "proto/wire/wire.h"
 #include "server/log.h"
 
@@ -25,13 +26,27 @@ static void require(bool succeeded)
 {
     if (succeeded)
         return;
-    log_line(LOG_ERROR, "OpenSSL cannot compute AES-GCM");
+    dev_error_t err;
+    (void)dev_crypto_fail("compute AES-GCM", &err);
+    log_line(LOG_ERROR, "%s", err.message);
     abort();
 }
 
 static void choose_secret(void)
 {
     require(RAND_bytes(secret, sizeof secret) == 1);
+}
+
+dev_status_t verifier_check_openssl(dev_error_t *err)
+{
+    DEV_TRY(dev_crypto_start(err));
+    uint8_t key[sizeof secret];
+    if (RAND_bytes(key, sizeof key) != 1)
+        return dev_crypto_fail("make a random key", err);
+    EVP_CIPHER_CTX *mac = EVP_CIPHER_CTX_new();
+    bool works = mac && EVP_EncryptInit_ex(mac, EVP_aes_128_gcm(), NULL, key, NULL);
+    EVP_CIPHER_CTX_free(mac);
+    return works ? DEV_OK : dev_crypto_fail("compute AES-GCM", err);
 }
 
 /* Each user has their own, so a read's speed tells nothing of what others have loaded. */

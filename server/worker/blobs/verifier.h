@@ -6,6 +6,7 @@
 #ifndef DEV_SERVER_WORKER_BLOBS_VERIFIER_H
 #define DEV_SERVER_WORKER_BLOBS_VERIFIER_H
 
+#include "proto/base/error.h"
 #include "server/store/digest.h"
 
 #define FINGERPRINT_BYTES 16
@@ -18,6 +19,9 @@ typedef struct {
     uint8_t expected[FINGERPRINT_BYTES]; /* unless it is hashing */
     const char *user;
 } verifier_t;
+
+/* Tries all that the daemon needs of OpenSSL. A process calls it before it serves. */
+dev_status_t verifier_check_openssl(dev_error_t *err);
 
 /* Starts on a blob of that user's, whose name it borrows. Bytes from the store may be judged by
  * their fingerprint; a client's are always hashed. */
