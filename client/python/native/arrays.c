@@ -34,9 +34,12 @@ static PyObject *py_memory_copy(PyObject *Py_UNUSED(self), PyObject *args)
 
 static PyObject *py_memory_equals(PyObject *Py_UNUSED(self), PyObject *args)
 {
-    const char *data, *copy;
+    const char *data;
+    PyObject *bytes;
+    char *copy;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "O&y#", to_address, &data, &copy, &size))
+    if (!PyArg_ParseTuple(args, "O&S", to_address, &data, &bytes) ||
+        PyBytes_AsStringAndSize(bytes, &copy, &size) != 0)
         return NULL;
     return PyBool_FromLong(size == 0 || memcmp(data, copy, size) == 0);
 }

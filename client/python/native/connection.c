@@ -196,11 +196,11 @@ static PyObject *connection_close(PyObject *self, PyObject *Py_UNUSED(args))
     connection_t *connection = (connection_t *)self;
     connection->closing = true;
     if (connection->process != forks || held_by_this_thread(connection))
-        Py_RETURN_NONE;
+        return none_if(true);
     if (!take_turn(connection, true))
         return NULL;
     connection_release(connection);
-    Py_RETURN_NONE;
+    return none_if(true);
 }
 
 static PyObject *connection_closed(PyObject *self, PyObject *Py_UNUSED(args))
@@ -218,7 +218,7 @@ static PyObject *connection_end_with(PyObject *self, PyObject *Py_UNUSED(args))
     connection_t *connection = (connection_t *)self;
     if (connection->process == forks && held_by_this_thread(connection))
         connection_release(connection);
-    Py_RETURN_NONE;
+    return none_if(true);
 }
 
 static void connection_dealloc(PyObject *self)

@@ -9,11 +9,19 @@
 #define DEV_PYTHON_NATIVE_H
 
 #define Py_LIMITED_API 0x030A0000
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <pthread.h>
 
 #include "devclient.h"
+
+/* What is built with any Python's headers must run on 3.10. From 3.12 these macros return their
+ * object without a reference, which crashes 3.10 and 3.11. A format with "#" must not be used
+ * either: it needs PY_SSIZE_T_CLEAN up to 3.12, which the headers of 3.13 ignore. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
 
 /* ---- module.c -------------------------------------------------------------------------------- */
 
