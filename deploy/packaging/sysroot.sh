@@ -71,13 +71,17 @@ build_with_cmake() {
     cmake --build "$1/out" --parallel "$(nproc)" --target install
 }
 
-# Debian's static libzmq needs Kerberos, which has no static form.
+# Debian's static libzmq needs Kerberos, which has no static form. In a cross build, which every one
+# with toolchain.cmake is, libzmq skips the probes that run a program, and silently does without
+# keepalive, close-on-exec and thread names. So it is told what Linux and glibc 2.28 have.
 build_libzmq() {
+    local probes=(SO_KEEPALIVE TCP_KEEP{CNT,IDLE,INTVL} {SOCK,O,EVENTFD}_CLOEXEC PTHREAD_SETNAME_2)
+    probes=("${probes[@]/#/-DZMQ_HAVE_}")
     get_source libzmq zeromq3 "$texts/LGPL-3" "$texts/GPL-3"
     PKG_CONFIG_LIBDIR=/nonexistent build_with_cmake libzmq -DBUILD_SHARED=OFF -DBUILD_TESTS=OFF \
         -DWITH_DOCS=OFF -DENABLE_DRAFTS=OFF -DENABLE_WS=OFF -DWITH_LIBBSD=OFF -DENABLE_PRECOMPILED=OFF \
         -DENABLE_CURVE=ON -DWITH_LIBSODIUM=ON -DSODIUM_INCLUDE_DIRS="$prefix/include" \
-        -DSODIUM_LIBRARIES="$prefix/lib/libsodium.a" -DZMQ_CV_IMPL=pthreads
+        -DSODIUM_LIBRARIES="$prefix/lib/libsodium.a" -DZMQ_CV_IMPL=pthreads "${probes[@]/%/=1}"
 }
 
 # Debian's static jansson is not fit for a shared library.
@@ -110,7 +114,7 @@ unpack msgpack-c libmsgpack-dev libmsgpackc.a
 unpack inih libinih-dev libinih.a
 unpack openssl libssl-dev libcrypto.a "$texts/Apache-2.0"
 cp "$prefix/include/$arch-linux-gnu/openssl"/* "$prefix/include/openssl"
-private_apt download libpython3.11-dev # the wheel keeps to the stable ABI, so any version's will do
+private_apt download libpython3.11-dev # the wheel keeps to the stable ABI of 3.10
 dpkg-deb --extract libpython3.11-dev_*.deb python
 cp -r python/usr/include/python3.11 "$prefix/include/python"
 cp "python/usr/include/$arch-linux-gnu/python3.11/pyconfig.h" "$prefix/include/python"

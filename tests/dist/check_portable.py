@@ -1,8 +1,11 @@
 """The tarballs, packages and wheels of `./run dist` need glibc 2.28 and nothing else."""
 
+import json
 import os
 import re
 import shutil
+import socket
+import subprocess
 import sys
 import tempfile
 import zipfile
@@ -11,8 +14,9 @@ from pathlib import Path
 
 import pytest
 from consumer import PRODUCT, must, with_find_package, with_pkg_config
-from harness import Daemon, json_lines, run
+from harness import PATIENCE, ROOT, Daemon, eventually, json_lines, run
 from release import ARCHS, HOST, JOB, Release, artifact
+from test_libraries import NO_ALGORITHMS
 
 GLIBC = {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 GLIBC |= {"ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1"}
@@ -150,6 +154,64 @@ def test_each_client_talks_to_each_daemon_with_keys(releases, release, tmp_path)
             assert json_lines(result)[0]["verified"]
 
 
+def has_keepalive(local_port, remote_port):
+    """Whether that end of a loopback connection has its keepalive timer set."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    ends = [f"0100007F:{port:04X}" for port in (local_port, remote_port)]
+    return any(row[1:3] == ends and row[5].startswith("02:") for row in rows)
+
+
+def inheritable(pid):
+    """The descriptors that a program which that process starts would get, but the first three."""
+    found = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        flags = int(re.search(r"flags:\s+(\d+)", path.read_text())[1], 8)
+        if int(path.name) > 2 and not flags & os.O_CLOEXEC:
+            found.append(os.readlink(f"/proc/{pid}/fd/{path.name}"))
+    return found
+
+
+def test_the_daemon_s_libzmq_has_keepalive_and_close_on_exec(release, tmp_path):
+    with serve(release, tmp_path) as daemon:
+        port = int(daemon.endpoint.rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port), PATIENCE) as peer:
+            assert peer.recv(1)  # libzmq greets once it has set the connection up
+            eventually(lambda: has_keepalive(port, peer.getsockname()[1]))
+            assert inheritable(daemon.process.pid) == []
+
+
+def test_the_client_s_libzmq_has_keepalive_and_close_on_exec(release):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        port = server.getsockname()[1]
+        command = [release.runnable(release.devctl), "-e", f"127.0.0.1:{port}", "ping"]
+        with subprocess.Popen(command) as client:
+            try:
+                peer, (_, client_port) = server.accept()
+                with peer:
+                    assert peer.recv(1)
+                    eventually(lambda: has_keepalive(client_port, port))
+                    assert inheritable(client.pid) == []
+            finally:
+                client.kill()
+
+
+def test_the_host_s_openssl_configuration_is_not_read(release, tmp_path):
+    (tmp_path / "openssl.cnf").write_text(NO_ALGORITHMS)
+    environment = {
+        "_native.connect(False, None, None, None, None, None, 0, True)SSL_CONF": str(
+            tmp_path / "openssl.cnf"
+        )
+    }
+    size = 1 << 17  # enough to be given a fingerprint
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    checkpoint = tmp_path / "model.safetensors"
+    checkpoint.write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
+    with serve(release, tmp_path / "state", env=environment) as daemon:
+        devctl = (release.runnable(release.devctl), "-e", daemon.endpoint)
+        must(*devctl, "module", "load", "model", checkpoint, env=environment)
+
+
 @pytest.mark.parametrize(
     ("cpu", "isa", "cases"),
     [("cortex-a72", "neon", "*"), ("neoverse-n1", "neon_dot", "*matmul.*int8*")],
@@ -231,3 +293,44 @@ def test_the_wheel_installs_offline_and_multiplies(native, tmp_path):
             sys.executable, "-c", script, cwd=tmp_path, env={"DEVD_ENDPOINT": daemon.endpoint}
         )
     assert output == f"{tmp_path}/devclient/__init__.py [[2.0, 3.0], [6.0, 11.0]]\n"
+
+
+def conda_python(package):
+    prefix = ROOT / "build" / "check" / package.replace("=", "-")
+    if not prefix.exists():
+        create = ("create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge")
+        must("micromamba", *create, package, timeout=1200)
+    return prefix
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
+def test_the_extension_runs_on_3_10_when_built_with_later_headers(native, tmp_path, version):
+    headers = conda_python(f"python={version}") / "include" / f"python{version}"
+    includes = [f"-I{folder}" for folder in (headers, ROOT, native.prefix / "include")]
+    sources = (ROOT / "client" / "python" / "native").glob("*.c")
+    inputs = (*includes, *sources, native.prefix / "lib" / "libdevclient.a", "-ldl", "-lrt", "-lm")
+    must(native.tool("gcc"), "-shared", "-fPIC", *inputs, "-pthread", "-o", tmp_path / "_native.so")
+    script = """if True:
+        import ctypes, sys, _native
+        data = ctypes.create_string_buffer(b"abc")
+        print([_native.memory_equals(ctypes.addressof(data), each) for each in (b"abc", b"abd")])
+        connection = OPEN
+        counts = []
+        for _ in range(3):
+            for _ in range(100):
+                with connection:
+                    pass
+            counts.append(sys.getrefcount(None))
+        print(counts[2] - counts[1])
+    """
+    python = conda_python("python=3.10") / "bin" / "python"
+    with serve(native, tmp_path / "state") as daemon:
+        output = must(python, "-c", script, cwd=tmp_path, env={"DEVD_ENDPOINT": daemon.endpoint})
+    assert output == "[True, False]\n0\n"
+
+
+def test_a_free_threaded_python_is_refused_by_name(tmp_path):
+    python = conda_python("python-freethreading=3.13") / "bin" / "python"
+    options = ("-DSKBUILD=2", "-DDEVD_DAEMON=OFF", f"-DPython_EXECUTABLE={python}")
+    result = run("cmake", "-S", ROOT, "-B", tmp_path, *options)
+    assert result.returncode == 1 and "is a free-threaded Python" in " ".join(result.stderr.split())
