@@ -26,7 +26,7 @@ static inline void set_non_finite(const dev_operand_t *operand, int64_t row, int
         const uint8_t infinity = value < 0 ? 0xFC : 0x7C;
         ((uint8_t *)operand->data)[row * columns + column] = isnan(value) ? 0x7F : infinity;
     } else if (dev_dtype_is_mx(dtype)) {
-        const int64_t block = row * dev_row_scale_bytes(dtype, columns) + column / DEV_MX_BLOCK;
+        const size_t block = row * dev_row_scale_bytes(dtype, columns) + column / DEV_MX_BLOCK;
         ((uint8_t *)operand->scales)[block] = DEV_E8M0_NAN;
     } else if (dtype == DEV_QINT8) {
         set_row_scale(operand, row, NAN);

@@ -387,7 +387,7 @@ static void only_the_row_that_can_overflow_is_summed_again(void **state)
         dev_op_t op = matmul_case_build(
             &(matmul_case_t){i & 4 ? DEV_BF16 : DEV_F32, DEV_MXFP8, DEV_F32, 0, m, N, K,
                              .transpose_a = transpose_a, .transpose_b = true});
-        for (int64_t at = 0; at < N * K; at++)
+        for (int64_t at = 0; at < (int64_t)N * K; at++)
             set_scaled(&op.in[DEV_IN_B], at / K, at % K, 4, 0);
         for (int64_t at = 0; at < m * K; at++) {
             const int64_t row = at / K, k = at % K;
