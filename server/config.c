@@ -32,8 +32,7 @@ static char *next_line(char *out_text, int capacity, void *context)
 /* What follows the name, without its quotes or a comment. */
 static char *value_of(char *line)
 {
-    char *value = line + strcspn(line, "=:") + 1;
-    value += strspn(value, " \t");
+    char *value = dev_lines_trim(line + strcspn(line, "=:") + 1);
     char *end = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
     if (end && strchr(";#", end[1 + strspn(end + 1, " \t")])) {
         *end = '\0';
@@ -41,10 +40,8 @@ static char *value_of(char *line)
     }
     for (end = value; *end && !(strchr(";#", *end) && strchr(" \t", end[-1]));)
         end++;
-    while (end > value && strchr(" \t", end[-1]))
-        end--;
     *end = '\0';
-    return value;
+    return dev_lines_trim(value);
 }
 
 /* A relative path starts at the file's folder, wherever the daemon is started. */
@@ -67,12 +64,8 @@ static dev_status_t apply_path(const config_t *config, const setting_t *setting,
 static dev_status_t apply_list(const setting_t *setting, char *value, options_t *options,
                                dev_error_t *err)
 {
-    for (char *item; (item = strsep(&value, ","));) {
-        item += strspn(item, " \t");
-        for (char *end = item + strlen(item); end > item && strchr(" \t", end[-1]);)
-            *--end = '\0';
-        DEV_TRY(setting_apply(setting, setting->name, item, options, err));
-    }
+    for (char *item; (item = strsep(&value, ","));)
+        DEV_TRY(setting_apply(setting, setting->name, dev_lines_trim(item), options, err));
     return DEV_OK;
 }
 

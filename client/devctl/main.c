@@ -1,21 +1,55 @@
 /* devctl: the command-line client. */
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/devctl/cli/child.h"
 #include "client/devctl/cli/command_line.h"
 #include "client/devctl/cli/fleet/fleet.h"
 #include "client/devctl/cli/help.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
+#include "client/devctl/cli/record.h"
+#include "client/devctl/cli/signals.h"
 
 #define EXIT_USAGE 2
 
+/* In the order of the help. */
+#define COMMANDS(X)                                                                                \
+    X(ctl_info_command)                                                                            \
+    X(ctl_ping_command)                                                                            \
+    X(ctl_top_command)                                                                             \
+    X(ctl_end_command)                                                                             \
+    X(ctl_doctor_command)                                                                          \
+    X(ctl_keygen_command)                                                                          \
+    X(ctl_kernels_command)                                                                         \
+    X(ctl_tune_command)                                                                            \
+    X(ctl_module_load_command)                                                                     \
+    X(ctl_module_save_command)                                                                     \
+    X(ctl_module_move_command)                                                                     \
+    X(ctl_module_drop_command)                                                                     \
+    X(ctl_module_list_command)                                                                     \
+    X(ctl_module_show_command)                                                                     \
+    X(ctl_bench_matmul_command)                                                                    \
+    X(ctl_bench_quantize_command)                                                                  \
+    X(ctl_bench_dequantize_command)                                                                \
+    X(ctl_bench_activate_command)                                                                  \
+    X(ctl_bench_gather_command)                                                                    \
+    X(ctl_bench_sum_command)                                                                       \
+    X(ctl_bench_copy_command)                                                                      \
+    X(ctl_bench_latency_command)                                                                   \
+    X(ctl_bench_layer_command)                                                                     \
+    X(ctl_test_command)                                                                            \
+    X(ctl_recipe_command)
+
+#define DECLARATION(command) extern const ctl_command_t command;
+#define ADDRESS(command)     &(command),
+COMMANDS(DECLARATION)
+static const ctl_command_t *const commands[] = {COMMANDS(ADDRESS) NULL};
+
 static ctl_context_t context;
 static ctl_command_line_t line;
-static ctl_fleet_t fleet;
+static ctl_fleet_t fleet = {.info = &ctl_info_command};
 
 static const ctl_option_t shared_options[] = {
     {"--endpoint", "ENDPOINT",
@@ -35,7 +69,7 @@ static const ctl_option_t shared_options[] = {
      .duration_ns = &context.target.timeout_ns},
     {"--parallel", "N",
      "Of several nodes or devices, how many at a time (default 1 for a benchmark)",
-     .integer = &fleet.parallel, .least = 1, .most = 256},
+     .integer = &fleet.parallel, .least = 1, .most = CTL_MAX_CHILDREN},
     {"--json", NULL, "Print one JSON object a line", .flag = &context.report.json},
     {"--help", NULL, "Show the help", .flag = &line.help, .alias = "-h"},
     {"--version", NULL, "Show the version", .flag = &line.version},
@@ -83,9 +117,10 @@ static dev_status_t run_command(const ctl_command_t *command, dev_error_t *err)
 
 static dev_status_t run(int argc, char **argv, dev_error_t *err)
 {
-    DEV_TRY(ctl_command_line_parse(&line, argc, argv, shared_options, err));
+    line = (ctl_command_line_t){.commands = commands, .shared = shared_options};
+    DEV_TRY(ctl_command_line_parse(&line, argc, argv, err));
     if (line.help)
-        ctl_help_print(&line, shared_options);
+        ctl_help_print(&line);
     else if (line.version)
         printf("devctl %s\n", dev_version());
     else if (context.target.local && (fleet.endpoints.count || fleet.hosts_file))
@@ -99,9 +134,7 @@ static dev_status_t run(int argc, char **argv, dev_error_t *err)
 int main(int argc, char **argv)
 {
     occupy_standard_descriptors();
-    /* A closed pipe or a file size limit is then a failed write, which unwinds like any error. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    ctl_signals_init();
 
     dev_error_t err;
     dev_status_t status = run(argc, argv, &err);

@@ -56,6 +56,12 @@ void dev_text_sanitize(char *text);
  * have. For text that is looked up or passed on: whatever shows it must still make it printable. */
 void dev_text_copy_name(char *out_text, size_t capacity, const char *text, size_t size);
 
+/* Checks that the bytes of a text file are UTF-8, and steps over a byte order mark. The error names
+ * the line, and does not repeat it. */
+dev_status_t dev_text_read_utf8(const char **text, size_t *size, dev_error_t *err);
+
+#define DEV_BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* The same JSON, with \uXXXX for each unprintable character but the newlines between values. The
  * caller frees it. NULL if the host is out of memory. */
 char *dev_text_escape_json(const char *json);

@@ -7,10 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UTF8_MARK "\xef\xbb\xbf"
-#define NO_BREAK  "\xc2\xa0"
-#define BLANKS    " \t\f\v"
-
 static dev_status_t cannot_read(const dev_lines_t *lines, dev_error_t *err)
 {
     int cause = errno;
@@ -40,44 +36,20 @@ static dev_status_t read_all(dev_lines_t *lines, int fd, dev_error_t *err)
     return DEV_OK;
 }
 
-static dev_status_t check_encoding(const dev_lines_t *lines, dev_error_t *err)
-{
-    const char *text = lines->text;
-    bool marked = strncmp(text, "\xff\xfe", 2) == 0 || strncmp(text, "\xfe\xff", 2) == 0;
-    if (marked || (lines->size >= 4 && ((!text[1] && !text[3]) != (!text[0] && !text[2]))))
-        return dev_fail(err, DEV_ERR_FORMAT, "%s is in UTF-16: save it as UTF-8", lines->path);
-    if (strlen(text) != lines->size)
-        return dev_fail(err, DEV_ERR_FORMAT, "%s is not text: byte %zu is zero", lines->path,
-                        strlen(text));
-    return DEV_OK;
-}
-
-/* Text that is copied from a web page has them. What they free is left as zeros. */
-static void flatten_no_break_spaces(dev_lines_t *lines)
-{
-    char *to = lines->text;
-    for (const char *from = to; *from; to++) {
-        bool no_break = strncmp(from, NO_BREAK, strlen(NO_BREAK)) == 0;
-        *to = (char)(no_break ? ' ' : *from);
-        from += no_break ? strlen(NO_BREAK) : 1;
-    }
-    memset(to, 0, (size_t)(lines->text + lines->size - to));
-}
-
 dev_status_t dev_lines_open(dev_lines_t *lines, const char *path, dev_error_t *err)
 {
-    *lines = (dev_lines_t){.path = path};
+    *lines = (dev_lines_t){.path = path ? path : "standard input"};
     /* A FIFO that nobody writes to must not hold the caller up. */
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : STDIN_FILENO;
     if (fd < 0)
         return cannot_read(lines, err);
     dev_status_t status = read_all(lines, fd, err);
-    close(fd);
-    if (status == DEV_OK)
-        status = check_encoding(lines, err);
-    if (status == DEV_OK)
-        flatten_no_break_spaces(lines);
-    else
+    if (path)
+        close(fd);
+    const char *text = lines->text;
+    if (status == DEV_OK && dev_text_read_utf8(&text, &(size_t){lines->size}, err) != DEV_OK)
+        status = dev_error_prefix(err, "%s: ", lines->path);
+    if (status != DEV_OK)
         dev_lines_close(lines);
     lines->next = lines->text;
     return status;
@@ -99,13 +71,33 @@ char *dev_lines_next(dev_lines_t *lines)
     char *end = line + strcspn(line, "\r\n");
     lines->next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
     lines->number++;
-    while (end > line && strchr(BLANKS, end[-1]))
-        end--;
     *end = '\0';
-    /* On any line, since files get joined with cat. */
-    if (strncmp(line, UTF8_MARK, strlen(UTF8_MARK)) == 0)
-        line += strlen(UTF8_MARK);
-    return line + strspn(line, BLANKS);
+    return dev_lines_trim(line);
+}
+
+/* The length of the blank at `text`, or 0. A byte order mark counts, on any line, since files get
+ * joined with cat. */
+static size_t blank_size(const char *text)
+{
+    static const char *const blanks[] = {" ", "\t", "\f", "\v", "\u00A0", DEV_BYTE_ORDER_MARK};
+    for (size_t i = 0; i < DEV_COUNT(blanks); i++)
+        if (strncmp(text, blanks[i], strlen(blanks[i])) == 0)
+            return strlen(blanks[i]);
+    return 0;
+}
+
+char *dev_lines_trim(char *text)
+{
+    while (blank_size(text))
+        text += blank_size(text);
+    char *end = text;
+    for (char *at = text; *at;) {
+        size_t blank = blank_size(at);
+        at += DEV_MAX(blank, 1);
+        end = blank ? end : at;
+    }
+    *end = '\0';
+    return text;
 }
 
 dev_status_t dev_lines_blame(const dev_lines_t *lines, dev_error_t *err)

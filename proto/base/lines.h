@@ -1,6 +1,6 @@
-/* A small text file that people edit, a line at a time. A byte order mark, any kind of line end and
- * a missing last one are all fine, and a no-break space is a space. No error repeats what the file
- * holds, which may be a secret. */
+/* A small UTF-8 file that people edit, a line at a time. A byte order mark, any kind of line end
+ * and a missing last one are all fine. No error repeats what the file holds, which may be a secret.
+ */
 #ifndef DEV_PROTO_BASE_LINES_H
 #define DEV_PROTO_BASE_LINES_H
 
@@ -18,7 +18,8 @@ typedef struct {
     size_t size;
 } dev_lines_t;
 
-/* Reads the whole file, and borrows `path`. On failure there is nothing to close. */
+/* Reads the whole file, and borrows `path`. NULL is standard input. On failure there is nothing to
+ * close. */
 dev_status_t dev_lines_open(dev_lines_t *lines, const char *path, dev_error_t *err);
 
 /* Wipes the text before freeing it. */
@@ -26,6 +27,9 @@ void dev_lines_close(dev_lines_t *lines);
 
 /* The next line without the blanks around it, which the caller may change; NULL after the last. */
 char *dev_lines_next(dev_lines_t *lines);
+
+/* Cuts the blanks from both ends, in place. */
+char *dev_lines_trim(char *text);
 
 /* Puts "PATH:LINE: " before the message, and returns its status. */
 dev_status_t dev_lines_blame(const dev_lines_t *lines, dev_error_t *err);

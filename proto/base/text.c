@@ -1,12 +1,13 @@
-/* Makes someone else's text safe to show. */
+/* UTF-8: checking it, and making someone else's text safe to show. */
 #include "proto/base/error.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of the UTF-8 character at `text`, or 0 if the bytes there are not one. */
-static size_t decode(const char *text, uint32_t *out_code)
+/* The length of the UTF-8 character at `text`, within `most` bytes, or 0 if the bytes there are not
+ * one. */
+static size_t decode(const char *text, size_t most, uint32_t *out_code)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *at = (const unsigned char *)text;
@@ -20,13 +21,33 @@ static size_t decode(const char *text, uint32_t *out_code)
                                     : 0;
     uint32_t code = at[0] & (0x7FU >> length);
     for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xC0) != 0x80)
+        if (i == most || (at[i] & 0xC0) != 0x80)
             return 0;
         code = code << 6 | (at[i] & 0x3FU);
     }
     *out_code = code;
     bool surrogate = code >= 0xD800 && code <= 0xDFFF;
     return code >= least[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+dev_status_t dev_text_read_utf8(const char **text, size_t *size, dev_error_t *err)
+{
+    for (size_t at = 0, line = 1, length; at < *size; at += length) {
+        uint32_t code;
+        length = decode(*text + at, *size - at, &code);
+        if (length == 0 || code == 0)
+            return dev_fail(err, DEV_ERR_FORMAT,
+                            "line %zu is not valid UTF-8 text: if the file is in UTF-16 or another "
+                            "encoding, save it as UTF-8",
+                            line);
+        line += code == '\n';
+    }
+    size_t mark = strlen(DEV_BYTE_ORDER_MARK);
+    if (*size >= mark && memcmp(*text, DEV_BYTE_ORDER_MARK, mark) == 0) {
+        *text += mark;
+        *size -= mark;
+    }
+    return DEV_OK;
 }
 
 /* C0, DEL and C1. */
@@ -47,7 +68,7 @@ static void replace(char *text, bool (*is_unwanted)(uint32_t code))
 {
     while (*text) {
         uint32_t code;
-        size_t length = decode(text, &code);
+        size_t length = decode(text, SIZE_MAX, &code);
         if (length == 0 || is_unwanted(code))
             *text++ = '?';
         else
@@ -89,7 +110,7 @@ char *dev_text_escape_json(const char *json)
         return NULL;
     while (*json) {
         uint32_t code;
-        size_t length = decode(json, &code);
+        size_t length = decode(json, SIZE_MAX, &code);
         if (length == 0)
             *end++ = '?';
         else if (code != '\n' && is_unprintable(code))

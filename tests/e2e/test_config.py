@@ -73,9 +73,10 @@ def test_every_flag_is_a_setting_and_is_documented(tmp_path):
         ("listen = *\n", "beyond loopback"),
         pytest.param("#" + "x" * 9000 + "\nkey = " + "x" * 9000, ":2: key is longer", id="long"),
         pytest.param("#" * (5 << 20), "larger than the limit of 4 MiB", id="huge"),
-        ("lease = 1".encode("utf-16"), "is in UTF-16: save it as UTF-8"),
+        ("lease = 1".encode("utf-16"), "is in UTF-16 or another encoding, save it as UTF-8"),
         ("lease = 1".encode("utf-16-be"), "is in UTF-16"),
-        (b"lease = 1\n\0threads = 0", "is not text"),
+        (b"lease = 1\n\0threads = 0", "line 2 is not valid UTF-8 text"),
+        ("state-dir = caf\xe9".encode("cp1252"), "line 1 is not valid UTF-8 text"),
     ],
 )
 def test_a_fault_is_named_with_its_line(tmp_path, text, message):

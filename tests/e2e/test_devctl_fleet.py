@@ -98,7 +98,7 @@ def test_a_bad_device_fails_alone(fault, cause):
         "{0}\n{1}\n",
         "\ufeff# rack 3\r\n\r\n  {0}\t# the good one\r\n{1}",
         "{0}\r{1}\r",
-        "\u00a0{0}\u00a0# pasted\n{1}\u00a0",
+        "\u00a0{0} # pasted\n{1}\u00a0",
         "{0} " + "#" * 40 + "\n\ufeff{1}\n",
     ],
 )

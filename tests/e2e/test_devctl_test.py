@@ -90,15 +90,9 @@ def test_filters_and_names_add_up():
     "content",
     [
         f"{A}\n{B}".encode(),
-        f"\ufeff{A}\r\n\r\n{B}\r\n\x1a".encode(),
+        f"\ufeff{A}\r\n\r\n{B} \r\n".encode(),
         f"{A}\r{B}\r".encode(),
-        f"{A}\r\n{B}\r\n".encode("utf-16"),
-        f"{A}\n{B}\n".encode("utf-16-be"),
-        f"# to try, in each case\n  {B}\t# slow\n{A.upper()}\u00a0\n{B}\n".encode(),
-        f'"{A}", \u201c{B}\u201d,\n'.encode(),
-        f"{A},failed,cast,f32\n{B},timed out,matmul,int8\n".encode(),
-        f'Run 7\n\nnote;Case;x\n"a;\nb";{A};1\n;;\n;"{B}"\n'.encode(),
-        f"case\tr\xe9sultat\n{A}\t\xe9chec\n{B}\t\n".encode("cp1252"),
+        f"# r\xe9sultat\n  {B}\t# slow\n{A.upper()}\u00a0\n{B}\n".encode(),
     ],
 )
 def test_a_names_file_as_people_save_it(tmp_path, content):
@@ -113,13 +107,17 @@ def test_names_from_standard_input():
 @pytest.mark.parametrize(
     "content, message",
     [
-        (f"{A}\r\n\r\n{B[:-1]}2\r\n".encode(), f'line 3: no case matches "{B[:-1]}2"; did you'),
+        (f"{A}\r\n\r\n{B[:-1]}2\r\n".encode(), f'names:3: no case matches "{B[:-1]}2"; did you'),
         (b"# nothing\n", "names no case"),
-        (b"PK\x03\x04\x14\x00\x06\x00", "not text"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "not valid UTF-8"),
+        (f"{A}\r\n".encode("utf-16"), "line 1 is not valid UTF-8 text: if the file is in UTF-16"),
+        (f"{A}\n".encode("utf-16-be"), "save it as UTF-8"),
+        (f"{A}\n# r\xe9sultat\n".encode("cp1252"), "line 2 is not valid UTF-8"),
+        (f"case,outcome\n{A},failed\n".encode(), 'names:1: "case,outcome" is not one name'),
         (b"x" * 100_000, "no case matches"),
-        (b"\n" * (17 << 20), "larger than 16 MiB"),
+        (b"\n" * (5 << 20), "larger than the limit of 4 MiB"),
     ],
-    ids=["typo", "empty", "workbook", "long", "huge"],
+    ids=["typo", "empty", "workbook", "utf-16", "utf-16-be", "cp1252", "table", "long", "huge"],
 )
 def test_a_bad_names_file(tmp_path, content, message):
     (tmp_path / "names").write_bytes(content)
@@ -202,7 +200,7 @@ def test_the_csv_keeps_text_as_text(mixed):
     assert rows[UNSUPPORTED]["outcome"] == "unsupported" and REASON in rows[UNSUPPORTED]["message"]
     assert rows[WRONG]["kernel"] == "'=cmd|' /C calc'!A0" and b";=" not in raw
     assert not any(cell.startswith(tuple("=+-@")) for row in rows.values() for cell in row.values())
-    assert listed("--cases", mixed[0] / "summary_test_result.csv") == listed(FILLS)
+    assert list(rows) == listed(FILLS)
 
 
 def test_the_junit_file(mixed):

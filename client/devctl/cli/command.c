@@ -2,17 +2,6 @@
 
 #include <string.h>
 
-#define ADDRESS(command) &(command),
-const ctl_command_t *const ctl_commands[] = {CTL_COMMANDS(ADDRESS) NULL};
-
-const ctl_command_t *ctl_command_find(const char *name)
-{
-    const ctl_command_t *const *command = ctl_commands;
-    while (*command && strcmp((*command)->name, name) != 0)
-        command++;
-    return *command;
-}
-
 const char *ctl_command_member(const ctl_command_t *command, const char *family)
 {
     size_t size = strlen(family);
@@ -22,6 +11,7 @@ const char *ctl_command_member(const ctl_command_t *command, const char *family)
 
 dev_status_t ctl_command_run(const ctl_command_t *command, ctl_context_t *context, dev_error_t *err)
 {
+    context->command = command;
     context->report.target = &context->target;
     context->report.sheet = command->sheet;
     context->target.watches_contention = command->sheet && command->sheet->figures;

@@ -1,102 +1,107 @@
-/* Options may come before the command that defines them, so the arguments are read twice: first for
- * the command's name, then for the values. */
+/* Options may come before the command that defines them, so getopt_long() is given the options of
+ * all commands, and reads the arguments twice: for the command's name, then for the values. */
 #include "client/devctl/cli/command_line.h"
 
-#include <ctype.h>
+#include <assert.h>
+#include <getopt.h>
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
+#define MAX_OPTIONS 512
+#define WORD        1 /* getopt's code for an argument that is no option */
+
+/* getopt's tables. */
 typedef struct {
-    char **next; /* the rest of argv */
-    const ctl_option_t *shared;
-    bool only_words; /* "--" has gone by */
-} scanner_t;
+    struct option longs[MAX_OPTIONS + 1];
+    size_t count;
+    dev_text_t shorts;
+} known_t;
 
 /* A word, or an option with its value. */
 typedef struct {
     char *word;
-    dev_text_t name;
+    dev_text_t name; /* as typed */
     const char *value;
-    const ctl_option_t *option; /* NULL if no command has it */
-    const ctl_command_t *owner; /* whose it is, if neither shared nor the given command's */
-} token_t;
+} argument_t;
 
-static void find_option(token_t *token, const ctl_option_t *shared, const ctl_command_t *command)
+static void add_options(known_t *known, const ctl_option_t *options)
 {
-    token->option = ctl_option_find(shared, token->name.text);
-    if (!token->option && command)
-        token->option = ctl_option_find(command->options, token->name.text);
-    for (const ctl_command_t *const *other = ctl_commands; !token->option && *other; other++) {
-        token->option = ctl_option_find((*other)->options, token->name.text);
-        token->owner = token->option ? *other : NULL;
+    for (const ctl_option_t *option = options; option && option->name; option++) {
+        assert(known->count < MAX_OPTIONS);
+        known->longs[known->count++] = (struct option){
+            option->name + 2, option->value ? required_argument : no_argument, NULL, 0};
+        if (option->alias)
+            known->shorts =
+                ctl_text("%s%c%s", known->shorts.text, option->alias[1], option->value ? ":" : "");
     }
 }
 
-static bool next_token(scanner_t *scanner, const ctl_command_t *command, token_t *token)
+/* Set optind to 0 to start. Names are later looked up as typed, which refuses the abbreviations
+ * that getopt accepts: a new option could change what one means. */
+static bool next_argument(const ctl_command_line_t *line, const known_t *known, int argc,
+                          char **argv, bool *only_words, argument_t *out)
 {
-    if (*scanner->next && !scanner->only_words && strcmp(*scanner->next, "--") == 0) {
-        scanner->only_words = true;
-        scanner->next++;
-    }
-    if (!*scanner->next)
-        return false;
-    char *argument = *scanner->next++;
-    *token = (token_t){0};
-    if (scanner->only_words || argument[0] != '-' || !argument[1] ||
-        isdigit((unsigned char)argument[1])) {
-        token->word = argument;
-        return true;
-    }
+    int at = DEV_MAX(optind, 1);
+    int code = *only_words ? -1 : getopt_long(argc, argv, known->shorts.text, known->longs, NULL);
+    *only_words = code == -1;
+    *out = (argument_t){0};
+    if (code == -1 || code == WORD)
+        return (out->word = code == WORD ? optarg : optind < argc ? argv[optind++] : NULL);
 
-    size_t size = strcspn(argument, "=");
-    const ctl_option_t *letter = ctl_option_find(scanner->shared, ctl_text("%.2s", argument).text);
-    if (letter && letter->value &&
-        !ctl_option_find(scanner->shared, ctl_text("-%s", argument).text))
-        size = 2; /* -dcpu:0, but not a long option that lacks a dash */
-    token->name = dev_text_printable(argument, size);
-    find_option(token, scanner->shared, command);
-    if (argument[size])
-        token->value = argument + size + (argument[size] == '=');
-    else if (token->option && token->option->value && *scanner->next &&
-             strncmp(*scanner->next, "--", 2) != 0)
-        token->value = *scanner->next++;
+    /* -dcpu:0 is a short option with its value, but -device is a long one that lacks a dash. */
+    const char *typed = argv[at], *equals = strchr(typed, '=');
+    bool is_short = code && code != '?' && code != ':' &&
+                    !ctl_option_find(line->shared, ctl_text("-%s", typed).text);
+    out->name = is_short ? ctl_text("-%c", code) : dev_text_printable(typed, strcspn(typed, "="));
+    out->value = code == '?' && equals ? equals + 1 : optarg;
+    if (optarg && optarg == argv[at + 1] && strncmp(optarg, "--", 2) == 0) {
+        out->value = NULL; /* that is the next option */
+        optind--;
+    }
     return true;
 }
 
-static bool is_named(const token_t *token, const char *name)
+/* The first command that has the option, or NULL. */
+static const ctl_command_t *owner_of(const ctl_command_line_t *line, const char *name)
 {
-    return token->option && strcmp(token->option->name, name) == 0;
+    const ctl_command_t *const *each = line->commands;
+    while (*each && !ctl_option_find((*each)->options, name))
+        each++;
+    return *each;
 }
 
-static dev_status_t refuse_option(const token_t *token, const ctl_option_t *shared,
-                                  const ctl_command_t *command, dev_error_t *err)
+static dev_status_t refuse_option(const ctl_command_line_t *line, const char *name,
+                                  dev_error_t *err)
 {
-    ctl_guess_t guess = {.typed = token->name.text};
-    for (const ctl_command_t *const *each = ctl_commands; *each; each++) {
-        if (command && *each != command)
+    ctl_guess_t guess = {.typed = name};
+    for (const ctl_command_t *const *each = line->commands; *each; each++) {
+        if (line->command && *each != line->command)
             continue;
         for (const ctl_option_t *option = (*each)->options; option && option->name; option++)
             ctl_guess_offer(&guess, option->name);
     }
-    for (const ctl_option_t *option = shared; option->name; option++)
+    for (const ctl_option_t *option = line->shared; option->name; option++)
         ctl_guess_offer(&guess, option->name);
 
-    if (token->owner && command)
-        dev_error_set(err, DEV_ERR_INVALID, "%s is an option of \"%s\", not of \"%s\"",
-                      token->name.text, token->owner->name, command->name);
+    const ctl_command_t *owner = owner_of(line, name);
+    if (owner && line->command)
+        dev_error_set(err, DEV_ERR_INVALID, "%s is an option of \"%s\", not of \"%s\"", name,
+                      owner->name, line->command->name);
     else
-        dev_error_set(err, DEV_ERR_INVALID, "there is no option %s", token->name.text);
+        dev_error_set(err, DEV_ERR_INVALID, "there is no option %s", name);
     return ctl_guess_append(&guess, err);
 }
 
 /* `word` is NULL if the name stopped short. */
-static dev_status_t refuse_command(const char *family, const char *word, dev_error_t *err)
+static dev_status_t refuse_command(const ctl_command_line_t *line, const char *word,
+                                   dev_error_t *err)
 {
+    const char *family = line->family;
     ctl_guess_t guess = {.typed = word ? word : ""};
-    const char *members[32];
+    const char *members[64];
     size_t count = 0;
-    for (const ctl_command_t *const *each = ctl_commands; *each; each++) {
+    for (const ctl_command_t *const *each = line->commands; *each; each++) {
         const char *name = family ? ctl_command_member(*each, family) : (*each)->name;
         if (name && count < DEV_COUNT(members)) {
             members[count++] = name;
@@ -124,71 +129,84 @@ static dev_status_t refuse_command(const char *family, const char *word, dev_err
     return DEV_ERR_INVALID;
 }
 
-static bool is_family(const char *word)
-{
-    for (const ctl_command_t *const *each = ctl_commands; *each; each++)
-        if (ctl_command_member(*each, word))
-            return true;
-    return false;
-}
-
+/* Takes the next word of the command's name. */
 static dev_status_t name_command(ctl_command_line_t *line, const char *word, dev_error_t *err)
 {
-    dev_text_t name = line->family ? ctl_text("%s %s", line->family, word) : ctl_text("%s", word);
-    line->command = ctl_command_find(name.text);
-    return line->command ? DEV_OK : refuse_command(line->family, word, err);
+    const char *family = line->family;
+    if (!family && strcmp(word, "help") == 0) {
+        line->help = true;
+        return DEV_OK;
+    }
+    for (const ctl_command_t *const *each = line->commands; *each; each++) {
+        const char *name = family ? ctl_command_member(*each, family) : (*each)->name;
+        if (name && strcmp(name, word) == 0)
+            line->command = *each;
+        else if (!family && ctl_command_member(*each, word))
+            line->family = word;
+    }
+    return line->command || line->family != family ? DEV_OK : refuse_command(line, word, err);
 }
 
-/* Also counts the words that spell the command's name. */
-static dev_status_t find_command(ctl_command_line_t *line, scanner_t scanner,
-                                 size_t *out_name_words, dev_error_t *err)
+/* The first reading. */
+static dev_status_t find_command(ctl_command_line_t *line, const argument_t *argument,
+                                 dev_error_t *err)
 {
-    for (token_t token; next_token(&scanner, line->command, &token);) {
-        if (!token.word) {
-            line->help |= is_named(&token, "--help");
-            line->version |= is_named(&token, "--version");
-            /* Whether the next word is this option's value cannot be known. */
-            if (!token.option && !line->command)
-                return refuse_option(&token, scanner.shared, NULL, err);
-        } else if (!line->command) {
-            const char *family = line->family;
-            ++*out_name_words;
-            if (!family && strcmp(token.word, "help") == 0)
-                line->help = true;
-            else if (!family && is_family(token.word))
-                line->family = token.word;
-            else
-                DEV_TRY(name_command(line, token.word, err));
-        }
+    if (argument->word)
+        return line->command ? DEV_OK : name_command(line, argument->word, err);
+    const ctl_option_t *shared = ctl_option_find(line->shared, argument->name.text);
+    line->help |= shared && shared->flag == &line->help;
+    line->version |= shared && shared->flag == &line->version;
+    /* Whether the next word is an unknown option's value cannot be known. */
+    return shared || line->command || owner_of(line, argument->name.text)
+               ? DEV_OK
+               : refuse_option(line, argument->name.text, err);
+}
+
+/* The second, after the words of the command's name. */
+static dev_status_t apply(ctl_command_line_t *line, const argument_t *argument, dev_error_t *err)
+{
+    if (!argument->word) {
+        const ctl_option_t *option = ctl_option_find(line->shared, argument->name.text);
+        option = option ? option : ctl_option_find(line->command->options, argument->name.text);
+        return option ? ctl_option_set(option, argument->value, err)
+                      : refuse_option(line, argument->name.text, err);
     }
-    if (!line->command && !line->help && !line->version)
-        return refuse_command(line->family, NULL, err);
+    if (!line->command->arguments)
+        return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes only options, but was given %s",
+                        line->command->name, ctl_text_quoted(argument->word).text);
+    line->words[line->word_count++] = argument->word;
     return DEV_OK;
 }
 
 dev_status_t ctl_command_line_parse(ctl_command_line_t *line, int argc, char **argv,
-                                    const ctl_option_t *shared, dev_error_t *err)
+                                    dev_error_t *err)
 {
-    scanner_t scanner = {.next = argv + (argc > 0), .shared = shared};
-    size_t name_words = 0;
-    *line = (ctl_command_line_t){.words = scanner.next};
-    DEV_TRY(find_command(line, scanner, &name_words, err));
-    if (line->help || line->version || !line->command)
-        return DEV_OK;
+    known_t known = {.shorts = {"-:"}}; /* in the order given, and with no messages */
+    add_options(&known, line->shared);
+    for (const ctl_command_t *const *each = line->commands; *each; each++)
+        add_options(&known, (*each)->options);
 
-    for (token_t token; next_token(&scanner, line->command, &token);) {
-        if (!token.word) {
-            if (!token.option || token.owner)
-                return refuse_option(&token, shared, line->command, err);
-            DEV_TRY(ctl_option_set(token.option, token.value, err));
-        } else if (name_words > 0) {
+    argument_t argument;
+    size_t name_words = 0;
+    optind = 0;
+    for (bool only_words = false;
+         next_argument(line, &known, argc, argv, &only_words, &argument);) {
+        name_words += argument.word && !line->command;
+        DEV_TRY(find_command(line, &argument, err));
+    }
+    if (line->help || line->version)
+        return DEV_OK;
+    if (!line->command)
+        return refuse_command(line, NULL, err);
+
+    line->words = argv + 1;
+    optind = 0;
+    for (bool only_words = false;
+         next_argument(line, &known, argc, argv, &only_words, &argument);) {
+        if (argument.word && name_words > 0)
             name_words--;
-        } else if (line->command->arguments) {
-            line->words[line->word_count++] = token.word;
-        } else {
-            return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes only options, but was given %s",
-                            line->command->name, ctl_text_quoted(token.word).text);
-        }
+        else
+            DEV_TRY(apply(line, &argument, err));
     }
     return DEV_OK;
 }

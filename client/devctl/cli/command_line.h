@@ -4,7 +4,11 @@
 
 #include "client/devctl/cli/command.h"
 
+/* The caller sets the first two fields, and zeroes the rest. */
 typedef struct {
+    const ctl_command_t *const *commands; /* ends with NULL */
+    const ctl_option_t *shared;           /* the options of every command */
+
     const ctl_command_t *command; /* NULL if none was named in full */
     const char *family;           /* "bench", if the command's first word is a family's */
     char **words;                 /* points into argv */
@@ -15,6 +19,6 @@ typedef struct {
 /* Sets the variables of `shared` and of the command's own options, and reorders argv. After a
  * failure, which is always DEV_ERR_INVALID, *line says how much of the command was understood. */
 dev_status_t ctl_command_line_parse(ctl_command_line_t *line, int argc, char **argv,
-                                    const ctl_option_t *shared, dev_error_t *err);
+                                    dev_error_t *err);
 
 #endif

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "client/devctl/cli/output/sheet.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/target.h"
-#include "client/devctl/cli/text.h"
 
 #define ROUNDING_US 0.01
 
-dev_status_t ctl_contention_watch(ctl_contention_t *company, dev_node_t *node,
+dev_status_t ctl_contention_watch(ctl_contention_t *contention, dev_node_t *node,
                                   dev_session_t *session, dev_error_t *err)
 {
     const dev_node_info_t *info;
@@ -17,25 +17,25 @@ dev_status_t ctl_contention_watch(ctl_contention_t *company, dev_node_t *node,
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
         if (strcmp(device->name, dev_session_device(session)->name) == 0) {
-            company->device_ns = device->device_ns;
-            company->other_sessions = DEV_MAX(device->sessions, 1) - 1;
+            contention->device_ns = device->device_ns;
+            contention->other_sessions = DEV_MAX(device->sessions, 1) - 1;
         }
     }
-    return ctl_call(dev_timer_start(session, &company->timer), err);
+    return ctl_call(dev_timer_start(session, &contention->timer), err);
 }
 
-dev_status_t ctl_contention_describe(ctl_contention_t *company, dev_node_t *node,
+dev_status_t ctl_contention_describe(ctl_contention_t *contention, dev_node_t *node,
                                      dev_session_t *session, json_t *result, dev_error_t *err)
 {
     dev_timing_t own = {.size = sizeof own};
-    CTL_TRY(dev_timer_stop(session, company->timer), err);
-    CTL_TRY(dev_timer_finish(session, &company->timer, &own), err);
-    ctl_contention_t before = *company;
-    DEV_TRY(ctl_contention_watch(company, node, session, err));
+    CTL_TRY(dev_timer_stop(session, contention->timer), err);
+    CTL_TRY(dev_timer_finish(session, &contention->timer, &own), err);
+    ctl_contention_t before = *contention;
+    DEV_TRY(ctl_contention_watch(contention, node, session, err));
 
-    uint64_t sessions = DEV_MAX(before.other_sessions, company->other_sessions);
+    uint64_t sessions = DEV_MAX(before.other_sessions, contention->other_sessions);
     double others_us =
-        ((double)company->device_ns - (double)before.device_ns) / 1e3 - own.device_us;
+        ((double)contention->device_ns - (double)before.device_ns) / 1e3 - own.device_us;
     others_us = others_us > ROUNDING_US ? others_us : 0;
     json_object_set_new(result, "shared", json_boolean(sessions || others_us > 0));
     json_object_set_new(result, "other_sessions", json_integer((json_int_t)sessions));

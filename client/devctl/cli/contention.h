@@ -14,11 +14,11 @@ typedef struct {
 } ctl_contention_t;
 
 /* The session has no work queued. */
-dev_status_t ctl_contention_watch(ctl_contention_t *company, dev_node_t *node,
+dev_status_t ctl_contention_watch(ctl_contention_t *contention, dev_node_t *node,
                                   dev_session_t *session, dev_error_t *err);
 
 /* Adds shared, other_sessions and others_device_us to `result`, and watches afresh. */
-dev_status_t ctl_contention_describe(ctl_contention_t *company, dev_node_t *node,
+dev_status_t ctl_contention_describe(ctl_contention_t *contention, dev_node_t *node,
                                      dev_session_t *session, json_t *result, dev_error_t *err);
 
 #endif

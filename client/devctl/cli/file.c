@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/devctl/cli/signals.h"
 #include "proto/base/file.h"
 
 static dev_status_t refuse(const char *verb, const char *path, int cause, dev_error_t *err)
@@ -67,11 +67,9 @@ dev_status_t ctl_file_write(const char *path, const void *data, size_t size, dev
 {
     DEV_TRY(ctl_file_check_writable(path, err));
     /* Ctrl-C waits, so that it leaves no draft behind. */
-    sigset_t all, old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &old);
+    sigset_t old_mask = ctl_signals_block();
     int cause = dev_file_replace(&(dev_draft_t){AT_FDCWD, path, .mode = 0666}, data, size);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    ctl_signals_restore(&old_mask);
     return cause ? refuse("write", path, cause, err) : DEV_OK;
 }
 

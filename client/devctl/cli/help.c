@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 enum { TERM_WIDTH = 24, PAGE_WIDTH = 80 };
 
@@ -63,20 +63,20 @@ static void print_command(const ctl_command_t *command, const ctl_option_t *shar
     print_examples(command->examples);
 }
 
-void ctl_help_print(const ctl_command_line_t *line, const ctl_option_t *shared)
+void ctl_help_print(const ctl_command_line_t *line)
 {
     if (line->command) {
-        print_command(line->command, shared);
+        print_command(line->command, line->shared);
         return;
     }
     dev_text_t family = ctl_text("%s%s", line->family ? line->family : "", line->family ? " " : "");
     printf("Usage: devctl %sCOMMAND [OPTION]...\n\n"
            "Inspect, measure and use the accelerators of a node that runs devd.\n\nCommands:\n",
            family.text);
-    for (const ctl_command_t *const *each = ctl_commands; *each; each++)
+    for (const ctl_command_t *const *each = line->commands; *each; each++)
         if (!line->family || ctl_command_member(*each, line->family))
             print_entry((*each)->name, (*each)->summary);
-    print_options("Options, before or after the command", shared);
+    print_options("Options, before or after the command", line->shared);
     print_examples(overview_examples);
     printf("\n\"devctl %sCOMMAND --help\" gives a command's own options and examples.\n"
            "Exit status: 0 done, 1 failed (a wrong result too), 2 bad usage.\n",

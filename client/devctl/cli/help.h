@@ -5,6 +5,6 @@
 #include "client/devctl/cli/command_line.h"
 
 /* Prints the page for the line's command, else for its family, else the overview. */
-void ctl_help_print(const ctl_command_line_t *line, const ctl_option_t *shared);
+void ctl_help_print(const ctl_command_line_t *line);
 
 #endif

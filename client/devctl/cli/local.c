@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,44 +15,34 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/devctl/cli/child.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/clock.h"
 
 #define FOLDER_NAME "/devctl-XXXXXX"
 #define SOCKET_NAME "/devd"
-#define GREETING    "listening on "
+#define READY       "listening on "
 /* A socket's path holds 107 bytes, and the daemon may put longer names beside its own. */
 #define MAX_PARENT    72
 #define STOP_GRACE_NS (10 * DEV_S)
 
-static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-
-/* The signal handler reads this, so it changes only while those signals are blocked. */
+/* The signal handler reads this, so it changes only while signals are blocked. */
 static struct {
     pid_t owner; /* a forked child leaves the daemon alone */
     pid_t pid;   /* 0: none */
-    int lifeline, output, log;
+    int input, output, log;
     char folder[MAX_PARENT + sizeof FOLDER_NAME];
     char socket[MAX_PARENT + sizeof FOLDER_NAME + sizeof SOCKET_NAME];
-    char greeting[256];
+    char ready_line[256];
 } local;
-
-static sigset_t fatal_set(void)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < DEV_COUNT(fatal_signals); i++)
-        sigaddset(&set, fatal_signals[i]);
-    return set;
-}
 
 /* Returns the daemon's wait status. Makes only calls that are safe in a signal handler. */
 static int end_daemon(void)
 {
     int status = 0;
     int64_t deadline_ns = dev_now_ns() + STOP_GRACE_NS;
-    close(local.lifeline);
+    close(local.input);
     while (waitpid(local.pid, &status, WNOHANG) == 0) {
         if (dev_now_ns() > deadline_ns)
             kill(-local.pid, SIGKILL);
@@ -66,21 +55,15 @@ static int end_daemon(void)
     return status;
 }
 
-static void on_fatal_signal(int number)
+static bool owns_daemon(void)
 {
-    if (local.pid && local.owner == getpid())
-        end_daemon();
-    signal(number, SIG_DFL);
-    raise(number);
+    return local.pid && local.owner == getpid();
 }
 
-static void catch_fatal_signals(void)
+static void end_own_daemon(void)
 {
-    struct sigaction action = {.sa_handler = on_fatal_signal, .sa_mask = fatal_set()}, old;
-    for (size_t i = 0; i < DEV_COUNT(fatal_signals); i++)
-        if (sigaction(fatal_signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(fatal_signals[i], &action, NULL);
-    signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, there would be no status to wait for */
+    if (owns_daemon())
+        end_daemon();
 }
 
 static const char *find_program(char path[PATH_MAX])
@@ -152,11 +135,11 @@ static dev_status_t launch(const char *program, const char *device, dev_error_t 
     int failure = ready ? spawn(program, device, input[0], output[1]) : errno;
     close(input[0]);
     close(output[1]);
-    local.lifeline = input[1];
+    local.input = input[1];
     local.output = output[0];
     if (local.pid)
         return DEV_OK;
-    close(local.lifeline);
+    close(local.input);
     close(local.output);
     close(local.log);
     rmdir(local.folder);
@@ -166,9 +149,9 @@ static dev_status_t launch(const char *program, const char *device, dev_error_t 
                     program, strerror(failure));
 }
 
-/* Reads lines until the daemon's greeting, since a vendor's library may print before it. Returns
- * the endpoint, or NULL at the end of the output or of the time. */
-static const char *await_greeting(int64_t deadline_ns)
+/* Reads lines until the daemon says where it listens, since a vendor's library may print before it.
+ * Returns the endpoint, or NULL at the end of the output or of the time. */
+static const char *await_ready_line(int64_t deadline_ns)
 {
     struct pollfd output = {.fd = local.output, .events = POLLIN};
     size_t used = 0;
@@ -179,13 +162,13 @@ static const char *await_greeting(int64_t deadline_ns)
         if (read(local.output, &byte, 1) != 1)
             break;
         if (byte != '\n') {
-            if (used + 1 < sizeof local.greeting)
-                local.greeting[used++] = byte;
+            if (used + 1 < sizeof local.ready_line)
+                local.ready_line[used++] = byte;
             continue;
         }
-        local.greeting[used] = '\0';
-        if (strncmp(local.greeting, GREETING, strlen(GREETING)) == 0)
-            return local.greeting + strlen(GREETING);
+        local.ready_line[used] = '\0';
+        if (strncmp(local.ready_line, READY, strlen(READY)) == 0)
+            return local.ready_line + strlen(READY);
         used = 0;
     }
     return NULL;
@@ -203,22 +186,13 @@ static void show_log(void)
 /* Returns the daemon's wait status. */
 static int stop(bool failed)
 {
-    sigset_t fatal = fatal_set(), old;
-    pthread_sigmask(SIG_BLOCK, &fatal, &old);
+    sigset_t old_mask = ctl_signals_block();
     int status = end_daemon();
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    ctl_signals_restore(&old_mask);
     if (failed || status != 0)
         show_log();
     close(local.log);
     return status;
-}
-
-static dev_text_t ending_text(int status)
-{
-    if (WIFSIGNALED(status))
-        return ctl_text("was ended by signal %d (%s)", WTERMSIG(status),
-                        strsignal(WTERMSIG(status)));
-    return ctl_text("exited with status %d", WEXITSTATUS(status));
 }
 
 dev_status_t ctl_local_start(const char *device, int64_t timeout_ns, const char **out_endpoint,
@@ -226,16 +200,15 @@ dev_status_t ctl_local_start(const char *device, int64_t timeout_ns, const char 
 {
     char path[PATH_MAX];
     const char *program = find_program(path);
-    sigset_t fatal = fatal_set(), old;
     ctl_progress("starting a private devd");
-    pthread_sigmask(SIG_BLOCK, &fatal, &old);
-    catch_fatal_signals();
+    sigset_t old_mask = ctl_signals_block();
+    ctl_at_signal(end_own_daemon);
     dev_status_t launched = launch(program, device, err);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    ctl_signals_restore(&old_mask);
     DEV_TRY(launched);
 
     int64_t deadline_ns = dev_now_ns() + timeout_ns;
-    const char *endpoint = await_greeting(deadline_ns);
+    const char *endpoint = await_ready_line(deadline_ns);
     if (endpoint) {
         *out_endpoint = endpoint;
         return DEV_OK;
@@ -248,13 +221,14 @@ dev_status_t ctl_local_start(const char *device, int64_t timeout_ns, const char 
         return dev_fail(err, DEV_ERR_TIMEOUT, "%s did not start within %g s; see --timeout",
                         program, (double)timeout_ns / (double)DEV_S);
     return dev_fail(err, DEV_ERR_SYSTEM, "%s did not start: it %s", program,
-                    ending_text(status).text);
+                    ctl_wait_status_text(status).text);
 }
 
 dev_status_t ctl_local_stop(dev_error_t *err)
 {
-    int status = local.pid && local.owner == getpid() ? stop(false) : 0;
+    int status = owns_daemon() ? stop(false) : 0;
     if (status != 0)
-        return dev_fail(err, DEV_ERR_SYSTEM, "the private devd %s", ending_text(status).text);
+        return dev_fail(err, DEV_ERR_SYSTEM, "the private devd %s",
+                        ctl_wait_status_text(status).text);
     return DEV_OK;
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 #include "proto/ops/layout.h"
 

@@ -69,7 +69,7 @@ dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_sessio
         dev_node_t *node;
         if (target->watches_contention) {
             DEV_TRY(ctl_target_node(target, &node, err));
-            DEV_TRY(ctl_contention_watch(&target->company, node, target->session, err));
+            DEV_TRY(ctl_contention_watch(&target->contention, node, target->session, err));
         }
     }
     *out_session = target->session;

@@ -13,9 +13,9 @@ typedef struct {
     int64_t timeout_ns;
     bool local;
 
-    bool one_of_many;        /* this process runs an errand, and a private daemon is its parent's */
+    bool one_of_many;        /* a child process, whose parent owns any private daemon */
     bool watches_contention; /* from when the session opens */
-    ctl_contention_t company;
+    ctl_contention_t contention;
 
     const char *reached; /* the endpoint in full, once connected */
     dev_node_t *node;
@@ -37,6 +37,9 @@ dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err);
 
 /* `wanted` is a device, a kind such as "hip", or NULL for all. */
 bool ctl_device_matches(const char *name, const char *wanted);
+
+/* The status of a result that fails its check. */
+#define CTL_ERR_WRONG DEV_ERR_RANGE
 
 /* Passes on the status of a library call, and puts its message in `err`. */
 static inline dev_status_t ctl_call(dev_status_t status, dev_error_t *err)

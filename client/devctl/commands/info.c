@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 static const ctl_column_t columns[] = {
     {"name", "device", CTL_CELL_TEXT},

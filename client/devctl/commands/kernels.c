@@ -5,7 +5,7 @@
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 static const ctl_column_t columns[] = {
     {"backend", "back end", CTL_CELL_TEXT},

@@ -4,8 +4,8 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/interrupt.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/signals.h"
 #include "client/devctl/conformance/choice.h"
 #include "client/devctl/conformance/runner.h"
 #include "client/devctl/conformance/summary.h"
@@ -26,7 +26,7 @@ static const ctl_option_t options[] = {
     {"--list", NULL, "Print the cases' names, one a line, and run nothing", .flag = &settings.list},
     {"--filter", "GLOB", "Run the cases that match; commas separate several",
      .text = &settings.filter},
-    {"--cases", "FILE", "Run the cases that a list or a CSV file names; - is standard input",
+    {"--cases", "FILE", "Run the cases that a file names, one a line; - is standard input",
      .text = &settings.cases},
     {"--jobs", "N", "Cases to run at once (default 1)", .integer = &settings.jobs, .least = 1,
      .most = CTL_MAX_JOBS},
@@ -115,7 +115,8 @@ static dev_status_t list(ctl_report_t *report, const ctl_ledger_t *ledger, dev_e
 
 /* ---- The run --------------------------------------------------------------------------------- */
 
-/* A case that passed can still be found guilty later, so --json gets its lines only now. */
+/* A case that passed can still be found to cause a fault later, so --json gets its lines only now.
+ */
 static dev_status_t conclude(ctl_report_t *report, const ctl_ledger_t *ledger, double us,
                              dev_error_t *err)
 {
@@ -160,13 +161,13 @@ static dev_status_t run_and_conclude(ctl_report_t *report, ctl_subject_t *subjec
     fflush(stdout);
     DEV_TRY(ctl_subject_recover(subject, err));
     /* The folder is first touched here, so a run that cannot start destroys no earlier one. Writing
-     * the summary now finds a bad folder at once, and leaves no stale verdict if we are killed. */
+     * the summary now finds a bad folder at once, and leaves no stale summary if we are killed. */
     DEV_TRY(ctl_summary_write(ledger, err));
     DEV_TRY(ctl_ledger_prune(ledger, err));
     dev_status_t status = ctl_run_cases(subject, ledger, (size_t)settings.jobs, report, err);
-    dev_status_t verdict =
+    dev_status_t concluded =
         conclude(report, ledger, ctl_us_since(start_ns), status == DEV_OK ? err : &later);
-    return status == DEV_OK ? verdict : status;
+    return status == DEV_OK ? concluded : status;
 }
 
 static dev_status_t run_suite(ctl_context_t *context, ctl_subject_t *subject, ctl_ledger_t *ledger,
@@ -208,8 +209,8 @@ const ctl_command_t ctl_test_command = {
     .name = "test",
     .arguments = "[CASE]...",
     .summary = "Qualify a device with the conformance suite",
-    .details = "Each case runs in its own process and session, and is judged on this host. After\n"
-               "a fault the run waits for the device, finds the case to blame, and goes on. It\n"
+    .details = "Each case runs in its own process and session, and is checked on this host.\n"
+               "After a fault the run waits for the device, finds the cause, and goes on. It\n"
                "exits 1 if a case failed, crashed or timed out; \"unsupported\" is no failure.\n",
     .examples = "devctl --local test\n"
                 "devctl -e node7 -d hip:0 test --jobs 4 --out results\n"

@@ -5,7 +5,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/matmul_spec.h"
 #include "proto/base/units.h"
 
@@ -31,14 +31,10 @@ static const ctl_option_t options[] = {
 };
 
 static const ctl_column_t columns[] = {
-    {"m", "M", CTL_CELL_INTEGER},
-    {"n", "N", CTL_CELL_INTEGER},
-    {"k", "K", CTL_CELL_INTEGER},
-    {"device_us", "device", CTL_CELL_DURATION},
-    {"verified", "check", CTL_CELL_VERDICT},
-    {"kernel", "kernel", CTL_CELL_TEXT},
-    {"outcome", "", CTL_CELL_TEXT},
-    {0},
+    {"m", "M", CTL_CELL_INTEGER},          {"n", "N", CTL_CELL_INTEGER},
+    {"k", "K", CTL_CELL_INTEGER},          {"device_us", "device", CTL_CELL_DURATION},
+    {"verified", "check", CTL_CELL_CHECK}, {"kernel", "kernel", CTL_CELL_TEXT},
+    {"outcome", "", CTL_CELL_TEXT},        {0},
 };
 
 static const ctl_matmul_shape_t usual_shapes[] = {

@@ -1,7 +1,7 @@
 /* The cases of every op but the two matmuls. */
 #include <math.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/case.h"
 
 typedef struct {

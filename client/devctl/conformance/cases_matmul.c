@@ -2,7 +2,7 @@
  * of M, N and K passes 128 somewhere with a ragged end, and M falls on both sides of 16. */
 #include <inttypes.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/case.h"
 
 /* The pairs of types that a form is tried on. */

@@ -8,9 +8,7 @@
 /* Marks as wanted what a list of names matches. Commas or spaces separate them. */
 dev_status_t ctl_choose_names(ctl_ledger_t *ledger, const char *names, dev_error_t *err);
 
-/* The same from a file, or from standard input for "-". It may be in UTF-8 or UTF-16, with any line
- * ends, blank lines, quotes and # comments. Of a table with a heading "case", such as the summary
- * after a spreadsheet has saved it, only that column is read. */
+/* The same from a file with one name a line and # comments, or from standard input for "-". */
 dev_status_t ctl_choose_from_file(ctl_ledger_t *ledger, const char *path, dev_error_t *err);
 
 #endif

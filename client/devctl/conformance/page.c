@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "client/devctl/cli/output/markup.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/summary.h"
 
 #define MAX_LABELS 128
@@ -55,17 +55,17 @@ static void print_heading(FILE *file, const ctl_ledger_t *ledger, const ctl_tall
     struct tm now;
     if (gmtime_r(&(time_t){time(NULL)}, &now))
         strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", &now);
-    const char *verdict = ctl_outcome_is_bad(tally->worst) ? "fails the suite"
-                          : tally->of[CTL_NOT_RUN]         ? "has an unfinished run"
-                          : tally->total < ledger->count   ? "has no fault in the chosen cases"
-                          : tally->of[CTL_UNSUPPORTED]     ? "passes all that it supports"
-                                                           : "passes the suite";
+    const char *headline = ctl_outcome_is_bad(tally->worst) ? "fails the suite"
+                           : tally->of[CTL_NOT_RUN]         ? "has an unfinished run"
+                           : tally->total < ledger->count   ? "has no fault in the chosen cases"
+                           : tally->of[CTL_UNSUPPORTED]     ? "passes all that it supports"
+                                                            : "passes the suite";
     dev_text_t endpoint =
         dev_text_printable(subject->endpoint.text, strlen(subject->endpoint.text));
     ctl_markup_print(file,
                      "<title>devctl test: %s %s</title>\n<h1>%s %s</h1>\n"
                      "<p class=\"quiet\">%s (%s) at %s · devctl %s · seed %s · %s</p>\n<p>",
-                     subject->name.text, verdict, subject->name.text, verdict,
+                     subject->name.text, headline, subject->name.text, headline,
                      subject->description.text, subject->arch.text,
                      subject->target->local ? "a private devd" : endpoint.text, dev_version(),
                      ctl_text("%" PRIu64, subject->seed).text, date);

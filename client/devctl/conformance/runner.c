@@ -1,10 +1,11 @@
-/* Cases run side by side until one goes wrong. The others are let finish, and each that went wrong
- * is a suspect. An inquiry then finds the culprits, one case at a time on a checked device:
+/* Cases run side by side until one fails. The others finish, and then the cause of each failure is
+ * isolated, one case at a time on a checked device:
  *
- *   1. Each suspect runs again. One that goes wrong alone is guilty.
- *   2. If none of them harmed the device, and yet it had been harmed, an earlier case may have left
- *      a trap. Each suspect and recent case runs again, then a victim, to see if it springs.
- *   3. A suspect that is fine alone is cleared only if a culprit explains what happened to it.
+ *   1. Each failed case runs again. If it fails alone, its failure is confirmed.
+ *   2. If the device was broken, yet none of them breaks it alone, an earlier case may have done
+ *      damage that shows later. Each failed or recent case runs again, followed by the case that
+ *      met the broken device (the "victim" of the reports).
+ *   3. A failed case that passes alone is cleared only if another case explains its failure.
  *      Otherwise its first result stands: a race that shows once is still a fault. */
 #include "client/devctl/conformance/runner.h"
 
@@ -12,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/interrupt.h"
 #include "client/devctl/cli/output/progress.h"
 
 #define EXTRA_RECENT 8 /* how much further back than one round of jobs step 2 looks */
@@ -20,24 +20,24 @@
 typedef struct {
     ctl_record_t *record;
     ctl_result_t first, alone;
-    bool guilty;
-} suspect_t;
+    bool confirmed;
+} failure_t;
 
 typedef struct {
     ctl_subject_t *subject;
     ctl_ledger_t *ledger;
     ctl_report_t *report;
     size_t jobs, total, settled, bad;
-    bool fresh; /* in an inquiry: the worker is new, and has run no case */
+    bool fresh; /* while isolating: the worker is new, and has run no case */
 
     ctl_child_t children[CTL_MAX_JOBS];
     ctl_record_t *running[CTL_MAX_JOBS];
     size_t running_count;
 
-    /* Since the last inquiry. The latest of the sound cases comes first. */
-    suspect_t suspects[CTL_MAX_JOBS];
+    /* Since the last isolation. The latest of the cases that passed comes first. */
+    failure_t failures[CTL_MAX_JOBS];
     ctl_record_t *recent[CTL_MAX_JOBS + EXTRA_RECENT];
-    size_t suspect_count, recent_count;
+    size_t failure_count, recent_count;
 } runner_t;
 
 static void show_progress(const runner_t *runner, const char *doing, const ctl_record_t *record)
@@ -58,7 +58,7 @@ static dev_status_t publish(runner_t *runner, ctl_record_t *record, const ctl_re
     return ctl_ledger_record(runner->ledger, record, result, err);
 }
 
-/* ---- The inquiry ----------------------------------------------------------------------------- */
+/* ---- Isolating a fault------------------------------------------------------------------------ */
 
 static dev_status_t recover(runner_t *runner, dev_error_t *err)
 {
@@ -72,25 +72,24 @@ static dev_status_t recover(runner_t *runner, dev_error_t *err)
 static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
                               ctl_result_t *out_result, dev_error_t *err)
 {
-    ctl_result_t sprung = {.harmful = false};
+    ctl_result_t next = {.harmful = false};
     show_progress(runner, "again, alone: ", record);
     runner->fresh = false;
     DEV_TRY(ctl_subject_run(runner->subject, record->entry, out_result, err));
     out_result->runs = ++record->runs;
     if (victim && !out_result->harmful)
-        DEV_TRY(ctl_subject_run(runner->subject, victim, &sprung, err));
-    if (sprung.harmful) {
-        out_result->outcome = sprung.outcome;
+        DEV_TRY(ctl_subject_run(runner->subject, victim, &next, err));
+    if (next.harmful) {
+        out_result->outcome = next.outcome;
         out_result->harmful = true;
         out_result->victim = victim;
         ctl_result_note(out_result, "it left the device broken for %s, which is fine alone: %s",
-                        victim->name, sprung.message);
+                        victim->name, next.message);
     }
     return DEV_OK;
 }
 
-/* With the device gone for good, the evidence against a case has to do as it is. There is
- * none against one that could not even begin. */
+/* With the device gone for good, the case's last result stands, unless it never got a session. */
 static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_result_t *result,
                             const dev_error_t *err)
 {
@@ -101,7 +100,7 @@ static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_re
 }
 
 /* run_alone(), which leaves the device working. Harm to a worker that other cases have used may be
- * their doing, so it must recur on the next one. */
+ * caused by them, so it must recur on the next one. */
 static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
                              ctl_result_t *out_result, dev_error_t *err)
 {
@@ -118,86 +117,87 @@ static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_t
     return DEV_OK;
 }
 
-static dev_status_t try_suspects(runner_t *runner, const ctl_record_t **out_culprit,
-                                 dev_error_t *err)
+static dev_status_t rerun_failures(runner_t *runner, const ctl_record_t **out_cause,
+                                   dev_error_t *err)
 {
-    for (size_t i = 0; i < runner->suspect_count; i++) {
-        suspect_t *suspect = &runner->suspects[i];
-        DEV_TRY(try_case(runner, suspect->record, NULL, &suspect->alone, err));
-        suspect->guilty = ctl_outcome_is_bad(suspect->alone.outcome);
-        if (suspect->guilty)
-            DEV_TRY(publish(runner, suspect->record, &suspect->alone, err));
-        if (suspect->alone.harmful)
-            *out_culprit = suspect->record;
+    for (size_t i = 0; i < runner->failure_count; i++) {
+        failure_t *failure = &runner->failures[i];
+        DEV_TRY(try_case(runner, failure->record, NULL, &failure->alone, err));
+        failure->confirmed = ctl_outcome_is_bad(failure->alone.outcome);
+        if (failure->confirmed)
+            DEV_TRY(publish(runner, failure->record, &failure->alone, err));
+        if (failure->alone.harmful)
+            *out_cause = failure->record;
     }
     return DEV_OK;
 }
 
-static dev_status_t find_trap(runner_t *runner, const ctl_record_t *victim,
-                              const ctl_record_t **out_culprit, dev_error_t *err)
+static dev_status_t find_delayed_cause(runner_t *runner, const ctl_record_t *victim,
+                                       const ctl_record_t **out_cause, dev_error_t *err)
 {
-    for (size_t i = 0; i < runner->suspect_count + runner->recent_count && !*out_culprit; i++) {
-        suspect_t *suspect = i < runner->suspect_count ? &runner->suspects[i] : NULL;
+    for (size_t i = 0; i < runner->failure_count + runner->recent_count && !*out_cause; i++) {
+        failure_t *failure = i < runner->failure_count ? &runner->failures[i] : NULL;
         ctl_record_t *record =
-            suspect ? suspect->record : runner->recent[i - runner->suspect_count];
+            failure ? failure->record : runner->recent[i - runner->failure_count];
         ctl_result_t result;
-        if (record == victim || (suspect && suspect->guilty))
+        if (record == victim || (failure && failure->confirmed))
             continue;
         DEV_TRY(try_case(runner, record, victim->entry, &result, err));
         if (!result.harmful)
             continue;
-        if (suspect)
-            suspect->guilty = true;
-        *out_culprit = record;
+        if (failure)
+            failure->confirmed = true;
+        *out_cause = record;
         DEV_TRY(publish(runner, record, &result, err));
     }
     return DEV_OK;
 }
 
-static dev_status_t judge_bystander(runner_t *runner, suspect_t *suspect,
-                                    const ctl_record_t *culprit, bool worker_survived,
-                                    dev_error_t *err)
+static dev_status_t publish_unconfirmed(runner_t *runner, failure_t *failure,
+                                        const ctl_record_t *cause, bool worker_survived,
+                                        dev_error_t *err)
 {
-    ctl_result_t *result = &suspect->alone;
-    if (culprit) {
-        ctl_result_note(result, "run again alone, after a fault of %s", culprit->entry->name);
-    } else if (suspect->first.outcome == CTL_TIMED_OUT && worker_survived && runner->jobs > 1) {
+    ctl_result_t *result = &failure->alone;
+    if (cause) {
+        ctl_result_note(result, "run again alone, after a fault of %s", cause->entry->name);
+    } else if (failure->first.outcome == CTL_TIMED_OUT && worker_survived && runner->jobs > 1) {
         ctl_result_note(result, "run again alone, since it was too slow beside other cases");
     } else {
-        result = &suspect->first;
+        result = &failure->first;
         ctl_result_note(result,
                         "this did not recur when it ran again alone, so it is intermittent");
     }
-    result->runs = suspect->record->runs;
-    return publish(runner, suspect->record, result, err);
+    result->runs = failure->record->runs;
+    return publish(runner, failure->record, result, err);
 }
 
 static int by_suite_order(const void *a, const void *b)
 {
-    return (int)(((const suspect_t *)a)->record - ((const suspect_t *)b)->record);
+    return (int)(((const failure_t *)a)->record - ((const failure_t *)b)->record);
 }
 
-static dev_status_t inquire(runner_t *runner, dev_error_t *err)
+static dev_status_t isolate(runner_t *runner, dev_error_t *err)
 {
-    const ctl_record_t *culprit = NULL;
-    suspect_t *suspects = runner->suspects, *end = suspects + runner->suspect_count;
+    const ctl_record_t *cause = NULL;
+    failure_t *failures = runner->failures, *end = failures + runner->failure_count;
     if (recover(runner, err) != DEV_OK)
-        return runner->suspect_count == 1
-                   ? give_up(runner, suspects->record, &suspects->first, err)
-                   : dev_error_append(err, "; %zu cases are suspects, which --jobs 1 would avoid",
-                                      runner->suspect_count);
+        return runner->failure_count == 1
+                   ? give_up(runner, failures->record, &failures->first, err)
+                   : dev_error_append(err,
+                                      "; %zu cases may be the cause, which --jobs 1 would avoid",
+                                      runner->failure_count);
     bool worker_survived = !runner->fresh;
-    qsort(suspects, runner->suspect_count, sizeof *suspects, by_suite_order);
-    DEV_TRY(try_suspects(runner, &culprit, err));
+    qsort(failures, runner->failure_count, sizeof *failures, by_suite_order);
+    DEV_TRY(rerun_failures(runner, &cause, err));
     /* The last victim first, since a command that names both cases runs them in that order. */
-    for (size_t i = runner->suspect_count; i-- > 0 && !worker_survived;)
-        if (suspects[i].first.harmful && !suspects[i].guilty)
-            DEV_TRY(find_trap(runner, suspects[i].record, &culprit, err));
-    for (suspect_t *suspect = suspects; suspect < end; suspect++)
-        if (!suspect->guilty)
-            DEV_TRY(judge_bystander(runner, suspect, culprit, worker_survived, err));
-    runner->settled += runner->suspect_count;
-    runner->suspect_count = 0;
+    for (size_t i = runner->failure_count; i-- > 0 && !worker_survived;)
+        if (failures[i].first.harmful && !failures[i].confirmed)
+            DEV_TRY(find_delayed_cause(runner, failures[i].record, &cause, err));
+    for (failure_t *failure = failures; failure < end; failure++)
+        if (!failure->confirmed)
+            DEV_TRY(publish_unconfirmed(runner, failure, cause, worker_survived, err));
+    runner->settled += runner->failure_count;
+    runner->failure_count = 0;
     if (!worker_survived)
         runner->recent_count = 0;
     return DEV_OK;
@@ -220,14 +220,14 @@ static dev_status_t start(runner_t *runner, ctl_record_t *record, dev_error_t *e
 static dev_status_t collect_one(runner_t *runner, dev_error_t *err)
 {
     size_t slot;
-    ctl_result_t result;
-    if (!ctl_children_await(runner->children, runner->jobs, &slot, &result))
+    if (!ctl_children_await(runner->children, runner->jobs, &slot))
         return ctl_interrupted(err);
+    ctl_result_t result = ctl_subject_collect(&runner->children[slot]);
     ctl_record_t *record = runner->running[slot];
     runner->running_count--;
     result.runs = ++record->runs;
     if (ctl_outcome_is_bad(result.outcome)) {
-        runner->suspects[runner->suspect_count++] = (suspect_t){record, .first = result};
+        runner->failures[runner->failure_count++] = (failure_t){record, .first = result};
         return DEV_OK;
     }
     runner->recent_count = DEV_MIN(runner->recent_count + 1, runner->jobs + EXTRA_RECENT);
@@ -238,16 +238,16 @@ static dev_status_t collect_one(runner_t *runner, dev_error_t *err)
     return publish(runner, record, &result, err);
 }
 
-/* Returns with at most `most_running` cases running, and no suspects. */
+/* Returns with at most `most_running` cases running, and every failure explained. */
 static dev_status_t settle(runner_t *runner, size_t most_running, dev_error_t *err)
 {
-    while (runner->running_count > (runner->suspect_count ? 0 : most_running))
+    while (runner->running_count > (runner->failure_count ? 0 : most_running))
         DEV_TRY(collect_one(runner, err));
-    return runner->suspect_count ? inquire(runner, err) : DEV_OK;
+    return runner->failure_count ? isolate(runner, err) : DEV_OK;
 }
 
-/* A case that left a trap in an earlier run would pass without its victim. */
-static dev_status_t retry_trap(runner_t *runner, ctl_record_t *record, dev_error_t *err)
+/* A case whose damage showed only in the next case must run before that one again. */
+static dev_status_t rerun_with_victim(runner_t *runner, ctl_record_t *record, dev_error_t *err)
 {
     ctl_result_t result;
     DEV_TRY(settle(runner, 0, err));
@@ -263,7 +263,7 @@ static dev_status_t run_all(runner_t *runner, dev_error_t *err)
         if (!record->wanted)
             continue;
         DEV_TRY(settle(runner, runner->jobs - 1, err));
-        DEV_TRY((record->result.victim ? retry_trap : start)(runner, record, err));
+        DEV_TRY((record->result.victim ? rerun_with_victim : start)(runner, record, err));
     }
     return settle(runner, 0, err);
 }
@@ -275,6 +275,6 @@ dev_status_t ctl_run_cases(ctl_subject_t *subject, ctl_ledger_t *ledger, size_t 
     CTL_FOR_EACH_RECORD (record, ledger)
         runner.total += record->wanted;
     dev_status_t status = run_all(&runner, err);
-    ctl_children_stop(runner.children, jobs);
+    ctl_subject_stop(runner.children, jobs);
     return status;
 }

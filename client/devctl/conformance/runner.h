@@ -1,8 +1,8 @@
-/* Runs the ledger's wanted cases, and lays each fault on the case that caused it. */
+/* Runs the ledger's wanted cases, and finds the case that caused each fault. */
 #ifndef DEVCTL_CONFORMANCE_RUNNER_H
 #define DEVCTL_CONFORMANCE_RUNNER_H
 
-#include "client/devctl/cli/output/report.h"
+#include "client/devctl/cli/report.h"
 #include "client/devctl/conformance/ledger.h"
 
 /* A bad outcome is a result, and is said on `report` when it is certain. The call fails only if the

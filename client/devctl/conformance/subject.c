@@ -2,19 +2,25 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "client/devctl/cli/interrupt.h"
 #include "client/devctl/cli/local.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/conformance/trial.h"
 #include "proto/base/clock.h"
 
 #define CHECK_LIMIT_NS    (10 * DEV_S) /* of one check; a slow device gets another */
-#define DEPARTURE_NS      DEV_S        /* for a session that has just been closed to go */
+#define CLOSE_WAIT_NS     DEV_S        /* for a session that has just been closed to go */
 #define MAX_PAUSE_NS      (500 * DEV_MS)
 #define EXPLAIN_AFTER_NS  (5 * DEV_S)
 #define MAX_FAILED_CHECKS 3
+
+/* A child that sees its own time run out closes its session. One that is killed leaves the session
+ * to the daemon's lease, so it gets this long to do so. */
+#define GRACE_NS DEV_S
 
 typedef struct {
     bool ready;
@@ -60,7 +66,7 @@ dev_status_t ctl_subject_claim(ctl_subject_t *subject, bool force, dev_error_t *
     target->reached = subject->endpoint.text;
     dev_session_close(&target->session);
 
-    for (int64_t deadline_ns = dev_now_ns() + DEPARTURE_NS; !force;) {
+    for (int64_t deadline_ns = dev_now_ns() + CLOSE_WAIT_NS; !force;) {
         state_t state;
         DEV_TRY(query(subject, &state, err));
         if (state.sessions == 0)
@@ -84,7 +90,33 @@ dev_status_t ctl_subject_start(const ctl_subject_t *subject, const ctl_test_case
     int64_t limit_ns = DEV_MIN(subject->case_limit_ns, entry ? DEV_NEVER : CHECK_LIMIT_NS);
     options.device = subject->name.text;
     options.timeout_ms = (uint32_t)DEV_MAX(limit_ns / DEV_MS, 1);
-    return ctl_child_start(child, entry, &options, subject->seed, err);
+    if (ctl_child_fork(child, dev_now_ns() + limit_ns + GRACE_NS, err) != DEV_OK)
+        return dev_error_append(err, "; lower --jobs");
+    if (child->pid)
+        return DEV_OK;
+    /* Ctrl-C stays blocked here: the parent decides what becomes of a case. */
+    ctl_result_t result = ctl_trial_run(entry, &options, subject->seed);
+    _exit(write(STDOUT_FILENO, &result, sizeof result) != sizeof result);
+}
+
+ctl_result_t ctl_subject_collect(const ctl_child_t *child)
+{
+    ctl_result_t result = {.outcome = child->killed ? CTL_TIMED_OUT : CTL_CRASHED, .harmful = true};
+    if (child->output_size == sizeof result)
+        memcpy(&result, child->output, sizeof result);
+    else if (child->killed)
+        ctl_result_note(&result, "its process passed the time limit, and was killed");
+    else
+        ctl_result_note(&result, "its process on this host %s",
+                        ctl_wait_status_text(child->wait_status).text);
+    free(child->output);
+    result.seconds = (double)(dev_now_ns() - child->start_ns) / (double)DEV_S;
+    return result;
+}
+
+void ctl_subject_stop(ctl_child_t *children, size_t count)
+{
+    ctl_children_stop(children, count, dev_now_ns() + GRACE_NS);
 }
 
 dev_status_t ctl_subject_run(const ctl_subject_t *subject, const ctl_test_case_t *entry,
@@ -93,9 +125,11 @@ dev_status_t ctl_subject_run(const ctl_subject_t *subject, const ctl_test_case_t
     ctl_child_t child;
     size_t slot;
     DEV_TRY(ctl_subject_start(subject, entry, &child, err));
-    if (ctl_children_await(&child, 1, &slot, out_result))
+    if (ctl_children_await(&child, 1, &slot)) {
+        *out_result = ctl_subject_collect(&child);
         return DEV_OK;
-    ctl_children_stop(&child, 1);
+    }
+    ctl_subject_stop(&child, 1);
     return ctl_interrupted(err);
 }
 
@@ -107,7 +141,7 @@ static dev_status_t drop_private_daemon(ctl_subject_t *subject, dev_error_t *err
 }
 
 /* A device that is not ready counts as having crashed. */
-static dev_status_t examine(ctl_subject_t *subject, ctl_result_t *out_check, dev_error_t *err)
+static dev_status_t check_device(ctl_subject_t *subject, ctl_result_t *out_check, dev_error_t *err)
 {
     state_t state;
     DEV_TRY(query(subject, &state, err));
@@ -140,7 +174,7 @@ dev_status_t ctl_subject_recover(ctl_subject_t *subject, dev_error_t *err)
     bool explained = false, restarted = !subject->target->local;
     for (int failed_checks = 0;;) {
         ctl_result_t check;
-        DEV_TRY(examine(subject, &check, err));
+        DEV_TRY(check_device(subject, &check, err));
         if (!ctl_outcome_is_bad(check.outcome))
             return DEV_OK;
         int64_t waited_ns = dev_now_ns() - start_ns;

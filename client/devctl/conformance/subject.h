@@ -3,9 +3,12 @@
 #ifndef DEVCTL_CONFORMANCE_SUBJECT_H
 #define DEVCTL_CONFORMANCE_SUBJECT_H
 
+#include "client/devctl/cli/child.h"
 #include "client/devctl/cli/target.h"
-#include "client/devctl/conformance/child.h"
+#include "client/devctl/conformance/result.h"
 #include "proto/transport/endpoint.h"
+
+#define CTL_MAX_JOBS 64
 
 typedef struct {
     /* The caller sets these. */
@@ -26,8 +29,15 @@ dev_status_t ctl_subject_claim(ctl_subject_t *subject, bool force, dev_error_t *
  * be. Any other has to replace its own worker, and this waits for that. */
 dev_status_t ctl_subject_recover(ctl_subject_t *subject, dev_error_t *err);
 
+/* Starts a case in a child process. A NULL case is the check of the device alone. */
 dev_status_t ctl_subject_start(const ctl_subject_t *subject, const ctl_test_case_t *entry,
                                ctl_child_t *child, dev_error_t *err);
+
+/* The result of a case whose process has ended. Frees its output. */
+ctl_result_t ctl_subject_collect(const ctl_child_t *child);
+
+/* Gives each case a moment to close its session, then kills it. */
+void ctl_subject_stop(ctl_child_t *children, size_t count);
 
 /* Starts a case and waits for it. */
 dev_status_t ctl_subject_run(const ctl_subject_t *subject, const ctl_test_case_t *entry,

@@ -2,7 +2,7 @@
  * and nothing else. */
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/trial.h"
 #include "client/devctl/conformance/values.h"
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 #define DECODE_ROWS 16 /* up to this many rows a weight, the time goes on reading the weights */
 

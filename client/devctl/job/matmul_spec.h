@@ -3,7 +3,7 @@
 #define DEVCTL_JOB_MATMUL_SPEC_H
 
 #include "client/devctl/cli/option.h"
-#include "client/devctl/cli/output/report.h"
+#include "client/devctl/cli/report.h"
 #include "client/devctl/job/measure.h"
 
 typedef struct {

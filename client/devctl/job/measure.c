@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/report.h"
+#include "client/devctl/cli/report.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
 

@@ -7,8 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_VALUES      3000000 /* jansson takes up to 250 bytes for each */
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define MAX_VALUES      3000000                   /* jansson takes up to 250 bytes for each */
 #define ESCAPE_BYTES    6                         /* \uXXXX */
 #define WORD_CHARACTERS "+-.0123456789EINaefinty" /* of numbers, NaN and Infinity */
 
@@ -70,12 +69,11 @@ static dev_status_t rewrite(char *at, dev_error_t *err)
 
 static dev_status_t parse(char *text, size_t size, json_t **out_object, dev_error_t *err)
 {
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    if (strncmp(text, BYTE_ORDER_MARK, mark) == 0)
-        memset(text, ' ', mark);
+    const char *json = text;
+    DEV_TRY(dev_text_read_utf8(&json, &size, err));
     DEV_TRY(rewrite(text, err));
     json_error_t error;
-    json_t *root = json_loadb(text, size, JSON_DECODE_ANY, &error);
+    json_t *root = json_loadb(json, size, JSON_DECODE_ANY, &error);
     if (!root)
         return dev_fail(
             err, DEV_ERR_FORMAT, "its JSON %s in line %d (%s)",

@@ -41,7 +41,7 @@ dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err)
     if (size == 0)
         return dev_fail(err, DEV_ERR_FORMAT, "%s is empty: download or copy it again", file->shown);
     DEV_TRY(dev_file_read(file, 0, head, size, err));
-    const char *start = head + strspn(head, "\xEF\xBB\xBF \t\r\n");
+    const char *start = head + strspn(head, DEV_BYTE_ORDER_MARK " \t\r\n");
     for (size_t i = 0; i < DEV_COUNT(impostors); i++)
         if (strncmp(start, impostors[i].start, strlen(impostors[i].start)) == 0)
             return dev_fail(err, DEV_ERR_FORMAT, "%s is %s", file->shown, impostors[i].verdict);

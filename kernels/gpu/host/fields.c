@@ -21,10 +21,8 @@ dev_status_t dev_gpu_name_parse(const char *text, size_t size, const char *what,
 dev_status_t dev_gpu_json_list(const char *text, size_t size, const char *key, size_t most,
                                json_t **out_list, dev_error_t *err)
 {
-    if (size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0) { /* some editors start UTF-8 so */
-        text += 3;
-        size -= 3;
-    }
+    if (dev_text_read_utf8(&text, &size, err) != DEV_OK)
+        return err->status = DEV_ERR_INVALID;
     json_error_t problem;
     json_t *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
     if (!root)

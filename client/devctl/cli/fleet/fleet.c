@@ -7,13 +7,13 @@
 #include "client/devctl/cli/fleet/tally.h"
 
 /* Benchmarks go one at a time, since they would share this host's cores and its link. */
-#define PARALLEL_QUESTIONS 64
-#define PARALLEL_WORK      8
+#define PARALLEL_QUERIES 64
+#define PARALLEL_WORK    8
 
 typedef struct {
     ctl_node_run_t *list;
     size_t count;
-} errands_t;
+} runs_t;
 
 static bool wants_all_devices(const ctl_target_t *target)
 {
@@ -25,22 +25,22 @@ bool ctl_fleet_is_wanted(const ctl_fleet_t *fleet, const ctl_target_t *target)
     return fleet->endpoints.count > 1 || fleet->hosts_file || wants_all_devices(target);
 }
 
-static dev_status_t add_errand(errands_t *errands, ctl_node_run_t errand, dev_error_t *err)
+static dev_status_t add_run(runs_t *runs, ctl_node_run_t run, dev_error_t *err)
 {
-    ctl_node_run_t *grown = realloc(errands->list, (errands->count + 1) * sizeof *grown);
+    ctl_node_run_t *grown = realloc(runs->list, (runs->count + 1) * sizeof *grown);
     if (!grown)
         return dev_out_of_memory(err);
-    json_incref(errand.results);
-    grown[errands->count++] = errand;
-    errands->list = grown;
+    json_incref(run.results);
+    grown[runs->count++] = run;
+    runs->list = grown;
     return DEV_OK;
 }
 
-static void destroy_errands(errands_t *errands)
+static void destroy_runs(runs_t *runs)
 {
-    for (size_t i = 0; i < errands->count; i++)
-        json_decref(errands->list[i].results);
-    free(errands->list);
+    for (size_t i = 0; i < runs->count; i++)
+        json_decref(runs->list[i].results);
+    free(runs->list);
 }
 
 static dev_status_t list_hosts(const ctl_fleet_t *fleet, ctl_target_t *target, ctl_hosts_t *hosts,
@@ -58,57 +58,54 @@ static dev_status_t list_hosts(const ctl_fleet_t *fleet, ctl_target_t *target, c
     return ctl_hosts_add(hosts, options.endpoint, NULL, err);
 }
 
-/* The errands of one node, from its answer to "info". */
-static dev_status_t plan_node(const ctl_node_run_t *survey, bool all, const char *device,
-                              errands_t *errands, dev_error_t *err)
+/* The runs of one node, from its answer to "info". */
+static dev_status_t plan_node(const ctl_node_run_t *query, bool all, const char *device,
+                              runs_t *runs, dev_error_t *err)
 {
-    if (ctl_node_run_failure(survey))
-        return add_errand(errands,
-                          (ctl_node_run_t){.host = survey->host, .results = survey->results}, err);
+    if (ctl_node_run_failure(query))
+        return add_run(runs, (ctl_node_run_t){.host = query->host, .results = query->results}, err);
     if (!all)
-        return add_errand(errands, (ctl_node_run_t){.host = survey->host, .device = device}, err);
-    const json_t *devices = json_object_get(json_array_get(survey->results, 0), "devices");
+        return add_run(runs, (ctl_node_run_t){.host = query->host, .device = device}, err);
+    const json_t *devices = json_object_get(json_array_get(query->results, 0), "devices");
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const char *name = ctl_row_text(json_array_get(devices, i), "name");
-        DEV_TRY(add_errand(errands, (ctl_node_run_t){.host = survey->host, .device = name}, err));
+        DEV_TRY(add_run(runs, (ctl_node_run_t){.host = query->host, .device = name}, err));
     }
     return DEV_OK;
 }
 
-/* Every node is first asked at once, so the dead ones cost one timeout between them. `surveys`
+/* Every node is first asked at once, so the dead ones cost one timeout between them. `queries`
  * holds the devices' names. */
-static dev_status_t run_on_devices(errands_t *surveys, bool all, size_t parallel,
-                                   const ctl_command_t *command, const ctl_context_t *context,
-                                   errands_t *errands, dev_error_t *err)
+static dev_status_t run_on_devices(const ctl_fleet_t *fleet, runs_t *queries, bool all,
+                                   size_t parallel, const ctl_command_t *command,
+                                   const ctl_context_t *context, runs_t *runs, dev_error_t *err)
 {
-    ctl_node_runs_execute(surveys->list, surveys->count, PARALLEL_QUESTIONS, &ctl_info_command,
-                          context);
-    for (size_t i = 0; i < surveys->count; i++)
-        DEV_TRY(plan_node(&surveys->list[i], all, context->target.device, errands, err));
-    ctl_node_runs_execute(errands->list, errands->count, parallel, command, context);
+    ctl_node_runs_execute(queries->list, queries->count, PARALLEL_QUERIES, fleet->info, context);
+    for (size_t i = 0; i < queries->count; i++)
+        DEV_TRY(plan_node(&queries->list[i], all, context->target.device, runs, err));
+    ctl_node_runs_execute(runs->list, runs->count, parallel, command, context);
     return DEV_OK;
 }
 
-static dev_status_t run_on_hosts(const ctl_hosts_t *hosts, bool all, size_t parallel,
-                                 const ctl_command_t *command, ctl_context_t *context,
-                                 dev_error_t *err)
+static dev_status_t run_on_hosts(const ctl_fleet_t *fleet, const ctl_hosts_t *hosts, bool all,
+                                 size_t parallel, const ctl_command_t *command,
+                                 ctl_context_t *context, dev_error_t *err)
 {
     bool whole_node = command->sheet->whole_node;
     const char *device = whole_node && !all ? context->target.device : NULL;
-    errands_t nodes = {0}, devices = {0};
+    runs_t nodes = {0}, devices = {0};
     dev_status_t status = DEV_OK;
     for (size_t i = 0; i < hosts->count && status == DEV_OK; i++)
-        status =
-            add_errand(&nodes, (ctl_node_run_t){.host = &hosts->hosts[i], .device = device}, err);
+        status = add_run(&nodes, (ctl_node_run_t){.host = &hosts->hosts[i], .device = device}, err);
     if (status == DEV_OK && whole_node)
         ctl_node_runs_execute(nodes.list, nodes.count, parallel, command, context);
     else if (status == DEV_OK)
-        status = run_on_devices(&nodes, all, parallel, command, context, &devices, err);
-    const errands_t *done = whole_node ? &nodes : &devices;
+        status = run_on_devices(fleet, &nodes, all, parallel, command, context, &devices, err);
+    const runs_t *done = whole_node ? &nodes : &devices;
     if (status == DEV_OK)
         status = ctl_tally_report(done->list, done->count, command->sheet, &context->report, err);
-    destroy_errands(&devices);
-    destroy_errands(&nodes);
+    destroy_runs(&devices);
+    destroy_runs(&nodes);
     return status;
 }
 
@@ -122,14 +119,14 @@ dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *comman
                         "all",
                         command->name);
     size_t parallel = fleet->parallel     ? (size_t)fleet->parallel
-                      : sheet->whole_node ? PARALLEL_QUESTIONS
+                      : sheet->whole_node ? PARALLEL_QUERIES
                       : sheet->figures    ? 1
                                           : PARALLEL_WORK;
     bool all = wants_all_devices(&context->target);
     ctl_hosts_t hosts = {0};
     dev_status_t status = list_hosts(fleet, &context->target, &hosts, err);
     if (status == DEV_OK)
-        status = run_on_hosts(&hosts, all, parallel, command, context, err);
+        status = run_on_hosts(fleet, &hosts, all, parallel, command, context, err);
     ctl_hosts_destroy(&hosts);
     return status;
 }

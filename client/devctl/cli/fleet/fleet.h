@@ -6,8 +6,10 @@
 
 #define CTL_ALL_DEVICES "all"
 
-/* From the command line. */
 typedef struct {
+    const ctl_command_t *info; /* the command that lists a node's devices */
+
+    /* From the command line. */
     ctl_texts_t endpoints;
     const char *hosts_file;
     int64_t parallel; /* 0: the default */

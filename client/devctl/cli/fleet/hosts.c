@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/lines.h"
 #include "proto/transport/endpoint.h"
 #include "proto/transport/key.h"

@@ -1,9 +1,7 @@
 /* One run of a command on one node or device, in a process of its own, so that no node can stop the
- * rest. The caller has one thread and no open connection, which is what makes fork() safe. */
+ * rest. The caller has one thread and no open connection. */
 #ifndef DEVCTL_CLI_FLEET_NODE_RUN_H
 #define DEVCTL_CLI_FLEET_NODE_RUN_H
-
-#include <sys/types.h>
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/fleet/hosts.h"
@@ -12,20 +10,16 @@ typedef struct {
     const ctl_host_t *host;
     const char *device; /* NULL for the command's default */
 
-    /* The objects that --json would print. After a failure the last has "error" and "status". An
-     * errand that has them beforehand is not run. */
+    /* The objects that --json would print. After a failure the last has "error" and "status". A
+     * run that has them beforehand is not run. */
     json_t *results;
-
-    /* Private. */
-    pid_t pid;
-    FILE *output;
 } ctl_node_run_t;
 
 /* Runs them all, `parallel` at a time. The caller releases each one's results. */
-void ctl_node_runs_execute(ctl_node_run_t *errands, size_t count, size_t parallel,
+void ctl_node_runs_execute(ctl_node_run_t *runs, size_t count, size_t parallel,
                            const ctl_command_t *command, const ctl_context_t *context);
 
 /* The result that says how it failed, or NULL. */
-json_t *ctl_node_run_failure(const ctl_node_run_t *errand);
+json_t *ctl_node_run_failure(const ctl_node_run_t *run);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 #define SLOW_BELOW 0.8 /* of the best device's speed */
 
@@ -12,15 +12,15 @@ static bool same_case(const json_t *a, const json_t *b)
 }
 
 /* By its worst figure. */
-static void rank(json_t *result, const json_t *rivals, const ctl_figure_t *figures)
+static void rank(json_t *result, const json_t *peers, const ctl_figure_t *figures)
 {
     double least = 1;
     const ctl_figure_t *worst = NULL;
     for (const ctl_figure_t *figure = figures; figure->key; figure++)
-        for (size_t i = 0; i < json_array_size(rivals); i++) {
-            const json_t *rival = json_array_get(rivals, i);
-            double ratio = ctl_figure_ratio(figure, result, rival);
-            if (ratio > 0 && ratio < least && !json_is_false(json_object_get(rival, "verified"))) {
+        for (size_t i = 0; i < json_array_size(peers); i++) {
+            const json_t *peer = json_array_get(peers, i);
+            double ratio = ctl_figure_ratio(figure, result, peer);
+            if (ratio > 0 && ratio < least && !json_is_false(json_object_get(peer, "verified"))) {
                 least = ratio;
                 worst = figure;
             }
@@ -32,24 +32,24 @@ static void rank(json_t *result, const json_t *rivals, const ctl_figure_t *figur
         ctl_row_blame(result, "SLOW", figures, worst);
 }
 
-/* Moves `from` to `to` a case at a time, so that rivals are neighbours. */
+/* Moves `from` to `to` a case at a time, so that peers are neighbours. */
 static void move_by_case(json_t *from, json_t *to, const ctl_figure_t *figures)
 {
     while (json_array_size(from)) {
-        json_t *rivals = json_array();
+        json_t *peers = json_array();
         const json_t *first = json_array_get(from, 0);
-        for (size_t i = 0; rivals && i < json_array_size(from);) {
+        for (size_t i = 0; peers && i < json_array_size(from);) {
             if (same_case(first, json_array_get(from, i)) &&
-                json_array_append(rivals, json_array_get(from, i)) == 0)
+                json_array_append(peers, json_array_get(from, i)) == 0)
                 json_array_remove(from, i);
             else
                 i++;
         }
-        size_t count = json_array_size(rivals);
+        size_t count = json_array_size(peers);
         for (size_t i = 0; figures && i < count; i++)
-            rank(json_array_get(rivals, i), rivals, figures);
-        json_array_extend(to, rivals);
-        json_decref(rivals);
+            rank(json_array_get(peers, i), peers, figures);
+        json_array_extend(to, peers);
+        json_decref(peers);
         if (count == 0)
             return;
     }
@@ -89,11 +89,11 @@ static void print_table(const json_t *results, const ctl_sheet_t *sheet, bool pr
 }
 
 /* An argument that every node's run refuses is a mistake in the command, not in the nodes. */
-static const char *usage_error_of(const ctl_node_run_t *errands, size_t count)
+static const char *usage_error_of(const ctl_node_run_t *runs, size_t count)
 {
     const char *message = NULL;
     for (size_t i = 0; i < count; i++) {
-        const json_t *failure = ctl_node_run_failure(&errands[i]);
+        const json_t *failure = ctl_node_run_failure(&runs[i]);
         if (!failure)
             return NULL;
         if (strcmp(ctl_row_text(failure, "status"), dev_status_name(DEV_ERR_INVALID)) == 0)
@@ -102,25 +102,26 @@ static const char *usage_error_of(const ctl_node_run_t *errands, size_t count)
     return message;
 }
 
-dev_status_t ctl_tally_report(const ctl_node_run_t *errands, size_t count, const ctl_sheet_t *sheet,
+dev_status_t ctl_tally_report(const ctl_node_run_t *runs, size_t count, const ctl_sheet_t *sheet,
                               ctl_report_t *report, dev_error_t *err)
 {
-    const char *usage_error = usage_error_of(errands, count);
+    const char *usage_error = usage_error_of(runs, count);
     if (usage_error)
         return dev_fail(err, DEV_ERR_INVALID, "%s", usage_error);
 
-    json_t *sound = json_array(), *failures = json_array(), *all = report->results = json_array();
+    json_t *succeeded = json_array(), *failures = json_array(),
+           *all = report->results = json_array();
     for (size_t i = 0; i < count; i++) {
-        json_t *failure = ctl_node_run_failure(&errands[i]);
-        for (size_t j = 0; j + (failure != NULL) < json_array_size(errands[i].results); j++)
-            json_array_append(sound, json_array_get(errands[i].results, j));
+        json_t *failure = ctl_node_run_failure(&runs[i]);
+        for (size_t j = 0; j + (failure != NULL) < json_array_size(runs[i].results); j++)
+            json_array_append(succeeded, json_array_get(runs[i].results, j));
         if (failure && json_array_append(failures, failure) == 0)
             ctl_row_note(failure, ctl_text("FAILED: %s", ctl_row_text(failure, "error")).text);
     }
-    move_by_case(sound, all, sheet->figures);
+    move_by_case(succeeded, all, sheet->figures);
     json_array_extend(all, failures);
     size_t failed = json_array_size(failures);
-    json_decref(sound);
+    json_decref(succeeded);
     json_decref(failures);
 
     if (json_array_size(all) == 0)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/devctl/cli/output/markup.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 static const char style[] =
     "td { font-size: 13px; white-space: nowrap }\n"
@@ -114,7 +114,7 @@ static void print_row(FILE *file, const json_t *results, const ctl_column_t *col
     const char *tag = result ? "td" : "th";
     ctl_markup_print(file, "<tr><%s>%s", tag, result ? place_of(result).text : "where");
     for (const ctl_column_t *column = columns; column->key; column++) {
-        bool words = column->cell == CTL_CELL_TEXT || column->cell == CTL_CELL_VERDICT;
+        bool words = column->cell == CTL_CELL_TEXT || column->cell == CTL_CELL_CHECK;
         bool alarming = result && is_bad(result) && strcmp(column->key, "note") == 0;
         if (has_values(results, column))
             ctl_markup_print(file, "<%s class=\"%s\">%s", tag,

@@ -1,7 +1,7 @@
 #include "client/devctl/cli/output/sheet.h"
 
-#include "client/devctl/cli/output/report.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/json.h"
+#include "client/devctl/cli/output/text.h"
 
 const char *ctl_row_text(const json_t *result, const char *key)
 {
@@ -16,11 +16,10 @@ void ctl_row_note(json_t *result, const char *note)
                         ctl_json_text(ctl_text("%s%s%s", before, *before ? "; " : "", note).text));
 }
 
-void ctl_row_blame(json_t *result, const char *verdict, const ctl_figure_t *figures,
+void ctl_row_blame(json_t *result, const char *label, const ctl_figure_t *figures,
                    const ctl_figure_t *at_fault)
 {
-    ctl_row_note(result,
-                 figures[1].key ? ctl_text("%s (%s)", verdict, at_fault->name).text : verdict);
+    ctl_row_note(result, figures[1].key ? ctl_text("%s (%s)", label, at_fault->name).text : label);
 }
 
 double ctl_figure_ratio(const ctl_figure_t *figure, const json_t *result, const json_t *other)

@@ -36,8 +36,8 @@ const char *ctl_row_text(const json_t *result, const char *key);
 /* Adds to the result's "note", which is for people. */
 void ctl_row_note(json_t *result, const char *note);
 
-/* Notes a verdict, such as "SLOW", with the figure at fault if there are several. */
-void ctl_row_blame(json_t *result, const char *verdict, const ctl_figure_t *figures,
+/* Notes a label, such as "SLOW", with the figure at fault if there are several. */
+void ctl_row_blame(json_t *result, const char *label, const ctl_figure_t *figures,
                    const ctl_figure_t *at_fault);
 
 /* How many times better the figure is in `result` than in `other`; 0 if either lacks it. */

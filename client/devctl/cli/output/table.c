@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 
 #define GAP 2
@@ -34,7 +34,7 @@ dev_text_t ctl_cell_text(const ctl_column_t *column, const json_t *row)
         return ctl_text("%" JSON_INTEGER_FORMAT, json_integer_value(value) / 1000);
     case CTL_CELL_FIGURE:
         return ctl_text_figure(json_number_value(value));
-    case CTL_CELL_VERDICT:
+    case CTL_CELL_CHECK:
         return ctl_text("%s", json_is_true(value) ? "ok" : "WRONG");
     case CTL_CELL_TEXT:
         break;
@@ -71,7 +71,7 @@ void ctl_table_print_row(FILE *to, const ctl_table_t *table, const json_t *row)
         const char *text = *cell.text ? cell.text : "-";
         int padding = table->widths[i] - text_width(text);
         bool left = column->cell == CTL_CELL_TEXT || column->cell == CTL_CELL_NAMES ||
-                    column->cell == CTL_CELL_VERDICT;
+                    column->cell == CTL_CELL_CHECK;
         fprintf(to, "%*s%s", owed + (left ? 0 : padding), "", text);
         owed = GAP + (left ? padding : 0);
     }

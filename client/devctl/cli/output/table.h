@@ -17,7 +17,7 @@ typedef enum {
     CTL_CELL_DURATION, /* from microseconds */
     CTL_CELL_SECONDS,  /* whole ones, from milliseconds */
     CTL_CELL_FIGURE,   /* a measured number */
-    CTL_CELL_VERDICT,  /* from a boolean: "ok" or "WRONG" */
+    CTL_CELL_CHECK,    /* from a boolean: "ok" or "WRONG" */
 } ctl_cell_t;
 
 /* A list of columns ends with a zeroed entry. */

@@ -5,7 +5,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
+#include "client/devctl/cli/record.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
 #include "proto/base/units.h"
@@ -37,7 +37,7 @@ static const ctl_column_t columns[] = {
     {"upload_gb_s", "GB/s", CTL_CELL_FIGURE},
     {"download_us", "download", CTL_CELL_DURATION},
     {"download_gb_s", "GB/s", CTL_CELL_FIGURE},
-    {"verified", "check", CTL_CELL_VERDICT},
+    {"verified", "check", CTL_CELL_CHECK},
     CTL_NOTE_COLUMNS,
     {0},
 };

@@ -1,8 +1,8 @@
 /* devctl bench latency */
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/record.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/samples.h"
 
@@ -24,7 +24,7 @@ static const ctl_column_t columns[] = {
     {"pipelined_steps_s", "steps/s", CTL_CELL_FIGURE},
     {"queued_ops_s", "queued/s", CTL_CELL_FIGURE},
     {"graph_ops_s", "replayed/s", CTL_CELL_FIGURE},
-    {"verified", "check", CTL_CELL_VERDICT},
+    {"verified", "check", CTL_CELL_CHECK},
     CTL_NOTE_COLUMNS,
     {0},
 };
@@ -112,7 +112,7 @@ static dev_status_t sample(bench_t *bench, trip_t *trip, int warm_up, ctl_spread
 }
 
 /* Judges the result that the host holds, then spoils it on both sides for the next part. */
-static dev_status_t judge(bench_t *bench, dev_error_t *err)
+static dev_status_t verify_result(bench_t *bench, dev_error_t *err)
 {
     if (bench->verdict.passed)
         DEV_TRY(dev_verify(&bench->job.op, &bench->verdict, err));
@@ -123,12 +123,12 @@ static dev_status_t measure_steps(bench_t *bench, dev_error_t *err)
 {
     ctl_progress("steps");
     DEV_TRY(sample(bench, step, WARM_UP, &bench->step_us, NULL, err));
-    DEV_TRY(judge(bench, err));
+    DEV_TRY(verify_result(bench, err));
     ctl_progress("steps in flight");
     DEV_TRY(sample(bench, pipelined_step, WARM_UP, NULL, &bench->pipelined_us, err));
     for (size_t i = 0; i < IN_FLIGHT; i++)
         CTL_TRY(dev_read_finish(bench->job.session, &bench->reads[i]), err);
-    return judge(bench, err);
+    return verify_result(bench, err);
 }
 
 static dev_status_t measure_graph(bench_t *bench, dev_error_t *err)
@@ -142,7 +142,7 @@ static dev_status_t measure_graph(bench_t *bench, dev_error_t *err)
     DEV_TRY(sample(bench, replay, 1, NULL, &bench->replayed_us, err));
     bench->replayed_us /= GRAPH_OPS * GRAPH_RUNS;
     DEV_TRY(ctl_remote_read(job->session, job->tensors.out, &job->op.out, err));
-    return judge(bench, err);
+    return verify_result(bench, err);
 }
 
 static dev_status_t measure(bench_t *bench, dev_error_t *err)

@@ -3,8 +3,8 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/record.h"
 #include "client/devctl/commands/bench/block.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/samples.h"
@@ -55,7 +55,7 @@ static const ctl_column_t columns[] = {
     {"step_us", "step", CTL_CELL_DURATION},
     {"device_us", "device", CTL_CELL_DURATION},
     {"overhead_us", "overhead", CTL_CELL_DURATION},
-    {"verified", "check", CTL_CELL_VERDICT},
+    {"verified", "check", CTL_CELL_CHECK},
     CTL_NOTE_COLUMNS,
     {0},
 };

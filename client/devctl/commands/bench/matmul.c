@@ -3,8 +3,8 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/record.h"
 #include "client/devctl/job/matmul_spec.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
@@ -33,7 +33,7 @@ static const ctl_column_t columns[] = {
     {"wall_us", "client", CTL_CELL_DURATION},
     {"gflops", "GFLOP/s", CTL_CELL_FIGURE},
     {"weight_gb_s", "GB/s", CTL_CELL_FIGURE},
-    {"verified", "check", CTL_CELL_VERDICT},
+    {"verified", "check", CTL_CELL_CHECK},
     {"kernel", "kernel", CTL_CELL_TEXT},
     CTL_NOTE_COLUMNS,
     {0},

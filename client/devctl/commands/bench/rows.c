@@ -1,8 +1,8 @@
 /* devctl bench quantize, dequantize, activate, gather and sum: the ops that stream through rows. */
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/record.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/samples.h"
 
@@ -36,7 +36,7 @@ static const ctl_column_t columns[] = {
     {"device_us", "device", CTL_CELL_DURATION},
     {"wall_us", "client", CTL_CELL_DURATION},
     {"read_gb_s", "GB/s", CTL_CELL_FIGURE},
-    {"verified", "check", CTL_CELL_VERDICT},
+    {"verified", "check", CTL_CELL_CHECK},
     {"kernel", "kernel", CTL_CELL_TEXT},
     CTL_NOTE_COLUMNS,
     {0},

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/job.h"
 #include "proto/base/units.h"
 

@@ -4,7 +4,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/doctor/backends.h"
 #include "client/devctl/commands/doctor/devices.h"
 #include "client/devctl/job/samples.h"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 enum { OUTCOME_WIDTH = 8, SUBJECT_WIDTH = 11, MARGIN = 2 + OUTCOME_WIDTH + SUBJECT_WIDTH };
 

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_COMMANDS_DOCTOR_FINDINGS_H
 #define DEVCTL_COMMANDS_DOCTOR_FINDINGS_H
 
-#include "client/devctl/cli/output/report.h"
+#include "client/devctl/cli/report.h"
 
 typedef enum {
     FINDING_OK,

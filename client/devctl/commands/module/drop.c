@@ -14,7 +14,7 @@ static const ctl_sheet_t sheet = {.columns = columns};
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    DEV_TRY(ctl_module_arguments(context, &ctl_module_drop_command, 1, err));
+    DEV_TRY(ctl_module_arguments(context, 1, err));
     ctl_target_t *target = &context->target;
     const dev_module_info_t *info;
     DEV_TRY(ctl_module_find(target, context->words[0], target->device, &info, err));

@@ -1,8 +1,7 @@
 /* devctl module load */
 #include <string.h>
 
-#include "client/devctl/cli/output/exit_text.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 #include "proto/base/clock.h"
 #include "proto/base/units.h"
@@ -70,7 +69,6 @@ static dev_status_t load(ctl_context_t *context, const dev_state_t *state, ctl_t
     dev_load_options_t loading = ctl_transfer_options(transfer, "loading");
     dev_publish_options_t publishing = {.size = sizeof publishing, .keep = keep};
     loading.quantize = quantize == DEV_INT8 ? DEV_QINT8 : quantize;
-    ctl_exit_text_set(strdup("")); /* erases the bar */
     CTL_TRY(dev_module_load(session, state, &loading, &module), err);
     ctl_progress("publishing");
     CTL_TRY(dev_module_publish(session, module, name, &publishing), err);
@@ -80,7 +78,7 @@ static dev_status_t load(ctl_context_t *context, const dev_state_t *state, ctl_t
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    DEV_TRY(ctl_module_arguments(context, &ctl_module_load_command, 2, err));
+    DEV_TRY(ctl_module_arguments(context, 2, err));
     dev_checkpoint_options_t patterns = {.size = sizeof patterns,
                                          .include = include.count ? include.texts : NULL,
                                          .exclude = exclude.count ? exclude.texts : NULL};

@@ -1,8 +1,7 @@
 /* devctl module move */
 #include <string.h>
 
-#include "client/devctl/cli/output/exit_text.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 
 static bool replace;
@@ -50,7 +49,6 @@ static dev_status_t move(ctl_target_t *target, const dev_module_info_t *info, de
                          dev_error_t *err)
 {
     bool done = false;
-    ctl_exit_text_set(strdup("")); /* erases the line */
     ctl_progress("moving %s to %s", ctl_module_size_text(info).text, dev_session_device(to)->name);
     DEV_TRY(move_name_only(info, to, &done, err));
     if (!done)
@@ -77,7 +75,7 @@ static dev_status_t move_and_report(ctl_context_t *context, dev_session_t *to, d
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    DEV_TRY(ctl_module_arguments(context, &ctl_module_move_command, 2, err));
+    DEV_TRY(ctl_module_arguments(context, 2, err));
     DEV_TRY(ctl_module_check_owner(&context->target, context->words[0], "move", err));
 
     dev_connect_options_t connecting;

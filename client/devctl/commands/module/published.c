@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 #include "proto/wire/manifest.h"
 
-dev_status_t ctl_module_arguments(const ctl_context_t *context, const ctl_command_t *command,
-                                  size_t count, dev_error_t *err)
+dev_status_t ctl_module_arguments(const ctl_context_t *context, size_t count, dev_error_t *err)
 {
+    const ctl_command_t *command = context->command;
     if (context->word_count != count)
         return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes %s, but was given %zu argument%s",
                         command->name, command->arguments, context->word_count,

@@ -6,8 +6,7 @@
 #include "client/devctl/cli/output/progress.h"
 
 /* Checks that there are `count` arguments, none empty, and that the first can name a module. */
-dev_status_t ctl_module_arguments(const ctl_context_t *context, const ctl_command_t *command,
-                                  size_t count, dev_error_t *err);
+dev_status_t ctl_module_arguments(const ctl_context_t *context, size_t count, dev_error_t *err);
 
 /* The node's modules. They are valid until the next call here that lists or finds. */
 dev_status_t ctl_module_list(ctl_target_t *target, const dev_module_info_t *const **out_modules,

@@ -1,5 +1,5 @@
 /* devctl module save */
-#include "client/devctl/cli/interrupt.h"
+#include "client/devctl/cli/signals.h"
 #include "client/devctl/commands/module/published.h"
 
 static bool is_interrupted(void *context)
@@ -28,7 +28,7 @@ static dev_status_t save(const dev_connect_options_t *connecting, const char *na
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    DEV_TRY(ctl_module_arguments(context, &ctl_module_save_command, 2, err));
+    DEV_TRY(ctl_module_arguments(context, 2, err));
     ctl_target_t *target = &context->target;
     const char *path = context->words[1];
     const dev_module_info_t *info;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 
 static const ctl_column_t columns[] = {
@@ -121,7 +121,7 @@ static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *inf
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    DEV_TRY(ctl_module_arguments(context, &ctl_module_show_command, 1, err));
+    DEV_TRY(ctl_module_arguments(context, 1, err));
     ctl_target_t *target = &context->target;
     const dev_module_info_t *info;
     const dev_contents_t *contents = &(dev_contents_t){0};

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 
 #define USUAL_FILES "output/npu_out.bin", "output/cpu_output.bin"

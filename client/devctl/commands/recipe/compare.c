@@ -5,7 +5,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/judge.h"
 

@@ -6,7 +6,7 @@
 
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/recipe/expected.h"
 #include "client/devctl/job/job.h"
 #include "client/devctl/job/room.h"

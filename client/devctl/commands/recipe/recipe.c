@@ -5,7 +5,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/recipe/compare.h"
 #include "client/devctl/commands/recipe/rule.h"
 #include "client/devctl/commands/recipe/solve.h"

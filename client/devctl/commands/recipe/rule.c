@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "kernels/reference/host.h"
 
 ctl_ruling_t ctl_rule_apply(const dev_operand_t *result, const dev_operand_t *expected,

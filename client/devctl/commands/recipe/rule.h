@@ -6,7 +6,7 @@
 
 typedef struct {
     bool passed;
-    dev_text_t text; /* the counts behind the verdict */
+    dev_text_t text; /* the counts behind the outcome */
 } ctl_ruling_t;
 
 /* Compares the first `rows` rows of two matrices of one layout. */

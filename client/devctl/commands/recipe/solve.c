@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/remote.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
@@ -60,7 +60,8 @@ static dev_status_t compute(ctl_problem_t *problem, dev_session_t *session, ctl_
     return ctl_remote_read(session, out, &problem->out, err);
 }
 
-static dev_status_t judge(const ctl_problem_t *problem, dev_verdict_t *worst, dev_error_t *err)
+static dev_status_t verify_parts(const ctl_problem_t *problem, dev_verdict_t *worst,
+                                 dev_error_t *err)
 {
     ctl_progress("checking the result");
     *worst = (dev_verdict_t){.passed = true};
@@ -90,5 +91,5 @@ dev_status_t ctl_problem_solve(ctl_problem_t *problem, dev_session_t *session,
     *out_solution = (ctl_solution_t){0};
     dev_status_t status = compute(problem, session, tensors, out_solution, err);
     free(tensors);
-    return status == DEV_OK ? judge(problem, &out_solution->verdict, err) : status;
+    return status == DEV_OK ? verify_parts(problem, &out_solution->verdict, err) : status;
 }

@@ -1,4 +1,4 @@
-/* Computes a problem's C on a device, and judges it. */
+/* Computes a problem's C on a device, and verifies it. */
 #ifndef DEVCTL_COMMANDS_RECIPE_SOLVE_H
 #define DEVCTL_COMMANDS_RECIPE_SOLVE_H
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/report.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/report.h"
 #include "proto/base/clock.h"
 
 static const ctl_column_t device_columns[] = {

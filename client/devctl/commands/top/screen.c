@@ -1,7 +1,5 @@
 #include "client/devctl/commands/top/screen.h"
 
-#include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +7,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "client/devctl/cli/signals.h"
 #include "proto/base/clock.h"
 
 /* The alternate screen, no cursor, and long lines cut instead of wrapped; and back. */
@@ -18,36 +17,34 @@
 #define CLEAR_LINE "\033[2K"
 #define CLEAR_REST "\033[J"
 
-static const int signals[] = {SIGHUP, SIGINT, SIGTERM, SIGQUIT, SIGTSTP};
-static struct sigaction former[DEV_COUNT(signals)];
 static struct termios cooked;
 static bool has_keyboard;
+static volatile sig_atomic_t is_open;
 
-/* Both are safe in a signal handler. */
-static void say(const char *text)
-{
-    for (ssize_t written; *text && (written = write(STDOUT_FILENO, text, strlen(text))) > 0;)
-        text += written;
-}
-
+/* Safe in a signal handler. */
 static void set_mode(bool full_screen)
 {
     struct termios mode = cooked;
+    if (!is_open)
+        return;
     if (full_screen)
         mode.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
     if (has_keyboard)
         tcsetattr(STDIN_FILENO, TCSANOW, &mode);
-    say(full_screen ? ENTER : LEAVE);
+    ctl_signal_safe_print(full_screen ? ENTER : LEAVE);
 }
 
-static void on_signal(int number)
+static void restore_terminal(void)
 {
     set_mode(false);
-    if (number != SIGTSTP)
-        signal(number, SIG_DFL);
-    raise(number == SIGTSTP ? SIGSTOP : number);
-    if (number == SIGTSTP)
-        set_mode(true);
+}
+
+static void on_ctrl_z(int number)
+{
+    (void)number;
+    set_mode(false);
+    raise(SIGSTOP);
+    set_mode(true);
 }
 
 bool ctl_screen_possible(void)
@@ -59,18 +56,17 @@ bool ctl_screen_possible(void)
 void ctl_screen_open(void)
 {
     has_keyboard = tcgetattr(STDIN_FILENO, &cooked) == 0;
-    for (size_t i = 0; i < DEV_COUNT(signals); i++)
-        if (sigaction(signals[i], NULL, &former[i]) == 0 && former[i].sa_handler != SIG_IGN)
-            sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
+    is_open = true;
+    ctl_at_signal(restore_terminal);
+    if (signal(SIGTSTP, on_ctrl_z) == SIG_IGN)
+        signal(SIGTSTP, SIG_IGN);
     set_mode(true);
 }
 
 void ctl_screen_close(void)
 {
     set_mode(false);
-    has_keyboard = false;
-    for (size_t i = 0; i < DEV_COUNT(signals); i++)
-        sigaction(signals[i], &former[i], NULL);
+    is_open = has_keyboard = false;
 }
 
 void ctl_screen_show(const char *text, const char *footer)

@@ -1,10 +1,9 @@
 /* A command's results. Each is a JSON object: --json prints it at once, on one line, and otherwise
  * it becomes a row of a table that is printed when the command ends. */
-#ifndef DEVCTL_CLI_OUTPUT_REPORT_H
-#define DEVCTL_CLI_OUTPUT_REPORT_H
+#ifndef DEVCTL_CLI_REPORT_H
+#define DEVCTL_CLI_REPORT_H
 
-#include <jansson.h>
-
+#include "client/devctl/cli/output/json.h"
 #include "client/devctl/cli/output/sheet.h"
 #include "client/devctl/cli/target.h"
 
@@ -40,18 +39,5 @@ dev_status_t ctl_report_finish(ctl_report_t *report, dev_error_t *err);
 /* Fails if anything written to standard output was lost. The message is empty if the reader merely
  * left, as `head` does. */
 dev_status_t ctl_report_flush(dev_error_t *err);
-
-/* A JSON string from any bytes, such as a path: those that are not UTF-8 become '?'. */
-json_t *ctl_json_text(const char *text);
-
-/* json_dumps(), with unprintable characters escaped. The caller frees it. NULL if `value` is, or if
- * the host is out of memory. */
-char *ctl_json_dump(const json_t *value, size_t flags);
-
-/* A JSON list from names with commas between. NULL if the host is out of memory. */
-json_t *ctl_json_names(const char *names);
-
-/* Takes two objects and returns the first with the keys of the second; NULL if either was. */
-json_t *ctl_json_merge(json_t *object, json_t *more);
 
 #endif

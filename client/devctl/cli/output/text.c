@@ -1,4 +1,4 @@
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
 
 #include <ctype.h>
 #include <math.h>

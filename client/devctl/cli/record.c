@@ -1,4 +1,4 @@
-#include "client/devctl/cli/output/record.h"
+#include "client/devctl/cli/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -6,10 +6,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/charts.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/json.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/target.h"
 
 #define FORMAT_KEY        "devctl_bench_format"
 #define FORMAT            1
@@ -22,9 +23,10 @@ static json_t *saved;
 
 static dev_status_t parse_saved(const char *path, const char *text, size_t size, dev_error_t *err)
 {
-    size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (dev_text_read_utf8(&text, &size, err) != DEV_OK)
+        return dev_error_prefix(err, "%s: ", path);
     json_error_t fault;
-    saved = json_loadb(text + mark, size - mark, 0, &fault);
+    saved = json_loadb(text, size, 0, &fault);
     if (!saved)
         return dev_fail(err, DEV_ERR_FORMAT, "%s:%d: not a run that --save wrote: %s", path,
                         fault.line, fault.text);
@@ -153,13 +155,13 @@ static dev_status_t write_run(const char *path, const json_t *run, const ctl_she
     return status;
 }
 
-static dev_status_t judge(const json_t *results, dev_error_t *err)
+static dev_status_t check_regressions(const json_t *results, dev_error_t *err)
 {
     size_t compared = 0, regressed = 0;
     for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *verdict = json_object_get(json_array_get(results, i), "regressed");
-        compared += verdict != NULL;
-        regressed += json_is_true(verdict);
+        const json_t *flag = json_object_get(json_array_get(results, i), "regressed");
+        compared += flag != NULL;
+        regressed += json_is_true(flag);
     }
     if (compared == 0)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
@@ -177,20 +179,21 @@ dev_status_t ctl_record_end(const char *command, const ctl_sheet_t *sheet, const
                             bool whole, dev_error_t *err)
 {
     const ctl_record_settings_t *settings = &ctl_record_settings;
-    dev_status_t verdict = saved && whole ? judge(results, err) : DEV_OK, status = DEV_OK;
+    dev_status_t comparison = saved && whole ? check_regressions(results, err) : DEV_OK,
+                 status = DEV_OK;
     json_decref(saved);
     saved = NULL;
     if (json_array_size(results) == 0)
-        return verdict;
+        return comparison;
     json_t *run = describe_run(command, results);
     if (settings->html)
         status = write_run(settings->html, run, sheet, err);
-    bool sound = whole && verdict == DEV_OK;
-    if (status == DEV_OK && settings->save && (sound || access(settings->save, F_OK) != 0))
+    bool passed = whole && comparison == DEV_OK;
+    if (status == DEV_OK && settings->save && (passed || access(settings->save, F_OK) != 0))
         status = write_run(settings->save, run, NULL, err);
     else if (status == DEV_OK && settings->save)
         fprintf(stderr, "devctl: %s is left as it was, since this run failed\n",
                 dev_text_printable(settings->save, strlen(settings->save)).text);
     json_decref(run);
-    return status == DEV_OK ? verdict : status;
+    return status == DEV_OK ? comparison : status;
 }

@@ -1,4 +1,4 @@
-#include "client/devctl/cli/output/report.h"
+#include "client/devctl/cli/report.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -7,53 +7,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/exit_text.h"
 #include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/record.h"
-#include "client/devctl/cli/text.h"
+#include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/record.h"
+#include "client/devctl/cli/signals.h"
 
-json_t *ctl_json_text(const char *text)
+/* The rows so far. The signal handler reads it, so it changes only while signals are blocked. */
+static char *partial_table;
+
+static void print_partial_table(void)
 {
-    json_t *value = json_string(text);
-    char *copy = value ? NULL : strdup(text);
-    if (copy) {
-        dev_text_sanitize(copy);
-        value = json_string(copy);
-        free(copy);
-    }
-    return value;
+    if (partial_table)
+        ctl_signal_safe_print(partial_table);
 }
 
-json_t *ctl_json_names(const char *names)
+static void set_partial_table(char *text)
 {
-    char *copy = strdup(names), *rest = copy;
-    json_t *list = copy ? json_array() : NULL;
-    while (list && rest && *rest) {
-        if (json_array_append_new(list, ctl_json_text(strsep(&rest, ","))) != 0) {
-            json_decref(list);
-            list = NULL;
-        }
-    }
-    free(copy);
-    return list;
-}
-
-json_t *ctl_json_merge(json_t *object, json_t *more)
-{
-    if (json_object_update(object, more) != 0) {
-        json_decref(object);
-        object = NULL;
-    }
-    json_decref(more);
-    return object;
-}
-
-char *ctl_json_dump(const json_t *value, size_t flags)
-{
-    char *raw = json_dumps(value, flags | JSON_PRESERVE_ORDER);
-    char *text = raw ? dev_text_escape_json(raw) : NULL;
-    free(raw);
-    return text;
+    sigset_t old_mask = ctl_signals_block();
+    ctl_at_signal(print_partial_table);
+    free(partial_table);
+    partial_table = text;
+    ctl_signals_restore(&old_mask);
 }
 
 dev_status_t ctl_report_flush(dev_error_t *err)
@@ -69,7 +43,7 @@ dev_status_t ctl_report_flush(dev_error_t *err)
 
 static void print_rows(ctl_report_t *report)
 {
-    ctl_exit_text_set(NULL);
+    set_partial_table(NULL);
     ctl_progress_clear();
     if (report->rows)
         ctl_table_print(stdout, report->columns, report->rows);
@@ -103,14 +77,15 @@ static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *
     return json_array_append(report->rows, result) == 0;
 }
 
-/* Adds to a benchmark's result all that it takes to judge it later, and keeps it. */
+/* Adds to a benchmark's result what a later comparison needs, and keeps it. */
 static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *err)
 {
     ctl_target_t *target = report->target;
     json_object_set_new(result, "description",
                         ctl_json_text(dev_session_device(target->session)->description));
     json_object_set_new(result, "local", json_boolean(target->local));
-    DEV_TRY(ctl_contention_describe(&target->company, target->node, target->session, result, err));
+    DEV_TRY(
+        ctl_contention_describe(&target->contention, target->node, target->session, result, err));
     ctl_record_compare(report->sheet, result);
     if (!report->results)
         report->results = json_array();
@@ -148,7 +123,7 @@ dev_status_t ctl_report_checkpoint(ctl_report_t *report, dev_error_t *err)
         fclose(table);
     }
     dev_status_t status = ctl_report_flush(err); /* the lines above the table */
-    ctl_exit_text_set(text);
+    set_partial_table(text);
     return status;
 }
 

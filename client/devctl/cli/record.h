@@ -1,6 +1,6 @@
 /* A benchmark's run beyond its table: saved, compared with a saved one, or drawn as a page. */
-#ifndef DEVCTL_CLI_OUTPUT_RECORD_H
-#define DEVCTL_CLI_OUTPUT_RECORD_H
+#ifndef DEVCTL_CLI_RECORD_H
+#define DEVCTL_CLI_RECORD_H
 
 #include "client/devctl/cli/option.h"
 #include "client/devctl/cli/output/sheet.h"

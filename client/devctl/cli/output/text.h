@@ -1,6 +1,6 @@
 /* Short pieces of text for messages and tables. */
-#ifndef DEVCTL_CLI_TEXT_H
-#define DEVCTL_CLI_TEXT_H
+#ifndef DEVCTL_CLI_OUTPUT_TEXT_H
+#define DEVCTL_CLI_OUTPUT_TEXT_H
 
 #include "proto/base/error.h"
 
