@@ -404,7 +404,7 @@ static void only_the_row_that_can_overflow_is_summed_again(void **state)
     }
 }
 
-/* Only column 0 has terms of one sign, and so an Inf. In f32 every column would have one. */
+/* Every other column has such a scale, but only column 0 has terms of one sign, and so an Inf. */
 static void an_infinite_scale_is_summed_only_until_a_nan(void **state)
 {
     (void)state;
@@ -417,7 +417,7 @@ static void an_infinite_scale_is_summed_only_until_a_nan(void **state)
         for (int64_t at = 0; at < m * K; at++)
             dev_operand_set(&op.in[DEV_IN_A], at / K, at % K, 1);
         memset(op.in[DEV_IN_B].data, 1, K);
-        for (int64_t column = 0; column < N; column++)
+        for (int64_t column = 0; column < N; column += 2)
             set_row_scale(&op.in[DEV_IN_B], column, -INFINITY);
         assert_in_range(check(op), m * K, m * N * K / 6);
     }

@@ -99,9 +99,8 @@ static bool all_nan(const double *sums, int64_t count)
 }
 
 int64_t dev_gemm_exact_sums(const dev_gemm_t *gemm, dev_gemm_tile_t part,
-                            const bool wanted[MICRO_ROWS], double out_sums[MICRO_ROWS][LANES])
+                            double sums[MICRO_ROWS][LANES])
 {
-    memset(out_sums, 0, MICRO_ROWS * sizeof out_sums[0]);
     int64_t products = 0;
     bool open = true;
     /* The first step is short, since an infinite scale makes most sums NaN within a few terms. */
@@ -113,13 +112,13 @@ int64_t dev_gemm_exact_sums(const dev_gemm_t *gemm, dev_gemm_tile_t part,
         decode_columns(&gemm->b, part.column, part.columns, start, count, b);
         open = false;
         for (int64_t i = 0; i < part.rows; i++) {
-            if (!wanted[i] || all_nan(out_sums[i], part.columns))
+            if (all_nan(sums[i], part.columns))
                 continue;
             const across_t step = multiply_row(a[i], b, count);
             for (int j = 0; j < LANES; j++)
-                out_sums[i][j] += step.lines[j];
+                sums[i][j] += step.lines[j];
             products += count * part.columns;
-            open |= !all_nan(out_sums[i], part.columns);
+            open |= !all_nan(sums[i], part.columns);
         }
     }
     return products;

@@ -112,7 +112,13 @@ static void repair_part(const dev_gemm_t *gemm, dev_gemm_tile_t part,
     }
     if (!any_wanted)
         return;
-    gemm->overflow->exact_products += dev_gemm_exact_sums(gemm, part, wanted, exact);
+    for (int64_t i = 0; i < part.rows; i++) {
+        const ivec_t is_summed = wanted[i] ? is_non_finite(values[i]) : (ivec_t){0};
+        const vec_t start = (vec_t)(~is_summed & DEV_F32_NAN);
+        for (int j = 0; j < LANES; j++)
+            exact[i][j] = start[j];
+    }
+    gemm->overflow->exact_products += dev_gemm_exact_sums(gemm, part, exact);
     for (int64_t i = 0; i < part.rows; i++)
         if (wanted[i])
             store_repaired(gemm, part, i, values[i], exact[i], columns.bias);
