@@ -24,7 +24,7 @@ typedef struct {
     char state_dir[PATH_MAX];
     bool allow_sent_kernels;
     size_t budget_slot;
-    trials_t trials; /* the worker adds the one that it is in */
+    crash_guard_t crash_guard; /* the worker notes the fast path that it is trying */
 
     /* From the worker, before it says that it is ready. */
     backend_info_t info;

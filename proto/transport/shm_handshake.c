@@ -22,17 +22,17 @@ bool dev_shm_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address
     return true;
 }
 
-bool dev_shm_grant(int lifeline, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
+bool dev_shm_grant(int control_fd, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])
 {
-    return dev_fd_send(lifeline, token->bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, fds,
+    return dev_fd_send(control_fd, token->bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, fds,
                        fds ? DEV_CHANNEL_FDS : 0, MSG_DONTWAIT) > 0;
 }
 
-bool dev_shm_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
+bool dev_shm_take_grant(int control_fd, const dev_token_t *token, int out_fds[DEV_CHANNEL_FDS])
 {
     dev_token_t shown = *token;
     size_t count = out_fds ? DEV_CHANNEL_FDS : 0;
-    ssize_t size = dev_fd_receive(lifeline, shown.bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, out_fds,
+    ssize_t size = dev_fd_receive(control_fd, shown.bytes + DEV_HALF_TOKEN, DEV_HALF_TOKEN, out_fds,
                                   count, MSG_DONTWAIT);
     if (size == DEV_HALF_TOKEN && dev_token_equal(&shown, token) &&
         (!count || out_fds[count - 1] >= 0))
@@ -42,17 +42,17 @@ bool dev_shm_take_grant(int lifeline, const dev_token_t *token, int out_fds[DEV_
     return false;
 }
 
-void dev_shm_send_reason(int lifeline, const dev_error_t *why)
+void dev_shm_send_reason(int control_fd, const dev_error_t *why)
 {
     char packet[1 + sizeof why->message];
     int size = snprintf(packet, sizeof packet, "%c%s", why->status, why->message);
-    send(lifeline, packet, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(control_fd, packet, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-dev_status_t dev_shm_check(int lifeline, dev_error_t *out_why)
+dev_status_t dev_shm_check(int control_fd, dev_error_t *out_why)
 {
     char packet[1 + sizeof out_why->message];
-    ssize_t size = recv(lifeline, packet, sizeof packet, MSG_DONTWAIT);
+    ssize_t size = recv(control_fd, packet, sizeof packet, MSG_DONTWAIT);
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return DEV_OK;
     bool given = size > 1 && packet[0] != DEV_OK;

@@ -34,7 +34,7 @@ typedef struct {
     probes_t probes;
     diagnosis_t diagnosis;
     relays_t relays;
-    locals_t locals;
+    shm_listener_t shm_listener;
     requests_t requests;
     http_t http;
     drain_t drain;
@@ -169,8 +169,8 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_WORKER:
         supervisor_on_input(&front->devices[owner.index]);
         break;
-    case WATCH_LOCAL:
-        locals_on_input(&front->locals, owner.index);
+    case WATCH_SHM:
+        shm_listener_on_input(&front->shm_listener, owner.index);
         break;
     case WATCH_RELAY:
         relays_on_bell(&front->relays, owner.index);
@@ -198,7 +198,7 @@ static void take_events(front_t *front, bool sleep)
     if (!loop_take_tick(&front->loop))
         return;
     relays_on_tick(&front->relays);
-    locals_on_tick(&front->locals);
+    shm_listener_on_tick(&front->shm_listener);
     connections_on_tick(&front->connections);
     if (connections_want_new_listeners(&front->connections))
         renew_listeners(front);
@@ -342,7 +342,8 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.device_count = front->device_count;
 
     DEV_TRY(watch_socket(front, front->router.handle, WATCH_ROUTER, err));
-    locals_open(&front->locals, &front->relays, front->listeners, front->listener_count);
+    shm_listener_open(&front->shm_listener, &front->relays, front->listeners,
+                      front->listener_count);
     front->serving = true;
     for (size_t i = 0; i < front->listener_count && !front->stopping; i++)
         printf("listening on %s\n", dev_endpoint_text(&front->listeners[i].endpoint).text);
@@ -355,7 +356,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
 static void stop(front_t *front)
 {
     relays_end(&front->relays, NULL, &told_to_stop);
-    locals_close(&front->locals);
+    shm_listener_close(&front->shm_listener);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_dismiss(&front->devices[i]);
     for (size_t i = 0; i < front->listener_count; i++)

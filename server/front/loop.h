@@ -17,7 +17,7 @@ typedef enum {
     WATCH_HTTP,
     WATCH_WORKER,
     WATCH_RELAY,
-    WATCH_LOCAL,
+    WATCH_SHM,
 } watch_kind_t;
 
 typedef struct {

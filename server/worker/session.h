@@ -56,7 +56,7 @@ typedef struct session {
     /* Each part's own, NULL until it needs them. */
     struct session_graphs *graphs;
     struct session_modules *modules;
-    struct session_peer_copy *crossing;
+    struct session_peer_copy *peer_copy;
 
     size_t jobs, clocks; /* in flight; the clocks count among the jobs */
     int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */

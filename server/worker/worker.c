@@ -290,7 +290,7 @@ static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
     backend_choice_t choice;
     DEV_TRY(backend_parse_name(device->name, &choice, err));
     device->backend = choice.backend;
-    trials_attach(&device->page->trials);
+    crash_guard_attach(&device->page->crash_guard);
     DEV_TRY(device->backend->open(choice.ordinal, &device->page->backend, &device->handle, err));
     device->page->info = device->handle->info;
     DEV_TRY(join_budget(device, budget_fd, err));

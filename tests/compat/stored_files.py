@@ -11,7 +11,7 @@ from pathlib import Path
 import checkpoint_files
 from baselines import write_rows
 from consumer import must
-from harness import BUILD, DEVD, ROOT, Daemon, devctl, json_lines
+from harness import DEVD, Daemon, devctl, json_lines
 from help_text import flags
 
 SHAPE = "--m 12 --n 48 --k 64 --iters 1"
@@ -64,17 +64,6 @@ CLIENTS = """# These keys are for this test alone.
 {user}    second user   user-memory=8GiB user-sessions=4
 unix:61234 second
 """
-
-KERNEL = """#include "kernels/gpu/device/rows.h"
-DEV_KERNEL(dev_kept, dev_gpu_rows_args_t)
-{
-    dev_place_t place = dev_place(&args, dev_block(), 1, 1);
-    if (place.count > 0)
-        args.out.data[place.column] = (uint8_t)(args.pattern >> place.column % 8 * 8);
-}
-"""
-VARIANT = {"name": "kept_fill", "code": "kept", "symbol": "dev_kept", "ops": ["fill"]}
-VARIANT |= {"threads": 256, "tile": [1, 1], "tiles_per_block": 256}
 
 
 def tuning_table(state, device):
@@ -149,15 +138,6 @@ def make_results(folder, node):
     return {f"runs/{name}.json": f"bench {name} {more}" for name, more in BENCHMARKS.items()}
 
 
-def make_bundle(folder, scratch):
-    (scratch / "kept.hip").write_text(KERNEL)
-    (scratch / "kept.json").write_text(json.dumps({"variants": [VARIANT]}))
-    options = ("--strict", "--arch", "gfx90a", "--compiler", shutil.which("clang-22"))
-    build = BUILD / "bin" / "devd-build-kernels"
-    must(build, *options, "--out", folder / "state" / "kernels", "kept.hip", cwd=scratch)
-    shutil.copy(ROOT / "kernels" / "gpu" / "device" / "args.h", folder / "kernel_args.h")
-
-
 def make_access(folder):
     keys = {
         name: json_lines(devctl("keygen", f"{name}.key", "--json", cwd=folder))[0]["public_key"]
@@ -175,11 +155,9 @@ def make_access(folder):
 def make(folder):
     folder.mkdir()
     options = ("--device", "cpu:0", "--threads", 1, "--state-dir", folder / "state")
-    with tempfile.TemporaryDirectory() as scratch:
-        with Daemon(*options) as node:
-            make_modules(folder, node, Path(scratch))
-            lines = {"runs": make_results(folder, node), "tuned": make_tuning(folder, node)}
-        make_bundle(folder, Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch, Daemon(*options) as node:
+        make_modules(folder, node, Path(scratch))
+        lines = {"runs": make_results(folder, node), "tuned": make_tuning(folder, node)}
     (folder / "state" / "store" / "lock").write_text("process 1 on node7\n")
     write_rows(folder / "command_lines.json", [lines])
     make_access(folder)

@@ -4,13 +4,11 @@ import json
 import re
 import shutil
 
-import abi
 import checkpoint_files
 import pytest
 import stored_files
-from baselines import HEADER, each_release, read_rows
-from consumer import must
-from harness import DEVD, LOGIN, ROOT, Daemon, devctl, eventually, json_lines, run
+from baselines import each_release, read_rows
+from harness import DEVD, LOGIN, Daemon, devctl, eventually, json_lines, run
 from outline import breaks
 
 pytestmark = each_release
@@ -102,27 +100,6 @@ def test_the_tuning_table_still_chooses(stored):
         assert ask(node, *lines["tuned"].split())[0]["kernel"].endswith("_portable")
 
 
-def test_the_kernel_bundle_is_read(stored):
-    with start(stored / "state") as node:
-        kept = [each for each in ask(node, "kernels") if each["origin"].endswith(".kernels")]
-    assert [(each["arch"], each["ops"]) for each in kept] == [("gfx90a", ["fill"])]
-
-
-def test_a_bundles_kernels_get_the_arguments_that_they_were_built_for(stored):
-    def described(header, name):
-        structs = re.findall(r"} (dev_gpu_\w+_args_t);", (stored / "kernel_args.h").read_text())
-        source = '#include "args.h"\n' + "".join(f"void k_{s}({s} a) {{}}\n" for s in structs)
-        (folder := stored / name).mkdir()
-        shutil.copy(header, folder / "args.h")
-        (folder / "k.c").write_text(source)
-        must("cc", "-g", "-shared", f"-I{HEADER.parent}", "k.c", "-o", "k.so", cwd=folder)
-        return abi.describe(folder / "k.so", folder / "args.h", folder / "k.abi")
-
-    old = described(stored / "kernel_args.h", "old")
-    new = described(ROOT / "kernels" / "gpu" / "device" / "args.h", "new")
-    assert abi.breaks(old, new, may_grow=lambda _: False) == ""
-
-
 def test_the_configuration_keys_clients_and_hosts_admit_the_same_users(stored):
     with Daemon("--config", stored / "devd.ini") as node:
         hosts = stored / "hosts"
@@ -175,17 +152,14 @@ def raised(path, pattern):
 def test_a_later_state_directory_is_refused_and_left_alone(stored):
     state = stored / "state"
     raised(state / "store" / "version", b"devd store ")
-    raised(next(state.glob("kernels/*")), b"devd-kernels ")
     with start(stored / "new") as node:
         table = place_tuning(node, stored, raised(stored / "tuning.json", b'"version": ').decode())
     before = files(state)
     with start(state) as node:
-        assert not any(each["origin"].endswith(".kernels") for each in ask(node, "kernels"))
         keep = node.devctl("module", "load", "new", "saved/0.safetensors", "--keep")
         tune = node.devctl("tune", "2x64x32", "--iters", 1)
         assert keep.returncode == 1 and "devd store 999" in keep.stderr
         assert tune.returncode == 1 and "version 999" in tune.stderr
-        assert re.search(r"\.kernels.*version 999", node.log())
     assert files(state).items() - before.items() <= {(table.with_suffix(".json.lock"), b"")}
     assert files(state).items() >= before.items()
 

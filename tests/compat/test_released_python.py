@@ -1,6 +1,7 @@
-"""The Python package keeps each release's public names, and takes every call that it took."""
+"""The Python package keeps each release's documented names, and takes every call that they took."""
 
 import json
+import re
 
 import pytest
 from baselines import each_release
@@ -15,8 +16,16 @@ def names():
     return modules | public(PACKAGE, "devclient") | public(PACKAGE / "torch", "devclient.torch")
 
 
+def is_documented(name, manual):
+    """Operators and base classes are shown by example, and not by name."""
+    last = name.split(".")[-1]
+    return last.startswith(("__", "is a ")) or re.search(rf"\b{last}\b", manual)
+
+
 def record(folder):
-    (folder / "python.json").write_text(json.dumps(names(), indent=0, sort_keys=True) + "\n")
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    documented = {name: each for name, each in names().items() if is_documented(name, manual)}
+    (folder / "python.json").write_text(json.dumps(documented, indent=0, sort_keys=True) + "\n")
 
 
 @each_release

@@ -25,15 +25,15 @@ def claim(folder):
     with (
         Daemon("--device", "cpu:0", "--threads", 1, listen=[f"ipc://{folder}/devd"]) as daemon,
         wire.Client(daemon.endpoint) as client,
-        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lifeline,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control,
     ):
 
         def of(layout):
             token = client.hello().token
-            lifeline.settimeout(PATIENCE)
-            lifeline.connect(f"{folder}/devd.shm")
-            lifeline.send(bytes([layout]) + token[:8])
-            grant, descriptors, _, _ = socket.recv_fds(lifeline, 64, 8)
+            control.settimeout(PATIENCE)
+            control.connect(f"{folder}/devd.shm")
+            control.send(bytes([layout]) + token[:8])
+            grant, descriptors, _, _ = socket.recv_fds(control, 64, 8)
             assert grant == (token[8:] if descriptors else b"")
             return client, descriptors
 

@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatch
+from pathlib import PurePath
 
 import pytest
 from harness import ROOT
@@ -19,6 +20,18 @@ ALLOWED = {
     "client/devctl": ["proto/*", *REFERENCE],
     "client/python": [],
     "client/examples": [],
+}
+
+# Within these, lowest first: a folder includes only those before it, so there is no circle. Folders
+# that share a place are one part, and "" is the files at the top.
+ORDERS = {
+    "proto": ["base", "ops wire", "transport"],
+    "client/lib": ["", "connect", "node", "checkpoint", "session session/queue trace", "module"],
+    "client/devctl": [
+        *("cli/output", "cli", "cli/fleet", "job", "conformance"),
+        *(f"commands/{name}" for name in ("bench", "doctor", "module", "recipe", "top")),
+        *("commands", ""),
+    ],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
 
@@ -48,6 +61,22 @@ def test_a_folder_includes_only_the_layers_below_it(folder):
         f"{source} includes {target}"
         for source, target in includes(folder)
         if not any(matches(target, pattern) for pattern in allowed)
+    ]
+
+
+@pytest.mark.parametrize("top", ORDERS)
+def test_no_include_runs_upward_among_subfolders(top):
+    places = {
+        PurePath(top, folder): place
+        for place, folders in enumerate(ORDERS[top])
+        for folder in folders.split(" ")
+    }
+    inner = [(source, target) for source, target in includes(top) if target.startswith(f"{top}/")]
+    assert {PurePath(path).parent for pair in inner for path in pair} <= places.keys()
+    assert not [
+        f"{source} includes {target}"
+        for source, target in inner
+        if places[PurePath(target).parent] > places[PurePath(source).parent]
     ]
 
 

@@ -37,16 +37,16 @@ def daemon(folder):
 
 
 def knock(daemon):
-    lifeline = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    lifeline.settimeout(PATIENCE)
-    lifeline.connect(daemon.endpoint.removeprefix("ipc://") + ".shm")
-    return lifeline
+    control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    control.settimeout(PATIENCE)
+    control.connect(daemon.endpoint.removeprefix("ipc://") + ".shm")
+    return control
 
 
 def is_refused(daemon, claim):
-    with knock(daemon) as lifeline:
-        lifeline.send(claim)
-        return socket.recv_fds(lifeline, 64, 2)[:2] == (b"", [])
+    with knock(daemon) as control:
+        control.send(claim)
+        return socket.recv_fds(control, 64, 2)[:2] == (b"", [])
 
 
 class Mapped(contextlib.ExitStack):
@@ -56,9 +56,9 @@ class Mapped(contextlib.ExitStack):
         super().__init__()
         self.client = wire.Client(daemon.endpoint).hello()
         self.callback(self.client.socket.close)
-        self.lifeline = self.enter_context(knock(daemon))
-        self.lifeline.send(bytes([LAYOUT]) + self.client.token[:8])
-        proof, (self.memory_fd, bell), *_ = socket.recv_fds(self.lifeline, 64, 2)
+        self.control = self.enter_context(knock(daemon))
+        self.control.send(bytes([LAYOUT]) + self.client.token[:8])
+        proof, (self.memory_fd, bell), *_ = socket.recv_fds(self.control, 64, 2)
         assert proof == self.client.token[8:]
         self.callback(os.close, self.memory_fd)
         self.bell = self.enter_context(socket.socket(fileno=bell))
@@ -76,7 +76,7 @@ class Mapped(contextlib.ExitStack):
         self.bell.send(b"\0")
 
     def reason(self):
-        packet = self.lifeline.recv(2000)
+        packet = self.control.recv(2000)
         return packet[0], packet[1:].decode()
 
 
@@ -127,9 +127,9 @@ def test_a_socket_that_is_not_the_daemons_gets_no_data(daemon, folder):
     def grant_everything(listener):
         with contextlib.suppress(OSError):
             while True:
-                with listener.accept()[0] as lifeline:
-                    lifeline.recv(64)
-                    socket.send_fds(lifeline, [bytes(8)], [memory, lifeline.fileno()])
+                with listener.accept()[0] as control:
+                    control.recv(64)
+                    socket.send_fds(control, [bytes(8)], [memory, control.fileno()])
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(str(folder / "s.shm"))
@@ -180,14 +180,14 @@ def test_a_claim_needs_the_user_who_said_hello():
     with serve(f"@devd-test-{os.getpid()}") as daemon, wire.Client(daemon.endpoint) as client:
         claim = bytes([LAYOUT]) + client.hello().token[:8]
         for uid, granted in (65534, False), (0, True):
-            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lifeline:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
                 os.seteuid(uid)
                 try:
-                    lifeline.connect(f"\0devd-test-{os.getpid()}.shm")
+                    control.connect(f"\0devd-test-{os.getpid()}.shm")
                 finally:
                     os.seteuid(0)
-                lifeline.send(claim)
-                assert bool(lifeline.recv(64)) == granted
+                control.send(claim)
+                assert bool(control.recv(64)) == granted
 
 
 def test_an_admin_lists_it_ends_it_and_it_learns_why(daemon):
@@ -222,7 +222,7 @@ def test_a_client_that_dies_in_mid_write_is_freed_long_before_its_lease(daemon):
     with Mapped(daemon) as session:
         session.memory[512:520] = struct.pack("=Q", session.written + 4096)
         session.memory[CONTROL + session.written] = 0xFF
-        session.lifeline.close()  # while the bell stays open, as another process might keep it
+        session.control.close()  # while the bell stays open, as another process might keep it
         eventually(lambda: (used(daemon), daemon.info()["sessions"]) == (0, 0))
 
 

@@ -21,13 +21,13 @@ static uint8_t chunk[DEV_MAX_BULK];
 static int open_device(void **state)
 {
     (void)state;
-    static trials_t trials;
+    static crash_guard_t crash_guard;
     static const backend_options_t options = {.kernel_dir = EMULATED_BUNDLES};
     setenv("DEVD_HIP_LIBRARY", STANDIN_HIP, 1);
     setenv("STANDIN_ARCHS", "gfx1100", 1);
     setenv("STANDIN_MEMORY", "128M", 1);
     setenv("DEVD_KERNELS_OFF", "*_*", 1);
-    trials_attach(&trials);
+    crash_guard_attach(&crash_guard);
     return hip_backend.open(0, &options, &device, &err);
 }
 

@@ -25,11 +25,11 @@ static void give_lock(void)
 
 static void close_all_in_child(void)
 {
-    for (dev_close_on_fork_t *tether = LIST_FIRST(&close_on_fork); tether;
-         tether = LIST_NEXT(tether, link)) {
-        if (tether->inode && inode_of(tether->descriptor) == tether->inode)
-            close(tether->descriptor);
-        tether->listed = false;
+    for (dev_close_on_fork_t *entry = LIST_FIRST(&close_on_fork); entry;
+         entry = LIST_NEXT(entry, link)) {
+        if (entry->inode && inode_of(entry->descriptor) == entry->inode)
+            close(entry->descriptor);
+        entry->listed = false;
     }
     LIST_INIT(&close_on_fork);
     give_lock();
@@ -40,23 +40,23 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(take_lock, give_lock, close_all_in_child);
 }
 
-void dev_close_on_fork_hold(dev_close_on_fork_t *tether, int descriptor)
+void dev_close_on_fork_hold(dev_close_on_fork_t *entry, int descriptor)
 {
     take_lock();
-    if (!tether->listed)
-        LIST_INSERT_HEAD(&close_on_fork, tether, link);
-    tether->listed = true;
-    tether->descriptor = descriptor;
-    tether->inode = inode_of(descriptor);
+    if (!entry->listed)
+        LIST_INSERT_HEAD(&close_on_fork, entry, link);
+    entry->listed = true;
+    entry->descriptor = descriptor;
+    entry->inode = inode_of(descriptor);
     give_lock();
 }
 
-void dev_close_on_fork_release(dev_close_on_fork_t *tether)
+void dev_close_on_fork_release(dev_close_on_fork_t *entry)
 {
-    if (!tether->listed)
+    if (!entry->listed)
         return;
     take_lock();
-    LIST_REMOVE(tether, link);
-    tether->listed = false;
+    LIST_REMOVE(entry, link);
+    entry->listed = false;
     give_lock();
 }

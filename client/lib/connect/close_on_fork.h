@@ -17,7 +17,7 @@ typedef struct dev_close_on_fork {
 
 /* Has each child close this socket, in place of any earlier one. Its owner may close it at any
  * time: whatever then takes its number is left alone. */
-void dev_close_on_fork_hold(dev_close_on_fork_t *tether, int descriptor);
-void dev_close_on_fork_release(dev_close_on_fork_t *tether);
+void dev_close_on_fork_hold(dev_close_on_fork_t *entry, int descriptor);
+void dev_close_on_fork_release(dev_close_on_fork_t *entry);
 
 #endif

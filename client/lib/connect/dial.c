@@ -15,7 +15,7 @@ static int await(dev_link_t *link, int fd, short events)
     struct pollfd item = {.fd = fd, .events = events};
     for (int ms = 0; poll(&item, 1, ms) <= 0;) {
         dev_error_t err;
-        if (dev_link_patience(link, &ms, &err) != DEV_OK)
+        if (dev_link_wait_limit(link, &ms, &err) != DEV_OK)
             return err.status == DEV_ERR_INTERRUPTED ? EINTR : ETIMEDOUT;
     }
     return 0;
@@ -77,8 +77,8 @@ dev_greeting_t dev_dial_for_greeting(dev_link_t *link, const dev_sockaddr_t *add
     if (fd >= 0)
         close(fd);
     if (heard && memcmp(greeting + MECHANISM_AT, "CURVE", sizeof "CURVE") == 0)
-        return DEV_GREETS_WITH_KEYS;
+        return DEV_GREETING_CURVE;
     if (heard && memcmp(greeting + MECHANISM_AT, "NULL", sizeof "NULL") == 0)
-        return DEV_GREETS_PLAIN;
-    return DEV_GREETS_NOT;
+        return DEV_GREETING_PLAIN;
+    return DEV_GREETING_NONE;
 }

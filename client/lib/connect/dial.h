@@ -1,5 +1,5 @@
 /* Plain connections to an address, for what libzmq does not tell: it would retry for ever and never
- * say why it fails. Both calls wait until the link's deadline, and heed its caller. */
+ * say why it fails. Both calls wait until the link's deadline, and can be interrupted. */
 #ifndef DEV_CLIENT_CONNECT_DIAL_H
 #define DEV_CLIENT_CONNECT_DIAL_H
 

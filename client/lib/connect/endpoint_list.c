@@ -21,61 +21,64 @@ static size_t count_items(const char *list)
     return count;
 }
 
-static dev_status_t read_endpoints(dev_endpoint_list_t *sites, const char *list, dev_error_t *err)
+static dev_status_t read_endpoints(dev_endpoint_list_t *endpoints, const char *list,
+                                   dev_error_t *err)
 {
     size_t most = count_items(list);
     if (most > DEV_MAX_ENDPOINTS)
         return dev_fail(err, DEV_ERR_LIMIT, "%zu endpoints are listed; the limit is %d", most,
                         DEV_MAX_ENDPOINTS);
-    sites->entries = calloc(most, sizeof *sites->entries);
-    if (!sites->entries)
+    endpoints->entries = calloc(most, sizeof *endpoints->entries);
+    if (!endpoints->entries)
         return dev_out_of_memory(err);
     while (list)
-        DEV_TRY(dev_endpoint_parse_next(&list, &sites->entries[sites->count++].endpoint, err));
+        DEV_TRY(
+            dev_endpoint_parse_next(&list, &endpoints->entries[endpoints->count++].endpoint, err));
     return DEV_OK;
 }
 
-static dev_status_t read_server_key(const char *item, dev_listed_endpoint_t *site, dev_error_t *err)
+static dev_status_t read_server_key(const char *item, dev_listed_endpoint_t *entry,
+                                    dev_error_t *err)
 {
-    if (site->endpoint.ipc)
+    if (entry->endpoint.ipc)
         return DEV_OK;
     if (!*item)
         return dev_fail(err, DEV_ERR_INVALID, "the server key for %s is empty",
-                        dev_endpoint_text(&site->endpoint).text);
-    if (dev_key_read_public(item, &site->server_key, err) != DEV_OK)
+                        dev_endpoint_text(&entry->endpoint).text);
+    if (dev_key_read_public(item, &entry->server_key, err) != DEV_OK)
         return dev_error_prefix(err, "the server's key: ");
     return DEV_OK;
 }
 
 /* The two variables go together, even for a caller that names only some of those endpoints. */
-static bool pick_from_variables(const dev_listed_endpoint_t *site, char out_item[PATH_MAX])
+static bool pick_from_variables(const dev_listed_endpoint_t *entry, char out_item[PATH_MAX])
 {
     return dev_key_list_pick(getenv("DEVD_SERVER_KEY"), getenv("DEVD_ENDPOINT"),
-                             dev_endpoint_text(&site->endpoint).text, out_item);
+                             dev_endpoint_text(&entry->endpoint).text, out_item);
 }
 
-static dev_status_t read_server_keys(dev_endpoint_list_t *sites, const char *list,
+static dev_status_t read_server_keys(dev_endpoint_list_t *endpoints, const char *list,
                                      bool from_variable, dev_error_t *err)
 {
     size_t count = count_items(list);
     const char *rest = list;
-    for (dev_listed_endpoint_t *site = sites->entries; site < sites->entries + sites->count;
-         site++) {
+    for (dev_listed_endpoint_t *entry = endpoints->entries;
+         entry < endpoints->entries + endpoints->count; entry++) {
         char listed[PATH_MAX], picked[PATH_MAX];
-        bool is_picked = from_variable && pick_from_variables(site, picked);
-        if (!is_picked && count != 1 && count != sites->count)
+        bool is_picked = from_variable && pick_from_variables(entry, picked);
+        if (!is_picked && count != 1 && count != endpoints->count)
             return dev_fail(
                 err, DEV_ERR_INVALID,
                 "there are %zu server keys for %zu endpoints: give one, or one for each", count,
-                sites->count);
+                endpoints->count);
         rest = rest ? rest : list;
         dev_key_list_next(&rest, listed);
-        DEV_TRY(read_server_key(is_picked ? picked : listed, site, err));
+        DEV_TRY(read_server_key(is_picked ? picked : listed, entry, err));
     }
     return DEV_OK;
 }
 
-static dev_status_t read_keys(dev_endpoint_list_t *sites, const dev_connect_options_t *options,
+static dev_status_t read_keys(dev_endpoint_list_t *endpoints, const dev_connect_options_t *options,
                               dev_error_t *err)
 {
     const char *key = option_or_variable(options->key, "DEVD_KEY");
@@ -90,33 +93,33 @@ static dev_status_t read_keys(dev_endpoint_list_t *sites, const dev_connect_opti
         return dev_fail(err, DEV_ERR_INVALID,
                         "this client has the daemon's public key, but no key of its own: give that "
                         "with --key or $DEVD_KEY; 'devctl keygen' makes one");
-    if (dev_key_read_secret(key, &sites->key, err) != DEV_OK)
+    if (dev_key_read_secret(key, &endpoints->key, err) != DEV_OK)
         return dev_error_prefix(err, "this client's key: ");
-    if (sites->key.exposed)
+    if (endpoints->key.exposed)
         return dev_fail(err, DEV_ERR_DENIED,
                         "any user of this host can read the secret key in %s, so it is not used: "
                         "chmod 600 it",
                         key);
-    return read_server_keys(sites, server_key, !options->server_key, err);
+    return read_server_keys(endpoints, server_key, !options->server_key, err);
 }
 
-dev_status_t dev_endpoint_list_read(dev_endpoint_list_t *sites,
+dev_status_t dev_endpoint_list_read(dev_endpoint_list_t *endpoints,
                                     const dev_connect_options_t *options, dev_error_t *err)
 {
-    *sites = (dev_endpoint_list_t){.entries = NULL};
+    *endpoints = (dev_endpoint_list_t){.entries = NULL};
     const char *list = options->endpoint;
     list = list ? list : option_or_variable(NULL, "DEVD_ENDPOINT");
-    DEV_TRY(read_endpoints(sites, list ? list : DEV_DEFAULT_ENDPOINT, err));
-    for (size_t i = 0; i < sites->count; i++)
-        if (!sites->entries[i].endpoint.ipc)
-            return read_keys(sites, options, err);
+    DEV_TRY(read_endpoints(endpoints, list ? list : DEV_DEFAULT_ENDPOINT, err));
+    for (size_t i = 0; i < endpoints->count; i++)
+        if (!endpoints->entries[i].endpoint.ipc)
+            return read_keys(endpoints, options, err);
     return DEV_OK;
 }
 
-void dev_endpoint_list_destroy(dev_endpoint_list_t *sites)
+void dev_endpoint_list_destroy(dev_endpoint_list_t *endpoints)
 {
-    for (size_t i = 0; i < sites->count; i++)
-        dev_lookup_destroy(&sites->entries[i].lookup);
-    free(sites->entries);
-    explicit_bzero(sites, sizeof *sites);
+    for (size_t i = 0; i < endpoints->count; i++)
+        dev_lookup_destroy(&endpoints->entries[i].lookup);
+    free(endpoints->entries);
+    explicit_bzero(endpoints, sizeof *endpoints);
 }

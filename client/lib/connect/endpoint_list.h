@@ -16,12 +16,12 @@ typedef struct {
 typedef struct {
     dev_listed_endpoint_t *entries;
     size_t count;
-    dev_key_pair_t key; /* read only if some site has a server key */
+    dev_key_pair_t key; /* read only if some entry has a server key */
 } dev_endpoint_list_t;
 
-/* Destroy `sites` even after a failure. */
-dev_status_t dev_endpoint_list_read(dev_endpoint_list_t *sites,
+/* Destroy `endpoints` even after a failure. */
+dev_status_t dev_endpoint_list_read(dev_endpoint_list_t *endpoints,
                                     const dev_connect_options_t *options, dev_error_t *err);
-void dev_endpoint_list_destroy(dev_endpoint_list_t *sites);
+void dev_endpoint_list_destroy(dev_endpoint_list_t *endpoints);
 
 #endif

@@ -19,20 +19,20 @@
 #define MOST_TURN_NS  (300 * DEV_MS)
 
 typedef enum {
-    SILENT,  /* untried, or its turn ran out */
-    REFUSED, /* nothing listens yet */
-    UNFIT,   /* a daemon answers, in a state that nobody would choose */
+    SILENT,    /* untried, or its turn ran out */
+    REFUSED,   /* nothing listens yet */
+    UNHEALTHY, /* a daemon answers, but is not healthy */
     FAILED,
     REPLACED, /* a name, by its addresses */
-} standing_t;
+} progress_t;
 
 /* An endpoint until its name is resolved, and then each of its addresses. */
 typedef struct candidate {
     struct candidate *next;
-    dev_listed_endpoint_t *site;
+    dev_listed_endpoint_t *listed;
     dev_sockaddr_t address; /* of size 0 until then */
     dev_endpoint_text_t name;
-    standing_t standing;
+    progress_t progress;
     dev_error_t cause;
 } candidate_t;
 
@@ -40,7 +40,7 @@ typedef struct {
     dev_link_t *link;
     const dev_connect_options_t *options;
     dev_hello_t *hello;
-    dev_endpoint_list_t sites;
+    dev_endpoint_list_t endpoints;
     candidate_t *candidates;
     size_t count;
     bool several_nodes; /* one address of each IP version is taken to be one node */
@@ -51,7 +51,7 @@ typedef struct {
 
 /* Adds a candidate at a random one of the `count` + 1 places from *first. */
 static candidate_t *insert(choice_t *choice, candidate_t **first, size_t count,
-                           dev_listed_endpoint_t *site)
+                           dev_listed_endpoint_t *listed)
 {
     dev_error_t ignored;
     uint32_t random = 0;
@@ -62,7 +62,7 @@ static candidate_t *insert(choice_t *choice, candidate_t **first, size_t count,
         dev_random_secret(&random, sizeof random, &ignored);
     for (size_t place = random % (count + 1); place > 0; place--)
         first = &(*first)->next;
-    *candidate = (candidate_t){*first, site, .name = dev_endpoint_text(&site->endpoint)};
+    *candidate = (candidate_t){*first, listed, .name = dev_endpoint_text(&listed->endpoint)};
     dev_error_set(&candidate->cause, DEV_ERR_UNREACHABLE, "there was no time to try %s",
                   candidate->name.text);
     choice->count++;
@@ -74,7 +74,7 @@ static dev_status_t add_addresses(choice_t *choice, candidate_t *name,
                                   const dev_sockaddr_t *addresses, size_t count, dev_error_t *err)
 {
     for (size_t i = 0; i < count; i++) {
-        candidate_t *candidate = insert(choice, &name->next, i, name->site);
+        candidate_t *candidate = insert(choice, &name->next, i, name->listed);
         if (!candidate)
             return dev_out_of_memory(err);
         candidate->address = addresses[i];
@@ -88,11 +88,11 @@ static dev_status_t add_addresses(choice_t *choice, candidate_t *name,
 
 static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *err)
 {
-    dev_listed_endpoint_t *site = name->site;
-    if (!site->lookup)
-        DEV_TRY(dev_lookup_start(&site->endpoint, &site->lookup, err));
-    for (int ms = 0; !dev_lookup_wait(site->lookup, ms);) {
-        dev_status_t status = dev_link_patience(choice->link, &ms, err);
+    dev_listed_endpoint_t *listed = name->listed;
+    if (!listed->lookup)
+        DEV_TRY(dev_lookup_start(&listed->endpoint, &listed->lookup, err));
+    for (int ms = 0; !dev_lookup_wait(listed->lookup, ms);) {
+        dev_status_t status = dev_link_wait_limit(choice->link, &ms, err);
         if (status == DEV_ERR_TIMEOUT)
             return dev_fail(err, DEV_ERR_UNREACHABLE,
                             "cannot reach %s: the look-up of its name timed out", name->name.text);
@@ -100,14 +100,14 @@ static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *er
     }
     dev_sockaddr_t *addresses;
     size_t count, ipv4 = 0;
-    if (dev_lookup_result(site->lookup, &addresses, &count, err) != DEV_OK)
+    if (dev_lookup_result(listed->lookup, &addresses, &count, err) != DEV_OK)
         return dev_error_prefix(err, "cannot reach %s: ", name->name.text);
     while (ipv4 < count && addresses[ipv4].as.any.sa_family == AF_INET)
         ipv4++;
     DEV_TRY(add_addresses(choice, name, addresses + ipv4, count - ipv4, err));
     DEV_TRY(add_addresses(choice, name, addresses, ipv4, err));
-    dev_lookup_destroy(&site->lookup);
-    name->standing = REPLACED;
+    dev_lookup_destroy(&listed->lookup);
+    name->progress = REPLACED;
     choice->count--;
     return DEV_OK;
 }
@@ -116,10 +116,10 @@ static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *er
 
 static dev_status_t attach(choice_t *choice, const candidate_t *candidate, dev_error_t *err)
 {
-    const dev_key_t *server_key = &candidate->site->server_key;
+    const dev_key_t *server_key = &candidate->listed->server_key;
     choice->link->endpoint = candidate->name;
     return dev_link_attach(choice->link, &candidate->address,
-                           *server_key->text ? &choice->sites.key : NULL, server_key, err);
+                           *server_key->text ? &choice->endpoints.key : NULL, server_key, err);
 }
 
 static dev_status_t visit(choice_t *choice, candidate_t *candidate, dev_error_t *err)
@@ -133,7 +133,7 @@ static dev_status_t visit(choice_t *choice, candidate_t *candidate, dev_error_t 
     if (status != DEV_OK)
         dev_link_detach(choice->link);
     if (refused || (answered && !choice->options->module))
-        candidate->standing = refused ? REFUSED : UNFIT;
+        candidate->progress = refused ? REFUSED : UNHEALTHY;
     return status;
 }
 
@@ -142,25 +142,25 @@ static bool give_turn(choice_t *choice, candidate_t *candidate, int64_t turn_ns)
 {
     int64_t now = dev_now_ns(), left_ns = choice->deadline_ns - now;
     bool is_name = candidate->address.size == 0;
-    if (left_ns <= 0 || (candidate->standing != SILENT && candidate->standing != REFUSED))
+    if (left_ns <= 0 || (candidate->progress != SILENT && candidate->progress != REFUSED))
         return false;
     choice->link->endpoint = candidate->name;
     choice->link->deadline_ns = now + (choice->count == 1 ? left_ns : DEV_MIN(left_ns, turn_ns));
-    candidate->standing = FAILED;
+    candidate->progress = FAILED;
     dev_error_t err;
     dev_status_t status =
         is_name ? resolve(choice, candidate, &err) : visit(choice, candidate, &err);
     candidate->cause = status == DEV_OK ? (dev_error_t){DEV_OK, ""} : err;
-    if (candidate->standing == FAILED && dev_now_ns() >= choice->link->deadline_ns &&
+    if (candidate->progress == FAILED && dev_now_ns() >= choice->link->deadline_ns &&
         status == DEV_ERR_UNREACHABLE)
-        candidate->standing = SILENT;
+        candidate->progress = SILENT;
     return status == DEV_ERR_INTERRUPTED || (status == DEV_OK && !is_name);
 }
 
-static candidate_t *first_that_is(const choice_t *choice, standing_t standing)
+static candidate_t *first_that_is(const choice_t *choice, progress_t progress)
 {
     candidate_t *candidate = choice->candidates;
-    while (candidate && candidate->standing != standing)
+    while (candidate && candidate->progress != progress)
         candidate = candidate->next;
     return candidate;
 }
@@ -175,8 +175,8 @@ static candidate_t *hold_rounds(choice_t *choice)
             if (give_turn(choice, at, turn_ns))
                 return at;
         int64_t now = dev_now_ns();
-        /* With a daemon to fall back on, time is kept for it. */
-        if (now + (first_that_is(choice, UNFIT) ? 4 * turn_ns : 0) >= choice->deadline_ns)
+        /* If there is an unhealthy daemon to fall back on, leave enough time to connect to it. */
+        if (now + (first_that_is(choice, UNHEALTHY) ? 4 * turn_ns : 0) >= choice->deadline_ns)
             return NULL;
         if (first_that_is(choice, SILENT))
             turn_ns *= 2;
@@ -210,14 +210,14 @@ static bool is_worth_telling(const choice_t *choice, const candidate_t *candidat
     bool before = true;
     for (const candidate_t *other = choice->candidates; other; other = other->next) {
         before &= other != candidate;
-        /* Of a node's two addresses, one that refused says the less. */
-        if (other->standing != REPLACED && !strcmp(other->name.text, candidate->name.text) &&
-            ((other->standing == REFUSED) == (candidate->standing == REFUSED)
+        /* Of a node's two addresses, the error of one that refused is the less useful. */
+        if (other->progress != REPLACED && !strcmp(other->name.text, candidate->name.text) &&
+            ((other->progress == REFUSED) == (candidate->progress == REFUSED)
                  ? before
-                 : candidate->standing == REFUSED))
+                 : candidate->progress == REFUSED))
             return false;
     }
-    return candidate->standing != REPLACED;
+    return candidate->progress != REPLACED;
 }
 
 static dev_status_t list_causes(const choice_t *choice, dev_error_t *err)
@@ -243,10 +243,10 @@ static dev_status_t choose(choice_t *choice, dev_error_t *err)
     const char *module = choice->options->module;
     if (module)
         DEV_TRY(dev_module_name_check(module, strlen(module), err));
-    DEV_TRY(dev_endpoint_list_read(&choice->sites, choice->options, err));
-    choice->several_nodes = choice->sites.count > 1;
-    for (size_t i = 0; i < choice->sites.count; i++)
-        if (!insert(choice, &choice->candidates, i, &choice->sites.entries[i]))
+    DEV_TRY(dev_endpoint_list_read(&choice->endpoints, choice->options, err));
+    choice->several_nodes = choice->endpoints.count > 1;
+    for (size_t i = 0; i < choice->endpoints.count; i++)
+        if (!insert(choice, &choice->candidates, i, &choice->endpoints.entries[i]))
             return dev_out_of_memory(err);
 
     candidate_t *chosen = hold_rounds(choice);
@@ -257,8 +257,8 @@ static dev_status_t choose(choice_t *choice, dev_error_t *err)
         *err = chosen->cause;
     if (chosen)
         return chosen->cause.status;
-    /* Questions can still be put to a node that is unwell, but a session would fail there. */
-    chosen = choice->hello ? NULL : first_that_is(choice, UNFIT);
+    /* An unhealthy node still answers requests, but a session would fail there. */
+    chosen = choice->hello ? NULL : first_that_is(choice, UNHEALTHY);
     return chosen ? attach(choice, chosen, err) : list_causes(choice, err);
 }
 
@@ -276,6 +276,6 @@ dev_status_t dev_choose(dev_link_t *link, const dev_connect_options_t *options, 
     link->deadline_ns = choice.deadline_ns;
     for (candidate_t *candidate; (candidate = choice.candidates); free(candidate))
         choice.candidates = candidate->next;
-    dev_endpoint_list_destroy(&choice.sites);
+    dev_endpoint_list_destroy(&choice.endpoints);
     return status;
 }

@@ -1,5 +1,5 @@
 /* Chooses the address that a link keeps to. Of several, each client takes a healthy one at random,
- * which spreads clients with no word between them. */
+ * which spreads clients without any coordination. */
 #ifndef DEV_CLIENT_CONNECT_ENDPOINT_PICK_H
 #define DEV_CLIENT_CONNECT_ENDPOINT_PICK_H
 

@@ -38,7 +38,7 @@ static size_t take_usable(dev_link_t *link, const msgpack_object *list, const ch
     return found;
 }
 
-static dev_status_t judge_node(dev_link_t *link, const msgpack_object *info, const char *device,
+static dev_status_t check_node(dev_link_t *link, const msgpack_object *info, const char *device,
                                dev_error_t *err)
 {
     const char *node = link->endpoint.text;
@@ -52,7 +52,7 @@ static dev_status_t judge_node(dev_link_t *link, const msgpack_object *info, con
     return DEV_OK;
 }
 
-static dev_status_t judge_modules(dev_link_t *link, const msgpack_object *page,
+static dev_status_t check_modules(dev_link_t *link, const msgpack_object *page,
                                   const dev_connect_options_t *options, dev_error_t *err)
 {
     const char *device = options->device ? options->device : "";
@@ -81,7 +81,7 @@ static dev_status_t check_module(dev_link_t *link, const dev_connect_options_t *
     DEV_TRY(dev_link_greet(link, DEV_MSG_MODULES, &body, &answer, err));
     dev_status_t status = dev_message_map(answer, &link->reader, &page, err);
     if (status == DEV_OK)
-        status = judge_modules(link, &page, options, err);
+        status = check_modules(link, &page, options, err);
     dev_message_destroy(&answer);
     return status;
 }
@@ -96,7 +96,7 @@ dev_status_t dev_health_check(dev_link_t *link, const dev_connect_options_t *opt
     *out_answered = true;
     dev_status_t status = dev_message_map(answer, &link->reader, &info, err);
     if (status == DEV_OK)
-        status = judge_node(link, &info, options->device, err);
+        status = check_node(link, &info, options->device, err);
     dev_message_destroy(&answer);
     return status == DEV_OK && options->module ? check_module(link, options, err) : status;
 }

@@ -1,4 +1,4 @@
-/* Whether the node at the end of a link is one that the caller would want. */
+/* Whether a link's node has a ready device that suits the caller. */
 #ifndef DEV_CLIENT_CONNECT_HEALTH_H
 #define DEV_CLIENT_CONNECT_HEALTH_H
 

@@ -29,7 +29,7 @@
 /* A daemon with another key just hangs up, as a bad network may once or twice. One that has too
  * many connections resets them, which libzmq at times takes for a hang-up, so one reset bars the
  * guess. */
-#define WRONG_KEY_SHAKES 3
+#define WRONG_KEY_HANDSHAKES 3
 
 /* Asks for room for a few links, since other threads may be opening theirs. */
 static dev_status_t check_descriptors(dev_error_t *err)
@@ -86,12 +86,12 @@ dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
 
 void dev_link_detach(dev_link_t *link)
 {
-    dev_close_on_fork_release(&link->tether);
+    dev_close_on_fork_release(&link->close_on_fork);
     dev_socket_close(&link->socket);
     link->down_ns = link->slice_ms = 0;
-    link->reconnects = link->failed_shakes = 0;
-    link->shook_hands = link->refused = link->was_reset = false;
-    link->greeting = DEV_GREETS_NOT;
+    link->reconnects = link->failed_handshakes = 0;
+    link->handshake_done = link->refused = link->was_reset = false;
+    link->greeting = DEV_GREETING_NONE;
     *link->device = '\0';
 }
 
@@ -213,24 +213,24 @@ dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_er
 }
 
 /* libzmq's events do not say reliably why a handshake failed, so the listener is asked what kind it
- * wants. Succeeds if the next may yet do. */
+ * wants. Succeeds if a later handshake may work. */
 static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
 {
     const char *name = link->endpoint.text;
-    if (link->greeting == DEV_GREETS_NOT)
+    if (link->greeting == DEV_GREETING_NONE)
         link->greeting = dev_dial_for_greeting(link, &link->address);
     dev_greeting_t greeting = link->greeting;
-    if (greeting == DEV_GREETS_WITH_KEYS && !link->has_keys)
+    if (greeting == DEV_GREETING_CURVE && !link->has_keys)
         return dev_fail(err, DEV_ERR_DENIED,
                         "the daemon at %s wants a key: give --key and --server-key, or $DEVD_KEY "
                         "and $DEVD_SERVER_KEY",
                         name);
-    if (greeting == DEV_GREETS_PLAIN && link->has_keys)
+    if (greeting == DEV_GREETING_PLAIN && link->has_keys)
         return dev_fail(err, DEV_ERR_DENIED,
                         "the daemon at %s has no keys, so it cannot prove who it is: start it with "
                         "--key, or connect without keys",
                         name);
-    if (greeting == DEV_GREETS_WITH_KEYS && link->failed_shakes >= WRONG_KEY_SHAKES &&
+    if (greeting == DEV_GREETING_CURVE && link->failed_handshakes >= WRONG_KEY_HANDSHAKES &&
         !link->was_reset)
         return dev_fail(err, DEV_ERR_DENIED,
                         "the daemon at %s hangs up in each handshake, so probably the server's key "
@@ -246,10 +246,10 @@ static bool take_events(dev_link_t *link, int64_t now)
     dev_socket_event_t event;
     while (dev_socket_next_event(&link->socket, &event)) {
         if (event.kind == ZMQ_EVENT_CONNECTED) {
-            dev_close_on_fork_hold(&link->tether, event.value);
+            dev_close_on_fork_hold(&link->close_on_fork, event.value);
         } else if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
             link->reconnects += link->down_ns != 0;
-            link->shook_hands = true;
+            link->handshake_done = true;
             link->down_ns = 0;
         } else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
             link->refused = true;
@@ -257,12 +257,12 @@ static bool take_events(dev_link_t *link, int64_t now)
             link->was_reset |=
                 event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL && event.value == ECONNRESET;
             telling =
-                ++link->failed_shakes > 1 || event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
+                ++link->failed_handshakes > 1 || event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
         } else if (!link->down_ns) {
             link->down_ns = now;
         }
     }
-    return !link->shook_hands && telling;
+    return !link->handshake_done && telling;
 }
 
 dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
@@ -282,9 +282,9 @@ dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
     return DEV_OK;
 }
 
-dev_status_t dev_link_patience(dev_link_t *link, int *out_ms, dev_error_t *err)
+dev_status_t dev_link_wait_limit(dev_link_t *link, int *out_ms, dev_error_t *err)
 {
-    if (link->deadline_ns) /* a call that is answered in its first round is not held up to ask */
+    if (link->deadline_ns) /* the caller's interrupt callback is not called in the first round */
         DEV_TRY(ask_caller(link, err));
     else
         link->deadline_ns = dev_now_ns() + link->timeout_ms * DEV_MS;
@@ -300,7 +300,7 @@ dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_m
 {
     *out_message = NULL;
     int left_ms;
-    DEV_TRY(dev_link_patience(link, &left_ms, err));
+    DEV_TRY(dev_link_wait_limit(link, &left_ms, err));
     int slice_ms = DEV_MIN(left_ms, sending && !link->down_ns ? SENDING_SLICE_MS : SLICE_MS);
     if (slice_ms != link->slice_ms) {
         DEV_TRY(
@@ -343,20 +343,20 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
                             dev_message_t **out_answer, dev_error_t *err)
 {
     dev_status_t status = dev_link_request(link, kind, body, out_answer, err);
-    take_events(link, dev_now_ns()); /* for the tether, before the caller can fork */
+    take_events(link, dev_now_ns()); /* to learn the descriptor, before the caller can fork */
     if (status != DEV_ERR_TIMEOUT && status != DEV_ERR_UNREACHABLE)
         return status;
-    if (link->was_reset && (link->greeting != DEV_GREETS_NOT || link->shook_hands))
+    if (link->was_reset && (link->greeting != DEV_GREETING_NONE || link->handshake_done))
         return dev_fail(err, DEV_ERR_UNREACHABLE,
                         "the daemon at %s resets the connection, so it probably has too many "
                         "connections: its log says so%s",
                         link->endpoint.text,
                         link->has_keys ? "; if not, check the server's key" : "");
-    return dev_fail(err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s",
-                    link->endpoint.text,
-                    link->shook_hands ? "it does not answer as devd would"
-                                      : "it makes no ZeroMQ handshake: it is probably not devd, or "
-                                        "it is stopped");
+    return dev_fail(
+        err, DEV_ERR_UNREACHABLE, "something listens at %s, but %s", link->endpoint.text,
+        link->handshake_done ? "it does not answer as devd would"
+                             : "it makes no ZeroMQ handshake: it is probably not devd, or "
+                               "it is stopped");
 }
 
 void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope)

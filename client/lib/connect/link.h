@@ -13,9 +13,9 @@
 
 /* Which kind of handshake a listener offers. */
 typedef enum {
-    DEV_GREETS_NOT, /* it hung up, fell silent, or speaks something else */
-    DEV_GREETS_PLAIN,
-    DEV_GREETS_WITH_KEYS,
+    DEV_GREETING_NONE, /* it hung up, fell silent, or speaks something else */
+    DEV_GREETING_PLAIN,
+    DEV_GREETING_CURVE,
 } dev_greeting_t;
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     char device[64]; /* the one for which this node was chosen among others; else "" */
     bool has_keys;
     dev_socket_t socket;
-    dev_close_on_fork_t tether;
+    dev_close_on_fork_t close_on_fork;
     dev_reader_t reader;
     unsigned process;
 
@@ -39,10 +39,10 @@ typedef struct {
     int64_t down_ns;     /* when the connection was seen to be gone; 0 while it is up */
     int64_t lease_ns;    /* how long it may stay gone */
     unsigned reconnects; /* a change means that messages may have been lost */
-    bool shook_hands;
-    bool refused;           /* the daemon does not list the key, and libzmq has given up */
-    unsigned failed_shakes; /* before the first that succeeded */
-    bool was_reset;         /* in one of those */
+    bool handshake_done;
+    bool refused;               /* the daemon does not list the key, and libzmq has given up */
+    unsigned failed_handshakes; /* before the first that succeeded */
+    bool was_reset;             /* in one of those */
     dev_greeting_t greeting;
 } dev_link_t;
 
@@ -51,8 +51,8 @@ typedef dev_status_t dev_hello_t(dev_link_t *link, const dev_connect_options_t *
                                  dev_error_t *err);
 
 /* Connects to a node that accepts `hello`. With NULL the link is for questions alone, which may be
- * put to an unwell node if none is healthy, and the deadline is left set for a first request. Close
- * `link` even after a failure. */
+ * put to an unhealthy node if none is healthy, and the deadline is left set for a first request.
+ * Close `link` even after a failure. */
 dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *options,
                            dev_hello_t *hello, dev_error_t *err);
 
@@ -79,7 +79,7 @@ void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms);
 
 /* For each round of a wait. Starts the call's deadline, and gives how long to sleep at most. Fails
  * with DEV_ERR_TIMEOUT at the deadline, or with DEV_ERR_INTERRUPTED if the caller says so. */
-dev_status_t dev_link_patience(dev_link_t *link, int *out_ms, dev_error_t *err);
+dev_status_t dev_link_wait_limit(dev_link_t *link, int *out_ms, dev_error_t *err);
 
 /* Notes what has become of the connection. Fails once it has been gone for the lease. */
 dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err);
@@ -88,7 +88,7 @@ dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err);
 dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err);
 
 /* The same after a short wait, which is shorter still if the caller has something to send. Fails
- * as dev_link_patience() does, and with DEV_ERR_UNREACHABLE once the lease has run out. */
+ * as dev_link_wait_limit() does, and with DEV_ERR_UNREACHABLE once the lease has run out. */
 dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_message,
                            dev_error_t *err);
 

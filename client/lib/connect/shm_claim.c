@@ -18,31 +18,31 @@ static bool find_address(const dev_link_t *link, dev_sockaddr_t *out_address)
 }
 
 /* On success the caller closes `shared`. */
-static bool connect_lifeline(dev_shared_t *shared, const dev_link_t *link)
+static bool connect_control(dev_shared_t *shared, const dev_link_t *link)
 {
     dev_sockaddr_t address;
     if (!find_address(link, &address))
         return false;
-    *shared = (dev_shared_t){.lifeline = socket(AF_UNIX, DEV_SHM_SOCKET_TYPE, 0)};
-    if (shared->lifeline < 0)
+    *shared = (dev_shared_t){.control_fd = socket(AF_UNIX, DEV_SHM_SOCKET_TYPE, 0)};
+    if (shared->control_fd < 0)
         return false;
-    dev_close_on_fork_hold(&shared->close_on_fork[0], shared->lifeline);
-    if (connect(shared->lifeline, &address.as.any, address.size) == 0)
+    dev_close_on_fork_hold(&shared->close_on_fork[0], shared->control_fd);
+    if (connect(shared->control_fd, &address.as.any, address.size) == 0)
         return true;
     dev_shared_close(shared);
     return false;
 }
 
 /* Returns whether an answer of some kind has come. */
-static bool claim(int lifeline, dev_link_t *link, const dev_token_t *token)
+static bool claim(int control_fd, dev_link_t *link, const dev_token_t *token)
 {
     dev_claim_t packet = {.layout = DEV_CHANNEL_LAYOUT};
     memcpy(packet.first_half, token->bytes, DEV_HALF_TOKEN);
-    if (send(lifeline, &packet, sizeof packet, MSG_NOSIGNAL) != sizeof packet)
+    if (send(control_fd, &packet, sizeof packet, MSG_NOSIGNAL) != sizeof packet)
         return false;
     dev_error_t ignored;
-    for (int most_ms; dev_link_patience(link, &most_ms, &ignored) == DEV_OK;)
-        if (poll(&(struct pollfd){lifeline, POLLIN, 0}, 1, most_ms) == 1)
+    for (int most_ms; dev_link_wait_limit(link, &most_ms, &ignored) == DEV_OK;)
+        if (poll(&(struct pollfd){control_fd, POLLIN, 0}, 1, most_ms) == 1)
             return true;
     return false;
 }
@@ -50,11 +50,12 @@ static bool claim(int lifeline, dev_link_t *link, const dev_token_t *token)
 dev_shared_outcome_t dev_shared_open(dev_shared_t *shared, dev_link_t *link,
                                      const dev_token_t *token)
 {
-    if (!connect_lifeline(shared, link))
+    if (!connect_control(shared, link))
         return DEV_SHARED_ABSENT;
     int fds[DEV_CHANNEL_FDS];
     dev_error_t ignored;
-    if (claim(shared->lifeline, link, token) && dev_shm_take_grant(shared->lifeline, token, fds) &&
+    if (claim(shared->control_fd, link, token) &&
+        dev_shm_take_grant(shared->control_fd, token, fds) &&
         dev_channel_borrow(fds, &shared->channel, &ignored) == DEV_OK) {
         dev_close_on_fork_hold(&shared->close_on_fork[1], dev_channel_bell(shared->channel));
         return DEV_SHARED_GRANTED;
@@ -66,12 +67,12 @@ dev_shared_outcome_t dev_shared_open(dev_shared_t *shared, dev_link_t *link,
 bool dev_shared_offered(dev_link_t *link)
 {
     static const dev_token_t zeros;
-    dev_shared_t trial;
-    if (!connect_lifeline(&trial, link))
+    dev_shared_t probe;
+    if (!connect_control(&probe, link))
         return false;
     bool offered =
-        claim(trial.lifeline, link, &zeros) && dev_shm_take_grant(trial.lifeline, &zeros, NULL);
-    dev_shared_close(&trial);
+        claim(probe.control_fd, link, &zeros) && dev_shm_take_grant(probe.control_fd, &zeros, NULL);
+    dev_shared_close(&probe);
     return offered;
 }
 
@@ -79,6 +80,6 @@ void dev_shared_close(dev_shared_t *shared)
 {
     for (size_t i = 0; i < DEV_COUNT(shared->close_on_fork); i++)
         dev_close_on_fork_release(&shared->close_on_fork[i]);
-    close(shared->lifeline);
+    close(shared->control_fd);
     dev_channel_destroy(&shared->channel);
 }

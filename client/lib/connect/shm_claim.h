@@ -9,7 +9,7 @@
 
 typedef struct {
     dev_channel_t *channel;
-    int lifeline;
+    int control_fd;
     dev_spinner_t spinner;
     bool slow; /* the latest wait outlasted a spin by far, and so the next goes without */
     dev_close_on_fork_t close_on_fork[2];

@@ -139,7 +139,7 @@ dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info)
 static dev_status_t diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis,
                              dev_error_t *err)
 {
-    /* The last quarter of the time is for the answer's journey. */
+    /* The last quarter of the time is left for the answer to arrive. */
     char bytes[32];
     dev_writer_t body;
     dev_writer_init(&body, bytes, sizeof bytes);

@@ -187,7 +187,7 @@ dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piec
     DEV_TRY(dev_replies_deliver(&session->replies, piece, &session->link.reader, err));
     if (session->trace) {
         dev_trace_piece(session, "receive", piece, start_ns);
-        dev_trace_arrival(session);
+        dev_trace_received(session);
     }
     return DEV_OK;
 }

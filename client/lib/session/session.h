@@ -25,7 +25,7 @@ struct dev_session {
     dev_stream_t stream;    /* the ZeroMQ path's, with the next five */
     unsigned reconnects;    /* the link's count when the stream last resumed */
     dev_message_t *claimed;
-    dev_zero_copy_t loan;
+    dev_zero_copy_t zero_copy;
     uint64_t cancelled;
     bool cancel_due;
 

@@ -9,7 +9,7 @@
 
 #include "client/lib/session/queue/queue.h"
 
-#define MAX_FLIGHTS 8192      /* past these, one span on the device covers several calls */
+#define MAX_PENDING 8192      /* past these, one span on the device covers several calls */
 #define FIRST_TRACK (1 << 23) /* above every thread's id */
 
 /* Microseconds, without the locale's idea of a decimal point. */
@@ -24,7 +24,7 @@ typedef struct {
     size_t read_bytes; /* 0 for a clock */
     uint64_t code, calls;
     dev_clock_reading_t reading;
-} flight_t;
+} pending_t;
 
 struct dev_trace {
     int number; /* in this process, from 1 */
@@ -33,11 +33,11 @@ struct dev_trace {
     int64_t entered_ns;
     uint64_t bytes_written, bytes_read, round_trips; /* at the entry */
 
-    uint64_t begun, sent, ended; /* counts of flights */
+    uint64_t begun, sent, ended; /* counts of pending spans */
     uint64_t unclocked_calls;
     uint64_t device_ns;    /* the latest reading */
     int64_t busy_until_ns; /* the end of the latest span on the device */
-    flight_t flights[MAX_FLIGHTS];
+    pending_t pending_spans[MAX_PENDING];
 };
 
 enum { DEVICE_TRACK, MESSAGE_TRACK, TRACKS };
@@ -87,17 +87,18 @@ void dev_trace_close(dev_session_t *session)
 
 /* ---- Flights ---- */
 
-static flight_t *next_flight(dev_trace_t *trace)
+static pending_t *next_pending(dev_trace_t *trace)
 {
-    return trace->begun - trace->ended < MAX_FLIGHTS ? &trace->flights[trace->begun % MAX_FLIGHTS]
-                                                     : NULL;
+    return trace->begun - trace->ended < MAX_PENDING
+               ? &trace->pending_spans[trace->begun % MAX_PENDING]
+               : NULL;
 }
 
 void dev_trace_read(dev_session_t *session, uint64_t id, size_t size)
 {
-    flight_t *flight = next_flight(session->trace);
-    if (flight) {
-        *flight = (flight_t){.id = id, .read_bytes = size};
+    pending_t *pending = next_pending(session->trace);
+    if (pending) {
+        *pending = (pending_t){.id = id, .read_bytes = size};
         session->trace->begun++;
     }
 }
@@ -111,65 +112,65 @@ static void read_clock(dev_session_t *session, uint64_t code)
     if (!dev_outbox_fits(&session->outbox, DEV_MAX_COMMAND_BYTES, 0) &&
         dev_queue_nudge(session, &ignored) != DEV_OK)
         return;
-    flight_t *flight = next_flight(trace);
-    if (!flight)
+    pending_t *pending = next_pending(trace);
+    if (!pending)
         return;
-    *flight = (flight_t){.code = code, .calls = trace->unclocked_calls};
-    dev_awaited_t awaited = {.code = DEV_CMD_CLOCK, .reading = &flight->reading};
-    if (dev_replies_expect(&session->replies, awaited, &flight->id, &ignored) != DEV_OK)
+    *pending = (pending_t){.code = code, .calls = trace->unclocked_calls};
+    dev_awaited_t awaited = {.code = DEV_CMD_CLOCK, .reading = &pending->reading};
+    if (dev_replies_expect(&session->replies, awaited, &pending->id, &ignored) != DEV_OK)
         return;
-    dev_command_t clock = {.code = DEV_CMD_CLOCK, .params = {{(int64_t)flight->id}}};
+    dev_command_t clock = {.code = DEV_CMD_CLOCK, .params = {{(int64_t)pending->id}}};
     dev_outbox_add(&session->outbox, &clock, NULL, 0);
     trace->unclocked_calls = 0;
     trace->begun++;
 }
 
-void dev_trace_departure(dev_session_t *session)
+void dev_trace_sending(dev_session_t *session)
 {
     dev_trace_t *trace = session->trace;
     for (int64_t now = dev_now_ns(); trace->sent < trace->begun; trace->sent++)
-        trace->flights[trace->sent % MAX_FLIGHTS].sent_ns = now;
+        trace->pending_spans[trace->sent % MAX_PENDING].sent_ns = now;
 }
 
 /* The daemon says how long the ops took and not when, so they are drawn as early as they can have
  * run. */
-static void draw_ops(dev_trace_t *trace, const flight_t *flight)
+static void draw_ops(dev_trace_t *trace, const pending_t *pending)
 {
-    if (flight->reading.device_ns <= trace->device_ns)
+    if (pending->reading.device_ns <= trace->device_ns)
         return;
-    int64_t start_ns = DEV_MAX(flight->sent_ns, trace->busy_until_ns);
-    int64_t ns = (int64_t)(flight->reading.device_ns - trace->device_ns);
-    trace->device_ns = flight->reading.device_ns;
+    int64_t start_ns = DEV_MAX(pending->sent_ns, trace->busy_until_ns);
+    int64_t ns = (int64_t)(pending->reading.device_ns - trace->device_ns);
+    trace->device_ns = pending->reading.device_ns;
     trace->busy_until_ns = start_ns + ns;
     dev_trace_file_add(SPAN ",\"args\":{\"kernel\":\"%s\",\"calls\":%" PRIu64 "}", "device",
-                       flight->calls > 1 ? "ops" : dev_command_name(flight->code),
+                       pending->calls > 1 ? "ops" : dev_command_name(pending->code),
                        track_of(trace, DEVICE_TRACK), AS_US(start_ns), AS_US(ns),
-                       dev_trace_file_escape(flight->reading.kernel).text, flight->calls);
+                       dev_trace_file_escape(pending->reading.kernel).text, pending->calls);
 }
 
 /* Reads overlap, which only the format's "async" events may. */
-static void draw_read(const dev_trace_t *trace, const flight_t *flight)
+static void draw_read(const dev_trace_t *trace, const pending_t *pending)
 {
-    const int64_t times_ns[] = {flight->sent_ns, dev_now_ns()};
+    const int64_t times_ns[] = {pending->sent_ns, dev_now_ns()};
     for (size_t i = 0; i < DEV_COUNT(times_ns); i++)
         dev_trace_file_add(
             "\"ph\":\"%c\",\"cat\":\"read\",\"name\":\"session %d: read\",\"tid\":%d,"
             "\"id2\":{\"local\":\"%d.%" PRIu64 "\"},\"ts\":" US ",\"args\":{\"bytes\":%zu}",
-            "be"[i], trace -> number, track_of(trace, MESSAGE_TRACK), trace -> number, flight -> id,
-            AS_US(times_ns[i]), flight -> read_bytes);
+            "be"[i], trace -> number, track_of(trace, MESSAGE_TRACK), trace -> number,
+            pending -> id, AS_US(times_ns[i]), pending -> read_bytes);
 }
 
-void dev_trace_arrival(dev_session_t *session)
+void dev_trace_received(dev_session_t *session)
 {
     dev_trace_t *trace = session->trace;
     for (; trace->ended < trace->sent; trace->ended++) {
-        const flight_t *flight = &trace->flights[trace->ended % MAX_FLIGHTS];
-        if (!dev_replies_settled(&session->replies, flight->id))
+        const pending_t *pending = &trace->pending_spans[trace->ended % MAX_PENDING];
+        if (!dev_replies_settled(&session->replies, pending->id))
             return;
-        if (flight->read_bytes)
-            draw_read(trace, flight);
+        if (pending->read_bytes)
+            draw_read(trace, pending);
         else
-            draw_ops(trace, flight);
+            draw_ops(trace, pending);
     }
 }
 

@@ -24,10 +24,10 @@ static inline int64_t dev_trace_now(const dev_trace_t *trace)
 void dev_trace_enter(dev_session_t *session, const char *function);
 void dev_trace_leave(dev_session_t *session, dev_status_t status);
 
-/* A read has been queued; the queue leaves; replies have been taken in. */
+/* A read has been queued; the queue is being sent; replies have been taken in. */
 void dev_trace_read(dev_session_t *session, uint64_t id, size_t size);
-void dev_trace_departure(dev_session_t *session);
-void dev_trace_arrival(dev_session_t *session);
+void dev_trace_sending(dev_session_t *session);
+void dev_trace_received(dev_session_t *session);
 
 /* A message has been copied to the path, or from it. */
 void dev_trace_piece(dev_session_t *session, const char *name, const dev_piece_t *piece,

@@ -91,11 +91,11 @@ static dev_status_t try_route(npu_t *npu, const record_t *record, const dev_op_t
 {
     bool has_fallback = find_route(npu, record->route + 1, op);
     DEV_TRY(npu_drain(npu, err));
-    if (has_fallback && !trial_begin(record->kernel, &record->key, sizeof record->key))
-        return dev_fail(err, DEV_ERR_SYSTEM, TRIAL_CRASHED);
+    if (has_fallback && !crash_guard_begin(record->kernel, &record->key, sizeof record->key))
+        return dev_fail(err, DEV_ERR_SYSTEM, CRASH_GUARD_CRASHED);
     dev_status_t status = route_trial(npu, record->route, op, has_fallback, err);
     if (has_fallback && status != DEV_ERR_DEVICE_LOST)
-        trial_end();
+        crash_guard_end();
     return status;
 }
 

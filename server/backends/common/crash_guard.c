@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-static trials_t *own;
+static crash_guard_t *own;
 
-void trials_attach(trials_t *trials)
+void crash_guard_attach(crash_guard_t *crash_guard)
 {
-    own = trials;
+    own = crash_guard;
 }
 
 /* FNV-1a. A collision could only keep a kernel off. */
@@ -18,14 +18,14 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t size)
     return hash;
 }
 
-uint64_t trial_digest(const void *bytes, size_t size)
+uint64_t crash_guard_digest(const void *bytes, size_t size)
 {
     return mix(UINT64_C(0xcbf29ce484222325), bytes, size);
 }
 
-bool trial_begin(const char *name, const void *code, size_t code_size)
+bool crash_guard_begin(const char *name, const void *code, size_t code_size)
 {
-    own->current = mix(trial_digest(name, strlen(name)), code, code_size);
+    own->current = mix(crash_guard_digest(name, strlen(name)), code, code_size);
     for (size_t i = 0; i < own->failed_count; i++)
         if (own->failed[i] == own->current)
             return false;
@@ -33,14 +33,14 @@ bool trial_begin(const char *name, const void *code, size_t code_size)
     return true;
 }
 
-void trial_end(void)
+void crash_guard_end(void)
 {
     own->current_name[0] = '\0';
 }
 
-bool trials_note_loss(trials_t *kept, const trials_t *workers)
+bool crash_guard_note_loss(crash_guard_t *kept, const crash_guard_t *workers)
 {
-    if (!workers->current_name[0] || kept->failed_count == TRIAL_MAX_FAILED)
+    if (!workers->current_name[0] || kept->failed_count == CRASH_GUARD_MAX_FAILED)
         return false;
     kept->failed[kept->failed_count++] = workers->current;
     return true;

@@ -40,7 +40,7 @@ static bool check_file(probe_report_t *report, const char *path)
     dev_text_copy(file.path, sizeof file.path, path, strlen(path));
     struct stat status;
     if (stat(path, &status) == 0) {
-        /* Not AT_EACCESS: glibc would then judge by the mode, and miss ACLs and device cgroups. */
+        /* Not AT_EACCESS: glibc would then decide by the mode, and miss ACLs and device cgroups. */
         file.state = access(path, R_OK | W_OK) == 0 ? PROBE_PATH_OK : PROBE_PATH_UNUSABLE;
         snprintf(file.detail, sizeof file.detail, "mode %03o, owner %.64s, group %.64s",
                  status.st_mode & 0777, user_text(status.st_uid).text,

@@ -87,16 +87,16 @@ static dev_status_t load_and_check(gpu_loader_t *loader, loaded_t *loaded, gpu_k
 static bool begin_trial(const dev_gpu_variant_t *variant)
 {
     const uint64_t identity[] = {
-        trial_digest(variant->code->image, variant->code->size),
-        trial_digest(variant->symbol.text, strlen(variant->symbol.text)),
-        trial_digest(variant->maxima_symbol.text, strlen(variant->maxima_symbol.text)),
-        trial_digest(&variant->serves, sizeof variant->serves),
+        crash_guard_digest(variant->code->image, variant->code->size),
+        crash_guard_digest(variant->symbol.text, strlen(variant->symbol.text)),
+        crash_guard_digest(variant->maxima_symbol.text, strlen(variant->maxima_symbol.text)),
+        crash_guard_digest(&variant->serves, sizeof variant->serves),
         variant->threads,
         variant->tile_rows,
         variant->tile_columns,
         variant->tiles_per_block,
     };
-    return trial_begin(variant->name.text, identity, sizeof identity);
+    return crash_guard_begin(variant->name.text, identity, sizeof identity);
 }
 
 /* Fails only if the device is lost. A portable kernel of the node's own gets no trial: if that
@@ -114,10 +114,10 @@ static dev_status_t admit(gpu_loader_t *loader, loaded_t *loaded, size_t index, 
     if ((variant->portable && !loaded->sent) || begin_trial(variant))
         status = load_and_check(loader, loaded, kernel, err);
     else
-        status = dev_fail(err, DEV_ERR_UNSUPPORTED, TRIAL_CRASHED);
+        status = dev_fail(err, DEV_ERR_UNSUPPORTED, CRASH_GUARD_CRASHED);
     if (status == DEV_ERR_DEVICE_LOST)
         return status;
-    trial_end();
+    crash_guard_end();
     kernel->on = status == DEV_OK;
     if (!kernel->on) {
         say_why_off(listed, err->message);
@@ -241,8 +241,8 @@ static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
     gpu_kernel_set_t *set = &loader->dispatcher->set;
     const char *name = loader->runtime->vendor->blas->name;
     dev_error_t unusable = {.status = DEV_OK};
-    if (!trial_begin(name, NULL, 0))
-        dev_error_set(&unusable, DEV_ERR_UNSUPPORTED, TRIAL_CRASHED);
+    if (!crash_guard_begin(name, NULL, 0))
+        dev_error_set(&unusable, DEV_ERR_UNSUPPORTED, CRASH_GUARD_CRASHED);
     for (size_t i = 0; i < GPU_BLAS_KERNELS; i++) {
         dev_gpu_variant_t *variant = &loader->blas_variants[i];
         *variant = gpu_blas_variant(types[i]);
@@ -268,7 +268,7 @@ static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
             log_line(LOG_WARNING, "%s: %s is off: %s", loader->device_name, variant->name.text,
                      err->message);
     }
-    trial_end();
+    crash_guard_end();
     return DEV_OK;
 }
 

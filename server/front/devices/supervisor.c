@@ -96,7 +96,7 @@ static void fill_page(const supervisor_t *supervisor)
     memcpy(page->state_dir, options->state_dir, sizeof options->state_dir);
     page->allow_sent_kernels = options->allow_sent_kernels;
     page->budget_slot = supervisor->index;
-    page->trials = supervisor->trials;
+    page->crash_guard = supervisor->crash_guard;
 }
 
 static dev_status_t equip_worker(const supervisor_t *supervisor, int page_fd, dev_error_t *err)
@@ -169,11 +169,11 @@ static int64_t next_backoff_ns(supervisor_t *supervisor)
 
 static bool blame_trial(supervisor_t *supervisor)
 {
-    const trials_t *trials = supervisor->page ? &supervisor->page->trials : NULL;
-    if (!trials || !trials_note_loss(&supervisor->trials, trials))
+    const crash_guard_t *crash_guard = supervisor->page ? &supervisor->page->crash_guard : NULL;
+    if (!crash_guard || !crash_guard_note_loss(&supervisor->crash_guard, crash_guard))
         return false;
     dev_error_append(&supervisor->fault, ", in the check of %.*s, which is now off",
-                     (int)sizeof trials->current_name, trials->current_name);
+                     (int)sizeof crash_guard->current_name, crash_guard->current_name);
     return true;
 }
 

@@ -42,7 +42,7 @@ typedef struct {
     unsigned failures;            /* in a row */
     uint64_t restarts;
     usage_t earlier; /* the totals of the workers before this one */
-    trials_t trials;
+    crash_guard_t crash_guard;
 } supervisor_t;
 
 /* Starts the first worker. Its events come as WATCH_WORKER with `index`. */

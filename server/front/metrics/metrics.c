@@ -140,7 +140,7 @@ static void write_admission(const requests_t *node, FILE *to)
         {"key", node->gate->refused_keys},
         {"user", node->gate->refused_users},
         {"connection_limit", node->connections->refused},
-        {"misbehaviour", node->connections->expelled},
+        {"misbehaviour", node->connections->misbehaved},
         {"session", node->refused_sessions},
     };
     exposition_single(to, "devd_sessions", "Open sessions.", (double)relays_count(node->relays));

@@ -6,7 +6,7 @@
  * a disconnection that may have been its own. The lease starts at the first refusal.
  *
  * A client on this host may borrow the channel instead. Its relay then moves nothing, and lives as
- * long as the lifeline.
+ * long as the client's control socket.
  *
  * Once a user's relays hold `user_queued` bytes, each that has a mebibyte of its own leaves replies
  * in the channel, and declines commands, which it asks for again later. */
@@ -41,8 +41,8 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
                             dev_error_t *err);
 
 /* Lends a session's channel, if that Unix user opened it and has not used it yet. Returns whether
- * it has taken `lifeline` over. */
-bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int lifeline);
+ * it has taken `control_fd` over. */
+bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int control_fd);
 
 /* Ends the sessions of one device, or of all if it is NULL, and tells their clients why. */
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why);

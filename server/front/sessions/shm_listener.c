@@ -48,7 +48,7 @@ static bool listen_like(int fd, const dev_sockaddr_t *address, const listener_t 
     return listen(fd, BACKLOG) == 0;
 }
 
-static dev_status_t open_door(locals_t *locals, const listener_t *model, dev_error_t *err)
+static dev_status_t open_door(shm_listener_t *locals, const listener_t *model, dev_error_t *err)
 {
     dev_sockaddr_t address;
     if (!dev_shm_address(&model->endpoint, &address))
@@ -67,7 +67,7 @@ static dev_status_t open_door(locals_t *locals, const listener_t *model, dev_err
     return DEV_OK;
 }
 
-static void rest_doors(locals_t *locals)
+static void rest_doors(shm_listener_t *locals)
 {
     loop_t *loop = locals->relays->loop;
     for (size_t i = 0; i < locals->door_count; i++)
@@ -76,17 +76,18 @@ static void rest_doors(locals_t *locals)
     loop_tick_by(loop, locals->reopen_ns);
 }
 
-static void watch_doors(locals_t *locals)
+static void watch_doors(shm_listener_t *locals)
 {
     dev_error_t ignored;
     locals->reopen_ns = 0;
     for (size_t i = 0; i < locals->door_count && !locals->reopen_ns; i++)
         if (loop_watch(locals->relays->loop, locals->doors[i].fd,
-                       (watch_t){WATCH_LOCAL, MAX_CALLERS + i}, &ignored) != DEV_OK)
+                       (watch_t){WATCH_SHM, MAX_CALLERS + i}, &ignored) != DEV_OK)
             rest_doors(locals);
 }
 
-void locals_open(locals_t *locals, relays_t *relays, const listener_t *listeners, size_t count)
+void shm_listener_open(shm_listener_t *locals, relays_t *relays, const listener_t *listeners,
+                       size_t count)
 {
     dev_error_t err;
     locals->relays = relays;
@@ -99,7 +100,7 @@ void locals_open(locals_t *locals, relays_t *relays, const listener_t *listeners
     watch_doors(locals);
 }
 
-void locals_on_tick(locals_t *locals)
+void shm_listener_on_tick(shm_listener_t *locals)
 {
     if (locals->reopen_ns && locals->relays->loop->now_ns >= locals->reopen_ns)
         watch_doors(locals);
@@ -110,7 +111,7 @@ void locals_on_tick(locals_t *locals)
 /* ---- Callers ---- */
 
 /* Frees the place, and returns the connection. */
-static int take_caller(locals_t *locals, size_t place)
+static int take_caller(shm_listener_t *locals, size_t place)
 {
     int fd = locals->callers[place].fd;
     loop_forget(locals->relays->loop, fd);
@@ -119,7 +120,7 @@ static int take_caller(locals_t *locals, size_t place)
     return fd;
 }
 
-static void hear_caller(locals_t *locals, size_t place)
+static void hear_caller(shm_listener_t *locals, size_t place)
 {
     static const dev_token_t zeros;
     dev_claim_t claim;
@@ -139,7 +140,7 @@ static void hear_caller(locals_t *locals, size_t place)
     close(fd);
 }
 
-static void answer_door(locals_t *locals, int door)
+static void answer_door(shm_listener_t *locals, int door)
 {
     loop_t *loop = locals->relays->loop;
     size_t place = 0;
@@ -158,7 +159,7 @@ static void answer_door(locals_t *locals, int door)
         return;
     }
     dev_error_t ignored;
-    if (loop_watch(loop, fd, (watch_t){WATCH_LOCAL, place}, &ignored) != DEV_OK) {
+    if (loop_watch(loop, fd, (watch_t){WATCH_SHM, place}, &ignored) != DEV_OK) {
         close(fd);
         return;
     }
@@ -166,7 +167,7 @@ static void answer_door(locals_t *locals, int door)
     locals->callers[place].since_ns = loop->now_ns;
 }
 
-void locals_on_input(locals_t *locals, size_t index)
+void shm_listener_on_input(shm_listener_t *locals, size_t index)
 {
     if (index >= MAX_CALLERS)
         answer_door(locals, locals->doors[index - MAX_CALLERS].fd);
@@ -174,7 +175,7 @@ void locals_on_input(locals_t *locals, size_t index)
         hear_caller(locals, index);
 }
 
-void locals_close(locals_t *locals)
+void shm_listener_close(shm_listener_t *locals)
 {
     for (size_t i = 0; i < MAX_CALLERS; i++)
         if (locals->callers[i].fd)

@@ -22,14 +22,15 @@ typedef struct {
         int fd; /* 0 is free: the front keeps its standard input open */
         int64_t since_ns;
     } callers[MAX_CALLERS]; /* connected, and yet to make their claim */
-} locals_t;
+} shm_listener_t;
 
 /* Listens beside each of those that is ipc, with the same permissions. Where it cannot, the log
- * says why and clients keep to ZeroMQ. Events come as WATCH_LOCAL. */
-void locals_open(locals_t *locals, relays_t *relays, const listener_t *listeners, size_t count);
-void locals_close(locals_t *locals);
+ * says why and clients keep to ZeroMQ. Events come as WATCH_SHM. */
+void shm_listener_open(shm_listener_t *locals, relays_t *relays, const listener_t *listeners,
+                       size_t count);
+void shm_listener_close(shm_listener_t *locals);
 
-void locals_on_input(locals_t *locals, size_t index);
-void locals_on_tick(locals_t *locals);
+void shm_listener_on_input(shm_listener_t *locals, size_t index);
+void shm_listener_on_tick(shm_listener_t *locals);
 
 #endif

@@ -33,7 +33,7 @@ void export_end(export_t *export)
     payload_release(&export->payload);
 }
 
-/* The importer hangs up once it has everything, or has failed. */
+/* The importer closes the channel once it has everything, or has failed. */
 static void hear_bell(watch_t *bell)
 {
     export_t *export = (export_t *)bell;
@@ -47,8 +47,8 @@ static void hear_bell(watch_t *bell)
 /* The importer's client hears of it, so it counts as reported. */
 static void pass_on(export_t *export, fault_t *fault)
 {
-    export->label.kind = PAYLOAD_FAULT;
-    dev_error_set(&export->label.error, fault->status, "%s", fault->message);
+    export->header.kind = PAYLOAD_FAULT;
+    dev_error_set(&export->header.error, fault->status, "%s", fault->message);
     unreported_remove(&export->session->unreported, fault);
 }
 
@@ -72,48 +72,48 @@ static bool fill_with_bytes(export_t *export, char *bulk)
 {
     device_t *device = export->session->account->device;
     payload_t *payload = &export->payload;
-    label_t *label = &export->label;
-    for (size_t cost = 0; label->kind == PAYLOAD_BYTES && label->size + cost < DEV_MAX_BULK;
+    payload_header_t *header = &export->header;
+    for (size_t cost = 0; header->kind == PAYLOAD_BYTES && header->size + cost < DEV_MAX_BULK;
          cost += PAYLOAD_COPY_COST) {
         if (!payload_seek(payload)) {
-            label->kind = label->size ? PAYLOAD_BYTES : PAYLOAD_END;
+            header->kind = header->size ? PAYLOAD_BYTES : PAYLOAD_END;
             break;
         }
         if (payload->storage->writers ||
-            (label->size && payload->size - payload->offset > DEV_MAX_BULK - label->size))
-            return label->size;
+            (header->size && payload->size - payload->offset > DEV_MAX_BULK - header->size))
+            return header->size;
         fault_t *fault = marks_find(&payload->storage->marks, payload->view.spans);
         if (fault)
             pass_on(export, fault);
         else if (device_outcome(device,
-                                download(device, payload, bulk, &label->size, &label->error),
-                                &label->error) != DEV_OK)
-            label->kind = PAYLOAD_FAULT;
+                                download(device, payload, bulk, &header->size, &header->error),
+                                &header->error) != DEV_OK)
+            header->kind = PAYLOAD_FAULT;
     }
     return true;
 }
 
 static bool fill(export_t *export, char *bulk)
 {
-    label_t *label = &export->label;
-    label->size = 0;
-    if (label->kind == PAYLOAD_MANIFEST) {
-        label->size = dev_manifest_pack_some(&export->payload.module->manifest, true,
-                                             &export->cursor, bulk, DEV_MAX_RECORD_BYTES);
-        label->kind = label->size ? PAYLOAD_MANIFEST : PAYLOAD_BYTES;
+    payload_header_t *header = &export->header;
+    header->size = 0;
+    if (header->kind == PAYLOAD_MANIFEST) {
+        header->size = dev_manifest_pack_some(&export->payload.module->manifest, true,
+                                              &export->cursor, bulk, DEV_MAX_RECORD_BYTES);
+        header->kind = header->size ? PAYLOAD_MANIFEST : PAYLOAD_BYTES;
     }
-    return label->kind != PAYLOAD_BYTES || fill_with_bytes(export, bulk);
+    return header->kind != PAYLOAD_BYTES || fill_with_bytes(export, bulk);
 }
 
 static void send_record(export_t *export, const dev_record_t *record)
 {
-    label_t *label = &export->label;
-    memcpy(record->body, label, sizeof *label);
+    payload_header_t *header = &export->header;
+    memcpy(record->body, header, sizeof *header);
     dev_channel_commit(export->channel);
-    account_serve(export->session->account, (int64_t)label->size / 8);
-    if (label->kind == PAYLOAD_TENSOR || label->kind == PAYLOAD_MODULE)
-        label->kind = label->kind == PAYLOAD_TENSOR ? PAYLOAD_BYTES : PAYLOAD_MANIFEST;
-    export->finished = label->kind == PAYLOAD_END || label->kind == PAYLOAD_FAULT;
+    account_serve(export->session->account, (int64_t)header->size / 8);
+    if (header->kind == PAYLOAD_TENSOR || header->kind == PAYLOAD_MODULE)
+        header->kind = header->kind == PAYLOAD_TENSOR ? PAYLOAD_BYTES : PAYLOAD_MANIFEST;
+    export->finished = header->kind == PAYLOAD_END || header->kind == PAYLOAD_FAULT;
     if (export->finished)
         payload_release(&export->payload);
 }
@@ -124,7 +124,7 @@ bool exports_step(void)
     dev_record_t record;
     if (!export)
         return false;
-    if (!dev_channel_reserve(export->channel, sizeof(label_t), DEV_MAX_BULK, &record)) {
+    if (!dev_channel_reserve(export->channel, sizeof(payload_header_t), DEV_MAX_BULK, &record)) {
         set_busy(export, !dev_channel_broken(export->channel) && !dev_channel_arm(export->channel));
     } else if (fill(export, record.bulk)) {
         send_record(export, &record);
@@ -162,8 +162,8 @@ dev_status_t export_start(export_t *export, attempt_t *attempt, payload_t payloa
     *export = (export_t){
         .session = attempt->session,
         .payload = payload,
-        .label = {.kind = payload.module ? PAYLOAD_MODULE : PAYLOAD_TENSOR,
-                  .layout = payload.view.layout},
+        .header = {.kind = payload.module ? PAYLOAD_MODULE : PAYLOAD_TENSOR,
+                   .layout = payload.view.layout},
     };
     dev_token_t *ticket = malloc(sizeof *ticket);
     dev_status_t status =
@@ -174,7 +174,7 @@ dev_status_t export_start(export_t *export, attempt_t *attempt, payload_t payloa
         return status;
     }
     if (payload.module)
-        memcpy(export->label.lender, payload.module->lender, sizeof export->label.lender);
+        memcpy(export->header.lender, payload.module->lender, sizeof export->header.lender);
     if (fault)
         pass_on(export, fault);
     set_busy(export, true);

@@ -14,7 +14,7 @@ typedef struct export
     session_t *session;
     payload_t payload;
     dev_manifest_cursor_t cursor;
-    label_t label; /* of the next record */
+    payload_header_t header; /* of the next record */
     bool busy, finished;
     TAILQ_ENTRY(export) link;
 }

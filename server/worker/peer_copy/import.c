@@ -113,21 +113,21 @@ static void mark(import_t *import, const dev_error_t *why)
     fault_release(&fault);
 }
 
-static dev_status_t take_heading(import_t *import, const label_t *label, dev_error_t *err)
+static dev_status_t take_heading(import_t *import, const payload_header_t *header, dev_error_t *err)
 {
     static const dev_error_t unfinished = {
         DEV_ERR_CANCELLED, "a copy from another session did not finish: make it again"};
     payload_t *payload = &import->payload;
     const dev_layout_t *own = &payload->view.layout;
-    if ((label->kind == PAYLOAD_MODULE) != (payload->module != NULL))
+    if ((header->kind == PAYLOAD_MODULE) != (payload->module != NULL))
         return dev_fail(err, DEV_ERR_INVALID, "the ticket is for a %s",
                         payload->module ? "tensor" : "module");
     if (payload->module)
-        memcpy(payload->module->lender, label->lender, MAX_USER_NAME);
-    else if (own->dtype != label->layout.dtype || !dev_layout_same_shape(own, &label->layout))
-        return dev_fail(err, own->dtype == label->layout.dtype ? DEV_ERR_SHAPE : DEV_ERR_TYPE,
+        memcpy(payload->module->lender, header->lender, MAX_USER_NAME);
+    else if (own->dtype != header->layout.dtype || !dev_layout_same_shape(own, &header->layout))
+        return dev_fail(err, own->dtype == header->layout.dtype ? DEV_ERR_SHAPE : DEV_ERR_TYPE,
                         "the ticket is for %s, and the target is %s",
-                        dev_layout_text(&label->layout).text, dev_layout_text(own).text);
+                        dev_layout_text(&header->layout).text, dev_layout_text(own).text);
     mark(import, &unfinished);
     return DEV_OK;
 }
@@ -179,15 +179,15 @@ static dev_status_t finish(import_t *import, dev_error_t *err)
 static dev_status_t take_record(import_t *import, attempt_t *attempt, const dev_record_t *record)
 {
     dev_error_t *err = &attempt->err;
-    label_t label;
-    if (record->body_size != sizeof label)
+    payload_header_t header;
+    if (record->body_size != sizeof header)
         return out_of_step(err);
-    memcpy(&label, record->body, sizeof label);
-    size_t size = DEV_MIN(label.size, record->bulk_size);
-    switch (label.kind) {
+    memcpy(&header, record->body, sizeof header);
+    size_t size = DEV_MIN(header.size, record->bulk_size);
+    switch (header.kind) {
     case PAYLOAD_TENSOR:
     case PAYLOAD_MODULE:
-        return take_heading(import, &label, err);
+        return take_heading(import, &header, err);
     case PAYLOAD_MANIFEST:
         attempt->bytes = DEV_MAX_BULK; /* about what its allocations cost */
         return take_manifest(import->payload.module, record->bulk, size, err);
@@ -196,7 +196,7 @@ static dev_status_t take_record(import_t *import, attempt_t *attempt, const dev_
     case PAYLOAD_END:
         return finish(import, err);
     case PAYLOAD_FAULT:
-        *err = label.error;
+        *err = header.error;
         mark(import, err);
         return err->status;
     }

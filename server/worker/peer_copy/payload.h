@@ -1,4 +1,4 @@
-/* What crosses from one worker to another, and the records that carry it.
+/* What is copied from one worker to another, and the records that carry it.
  *
  *   a tensor    TENSOR, BYTES..., END
  *   a module    MODULE, MANIFEST..., BYTES..., END
@@ -26,12 +26,12 @@ typedef struct {
     dev_layout_t layout;
     char lender[MAX_USER_NAME + 1];
     dev_error_t error;
-} label_t;
+} payload_header_t;
 
 /* A tensor, or each entry of a module in turn, as one run of bytes. It holds a reference. */
 typedef struct {
     module_t *module;
-    dev_view_t view; /* of the tensor, or of the entry in hand */
+    dev_view_t view; /* of the tensor, or of the current entry */
     storage_t *storage;
     size_t offset, size, next_entry;
 } payload_t;

@@ -15,13 +15,13 @@ typedef struct session_peer_copy {
 static dev_status_t prepare(attempt_t *attempt, session_peer_copy_t **out_own)
 {
     session_t *session = attempt->session;
-    if (!session->crossing && !(session->crossing = calloc(1, sizeof *session->crossing)))
+    if (!session->peer_copy && !(session->peer_copy = calloc(1, sizeof *session->peer_copy)))
         return dev_out_of_memory(&attempt->err);
-    *out_own = session->crossing;
+    *out_own = session->peer_copy;
     return DEV_OK;
 }
 
-/* A tensor that is spoiled is exported all the same, so that its error follows it. */
+/* A tensor that holds an error is exported all the same, so that its error follows it. */
 static dev_status_t run_export(attempt_t *attempt)
 {
     session_peer_copy_t *own;
@@ -74,12 +74,12 @@ static dev_status_t run_import(attempt_t *attempt)
 
 static void withdraw(session_t *session)
 {
-    if (!session->crossing)
+    if (!session->peer_copy)
         return;
-    export_end(&session->crossing->export);
-    import_end(&session->crossing->import);
-    free(session->crossing);
-    session->crossing = NULL;
+    export_end(&session->peer_copy->export);
+    import_end(&session->peer_copy->import);
+    free(session->peer_copy);
+    session->peer_copy = NULL;
 }
 
 static dev_status_t run_withdraw(attempt_t *attempt)

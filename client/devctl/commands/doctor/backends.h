@@ -1,4 +1,4 @@
-/* The doctor's look at a node: each back end's libraries and device files. */
+/* Checks a node: each back end's libraries and device files. */
 #ifndef DEVCTL_COMMANDS_DOCTOR_BACKENDS_H
 #define DEVCTL_COMMANDS_DOCTOR_BACKENDS_H
 

@@ -1,4 +1,4 @@
-/* The doctor's look at the devices that a daemon serves: their state, and a matmul on each. */
+/* Checks the devices that a daemon serves: their state, and a matmul on each. */
 #ifndef DEVCTL_COMMANDS_DOCTOR_DEVICES_H
 #define DEVCTL_COMMANDS_DOCTOR_DEVICES_H
 

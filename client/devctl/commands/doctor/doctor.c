@@ -136,8 +136,8 @@ static void check_round_trip(dev_node_t *node)
     findings_add(&findings, entry, "%s", ctl_text_duration(us).text);
 }
 
-/* A private daemon first serves only the CPU, with which it starts whatever ails the node. It is
- * replaced by one that serves the accelerators once they are known to be there. */
+/* A private daemon first serves only the CPU, with which it starts whatever is wrong with the node.
+ * It is replaced by one that serves the accelerators once they are known to be there. */
 static dev_status_t replace_private_daemon(ctl_target_t *target, doctor_census_t census,
                                            dev_error_t *err)
 {

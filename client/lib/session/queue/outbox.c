@@ -4,8 +4,8 @@
 #include <string.h>
 
 /* A sealed batch, whose bytes follow it; or else, with no body, what is left of a lent write. */
-struct dev_parcel {
-    STAILQ_ENTRY(dev_parcel) link;
+struct dev_entry {
+    STAILQ_ENTRY(dev_entry) link;
     dev_piece_t piece;
     uint32_t handle;
     size_t offset;
@@ -19,21 +19,21 @@ void dev_outbox_init(dev_outbox_t *outbox)
     STAILQ_INIT(&outbox->backlog);
 }
 
-static dev_parcel_t *append(dev_outbox_t *outbox, size_t bytes)
+static dev_entry_t *append(dev_outbox_t *outbox, size_t bytes)
 {
-    dev_parcel_t *parcel = malloc(sizeof *parcel + bytes);
-    if (parcel) {
-        STAILQ_INSERT_TAIL(&outbox->backlog, parcel, link);
+    dev_entry_t *entry = malloc(sizeof *entry + bytes);
+    if (entry) {
+        STAILQ_INSERT_TAIL(&outbox->backlog, entry, link);
         outbox->backlog_count++;
     }
-    return parcel;
+    return entry;
 }
 
-static void discard(dev_outbox_t *outbox, dev_parcel_t *parcel)
+static void discard(dev_outbox_t *outbox, dev_entry_t *entry)
 {
-    STAILQ_REMOVE(&outbox->backlog, parcel, dev_parcel, link);
+    STAILQ_REMOVE(&outbox->backlog, entry, dev_entry, link);
     outbox->backlog_count--;
-    free(parcel);
+    free(entry);
 }
 
 void dev_outbox_destroy(dev_outbox_t *outbox)
@@ -65,7 +65,7 @@ dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)
     size_t body_size = outbox->body.size, bulk_size = outbox->bulk_size;
     if (body_size == 0)
         return DEV_OK;
-    dev_parcel_t *batch = append(outbox, body_size + bulk_size);
+    dev_entry_t *batch = append(outbox, body_size + bulk_size);
     if (!batch)
         return dev_out_of_memory(err);
     memcpy(batch->bytes, outbox->body_bytes, body_size);
@@ -86,7 +86,7 @@ dev_status_t dev_outbox_lend(dev_outbox_t *outbox, uint32_t handle, size_t offse
     DEV_TRY(dev_outbox_seal(outbox, err));
     if (size == 0)
         return DEV_OK;
-    dev_parcel_t *write = append(outbox, 0);
+    dev_entry_t *write = append(outbox, 0);
     if (!write)
         return dev_out_of_memory(err);
     write->piece = (dev_piece_t){.bulk = data, .bulk_size = size};
@@ -99,17 +99,17 @@ dev_status_t dev_outbox_lend(dev_outbox_t *outbox, uint32_t handle, size_t offse
 
 void dev_outbox_take_back(dev_outbox_t *outbox)
 {
-    dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
-    while (parcel && STAILQ_NEXT(parcel, link))
-        parcel = STAILQ_NEXT(parcel, link);
-    if (!parcel)
+    dev_entry_t *entry = STAILQ_FIRST(&outbox->backlog);
+    while (entry && STAILQ_NEXT(entry, link))
+        entry = STAILQ_NEXT(entry, link);
+    if (!entry)
         return;
-    outbox->commands -= chunks_in(parcel->piece.bulk_size);
-    outbox->bytes_written -= parcel->piece.bulk_size;
-    discard(outbox, parcel);
+    outbox->commands -= chunks_in(entry->piece.bulk_size);
+    outbox->bytes_written -= entry->piece.bulk_size;
+    discard(outbox, entry);
 }
 
-static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_parcel_t *write)
+static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_entry_t *write)
 {
     size_t size = DEV_MIN(write->piece.bulk_size, DEV_MAX_BULK);
     dev_command_t command = {.code = DEV_CMD_WRITE,
@@ -123,26 +123,26 @@ static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_parcel_t *write)
 
 bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_piece_t *out_piece)
 {
-    const dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
-    if (parcel)
-        *out_piece = parcel->piece.body ? parcel->piece : next_chunk(outbox, parcel);
+    const dev_entry_t *entry = STAILQ_FIRST(&outbox->backlog);
+    if (entry)
+        *out_piece = entry->piece.body ? entry->piece : next_chunk(outbox, entry);
     else
         *out_piece = (dev_piece_t){outbox->body_bytes, outbox->bulk_bytes, outbox->body.size,
                                    outbox->bulk_size};
-    return parcel || (open_too && outbox->body.size > 0);
+    return entry || (open_too && outbox->body.size > 0);
 }
 
 void dev_outbox_pop(dev_outbox_t *outbox)
 {
-    dev_parcel_t *parcel = STAILQ_FIRST(&outbox->backlog);
-    if (!parcel) {
+    dev_entry_t *entry = STAILQ_FIRST(&outbox->backlog);
+    if (!entry) {
         outbox->body.size = outbox->bulk_size = 0;
-    } else if (parcel->piece.body || parcel->piece.bulk_size <= DEV_MAX_BULK) {
-        discard(outbox, parcel);
+    } else if (entry->piece.body || entry->piece.bulk_size <= DEV_MAX_BULK) {
+        discard(outbox, entry);
     } else {
-        parcel->piece.bulk += DEV_MAX_BULK;
-        parcel->piece.bulk_size -= DEV_MAX_BULK;
-        parcel->offset += DEV_MAX_BULK;
+        entry->piece.bulk += DEV_MAX_BULK;
+        entry->piece.bulk_size -= DEV_MAX_BULK;
+        entry->offset += DEV_MAX_BULK;
     }
 }
 

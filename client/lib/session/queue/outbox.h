@@ -20,7 +20,7 @@ typedef struct {
     size_t body_size, bulk_size;
 } dev_piece_t;
 
-typedef struct dev_parcel dev_parcel_t;
+typedef struct dev_entry dev_entry_t;
 
 /* It points to itself, so it cannot be moved. */
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
     /* The rest is private. */
     dev_writer_t body;
     size_t bulk_size;
-    STAILQ_HEAD(, dev_parcel) backlog;
+    STAILQ_HEAD(, dev_entry) backlog;
     size_t backlog_count;
     char chunk_command[DEV_MAX_COMMAND_BYTES];
     char body_bytes[DEV_MAX_BODY];

@@ -1,5 +1,5 @@
 /* The path on the daemon's own host: the client holds its channel's end, and the front only the
- * lifeline. */
+ * control socket. */
 #include <poll.h>
 
 #include "client/lib/session/session.h"
@@ -44,12 +44,12 @@ static dev_status_t take_records(dev_session_t *session, size_t most, dev_error_
     return DEV_OK;
 }
 
-/* A broken channel is no reason yet: the front knows that, and sends it on the lifeline. Replies
+/* A broken channel does not say why: the front sends the reason on the control socket. Replies
  * that came before it still count. */
-static dev_status_t check_lifeline(dev_session_t *session, dev_error_t *err)
+static dev_status_t check_control(dev_session_t *session, dev_error_t *err)
 {
     dev_error_t why;
-    if (dev_shm_check(session->shared.lifeline, &why) == DEV_OK)
+    if (dev_shm_check(session->shared.control_fd, &why) == DEV_OK)
         return DEV_OK;
     DEV_TRY(take_records(session, SIZE_MAX, err));
     if (!*why.message)
@@ -61,10 +61,10 @@ static dev_status_t check_lifeline(dev_session_t *session, dev_error_t *err)
     return err->status;
 }
 
-static dev_status_t take_arrivals(dev_session_t *session, dev_error_t *err)
+static dev_status_t take_replies(dev_session_t *session, dev_error_t *err)
 {
     DEV_TRY(take_records(session, POLL_RECORDS, err));
-    return check_lifeline(session, err);
+    return check_control(session, err);
 }
 
 static void spin(dev_shared_t *shared, int64_t start_ns)
@@ -76,7 +76,7 @@ static void spin(dev_shared_t *shared, int64_t start_ns)
         now = dev_spinner_yield(&shared->spinner, now);
 }
 
-/* Returns false, and asks for no bell, if there is news already. */
+/* Returns false, and asks for no bell, if there is a reply or room already. */
 static bool prepare_to_sleep(dev_session_t *session)
 {
     dev_channel_t *channel = session->shared.channel;
@@ -93,14 +93,14 @@ static bool prepare_to_sleep(dev_session_t *session)
 static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS])
 {
     const dev_channel_t *channel = session->shared.channel;
-    out_fds[0] = session->shared.lifeline;
+    out_fds[0] = session->shared.control_fd;
     out_fds[1] = dev_channel_broken(channel) ? -1 : dev_channel_bell(channel);
 }
 
 static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
 {
     int most_ms, fds[DEV_PATH_DESCRIPTORS];
-    DEV_TRY(dev_link_patience(&session->link, &most_ms, err));
+    DEV_TRY(dev_link_wait_limit(&session->link, &most_ms, err));
     dev_shared_t *shared = &session->shared;
     int64_t start_ns = dev_now_ns();
     if (!shared->slow)
@@ -108,12 +108,12 @@ static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
     shared->slow = false;
     if (prepare_to_sleep(session)) {
         descriptors(session, fds);
-        struct pollfd lifeline_and_bell[] = {{fds[0], POLLIN, 0}, {fds[1], POLLIN, 0}};
-        poll(lifeline_and_bell, 2, session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms);
+        struct pollfd control_and_bell[] = {{fds[0], POLLIN, 0}, {fds[1], POLLIN, 0}};
+        poll(control_and_bell, 2, session->trace ? DEV_MIN(most_ms, DEV_TRACE_FLUSH_MS) : most_ms);
         shared->slow = dev_now_ns() - start_ns > 2 * SPIN_NS;
-        if (lifeline_and_bell[0].revents)
-            return check_lifeline(session, err);
-        if (lifeline_and_bell[1].revents)
+        if (control_and_bell[0].revents)
+            return check_control(session, err);
+        if (control_and_bell[1].revents)
             dev_channel_answer_bell(shared->channel);
     }
     return take_records(session, 1, err);
@@ -130,11 +130,11 @@ static int64_t arm(dev_session_t *session)
     return prepare_to_sleep(session) ? DEV_NEVER : 0;
 }
 
-static void let_go(dev_session_t *session)
+static void close_path(dev_session_t *session)
 {
     dev_shared_close(&session->shared);
 }
 
 const dev_path_t dev_shared_path = {
-    claim, commit, has_unsent, take_arrivals, wait_a_little, cancel, descriptors, arm, let_go,
+    claim, commit, has_unsent, take_replies, wait_a_little, cancel, descriptors, arm, close_path,
 };

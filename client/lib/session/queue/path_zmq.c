@@ -53,13 +53,6 @@ static bool has_unsent(const dev_session_t *session)
     return session->cancel_due || dev_stream_has_due(&session->stream);
 }
 
-/* A daemon that knows no CANCEL says so, and runs the ops. */
-static dev_status_t take_error(dev_session_t *session, dev_message_t *message, dev_error_t *err)
-{
-    dev_status_t status = dev_error_unpack(message, &session->link.reader, err);
-    return status == DEV_ERR_UNSUPPORTED ? DEV_OK : status;
-}
-
 /* Takes the message over. */
 static dev_status_t take_message(dev_session_t *session, dev_message_t *message, dev_error_t *err)
 {
@@ -67,8 +60,9 @@ static dev_status_t take_message(dev_session_t *session, dev_message_t *message,
     uint64_t kind = message->envelope.kind;
     bool ours = dev_token_equal(&message->envelope.token, &stream->token);
     if (!ours || (kind != DEV_MSG_DATA && kind != DEV_MSG_ACK && kind != DEV_MSG_RESUME)) {
-        dev_status_t status =
-            ours && kind == DEV_MSG_ERROR ? take_error(session, message, err) : DEV_OK;
+        dev_status_t status = ours && kind == DEV_MSG_ERROR
+                                  ? dev_error_unpack(message, &session->link.reader, err)
+                                  : DEV_OK;
         dev_message_destroy(&message);
         return status;
     }
@@ -81,7 +75,7 @@ static dev_status_t take_message(dev_session_t *session, dev_message_t *message,
     return DEV_OK;
 }
 
-static dev_status_t take_arrivals(dev_session_t *session, dev_error_t *err)
+static dev_status_t take_replies(dev_session_t *session, dev_error_t *err)
 {
     for (;;) {
         dev_message_t *message;
@@ -148,5 +142,5 @@ static void say_bye(dev_session_t *session)
 }
 
 const dev_path_t dev_zmq_path = {
-    claim, commit, has_unsent, take_arrivals, wait_a_little, cancel, descriptors, arm, say_bye,
+    claim, commit, has_unsent, take_replies, wait_a_little, cancel, descriptors, arm, say_bye,
 };

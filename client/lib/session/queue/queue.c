@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#define MAX_BACKLOG 256 /* parcels, so at most 20 MiB of sealed batches */
+#define MAX_BACKLOG 256 /* backlog entries, so at most 20 MiB of sealed batches */
 
-/* For the outcome of each use of the path. */
-static dev_status_t judge(dev_session_t *session, dev_status_t status, dev_error_t *err)
+/* After each use of the path: a failure other than a timeout or an interrupt loses the session. */
+static dev_status_t note_path_status(dev_session_t *session, dev_status_t status, dev_error_t *err)
 {
     session->path_used = true;
     if (status == DEV_OK || dev_wait_gave_up(status))
@@ -24,17 +24,17 @@ static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t 
     dev_piece_t piece;
     while (dev_outbox_peek(&session->outbox, open_too, &piece)) {
         int64_t start_ns = dev_trace_now(session->trace);
-        bool lent = dev_zero_copy_covers(&session->loan, piece.bulk);
+        bool lent = dev_zero_copy_covers(&session->zero_copy, piece.bulk);
         dev_record_t record = {.body_size = piece.body_size,
                                .bulk_size = lent ? 0 : piece.bulk_size};
-        DEV_TRY(judge(session, session->path->claim(session, &record, err), err));
+        DEV_TRY(note_path_status(session, session->path->claim(session, &record, err), err));
         if (!record.body)
             break;
         memcpy(record.body, piece.body, piece.body_size);
         dev_bulk_hand_over(&session->handover, record.bulk, piece.bulk, record.bulk_size);
         if (lent)
-            DEV_TRY(judge(session, dev_zero_copy_attach(session, piece.bulk, piece.bulk_size, err),
-                          err));
+            DEV_TRY(note_path_status(
+                session, dev_zero_copy_attach(session, piece.bulk, piece.bulk_size, err), err));
         session->path->commit(session);
         dev_outbox_pop(&session->outbox);
         if (session->trace)
@@ -47,14 +47,14 @@ dev_status_t dev_queue_send(dev_session_t *session, dev_error_t *err)
 {
     session->questions_sent = dev_replies_issued(&session->replies);
     if (session->trace)
-        dev_trace_departure(session);
+        dev_trace_sending(session);
     DEV_TRY(transmit(session, true, err));
-    return judge(session, dev_outbox_seal(&session->outbox, err), err);
+    return note_path_status(session, dev_outbox_seal(&session->outbox, err), err);
 }
 
 dev_status_t dev_queue_poll(dev_session_t *session, dev_error_t *err)
 {
-    DEV_TRY(judge(session, session->path->poll(session, err), err));
+    DEV_TRY(note_path_status(session, session->path->poll(session, err), err));
     return transmit(session, false, err);
 }
 
@@ -68,7 +68,7 @@ static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
 {
     if (session->trace)
         dev_trace_file_flush(false);
-    DEV_TRY(judge(session, session->path->wait(session, err), err));
+    DEV_TRY(note_path_status(session, session->path->wait(session, err), err));
     return transmit(session, false, err);
 }
 
@@ -110,9 +110,10 @@ dev_status_t dev_queue_question(dev_session_t *session, dev_command_t command,
 {
     awaited.code = (dev_command_code_t)command.code;
     DEV_TRY(reserve_bytes(session, dev_command_bytes(&command), 0, err));
-    /* A wait that fails ends all borrowing, which only the session's end can then make true. */
+    /* After a failed wait the caller's memory must not be in use, and only ending the session
+     * ensures that. */
     if (dev_replies_expect(&session->replies, awaited, out_id, err) != DEV_OK)
-        return judge(session, err->status, err);
+        return note_path_status(session, err->status, err);
     command.params[0].integer = (int64_t)*out_id;
     dev_outbox_add(&session->outbox, &command, NULL, 0);
     if (session->trace && awaited.size)
@@ -131,7 +132,7 @@ dev_status_t dev_queue_claim(dev_session_t *session, const dev_command_t *comman
     DEV_TRY(dev_queue_nudge(session, err));
     for (;;) {
         if (!dev_outbox_backlog(&session->outbox))
-            DEV_TRY(judge(session, session->path->claim(session, out_record, err), err));
+            DEV_TRY(note_path_status(session, session->path->claim(session, out_record, err), err));
         if (out_record->body)
             memcpy(out_record->body, packed, body.size);
         if (out_record->body || !wait)
@@ -165,7 +166,7 @@ dev_status_t dev_queue_drain_from(dev_session_t *session, const void *data, size
     dev_status_t status = dev_queue_nudge(session, err);
     if (status == DEV_OK)
         status = dev_queue_drain(session, err);
-    DEV_TRY(judge(session, dev_zero_copy_end(session, err), err));
+    DEV_TRY(note_path_status(session, dev_zero_copy_end(session, err), err));
     return status;
 }
 

@@ -46,7 +46,7 @@ dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err);
 /* Sends everything queued, and waits until that reply is whole. */
 dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *err);
 
-/* Queues a question, waits, and returns the daemon's verdict. Unless `out_document` is NULL, the
+/* Queues a question, waits, and returns the daemon's status. Unless `out_document` is NULL, the
  * caller destroys it whatever the status: a refusal may come with a document. */
 dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
                            dev_document_t *out_document, dev_error_t *err);

@@ -13,24 +13,24 @@ void dev_zero_copy_begin(dev_session_t *session, const void *data, size_t size)
 {
     if (session->path != &dev_zmq_path || size <= DEV_WINDOW)
         return;
-    session->loan.start = (uintptr_t)data;
-    session->loan.size = size - DEV_WINDOW;
+    session->zero_copy.start = (uintptr_t)data;
+    session->zero_copy.size = size - DEV_WINDOW;
 }
 
 /* On whichever thread drops the frame last. */
-static void return_frame(void *bytes, void *loan)
+static void return_frame(void *bytes, void *zero_copy)
 {
     (void)bytes;
-    atomic_fetch_sub(&((dev_zero_copy_t *)loan)->frames, 1);
+    atomic_fetch_sub(&((dev_zero_copy_t *)zero_copy)->frames, 1);
 }
 
 dev_status_t dev_zero_copy_attach(dev_session_t *session, const void *bytes, size_t size,
                                   dev_error_t *err)
 {
     zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, (void *)bytes, size, return_frame, &session->loan) != 0)
+    if (zmq_msg_init_data(&frame, (void *)bytes, size, return_frame, &session->zero_copy) != 0)
         return dev_out_of_memory(err);
-    atomic_fetch_add(&session->loan.frames, 1);
+    atomic_fetch_add(&session->zero_copy.frames, 1);
     zmq_msg_move(&session->claimed->bulk, &frame);
     return DEV_OK;
 }
@@ -42,7 +42,7 @@ static bool copy_kept_frames(dev_session_t *session)
     for (dev_message_t *message = dev_stream_oldest_kept(&session->stream); message;
          message = STAILQ_NEXT(message, link)) {
         zmq_msg_t *frame = &message->bulk, copy;
-        if (!dev_zero_copy_covers(&session->loan, zmq_msg_data(frame)))
+        if (!dev_zero_copy_covers(&session->zero_copy, zmq_msg_data(frame)))
             continue;
         if (zmq_msg_init_size(&copy, zmq_msg_size(frame)) == 0) {
             memcpy(zmq_msg_data(&copy), zmq_msg_data(frame), zmq_msg_size(frame));
@@ -58,12 +58,12 @@ static bool copy_kept_frames(dev_session_t *session)
 /* Asking a socket for its events is what lets it finish with a connection. */
 static bool await_frames(dev_session_t *session, int64_t deadline_ns)
 {
-    while (atomic_load(&session->loan.frames) && dev_now_ns() < deadline_ns) {
+    while (atomic_load(&session->zero_copy.frames) && dev_now_ns() < deadline_ns) {
         int events;
         zmq_getsockopt(session->link.socket.handle, ZMQ_EVENTS, &events, &(size_t){sizeof events});
         poll(NULL, 0, 1);
     }
-    return atomic_load(&session->loan.frames) == 0;
+    return atomic_load(&session->zero_copy.frames) == 0;
 }
 
 static int despite_signals(int (*call)(void *, const char *), void *socket, const char *endpoint)
@@ -92,8 +92,8 @@ static dev_status_t reconnect(dev_session_t *session, dev_error_t *err)
 
 dev_status_t dev_zero_copy_end(dev_session_t *session, dev_error_t *err)
 {
-    bool whole = !session->loan.size || copy_kept_frames(session);
-    session->loan.size = 0;
+    bool whole = !session->zero_copy.size || copy_kept_frames(session);
+    session->zero_copy.size = 0;
     if (!await_frames(session, dev_now_ns() + GRACE_NS))
         DEV_TRY(reconnect(session, err));
     return whole ? DEV_OK : dev_out_of_memory(err);

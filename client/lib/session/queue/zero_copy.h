@@ -18,9 +18,9 @@ typedef struct {
 
 void dev_zero_copy_begin(dev_session_t *session, const void *data, size_t size);
 
-static inline bool dev_zero_copy_covers(const dev_zero_copy_t *loan, const void *bytes)
+static inline bool dev_zero_copy_covers(const dev_zero_copy_t *zero_copy, const void *bytes)
 {
-    return (uintptr_t)bytes - loan->start < loan->size;
+    return (uintptr_t)bytes - zero_copy->start < zero_copy->size;
 }
 
 /* Makes covered bytes the bulk of the message that was claimed without any. */

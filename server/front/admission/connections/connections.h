@@ -19,8 +19,8 @@ typedef TAILQ_HEAD(connection_list, connection) connection_list_t;
 
 typedef struct {
     size_t count, limit;
-    uint64_t refused;  /* to keep to the limit */
-    uint64_t expelled; /* for an endless message, or for never reading */
+    uint64_t refused;    /* to keep to the limit */
+    uint64_t misbehaved; /* for an endless message, or for never reading */
 
     /* The rest is private. */
     dev_socket_t *router;

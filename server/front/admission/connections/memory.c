@@ -46,7 +46,7 @@ static void expel(connections_t *connections, connection_t *connection, const ch
     dev_text_t peer = connections_peer(connection->descriptor);
     if (!connections_cut(connections, connection))
         return;
-    connections->expelled++;
+    connections->misbehaved++;
     connections->trim_ns = DEV_MIN(connections->trim_ns, connections->loop->now_ns + SWEEP_NS);
     loop_tick_by(connections->loop, connections->trim_ns);
     if (log_ration_take(&connections->log, "refused connections"))
