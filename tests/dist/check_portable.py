@@ -187,22 +187,20 @@ def test_the_client_s_libzmq_has_keepalive_and_close_on_exec(release):
         command = [release.runnable(release.devctl), "-e", f"127.0.0.1:{port}", "ping"]
         with subprocess.Popen(command) as client:
             try:
-                peer, (_, client_port) = server.accept()
-                with peer:
-                    assert peer.recv(1)
-                    eventually(lambda: has_keepalive(client_port, port))
-                    assert inheritable(client.pid) == []
+                while True:  # the library first tries the address with a connection of its own
+                    peer, (_, client_port) = server.accept()
+                    with peer:
+                        if peer.recv(1):
+                            eventually(lambda at=client_port: has_keepalive(at, port))
+                            assert inheritable(client.pid) == []
+                            break
             finally:
                 client.kill()
 
 
 def test_the_host_s_openssl_configuration_is_not_read(release, tmp_path):
     (tmp_path / "openssl.cnf").write_text(NO_ALGORITHMS)
-    environment = {
-        "_native.connect(False, None, None, None, None, None, 0, True)SSL_CONF": str(
-            tmp_path / "openssl.cnf"
-        )
-    }
+    environment = {"OPENSSL_CONF": str(tmp_path / "openssl.cnf")}
     size = 1 << 17  # enough to be given a fingerprint
     header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
     checkpoint = tmp_path / "model.safetensors"
@@ -310,11 +308,13 @@ def test_the_extension_runs_on_3_10_when_built_with_later_headers(native, tmp_pa
     sources = (ROOT / "client" / "python" / "native").glob("*.c")
     inputs = (*includes, *sources, native.prefix / "lib" / "libdevclient.a", "-ldl", "-lrt", "-lm")
     must(native.tool("gcc"), "-shared", "-fPIC", *inputs, "-pthread", "-o", tmp_path / "_native.so")
+    (tmp_path / "devclient").mkdir()  # with the one module that it imports, which needs no NumPy
+    shutil.copy(ROOT / "client" / "python" / "devclient" / "_errors.py", tmp_path / "devclient")
     script = """if True:
         import ctypes, sys, _native
         data = ctypes.create_string_buffer(b"abc")
         print([_native.memory_equals(ctypes.addressof(data), each) for each in (b"abc", b"abd")])
-        connection = OPEN
+        connection = _native.connect(False, None, None, None, None, None, 0, True)
         counts = []
         for _ in range(3):
             for _ in range(100):
