@@ -4,27 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/lines.h"
 #include "server/config.h"
 #include "server/settings.h"
 
 #define FIRST_CODE  256 /* getopt's code for the first setting */
-#define HELP_INDENT 27
+#define HELP_MARGIN 26
 #define HELP_WIDTH  96
 
 /* ---- Help ---- */
-
-static void print_wrapped(FILE *file, int column, const char *text)
-{
-    for (int size; *text; text += size + (text[size] == ' ')) {
-        size = (int)strcspn(text, " ");
-        if (column + 1 + size > HELP_WIDTH) {
-            fputc('\n', file);
-            column = 0;
-        }
-        column += fprintf(file, "%*s%.*s", DEV_MAX(HELP_INDENT - column, 1), "", size, text);
-    }
-    fputc('\n', file);
-}
 
 static void print_setting(FILE *file, const setting_t *setting)
 {
@@ -35,8 +23,11 @@ static void print_setting(FILE *file, const setting_t *setting)
         fprintf(file, "\n%s:\n", setting->heading);
     int column = fprintf(file, "  --%s%s%s", setting->name, setting->value ? " " : "",
                          setting->value ? setting->value : "");
-    print_wrapped(file, column < HELP_INDENT ? column : HELP_WIDTH,
-                  setting->initial ? text : setting->help);
+    if (column > HELP_MARGIN)
+        column = fprintf(file, "\n") - 1;
+    fprintf(file, "%*s", HELP_MARGIN - column, "");
+    dev_lines_print_wrapped(file, HELP_MARGIN, HELP_MARGIN, HELP_WIDTH,
+                            setting->initial ? text : setting->help);
 }
 
 void options_print_help(FILE *file)

@@ -104,3 +104,14 @@ dev_status_t dev_lines_blame(const dev_lines_t *lines, dev_error_t *err)
 {
     return dev_error_prefix(err, "%s:%u: ", lines->path, lines->number);
 }
+
+void dev_lines_print_wrapped(FILE *file, int column, int margin, int width, const char *text)
+{
+    for (int size; *text; text += size + (text[size] == ' ')) {
+        size = (int)strcspn(text, " ");
+        if (column > margin && column + 1 + size > width)
+            column = fprintf(file, "\n%*s", margin, "") - 1;
+        column += fprintf(file, " %.*s", size, text);
+    }
+    fputc('\n', file);
+}

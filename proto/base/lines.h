@@ -4,6 +4,7 @@
 #ifndef DEV_PROTO_BASE_LINES_H
 #define DEV_PROTO_BASE_LINES_H
 
+#include <stdio.h>
 #include <sys/types.h>
 
 #include "proto/base/error.h"
@@ -33,5 +34,9 @@ char *dev_lines_trim(char *text);
 
 /* Puts "PATH:LINE: " before the message, and returns its status. */
 dev_status_t dev_lines_blame(const dev_lines_t *lines, dev_error_t *err);
+
+/* Prints words from `column` on, each after a space, then ends the line. Lines break at `width`,
+ * and go on after `margin` spaces. */
+void dev_lines_print_wrapped(FILE *file, int column, int margin, int width, const char *text);
 
 #endif

@@ -21,4 +21,7 @@ typedef struct {
 dev_status_t ctl_command_line_parse(ctl_command_line_t *line, int argc, char **argv,
                                     dev_error_t *err);
 
+/* In help.c. Prints the page for the line's command, else for its family, else the overview. */
+void ctl_help_print(const ctl_command_line_t *line);
+
 #endif

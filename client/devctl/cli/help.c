@@ -1,9 +1,11 @@
-#include "client/devctl/cli/help.h"
+/* The help, written from the tables of commands and options. */
+#include "client/devctl/cli/command_line.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "client/devctl/cli/output/text.h"
+#include "proto/base/lines.h"
 
 enum { TERM_WIDTH = 24, PAGE_WIDTH = 80 };
 
@@ -17,14 +19,7 @@ static const char overview_examples[] =
 static void print_entry(const char *term, const char *meaning)
 {
     int column = printf("  %-*s", TERM_WIDTH, term);
-    while (*meaning) {
-        int size = (int)strcspn(meaning, " ");
-        if (column + 1 + size > PAGE_WIDTH)
-            column = printf("\n  %*s", TERM_WIDTH, "") - 1;
-        column += printf(" %.*s", size, meaning);
-        meaning += size + (meaning[size] == ' ');
-    }
-    putchar('\n');
+    dev_lines_print_wrapped(stdout, column, 2 + TERM_WIDTH, PAGE_WIDTH, meaning);
 }
 
 static void print_options(const char *title, const ctl_option_t *options)

@@ -2,20 +2,11 @@
 #include "client/lib/node/node.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/lib/connect/shm_claim.h"
-#include "client/lib/node/diagnosis.h"
 #include "proto/wire/info.h"
-
-struct dev_node {
-    dev_link_t link;
-    bool no_shared_memory;
-    dev_node_info_t info;
-    char version[64], user[64];
-    dev_device_info_t **devices;
-    dev_message_t *answer; /* the latest */
-    msgpack_zone *kept[DEV_KEPT_COUNT];
-};
+#include "proto/wire/manifest.h"
 
 static void forget_info(dev_node_t *node)
 {
@@ -89,6 +80,17 @@ dev_status_t dev_node_ask(dev_node_t *node, dev_message_kind_t kind, const dev_w
     return out_map ? dev_message_map(node->answer, &node->link.reader, out_map, err) : DEV_OK;
 }
 
+dev_status_t dev_node_ask_number(dev_node_t *node, dev_message_kind_t kind, const char *key,
+                                 uint64_t value, msgpack_object *out_map, dev_error_t *err)
+{
+    char bytes[32];
+    dev_writer_t body;
+    dev_writer_init(&body, bytes, sizeof bytes);
+    msgpack_pack_map(&body.packer, 1);
+    dev_writer_key_integer(&body, key, value);
+    return dev_node_ask(node, kind, &body, out_map, err);
+}
+
 msgpack_zone *dev_node_keep(dev_node_t *node, dev_kept_t kind)
 {
     msgpack_zone_free(node->kept[kind]);
@@ -136,28 +138,25 @@ dev_status_t dev_node_info(dev_node_t *node, const dev_node_info_t **out_info)
     return dev_node_leave(node, status);
 }
 
-static dev_status_t diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis,
-                             dev_error_t *err)
+dev_status_t dev_node_end_session(dev_node_t *node, uint64_t id)
 {
-    /* The last quarter of the time is left for the answer to arrive. */
-    char bytes[32];
-    dev_writer_t body;
-    dev_writer_init(&body, bytes, sizeof bytes);
-    msgpack_pack_map(&body.packer, 1);
-    dev_writer_key_integer(&body, "wait_ms", node->link.timeout_ms - node->link.timeout_ms / 4);
-    msgpack_object map;
-    DEV_TRY(dev_node_ask(node, DEV_MSG_DIAGNOSE, &body, &map, err));
-    msgpack_zone *zone = dev_node_keep(node, DEV_KEPT_DIAGNOSIS);
-    const dev_diagnosis_t *diagnosis = zone ? dev_diagnosis_unpack(&map, zone) : NULL;
-    if (!diagnosis)
-        return dev_out_of_memory(err);
-    *out_diagnosis = diagnosis;
-    return DEV_OK;
+    DEV_TRY(dev_node_enter(node));
+    return dev_node_leave(
+        node, dev_node_ask_number(node, DEV_MSG_END_SESSION, "id", id, NULL, dev_call_error()));
 }
 
-dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis)
+dev_status_t dev_node_drop_module(dev_node_t *node, const char *name, const char *device)
 {
-    DEV_TRY(dev_call_require(out_diagnosis));
+    dev_error_t *err = dev_call_error();
+    DEV_TRY(dev_call_require(name));
+    DEV_TRY(dev_module_name_check(name, strlen(name), err));
+    char bytes[DEV_MAX_MODULE_NAME + sizeof(dev_text_t) + 32];
+    dev_writer_t body;
+    dev_writer_init(&body, bytes, sizeof bytes);
+    msgpack_pack_map(&body.packer, device ? 2 : 1);
+    dev_writer_key_string(&body, "name", name);
+    if (device)
+        dev_writer_key_string(&body, "device", dev_text_printable(device, strlen(device)).text);
     DEV_TRY(dev_node_enter(node));
-    return dev_node_leave(node, diagnose(node, out_diagnosis, dev_call_error()));
+    return dev_node_leave(node, dev_node_ask(node, DEV_MSG_DROP_MODULE, &body, NULL, err));
 }

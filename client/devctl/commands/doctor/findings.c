@@ -9,6 +9,7 @@
 
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/text.h"
+#include "proto/base/lines.h"
 
 enum { OUTCOME_WIDTH = 8, SUBJECT_WIDTH = 11, MARGIN = 2 + OUTCOME_WIDTH + SUBJECT_WIDTH };
 
@@ -36,14 +37,7 @@ static void print_line(const char *outcome, const char *subject, const char *tex
 {
     ctl_progress_clear();
     int column = printf("  %-*s%-*s", OUTCOME_WIDTH, outcome, SUBJECT_WIDTH, subject);
-    for (int width = page_width(); *text;) {
-        int size = (int)strcspn(text, " ");
-        if (column > MARGIN && column + 1 + size > width)
-            column = printf("\n%*s", MARGIN, "") - 1;
-        column += printf(" %.*s", size, text);
-        text += size + (text[size] == ' ');
-    }
-    putchar('\n');
+    dev_lines_print_wrapped(stdout, column, MARGIN, page_width(), text);
     fflush(stdout);
 }
 

@@ -7,7 +7,6 @@
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/recipe/compare.h"
-#include "client/devctl/commands/recipe/rule.h"
 #include "client/devctl/commands/recipe/solve.h"
 #include "client/devctl/job/samples.h"
 #include "kernels/reference/host.h"
