@@ -3,6 +3,7 @@
 #include "client/devctl/cli/command_line.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
@@ -43,6 +44,11 @@ static bool next_argument(const ctl_command_line_t *line, const known_t *known, 
                           char **argv, bool *only_words, argument_t *out)
 {
     int at = DEV_MAX(optind, 1);
+    if (at < argc && argv[at][0] == '-' && isdigit((unsigned char)argv[at][1])) {
+        *out = (argument_t){.word = argv[at]}; /* a negative number */
+        optind = at + 1;
+        return true;
+    }
     int code = *only_words ? -1 : getopt_long(argc, argv, known->shorts.text, known->longs, NULL);
     *only_words = code == -1;
     *out = (argument_t){0};

@@ -58,8 +58,9 @@ void ctl_screen_open(void)
     has_keyboard = tcgetattr(STDIN_FILENO, &cooked) == 0;
     is_open = true;
     ctl_at_signal(restore_terminal);
-    if (signal(SIGTSTP, on_ctrl_z) == SIG_IGN)
-        signal(SIGTSTP, SIG_IGN);
+    struct sigaction old;
+    if (sigaction(SIGTSTP, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        sigaction(SIGTSTP, &(struct sigaction){.sa_handler = on_ctrl_z}, NULL);
     set_mode(true);
 }
 
