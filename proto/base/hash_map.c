@@ -61,7 +61,7 @@ static bool grow(dev_hash_map_t *map)
 {
     dev_hash_map_t grown = {.count = map->count,
                             .capacity = DEV_MAX(2 * map->capacity, 16),
-                            .secret = map->slots ? map->secret : make_secret()};
+                            .secret = map->capacity ? map->secret : make_secret()};
     if (!(grown.slots = calloc(grown.capacity, sizeof *grown.slots)))
         return false;
     for (size_t i = 0; i < map->capacity; i++) {
