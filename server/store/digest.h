@@ -2,10 +2,7 @@
 #ifndef DEV_SERVER_STORE_DIGEST_H
 #define DEV_SERVER_STORE_DIGEST_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include "server/store/key.h"
+#include "server/store/format.h"
 
 /* Zeroed, it is ready. One serves for any number of hashes in turn. */
 typedef struct {

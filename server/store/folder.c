@@ -141,7 +141,7 @@ static dev_text_t own_version(const char *ending)
 }
 
 /* A first start that was cut short leaves only a lock and a draft. */
-static void note_stranger(void *out_name, const char *name)
+static void note_foreign_file(void *out_name, const char *name)
 {
     if (strcmp(name, "lock") != 0 && strcmp(name, FOLDER_DRAFT) != 0 &&
         strcmp(name, "lost+found") != 0)
@@ -152,17 +152,17 @@ static void note_stranger(void *out_name, const char *name)
  */
 static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_error_t *err)
 {
-    dev_text_t stranger = {""};
-    int error = folder_list(folder->root, note_stranger, &stranger);
+    dev_text_t foreign = {""};
+    int error = folder_list(folder->root, note_foreign_file, &foreign);
     if (error)
         return folder_refuse(folder, "list", error, err);
     int file = file_open(folder->root, "version", O_RDONLY, NULL);
     *out_new = file < 0 && errno == ENOENT;
-    if (*out_new && stranger.text[0])
+    if (*out_new && foreign.text[0])
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%.500s has \"%s\" in it and no \"version\", so it is no store of devd's "
                         "and is left as it is: give devd another --state-dir",
-                        folder->path, stranger.text);
+                        folder->path, foreign.text);
     if (file < 0)
         return *out_new ? DEV_OK : folder_refuse(folder, "read the version of", errno, err);
     dev_text_t found = read_line(file);

@@ -47,10 +47,10 @@ bool pack_index_valid(const pack_index_t *index, size_t size, uint64_t file_size
     return end == file_size;
 }
 
-bool pack_key_struck(const blob_key_t *key)
+bool key_has_hash(const blob_key_t *key)
 {
     static const uint8_t zeros[BLOB_HASH_BYTES];
-    return memcmp(key->hash, zeros, sizeof zeros) == 0;
+    return memcmp(key->hash, zeros, sizeof zeros) != 0;
 }
 
 dev_text_t pack_file_name(uint64_t number)

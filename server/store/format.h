@@ -1,18 +1,29 @@
-/* The store's two kinds of file, as docs/store.md describes them. The readers take any bytes.
+/* The store's two kinds of file, as docs/store-format.md describes them. The readers take any
+ * bytes.
  *
  * A pack is a head, a key for each of its blobs, and the blobs. A record is a kept module: a head,
- * the keys that it pins, and a hash of both. */
+ * the keys of its blobs, and a hash of both. */
 #ifndef DEV_SERVER_STORE_FORMAT_H
 #define DEV_SERVER_STORE_FORMAT_H
 
-#include "server/store/key.h"
 #include "server/user.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structs are the files' bytes");
 
+#define BLOB_HASH_BYTES 32
+#define MAX_MODULE_NAME 255 /* bytes */
+#define MAX_DEVICE_NAME 31
 #define STORE_VERSION   1
 #define PACK_MAX_BLOBS  4096
 #define RECORD_MAX_KEYS ((size_t)DEV_MAX_ENTRIES * 4)
+
+/* Names a blob, which is one tensor's source bytes or a module's manifest, among its user's. */
+typedef struct {
+    uint8_t hash[BLOB_HASH_BYTES]; /* SHA-256; zeros if it is not known */
+    uint64_t size;
+} blob_key_t;
+
+bool key_has_hash(const blob_key_t *key);
 
 typedef struct {
     char magic[8];
@@ -21,7 +32,7 @@ typedef struct {
     uint8_t check[BLOB_HASH_BYTES]; /* of the fields above */
 } pack_head_t;
 
-/* A key whose hash is zeros is struck out: its bytes are still there, and mean nothing. */
+/* A key whose hash is zeros is erased: its blob keeps its place, and means nothing. */
 typedef struct {
     pack_head_t head;
     blob_key_t keys[PACK_MAX_BLOBS];
@@ -36,7 +47,6 @@ pack_head_t pack_head_make(const char *user, uint64_t count);
 
 /* Whether the first `size` bytes of a file of `file_size` are the index of a whole pack. */
 bool pack_index_valid(const pack_index_t *index, size_t size, uint64_t file_size);
-bool pack_key_struck(const blob_key_t *key);
 
 /* A pack's file is named by its number, which is not 0. Any other name gives 0. */
 dev_text_t pack_file_name(uint64_t number);

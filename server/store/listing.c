@@ -1,6 +1,6 @@
 /* A page resumes from a name, not a number, so a module that is dropped meanwhile hides no other.
  * One with many users continues on the next page. */
-#include "server/store/listing.h"
+#include "server/store/registry.h"
 
 #include <string.h>
 
@@ -58,13 +58,13 @@ static void pack_row(row_t row, dev_writer_t *answer)
         dev_writer_string(answer, module->attachers[row.first_user + i].user);
 }
 
-void listing_pack(const names_t *names, const store_cursor_t *after, dev_writer_t *answer)
+void registry_list(const registry_t *registry, const store_cursor_t *after, dev_writer_t *answer)
 {
     row_t rows[DEV_MAX_BODY / (ROW_BYTES + sizeof(record_head_t))];
-    size_t count = 0, bytes = ROW_BYTES, next = names_seek(names, after->name, after->device);
+    size_t count = 0, bytes = ROW_BYTES, next = registry_seek(registry, after->name, after->device);
     bool more = false;
-    for (; next < names->count && !more; next++) {
-        const published_t *module = names->modules[next];
+    for (; next < registry->count && !more; next++) {
+        const published_t *module = registry->modules[next];
         bool begun = strcmp(module->about.name, after->name) == 0 &&
                      strcmp(module->about.device, after->device) == 0;
         row_t row = row_of(module, begun ? after->user : NULL);

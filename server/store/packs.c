@@ -12,26 +12,25 @@
 
 static void note_pack(void *context, const char *name)
 {
-    census_t *census = context;
+    pack_list_t *list = context;
     uint64_t number = pack_number(name);
     struct stat about = {0};
-    census->last_number = DEV_MAX(census->last_number, number);
+    list->last_number = DEV_MAX(list->last_number, number);
     if (!number)
         return;
-    fstatat(census->directory, name, &about, AT_SYMLINK_NOFOLLOW);
-    if (census->count == census->capacity) {
-        size_t capacity = DEV_MAX(2 * census->capacity, 256);
-        found_pack_t *packs = realloc(census->packs, capacity * sizeof *packs);
+    fstatat(list->directory, name, &about, AT_SYMLINK_NOFOLLOW);
+    if (list->count == list->capacity) {
+        size_t capacity = DEV_MAX(2 * list->capacity, 256);
+        found_pack_t *packs = realloc(list->packs, capacity * sizeof *packs);
         if (!packs) {
-            census->error = ENOMEM;
+            list->error = ENOMEM;
             return;
         }
-        census->packs = packs;
-        census->capacity = capacity;
+        list->packs = packs;
+        list->capacity = capacity;
     }
     int64_t seconds = DEV_MAX(DEV_MIN(about.st_mtim.tv_sec, INT64_MAX / 2 / DEV_S), 0);
-    census->packs[census->count++] =
-        (found_pack_t){number, seconds * DEV_S + about.st_mtim.tv_nsec};
+    list->packs[list->count++] = (found_pack_t){number, seconds * DEV_S + about.st_mtim.tv_nsec};
 }
 
 static int by_use(const void *left, const void *right)
@@ -42,15 +41,15 @@ static int by_use(const void *left, const void *right)
     return (a->number > b->number) - (a->number < b->number);
 }
 
-census_t packs_census(int directory)
+pack_list_t packs_list(int directory)
 {
-    census_t census = {.directory = directory};
-    int error = folder_list(directory, note_pack, &census);
+    pack_list_t list = {.directory = directory};
+    int error = folder_list(directory, note_pack, &list);
     if (error)
-        census.error = error;
-    if (census.count)
-        qsort(census.packs, census.count, sizeof *census.packs, by_use);
-    return census;
+        list.error = error;
+    if (list.count)
+        qsort(list.packs, list.count, sizeof *list.packs, by_use);
+    return list;
 }
 
 int pack_read_index(int directory, uint64_t number, pack_index_t *out_index,
@@ -87,7 +86,7 @@ bool pack_confirm(int directory, uint64_t number, uint64_t offset, const blob_ke
     return right;
 }
 
-void pack_strike_out(int directory, uint64_t number, size_t slot)
+void pack_erase_key(int directory, uint64_t number, size_t slot)
 {
     static const uint8_t zeros[BLOB_HASH_BYTES];
     int file = file_open(directory, pack_file_name(number).text, O_WRONLY, NULL);

@@ -15,10 +15,10 @@ typedef struct {
     found_pack_t *packs;  /* the least recently used first. The caller frees it */
     size_t count, capacity;
     uint64_t last_number;
-} census_t;
+} pack_list_t;
 
 /* Passes over files with other names. */
-census_t packs_census(int directory);
+pack_list_t packs_list(int directory);
 
 /* ENODATA is for a file that is no whole pack. */
 int pack_read_index(int directory, uint64_t number, pack_index_t *out_index,
@@ -28,8 +28,8 @@ int pack_read_index(int directory, uint64_t number, pack_index_t *out_index,
  */
 bool pack_confirm(int directory, uint64_t number, uint64_t offset, const blob_key_t *key);
 
-/* If this fails, the blob is only found wanting again after a restart. */
-void pack_strike_out(int directory, uint64_t number, size_t slot);
+/* If this fails, the blob is listed again after a restart, and verified when it is read. */
+void pack_erase_key(int directory, uint64_t number, size_t slot);
 
 /* Gives the disk back the blocks within that range, which then reads as zeros. On a file system
  * that cannot, it does nothing. */

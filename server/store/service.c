@@ -6,50 +6,50 @@
 #include <unistd.h>
 
 #include "server/log.h"
-#include "server/store/post.h"
+#include "server/store/send_queue.h"
 
-/* A worker, or one of its lines. */
+/* A worker, or one of its connections. */
 struct peer {
-    postbox_t box;
+    send_queue_t queue;
     LIST_ENTRY(peer) link;
 
     char device[MAX_DEVICE_NAME + 1];
-    LIST_HEAD(, peer) lines;
+    LIST_HEAD(, peer) connections;
 
     peer_t *worker; /* NULL for a worker */
     user_t user;
-    hold_t hold;
+    hold_t hold, hold_before_claim;
     reservation_t reservation;
 };
 
 static peer_t *open_peer(service_t *service, int socket)
 {
-    dev_error_t ignored;
     peer_t *peer = calloc(1, sizeof *peer);
-    if (!peer)
-        close(socket);
-    else if (postbox_open(&peer->box, socket, service->poller, peer, &ignored) == DEV_OK)
+    if (peer && send_queue_open(&peer->queue, socket, service->poller, peer))
         return peer;
+    close(socket);
     free(peer);
     return NULL;
 }
 
 static void close_peer(service_t *service, peer_t *peer)
 {
-    catalog_commit(service->names->catalog, &peer->hold, &peer->reservation, false);
-    catalog_release(service->names->catalog, &peer->hold);
-    postbox_close(&peer->box);
+    blob_index_t *blobs = service->registry->blobs;
+    blob_index_commit(blobs, &peer->hold, &peer->reservation, false);
+    blob_index_release(blobs, &peer->hold_before_claim);
+    blob_index_release(blobs, &peer->hold);
+    send_queue_close(&peer->queue);
     LIST_REMOVE(peer, link);
     free(peer);
 }
 
 static void close_worker(service_t *service, peer_t *worker)
 {
-    for (peer_t *line = LIST_FIRST(&worker->lines), *next; line; line = next) {
-        next = LIST_NEXT(line, link);
-        close_peer(service, line);
+    for (peer_t *peer = LIST_FIRST(&worker->connections), *next; peer; peer = next) {
+        next = LIST_NEXT(peer, link);
+        close_peer(service, peer);
     }
-    names_lose_device(service->names, worker->device);
+    registry_lose_device(service->registry, worker->device);
     close_peer(service, worker);
 }
 
@@ -62,254 +62,229 @@ static peer_t *worker_of(const service_t *service, const char *device)
     return worker;
 }
 
-static notice_t notice_of(notice_kind_t kind, const published_t *module)
+static store_event_t event_of(int kind, const published_t *module)
 {
-    notice_t notice = {.kind = kind,
-                       .version = module->version,
-                       .durability = module->durability,
-                       .manifest = module->about.manifest};
-    memcpy(notice.name, module->about.name, sizeof notice.name);
-    memcpy(notice.owner, module->about.owner, sizeof notice.owner);
-    dev_error_set(&notice.error, DEV_OK, "%s", module->detail);
-    return notice;
+    store_event_t event = {.kind = kind,
+                           .version = module->version,
+                           .durability = module->durability,
+                           .manifest = module->about.manifest};
+    memcpy(event.name, module->about.name, sizeof event.name);
+    memcpy(event.owner, module->about.owner, sizeof event.owner);
+    dev_error_set(&event.error, DEV_OK, "%s", module->detail);
+    return event;
 }
 
-static void notify(peer_t *worker, notice_t notice)
+static void notify(peer_t *worker, store_event_t event)
 {
     if (worker)
-        postbox_send(&worker->box, &notice, sizeof notice);
+        send_queue_send(&worker->queue, &event, sizeof event);
 }
 
 static dev_status_t drop_at(service_t *service, size_t index, const user_t *user, dev_error_t *err)
 {
-    const published_t *module = service->names->modules[index];
+    const published_t *module = service->registry->modules[index];
     const record_head_t about = module->about;
-    notice_t notice = notice_of(NOTICE_DROPPED, module);
-    DEV_TRY(names_drop(service->names, index, err));
-    notify(worker_of(service, about.device), notice);
+    store_event_t event = event_of(EVENT_DROPPED, module);
+    DEV_TRY(registry_drop(service->registry, index, err));
+    notify(worker_of(service, about.device), event);
     log_about((log_subject_t){.device = about.device, .user = user->name, .module = about.name},
               LOG_INFO, "%s dropped the module \"%s\" on %s", user->name, about.name, about.device);
     return DEV_OK;
 }
 
-/* ---- Lines ---- */
-
-static void find_places(catalog_t *catalog, peer_t *line, const errand_t *errand,
-                        outcome_t *outcome)
-{
-    size_t hits = 0;
-    for (size_t i = 0; i < errand->count; i++) {
-        outcome->places[i] =
-            catalog_find(catalog, &line->hold, &errand->keys[i], errand->kind == ERRAND_FETCH);
-        hits += outcome->places[i].pack != 0;
-        if (!outcome->places[i].pack && errand->kind == ERRAND_FIND)
-            catalog_pin(catalog, &line->hold, &errand->keys[i]);
-    }
-    if (errand->kind == ERRAND_ASK) {
-        catalog->hits += hits;
-        catalog->misses += errand->count - hits;
-    }
-}
+/* ---- Publishing ---- */
 
 /* The owner's share does not bind an admin who replaces or moves their module. */
-static uint64_t share_of(const peer_t *line)
+static uint64_t share_of(const peer_t *peer)
 {
-    return strcmp(line->hold.shelf->user, line->user.name) == 0 ? line->user.limits.user_store : 0;
+    return strcmp(peer->hold.user->name, peer->user.name) == 0 ? peer->user.limits.user_store : 0;
 }
 
-static uint64_t reserve(catalog_t *catalog, peer_t *line, uint64_t bytes)
+static dev_status_t check_claim(const registry_t *registry, const peer_t *peer,
+                                publish_request_t *asked, dev_error_t *err)
 {
-    catalog_commit(catalog, &line->hold, &line->reservation, false);
-    catalog_reserve(catalog, line->hold.shelf, share_of(line), bytes, &line->reservation);
-    return line->reservation.number;
+    memcpy(asked->module.device, peer->worker->device, sizeof asked->module.device);
+    return registry_claim(registry, &peer->user, &asked->module, &asked->options, err);
 }
 
-static dev_status_t claim(names_t *names, peer_t *line, errand_t *errand, dev_error_t *err)
+/* The blobs that were put since a first try stay held, but only those found anew are the module's.
+ */
+static dev_status_t claim(registry_t *registry, peer_t *peer, publish_request_t *asked,
+                          blob_reply_t *reply)
 {
-    record_head_t *module = &errand->module;
-    memcpy(module->device, line->worker->device, sizeof module->device);
-    return names_claim(names, &line->user, module, &errand->options, err);
-}
-
-static dev_status_t work_for_owner(names_t *names, peer_t *line, errand_t *errand,
-                                   outcome_t *outcome)
-{
-    const record_head_t *module = &errand->module;
-    DEV_TRY(claim(names, line, errand, &outcome->error));
-    shelf_t *shelf = catalog_shelf(names->catalog, module->owner);
-    if (!shelf)
-        return dev_out_of_memory(&outcome->error);
-    catalog_release(names->catalog, &line->hold);
-    line->hold.shelf = shelf;
-    memcpy(outcome->owner, module->owner, sizeof outcome->owner);
+    DEV_TRY(check_claim(registry, peer, asked, &reply->error));
+    store_user_t *owner = blob_index_user(registry->blobs, asked->module.owner);
+    if (!owner)
+        return dev_out_of_memory(&reply->error);
+    blob_index_release(registry->blobs, &peer->hold_before_claim);
+    peer->hold_before_claim = peer->hold;
+    peer->hold = (hold_t){.user = owner};
+    memcpy(reply->owner, owner->name, sizeof reply->owner);
     return DEV_OK;
 }
 
-/* Fails unless the line holds all of its module. Sets *out_has_room if the rest would fit. */
-static dev_status_t require_blobs(catalog_t *catalog, peer_t *line, const errand_t *errand,
+/* Fails unless the connection holds all of its module. Sets *out_has_room if the rest would fit. */
+static dev_status_t require_blobs(blob_index_t *blobs, peer_t *peer, const blob_request_t *request,
                                   bool *out_has_room, dev_error_t *err)
 {
-    shelf_t *shelf = line->hold.shelf;
-    if (errand->error)
-        return folder_refuse(catalog->folder, "write in", errand->error, err);
-    uint64_t absent_bytes = catalog_settle(catalog, &line->hold);
-    if (!absent_bytes && !errand->incomplete && catalog->folder->packs >= 0)
+    store_user_t *owner = peer->hold.user;
+    if (request->error)
+        return folder_refuse(blobs->folder, "write in", request->error, err);
+    uint64_t absent_bytes = blob_index_dedupe(blobs, &peer->hold);
+    if (!absent_bytes && !request->incomplete && blobs->folder->packs >= 0)
         return DEV_OK;
-    DEV_TRY(catalog_make_room(catalog, shelf, share_of(line), absent_bytes, err));
+    DEV_TRY(blob_index_make_room(blobs, owner, share_of(peer), absent_bytes, err));
     *out_has_room = true;
-    if (shelf->trouble.status == DEV_OK)
+    if (owner->last_failure.status == DEV_OK)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "some of its blobs were evicted or damaged after the load: load it again");
-    *err = shelf->trouble;
+    *err = owner->last_failure;
     return err->status;
 }
 
-/* Returns the notice for the worker. */
-static notice_t try_to_publish(names_t *names, peer_t *line, const errand_t *errand,
-                               durability_t least)
+/* A move's source goes only once its target is as durable, so a kill leaves the name on one device
+ * or on both. */
+static void announce(service_t *service, peer_t *peer, const publish_request_t *asked,
+                     const published_t *module)
 {
-    const record_head_t *about = &errand->module;
-    notice_t refusal = {.kind = NOTICE_REFUSED};
-    dev_error_t lack;
-    bool has_room = false;
-    bool whole = require_blobs(names->catalog, line, errand, &has_room, &lack) == DEV_OK;
-    if (has_room && errand->can_resupply) {
-        line->hold.shelf->trouble.status = DEV_OK;
-        refusal.kind = NOTICE_LACKING;
-        memcpy(refusal.owner, about->owner, sizeof refusal.owner);
-        return refusal;
-    }
-    const published_t *module;
-    if (names_publish(names, about, least, share_of(line), &line->hold, whole ? NULL : &lack,
-                      &module, &refusal.error) != DEV_OK)
-        return refusal;
+    const record_head_t *about = &asked->module;
+    const char *from = asked->options.from;
+    bool stored = module->durability != DURABILITY_VOLATILE;
     log_about(
-        (log_subject_t){.device = about->device, .user = line->user.name, .module = about->name},
-        whole ? LOG_INFO : LOG_WARNING, "%s published the module \"%s\" on %s%s%s", line->user.name,
-        about->name, about->device, whole ? "" : ", as volatile: ", module->detail);
-    return notice_of(NOTICE_PUBLISHED, module);
+        (log_subject_t){.device = about->device, .user = peer->user.name, .module = about->name},
+        stored ? LOG_INFO : LOG_WARNING, "%s published the module \"%s\" on %s%s%s",
+        peer->user.name, about->name, about->device,
+        stored ? "" : ", as volatile: ", module->detail);
+    store_event_t event = event_of(EVENT_PUBLISHED, module);
+    event.tag = asked->tag;
+    if (from[0] && drop_at(service, registry_seek(service->registry, about->name, from),
+                           &peer->user, &event.error) != DEV_OK)
+        dev_error_prefix(&event.error,
+                         "it is now on %s, but could not be dropped from %s: ", about->device,
+                         from);
+    notify(peer->worker, event);
 }
 
-/* A notice answers, unless the outcome is an error or `must_keep`. A move's source goes only once
- * its target is as durable, so a kill leaves the name on one device or on both. */
-static dev_status_t publish(service_t *service, peer_t *line, errand_t *errand, outcome_t *outcome)
+static dev_status_t publish(service_t *service, peer_t *peer, blob_request_t *request,
+                            blob_reply_t *reply)
 {
-    names_t *names = service->names;
-    const record_head_t *about = &errand->module;
-    const publish_options_t *options = &errand->options;
-    DEV_TRY(claim(names, line, errand, &outcome->error));
-    if (strcmp(about->owner, line->hold.shelf->user) != 0)
-        return dev_fail(&outcome->error, DEV_ERR_DENIED,
+    registry_t *registry = service->registry;
+    publish_request_t *asked = &request->publish;
+    DEV_TRY(check_claim(registry, peer, asked, &reply->error));
+    if (strcmp(asked->module.owner, peer->hold.user->name) != 0)
+        return dev_fail(&reply->error, DEV_ERR_DENIED,
                         "the name \"%s\" changed hands while it was being published: try again",
-                        about->name);
-    durability_t least = names_least_durability(names, about, options);
-    if ((outcome->must_keep = least == DURABILITY_KEPT && !options->keep))
+                        asked->module.name);
+    durability_t least = registry_least_durability(registry, &asked->module, &asked->options);
+    if ((reply->must_keep = least == DURABILITY_KEPT && !asked->options.keep))
         return DEV_OK;
-    notice_t notice = try_to_publish(names, line, errand, least);
-    if (notice.kind == NOTICE_PUBLISHED && options->from[0] &&
-        drop_at(service, names_seek(names, about->name, options->from), &line->user,
-                &notice.error) != DEV_OK)
-        dev_error_prefix(&notice.error,
-                         "it is now on %s, but could not be dropped from %s: ", about->device,
-                         options->from);
-    notice.tag = errand->number;
-    notify(line->worker, notice);
+    dev_error_t why_not;
+    bool has_room = false;
+    bool whole = require_blobs(registry->blobs, peer, request, &has_room, &why_not) == DEV_OK;
+    if ((reply->needs_blobs = has_room && asked->can_supply)) {
+        peer->hold.user->last_failure.status = DEV_OK;
+        return DEV_OK;
+    }
+    const published_t *module;
+    DEV_TRY(registry_publish(registry, &asked->module, least, share_of(peer), &peer->hold,
+                             whole ? NULL : &why_not, &module, &reply->error));
+    announce(service, peer, asked, module);
     return DEV_OK;
 }
 
-/* False if its outcome could not be sent. A line waits for each, so its socket has room. */
-static bool run_errand(service_t *service, peer_t *line)
+/* ---- Connections ---- */
+
+static void serve_request(service_t *service, peer_t *peer, blob_request_t *request,
+                          blob_reply_t *reply)
 {
-    catalog_t *catalog = service->names->catalog;
-    errand_t *errand = &service->errand;
-    outcome_t *outcome = &service->outcome;
-    size_t fd_count = 0;
-    memset(outcome, 0, offsetof(outcome_t, places));
-    switch (errand->kind) {
-    case ERRAND_FOLDER:
-        fd_count = catalog->folder->packs >= 0;
+    blob_index_t *blobs = service->registry->blobs;
+    store_user_t *user = peer->hold.user;
+    memset(reply, 0, offsetof(blob_reply_t, places));
+    switch (request->kind) {
+    case REQUEST_FIND:
+        for (size_t i = 0; i < request->count; i++)
+            reply->places[i] =
+                blob_index_find(blobs, &peer->hold, &request->keys[i], request->purpose);
         break;
-    case ERRAND_ASK:
-    case ERRAND_FIND:
-    case ERRAND_FETCH:
-        find_places(catalog, line, errand, outcome);
+    case REQUEST_RESERVE:
+        blob_index_commit(blobs, &peer->hold, &peer->reservation, false);
+        blob_index_reserve(blobs, user, share_of(peer), request->number, &peer->reservation);
+        reply->number = peer->reservation.number;
         break;
-    case ERRAND_SIZES:
-        for (size_t i = 0; i < errand->count; i++)
-            outcome->places[i] =
-                (place_t){shelf_may_have(line->hold.shelf, errand->keys[i].size), 0};
+    case REQUEST_EVICT:
+        reply->number = blob_index_evict(blobs, peer->reservation.bytes);
         break;
-    case ERRAND_RESERVE:
-        outcome->number = reserve(catalog, line, errand->number);
+    case REQUEST_COMMIT:
+        if (request->error)
+            folder_refuse(blobs->folder, "write in", request->error, &user->last_failure);
+        blob_index_commit(blobs, &peer->hold, &peer->reservation, request->error);
         break;
-    case ERRAND_EVICT:
-        outcome->number = catalog_evict(catalog, line->reservation.bytes);
+    case REQUEST_REJECT:
+        blob_index_reject(blobs, user, &request->keys[0], request->number, request->error);
         break;
-    case ERRAND_COMMIT:
-        if (errand->error)
-            folder_refuse(catalog->folder, "write in", errand->error, &line->hold.shelf->trouble);
-        catalog_commit(catalog, &line->hold, &line->reservation, errand->error);
+    case REQUEST_CLAIM:
+        claim(service->registry, peer, &request->publish, reply);
         break;
-    case ERRAND_COMPLAIN:
-        catalog_complain(catalog, line->hold.shelf, &errand->keys[0], errand->number,
-                         errand->error);
-        break;
-    case ERRAND_CLAIM:
-        work_for_owner(service->names, line, errand, outcome);
-        break;
-    case ERRAND_PUBLISH:
-        publish(service, line, errand, outcome);
+    case REQUEST_PUBLISH:
+        publish(service, peer, request, reply);
         break;
     }
-    return dev_fd_send(line->box.socket, outcome,
-                       offsetof(outcome_t, places) + errand->count * sizeof(place_t),
-                       &catalog->folder->packs, fd_count, MSG_DONTWAIT) > 0;
 }
 
-static void serve_line(service_t *service, peer_t *line)
+static void serve_connection(service_t *service, peer_t *peer)
 {
-    errand_t *errand = &service->errand;
-    ssize_t result =
-        dev_fd_receive(line->box.socket, errand, sizeof *errand, NULL, 0, MSG_DONTWAIT);
-    if (result == DEV_FD_WOULD_BLOCK)
+    blob_request_t request;
+    blob_reply_t reply;
+    ssize_t size =
+        dev_fd_receive(peer->queue.socket, &request, sizeof request, NULL, 0, MSG_DONTWAIT);
+    send_queue_flush(&peer->queue);
+    if (size == DEV_FD_WOULD_BLOCK)
         return;
-    if (result == DEV_FD_CLOSED || errand->count > ERRAND_MAX_KEYS || !run_errand(service, line))
-        close_peer(service, line);
+    if (size == DEV_FD_CLOSED || request.count > REQUEST_MAX_KEYS) {
+        close_peer(service, peer);
+        return;
+    }
+    serve_request(service, peer, &request, &reply);
+    send_queue_send(&peer->queue, &reply,
+                    offsetof(blob_reply_t, places) + request.count * sizeof(place_t));
+}
+
+static void add_connection(service_t *service, peer_t *worker, const user_t *user, int socket)
+{
+    blob_index_t *blobs = service->registry->blobs;
+    const int *packs = &blobs->folder->packs;
+    peer_t *peer = socket >= 0 ? open_peer(service, socket) : NULL;
+    if (!peer)
+        return;
+    peer->worker = worker;
+    peer->user = *user;
+    LIST_INSERT_HEAD(&worker->connections, peer, link);
+    if (!(peer->hold.user = blob_index_user(blobs, user->name)) ||
+        dev_fd_send(socket, "", 1, packs, *packs >= 0, MSG_DONTWAIT) <= 0)
+        close_peer(service, peer);
 }
 
 /* ---- Workers ---- */
-
-static void add_line(service_t *service, peer_t *worker, const user_t *user, int socket)
-{
-    peer_t *line = socket >= 0 ? open_peer(service, socket) : NULL;
-    if (!line)
-        return;
-    line->worker = worker;
-    line->user = *user;
-    LIST_INSERT_HEAD(&worker->lines, line, link);
-    if (!(line->hold.shelf = catalog_shelf(service->names->catalog, user->name)))
-        close_peer(service, line);
-}
 
 static void serve_worker(service_t *service, peer_t *worker)
 {
     report_t report;
     int socket;
-    ssize_t result;
-    postbox_flush(&worker->box);
-    while ((result = dev_fd_receive(worker->box.socket, &report, sizeof report, &socket, 1,
-                                    MSG_DONTWAIT)) > 0) {
-        published_t *module = names_find_version(service->names, report.version);
-        if (report.kind == REPORT_LINE)
-            add_line(service, worker, &report.user, socket);
+    ssize_t size;
+    send_queue_flush(&worker->queue);
+    while ((size = dev_fd_receive(worker->queue.socket, &report, sizeof report, &socket, 1,
+                                  MSG_DONTWAIT)) > 0) {
+        published_t *module = registry_find_version(service->registry, report.version);
+        if (report.kind == REPORT_CONNECT)
+            add_connection(service, worker, &report.user, socket);
         else if (module && report.kind == REPORT_RESTORING)
-            names_begin_restore(module);
+            registry_begin_restore(module);
         else if (module && report.kind == REPORT_RESTORED)
-            names_end_restore(module, &report.error);
+            registry_end_restore(module, &report.error);
         else if (module)
-            names_count_session(module, report.user.name, report.change);
+            registry_count_session(module, report.user.name, report.change);
     }
-    if (result == DEV_FD_CLOSED)
+    if (size == DEV_FD_CLOSED)
         close_worker(service, worker);
 }
 
@@ -322,26 +297,26 @@ void service_add_worker(service_t *service, const char *device, int socket)
         return;
     snprintf(worker->device, sizeof worker->device, "%s", device);
     LIST_INSERT_HEAD(&service->workers, worker, link);
-    for (size_t i = 0; i < service->names->count; i++) {
-        published_t *module = service->names->modules[i];
+    for (size_t i = 0; i < service->registry->count; i++) {
+        published_t *module = service->registry->modules[i];
         if (strcmp(module->about.device, device) != 0)
             continue;
-        notice_t notice = notice_of(NOTICE_RESTORE, module);
-        names_offer_restore(module, &notice.error);
-        notify(worker, notice);
+        store_event_t event = event_of(EVENT_RESTORE, module);
+        registry_offer_restore(module, &event.error);
+        notify(worker, event);
     }
-    notify(worker, (notice_t){.kind = NOTICE_UP_TO_DATE});
+    notify(worker, (store_event_t){.kind = EVENT_UP_TO_DATE});
 }
 
-void service_on_event(service_t *service, peer_t *peer)
+void service_on_input(service_t *service, peer_t *peer)
 {
     if (peer->worker)
-        serve_line(service, peer);
+        serve_connection(service, peer);
     else
         serve_worker(service, peer);
 }
 
-void service_catch_up(service_t *service)
+void service_take_reports(service_t *service)
 {
     for (peer_t *worker = LIST_FIRST(&service->workers), *next; worker; worker = next) {
         next = LIST_NEXT(worker, link);
@@ -353,7 +328,7 @@ dev_status_t service_drop(service_t *service, const user_t *user, const char *na
                           const char *device, dev_error_t *err)
 {
     size_t first, count;
-    DEV_TRY(names_select(service->names, user, name, device, &first, &count, err));
+    DEV_TRY(registry_find_to_drop(service->registry, user, name, device, &first, &count, err));
     for (; count > 0; count--)
         DEV_TRY(drop_at(service, first, user, err));
     return DEV_OK;

@@ -48,7 +48,7 @@ typedef struct store_request {
 /* The request comes back from store_collect(), or else the close frees it. */
 void store_submit(store_t *store, store_request_t *request);
 
-/* Readable while a request may be done. NULL, if none is, also quiets it. */
+/* Readable while a request may be done. Collecting NULL, once none is, resets it. */
 int store_fd(const store_t *store);
 store_request_t *store_collect(store_t *store);
 

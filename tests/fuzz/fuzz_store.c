@@ -8,7 +8,7 @@
 #include "proto/wire/wire.h"
 #include "server/log.h"
 #include "server/store/digest.h"
-#include "server/store/listing.h"
+#include "server/store/registry.h"
 #include "tests/fuzz/fuzz.h"
 
 static folder_t folder;
@@ -63,25 +63,27 @@ static dev_text_t reseal(char *bytes, size_t size)
                                       : (dev_text_t){"record"};
 }
 
-/* Whatever the catalog finds lies inside the file. */
-static void check_places(catalog_t *catalog, const char *bytes, size_t size)
+/* Whatever the index finds lies inside the file. */
+static void check_places(blob_index_t *blobs, const char *bytes, size_t size)
 {
     const pack_index_t *index = (const pack_index_t *)bytes;
-    if (!catalog->blobs)
+    if (!blobs->blob_count)
         return;
-    hold_t hold = {.shelf = catalog_shelf(catalog, index->head.user)};
+    hold_t hold = {.user = blob_index_user(blobs, index->head.user)};
     for (size_t i = 0; i < index->head.count; i++) {
-        place_t place = catalog_find(catalog, &hold, &index->keys[i], true);
+        if (!key_has_hash(&index->keys[i]))
+            continue;
+        place_t place = blob_index_find(blobs, &hold, &index->keys[i], FIND_TO_READ);
         fuzz_check(!place.pack ||
                    (place.offset <= size && index->keys[i].size <= size - place.offset));
     }
-    fuzz_check(catalog_settle(catalog, &hold) == 0 && hold.count == catalog->blobs);
-    catalog_release(catalog, &hold);
+    fuzz_check(blob_index_dedupe(blobs, &hold) == 0 && hold.count == blobs->blob_count);
+    blob_index_release(blobs, &hold);
 }
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    static catalog_t catalog;
+    static blob_index_t blobs;
     static char page[DEV_MAX_BODY];
     char *bytes = calloc(1, size + sizeof(pack_index_t));
     fuzz_check(bytes);
@@ -91,18 +93,18 @@ void fuzz_one(const uint8_t *data, size_t size)
     fuzz_file("0000000000000001", bytes, size);
     fuzz_check(linkat(folder.packs, "0000000000000001", folder.modules, name.text, 0) == 0);
 
-    names_t names = {.modules = NULL};
-    memset(&catalog, 0, offsetof(catalog_t, index));
-    catalog.folder = &folder;
-    fuzz_check(catalog_open(&catalog) == 0);
-    names_open(&names, &catalog);
-    check_places(&catalog, bytes, size);
+    registry_t registry = {.modules = NULL};
+    memset(&blobs, 0, offsetof(blob_index_t, scratch));
+    blobs.folder = &folder;
+    fuzz_check(blob_index_open(&blobs) == 0);
+    registry_open(&registry, &blobs);
+    check_places(&blobs, bytes, size);
     dev_writer_t answer;
     dev_writer_init(&answer, page, sizeof page);
-    listing_pack(&names, &(store_cursor_t){.name = ""}, &answer);
-    fuzz_check(!answer.overflowed && names.count == (strcmp(name.text, "record") != 0));
-    names_close(&names);
-    catalog_close(&catalog);
+    registry_list(&registry, &(store_cursor_t){.name = ""}, &answer);
+    fuzz_check(!answer.overflowed && registry.count == (strcmp(name.text, "record") != 0));
+    registry_close(&registry);
+    blob_index_close(&blobs);
     unlinkat(folder.modules, name.text, 0);
     free(bytes);
 }

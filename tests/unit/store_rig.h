@@ -12,9 +12,8 @@
 
 #include "proto/wire/codec.h"
 #include "server/log.h"
-#include "server/store/digest.h"
+#include "server/store/client/client.h"
 #include "server/store/store.h"
-#include "server/worker/blobs/load.h"
 #include "tests/test.h"
 
 #define PATIENCE_MS 120000
@@ -27,7 +26,7 @@ static const user_t ann = {.name = "ann"}, bob = {.name = "../bob"},
 static struct {
     char folder[256];
     store_t *store;
-    blobs_t *blobs;
+    store_client_t *client;
     uint64_t user_blobs; /* for the next start */
     dev_error_t err;
 } rig;
@@ -54,14 +53,14 @@ static inline blob_key_t key_of(blob_t blob)
 static inline void start_worker(const char *device)
 {
     int socket;
-    blobs_close(&rig.blobs);
+    store_client_close(&rig.client);
     assert_int_equal(store_connect(rig.store, device, &socket, &rig.err), DEV_OK);
-    assert_int_equal(blobs_open(socket, &rig.blobs, &rig.err), DEV_OK);
+    assert_int_equal(store_client_open(socket, &rig.client, &rig.err), DEV_OK);
 }
 
 static inline void stop_store(void)
 {
-    blobs_close(&rig.blobs);
+    store_client_close(&rig.client);
     store_close(&rig.store);
 }
 
@@ -130,73 +129,113 @@ static inline void await_input(int fd)
     assert_int_equal(poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_MS), 1);
 }
 
-/* As the worker's loop would. It passes over any notice. */
-static inline void await_blobs(void)
+/* False if there is none yet. */
+static inline bool take_event(store_event_t *out_event)
 {
-    notice_t notice;
-    await_input(blobs_fd(rig.blobs));
-    while (blobs_next_notice(rig.blobs, &notice)) {
+    while (store_client_next_event(rig.client, out_event))
+        if (out_event->kind != EVENT_UP_TO_DATE)
+            return true;
+    return false;
+}
+
+/* As the worker's loop would. It passes over any event. */
+static inline void await_transfers(void)
+{
+    store_event_t event;
+    await_input(rig.client->poller);
+    while (take_event(&event)) {
     }
 }
 
-static inline notice_t next_notice(void)
+static inline store_event_t next_event(void)
 {
-    notice_t notice;
-    while (!blobs_next_notice(rig.blobs, &notice))
-        await_input(blobs_fd(rig.blobs));
-    return notice;
+    store_event_t event;
+    while (!take_event(&event))
+        await_input(rig.client->poller);
+    return event;
 }
 
-static inline blobs_load_t *open_load(const user_t *user)
+static inline void report_attached(uint64_t version, const char *user, int change)
 {
-    blobs_load_t *load;
-    assert_int_equal(blobs_load_open(rig.blobs, user, &load, &rig.err), DEV_OK);
+    report_t report = {.kind = REPORT_ATTACHED, .version = version, .change = change};
+    snprintf(report.user.name, sizeof report.user.name, "%s", user);
+    store_client_report(rig.client, &report);
+}
+
+static inline transfer_t *open_load(const user_t *user)
+{
+    transfer_t *load;
+    assert_int_equal(transfer_open(&rig.client->transfers, user, &load, &rig.err), DEV_OK);
     return load;
 }
 
 /* The first `size` of its bytes. */
-static inline void put_as(blobs_load_t *load, blob_t blob, blob_key_t key, size_t size)
+static inline void put_as(transfer_t *load, blob_t blob, blob_key_t key, size_t size)
 {
     const char *bytes = bytes_of(blob);
-    for (size_t done = 0; done < size; done += BLOBS_MAX_PIECE)
-        while (!blobs_put(load, &key, bytes + done, DEV_MIN(size - done, BLOBS_MAX_PIECE)))
-            await_blobs();
+    for (size_t done = 0; done < size; done += MAX_PIECE_BYTES) {
+        blob_piece_t piece = {blob.seed, key, bytes + done,
+                              .size = DEV_MIN(size - done, MAX_PIECE_BYTES)};
+        while (!transfer_put(load, &piece))
+            await_transfers();
+    }
 }
 
-static inline void put(blobs_load_t *load, blob_t blob)
+static inline void put(transfer_t *load, blob_t blob)
 {
     put_as(load, blob, key_of(blob), blob.size);
 }
 
-static inline dev_status_t settle(blobs_load_t *load)
+/* Returns the seed of the first blob that did not have its hash, or NO_TAG. */
+static inline size_t flush(transfer_t *load)
 {
-    blob_key_t wrong;
-    while (!blobs_settle(load, &wrong, &rig.err))
-        await_blobs();
-    return rig.err.status;
+    size_t wrong;
+    while (!transfer_flush(load, &wrong))
+        await_transfers();
+    return wrong;
 }
 
-static inline bool ask(blobs_load_t *load, blob_t blob)
+static inline query_t *query_of(find_purpose_t purpose, blob_t blob)
 {
-    const bool *answer;
-    blob_key_t key = key_of(blob);
-    assert_int_equal(blobs_ask(load, &key, 1, &rig.err), DEV_OK);
-    while (!(answer = blobs_answer(load)))
-        await_blobs();
-    return *answer;
+    query_t *query = query_create(purpose, 1);
+    assert_non_null(query);
+    query->first_tag = blob.seed;
+    query->keys[0] = key_of(blob);
+    return query;
+}
+
+static inline const query_t *answer_to(transfer_t *load, query_t *query)
+{
+    transfer_ask(load, query);
+    while (!transfer_answer(load))
+        await_transfers();
+    return query;
+}
+
+static inline bool ask(transfer_t *load, blob_t blob)
+{
+    return !query_lacks(answer_to(load, query_of(FIND_OFFERED, blob)), 0);
+}
+
+static inline const blob_piece_t *next_piece(transfer_t *load)
+{
+    const blob_piece_t *piece;
+    while (!(piece = transfer_peek(load)))
+        await_transfers();
+    return piece;
 }
 
 /* Whether it came back. It must then be right. */
-static inline bool get(blobs_load_t *load, blob_t blob)
+static inline bool get(transfer_t *load, blob_t blob)
 {
-    blob_key_t key = key_of(blob);
-    assert_int_equal(blobs_get(load, &key, blob.seed, &rig.err), DEV_OK);
-    blobs_piece_t piece = {.last = false};
+    if (query_lacks(answer_to(load, query_of(FIND_TO_READ, blob)), 0))
+        return false;
+    transfer_read(load);
+    blob_piece_t piece = {.last = !blob.size};
     size_t size = 0;
     bool same = true;
-    for (; !piece.last; blobs_release(load)) {
-        while (!blobs_peek(load, &piece))
-            await_blobs();
+    for (; !piece.last; transfer_release(load)) {
+        piece = *next_piece(load);
         assert_int_equal(piece.tag, blob.seed);
         same &= memcmp(piece.data, bytes_of(blob) + piece.offset, piece.size) == 0;
         size += piece.size;
@@ -214,10 +253,10 @@ static inline size_t open_files(void)
     return count;
 }
 
-/* A load ends some time after its close, and its holds go when the store closes its lines. */
-static inline void end_load(blobs_load_t **load, size_t files_before)
+/* A load ends some time after its close, and its holds go when the store closes its connection. */
+static inline void end_load(transfer_t **load, size_t files_before)
 {
-    blobs_load_close(load);
+    transfer_close(load);
     for (int ms = 0; open_files() > files_before; ms++, usleep(1000))
         assert_true(ms < PATIENCE_MS);
 }
@@ -226,16 +265,16 @@ static inline void end_load(blobs_load_t **load, size_t files_before)
 static inline void store(const user_t *user, blob_t blob)
 {
     size_t files = open_files();
-    blobs_load_t *load = open_load(user);
+    transfer_t *load = open_load(user);
     put(load, blob);
-    assert_int_equal(settle(load), DEV_OK);
+    assert_int_equal(flush(load), NO_TAG);
     end_load(&load, files);
 }
 
 static inline bool has(const user_t *user, blob_t blob)
 {
     size_t files = open_files();
-    blobs_load_t *load = open_load(user);
+    transfer_t *load = open_load(user);
     bool found = ask(load, blob) && get(load, blob);
     end_load(&load, files);
     return found;
@@ -246,49 +285,61 @@ static inline bool has(const user_t *user, blob_t blob)
 #define MANIFEST   "a manifest"
 #define KEPT_EXTRA (8 * DEV_KIB) /* what a manifest and a record are charged */
 
-/* Fills in the rest, for a module of that one blob. */
-static inline notice_t publish_as(publication_t publication, blob_t blob)
+/* For a module of that one blob. */
+static inline query_t *publication_of(const char *name, blob_t blob, publish_options_t options)
 {
-    blob_key_t key = key_of(blob);
-    publication.tag = 7;
-    publication.manifest = MANIFEST;
-    publication.manifest_size = sizeof MANIFEST;
-    publication.keys = &key;
-    publication.key_count = 1;
+    query_t *query = query_of(FIND_TO_PUBLISH, blob);
+    query->publish = (publish_request_t){7, {.manifest.size = sizeof MANIFEST}, .options = options};
+    snprintf(query->publish.module.name, sizeof query->publish.module.name, "%s", name);
+    assert_non_null(query->manifest = strdup(MANIFEST));
+    return query;
+}
+
+/* A refusal has only its error. */
+static inline store_event_t publish_as(const user_t *user, query_t *query)
+{
     size_t files = open_files();
-    assert_int_equal(blobs_publish(rig.blobs, &publication, &rig.err), DEV_OK);
-    notice_t notice = next_notice();
-    assert_int_equal(notice.tag, 7);
-    end_load(&(blobs_load_t *){NULL}, files);
-    return notice;
+    transfer_t *transfer = open_load(user);
+    transfer_ask(transfer, query);
+    store_event_t event = {.version = 0};
+    while (!take_event(&event)) {
+        if (transfer_answer(transfer) && query->error.status != DEV_OK) {
+            event = (store_event_t){.tag = 7, .error = query->error};
+            break;
+        }
+        await_input(rig.client->poller);
+    }
+    assert_int_equal(event.tag, 7);
+    end_load(&transfer, files);
+    return event;
 }
 
-static inline notice_t publish_lent(const user_t *user, const char *name, blob_t blob, bool keep,
-                                    const char *lender)
+static inline store_event_t publish_copy(const user_t *user, const char *name, blob_t blob,
+                                         bool keep, const char *blob_owner)
 {
-    return publish_as(
-        (publication_t){.name = name, .user = user, .lender = lender, .options.keep = keep}, blob);
+    query_t *query = publication_of(name, blob, (publish_options_t){.keep = keep});
+    snprintf(query->blob_owner, sizeof query->blob_owner, "%s", blob_owner ? blob_owner : "");
+    return publish_as(user, query);
 }
 
-static inline notice_t publish(const user_t *user, const char *name, blob_t blob, bool keep)
+static inline store_event_t publish(const user_t *user, const char *name, blob_t blob, bool keep)
 {
     store(user, blob);
-    return publish_lent(user, name, blob, keep, NULL);
+    return publish_copy(user, name, blob, keep, NULL);
 }
 
-static inline void assert_published(notice_t notice, durability_t durability, const char *owner)
+static inline void assert_published(store_event_t event, durability_t durability, const char *owner)
 {
-    if (notice.kind != NOTICE_PUBLISHED || notice.durability != durability)
-        fail_msg("kind %d, durability %d: %s", notice.kind, notice.durability,
-                 notice.error.message);
-    assert_string_equal(notice.owner, owner);
+    if (event.kind != EVENT_PUBLISHED || !event.version || event.durability != durability)
+        fail_msg("kind %d, durability %d: %s", event.kind, event.durability, event.error.message);
+    assert_string_equal(event.owner, owner);
 }
 
-static inline void assert_refused(notice_t notice, dev_status_t status, const char *part)
+static inline void assert_refused(store_event_t event, dev_status_t status, const char *part)
 {
-    assert_int_equal(notice.kind, NOTICE_REFUSED);
-    assert_int_equal(notice.error.status, status);
-    assert_contains(notice.error.message, part);
+    assert_int_equal(event.version, 0);
+    assert_int_equal(event.error.status, status);
+    assert_contains(event.error.message, part);
 }
 
 static inline store_request_t request(store_request_t asked)
@@ -328,17 +379,17 @@ static inline const char *listing(void)
 
 static inline void assert_restores(const char *const *names)
 {
-    notice_t notice;
+    store_event_t event;
     blob_key_t manifest = digest_key(MANIFEST, sizeof MANIFEST);
     for (; *names; names++) {
-        notice = next_notice();
-        assert_int_equal(notice.kind, NOTICE_RESTORE);
-        assert_string_equal(notice.name, *names);
-        assert_memory_equal(&notice.manifest, &manifest, sizeof manifest);
-        blobs_report_restored(rig.blobs, notice.version, NULL);
+        event = next_event();
+        assert_int_equal(event.kind, EVENT_RESTORE);
+        assert_string_equal(event.name, *names);
+        assert_memory_equal(&event.manifest, &manifest, sizeof manifest);
+        store_client_report(rig.client, &(report_t){REPORT_RESTORED, .version = event.version});
     }
     assert_null(strstr(listing(), "\"restoring\""));
-    assert_false(blobs_next_notice(rig.blobs, &notice));
+    assert_false(take_event(&event));
 }
 
 #endif

@@ -8,14 +8,14 @@ static const blob_t a = {1, LARGE}, b = {2, LARGE}, c = {3, LARGE}, d = {4, LARG
 static void blobs_of_every_size_come_back_after_a_restart(void **state)
 {
     (void)state;
-    const size_t sizes[] = {0, 1, 65536, 65537, BLOBS_MAX_PIECE, BLOBS_MAX_PIECE + 1, 2 * DEV_MIB};
-    blobs_load_t *load = open_load(&ann);
+    const size_t sizes[] = {0, 1, 65536, 65537, MAX_PIECE_BYTES, MAX_PIECE_BYTES + 1, 2 * DEV_MIB};
+    transfer_t *load = open_load(&ann);
     for (unsigned i = 0; i < DEV_COUNT(sizes); i++) {
         assert_int_equal(ask(load, (blob_t){i, sizes[i]}), sizes[i] == 0);
         put(load, (blob_t){i, sizes[i]});
     }
-    assert_int_equal(settle(load), DEV_OK);
-    blobs_load_close(&load);
+    assert_int_equal(flush(load), NO_TAG);
+    transfer_close(&load);
     start_store(64 * DEV_MIB);
     for (unsigned i = 0; i < DEV_COUNT(sizes); i++)
         assert_true(has(&ann, (blob_t){i, sizes[i]}));
@@ -28,10 +28,10 @@ static void a_hash_gives_no_access_to_the_blob_of_another(void **state)
     store(&ann, a);
     const user_t *const others[] = {&bob, &root};
     for (size_t i = 0; i < DEV_COUNT(others); i++) {
-        blobs_load_t *load = open_load(others[i]);
+        transfer_t *load = open_load(others[i]);
         assert_false(ask(load, a));
         assert_false(get(load, a));
-        blobs_load_close(&load);
+        transfer_close(&load);
     }
     assert_true(has(&ann, a));
     store_figures_t figures = store_figures(rig.store);
@@ -44,13 +44,13 @@ static void bytes_that_lack_their_hash_are_refused(void **state)
     const size_t sizes[] = {100, LARGE};
     for (size_t i = 0; i < DEV_COUNT(sizes); i++) {
         const blob_t claimed = {1, sizes[i]}, sent = {2, sizes[i]}, honest = {3, sizes[i]};
-        blobs_load_t *load = open_load(&ann);
+        transfer_t *load = open_load(&ann);
         put_as(load, sent, key_of(claimed), sent.size);
         put(load, honest);
-        assert_int_equal(settle(load), DEV_ERR_INVALID);
+        assert_int_equal(flush(load), sent.seed);
         assert_false(ask(load, claimed));
         assert_true(get(load, honest));
-        blobs_load_close(&load);
+        transfer_close(&load);
     }
     assert_int_equal(find_files("packs/*", 0, NULL), 2);
 }
@@ -59,11 +59,11 @@ static void an_interrupted_load_leaves_its_whole_blobs(void **state)
 {
     (void)state;
     size_t files = open_files();
-    blobs_load_t *load = open_load(&ann);
-    assert_false(ask(load, a)); /* so that it has a line for end_load() to wait for */
+    transfer_t *load = open_load(&ann);
+    assert_false(ask(load, a)); /* so that it has a connection for end_load() to wait for */
     put(load, a);
     put(load, (blob_t){9, 100});
-    put_as(load, b, key_of(b), BLOBS_MAX_PIECE);
+    put_as(load, b, key_of(b), MAX_PIECE_BYTES);
     end_load(&load, files);
     assert_true(has(&ann, a) && has(&ann, (blob_t){9, 100}) && !has(&ann, b));
     assert_int_equal(store_figures(rig.store).bytes, LARGE_PACK + 4096);
@@ -94,20 +94,20 @@ static void a_load_holds_its_blobs_until_it_or_its_worker_ends(void **state)
     (void)state;
     start_store(2 * LARGE_PACK);
     store(&ann, a);
-    blobs_load_t *load = open_load(&ann);
+    transfer_t *load = open_load(&ann);
     assert_true(ask(load, a));
     put(load, b);
-    assert_int_equal(settle(load), DEV_OK);
+    assert_int_equal(flush(load), NO_TAG);
     store(&bob, c);
     assert_false(has(&bob, c));
 
-    blobs_t *former = rig.blobs;
-    rig.blobs = NULL;
+    store_client_t *former = rig.client;
+    rig.client = NULL;
     start_worker("cpu:0");
     store(&bob, c);
     assert_true(has(&bob, c));
-    blobs_load_close(&load);
-    blobs_close(&former);
+    transfer_close(&load);
+    store_client_close(&former);
 }
 
 static void a_user_past_their_share_evicts_only_their_own(void **state)
@@ -131,11 +131,11 @@ static void a_damaged_blob_is_dropped_and_its_neighbours_stay(void **state)
     do { /* they share a pack unless the host stalls between them */
         rig_teardown(NULL);
         rig_setup(NULL);
-        blobs_load_t *load = open_load(&ann);
+        transfer_t *load = open_load(&ann);
         put(load, first);
         put(load, second);
-        assert_int_equal(settle(load), DEV_OK);
-        blobs_load_close(&load);
+        assert_int_equal(flush(load), NO_TAG);
+        transfer_close(&load);
     } while (find_files("packs/*", 0, path) != 1);
     start_store(64 * DEV_MIB);
     flip_byte(path, 1);
@@ -213,22 +213,21 @@ static void many_small_blobs_share_a_few_files(void **state)
 {
     (void)state;
     enum { COUNT = 20000, SIZE = 64 };
-    blobs_load_t *load = open_load(&ann);
+    transfer_t *load = open_load(&ann);
     for (unsigned i = 0; i < COUNT; i++)
         put(load, (blob_t){i, SIZE});
-    assert_int_equal(settle(load), DEV_OK);
-    for (unsigned i = 0; i < COUNT; i++) {
-        blob_key_t key = key_of((blob_t){i, SIZE});
-        assert_int_equal(blobs_get(load, &key, i, &rig.err), DEV_OK);
+    assert_int_equal(flush(load), NO_TAG);
+    query_t *query = query_create(FIND_TO_READ, COUNT);
+    for (unsigned i = 0; i < COUNT; i++)
+        query->keys[i] = key_of((blob_t){i, SIZE});
+    answer_to(load, query);
+    transfer_read(load);
+    for (unsigned i = 0; i < COUNT; i++, transfer_release(load)) {
+        const blob_piece_t *piece = next_piece(load);
+        assert_true(piece->tag == i && piece->last && !piece->lost);
+        assert_memory_equal(piece->data, bytes_of((blob_t){i, SIZE}), SIZE);
     }
-    for (unsigned i = 0; i < COUNT; i++, blobs_release(load)) {
-        blobs_piece_t piece;
-        while (!blobs_peek(load, &piece))
-            await_blobs();
-        assert_true(piece.tag == i && piece.last && !piece.lost);
-        assert_memory_equal(piece.data, bytes_of((blob_t){i, SIZE}), SIZE);
-    }
-    blobs_load_close(&load);
+    transfer_close(&load);
     assert_true(find_files("packs/*", 0, NULL) < COUNT / 100);
     assert_true(store_figures(rig.store).bytes < (uint64_t)3 * COUNT * SIZE);
 }

@@ -93,7 +93,7 @@ static void a_read_error_that_passes_costs_no_blob(void **state)
     assert_false(has(&ann, a));
     failing_reads = NULL;
     assert_true(has(&ann, a));
-    assert_published(publish_lent(&ann, "n", a, true, NULL), DURABILITY_KEPT, "ann");
+    assert_published(publish_copy(&ann, "n", a, true, NULL), DURABILITY_KEPT, "ann");
 }
 
 static void a_blob_that_stays_unreadable_gives_way_to_a_new_copy(void **state)
@@ -102,7 +102,7 @@ static void a_blob_that_stays_unreadable_gives_way_to_a_new_copy(void **state)
     publish(&ann, "m", a, true);
     failing_reads = "*/packs/*01";
     assert_false(has(&ann, a));
-    assert_refused(publish_lent(&ann, "n", a, true, NULL), DEV_ERR_LIMIT, "load it again");
+    assert_refused(publish_copy(&ann, "n", a, true, NULL), DEV_ERR_LIMIT, "load it again");
     store(&ann, a);
     assert_true(has(&ann, a));
     assert_int_equal(find_files("packs/*01", 0, NULL), 0);
@@ -129,10 +129,10 @@ static void store_together(const blob_t *blobs, size_t count)
         rig_teardown(NULL);
         rig_setup(NULL);
         size_t files = open_files();
-        blobs_load_t *load = open_load(&ann);
+        transfer_t *load = open_load(&ann);
         for (size_t i = 0; i < count; i++)
             put(load, blobs[i]);
-        assert_int_equal(settle(load), DEV_OK);
+        assert_int_equal(flush(load), NO_TAG);
         end_load(&load, files);
     } while (find_files("packs/*", 0, NULL) != 1);
 }
@@ -143,8 +143,8 @@ static void a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack(void **st
     static char record[512];
     const blob_t small[] = {{1, 40000}, {2, 40000}};
     store_together(small, DEV_COUNT(small));
-    publish_lent(&ann, "m", small[0], true, NULL);
-    publish_lent(&ann, "n", small[1], true, NULL);
+    publish_copy(&ann, "m", small[0], true, NULL);
+    publish_copy(&ann, "n", small[1], true, NULL);
     snprintf(record, sizeof record, "*/%s", record_file_name("m", "cpu:0").text);
     failing_reads = record;
     start_store(1);
@@ -189,9 +189,25 @@ static void a_blob_whose_sync_failed_is_not_trusted_until_it_is_read(void **stat
     failing_syncs = "*/packs/*";
     assert_refused(publish(&ann, "m", a, true), DEV_ERR_SYSTEM, "Input/output error");
     failing_syncs = NULL;
-    assert_refused(publish_lent(&ann, "m", a, true, NULL), DEV_ERR_LIMIT, "load it again");
+    assert_refused(publish_copy(&ann, "m", a, true, NULL), DEV_ERR_LIMIT, "load it again");
     assert_true(has(&ann, a));
-    assert_published(publish_lent(&ann, "m", a, true, NULL), DURABILITY_KEPT, "ann");
+    assert_published(publish_copy(&ann, "m", a, true, NULL), DURABILITY_KEPT, "ann");
+}
+
+static void a_blob_whose_sync_failed_is_asked_for_again(void **state)
+{
+    (void)state;
+    failing_syncs = "*/packs/*";
+    assert_refused(publish(&ann, "m", a, true), DEV_ERR_SYSTEM, "Input/output error");
+    failing_syncs = NULL;
+    transfer_t *transfer = open_load(&ann);
+    query_t *query = publication_of("m", a, (publish_options_t){.keep = true});
+    query->publish.can_supply = true;
+    assert_true(answer_to(transfer, query)->needs_blobs && query_lacks(query, 0));
+    put(transfer, a);
+    assert_int_equal(flush(transfer), NO_TAG);
+    assert_published(publish_copy(&ann, "m", a, true, NULL), DURABILITY_KEPT, "ann");
+    transfer_close(&transfer);
 }
 
 static void a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both(void **state)
@@ -206,10 +222,10 @@ static void a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both(void **s
     assert_true(has(&ann, a) && has(&ann, b));
 }
 
-static notice_t move_here(void)
+static store_event_t move_here(void)
 {
     start_worker("cpu:1");
-    return publish_as((publication_t){.name = "m", .user = &ann, .options.from = "cpu:0"}, a);
+    return publish_as(&ann, publication_of("m", a, (publish_options_t){.from = "cpu:0"}));
 }
 
 static void a_move_that_fails_at_any_step_leaves_its_source(void **state)
@@ -227,13 +243,13 @@ static void a_move_that_fails_at_any_step_leaves_its_source(void **state)
     }
 }
 
-static notice_t replace_without_keep(void)
+static store_event_t replace_without_keep(void)
 {
     return publish(&ann, "m", b, false);
 }
 
 /* Kills the change at each of its syncs in turn. The start then evicts all that no record names. */
-static void assert_kept_through_kills(notice_t (*change)(void), int least_syncs)
+static void assert_kept_through_kills(store_event_t (*change)(void), int least_syncs)
 {
     int status, syncs = 0;
     do {
@@ -246,7 +262,7 @@ static void assert_kept_through_kills(notice_t (*change)(void), int least_syncs)
         if (child == 0) {
             alarm(PATIENCE_MS / 1000);
             start_store(64 * DEV_MIB);
-            next_notice();
+            next_event();
             syncs_to_live = syncs;
             _exit(change().durability == DURABILITY_KEPT ? 0 : 1);
         }
@@ -279,9 +295,9 @@ static void a_write_that_meets_a_quota_evicts_and_goes_on(void **state)
         store(&bob, a);
         store(&bob, c);
         over_quota = writes[i];
-        notice_t notice = publish(&ann, "m", b, true);
+        store_event_t event = publish(&ann, "m", b, true);
         over_quota = NULL;
-        assert_published(notice, DURABILITY_KEPT, "ann");
+        assert_published(event, DURABILITY_KEPT, "ann");
         assert_true(has(&ann, b) && has(&bob, c) && !has(&bob, a));
     }
 }
@@ -291,9 +307,9 @@ static void a_quota_evicts_nothing_that_is_published(void **state)
     (void)state;
     publish(&bob, "n", a, false);
     over_quota = "*/packs/*";
-    notice_t notice = publish(&ann, "m", b, true);
+    store_event_t event = publish(&ann, "m", b, true);
     over_quota = NULL;
-    assert_refused(notice, DEV_ERR_SYSTEM, strerror(EDQUOT));
+    assert_refused(event, DEV_ERR_SYSTEM, strerror(EDQUOT));
     assert_true(has(&bob, a));
 }
 
@@ -302,20 +318,20 @@ static void packs_that_are_being_written_count_in_full(void **state)
 {
     (void)state;
     enum { LOADS = 3, SIZE = 1000 * DEV_KIB };
-    blobs_load_t *loads[LOADS];
+    transfer_t *loads[LOADS];
     capacity = 4 * DEV_MIB;
     store(&bob, (blob_t){9, SIZE});
     for (unsigned i = 0; i < LOADS; i++) {
         loads[i] = open_load(&ann);
-        put_as(loads[i], (blob_t){i, SIZE}, key_of((blob_t){i, SIZE}), BLOBS_MAX_PIECE);
-        assert_int_equal(settle(loads[i]), DEV_OK);
+        put_as(loads[i], (blob_t){i, SIZE}, key_of((blob_t){i, SIZE}), MAX_PIECE_BYTES);
+        assert_int_equal(flush(loads[i]), NO_TAG);
         assert_int_equal(store_figures(rig.store).evictions, i == LOADS - 1);
     }
     assert_refused(publish(&bob, "m", (blob_t){8, SIZE}, true), DEV_ERR_SYSTEM,
                    "that it leaves free");
     capacity = 0;
     for (unsigned i = 0; i < LOADS; i++)
-        blobs_load_close(&loads[i]);
+        transfer_close(&loads[i]);
 }
 
 static void unused_blobs_go_from_a_pack_that_is_partly_in_use(void **state)
@@ -334,16 +350,31 @@ static void unused_blobs_go_from_a_pack_that_is_partly_in_use(void **state)
         print_message("the temporary folder's file system makes no holes\n");
         skip();
     }
-    publish_lent(&ann, "m", small[4], true, NULL);
+    publish_copy(&ann, "m", small[4], true, NULL);
     for (int restarts = 0; restarts < 2; restarts++) {
         start_store(2 * LARGE_PACK);
-        next_notice();
+        next_event();
         assert_true(has(&ann, small[4]) && has(&ann, small[0]) == !restarts);
         assert_published(publish(&ann, "n", a, true), DURABILITY_KEPT, "ann");
         assert_int_equal(drop(&ann, "n", ""), DEV_OK);
         assert_in_range(store_figures(rig.store).bytes, LARGE_PACK, LARGE_PACK + 100 * DEV_KIB);
     }
     assert_int_equal(store_figures(rig.store).damaged, 0);
+}
+
+/* Tensors with equal bytes are common, and a load puts both. */
+static void an_evicted_blob_is_not_listed_again_through_its_duplicate(void **state)
+{
+    (void)state;
+    const blob_t small[] = {{1, 60000}, {2, 60000}, {2, 60000}};
+    store_together(small, DEV_COUNT(small));
+    publish_copy(&ann, "m", small[0], true, NULL);
+    start_store(1);
+    start_store(64 * DEV_MIB);
+    transfer_t *load = open_load(&ann);
+    bool found = ask(load, small[1]);
+    transfer_close(&load);
+    assert_false(found);
 }
 
 /* The deletion of a damaged pack is lost, and its new copy had reached the disk. */
@@ -370,8 +401,11 @@ static void hang_the_store(void)
 {
     hung = false;
     hanging_syncs = "*/modules/draft";
-    publication_t empty = {.name = "m", .user = &ann, .options.keep = true};
-    assert_int_equal(blobs_publish(rig.blobs, &empty, &rig.err), DEV_OK);
+    transfer_t *transfer = open_load(&root);
+    query_t *empty = publication_of("m", (blob_t){0, 0}, (publish_options_t){.keep = true});
+    empty->publish.module.manifest.size = 0;
+    transfer_ask(transfer, empty);
+    transfer_close(&transfer);
     for (int ms = 0; !hung; ms++, usleep(1000))
         assert_true(ms < PATIENCE_MS);
 }
@@ -380,12 +414,13 @@ static void loads_that_a_hung_disk_strands_are_limited_for_each_user(void **stat
 {
     (void)state;
     size_t files = open_files();
-    blobs_load_t *load;
+    transfer_t *load;
     unsigned count = 0;
     hang_the_store();
-    for (; count < 100 && blobs_load_open(rig.blobs, &ann, &load, &rig.err) == DEV_OK; count++) {
+    for (; count < 100 && transfer_open(&rig.client->transfers, &ann, &load, &rig.err) == DEV_OK;
+         count++) {
         put(load, (blob_t){count, 100});
-        blobs_load_close(&load);
+        transfer_close(&load);
     }
     dev_error_t refusal = rig.err;
     load = open_load(&bob);
@@ -393,7 +428,7 @@ static void loads_that_a_hung_disk_strands_are_limited_for_each_user(void **stat
     assert_int_equal(count, 64);
     assert_contains(refusal.message, "interrupted loads of ann");
     while (store_figures(rig.store).entries < count)
-        await_blobs();
+        await_transfers();
     end_load(&load, files);
 }
 
@@ -424,6 +459,7 @@ int main(void)
         rig_test(a_replacement_that_fails_at_any_step_leaves_the_old_module),
         rig_test(a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack),
         rig_test(a_blob_whose_sync_failed_is_not_trusted_until_it_is_read),
+        rig_test(a_blob_whose_sync_failed_is_asked_for_again),
         rig_test(a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both),
         rig_test(a_move_that_fails_at_any_step_leaves_its_source),
         rig_test(a_kill_during_a_replacement_or_a_move_loses_no_kept_module),
@@ -431,6 +467,7 @@ int main(void)
         rig_test(a_quota_evicts_nothing_that_is_published),
         rig_test(packs_that_are_being_written_count_in_full),
         rig_test(unused_blobs_go_from_a_pack_that_is_partly_in_use),
+        rig_test(an_evicted_blob_is_not_listed_again_through_its_duplicate),
         rig_test(after_a_power_cut_the_right_copy_of_two_stays),
         rig_test(loads_that_a_hung_disk_strands_are_limited_for_each_user),
         rig_test(a_hung_disk_does_not_keep_the_store_from_closing),

@@ -14,7 +14,7 @@ static void only_the_owner_or_an_admin_replaces_or_drops(void **state)
     assert_published(publish(&ann, "m", a, false), DURABILITY_STORED, "ann");
 
     assert_int_equal(drop(&ann, "m", "cpu:1"), DEV_OK);
-    assert_int_equal(next_notice().kind, NOTICE_DROPPED);
+    assert_int_equal(next_event().kind, EVENT_DROPPED);
     assert_int_equal(drop(&ann, "m", "cpu:1"), DEV_ERR_NOT_FOUND);
     assert_int_equal(drop(&root, "m", ""), DEV_OK);
     assert_published(publish(&bob, "m", b, false), DURABILITY_STORED, bob.name);
@@ -26,9 +26,9 @@ static void a_name_keeps_its_owner_who_gets_the_blobs(void **state)
     publish(&ann, "m", a, true);
     assert_published(publish(&root, "m", b, true), DURABILITY_KEPT, "ann");
     assert_true(has(&ann, b));
-    assert_published(publish_lent(&bob, "copy", b, true, "ann"), DURABILITY_KEPT, bob.name);
+    assert_published(publish_copy(&bob, "copy", b, true, "ann"), DURABILITY_KEPT, bob.name);
     assert_true(has(&bob, b) && !has(&bob, a));
-    assert_published(publish_lent(&bob, "guess", a, false, NULL), DURABILITY_VOLATILE, bob.name);
+    assert_published(publish_copy(&bob, "guess", a, false, NULL), DURABILITY_VOLATILE, bob.name);
 }
 
 static void a_published_module_pins_its_blobs_until_it_is_dropped(void **state)
@@ -36,15 +36,15 @@ static void a_published_module_pins_its_blobs_until_it_is_dropped(void **state)
     (void)state;
     start_store(LARGE_PACK + KEPT_EXTRA);
     assert_published(publish(&ann, "m", a, true), DURABILITY_KEPT, "ann");
-    notice_t notice = publish(&ann, "n", b, false);
-    assert_published(notice, DURABILITY_VOLATILE, "ann");
-    assert_contains(notice.error.message, "--store-size is 312");
+    store_event_t event = publish(&ann, "n", b, false);
+    assert_published(event, DURABILITY_VOLATILE, "ann");
+    assert_contains(event.error.message, "--store-size is 312");
     assert_refused(publish(&ann, "m", b, true), DEV_ERR_LIMIT, "cannot keep the module \"m\"");
 
     start_store(1);
     assert_true(has(&ann, a));
     start_store(LARGE_PACK + KEPT_EXTRA);
-    assert_int_equal(next_notice().kind, NOTICE_RESTORE);
+    assert_int_equal(next_event().kind, EVENT_RESTORE);
     assert_int_equal(drop(&ann, "m", ""), DEV_OK);
     assert_published(publish(&ann, "n", b, true), DURABILITY_KEPT, "ann");
     assert_false(has(&ann, a));
@@ -69,7 +69,7 @@ static void each_durability_outlives_what_it_says(void **state)
     (void)state;
     publish(&ann, "../kept", a, true);
     publish(&ann, "stored", b, false);
-    assert_published(publish_lent(&ann, "volatile", c, false, NULL), DURABILITY_VOLATILE, "ann");
+    assert_published(publish_copy(&ann, "volatile", c, false, NULL), DURABILITY_VOLATILE, "ann");
     start_worker("cpu:0");
     assert_restores((const char *[]){"../kept", "stored", NULL});
     assert_int_equal(store_figures(rig.store).modules, 2);
@@ -86,8 +86,8 @@ static void a_replacement_is_as_durable_as_what_it_replaces(void **state)
     (void)state;
     publish(&ann, "kept", a, true);
     publish(&ann, "stored", a, false);
-    assert_refused(publish_lent(&ann, "kept", c, false, NULL), DEV_ERR_LIMIT, "cannot keep");
-    assert_refused(publish_lent(&ann, "stored", c, false, NULL), DEV_ERR_LIMIT, "cannot store");
+    assert_refused(publish_copy(&ann, "kept", c, false, NULL), DEV_ERR_LIMIT, "cannot keep");
+    assert_refused(publish_copy(&ann, "stored", c, false, NULL), DEV_ERR_LIMIT, "cannot store");
     assert_published(publish(&ann, "kept", b, false), DURABILITY_KEPT, "ann");
     assert_published(publish(&root, "kept", c, false), DURABILITY_KEPT, "ann");
     assert_published(publish(&ann, "stored", b, false), DURABILITY_STORED, "ann");
@@ -116,10 +116,11 @@ static void only_the_module_that_keeps_ending_its_worker_is_given_up(void **stat
     publish(&ann, "n", b, false);
     for (int i = 0; i < 3; i++) {
         start_worker("cpu:0");
-        blobs_report_restoring(rig.blobs, next_notice().version);
+        store_client_report(rig.client,
+                            &(report_t){REPORT_RESTORING, .version = next_event().version});
     }
     start_worker("cpu:0");
-    assert_contains(next_notice().error.message, "3 workers in a row");
+    assert_contains(next_event().error.message, "3 workers in a row");
     assert_restores((const char *[]){"n", NULL});
     assert_contains(listing(), "3 workers in a row");
 }
@@ -129,8 +130,9 @@ static void a_module_that_finds_its_device_full_loses_nothing(void **state)
     (void)state;
     publish(&ann, "m", a, true);
     start_store(LARGE_PACK + KEPT_EXTRA);
-    blobs_report_restored(rig.blobs, next_notice().version,
-                          &(dev_error_t){DEV_ERR_NO_MEMORY, "the device is full"});
+    store_client_report(rig.client,
+                        &(report_t){REPORT_RESTORED, next_event().version,
+                                    .error = {DEV_ERR_NO_MEMORY, "the device is full"}});
     assert_contains(listing(), "the device is full");
     store(&bob, b);
     start_store(LARGE_PACK + KEPT_EXTRA);
@@ -143,12 +145,12 @@ static void records_count_against_the_limits(void **state)
     (void)state;
     const user_t limited = {.name = "cy", .limits = {.user_store = LARGE_PACK + KEPT_EXTRA}};
     assert_published(publish(&limited, "m", a, true), DURABILITY_KEPT, "cy");
-    assert_refused(publish_lent(&limited, "n", a, true, NULL), DEV_ERR_LIMIT, "the user's share");
+    assert_refused(publish_copy(&limited, "n", a, true, NULL), DEV_ERR_LIMIT, "the user's share");
     assert_published(publish(&root, "m", b, true), DURABILITY_KEPT, "cy");
     start_store(LARGE_PACK + KEPT_EXTRA);
     assert_restores((const char *[]){"m", NULL});
     assert_int_equal(store_figures(rig.store).bytes, LARGE_PACK + KEPT_EXTRA);
-    assert_refused(publish_lent(&limited, "n", b, true, NULL), DEV_ERR_LIMIT, "cannot keep");
+    assert_refused(publish_copy(&limited, "n", b, true, NULL), DEV_ERR_LIMIT, "cannot keep");
     assert_int_equal(drop(&limited, "m", ""), DEV_OK);
     assert_int_equal(store_figures(rig.store).bytes, LARGE_PACK + KEPT_EXTRA / 2);
 }
@@ -197,13 +199,13 @@ static void users_are_those_of_the_version_that_has_the_name(void **state)
 {
     (void)state;
     uint64_t old = publish(&ann, "m", a, false).version;
-    blobs_report_attached(rig.blobs, old, "cy", 1);
+    report_attached(old, "cy", 1);
     uint64_t new = publish(&ann, "m", b, false).version;
     const char *const users[] = {"zed", "cy", "ann", "zed"};
     for (size_t i = 0; i < DEV_COUNT(users); i++)
-        blobs_report_attached(rig.blobs, new, users[i], 1);
-    blobs_report_attached(rig.blobs, old, "cy", -1);
-    blobs_report_attached(rig.blobs, new, "ann", -1);
+        report_attached(new, users[i], 1);
+    report_attached(old, "cy", -1);
+    report_attached(new, "ann", -1);
     assert_contains(listing(), "\"sessions\"=>3, \"users\"=>[\"cy\", \"zed\"]");
     start_worker("cpu:0");
     assert_contains(listing(), "\"sessions\"=>0, \"users\"=>[]");
@@ -217,10 +219,10 @@ static void many_users_continue_on_the_next_page(void **state)
     for (int i = 0; i < 258; i++) {
         char user[16];
         snprintf(user, sizeof user, "u%03d", i);
-        blobs_report_attached(rig.blobs, version, user, 1);
+        report_attached(version, user, 1);
     }
-    for (notice_t none; !strstr(listing(), "\"sessions\"=>258");)
-        assert_false(blobs_next_notice(rig.blobs, &none)); /* it sends what the socket refused */
+    for (store_event_t none; !strstr(listing(), "\"sessions\"=>258");)
+        assert_false(take_event(&none)); /* it sends what the socket refused */
     assert_contains(listing(), "\"more\"=>1");
     assert_contains(listing(), "\"u255\"]}]");
     const char *next = page_after((store_cursor_t){"m", "cpu:0", "u255"});

@@ -3,13 +3,13 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "proto/base/thread.h"
 
 struct dev_lookup {
     dev_endpoint_t endpoint;
@@ -57,13 +57,9 @@ static int start_thread(dev_lookup_t *lookup)
     lookup->bell = eventfd(0, EFD_CLOEXEC);
     if (lookup->bell < 0)
         return errno;
-    sigset_t all, before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     lookup->owners++;
-    int result = pthread_create(&thread, NULL, run_thread, lookup);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int result = dev_thread_start(&thread, "devclient-dns", run_thread, lookup);
     if (result == 0)
         pthread_detach(thread);
     return result;

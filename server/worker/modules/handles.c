@@ -58,6 +58,12 @@ static dev_status_t prepare(module_handles_t *handles, uint64_t handle, dev_erro
     return DEV_OK;
 }
 
+static void report(const module_handles_t *handles, uint64_t version, int change)
+{
+    store_client_report(handles->store,
+                        &(report_t){REPORT_ATTACHED, version, *handles->user, .change = change});
+}
+
 /* NULL if the host is out of memory. */
 static attachment_t *attach(module_handles_t *handles, uint64_t version)
 {
@@ -70,7 +76,7 @@ static attachment_t *attach(module_handles_t *handles, uint64_t version)
             return NULL;
         attachment->version = version;
         LIST_INSERT_HEAD(&handles->attachments, attachment, link);
-        blobs_report_attached(handles->blobs, version, handles->user, +1);
+        report(handles, version, +1);
     }
     attachment->handles++;
     return attachment;
@@ -94,7 +100,7 @@ void module_handles_unbind(module_handles_t *handles, uint64_t handle)
         return;
     attachment_t *attachment = handles->slots[handle].attachment;
     if (attachment && --attachment->handles == 0) {
-        blobs_report_attached(handles->blobs, attachment->version, handles->user, -1);
+        report(handles, attachment->version, -1);
         LIST_REMOVE(attachment, link);
         free(attachment);
     }

@@ -2,14 +2,14 @@
 #ifndef DEV_SERVER_WORKER_MODULES_HANDLES_H
 #define DEV_SERVER_WORKER_MODULES_HANDLES_H
 
-#include "server/worker/blobs/blobs.h"
+#include "server/store/client/client.h"
 #include "server/worker/modules/module.h"
 
 /* Zeroed but for the first three fields, it is empty. */
 typedef struct {
     account_t *account;
-    const char *user;
-    blobs_t *blobs; /* which is told what the session has attached */
+    const user_t *user;
+    store_client_t *store; /* which is told what the session has attached */
 
     struct module_slot *slots; /* by handle */
     size_t capacity;

@@ -21,6 +21,20 @@ static void discharge(module_t *module)
     account_release(&module->account);
 }
 
+blob_key_t module_key(const module_t *module, size_t index)
+{
+    const dev_member_t *entry = &module->manifest.entries[index];
+    blob_key_t key = {.size = entry->owner == index ? entry->source_bytes : 0};
+    memcpy(key.hash, entry->hash, sizeof key.hash);
+    return key;
+}
+
+dev_text_t module_entry_name(const module_t *module, size_t index)
+{
+    const char *name = module->manifest.entries[index].name;
+    return dev_text_printable(name, strlen(name));
+}
+
 const char *module_owner(const module_t *module)
 {
     const account_t *account = module->account;
@@ -34,7 +48,7 @@ dev_status_t module_create(account_t *account, module_t **out_module, dev_error_
     if (!module)
         return dev_out_of_memory(err);
     *module = (module_t){.references = 1, .account = account_retain(account)};
-    snprintf(module->lender, sizeof module->lender, "%s", module_owner(module));
+    snprintf(module->blob_owner, sizeof module->blob_owner, "%s", module_owner(module));
     recharge(module);
     *out_module = module;
     return DEV_OK;
@@ -71,8 +85,7 @@ static dev_status_t allocate_entry(module_t *module, size_t index, dev_error_t *
     dev_status_t status = storage_create(module->account, dev_view_storage_bytes(&view),
                                          &module->storages[index], err);
     if (status != DEV_OK)
-        dev_error_prefix(err,
-                         "\"%s\", %s: ", dev_text_printable(entry->name, strlen(entry->name)).text,
+        dev_error_prefix(err, "\"%s\", %s: ", module_entry_name(module, index).text,
                          dev_layout_text(&entry->layout).text);
     return status;
 }

@@ -4,14 +4,15 @@
 #define DEV_SERVER_WORKER_MODULES_MODULE_H
 
 #include "proto/wire/manifest.h"
+#include "server/store/format.h"
 #include "server/worker/memory/storage.h"
 
 typedef struct {
     dev_manifest_t manifest;
     storage_t **storages; /* by entry; NULL for a tied one */
-    size_t storage_count; /* the entries that module_allocate() has seen to */
+    size_t storage_count; /* the entries that module_allocate() has allocated */
     /* Whose blobs its hashes name. That is its creator, unless it is a copy of another's. */
-    char lender[MAX_USER_NAME + 1];
+    char blob_owner[MAX_USER_NAME + 1];
     bool published; /* now or ever: others may be using it, so it never changes again */
 
     /* Private. */
@@ -29,6 +30,12 @@ void module_release(module_t **module);
 
 /* Gives storage to the entries that have been added to the manifest since the last call. */
 dev_status_t module_allocate(module_t *module, dev_error_t *err);
+
+/* The key of an entry's blob. Its size is 0 if the entry is tied or empty. */
+blob_key_t module_key(const module_t *module, size_t index);
+
+/* For a message. */
+dev_text_t module_entry_name(const module_t *module, size_t index);
 
 /* The user to whom it is charged. */
 const char *module_owner(const module_t *module);

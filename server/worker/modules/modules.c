@@ -4,26 +4,34 @@
 #include <string.h>
 
 #include "proto/wire/module_commands.h"
+#include "server/worker/modules/publication.h"
 #include "server/worker/modules/published.h"
 
 typedef struct session_modules {
     session_t *session;
     module_handles_t handles;
 
-    /* The load in hand. It becomes a module under its handle, or else gives `base` its values. */
+    /* The current load. It becomes a module under its handle, or else gives `base` its values. */
     uint64_t load_handle; /* 0 if there is none */
     loading_t loading;
+    dev_error_t load_failure; /* its first, which closes `loading` and answers all later commands */
     module_t *base;
 
-    request_t *request;
+    bool publishing;            /* the current command has started a publication */
+    publication_t *publication; /* NULL once it is decided */
+    dev_error_t publish_result;
+
     bool waiting;
     LIST_ENTRY(session_modules) load_link, wait_link;
 } session_modules_t;
 
 static struct {
-    blobs_t *blobs;
+    device_t *device;
+    store_client_t *store;
+    bool up_to_date; /* the store has named every module that is to be restored */
     watch_t watch;
     LIST_HEAD(, session_modules) loads, waiting;
+    LIST_HEAD(, publication) publications; /* each takes effect even if its session has ended */
 } part;
 
 module_handles_t *modules_of(const session_t *session)
@@ -33,7 +41,7 @@ module_handles_t *modules_of(const session_t *session)
 
 /* ---- Waiting for the store ---- */
 
-static dev_status_t go_on(attempt_t *attempt, step_t step)
+static dev_status_t await_step(attempt_t *attempt, step_t step)
 {
     session_modules_t *own = attempt->session->modules;
     if (step == STEP_AWAITING_PART && !own->waiting) {
@@ -58,10 +66,32 @@ static void wake_waiting(void)
     }
 }
 
-static void hear_store(watch_t *watch)
+static void end_publication(publication_t *publication, const dev_error_t *result)
+{
+    session_modules_t *own = publication->requester;
+    if (own) {
+        own->publish_result = *result;
+        own->publication = NULL;
+    }
+    LIST_REMOVE(publication, link);
+    publication_destroy(publication);
+}
+
+static void take_events(watch_t *watch)
 {
     (void)watch;
-    published_take_notices();
+    for (store_event_t event; store_client_next_event(part.store, &event);) {
+        publication_t *publication;
+        LIST_FOREACH (publication, &part.publications, link)
+            if (publication->request.tag == event.tag)
+                break;
+        if (event.kind == EVENT_UP_TO_DATE)
+            part.up_to_date = true;
+        else
+            published_apply(&event, publication ? publication->module : NULL);
+        if (publication)
+            end_publication(publication, &event.error);
+    }
     wake_waiting();
 }
 
@@ -77,22 +107,10 @@ static void end_load(session_modules_t *own)
     module_release(&own->base);
 }
 
-static dev_status_t find_load(attempt_t *attempt, loading_t **out_loading)
+static void fail_load(session_modules_t *own, const dev_error_t *cause)
 {
-    session_modules_t *own = attempt->session->modules;
-    *out_loading = &own->loading;
-    if (own->load_handle && own->load_handle == attempt->command->target)
-        return DEV_OK;
-    return dev_fail(&attempt->err, DEV_ERR_HANDLE,
-                    "this session has no load %" PRIu64 ": it is over, or never began",
-                    attempt->command->target);
-}
-
-/* Makes a load's failure the answer. */
-static dev_status_t report(attempt_t *attempt, const loading_t *loading)
-{
-    attempt->err = loading->failure;
-    return attempt->err.status;
+    own->load_failure = *cause;
+    loading_close(&own->loading);
 }
 
 static dev_status_t check_changeable(const module_t *base, dev_error_t *err)
@@ -123,10 +141,11 @@ static dev_status_t run_begin(attempt_t *attempt)
     end_load(own);
     own->load_handle = command->target;
     LIST_INSERT_HEAD(&part.loads, own, load_link);
-    loading_open(&own->loading, attempt->jobs, part.blobs, session->account,
-                 &session->admission.user);
-    if (command->inputs[0] && take_base(own, command->inputs[0], &attempt->err) != DEV_OK)
-        loading_fail(&own->loading, &attempt->err);
+    own->load_failure.status = DEV_OK;
+    if (loading_open(&own->loading, attempt->jobs, &part.store->transfers, session->account,
+                     &session->admission.user, &attempt->err) != DEV_OK ||
+        (command->inputs[0] && take_base(own, command->inputs[0], &attempt->err) != DEV_OK))
+        fail_load(own, &attempt->err);
     return DEV_OK;
 }
 
@@ -141,89 +160,75 @@ static const dev_member_t *counterpart(const module_t *base, const module_t *val
     return fits ? old : NULL;
 }
 
-static dev_status_t check_counterparts(const module_t *base, const module_t *values, size_t first,
-                                       dev_error_t *err)
-{
-    for (size_t i = first; i < values->manifest.entry_count; i++) {
-        const dev_member_t *entry = &values->manifest.entries[i];
-        if (!counterpart(base, values, i))
-            return dev_fail(err, DEV_ERR_MISMATCH,
-                            "the module has no entry \"%s\" of %s with bytes of its own",
-                            dev_text_printable(entry->name, strlen(entry->name)).text,
-                            dev_layout_text(&entry->layout).text);
-    }
-    return DEV_OK;
-}
-
-static dev_status_t run_describe(attempt_t *attempt)
+static dev_status_t describe(attempt_t *attempt, loading_t *loading)
 {
     const dev_command_t *command = attempt->command;
-    const module_t *base = attempt->session->modules->base;
-    loading_t *loading;
-    DEV_TRY(find_load(attempt, &loading));
-    size_t offset = 0, first = loading->module ? loading->module->manifest.entry_count : 0;
+    const module_t *base = attempt->session->modules->base, *values = loading->module;
+    size_t offset = 0, first = values->manifest.entry_count;
     attempt->bytes = DEV_MAX_BULK; /* about what its allocations cost */
-    if (loading_describe(loading, command->data, command->data_size, &offset, SIZE_MAX) == DEV_OK &&
-        base && check_counterparts(base, loading->module, first, &attempt->err) != DEV_OK)
-        loading_fail(loading, &attempt->err);
+    DEV_TRY(loading_describe(loading, command->data, command->data_size, &offset, SIZE_MAX,
+                             &attempt->err));
+    for (size_t i = first; base && i < values->manifest.entry_count; i++)
+        if (!counterpart(base, values, i))
+            return dev_fail(&attempt->err, DEV_ERR_MISMATCH,
+                            "the module has no entry \"%s\" of %s with bytes of its own",
+                            module_entry_name(values, i).text,
+                            dev_layout_text(&values->manifest.entries[i].layout).text);
     return DEV_OK;
 }
 
-static dev_status_t answer_flags(attempt_t *attempt, loading_t *loading, const bool *flags,
-                                 size_t count)
+/* How many items of that size the command's data holds, or 0 if it ends inside one. */
+static size_t count_items(const dev_command_t *command, size_t size)
 {
-    char *document = malloc(count + 1);
-    if (!document) {
-        dev_error_set(&attempt->err, DEV_ERR_NO_MEMORY, "the host is out of memory");
-        loading_fail(loading, &attempt->err);
-        return report(attempt, loading);
-    }
-    attach_document(attempt, memcpy(document, flags, count), count);
+    return command->data_size % size ? 0 : command->data_size / size;
+}
+
+static dev_status_t survey(attempt_t *attempt, loading_t *loading)
+{
+    size_t count = count_items(attempt->command, sizeof(uint64_t));
+    const query_t *found;
+    DEV_TRY(loading_survey(loading, attempt->command->data, count, &found, &attempt->err));
+    if (!found)
+        return await_step(attempt, STEP_AWAITING_PART);
+    bool *flags = malloc(count + 1);
+    if (!flags)
+        return dev_out_of_memory(&attempt->err);
+    for (size_t i = 0; i < count; i++)
+        flags[i] = !query_lacks(found, i);
+    attach_document(attempt, flags, count);
     return answer(attempt, 0);
 }
 
-static dev_status_t run_survey(attempt_t *attempt)
+/* Says which of the last `count` entries that were offered the client must send. */
+static dev_status_t answer_wanted(attempt_t *attempt, const loading_t *loading, size_t count)
 {
-    const dev_command_t *command = attempt->command;
-    loading_t *loading;
-    DEV_TRY(find_load(attempt, &loading));
-    size_t count =
-        command->data_size % sizeof(uint64_t) ? 0 : command->data_size / sizeof(uint64_t);
-    const bool *flags;
-    step_t step;
-    if (loading_survey(loading, command->data, count, &flags, &step) != DEV_OK)
-        return report(attempt, loading);
-    return step == STEP_DONE ? answer_flags(attempt, loading, flags, count) : go_on(attempt, step);
+    bool *flags = malloc(count + 1);
+    if (!flags)
+        return dev_out_of_memory(&attempt->err);
+    attach_document(attempt, memcpy(flags, &loading->wanted[loading->offered - count], count),
+                    count);
+    return answer(attempt, 0);
 }
 
-static dev_status_t run_offer(attempt_t *attempt)
+static dev_status_t offer(attempt_t *attempt, loading_t *loading)
 {
-    const dev_command_t *command = attempt->command;
-    loading_t *loading;
-    DEV_TRY(find_load(attempt, &loading));
-    size_t count = command->data_size % DEV_HASH_BYTES ? 0 : command->data_size / DEV_HASH_BYTES;
-    const bool *wanted;
+    size_t count = count_items(attempt->command, DEV_HASH_BYTES);
     step_t step;
-    if (loading_offer(loading, command->data, count, &wanted, &step) != DEV_OK)
-        return report(attempt, loading);
-    if (step != STEP_DONE)
-        return go_on(attempt, step);
-    worker_wake(attempt->session); /* the store tells of its pieces only after a round has asked */
-    return answer_flags(attempt, loading, wanted, count);
+    DEV_TRY(loading_offer(loading, attempt->command->data, count, &step, &attempt->err));
+    return step == STEP_DONE ? answer_wanted(attempt, loading, count) : await_step(attempt, step);
 }
 
-static dev_status_t run_write(attempt_t *attempt)
+static dev_status_t write_chunk(attempt_t *attempt, loading_t *loading)
 {
     const dev_param_t *params = attempt->command->params;
-    run_t run = {(size_t)params[0].integer, (uint64_t)params[1].integer, attempt->session->payload,
-                 (size_t)params[2].integer};
-    loading_t *loading;
-    DEV_TRY(find_load(attempt, &loading));
+    chunk_t chunk = {(size_t)params[0].integer, (uint64_t)params[1].integer,
+                     attempt->session->payload, (size_t)params[2].integer};
     step_t step;
-    if (loading_write(loading, run, &step) == DEV_OK && step != STEP_DONE)
-        return go_on(attempt, step);
-    attempt->bytes = run.size;
-    ACCOUNT_COUNT(attempt->session->account, bytes_written, run.size);
+    DEV_TRY(loading_write(loading, chunk, &step, &attempt->err));
+    if (step != STEP_DONE)
+        return await_step(attempt, step);
+    attempt->bytes = chunk.size;
+    ACCOUNT_COUNT(attempt->session->account, bytes_written, chunk.size);
     return DEV_OK;
 }
 
@@ -239,24 +244,43 @@ static dev_status_t swap_values(module_t *base, module_t *values, dev_error_t *e
     return DEV_OK;
 }
 
-static dev_status_t run_commit(attempt_t *attempt)
+static dev_status_t commit(attempt_t *attempt, loading_t *loading)
 {
     session_modules_t *own = attempt->session->modules;
-    loading_t *loading;
-    DEV_TRY(find_load(attempt, &loading));
-    const bool *wanted;
     step_t step;
-    if (loading_settle(loading, &wanted, &step) != DEV_OK)
-        return report(attempt, loading);
+    DEV_TRY(loading_finish(loading, &step, &attempt->err));
     if (step != STEP_DONE)
-        return go_on(attempt, step);
-    if (wanted)
-        return answer_flags(attempt, loading, wanted, loading->module->manifest.entry_count);
+        return await_step(attempt, step);
+    if (loading->wanted_count)
+        return answer_wanted(attempt, loading, loading->offered);
     dev_status_t status = own->base ? swap_values(own->base, loading->module, &attempt->err)
                                     : module_handles_bind(&own->handles, own->load_handle,
                                                           loading->module, 0, &attempt->err);
     end_load(own);
     return status == DEV_OK ? answer(attempt, 0) : status;
+}
+
+/* A load's failure is reported only by those of its commands that have an answer. */
+static dev_status_t run_load_command(attempt_t *attempt)
+{
+    static dev_status_t (*const commands[])(attempt_t *, loading_t *) = {
+        [DEV_CMD_MODULE_DESCRIBE] = describe, [DEV_CMD_MODULE_SURVEY] = survey,
+        [DEV_CMD_MODULE_OFFER] = offer,       [DEV_CMD_MODULE_WRITE] = write_chunk,
+        [DEV_CMD_MODULE_COMMIT] = commit,
+    };
+    session_modules_t *own = attempt->session->modules;
+    const dev_command_t *command = attempt->command;
+    if (!own->load_handle || own->load_handle != command->target)
+        return dev_fail(&attempt->err, DEV_ERR_HANDLE,
+                        "this session has no load %" PRIu64 ": it is over, or never began",
+                        command->target);
+    if (own->loading.module && commands[command->code](attempt, &own->loading) != DEV_OK)
+        fail_load(own, &attempt->err);
+    if (own->load_failure.status == DEV_OK ||
+        parts_handler(command->code)->consequence != IS_ANSWERED)
+        return DEV_OK;
+    attempt->err = own->load_failure;
+    return attempt->err.status;
 }
 
 /* ---- Modules ---- */
@@ -332,20 +356,23 @@ static dev_status_t start_publishing(attempt_t *attempt)
     module_t *module;
     DEV_TRY(take_name(attempt, name_offset, name));
     DEV_TRY(module_handles_find(modules_of(session), command->target, &module, &attempt->err));
-    return published_request(module, name, &session->admission.user, &options,
-                             &session->modules->request, &attempt->err);
+    session_modules_t *own = session->modules;
+    DEV_TRY(publication_start(&part.store->transfers, module, name, &session->admission.user,
+                              &options, &own->publication, &attempt->err));
+    own->publication->requester = own;
+    LIST_INSERT_HEAD(&part.publications, own->publication, link);
+    return DEV_OK;
 }
 
 static dev_status_t run_publish(attempt_t *attempt)
 {
     session_modules_t *own = attempt->session->modules;
-    if (!own->request)
+    if (!own->publishing)
         DEV_TRY(start_publishing(attempt));
-    const dev_error_t *verdict = published_verdict(own->request);
-    if (!verdict)
-        return go_on(attempt, STEP_AWAITING_PART);
-    attempt->err = *verdict;
-    published_forget(&own->request);
+    own->publishing = own->publication != NULL;
+    if (own->publishing)
+        return await_step(attempt, STEP_AWAITING_PART);
+    attempt->err = own->publish_result;
     return attempt->err.status == DEV_OK ? answer(attempt, 0) : attempt->err.status;
 }
 
@@ -355,9 +382,9 @@ static dev_status_t run_attach(attempt_t *attempt)
     char name[DEV_MAX_MODULE_NAME + 1], *document;
     DEV_TRY(take_name(attempt, 0, name));
     if (!session->resumed) {
-        /* The client may know of a change that is still on its way here. Hearing the store quiets
-         * its descriptor, so another round must see to whatever else it had. */
-        hear_store(&part.watch);
+        /* The client may know of an event that is still on its way here. Taking the events resets
+         * the store's descriptor, so the worker is also told to run another round. */
+        take_events(&part.watch);
         published_retry(name);
         worker_wake(session);
     }
@@ -365,7 +392,7 @@ static dev_status_t run_attach(attempt_t *attempt)
     uint64_t version;
     DEV_TRY(published_find(name, &module, &version, &attempt->err));
     if (!module)
-        return go_on(attempt, STEP_AWAITING_PART);
+        return await_step(attempt, STEP_AWAITING_PART);
     size_t size;
     DEV_TRY(module_document(module, session->account, &document, &size, &attempt->err));
     dev_status_t status = module_handles_bind(modules_of(session), attempt->command->target, module,
@@ -382,14 +409,26 @@ static dev_status_t run_attach(attempt_t *attempt)
 
 static bool step(void)
 {
-    bool ended = false, moved = published_step(&ended);
+    bool ended = false, moved = false;
+    dev_error_t err;
+    published_step(&moved, &ended);
+    for (publication_t *each = LIST_FIRST(&part.publications), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (publication_step(each, part.device, &moved, &err) != DEV_OK) {
+            end_publication(each, &err);
+            ended = moved = true;
+        }
+    }
     session_modules_t *own;
     LIST_FOREACH (own, &part.loads, load_link) {
-        if (!loading_pump(&own->loading))
-            continue;
-        moved = true;
-        if (own->waiting)
+        bool read = false;
+        if (loading_read(&own->loading, &read, &err) != DEV_OK) {
+            fail_load(own, &err);
+            read = true;
+        }
+        if (read && own->waiting)
             worker_wake(own->session);
+        moved |= read;
     }
     if (ended)
         wake_waiting();
@@ -403,7 +442,7 @@ static dev_status_t open_session(session_t *session, dev_error_t *err)
         return dev_out_of_memory(err);
     own->session = session;
     own->handles = (module_handles_t){
-        .account = session->account, .user = session->admission.user.name, .blobs = part.blobs};
+        .account = session->account, .user = &session->admission.user, .store = part.store};
     return DEV_OK;
 }
 
@@ -414,7 +453,8 @@ static void close_session(session_t *session)
         return;
     stop_waiting(own);
     end_load(own);
-    published_forget(&own->request);
+    if (own->publication)
+        own->publication->requester = NULL;
     module_handles_destroy(&own->handles);
     free(own);
     session->modules = NULL;
@@ -422,9 +462,14 @@ static void close_session(session_t *session)
 
 static dev_status_t start(jobs_t *jobs, dev_error_t *err)
 {
-    DEV_TRY(blobs_open(jobs->device->store_socket, &part.blobs, err));
-    published_open(jobs, part.blobs);
-    part.watch = (watch_t){blobs_fd(part.blobs), hear_store};
+    DEV_TRY(store_client_open(jobs->device->store_socket, &part.store, err));
+    part.device = jobs->device;
+    part.watch = (watch_t){part.store->poller, take_events};
+    published_open(jobs, part.store);
+    /* So that the first session does not miss a module that is about to be restored. */
+    int64_t deadline_ns = dev_now_ns() + STORE_TIMEOUT_NS;
+    while (!part.up_to_date && store_client_await(part.store, deadline_ns))
+        take_events(&part.watch);
     return worker_watch(&part.watch, err);
 }
 
@@ -433,20 +478,24 @@ static void stop(device_t *device)
     (void)device;
     worker_unwatch(&part.watch);
     published_close();
-    blobs_close(&part.blobs);
+    for (publication_t *each = LIST_FIRST(&part.publications), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        publication_destroy(each);
+    }
+    store_client_close(&part.store);
 }
 
 static const handler_t handlers[] = {
     [DEV_CMD_MODULE_BEGIN] = {run_begin, IS_ONLY_NOTED, true},
-    [DEV_CMD_MODULE_DESCRIBE] = {run_describe, IS_ONLY_NOTED, false},
-    [DEV_CMD_MODULE_OFFER] = {run_offer, IS_ANSWERED, false},
-    [DEV_CMD_MODULE_WRITE] = {run_write, IS_ONLY_NOTED, false},
-    [DEV_CMD_MODULE_COMMIT] = {run_commit, IS_ANSWERED, true},
+    [DEV_CMD_MODULE_DESCRIBE] = {run_load_command, IS_ONLY_NOTED, false},
+    [DEV_CMD_MODULE_OFFER] = {run_load_command, IS_ANSWERED, false},
+    [DEV_CMD_MODULE_WRITE] = {run_load_command, IS_ONLY_NOTED, false},
+    [DEV_CMD_MODULE_COMMIT] = {run_load_command, IS_ANSWERED, true},
     [DEV_CMD_MODULE_FREE] = {run_free, IS_ONLY_NOTED, false},
     [DEV_CMD_MODULE_TENSOR] = {run_tensor, BINDS_TARGET, false},
     [DEV_CMD_MODULE_PUBLISH] = {run_publish, IS_ANSWERED, true},
     [DEV_CMD_MODULE_ATTACH] = {run_attach, IS_ANSWERED, false},
-    [DEV_CMD_MODULE_SURVEY] = {run_survey, IS_ANSWERED, false},
+    [DEV_CMD_MODULE_SURVEY] = {run_load_command, IS_ANSWERED, false},
     [DEV_CMD_MODULE_MOVE_NAME] = {run_publish, IS_ANSWERED, true},
 };
 

@@ -1,19 +1,20 @@
-/* The published names of this device. The store decides each change, and this follows its notices,
- * so every worker and the list on the disk agree. */
+/* The published names of this device, and the restoring of their modules. The store decides each
+ * change, and this follows its events, so every worker and the records on the disk agree. */
 #ifndef DEV_SERVER_WORKER_MODULES_PUBLISHED_H
 #define DEV_SERVER_WORKER_MODULES_PUBLISHED_H
 
-#include "server/worker/modules/restore.h"
+#include "server/store/client/client.h"
+#include "server/worker/modules/loading.h"
 
-void published_open(jobs_t *jobs, blobs_t *blobs);
+void published_open(jobs_t *jobs, store_client_t *store);
 void published_close(void);
 
-/* Acts on all that the store has decided. */
-void published_take_notices(void);
+/* Takes an event about a name. `module` is that of an EVENT_PUBLISHED, and else NULL. */
+void published_apply(const store_event_t *event, module_t *module);
 
-/* Moves the restores and the requests on. False if there was nothing to do. Sets *ended if one is
- * over. */
-bool published_step(bool *ended);
+/* Does a turn's worth of restoring. Sets *moved if there was any, and *ended if a restore is over.
+ */
+void published_step(bool *moved, bool *ended);
 
 /* If that module's restore failed for a cause that may have passed, starts it afresh. */
 void published_retry(const char *text);
@@ -21,18 +22,5 @@ void published_retry(const char *text);
 /* Gives the module without a reference, or NULL while it is being restored. */
 dev_status_t published_find(const char *text, module_t **out_module, uint64_t *out_version,
                             dev_error_t *err);
-
-/* A request to publish, until its asker has heard the verdict or has left. */
-typedef struct request request_t;
-
-dev_status_t published_request(module_t *module, const char *name, const user_t *user,
-                               const publish_options_t *options, request_t **out_request,
-                               dev_error_t *err);
-
-/* NULL until the store has decided; then its status is DEV_OK if the name is the module's. */
-const dev_error_t *published_verdict(const request_t *request);
-
-/* One that is not yet decided still takes effect. Accepts a NULL *request. */
-void published_forget(request_t **request);
 
 #endif

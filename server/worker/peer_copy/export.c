@@ -174,7 +174,8 @@ dev_status_t export_start(export_t *export, attempt_t *attempt, payload_t payloa
         return status;
     }
     if (payload.module)
-        memcpy(export->header.lender, payload.module->lender, sizeof export->header.lender);
+        memcpy(export->header.blob_owner, payload.module->blob_owner,
+               sizeof export->header.blob_owner);
     if (fault)
         pass_on(export, fault);
     set_busy(export, true);

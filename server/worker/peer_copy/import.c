@@ -123,7 +123,7 @@ static dev_status_t take_heading(import_t *import, const payload_header_t *heade
         return dev_fail(err, DEV_ERR_INVALID, "the ticket is for a %s",
                         payload->module ? "tensor" : "module");
     if (payload->module)
-        memcpy(payload->module->lender, header->lender, MAX_USER_NAME);
+        memcpy(payload->module->blob_owner, header->blob_owner, MAX_USER_NAME);
     else if (own->dtype != header->layout.dtype || !dev_layout_same_shape(own, &header->layout))
         return dev_fail(err, own->dtype == header->layout.dtype ? DEV_ERR_SHAPE : DEV_ERR_TYPE,
                         "the ticket is for %s, and the target is %s",

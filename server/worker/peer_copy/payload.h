@@ -24,7 +24,7 @@ typedef struct {
     } kind;
     uint64_t size; /* of the bulk that is in use */
     dev_layout_t layout;
-    char lender[MAX_USER_NAME + 1];
+    char blob_owner[MAX_USER_NAME + 1];
     dev_error_t error;
 } payload_header_t;
 

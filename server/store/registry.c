@@ -1,4 +1,4 @@
-#include "server/store/names.h"
+#include "server/store/registry.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,12 +10,12 @@
 /* A module that ends its worker each time that it is restored must not keep the device down. */
 #define MAX_RESTORES 3
 
-size_t names_seek(const names_t *names, const char *name, const char *device)
+size_t registry_seek(const registry_t *registry, const char *name, const char *device)
 {
-    size_t low = 0, high = names->count;
+    size_t low = 0, high = registry->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        const record_head_t *about = &names->modules[middle]->about;
+        const record_head_t *about = &registry->modules[middle]->about;
         int order = strcmp(about->name, name);
         if ((order ? order : strcmp(about->device, device)) < 0)
             low = middle + 1;
@@ -26,72 +26,72 @@ size_t names_seek(const names_t *names, const char *name, const char *device)
 }
 
 /* The module at that index, if it has that name and, unless that is "", that device. */
-static published_t *named_at(const names_t *names, size_t index, const char *name,
+static published_t *named_at(const registry_t *registry, size_t index, const char *name,
                              const char *device)
 {
-    published_t *module = index < names->count ? names->modules[index] : NULL;
+    published_t *module = index < registry->count ? registry->modules[index] : NULL;
     return module && strcmp(module->about.name, name) == 0 &&
                    (!device[0] || strcmp(module->about.device, device) == 0)
                ? module
                : NULL;
 }
 
-static published_t *find(const names_t *names, const char *name, const char *device)
+static published_t *find(const registry_t *registry, const char *name, const char *device)
 {
-    return named_at(names, names_seek(names, name, device), name, device);
+    return named_at(registry, registry_seek(registry, name, device), name, device);
 }
 
-published_t *names_find_version(const names_t *names, uint64_t version)
+published_t *registry_find_version(const registry_t *registry, uint64_t version)
 {
-    for (size_t i = 0; i < names->count; i++)
-        if (names->modules[i]->version == version)
-            return names->modules[i];
+    for (size_t i = 0; i < registry->count; i++)
+        if (registry->modules[i]->version == version)
+            return registry->modules[i];
     return NULL;
 }
 
 /* Also makes room for it in the list. */
-static published_t *create(names_t *names, const record_head_t *about)
+static published_t *create(registry_t *registry, const record_head_t *about)
 {
-    published_t **modules = realloc(names->modules, (names->count + 1) * sizeof *modules);
+    published_t **modules = realloc(registry->modules, (registry->count + 1) * sizeof *modules);
     if (!modules)
         return NULL;
-    names->modules = modules;
+    registry->modules = modules;
     published_t *module = calloc(1, sizeof *module);
     if (module)
-        *module = (published_t){.about = *about, .version = ++names->last_version};
+        *module = (published_t){.about = *about, .version = ++registry->last_version};
     return module;
 }
 
-static void destroy(names_t *names, published_t *module)
+static void destroy(registry_t *registry, published_t *module)
 {
     if (module->record_bytes)
-        catalog_refund(names->catalog, module->hold.shelf, module->record_bytes);
-    catalog_release(names->catalog, &module->hold);
+        blob_index_refund(registry->blobs, module->hold.user, module->record_bytes);
+    blob_index_release(registry->blobs, &module->hold);
     free(module->attachers);
     free(module);
 }
 
-static void remove_at(names_t *names, size_t index)
+static void remove_at(registry_t *registry, size_t index)
 {
-    published_t **at = &names->modules[index];
-    destroy(names, *at);
-    memmove(at, at + 1, (--names->count - index) * sizeof *at);
+    published_t **at = &registry->modules[index];
+    destroy(registry, *at);
+    memmove(at, at + 1, (--registry->count - index) * sizeof *at);
 }
 
-static void insert(names_t *names, published_t *module)
+static void insert(registry_t *registry, published_t *module)
 {
-    size_t index = names_seek(names, module->about.name, module->about.device);
-    if (named_at(names, index, module->about.name, module->about.device))
-        remove_at(names, index);
-    published_t **at = &names->modules[index];
-    memmove(at + 1, at, (names->count++ - index) * sizeof *at);
+    size_t index = registry_seek(registry, module->about.name, module->about.device);
+    if (named_at(registry, index, module->about.name, module->about.device))
+        remove_at(registry, index);
+    published_t **at = &registry->modules[index];
+    memmove(at + 1, at, (registry->count++ - index) * sizeof *at);
     *at = module;
 }
 
 /* ---- Records ---- */
 
-static dev_status_t write_record(catalog_t *catalog, const record_head_t *about, const hold_t *hold,
-                                 bool *out_renamed, dev_error_t *err)
+static dev_status_t write_record(blob_index_t *blobs, const record_head_t *about,
+                                 const hold_t *hold, bool *out_renamed, dev_error_t *err)
 {
     if (hold->count > RECORD_MAX_KEYS)
         return dev_fail(err, DEV_ERR_LIMIT, "it has more than %zu blobs", RECORD_MAX_KEYS);
@@ -106,12 +106,12 @@ static dev_status_t write_record(catalog_t *catalog, const record_head_t *about,
     record_seal(record);
     int error;
     do
-        error = folder_replace(catalog->folder->modules,
+        error = folder_replace(blobs->folder->modules,
                                record_file_name(about->name, about->device).text, record, size,
                                out_renamed);
-    while (disk_is_full(error) && !*out_renamed && catalog_evict(catalog, size));
+    while (disk_is_full(error) && !*out_renamed && blob_index_evict(blobs, size));
     free(record);
-    return error ? folder_refuse(catalog->folder, "write in", error, err) : DEV_OK;
+    return error ? folder_refuse(blobs->folder, "write in", error, err) : DEV_OK;
 }
 
 static dev_status_t remove_record(const folder_t *folder, const record_head_t *about,
@@ -131,55 +131,55 @@ static dev_status_t remove_record(const folder_t *folder, const record_head_t *a
 
 /* If the write fails after its rename, the name gets back what it had. If that fails too, the next
  * start may find either record, so the blobs of both stay. */
-static dev_status_t replace_record(names_t *names, const record_head_t *about, uint64_t share,
+static dev_status_t replace_record(registry_t *registry, const record_head_t *about, uint64_t share,
                                    const hold_t *hold, dev_error_t *err)
 {
-    catalog_t *catalog = names->catalog;
+    blob_index_t *blobs = registry->blobs;
     bool renamed = false;
-    DEV_TRY(catalog_make_room(catalog, hold->shelf, share, record_bytes(hold->count), err));
-    dev_status_t status = write_record(catalog, about, hold, &renamed, err);
+    DEV_TRY(blob_index_make_room(blobs, hold->user, share, record_bytes(hold->count), err));
+    dev_status_t status = write_record(blobs, about, hold, &renamed, err);
     if (status == DEV_OK || !renamed)
         return status;
     dev_error_t ignored;
-    const published_t *old = find(names, about->name, about->device);
+    const published_t *old = find(registry, about->name, about->device);
     if (!old || old->durability != DURABILITY_KEPT)
-        remove_record(catalog->folder, about, &ignored);
-    else if (write_record(catalog, &old->about, &old->hold, &renamed, &ignored) != DEV_OK)
-        catalog_pin_held(catalog, &names->for_doubt, hold);
+        remove_record(blobs->folder, about, &ignored);
+    else if (write_record(blobs, &old->about, &old->hold, &renamed, &ignored) != DEV_OK)
+        blob_index_hold_held(blobs, &registry->unknown_records, hold);
     return status;
 }
 
-static void mark_kept(names_t *names, published_t *module)
+static void mark_kept(registry_t *registry, published_t *module)
 {
     module->durability = DURABILITY_KEPT;
     module->record_bytes = record_bytes(module->hold.count);
-    catalog_charge(names->catalog, module->hold.shelf, module->record_bytes);
+    blob_index_charge(registry->blobs, module->hold.user, module->record_bytes);
 }
 
 /* Returns 0 or an errno, as does the next. */
-static int revive(names_t *names, const record_t *record)
+static int add_kept(registry_t *registry, const record_t *record)
 {
-    published_t *module = create(names, &record->head);
+    published_t *module = create(registry, &record->head);
     if (!module)
         return ENOMEM;
     module->state = MODULE_FAILED;
     snprintf(module->detail, sizeof module->detail,
              "the daemon does not serve %s: start it with that --device, or drop the module",
              record->head.device);
-    bool held = (module->hold.shelf = catalog_shelf(names->catalog, record->head.owner));
+    bool held = (module->hold.user = blob_index_user(registry->blobs, record->head.owner));
     for (size_t i = 0; held && i < record->head.count; i++)
-        held = catalog_pin(names->catalog, &module->hold, &record->keys[i]);
+        held = blob_index_hold(registry->blobs, &module->hold, &record->keys[i]);
     if (!held) {
-        destroy(names, module);
+        destroy(registry, module);
         return ENOMEM;
     }
-    mark_kept(names, module);
-    insert(names, module);
+    mark_kept(registry, module);
+    insert(registry, module);
     return 0;
 }
 
 /* ENODATA is for one that is damaged. */
-static int revive_from(names_t *names, int file, uint64_t size, const char *file_name)
+static int read_record_file(registry_t *registry, int file, uint64_t size, const char *file_name)
 {
     if (size < record_bytes(0) || size > record_bytes(RECORD_MAX_KEYS))
         return ENODATA;
@@ -189,30 +189,30 @@ static int revive_from(names_t *names, int file, uint64_t size, const char *file
         error = record_valid(record, size) &&
                         strcmp(file_name,
                                record_file_name(record->head.name, record->head.device).text) == 0
-                    ? revive(names, record)
+                    ? add_kept(registry, record)
                     : ENODATA;
     free(record);
     return error;
 }
 
-static void note_unreadable(names_t *names, const char *file_name, int error)
+static void note_unreadable(registry_t *registry, const char *file_name, int error)
 {
-    names->in_doubt = true;
+    registry->has_unreadable = true;
     log_line(LOG_WARNING,
              "cannot read %s/modules/%s: %s. A kept module may be missing, so nothing that the "
              "store has now will be evicted: mend that, and start the daemon again",
-             names->catalog->folder->path, file_name, strerror(error));
+             registry->blobs->folder->path, file_name, strerror(error));
 }
 
 static void read_record(void *context, const char *file_name)
 {
-    names_t *names = context;
-    const folder_t *folder = names->catalog->folder;
+    registry_t *registry = context;
+    const folder_t *folder = registry->blobs->folder;
     if (!is_record_file_name(file_name))
         return;
     uint64_t size = 0;
     int file = file_open(folder->modules, file_name, O_RDONLY, &size);
-    int error = file < 0 ? errno : revive_from(names, file, size, file_name);
+    int error = file < 0 ? errno : read_record_file(registry, file, size, file_name);
     if (file >= 0)
         close(file);
     if (error == ENODATA)
@@ -221,26 +221,26 @@ static void read_record(void *context, const char *file_name)
                  "the file",
                  folder->path, file_name);
     else if (error)
-        note_unreadable(names, file_name, error);
+        note_unreadable(registry, file_name, error);
 }
 
-void names_open(names_t *names, catalog_t *catalog)
+void registry_open(registry_t *registry, blob_index_t *blobs)
 {
-    names->catalog = catalog;
-    unlinkat(catalog->folder->modules, FOLDER_DRAFT, 0);
-    int error = folder_list(catalog->folder->modules, read_record, names);
+    registry->blobs = blobs;
+    unlinkat(blobs->folder->modules, FOLDER_DRAFT, 0);
+    int error = folder_list(blobs->folder->modules, read_record, registry);
     if (error)
-        note_unreadable(names, "", error);
-    if (names->in_doubt)
-        catalog_pin_all(catalog, &names->for_doubt);
+        note_unreadable(registry, "", error);
+    if (registry->has_unreadable)
+        blob_index_hold_all(blobs, &registry->unknown_records);
 }
 
-void names_close(names_t *names)
+void registry_close(registry_t *registry)
 {
-    while (names->count)
-        remove_at(names, names->count - 1);
-    free(names->modules);
-    catalog_release(names->catalog, &names->for_doubt);
+    while (registry->count)
+        remove_at(registry, registry->count - 1);
+    free(registry->modules);
+    blob_index_release(registry->blobs, &registry->unknown_records);
 }
 
 /* ---- Publishing and dropping ---- */
@@ -262,11 +262,11 @@ static bool same_module(const record_head_t *a, const record_head_t *b)
     return memcmp(&a->manifest, &b->manifest, sizeof a->manifest) == 0;
 }
 
-static dev_status_t check_move(const names_t *names, const record_head_t *about,
+static dev_status_t check_move(const registry_t *registry, const record_head_t *about,
                                const publish_options_t *options, dev_error_t *err)
 {
-    const published_t *source = find(names, about->name, options->from);
-    const published_t *target = find(names, about->name, about->device);
+    const published_t *source = find(registry, about->name, options->from);
+    const published_t *target = find(registry, about->name, about->device);
     if (!source)
         return dev_fail(
             err, DEV_ERR_NOT_FOUND,
@@ -288,49 +288,49 @@ static dev_status_t check_move(const names_t *names, const record_head_t *about,
     return DEV_OK;
 }
 
-dev_status_t names_claim(const names_t *names, const user_t *user, record_head_t *module,
-                         const publish_options_t *options, dev_error_t *err)
+dev_status_t registry_claim(const registry_t *registry, const user_t *user, record_head_t *module,
+                            const publish_options_t *options, dev_error_t *err)
 {
-    const published_t *namesake = find(names, module->name, "");
+    const published_t *namesake = find(registry, module->name, "");
     if (namesake)
         DEV_TRY(require_owner(namesake, user, "publish under that name", err));
     memcpy(module->owner, namesake ? namesake->about.owner : user->name, sizeof module->owner);
     if (options->from[0])
-        return check_move(names, module, options, err);
+        return check_move(registry, module, options, err);
     size_t owned = 0;
-    for (size_t i = 0; i < names->count; i++)
-        owned += strcmp(names->modules[i]->about.owner, module->owner) == 0;
-    if (owned >= MAX_USER_MODULES && !find(names, module->name, module->device))
+    for (size_t i = 0; i < registry->count; i++)
+        owned += strcmp(registry->modules[i]->about.owner, module->owner) == 0;
+    if (owned >= MAX_USER_MODULES && !find(registry, module->name, module->device))
         return dev_fail(err, DEV_ERR_LIMIT, "%s has the most published modules, %d: drop one",
                         module->owner, MAX_USER_MODULES);
     return DEV_OK;
 }
 
 /* A record that could not be read at the start counts as a kept module. */
-static durability_t durability_on(const names_t *names, const char *name, const char *device)
+static durability_t durability_on(const registry_t *registry, const char *name, const char *device)
 {
-    if (folder_has(names->catalog->folder->modules, record_file_name(name, device).text))
+    if (folder_has(registry->blobs->folder->modules, record_file_name(name, device).text))
         return DURABILITY_KEPT;
-    const published_t *module = find(names, name, device);
+    const published_t *module = find(registry, name, device);
     return module ? module->durability : DURABILITY_VOLATILE;
 }
 
-durability_t names_least_durability(const names_t *names, const record_head_t *about,
-                                    const publish_options_t *options)
+durability_t registry_least_durability(const registry_t *registry, const record_head_t *about,
+                                       const publish_options_t *options)
 {
     if (options->keep)
         return DURABILITY_KEPT;
-    durability_t replaced = durability_on(names, about->name, about->device);
-    durability_t moved =
-        options->from[0] ? durability_on(names, about->name, options->from) : DURABILITY_VOLATILE;
+    durability_t replaced = durability_on(registry, about->name, about->device);
+    durability_t moved = options->from[0] ? durability_on(registry, about->name, options->from)
+                                          : DURABILITY_VOLATILE;
     return DEV_MAX(replaced, moved);
 }
 
-dev_status_t names_publish(names_t *names, const record_head_t *about, durability_t least,
-                           uint64_t share, hold_t *hold, const dev_error_t *why_volatile,
-                           const published_t **out_module, dev_error_t *err)
+dev_status_t registry_publish(registry_t *registry, const record_head_t *about, durability_t least,
+                              uint64_t share, hold_t *hold, const dev_error_t *why_volatile,
+                              const published_t **out_module, dev_error_t *err)
 {
-    published_t *module = create(names, about);
+    published_t *module = create(registry, about);
     if (!module)
         return dev_out_of_memory(err);
     bool keep = least == DURABILITY_KEPT;
@@ -339,10 +339,10 @@ dev_status_t names_publish(names_t *names, const record_head_t *about, durabilit
         *err = *why_volatile;
         status = err->status;
     } else if (keep) {
-        status = replace_record(names, about, share, hold, err);
+        status = replace_record(registry, about, share, hold, err);
     }
     if (status != DEV_OK) {
-        destroy(names, module);
+        destroy(registry, module);
         return dev_error_prefix(err, "cannot %s the module \"%s\", so the name stays as it was: ",
                                 keep ? "keep" : "store", about->name);
     }
@@ -351,21 +351,21 @@ dev_status_t names_publish(names_t *names, const record_head_t *about, durabilit
     } else {
         module->durability = DURABILITY_STORED;
         module->hold = *hold;
-        *hold = (hold_t){.shelf = hold->shelf};
+        *hold = (hold_t){.user = hold->user};
     }
     if (keep)
-        mark_kept(names, module);
-    insert(names, module);
+        mark_kept(registry, module);
+    insert(registry, module);
     *out_module = module;
     return DEV_OK;
 }
 
-dev_status_t names_select(const names_t *names, const user_t *user, const char *name,
-                          const char *device, size_t *out_first, size_t *out_count,
-                          dev_error_t *err)
+dev_status_t registry_find_to_drop(const registry_t *registry, const user_t *user, const char *name,
+                                   const char *device, size_t *out_first, size_t *out_count,
+                                   dev_error_t *err)
 {
-    size_t first = names_seek(names, name, device), count = 0;
-    while (named_at(names, first + count, name, device))
+    size_t first = registry_seek(registry, name, device), count = 0;
+    while (named_at(registry, first + count, name, device))
         count++;
     if (!count)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
@@ -373,13 +373,13 @@ dev_status_t names_select(const names_t *names, const user_t *user, const char *
                         device[0] ? device : "this node");
     *out_first = first;
     *out_count = count;
-    return require_owner(names->modules[first], user, "drop it", err);
+    return require_owner(registry->modules[first], user, "drop it", err);
 }
 
-dev_status_t names_drop(names_t *names, size_t index, dev_error_t *err)
+dev_status_t registry_drop(registry_t *registry, size_t index, dev_error_t *err)
 {
-    DEV_TRY(remove_record(names->catalog->folder, &names->modules[index]->about, err));
-    remove_at(names, index);
+    DEV_TRY(remove_record(registry->blobs->folder, &registry->modules[index]->about, err));
+    remove_at(registry, index);
     return DEV_OK;
 }
 
@@ -397,17 +397,17 @@ static void mark_restoring(published_t *module)
     module->detail[0] = '\0';
 }
 
-void names_lose_device(names_t *names, const char *device)
+void registry_lose_device(registry_t *registry, const char *device)
 {
-    for (size_t i = names->count; i-- > 0;) {
-        published_t *module = names->modules[i];
+    for (size_t i = registry->count; i-- > 0;) {
+        published_t *module = registry->modules[i];
         if (strcmp(module->about.device, device) != 0)
             continue;
         if (module->durability == DURABILITY_VOLATILE) {
             log_about(subject_of(module), LOG_INFO,
                       "the volatile module \"%s\" went with the worker of %s", module->about.name,
                       device);
-            remove_at(names, i);
+            remove_at(registry, i);
             continue;
         }
         mark_restoring(module);
@@ -415,7 +415,7 @@ void names_lose_device(names_t *names, const char *device)
     }
 }
 
-void names_offer_restore(published_t *module, dev_error_t *out_refusal)
+void registry_offer_restore(published_t *module, dev_error_t *out_refusal)
 {
     if (module->restores < MAX_RESTORES) {
         mark_restoring(module);
@@ -423,16 +423,16 @@ void names_offer_restore(published_t *module, dev_error_t *out_refusal)
     }
     dev_error_set(out_refusal, DEV_ERR_NOT_FOUND, "%d workers in a row ended while restoring it",
                   MAX_RESTORES);
-    names_end_restore(module, out_refusal);
+    registry_end_restore(module, out_refusal);
 }
 
-void names_begin_restore(published_t *module)
+void registry_begin_restore(published_t *module)
 {
     module->restores++;
     mark_restoring(module);
 }
 
-void names_end_restore(published_t *module, const dev_error_t *outcome)
+void registry_end_restore(published_t *module, const dev_error_t *outcome)
 {
     module->restores = 0;
     module->state = outcome->status == DEV_OK ? MODULE_READY : MODULE_FAILED;
@@ -444,7 +444,7 @@ void names_end_restore(published_t *module, const dev_error_t *outcome)
                   module->about.name, module->about.device, module->detail);
 }
 
-void names_count_session(published_t *module, const char *user, int change)
+void registry_count_session(published_t *module, const char *user, int change)
 {
     size_t i = 0, count = module->attacher_count;
     while (i < count && strcmp(module->attachers[i].user, user) < 0)

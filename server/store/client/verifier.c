@@ -1,4 +1,4 @@
-#include "server/worker/blobs/verifier.h"
+#include "server/store/client/verifier.h"
 
 #include <openssl/evp.h>
 #include <openssl/rand.h>
@@ -15,7 +15,7 @@
 
 typedef struct {
     blob_key_t key;
-    uint8_t print[FINGERPRINT_BYTES];
+    uint8_t fingerprint[FINGERPRINT_BYTES];
 } slot_t;
 
 static slot_t slots[SLOTS];
@@ -59,17 +59,18 @@ static slot_t *slot_of(const char *user, const blob_key_t *key)
     return &slots[at % SLOTS];
 }
 
-static bool recall(const char *user, const blob_key_t *key, uint8_t out_print[FINGERPRINT_BYTES])
+static bool recall(const char *user, const blob_key_t *key,
+                   uint8_t out_fingerprint[FINGERPRINT_BYTES])
 {
     pthread_mutex_lock(&slots_mutex);
     slot_t slot = *slot_of(user, key);
     pthread_mutex_unlock(&slots_mutex);
-    memcpy(out_print, slot.print, sizeof slot.print);
+    memcpy(out_fingerprint, slot.fingerprint, sizeof slot.fingerprint);
     return memcmp(&slot.key, key, sizeof *key) == 0;
 }
 
 /* One nonce serves for ever, since no tag is ever shown. */
-static void start_print(verifier_t *verifier)
+static void start_fingerprint(verifier_t *verifier)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static const uint8_t nonce[12];
@@ -82,20 +83,21 @@ static void start_print(verifier_t *verifier)
     require(EVP_EncryptInit_ex(verifier->mac, NULL, NULL, NULL, nonce));
 }
 
-static void finish_print(verifier_t *verifier, uint8_t out_print[FINGERPRINT_BYTES])
+static void finish_fingerprint(verifier_t *verifier, uint8_t out_fingerprint[FINGERPRINT_BYTES])
 {
     int none;
-    require(EVP_EncryptFinal_ex(verifier->mac, out_print, &none) &&
-            EVP_CIPHER_CTX_ctrl(verifier->mac, EVP_CTRL_GCM_GET_TAG, FINGERPRINT_BYTES, out_print));
+    require(EVP_EncryptFinal_ex(verifier->mac, out_fingerprint, &none) &&
+            EVP_CIPHER_CTX_ctrl(verifier->mac, EVP_CTRL_GCM_GET_TAG, FINGERPRINT_BYTES,
+                                out_fingerprint));
 }
 
 /* The bytes are known to have the key's hash. */
 static void remember(verifier_t *verifier, const blob_key_t *key)
 {
-    if (!verifier->printing)
+    if (!verifier->fingerprinting)
         return;
     slot_t slot = {.key = *key};
-    finish_print(verifier, slot.print);
+    finish_fingerprint(verifier, slot.fingerprint);
     pthread_mutex_lock(&slots_mutex);
     *slot_of(verifier->user, key) = slot;
     pthread_mutex_unlock(&slots_mutex);
@@ -106,10 +108,11 @@ void verifier_start(verifier_t *verifier, const char *user, const blob_key_t *ke
     if (verifier->digest.started)
         digest_destroy(&verifier->digest);
     verifier->user = user;
-    verifier->printing = key->size >= SMALLEST_BLOB;
-    verifier->hashing = !(stored && verifier->printing && recall(user, key, verifier->expected));
-    if (verifier->printing)
-        start_print(verifier);
+    verifier->fingerprinting = key->size >= SMALLEST_BLOB;
+    verifier->hashing =
+        !(stored && verifier->fingerprinting && recall(user, key, verifier->expected));
+    if (verifier->fingerprinting)
+        start_fingerprint(verifier);
 }
 
 void verifier_add(verifier_t *verifier, const void *data, size_t size)
@@ -117,16 +120,16 @@ void verifier_add(verifier_t *verifier, const void *data, size_t size)
     int taken;
     if (verifier->hashing)
         digest_add(&verifier->digest, data, size);
-    if (verifier->printing && size)
+    if (verifier->fingerprinting && size)
         require(EVP_EncryptUpdate(verifier->mac, NULL, &taken, data, (int)size));
 }
 
 bool verifier_matches(verifier_t *verifier, const blob_key_t *key)
 {
     if (!verifier->hashing) {
-        uint8_t print[FINGERPRINT_BYTES];
-        finish_print(verifier, print);
-        return CRYPTO_memcmp(print, verifier->expected, sizeof print) == 0;
+        uint8_t fingerprint[FINGERPRINT_BYTES];
+        finish_fingerprint(verifier, fingerprint);
+        return CRYPTO_memcmp(fingerprint, verifier->expected, sizeof fingerprint) == 0;
     }
     bool right = digest_matches(&verifier->digest, key);
     if (right)
@@ -134,7 +137,7 @@ bool verifier_matches(verifier_t *verifier, const blob_key_t *key)
     return right;
 }
 
-void verifier_name(verifier_t *verifier, blob_key_t *key)
+void verifier_set_hash(verifier_t *verifier, blob_key_t *key)
 {
     digest_finish(&verifier->digest, key->hash);
     remember(verifier, key);
