@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "client/lib/module/survey.h"
+#include "proto/base/crypto.h"
 
 /* An offer leaves once it has this many entries, or covers this many bytes. */
 #define OFFER_ENTRIES (DEV_MAX_COMMAND_DATA / DEV_HASH_BYTES)
@@ -122,7 +123,7 @@ static dev_status_t digest(sender_t *sender, const char *data, size_t size, uint
         (!out_hash || (EVP_DigestFinal_ex(sender->digest, out_hash, NULL) &&
                        EVP_DigestInit_ex(sender->digest, NULL, NULL))))
         return DEV_OK;
-    return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL cannot compute SHA-256");
+    return dev_crypto_fail("compute SHA-256", err);
 }
 
 /* Hashes the next chunk, or passes over a whole entry that the store cannot have. */
@@ -318,7 +319,7 @@ static dev_status_t send_all(sender_t *sender, dev_error_t *err)
     if (!sender->wanted || !sender->digest)
         return dev_out_of_memory(err);
     if (!EVP_DigestInit_ex(sender->digest, EVP_sha256(), NULL))
-        return dev_fail(err, DEV_ERR_SYSTEM, "OpenSSL has no SHA-256: check its configuration");
+        return dev_crypto_fail("compute SHA-256", err);
     DEV_TRY(describe(sender, err));
     DEV_TRY(dev_survey_take(sender->session, sender->load, &sender->survey, err));
     for (int round = 0; round < 2; round++) {
@@ -333,6 +334,7 @@ static dev_status_t send_all(sender_t *sender, dev_error_t *err)
 
 dev_status_t dev_load_send(const dev_load_t *load, dev_pace_t *pace, dev_error_t *err)
 {
+    DEV_TRY(dev_crypto_start(err));
     sender_t *sender = calloc(1, sizeof *sender);
     if (!sender)
         return dev_out_of_memory(err);
