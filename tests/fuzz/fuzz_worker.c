@@ -85,7 +85,8 @@ static void start_worker(void)
     for (size_t i = 0; i < DEV_COUNT(fds); i++)
         close(fds[i]);
     fuzz_check(pthread_create(&thread, NULL, run_worker, NULL) == 0);
-    fuzz_check(control_receive(control[0], fds, NULL) == 0 && atexit(stop_worker) == 0);
+    fuzz_check(control_receive(control[0], fds, NULL) == 1 && close(fds[0]) == 0);
+    fuzz_check(atexit(stop_worker) == 0);
 }
 
 static void seed(const dev_command_t *commands, size_t count)
