@@ -26,7 +26,7 @@ void dev_manifest_destroy(dev_manifest_t *manifest)
 
 /* ---- Entries ---- */
 
-const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
+const dev_manifest_entry_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name)
 {
     uintptr_t number = (uintptr_t)dev_hash_map_find(&manifest->numbers, name, strlen(name));
     return number ? &manifest->entries[number - 1] : NULL;
@@ -35,7 +35,7 @@ const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char
 static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
 {
     size_t capacity = DEV_MAX(2 * manifest->entry_capacity, 16);
-    dev_member_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
+    dev_manifest_entry_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
     if (!entries)
         return dev_out_of_memory(err);
     manifest->entries = entries;
@@ -55,7 +55,7 @@ dev_view_t dev_manifest_view(const dev_layout_t *layout)
 }
 
 /* Also works out `source_bytes`. */
-static dev_status_t check_types(dev_member_t *entry, dev_error_t *err)
+static dev_status_t check_types(dev_manifest_entry_t *entry, dev_error_t *err)
 {
     dev_layout_t source = entry->layout;
     source.dtype = entry->source;
@@ -80,14 +80,14 @@ static dev_status_t check_room(const dev_manifest_t *manifest, size_t more, dev_
 }
 
 /* Makes `entry` what the manifest will keep, but for what it points to. */
-static dev_status_t complete_entry(const dev_manifest_t *manifest, dev_member_t *entry,
+static dev_status_t complete_entry(const dev_manifest_t *manifest, dev_manifest_entry_t *entry,
                                    dev_error_t *err)
 {
     if (entry->owner > manifest->entry_count)
         return dev_fail(err, DEV_ERR_RANGE, "it is tied to entry %" PRIu32 ", which comes later",
                         entry->owner);
     if (entry->owner < manifest->entry_count) {
-        dev_member_t tie = *entry;
+        dev_manifest_entry_t tie = *entry;
         *entry = manifest->entries[tie.owner];
         entry->name = tie.name;
         entry->spelling = tie.spelling;
@@ -106,7 +106,7 @@ static size_t opaque_size(const dev_opaque_t *opaque)
 }
 
 /* One allocation holds the name, and then an opaque entry's shape and type. */
-static bool copy_strings(dev_member_t *entry, bool own_type)
+static bool copy_strings(dev_manifest_entry_t *entry, bool own_type)
 {
     dev_opaque_t *opaque = &entry->opaque;
     size_t name_size = strlen(entry->name) + 1;
@@ -125,7 +125,8 @@ static bool copy_strings(dev_member_t *entry, bool own_type)
     return true;
 }
 
-dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entry, dev_error_t *err)
+dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_manifest_entry_t *entry,
+                              dev_error_t *err)
 {
     size_t name_size = strlen(entry->name), index = manifest->entry_count;
     size_t footprint = sizeof *entry + name_size + opaque_size(&entry->opaque) + HEAP_OVERHEAD;
@@ -138,7 +139,7 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entr
     if (index == manifest->entry_capacity)
         DEV_TRY(grow_entries(manifest, err));
 
-    dev_member_t kept = *entry;
+    dev_manifest_entry_t kept = *entry;
     if (dev_manifest_find(manifest, entry->name))
         return dev_fail(err, DEV_ERR_INVALID, "two entries are named \"%s\"",
                         dev_text_printable(entry->name, name_size).text);
@@ -160,9 +161,10 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entr
     return DEV_OK;
 }
 
-void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_member_t *from)
+void dev_manifest_set_source(dev_manifest_t *manifest, size_t index,
+                             const dev_manifest_entry_t *from)
 {
-    dev_member_t *entry = &manifest->entries[index];
+    dev_manifest_entry_t *entry = &manifest->entries[index];
     manifest->source_bytes += from->source_bytes - entry->source_bytes;
     entry->source = from->source;
     entry->source_bytes = from->source_bytes;

@@ -33,11 +33,11 @@ typedef struct {
     uint8_t hash[DEV_HASH_BYTES]; /* of the source bytes; zeros until it is known */
     dev_opaque_t opaque;
     uint8_t spelling; /* how its checkpoint wrote it, which only clients give a meaning */
-} dev_member_t;
+} dev_manifest_entry_t;
 
 /* Zeroed, it is empty. Only the calls below change it, but for an entry's `hash`. */
 typedef struct {
-    dev_member_t *entries;
+    dev_manifest_entry_t *entries;
     size_t entry_count;
     dev_metadata_t *metadata;
     size_t metadata_count;
@@ -53,7 +53,7 @@ void dev_manifest_destroy(dev_manifest_t *manifest);
 
 /* Checks an entry and copies it in. `owner` is entry_count, or else the entry that it is tied to,
  * from which it then takes all but its name and spelling. Its `source_bytes` is ignored. */
-dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_member_t *entry,
+dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_manifest_entry_t *entry,
                               dev_error_t *err);
 dev_status_t dev_manifest_add_metadata(dev_manifest_t *manifest, const char *key, const char *value,
                                        dev_error_t *err);
@@ -63,10 +63,11 @@ dev_status_t dev_manifest_extend_metadata(dev_manifest_t *manifest, const char *
                                           dev_error_t *err);
 
 /* Gives an entry that is not tied the source and the hash of `from`, which has its layout. */
-void dev_manifest_set_source(dev_manifest_t *manifest, size_t index, const dev_member_t *from);
+void dev_manifest_set_source(dev_manifest_t *manifest, size_t index,
+                             const dev_manifest_entry_t *from);
 
 /* In constant time, whoever chose the names. NULL if there is none. */
-const dev_member_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name);
+const dev_manifest_entry_t *dev_manifest_find(const dev_manifest_t *manifest, const char *name);
 
 static inline bool dev_manifest_is_tied(const dev_manifest_t *manifest, size_t index)
 {

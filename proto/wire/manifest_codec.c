@@ -37,7 +37,7 @@ static void pack_shape(dev_writer_t *writer, uint32_t rank, const int64_t *shape
 static void pack_entry(const dev_manifest_t *manifest, size_t index, bool with_hash,
                        dev_writer_t *writer)
 {
-    const dev_member_t *entry = &manifest->entries[index];
+    const dev_manifest_entry_t *entry = &manifest->entries[index];
     msgpack_packer *packer = &writer->packer;
     bool tied = dev_manifest_is_tied(manifest, index);
     if (tied)
@@ -166,7 +166,7 @@ typedef struct {
 } scratch_t;
 
 static bool get_entry(const msgpack_object *fields, size_t count, scratch_t *scratch,
-                      dev_member_t *entry)
+                      dev_manifest_entry_t *entry)
 {
     uint8_t dtype, source;
     if (count < 6 || !get_byte(&fields[3], &dtype) || !get_byte(&fields[5], &source) ||
@@ -193,7 +193,7 @@ static dev_status_t add_record(dev_manifest_t *manifest, const msgpack_object *r
     uint64_t kind, owner;
     if (count < 2 || !dev_object_unsigned(&fields[0], &kind))
         kind = 0;
-    dev_member_t entry = {.name = scratch->name, .owner = (uint32_t)manifest->entry_count};
+    dev_manifest_entry_t entry = {.name = scratch->name, .owner = (uint32_t)manifest->entry_count};
     bool named = count > 2 && copy_text(&fields[1], scratch->name, sizeof scratch->name);
     bool spelled = named && count > 3 && get_byte(&fields[2], &entry.spelling);
     msgpack_object_str value;

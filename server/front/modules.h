@@ -1,4 +1,4 @@
-/* Takes MODULES and DROP_MODULE. The store_link answers them once the store has. */
+/* Takes MODULES and DROP_MODULE. store_link_on_input() sends the store's answers. */
 #ifndef DEV_SERVER_FRONT_MODULES_H
 #define DEV_SERVER_FRONT_MODULES_H
 

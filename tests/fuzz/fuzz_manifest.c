@@ -8,7 +8,7 @@
 unsigned fuzz_start(void)
 {
     const int64_t shape[] = {2, 3};
-    const dev_member_t entries[] = {
+    const dev_manifest_entry_t entries[] = {
         {.name = "w", .layout = {DEV_MXFP4, 2, {3, 65}}, .source = DEV_BF16, .owner = 0},
         {.name = "scalar", .layout = {DEV_F32, 0, {0}}, .source = DEV_F32, .owner = 1},
         {"f64", {DEV_UINT8, 1, {48}}, DEV_UINT8, .owner = 2, .opaque = {"f64", 2, shape}},
@@ -30,9 +30,10 @@ unsigned fuzz_start(void)
     return 50000;
 }
 
-static void check_entry(const dev_manifest_t *manifest, size_t index, const dev_member_t *copy)
+static void check_entry(const dev_manifest_t *manifest, size_t index,
+                        const dev_manifest_entry_t *copy)
 {
-    const dev_member_t *entry = &manifest->entries[index];
+    const dev_manifest_entry_t *entry = &manifest->entries[index];
     dev_error_t err;
     fuzz_check(dev_manifest_find(manifest, entry->name) == entry);
     fuzz_check(entry->owner <= index && !dev_manifest_is_tied(manifest, entry->owner));

@@ -103,7 +103,7 @@ static void seed(const dev_command_t *commands, size_t count)
 
 static void seed_modules(void)
 {
-    static const dev_member_t entries[] = {
+    static const dev_manifest_entry_t entries[] = {
         {.name = "w", .layout = {DEV_MXFP4, 2, {2, 32}}, .source = DEV_F32, .owner = 0},
         {.name = "b", .layout = {DEV_F32, 1, {2}}, .source = DEV_F32, .owner = 1},
     };

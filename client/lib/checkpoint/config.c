@@ -1,7 +1,6 @@
 #include "client/lib/checkpoint/config.h"
 
-#include "client/lib/checkpoint/catalog.h"
-#include "client/lib/checkpoint/json_file.h"
+#include "client/lib/checkpoint/json.h"
 
 #include <errno.h>
 
@@ -16,7 +15,7 @@ dev_status_t dev_config_load(const char *folder, json_t **out_config, dev_error_
     const dev_file_t *file;
     dev_status_t status = dev_files_open(&files, path.text, &file, err);
     if (status == DEV_OK && dev_json_file_load(file, out_config, err) != DEV_OK)
-        status = dev_catalog_blame(file, err);
+        status = dev_file_damaged(file, err);
     dev_files_close(&files);
     return status;
 }

@@ -1,8 +1,9 @@
-/* A model's config.json. Every call here takes NULL for a model that has none. */
+/* A model's config.json, and what follows from it. Every call here takes NULL for a model that has
+ * none. */
 #ifndef DEV_CLIENT_CHECKPOINT_CONFIG_H
 #define DEV_CLIENT_CHECKPOINT_CONFIG_H
 
-#include "proto/base/error.h"
+#include "client/lib/checkpoint/state.h"
 
 #include <jansson.h>
 
@@ -15,5 +16,22 @@ const json_t *dev_config_text_model(const json_t *config);
 
 /* "" if the key is missing, or its value is not a string. */
 const char *dev_config_string(const json_t *object, const char *key);
+
+/* ---- tied_head.c ---- */
+
+/* The token embeddings, if they have one of the usual names; else NULL. */
+const dev_state_entry_t *dev_tied_head_embeddings(const dev_state_t *state);
+
+/* Ties the output layer, or head, to the token embeddings, if `config` implies it and the state has
+ * no head of its own. */
+dev_status_t dev_tied_head_add(const json_t *config, dev_state_t *state, dev_error_t *err);
+
+/* ---- scheme.c: quantisation by other tools ---- */
+
+/* The scheme that the config or another file of the folder names, with that file; or "". */
+dev_text_t dev_scheme_described(const char *folder, const json_t *config);
+
+/* Fails, naming the scheme, if the state's folder described one or its tensors show one. */
+dev_status_t dev_scheme_refuse(const dev_state_t *state, dev_error_t *err);
 
 #endif

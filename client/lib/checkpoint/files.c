@@ -32,6 +32,15 @@ dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
     return dev_fail(err, DEV_ERR_NOT_FOUND, "%s does not exist", shown);
 }
 
+dev_status_t dev_file_damaged(const dev_file_t *file, dev_error_t *err)
+{
+    if (err->status == DEV_ERR_NO_MEMORY || err->status == DEV_ERR_SYSTEM)
+        return err->status;
+    err->status = DEV_ERR_FORMAT;
+    dev_error_prefix(err, "%s is damaged: ", file->shown);
+    return dev_error_append(err, "; download it again, or have its maker save it again");
+}
+
 static dev_status_t check_regular(const char *path, mode_t mode, dev_error_t *err)
 {
     if (S_ISREG(mode))

@@ -1,4 +1,4 @@
-#include "client/lib/checkpoint/folder.h"
+#include "client/lib/checkpoint/files.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Reads the header of one safetensors file: a u64 length, then that much JSON. */
-#include "client/lib/checkpoint/catalog.h"
-#include "client/lib/checkpoint/members.h"
-#include "client/lib/checkpoint/wrong_format.h"
+#include "client/lib/checkpoint/files.h"
+#include "client/lib/checkpoint/json.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 #define LENGTH_BYTES sizeof(uint64_t)
 
 typedef struct {
-    dev_catalog_t *catalog;
+    dev_tensor_table_t *table;
     const dev_file_t *file;
     dev_names_t *tensors;
     uint64_t data_at;
@@ -28,25 +28,25 @@ static bool is_unsigned_list(const json_t *list)
     return json_is_array(list);
 }
 
-static dev_status_t read_type(const json_t *dtype, dev_stored_t *tensor, dev_error_t *err)
+static dev_status_t read_type(const json_t *dtype, dev_file_tensor_t *tensor, dev_error_t *err)
 {
     if (!json_is_string(dtype))
         return dev_fail(err, DEV_ERR_FORMAT, "it has no \"dtype\"");
-    tensor->type = dev_stored_type(json_string_value(dtype));
+    tensor->type = dev_file_type(json_string_value(dtype));
     if (!tensor->type)
         return dev_fail(err, DEV_ERR_FORMAT, "\"%s\" is not a dtype that libdevclient %s knows",
                         dev_name_text(json_string_value(dtype)).text, dev_version());
     return DEV_OK;
 }
 
-static dev_status_t read_range(const header_t *header, const json_t *offsets, dev_stored_t *tensor,
-                               dev_error_t *err)
+static dev_status_t read_range(const header_t *header, const json_t *offsets,
+                               dev_file_tensor_t *tensor, dev_error_t *err)
 {
     if (!is_unsigned_list(offsets) || json_array_size(offsets) != 2)
         return dev_fail(err, DEV_ERR_FORMAT, "its \"data_offsets\" are not two whole numbers");
     uint64_t begin = (uint64_t)json_integer_value(json_array_get(offsets, 0));
     uint64_t end = (uint64_t)json_integer_value(json_array_get(offsets, 1)), size;
-    DEV_TRY(dev_stored_bytes(tensor->type, tensor->rank, tensor->shape, &size, err));
+    DEV_TRY(dev_file_type_bytes(tensor->type, tensor->rank, tensor->shape, &size, err));
     if (end != begin + size) {
         dev_entry_info_t info = {
             .dtype = tensor->type->name, .rank = tensor->rank, .shape = tensor->shape};
@@ -62,7 +62,7 @@ static dev_status_t read_range(const header_t *header, const json_t *offsets, de
 static dev_status_t add_tensor(header_t *header, const char *name, const json_t *fields,
                                dev_error_t *err)
 {
-    dev_catalog_t *catalog = header->catalog;
+    dev_tensor_table_t *table = header->table;
     const json_t *shape = json_object_get(fields, "shape");
     size_t rank = json_array_size(shape);
     if (!is_unsigned_list(shape))
@@ -70,12 +70,12 @@ static dev_status_t add_tensor(header_t *header, const char *name, const json_t 
     if (rank > DEV_MAX_ENTRY_RANK)
         return dev_fail(err, DEV_ERR_FORMAT, "its rank is %zu, and the limit is %d", rank,
                         DEV_MAX_ENTRY_RANK);
-    dev_stored_t *tensor =
-        dev_arena_allocate(&catalog->arena, sizeof *tensor + rank * sizeof *tensor->shape);
-    const char *copy = dev_arena_string(&catalog->arena, name);
+    dev_file_tensor_t *tensor =
+        dev_arena_allocate(&table->arena, sizeof *tensor + rank * sizeof *tensor->shape);
+    const char *copy = dev_arena_string(&table->arena, name);
     if (!tensor || !copy)
         return dev_out_of_memory(err);
-    *tensor = (dev_stored_t){.name = copy, .rank = (uint32_t)rank};
+    *tensor = (dev_file_tensor_t){.name = copy, .rank = (uint32_t)rank};
     for (size_t i = 0; i < rank; i++)
         tensor->shape[i] = json_integer_value(json_array_get(shape, i));
     DEV_TRY(read_type(json_object_get(fields, "dtype"), tensor, err));
@@ -88,8 +88,9 @@ static dev_status_t read_tensor(header_t *header, dev_json_t *json, const char *
 {
     if (dev_names_find(header->tensors, name))
         return dev_fail(err, DEV_ERR_FORMAT, "it is listed twice");
-    if (header->tensors->count == DEV_MAX_STORED)
-        return dev_fail(err, DEV_ERR_FORMAT, "it is one more than the limit of %d", DEV_MAX_STORED);
+    if (header->tensors->count == DEV_MAX_FILE_TENSORS)
+        return dev_fail(err, DEV_ERR_FORMAT, "it is one more than the limit of %d",
+                        DEV_MAX_FILE_TENSORS);
     json_t *fields;
     DEV_TRY(dev_json_value(json, &fields, err));
     dev_status_t status = add_tensor(header, name, fields, err);
@@ -100,12 +101,12 @@ static dev_status_t read_tensor(header_t *header, dev_json_t *json, const char *
 static dev_status_t visit_metadata(void *context, dev_json_t *json, const char *key,
                                    dev_error_t *err)
 {
-    dev_catalog_t *catalog = context;
+    dev_tensor_table_t *table = context;
     json_t *value;
     DEV_TRY(dev_json_value(json, &value, err));
     dev_status_t status =
         json_is_string(value)
-            ? dev_catalog_note(catalog, &catalog->metadata, key, json_string_value(value), err)
+            ? dev_tensor_table_note(table, &table->metadata, key, json_string_value(value), err)
             : dev_fail(err, DEV_ERR_FORMAT, "the metadata \"%s\" is not a string",
                        dev_name_text(key).text);
     json_decref(value);
@@ -122,12 +123,12 @@ static dev_status_t visit_header(void *context, dev_json_t *json, const char *ke
     if (header->has_metadata)
         return dev_fail(err, DEV_ERR_FORMAT, "__metadata__ is listed twice");
     header->has_metadata = true;
-    return dev_json_members(json, visit_metadata, header->catalog, err);
+    return dev_json_members(json, visit_metadata, header->table, err);
 }
 
 static int by_place(const void *left, const void *right)
 {
-    const dev_stored_t *a = *(void *const *)left, *b = *(void *const *)right;
+    const dev_file_tensor_t *a = *(void *const *)left, *b = *(void *const *)right;
     if (a->piece.offset != b->piece.offset)
         return a->piece.offset < b->piece.offset ? -1 : 1;
     if (a->piece.size != b->piece.size)
@@ -144,7 +145,7 @@ static dev_status_t check_tiling(const header_t *header, uint64_t *out_end, dev_
     uint64_t size = (uint64_t)header->file->opened.st_size, end = header->data_at;
     const char *previous = "";
     for (size_t i = 0; i < tensors->count; i++) {
-        const dev_stored_t *tensor = tensors->items[i];
+        const dev_file_tensor_t *tensor = tensors->items[i];
         uint64_t begin = tensor->piece.offset, base = header->data_at;
         if (begin < end)
             return dev_fail(err, DEV_ERR_FORMAT,
@@ -207,23 +208,23 @@ static dev_status_t read_length(const dev_file_t *file, uint64_t *out_length, de
     return DEV_OK;
 }
 
-dev_status_t dev_catalog_read_header(dev_catalog_t *catalog, const dev_file_t *file,
-                                     dev_names_t *out_tensors, dev_error_t *err)
+dev_status_t dev_tensor_table_read_header(dev_tensor_table_t *table, const dev_file_t *file,
+                                          dev_names_t *out_tensors, dev_error_t *err)
 {
     uint64_t length, end, size = (uint64_t)file->opened.st_size;
     DEV_TRY(read_length(file, &length, err));
     header_t header = {
-        .catalog = catalog, .file = file, .tensors = out_tensors, .data_at = LENGTH_BYTES + length};
+        .table = table, .file = file, .tensors = out_tensors, .data_at = LENGTH_BYTES + length};
     dev_extent_t text = {file, LENGTH_BYTES, length};
     if (dev_json_visit(text, DEV_MAX_JSON_VALUE, visit_header, &header, err) != DEV_OK ||
         check_tiling(&header, &end, err) != DEV_OK)
-        return dev_catalog_blame(file, err);
+        return dev_file_damaged(file, err);
     if (end > size)
         return refuse_truncated(file, "its tensors' offsets end out of range,", end, err);
     if (end < size) {
         dev_error_set(err, DEV_ERR_FORMAT, "it has %" PRIu64 " bytes after its last tensor",
                       size - end);
-        return dev_catalog_blame(file, err);
+        return dev_file_damaged(file, err);
     }
     return DEV_OK;
 }

@@ -2,46 +2,46 @@
  *
  * As in transformers, every tensor of every shard that the index names is taken. Of several with
  * one name, the index picks one; if it does not list the name, the last shard by name wins. */
-#include "client/lib/checkpoint/catalog.h"
-#include "client/lib/checkpoint/json_file.h"
+#include "client/lib/checkpoint/files.h"
+#include "client/lib/checkpoint/json.h"
 #include "client/lib/checkpoint/parts.h"
-#include "client/lib/checkpoint/wrong_format.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 #include <string.h>
 
 typedef struct {
     const char *name;
-    dev_stored_t *tensor;
+    dev_file_tensor_t *tensor;
 } unlisted_t;
 
 typedef struct {
-    dev_catalog_t *catalog;
+    dev_tensor_table_t *table;
     dev_names_t shards;   /* of dev_metadata_t, whose keys are their names */
     dev_names_t unlisted; /* of unlisted_t */
 } index_t;
 
-static const char *shard_of(const dev_catalog_t *catalog, const char *tensor)
+static const char *shard_of(const dev_tensor_table_t *table, const char *tensor)
 {
-    return json_string_value(json_object_get(catalog->weight_map, tensor));
+    return json_string_value(json_object_get(table->weight_map, tensor));
 }
 
 /* huggingface_hub notes ties in the metadata when it writes shards. */
 static dev_status_t take_members(index_t *index, json_t *root, dev_error_t *err)
 {
-    dev_catalog_t *catalog = index->catalog;
+    dev_tensor_table_t *table = index->table;
     const char *key;
     json_t *value;
-    catalog->weight_map = json_incref(json_object_get(root, "weight_map"));
-    json_object_foreach (catalog->weight_map, key, value) {
+    table->weight_map = json_incref(json_object_get(root, "weight_map"));
+    json_object_foreach (table->weight_map, key, value) {
         if (json_string_length(value) == 0)
             return dev_fail(err, DEV_ERR_FORMAT, "tensor \"%s\" has no shard's name",
                             dev_name_text(key).text);
-        DEV_TRY(dev_catalog_note(catalog, &index->shards, json_string_value(value), "", err));
+        DEV_TRY(dev_tensor_table_note(table, &index->shards, json_string_value(value), "", err));
     }
     json_object_foreach (json_object_get(root, "metadata"), key, value) {
         if (json_is_string(value))
-            DEV_TRY(dev_catalog_note(catalog, &catalog->index_metadata, key,
-                                     json_string_value(value), err));
+            DEV_TRY(dev_tensor_table_note(table, &table->index_metadata, key,
+                                          json_string_value(value), err));
     }
     return DEV_OK;
 }
@@ -59,16 +59,16 @@ static dev_status_t check_shard_name(const dev_file_t *file, const char *shard, 
                     climbs ? "contains \"..\"" : "is an absolute path");
 }
 
-static dev_status_t take_tensor(index_t *index, const char *shard, dev_stored_t *tensor,
+static dev_status_t take_tensor(index_t *index, const char *shard, dev_file_tensor_t *tensor,
                                 dev_error_t *err)
 {
-    dev_catalog_t *catalog = index->catalog;
-    const char *listed = shard_of(catalog, tensor->name);
-    if (catalog->tensors.count + index->unlisted.count == DEV_MAX_STORED)
+    dev_tensor_table_t *table = index->table;
+    const char *listed = shard_of(table, tensor->name);
+    if (table->tensors.count + index->unlisted.count == DEV_MAX_FILE_TENSORS)
         return dev_fail(err, DEV_ERR_FORMAT, "the shards of %s have more than %d tensors",
-                        catalog->index->shown, DEV_MAX_STORED);
+                        table->index->shown, DEV_MAX_FILE_TENSORS);
     if (listed)
-        return strcmp(listed, shard) != 0 || dev_names_add(&catalog->tensors, tensor)
+        return strcmp(listed, shard) != 0 || dev_names_add(&table->tensors, tensor)
                    ? DEV_OK
                    : dev_out_of_memory(err);
     unlisted_t *rival = dev_names_find(&index->unlisted, tensor->name);
@@ -78,25 +78,24 @@ static dev_status_t take_tensor(index_t *index, const char *shard, dev_stored_t 
         return DEV_OK;
     }
     unlisted_t *first =
-        dev_arena_copy(&catalog->arena, &(unlisted_t){tensor->name, tensor}, sizeof *first);
+        dev_arena_copy(&table->arena, &(unlisted_t){tensor->name, tensor}, sizeof *first);
     return first && dev_names_add(&index->unlisted, first) ? DEV_OK : dev_out_of_memory(err);
 }
 
 static dev_status_t read_shard(index_t *index, const char *shard, dev_files_t *files,
                                dev_error_t *err)
 {
-    dev_catalog_t *catalog = index->catalog;
+    dev_tensor_table_t *table = index->table;
     const dev_file_t *file;
-    dev_file_path_t path =
-        dev_file_path_join(dev_file_path_folder(catalog->index->path).text, shard);
+    dev_file_path_t path = dev_file_path_join(dev_file_path_folder(table->index->path).text, shard);
     dev_error_t why;
     dev_status_t status = dev_files_open(files, path.text, &file, &why);
     if (status == DEV_ERR_NOT_FOUND)
-        return dev_catalog_note(catalog, &catalog->missing_shards, shard, why.message, err);
+        return dev_tensor_table_note(table, &table->missing_shards, shard, why.message, err);
     if (status != DEV_OK)
         return dev_fail(err, status, "%s", why.message);
     dev_names_t tensors = {0};
-    status = dev_catalog_read_header(catalog, file, &tensors, err);
+    status = dev_tensor_table_read_header(table, file, &tensors, err);
     for (size_t i = 0; i < tensors.count && status == DEV_OK; i++)
         status = take_tensor(index, shard, tensors.items[i], err);
     dev_names_clear(&tensors);
@@ -105,8 +104,8 @@ static dev_status_t read_shard(index_t *index, const char *shard, dev_files_t *f
 
 static dev_status_t read_index(index_t *index, dev_files_t *files, dev_error_t *err)
 {
-    dev_catalog_t *catalog = index->catalog;
-    const dev_file_t *file = catalog->index;
+    dev_tensor_table_t *table = index->table;
+    const dev_file_t *file = table->index;
     json_t *root = NULL;
     DEV_TRY(dev_refuse_wrong_format(file, err));
     dev_status_t status = dev_json_file_load(file, &root, err);
@@ -114,28 +113,28 @@ static dev_status_t read_index(index_t *index, dev_files_t *files, dev_error_t *
         status = take_members(index, root, err);
     json_decref(root);
     if (status != DEV_OK)
-        return dev_catalog_blame(file, err);
+        return dev_file_damaged(file, err);
     if (index->shards.count == 0)
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%s is not a checkpoint's index, since its \"weight_map\" is %s: give the "
                         "model's folder, or a .safetensors file",
-                        file->shown, json_is_object(catalog->weight_map) ? "empty" : "missing");
+                        file->shown, json_is_object(table->weight_map) ? "empty" : "missing");
     dev_metadata_t *const *shards = (dev_metadata_t *const *)index->shards.items;
     for (size_t i = 0; i < index->shards.count; i++)
         DEV_TRY(check_shard_name(file, shards[i]->key, err));
     for (size_t i = 0; i < index->shards.count; i++)
         DEV_TRY(read_shard(index, shards[i]->key, files, err));
     for (size_t i = 0; i < index->unlisted.count; i++)
-        if (!dev_names_add(&catalog->tensors, ((unlisted_t *)index->unlisted.items[i])->tensor))
+        if (!dev_names_add(&table->tensors, ((unlisted_t *)index->unlisted.items[i])->tensor))
             return dev_out_of_memory(err);
     return DEV_OK;
 }
 
-dev_status_t dev_catalog_read_index(dev_catalog_t *catalog, const dev_file_t *index,
-                                    dev_files_t *files, dev_error_t *err)
+dev_status_t dev_tensor_table_read_index(dev_tensor_table_t *table, const dev_file_t *index,
+                                         dev_files_t *files, dev_error_t *err)
 {
-    index_t reading = {.catalog = catalog};
-    catalog->index = index;
+    index_t reading = {.table = table};
+    table->index = index;
     dev_status_t status = read_index(&reading, files, err);
     dev_names_clear(&reading.shards);
     dev_names_clear(&reading.unlisted);
@@ -143,24 +142,23 @@ dev_status_t dev_catalog_read_index(dev_catalog_t *catalog, const dev_file_t *in
 }
 
 /* Some writers list a tied name, and store nothing under it. */
-static bool may_be_tie(const dev_catalog_t *catalog, const char *name)
+static bool may_be_tie(const dev_tensor_table_t *table, const char *name)
 {
-    return !dev_names_find(&catalog->missing_shards, shard_of(catalog, name)) &&
-           (dev_names_find(&catalog->metadata, name) ||
-            dev_names_find(&catalog->index_metadata, name) ||
-            dev_ends_with(name, "lm_head.weight"));
+    return !dev_names_find(&table->missing_shards, shard_of(table, name)) &&
+           (dev_names_find(&table->metadata, name) ||
+            dev_names_find(&table->index_metadata, name) || dev_ends_with(name, "lm_head.weight"));
 }
 
-dev_status_t dev_catalog_add_missing(const dev_catalog_t *catalog, bool ties_are_added,
-                                     dev_state_t *state, dev_error_t *err)
+dev_status_t dev_tensor_table_add_missing(const dev_tensor_table_t *table, bool ties_are_added,
+                                          dev_state_t *state, dev_error_t *err)
 {
     const char *listed;
     json_t *shard;
-    json_object_foreach (catalog->weight_map, listed, shard) {
-        if (dev_names_find(&catalog->tensors, listed) ||
-            (!ties_are_added && may_be_tie(catalog, listed)))
+    json_object_foreach (table->weight_map, listed, shard) {
+        if (dev_names_find(&table->tensors, listed) ||
+            (!ties_are_added && may_be_tie(table, listed)))
             continue;
-        dev_part_name_t name = dev_parts_entry_name(catalog->weight_map, listed);
+        dev_part_name_t name = dev_parts_entry_name(table->weight_map, listed);
         dev_entry_info_t empty = {
             .name = name.text, .dtype = "uint8", .rank = 1, .shape = &(int64_t){0}};
         dev_source_t source = {.kind = DEV_SOURCE_MISSING, .listed = listed};
@@ -170,15 +168,15 @@ dev_status_t dev_catalog_add_missing(const dev_catalog_t *catalog, bool ties_are
     return DEV_OK;
 }
 
-dev_status_t dev_catalog_refuse_missing(const dev_catalog_t *catalog, const dev_state_t *state,
-                                        dev_error_t *err)
+dev_status_t dev_tensor_table_refuse_missing(const dev_tensor_table_t *table,
+                                             const dev_state_t *state, dev_error_t *err)
 {
     for (size_t i = 0; i < dev_state_count(state); i++) {
         const dev_state_entry_t *entry = dev_state_entry(state, i);
         if (entry->source.kind != DEV_SOURCE_MISSING)
             continue;
-        const char *listed = entry->source.listed, *shard = shard_of(catalog, listed);
-        const dev_metadata_t *gone = dev_names_find(&catalog->missing_shards, shard);
+        const char *listed = entry->source.listed, *shard = shard_of(table, listed);
+        const dev_metadata_t *gone = dev_names_find(&table->missing_shards, shard);
         if (gone)
             dev_error_set(err, DEV_ERR_NOT_FOUND, "a shard is missing, so finish the download: %s",
                           gone->value);
@@ -186,7 +184,7 @@ dev_status_t dev_catalog_refuse_missing(const dev_catalog_t *catalog, const dev_
             dev_error_set(err, DEV_ERR_FORMAT,
                           "%s puts \"%s\" in %s, which lacks it: download the index and its shards "
                           "again, all from one revision",
-                          catalog->index->shown, dev_name_text(listed).text,
+                          table->index->shown, dev_name_text(listed).text,
                           dev_name_text(shard).text);
         return dev_error_append(err, "; or, if it is not needed, exclude \"%s\"",
                                 dev_name_text(entry->info.name).text);

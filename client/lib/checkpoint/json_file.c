@@ -1,8 +1,6 @@
 /* jansson refuses some of what Python writes. Each such value is overwritten with one of the same
  * length before parsing, so that an error still gives the right line. */
-#include "client/lib/checkpoint/json_file.h"
-
-#include "client/lib/checkpoint/members.h"
+#include "client/lib/checkpoint/json.h"
 
 #include <stdlib.h>
 #include <string.h>

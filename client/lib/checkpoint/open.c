@@ -1,12 +1,93 @@
-/* dev_state_open(): from a path to files, from the files to a catalog, and from that to a state. */
+/* dev_state_open(): from a path to files, from the files to a table of tensors, and from that to a
+ * state. */
 #include "client/lib/call.h"
-#include "client/lib/checkpoint/catalog.h"
-#include "client/lib/checkpoint/folder.h"
-#include "client/lib/checkpoint/name_filter.h"
-#include "client/lib/checkpoint/scheme.h"
-#include "client/lib/checkpoint/tied_head.h"
+#include "client/lib/checkpoint/config.h"
+#include "client/lib/checkpoint/files.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
+#include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
+
+/* ---- The include and exclude patterns ---- */
+
+static bool matches_any(const char *const *patterns, const char *name)
+{
+    while (patterns && *patterns)
+        if (fnmatch(*patterns++, name, 0) == 0)
+            return true;
+    return false;
+}
+
+static dev_status_t check_patterns(const dev_state_t *state, const char *kind,
+                                   const char *const *patterns, dev_error_t *err)
+{
+    size_t count = dev_state_count(state);
+    for (; patterns && *patterns; patterns++) {
+        size_t i = 0;
+        while (i < count && fnmatch(*patterns, dev_state_entry(state, i)->info.name, 0) != 0)
+            i++;
+        if (i < count)
+            continue;
+        dev_error_set(err, DEV_ERR_NOT_FOUND,
+                      "the %s pattern \"%s\" matches none of the %zu tensors", kind,
+                      dev_name_text(*patterns).text, count);
+        if (count > 0)
+            dev_error_append(err, ": it must match a whole name, such as \"%s\"",
+                             dev_name_text(dev_state_entry(state, count / 2)->info.name).text);
+        return DEV_ERR_NOT_FOUND;
+    }
+    return DEV_OK;
+}
+
+/* Of the names for the same bytes, the first to be taken owns them. `owners` has that name, at the
+ * index of the entry that owned them before. */
+static dev_status_t take(const dev_state_entry_t *entry, const char **owners, dev_state_t *chosen,
+                         dev_error_t *err)
+{
+    const dev_state_entry_t *original = entry->original ? entry->original : entry;
+    dev_entry_info_t info = entry->info;
+    info.tied_to = owners[original->index];
+    if (!info.tied_to)
+        owners[original->index] = info.name;
+    return dev_state_append(chosen, &info, info.tied_to ? entry->spelling : original->spelling,
+                            &entry->source, err);
+}
+
+static dev_status_t take_entries(const dev_state_t *whole, const dev_checkpoint_options_t *patterns,
+                                 dev_state_t *chosen, dev_error_t *err)
+{
+    size_t count = dev_state_count(whole);
+    const char **owners = calloc(count + 1, sizeof *owners);
+    dev_status_t status = owners ? DEV_OK : dev_out_of_memory(err);
+    for (size_t i = 0; i < count && status == DEV_OK; i++) {
+        const dev_state_entry_t *entry = dev_state_entry(whole, i);
+        if ((!patterns->include || matches_any(patterns->include, entry->info.name)) &&
+            !matches_any(patterns->exclude, entry->info.name))
+            status = take(entry, owners, chosen, err);
+    }
+    free(owners);
+    return status;
+}
+
+/* Adds the entries that the patterns take, and all the metadata, to an empty state. */
+static dev_status_t filter(const dev_state_t *whole, const dev_checkpoint_options_t *patterns,
+                           dev_state_t *chosen, dev_error_t *err)
+{
+    const dev_contents_t *contents = dev_state_contents(whole);
+    DEV_TRY(check_patterns(whole, "include", patterns->include, err));
+    DEV_TRY(check_patterns(whole, "exclude", patterns->exclude, err));
+    DEV_TRY(take_entries(whole, patterns, chosen, err));
+    if (dev_state_count(chosen) == 0 && contents->entry_count > 0)
+        return dev_fail(
+            err, DEV_ERR_NOT_FOUND,
+            "the patterns leave none of the %zu tensors: include more, or exclude fewer",
+            contents->entry_count);
+    for (size_t i = 0; i < contents->metadata_count; i++)
+        DEV_TRY(dev_state_set_metadata(chosen, contents->metadata[i]->key,
+                                       contents->metadata[i]->value));
+    return DEV_OK;
+}
 
 /* Replaces *state, even on failure, with one that has its files and the chosen entries. */
 static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *patterns,
@@ -16,10 +97,12 @@ static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *
     DEV_TRY(dev_state_create(state));
     *dev_state_files(*state) = *dev_state_files(whole);
     *dev_state_files(whole) = (dev_files_t){0};
-    dev_status_t status = dev_state_select(whole, patterns, *state, err);
+    dev_status_t status = filter(whole, patterns, *state, err);
     dev_state_destroy(&whole);
     return status;
 }
+
+/* ---- Opening ---- */
 
 static dev_status_t refuse_contents(const dev_file_t *file, dev_error_t *err)
 {
@@ -40,7 +123,8 @@ static dev_status_t read_description(const char *folder, dev_state_t *state, dev
 }
 
 static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_options_t *patterns,
-                                    dev_catalog_t *catalog, dev_state_t **state, dev_error_t *err)
+                                    dev_tensor_table_t *table, dev_state_t **state,
+                                    dev_error_t *err)
 {
     struct stat found;
     dev_file_path_t inside;
@@ -52,9 +136,9 @@ static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_optio
     const dev_file_t *file;
     bool is_index = dev_ends_with(path, ".json");
     DEV_TRY(dev_files_open(dev_state_files(*state), path, &file, err));
-    DEV_TRY(is_index ? dev_catalog_read_index(catalog, file, dev_state_files(*state), err)
-                     : dev_catalog_read_header(catalog, file, &catalog->tensors, err));
-    if (dev_catalog_to_state(catalog, *state, err) != DEV_OK)
+    DEV_TRY(is_index ? dev_tensor_table_read_index(table, file, dev_state_files(*state), err)
+                     : dev_tensor_table_read_header(table, file, &table->tensors, err));
+    if (dev_tensor_table_to_state(table, *state, err) != DEV_OK)
         return refuse_contents(file, err);
 
     /* A lone file of other tensors may lie beside any program's config.json. */
@@ -62,12 +146,12 @@ static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_optio
     if (is_folder || is_index || strcmp(basename(path), "model.safetensors") == 0 ||
         dev_tied_head_embeddings(*state))
         DEV_TRY(read_description(dev_file_path_folder(path).text, *state, &scheme, err));
-    if (dev_catalog_add_missing(catalog, true, *state, err) != DEV_OK)
+    if (dev_tensor_table_add_missing(table, true, *state, err) != DEV_OK)
         return refuse_contents(file, err);
     if (patterns->include || patterns->exclude)
         DEV_TRY(narrow(state, patterns, err));
     dev_state_set_scheme(*state, scheme);
-    return dev_catalog_refuse_missing(catalog, *state, err);
+    return dev_tensor_table_refuse_missing(table, *state, err);
 }
 
 dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,
@@ -82,9 +166,9 @@ dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *op
     if (!*path)
         return dev_fail(err, DEV_ERR_INVALID, "the checkpoint's path is empty");
     DEV_TRY(dev_state_create(&state));
-    dev_catalog_t catalog = {0};
-    dev_status_t status = read_checkpoint(path, &patterns, &catalog, &state, err);
-    dev_catalog_clear(&catalog);
+    dev_tensor_table_t table = {0};
+    dev_status_t status = read_checkpoint(path, &patterns, &table, &state, err);
+    dev_tensor_table_clear(&table);
     if (status == DEV_OK)
         *out_state = state;
     else

@@ -60,7 +60,7 @@ static void split_quantized(const dev_layout_t *layout, const convention_t *conv
     out_parts->declared = convention->declared;
 
     elements->suffix = convention->suffixes[0];
-    elements->type = dev_stored_type(is_int8 ? "I8" : "U8");
+    elements->type = dev_file_type(is_int8 ? "I8" : "U8");
     elements->offset = 0;
     elements->size = dev_layout_data_bytes(layout);
     elements->rank = layout->rank;
@@ -72,7 +72,7 @@ static void split_quantized(const dev_layout_t *layout, const convention_t *conv
     }
 
     scales->suffix = convention->suffixes[1];
-    scales->type = dev_stored_type(is_int8 ? "F32" : "U8");
+    scales->type = dev_file_type(is_int8 ? "F32" : "U8");
     scales->offset = elements->size;
     scales->size = dev_layout_scale_bytes(layout);
     scales->rank = is_int8 ? last : layout->rank;
@@ -94,7 +94,7 @@ void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)
     out_parts->count = 1;
     out_parts->declared = false;
     whole->suffix = "";
-    whole->type = dev_stored_type_named(entry->info.dtype);
+    whole->type = dev_file_type_named(entry->info.dtype);
     whole->offset = 0;
     whole->size = entry->info.bytes;
     whole->rank = entry->info.rank;
@@ -102,7 +102,8 @@ void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)
 }
 
 /* The only layout that these elements could have; one that is not valid if there is none. */
-static dev_layout_t infer_layout(const dev_stored_t *elements, const dev_metadata_t *declaration)
+static dev_layout_t infer_layout(const dev_file_tensor_t *elements,
+                                 const dev_metadata_t *declaration)
 {
     dev_layout_t layout = {.dtype = DEV_MXFP4, .rank = elements->rank - !declaration};
     if (layout.rank < 1 || layout.rank > DEV_MAX_RANK)
@@ -124,7 +125,7 @@ static dev_layout_t infer_layout(const dev_stored_t *elements, const dev_metadat
 
 /* Whether `layout` would be written as just these tensors. */
 static bool splits_into(const dev_layout_t *layout, const convention_t *convention,
-                        dev_stored_t *const tensors[2])
+                        dev_file_tensor_t *const tensors[2])
 {
     dev_error_t ignored;
     dev_parts_t parts;
@@ -133,7 +134,7 @@ static bool splits_into(const dev_layout_t *layout, const convention_t *conventi
     split_quantized(layout, convention, &parts);
     for (size_t i = 0; i < 2; i++) {
         const dev_part_t *part = &parts.parts[i];
-        const dev_stored_t *tensor = tensors[i];
+        const dev_file_tensor_t *tensor = tensors[i];
         if (!tensor || tensor->taken || tensor->type != part->type || tensor->rank != part->rank ||
             memcmp(tensor->shape, part->shape, part->rank * sizeof *part->shape) != 0)
             return false;
@@ -141,21 +142,21 @@ static bool splits_into(const dev_layout_t *layout, const convention_t *conventi
     return true;
 }
 
-static dev_status_t join(dev_catalog_t *catalog, const char *name, const convention_t *convention,
-                         dev_state_t *state, dev_error_t *err)
+static dev_status_t join(dev_tensor_table_t *table, const char *name,
+                         const convention_t *convention, dev_state_t *state, dev_error_t *err)
 {
-    dev_stored_t *tensors[2];
+    dev_file_tensor_t *tensors[2];
     for (size_t i = 0; i < 2; i++)
         tensors[i] =
-            dev_names_find(&catalog->tensors, dev_part_name(name, convention->suffixes[i]).text);
+            dev_names_find(&table->tensors, dev_part_name(name, convention->suffixes[i]).text);
     const dev_metadata_t *declaration =
-        dev_names_find(&catalog->metadata, dev_part_name(DEV_DECLARATION, name).text);
+        dev_names_find(&table->metadata, dev_part_name(DEV_DECLARATION, name).text);
     if (!tensors[0] || (declaration != NULL) != convention->declared)
         return DEV_OK;
 
     dev_layout_t layout = infer_layout(tensors[0], declaration);
     bool fits = splits_into(&layout, convention, tensors) && !dev_state_find(state, name) &&
-                !dev_names_find(&catalog->tensors, name);
+                !dev_names_find(&table->tensors, name);
     if (!fits && declaration)
         return dev_fail(err, DEV_ERR_FORMAT,
                         "its metadata says that \"%s\" is \"%s\", which its _elements and _scales "
@@ -174,8 +175,8 @@ static dev_status_t join(dev_catalog_t *catalog, const char *name, const convent
     return dev_state_append(state, &info, (uint8_t)convention->spelling, &source, err);
 }
 
-dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, dev_state_t *state,
-                            dev_error_t *err)
+dev_status_t dev_parts_join(dev_tensor_table_t *table, const dev_file_tensor_t *tensor,
+                            dev_state_t *state, dev_error_t *err)
 {
     for (size_t i = 0; i < 2 * DEV_COUNT(conventions) && !tensor->taken; i++) {
         const char *suffix = conventions[i / 2].suffixes[i % 2];
@@ -187,7 +188,7 @@ dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, 
             continue;
         memcpy(name, tensor->name, length);
         name[length] = '\0';
-        DEV_TRY(join(catalog, name, &conventions[i / 2], state, err));
+        DEV_TRY(join(table, name, &conventions[i / 2], state, err));
     }
     return DEV_OK;
 }

@@ -3,14 +3,14 @@
 #ifndef DEV_CLIENT_CHECKPOINT_PARTS_H
 #define DEV_CLIENT_CHECKPOINT_PARTS_H
 
-#include "client/lib/checkpoint/catalog.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 /* With an entry's name, the metadata key that declares its type and its last dimension. */
 #define DEV_DECLARATION "devd.quantized."
 
 typedef struct {
     const char *suffix; /* after the entry's name */
-    const dev_stored_type_t *type;
+    const dev_file_type_t *type;
     uint64_t offset, size; /* within the entry's bytes */
     uint32_t rank;
     int64_t shape[DEV_MAX_ENTRY_RANK];
@@ -36,8 +36,8 @@ dev_part_name_t dev_part_name(const char *first, const char *second);
 dev_text_t dev_parts_declaration(const dev_layout_t *layout);
 
 /* If `tensor` is a part of a quantised entry, adds that to the state and takes both its parts. */
-dev_status_t dev_parts_join(dev_catalog_t *catalog, const dev_stored_t *tensor, dev_state_t *state,
-                            dev_error_t *err);
+dev_status_t dev_parts_join(dev_tensor_table_t *table, const dev_file_tensor_t *tensor,
+                            dev_state_t *state, dev_error_t *err);
 
 /* The name that a tensor's entry would have, given an object whose keys are all the tensors' names:
  * without its suffix if it is one of a quantised entry's two parts, and else its own. */

@@ -1,6 +1,8 @@
-#include "client/lib/checkpoint/scheme.h"
+/* Recognises a checkpoint that another tool has quantised. Its weights are packed, and its float
+ * matrices are mostly their scales and offsets, so quantising it again would only do damage. */
+#include "client/lib/checkpoint/config.h"
 
-#include "client/lib/checkpoint/folder.h"
+#include "client/lib/checkpoint/files.h"
 #include "client/lib/checkpoint/parts.h"
 
 #include <stdio.h>

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -125,10 +126,10 @@ static dev_status_t check_name(const dev_state_t *state, const char *name, dev_e
     return DEV_OK;
 }
 
-static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_stored_type_t *type,
+static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_file_type_t *type,
                                     dev_state_entry_t *entry, dev_error_t *err)
 {
-    DEV_TRY(dev_stored_bytes(type, info->rank, info->shape, &entry->info.bytes, err));
+    DEV_TRY(dev_file_type_bytes(type, info->rank, info->shape, &entry->info.bytes, err));
     entry->info.dtype = type->name;
     entry->layout = (dev_layout_t){DEV_UINT8, 1, {(int64_t)entry->info.bytes}};
     entry->opaque = true;
@@ -139,7 +140,7 @@ static dev_status_t describe_opaque(const dev_entry_info_t *info, const dev_stor
 static dev_status_t describe(const dev_entry_info_t *info, dev_state_entry_t *entry,
                              dev_error_t *err)
 {
-    const dev_stored_type_t *type = dev_stored_type_named(info->dtype);
+    const dev_file_type_t *type = dev_file_type_named(info->dtype);
     dev_dtype_t dtype = dev_dtype_from_name(type ? type->name : info->dtype);
     if (!type && !dtype)
         return dev_fail(err, DEV_ERR_TYPE,
@@ -266,6 +267,65 @@ dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const c
     dev_metadata_t fresh = {dev_arena_string(&state->arena, key), copy};
     pair = dev_arena_copy(&state->arena, &fresh, sizeof fresh);
     return pair && fresh.key ? add_to(state, &state->metadata, pair, err) : dev_out_of_memory(err);
+}
+
+/* ---- One entry ---- */
+
+static dev_status_t read_pieces(const dev_extent_t *piece, uint64_t offset, char *data, size_t size,
+                                dev_error_t *err)
+{
+    for (; size > 0; piece++) {
+        uint64_t skipped = DEV_MIN(offset, piece->size);
+        size_t part = DEV_MIN(size, piece->size - skipped);
+        if (part > 0)
+            DEV_TRY(dev_file_read(piece->file, piece->offset + skipped, data, part, err));
+        offset -= skipped;
+        data += part;
+        size -= part;
+    }
+    return DEV_OK;
+}
+
+dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,
+                            size_t size, dev_error_t *err)
+{
+    if (offset > entry->info.bytes || size > entry->info.bytes - offset)
+        return dev_fail(err, DEV_ERR_RANGE,
+                        "cannot read %zu bytes at offset %" PRIu64 " of \"%s\", which has %" PRIu64,
+                        size, offset, dev_name_text(entry->info.name).text, entry->info.bytes);
+    if (size == 0)
+        return DEV_OK;
+    const dev_source_t *source = &entry->source;
+    if (source->kind == DEV_SOURCE_FILES)
+        return read_pieces(source->pieces, offset, data, size, err);
+    if (source->kind == DEV_SOURCE_READER)
+        return source->reader.read(source->reader.context,
+                                   entry->original ? entry->original : entry, offset, data, size,
+                                   err);
+    memcpy(data, (const char *)source->memory + offset, size);
+    return DEV_OK;
+}
+
+const void *dev_entry_memory(const dev_state_entry_t *entry)
+{
+    return entry->source.kind == DEV_SOURCE_MEMORY ? entry->source.memory : NULL;
+}
+
+dev_text_t dev_entry_info_text(const dev_entry_info_t *info)
+{
+    enum { ROOM_FOR_ONE_MORE = 32 };
+    dev_text_t out;
+    size_t used = (size_t)sprintf(out.text, "%.16s[", info->dtype);
+    uint32_t i = 0;
+    for (; i < info->rank && used + ROOM_FOR_ONE_MORE < sizeof out.text; i++)
+        used += (size_t)sprintf(out.text + used, "%s%" PRId64, i ? ", " : "", info->shape[i]);
+    sprintf(out.text + used, "%s]", i < info->rank ? ", ..." : "");
+    return out;
+}
+
+dev_text_t dev_name_text(const char *name)
+{
+    return dev_text_printable(name, strlen(name));
 }
 
 dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t offset, void *data,

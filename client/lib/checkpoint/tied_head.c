@@ -1,6 +1,9 @@
-/* Which tensors transformers ties is written in each model's code. These tables give the names that
+/* transformers does not save a language model's head if that is tied to the token embeddings.
+ * Only config.json says so.
+ *
+ * Which tensors transformers ties is written in each model's code. These tables give the names that
  * its checkpoints use. */
-#include "client/lib/checkpoint/tied_head.h"
+#include "client/lib/checkpoint/config.h"
 
 #include "client/lib/checkpoint/parts.h"
 

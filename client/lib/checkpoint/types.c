@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-static const dev_stored_type_t types[] = {
+static const dev_file_type_t types[] = {
     {"BF16", "bf16", 16},
     {"F16", "f16", 16},
     {"F32", "f32", 32},
@@ -32,7 +32,7 @@ static const dev_stored_type_t types[] = {
     {"C64", "c64", 64},
 };
 
-const dev_stored_type_t *dev_stored_type(const char *stored)
+const dev_file_type_t *dev_file_type(const char *stored)
 {
     for (size_t i = 0; i < DEV_COUNT(types); i++)
         if (strcmp(stored, types[i].stored) == 0)
@@ -40,7 +40,7 @@ const dev_stored_type_t *dev_stored_type(const char *stored)
     return NULL;
 }
 
-const dev_stored_type_t *dev_stored_type_named(const char *name)
+const dev_file_type_t *dev_file_type_named(const char *name)
 {
     for (size_t i = 0; i < DEV_COUNT(types); i++)
         if (strcmp(name, types[i].name) == 0 || strcasecmp(name, types[i].stored) == 0)
@@ -48,8 +48,8 @@ const dev_stored_type_t *dev_stored_type_named(const char *name)
     return NULL;
 }
 
-dev_status_t dev_stored_bytes(const dev_stored_type_t *type, uint32_t rank, const int64_t *shape,
-                              uint64_t *out_bytes, dev_error_t *err)
+dev_status_t dev_file_type_bytes(const dev_file_type_t *type, uint32_t rank, const int64_t *shape,
+                                 uint64_t *out_bytes, dev_error_t *err)
 {
     int64_t elements = 1;
     bool empty = false;

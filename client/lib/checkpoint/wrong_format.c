@@ -1,4 +1,4 @@
-#include "client/lib/checkpoint/wrong_format.h"
+#include "client/lib/checkpoint/files.h"
 
 #include <string.h>
 
@@ -12,8 +12,8 @@
 #define UNPACK "compressed: unpack it first"
 
 static const struct {
-    const char *start, *verdict;
-} impostors[] = {
+    const char *start, *description;
+} formats[] = {
     {"version https://git-lfs", "a Git LFS pointer, not the weights: run `git lfs pull` in its "
                                 "repository, or fetch the model with `hf download`"},
     {"PK\x03\x04", "a zip archive, as PyTorch's pickles (.bin, .pt) are, and those can run code "
@@ -42,8 +42,8 @@ dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err)
         return dev_fail(err, DEV_ERR_FORMAT, "%s is empty: download or copy it again", file->shown);
     DEV_TRY(dev_file_read(file, 0, head, size, err));
     const char *start = head + strspn(head, DEV_BYTE_ORDER_MARK " \t\r\n");
-    for (size_t i = 0; i < DEV_COUNT(impostors); i++)
-        if (strncmp(start, impostors[i].start, strlen(impostors[i].start)) == 0)
-            return dev_fail(err, DEV_ERR_FORMAT, "%s is %s", file->shown, impostors[i].verdict);
+    for (size_t i = 0; i < DEV_COUNT(formats); i++)
+        if (strncmp(start, formats[i].start, strlen(formats[i].start)) == 0)
+            return dev_fail(err, DEV_ERR_FORMAT, "%s is %s", file->shown, formats[i].description);
     return DEV_OK;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/lib/module/module.h"
-#include "client/lib/module/pace.h"
+#include "client/lib/module/progress.h"
 
 #define MAX_READS  1024 /* in flight */
 #define READ_BYTES (4 * DEV_MIB)
@@ -15,7 +15,7 @@
 #define WINDOW_BYTES (4 * DEV_MIB)
 
 typedef struct dev_module_reader {
-    dev_pace_t pace;
+    dev_reporter_t reporter;
     dev_module_t module;
     dev_remote_t *remote;
 
@@ -37,10 +37,10 @@ typedef struct dev_module_reader {
 static dev_status_t finish_read(reader_t *reader, dev_error_t *err)
 {
     size_t at = reader->finished % MAX_READS;
-    DEV_TRY(dev_queue_await(reader->pace.session, reader->reads[at].id, err));
+    DEV_TRY(dev_queue_await(reader->reporter.session, reader->reads[at].id, err));
     reader->finished++;
     reader->bytes_ahead -= reader->reads[at].size;
-    dev_session_restart_deadline(reader->pace.session);
+    dev_session_restart_deadline(reader->reporter.session);
     if (reader->failure.status != DEV_OK)
         *err = reader->failure;
     return reader->failure.status;
@@ -52,7 +52,7 @@ static dev_status_t finish_reads(reader_t *reader, dev_status_t status, dev_erro
     while (status == DEV_OK && reader->finished < reader->started)
         status = finish_read(reader, err);
     for (; reader->finished < reader->started; reader->finished++)
-        dev_replies_abandon(&reader->pace.session->replies,
+        dev_replies_abandon(&reader->reporter.session->replies,
                             reader->reads[reader->finished % MAX_READS].id);
     return status;
 }
@@ -71,7 +71,7 @@ static dev_status_t make_room(reader_t *reader, dev_error_t *err)
 static dev_status_t start_read(reader_t *reader, const dev_state_entry_t *entry, uint64_t offset,
                                void *data, size_t size, dev_error_t *err)
 {
-    dev_session_t *session = reader->pace.session;
+    dev_session_t *session = reader->reporter.session;
     dev_tensor_t tensor;
     DEV_TRY(make_room(reader, err));
     DEV_TRY(dev_queue_reserve(session, 3, 0, err)); /* so that the free cannot fail */
@@ -93,10 +93,10 @@ static dev_status_t start_read(reader_t *reader, const dev_state_entry_t *entry,
 
 static dev_status_t count_bytes(reader_t *reader, size_t size, dev_error_t *err)
 {
-    dev_progress_t *progress = &reader->pace.progress;
+    dev_progress_t *progress = &reader->reporter.progress;
     progress->bytes_sent += size;
     progress->bytes_done = DEV_MIN(progress->bytes_sent, progress->bytes);
-    return dev_pace_step(&reader->pace, err);
+    return dev_reporter_step(&reader->reporter, err);
 }
 
 /* ---- Into a file ---- */
@@ -186,15 +186,15 @@ static dev_status_t bring_back(dev_session_t *session, dev_module_t module,
     reader_t *reader = remote->reader = calloc(1, sizeof *reader);
     if (!reader)
         return dev_out_of_memory(err);
-    reader->pace =
-        (dev_pace_t){.session = session, .report = given.progress, .context = given.context};
-    reader->pace.progress.bytes = dev_state_contents(remote->state)->bytes;
+    reader->reporter =
+        (dev_reporter_t){.session = session, .report = given.progress, .context = given.context};
+    reader->reporter.progress.bytes = dev_state_contents(remote->state)->bytes;
     reader->module = module;
     reader->remote = remote;
     dev_status_t status =
         path ? dev_state_save(remote->state, path) : copy_state(reader, out_state, err);
     if (status == DEV_OK)
-        dev_pace_finish(&reader->pace);
+        dev_reporter_finish(&reader->reporter);
     free(reader->window.bytes);
     free(reader);
     remote->reader = NULL;

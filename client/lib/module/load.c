@@ -2,17 +2,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/checkpoint/scheme.h"
-#include "client/lib/module/match.h"
-#include "client/lib/module/sender.h"
+#include "client/lib/checkpoint/config.h"
+#include "client/lib/module/load.h"
 
 static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
-                                 dev_pace_t *out_pace, dev_dtype_t *out_quantize)
+                                 dev_reporter_t *out_reporter, dev_dtype_t *out_quantize)
 {
     dev_load_options_t given;
     DEV_TRY(dev_call_options(options, &given, sizeof given));
-    *out_pace =
-        (dev_pace_t){.session = session, .report = given.progress, .context = given.context};
+    *out_reporter =
+        (dev_reporter_t){.session = session, .report = given.progress, .context = given.context};
     dev_dtype_t dtype = *out_quantize = given.quantize;
     if (dtype && !dev_dtype_is_quantized(dtype))
         return dev_fail(dev_call_error(), DEV_ERR_TYPE,
@@ -23,17 +22,17 @@ static dev_status_t take_options(dev_session_t *session, const dev_load_options_
 }
 
 /* The entry as a module would hold it, with the bytes of `source`. */
-static dev_member_t member_of(const dev_state_entry_t *entry, const dev_state_entry_t *source,
-                              uint32_t owner)
+static dev_manifest_entry_t manifest_entry_of(const dev_state_entry_t *entry,
+                                              const dev_state_entry_t *source, uint32_t owner)
 {
-    dev_member_t member = {.name = entry->info.name,
-                           .layout = entry->layout,
-                           .source = source->layout.dtype,
-                           .owner = owner,
-                           .spelling = entry->spelling};
+    dev_manifest_entry_t planned = {.name = entry->info.name,
+                                    .layout = entry->layout,
+                                    .source = source->layout.dtype,
+                                    .owner = owner,
+                                    .spelling = entry->spelling};
     if (entry->opaque)
-        member.opaque = (dev_opaque_t){entry->info.dtype, entry->info.rank, entry->info.shape};
-    return member;
+        planned.opaque = (dev_opaque_t){entry->info.dtype, entry->info.rank, entry->info.shape};
+    return planned;
 }
 
 /* Whether that is the last word of the name, in which a dot or an underscore parts words. */
@@ -45,13 +44,13 @@ static bool ends_in_word(const char *name, const char *word)
 
 /* Experts' biases, and the scales of weights that came quantised, have a rank of 2 too. No op could
  * use them once converted. */
-static bool is_float_matrix(const dev_member_t *member)
+static bool is_float_matrix(const dev_manifest_entry_t *planned)
 {
     static const char *const others[] = {"bias", "biases", "scale", "scales", "scale_inv"};
     for (size_t i = 0; i < DEV_COUNT(others); i++)
-        if (ends_in_word(member->name, others[i]))
+        if (ends_in_word(planned->name, others[i]))
             return false;
-    return dev_dtype_is_float(member->source) && member->layout.rank >= 2;
+    return dev_dtype_is_float(planned->source) && planned->layout.rank >= 2;
 }
 
 /* Entries of devd's own quantised types stay as they are. If a checkpoint has nothing else to
@@ -85,11 +84,11 @@ static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_
         return dev_out_of_memory(err);
     for (size_t i = 0; i < contents->entry_count; i++) {
         const dev_state_entry_t *entry = load->sources[i] = dev_state_entry(state, i);
-        dev_member_t member =
-            member_of(entry, entry, entry->original ? entry->original->index : entry->index);
-        if (quantize && is_float_matrix(&member))
-            member.layout.dtype = quantize;
-        DEV_TRY(dev_manifest_add(&load->manifest, &member, err));
+        dev_manifest_entry_t planned = manifest_entry_of(
+            entry, entry, entry->original ? entry->original->index : entry->index);
+        if (quantize && is_float_matrix(&planned))
+            planned.layout.dtype = quantize;
+        DEV_TRY(dev_manifest_add(&load->manifest, &planned, err));
     }
     for (size_t i = 0; i < contents->metadata_count; i++)
         DEV_TRY(dev_manifest_add_metadata(&load->manifest, contents->metadata[i]->key,
@@ -112,21 +111,22 @@ static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
             continue;
         uint32_t place = (uint32_t)load->manifest.entry_count;
         load->sources[place] = load->sources[i];
-        dev_member_t member = member_of(dev_state_entry(remote->state, i), load->sources[i], place);
-        DEV_TRY(dev_manifest_add(&load->manifest, &member, err));
+        dev_manifest_entry_t planned =
+            manifest_entry_of(dev_state_entry(remote->state, i), load->sources[i], place);
+        DEV_TRY(dev_manifest_add(&load->manifest, &planned, err));
     }
     return DEV_OK;
 }
 
 /* The module is described before it is sent, so that nothing can fail once it is committed. */
-static dev_status_t carry_out(dev_load_t *load, dev_pace_t *pace, dev_error_t *err)
+static dev_status_t run_load(dev_load_t *load, dev_reporter_t *reporter, dev_error_t *err)
 {
-    dev_session_t *session = pace->session;
+    dev_session_t *session = reporter->session;
     DEV_TRY(dev_modules_reserve(session, &load->handle, err));
     dev_status_t status =
         load->base.id ? DEV_OK : dev_modules_describe(session, load->handle, &load->manifest, err);
     if (status == DEV_OK)
-        status = dev_load_send(load, pace, err);
+        status = dev_load_send(load, reporter, err);
     if (status != DEV_OK || load->base.id)
         dev_modules_discard(session, &load->handle);
     return status;
@@ -142,16 +142,16 @@ dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
                              const dev_load_options_t *options, dev_module_t *out_module)
 {
     dev_error_t *err = dev_call_error();
-    dev_pace_t pace;
+    dev_reporter_t reporter;
     dev_dtype_t quantize;
     DEV_TRY(dev_call_require(state));
     DEV_TRY(dev_call_require(out_module));
-    DEV_TRY(take_options(session, options, &pace, &quantize));
+    DEV_TRY(take_options(session, options, &reporter, &quantize));
     DEV_TRY(dev_session_enter(session));
     dev_load_t load = {.sources = NULL};
     dev_status_t status = plan_module(&load, state, quantize, err);
     if (status == DEV_OK)
-        status = carry_out(&load, &pace, err);
+        status = run_load(&load, &reporter, err);
     if (status == DEV_OK)
         *out_module = load.handle;
     destroy_load(&load);
@@ -163,10 +163,10 @@ dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
                                    const dev_load_options_t *options)
 {
     dev_error_t *err = dev_call_error();
-    dev_pace_t pace;
+    dev_reporter_t reporter;
     dev_dtype_t quantize;
     DEV_TRY(dev_call_require(state));
-    DEV_TRY(take_options(session, options, &pace, &quantize));
+    DEV_TRY(take_options(session, options, &reporter, &quantize));
     DEV_TRY(dev_session_enter(session));
     dev_load_t load = {.base = module};
     dev_remote_t *remote;
@@ -174,7 +174,7 @@ dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
     if (status == DEV_OK)
         status = plan_values(&load, remote, state, strict, quantize, err);
     if (status == DEV_OK)
-        status = carry_out(&load, &pace, err);
+        status = run_load(&load, &reporter, err);
     destroy_load(&load);
     return dev_session_leave(session, status);
 }

@@ -1,4 +1,4 @@
-#include "client/lib/module/match.h"
+#include "client/lib/module/load.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 typedef struct {
     FILE *lines;
     size_t count;
-} offenders_t;
+} mismatches_t;
 
 static void put_name(FILE *lines, const char *name)
 {
@@ -32,16 +32,16 @@ static void put_side(FILE *lines, const char *side, const dev_state_entry_t *ent
 }
 
 /* Either entry may be NULL. */
-static void add_offender(offenders_t *offenders, const char *offence, const dev_state_entry_t *held,
+static void add_mismatch(mismatches_t *mismatches, const char *kind, const dev_state_entry_t *held,
                          const dev_state_entry_t *given)
 {
-    offenders->count++;
-    fprintf(offenders->lines, "\n  %s ", offence);
-    put_name(offenders->lines, held ? held->info.name : given->info.name);
-    fputs(": ", offenders->lines);
-    put_side(offenders->lines, "module", held);
-    fputs(", ", offenders->lines);
-    put_side(offenders->lines, "state", given);
+    mismatches->count++;
+    fprintf(mismatches->lines, "\n  %s ", kind);
+    put_name(mismatches->lines, held ? held->info.name : given->info.name);
+    fputs(": ", mismatches->lines);
+    put_side(mismatches->lines, "module", held);
+    fputs(", ", mismatches->lines);
+    put_side(mismatches->lines, "state", given);
 }
 
 static const dev_state_entry_t *original_of(const dev_state_entry_t *entry)
@@ -77,7 +77,7 @@ static dev_status_t compare(const dev_state_entry_t *a, const dev_state_entry_t 
 }
 
 /* Names that the module ties may be separate in the state, so long as their values agree. */
-static dev_status_t pair(offenders_t *offenders, const dev_state_entry_t *held,
+static dev_status_t pair(mismatches_t *mismatches, const dev_state_entry_t *held,
                          const dev_state_entry_t *given, const dev_state_entry_t **source,
                          dev_error_t *err)
 {
@@ -87,40 +87,40 @@ static dev_status_t pair(offenders_t *offenders, const dev_state_entry_t *held,
     else
         *source = given;
     if (!same) {
-        add_offender(offenders, "untied", held, given);
-        fputs(", where its values differ from those of ", offenders->lines);
-        put_name(offenders->lines, (*source)->info.name);
+        add_mismatch(mismatches, "untied", held, given);
+        fputs(", where its values differ from those of ", mismatches->lines);
+        put_name(mismatches->lines, (*source)->info.name);
     }
     return DEV_OK;
 }
 
-static dev_status_t list_offenders(offenders_t *offenders, const dev_remote_t *remote,
-                                   const dev_state_t *state, bool strict, dev_dtype_t quantize,
-                                   const dev_state_entry_t **out_sources, dev_error_t *err)
+static dev_status_t list_mismatches(mismatches_t *mismatches, const dev_remote_t *remote,
+                                    const dev_state_t *state, bool strict, dev_dtype_t quantize,
+                                    const dev_state_entry_t **out_sources, dev_error_t *err)
 {
     for (size_t i = 0; i < dev_state_count(remote->state); i++) {
         const dev_state_entry_t *held = dev_state_entry(remote->state, i);
         const dev_state_entry_t *given = dev_state_find(state, held->info.name);
         if (!given) {
             if (strict)
-                add_offender(offenders, "missing", held, NULL);
+                add_mismatch(mismatches, "missing", held, NULL);
             continue;
         }
         bool converts = dev_dtype_is_float(given->layout.dtype) &&
                         (remote->converted[i] || held->layout.dtype == quantize);
         bool type_fits = converts || strcmp(held->info.dtype, given->info.dtype) == 0;
         if (!same_shape(&held->info, &given->info))
-            add_offender(offenders, type_fits ? "wrong shape" : "wrong type and shape", held,
+            add_mismatch(mismatches, type_fits ? "wrong shape" : "wrong type and shape", held,
                          given);
         else if (!type_fits)
-            add_offender(offenders, "wrong type", held, given);
+            add_mismatch(mismatches, "wrong type", held, given);
         else
-            DEV_TRY(pair(offenders, held, given, &out_sources[original_of(held)->index], err));
+            DEV_TRY(pair(mismatches, held, given, &out_sources[original_of(held)->index], err));
     }
     for (size_t i = 0; strict && i < dev_state_count(state); i++) {
         const dev_state_entry_t *given = dev_state_entry(state, i);
         if (!dev_state_find(remote->state, given->info.name))
-            add_offender(offenders, "unexpected", NULL, given);
+            add_mismatch(mismatches, "unexpected", NULL, given);
     }
     return DEV_OK;
 }
@@ -140,16 +140,16 @@ dev_status_t dev_match_state(const dev_remote_t *remote, const dev_state_t *stat
     dev_error_t *err = dev_call_error();
     char *lines = NULL;
     size_t size;
-    offenders_t offenders = {open_memstream(&lines, &size), 0};
-    if (!offenders.lines)
+    mismatches_t mismatches = {open_memstream(&lines, &size), 0};
+    if (!mismatches.lines)
         return dev_out_of_memory(err);
     dev_status_t status =
-        list_offenders(&offenders, remote, state, strict, quantize, out_sources, err);
-    bool written = !ferror(offenders.lines);
-    if ((fclose(offenders.lines) != 0 || !written) && status == DEV_OK)
+        list_mismatches(&mismatches, remote, state, strict, quantize, out_sources, err);
+    bool written = !ferror(mismatches.lines);
+    if ((fclose(mismatches.lines) != 0 || !written) && status == DEV_OK)
         status = dev_out_of_memory(err);
-    if (status == DEV_OK && offenders.count)
-        status = refuse(offenders.count, lines, err);
+    if (status == DEV_OK && mismatches.count)
+        status = refuse(mismatches.count, lines, err);
     free(lines);
     return status;
 }

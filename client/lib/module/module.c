@@ -70,7 +70,7 @@ dev_status_t dev_modules_reserve(dev_session_t *session, dev_module_t *out_modul
 static dev_status_t add_entry(dev_remote_t *remote, const dev_manifest_t *manifest, size_t index,
                               dev_error_t *err)
 {
-    const dev_member_t *entry = &manifest->entries[index];
+    const dev_manifest_entry_t *entry = &manifest->entries[index];
     const dev_opaque_t *opaque = &entry->opaque;
     dev_entry_info_t info = {
         .name = entry->name,

@@ -1,13 +1,13 @@
 /* Three cursors run through the entries, one behind another: hashing, the daemon's answers, and
  * sending. The thread sends whenever the window has room and hashes while it has none, so both ends
  * and the wire work at once, and a round trip stalls nothing. */
-#include "client/lib/module/sender.h"
+#include "client/lib/module/load.h"
 
+#include <endian.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/module/survey.h"
 #include "proto/base/crypto.h"
 
 /* An offer leaves once it has this many entries, or covers this many bytes. */
@@ -18,6 +18,12 @@
 /* How far hashing may run ahead of sending, so that a file is still in memory for its second read.
  */
 #define MAX_LEAD (256 * DEV_MIB)
+
+/* A survey costs a round trip, so it leaves out small entries and small loads. A model has a few
+ * dozen sizes; entries of any beyond the limit are hashed. */
+#define SURVEY_ENTRY_BYTES (64 * DEV_KIB)
+#define SURVEY_LOAD_BYTES  (4 * DEV_MIB)
+#define SURVEY_SIZES       256
 
 #define CHUNK_BYTES DEV_MAX_BULK
 
@@ -38,7 +44,7 @@ typedef struct {
 typedef struct {
     const dev_load_t *load;
     dev_session_t *session;
-    dev_pace_t *pace;
+    dev_reporter_t *reporter;
     uint32_t target;
 
     cursor_t hashing, sending;
@@ -46,7 +52,8 @@ typedef struct {
     uint64_t bytes_hashed, bytes_offered;
     bool *wanted; /* for each entry that has been answered */
 
-    dev_survey_t survey;
+    uint64_t sizes[SURVEY_SIZES]; /* little-endian; after the survey, those that the store lacks */
+    size_t size_count;
     EVP_MD_CTX *digest;
     uint8_t hashes[OFFER_ENTRIES][DEV_HASH_BYTES]; /* of the entries from `offered` on */
     offer_t offers[MAX_OFFERS];
@@ -91,9 +98,52 @@ static dev_status_t describe(sender_t *sender, dev_error_t *err)
     while ((command.data_size = dev_manifest_pack_some(&sender->load->manifest, false, &cursor,
                                                        sender->chunk, DEV_MAX_COMMAND_DATA))) {
         DEV_TRY(dev_queue_command(sender->session, &command, err));
-        DEV_TRY(dev_pace_step(sender->pace, err));
+        DEV_TRY(dev_reporter_step(sender->reporter, err));
     }
     return DEV_OK;
+}
+
+/* ---- The survey ---- */
+
+/* A file that changes is noticed as it is read. For memory, only the hash would tell. */
+static bool may_go_unhashed(const dev_state_entry_t *source)
+{
+    return source->source.kind == DEV_SOURCE_FILES && source->info.bytes >= SURVEY_ENTRY_BYTES;
+}
+
+static bool has_size(const sender_t *sender, const dev_state_entry_t *source)
+{
+    for (size_t i = 0; i < sender->size_count; i++)
+        if (le64toh(sender->sizes[i]) == source->info.bytes)
+            return true;
+    return false;
+}
+
+/* An entry need not be hashed if the store has nothing of its size, as when a model is new to the
+ * node. The daemon hashes it anyway, so that spares most of this thread's work. */
+static dev_status_t survey(sender_t *sender, dev_error_t *err)
+{
+    const dev_load_t *load = sender->load;
+    if (load->manifest.source_bytes < SURVEY_LOAD_BYTES)
+        return DEV_OK;
+    for (size_t i = 0; i < load->manifest.entry_count && sender->size_count < SURVEY_SIZES; i++)
+        if (may_go_unhashed(load->sources[i]) && !has_size(sender, load->sources[i]))
+            sender->sizes[sender->size_count++] = htole64(load->sources[i]->info.bytes);
+    size_t count = sender->size_count;
+    if (!count)
+        return DEV_OK;
+    dev_command_t command = {.code = DEV_CMD_MODULE_SURVEY,
+                             .target = sender->target,
+                             .data = (const char *)sender->sizes,
+                             .data_size = count * sizeof *sender->sizes};
+    dev_document_t flags;
+    dev_status_t status = dev_queue_ask(sender->session, command, &flags, err);
+    sender->size_count = 0;
+    for (size_t i = 0; status == DEV_OK && i < DEV_MIN(flags.size, count); i++)
+        if (!flags.data[i])
+            sender->sizes[sender->size_count++] = sender->sizes[i];
+    dev_document_destroy(&flags);
+    return status;
 }
 
 /* ---- Hashing and offering ---- */
@@ -131,7 +181,8 @@ static dev_status_t hash_next(sender_t *sender, uint64_t *out_size, dev_error_t 
 {
     cursor_t *cursor = &sender->hashing;
     uint8_t *hash = sender->hashes[cursor->entry - sender->offered];
-    if (dev_survey_is_new(&sender->survey, sender->load->sources[cursor->entry])) {
+    const dev_state_entry_t *source = sender->load->sources[cursor->entry];
+    if (may_go_unhashed(source) && has_size(sender, source)) {
         memset(hash, 0, DEV_HASH_BYTES);
         *out_size = size_of(sender, cursor->entry++);
         return DEV_OK;
@@ -189,12 +240,12 @@ static dev_status_t read_answers(sender_t *sender, dev_error_t *err)
         DEV_TRY(take_flags(sender, &offer->flags, offer->count, err));
         dev_document_destroy(&offer->flags);
         for (size_t i = first; i < sender->answered; i++)
-            sender->pace->progress.bytes_done += sender->wanted[i] ? 0 : size_of(sender, i);
+            sender->reporter->progress.bytes_done += sender->wanted[i] ? 0 : size_of(sender, i);
     }
     return DEV_OK;
 }
 
-/* The offers that are unanswered now share a round trip. */
+/* Waiting for all the offers that have been made so far counts as one round trip. */
 static dev_status_t await_offer(sender_t *sender, dev_error_t *err)
 {
     if (sender->offers_read >= sender->offers_awaited) {
@@ -204,8 +255,8 @@ static dev_status_t await_offer(sender_t *sender, dev_error_t *err)
     return dev_queue_await(sender->session, oldest_offer(sender)->id, err);
 }
 
-/* A failed load fails each later offer too. Those are heard out, or the next wait would report
- * them. */
+/* A failed load fails each later offer too. Their answers are awaited, or the next wait would
+ * report them. */
 static void forget_offers(sender_t *sender, dev_status_t status)
 {
     dev_session_t *session = sender->session;
@@ -263,7 +314,7 @@ static dev_status_t send_chunk(sender_t *sender, bool wait, size_t *out_size, de
 /* Sends about a chunk's worth, and says whether there was room for any. */
 static dev_status_t send_some(sender_t *sender, bool wait, bool *out_sent, dev_error_t *err)
 {
-    dev_progress_t *progress = &sender->pace->progress;
+    dev_progress_t *progress = &sender->reporter->progress;
     size_t done = 0;
     for (size_t size = 1; size && done < CHUNK_BYTES && find_wanted(sender); done += size)
         DEV_TRY(send_chunk(sender, wait && !done, &size, err));
@@ -278,7 +329,7 @@ static bool may_hash(sender_t *sender)
     return sender->hashing.entry < sender->load->manifest.entry_count &&
            sender->offers_made - sender->offers_read < MAX_OFFERS &&
            (!find_wanted(sender) ||
-            sender->bytes_hashed - sender->pace->progress.bytes_done < MAX_LEAD);
+            sender->bytes_hashed - sender->reporter->progress.bytes_done < MAX_LEAD);
 }
 
 /* Runs until every entry has been answered for, and sent if it is wanted. */
@@ -294,7 +345,7 @@ static dev_status_t run(sender_t *sender, dev_error_t *err)
             DEV_TRY(await_offer(sender, err));
         DEV_TRY(dev_queue_nudge(session, err));
         DEV_TRY(read_answers(sender, err));
-        DEV_TRY(dev_pace_step(sender->pace, err));
+        DEV_TRY(dev_reporter_step(sender->reporter, err));
     }
     return DEV_OK;
 }
@@ -321,7 +372,7 @@ static dev_status_t send_all(sender_t *sender, dev_error_t *err)
     if (!EVP_DigestInit_ex(sender->digest, EVP_sha256(), NULL))
         return dev_crypto_fail("compute SHA-256", err);
     DEV_TRY(describe(sender, err));
-    DEV_TRY(dev_survey_take(sender->session, sender->load, &sender->survey, err));
+    DEV_TRY(survey(sender, err));
     for (int round = 0; round < 2; round++) {
         bool committed;
         DEV_TRY(run(sender, err));
@@ -332,25 +383,25 @@ static dev_status_t send_all(sender_t *sender, dev_error_t *err)
     return dev_fail(err, DEV_ERR_PROTOCOL, "the daemon keeps asking for entries that it was sent");
 }
 
-dev_status_t dev_load_send(const dev_load_t *load, dev_pace_t *pace, dev_error_t *err)
+dev_status_t dev_load_send(const dev_load_t *load, dev_reporter_t *reporter, dev_error_t *err)
 {
     DEV_TRY(dev_crypto_start(err));
     sender_t *sender = calloc(1, sizeof *sender);
     if (!sender)
         return dev_out_of_memory(err);
     sender->load = load;
-    sender->session = pace->session;
-    sender->pace = pace;
+    sender->session = reporter->session;
+    sender->reporter = reporter;
     sender->target = dev_handle_slot(load->handle.id);
     sender->wanted = malloc(load->manifest.entry_count + 1);
     sender->digest = EVP_MD_CTX_new();
-    pace->progress.bytes = load->manifest.source_bytes;
+    reporter->progress.bytes = load->manifest.source_bytes;
     dev_status_t status = send_all(sender, err);
     forget_offers(sender, status);
     EVP_MD_CTX_free(sender->digest);
     free(sender->wanted);
     free(sender);
     if (status == DEV_OK)
-        dev_pace_finish(pace);
+        dev_reporter_finish(reporter);
     return status;
 }

@@ -23,7 +23,7 @@ static void discharge(module_t *module)
 
 blob_key_t module_key(const module_t *module, size_t index)
 {
-    const dev_member_t *entry = &module->manifest.entries[index];
+    const dev_manifest_entry_t *entry = &module->manifest.entries[index];
     blob_key_t key = {.size = entry->owner == index ? entry->source_bytes : 0};
     memcpy(key.hash, entry->hash, sizeof key.hash);
     return key;
@@ -77,7 +77,7 @@ void module_release(module_t **module)
 
 static dev_status_t allocate_entry(module_t *module, size_t index, dev_error_t *err)
 {
-    const dev_member_t *entry = &module->manifest.entries[index];
+    const dev_manifest_entry_t *entry = &module->manifest.entries[index];
     module->storages[index] = NULL;
     if (dev_manifest_is_tied(&module->manifest, index))
         return DEV_OK;

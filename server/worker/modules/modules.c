@@ -150,10 +150,11 @@ static dev_status_t run_begin(attempt_t *attempt)
 }
 
 /* The entry of `base` that is to get the bytes of one of `values`, or NULL if none can. */
-static const dev_member_t *counterpart(const module_t *base, const module_t *values, size_t index)
+static const dev_manifest_entry_t *counterpart(const module_t *base, const module_t *values,
+                                               size_t index)
 {
-    const dev_member_t *entry = &values->manifest.entries[index];
-    const dev_member_t *old = dev_manifest_find(&base->manifest, entry->name);
+    const dev_manifest_entry_t *entry = &values->manifest.entries[index];
+    const dev_manifest_entry_t *old = dev_manifest_find(&base->manifest, entry->name);
     bool fits = old && old == &base->manifest.entries[old->owner] && entry->owner == index &&
                 old->layout.dtype == entry->layout.dtype &&
                 dev_layout_same_shape(&old->layout, &entry->layout);
@@ -307,7 +308,7 @@ static dev_status_t run_tensor(attempt_t *attempt)
         return dev_fail(&attempt->err, DEV_ERR_RANGE,
                         "the module has %zu entries, so none is number %" PRId64,
                         module->manifest.entry_count, index);
-    const dev_member_t *entry = &module->manifest.entries[index];
+    const dev_manifest_entry_t *entry = &module->manifest.entries[index];
     tensor_t tensor = {.view = dev_manifest_view(&entry->layout),
                        .storage = storage_retain(module->storages[entry->owner])};
     return session_bind(session, command->target, tensor, &attempt->err);

@@ -122,8 +122,8 @@ static void change_sources(publication_t *publication, const query_t *answer)
         const dev_layout_t *layout = &manifest->entries[i].layout;
         if (!is_supplied(publication, answer, i) || !is_converted(publication->module, i))
             continue;
-        dev_member_t quantized = {.source = layout->dtype,
-                                  .source_bytes = dev_layout_bytes(layout)};
+        dev_manifest_entry_t quantized = {.source = layout->dtype,
+                                          .source_bytes = dev_layout_bytes(layout)};
         memcpy(quantized.hash, publication->supply->hashes[i], sizeof quantized.hash);
         dev_manifest_set_source(manifest, i, &quantized);
     }

@@ -37,7 +37,7 @@ static dev_status_t upload(device_t *device, char *address, chunk_t *chunk, size
     return device_outcome(device, status, err);
 }
 
-static dev_status_t copy(device_t *device, const dev_member_t *entry, storage_t *storage,
+static dev_status_t copy(device_t *device, const dev_manifest_entry_t *entry, storage_t *storage,
                          chunk_t *chunk, dev_error_t *err)
 {
     dev_view_t view = dev_manifest_view(&entry->layout);
@@ -62,8 +62,8 @@ static tensor_t rows_of(storage_t *storage, const dev_layout_t *layout, size_t f
     return (tensor_t){.view = view, .storage = storage};
 }
 
-static dev_status_t quantize(uploader_t *uploader, const dev_member_t *entry, storage_t *storage,
-                             size_t first, size_t count, dev_error_t *err)
+static dev_status_t quantize(uploader_t *uploader, const dev_manifest_entry_t *entry,
+                             storage_t *storage, size_t first, size_t count, dev_error_t *err)
 {
     dev_layout_t floats = {entry->source, 2, {(int64_t)count, dev_layout_columns(&entry->layout)}};
     tensor_t in = rows_of(uploader->rows, &floats, 0, count);
@@ -79,7 +79,7 @@ static dev_status_t quantize(uploader_t *uploader, const dev_member_t *entry, st
 static dev_status_t convert(uploader_t *uploader, const module_t *module, chunk_t *chunk,
                             dev_error_t *err)
 {
-    const dev_member_t *entry = &module->manifest.entries[chunk->entry];
+    const dev_manifest_entry_t *entry = &module->manifest.entries[chunk->entry];
     storage_t *storage = module->storages[chunk->entry];
     size_t row = dev_row_bytes(entry->source, dev_layout_columns(&entry->layout));
     size_t piece = DEV_MAX(PIECE_BYTES / row, 1) * row;
@@ -106,7 +106,7 @@ static dev_status_t convert(uploader_t *uploader, const module_t *module, chunk_
 dev_status_t uploader_feed(uploader_t *uploader, const module_t *module, chunk_t *chunk,
                            dev_error_t *err)
 {
-    const dev_member_t *entry = &module->manifest.entries[chunk->entry];
+    const dev_manifest_entry_t *entry = &module->manifest.entries[chunk->entry];
     return entry->source == entry->layout.dtype
                ? copy(uploader->jobs->device, entry, module->storages[chunk->entry], chunk, err)
                : convert(uploader, module, chunk, err);

@@ -1,4 +1,4 @@
-#include "client/lib/checkpoint/members.h"
+#include "client/lib/checkpoint/json.h"
 
 #include "proto/base/units.h"
 
