@@ -14,7 +14,7 @@
 
 #define DISK_BLOCK UINT64_C(4096) /* a file is charged in these */
 
-/* The store leaves free one part in so many of its file system, up to the second number. */
+/* The free space that the store leaves: its file system's size over the first, up to the second. */
 #define RESERVE_SHARE 20
 #define MAX_RESERVE   (1024 * DEV_MIB)
 
@@ -218,7 +218,7 @@ static bool hold_each(blob_index_t *blobs, hold_t *hold, entry_t *const *entries
     return true;
 }
 
-bool blob_index_hold_held(blob_index_t *blobs, hold_t *hold, const hold_t *other)
+bool blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other)
 {
     return hold_each(blobs, hold, other->entries, other->count);
 }
@@ -289,8 +289,7 @@ static void drop_copy(blob_index_t *blobs, entry_t *entry)
 }
 
 /* Whether a blob's second copy replaces its first. Two loads may store one blob at once, and others
- * then rely on the first. At the start, the first may be damaged, and its deletion lost in a crash.
- */
+ * then rely on the first. After a crash, the first may be damaged and its deletion lost. */
 static bool should_replace(const blob_index_t *blobs, const entry_t *first, bool at_start)
 {
     return at_start ? !pack_confirm(blobs->folder->packs, first->pack->number, first->offset,
@@ -378,7 +377,9 @@ void blob_index_reject(blob_index_t *blobs, store_user_t *user, const blob_key_t
         return;
     if (error) {
         warn_unreadable(blobs, number, error);
-        entry->unreadable = true;
+        for (size_t i = 0; i < pack->count; i++) /* a failed sync may have lost any of them */
+            if (pack->entries[i])
+                pack->entries[i]->unreadable = true;
         return;
     }
     log_line(LOG_WARNING, "dropped a damaged blob of %s from %s/packs/%s",
@@ -404,8 +405,7 @@ static int evict(blob_index_t *blobs, disk_usage_t *usage, uint64_t most_bytes, 
     return 0;
 }
 
-/* Punches holes around the held blobs, which readers do not notice and which needs no free space.
- */
+/* Punches holes around the held blobs. That disturbs no reader, and needs no free space. */
 static void shrink(blob_index_t *blobs, pack_t *pack)
 {
     int directory = blobs->folder->packs;

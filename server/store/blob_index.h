@@ -20,7 +20,7 @@ typedef struct {
     pack_t *pack; /* NULL while it is absent, and only held */
     uint64_t offset;
     uint16_t slot;   /* in its pack's index */
-    bool unreadable; /* at the last try. It may pass, so the copy stays until there is another */
+    bool unreadable; /* its pack gave an error, which may pass, and it has not been read since */
     uint32_t holds;  /* how many times a hold lists it */
     uint64_t mark;   /* of the latest blob_index_dedupe() that met it */
 } entry_t;
@@ -97,7 +97,7 @@ bool blob_index_hold(blob_index_t *blobs, hold_t *hold, const blob_key_t *key);
 bool blob_index_hold_all(blob_index_t *blobs, hold_t *hold);
 
 /* Holds the blobs of another hold too. */
-bool blob_index_hold_held(blob_index_t *blobs, hold_t *hold, const hold_t *other);
+bool blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other);
 
 /* Makes the hold's blobs distinct, and returns the bytes of those that are absent or unreadable. */
 uint64_t blob_index_dedupe(blob_index_t *blobs, hold_t *hold);
@@ -107,8 +107,7 @@ void blob_index_release(blob_index_t *blobs, hold_t *hold);
 void blob_index_charge(blob_index_t *blobs, store_user_t *user, uint64_t bytes);
 void blob_index_refund(blob_index_t *blobs, store_user_t *user, uint64_t bytes);
 
-/* Evicts so that such a file fits, and nothing if it cannot. `share` is the user's, or 0 for none.
- */
+/* Evicts so that a file of that size fits, and nothing if it cannot. A `share` of 0 is no limit. */
 dev_status_t blob_index_make_room(blob_index_t *blobs, store_user_t *user, uint64_t share,
                                   uint64_t bytes, dev_error_t *err);
 
@@ -124,7 +123,8 @@ void blob_index_reserve(blob_index_t *blobs, store_user_t *user, uint64_t share,
  * hold. Otherwise it is deleted. */
 void blob_index_commit(blob_index_t *blobs, hold_t *hold, reservation_t *reservation, bool failed);
 
-/* Serves a REQUEST_REJECT, if the blob is still in that pack. With no `error` it is dropped. */
+/* Serves a REQUEST_REJECT, if the blob is still in that pack. With no `error` it is dropped, and
+ * with one all the pack's blobs become unreadable. */
 void blob_index_reject(blob_index_t *blobs, store_user_t *user, const blob_key_t *key,
                        uint64_t number, int error);
 

@@ -92,7 +92,7 @@ dev_status_t folder_refuse(const folder_t *folder, const char *verb, int error, 
                     strerror(error));
 }
 
-/* Makes it if need be, and then makes sure that its parent remembers it. Returns -1 with errno. */
+/* Makes it if need be, and then syncs its parent. Returns -1 with errno. */
 static int open_directory(int parent, const char *name, mode_t mode)
 {
     int error = mkdirat(parent, name, mode) == 0 ? 0 : errno;
@@ -148,8 +148,7 @@ static void note_foreign_file(void *out_name, const char *name)
         *(dev_text_t *)out_name = dev_text_printable(name, strlen(name));
 }
 
-/* The list comes first, since another daemon may be making the store, and starts with the version.
- */
+/* It lists first, since another daemon may be making the store, and writes the version first. */
 static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_error_t *err)
 {
     dev_text_t foreign = {""};
@@ -176,7 +175,7 @@ static dev_status_t check_version(const folder_t *folder, bool *out_new, dev_err
         folder->path, found.text, dev_version(), own_version("").text);
 }
 
-/* The lock goes with the process, however that ends. Its text is for the next one's message. */
+/* The lock goes with the process, however that ends. Its text names the holder. */
 static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
 {
     folder->lock = file_open(folder->root, "lock", O_RDWR | O_CREAT, NULL);
@@ -201,7 +200,7 @@ static dev_status_t take_lock(folder_t *folder, dev_error_t *err)
 
 static dev_status_t open_parts(folder_t *folder, dev_error_t *err)
 {
-    /* Once so as to write nothing in another version's, and once because the lock makes it sure. */
+    /* The version is checked before anything is written, and again under the lock. */
     bool is_new, renamed;
     DEV_TRY(open_root(folder, err));
     DEV_TRY(check_version(folder, &is_new, err));

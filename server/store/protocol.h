@@ -64,7 +64,7 @@ typedef enum {
 typedef enum {
     FIND_OFFERED,    /* to read them for a client, which counts as a hit or a miss */
     FIND_TO_READ,    /* to read them */
-    FIND_TO_PUBLISH, /* one whose last read or sync failed counts as absent */
+    FIND_TO_PUBLISH, /* one that has not been read since its pack gave an error is absent */
     FIND_SIZES,      /* holds nothing, and gives pack 0 only if the user has no blob of that size */
 } find_purpose_t;
 

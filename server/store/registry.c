@@ -145,7 +145,7 @@ static dev_status_t replace_record(registry_t *registry, const record_head_t *ab
     if (!old || old->durability != DURABILITY_KEPT)
         remove_record(blobs->folder, about, &ignored);
     else if (write_record(blobs, &old->about, &old->hold, &renamed, &ignored) != DEV_OK)
-        blob_index_hold_held(blobs, &registry->unknown_records, hold);
+        blob_index_copy_hold(blobs, &registry->unknown_records, hold);
     return status;
 }
 

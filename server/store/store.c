@@ -15,7 +15,7 @@
 #include "server/log.h"
 #include "server/store/service.h"
 
-#define DEFAULT_SHARE   4                               /* one part in so many of the file system */
+#define DEFAULT_SHARE   4                               /* divides the file system's size */
 #define UNSIZED_LIMIT   (16 * UINT64_C(1024) * DEV_MIB) /* for one that does not give its size */
 #define USER_BLOBS      (UINT64_C(4) << 20) /* each takes about 150 bytes of memory, however small */
 #define CLOSE_TIMEOUT_S 3

@@ -210,6 +210,17 @@ static void a_blob_whose_sync_failed_is_asked_for_again(void **state)
     transfer_close(&transfer);
 }
 
+static void a_failed_sync_casts_doubt_on_every_blob_of_its_pack(void **state)
+{
+    (void)state;
+    const blob_t small[] = {{1, 40000}, {2, 40000}};
+    store_together(small, DEV_COUNT(small));
+    failing_syncs = "*/packs/*01";
+    assert_refused(publish_copy(&ann, "m", small[0], true, NULL), DEV_ERR_SYSTEM, "Input/output");
+    failing_syncs = NULL;
+    assert_refused(publish_copy(&ann, "n", small[1], true, NULL), DEV_ERR_LIMIT, "load it again");
+}
+
 static void a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both(void **state)
 {
     (void)state;
@@ -460,6 +471,7 @@ int main(void)
         rig_test(a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack),
         rig_test(a_blob_whose_sync_failed_is_not_trusted_until_it_is_read),
         rig_test(a_blob_whose_sync_failed_is_asked_for_again),
+        rig_test(a_failed_sync_casts_doubt_on_every_blob_of_its_pack),
         rig_test(a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both),
         rig_test(a_move_that_fails_at_any_step_leaves_its_source),
         rig_test(a_kill_during_a_replacement_or_a_move_loses_no_kept_module),

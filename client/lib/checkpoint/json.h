@@ -1,5 +1,5 @@
 /* The JSON in a checkpoint. A safetensors header is given to jansson one member at a time: as one
- * tree, it would take over twice the memory and the time. Other files are parsed whole. */
+ * tree, it would take longer, and over twice the memory. Other files are parsed whole. */
 #ifndef DEV_CLIENT_CHECKPOINT_JSON_H
 #define DEV_CLIENT_CHECKPOINT_JSON_H
 

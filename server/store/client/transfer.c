@@ -217,8 +217,7 @@ static dev_status_t check_limits(const transfers_t *transfers, const char *user,
     const transfer_t *each;
     LIST_FOREACH (each, &transfers->all, link) {
         count++;
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a reaped one leaves the list
-         */
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a reaped one has left the list */
         unfinished += each->unfinished && strcmp(each->user.name, user) == 0;
     }
     if (unfinished >= MAX_USER_UNFINISHED)
