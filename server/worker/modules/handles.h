@@ -3,6 +3,7 @@
 #define DEV_SERVER_WORKER_MODULES_HANDLES_H
 
 #include "server/store/client/client.h"
+#include "server/worker/memory/handle_table.h"
 #include "server/worker/modules/module.h"
 
 /* Zeroed but for the first three fields, it is empty. */
@@ -11,9 +12,8 @@ typedef struct {
     const user_t *user;
     store_client_t *store; /* which is told what the session has attached */
 
-    struct module_slot *slots; /* by handle */
-    size_t capacity;
-    LIST_HEAD(, attachment) attachments;
+    table_t table;
+    LIST_HEAD(, binding) attached; /* the bindings that have a version */
 } module_handles_t;
 
 /* Gives no reference. */

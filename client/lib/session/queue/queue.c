@@ -24,15 +24,15 @@ static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t 
     dev_piece_t piece;
     while (dev_outbox_peek(&session->outbox, open_too, &piece)) {
         int64_t start_ns = dev_trace_now(session->trace);
-        bool lent = dev_zero_copy_covers(&session->zero_copy, piece.bulk);
+        bool in_place = dev_zero_copy_covers(&session->zero_copy, piece.bulk);
         dev_record_t record = {.body_size = piece.body_size,
-                               .bulk_size = lent ? 0 : piece.bulk_size};
+                               .bulk_size = in_place ? 0 : piece.bulk_size};
         DEV_TRY(note_path_status(session, session->path->claim(session, &record, err), err));
         if (!record.body)
             break;
         memcpy(record.body, piece.body, piece.body_size);
         dev_bulk_hand_over(&session->handover, record.bulk, piece.bulk, record.bulk_size);
-        if (lent)
+        if (in_place)
             DEV_TRY(note_path_status(
                 session, dev_zero_copy_attach(session, piece.bulk, piece.bulk_size, err), err));
         session->path->commit(session);
