@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -162,8 +163,7 @@ def test_the_packaged_settings_admit_the_group_and_nobody_else(folder):
         (folder / "group").write_text("devd:x:77:nobody\n")
         assert [seen_as(at, NOBODY) for at in node.endpoints] == [("nobody", 0)] * 2
         (folder / "group").write_text("devd:x:77:\n")
-        node.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "add you to the group devd" in seen_as(node.endpoint, NOBODY))
+        assert all("add you to the group devd" in seen_as(at, NOBODY) for at in node.endpoints)
 
 
 def test_a_group_that_does_not_exist_is_named():
@@ -177,6 +177,31 @@ def test_a_peer_whose_user_cannot_be_learnt_is_refused(daemon):
     assert "cannot learn from the kernel which Unix user" in seen_as(
         daemon.endpoint, interface=b"lo"
     )
+
+
+@needs_root
+@pytest.mark.parametrize("mapping", [[], ["--map-root-user"]], ids=["none", "root"])
+def test_users_who_have_no_uid_in_the_daemons_namespace_are_refused(folder, mapping):
+    """The kernel calls them all nobody, which with no mapping is the daemon's own user too."""
+    if run("unshare", "--user", *mapping, "true").returncode:
+        pytest.skip("this host allows no user namespace")
+    (folder / "clients").write_text("unix:nobody")
+    args = "--user", *mapping, DEVD, *CPU, "--clients", folder / "clients"
+    with Daemon(*args, program="unshare", listen=list(OPEN_TO_ALL.values())) as daemon:
+        for at in daemon.endpoints:
+            assert "in which you have no uid" in seen_as(at, CAROL)
+            assert (seen_as(at) == ("root", 1)) == bool(mapping)
+
+
+def test_a_connection_that_takes_the_last_descriptor_is_identified():
+    with Daemon(*CPU) as daemon, Peer(daemon.endpoint).handshake() as first:
+        if (user := first.ask(wire.INFO)["user"]).isdigit():
+            pytest.skip("a user with no login is looked up each time, which takes a descriptor")
+        lowest_free = min(set(range(1024)) - {*map(int, descriptors(daemon))})
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (lowest_free + 1, 1024))
+        with Peer(daemon.endpoint).handshake() as second:
+            assert second.ask(wire.INFO).get("user") == user
+            resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
 
 
 def descriptors(daemon):

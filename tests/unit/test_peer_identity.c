@@ -28,17 +28,18 @@ static void an_open_peer_has_its_owner_and_a_closed_one_none(void **state)
 {
     (void)state;
     uid_t own = geteuid(), user = own ? own : 54321, found = 0;
-    int client;
+    int client, kernel = socket_owner_open();
     assert_int_equal(seteuid(user), 0);
     int accepted = connect_on_loopback(&client);
     assert_int_equal(seteuid(own), 0);
-    assert_int_equal(socket_owner_of_peer(accepted, &found), 0);
+    assert_int_equal(socket_owner_of_peer(kernel, accepted, &found), 0);
     assert_int_equal(found, user);
 
     close(client); /* the kernel still has the socket, and says that it is root's */
-    assert_int_equal(socket_owner_of_peer(accepted, &found), ENOTCONN);
+    assert_int_equal(socket_owner_of_peer(kernel, accepted, &found), ENOTCONN);
     close(accepted);
-    assert_int_equal(socket_owner_of_peer(accepted, &found), EBADF);
+    assert_int_equal(socket_owner_of_peer(kernel, accepted, &found), EBADF);
+    close(kernel);
 }
 
 /* Each connection is found by any count from its own number up to its successor's, or is forgotten.

@@ -62,7 +62,11 @@ static dev_status_t find_group(const char *name, gid_t *out_group, dev_error_t *
 
 dev_status_t gate_open(gate_t *gate, const options_t *options, dev_error_t *err)
 {
-    *gate = (gate_t){.options = options, .own_uid = geteuid(), .group = NO_GROUP};
+    *gate = (gate_t){.options = options,
+                     .own_uid = geteuid(),
+                     .overflow_uid = socket_owner_overflow_uid(),
+                     .sock_diag = socket_owner_open(),
+                     .group = NO_GROUP};
     if (*options->group)
         DEV_TRY(find_group(options->group, &gate->group, err));
     if (*options->key)
@@ -103,6 +107,9 @@ void gate_close(gate_t *gate)
     if (gate->handler)
         zmq_close(gate->handler);
     gate->handler = NULL;
+    if (gate->sock_diag > 0)
+        close(gate->sock_diag);
+    gate->sock_diag = -EBADF;
     logins_close(&gate->logins);
     accepted_destroy(&gate->accepted);
     clients_destroy(&gate->clients);
@@ -140,6 +147,11 @@ static dev_status_t unix_user(const gate_t *gate, const char *identity, int64_t 
     const user_t *listed = find_unix(gate, digits, size);
     listed = listed ? listed : find_unix(gate, login, strlen(login));
     int64_t uid = *out_uid = strtoll(digits, NULL, 10);
+    if (uid == gate->overflow_uid)
+        return dev_fail(err, DEV_ERR_DENIED,
+                        "the daemon runs in a user namespace in which you have no uid, so it "
+                        "cannot tell you from other users: use keys, or run it outside that "
+                        "namespace");
     bool owner = uid == 0 || uid == gate->own_uid;
     if (!listed && !owner && starts_with(identity, IF_LISTED))
         return refuse_unix_user(gate, login, err);
@@ -186,16 +198,21 @@ static void take_login(void *context, const void *note, const login_t *login)
         entry->identity = identity;
 }
 
-/* Calls take_login() now or later, or returns false. An earlier look-up serves only if it admits
- * the user, so that joining the group takes effect at once. */
+static bool needs_group(const gate_t *gate, const caller_t *caller, login_t login)
+{
+    int64_t uid;
+    user_t user;
+    dev_error_t refusal;
+    login.in_group = false;
+    return unix_user(gate, identity_of(caller, &login).text, &uid, &user, &refusal) != DEV_OK;
+}
+
+/* Calls take_login() now or later, or returns false. An earlier look-up never decides who is in the
+ * group, so that joining or leaving it takes effect at once. */
 static bool find_login(gate_t *gate, uid_t uid, const caller_t *caller)
 {
     const login_t *login = logins_find(&gate->logins, uid);
-    int64_t same_uid;
-    user_t user;
-    dev_error_t refusal;
-    if (!login ||
-        unix_user(gate, identity_of(caller, login).text, &same_uid, &user, &refusal) != DEV_OK)
+    if (!login || needs_group(gate, caller, *login))
         return logins_ask(&gate->logins, uid, caller, sizeof *caller);
     take_login(gate, caller, login);
     return true;
@@ -216,7 +233,7 @@ void gate_on_accept(gate_t *gate, int descriptor)
     if (!entry)
         return;
     uid_t uid = 0;
-    int error = socket_owner_of_peer(descriptor, &uid);
+    int error = socket_owner_of_peer(gate->sock_diag, descriptor, &uid);
     caller_t caller = {.kind = IF_LISTED, .descriptor = descriptor, .number = entry->number};
     if (!error && !find_login(gate, uid, &caller))
         error = EAGAIN;

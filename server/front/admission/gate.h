@@ -25,7 +25,8 @@ typedef struct {
 
     /* The rest is private. */
     const options_t *options;
-    int64_t own_uid;
+    int64_t own_uid, overflow_uid;
+    int sock_diag; /* from socket_owner_open() */
     gid_t group;
     accepted_t accepted;
     log_ration_t log;
@@ -67,7 +68,7 @@ typedef enum {
  * only a count (see accepted.h), which this replaces with the Unix user. */
 sender_state_t gate_resolve(gate_t *gate, dev_sender_t *sender);
 
-/* Reads the clients file again, and forgets who is in the group. A failure changes nothing. */
+/* Reads the clients file again, and forgets the logins. A failure changes nothing. */
 dev_status_t gate_reload(gate_t *gate, dev_error_t *err);
 
 /* Finds the user behind the sender's identity, and sets the sender's `user` and `uid`. Fails with
