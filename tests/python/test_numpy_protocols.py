@@ -19,7 +19,7 @@ ARRAYS = [
 ]
 BINARY = ("eq", "ne", "lt", "ge", "add", "sub", "mul", "and_", "matmul", "contains")
 UNARY = [
-    *(bool, len, list, hash, float, int, abs, sum, any, all, max, operator.neg),
+    *(bool, len, list, float, int, abs, sum, any, all, max, operator.neg),
     *(np.asarray, np.array, np.shape, np.ndim, np.size, np.transpose, np.ravel, np.copy),
     *(np.sum, np.mean, np.any, np.count_nonzero, np.argmax, np.exp, np.isnan, np.zeros_like),
 ]
@@ -85,6 +85,13 @@ def test_the_answers_that_are_given(dev):
     tensor.free()
     with pytest.raises(devclient.InvalidError):
         np.array_equal(batch, tensor)
+
+
+def test_as_a_key_it_stands_for_itself(dev):
+    tensors = [dev.zeros((2, 32), "mxfp8") for _ in range(2)]
+    keys = [*tensors, *(tensor.quantized() for tensor in tensors)]
+    numbers = {key: number for number, key in enumerate(keys)}
+    assert [numbers[key] for key in keys] == [0, 1, 2, 3]
 
 
 def test_a_product_in_place_reaches_the_base(dev):

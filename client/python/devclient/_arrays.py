@@ -56,10 +56,7 @@ address = _native.array_address
 
 
 class ArrayLike:
-    """Looks like an array, so Python's defaults, which ignore the values, would be wrong answers.
-
-    Like an array, it has no hash.
-    """
+    """Looks like an array, so Python's defaults, which ignore the values, would be wrong."""
 
     __slots__ = ()
     __array_ufunc__ = None  # NumPy's operators must not download it behind the caller's back
@@ -75,6 +72,10 @@ class ArrayLike:
 
     def __eq__(self, other: object) -> NoReturn:
         self._refuse("== or !=")
+
+    def __hash__(self) -> int:
+        """As a key or in a set it stands for itself, like a PyTorch tensor."""
+        return id(self)
 
     def __contains__(self, value: object) -> NoReturn:
         self._refuse("`in`")

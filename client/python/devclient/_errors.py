@@ -1,5 +1,9 @@
 """What a call can raise. The message is libdevclient's: the cause, the values and the remedy."""
 
+import re
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
 
 class Error(Exception):
     """The base of them all. `status` is the library's short name for it, such as "wrong shape"."""
@@ -66,7 +70,13 @@ _STATUSES: dict[type[Error], tuple[str, ...]] = {
 }
 
 
+def printable(text: str) -> str:
+    """Escapes C0, C1 and bidirectional controls, which the names in a message may have."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def from_status(status: str, message: str) -> Error:
-    error = next((kind for kind, names in _STATUSES.items() if status in names), Error)(message)
+    kind = next((kind for kind, names in _STATUSES.items() if status in names), Error)
+    error = kind(printable(message))
     error.status = status
     return error

@@ -297,3 +297,43 @@ def test_an_unchanged_tied_weight_is_neither_read_nor_sent(dev, tmp_path, monkey
         model(IDS)
     with without(_weight, "same_bits"):
         assert_close(model(IDS), results[0])
+
+
+def test_a_state_dict_that_is_loaded_back_stays_the_models(dev):
+    def script(move):
+        layer = move(randomized(nn.Linear(32, 8)))
+        state = layer.state_dict()
+        state["weight"] *= 2
+        layer.load_state_dict(state)
+        yield layer(X)
+        state["weight"] *= 2
+        yield layer(X)
+
+    assert_as_on_the_host(dev, script)
+
+
+def test_swapping_the_tensor_itself(dev):
+    def script(move):
+        layer = move(randomized(nn.Linear(32, 8, bias=False)))
+        other = nn.Parameter(torch.ones(8, 32))
+        yield layer(X)
+        for _ in range(2):
+            torch.utils.swap_tensors(layer.weight, other)
+            yield layer(X)
+
+    with torch.no_grad():
+        assert_as_on_the_host(dev, script)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_what_needs_the_memory_of_a_moved_weight_is_refused(dev, mode):
+    layer, host = nn.Linear(32, 8).to(dev), nn.Parameter(torch.ones(8, 32))
+    with mode():
+        with pytest.raises(devclient.UnsupportedError, match=r"assign its cpu\(\)"):
+            host.data = layer.weight.data
+        assert host.sum() == 8 * 32
+        with pytest.raises(devclient.UnsupportedError, match="publish a module"):
+            layer.share_memory()
+        for use in torch.utils.dlpack.to_dlpack, lambda weight: weight.apply_(abs):
+            with pytest.raises(RuntimeError, match="data pointer"):
+                use(layer.weight.data)

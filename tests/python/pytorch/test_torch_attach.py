@@ -207,3 +207,21 @@ def test_an_attached_model_changes_only_its_own_weights(dev):
     first.load_state_dict(mlp(2).state_dict())
     assert_close(first(x), mlp(2)(x))
     assert_close(second(x), mlp(0).bfloat16().float()(x))
+
+
+def test_a_bias_is_not_taken_for_an_old_mask(dev):
+    state = nn.ModuleDict({"attn": nn.Linear(4, 4)}).state_dict()
+    model = nn.ModuleDict({"attn": nn.Linear(4, 4, bias=False)})
+    assert_refused(model, dev, state, "no place for its attn.bias")
+
+
+def test_controls_in_names_are_escaped(dev):
+    name, shown = "é\u202e\x9b\n", r"é\\u202e\\x9b\\n"
+    model = nn.ModuleDict({name: nn.Linear(4, 4), name * 2: nn.MultiheadAttention(4, 1)})
+    with pytest.raises(devclient.InvalidError, match=f"lacks {shown}.weight.*its {shown}$"):
+        attached(model, dev, {name: torch.ones(1)})
+    with pytest.warns(UserWarning, match=f"{shown}: nn.Multi"):
+        model.to(dev)
+    with pytest.warns(UserWarning, match=f"{shown}.weight is on a device"):
+        model[name].weight.sum()
+    assert "\n" not in repr(model[name].weight)

@@ -50,6 +50,12 @@ class Keys:
                 rest[name] = renamed
         self._has_base = any(name.startswith(self._base) for name in names)
         self._computed = {key for key, _ in model.named_buffers(remove_duplicate=False)} - {*keys}
+        self._left_out = {  # as by bias=False
+            f"{path}.{name}".removeprefix(".")
+            for path, module in model.named_modules(remove_duplicate=False)
+            for name, parameter in module._parameters.items()
+            if parameter is None
+        }
         self._unexpected = self._patterns("_keys_to_ignore_on_load_unexpected")
         self._missing = self._patterns("_keys_to_ignore_on_load_missing")
         self.unused = [name for name, key in rest.items() if not self._may_be_unused(key)]
@@ -69,7 +75,7 @@ class Keys:
         return self._matches(self._missing, key)
 
     def _may_be_unused(self, key: str) -> bool:
-        return (
+        return self._left_out.isdisjoint(self._spellings(key)) and (
             self._matches(self._unexpected, key)
             or not self._computed.isdisjoint(self._spellings(key))
             or _OBSOLETE.search(key) is not None

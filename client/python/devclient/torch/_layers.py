@@ -131,6 +131,10 @@ class Layer(Forward):
         for name, parameter, weight in self._expected:
             if self._current.get(name) is not parameter:
                 return False
+            # torch.utils.swap_tensors() turns a placeholder into another tensor, in place.
+            stands_for = getattr(parameter, "weight", None)
+            if weight and stands_for is not weight and parameter is not weight.origin:
+                return False
             if weight and weight.origins and not weight.refresh():
                 return False
         return True

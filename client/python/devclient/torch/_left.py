@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
+from .._errors import printable
 from ._layers import has_own_forward, kind_of, kind_of_class
 from ._placeholder import Placeholder
 
@@ -83,7 +84,7 @@ def warn_of_what_stays(model: nn.Module, stacklevel: int) -> None:
         share = sum(sizes[why] for why in paths) / max(total, 1)
         lines = [f"{share:.0%} of the model's matrices, embeddings apart, stay on the host:"]
         lines += [f"  {listed(names, 3)}: {why}" for why, names in paths.items()]
-        warnings.warn("\n".join(lines), stacklevel=stacklevel + 1)
+        warnings.warn("\n".join(map(printable, lines)), stacklevel=stacklevel + 1)
     elif not moving:
         message = f"{type(model).__name__} has no linear layer, so all of it stays on the host"
         warnings.warn(message, stacklevel=stacklevel + 1)

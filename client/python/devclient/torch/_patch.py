@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._errors import from_status
 from .._session import Session
 from ._layers import Forward, Layer, layer_of
 from ._move import Site, bring_home, has_moved, layers_of, move, move_model, sites_of
-from ._placeholder import fetch_state
+from ._placeholder import Placeholder, fetch_state
 from ._weight import DEVICE_TYPES
 
 _torch_to = nn.Module.to
@@ -21,6 +22,8 @@ _torch_cpu = nn.Module.cpu
 _torch_apply: Any = nn.Module._apply
 _torch_getstate: Any = nn.Module.__getstate__
 _parse_to: Any = torch._C._nn._parse_to
+_torch_can_take_data = torch.ops.aten._has_compatible_shallow_copy_type.default
+_aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
 
 
 def _try(*args: Any, **kwargs: Any) -> None:
@@ -86,6 +89,19 @@ def _getstate(self: nn.Module) -> Any:
     return state
 
 
+def _can_take_data(target: torch.Tensor, source: torch.Tensor) -> Any:
+    """PyTorch asks this for `target.data = source`, and then takes the source's memory."""
+    if isinstance(source, Placeholder) and not isinstance(target, Placeholder):
+        raise from_status(
+            "unsupported",
+            f"{source.weight.name} is on a device, and has no memory that another tensor could "
+            "take as its .data: assign its cpu(), which is a copy",
+        )
+    return _torch_can_take_data.decompose(target, source)
+
+
 def install() -> None:
     for method in (_to, _cpu, _apply, _getstate):
         setattr(nn.Module, method.__name__, method)
+    # That key is the first for a tensor subclass with __torch_dispatch__. Plain tensors lack it.
+    _aten.impl(_torch_can_take_data, _can_take_data, "PythonTLSSnapshot")

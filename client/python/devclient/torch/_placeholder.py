@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from .._arrays import resolved
-from .._errors import from_status
+from .._errors import from_status, printable
 from ._weight import Weight
 
 View = Callable[[torch.Tensor], torch.Tensor]
@@ -44,6 +44,7 @@ class Placeholder(torch.Tensor):
                 dtype=like.dtype,
                 device=torch.device("cpu"),
             )
+        torch._C._set_throw_on_mutable_data_ptr(self)  # else C code would use a null pointer
         self.weight = weight
         self._view = view
         weight.aliases[id(self)] = self
@@ -53,8 +54,8 @@ class Placeholder(torch.Tensor):
         pass
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        kind = self.weight.tensor.dtype
-        return f"<{self.weight.name}: {kind} {list(self.shape)} on {self.weight.session!r}>"
+        name, kind = printable(self.weight.name), self.weight.tensor.dtype
+        return f"<{name}: {kind} {list(self.shape)} on {self.weight.session!r}>"
 
     def _part_of(self, whole: torch.Tensor) -> torch.Tensor:
         return self._view(whole) if self._view else whole
@@ -77,6 +78,16 @@ class Placeholder(torch.Tensor):
 
     def tolist(self) -> Any:
         return self.cpu().tolist()
+
+    def data_ptr(self) -> int:
+        return 0  # as on the meta device
+
+    def share_memory_(self) -> NoReturn:
+        raise from_status(
+            "unsupported",
+            f"{self.weight.name} is on a device, in a session that other processes cannot use: "
+            "publish a module, and attach to it in each",
+        )
 
     def __dlpack__(self, **options: Any) -> Any:
         return resolved(self._shared()).__dlpack__(**options)
@@ -183,7 +194,8 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
         if weight not in wholes:
             if not written:
                 warnings.warn(
-                    f"{weight.name} is on a device, and is fetched for each use outside its layer",
+                    f"{printable(weight.name)} is on a device, "
+                    "and is fetched for each use outside its layer",
                     stacklevel=1,
                 )
             wholes[weight] = weight.load()

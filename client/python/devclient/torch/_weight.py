@@ -131,12 +131,14 @@ class Weight:
     def store(self, values: torch.Tensor) -> None:
         self._upload(values)
         origin = self.origin
-        if self.lent:
-            self.origins = []
-        elif origin is not None and self._fits(origin):
+        if origin is None or not self._fits(origin):
+            return
+        if not self.lent:
             with torch.inference_mode(origin.is_inference()):
                 origin.detach().copy_(values)
             self.follow(origin)
+        elif not same_bits(origin, values):  # a state dict that is loaded back stays the model's
+            self.origins = []
 
     def replace(self, values: torch.Tensor) -> None:
         """As `parameter.data = values`: it takes their memory, and its aliases keep the old."""
