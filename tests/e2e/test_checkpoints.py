@@ -12,6 +12,7 @@ from harness import json_lines
 from safetensors.numpy import load_file, save_file
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+WORDS = "embeddings.word_embeddings.weight"
 
 
 @pytest.fixture
@@ -170,7 +171,24 @@ def test_the_tie_that_a_config_implies(load, tmp_path, config, tied):
         ("gemma3", "language_model.model.embed_tokens.weight", "language_model.lm_head.weight"),
         ("whisper", "model.decoder.embed_tokens.weight", "proj_out.weight"),
         ("bert", "bert.words.weight cls.predictions.bias", "cls.predictions.decoder.weight"),
-        ("new", "decoder.transformer.wte.weight", "decoder.lm_head.weight"),
+        ("bert-generation", f"bert.{WORDS} lm_head.bias", "lm_head.decoder.weight"),
+        (
+            "ibert",
+            f"ibert.{WORDS} ibert.{WORDS}_integer lm_head.dense.weight",
+            "lm_head.decoder.weight",
+        ),
+        ("encoder-decoder", f"decoder.transformer.wte.weight encoder.{WORDS}", f"decoder.{HEAD}"),
+        (
+            "encoder-decoder",
+            f"decoder.bert.{WORDS} decoder.cls.predictions.bias encoder.{WORDS}",
+            "decoder.cls.predictions.decoder.weight",
+        ),
+        (
+            "encoder-decoder",
+            f"decoder.roberta.{WORDS} decoder.lm_head.dense.weight encoder.{WORDS}",
+            "decoder.lm_head.decoder.weight",
+        ),
+        ("new", "language.transformer.wte.weight", "language.lm_head.weight"),
         ("new", "body.tokens.weight body.0.mlp.weight", HEAD),
         ("new", "body.tokens.weight body.logits.weight", None),
         ("new", f"{EMBEDDING} output.weight", None),

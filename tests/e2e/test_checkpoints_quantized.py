@@ -42,6 +42,12 @@ def refusal(daemon):
         ("bitsandbytes", {"weight": "I8", "SCB": "F32"}),
         ("ModelSlim", {"weight": "I8", "deq_scale": "I64", "input_offset": "F16"}),
         ("ModelSlim", {"weight": "I8", "weight_scale": "F16", "weight_offset": "F16"}),
+        ("EXL2", {"q_weight": "I32", "q_scale": "I32"}),
+        ("torchao", {"_weight_qdata": "I8", "_weight_scale": "BF16"}),
+        *(
+            ("an unnamed scheme", {"weight": "I8", scale: "F16", "zeros": "F16"})
+            for scale in ("scale", "scales", "weight_scaler")
+        ),
         ("NVFP4", {"weight": "U8", "weight_scale": "F8_E4M3", "weight_scale_2": "F32"}),
     ],
     ids=str,

@@ -39,6 +39,11 @@ static const struct {
     {"weight", "u32", "scales", "MLX"},
     {"weight._data", "", "weight._scale", "Quanto"},
     {"W_q", "", "W_q", "HQQ"},
+    {"q_weight", "", "q_scale", "EXL2 or MLC"},
+    {"_qdata", "", "_scale", "torchao"},
+    {"weight", "", "scale", "an unnamed scheme"},
+    {"weight", "", "scales", "an unnamed scheme"},
+    {"weight", "", "weight_scaler", "an unnamed scheme"},
 };
 
 static dev_text_t describe(const char *scheme, const char *file)

@@ -26,6 +26,10 @@ static const char *const usual_embeddings[] = {
     "transformer.wte.weight",
     "transformer.word_embeddings.weight",
     "backbone.embeddings.weight",
+    "ibert.embeddings.word_embeddings.weight",
+    "decoder.bert.embeddings.word_embeddings.weight",
+    "decoder.roberta.embeddings.word_embeddings.weight",
+    "decoder.transformer.wte.weight",
     "decoder.embed_tokens.weight",
     "embed_tokens.weight",
     "word_embeddings.weight",
@@ -36,6 +40,7 @@ static const char *const usual_embeddings[] = {
 static const struct {
     const char *sign, *head;
 } other_heads[] = {
+    {"bert-generation", "lm_head.decoder.weight"},
     {"biogpt", "output_projection.weight"},
     {"canary", "proj_out.weight"},
     {"deepseek_v4", "head.weight"},
