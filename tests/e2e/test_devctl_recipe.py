@@ -171,6 +171,12 @@ def test_wrong_flags_fail_and_the_right_ones_are_named(daemon, tmp_path, made, g
     assert "WRONG" in result.stdout and "ok" not in result.stdout.split("check ")[1]
 
 
+def test_wrong_flags_fail_where_the_error_bound_takes_in_their_product(daemon, tmp_path):
+    generate(Case("matmul_a32w32", 2, 2**19, 2), tmp_path)
+    result = recipe(daemon, Case("matmul_a32w32", 2, 2**19, 2, 0, 0), tmp_path)
+    assert result.returncode == 1 and "TRANS_A 0 and TRANS_B 1\n" in result.stderr
+
+
 def test_an_expected_file_of_other_inputs(daemon, tmp_path):
     generate(SMALL, tmp_path / "other", "--seed", 1)
     generate(SMALL, tmp_path)

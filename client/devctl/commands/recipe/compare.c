@@ -10,6 +10,7 @@
 #include "kernels/reference/judge.h"
 
 #define SAMPLES 256 /* elements of each product that another layout must get right */
+#define CLOSER  16  /* how many times closer another layout must be, if the given one fits too */
 
 /* The part's op, with the expected file in the place of its result. */
 static dev_op_t expected_op(const ctl_part_t *part, const dev_operand_t *expected)
@@ -21,12 +22,13 @@ static dev_op_t expected_op(const ctl_part_t *part, const dev_operand_t *expecte
     return op;
 }
 
-static bool is_within_bound(const dev_op_t *op, const dev_product_t *product, int64_t row,
-                            int64_t column)
+/* The element's error, as a share of its bound. */
+static double error_ratio(const dev_op_t *op, const dev_product_t *product, int64_t row,
+                          int64_t column)
 {
     dev_judge_t judge = dev_judge_begin(op);
     dev_judge_tile(&judge, product, dev_product_tile(product, row, column, 1));
-    return judge.ratio <= 1;
+    return judge.ratio;
 }
 
 /* By more than the last place of a bf16, or than the recipe's own tolerance for an f32. */
@@ -64,7 +66,7 @@ static int64_t count_explained(const ctl_problem_t *problem, const dev_operand_t
                 int64_t row = at / product.b.lines, column = at % product.b.lines;
                 if (!differ(&part->op.out, &op.out, product.out_row + row, column))
                     continue;
-                if (!is_within_bound(&op, &product, row, column))
+                if (error_ratio(&op, &product, row, column) > 1)
                     return count;
                 count++;
             }
@@ -73,55 +75,59 @@ static int64_t count_explained(const ctl_problem_t *problem, const dev_operand_t
     return count;
 }
 
-/* Whether the input files, read in that layout, give a sample of the expected file. */
-static bool layout_fits(const ctl_case_t *shape, const dev_operand_t *expected)
+/* The worst error_ratio() in a sample of the expected file, with the input files read in that
+ * layout. It stops at the first that is above `limit`. */
+static double misfit(const ctl_case_t *shape, const dev_operand_t *expected, double limit)
 {
     dev_error_t ignored;
     dev_layout_t out = ctl_case_output(shape);
     ctl_problem_t problem = {0};
     dev_random_t random = {0};
-    bool fits = ctl_case_check(shape, &ignored) == DEV_OK &&
-                dev_layout_same_shape(&out, &expected->layout) &&
-                ctl_problem_read(&problem, shape, &ignored) == DEV_OK && problem.covered > 0;
-    for (size_t i = 0; fits && i < problem.part_count; i++) {
+    bool readable = ctl_case_check(shape, &ignored) == DEV_OK &&
+                    dev_layout_same_shape(&out, &expected->layout) &&
+                    ctl_problem_read(&problem, shape, &ignored) == DEV_OK && problem.covered > 0;
+    double worst = readable ? 0 : INFINITY;
+    for (size_t i = 0; worst <= limit && i < problem.part_count; i++) {
         dev_op_t op = expected_op(&problem.parts[i], expected);
         for (dev_product_t product = {0}; dev_product_next(&op, &product) && product.k > 0;) {
-            for (int j = 0; fits && product.a.lines > 0 && j < SAMPLES; j++) {
+            for (int j = 0; worst <= limit && product.a.lines > 0 && j < SAMPLES; j++) {
                 uint64_t row = dev_random_next(&random) % (uint64_t)product.a.lines;
                 uint64_t column = dev_random_next(&random) % (uint64_t)product.b.lines;
-                fits = is_within_bound(&op, &product, (int64_t)row, (int64_t)column);
+                worst = fmax(worst, error_ratio(&op, &product, (int64_t)row, (int64_t)column));
             }
         }
     }
     ctl_problem_free(&problem);
-    return fits;
+    return worst;
 }
 
-static dev_status_t append_cause(const ctl_case_t *given, const dev_operand_t *expected,
-                                 dev_error_t *err)
+/* Finds other flags or another tiling whose misfit() is below `limit`. */
+static bool find_layout(const ctl_case_t *given, const dev_operand_t *expected, double limit,
+                        ctl_case_t *out_layout)
 {
-    if (layout_fits(given, expected))
-        return dev_error_append(err, "the flags fit the rest, so that file is probably damaged");
     for (int bits = 1; bits < 16 && !ctl_recipe_is_mixed(given->recipe); bits++) {
-        ctl_case_t other = *given;
-        other.trans_a ^= bits & 1;
-        other.trans_b ^= bits >> 1 & 1;
-        other.nz ^= bits >> 2 & 1;
-        other.scale_nz ^= bits >> 3 & 1;
-        bool same_tiling = bits < 4;
-        if (!layout_fits(&other, expected))
-            continue;
-        const char *tiling = other.nz         ? ", with --nz"
-                             : other.scale_nz ? ", with --scale-nz"
-                             : same_tiling    ? ""
-                                              : ", without --nz or --scale-nz";
-        return dev_error_append(err,
-                                "the transposition flags or the layout are wrong: the files fit "
-                                "TRANS_A %d and TRANS_B %d%s",
-                                other.trans_a, other.trans_b, tiling);
+        *out_layout = *given;
+        out_layout->trans_a ^= bits & 1;
+        out_layout->trans_b ^= bits >> 1 & 1;
+        out_layout->nz ^= bits >> 2 & 1;
+        out_layout->scale_nz ^= bits >> 3 & 1;
+        if (misfit(out_layout, expected, limit) < limit)
+            return true;
     }
-    return dev_error_append(err, "no other transposition flags fit either, so it is probably of "
-                                 "other inputs, or of other sizes (the order is M K N)");
+    return false;
+}
+
+static dev_status_t append_layout(const ctl_case_t *given, const ctl_case_t *right,
+                                  dev_error_t *err)
+{
+    const char *tiling = right->nz                      ? ", with --nz"
+                         : right->scale_nz              ? ", with --scale-nz"
+                         : given->nz || given->scale_nz ? ", without --nz or --scale-nz"
+                                                        : "";
+    return dev_error_append(err,
+                            "the transposition flags or the layout are wrong: the files fit "
+                            "TRANS_A %d and TRANS_B %d%s",
+                            right->trans_a, right->trans_b, tiling);
 }
 
 dev_status_t ctl_compare_expected(const ctl_problem_t *problem, const dev_operand_t *expected,
@@ -129,14 +135,25 @@ dev_status_t ctl_compare_expected(const ctl_problem_t *problem, const dev_operan
 {
     ctl_progress("comparing with the expected file");
     int64_t differences = count_differences(problem, expected);
-    if (differences == 0 || count_explained(problem, expected) == differences)
+    if (differences == 0)
+        return DEV_OK;
+    /* The bound grows with K, until it takes in the product of wrongly read inputs too. */
+    ctl_case_t other;
+    double own = misfit(&problem->shape, expected, 1);
+    bool other_fits = find_layout(&problem->shape, expected, own > 1 ? 1 : own / CLOSER, &other);
+    if (!other_fits && count_explained(problem, expected) == differences)
         return DEV_OK;
     dev_error_set(err, CTL_ERR_WRONG,
                   "%" PRId64 " of %" PRId64 " elements differ from %s, which rounding cannot "
                   "explain; ",
                   differences, ctl_problem_compared_rows(problem) * problem->shape.n,
                   problem->shape.recipe->expected_file);
-    return append_cause(&problem->shape, expected, err);
+    if (other_fits)
+        return append_layout(&problem->shape, &other, err);
+    if (own <= 1)
+        return dev_error_append(err, "the flags fit the rest, so that file is probably damaged");
+    return dev_error_append(err, "no other transposition flags fit either, so it is probably of "
+                                 "other inputs, or of other sizes (the order is M K N)");
 }
 
 ctl_ruling_t ctl_rule_apply(const dev_operand_t *result, const dev_operand_t *expected,

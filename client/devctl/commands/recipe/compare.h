@@ -5,7 +5,8 @@
 #include "client/devctl/commands/recipe/problem.h"
 
 /* Takes a solved problem. Fails with CTL_ERR_WRONG, and the likely cause, if an element of
- * `expected` differs from the result by more than rounding and is outside the error bound too. */
+ * `expected` differs from the result by more than rounding, and either is outside the error bound
+ * too or fits other flags far better. */
 dev_status_t ctl_compare_expected(const ctl_problem_t *problem, const dev_operand_t *expected,
                                   dev_error_t *err);
 
