@@ -602,7 +602,8 @@ typedef struct {
 typedef struct {
     uint32_t size;
     /* A quantised type, to which the device converts each float entry of rank 2 or more as it
-     * arrives, but for those named as a bias or a scale; 0: none. */
+     * arrives, but for those named as a bias or a scale; 0: none. A checkpoint that is already
+     * quantised is refused. */
     dev_dtype_t quantize;
     /* Called on the caller's thread as the work goes on, and at its end. It may not use the
      * session. */
