@@ -154,7 +154,7 @@ def test_the_clients_file_admits_those_that_it_lists(folder, listen):
 @needs_root
 def test_the_packaged_settings_admit_the_group_and_nobody_else(folder):
     folder.chmod(0o755)
-    packaged = "--config", ROOT / "deploy/systemd/devd.ini", "--metrics", "127.0.0.1:0"
+    packaged = "--config", ROOT / "deploy/systemd/devd.ini"
     listen = list(OPEN_TO_ALL.values())
     with daemon_with(folder, *packaged, listen=listen, passwd=PASSWD, group="devd:x:77:\n") as node:
         for at in node.endpoints:
