@@ -18,7 +18,7 @@ list(APPEND static_needs m pthread)
 
 install(TARGETS devclient LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT client)
 install(FILES ${static_archive} TYPE LIB COMPONENT client)
-install(FILES client/include/devclient.h TYPE INCLUDE COMPONENT client)
+install(FILES client/include/devclient.h proto/devclient_types.h TYPE INCLUDE COMPONENT client)
 file(GLOB examples CONFIGURE_DEPENDS client/examples/*.c)
 install(FILES ${examples} DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/devclient/examples COMPONENT client)
 if(DEVD_DEVCTL)

@@ -1,4 +1,4 @@
-# The reference and the verifier.
+# The references, their examples and the verifier.
 file(GLOB_RECURSE reference CONFIGURE_DEPENDS reference/*.c)
 add_library(kernels_reference STATIC ${reference})
 # The plain loops must vectorise, and must round alike with and without fused multiply-add.

@@ -2,13 +2,13 @@
 
 # What the kernels may use too: the base, and the ops.
 file(GLOB types CONFIGURE_DEPENDS base/*.c ops/*.c)
-list(FILTER types EXCLUDE REGEX "/(crypto|outline|view)[.]c$")
+list(FILTER types EXCLUDE REGEX "/crypto[.]c$")
 add_library(proto_type_objects OBJECT ${types})
 target_compile_definitions(proto_type_objects PRIVATE DEV_VERSION="${PROJECT_VERSION}")
 # For everything else: unlike objects, an archive follows the libraries that need it into a link.
 add_library(proto_types STATIC $<TARGET_OBJECTS:proto_type_objects>)
 
-file(GLOB wire CONFIGURE_DEPENDS base/crypto.c ops/outline.c ops/view.c transport/*.c wire/*.c)
+file(GLOB wire CONFIGURE_DEPENDS base/crypto.c transport/*.c wire/*.c)
 add_library(proto_wire OBJECT ${wire})
 target_link_libraries(proto_wire PUBLIC dep::crypto dep::msgpack dep::zmq)
 if(DEVD_BUNDLED)

@@ -26,93 +26,17 @@
 #ifndef DEVCLIENT_H
 #define DEVCLIENT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "devclient_types.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define DEV_API __attribute__((visibility("default")))
-
 /* For #if: it rises with each release that adds to this header. */
-#define DEV_API_LEVEL 2
-
-/* ---- Status ---------------------------------------------------------------------------------- */
-
-typedef enum {
-    DEV_OK = 0,
-    DEV_ERR_INVALID = 1,       /* an argument that makes no sense */
-    DEV_ERR_SHAPE = 2,         /* shapes that do not fit together */
-    DEV_ERR_TYPE = 3,          /* a type that the op is not defined for */
-    DEV_ERR_RANGE = 4,         /* an offset, index or count out of range */
-    DEV_ERR_HANDLE = 5,        /* a null, freed or foreign handle */
-    DEV_ERR_NO_MEMORY = 6,     /* on the device or on the host */
-    DEV_ERR_LIMIT = 7,         /* a stated limit or quota */
-    DEV_ERR_UNSUPPORTED = 8,   /* well formed, but this device cannot do it */
-    DEV_ERR_TIMEOUT = 9,       /* the work goes on; wait again to collect it */
-    DEV_ERR_UNREACHABLE = 10,  /* no daemon answers at the endpoint */
-    DEV_ERR_PROTOCOL = 11,     /* a malformed message */
-    DEV_ERR_VERSION = 12,      /* the two ends share no protocol version */
-    DEV_ERR_NO_DEVICE = 13,    /* the node has no device of that name */
-    DEV_ERR_DEVICE_LOST = 14,  /* the device failed, and the session with it: open a new one */
-    DEV_ERR_SESSION_LOST = 15, /* the daemon stopped or dropped the session: open a new one */
-    DEV_ERR_FORKED = 16,       /* the object belongs to the parent process */
-    DEV_ERR_SYSTEM = 17,       /* the operating system refused something */
-    DEV_ERR_DENIED = 18,       /* the key is not admitted, or its user may not do that */
-    DEV_ERR_NOT_FOUND = 19,    /* no module, entry, session or file has that name */
-    DEV_ERR_CANCELLED = 20,    /* dev_session_cancel() dropped the work */
-    DEV_ERR_INTERRUPTED = 21,  /* the caller's own function ended the wait; the work goes on */
-    DEV_ERR_FORMAT = 22,       /* a file that is damaged, or of the wrong kind */
-    DEV_ERR_MISMATCH = 23,     /* a state that does not fit the module */
-} dev_status_t;
+#define DEV_API_LEVEL 3
 
 /* The message of this thread's latest failed call. Valid until the thread's next call. */
 DEV_API const char *dev_last_error(void);
-
-/* A short, stable name such as "device lost"; "unknown status" for one that this library lacks. */
-DEV_API const char *dev_status_name(dev_status_t status);
-
-/* The library's version, such as "0.1.0". */
-DEV_API const char *dev_version(void);
-
-/* ---- Types and layouts ----------------------------------------------------------------------- */
-
-typedef enum {
-    DEV_F32 = 1,
-    DEV_F16 = 2,
-    DEV_BF16 = 3,
-    DEV_INT8 = 4,
-    DEV_UINT8 = 5,
-    DEV_INT32 = 6,
-    DEV_INT64 = 7,
-    /* The quantised types carry their scales with them. */
-    DEV_QINT8 = 8,       /* int8, and an f32 scale for each row */
-    DEV_MXFP8 = 9,       /* e4m3, and an e8m0 scale for each 32 elements of a row */
-    DEV_MXFP8_E5M2 = 10, /* e5m2, scaled likewise */
-    DEV_MXFP4 = 11,      /* e2m1, scaled likewise; two a byte, the even one in the low nibble */
-} dev_dtype_t;
-
-#define DEV_MAX_RANK 8
-
-/* A tensor is dense, row-major and little-endian. A row is a run along the last dimension, and
- * starts on a whole byte. The bytes of a quantised tensor are all its rows of elements, then all
- * its rows of scales, with no padding. Any dimension may be 0; rank 0 is one element. */
-typedef struct {
-    dev_dtype_t dtype;
-    uint32_t rank;
-    int64_t shape[DEV_MAX_RANK];
-} dev_layout_t;
-
-/* "f32", "mxfp8_e5m2" and so on; NULL for a number that is no type. */
-DEV_API const char *dev_dtype_name(dev_dtype_t dtype);
-
-/* The type of that name, or 0. */
-DEV_API dev_dtype_t dev_dtype_from_name(const char *name);
-
-/* The bytes that a tensor holds, scales included; 0 for a layout that is not valid. */
-DEV_API size_t dev_layout_bytes(const dev_layout_t *layout);
 
 /* ---- Nodes ----------------------------------------------------------------------------------- */
 
@@ -143,29 +67,11 @@ typedef struct {
     uint8_t reserved[7];   /* zero */
 } dev_connect_options_t;
 
-#define DEV_KEY_TEXT_BYTES 41 /* a public key as text, and its NUL */
-
 /* Makes a key pair: the secret in `path`, which only its owner may read, and the public key in
  * `path`.pub and in `out_public`. It never overwrites a file. */
 DEV_API dev_status_t dev_key_create(const char *path, char out_public[DEV_KEY_TEXT_BYTES]);
 
-/* The library owns both info structs. */
-typedef struct {
-    const char *name;        /* "cpu:0" */
-    const char *state;       /* "ready" when usable, else "restarting" */
-    const char *description; /* the maker's name for it */
-    const char *arch;        /* the kernel set in use, such as "avx512" or "gfx90a" */
-    const char *last_fault;  /* why its worker was last replaced; "" if it never was */
-    uint64_t memory_used;    /* bytes */
-    uint64_t memory_total;   /* of a CPU device, what the node's other CPU devices leave it */
-    uint64_t threads;        /* compute threads of a CPU device, else 0 */
-    uint64_t sessions;       /* open on this device */
-    uint64_t worker_pid;     /* on the node; 0 while there is none */
-    uint64_t restarts;
-    /* Totals over all sessions, since the daemon started. */
-    uint64_t ops, device_ns, bytes_written, bytes_read;
-} dev_device_info_t;
-
+/* The library owns it. */
 typedef struct {
     const char *version; /* the daemon's */
     uint64_t sessions;
@@ -234,19 +140,6 @@ typedef struct {
  * seconds and disturbs no session. One that has not loaded as the timeout nears is reported as
  * hung. *out_diagnosis is valid until the next diagnosis or the close. */
 DEV_API dev_status_t dev_node_diagnose(dev_node_t *node, const dev_diagnosis_t **out_diagnosis);
-
-/* The library owns it. */
-typedef struct {
-    uint64_t id; /* never reused while the daemon runs */
-    const char *user;
-    const char *device;
-    const char *peer;    /* its address, as the daemon saw it */
-    const char *program; /* such as "serve[4711]", as the client gave it */
-    const char *state;   /* "connected", "shared memory", or "disconnected" during its lease */
-    uint64_t age_ms;
-    uint64_t memory_used, handles;
-    uint64_t ops, device_ns, bytes_written, bytes_read; /* so far */
-} dev_session_info_t;
 
 /* Lists every session to an admin, and a user's own to a user. *out_sessions ends with NULL, and is
  * valid until the next such call or the close. */
@@ -319,6 +212,11 @@ DEV_API dev_status_t dev_tensor_free(dev_session_t *session, dev_tensor_t *tenso
 DEV_API dev_status_t dev_tensor_layout(dev_session_t *session, dev_tensor_t tensor,
                                        dev_layout_t *out_layout);
 
+/* A stride for each dimension, in elements. Strides that make no difference to a dense view, such
+ * as that of a dimension of 1, come back as the dense ones. */
+DEV_API dev_status_t dev_tensor_strides(dev_session_t *session, dev_tensor_t tensor,
+                                        int64_t out_strides[DEV_MAX_RANK]);
+
 /* A view is a tensor that shares another's memory. Free it like any other, in any order. */
 
 /* `count` entries of the first dimension, from `first`. */
@@ -329,6 +227,21 @@ DEV_API dev_status_t dev_tensor_view_rows(dev_session_t *session, dev_tensor_t t
 DEV_API dev_status_t dev_tensor_view_shape(dev_session_t *session, dev_tensor_t tensor,
                                            uint32_t rank, const int64_t *shape,
                                            dev_tensor_t *out_view);
+
+/* Any view within the bytes from the first element of `tensor` to its last. Element [i, j, ...] is
+ * `offset` bytes and i·strides[0] + j·strides[1] + ... elements from that first one. So it may be a
+ * transpose, a slice of any dimension, or with a stride of 0 a broadcast. NULL strides are dense.
+ *
+ * No stride is negative, and the view is aligned to its elements. Its type may differ from the
+ * tensor's, but neither is quantised: take the views below of the elements and the scales.
+ *
+ * Reads and writes count its bytes as if it were dense. They go a contiguous run at a time, so
+ * where runs are short, a dev_copy() to or from a dense tensor is much faster. Each operand of an
+ * op says which strides it takes. A view whose elements may repeat cannot be written, and one that
+ * is not dense has no dev_tensor_view_shape(). */
+DEV_API dev_status_t dev_tensor_view_strided(dev_session_t *session, dev_tensor_t tensor,
+                                             const dev_layout_t *layout, const int64_t *strides,
+                                             size_t offset, dev_tensor_t *out_view);
 
 /* The two parts of a quantised tensor [..., K]. For the MX types they are uint8 [..., bytes in a
  * row] and uint8 [..., ceil(K / 32)]; for qint8 they are int8 [..., K] and f32 [...]. */
@@ -383,12 +296,16 @@ DEV_API dev_status_t dev_session_descriptor(dev_session_t *session, int *out_des
 /* ---- Ops ------------------------------------------------------------------------------------- */
 
 /* Each op queues, and overwrites the whole of `out`, which may not overlap an input. "Float" means
- * f32, f16 or bf16. Arithmetic is in fp32 (int32 for int8) and rounds once, to nearest even. */
+ * f32, f16 or bf16. Arithmetic is in fp32 (int32 for int8) and rounds once, to nearest even.
+ * Operands are dense, unless the op says otherwise. */
 
-/* Both have the same type and shape. */
+/* Both have the same type and shape, and any strides. */
 DEV_API dev_status_t dev_copy(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
 
-/* `out` is a float tensor, or an integer one whose type holds `value` exactly. */
+/* The same op, but unless it is quantised, `in` is broadcast to the shape of `out`, as in NumPy. */
+DEV_API dev_status_t dev_broadcast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
+
+/* `out` is a float tensor, or an integer one whose type holds `value` exactly. Any strides. */
 DEV_API dev_status_t dev_fill(dev_session_t *session, double value, dev_tensor_t out);
 
 /* From one float type to another, in the same shape. */
@@ -413,7 +330,8 @@ typedef struct {
  *   int8 or qint8        int8 or qint8               any float
  *
  * The bias is any float, or int32 for an int32 result. Scales run along K, so a quantised `a` is
- * never transposed and a quantised `b` always is. */
+ * never transposed and a quantised `b` always is. `a`, `b` and `out` may have gaps between rows,
+ * and `a` and `b` may be transposed views. */
 DEV_API dev_status_t dev_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
                                 dev_tensor_t out, const dev_matmul_options_t *options);
 
@@ -429,11 +347,6 @@ DEV_API dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_
                                              const int64_t *counts, size_t group_count,
                                              dev_tensor_t out, const dev_matmul_options_t *options);
 
-typedef enum {
-    DEV_SCALE_FLOOR = 0, /* the OCP rule: the largest elements of a block may clip */
-    DEV_SCALE_CEIL = 1,  /* nothing clips, and small elements lose up to one bit */
-} dev_scale_rounding_t;
-
 typedef struct {
     uint32_t size;
     dev_scale_rounding_t scale_rounding; /* the MX types only */
@@ -445,21 +358,6 @@ typedef struct {
 DEV_API dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
                                   const dev_quantize_options_t *options);
 DEV_API dev_status_t dev_dequantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
-
-typedef enum {
-    DEV_RELU = 0,
-    DEV_GELU = 1, /* the erf form */
-    DEV_GELU_TANH = 2,
-    DEV_SILU = 3,
-    /* gpt-oss's, always gated: g·sigmoid(alpha·g)·(v + 1), with g ≤ limit and |v| ≤ limit. */
-    DEV_SWIGLU_CLAMPED = 4,
-} dev_activation_t;
-
-typedef enum {
-    DEV_GATE_NONE = 0,        /* out[..., N] = f(in[..., N]); `out` may be `in` itself */
-    DEV_GATE_SPLIT = 1,       /* out[..., N] = f(g)·v, where a row of `in` is N gates, N values */
-    DEV_GATE_INTERLEAVED = 2, /* likewise, with the gates in the even columns */
-} dev_gate_t;
 
 typedef struct {
     uint32_t size;
@@ -483,6 +381,37 @@ DEV_API dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, de
 DEV_API dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                                   dev_tensor_t weights, dev_tensor_t out);
 
+/* ---- Any op, by its description -------------------------------------------------------------- */
+
+/* These take an op's operands and its parameters as arrays, in the order of dev_op_operand() and
+ * dev_op_param(). What is left off the end is zero: an absent operand, or a usual value.
+ *
+ * An op with a DEV_ROLE_UPDATED operand is an update. One that is cancelled or refused, has a
+ * marked input, or meets an index out of range changes nothing of that operand, and marks only its
+ * outputs. Give one of those as an input to whatever depends on the update. Only a device's own
+ * failure in the midst of an update marks the updated tensor. No update clears a mark. */
+
+/* DEV_ERR_NOT_FOUND, with the names of all, if no op has that name. */
+DEV_API dev_status_t dev_op_find(const char *name, const dev_op_def_t **out_op);
+
+/* Checks the inputs' layouts and the parameters, and replaces the outputs' layouts, those of
+ * optional ones too. Type 0 is an absent input. Give an output as zeros, or with the type that you
+ * want; and with a shape where the op leaves that to you, as fill and a broadcast do. */
+DEV_API dev_status_t dev_op_infer(const dev_op_def_t *op, dev_layout_t *layouts, size_t count,
+                                  const dev_param_t *params, size_t param_count);
+
+/* DEV_OK if the session's device runs this very op, DEV_ERR_UNSUPPORTED with the reason if it does
+ * not, and otherwise what is wrong with the op. It needs no tensors, and waits for the daemon's
+ * answer. `strides` has an array for each operand; NULL, or an entry that is NULL, means dense. */
+DEV_API dev_status_t dev_op_supported(dev_session_t *session, const dev_op_def_t *op,
+                                      const dev_layout_t *layouts, const int64_t *const *strides,
+                                      size_t count, const dev_param_t *params, size_t param_count);
+
+/* Queues the op, or records it, as its own function does. */
+DEV_API dev_status_t dev_op_run(dev_session_t *session, const dev_op_def_t *op,
+                                const dev_tensor_t *operands, size_t count,
+                                const dev_param_t *params, size_t param_count);
+
 /* ---- Graphs ---------------------------------------------------------------------------------- */
 
 /* A sequence of ops that the daemon checks and plans once, and replays on one small command. It
@@ -498,13 +427,14 @@ typedef struct {
 DEV_API dev_status_t dev_graph_begin(dev_session_t *session);
 
 /* `parameters` are the tensors, inputs or outputs, that a run may put others in the place of; there
- * may be none. A view within a parameter follows its argument. This waits for the daemon's verdict.
- * The recording ends even if it fails, and with a NULL `out_graph` it is dropped. */
+ * may be none. They are dense, and any view within one follows its argument. This waits for the
+ * daemon's verdict. The recording ends even if it fails, and with a NULL `out_graph` it is dropped.
+ */
 DEV_API dev_status_t dev_graph_end(dev_session_t *session, const dev_tensor_t *parameters,
                                    size_t parameter_count, dev_graph_t *out_graph);
 
-/* Queues the ops. `arguments` has a tensor of the same layout for each parameter; with a count of
- * 0 the recorded ones serve. */
+/* Queues the ops. `arguments` has a dense tensor of the same layout for each parameter; with a
+ * count of 0 the recorded ones serve. */
 DEV_API dev_status_t dev_graph_run(dev_session_t *session, dev_graph_t graph,
                                    const dev_tensor_t *arguments, size_t argument_count);
 
@@ -517,9 +447,6 @@ DEV_API dev_status_t dev_graph_free(dev_session_t *session, dev_graph_t *graph);
  * Names are UTF-8, with dots between the levels of the tree. One thread changes it at a time. */
 typedef struct dev_state dev_state_t;
 
-#define DEV_MAX_ENTRIES    1000000
-#define DEV_MAX_NAME_BYTES 1024
-
 /* The library owns these structs. */
 typedef struct {
     const char *name;
@@ -531,10 +458,6 @@ typedef struct {
     uint64_t bytes;
     const char *tied_to; /* the entry whose bytes it shares; "" if they are its own */
 } dev_entry_info_t;
-
-typedef struct {
-    const char *key, *value;
-} dev_metadata_t;
 
 typedef struct {
     uint64_t bytes; /* tied entries count once */
@@ -696,7 +619,7 @@ DEV_API dev_status_t dev_node_drop_module(dev_node_t *node, const char *name, co
 /* Both sessions are one user's, on one daemon, and no bytes pass through the client. Each call
  * comes after the work queued in both, and waits for the outcome. */
 
-/* `in` and `out` have the same type and shape. */
+/* `in` and `out` are dense, and have the same type and shape. */
 DEV_API dev_status_t dev_copy_between(dev_session_t *from, dev_tensor_t in, dev_session_t *to,
                                       dev_tensor_t out);
 
@@ -739,17 +662,6 @@ DEV_API dev_status_t dev_timer_finish(dev_session_t *session, dev_timer_t *timer
 
 /* A device chooses its kernels by itself. These calls are for tools that tune or develop them. */
 
-/* The library owns it. */
-typedef struct {
-    const char *backend; /* "hip" */
-    const char *arch;    /* "gfx90a" */
-    const char *name;
-    const char *ops;     /* their names, with commas between */
-    const char *origin;  /* "embedded", "vendor", "sent", or the name of a bundle's file */
-    const char *why_off; /* "" if it can be used */
-    uint64_t number;     /* on its device, from 1; 0 in the node's list */
-} dev_kernel_info_t;
-
 /* Lists the kernels of a device, such as "hip:0". With a NULL `device` it lists those that the node
  * has for every back end, whether or not such a device is there. *out_kernels ends with NULL, and
  * is valid until the next such call or the close. */
@@ -765,8 +677,6 @@ DEV_API dev_status_t dev_session_use_kernel(dev_session_t *session, uint64_t num
 /* Makes that kernel every session's choice for the types and the shape of this session's latest
  * matmul, and stores that on the node. With no kernel in use, it forgets what was stored. */
 DEV_API dev_status_t dev_session_keep_kernel(dev_session_t *session);
-
-#define DEV_MAX_BUNDLE_BYTES (64 << 20)
 
 /* Sends a bundle of GPU kernels, if the node's operator allows that. Unless each of them passes its
  * check on the device, nothing changes. They are then every session's first choice, until another

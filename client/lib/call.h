@@ -2,6 +2,8 @@
 #ifndef DEV_CLIENT_CALL_H
 #define DEV_CLIENT_CALL_H
 
+#include <devclient.h>
+
 #include "proto/base/error.h"
 
 /* Where this thread's calls leave the message for dev_last_error(). */

@@ -7,6 +7,9 @@ set(pages)
 function(man_page name section component summary)
   set(page ${PROJECT_BINARY_DIR}/man/${name}.${section})
   list(GET ARGN -1 source)
+  if(section EQUAL 3)
+    set(source ${ARGN})
+  endif()
   add_custom_command(OUTPUT ${page}
     COMMAND ${write_page} ${page} ${PROJECT_VERSION} ${summary} ${ARGN}
     DEPENDS ${scripts} ${source} VERBATIM)
@@ -15,7 +18,7 @@ function(man_page name section component summary)
 endfunction()
 
 man_page(libdevclient 3 client "use a node's accelerators from C"
-         ${PROJECT_SOURCE_DIR}/client/include/devclient.h)
+         ${PROJECT_SOURCE_DIR}/client/include/devclient.h ${PROJECT_SOURCE_DIR}/proto/devclient_types.h)
 if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
   message(STATUS "Leaving out the programs' man pages: set CMAKE_CROSSCOMPILING_EMULATOR")
 else()

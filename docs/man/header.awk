@@ -8,7 +8,7 @@ BEGIN {
     heading(".SH", "DESCRIPTION")
 }
 
-/^#(if|endif|include|define DEV_API|define DEVCLIENT_H)/ || /^extern "C"/ || /^}$/ { next }
+/^#(if|endif|include|define DEV_API|define DEVCLIENT_)/ || /^\/\* The part of libdevclient/ || /^extern "C"/ || /^}$/ { next }
 
 /^\/\* ----/ {
     gsub(/^\/\* -+ | -+ \*\/$/, "")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: write-page.sh FOLDER/NAME.SECTION VERSION SUMMARY (HEADER | COMMAND...)
+# Usage: write-page.sh FOLDER/NAME.SECTION VERSION SUMMARY (HEADER... | COMMAND...)
 set -eu
 here=$(dirname "$0")
 page=$1 version=$2 summary=$3
@@ -31,7 +31,7 @@ mkdir -p "$(dirname "$page")"
     printf '.TH %s %s %s "devd %s" "devd manual"\n' "$(echo "$name" | tr '[:lower:]' '[:upper:]')" \
         "$section" "$(date -u -d "@${SOURCE_DATE_EPOCH:-$(date +%s)}" +%F)" "$version"
     printf '.SH NAME\n%s \\- %s\n' "$name" "$summary"
-    if [ "$section" = 3 ]; then convert header <"$1"; else from_help "$@"; fi
+    if [ "$section" = 3 ]; then cat "$@" | convert header; else from_help "$@"; fi
     echo '.SH SEE ALSO'
     printf '.BR %s\n' 'devctl (1),' 'libdevclient (3),' 'devd (8),' | grep -v " $name " | sed '$s/,$//'
 } >"$page.new"

@@ -2,18 +2,8 @@
 
 #include <stdlib.h>
 
-#include "kernels/cpu/elementwise/elementwise.h"
-#include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
-#include "kernels/cpu/matmul/matmul.h"
-#include "kernels/cpu/pool.h"
-#include "kernels/reference/reference.h"
-
-struct dev_cpu {
-    dev_isa_t isa;
-    dev_pool_t *pool;
-    dev_multiplier_t *multiplier;
-};
+#include "kernels/cpu/row.h"
 
 dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_cpu,
                             dev_error_t *err)
@@ -59,16 +49,22 @@ int64_t dev_cpu_exact_products(const dev_cpu_t *cpu)
     return dev_multiplier_exact_products(cpu->multiplier);
 }
 
+dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err)
+{
+    const dev_cpu_row_t *row = dev_cpu_list[DEV_OP_INDEX(op->code)];
+    if (!row)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED, "the CPU has no kernel for %s",
+                        dev_op_def(op->code)->name);
+    return row->fits ? row->fits(op, err) : DEV_OK;
+}
+
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err)
 {
     DEV_TRY(dev_op_check_values(op, err));
-    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
-        return dev_elementwise_run(cpu->pool, cpu->isa, op, out_kernel, err);
-    if (op->args.matmul.k == 0) { /* nothing to multiply: the result is the bias */
-        *out_kernel = "reference";
-        return dev_reference_run(op, err);
-    }
-    *out_kernel = dev_multiplier_run(cpu->multiplier, op);
+    const char *kernel = dev_cpu_list[DEV_OP_INDEX(op->code)]->run(cpu, op);
+    if (!kernel)
+        return dev_out_of_memory(err);
+    *out_kernel = kernel;
     return DEV_OK;
 }

@@ -17,8 +17,12 @@ void dev_cpu_destroy(dev_cpu_t **cpu);
 const char *dev_cpu_isa(const dev_cpu_t *cpu);
 unsigned dev_cpu_threads(const dev_cpu_t *cpu);
 
-/* Runs a checked op on host memory, to its end. *out_kernel is a static string that names what ran.
- * Fails on bad counts or indices, before it writes anything, and on a lack of scratch memory. */
+/* Whether there is a kernel for a checked op. If not, DEV_ERR_UNSUPPORTED with the reason. */
+dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err);
+
+/* Runs an op that fits on host memory, to its end. *out_kernel is a static string that names what
+ * ran. Fails on bad counts or indices, before it writes anything, and on a lack of scratch memory.
+ */
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err);
 

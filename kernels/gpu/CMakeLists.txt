@@ -79,6 +79,6 @@ if(DEVD_INSTALL)
   install(PROGRAMS ${DEVD_BUILD_KERNELS} DESTINATION bin COMPONENT daemon)
   install(FILES ${device_files} DESTINATION share/devd/src/kernels/gpu/device COMPONENT daemon)
   install(FILES ${shared_headers} DESTINATION share/devd/src/kernels COMPONENT daemon)
-  install(FILES ${PROJECT_SOURCE_DIR}/client/include/devclient.h
-          DESTINATION share/devd/src/client/include COMPONENT daemon)
+  install(FILES ${PROJECT_SOURCE_DIR}/proto/devclient_types.h
+          DESTINATION share/devd/src/proto COMPONENT daemon)
 endif()

@@ -39,18 +39,56 @@ __attribute__((constructor)) static void tabulate_bytes(void)
     }
 }
 
+size_t dev_operand_bytes(const dev_operand_t *operand)
+{
+    return operand->strided ? dev_strides_extent(&operand->layout, operand->strides)
+                            : dev_layout_bytes(&operand->layout);
+}
+
+void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column)
+{
+    int64_t at = row * dev_layout_columns(&operand->layout) + column;
+    if (operand->strided)
+        at = dev_strides_offset(&operand->layout, operand->strides, at);
+    return (uint8_t *)operand->data + dev_row_bytes(operand->layout.dtype, at);
+}
+
 static void *row_data(const dev_operand_t *operand, int64_t row)
 {
     const dev_layout_t *layout = &operand->layout;
+    if (operand->strided)
+        return dev_operand_at(operand, row, 0);
     return (uint8_t *)operand->data +
            row * dev_row_bytes(layout->dtype, dev_layout_columns(layout));
 }
 
-static const uint8_t *row_scales(const dev_operand_t *operand, int64_t row)
+static uint8_t *row_scales(const dev_operand_t *operand, int64_t row)
 {
     const dev_layout_t *layout = &operand->layout;
-    return (const uint8_t *)operand->scales +
+    return (uint8_t *)operand->scales +
            row * dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
+}
+
+void dev_operand_copy_row(const dev_operand_t *in, int64_t from, const dev_operand_t *out,
+                          int64_t to)
+{
+    dev_dtype_t dtype = in->layout.dtype;
+    int64_t columns = dev_layout_columns(&in->layout);
+    if (in->strided || out->strided)
+        for (int64_t i = 0; i < columns; i++)
+            memcpy(dev_operand_at(out, to, i), dev_operand_at(in, from, i),
+                   dev_row_bytes(dtype, 1));
+    else if (columns)
+        memcpy(row_data(out, to), row_data(in, from), dev_row_bytes(dtype, columns));
+    if (dev_row_scale_bytes(dtype, columns))
+        memcpy(row_scales(out, to), row_scales(in, from), dev_row_scale_bytes(dtype, columns));
+}
+
+void dev_operand_copy(const dev_operand_t *in, const dev_operand_t *out)
+{
+    int64_t rows = dev_layout_bytes(&in->layout) ? dev_layout_rows(&in->layout) : 0;
+    for (int64_t row = 0; row < rows; row++)
+        dev_operand_copy_row(in, row, out, row);
 }
 
 static void get_mx_run(const dev_operand_t *operand, int64_t row, size_t at, size_t end,
@@ -82,6 +120,14 @@ void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t firs
                          double *restrict out_values)
 {
     const void *data = row_data(operand, row);
+    if (operand->strided && operand->strides[operand->layout.rank - 1] != 1) {
+        dev_operand_t element = {.layout.dtype = operand->layout.dtype};
+        for (int64_t i = 0; i < count; i++) {
+            element.data = dev_operand_at(operand, row, first + i);
+            out_values[i] = dev_operand_get(&element, 0, 0);
+        }
+        return;
+    }
     float scale = 1;
     switch (operand->layout.dtype) {
     case DEV_F32:
@@ -130,6 +176,7 @@ double dev_operand_get(const dev_operand_t *operand, int64_t row, int64_t column
 void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, double value)
 {
     void *data = row_data(operand, row);
+    column *= operand->strided ? operand->strides[operand->layout.rank - 1] : 1;
     switch (operand->layout.dtype) {
     case DEV_F32:
         ((float *)data)[column] = (float)value;

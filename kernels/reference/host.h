@@ -12,6 +12,17 @@ dev_status_t dev_operand_alloc(const dev_layout_t *layout, dev_operand_t *out_op
                                dev_error_t *err);
 void dev_operand_free(dev_operand_t *operand);
 
+/* The bytes from its first element to the end of its last, and those of its scales. */
+size_t dev_operand_bytes(const dev_operand_t *operand);
+
+/* The address of an element of a type that is not quantised. */
+void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column);
+
+/* Between operands of one type, with any strides: one row, and all of one shape. */
+void dev_operand_copy_row(const dev_operand_t *in, int64_t from, const dev_operand_t *out,
+                          int64_t to);
+void dev_operand_copy(const dev_operand_t *in, const dev_operand_t *out);
+
 /* One element of any type, with its scale applied. */
 double dev_operand_get(const dev_operand_t *operand, int64_t row, int64_t column);
 
@@ -41,7 +52,8 @@ uint64_t dev_random_next(dev_random_t *random);
 /* From 0 to bound - 1. */
 int64_t dev_random_below(dev_random_t *random, int64_t bound);
 
-/* Signed, finite values of about unit size, with varied scales; any value for an integer type. */
+/* Signed, finite values of about unit size, with varied scales; any value for an integer type.
+ * The operand is dense. */
 void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random);
 
 #endif

@@ -8,7 +8,7 @@
 bool dev_product_next(const dev_op_t *op, dev_product_t *product)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
-    bool grouped = op->code == DEV_OP_GROUPED_MATMUL;
+    bool grouped = args->grouped;
     int64_t entry = product->next, out_row = product->out_row + product->a.lines;
     if (args->n == 0 || out_row == dev_layout_rows(&op->out.layout))
         return false;

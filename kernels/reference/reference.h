@@ -2,40 +2,52 @@
 #ifndef DEV_KERNELS_REFERENCE_REFERENCE_H
 #define DEV_KERNELS_REFERENCE_REFERENCE_H
 
-#include "proto/ops/op.h"
+#include "kernels/reference/example.h"
+#include "kernels/reference/host.h"
+#include "kernels/reference/judge.h"
+
+typedef struct {
+    /* An op has one of these three. Each is given a checked op on host memory, with any strides
+     * that its description allows, valid counts and indices, and something to write. */
+
+    /* For an op with one right answer: writes it. */
+    void (*write)(const dev_op_t *op);
+    /* For one whose only output is defined an element at a time. */
+    dev_expected_t (*element)(const dev_op_t *op, int64_t row, int64_t column);
+    /* For any other: gives dev_expect() each element that it writes, once, in any order, such as a
+     * row at a time. It fails only for lack of memory. */
+    dev_status_t (*expect)(const dev_op_t *op, dev_judge_t *judge, dev_error_t *err);
+
+    /* Makes an example of a variant: gives a shape to each input, and to an output if that cannot
+     * be inferred. It may set an integer or a real parameter that is 0. */
+    void (*shape)(dev_op_t *op, dev_example_size_t size);
+
+    /* Mends an example's random values where they are not valid. May be NULL. */
+    void (*draw)(const dev_op_t *op, dev_random_t *random);
+} dev_reference_t;
+
+#define DEV_REFERENCE_DECLARE(constant, code, name)                                                \
+    extern const dev_reference_t dev_reference_##name;
+#define DEV_REFERENCE_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_reference_##name,
+DEV_OPS(DEV_REFERENCE_DECLARE)
+extern const dev_reference_t *const dev_reference_list[DEV_MAX_OPS];
+
+/* An op with no reference is an error, so nothing can pass for lack of one. */
+dev_status_t dev_reference_find(const dev_op_t *op, const dev_reference_t **out_reference,
+                                dev_error_t *err);
 
 /* Runs a checked op on host memory. It works in double precision and rounds once, so its result is
- * the one that a device's fp32 sum approximates. Fails only on bad counts or indices. */
+ * the one that a device's fp32 sum approximates. Bad counts or indices fail before it writes. */
 dev_status_t dev_reference_run(const dev_op_t *op, dev_error_t *err);
 
-/* ---- Results before their rounding, for kernels/reference/verify.h
- * ------------------------------------- */
+/* Gives the judge all that an op writes, by its reference's `element` or `expect`. */
+dev_status_t dev_reference_expect(const dev_reference_t *reference, const dev_op_t *op,
+                                  dev_judge_t *judge, dev_error_t *err);
 
-/* A sum of products, with what bounds the error of computing it in fp32. */
-typedef struct {
-    double value;
-    double gains, losses; /* the magnitudes of its positive and of its negative products */
-    double terms;         /* how many products are not zero */
-} dev_sum_t;
+/* For `shape`: makes an operand [batch, rows, columns], or with a batch of 0 [rows, columns]. */
+void dev_shape_matrices(dev_operand_t *operand, int64_t batch, int64_t rows, int64_t columns);
 
-static inline void dev_sum_add(dev_sum_t *sum, double product)
-{
-    sum->value += product;
-    sum->gains += DEV_MAX(product, 0);
-    sum->losses -= DEV_MIN(product, 0);
-    sum->terms += product != 0;
-}
-
-/* An element of the result of sum_rows. */
-dev_sum_t dev_reference_row_sum(const dev_op_t *op, int64_t row, int64_t column);
-
-/* An element of the result of activate is `activated` × `multiplier`. */
-typedef struct {
-    double gate;       /* the function's argument, after any clamp */
-    double activated;  /* its value */
-    double multiplier; /* 1 if there is no gating */
-} dev_activated_t;
-
-dev_activated_t dev_reference_activation(const dev_op_t *op, int64_t row, int64_t column);
+/* The `shape` of an op whose first input has the shape of its result. */
+void dev_shape_like_result(dev_op_t *op, dev_example_size_t size);
 
 #endif

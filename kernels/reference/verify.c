@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/reference/host.h"
-#include "kernels/reference/judge.h"
+#include "kernels/reference/reference.h"
 
 /* ---- Ops with one right answer --------------------------------------------------------------- */
 
@@ -83,49 +82,84 @@ static dev_verdict_t compare(const dev_operand_t *found, const dev_operand_t *ex
     return verdict;
 }
 
-static dev_status_t verify_exactly(const dev_op_t *op, dev_verdict_t *out_verdict, dev_error_t *err)
+/* ---- Any op ---------------------------------------------------------------------------------- */
+
+static dev_status_t compare_strided(const dev_operand_t *found, const dev_operand_t *expected,
+                                    dev_verdict_t *out_verdict, dev_error_t *err)
 {
-    dev_op_t reference = *op;
-    DEV_TRY(dev_operand_alloc(&op->out.layout, &reference.out, err));
-    dev_status_t status = dev_reference_run(&reference, err);
-    if (status == DEV_OK)
-        *out_verdict = compare(&op->out, &reference.out);
-    dev_operand_free(&reference.out);
+    dev_operand_t dense = *found;
+    if (found->strided) {
+        DEV_TRY(dev_operand_alloc(&found->layout, &dense, err));
+        dev_operand_copy(found, &dense);
+    }
+    *out_verdict = compare(&dense, expected);
+    if (found->strided)
+        dev_operand_free(&dense);
+    return DEV_OK;
+}
+
+/* `copies` gets a dense copy, as it was before, of each operand that is compared bit for bit: all
+ * that an exact op writes, or else what an update must have left alone. */
+static dev_status_t verify(const dev_op_t *before, const dev_op_t *after, dev_op_t *copies,
+                           dev_verdict_t *out_verdict, dev_error_t *err)
+{
+    const dev_op_def_t *def = dev_op_def(before->code);
+    const dev_reference_t *reference;
+    DEV_TRY(dev_reference_find(before, &reference, err));
+    DEV_TRY(dev_op_check_values(before, err));
+    dev_op_t own = *before;
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        bool updated = def->operands[i].role == DEV_ROLE_UPDATED;
+        if (!own.operands[i].layout.dtype ||
+            !(updated || (reference->write && dev_role_writes(def->operands[i].role))))
+            continue;
+        DEV_TRY(dev_operand_alloc(&own.operands[i].layout, &copies->operands[i], err));
+        if (updated)
+            dev_operand_copy(&own.operands[i], &copies->operands[i]);
+        own.operands[i] = copies->operands[i];
+    }
+
+    dev_judge_t judge = dev_judge_begin(after);
+    judge.unjudged = copies;
+    DEV_TRY(reference->write ? dev_reference_run(&own, err)
+                             : dev_reference_expect(reference, before, &judge, err));
+    dev_verdict_t verdict = dev_judge_verdict(&judge), exact;
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        const dev_operand_t *found = &after->operands[i];
+        if (copies->operands[i].data) {
+            DEV_TRY(compare_strided(found, &copies->operands[i], &exact, err));
+            if (verdict.passed && (reference->write || !exact.passed)) {
+                verdict = exact;
+                judge.operand = i;
+            }
+        } else if (def->operands[i].role == DEV_ROLE_WRITTEN && found->layout.dtype &&
+                   judge.counts[i] != dev_layout_elements(&found->layout)) {
+            return dev_fail(err, DEV_ERR_UNSUPPORTED,
+                            "the reference of %s gave %" PRId64 " elements for %s, which is %s",
+                            def->name, judge.counts[i], def->operands[i].name,
+                            dev_layout_text(&found->layout).text);
+        }
+    }
+    *out_verdict = verdict;
+    if (judge.operand && verdict.worst_at >= 0)
+        snprintf(out_verdict->text.text, sizeof verdict.text.text, "in %.24s, %.160s",
+                 def->operands[judge.operand].name, verdict.text.text);
+    return DEV_OK;
+}
+
+dev_status_t dev_verify_change(const dev_op_t *before, const dev_op_t *after,
+                               dev_verdict_t *out_verdict, dev_error_t *err)
+{
+    dev_op_t copies = {.code = before->code};
+    dev_status_t status = verify(before, after, &copies, out_verdict, err);
+    dev_example_free(&copies);
     return status;
-}
-
-/* ---- Ops with an allowance ------------------------------------------------------------------- */
-
-static void judge_products(dev_judge_t *judge)
-{
-    for (dev_product_t product = {0}; dev_product_next(judge->op, &product);)
-        for (int64_t row = 0; row < product.a.lines; row += DEV_TILE_SIDE)
-            for (int64_t column = 0; column < product.b.lines; column += DEV_TILE_SIDE)
-                dev_judge_tile(judge, &product,
-                               dev_product_tile(&product, row, column, DEV_TILE_SIDE));
-}
-
-static void judge_elements(dev_judge_t *judge, void (*judge_one)(dev_judge_t *, int64_t, int64_t))
-{
-    const dev_layout_t *out = &judge->op->out.layout;
-    int64_t columns = dev_layout_columns(out), rows = columns ? dev_layout_rows(out) : 0;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = 0; column < columns; column++)
-            judge_one(judge, row, column);
 }
 
 dev_status_t dev_verify(const dev_op_t *op, dev_verdict_t *out_verdict, dev_error_t *err)
 {
-    DEV_TRY(dev_op_check_values(op, err));
-    dev_judge_t judge = dev_judge_begin(op);
-    if (op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL)
-        judge_products(&judge);
-    else if (op->code == DEV_OP_SUM_ROWS)
-        judge_elements(&judge, dev_judge_row_sum);
-    else if (op->code == DEV_OP_ACTIVATE)
-        judge_elements(&judge, dev_judge_activation);
-    else
-        return verify_exactly(op, out_verdict, err);
-    *out_verdict = dev_judge_verdict(&judge);
-    return DEV_OK;
+    if (dev_op_is_update(dev_op_def(op->code)))
+        return dev_fail(err, DEV_ERR_INVALID, "%s is an update: verify it with dev_verify_change()",
+                        dev_op_def(op->code)->name);
+    return dev_verify_change(op, op, out_verdict, err);
 }

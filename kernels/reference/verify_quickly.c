@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "kernels/reference/host.h"
-#include "kernels/reference/judge.h"
+#include "kernels/reference/product.h"
 
 #define SMALL_WORK  0x1p24 /* multiply-adds that are judged in full within a moment */
 #define SCREEN_WORK 0x1p28 /* those of the screen, above which its tiles grow */
@@ -164,7 +164,7 @@ static folded_t create_folded(int64_t lines, int64_t k, int64_t side, dev_random
 /* The side of the screen's tiles, or 0 for an op that is judged in full. */
 static int64_t screen_side(const dev_op_t *op)
 {
-    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
+    if (!dev_op_def(op->code)->is_matmul)
         return 0;
     double work = (double)dev_layout_elements(&op->out.layout) * (double)op->args.matmul.k;
     int64_t side = 8;
@@ -178,7 +178,8 @@ uint64_t dev_verify_quickly_bytes(const dev_op_t *op)
     const dev_matmul_args_t *args = &op->args.matmul;
     int64_t side = screen_side(op);
     if (!side)
-        return dev_layout_bytes(&op->out.layout); /* for the reference's own result */
+        return (1U + op->out.strided) *
+               dev_layout_bytes(&op->out.layout); /* the reference's result, and a dense copy */
     return sizeof(double) *
            (folded_values(args->m, args->k, side) + folded_values(args->n, args->k, side));
 }

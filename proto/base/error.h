@@ -1,12 +1,9 @@
 /* An error is a code for programs and a sentence for people. It is written once, where the fault is
- * found, and travels unchanged to the client.
- *
- * The vocabulary that both ends share (statuses, types, op options) is defined once, in the public
- * header. Only the client library implements that header's calls. */
+ * found, and travels unchanged to the client. */
 #ifndef DEV_PROTO_BASE_ERROR_H
 #define DEV_PROTO_BASE_ERROR_H
 
-#include <devclient.h>
+#include "proto/devclient_types.h"
 
 #define DEV_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define DEV_COUNT(array)                (sizeof(array) / sizeof((array)[0]))

@@ -4,34 +4,37 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    unsigned bits;
-} dtypes[DEV_DTYPE_END] = {
-    [DEV_F32] = {"f32", 32},     [DEV_F16] = {"f16", 16},
-    [DEV_BF16] = {"bf16", 16},   [DEV_INT8] = {"int8", 8},
-    [DEV_UINT8] = {"uint8", 8},  [DEV_INT32] = {"int32", 32},
-    [DEV_INT64] = {"int64", 64}, [DEV_QINT8] = {"qint8", 8},
-    [DEV_MXFP8] = {"mxfp8", 8},  [DEV_MXFP8_E5M2] = {"mxfp8_e5m2", 8},
-    [DEV_MXFP4] = {"mxfp4", 4},
+static const char *const names[DEV_DTYPE_END] = {
+    [DEV_F32] = "f32",     [DEV_F16] = "f16",
+    [DEV_BF16] = "bf16",   [DEV_INT8] = "int8",
+    [DEV_UINT8] = "uint8", [DEV_INT32] = "int32",
+    [DEV_INT64] = "int64", [DEV_QINT8] = "qint8",
+    [DEV_MXFP8] = "mxfp8", [DEV_MXFP8_E5M2] = "mxfp8_e5m2",
+    [DEV_MXFP4] = "mxfp4",
+};
+
+const uint8_t dev_dtype_bits[DEV_DTYPE_END] = {
+    [DEV_F32] = 32,  [DEV_F16] = 16,       [DEV_BF16] = 16,  [DEV_INT8] = 8,
+    [DEV_UINT8] = 8, [DEV_INT32] = 32,     [DEV_INT64] = 64, [DEV_QINT8] = 8,
+    [DEV_MXFP8] = 8, [DEV_MXFP8_E5M2] = 8, [DEV_MXFP4] = 4,
 };
 
 const char *dev_dtype_name(dev_dtype_t dtype)
 {
-    return (size_t)dtype < DEV_DTYPE_END ? dtypes[dtype].name : NULL;
+    return (size_t)dtype < DEV_DTYPE_END ? names[dtype] : NULL;
 }
 
 dev_dtype_t dev_dtype_from_name(const char *name)
 {
     for (int dtype = 1; name && dtype < DEV_DTYPE_END; dtype++)
-        if (strcmp(name, dtypes[dtype].name) == 0)
+        if (strcmp(name, names[dtype]) == 0)
             return (dev_dtype_t)dtype;
     return (dev_dtype_t)0;
 }
 
 size_t dev_row_bytes(dev_dtype_t dtype, int64_t columns)
 {
-    return ((size_t)columns * dtypes[dtype].bits + 7) / 8;
+    return ((size_t)columns * dev_dtype_bits[dtype] + 7) / 8;
 }
 
 size_t dev_row_scale_bytes(dev_dtype_t dtype, int64_t columns)
@@ -102,11 +105,6 @@ size_t dev_layout_bytes(const dev_layout_t *layout)
     if (!layout || dev_layout_check(layout, &ignored) != DEV_OK)
         return 0;
     return dev_layout_data_bytes(layout) + dev_layout_scale_bytes(layout);
-}
-
-bool dev_layout_same_shape(const dev_layout_t *a, const dev_layout_t *b)
-{
-    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof a->shape[0]) == 0;
 }
 
 dev_text_t dev_layout_text(const dev_layout_t *layout)

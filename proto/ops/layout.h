@@ -11,6 +11,15 @@
  * from overflow, and below 2^53 on the wire. */
 #define DEV_MAX_ELEMENTS (INT64_C(1) << 48)
 
+/* Sets of types. */
+#define DEV_TYPE(dtype) (UINT64_C(1) << (dtype))
+#define DEV_ALL_TYPES   (DEV_TYPE(DEV_DTYPE_END) - DEV_TYPE(1))
+#define DEV_FLOAT_TYPES (DEV_TYPE(DEV_F32) | DEV_TYPE(DEV_F16) | DEV_TYPE(DEV_BF16))
+#define DEV_INDEX_TYPES (DEV_TYPE(DEV_INT32) | DEV_TYPE(DEV_INT64))
+#define DEV_QUANTIZED_TYPES                                                                        \
+    (DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) | DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4))
+#define DEV_PLAIN_TYPES (DEV_ALL_TYPES & ~DEV_QUANTIZED_TYPES)
+
 /* For sizes that are not negative, and far from overflow. */
 static inline int64_t dev_divide_up(int64_t value, int64_t by)
 {
@@ -58,7 +67,32 @@ int64_t dev_layout_elements(const dev_layout_t *layout);
 size_t dev_layout_data_bytes(const dev_layout_t *layout);
 size_t dev_layout_scale_bytes(const dev_layout_t *layout);
 
-bool dev_layout_same_shape(const dev_layout_t *a, const dev_layout_t *b);
+/* The bits of an element, by its type. */
+extern const uint8_t dev_dtype_bits[DEV_DTYPE_END];
+
+static inline bool dev_layout_same_shape(const dev_layout_t *a, const dev_layout_t *b)
+{
+    if (a->rank != b->rank)
+        return false;
+    for (size_t i = a->rank; i-- > 0;)
+        if (a->shape[i] != b->shape[i])
+            return false;
+    return true;
+}
+
+/* That shape with another type. */
+static inline dev_layout_t dev_layout_as(dev_dtype_t dtype, const dev_layout_t *shape)
+{
+    dev_layout_t layout = *shape;
+    layout.dtype = dtype;
+    return layout;
+}
+
+/* Its type, or `usual` if it has none yet. */
+static inline dev_dtype_t dev_dtype_or(const dev_layout_t *layout, dev_dtype_t usual)
+{
+    return layout->dtype ? layout->dtype : usual;
+}
 
 /* "bf16[2, 3]" */
 dev_text_t dev_layout_text(const dev_layout_t *layout);

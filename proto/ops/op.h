@@ -1,55 +1,27 @@
-/* The op table: what each op takes, and the checks that it must pass before any kernel sees it.
- * The client and the worker run the same checks, so both give the same message. */
+/* What describes an op, and the checks that are driven from that. The client and the worker run the
+ * same checks, so both give the same message. */
 #ifndef DEV_PROTO_OPS_OP_H
 #define DEV_PROTO_OPS_OP_H
 
-#include "proto/ops/layout.h"
+#include "proto/ops/list.h"
+#include "proto/ops/operand.h"
 
-/* The numbers are the wire's. Those below DEV_OP_FIRST are the commands of proto/wire/command.h. */
-typedef enum {
-    /*                           inputs               parameters */
-    DEV_OP_COPY = 16,      /* in */
-    DEV_OP_FILL,           /*                      value */
-    DEV_OP_CAST,           /* in */
-    DEV_OP_MATMUL,         /* a, b, [bias]         transpose_a, transpose_b */
-    DEV_OP_GROUPED_MATMUL, /* a, b, [bias], counts transpose_a, transpose_b */
-    DEV_OP_QUANTIZE,       /* in                   scale_rounding, per_tensor */
-    DEV_OP_DEQUANTIZE,     /* in */
-    DEV_OP_ACTIVATE,       /* in                   function, gate, alpha, limit */
-    DEV_OP_GATHER_ROWS,    /* in, indices */
-    DEV_OP_SUM_ROWS,       /* in, indices, weights */
-    DEV_OP_END,
-    DEV_OP_FIRST = DEV_OP_COPY,
-} dev_opcode_t;
+#define DEV_MAX_INPUTS (DEV_MAX_OPERANDS - 1)
+#define DEV_MAX_GROUPS 65536
+#define DEV_MAX_INT8_K 131071 /* the longest sum of int8 products that always fits an int32 */
 
 /* Places in dev_op_t.in. */
 enum { DEV_IN_A, DEV_IN_B, DEV_IN_BIAS, DEV_IN_COUNTS };
 enum { DEV_IN_SOURCE, DEV_IN_INDICES, DEV_IN_WEIGHTS };
 
-#define DEV_MAX_INPUTS    4
-#define DEV_MAX_OP_PARAMS 4
-#define DEV_MAX_GROUPS    65536
-#define DEV_MAX_INT8_K    131071 /* the longest sum of int8 products that always fits an int32 */
-
-/* A tensor as a kernel sees it. The addresses are the device's, and `data` is aligned to an
- * element. An optional input that is absent has dtype 0. */
-typedef struct {
-    dev_layout_t layout;
-    void *data;
-    void *scales; /* the quantised types only */
-} dev_operand_t;
-
-typedef union {
-    int64_t integer;
-    double real;
-} dev_param_t;
-
-/* A batch whose entries share `b` and the bias, and whose `a` is not transposed, arrives as one
- * tall matmul. For a grouped matmul `batch` is the number of groups, and `m` is all the rows. */
+/* A batch whose entries share `b` and the bias, and whose rows of `a` and of `out` follow each
+ * other evenly, arrives as one tall matmul. For a grouped matmul `batch` is the number of groups,
+ * and `m` is all the rows. */
 typedef struct {
     int64_t batch, m, n, k;
     bool transpose_a, transpose_b;
     bool batched_a, batched_b, batched_bias; /* false: one serves every entry */
+    bool grouped;
 } dev_matmul_args_t;
 
 typedef struct {
@@ -63,42 +35,174 @@ typedef struct {
     float alpha, limit; /* defaults applied */
 } dev_activate_args_t;
 
-/* The caller fills the first four fields; dev_op_check() fills `args` from them. */
+/* What a check works out for the kernels. An op whose parameters say it all needs no member. */
+typedef union {
+    dev_matmul_args_t matmul;
+    dev_quantize_args_t quantize;
+    dev_activate_args_t activate;
+} dev_op_args_t;
+
+/* One use of an op. The caller fills all but `args`. */
 typedef struct {
     dev_opcode_t code;
-    dev_operand_t out;
-    dev_operand_t in[DEV_MAX_INPUTS];
-    dev_param_t params[DEV_MAX_OP_PARAMS];
     union {
-        double fill_value;
-        dev_matmul_args_t matmul;
-        dev_quantize_args_t quantize;
-        dev_activate_args_t activate;
-    } args;
+        dev_operand_t operands[DEV_MAX_OPERANDS]; /* as its description numbers them */
+        struct {
+            dev_operand_t out, in[DEV_MAX_INPUTS]; /* operand 0, and those after it */
+        };
+    };
+    dev_param_t params[DEV_MAX_OP_PARAMS];
+    dev_op_args_t args;
 } dev_op_t;
 
+/* ---- Descriptions ---- */
+
+struct dev_op_def {
+    dev_opcode_t code;
+    const char *name, *summary;
+    const dev_operand_info_t *operands; /* DEV_OPERANDS() sets these two */
+    unsigned operand_count;
+    const dev_param_info_t *params; /* and DEV_PARAMS() these */
+    unsigned param_count;
+    bool is_matmul; /* it has inputs a and b, and args.matmul; a device may tune its kernels */
+
+    /* Checks what the rows above cannot say, given inputs and parameters that agree with those.
+     * `out` has, by the operand's number, each output's layout as the caller gave it, perhaps as
+     * zeros. This makes it what it must be, and keeps whatever is the caller's to choose. It fills
+     * `args`, and may rewrite the op as an equal one, such as by broadcasting an input. */
+    dev_status_t (*infer)(dev_op_t *op, dev_layout_t *out, dev_error_t *err);
+
+    /* The rest may be NULL. */
+
+    /* Returns the multiply-adds, and lowers the bytes of each operand that is touched only in part.
+     * One that bounds indices already counts only as many entries as are picked. */
+    double (*cost)(const dev_op_t *op, double *bytes);
+
+    /* Checks the indices and counts, for an op in which they do not simply keep to their bounds. */
+    dev_status_t (*check_values)(const dev_op_t *op, dev_error_t *err);
+
+    /* A qint8 row of no elements still has a scale. Back ends are spared such an `out`: this
+     * rewrites the op, which has its addresses, as one on the scales alone. */
+    void (*narrow_to_scales)(dev_op_t *op);
+};
+
+#define DEV_OPERANDS(...)                                                                          \
+    .operands = (const dev_operand_info_t[]){__VA_ARGS__},                                         \
+    .operand_count = DEV_COUNT(((const dev_operand_info_t[]){__VA_ARGS__}))
+#define DEV_PARAMS(...)                                                                            \
+    .params = (const dev_param_info_t[]){__VA_ARGS__},                                             \
+    .param_count = DEV_COUNT(((const dev_param_info_t[]){__VA_ARGS__}))
+
+/* Within those, after the name. */
+#define DEV_INPUT(types)  .role = DEV_ROLE_READ, .dtypes = (types)
+#define DEV_OUTPUT(types) .role = DEV_ROLE_WRITTEN, .dtypes = (types)
+#define DEV_UPDATE(types) .role = DEV_ROLE_UPDATED, .dtypes = (types)
+#define DEV_BOUNDED(as, operand, dimension)                                                        \
+    .role = (as), .dtypes = DEV_INDEX_TYPES, .bound_operand = (operand),                           \
+    .bound_dimension = (dimension)
+#define DEV_FLAG .kind = DEV_PARAM_FLAG, .most = 1
+#define DEV_CHOICE(...)                                                                            \
+    .kind = DEV_PARAM_CHOICE, .choices = (const char *const[]){__VA_ARGS__, NULL},                 \
+    .most = DEV_COUNT(((const char *[]){__VA_ARGS__})) - 1
+
+#define DEV_OP_DECLARE(constant, code, name) extern const dev_op_def_t dev_op_##name;
+#define DEV_OP_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_op_##name,
+DEV_OPS(DEV_OP_DECLARE)
+extern const dev_op_def_t *const dev_op_list[DEV_MAX_OPS];
+
+/* NULL for a number that is no op's code. */
+static inline const dev_op_def_t *dev_op_def(uint64_t code)
+{
+    if (code >= 16 && code < 32)
+        return dev_op_list[DEV_OP_INDEX(code)];
+    return code >= 64 && code < DEV_OP_CODES_END ? dev_op_list[DEV_OP_INDEX(code)] : NULL;
+}
+
+/* NULL if no op has that name. */
+const dev_op_def_t *dev_op_named(const char *name);
+
+#define DEV_FOR_EACH_OP(def) for (const dev_op_def_t *def = NULL; ((def) = dev_op_next(def));)
+
+typedef uint64_t dev_op_set_t;
+#define DEV_OP_BIT(code) ((dev_op_set_t)1 << DEV_OP_INDEX(code))
+#define DEV_ALL_OPS      (~(dev_op_set_t)0)
+
+/* The names of a set's ops, with `separator` between. */
 typedef struct {
-    const char *name;
-    const char *inputs[DEV_MAX_INPUTS]; /* their names; NULL past the last */
-    const char *params;                 /* a letter for each: i integer, r real */
-    unsigned optional_inputs;           /* a bit for each */
-    bool in_place;                      /* `out` may be exactly the first input */
-    dev_status_t (*check)(dev_op_t *op, dev_error_t *err);
-} dev_op_info_t;
+    char text[DEV_MAX_OPS * 24];
+} dev_op_names_t;
+dev_op_names_t dev_op_set_names(dev_op_set_t set, const char *separator);
 
-/* NULL for a number that is no op. */
-const dev_op_info_t *dev_op_info(uint64_t code);
+static inline bool dev_role_writes(dev_role_t role)
+{
+    return role == DEV_ROLE_WRITTEN || role == DEV_ROLE_UPDATED;
+}
 
-/* Checks types, shapes and parameters, given valid layouts. It looks at no address. */
+static inline bool dev_role_is_bounded(dev_role_t role)
+{
+    return role == DEV_ROLE_INDICES || role == DEV_ROLE_COUNTS;
+}
+
+/* The number after that of its last input. Operand 0 and those from this on are written. */
+static inline unsigned dev_op_inputs_end(const dev_op_def_t *def)
+{
+    unsigned end = def->operand_count;
+    while (end > 1 && dev_role_writes(def->operands[end - 1].role))
+        end--;
+    return end;
+}
+
+#define DEV_FOR_EACH_WRITTEN(i, def, inputs_end)                                                   \
+    for (unsigned i = 0; (i) < (def)->operand_count; (i) = (i) ? (i) + 1 : (inputs_end))
+
+/* Whether it has an operand that is updated, and so may never be run twice. Those come last. */
+static inline bool dev_op_is_update(const dev_op_def_t *def)
+{
+    return def->operands[def->operand_count - 1].role == DEV_ROLE_UPDATED;
+}
+
+/* ---- Checks ---- */
+
+/* Checks types, shapes, strides and parameters, given valid layouts and strides. It looks at no
+ * address. Checking an op again changes nothing. */
 dev_status_t dev_op_check(dev_op_t *op, dev_error_t *err);
 
-/* A rough cost of a checked op, for scheduling: one a multiply-add, and 16 a byte touched. */
-double dev_op_work(const dev_op_t *op);
+/* The same, but it first gives every output its layout, as dev_op_infer() does. */
+dev_status_t dev_op_complete(dev_op_t *op, dev_error_t *err);
+
+/* For a description's own checks. `name` is the operand's; the type of `wanted` is ignored. */
+dev_status_t dev_require_rank(const dev_layout_t *layout, const char *name, uint32_t rank,
+                              dev_error_t *err);
+dev_status_t dev_require_shape(const dev_layout_t *layout, const char *name,
+                               const dev_layout_t *wanted, dev_error_t *err);
+dev_status_t dev_require_dtype(const dev_layout_t *layout, const char *name, uint64_t dtypes,
+                               dev_error_t *err);
+
+/* A parameter's value, with the usual one in the place of 0. */
+double dev_op_value(const dev_op_t *op, unsigned number);
 
 /* Whether matmul is defined for that pair of operand types. */
 bool dev_matmul_defined(dev_dtype_t a, dev_dtype_t b);
 
-/* Checks of values, for whoever can see them: `values` is a host operand of int32 or int64. */
+/* ---- Cost ---- */
+
+typedef struct {
+    double bytes; /* that it reads and writes, at most */
+    double multiply_adds;
+} dev_cost_t;
+
+dev_cost_t dev_op_cost(const dev_op_t *op);
+
+/* The same as one number, for scheduling: one a multiply-add, and 16 a byte. */
+static inline double dev_op_work(const dev_op_t *op)
+{
+    dev_cost_t cost = dev_op_cost(op);
+    return 16 * cost.bytes + cost.multiply_adds;
+}
+
+/* ---- Indices and counts, for whoever can see their values ---- */
+
+/* `values` is a dense host operand of int32 or int64. */
 int64_t dev_index_at(const dev_operand_t *values, int64_t at);
 dev_status_t dev_counts_check(const dev_operand_t *values, int64_t rows, dev_error_t *err);
 
@@ -107,7 +211,13 @@ dev_status_t dev_count_check(int64_t group, int64_t count, int64_t taken, int64_
                              dev_error_t *err);
 dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t *err);
 
-/* Runs whichever check of values a checked op needs, on host addresses. */
+/* The bound of one of a checked op's operands. */
+static inline int64_t dev_op_bound(const dev_op_t *op, const dev_operand_info_t *bounded)
+{
+    return op->operands[bounded->bound_operand].layout.shape[bounded->bound_dimension];
+}
+
+/* Checks all of a checked op's, which are on the host. */
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err);
 
 #endif

@@ -2,26 +2,17 @@
 
 dev_caps_t dev_caps_all(void)
 {
-    dev_caps_t caps = {.ops = {false}};
-    for (int code = DEV_OP_FIRST; code < DEV_OP_END; code++)
-        caps.ops[code] = true;
+    dev_caps_t caps = {.ops = DEV_ALL_OPS};
     for (int a = 1; a < DEV_DTYPE_END; a++)
         for (int b = 1; b < DEV_DTYPE_END; b++)
             caps.matmul[a][b] = dev_matmul_defined((dev_dtype_t)a, (dev_dtype_t)b);
     return caps;
 }
 
-static dev_status_t refuse_op(const dev_caps_t *caps, dev_error_t *err)
+__attribute__((noinline)) static dev_status_t refuse_op(const dev_caps_t *caps, dev_error_t *err)
 {
-    dev_error_set(err, DEV_ERR_UNSUPPORTED, "this device lacks that op; it has");
-    const char *separator = " ";
-    for (int code = DEV_OP_FIRST; code < DEV_OP_END; code++) {
-        if (!caps->ops[code])
-            continue;
-        dev_error_append(err, "%s%s", separator, dev_op_info(code)->name);
-        separator = ", ";
-    }
-    return DEV_ERR_UNSUPPORTED;
+    return dev_fail(err, DEV_ERR_UNSUPPORTED, "this device lacks that op; it has %s",
+                    dev_op_set_names(caps->ops, ", ").text);
 }
 
 static dev_status_t refuse_types(const dev_caps_t *caps, dev_dtype_t a, dev_dtype_t b,
@@ -44,9 +35,9 @@ static dev_status_t refuse_types(const dev_caps_t *caps, dev_dtype_t a, dev_dtyp
 
 dev_status_t dev_caps_check(const dev_caps_t *caps, const dev_op_t *op, dev_error_t *err)
 {
-    if (!caps->ops[op->code])
+    if (!(caps->ops & DEV_OP_BIT(op->code)))
         return refuse_op(caps, err);
-    if (op->code != DEV_OP_MATMUL && op->code != DEV_OP_GROUPED_MATMUL)
+    if (!dev_op_def(op->code)->is_matmul)
         return DEV_OK;
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
     return caps->matmul[a][b] ? DEV_OK : refuse_types(caps, a, b, err);
@@ -80,7 +71,10 @@ void dev_caps_pack(const dev_caps_t *caps, dev_writer_t *writer)
 {
     msgpack_pack_map(&writer->packer, 2);
     dev_writer_string(writer, "ops");
-    pack_set(caps->ops, DEV_OP_END, writer);
+    bool codes[DEV_OP_CODES_END] = {false};
+    DEV_FOR_EACH_OP (def)
+        codes[def->code] = caps->ops & DEV_OP_BIT(def->code);
+    pack_set(codes, DEV_OP_CODES_END, writer);
     dev_writer_string(writer, "matmul");
     msgpack_pack_array(&writer->packer, DEV_DTYPE_END);
     for (int a = 0; a < DEV_DTYPE_END; a++)
@@ -89,8 +83,11 @@ void dev_caps_pack(const dev_caps_t *caps, dev_writer_t *writer)
 
 dev_caps_t dev_caps_unpack(const msgpack_object *map)
 {
-    dev_caps_t caps = {.ops = {false}};
-    unpack_set(dev_map_find(map, "ops", MSGPACK_OBJECT_ARRAY), DEV_OP_FIRST, DEV_OP_END, caps.ops);
+    dev_caps_t caps = {.ops = 0};
+    bool codes[DEV_OP_CODES_END] = {false};
+    unpack_set(dev_map_find(map, "ops", MSGPACK_OBJECT_ARRAY), 1, DEV_OP_CODES_END, codes);
+    DEV_FOR_EACH_OP (def)
+        caps.ops |= codes[def->code] ? DEV_OP_BIT(def->code) : 0;
     const msgpack_object *rows = dev_map_find(map, "matmul", MSGPACK_OBJECT_ARRAY);
     for (uint32_t a = 1; rows && a < DEV_MIN(rows->via.array.size, DEV_DTYPE_END); a++)
         unpack_set(&rows->via.array.ptr[a], 1, DEV_DTYPE_END, caps.matmul[a]);

@@ -6,11 +6,11 @@
 #include "proto/wire/codec.h"
 
 typedef struct {
-    bool ops[DEV_OP_END];
+    dev_op_set_t ops;
     bool matmul[DEV_DTYPE_END][DEV_DTYPE_END]; /* by the types of a and b; grouped matmul too */
 } dev_caps_t;
 
-/* Everything that the op table defines. */
+/* Every op, and every pair of types that matmul is defined for. */
 dev_caps_t dev_caps_all(void);
 
 /* Refuses a checked op that is not in `caps`, and lists what is. */

@@ -3,8 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-_Static_assert((int)DEV_CMD_END <= DEV_OP_FIRST && (int)DEV_OP_END <= DEV_GRAPH_CODES,
-               "a family has outgrown its codes: the next free ones start at DEV_CODES_END");
+_Static_assert((int)DEV_CMD_END <= DEV_OP_COPY, "the core commands have outgrown their codes");
 
 static const dev_signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii", DEV_CARRIES_NOTHING},
@@ -20,11 +19,19 @@ static const dev_signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_USE_KERNEL] = {"use_kernel", 0, "ai", DEV_CARRIES_NOTHING},
     [DEV_CMD_KEEP_KERNEL] = {"keep_kernel", 0, "a", DEV_CARRIES_NOTHING},
     [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_VIEW_STRIDED] = {"view_strided", 1, "iiiiiiiiiii", DEV_CARRIES_DATA},
+    [DEV_CMD_OP_SUPPORTED] = {"op_supported", 0, "aii", DEV_CARRIES_DATA},
 };
 
-/* The name is NULL for an unknown code. */
+/* The name is NULL for an unknown code. An op has an i for each parameter, real or not. */
 static inline dev_signature_t signature_of(uint64_t code)
 {
+    static const char integers[DEV_MAX_OP_PARAMS + 1] = "iiiiiiiiiiii";
+    const dev_op_def_t *op = dev_op_def(code);
+    if (op)
+        return (dev_signature_t){op->name, op->operand_count - 1,
+                                 &integers[DEV_MAX_OP_PARAMS - op->param_count],
+                                 DEV_CARRIES_NOTHING};
     if (code > 0 && code < DEV_CMD_END)
         return commands[code];
     if (code >= DEV_GRAPH_CODES && code < DEV_CODES_END) {
@@ -35,12 +42,14 @@ static inline dev_signature_t signature_of(uint64_t code)
         if (row->name)
             return *row;
     }
-    const dev_op_info_t *op = dev_op_info(code);
-    dev_signature_t signature = {op ? op->name : NULL, 0, op ? op->params : "",
-                                 DEV_CARRIES_NOTHING};
-    while (op && signature.inputs < DEV_MAX_INPUTS && op->inputs[signature.inputs])
-        signature.inputs++;
-    return signature;
+    return (dev_signature_t){NULL, 0, "", DEV_CARRIES_NOTHING};
+}
+
+/* For a parameter that the command has. */
+static inline bool is_real(uint64_t code, size_t param)
+{
+    const dev_op_def_t *op = dev_op_def(code);
+    return op && op->params[param].kind == DEV_PARAM_REAL;
 }
 
 const char *dev_command_name(uint64_t code)
@@ -51,7 +60,7 @@ const char *dev_command_name(uint64_t code)
 
 uint64_t dev_command_bulk(const dev_command_t *command)
 {
-    if (command->code >= DEV_OP_FIRST && command->code < DEV_OP_END)
+    if (dev_op_def(command->code))
         return 0;
     dev_signature_t signature = signature_of(command->code);
     if (signature.carries != DEV_CARRIES_BULK)
@@ -59,6 +68,22 @@ uint64_t dev_command_bulk(const dev_command_t *command)
     return (uint64_t)command->params[strlen(signature.params) - 1].integer;
 }
 
+/* MessagePack's shortest form of it. Returns the end. */
+static inline uint8_t *put_number(uint8_t *at, uint64_t number)
+{
+    int order = (number > UINT8_MAX) + (number > UINT16_MAX) + (number > UINT32_MAX);
+    if (number >= 0x80) {
+        *at++ = (uint8_t)(0xCC + order);
+        for (int shift = (8 << order) - 8; shift > 0; shift -= 8)
+            *at++ = (uint8_t)(number >> shift);
+    }
+    *at++ = (uint8_t)number;
+    return at;
+}
+
+_Static_assert(DEV_MAX_INPUTS < 16, "the list of inputs is a fixarray");
+
+/* The handles go to the packer in one piece, since it takes some 50 instructions for each. */
 void dev_command_pack(const dev_command_t *command, dev_writer_t *writer)
 {
     dev_signature_t signature = signature_of(command->code);
@@ -69,16 +94,17 @@ void dev_command_pack(const dev_command_t *command, dev_writer_t *writer)
         params--;
 
     msgpack_packer *packer = &writer->packer;
-    msgpack_pack_array(packer, command->data_size ? 5 : params ? 4 : 3);
-    msgpack_pack_uint64(packer, command->code);
-    msgpack_pack_uint64(packer, command->target);
-    msgpack_pack_array(packer, inputs);
+    uint8_t head[2 + 9 * (2 + DEV_MAX_INPUTS)], *at = head;
+    *at++ = command->data_size ? 0x95 : params ? 0x94 : 0x93;
+    at = put_number(put_number(at, command->code), command->target);
+    *at++ = (uint8_t)(0x90 | inputs);
     for (size_t i = 0; i < inputs; i++)
-        msgpack_pack_uint64(packer, command->inputs[i]);
+        at = put_number(at, command->inputs[i]);
+    msgpack_pack_bin_body(packer, head, (size_t)(at - head));
     if (params || command->data_size)
         msgpack_pack_array(packer, params);
     for (size_t i = 0; i < params; i++) {
-        if (signature.params[i] == 'r')
+        if (is_real(command->code, i))
             msgpack_pack_double(packer, command->params[i].real);
         else
             msgpack_pack_int64(packer, command->params[i].integer);
@@ -111,7 +137,7 @@ static dev_status_t unpack_lists(const msgpack_object_array *inputs,
             return dev_fail(err, DEV_ERR_PROTOCOL, "input %zu of %s is not a handle", i,
                             signature.name);
     for (size_t i = 0; i < DEV_MIN(params->size, param_count); i++) {
-        bool real = signature.params[i] == 'r';
+        bool real = is_real(command->code, i);
         if (real ? !dev_object_real(&params->ptr[i], &command->params[i].real)
                  : !dev_object_integer(&params->ptr[i], &command->params[i].integer))
             return dev_fail(err, DEV_ERR_PROTOCOL, "parameter %zu of %s is not %s", i,
@@ -207,7 +233,7 @@ static const uint8_t *take_plain(const uint8_t *at, dev_command_t *command)
         uint64_t number;
         if (!signature.params[i] || !take_number(&at, &number))
             return NULL;
-        if (signature.params[i] == 'r')
+        if (is_real(command->code, i))
             command->params[i].real = (double)number;
         else
             command->params[i].integer = (int64_t)number;
@@ -246,17 +272,75 @@ void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout)
         params[1 + i].integer = layout->shape[i];
 }
 
-dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
+dev_status_t dev_params_get_layout(int64_t dtype, const dev_param_t *params,
                                    dev_layout_t *out_layout, dev_error_t *err)
 {
+    if (dtype < 1 || dtype >= DEV_DTYPE_END)
+        return dev_fail(err, DEV_ERR_TYPE, "%" PRId64 " is not a type: they are numbered 1 to %d",
+                        dtype, DEV_DTYPE_END - 1);
     int64_t rank = params[0].integer;
     if (rank < 0 || rank > DEV_MAX_RANK)
         return dev_fail(err, DEV_ERR_SHAPE, "the rank is %" PRId64 ", but must be from 0 to %d",
                         rank, DEV_MAX_RANK);
-    *out_layout = (dev_layout_t){.dtype = dtype, .rank = (uint32_t)rank};
+    *out_layout = (dev_layout_t){.dtype = (dev_dtype_t)dtype, .rank = (uint32_t)rank};
     for (int64_t i = 0; i < rank; i++)
         out_layout->shape[i] = params[1 + i].integer;
     return dev_layout_check(out_layout, err);
+}
+
+size_t dev_op_put_words(const dev_op_t *op, dev_param_t out_words[DEV_OP_WORDS])
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    dev_param_t *word = out_words + def->param_count;
+    memcpy(out_words, op->params, def->param_count * sizeof *word);
+    for (const dev_operand_t *each = op->operands; each < op->operands + def->operand_count;
+         each++) {
+        if (!((word++)->integer = each->layout.dtype))
+            continue;
+        dev_params_put_shape(word, &each->layout);
+        word += 1 + each->layout.rank;
+        for (uint32_t i = 0; i < each->layout.rank; i++)
+            (word++)->integer = dev_operand_stride(each, i);
+    }
+    return (size_t)(word - out_words) * sizeof *word;
+}
+
+static dev_status_t refuse_too_new(dev_error_t *err)
+{
+    return dev_fail(
+        err, DEV_ERR_UNSUPPORTED,
+        "devd %s does not know that op, or an operand or a parameter that it was given: "
+        "upgrade the daemon",
+        dev_version());
+}
+
+dev_status_t dev_op_get_words(const dev_command_t *command, dev_op_t *out_op, dev_error_t *err)
+{
+    const dev_op_def_t *def = dev_op_def((uint64_t)command->params[1].integer);
+    uint64_t param_count = (uint64_t)command->params[2].integer;
+    dev_param_t words[DEV_OP_WORDS] = {{0}};
+    if (!def || param_count > DEV_MAX_OP_PARAMS || command->data_size > sizeof words)
+        return refuse_too_new(err);
+    memcpy(words, command->data, command->data_size);
+    *out_op = (dev_op_t){.code = def->code};
+    memcpy(out_op->params, words, param_count * sizeof *words);
+    const dev_param_t *word = words + param_count;
+    bool too_new = false;
+    for (unsigned i = 0; i < DEV_MAX_OPERANDS; i++) {
+        dev_operand_t *operand = &out_op->operands[i];
+        int64_t dtype = (word++)->integer, strides[DEV_MAX_RANK];
+        if (!dtype)
+            continue;
+        DEV_TRY(dev_params_get_layout(dtype, word, &operand->layout, err));
+        word += 1 + operand->layout.rank;
+        memcpy(strides, word, operand->layout.rank * sizeof *word);
+        word += operand->layout.rank;
+        DEV_TRY(dev_operand_set_strides(operand, strides, err));
+        too_new |= i >= def->operand_count;
+    }
+    for (unsigned i = def->param_count; i < param_count; i++)
+        too_new |= words[i].integer != 0;
+    return too_new ? refuse_too_new(err) : DEV_OK;
 }
 
 void dev_reply_pack(const dev_reply_t *reply, dev_writer_t *writer)

@@ -5,7 +5,7 @@
 #include "proto/ops/op.h"
 #include "proto/wire/codec.h"
 
-/* Each op of proto/ops/op.h is a command too, whose target is its output. */
+/* Each op is a command too. Its target is operand 0, and its inputs are all the others. */
 typedef enum {
     /*                        target  input   parameters */
     DEV_CMD_CREATE = 1,    /* new             dtype, rank, dimensions… */
@@ -21,10 +21,13 @@ typedef enum {
     DEV_CMD_USE_KERNEL,    /*                 id, number */
     DEV_CMD_KEEP_KERNEL,   /*                 id */
     DEV_CMD_ADD_KERNELS,   /*         bundle  id */
+    DEV_CMD_VIEW_STRIDED,  /* new     base    offset, dtype, rank, dimensions…; data: strides */
+    DEV_CMD_OP_SUPPORTED,  /*                 id, code, count of parameters; data: the op */
     DEV_CMD_END,
 } dev_command_code_t;
 
-/* The codes above the ops come in families, each with a header and a table of its own. */
+/* The codes between the two ranges of ops come in families, each with a header and a table of its
+ * own. */
 enum {
     DEV_GRAPH_CODES = 32,
     DEV_MODULE_CODES = 40,
@@ -42,7 +45,7 @@ typedef enum {
 typedef struct {
     const char *name;
     size_t inputs;
-    const char *params; /* as in dev_op_info_t, and 'a' for the id that the answer will bear */
+    const char *params; /* a letter for each: i, an integer; a, the id that the answer will bear */
     dev_carries_t carries;
 } dev_signature_t;
 
@@ -51,8 +54,8 @@ extern const dev_signature_t dev_graph_signatures[DEV_MODULE_CODES - DEV_GRAPH_C
 extern const dev_signature_t dev_module_signatures[DEV_PEER_COPY_CODES - DEV_MODULE_CODES];
 extern const dev_signature_t dev_peer_copy_signatures[DEV_CODES_END - DEV_PEER_COPY_CODES];
 
-#define DEV_MAX_PARAMS        (2 + DEV_MAX_RANK)
-#define DEV_MAX_COMMAND_BYTES 160               /* packed, without its data */
+#define DEV_MAX_PARAMS        DEV_MAX_OP_PARAMS
+#define DEV_MAX_COMMAND_BYTES 256               /* packed, without its data */
 #define DEV_MAX_COMMAND_DATA  (16 * 1024 - 256) /* what fits in the library's batch */
 
 /* Handle 0 is "none". Whatever is left out on the wire is 0. */
@@ -71,6 +74,12 @@ static inline void dev_command_clear(dev_command_t *command)
 {
     static const dev_command_t blank = {.data = ""};
     *command = blank;
+}
+
+/* The handle of an op's operand of that number. */
+static inline uint64_t dev_command_operand(const dev_command_t *command, unsigned number)
+{
+    return number ? command->inputs[number - 1] : command->target;
 }
 
 /* The most that it takes once packed. */
@@ -98,8 +107,15 @@ size_t dev_command_read_plain(const char *bytes, size_t size, dev_command_t *out
 
 /* A layout's rank and dimensions as parameters, and back. */
 void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout);
-dev_status_t dev_params_get_layout(dev_dtype_t dtype, const dev_param_t *params,
+dev_status_t dev_params_get_layout(int64_t dtype, const dev_param_t *params,
                                    dev_layout_t *out_layout, dev_error_t *err);
+
+/* The data of op_supported, in 64-bit words: the parameters, and then for each operand its type,
+ * or 0 and no more if it is absent; its rank; its dimensions; and its strides. The first returns
+ * the bytes. The second checks the layouts and the strides, and makes no other check of the op. */
+#define DEV_OP_WORDS (DEV_MAX_OP_PARAMS + DEV_MAX_OPERANDS * (2 + 2 * DEV_MAX_RANK))
+size_t dev_op_put_words(const dev_op_t *op, dev_param_t out_words[DEV_OP_WORDS]);
+dev_status_t dev_op_get_words(const dev_command_t *command, dev_op_t *out_op, dev_error_t *err);
 
 /* Replies keep the order of their commands. A long read has several, and a document comes as
  * chunks, which have `more` set, before the reply itself.

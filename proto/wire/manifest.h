@@ -7,7 +7,7 @@
 #define DEV_PROTO_WIRE_MANIFEST_H
 
 #include "proto/base/hash_map.h"
-#include "proto/ops/view.h"
+#include "proto/wire/view.h"
 
 #define DEV_HASH_BYTES         32 /* SHA-256 */
 #define DEV_MAX_OPAQUE_NAME    15

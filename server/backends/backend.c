@@ -1,19 +1,50 @@
 #include "server/backends/backend.h"
 
-#include <stdio.h>
 #include <string.h>
 
+#include "kernels/reference/example.h"
 #include "proto/base/units.h"
 
-void backend_kernel_set_ops(backend_kernel_t *kernel, uint32_t ops)
+static bool fits_any(const backend_t *backend, const backend_device_t *device,
+                     const dev_variants_t *variants)
 {
-    kernel->ops[0] = '\0';
-    for (unsigned code = DEV_OP_FIRST; code < DEV_OP_END; code++) {
-        size_t used = strlen(kernel->ops);
-        if (ops >> code & 1)
-            snprintf(kernel->ops + used, sizeof kernel->ops - used, "%s%s", used ? "," : "",
-                     dev_op_info(code)->name);
+    dev_error_t ignored;
+    for (dev_op_t variant = {0}; dev_variants_next(variants, &variant);) {
+        dev_op_t op = variant;
+        if (dev_example_shape(&op, dev_example_small, &ignored) == DEV_OK &&
+            backend->fits(device, &op, &ignored) == DEV_OK)
+            return true;
     }
+    return false;
+}
+
+dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *device)
+{
+    dev_caps_t caps = {.ops = 0};
+    DEV_FOR_EACH_OP (def) {
+        if (fits_any(backend, device, &(dev_variants_t){.code = def->code}))
+            caps.ops |= DEV_OP_BIT(def->code);
+        for (int a = 1; def->is_matmul && a < DEV_DTYPE_END; a++)
+            for (int b = 1; b < DEV_DTYPE_END; b++) {
+                dev_variants_t pair = {def->code, .dtypes = {0, DEV_TYPE(a), DEV_TYPE(b)}};
+                if (!caps.matmul[a][b] && dev_matmul_defined((dev_dtype_t)a, (dev_dtype_t)b))
+                    caps.matmul[a][b] = fits_any(backend, device, &pair);
+            }
+    }
+    return caps;
+}
+
+dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err)
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    for (unsigned i = 0; i < def->operand_count; i++)
+        if (op->operands[i].strided)
+            return dev_fail(err, DEV_ERR_UNSUPPORTED,
+                            "%s is %s, but this device's %s takes no strides and does not "
+                            "broadcast: give it a dense tensor",
+                            def->operands[i].name, dev_operand_text(&op->operands[i]).text,
+                            def->name);
+    return DEV_OK;
 }
 
 dev_status_t backend_parse_name(const char *name, backend_choice_t *out_choice, dev_error_t *err)

@@ -31,13 +31,16 @@ typedef struct {
 
 /* A kernel that can be listed and chosen. The fields are those of dev_kernel_info_t. */
 typedef struct {
-    char arch[32], name[64], ops[128], origin[64], why_off[256];
+    char arch[32], name[64], origin[64], why_off[256];
+    dev_op_set_t ops;
 } backend_kernel_t;
 
 typedef void backend_visit_t(void *context, const char *kind, const backend_kernel_t *kernel);
 
 typedef struct {
-    dev_op_t op; /* checked, with device addresses and an output that is not empty */
+    /* It is checked and fits, and has device addresses and something to write. The operands that
+     * its description lacks are absent. */
+    dev_op_t op;
     double work; /* dev_op_work() of it */
     /* For a matmul, one of the device's kernels, counted from 1; 0 leaves the choice to the back
      * end. So does one that cannot run the op, unless `insist` makes that DEV_ERR_UNSUPPORTED. */
@@ -88,9 +91,15 @@ typedef struct {
     dev_status_t (*download)(backend_device_t *device, void *host, const void *address, size_t size,
                              dev_error_t *err);
 
+    /* Whether the device runs that very op, which is checked and may have no addresses. If not,
+     * DEV_ERR_UNSUPPORTED with the reason. It is asked before every op, so it is quick. */
+    dev_status_t (*fits)(const backend_device_t *device, const dev_op_t *op, dev_error_t *err);
+
     /* Puts a job on the one compute stream, and borrows it until poll returns it. A job that the
      * device refuses comes back in its turn too, with its error. Counts and indices in device
-     * memory may be anything: they give DEV_ERR_RANGE, and never an access out of range. */
+     * memory may be anything: they give DEV_ERR_RANGE, and never an access out of range. An
+     * update is never run twice, and one that gives DEV_ERR_RANGE or DEV_ERR_UNSUPPORTED has
+     * changed nothing of what it updates. */
     void (*submit)(backend_device_t *device, backend_job_t *job);
     /* The oldest job if it has finished, else NULL. Never blocks. */
     backend_job_t *(*poll)(backend_device_t *device);
@@ -114,8 +123,11 @@ typedef struct {
                          void *context);
 } backend_t;
 
-/* Names the ops whose bits, by opcode, are set. */
-void backend_kernel_set_ops(backend_kernel_t *kernel, uint32_t ops);
+/* What a device offers, as its `fits` answers for a small example of each op and pair of types. */
+dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *device);
+
+/* For a `fits`: refuses an op with an operand that is strided or broadcast. */
+dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err);
 
 /* Every back end of this build, then NULL. */
 extern const backend_t *const backend_list[];

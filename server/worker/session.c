@@ -114,7 +114,7 @@ bool session_fetch(session_t *session)
         return true;
     session->has_command = true;
     session->command_number++;
-    session->bytes_read = 0;
+    session->bytes_moved = 0;
     session->malformed.status = decode(session, &session->malformed);
     if (session->malformed.status != DEV_OK) {
         /* There is no telling where the next command or its bulk bytes start. */

@@ -44,7 +44,7 @@ typedef struct session {
     dev_command_t command;
     uint64_t command_number;
     const char *payload;   /* its bulk bytes, which are still in the ring */
-    size_t bytes_read;     /* so far, of a long read */
+    size_t bytes_moved;    /* so far, by a long read or write */
     dev_error_t malformed; /* its status is set if the batch holds no command here */
 
     answer_t answer;

@@ -2,6 +2,7 @@
 #ifndef DEV_TESTS_BENCH_BENCH_H
 #define DEV_TESTS_BENCH_BENCH_H
 
+#include <devclient.h>
 #include <sys/types.h>
 
 #include "kernels/cpu/pool.h"

@@ -110,7 +110,7 @@ def test_the_man_pages_say_all_that_the_help_and_the_header_do(prefix):
     for command in ([], ["test"], ["recipe"], ["bench", "matmul"]):
         assert not words_of_help(DEVCTL, *command) - page
 
-    header = (prefix / "include" / "devclient.h").read_text()
+    header = "".join(path.read_text() for path in (prefix / "include").glob("devclient*.h"))
     functions = set(re.findall(r"dev_\w+(?=\()", header))
     page = " ".join(words_of_page(prefix, "libdevclient"))
     assert "dev_matmul" in functions and functions == set(re.findall(r"dev_\w+(?=\()", page))

@@ -7,15 +7,16 @@ from pathlib import PurePath
 import pytest
 from harness import ROOT
 
-TYPES = ["proto/base/*", "proto/ops/*"]
+PUBLIC = ["proto/devclient_types.h"]
+TYPES = [*PUBLIC, "proto/base/*", "proto/ops/*"]
 REFERENCE = ["kernels/*.h", "kernels/reference/*", "kernels/cpu/limits.h"]
 
-# Beyond its own files and the public header.
+# Beyond its own files, and for a client the public header.
 ALLOWED = {
     "proto": [],
     "kernels": TYPES,
     "server": ["proto/*", "kernels/*"],
-    "client/include": [],
+    "client/include": PUBLIC,
     "client/lib": ["proto/*"],
     "client/devctl": ["proto/*", *REFERENCE],
     "client/python": [],
@@ -25,7 +26,7 @@ ALLOWED = {
 # Within these, lowest first: a folder includes only those before it, so there is no circle. Folders
 # that share a place are one part, and "" is the files at the top.
 ORDERS = {
-    "proto": ["base", "ops wire", "transport"],
+    "proto": ["", "base", "ops", "wire", "transport"],
     "client/lib": ["", "connect", "node", "checkpoint", "session session/queue trace", "module"],
     "client/devctl": [
         *("cli/output", "cli", "cli/fleet", "job", "conformance"),
@@ -49,7 +50,7 @@ def includes(folder):
     assert sources
     for source in sources:
         for name in INCLUDE.findall(source.read_text()):
-            for target in (source.parent / name, ROOT / name):
+            for target in (source.parent / name, ROOT / name, ROOT / "client/include" / name):
                 if target.is_file():
                     yield str(source.relative_to(ROOT)), str(target.resolve().relative_to(ROOT))
 
@@ -57,6 +58,7 @@ def includes(folder):
 @pytest.mark.parametrize("folder", ALLOWED)
 def test_a_folder_includes_only_the_layers_below_it(folder):
     allowed = [f"{folder}/*", *ALLOWED[folder]]
+    allowed += ["client/include/*"] if folder.startswith("client/") else []
     assert not [
         f"{source} includes {target}"
         for source, target in includes(folder)

@@ -34,7 +34,7 @@ def test_a_whole_benchmark_loads_no_vendor_library(daemon):
 
 
 def test_the_library_exports_exactly_its_header():
-    header = (ROOT / "client" / "include" / "devclient.h").read_text()
+    header = "".join(path.read_text() for path in (ROOT / "client" / "include").iterdir())
     declared = set(re.findall(r"^DEV_API [^(;]*?(\w+)\(", header, re.M))
     assert "dev_matmul" in declared
     assert symbols("--dynamic", "--defined-only", LIBRARY) == declared

@@ -82,7 +82,7 @@ static fault_t fault_for(const char *subject)
 static fault_t fault_for_op(const dev_op_t *op)
 {
     dev_error_t text;
-    dev_error_set(&text, DEV_OK, "%s", dev_op_info(op->code)->name);
+    dev_error_set(&text, DEV_OK, "%s", dev_op_def(op->code)->name);
     for (int i = 0; i <= DEV_MAX_INPUTS; i++) {
         const dev_layout_t *layout = i < DEV_MAX_INPUTS ? &op->in[i].layout : &op->out.layout;
         if (!layout->dtype)
@@ -145,6 +145,12 @@ static dev_status_t faulty_download(backend_device_t *device, void *host, const 
                                     size_t size, dev_error_t *err)
 {
     return cpu_backend.download(device, host, address, size, err);
+}
+
+static dev_status_t faulty_fits(const backend_device_t *device, const dev_op_t *op,
+                                dev_error_t *err)
+{
+    return cpu_backend.fits(device, op, err);
 }
 
 static bool skips_the_kernel(fault_t fault)
@@ -210,6 +216,7 @@ static const backend_t faulty_backend = {
     .free = faulty_free,
     .upload = faulty_upload,
     .download = faulty_download,
+    .fits = faulty_fits,
     .submit = faulty_submit,
     .poll = faulty_poll,
 };

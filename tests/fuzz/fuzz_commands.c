@@ -52,11 +52,29 @@ unsigned fuzz_start(void)
         {.code = DEV_CMD_GRAPH_RUN, .target = 1, .data = "\2\0\0\0\1\0\0\0\3\0\0", .data_size = 12},
         {.code = DEV_CMD_GRAPH_FREE, .target = 1},
     };
+    static const int64_t transposed[] = {1, 32}, question[] = {0, DEV_F32, 1, 4, 2};
+    static const dev_command_t strided[] = {
+        {.code = DEV_CMD_VIEW_STRIDED,
+         .target = 6,
+         .inputs = {1},
+         .params = {{8}, {DEV_F32}, {2}, {8}, {32}},
+         .data = (const char *)transposed,
+         .data_size = sizeof transposed},
+        {.code = DEV_CMD_WRITE, .target = 6, .params = {{2}, {64}}},
+        {.code = DEV_OP_MATMUL, .target = 5, .inputs = {6, 1}},
+        {.code = DEV_OP_COPY, .target = 6, .inputs = {5}},
+        {.code = DEV_CMD_READ, .inputs = {6}, .params = {{1}, {2}, {64}}},
+        {.code = DEV_CMD_OP_SUPPORTED,
+         .params = {{2}, {DEV_OP_FILL}, {1}},
+         .data = (const char *)question,
+         .data_size = sizeof question},
+    };
     backend_device_t *cpu;
     dev_error_t err;
     fuzz_check(cpu_backend.open(0, &(backend_options_t){.threads = 1}, &cpu, &err) == DEV_OK);
     rig_start(&cpu_backend, cpu);
     seed(queued, DEV_COUNT(queued));
+    seed(strided, DEV_COUNT(strided));
     seed(recorded, DEV_COUNT(recorded));
     return 3000;
 }

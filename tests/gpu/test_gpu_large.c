@@ -119,11 +119,11 @@ static void the_ops_on_rows(void **state)
         {"activate", DEV_OP_ACTIVATE, DEV_BF16, DEV_F16},
     };
     for (size_t i = 0; i < DEV_COUNT(cases); i++)
-        expect_far_end_right((dev_op_t){cases[i].code, tail_of(cases[i].out, COLUMNS),
+        expect_far_end_right((dev_op_t){cases[i].code, .out = tail_of(cases[i].out, COLUMNS),
                                         .in = {tail_of(cases[i].in, COLUMNS)}},
                              rig_variant(bundle, cases[i].variant));
     expect_far_end_right(
-        (dev_op_t){DEV_OP_FILL, tail_of(DEV_F16, COLUMNS), .params = {{.real = 3}}},
+        (dev_op_t){DEV_OP_FILL, .out = tail_of(DEV_F16, COLUMNS), .params = {{.real = 3}}},
         rig_variant(bundle, "fill"));
 }
 
@@ -131,8 +131,8 @@ static void rows_chosen_from_the_far_end(void **state)
 {
     (void)state;
     for (int sum = 0; sum < 2; sum++) {
-        dev_op_t op = {sum ? DEV_OP_SUM_ROWS : DEV_OP_GATHER_ROWS, tail_of(DEV_BF16, COLUMNS),
-                       .in = {tail_of(DEV_BF16, COLUMNS)}};
+        dev_op_t op = {sum ? DEV_OP_SUM_ROWS : DEV_OP_GATHER_ROWS,
+                       .out = tail_of(DEV_BF16, COLUMNS), .in = {tail_of(DEV_BF16, COLUMNS)}};
         op.in[DEV_IN_INDICES] =
             operand_of(sum ? LAYOUT(DEV_INT64, TAIL, 1) : LAYOUT(DEV_INT64, TAIL), VALUES(2, 0, 1));
         if (sum)
@@ -143,7 +143,7 @@ static void rows_chosen_from_the_far_end(void **state)
         large.in[DEV_IN_INDICES].data = indices;
         dev_error_t err;
         assert_succeeds(
-            rig_launch(&large, ARCH, rig_variant(bundle, dev_op_info(op.code)->name), &err), err);
+            rig_launch(&large, ARCH, rig_variant(bundle, dev_op_def(op.code)->name), &err), err);
         assert_true(verdict_on(&op).passed);
         release(&large.in[DEV_IN_SOURCE]);
         free_op(&op);
@@ -202,7 +202,7 @@ static void more_blocks_than_a_grid_holds_are_refused(void **state)
 {
     (void)state;
     dev_layout_t layout = LAYOUT(DEV_F16, INT64_C(1) << 40, 1);
-    dev_op_t op = {DEV_OP_QUANTIZE, {.layout = layout}, .in = {{.layout = layout}}};
+    dev_op_t op = {DEV_OP_QUANTIZE, .out = {.layout = layout}, .in = {{.layout = layout}}};
     op.out.layout.dtype = DEV_QINT8;
     op = checked(op);
     dev_gpu_plan_t plan;

@@ -72,7 +72,7 @@ static dev_operand_t every_code(dev_dtype_t dtype)
 
 static dev_op_t unary(dev_opcode_t code, dev_operand_t in, dev_dtype_t out)
 {
-    return (dev_op_t){code, matrix(out, in.layout.shape[0], in.layout.shape[1]), .in = {in}};
+    return (dev_op_t){code, .out = matrix(out, in.layout.shape[0], in.layout.shape[1]), .in = {in}};
 }
 
 static dev_operand_t indices_below(int64_t bound, dev_layout_t layout)
@@ -91,7 +91,7 @@ static void copy_and_gather_every_type(void **state)
             int64_t rows = shapes[s][0], columns = shapes[s][1];
             expect_right(unary(DEV_OP_COPY, matrix(dtype, rows, columns), dtype));
             expect_right(
-                (dev_op_t){DEV_OP_GATHER_ROWS, matrix(dtype, 9, columns),
+                (dev_op_t){DEV_OP_GATHER_ROWS, .out = matrix(dtype, 9, columns),
                            .in = {matrix(dtype, rows, columns),
                                   indices_below(rows, LAYOUT(s % 2 ? DEV_INT32 : DEV_INT64, 9))}});
         }
@@ -102,7 +102,7 @@ static void qint8_rows_without_elements_still_have_scales(void **state)
     (void)state;
     expect_right(unary(DEV_OP_COPY, any_bytes(DEV_QINT8, 5, 0), DEV_QINT8));
     expect_right(
-        (dev_op_t){DEV_OP_GATHER_ROWS, matrix(DEV_QINT8, 3, 0),
+        (dev_op_t){DEV_OP_GATHER_ROWS, .out = matrix(DEV_QINT8, 3, 0),
                    .in = {any_bytes(DEV_QINT8, 5, 0), indices_below(5, LAYOUT(DEV_INT32, 3))}});
     for (int per_tensor = 0; per_tensor < 2; per_tensor++) {
         dev_op_t op = unary(DEV_OP_QUANTIZE, matrix(DEV_F16, 5, 0), DEV_QINT8);
@@ -126,7 +126,7 @@ static void fill_every_type(void **state)
     };
     for (dev_dtype_t dtype = DEV_F32; dtype <= DEV_INT64; dtype++)
         for (size_t s = 0; s < DEV_COUNT(shapes); s++)
-            expect_right((dev_op_t){DEV_OP_FILL, matrix(dtype, shapes[s][0], shapes[s][1]),
+            expect_right((dev_op_t){DEV_OP_FILL, .out = matrix(dtype, shapes[s][0], shapes[s][1]),
                                     .params = {{.real = values[dtype]}}});
 }
 
@@ -189,7 +189,7 @@ static dev_op_t activation(dev_activation_t function, dev_gate_t gate, dev_opera
                            dev_dtype_t out)
 {
     return (dev_op_t){DEV_OP_ACTIVATE,
-                      matrix(out, in.layout.shape[0], in.layout.shape[1] / (gate ? 2 : 1)),
+                      .out = matrix(out, in.layout.shape[0], in.layout.shape[1] / (gate ? 2 : 1)),
                       .in = {in}, .params = {{function}, {gate}}};
 }
 
@@ -230,7 +230,7 @@ static void activate_in_place(void **state)
 static dev_op_t row_sums(size_t turn, int64_t rows, int64_t terms, int64_t columns)
 {
     return (dev_op_t){
-        DEV_OP_SUM_ROWS, matrix(floats[turn % 3], rows, columns),
+        DEV_OP_SUM_ROWS, .out = matrix(floats[turn % 3], rows, columns),
         .in = {matrix(floats[turn / 3 % 3], 7, columns),
                indices_below(7, LAYOUT(turn % 2 ? DEV_INT32 : DEV_INT64, rows, terms)),
                matrix(floats[turn / 9 % 3], rows, terms)}};
@@ -252,7 +252,7 @@ static void the_first_bad_index_gives_the_hosts_message(void **state)
                                         {257, INT64_C(1) << 32, 512, INT64_MAX}};
     for (size_t f = 0; f < 2 * DEV_COUNT(faults); f++) {
         dev_op_t op = f % 2 ? row_sums(0, 200, 3, 5)
-                            : (dev_op_t){DEV_OP_GATHER_ROWS, matrix(DEV_MXFP4, 600, 5),
+                            : (dev_op_t){DEV_OP_GATHER_ROWS, .out = matrix(DEV_MXFP4, 600, 5),
                                          .in = {matrix(DEV_MXFP4, 7, 5),
                                                 indices_below(7, LAYOUT(DEV_INT64, 600))}};
         op = checked(op);

@@ -68,7 +68,7 @@ static void expect_bytes(const char *address, size_t size, int value)
 static void submit_fill(backend_job_t *job, char *address, size_t size, int value)
 {
     *job = (backend_job_t){.op = {DEV_OP_FILL,
-                                  {{DEV_UINT8, 1, {(int64_t)size}}, address, NULL},
+                                  .out = {{DEV_UINT8, 1, {(int64_t)size}}, .data = address},
                                   .params = {{.real = value}}}};
     assert_ok(dev_op_check(&job->op, &err));
     hip_backend.submit(device, job);

@@ -32,13 +32,13 @@ static dev_status_t allocate(const char *dtype, const char *rows, const char *co
 
 static dev_status_t parse(int argc, char **argv, dev_op_t *op, dev_error_t *err)
 {
-    op->code = DEV_OP_FIRST;
-    while (op->code < DEV_OP_END && strcmp(dev_op_info(op->code)->name, argv[ARG_OP]) != 0)
-        op->code++;
-    const char *kinds = op->code < DEV_OP_END ? dev_op_info(op->code)->params : "";
-    for (int i = 0; kinds[i] && ARG_PARAMS + i < argc; i++) {
+    const dev_op_def_t *def = dev_op_named(argv[ARG_OP]);
+    if (!def)
+        return dev_fail(err, DEV_ERR_NOT_FOUND, "%s is not an op", argv[ARG_OP]);
+    op->code = def->code;
+    for (int i = 0; i < (int)def->param_count && ARG_PARAMS + i < argc; i++) {
         op->params[i].real = strtod(argv[ARG_PARAMS + i], NULL);
-        if (kinds[i] == 'i')
+        if (def->params[i].kind != DEV_PARAM_REAL)
             op->params[i].integer = strtoll(argv[ARG_PARAMS + i], NULL, 10);
     }
     DEV_TRY(allocate(argv[ARG_FROM], argv[ARG_ROWS], argv[ARG_IN_COLUMNS], &op->in[0], err));

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/elementwise/kernel_set.h"
+#include "kernels/cpu/row.h"
 #include "tests/kernels/op_builder.h"
 
 #define PICK(array, random) ((array)[dev_random_below(random, DEV_COUNT(array))])
@@ -32,7 +32,7 @@ static int stop_pool(void **state)
 static void run(dev_isa_t isa, const dev_op_t *op, const char **out_kernel)
 {
     dev_error_t err;
-    assert_succeeds(dev_elementwise_run(pool, isa, op, out_kernel, &err), err);
+    assert_succeeds(dev_cpu_run(&(dev_cpu_t){.isa = isa, .pool = pool}, op, out_kernel, &err), err);
 }
 
 /* Runs the op into a view that is aligned to no more than an element, between guard bytes. */
@@ -78,7 +78,7 @@ static dev_operand_t input(dev_dtype_t dtype, int64_t rows, int64_t columns, dev
     dev_operand_t operand = random_operand(LAYOUT(dtype, rows, columns), random);
     int64_t style = dev_random_below(random, 3);
     dev_operand_t bytes = {LAYOUT(DEV_UINT8, (int64_t)dev_layout_bytes(&operand.layout)),
-                           operand.data, NULL};
+                           .data = operand.data};
     if (style == 0)
         dev_operand_randomize(&bytes, random);
     for (int i = 0; style == 1 && dev_dtype_is_float(dtype) && rows * columns > 0 && i < 4; i++) {
@@ -282,7 +282,7 @@ static dev_operand_t map_far(dev_dtype_t dtype)
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED)
         skip(); /* the host forbids overcommit */
-    return (dev_operand_t){layout, data, data + dev_layout_data_bytes(&layout)};
+    return (dev_operand_t){layout, data, .scales = data + dev_layout_data_bytes(&layout)};
 }
 
 static void unmap_far(const dev_operand_t *operand)
@@ -296,7 +296,7 @@ static dev_operand_t far_row_of(const dev_operand_t *operand)
     return (dev_operand_t){
         LAYOUT(dtype, 1, FAR_COLUMNS),
         (char *)operand->data + FAR_ROW * dev_row_bytes(dtype, FAR_COLUMNS),
-        (char *)operand->scales + FAR_ROW * dev_row_scale_bytes(dtype, FAR_COLUMNS),
+        .scales = (char *)operand->scales + FAR_ROW * dev_row_scale_bytes(dtype, FAR_COLUMNS),
     };
 }
 
@@ -345,20 +345,6 @@ static void indices_reach_past_4_gib(void **state)
     unmap_far(&in);
 }
 
-/* A matmul stands in for a new op, since it has no kernel here. */
-static void an_op_without_a_kernel_runs_as_the_reference(void **state)
-{
-    (void)state;
-    float a = 2, b = 3, out = 0;
-    dev_layout_t one = LAYOUT(DEV_F32, 1, 1);
-    dev_op_t op = checked((dev_op_t){
-        .code = DEV_OP_MATMUL, .out = {one, &out, NULL}, .in = {{one, &a, NULL}, {one, &b, NULL}}});
-    const char *kernel;
-    run(DEV_ISA_PORTABLE, &op, &kernel);
-    assert_string_equal(kernel, "reference");
-    assert_true(out == 6);
-}
-
 static void add_up_indices(void *context, const dev_span_t *span)
 {
     uint64_t first = dev_span_at(span), count = span->count;
@@ -400,7 +386,6 @@ int main(void)
         cmocka_unit_test(activation_works_in_place),
         cmocka_unit_test(a_per_tensor_scale_comes_from_the_last_task_too),
         cmocka_unit_test(empty_rows_take_no_time_however_many),
-        cmocka_unit_test(an_op_without_a_kernel_runs_as_the_reference),
         cmocka_unit_test(kernels_reach_past_4_gib),
         cmocka_unit_test(indices_reach_past_4_gib),
         cmocka_unit_test(spans_cover_a_grid_past_4_gib),

@@ -243,7 +243,8 @@ static const int64_t heights[] = {1, 3, 18}; /* for both kinds of path */
 
 static void randomize_bytes(void *bytes, size_t count, dev_random_t *random)
 {
-    dev_operand_randomize(&(dev_operand_t){LAYOUT(DEV_UINT8, (int64_t)count), bytes, NULL}, random);
+    dev_operand_randomize(&(dev_operand_t){LAYOUT(DEV_UINT8, (int64_t)count), .data = bytes},
+                          random);
 }
 
 static void any_bits_at_all(void **state)
@@ -473,7 +474,7 @@ static void a_long_sum_rounds_once(void **state)
         int64_t m = heights[i / 4], k = 4097;
         dev_op_t op =
             matmul_case_build(&(matmul_case_t){type, type, type, 0, m, 1, k, .transpose_b = i & 2});
-        dev_operand_t column = {LAYOUT(type, k), op.in[DEV_IN_B].data, NULL};
+        dev_operand_t column = {LAYOUT(type, k), .data = op.in[DEV_IN_B].data};
         for (int64_t at = 0; at < m * k; at++) {
             dev_operand_set(&op.in[DEV_IN_A], at / k, at % k, at % k ? 0x1p-8 : 4096);
             dev_operand_set(&column, 0, at % k, type == DEV_BF16 && at % k ? 2 : at % k ? 0.25 : 1);
@@ -547,7 +548,7 @@ static void a_group_lies_past_4_gib(void **state)
     int32_t *counts = matmul_case_sparse(GROUPS * sizeof *counts);
     counts[GROUPS - 1] = 1;
     op.code = DEV_OP_GROUPED_MATMUL;
-    op.in[DEV_IN_COUNTS] = (dev_operand_t){LAYOUT(DEV_INT32, GROUPS), counts, NULL};
+    op.in[DEV_IN_COUNTS] = (dev_operand_t){LAYOUT(DEV_INT32, GROUPS), .data = counts};
     set_scaled(&op.in[DEV_IN_A], 0, K - 1, 3, 0);
     set_scaled(b, (int64_t)GROUPS * N - 1, K - 1, 4, 1);
     op = checked(op);

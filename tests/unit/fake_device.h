@@ -38,6 +38,12 @@ static dev_status_t fake_upload(backend_device_t *device, void *address, const v
     return DEV_OK;
 }
 
+static dev_status_t fake_fits(const backend_device_t *device, const dev_op_t *op, dev_error_t *err)
+{
+    (void)device, (void)op, (void)err;
+    return DEV_OK;
+}
+
 static void fake_submit(backend_device_t *device, backend_job_t *job)
 {
     (void)device;
@@ -59,6 +65,7 @@ static int start_fake(void **state)
     static const backend_t backend = {.alloc = fake_alloc,
                                       .free = fake_free,
                                       .upload = fake_upload,
+                                      .fits = fake_fits,
                                       .submit = fake_submit,
                                       .poll = fake_poll};
     (void)state;
@@ -100,7 +107,9 @@ static inline rig_client_t *open_with_tensor(const user_t *user, int64_t op_ns)
 static inline const fault_t *fault_on(const rig_client_t *client, uint64_t handle)
 {
     const tensor_t *tensor = session_find(client->session, handle);
-    return tensor->fault ? tensor->fault : marks_find(&tensor->storage->marks, tensor->view.spans);
+    return tensor->fault
+               ? tensor->fault
+               : storage_fault(tensor->storage, &tensor->view.operand, tensor->view.spans);
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* Users' limits, on the device's memory and on the host's. */
 #include <malloc.h>
 
-#include "proto/ops/outline.h"
+#include "proto/wire/outline.h"
 #include "tests/test.h"
 #include "tests/unit/fake_device.h"
 

@@ -1,6 +1,7 @@
 /* MessagePack, commands and replies, from good, damaged and random bytes. */
 #include "kernels/reference/host.h"
-#include "proto/ops/view.h"
+#include "proto/wire/caps.h"
+#include "proto/wire/view.h"
 #include "tests/test.h"
 
 static dev_reader_t reader;
@@ -20,7 +21,7 @@ static void the_largest_command_fits_and_every_prefix_is_truncated(void **state)
 {
     (void)state;
     dev_command_t sent = {.code = DEV_CMD_CREATE, .target = INT64_MAX}, got = {0};
-    for (int i = 0; i < DEV_MAX_PARAMS; i++)
+    for (int i = 0; i < 2 + DEV_MAX_RANK; i++)
         sent.params[i].integer = INT64_MIN + i;
     char bytes[DEV_MAX_COMMAND_BYTES];
     dev_writer_t writer;
@@ -142,7 +143,7 @@ static void no_chain_of_views_leaves_its_storage(void **state)
 static void a_device_lists_what_it_has(void **state)
 {
     (void)state;
-    dev_caps_t sent = {.ops = {[DEV_OP_MATMUL] = true, [DEV_OP_FILL] = true}};
+    dev_caps_t sent = {.ops = DEV_OP_BIT(DEV_OP_MATMUL) | DEV_OP_BIT(DEV_OP_FILL)};
     sent.matmul[DEV_F16][DEV_F16] = sent.matmul[DEV_F16][DEV_QINT8] = true;
     char bytes[256];
     dev_writer_t writer;

@@ -19,19 +19,19 @@ static bool follow_model(uint64_t seed, int64_t longest)
         span.size = DEV_MIN(span.size, BYTES - span.offset);
         fault_t *fault =
             dev_random_below(&random, 2) ? fault_create(NULL, command, "op", &cause) : NULL;
-        marks_set(&marks, span, fault);
+        marks_set(&marks, &(dev_footprint_t){.span = span}, fault);
         for (size_t i = 0; i < span.size; i++)
             model[span.offset + i] = fault ? command : 0;
         fault_release(&fault);
 
         assert_true(marks.count <= MAX_MARKS);
         for (size_t i = 0; i < BYTES; i++) {
-            const fault_t *found = marks_find(&marks, (dev_span_t[]){{0, 0}, {i, 1}});
+            const fault_t *found = marks_find(&marks, &(dev_footprint_t){.span = {i, 1}});
             assert_true(found || !model[i]);
             exact &= (found ? found->command : 0) == model[i];
         }
     }
-    marks_set(&marks, (dev_span_t){0, BYTES}, NULL);
+    marks_set(&marks, &(dev_footprint_t){.span = {0, BYTES}}, NULL);
     assert_int_equal(marks.count, 0);
     marks_destroy(&marks);
     return exact;

@@ -3,6 +3,7 @@
 #ifndef DEVCTL_CLI_CONTENTION_H
 #define DEVCTL_CLI_CONTENTION_H
 
+#include <devclient.h>
 #include <jansson.h>
 
 #include "proto/base/error.h"

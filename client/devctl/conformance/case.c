@@ -39,7 +39,7 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
         suite->capacity = capacity;
     }
     if (!entry.family)
-        entry.family = dev_op_info(entry.op.code)->name;
+        entry.family = dev_op_def(entry.op.code)->name;
     dev_text_t name = ctl_text("%s.%s.%s", entry.family, types, variant);
     snprintf(entry.name, sizeof entry.name, "%.*s", (int)sizeof entry.name - 1, name.text);
     snprintf(entry.type, sizeof entry.type, "%.*s", (int)sizeof entry.type - 1,

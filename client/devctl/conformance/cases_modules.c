@@ -29,7 +29,8 @@ static dev_status_t judge_weights(ctl_trial_t *trial, const dev_operand_t *dense
 {
     dev_dtype_t type = trial->entry->op.out.layout.dtype;
     DEV_TRY(ctl_trial_host(trial, ctl_matrix(type, OUTPUTS, COLUMNS), &weights->host, err));
-    dev_op_t op = {type == DEV_BF16 ? DEV_OP_COPY : DEV_OP_QUANTIZE, weights->host, .in = {*dense}};
+    dev_op_t op = {type == DEV_BF16 ? DEV_OP_COPY : DEV_OP_QUANTIZE, .out = weights->host,
+                   .in = {*dense}};
     DEV_TRY(dev_op_check(&op, err));
     return ctl_trial_judge(trial, &op, weights->tensor, err);
 }

@@ -145,7 +145,8 @@ dev_status_t ctl_trial_judge_linear(ctl_trial_t *trial, const dev_operand_t *x,
                                     const dev_operand_t *weights, const ctl_mirror_t *y,
                                     dev_error_t *err)
 {
-    dev_op_t op = {DEV_OP_MATMUL, y->host, {*x, *weights}, .params = {{false}, {true}}};
+    dev_op_t op = {DEV_OP_MATMUL, .out = y->host, .in = {*x, *weights},
+                   .params = {{false}, {true}}};
     DEV_TRY(dev_op_check(&op, err));
     return ctl_trial_judge(trial, &op, y->tensor, err);
 }

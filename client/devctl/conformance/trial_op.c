@@ -136,8 +136,8 @@ static dev_status_t check_surroundings(ctl_trial_t *trial, const operands_t *ope
     for (int i = trial->entry->setup == CTL_SETUP_IN_PLACE; i < DEV_MAX_INPUTS; i++) {
         if (!operands->op.in[i].layout.dtype)
             continue;
-        dev_text_t what =
-            ctl_text("it changed its input \"%s\"", dev_op_info(operands->op.code)->inputs[i]);
+        dev_text_t what = ctl_text("it changed its input \"%s\"",
+                                   dev_op_def(operands->op.code)->operands[1 + i].name);
         DEV_TRY(ctl_trial_expect(trial, &operands->in[i].own, what.text, err));
     }
     return DEV_OK;

@@ -3,6 +3,8 @@
 #ifndef DEVCTL_JOB_ROOM_H
 #define DEVCTL_JOB_ROOM_H
 
+#include <devclient.h>
+
 #include "proto/base/error.h"
 
 /* The bytes that the session's device had free when the session opened, and no more than this host

@@ -3,6 +3,8 @@
 #ifndef DEV_CLIENT_CHECKPOINT_STATE_H
 #define DEV_CLIENT_CHECKPOINT_STATE_H
 
+#include <devclient.h>
+
 #include "client/lib/checkpoint/files.h"
 #include "proto/ops/layout.h"
 

@@ -2,6 +2,8 @@
 #ifndef DEV_CLIENT_CONNECT_ENDPOINT_LIST_H
 #define DEV_CLIENT_CONNECT_ENDPOINT_LIST_H
 
+#include <devclient.h>
+
 #include "client/lib/connect/lookup.h"
 #include "proto/transport/key.h"
 

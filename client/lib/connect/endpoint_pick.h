@@ -3,6 +3,8 @@
 #ifndef DEV_CLIENT_CONNECT_ENDPOINT_PICK_H
 #define DEV_CLIENT_CONNECT_ENDPOINT_PICK_H
 
+#include <devclient.h>
+
 #include "client/lib/connect/link.h"
 
 /* Attaches the link by its deadline, as dev_link_open() says. If it cannot, the error gives each

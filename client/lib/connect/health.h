@@ -2,6 +2,8 @@
 #ifndef DEV_CLIENT_CONNECT_HEALTH_H
 #define DEV_CLIENT_CONNECT_HEALTH_H
 
+#include <devclient.h>
+
 #include "client/lib/connect/link.h"
 
 /* Makes the link's first requests. Succeeds if a ready device matches options->device and holds

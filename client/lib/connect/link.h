@@ -2,6 +2,7 @@
 #ifndef DEV_CLIENT_CONNECT_LINK_H
 #define DEV_CLIENT_CONNECT_LINK_H
 
+#include <devclient.h>
 #include <pthread.h>
 #include <stdatomic.h>
 

@@ -94,15 +94,6 @@ static dev_status_t cross(dev_session_t *from, dev_command_t export, dev_session
     return status == DEV_ERR_CANCELLED || status == DEV_ERR_NOT_FOUND ? explain(from, err) : status;
 }
 
-static bool overlap(const dev_view_t *a, const dev_view_t *b)
-{
-    bool found = false;
-    for (int i = 0; i < DEV_SPAN_COUNT; i++)
-        for (int j = 0; j < DEV_SPAN_COUNT; j++)
-            found |= a->storage == b->storage && dev_spans_overlap(a->spans[i], b->spans[j]);
-    return found;
-}
-
 static dev_status_t check_copy(dev_session_t *from, dev_tensor_t in, dev_session_t *to,
                                dev_tensor_t out, dev_error_t *err)
 {
@@ -111,13 +102,16 @@ static dev_status_t check_copy(dev_session_t *from, dev_tensor_t in, dev_session
     if (!target)
         return DEV_ERR_HANDLE;
     DEV_TRY(dev_view_check_writable(target, err));
+    DEV_TRY(dev_view_require_dense(source, "in", err));
+    DEV_TRY(dev_view_require_dense(target, "out", err));
     bool same_type = source->layout.dtype == target->layout.dtype;
     if (!same_type || !dev_layout_same_shape(&source->layout, &target->layout))
         return dev_fail(err, same_type ? DEV_ERR_SHAPE : DEV_ERR_TYPE,
                         "in is %s and out is %s, but a copy between devices converts nothing",
                         dev_layout_text(&source->layout).text,
                         dev_layout_text(&target->layout).text);
-    if (from == to && overlap(source, target))
+    if (from == to && source->storage == target->storage &&
+        dev_operands_overlap(&source->operand, source->spans, &target->operand, target->spans))
         return dev_fail(err, DEV_ERR_INVALID, "in and out overlap");
     return DEV_OK;
 }

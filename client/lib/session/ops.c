@@ -1,43 +1,48 @@
-/* A call for each op. All of them check and queue in the same way. */
+/* Running and asking about any op, and a call for each. */
 #include "client/lib/session/graph.h"
 #include "client/lib/session/queue/queue.h"
 
-typedef struct {
-    dev_opcode_t code;
-    dev_tensor_t out, in[DEV_MAX_INPUTS];
-    dev_param_t params[DEV_MAX_OP_PARAMS];
-} request_t;
-
-/* A request that has passed the worker's own checks. */
+/* An op that has passed the worker's own checks. */
 typedef struct {
     dev_command_t command;
+    const dev_view_t *views[DEV_MAX_OPERANDS];
     dev_op_t op;
-    const dev_view_t *out, *inputs[DEV_MAX_INPUTS];
 } checked_t;
 
-static dev_status_t check(dev_session_t *session, const request_t *request, checked_t *checked,
+static inline dev_status_t check_counts(const dev_op_def_t *def, const void *operands, size_t count,
+                                        const dev_param_t *params, size_t param_count,
+                                        dev_error_t *err)
+{
+    if (!def || (count && !operands) || (param_count && !params))
+        return dev_fail(err, DEV_ERR_INVALID, "the op, or an array that has a count, is NULL");
+    if (count <= def->operand_count && param_count <= def->param_count)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_INVALID,
+                    "%s has %u operands and %u parameters, but was given %zu and %zu", def->name,
+                    def->operand_count, def->param_count, count, param_count);
+}
+
+static dev_status_t check(dev_session_t *session, const dev_op_def_t *def,
+                          const dev_tensor_t *operands, size_t count, checked_t *checked,
                           dev_error_t *err)
 {
-    const dev_op_info_t *info = dev_op_info(request->code);
     dev_command_t *command = &checked->command;
-    dev_command_clear(command);
-    command->code = request->code;
-    command->target = dev_handle_slot(request->out.id);
-    for (unsigned i = 0; i < DEV_MAX_INPUTS; i++) {
-        uint64_t id = request->in[i].id;
-        checked->inputs[i] = NULL;
-        if (!info->inputs[i] || (!id && info->optional_inputs >> i & 1))
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        uint64_t id = i < count ? operands[i].id : 0;
+        checked->views[i] = NULL;
+        if (!id && def->operands[i].optional)
             continue;
-        if (!(checked->inputs[i] = dev_handles_find(&session->tensors, id, info->inputs[i], err)))
+        if (!(checked->views[i] =
+                  dev_handles_find(&session->tensors, id, def->operands[i].name, err)))
             return DEV_ERR_HANDLE;
-        command->inputs[i] = dev_handle_slot(id);
+        if (i)
+            command->inputs[i - 1] = dev_handle_slot(id);
+        else
+            command->target = dev_handle_slot(id);
     }
-    if (!(checked->out = dev_handles_find(&session->tensors, request->out.id, "out", err)))
-        return DEV_ERR_HANDLE;
-    for (int i = 0; i < DEV_MAX_OP_PARAMS; i++)
-        command->params[i] = request->params[i];
-    return dev_views_make_op(command, checked->out, checked->inputs, &session->caps, &checked->op,
-                             err);
+    command->code = def->code;
+    DEV_TRY(dev_views_make_op(def, checked->views, command->params, &checked->op, err));
+    return dev_caps_check(&session->caps, &checked->op, err);
 }
 
 /* An op that is recorded goes to the worker like any other. */
@@ -45,75 +50,164 @@ static dev_status_t queue(dev_session_t *session, const checked_t *checked, dev_
 {
     dev_outline_t *outline = dev_graphs_recording(session);
     if (outline)
-        DEV_TRY(dev_outline_reserve(outline, err));
-    DEV_TRY(dev_queue_command(session, &checked->command, err));
-    if (outline)
-        dev_outline_add(outline, checked->op.code, checked->out, checked->inputs);
-    return DEV_OK;
+        DEV_TRY(dev_outline_add(outline, &checked->op, checked->views, err));
+    dev_status_t status = dev_queue_command(session, &checked->command, err);
+    if (outline && status != DEV_OK)
+        dev_outline_remove_last(outline);
+    return status;
 }
 
-static dev_status_t submit(dev_session_t *session, const request_t *request)
+static dev_status_t submit(dev_session_t *session, const dev_op_def_t *def,
+                           const dev_tensor_t *operands, size_t count, const dev_param_t *params,
+                           size_t param_count)
 {
     dev_error_t *err = dev_call_error();
     checked_t checked;
+    dev_command_clear(&checked.command);
+    for (size_t i = 0; i < param_count; i++)
+        checked.command.params[i] = params[i];
     DEV_TRY(dev_session_enter(session));
-    dev_status_t status = check(session, request, &checked, err);
+    dev_status_t status = check(session, def, operands, count, &checked, err);
     if (status == DEV_OK)
         status = queue(session, &checked, err);
-    return dev_session_leave(session, dev_session_blame(request->code, status));
+    return dev_session_leave(session, dev_session_blame(def->code, status));
 }
+
+/* ---- Any op ---- */
+
+dev_status_t dev_op_find(const char *name, const dev_op_def_t **out_op)
+{
+    DEV_TRY(dev_call_require(name));
+    DEV_TRY(dev_call_require(out_op));
+    const dev_op_def_t *def = dev_op_named(name);
+    if (!def)
+        return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "\"%s\" is no op; there are %s",
+                        dev_text_printable(name, strlen(name)).text,
+                        dev_op_set_names(DEV_ALL_OPS, ", ").text);
+    *out_op = def;
+    return DEV_OK;
+}
+
+dev_status_t dev_op_run(dev_session_t *session, const dev_op_def_t *op,
+                        const dev_tensor_t *operands, size_t count, const dev_param_t *params,
+                        size_t param_count)
+{
+    DEV_TRY(check_counts(op, operands, count, params, param_count, dev_call_error()));
+    return submit(session, op, operands, count, params, param_count);
+}
+
+/* An output may have a shape and no type yet. */
+static dev_status_t make_op(const dev_op_def_t *def, const dev_layout_t *layouts,
+                            const int64_t *const *strides, size_t count, const dev_param_t *params,
+                            size_t param_count, dev_op_t *out_op, dev_error_t *err)
+{
+    DEV_TRY(check_counts(def, layouts, count, params, param_count, err));
+    *out_op = (dev_op_t){.code = def->code};
+    for (size_t i = 0; i < param_count; i++)
+        out_op->params[i] = params[i];
+    for (size_t i = 0; i < count; i++) {
+        bool is_output = def->operands[i].role == DEV_ROLE_WRITTEN;
+        bool is_bare = !layouts[i].dtype ||
+                       (is_output && !layouts[i].rank && dev_dtype_name(layouts[i].dtype));
+        dev_layout_t layout = is_bare ? dev_layout_as(DEV_F32, &layouts[i]) : layouts[i];
+        if (!layouts[i].dtype && !is_output)
+            continue;
+        out_op->operands[i].layout = layouts[i];
+        if (dev_layout_check(&layout, err) != DEV_OK ||
+            (layouts[i].dtype && strides &&
+             dev_operand_set_strides(&out_op->operands[i], strides[i], err) != DEV_OK))
+            return dev_error_prefix(err, "%s: %s: ", def->name, def->operands[i].name);
+    }
+    return DEV_OK;
+}
+
+dev_status_t dev_op_infer(const dev_op_def_t *op, dev_layout_t *layouts, size_t count,
+                          const dev_param_t *params, size_t param_count)
+{
+    dev_error_t *err = dev_call_error();
+    dev_op_t made;
+    DEV_TRY(make_op(op, layouts, NULL, count, params, param_count, &made, err));
+    DEV_TRY(dev_session_blame(op->code, dev_op_complete(&made, err)));
+    for (size_t i = 0; i < count; i++)
+        if (op->operands[i].role == DEV_ROLE_WRITTEN)
+            layouts[i] = made.operands[i].layout;
+    return DEV_OK;
+}
+
+dev_status_t dev_op_supported(dev_session_t *session, const dev_op_def_t *op,
+                              const dev_layout_t *layouts, const int64_t *const *strides,
+                              size_t count, const dev_param_t *params, size_t param_count)
+{
+    dev_error_t *err = dev_call_error();
+    dev_op_t made;
+    dev_param_t words[DEV_OP_WORDS];
+    DEV_TRY(make_op(op, layouts, strides, count, params, param_count, &made, err));
+    DEV_TRY(dev_session_blame(op->code, dev_op_check(&made, err)));
+    dev_command_t command = {.code = DEV_CMD_OP_SUPPORTED,
+                             .params = {{0}, {op->code}, {op->param_count}},
+                             .data = (const char *)words,
+                             .data_size = dev_op_put_words(&made, words)};
+    DEV_TRY(dev_session_enter(session));
+    dev_status_t status = dev_session_blame(op->code, dev_caps_check(&session->caps, &made, err));
+    if (status == DEV_OK)
+        status = dev_queue_ask(session, command, NULL, err);
+    return dev_session_leave(session, status);
+}
+
+/* ---- Each op ---- */
+
+/* Each is an array and its count. */
+#define TENSORS(...) (dev_tensor_t[]){__VA_ARGS__}, DEV_COUNT(((dev_tensor_t[]){__VA_ARGS__}))
+#define PARAMS(...)  (dev_param_t[]){__VA_ARGS__}, DEV_COUNT(((dev_param_t[]){__VA_ARGS__}))
 
 dev_status_t dev_copy(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
 {
-    return submit(session, &(request_t){.code = DEV_OP_COPY, .out = out, .in = {in}});
+    return submit(session, &dev_op_copy, TENSORS(out, in), NULL, 0);
+}
+
+dev_status_t dev_broadcast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
+{
+    return submit(session, &dev_op_copy, TENSORS(out, in), PARAMS({true}));
 }
 
 dev_status_t dev_fill(dev_session_t *session, double value, dev_tensor_t out)
 {
-    return submit(session,
-                  &(request_t){.code = DEV_OP_FILL, .out = out, .params = {{.real = value}}});
+    return submit(session, &dev_op_fill, TENSORS(out), PARAMS({.real = value}));
 }
 
 dev_status_t dev_cast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
 {
-    return submit(session, &(request_t){.code = DEV_OP_CAST, .out = out, .in = {in}});
-}
-
-static dev_status_t add_matmul_options(request_t *request, const dev_matmul_options_t *options)
-{
-    dev_matmul_options_t given;
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
-    request->in[DEV_IN_BIAS] = given.bias;
-    request->params[0].integer = given.transpose_a;
-    request->params[1].integer = given.transpose_b;
-    return DEV_OK;
+    return submit(session, &dev_op_cast, TENSORS(out, in), NULL, 0);
 }
 
 dev_status_t dev_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b, dev_tensor_t out,
                         const dev_matmul_options_t *options)
 {
-    request_t request = {.code = DEV_OP_MATMUL, .out = out, .in = {a, b}};
-    DEV_TRY(add_matmul_options(&request, options));
-    return submit(session, &request);
+    dev_matmul_options_t given;
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    return submit(session, &dev_op_matmul, TENSORS(out, a, b, given.bias),
+                  PARAMS({given.transpose_a}, {given.transpose_b}));
 }
 
 dev_status_t dev_grouped_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
                                 dev_tensor_t counts, dev_tensor_t out,
                                 const dev_matmul_options_t *options)
 {
-    request_t request = {
-        .code = DEV_OP_GROUPED_MATMUL, .out = out, .in = {a, b, [DEV_IN_COUNTS] = counts}};
-    DEV_TRY(add_matmul_options(&request, options));
-    return submit(session, &request);
+    dev_matmul_options_t given;
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    return submit(session, &dev_op_grouped_matmul, TENSORS(out, a, b, given.bias, counts),
+                  PARAMS({given.transpose_a}, {given.transpose_b}));
 }
 
-static dev_status_t queue_with_counts(dev_session_t *session, const request_t *request,
+static dev_status_t queue_with_counts(dev_session_t *session, const dev_tensor_t *operands,
+                                      size_t count, const dev_matmul_options_t *given,
                                       const dev_operand_t *counts, dev_error_t *err)
 {
     checked_t checked;
-    DEV_TRY(check(session, request, &checked, err));
+    checked.command = (dev_command_t){.params = {{given->transpose_a}, {given->transpose_b}}};
+    DEV_TRY(check(session, &dev_op_grouped_matmul, operands, count, &checked, err));
     DEV_TRY(dev_counts_check(counts, checked.op.args.matmul.m, err));
-    DEV_TRY(dev_tensors_write(session, request->in[DEV_IN_COUNTS], 0, counts->data,
+    DEV_TRY(dev_tensors_write(session, operands[1 + DEV_IN_COUNTS], 0, counts->data,
                               dev_layout_data_bytes(&counts->layout), true, err));
     return queue(session, &checked, err);
 }
@@ -125,22 +219,24 @@ dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_t a, dev
                                      const dev_matmul_options_t *options)
 {
     dev_error_t *err = dev_call_error(), ignored;
-    request_t request = {.code = DEV_OP_GROUPED_MATMUL, .out = out, .in = {a, b}};
-    dev_operand_t host = {{DEV_INT64, 1, {(int64_t)group_count}}, (void *)counts, NULL};
+    dev_matmul_options_t given;
+    dev_tensor_t tensor;
+    dev_operand_t host = {{DEV_INT64, 1, {(int64_t)group_count}}, .data = (void *)counts};
     if (group_count)
         DEV_TRY(dev_call_require(counts));
-    DEV_TRY(add_matmul_options(&request, options));
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
     DEV_TRY(dev_session_enter(session));
     dev_status_t status =
         group_count > DEV_MAX_GROUPS
             ? dev_fail(err, DEV_ERR_LIMIT, "%zu groups are more than the limit of %d: split the op",
                        group_count, DEV_MAX_GROUPS)
-            : dev_tensors_create(session, &host.layout, &request.in[DEV_IN_COUNTS], err);
+            : dev_tensors_create(session, &host.layout, &tensor, err);
     if (status == DEV_OK) {
-        status = queue_with_counts(session, &request, &host, err);
-        dev_tensors_free(session, &request.in[DEV_IN_COUNTS], &ignored);
+        status =
+            queue_with_counts(session, TENSORS(out, a, b, given.bias, tensor), &given, &host, err);
+        dev_tensors_free(session, &tensor, &ignored);
     }
-    return dev_session_leave(session, dev_session_blame(request.code, status));
+    return dev_session_leave(session, dev_session_blame(DEV_OP_GROUPED_MATMUL, status));
 }
 
 dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
@@ -148,14 +244,13 @@ dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t 
 {
     dev_quantize_options_t given;
     DEV_TRY(dev_call_options(options, &given, offsetof(dev_quantize_options_t, reserved)));
-    return submit(
-        session,
-        &(request_t){DEV_OP_QUANTIZE, out, {in}, {{given.scale_rounding}, {given.per_tensor}}});
+    return submit(session, &dev_op_quantize, TENSORS(out, in),
+                  PARAMS({given.scale_rounding}, {given.per_tensor}));
 }
 
 dev_status_t dev_dequantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
 {
-    return submit(session, &(request_t){.code = DEV_OP_DEQUANTIZE, .out = out, .in = {in}});
+    return submit(session, &dev_op_dequantize, TENSORS(out, in), NULL, 0);
 }
 
 dev_status_t dev_activate(dev_session_t *session, dev_activation_t function, dev_tensor_t in,
@@ -163,25 +258,18 @@ dev_status_t dev_activate(dev_session_t *session, dev_activation_t function, dev
 {
     dev_activate_options_t given;
     DEV_TRY(dev_call_options(options, &given, sizeof given));
-    request_t request = {
-        .code = DEV_OP_ACTIVATE,
-        .out = out,
-        .in = {in},
-        .params = {{function}, {given.gate}, {.real = given.alpha}, {.real = given.limit}},
-    };
-    return submit(session, &request);
+    return submit(session, &dev_op_activate, TENSORS(out, in),
+                  PARAMS({function}, {given.gate}, {.real = given.alpha}, {.real = given.limit}));
 }
 
 dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                              dev_tensor_t out)
 {
-    return submit(session,
-                  &(request_t){.code = DEV_OP_GATHER_ROWS, .out = out, .in = {in, indices}});
+    return submit(session, &dev_op_gather_rows, TENSORS(out, in, indices), NULL, 0);
 }
 
 dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                           dev_tensor_t weights, dev_tensor_t out)
 {
-    return submit(session,
-                  &(request_t){.code = DEV_OP_SUM_ROWS, .out = out, .in = {in, indices, weights}});
+    return submit(session, &dev_op_sum_rows, TENSORS(out, in, indices, weights), NULL, 0);
 }

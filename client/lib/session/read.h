@@ -2,6 +2,8 @@
 #ifndef DEV_CLIENT_SESSION_READ_H
 #define DEV_CLIENT_SESSION_READ_H
 
+#include <devclient.h>
+
 #include "proto/base/error.h"
 
 typedef struct dev_reads dev_reads_t;

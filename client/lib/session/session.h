@@ -11,9 +11,10 @@
 #include "client/lib/session/queue/zero_copy.h"
 #include "client/lib/session/read.h"
 #include "client/lib/trace/trace.h"
-#include "proto/ops/view.h"
 #include "proto/transport/bulk.h"
 #include "proto/transport/stream.h"
+#include "proto/wire/caps.h"
+#include "proto/wire/view.h"
 
 struct dev_session {
     dev_link_t link;

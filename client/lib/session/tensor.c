@@ -6,7 +6,7 @@ static dev_status_t adopt(dev_session_t *session, const dev_view_t *view, dev_co
                           dev_tensor_t *out_tensor, dev_error_t *err)
 {
     DEV_TRY(dev_call_require(out_tensor));
-    DEV_TRY(dev_queue_reserve(session, 1, 0, err));
+    DEV_TRY(dev_queue_reserve(session, command->data_size ? 2 : 1, 0, err));
     DEV_TRY(dev_handles_add(&session->tensors, view, &out_tensor->id, err));
     command->target = dev_handle_slot(out_tensor->id);
     dev_outbox_add(&session->outbox, command, NULL, 0);
@@ -52,16 +52,39 @@ dev_status_t dev_tensor_free(dev_session_t *session, dev_tensor_t *tensor)
     return dev_session_leave(session, dev_session_blame(DEV_CMD_FREE, status));
 }
 
+static dev_status_t look_up(dev_session_t *session, const char *function, dev_tensor_t tensor,
+                            dev_operand_t *out_operand)
+{
+    DEV_TRY(dev_session_enter_as(session, function));
+    const dev_view_t *view =
+        dev_handles_find(&session->tensors, tensor.id, "the handle", dev_call_error());
+    if (!view) {
+        dev_session_leave(session, DEV_ERR_HANDLE);
+        return DEV_ERR_HANDLE;
+    }
+    dev_operand_assign(out_operand, &view->operand);
+    return dev_session_leave(session, DEV_OK);
+}
+
 dev_status_t dev_tensor_layout(dev_session_t *session, dev_tensor_t tensor,
                                dev_layout_t *out_layout)
 {
+    dev_operand_t operand;
     DEV_TRY(dev_call_require(out_layout));
-    DEV_TRY(dev_session_enter(session));
-    const dev_view_t *view =
-        dev_handles_find(&session->tensors, tensor.id, "the handle", dev_call_error());
-    if (view)
-        *out_layout = view->layout;
-    return dev_session_leave(session, view ? DEV_OK : DEV_ERR_HANDLE);
+    DEV_TRY(look_up(session, __func__, tensor, &operand));
+    *out_layout = operand.layout;
+    return DEV_OK;
+}
+
+dev_status_t dev_tensor_strides(dev_session_t *session, dev_tensor_t tensor,
+                                int64_t out_strides[DEV_MAX_RANK])
+{
+    dev_operand_t operand;
+    DEV_TRY(dev_call_require(out_strides));
+    DEV_TRY(look_up(session, __func__, tensor, &operand));
+    for (uint32_t i = 0; i < operand.layout.rank; i++)
+        out_strides[i] = dev_operand_stride(&operand, i);
+    return DEV_OK;
 }
 
 static dev_status_t derive(dev_session_t *session, dev_tensor_t tensor, dev_command_t *command,
@@ -99,6 +122,19 @@ dev_status_t dev_tensor_view_shape(dev_session_t *session, dev_tensor_t tensor, 
         DEV_TRY(dev_call_require(shape));
     for (uint32_t i = 0; rank <= DEV_MAX_RANK && i < rank; i++)
         command.params[1 + i].integer = shape[i];
+    return make_view(session, tensor, command, out_view);
+}
+
+dev_status_t dev_tensor_view_strided(dev_session_t *session, dev_tensor_t tensor,
+                                     const dev_layout_t *layout, const int64_t *strides,
+                                     size_t offset, dev_tensor_t *out_view)
+{
+    DEV_TRY(dev_call_require(layout));
+    dev_command_t command = {.code = DEV_CMD_VIEW_STRIDED,
+                             .params = {{(int64_t)offset}, {layout->dtype}},
+                             .data = (const char *)strides,
+                             .data_size = strides ? layout->rank * sizeof *strides : 0};
+    dev_params_put_shape(command.params + 2, layout);
     return make_view(session, tensor, command, out_view);
 }
 

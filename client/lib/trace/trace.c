@@ -193,7 +193,7 @@ void dev_trace_enter(dev_session_t *session, const char *function)
     trace->bytes_written = session->outbox.bytes_written;
     trace->bytes_read = session->replies.bytes_read;
     trace->round_trips = session->round_trips;
-    session->outbox.codes = 0;
+    session->outbox.highest_code = 0;
 }
 
 /* Calls that share a helper enter from there, and are told apart by what they queue. */
@@ -212,8 +212,7 @@ static dev_text_t name_of(const char *function, uint64_t code)
 void dev_trace_leave(dev_session_t *session, dev_status_t status)
 {
     dev_trace_t *trace = session->trace;
-    uint64_t codes = session->outbox.codes,
-             code = codes ? 63 - (uint64_t)__builtin_clzll(codes) : 0;
+    uint64_t code = session->outbox.highest_code;
     int64_t ns = dev_now_ns() - trace->entered_ns;
     dev_trace_file_add(SPAN ",\"args\":{\"session\":%d,\"status\":\"%s\",\"bytes_written\":%" PRIu64
                             ",\"bytes_read\":%" PRIu64 ",\"round_trips\":%" PRIu64 "}",

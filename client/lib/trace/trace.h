@@ -3,6 +3,8 @@
 #ifndef DEV_CLIENT_TRACE_TRACE_H
 #define DEV_CLIENT_TRACE_TRACE_H
 
+#include <devclient.h>
+
 #include "client/lib/session/queue/outbox.h"
 #include "client/lib/trace/trace_file.h"
 #include "proto/base/clock.h"

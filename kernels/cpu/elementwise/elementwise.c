@@ -1,12 +1,14 @@
-#include "kernels/cpu/elementwise/elementwise.h"
-
+/* The rows of every op but the two matmuls. None allocates, a small one wakes no thread, and the
+ * result is the same on any number of them. */
 #include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/elementwise/move.h"
+#include "kernels/cpu/row.h"
 #include "kernels/formats.h"
-#include "kernels/reference/reference.h"
 
 /* Tens of microseconds of work, which is about what waking a thread takes. */
 #define TASK_ELEMENTS 65536
+
+#define JOB(of) (&(dev_elementwise_job_t){.op = (of)})
 
 static const dev_elementwise_set_t *set_for(dev_isa_t isa)
 {
@@ -51,59 +53,67 @@ static const char *quantize_int8(dev_pool_t *pool, const dev_elementwise_set_t *
     /* One scale serves the whole tensor, so threads can share even a single row. */
     launch(pool, strips_of(op, true), set->find_amax, job);
     float scale = dev_qint8_scale(job->amax);
-    dev_move_fill(pool, scale, &(dev_operand_t){{DEV_F32, 1, {rows.rows}}, op->out.scales, NULL});
+    dev_move_fill(pool, scale, &(dev_operand_t){{DEV_F32, 1, {rows.rows}}, .data = op->out.scales});
     return launch(pool, strips_of(op, true), set->quantize_int8_tensor, job);
 }
 
-static const char *sum_rows(dev_pool_t *pool, const dev_elementwise_set_t *set,
-                            dev_elementwise_job_t *job)
+static const char *copy(dev_cpu_t *cpu, const dev_op_t *op)
 {
-    dev_grid_t grid = strips_of(job->op, false);
-    int64_t terms = dev_layout_columns(&job->op->in[DEV_IN_INDICES].layout);
+    return dev_move_copy(cpu->pool, &op->in[DEV_IN_SOURCE], &op->out);
+}
+
+static const char *fill(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_move_fill(cpu->pool, op->params[0].real, &op->out);
+    return "fill";
+}
+
+static const char *gather_rows(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_move_gather(cpu->pool, &op->in[DEV_IN_SOURCE], &op->in[DEV_IN_INDICES], &op->out);
+    return "gather_rows";
+}
+
+static const char *cast(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    if (op->in[DEV_IN_SOURCE].layout.dtype == op->out.layout.dtype)
+        return copy(cpu, op);
+    return launch(cpu->pool, strips_of(op, true), set_for(cpu->isa)->cast, JOB(op));
+}
+
+static const char *quantize(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    if (op->out.layout.dtype == DEV_QINT8)
+        return quantize_int8(cpu->pool, set_for(cpu->isa), JOB(op));
+    return launch(cpu->pool, strips_of_mx(op), set_for(cpu->isa)->quantize_mx, JOB(op));
+}
+
+static const char *dequantize(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    if (op->in[DEV_IN_SOURCE].layout.dtype == DEV_QINT8)
+        return launch(cpu->pool, strips_of(op, false), set_for(cpu->isa)->dequantize_int8, JOB(op));
+    return launch(cpu->pool, strips_of_mx(op), set_for(cpu->isa)->dequantize_mx, JOB(op));
+}
+
+static const char *activate(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_grid_t grid = strips_of(op, op->args.activate.gate != DEV_GATE_SPLIT);
+    return launch(cpu->pool, grid, set_for(cpu->isa)->activate, JOB(op));
+}
+
+static const char *sum_rows(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_grid_t grid = strips_of(op, false);
+    int64_t terms = dev_layout_columns(&op->in[DEV_IN_INDICES].layout);
     grid.task_cells = grid.task_cells / DEV_MAX(terms, 1) + 1;
-    return launch(pool, grid, set->sum_rows, job);
+    return launch(cpu->pool, grid, set_for(cpu->isa)->sum_rows, JOB(op));
 }
 
-/* Returns the kernel's name, or NULL if the op has none. */
-static const char *run(dev_pool_t *pool, const dev_elementwise_set_t *set, const dev_op_t *op)
-{
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    dev_elementwise_job_t job = {.op = op};
-    switch (op->code) {
-    case DEV_OP_FILL:
-        dev_move_fill(pool, op->args.fill_value, &op->out);
-        return "fill";
-    case DEV_OP_GATHER_ROWS:
-        dev_move_gather(pool, in, &op->in[DEV_IN_INDICES], &op->out);
-        return "gather_rows";
-    case DEV_OP_COPY:
-    case DEV_OP_CAST:
-        if (in->layout.dtype != op->out.layout.dtype)
-            return launch(pool, strips_of(op, true), set->cast, &job);
-        dev_move_copy(pool, in, &op->out);
-        return "copy";
-    case DEV_OP_QUANTIZE:
-        if (op->out.layout.dtype == DEV_QINT8)
-            return quantize_int8(pool, set, &job);
-        return launch(pool, strips_of_mx(op), set->quantize_mx, &job);
-    case DEV_OP_DEQUANTIZE:
-        if (in->layout.dtype == DEV_QINT8)
-            return launch(pool, strips_of(op, false), set->dequantize_int8, &job);
-        return launch(pool, strips_of_mx(op), set->dequantize_mx, &job);
-    case DEV_OP_ACTIVATE:
-        return launch(pool, strips_of(op, op->args.activate.gate != DEV_GATE_SPLIT), set->activate,
-                      &job);
-    case DEV_OP_SUM_ROWS:
-        return sum_rows(pool, set, &job);
-    default:
-        return NULL;
-    }
-}
-
-dev_status_t dev_elementwise_run(dev_pool_t *pool, dev_isa_t isa, const dev_op_t *op,
-                                 const char **out_kernel, dev_error_t *err)
-{
-    const char *kernel = run(pool, set_for(isa), op);
-    *out_kernel = kernel ? kernel : "reference";
-    return kernel ? DEV_OK : dev_reference_run(op, err);
-}
+const dev_cpu_row_t dev_cpu_copy = {.run = copy};
+const dev_cpu_row_t dev_cpu_fill = {.run = fill};
+const dev_cpu_row_t dev_cpu_gather_rows = {.run = gather_rows};
+const dev_cpu_row_t dev_cpu_cast = {.run = cast};
+const dev_cpu_row_t dev_cpu_quantize = {.run = quantize};
+const dev_cpu_row_t dev_cpu_dequantize = {.run = dequantize};
+const dev_cpu_row_t dev_cpu_activate = {.run = activate};
+const dev_cpu_row_t dev_cpu_sum_rows = {.run = sum_rows};

@@ -30,12 +30,15 @@ static void copy_span(void *context, const dev_span_t *span)
            span->count);
 }
 
-void dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out)
+const char *dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out)
 {
+    if (in->strided || out->strided)
+        return dev_move_strided(pool, in, out);
     dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&in->layout)), copy_span,
                  &(copy_t){in->data, out->data, NULL});
     dev_grid_run(pool, byte_grid(pool, 1, dev_layout_scale_bytes(&in->layout)), copy_span,
                  &(copy_t){in->scales, out->scales, NULL});
+    return "copy";
 }
 
 void dev_move_gather(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *indices,
@@ -81,6 +84,9 @@ void dev_move_fill(dev_pool_t *pool, double value, const dev_operand_t *out)
     dev_operand_t elements = {.layout = {.dtype = out->layout.dtype}, .data = &pattern};
     for (size_t i = 0; i < sizeof pattern / dev_row_bytes(out->layout.dtype, 1); i++)
         dev_operand_set(&elements, (int64_t)i, 0, value);
-    dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&out->layout)), fill_span,
-                 &(fill_t){out->data, pattern.word});
+    if (out->strided)
+        dev_move_strided(pool, &(dev_operand_t){out->layout, &pattern, .strided = true}, out);
+    else
+        dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&out->layout)), fill_span,
+                     &(fill_t){out->data, pattern.word});
 }

@@ -5,7 +5,10 @@
 #include "kernels/cpu/pool.h"
 #include "proto/ops/op.h"
 
-void dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out);
+/* Between operands of one layout. The first takes any, and the second any that are neither empty
+ * nor quantised. Both return the kernel's name. */
+const char *dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out);
+const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out);
 
 /* `out` is not quantised. */
 void dev_move_fill(dev_pool_t *pool, double value, const dev_operand_t *out);

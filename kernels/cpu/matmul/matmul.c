@@ -240,8 +240,9 @@ static dev_gemm_path_id_t run_groups(dev_multiplier_t *self, const dev_op_t *op)
         row += rows;
     }
     run_wave(self);
-    memset(self->first.out + row * self->first.out_stride, 0,
-           (args->m - row) * self->first.out_stride);
+    for (; row < args->m; row++)
+        memset(self->first.out + row * self->first.out_stride, 0,
+               dev_row_bytes(self->first.out_dtype, args->n));
     return path_of_most;
 }
 
@@ -257,7 +258,28 @@ static dev_gemm_path_id_t run_products(dev_multiplier_t *self, const dev_op_t *o
     return path;
 }
 
-static dev_gemm_side_t side_of(const dev_operand_t *operand, bool k_first, int64_t lines, int64_t k,
+/* The bytes from one row to the next, as the op's arguments count rows. */
+static int64_t row_stride(const dev_operand_t *operand)
+{
+    const dev_layout_t *layout = &operand->layout;
+    int64_t stride = dev_layout_columns(layout);
+    if (operand->strided)
+        stride = layout->shape[layout->rank - 2] > 1
+                     ? operand->strides[layout->rank - 2]
+                     : dev_operand_outer_stride(operand, layout->rank - 2);
+    return (int64_t)dev_row_bytes(layout->dtype, stride);
+}
+
+/* And from one entry to the next, given what that is for a dense operand. */
+static int64_t entry_stride(const dev_operand_t *operand, int64_t dense)
+{
+    if (!operand->strided)
+        return dense;
+    int64_t stride = dev_operand_outer_stride(operand, operand->layout.rank - 2);
+    return (int64_t)dev_row_bytes(operand->layout.dtype, stride);
+}
+
+static dev_gemm_side_t side_of(const dev_operand_t *operand, bool k_first, int64_t k,
                                _Atomic uint32_t *least)
 {
     dev_dtype_t dtype = operand->layout.dtype;
@@ -267,7 +289,7 @@ static dev_gemm_side_t side_of(const dev_operand_t *operand, bool k_first, int64
         .k_first = k_first,
         .data = operand->data,
         .scales = dev_dtype_is_quantized(dtype) ? operand->scales : NULL,
-        .stride = (int64_t)dev_row_bytes(dtype, k_first ? lines : k),
+        .stride = row_stride(operand),
         .scale_stride = (int64_t)dev_row_scale_bytes(dtype, k),
         .least = least,
     };
@@ -279,24 +301,25 @@ static void describe(dev_multiplier_t *self, const dev_op_t *op)
     const dev_operand_t *bias = &op->in[DEV_IN_BIAS];
     const int64_t m = args->m, n = args->n, k = args->k;
     dev_gemm_t *gemm = &self->first;
-    gemm->a = side_of(&op->in[DEV_IN_A], args->transpose_a, m, k, &self->least_a);
-    gemm->b = side_of(&op->in[DEV_IN_B], !args->transpose_b, n, k, &self->least_b);
+    gemm->a = side_of(&op->in[DEV_IN_A], args->transpose_a, k, &self->least_a);
+    gemm->b = side_of(&op->in[DEV_IN_B], !args->transpose_b, k, &self->least_b);
     gemm->n = n;
     gemm->k = k;
     gemm->out_dtype = op->out.layout.dtype;
     gemm->out = op->out.data;
-    gemm->out_stride = (int64_t)dev_row_bytes(gemm->out_dtype, n);
+    gemm->out_stride = row_stride(&op->out);
     gemm->bias_dtype = bias->layout.dtype;
     gemm->bias = bias->layout.dtype ? bias->data : NULL;
 
     int64_t a_rows = !args->batched_a ? 0 : gemm->a.k_first ? k : m;
     int64_t b_rows = !args->batched_b ? 0 : gemm->b.k_first ? k : n;
-    self->entry_bytes.a = a_rows * gemm->a.stride;
+    self->entry_bytes.a = entry_stride(&op->in[DEV_IN_A], a_rows * gemm->a.stride);
     self->entry_bytes.a_scales = a_rows * gemm->a.scale_stride;
-    self->entry_bytes.b = b_rows * gemm->b.stride;
+    self->entry_bytes.b = entry_stride(&op->in[DEV_IN_B], b_rows * gemm->b.stride);
     self->entry_bytes.b_scales = b_rows * gemm->b.scale_stride;
     self->entry_bytes.bias = args->batched_bias ? (int64_t)dev_row_bytes(gemm->bias_dtype, n) : 0;
-    self->entry_bytes.out = op->code == DEV_OP_GROUPED_MATMUL ? 0 : m * gemm->out_stride;
+    self->entry_bytes.out =
+        op->code == DEV_OP_GROUPED_MATMUL ? 0 : entry_stride(&op->out, m * gemm->out_stride);
 }
 
 /* vdpbf16ps takes subnormals for zero. It met none if both operands' least magnitudes are normal
@@ -313,6 +336,7 @@ static bool is_tiny(const dev_op_t *op)
     dev_dtype_t bias = op->in[DEV_IN_BIAS].layout.dtype;
     return op->code == DEV_OP_MATMUL && args->batch == 1 && !args->transpose_b &&
            op->in[DEV_IN_B].layout.dtype == DEV_F32 && (!bias || bias == DEV_F32) &&
+           !op->out.strided && !op->in[DEV_IN_A].strided && !op->in[DEV_IN_B].strided &&
            DEV_MAX(DEV_MAX(args->m, args->n), args->k) <= TINY_SIDE;
 }
 

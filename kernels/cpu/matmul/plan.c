@@ -82,7 +82,8 @@ static int64_t widest_tile(const dev_gemm_t *gemm, const dev_gemm_plan_t *plan)
 {
     switch (plan->path) {
     case DEV_PATH_DOT:
-        return DEV_MIN(WIDEST_TILE, DOT_TILE_BYTES / gemm->b.stride);
+        return DEV_MIN(WIDEST_TILE,
+                       DOT_TILE_BYTES / (int64_t)dev_row_bytes(gemm->b.dtype, gemm->k));
     case DEV_PATH_AXPY:
         return DEV_MAX(WIDEST_TILE, AXPY_SUMS / gemm->m);
     default: /* each block prefetches the next, within a tile */

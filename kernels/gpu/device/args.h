@@ -3,7 +3,7 @@
 #ifndef DEV_KERNELS_GPU_DEVICE_ARGS_H
 #define DEV_KERNELS_GPU_DEVICE_ARGS_H
 
-#include <devclient.h>
+#include "proto/devclient_types.h"
 
 /* Where a kernel reports on the counts or indices that it was given. It always writes all three. */
 typedef struct {

@@ -53,7 +53,8 @@ static dev_status_t parse_variant(json_t *object, dev_gpu_variant_t *variant, de
     DEV_TRY(dev_gpu_json_flag(json_object_get(object, "portable"), "portable", &variant->portable,
                               err));
     DEV_TRY(dev_gpu_filter_parse(object, &variant->serves, err));
-    if (variant->serves.ops >> DEV_OP_QUANTIZE & variant->serves.out >> DEV_QINT8 & 1)
+    if (variant->serves.ops & DEV_OP_BIT(DEV_OP_QUANTIZE) &&
+        variant->serves.out & DEV_TYPE(DEV_QINT8))
         DEV_TRY(dev_gpu_json_name(json_object_get(object, "maxima_symbol"), "maxima_symbol",
                                   &variant->maxima_symbol, err));
     return parse_geometry(object, variant, err);

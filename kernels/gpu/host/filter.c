@@ -11,10 +11,10 @@ static bool holds(dev_gpu_range_t range, int64_t value)
 
 bool dev_gpu_filter_matches(const dev_gpu_filter_t *filter, const dev_op_t *op)
 {
-    if (!(filter->ops >> op->code & filter->a >> op->in[0].layout.dtype &
+    if (!(filter->ops >> DEV_OP_INDEX(op->code) & filter->a >> op->in[0].layout.dtype &
           filter->b >> op->in[1].layout.dtype & filter->out >> op->out.layout.dtype & 1))
         return false;
-    if (!(DEV_GPU_MATMUL_OPS >> op->code & 1))
+    if (!dev_op_def(op->code)->is_matmul)
         return true;
     const dev_matmul_args_t *args = &op->args.matmul;
     int64_t groups = op->code == DEV_OP_GROUPED_MATMUL ? DEV_MAX(args->batch, 1) : 1;
@@ -25,21 +25,19 @@ bool dev_gpu_filter_matches(const dev_gpu_filter_t *filter, const dev_op_t *op)
 }
 
 /* Both give 0 for a name that they do not know. */
-static unsigned op_number(const char *name)
+static uint64_t op_bit(const char *name)
 {
-    for (unsigned code = DEV_OP_FIRST; code < DEV_OP_END; code++)
-        if (strcmp(dev_op_info(code)->name, name) == 0)
-            return code;
-    return 0;
+    const dev_op_def_t *def = dev_op_named(name);
+    return def ? DEV_OP_BIT(def->code) : 0;
 }
 
-static unsigned dtype_number(const char *name)
+static uint64_t dtype_bit(const char *name)
 {
-    return dev_dtype_from_name(name);
+    return DEV_TYPE(dev_dtype_from_name(name)) & DEV_ALL_TYPES;
 }
 
-static dev_status_t parse_set(const json_t *list, const char *key, unsigned (*number)(const char *),
-                              uint32_t *out_set, dev_error_t *err)
+static dev_status_t parse_set(const json_t *list, const char *key, uint64_t (*bit_of)(const char *),
+                              uint64_t *out_set, dev_error_t *err)
 {
     if (json_array_size(list) == 0)
         return dev_fail(err, DEV_ERR_INVALID, "%s must be a list of names", key);
@@ -47,20 +45,20 @@ static dev_status_t parse_set(const json_t *list, const char *key, unsigned (*nu
     for (size_t i = 0; i < json_array_size(list); i++) {
         dev_gpu_name_t name;
         DEV_TRY(dev_gpu_json_name(json_array_get(list, i), key, &name, err));
-        unsigned bit = number(name.text);
+        uint64_t bit = bit_of(name.text);
         if (!bit)
             return dev_fail(err, DEV_ERR_INVALID, "%s has the unknown name \"%s\"", key, name.text);
-        *out_set |= 1U << bit;
+        *out_set |= bit;
     }
     return DEV_OK;
 }
 
-static dev_status_t parse_types(const json_t *object, const char *key, uint32_t *out_set,
+static dev_status_t parse_types(const json_t *object, const char *key, uint64_t *out_set,
                                 dev_error_t *err)
 {
     const json_t *list = json_object_get(object, key);
-    *out_set = UINT32_MAX;
-    return list ? parse_set(list, key, dtype_number, out_set, err) : DEV_OK;
+    *out_set = UINT64_MAX;
+    return list ? parse_set(list, key, dtype_bit, out_set, err) : DEV_OK;
 }
 
 static dev_status_t parse_flag(const json_t *object, const char *key, dev_gpu_range_t *out_range,
@@ -89,8 +87,7 @@ static dev_status_t parse_range(const json_t *object, const char *key, dev_gpu_r
 dev_status_t dev_gpu_filter_parse(const json_t *object, dev_gpu_filter_t *out_filter,
                                   dev_error_t *err)
 {
-    _Static_assert(DEV_OP_END <= 32 && DEV_DTYPE_END <= 32, "a filter's sets have 32 bits");
-    DEV_TRY(parse_set(json_object_get(object, "ops"), "ops", op_number, &out_filter->ops, err));
+    DEV_TRY(parse_set(json_object_get(object, "ops"), "ops", op_bit, &out_filter->ops, err));
     DEV_TRY(parse_types(object, "a", &out_filter->a, err));
     DEV_TRY(parse_types(object, "b", &out_filter->b, err));
     DEV_TRY(parse_types(object, "out", &out_filter->out, err));

@@ -5,7 +5,7 @@
 
 #include "proto/ops/op.h"
 
-#define DEV_GPU_MATMUL_OPS (1U << DEV_OP_MATMUL | 1U << DEV_OP_GROUPED_MATMUL)
+#define DEV_GPU_MATMUL_OPS (DEV_OP_BIT(DEV_OP_MATMUL) | DEV_OP_BIT(DEV_OP_GROUPED_MATMUL))
 
 /* From 1 to 63 letters, digits and underscores: safe in a message, a log line or a path. */
 typedef struct {
@@ -17,8 +17,8 @@ typedef struct {
 } dev_gpu_range_t;
 
 typedef struct {
-    uint32_t ops;       /* a bit for each opcode */
-    uint32_t a, b, out; /* a bit for each type, of the first two inputs and of the output */
+    dev_op_set_t ops;
+    uint64_t a, b, out; /* a bit for each type, of the first two inputs and of the output */
     /* The matmuls only. For a grouped one, m is the rows divided by the groups, rounded up. */
     dev_gpu_range_t transpose_a, transpose_b, m, n, k;
 } dev_gpu_filter_t;

@@ -163,7 +163,7 @@ static dev_status_t plan_rows(const dev_op_t *op, const dev_gpu_variant_t *varia
 
     switch (op->code) {
     case DEV_OP_FILL:
-        args.pattern = fill_pattern(op->out.layout.dtype, op->args.fill_value);
+        args.pattern = fill_pattern(op->out.layout.dtype, op->params[0].real);
         return add_bytes(plan, variant, args, false, err);
     case DEV_OP_COPY:
     case DEV_OP_GATHER_ROWS:
@@ -199,8 +199,8 @@ dev_status_t dev_gpu_plan(const dev_op_t *op, const dev_gpu_variant_t *variant,
 {
     out_plan->count = 0;
     out_plan->writes_status = false;
-    return DEV_GPU_MATMUL_OPS >> op->code & 1 ? plan_matmul(op, variant, workspace, out_plan, err)
-                                              : plan_rows(op, variant, workspace, out_plan, err);
+    return dev_op_def(op->code)->is_matmul ? plan_matmul(op, variant, workspace, out_plan, err)
+                                           : plan_rows(op, variant, workspace, out_plan, err);
 }
 
 dev_status_t dev_gpu_status_check(const dev_op_t *op, const dev_gpu_status_t *status,

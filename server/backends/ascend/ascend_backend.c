@@ -95,6 +95,13 @@ static void start_jobs(ascend_device_t *device)
     }
 }
 
+static dev_status_t ascend_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
+{
+    DEV_TRY(dev_caps_check(&base->info.caps, op, err));
+    DEV_TRY(backend_require_dense(op, err));
+    return dispatch_fits(&((const ascend_device_t *)base)->npu, op, err);
+}
+
 static void ascend_submit(backend_device_t *base, backend_job_t *job)
 {
     ascend_device_t *device = (ascend_device_t *)base;
@@ -243,6 +250,7 @@ const backend_t ascend_backend = {
     .free = ascend_free,
     .upload = ascend_upload,
     .download = ascend_download,
+    .fits = ascend_fits,
     .submit = ascend_submit,
     .poll = ascend_poll,
     .prefetch = ascend_prefetch,

@@ -19,17 +19,17 @@ typedef struct route_record {
     bool warned;
 } record_t;
 
-static const route_t *const routes[DEV_OP_END] = {
-    [DEV_OP_COPY] = copy_routes,
-    [DEV_OP_FILL] = fill_routes,
-    [DEV_OP_CAST] = cast_routes,
-    [DEV_OP_MATMUL] = matmul_routes,
-    [DEV_OP_GROUPED_MATMUL] = matmul_routes,
-    [DEV_OP_QUANTIZE] = quantize_routes,
-    [DEV_OP_DEQUANTIZE] = dequantize_routes,
-    [DEV_OP_ACTIVATE] = activate_routes,
-    [DEV_OP_GATHER_ROWS] = gather_routes,
-    [DEV_OP_SUM_ROWS] = sum_routes,
+static const route_t *const routes[DEV_MAX_OPS] = {
+    [DEV_OP_INDEX(DEV_OP_COPY)] = copy_routes,
+    [DEV_OP_INDEX(DEV_OP_FILL)] = fill_routes,
+    [DEV_OP_INDEX(DEV_OP_CAST)] = cast_routes,
+    [DEV_OP_INDEX(DEV_OP_MATMUL)] = matmul_routes,
+    [DEV_OP_INDEX(DEV_OP_GROUPED_MATMUL)] = matmul_routes,
+    [DEV_OP_INDEX(DEV_OP_QUANTIZE)] = quantize_routes,
+    [DEV_OP_INDEX(DEV_OP_DEQUANTIZE)] = dequantize_routes,
+    [DEV_OP_INDEX(DEV_OP_ACTIVATE)] = activate_routes,
+    [DEV_OP_INDEX(DEV_OP_GATHER_ROWS)] = gather_routes,
+    [DEV_OP_INDEX(DEV_OP_SUM_ROWS)] = sum_routes,
 };
 
 static bool fits(const npu_t *npu, const route_t *route, const dev_op_t *op)
@@ -49,11 +49,10 @@ static const route_t *find_route(const npu_t *npu, const route_t *route, const d
 dev_caps_t dispatch_caps(const npu_t *npu)
 {
     dev_caps_t caps = dev_caps_all();
-    for (int code = DEV_OP_FIRST; code < DEV_OP_END; code++) {
-        caps.ops[code] = false;
-        for (const route_t *route = routes[code]; route && route->run; route++)
-            caps.ops[code] |= npu->acl->launch[route->main] != NULL;
-    }
+    caps.ops = 0;
+    DEV_FOR_EACH_OP (def)
+        for (const route_t *route = routes[DEV_OP_INDEX(def->code)]; route && route->run; route++)
+            caps.ops |= npu->acl->launch[route->main] ? DEV_OP_BIT(def->code) : 0;
     dev_op_t op = {.code = DEV_OP_MATMUL, .args.matmul = {1, 64, 64, 64, .transpose_b = true}};
     op.out.layout.dtype = DEV_F32;
     for (int a = 1; a < DEV_DTYPE_END; a++)
@@ -128,7 +127,7 @@ static dev_status_t refuse(const npu_t *npu, const dev_op_t *op, dev_error_t *er
     dev_error_set(err, DEV_ERR_UNSUPPORTED, "install a newer %s: this node lacks",
                   npu->acl->package);
     const char *separator = " ";
-    for (const route_t *route = routes[op->code]; route->run; route++)
+    for (const route_t *route = routes[DEV_OP_INDEX(op->code)]; route->run; route++)
         if (fits(npu, route, op)) {
             dev_error_append(err, "%s%s", separator, acl_operator_name(route->main));
             separator = " and ";
@@ -136,13 +135,18 @@ static dev_status_t refuse(const npu_t *npu, const dev_op_t *op, dev_error_t *er
     return DEV_ERR_UNSUPPORTED;
 }
 
-/* A route that fails gives way to the next, as all write the whole output from unchanged inputs.
+dev_status_t dispatch_fits(const npu_t *npu, const dev_op_t *op, dev_error_t *err)
+{
+    return find_route(npu, routes[DEV_OP_INDEX(op->code)], op) ? DEV_OK : refuse(npu, op, err);
+}
+
+/* A route that fails gives way to the next, unless it may have done a part of an update.
  * But whoever installs a kernel of their own wants to hear that it is wrong. */
 dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_operand_t *counts,
                           gpu_event_t start, dev_error_t *err)
 {
     const dev_op_t *op = &job->op;
-    const route_t *route = find_route(npu, routes[op->code], op);
+    const route_t *route = find_route(npu, routes[DEV_OP_INDEX(op->code)], op);
     if (!route)
         return refuse(npu, op, err);
     for (;;) {
@@ -165,10 +169,11 @@ dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_operand_t *c
         }
         dev_error_prefix(err, "%s: ", record->kernel);
         bool is_final = npu->acl->is_custom[route->main] && status != DEV_ERR_UNSUPPORTED;
+        is_final |= record->verdict.status == DEV_OK && dev_op_is_update(dev_op_def(op->code));
         if (is_final || is_circumstance(status) || !(route = find_route(npu, route + 1, op)))
             return status;
         if (!record->warned)
-            log_line(LOG_WARNING, "%s takes a slower route than %s", dev_op_info(op->code)->name,
+            log_line(LOG_WARNING, "%s takes a slower route than %s", dev_op_def(op->code)->name,
                      err->message);
         record->warned = true;
     }

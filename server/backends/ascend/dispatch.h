@@ -8,6 +8,9 @@
 /* What the SoC and the installed operators offer. */
 dev_caps_t dispatch_caps(const npu_t *npu);
 
+/* Refuses an op, which is in those, if no route for it is installed. */
+dev_status_t dispatch_fits(const npu_t *npu, const dev_op_t *op, dev_error_t *err);
+
 /* Queues a job's op and names its kernel. `counts` is a grouped matmul's, checked and on the host.
  * `start` is recorded after any known-answer check. Some work may have been queued even if it
  * fails. */

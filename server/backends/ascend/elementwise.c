@@ -30,7 +30,7 @@ static void fill(npu_t *npu, const route_t *route, const dev_op_t *op)
         [1] = ACL_U8, [2] = ACL_I16, [4] = ACL_I32, [8] = ACL_I64};
     int64_t bits = 0;
     dev_operand_t element = {.layout = {.dtype = op->out.layout.dtype}, .data = &bits};
-    dev_operand_set(&element, 0, 0, op->args.fill_value);
+    dev_operand_set(&element, 0, 0, op->params[0].real);
     acl_type_t type = integers[dev_row_bytes(element.layout.dtype, 1)];
     nn_fill_bits(npu, bits, array_retype(flat(array_of(&op->out)), type));
 }

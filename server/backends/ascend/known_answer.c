@@ -26,10 +26,10 @@ static dev_operand_t *operand_of(dev_op_t *op, int i)
 uint64_t route_trial_key(const dev_op_t *op)
 {
     uint64_t key = (uint64_t)op->code << 4 | op->out.layout.dtype;
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
+    for (int i = 0; i <= DEV_IN_COUNTS; i++)
         key = key << 4 | op->in[i].layout.dtype;
-    const char *kinds = dev_op_info(op->code)->params;
-    for (int i = 0; kinds[i] == 'i'; i++)
+    const dev_op_def_t *def = dev_op_def(op->code);
+    for (unsigned i = 0; i < def->param_count && def->params[i].kind != DEV_PARAM_REAL; i++)
         key = key << 4 | (uint64_t)op->params[i].integer;
     const dev_matmul_args_t *args = &op->args.matmul;
     if (is_matmul(op))

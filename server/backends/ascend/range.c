@@ -105,8 +105,8 @@ void require_in_range(npu_t *npu, const dev_operand_t *mx, array_t factors, acl_
     dev_error_t err;
     dev_status_t status = npu_drain(npu, &err);
     if (status == DEV_OK && factors.shape.rank) {
-        dev_operand_t from = {
-            {DEV_F32, 1, {array_elements(factors)}}, array_pointer(factors), NULL};
+        dev_operand_t from = {{DEV_F32, 1, {array_elements(factors)}},
+                              .data = array_pointer(factors)};
         status = download(npu, &from, &copy, &err);
     }
     if (status == DEV_OK)

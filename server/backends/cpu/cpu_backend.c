@@ -84,6 +84,12 @@ static void *run_stream(void *context)
     }
 }
 
+static dev_status_t cpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
+{
+    (void)base;
+    return dev_cpu_fits(op, err);
+}
+
 static void cpu_submit(backend_device_t *base, backend_job_t *job)
 {
     cpu_device_t *device = (cpu_device_t *)base;
@@ -173,15 +179,13 @@ static void describe(const dev_cpu_t *cpu, backend_info_t *info)
     info->uses_host_memory = true;
     info->threads = dev_cpu_threads(cpu);
     info->work_per_ms = WORK_PER_THREAD_MS * info->threads;
-    info->caps = dev_caps_all();
 }
 
 static backend_kernel_t kernel_set(dev_isa_t isa)
 {
-    backend_kernel_t kernel = {.origin = "embedded"};
+    backend_kernel_t kernel = {.origin = "embedded", .ops = DEV_ALL_OPS};
     snprintf(kernel.arch, sizeof kernel.arch, "%s", dev_isa_name(isa));
     snprintf(kernel.name, sizeof kernel.name, "%s", dev_isa_name(isa));
-    backend_kernel_set_ops(&kernel, UINT32_MAX);
     return kernel;
 }
 
@@ -217,6 +221,7 @@ static dev_status_t cpu_open(int ordinal, const backend_options_t *options,
     if (dev_cpu_create(forced, options->threads, &device->cpu, err) != DEV_OK)
         goto free_device;
     describe(device->cpu, &device->base.info);
+    device->base.info.caps = backend_find_caps(&cpu_backend, &device->base);
     offer_kernels(device, forced);
     device->base.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int result = device->base.wake_fd < 0
@@ -260,6 +265,7 @@ const backend_t cpu_backend = {
     .free = cpu_free,
     .upload = cpu_upload,
     .download = cpu_download,
+    .fits = cpu_fits,
     .submit = cpu_submit,
     .poll = cpu_poll,
     .trim = cpu_trim,

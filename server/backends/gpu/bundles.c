@@ -107,7 +107,7 @@ backend_kernel_t gpu_variant_describe(const dev_gpu_variant_t *variant, const ch
     dev_text_copy(kernel.arch, sizeof kernel.arch, arch, strlen(arch));
     dev_text_copy(kernel.name, sizeof kernel.name, variant->name.text, strlen(variant->name.text));
     dev_text_copy(kernel.origin, sizeof kernel.origin, origin, strlen(origin));
-    backend_kernel_set_ops(&kernel, variant->serves.ops);
+    kernel.ops = variant->serves.ops;
     return kernel;
 }
 

@@ -11,8 +11,9 @@ dev_gpu_variant_t gpu_blas_variant(dev_dtype_t dtype)
 {
     const dev_gpu_range_t either = {0, 1}, an_int = {1, INT32_MAX};
     uint32_t type = 1U << dtype;
-    return (dev_gpu_variant_t){.serves = {1U << DEV_OP_MATMUL, type, type, type | 1U << DEV_F32,
-                                          either, either, an_int, an_int, an_int}};
+    return (dev_gpu_variant_t){.serves = {DEV_OP_BIT(DEV_OP_MATMUL), type, type,
+                                          type | 1U << DEV_F32, either, either, an_int, an_int,
+                                          an_int}};
 }
 
 static bool is_blas(const gpu_kernel_t *kernel)
@@ -66,7 +67,15 @@ static const gpu_kernel_t *choose(const gpu_kernel_set_t *set, const backend_job
 static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s %s into %s; see 'devctl kernels -d DEVICE'", who,
-                    dev_op_info(op->code)->name, dev_layout_text(&op->out.layout).text);
+                    dev_op_def(op->code)->name, dev_layout_text(&op->out.layout).text);
+}
+
+dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, dev_error_t *err)
+{
+    for (size_t i = 0; i < GPU_BLAS_KERNELS + set->catalog.count; i++)
+        if (can_run(&set->kernels[i], op))
+            return DEV_OK;
+    return refuse("no kernel that is on runs this", op, err);
 }
 
 /* ---- The launch ---- */

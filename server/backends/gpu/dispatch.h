@@ -55,4 +55,7 @@ dev_status_t gpu_launch(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel
 dev_status_t gpu_status_slot_check(const gpu_status_slot_t *ticket, const dev_op_t *op,
                                    dev_error_t *err);
 
+/* Refuses an op that none of the kernels that are on can run. */
+dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, dev_error_t *err);
+
 #endif

@@ -80,6 +80,12 @@ static dev_status_t enqueue(gpu_device_t *device, slot_t *slot, dev_error_t *err
     return status;
 }
 
+dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
+{
+    DEV_TRY(backend_require_dense(op, err));
+    return gpu_find_kernel(&((const gpu_device_t *)base)->dispatcher.set, op, err);
+}
+
 void gpu_submit(backend_device_t *base, backend_job_t *job)
 {
     gpu_device_t *device = (gpu_device_t *)base;

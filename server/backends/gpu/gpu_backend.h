@@ -18,6 +18,7 @@ dev_status_t gpu_download(backend_device_t *base, void *host, const void *addres
                           dev_error_t *err);
 dev_status_t gpu_prefetch(backend_device_t *base, const void *address, size_t size,
                           dev_error_t *err);
+dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err);
 void gpu_submit(backend_device_t *base, backend_job_t *job);
 backend_job_t *gpu_poll(backend_device_t *base);
 dev_status_t gpu_add_kernels(backend_device_t *base, const void *bundle, size_t size,
@@ -25,7 +26,7 @@ dev_status_t gpu_add_kernels(backend_device_t *base, const void *bundle, size_t 
 
 #define GPU_CALLS                                                                                  \
     .close = gpu_close, .alloc = gpu_alloc, .free = gpu_free, .upload = gpu_upload,                \
-    .download = gpu_download, .submit = gpu_submit, .poll = gpu_poll, .prefetch = gpu_prefetch,    \
-    .add_kernels = gpu_add_kernels, .list_kernels = gpu_list_kernels
+    .download = gpu_download, .fits = gpu_fits, .submit = gpu_submit, .poll = gpu_poll,            \
+    .prefetch = gpu_prefetch, .add_kernels = gpu_add_kernels, .list_kernels = gpu_list_kernels
 
 #endif

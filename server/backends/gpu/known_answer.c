@@ -91,7 +91,7 @@ static bool make_op(const check_t *check, const unsigned *traits, dev_op_t *out_
 {
     dev_error_t ignored;
     *out_op = (dev_op_t){traits[CODE], .params = {{traits[PARAM_0]}, {traits[PARAM_1]}}};
-    if (!(DEV_GPU_MATMUL_OPS >> traits[CODE] & 1))
+    if (!dev_op_def(out_op->code)->is_matmul)
         shape_rows(check, traits, out_op);
     else if (!dev_matmul_defined(traits[TYPE_A], traits[TYPE_B]) ||
              !shape_matmul(check, traits, out_op))
@@ -103,13 +103,13 @@ static bool make_op(const check_t *check, const unsigned *traits, dev_op_t *out_
 /* The values that each trait of an op can take for this kernel, a bit for each. */
 static void allowed_values(const dev_gpu_filter_t *serves, dev_opcode_t code, uint32_t *out_values)
 {
-    const dev_op_info_t *info = dev_op_info(code);
+    const dev_op_def_t *info = dev_op_def(code);
     const uint32_t types = (1U << DEV_DTYPE_END) - 2, only_zero = 1, flag = 3;
-    bool has_params = info->params[0] == 'i', activate = code == DEV_OP_ACTIVATE;
-    out_values[CODE] = serves->ops & 1U << code;
-    out_values[TYPE_A] = info->inputs[0] ? serves->a & types : only_zero;
-    out_values[TYPE_B] = info->inputs[1] ? serves->b & types : only_zero;
-    out_values[TYPE_OUT] = serves->out & types;
+    bool has_params = info->param_count > 1, activate = code == DEV_OP_ACTIVATE;
+    out_values[CODE] = serves->ops & DEV_OP_BIT(code) ? 1U << code : 0;
+    out_values[TYPE_A] = info->operand_count > 1 ? (uint32_t)serves->a & types : only_zero;
+    out_values[TYPE_B] = info->operand_count > 2 ? (uint32_t)serves->b & types : only_zero;
+    out_values[TYPE_OUT] = (uint32_t)serves->out & types;
     out_values[PARAM_0] = activate ? (2U << DEV_SWIGLU_CLAMPED) - 1 : has_params ? flag : only_zero;
     out_values[PARAM_1] = activate     ? (2U << DEV_GATE_INTERLEAVED) - 1
                           : has_params ? flag
@@ -212,7 +212,7 @@ static dev_status_t run(check_t *check, dev_op_t *host, dev_op_t *device, dev_er
 
 static dev_status_t judge(check_t *check, dev_op_t *host, dev_op_t *device, dev_error_t *err)
 {
-    const char *name = dev_op_info(host->code)->name;
+    const char *name = dev_op_def(host->code)->name;
     dev_verdict_t verdict;
     DEV_TRY(fill_host(check, host, err));
     DEV_TRY(run(check, host, device, err));
@@ -229,7 +229,7 @@ static dev_status_t judge(check_t *check, dev_op_t *host, dev_op_t *device, dev_
     DEV_TRY(run(check, host, device, err));
     if (gpu_status_slot_check(&check->ticket, device, err) != DEV_ERR_RANGE)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s does not report a -1 in its %s", name,
-                        dev_op_info(host->code)->inputs[place]);
+                        dev_op_def(host->code)->operands[1 + place].name);
     return DEV_OK;
 }
 
@@ -291,8 +291,8 @@ dev_status_t gpu_known_answer_check(gpu_dispatcher_t *dispatcher, const gpu_kern
                                     dev_gpu_status_t *status, dev_error_t *err)
 {
     check_t check = {dispatcher, kernel, .ticket.status = status};
-    for (dev_opcode_t code = DEV_OP_FIRST; code < DEV_OP_END; code++)
-        DEV_TRY(try_op(&check, code, err));
+    DEV_FOR_EACH_OP (def)
+        DEV_TRY(try_op(&check, def->code, err));
     if (check.cases == 0)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "it serves no op that is small enough to check");
     return DEV_OK;

@@ -6,7 +6,7 @@
 #include "proto/wire/info.h"
 #include "proto/wire/wire.h"
 
-#define PAGE_ENTRIES (DEV_MAX_BODY / (sizeof(backend_kernel_t) + 256))
+#define PAGE_ENTRIES (DEV_MAX_BODY / (sizeof(backend_kernel_t) + sizeof(dev_op_names_t) + 256))
 
 typedef struct listed_kernel {
     const char *kind;
@@ -49,11 +49,12 @@ static size_t start_page(size_t count, uint64_t first, dev_writer_t *answer)
 static void pack(const char *kind, backend_kernel_t kernel, size_t number, dev_writer_t *answer)
 {
 #define CLEANED(text) (dev_text_copy(text, sizeof(text), text, strnlen(text, sizeof(text))), (text))
+    dev_op_names_t ops = dev_op_set_names(kernel.ops, ",");
     dev_kernel_info_t info = {
         .backend = kind,
         .arch = CLEANED(kernel.arch),
         .name = CLEANED(kernel.name),
-        .ops = CLEANED(kernel.ops),
+        .ops = ops.text,
         .origin = CLEANED(kernel.origin),
         .why_off = CLEANED(kernel.why_off),
         .number = number,

@@ -1,19 +1,16 @@
 #include "server/worker/exec/attempt.h"
 
-dev_status_t make_op(attempt_t *attempt, tensor_t *out_tensors[JOB_TENSORS], dev_op_t *out_op)
+dev_status_t make_job(attempt_t *attempt, tensor_t **out_tensors, job_t *job)
 {
     const dev_command_t *command = attempt->command;
-    const dev_view_t *inputs[DEV_MAX_INPUTS] = {NULL};
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
+    const dev_op_def_t *def = dev_op_def(command->code);
+    for (unsigned i = 1; i < def->operand_count; i++) {
         out_tensors[i] = NULL;
-        if (!command->inputs[i])
-            continue;
-        DEV_TRY(find(attempt, command->inputs[i], &out_tensors[i]));
-        inputs[i] = &out_tensors[i]->view;
+        if (command->inputs[i - 1])
+            DEV_TRY(find(attempt, command->inputs[i - 1], &out_tensors[i]));
     }
-    DEV_TRY(find(attempt, command->target, &out_tensors[JOB_OUT]));
-    return dev_views_make_op(command, &out_tensors[JOB_OUT]->view, inputs,
-                             &attempt->device->handle->info.caps, out_op, &attempt->err);
+    DEV_TRY(find(attempt, command->target, &out_tensors[0]));
+    return job_fill(job, attempt->device, def, out_tensors, command->params, &attempt->err);
 }
 
 fault_t *fault_of_attempt(const attempt_t *attempt)

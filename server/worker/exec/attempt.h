@@ -33,7 +33,7 @@ typedef struct {
 
 /* What becomes of a command's error, besides being kept for the next wait. */
 typedef enum {
-    MARKS_TARGET, /* whoever reads the target, a tensor, meets it */
+    MARKS_TARGET, /* whoever reads the target, or another output of an op, gets it */
     BINDS_TARGET, /* the new tensor's handle stands for it */
     IS_ANSWERED,  /* it is the reply, and so counts as reported */
     IS_ONLY_NOTED,
@@ -73,8 +73,8 @@ static inline dev_status_t find(attempt_t *attempt, uint64_t handle, tensor_t **
     return tensor->fault ? meet(attempt, tensor->fault) : DEV_OK;
 }
 
-/* Looks up the operands of the op in hand, and checks it. Absent ones are NULL. */
-dev_status_t make_op(attempt_t *attempt, tensor_t *out_tensors[JOB_TENSORS], dev_op_t *out_op);
+/* Looks up the operands of the op in hand, and calls job_fill(). Absent ones are NULL. */
+dev_status_t make_job(attempt_t *attempt, tensor_t **out_tensors, job_t *job);
 
 /* A new reference to the fault of an attempt that has failed. */
 fault_t *fault_of_attempt(const attempt_t *attempt);

@@ -2,11 +2,16 @@
 
 #include "server/worker/graph/graph_commands.h"
 
-static void mark_target(session_t *session, fault_t *fault)
+/* An operand that the command would have updated stays as it is. */
+static void mark_outputs(session_t *session, fault_t *fault)
 {
-    tensor_t *tensor = session_find(session, session->command.target);
-    if (tensor && tensor->storage && !tensor->view.read_only)
-        storage_mark(tensor->storage, tensor->view.spans, fault);
+    const dev_op_def_t *def = dev_op_def(session->command.code);
+    for (unsigned i = 0; i < (def ? def->operand_count : 1); i++) {
+        tensor_t *tensor = session_find(session, dev_command_operand(&session->command, i));
+        if (tensor && tensor->storage && !tensor->view.read_only &&
+            (!def || def->operands[i].role == DEV_ROLE_WRITTEN))
+            storage_mark(tensor->storage, &tensor->view.operand, tensor->view.spans, fault);
+    }
 }
 
 static dev_status_t run_op(attempt_t *attempt)
@@ -16,19 +21,21 @@ static dev_status_t run_op(attempt_t *attempt)
     if (cancelled) {
         if (session->jobs)
             return await(attempt, STEP_AWAITING_DEVICE);
-        mark_target(session, cancelled);
+        mark_outputs(session, cancelled);
         return DEV_OK;
     }
-    dev_op_t *op = jobs_next_op(attempt->jobs);
-    if (!op)
+    job_t *job = jobs_next(attempt->jobs);
+    if (!job)
         return await(attempt, STEP_AWAITING_DEVICE);
-    tensor_t *tensors[JOB_TENSORS];
-    DEV_TRY(make_op(attempt, tensors, op));
-    jobs_start_op(attempt->jobs, session, tensors);
+    tensor_t *tensors[DEV_MAX_OPERANDS];
+    DEV_TRY(make_job(attempt, tensors, job));
+    if (!job_may_start(job))
+        return await(attempt, STEP_AWAITING_DEVICE);
+    jobs_start(attempt->jobs, job, session);
     return DEV_OK;
 }
 
-static void spread(attempt_t *attempt, fault_t *fault, consequence_t consequence)
+static void report_fault(attempt_t *attempt, fault_t *fault, consequence_t consequence)
 {
     session_t *session = attempt->session;
     uint64_t target = attempt->command->target;
@@ -43,7 +50,7 @@ static void spread(attempt_t *attempt, fault_t *fault, consequence_t consequence
         return;
     }
     if (consequence == MARKS_TARGET)
-        mark_target(session, fault);
+        mark_outputs(session, fault);
     if (consequence == SPOILS_RUN)
         graphs_spoil_run(attempt, fault);
     if (consequence == BINDS_TARGET)
@@ -66,7 +73,7 @@ static const handler_t *handler_of(const session_t *session)
     static const handler_t unknown = {refuse_unknown, MARKS_TARGET, false};
     static const handler_t recorded = {graphs_record, SPOILS_RECORDING, false};
     static const handler_t unknown_recorded = {refuse_unknown, SPOILS_RECORDING, false};
-    if (dev_op_info(session->command.code))
+    if (dev_op_def(session->command.code))
         return session->recording ? &recorded : &op;
     const handler_t *handler = parts_handler(session->command.code);
     return handler ? handler : session->recording ? &unknown_recorded : &unknown;
@@ -87,7 +94,7 @@ static step_t run_command(attempt_t *attempt)
         return STEP_AWAITING_DEVICE;
     }
     fault_t *fault = fault_of_attempt(attempt);
-    spread(attempt, fault, handler->consequence);
+    report_fault(attempt, fault, handler->consequence);
     fault_release(&fault);
     attempt->unfinished = false;
     return STEP_DONE;

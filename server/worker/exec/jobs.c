@@ -35,10 +35,22 @@ job_t *jobs_next(jobs_t *jobs)
     return jobs->held ? NULL : next_slot(jobs);
 }
 
-dev_op_t *jobs_next_op(jobs_t *jobs)
+dev_status_t job_fill(job_t *job, const device_t *device, const dev_op_def_t *def,
+                      tensor_t *const *tensors, const dev_param_t *params, dev_error_t *err)
 {
-    job_t *job = jobs_next(jobs);
-    return job ? &job->on_device.op : NULL;
+    const dev_view_t *views[DEV_MAX_OPERANDS];
+    dev_op_t *op = &job->on_device.op;
+    job_begin(job, def);
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        views[i] = tensors[i] ? &tensors[i]->view : NULL;
+        job->regions[i].storage = tensors[i] ? tensors[i]->storage : NULL;
+        if (tensors[i])
+            memcpy(job->regions[i].spans, views[i]->spans, sizeof views[i]->spans);
+    }
+    DEV_TRY(dev_views_make_op(def, views, params, op, err));
+    job->graph_op = 0;
+    job->on_device.work = dev_op_work(op);
+    return device->backend->fits(device->handle, op, err);
 }
 
 /* Tells the watchdog, and whoever reports a crash, what the device is at. A round is short, so the
@@ -67,65 +79,70 @@ static void *address_of(const storage_t *storage, dev_span_t span)
     return span.size ? storage->address + span.offset : NULL;
 }
 
-static dev_operand_t scales_of(const dev_operand_t *operand)
+/* The first fault on anything that the op reads. */
+static fault_t *input_fault(const job_t *job)
 {
-    dev_layout_t column = {DEV_F32, 2, {dev_layout_rows(&operand->layout), 1}};
-    return (dev_operand_t){.layout = column, .data = operand->scales};
+    for (unsigned i = 0; i < job->def->operand_count; i++) {
+        const region_t *region = &job->regions[i];
+        if (!region->storage || !region->storage->marks.count ||
+            job->def->operands[i].role == DEV_ROLE_WRITTEN)
+            continue;
+        fault_t *fault =
+            storage_fault(region->storage, &job->on_device.op.operands[i], region->spans);
+        if (fault)
+            return fault;
+    }
+    return NULL;
 }
 
-/* A qint8 row of no elements still has a scale. Back ends are spared that shape: quantize becomes a
- * fill of the scales with zeros, and a copy or a gather moves the scales alone. */
-static void narrow_to_scales(dev_op_t *op)
+/* Holds the storages and gives the op its addresses. Returns whether it has a byte to write. */
+static bool take_regions(job_t *job)
 {
-    op->out = scales_of(&op->out);
-    if (op->code == DEV_OP_QUANTIZE)
-        *op = (dev_op_t){.code = DEV_OP_FILL, .out = op->out};
-    else
-        op->in[DEV_IN_SOURCE] = scales_of(&op->in[DEV_IN_SOURCE]);
-}
-
-static void take_region(const region_t *region, dev_operand_t *operand)
-{
-    storage_retain(region->storage)->jobs++;
-    operand->data = address_of(region->storage, region->spans[DEV_SPAN_DATA]);
-    operand->scales = address_of(region->storage, region->spans[DEV_SPAN_SCALES]);
+    dev_operand_t *operands = job->on_device.op.operands;
+    const size_t count = job->def->operand_count;
+    for (size_t i = 0; i < count; i++) {
+        const region_t *region = &job->regions[i];
+        if (!region->storage)
+            continue;
+        storage_retain(region->storage)->jobs++;
+        operands[i].data = address_of(region->storage, region->spans[DEV_SPAN_DATA]);
+        operands[i].scales = address_of(region->storage, region->spans[DEV_SPAN_SCALES]);
+    }
+    bool writes = operands[0].data || operands[0].scales;
+    job->regions[0].storage->writers++;
+    for (size_t i = job->inputs_end; i < count; i++)
+        if (job->regions[i].storage) {
+            job->regions[i].storage->writers++;
+            writes |= operands[i].data || operands[i].scales;
+        }
+    return writes;
 }
 
 void jobs_start(jobs_t *jobs, job_t *job, session_t *session)
 {
     dev_op_t *op = &job->on_device.op;
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        if (job->regions[i].storage)
-            take_region(&job->regions[i], &op->in[i]);
-    take_region(&job->regions[JOB_OUT], &op->out);
-    job->regions[JOB_OUT].storage->writers++;
-    if (!op->out.data && op->out.scales)
-        narrow_to_scales(op);
-    job->kind = op->out.data ? JOB_OP : JOB_EMPTY_OP;
+    job->kind = take_regions(job) ? JOB_OP : JOB_SKIPPED;
+    job->fault = job->is_update ? input_fault(job) : NULL;
+    if (job->fault) {
+        fault_retain(job->fault);
+        job->kind = JOB_SKIPPED;
+    }
+    if (!op->out.data && op->out.scales && job->def->narrow_to_scales)
+        job->def->narrow_to_scales(op);
     job->on_device.error.status = DEV_OK;
     job->on_device.device_ns = 0;
     job->on_device.kernel = "none";
-    kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice,
-                   &job->on_device);
+    job->on_device.kernel_wanted = 0;
+    job->on_device.insist = false;
+    if (job->def->is_matmul)
+        kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice,
+                       &job->on_device);
     jobs->work += job->on_device.work;
     jobs->ops++;
     enqueue(jobs, job, session, session ? session->command_number : 0);
     if (job->kind == JOB_OP)
         jobs->device->backend->submit(jobs->device->handle, &job->on_device);
     jobs_retire(jobs);
-}
-
-void jobs_start_op(jobs_t *jobs, session_t *session, tensor_t *const tensors[JOB_TENSORS])
-{
-    job_t *job = next_slot(jobs);
-    for (int i = 0; i < JOB_TENSORS; i++) {
-        job->regions[i].storage = tensors[i] ? tensors[i]->storage : NULL;
-        if (tensors[i])
-            memcpy(job->regions[i].spans, tensors[i]->view.spans, sizeof job->regions[i].spans);
-    }
-    job->graph_op = 0;
-    job->on_device.work = dev_op_work(&job->on_device.op);
-    jobs_start(jobs, job, session);
 }
 
 static void read_clock(session_t *session, uint64_t id)
@@ -160,18 +177,15 @@ bool jobs_start_clock(jobs_t *jobs, session_t *session, uint64_t id)
 /* An input's fault comes before the op's own, which the spoiled input may have caused. */
 static fault_t *fault_of(const job_t *job)
 {
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        const storage_t *storage = job->regions[i].storage;
-        fault_t *fault = storage && storage->marks.count
-                             ? marks_find(&storage->marks, job->regions[i].spans)
-                             : NULL;
-        if (fault)
-            return fault_retain(fault);
-    }
+    if (job->fault)
+        return job->fault;
+    fault_t *fault = input_fault(job);
+    if (fault)
+        return fault_retain(fault);
     const backend_job_t *done = &job->on_device;
     if (done->error.status == DEV_OK)
         return NULL;
-    const char *name = dev_command_name(done->op.code);
+    const char *name = job->def->name;
     account_t *account = job->session ? job->session->account : NULL;
     if (!job->graph_op)
         return fault_create(account, job->id, name, &done->error);
@@ -180,7 +194,24 @@ static fault_t *fault_of(const job_t *job)
     return fault_create(account, job->id, "graph_run", &cause);
 }
 
-static void credit(session_t *session, const backend_job_t *done)
+__attribute__((noinline)) static void mark_results(const job_t *job)
+{
+    fault_t *fault = fault_of(job);
+    dev_status_t status = job->on_device.error.status;
+    bool half_done = status != DEV_OK && status != DEV_ERR_RANGE && status != DEV_ERR_UNSUPPORTED;
+    DEV_FOR_EACH_WRITTEN (i, job->def, job->inputs_end) {
+        const region_t *region = &job->regions[i];
+        if (region->storage && (job->def->operands[i].role == DEV_ROLE_UPDATED
+                                    ? half_done
+                                    : fault || region->storage->marks.count))
+            storage_mark(region->storage, &job->on_device.op.operands[i], region->spans, fault);
+    }
+    if (fault && job->session)
+        unreported_add(&job->session->unreported, fault);
+    fault_release(&fault);
+}
+
+static void account_for(session_t *session, const backend_job_t *done)
 {
     session->clock_ns += done->device_ns;
     account_serve(session->account, done->device_ns);
@@ -195,24 +226,20 @@ static void settle_op(jobs_t *jobs, job_t *job)
     session_t *session = job->session;
     device_outcome(jobs->device, done->error.status, &done->error);
     if (session)
-        credit(session, done);
+        account_for(session, done);
 
-    fault_t *fault = fault_of(job);
-    const region_t *out = &job->regions[JOB_OUT];
-    if (fault || out->storage->marks.count) {
-        storage_mark(out->storage, out->spans, fault);
-        if (fault && session)
-            unreported_add(&session->unreported, fault);
-        fault_release(&fault);
-    }
-    out->storage->writers--;
-    for (int i = 0; i < JOB_TENSORS; i++) {
-        storage_t **storage = &job->regions[i].storage;
-        if (*storage) {
-            (*storage)->jobs--;
-            storage_release(storage);
+    const size_t count = job->def->operand_count;
+    if (done->error.status != DEV_OK || job->fault || marks_in_worker)
+        mark_results(job);
+    job->regions[0].storage->writers--;
+    for (size_t i = job->inputs_end; i < count; i++)
+        if (job->regions[i].storage)
+            job->regions[i].storage->writers--;
+    for (region_t *region = job->regions; region < job->regions + count; region++)
+        if (region->storage) {
+            region->storage->jobs--;
+            storage_release(&region->storage);
         }
-    }
     jobs->work = --jobs->ops ? jobs->work - done->work : 0;
 }
 

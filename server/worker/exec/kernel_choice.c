@@ -25,10 +25,6 @@ static size_t number_of(const backend_device_t *handle, const char *name)
 
 void kernels_choose(device_t *device, kernel_choice_t *choice, backend_job_t *job)
 {
-    job->kernel_wanted = 0;
-    job->insist = false;
-    if (job->op.code != DEV_OP_MATMUL && job->op.code != DEV_OP_GROUPED_MATMUL)
-        return;
     choice->latest = tuning_shape_of(&job->op);
     job->insist = choice->number != 0;
     job->kernel_wanted =
@@ -84,6 +80,7 @@ dev_status_t kernels_add(device_t *device, const tensor_t *bundle, dev_error_t *
         return dev_fail(err, DEV_ERR_UNSUPPORTED,
                         "this devd runs no code that a client sends; its operator can allow that "
                         "with --allow-sent-kernels");
+    DEV_TRY(dev_view_require_dense(&bundle->view, "the bundle", err));
     dev_span_t span = bundle->view.spans[DEV_SPAN_DATA];
     if (span.size == 0 || span.size > DEV_MAX_BUNDLE_BYTES)
         return dev_fail(err, DEV_ERR_LIMIT, "the bundle has %zu bytes, but must have from 1 to %d",

@@ -13,7 +13,7 @@ typedef struct {
 /* Copies the device's list of kernels to the status page. */
 void kernels_publish(const device_t *device);
 
-/* Sets the job's `kernel_wanted` and `insist`, from the session's choice or the tuned winners. */
+/* Sets a matmul's `kernel_wanted` and `insist`, from the session's choice or the tuned winners. */
 void kernels_choose(device_t *device, kernel_choice_t *choice, backend_job_t *job);
 
 /* The work of dev_session_use_kernel(), dev_session_keep_kernel() and dev_session_add_kernels().

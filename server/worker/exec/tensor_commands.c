@@ -1,5 +1,9 @@
 #include "server/worker/exec/tensor_commands.h"
 
+/* A transfer of a strided view moves this many contiguous runs in a step. */
+#define RUNS_A_STEP 256
+#define RUN_COST    512 /* in bytes that would take as long */
+
 static dev_status_t run_create(attempt_t *attempt)
 {
     session_t *session = attempt->session;
@@ -44,17 +48,36 @@ static dev_status_t run_write(attempt_t *attempt)
     storage_t *storage = tensor->storage;
     if (storage->jobs)
         return await(attempt, STEP_AWAITING_DEVICE);
-    for (size_t done = 0; done < size;) {
-        dev_span_t span = dev_view_locate(&tensor->view, offset + done, size - done);
+    size_t *done = &attempt->session->bytes_moved;
+    for (size_t run = 0; run < RUNS_A_STEP && *done < size; run++) {
+        dev_span_t span = dev_view_locate(&tensor->view, offset + *done, size - *done);
         dev_status_t status =
             device->backend->upload(device->handle, storage->address + span.offset,
-                                    attempt->session->payload + done, span.size, &attempt->err);
+                                    attempt->session->payload + *done, span.size, &attempt->err);
         DEV_TRY(device_outcome(device, status, &attempt->err));
-        marks_set(&storage->marks, span, NULL);
+        if (storage->marks.count)
+            marks_set(&storage->marks, &(dev_footprint_t){.span = span}, NULL);
+        *done += span.size;
+        attempt->bytes += span.size + (run ? RUN_COST : 0);
+        ACCOUNT_COUNT(attempt->session->account, bytes_written, span.size);
+    }
+    attempt->unfinished = *done < size;
+    return DEV_OK;
+}
+
+static dev_status_t download(attempt_t *attempt, const tensor_t *tensor, size_t offset, size_t size,
+                             char *out_bytes)
+{
+    device_t *device = attempt->device;
+    for (size_t done = 0; done < size;) {
+        dev_span_t span = dev_view_locate(&tensor->view, offset + done, size - done);
+        dev_status_t status = device->backend->download(device->handle, out_bytes + done,
+                                                        tensor->storage->address + span.offset,
+                                                        span.size, &attempt->err);
+        DEV_TRY(device_outcome(device, status, &attempt->err));
+        attempt->bytes += span.size + (done ? RUN_COST : 0);
         done += span.size;
     }
-    attempt->bytes = size;
-    ACCOUNT_COUNT(attempt->session->account, bytes_written, size);
     return DEV_OK;
 }
 
@@ -71,32 +94,29 @@ static dev_status_t run_read(attempt_t *attempt)
     storage_t *storage = tensor->storage;
     if (storage->writers || session->clocks)
         return await(attempt, STEP_AWAITING_DEVICE);
-    fault_t *fault = marks_find(&storage->marks, tensor->view.spans);
+    fault_t *fault = storage_fault(storage, &tensor->view.operand, tensor->view.spans);
     if (fault)
         return meet(attempt, fault);
 
-    dev_span_t span =
-        dev_view_locate(&tensor->view, offset + session->bytes_read, size - session->bytes_read);
+    size_t from = offset + session->bytes_moved, left = size - session->bytes_moved;
+    dev_span_t span = dev_view_locate(&tensor->view, from, left);
     if (span.size > DEV_MAX_BULK && device->backend->prefetch) {
         dev_status_t status = device->backend->prefetch(
             device->handle, storage->address + span.offset, span.size, &attempt->err);
         DEV_TRY(device_outcome(device, status, &attempt->err));
     }
-    span.size = DEV_MIN(span.size, DEV_MAX_BULK);
-    dev_reply_t reply = {.id = reply_id(attempt), .value = span.size};
+    size_t chunk =
+        tensor->view.operand.strided ? DEV_MIN(left, RUNS_A_STEP * span.size) : span.size;
+    chunk = DEV_MIN(chunk, DEV_MAX_BULK);
+    dev_reply_t reply = {.id = reply_id(attempt), .value = chunk};
     char *bulk;
-    if (!session_reserve_reply(session, &reply, span.size, &bulk))
+    if (!session_reserve_reply(session, &reply, chunk, &bulk))
         return await(attempt, STEP_AWAITING_CHANNEL);
-    if (span.size) {
-        dev_status_t status = device->backend->download(
-            device->handle, bulk, storage->address + span.offset, span.size, &attempt->err);
-        DEV_TRY(device_outcome(device, status, &attempt->err));
-    }
-    ACCOUNT_COUNT(session->account, bytes_read, span.size);
+    DEV_TRY(download(attempt, tensor, from, chunk, bulk));
+    ACCOUNT_COUNT(session->account, bytes_read, chunk);
     session_commit_reply(session);
-    attempt->bytes = span.size;
-    session->bytes_read += span.size;
-    attempt->unfinished = session->bytes_read < size;
+    session->bytes_moved += chunk;
+    attempt->unfinished = chunk < left;
     return DEV_OK;
 }
 
@@ -124,6 +144,15 @@ static dev_status_t run_use_kernel(attempt_t *attempt)
     return answer(attempt, 0);
 }
 
+static dev_status_t run_op_supported(attempt_t *attempt)
+{
+    dev_op_t op;
+    DEV_TRY(dev_op_get_words(attempt->command, &op, &attempt->err));
+    DEV_TRY(dev_op_check(&op, &attempt->err));
+    DEV_TRY(attempt->device->backend->fits(attempt->device->handle, &op, &attempt->err));
+    return answer(attempt, 0);
+}
+
 static dev_status_t require_admin(attempt_t *attempt)
 {
     const user_t *user = &attempt->session->admission.user;
@@ -147,7 +176,7 @@ static dev_status_t run_add_kernels(attempt_t *attempt)
     tensor_t *bundle;
     DEV_TRY(require_admin(attempt));
     DEV_TRY(find(attempt, attempt->command->inputs[0], &bundle));
-    fault_t *fault = marks_find(&bundle->storage->marks, bundle->view.spans);
+    fault_t *fault = storage_fault(bundle->storage, &bundle->view.operand, bundle->view.spans);
     if (fault)
         return meet(attempt, fault);
     DEV_TRY(kernels_add(attempt->device, bundle, &attempt->err));
@@ -161,6 +190,7 @@ static const handler_t handlers[DEV_CMD_END] = {
     [DEV_CMD_VIEW_SHAPE] = {run_view, BINDS_TARGET, false},
     [DEV_CMD_VIEW_ELEMENTS] = {run_view, BINDS_TARGET, false},
     [DEV_CMD_VIEW_SCALES] = {run_view, BINDS_TARGET, false},
+    [DEV_CMD_VIEW_STRIDED] = {run_view, BINDS_TARGET, false},
     [DEV_CMD_WRITE] = {run_write, MARKS_TARGET, false},
     [DEV_CMD_READ] = {run_read, IS_ANSWERED, false},
     [DEV_CMD_WAIT] = {run_wait, IS_ANSWERED, true},
@@ -168,6 +198,7 @@ static const handler_t handlers[DEV_CMD_END] = {
     [DEV_CMD_USE_KERNEL] = {run_use_kernel, IS_ANSWERED, true},
     [DEV_CMD_KEEP_KERNEL] = {run_keep_kernel, IS_ANSWERED, true},
     [DEV_CMD_ADD_KERNELS] = {run_add_kernels, IS_ANSWERED, true},
+    [DEV_CMD_OP_SUPPORTED] = {run_op_supported, IS_ANSWERED, false},
 };
 
 const part_t tensor_part = {.handlers = handlers, .handler_count = DEV_COUNT(handlers)};

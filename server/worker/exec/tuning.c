@@ -33,7 +33,7 @@ static dev_text_t key_of(const tuning_shape_t *shape)
     dev_text_t key;
     snprintf(key.text, sizeof key.text,
              "%s %s[%s] %s[%s] %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64,
-             dev_op_info(shape->code)->name, dev_dtype_name(shape->a),
+             dev_op_def(shape->code)->name, dev_dtype_name(shape->a),
              args->transpose_a ? "K,M" : "M,K", dev_dtype_name(shape->b),
              args->transpose_b ? "N,K" : "K,N", dev_dtype_name(shape->out), args->batch, m, args->n,
              args->k);

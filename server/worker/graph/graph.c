@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert((int)JOB_OUT == (int)DEV_PLACE_OUT, "an outline and a job number operands alike");
-
 /* What is charged stays so until the graph is destroyed. */
 static dev_status_t charge(graph_t *graph, size_t bytes, dev_error_t *err)
 {
@@ -28,7 +26,7 @@ void graph_destroy(graph_t **graph)
     if (!ended)
         return;
     for (size_t at = 0; at < ended->outline.op_count; at++)
-        for (int i = 0; i < JOB_TENSORS; i++)
+        for (unsigned i = 0; i < ended->outline.ops[at].def->operand_count; i++)
             storage_release(&ended->ops[at].storages[i]);
     for (size_t i = 0; ended->parameters && i < ended->outline.parameter_count; i++)
         storage_release(&ended->parameters[i]);
@@ -40,28 +38,33 @@ void graph_destroy(graph_t **graph)
     *graph = NULL;
 }
 
-dev_status_t graph_add(graph_t *graph, const dev_op_t *op, tensor_t *const tensors[JOB_TENSORS],
-                       dev_error_t *err)
+dev_status_t graph_add(graph_t *graph, const job_t *job, tensor_t *const *tensors, dev_error_t *err)
 {
     dev_outline_t *outline = &graph->outline;
-    DEV_TRY(charge(graph, sizeof(graph_op_t) + sizeof(dev_outline_op_t), err));
-    DEV_TRY(dev_outline_reserve(outline, err));
-    if (graph->capacity < outline->capacity) {
-        graph_op_t *ops = realloc(graph->ops, outline->capacity * sizeof *ops);
+    const dev_op_t *op = &job->on_device.op;
+    const unsigned count = job->def->operand_count;
+    DEV_TRY(charge(graph,
+                   sizeof(graph_op_t) + sizeof(dev_outline_op_t) +
+                       count * sizeof(dev_outline_operand_t),
+                   err));
+    if (graph->capacity == outline->op_count) {
+        size_t capacity = DEV_MAX(2 * graph->capacity, 1);
+        graph_op_t *ops = realloc(graph->ops, capacity * sizeof *ops);
         if (!ops)
             return dev_out_of_memory(err);
         graph->ops = ops;
-        graph->capacity = outline->capacity;
+        graph->capacity = capacity;
     }
     graph_op_t *added = &graph->ops[outline->op_count];
-    const dev_view_t *views[JOB_TENSORS];
-    added->op = *op;
-    added->work = dev_op_work(op);
-    for (int i = 0; i < JOB_TENSORS; i++) {
-        added->storages[i] = tensors[i] ? storage_retain(tensors[i]->storage) : NULL;
+    const dev_view_t *views[DEV_MAX_OPERANDS];
+    for (unsigned i = 0; i < count; i++)
         views[i] = tensors[i] ? &tensors[i]->view : NULL;
-    }
-    dev_outline_add(outline, op->code, views[JOB_OUT], views);
+    DEV_TRY(dev_outline_add(outline, op, views, err));
+    memcpy(added->params, op->params, sizeof added->params);
+    added->args = op->args;
+    added->work = job->on_device.work;
+    for (unsigned i = 0; i < count; i++)
+        added->storages[i] = tensors[i] ? storage_retain(tensors[i]->storage) : NULL;
     return DEV_OK;
 }
 
@@ -86,51 +89,62 @@ void graph_default_arguments(const graph_t *graph, arguments_t *out_arguments)
     }
 }
 
-static void locate(const dev_place_t *place, storage_t *recorded, const arguments_t *arguments,
-                   region_t *out_region)
-{
-    if (place->parameter) {
-        out_region->storage = arguments->storages[place->parameter - 1];
-        dev_place_locate(place, arguments->views[place->parameter - 1], out_region->spans);
-    } else {
-        out_region->storage = recorded;
-        memcpy(out_region->spans, place->spans, sizeof place->spans);
-    }
-}
-
 void graph_fill_job(const graph_t *graph, size_t index, const arguments_t *arguments, job_t *job)
 {
     const graph_op_t *planned = &graph->ops[index];
-    job->on_device.op = planned->op;
+    const dev_outline_op_t *outlined = &graph->outline.ops[index];
+    dev_op_t *op = &job->on_device.op;
+    job_begin(job, outlined->def);
+    op->code = outlined->def->code;
+    memcpy(op->params, planned->params, sizeof op->params);
+    op->args = planned->args;
     job->on_device.work = planned->work;
     job->graph_op = index + 1;
-    for (int i = 0; i < JOB_TENSORS; i++)
-        locate(&graph->outline.ops[index].places[i], planned->storages[i], arguments,
-               &job->regions[i]);
+    for (size_t i = 0, count = outlined->def->operand_count; i < count; i++) {
+        const dev_outline_operand_t *operand = &outlined->operands[i];
+        if (!planned->storages[i]) {
+            dev_operand_clear(&op->operands[i]);
+            job->regions[i].storage = NULL;
+            continue;
+        }
+        dev_operand_assign(&op->operands[i], &operand->view.operand);
+        job->regions[i].storage =
+            operand->parameter ? arguments->storages[operand->parameter - 1] : planned->storages[i];
+        dev_outline_locate(operand, arguments->views, job->regions[i].spans);
+    }
 }
 
-/* An argument of the wrong layout is spoiled whole. */
-static void spoil_argument(const dev_place_t *place, const dev_view_t *parameter,
-                           const arguments_t *arguments, fault_t *fault)
+/* An argument that cannot stand for its parameter is marked whole. */
+static void mark_argument(const graph_t *graph, const dev_outline_operand_t *out,
+                          const arguments_t *arguments, fault_t *fault)
 {
-    const dev_view_t *argument = arguments->views[place->parameter - 1];
+    size_t number = out->parameter - 1U;
+    const dev_view_t *argument = arguments->views[number];
+    dev_span_t spans[DEV_SPAN_COUNT];
+    dev_error_t ignored;
     if (!argument || argument->read_only)
         return;
-    dev_span_t spans[DEV_SPAN_COUNT];
-    dev_place_locate(place, argument, spans);
-    bool fits = argument->layout.dtype == parameter->layout.dtype &&
-                dev_layout_same_shape(&argument->layout, &parameter->layout);
-    storage_mark(arguments->storages[place->parameter - 1], fits ? spans : argument->spans, fault);
+    dev_outline_locate(out, arguments->views, spans);
+    if (dev_outline_check_argument(&graph->outline.parameters[number], argument, &ignored) ==
+        DEV_OK)
+        storage_mark(arguments->storages[number], &out->view.operand, spans, fault);
+    else
+        storage_mark(arguments->storages[number], &argument->operand, argument->spans, fault);
 }
 
 void graph_spoil(const graph_t *graph, size_t index, const arguments_t *arguments, fault_t *fault)
 {
-    const dev_outline_t *outline = &graph->outline;
-    for (; index < outline->op_count; index++) {
-        const dev_place_t *out = &outline->ops[index].places[DEV_PLACE_OUT];
-        if (out->parameter)
-            spoil_argument(out, &outline->parameters[out->parameter - 1].view, arguments, fault);
-        else
-            storage_mark(graph->ops[index].storages[JOB_OUT], out->spans, fault);
+    for (; index < graph->outline.op_count; index++) {
+        const dev_outline_op_t *op = &graph->outline.ops[index];
+        for (unsigned i = 0; i < op->def->operand_count; i++) {
+            const dev_outline_operand_t *out = &op->operands[i];
+            if (op->def->operands[i].role != DEV_ROLE_WRITTEN || !out->view.layout.dtype)
+                continue;
+            if (out->parameter)
+                mark_argument(graph, out, arguments, fault);
+            else
+                storage_mark(graph->ops[index].storages[i], &out->view.operand, out->view.spans,
+                             fault);
+        }
     }
 }

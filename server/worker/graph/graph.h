@@ -3,13 +3,15 @@
 #ifndef DEV_SERVER_WORKER_GRAPH_GRAPH_H
 #define DEV_SERVER_WORKER_GRAPH_GRAPH_H
 
-#include "proto/ops/outline.h"
+#include "proto/wire/outline.h"
 #include "server/worker/exec/jobs.h"
 
+/* What the outline lacks of an op. */
 typedef struct {
-    dev_op_t op;
+    dev_param_t params[DEV_MAX_OP_PARAMS];
+    dev_op_args_t args;
     double work;
-    storage_t *storages[JOB_TENSORS]; /* references */
+    storage_t *storages[DEV_MAX_OPERANDS]; /* references */
 } graph_op_t;
 
 typedef struct {
@@ -32,8 +34,8 @@ dev_status_t graph_create(account_t *account, graph_t **out_graph, dev_error_t *
 /* Sets *graph to NULL, and accepts a NULL *graph. */
 void graph_destroy(graph_t **graph);
 
-/* Adds a checked op. */
-dev_status_t graph_add(graph_t *graph, const dev_op_t *op, tensor_t *const tensors[JOB_TENSORS],
+/* Adds the op that job_fill() made of those tensors. */
+dev_status_t graph_add(graph_t *graph, const job_t *job, tensor_t *const *tensors,
                        dev_error_t *err);
 
 /* As dev_outline_close(). */

@@ -103,10 +103,10 @@ dev_status_t graphs_record(attempt_t *attempt)
     graphs_t *graphs = attempt->session->graphs;
     if (!recording_of(attempt->session) || graphs->spoiled)
         return DEV_OK;
-    tensor_t *tensors[JOB_TENSORS];
-    dev_op_t op;
-    DEV_TRY(make_op(attempt, tensors, &op));
-    return graph_add(graphs->recording, &op, tensors, &attempt->err);
+    tensor_t *tensors[DEV_MAX_OPERANDS];
+    job_t job = {.def = NULL};
+    DEV_TRY(make_job(attempt, tensors, &job));
+    return graph_add(graphs->recording, &job, tensors, &attempt->err);
 }
 
 void graphs_spoil_recording(session_t *session, fault_t *fault)
@@ -225,7 +225,10 @@ static dev_status_t replay(attempt_t *attempt)
         job_t *job = jobs_next(attempt->jobs);
         if (!job)
             return await(attempt, STEP_AWAITING_DEVICE);
-        graph_fill_job(graph, graphs->next++, &graphs->arguments, job);
+        graph_fill_job(graph, graphs->next, &graphs->arguments, job);
+        if (!job_may_start(job))
+            return await(attempt, STEP_AWAITING_DEVICE);
+        graphs->next++;
         jobs_start(attempt->jobs, job, session);
         attempt->unfinished = graphs->next < graph->outline.op_count;
     }
@@ -244,7 +247,7 @@ static dev_status_t run_graph(attempt_t *attempt)
         return dev_fail(&attempt->err, DEV_ERR_HANDLE,
                         "this session has no graph %" PRIu64 ": it was freed, or never made",
                         attempt->command->target);
-    attempt->bytes = graph->outline.op_count * sizeof(dev_place_t); /* the checks pass over them */
+    attempt->bytes = graph->outline.op_count * 48; /* about what checking them costs */
     DEV_TRY(bind_arguments(attempt, graph));
     graphs->running = graph;
     graphs->next = 0;

@@ -17,7 +17,7 @@ typedef enum {
     RESOURCE_COUNT,
 } resource_t;
 
-#define HANDLE_HOST_BYTES 160
+#define HANDLE_HOST_BYTES 240
 
 /* Errors may pass the limit on host memory by this much, or the one that names it would be lost. */
 #define ERROR_RESERVE (16 * DEV_MIB)

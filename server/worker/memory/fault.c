@@ -112,15 +112,21 @@ void unreported_clear(unreported_t *list)
     unreported_init(list);
 }
 
-fault_t *marks_find(const marks_t *marks, const dev_span_t spans[DEV_SPAN_COUNT])
+size_t marks_in_worker;
+
+static bool meets(const dev_footprint_t *footprint, dev_span_t span)
+{
+    return dev_footprints_overlap(footprint, &(dev_footprint_t){.span = span});
+}
+
+fault_t *marks_find(const marks_t *marks, const dev_footprint_t *bytes)
 {
     fault_t *earliest = NULL;
     for (size_t i = 0; i < marks->count; i++) {
         const mark_t *mark = &marks->marks[i];
-        for (int j = 0; j < DEV_SPAN_COUNT; j++)
-            if (dev_spans_overlap(mark->span, spans[j]) &&
-                (!earliest || mark->fault->command < earliest->command))
-                earliest = mark->fault;
+        if (meets(bytes, mark->span) && dev_footprints_overlap(bytes, &mark->footprint) &&
+            (!earliest || mark->fault->command < earliest->command))
+            earliest = mark->fault;
     }
     return earliest;
 }
@@ -135,17 +141,19 @@ static bool has_room(const marks_t *marks, const fault_t *fault)
     return !marks->count || (marks->count < MAX_MARKS && affords(fault->account, sizeof(mark_t)));
 }
 
-static void append(marks_t *marks, dev_span_t span, fault_t *fault)
+static void append(marks_t *marks, mark_t mark)
 {
     marks->marks = must_reallocate(marks->marks, (marks->count + 1) * sizeof *marks->marks);
-    marks->marks[marks->count++] = (mark_t){span, fault_retain(fault)};
-    charge(fault, sizeof(mark_t));
+    marks->marks[marks->count++] = mark;
+    marks_in_worker++;
+    charge(fault_retain(mark.fault), sizeof(mark_t));
 }
 
 /* The last takes its place. */
 static void remove_mark(marks_t *marks, size_t index)
 {
     charge(marks->marks[index].fault, -(int64_t)sizeof(mark_t));
+    marks_in_worker--;
     fault_release(&marks->marks[index].fault);
     marks->marks[index] = marks->marks[--marks->count];
     marks->marks = must_reallocate(marks->marks, DEV_MAX(marks->count, 1) * sizeof(mark_t));
@@ -160,30 +168,38 @@ static void clear(marks_t *marks, dev_span_t span)
         dev_span_t before = {mark->span.offset, 0}, after = {end_of(span), 0};
         before.size = DEV_MAX(span.offset, before.offset) - before.offset;
         after.size = DEV_MAX(end_of(mark->span), after.offset) - after.offset;
+        before.size = meets(&mark->footprint, before) ? before.size : 0;
+        after.size = meets(&mark->footprint, after) ? after.size : 0;
         if (!before.size && !after.size) {
             remove_mark(marks, i);
         } else if (!before.size || !after.size) {
             mark->span = before.size ? before : after;
         } else if (has_room(marks, mark->fault)) {
             mark->span = before;
-            append(marks, after, mark->fault);
+            append(marks, (mark_t){after, mark->fault, mark->footprint});
         }
     }
 }
 
-void marks_set(marks_t *marks, dev_span_t span, fault_t *fault)
+void marks_set(marks_t *marks, const dev_footprint_t *bytes, fault_t *fault)
 {
-    clear(marks, span);
+    dev_span_t span = bytes->span;
+    if (!bytes->level_count)
+        clear(marks, span);
+    for (size_t i = marks->count; bytes->level_count && i-- > 0;)
+        if (dev_footprints_equal(bytes, &marks->marks[i].footprint))
+            remove_mark(marks, i);
     if (!fault || !span.size)
         return;
     if (has_room(marks, fault)) {
-        append(marks, span, fault);
+        append(marks, (mark_t){span, fault, *bytes});
         return;
     }
-    dev_span_t *last = &marks->marks[marks->count - 1].span;
-    size_t end = DEV_MAX(end_of(*last), end_of(span));
-    last->offset = DEV_MIN(last->offset, span.offset);
-    last->size = end - last->offset;
+    mark_t *last = &marks->marks[marks->count - 1];
+    size_t end = DEV_MAX(end_of(last->span), end_of(span));
+    last->span.offset = DEV_MIN(last->span.offset, span.offset);
+    last->span.size = end - last->span.offset;
+    last->footprint = (dev_footprint_t){.span = last->span};
 }
 
 void marks_destroy(marks_t *marks)

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "proto/ops/view.h"
+#include "proto/ops/footprint.h"
 #include "server/worker/memory/account.h"
 
 typedef struct fault {
@@ -41,9 +41,11 @@ void unreported_clear(unreported_t *list);
  * the account affords, it errs on the safe side, and calls bytes spoiled that are not. */
 #define MAX_MARKS 64
 
+/* The bytes of `footprint` that lie within `span`, which writes have narrowed. */
 typedef struct {
     dev_span_t span;
     fault_t *fault;
+    dev_footprint_t footprint;
 } mark_t;
 
 typedef struct {
@@ -51,11 +53,15 @@ typedef struct {
     size_t count;
 } marks_t;
 
-/* The earliest fault on any of those bytes, or NULL. */
-fault_t *marks_find(const marks_t *marks, const dev_span_t spans[DEV_SPAN_COUNT]);
+/* How many all storages have. Mostly there are none, and no operand need be looked at. */
+extern size_t marks_in_worker;
 
-/* Gives those bytes to `fault`, or clears them if it is NULL. */
-void marks_set(marks_t *marks, dev_span_t span, fault_t *fault);
+/* The earliest fault on any of those bytes, or NULL. */
+fault_t *marks_find(const marks_t *marks, const dev_footprint_t *bytes);
+
+/* Gives those bytes to `fault`, or clears them if it is NULL. Bytes with gaps between them clear
+ * only a mark on the very same bytes. */
+void marks_set(marks_t *marks, const dev_footprint_t *bytes, fault_t *fault);
 void marks_destroy(marks_t *marks);
 
 #endif

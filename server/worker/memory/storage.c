@@ -3,7 +3,7 @@
 #include "server/spares.h"
 
 /* Its own record, the back end's, and room for one mark. */
-#define STORAGE_HOST_BYTES 288
+#define STORAGE_HOST_BYTES 448
 
 static spares_t spare_storages;
 
@@ -74,8 +74,25 @@ void storage_swap(storage_t *a, storage_t *b)
     b->marks = old.marks;
 }
 
-void storage_mark(storage_t *storage, const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault)
+void storage_mark(storage_t *storage, const dev_operand_t *operand,
+                  const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault)
 {
-    for (int i = 0; i < DEV_SPAN_COUNT; i++)
-        marks_set(&storage->marks, spans[i], fault);
+    for (int i = 0; i < DEV_SPAN_COUNT; i++) {
+        dev_footprint_t bytes = dev_footprint_of(operand, spans, i);
+        if (!bytes.repeats) /* no op writes such a view */
+            marks_set(&storage->marks, &bytes, fault);
+    }
+}
+
+fault_t *storage_fault(const storage_t *storage, const dev_operand_t *operand,
+                       const dev_span_t spans[DEV_SPAN_COUNT])
+{
+    fault_t *earliest = NULL;
+    for (int i = 0; i < DEV_SPAN_COUNT && storage->marks.count; i++) {
+        dev_footprint_t bytes = dev_footprint_of(operand, spans, i);
+        fault_t *fault = marks_find(&storage->marks, &bytes);
+        if (fault && (!earliest || fault->command < earliest->command))
+            earliest = fault;
+    }
+    return earliest;
 }

@@ -3,6 +3,7 @@
 #ifndef DEV_SERVER_WORKER_MEMORY_STORAGE_H
 #define DEV_SERVER_WORKER_MEMORY_STORAGE_H
 
+#include "proto/wire/view.h"
 #include "server/worker/memory/account.h"
 #include "server/worker/memory/fault.h"
 
@@ -41,14 +42,19 @@ void storage_give(storage_t *storage, account_t *account);
 /* Exchanges the bytes of two storages of one size, which no job uses. */
 void storage_swap(storage_t *a, storage_t *b);
 
-/* Marks both spans of a tensor with `fault`, or clears them if it is NULL. */
-void storage_mark(storage_t *storage, const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault);
+/* Marks a tensor's bytes with `fault`, or clears them if it is NULL and they were all written. */
+void storage_mark(storage_t *storage, const dev_operand_t *operand,
+                  const dev_span_t spans[DEV_SPAN_COUNT], fault_t *fault);
+
+/* The earliest fault on a tensor's bytes, or NULL. */
+fault_t *storage_fault(const storage_t *storage, const dev_operand_t *operand,
+                       const dev_span_t spans[DEV_SPAN_COUNT]);
 
 /* What a handle names. One whose making failed has no storage, and its fault for ever. */
 typedef struct {
-    dev_view_t view;
     storage_t *storage;
     fault_t *fault;
+    dev_view_t view;
 } tensor_t;
 
 #endif

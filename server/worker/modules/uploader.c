@@ -15,7 +15,7 @@ dev_status_t uploader_check(const uploader_t *uploader, const module_t *module, 
         return DEV_OK;
     const storage_t *storage = module->storages[uploader->latest];
     const fault_t *fault =
-        marks_find(&storage->marks, (dev_span_t[DEV_SPAN_COUNT]){{0, storage->size}});
+        marks_find(&storage->marks, &(dev_footprint_t){.span = {0, storage->size}});
     if (!fault)
         return DEV_OK;
     return dev_fail(err, fault->status, "\"%s\": %s",
@@ -68,11 +68,11 @@ static dev_status_t quantize(uploader_t *uploader, const dev_manifest_entry_t *e
     dev_layout_t floats = {entry->source, 2, {(int64_t)count, dev_layout_columns(&entry->layout)}};
     tensor_t in = rows_of(uploader->rows, &floats, 0, count);
     tensor_t out = rows_of(storage, &entry->layout, first, count);
-    const dev_view_t *inputs[DEV_MAX_INPUTS] = {&in.view};
-    jobs_t *jobs = uploader->jobs;
-    DEV_TRY(dev_views_make_op(&(dev_command_t){.code = DEV_OP_QUANTIZE}, &out.view, inputs,
-                              &jobs->device->handle->info.caps, jobs_next_op(jobs), err));
-    jobs_start_op(jobs, NULL, (tensor_t *[JOB_TENSORS]){[DEV_IN_SOURCE] = &in, [JOB_OUT] = &out});
+    tensor_t *tensors[DEV_MAX_OPERANDS] = {&out, &in};
+    static const dev_param_t usual[DEV_MAX_OP_PARAMS];
+    job_t *job = jobs_next(uploader->jobs);
+    DEV_TRY(job_fill(job, uploader->jobs->device, &dev_op_quantize, tensors, usual, err));
+    jobs_start(uploader->jobs, job, NULL);
     return DEV_OK;
 }
 
@@ -89,7 +89,7 @@ static dev_status_t convert(uploader_t *uploader, const module_t *module, chunk_
         size_t filled = chunk->offset % piece, start = chunk->offset - filled;
         size_t whole = DEV_MIN(piece, entry->source_bytes - start);
         bool completes = chunk->size >= whole - filled;
-        if (completes && !jobs_next_op(uploader->jobs))
+        if (completes && !jobs_next(uploader->jobs))
             break;
         if (!uploader->rows || uploader->rows->size < whole) {
             storage_release(&uploader->rows);

@@ -82,7 +82,8 @@ static bool fill_with_bytes(export_t *export, char *bulk)
         if (payload->storage->writers ||
             (header->size && payload->size - payload->offset > DEV_MAX_BULK - header->size))
             return header->size;
-        fault_t *fault = marks_find(&payload->storage->marks, payload->view.spans);
+        fault_t *fault =
+            storage_fault(payload->storage, &payload->view.operand, payload->view.spans);
         if (fault)
             pass_on(export, fault);
         else if (device_outcome(device,

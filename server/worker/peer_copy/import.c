@@ -109,7 +109,8 @@ static void mark(import_t *import, const dev_error_t *why)
     if (import->payload.module)
         return;
     fault_t *fault = why ? session_fault(import->session, "import", why) : NULL;
-    storage_mark(import->payload.storage, import->payload.view.spans, fault);
+    storage_mark(import->payload.storage, &import->payload.view.operand, import->payload.view.spans,
+                 fault);
     fault_release(&fault);
 }
 

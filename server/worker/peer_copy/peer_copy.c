@@ -31,6 +31,7 @@ static dev_status_t run_export(attempt_t *attempt)
         return no_such_handle(attempt, attempt->command->inputs[0]);
     if (tensor->fault)
         return export_start(&own->export, attempt, (payload_t){.module = NULL}, tensor->fault);
+    DEV_TRY(dev_view_require_dense(&tensor->view, "in", &attempt->err));
     return export_start(&own->export, attempt, payload_of_tensor(tensor), NULL);
 }
 
@@ -56,6 +57,7 @@ static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
     tensor_t *tensor;
     DEV_TRY(find(attempt, attempt->command->target, &tensor));
     DEV_TRY(dev_view_check_writable(&tensor->view, &attempt->err));
+    DEV_TRY(dev_view_require_dense(&tensor->view, "out", &attempt->err));
     *out_payload = payload_of_tensor(tensor);
     return DEV_OK;
 }

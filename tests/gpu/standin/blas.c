@@ -39,7 +39,7 @@ static dev_operand_t stored(dev_dtype_t dtype, const gpu_factor_t *factor, int e
     char *data = (char *)factor->data + dev_row_bytes(dtype, entry * factor->stride);
     memory_check(MEMORY, data,
                  dev_row_bytes(dtype, (int64_t)(count - 1) * factor->leading + length));
-    return (dev_operand_t){{dtype, 2, {count, factor->leading}}, data, NULL};
+    return (dev_operand_t){{dtype, 2, {count, factor->leading}}, .data = data};
 }
 
 /* `lines` runs of k values. The caller frees it. */

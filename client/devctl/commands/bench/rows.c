@@ -61,7 +61,7 @@ static dev_status_t measure_job(ctl_context_t *context, ctl_job_t *job, dev_erro
 {
     const dev_layout_t *in = &job->op.in[DEV_IN_SOURCE].layout;
     ctl_plan_t plan = {
-        .label = dev_op_info(job->op.code)->name,
+        .label = dev_op_def(job->op.code)->name,
         .iters = settings.iters,
         .seconds = 1,
         .streamed_input = DEV_IN_SOURCE,

@@ -7,7 +7,7 @@
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/text.h"
 #include "kernels/reference/host.h"
-#include "kernels/reference/judge.h"
+#include "kernels/reference/product.h"
 
 #define SAMPLES 256 /* elements of each product that another layout must get right */
 #define CLOSER  16  /* how many times closer another layout must be, if the given one fits too */

@@ -2,6 +2,8 @@
 #ifndef DEVCTL_COMMANDS_RECIPE_SOLVE_H
 #define DEVCTL_COMMANDS_RECIPE_SOLVE_H
 
+#include <devclient.h>
+
 #include "client/devctl/commands/recipe/problem.h"
 #include "kernels/reference/verify.h"
 

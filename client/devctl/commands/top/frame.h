@@ -2,6 +2,7 @@
 #ifndef DEVCTL_COMMANDS_TOP_FRAME_H
 #define DEVCTL_COMMANDS_TOP_FRAME_H
 
+#include <devclient.h>
 #include <jansson.h>
 #include <stdio.h>
 

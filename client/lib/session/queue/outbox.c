@@ -57,7 +57,7 @@ void dev_outbox_add(dev_outbox_t *outbox, const dev_command_t *command, const vo
     outbox->bulk_size += bulk_size;
     outbox->bytes_written += bulk_size;
     outbox->commands++;
-    outbox->codes |= UINT64_C(1) << command->code % DEV_CODES_END;
+    outbox->highest_code = DEV_MAX(outbox->highest_code, command->code);
 }
 
 dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)

@@ -26,7 +26,7 @@ typedef struct dev_entry dev_entry_t;
 typedef struct {
     /* So far. A lent write counts a command for each chunk that the wire will carry. */
     uint64_t commands, bytes_written;
-    uint64_t codes; /* a bit for each code that has been added, for a trace to read and clear */
+    uint64_t highest_code; /* of the commands that have been added, for a trace to read and clear */
 
     /* The rest is private. */
     dev_writer_t body;

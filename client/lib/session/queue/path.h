@@ -6,6 +6,8 @@
 #ifndef DEV_CLIENT_SESSION_QUEUE_PATH_H
 #define DEV_CLIENT_SESSION_QUEUE_PATH_H
 
+#include <devclient.h>
+
 #include "proto/transport/channel.h"
 
 #define DEV_PATH_DESCRIPTORS 2

@@ -2,6 +2,8 @@
 #ifndef DEV_CLIENT_SESSION_QUEUE_REPLIES_H
 #define DEV_CLIENT_SESSION_QUEUE_REPLIES_H
 
+#include <devclient.h>
+
 #include "client/lib/session/queue/outbox.h"
 
 /* The session's device time at one point of its queue. */

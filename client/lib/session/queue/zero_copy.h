@@ -6,6 +6,7 @@
 #ifndef DEV_CLIENT_SESSION_QUEUE_ZERO_COPY_H
 #define DEV_CLIENT_SESSION_QUEUE_ZERO_COPY_H
 
+#include <devclient.h>
 #include <stdatomic.h>
 
 #include "proto/base/error.h"

@@ -1,16 +1,18 @@
-#include "proto/ops/outline.h"
+#include "proto/wire/outline.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 void dev_outline_destroy(dev_outline_t *outline)
 {
+    while (outline->op_count)
+        dev_outline_remove_last(outline);
     free(outline->ops);
     free(outline->parameters);
     *outline = (dev_outline_t){.ops = NULL};
 }
 
-dev_status_t dev_outline_reserve(dev_outline_t *outline, dev_error_t *err)
+static dev_status_t reserve(dev_outline_t *outline, dev_error_t *err)
 {
     if (outline->op_count < outline->capacity)
         return DEV_OK;
@@ -27,24 +29,32 @@ dev_status_t dev_outline_reserve(dev_outline_t *outline, dev_error_t *err)
     return DEV_OK;
 }
 
-void dev_outline_add(dev_outline_t *outline, dev_opcode_t code, const dev_view_t *out,
-                     const dev_view_t *const inputs[DEV_MAX_INPUTS])
+dev_status_t dev_outline_add(dev_outline_t *outline, const dev_op_t *op,
+                             const dev_view_t *const *views, dev_error_t *err)
 {
-    dev_outline_op_t *op = &outline->ops[outline->op_count++];
-    *op = (dev_outline_op_t){.code = code};
-    for (int i = 0; i < DEV_PLACES; i++) {
-        const dev_view_t *view = i == DEV_PLACE_OUT ? out : inputs[i];
-        if (view)
-            op->places[i] = (dev_place_t){.storage = view->storage,
-                                          .spans = {view->spans[0], view->spans[1]},
-                                          .dtype = view->layout.dtype};
+    const dev_op_def_t *def = dev_op_def(op->code);
+    DEV_TRY(reserve(outline, err));
+    dev_outline_operand_t *operands = calloc(def->operand_count, sizeof *operands);
+    if (!operands)
+        return dev_out_of_memory(err);
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        if (views[i])
+            operands[i].view = *views[i];
+        dev_operand_assign(&operands[i].view.operand, &op->operands[i]);
     }
+    outline->ops[outline->op_count++] =
+        (dev_outline_op_t){def, operands, dev_op_inputs_end(def), 0};
+    return DEV_OK;
+}
+
+void dev_outline_remove_last(dev_outline_t *outline)
+{
+    free(outline->ops[--outline->op_count].operands);
 }
 
 static dev_status_t blame(const dev_outline_t *outline, size_t index, dev_error_t *err)
 {
-    return dev_error_prefix(err, "op %zu, %s: ", index + 1,
-                            dev_command_name(outline->ops[index].code));
+    return dev_error_prefix(err, "op %zu, %s: ", index + 1, outline->ops[index].def->name);
 }
 
 /* ---- Parameters ---- */
@@ -81,6 +91,8 @@ static dev_status_t list_extents(const dev_outline_t *outline, extents_t *extent
 {
     for (size_t i = 0; i < outline->parameter_count; i++) {
         const dev_view_t *view = &outline->parameters[i].view;
+        if (dev_view_require_dense(view, "it", err) != DEV_OK)
+            return dev_error_prefix(err, "parameters[%zu]: ", i);
         for (uint8_t part = 0; view->storage && part < DEV_SPAN_COUNT; part++)
             if (view->spans[part].size)
                 extents->all[extents->count++] =
@@ -99,17 +111,17 @@ static dev_status_t list_extents(const dev_outline_t *outline, extents_t *extent
     return DEV_OK;
 }
 
-static dev_status_t match(const extents_t *extents, dev_place_t *place, const char *name,
+static dev_status_t match(const extents_t *extents, dev_outline_operand_t *place, const char *name,
                           dev_error_t *err)
 {
     bool strays = false;
     for (int i = 0; i < DEV_SPAN_COUNT; i++) {
-        dev_span_t *span = &place->spans[i];
+        dev_span_t *span = &place->view.spans[i];
         if (!span->size) {
             span->offset = 0;
             continue;
         }
-        extent_t key = {.storage = place->storage, .span = *span};
+        extent_t key = {.storage = place->view.storage, .span = *span};
         const extent_t *home = bsearch(&key, extents->all, extents->count, sizeof key, by_overlap);
         if (!home) {
             strays = true;
@@ -134,13 +146,18 @@ static dev_status_t match_all(dev_outline_t *outline, const extents_t *extents, 
 {
     for (size_t at = 0; at < outline->op_count; at++) {
         dev_outline_op_t *op = &outline->ops[at];
-        for (int i = 0; i < DEV_PLACES; i++) {
-            const char *name = i == DEV_PLACE_OUT ? "out" : dev_op_info(op->code)->inputs[i];
-            if (match(extents, &op->places[i], name, err) != DEV_OK)
+        for (unsigned i = 0; i < op->def->operand_count; i++) {
+            dev_outline_operand_t *operand = &op->operands[i];
+            if (match(extents, operand, op->def->operands[i].name, err) != DEV_OK)
                 return blame(outline, at, err);
+            if (!operand->parameter)
+                continue;
+            dev_parameter_t *parameter = &outline->parameters[operand->parameter - 1];
+            size_t element = dev_row_bytes(operand->view.layout.dtype, 1);
+            parameter->written |= dev_role_writes(op->def->operands[i].role);
+            parameter->misalignment[operand->parts[DEV_SPAN_DATA]] |= element - 1;
+            op->in_parameters |= 1U << i;
         }
-        if (op->places[DEV_PLACE_OUT].parameter)
-            outline->parameters[op->places[DEV_PLACE_OUT].parameter - 1].written = true;
     }
     return DEV_OK;
 }
@@ -186,43 +203,56 @@ dev_status_t dev_outline_check_argument_count(const dev_outline_t *outline, size
                     outline->parameter_count);
 }
 
-static dev_status_t check_argument(const dev_parameter_t *parameter, const dev_view_t *argument,
-                                   dev_error_t *err)
+dev_status_t dev_outline_check_argument(const dev_parameter_t *parameter,
+                                        const dev_view_t *argument, dev_error_t *err)
 {
     const dev_layout_t *wanted = &parameter->view.layout, *given = &argument->layout;
     if (given->dtype != wanted->dtype || !dev_layout_same_shape(given, wanted))
         return dev_fail(err, given->dtype != wanted->dtype ? DEV_ERR_TYPE : DEV_ERR_SHAPE,
                         "it is %s, but its parameter is %s", dev_layout_text(given).text,
                         dev_layout_text(wanted).text);
+    DEV_TRY(dev_view_require_dense(argument, "it", err));
+    for (int i = 0; i < DEV_SPAN_COUNT; i++) {
+        size_t moved = argument->spans[i].offset - parameter->view.spans[i].offset;
+        if (moved & parameter->misalignment[i])
+            return dev_fail(err, DEV_ERR_RANGE,
+                            "the graph sees a part of it as elements of %zu bytes, which would not "
+                            "be aligned: give a tensor of its own",
+                            parameter->misalignment[i] + 1);
+    }
     return parameter->written ? dev_view_check_writable(argument, err) : DEV_OK;
 }
 
-static uint64_t storage_of(const dev_place_t *place, const dev_view_t *const *arguments)
+static uint64_t storage_of(const dev_outline_operand_t *operand, const dev_view_t *const *arguments)
 {
-    return place->parameter ? arguments[place->parameter - 1]->storage : place->storage;
+    return operand->parameter ? arguments[operand->parameter - 1]->storage : operand->view.storage;
 }
 
-static dev_view_t view_of(const dev_place_t *place, const dev_view_t *const *arguments)
+__attribute__((noinline)) static dev_status_t check_pair(const dev_outline_op_t *op,
+                                                         unsigned written, unsigned other,
+                                                         const dev_view_t *const *arguments,
+                                                         dev_error_t *err)
 {
-    dev_view_t view = {.layout.dtype = place->dtype,
-                       .storage = storage_of(place, arguments),
-                       .spans = {place->spans[0], place->spans[1]}};
-    if (place->parameter)
-        dev_place_locate(place, arguments[place->parameter - 1], view.spans);
-    return view;
+    dev_view_t written_view = op->operands[written].view, other_view = op->operands[other].view;
+    dev_outline_locate(&op->operands[written], arguments, written_view.spans);
+    dev_outline_locate(&op->operands[other], arguments, other_view.spans);
+    return dev_views_check_overlap(op->def, written, &written_view, other, &other_view, err);
 }
 
+/* Two operands that are in no parameter, or in the same one, were checked when recorded. */
 static dev_status_t check_overlaps(const dev_outline_op_t *op, const dev_view_t *const *arguments,
                                    dev_error_t *err)
 {
-    const dev_place_t *out = &op->places[DEV_PLACE_OUT];
-    uint64_t storage = storage_of(out, arguments);
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        const dev_place_t *in = &op->places[i];
-        if (in->parameter == out->parameter || storage_of(in, arguments) != storage)
-            continue;
-        dev_view_t in_view = view_of(in, arguments), out_view = view_of(out, arguments);
-        DEV_TRY(dev_views_check_overlap(op->code, i, &in_view, &out_view, err));
+    DEV_FOR_EACH_WRITTEN (i, op->def, op->inputs_end) {
+        const dev_outline_operand_t *out = &op->operands[i];
+        uint64_t storage = storage_of(out, arguments);
+        unsigned others = out->parameter ? (1U << op->def->operand_count) - 1 : op->in_parameters;
+        for (; others; others &= others - 1) {
+            unsigned j = (unsigned)__builtin_ctz(others);
+            if (storage_of(&op->operands[j], arguments) == storage &&
+                op->operands[j].parameter != out->parameter)
+                DEV_TRY(check_pair(op, i, j, arguments, err));
+        }
     }
     return DEV_OK;
 }
@@ -231,10 +261,11 @@ dev_status_t dev_outline_check(const dev_outline_t *outline, const dev_view_t *c
                                dev_error_t *err)
 {
     for (size_t i = 0; i < outline->parameter_count; i++)
-        if (check_argument(&outline->parameters[i], arguments[i], err) != DEV_OK)
+        if (dev_outline_check_argument(&outline->parameters[i], arguments[i], err) != DEV_OK)
             return dev_error_prefix(err, "arguments[%zu]: ", i);
     for (size_t at = 0; at < outline->op_count; at++)
-        if (check_overlaps(&outline->ops[at], arguments, err) != DEV_OK)
+        if (outline->ops[at].in_parameters &&
+            check_overlaps(&outline->ops[at], arguments, err) != DEV_OK)
             return blame(outline, at, err);
     return DEV_OK;
 }

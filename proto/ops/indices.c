@@ -53,11 +53,26 @@ static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, dev
     return DEV_OK;
 }
 
+__attribute__((noinline)) static dev_status_t check_values(const dev_op_def_t *def,
+                                                           const dev_op_t *op, dev_error_t *err)
+{
+    if (def->check_values)
+        return def->check_values(op, err);
+    for (unsigned i = 1; i < def->operand_count; i++) {
+        const dev_operand_info_t *info = &def->operands[i];
+        if (dev_role_is_bounded(info->role) && op->operands[i].layout.dtype)
+            DEV_TRY((info->role == DEV_ROLE_COUNTS ? dev_counts_check : check_indices)(
+                &op->operands[i], dev_op_bound(op, info), err));
+    }
+    return DEV_OK;
+}
+
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err)
 {
-    if (op->code == DEV_OP_GROUPED_MATMUL)
-        return dev_counts_check(&op->in[DEV_IN_COUNTS], op->args.matmul.m, err);
-    if (op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS)
-        return check_indices(&op->in[DEV_IN_INDICES], op->in[DEV_IN_SOURCE].layout.shape[0], err);
+    const dev_op_def_t *def = dev_op_def(op->code);
+    for (const dev_operand_info_t *info = def->operands + def->operand_count;
+         --info > def->operands;)
+        if (dev_role_is_bounded(info->role))
+            return check_values(def, op, err);
     return DEV_OK;
 }

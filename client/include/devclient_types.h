@@ -1,0 +1,1 @@
+../../proto/devclient_types.h

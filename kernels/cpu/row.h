@@ -1,0 +1,27 @@
+/* How the CPU runs an op. Each op of the list has a row, dev_cpu_NAME. */
+#ifndef DEV_KERNELS_CPU_ROW_H
+#define DEV_KERNELS_CPU_ROW_H
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/matmul/matmul.h"
+
+struct dev_cpu {
+    dev_isa_t isa;
+    dev_pool_t *pool;
+    dev_multiplier_t *multiplier;
+};
+
+typedef struct {
+    /* As dev_cpu_fits(). NULL: it runs all that the description allows. */
+    dev_status_t (*fits)(const dev_op_t *op, dev_error_t *err);
+    /* Runs an op that fits and has valid counts and indices. Returns the kernel's name, a static
+     * string; or NULL, having written nothing, if the host lacks the memory for its scratch. */
+    const char *(*run)(dev_cpu_t *cpu, const dev_op_t *op);
+} dev_cpu_row_t;
+
+#define DEV_CPU_DECLARE(constant, code, name) extern const dev_cpu_row_t dev_cpu_##name;
+#define DEV_CPU_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_cpu_##name,
+DEV_OPS(DEV_CPU_DECLARE)
+extern const dev_cpu_row_t *const dev_cpu_list[DEV_MAX_OPS];
+
+#endif

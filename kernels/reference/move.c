@@ -1,0 +1,51 @@
+/* Copy, fill and gather_rows. */
+#include "kernels/reference/reference.h"
+
+static void copy(const dev_op_t *op)
+{
+    dev_operand_copy(&op->in[DEV_IN_SOURCE], &op->out);
+}
+
+static void shape_copy(dev_op_t *op, dev_example_size_t size)
+{
+    bool broadcasts = op->params[0].integer && !dev_dtype_is_quantized(op->out.layout.dtype);
+    dev_shape_matrices(&op->out, size.batch, size.rows, size.columns);
+    dev_shape_matrices(&op->in[DEV_IN_SOURCE], size.batch, broadcasts ? 1 : size.rows,
+                       size.columns);
+}
+
+const dev_reference_t dev_reference_copy = {.write = copy, .shape = shape_copy};
+
+static void fill(const dev_op_t *op)
+{
+    int64_t rows = dev_layout_rows(&op->out.layout), columns = dev_layout_columns(&op->out.layout);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            dev_operand_set(&op->out, row, column, op->params[0].real);
+}
+
+static void shape_fill(dev_op_t *op, dev_example_size_t size)
+{
+    dev_shape_matrices(&op->out, size.batch, size.rows, size.columns);
+    if (!op->params[0].integer)
+        op->params[0].real = 3;
+}
+
+const dev_reference_t dev_reference_fill = {.write = fill, .shape = shape_fill};
+
+static void gather_rows(const dev_op_t *op)
+{
+    for (int64_t row = 0; row < op->out.layout.shape[0]; row++)
+        dev_operand_copy_row(&op->in[DEV_IN_SOURCE], dev_index_at(&op->in[DEV_IN_INDICES], row),
+                             &op->out, row);
+}
+
+static void shape_gather_rows(dev_op_t *op, dev_example_size_t size)
+{
+    dev_operand_t *indices = &op->in[DEV_IN_INDICES];
+    dev_shape_matrices(&op->in[DEV_IN_SOURCE], 0, DEV_MAX(size.depth, 1), size.columns);
+    indices->layout = (dev_layout_t){indices->layout.dtype, 1, {size.rows}};
+}
+
+const dev_reference_t dev_reference_gather_rows = {.write = gather_rows,
+                                                   .shape = shape_gather_rows};
