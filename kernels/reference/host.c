@@ -116,18 +116,10 @@ static void get_mx_run(const dev_operand_t *operand, int64_t row, size_t at, siz
     }
 }
 
-void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
-                         double *restrict out_values)
+static void get_contiguous(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
+                           double *restrict out_values)
 {
     const void *data = row_data(operand, row);
-    if (operand->strided && operand->strides[operand->layout.rank - 1] != 1) {
-        dev_operand_t element = {.layout.dtype = operand->layout.dtype};
-        for (int64_t i = 0; i < count; i++) {
-            element.data = dev_operand_at(operand, row, first + i);
-            out_values[i] = dev_operand_get(&element, 0, 0);
-        }
-        return;
-    }
     float scale = 1;
     switch (operand->layout.dtype) {
     case DEV_F32:
@@ -163,6 +155,20 @@ void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t firs
         break;
     default:
         get_mx_run(operand, row, first, first + count, out_values);
+    }
+}
+
+void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
+                         double *restrict out_values)
+{
+    if (!operand->strided || operand->strides[operand->layout.rank - 1] == 1) {
+        get_contiguous(operand, row, first, count, out_values);
+        return;
+    }
+    dev_operand_t element = {.layout.dtype = operand->layout.dtype};
+    for (int64_t i = 0; i < count; i++) {
+        element.data = dev_operand_at(operand, row, first + i);
+        get_contiguous(&element, 0, 0, 1, &out_values[i]);
     }
 }
 

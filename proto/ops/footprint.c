@@ -59,6 +59,7 @@ static part_t within_step(part_t part, size_t step)
 }
 
 /* Modulo the longer step, each is one piece, and b's can meet a's or the next repeat of a's. */
+/* NOLINTNEXTLINE(misc-no-recursion): each call has a level less */
 static bool parts_overlap(part_t a, part_t b)
 {
     size_t step = DEV_MAX(step_of(a), step_of(b));

@@ -103,7 +103,7 @@ struct dev_op_def {
 #define DEV_FLAG .kind = DEV_PARAM_FLAG, .most = 1
 #define DEV_CHOICE(...)                                                                            \
     .kind = DEV_PARAM_CHOICE, .choices = (const char *const[]){__VA_ARGS__, NULL},                 \
-    .most = DEV_COUNT(((const char *[]){__VA_ARGS__})) - 1
+    .most = (int)DEV_COUNT(((const char *[]){__VA_ARGS__})) - 1
 
 #define DEV_OP_DECLARE(constant, code, name) extern const dev_op_def_t dev_op_##name;
 #define DEV_OP_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_op_##name,
@@ -121,6 +121,7 @@ static inline const dev_op_def_t *dev_op_def(uint64_t code)
 /* NULL if no op has that name. */
 const dev_op_def_t *dev_op_named(const char *name);
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name */
 #define DEV_FOR_EACH_OP(def) for (const dev_op_def_t *def = NULL; ((def) = dev_op_next(def));)
 
 typedef uint64_t dev_op_set_t;
@@ -152,8 +153,10 @@ static inline unsigned dev_op_inputs_end(const dev_op_def_t *def)
     return end;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name */
 #define DEV_FOR_EACH_WRITTEN(i, def, inputs_end)                                                   \
     for (unsigned i = 0; (i) < (def)->operand_count; (i) = (i) ? (i) + 1 : (inputs_end))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Whether it has an operand that is updated, and so may never be run twice. Those come last. */
 static inline bool dev_op_is_update(const dev_op_def_t *def)

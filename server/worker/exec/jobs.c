@@ -100,6 +100,7 @@ static bool take_regions(job_t *job)
 {
     dev_operand_t *operands = job->on_device.op.operands;
     const size_t count = job->def->operand_count;
+    job->regions[0].storage->writers++;
     for (size_t i = 0; i < count; i++) {
         const region_t *region = &job->regions[i];
         if (!region->storage)
@@ -109,7 +110,6 @@ static bool take_regions(job_t *job)
         operands[i].scales = address_of(region->storage, region->spans[DEV_SPAN_SCALES]);
     }
     bool writes = operands[0].data || operands[0].scales;
-    job->regions[0].storage->writers++;
     for (size_t i = job->inputs_end; i < count; i++)
         if (job->regions[i].storage) {
             job->regions[i].storage->writers++;
