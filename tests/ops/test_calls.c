@@ -142,7 +142,7 @@ static void marks_follow_interleaved_views(void **state)
     assert_ok(dev_broadcast(session, failed_row(2), left));
     assert_values(right, 2, 3, 6, 7);
     assert_ok(dev_broadcast(session, good, right));
-    assert_marked(left, DEV_ERR_RANGE);
+    assert_marked(view(x, MATRIX(1, 2), NULL, 200), DEV_ERR_RANGE); /* row 50 of the left half */
     assert_marked(x, DEV_ERR_RANGE);
     assert_ok(dev_copy(session, right, left));
     assert_values(x, 0, 1, 0, 1);
@@ -232,17 +232,20 @@ static void an_update_that_does_not_start_leaves_the_cache(void **state)
     dev_tensor_t cache = counting(2, 2), receipt = make_receipt(), sums = counting(2, 1);
     dev_tensor_t row = counting(1, 2), squares = counting(2, 1), one = index_of(1);
     dev_tensor_t square = make_matrix(session, DEV_F32, SIDE, SIDE), product = counting(SIDE, SIDE);
-    dev_tensor_t late = counting(1, 2), past_end = index_of(2);
+    dev_tensor_t late = view(product, MATRIX(1, 2), NULL, 0), past_end = index_of(2);
     dev_graph_t graph;
     assert_ok(dev_graph_begin(session));
     assert_ok(run("store", (dev_tensor_t[]){receipt, row, one, cache}, 0));
     assert_ok(run("moments", (dev_tensor_t[]){sums, cache, receipt, squares}, 0));
     assert_ok(dev_graph_end(session, (dev_tensor_t[]){row, one}, 2, &graph));
 
-    /* Behind a long op, the gather has not yet failed when the update comes. */
+    /* A long op on a marked input is still running when the update comes. */
+    dev_tensor_t failed = counting(SIDE, SIDE);
+    assert_ok(dev_broadcast(session, failed_row(SIDE), failed));
     for (int queued = 0; queued < 2; queued++) {
-        assert_ok(dev_matmul(session, square, square, product, NULL));
-        assert_ok(dev_gather_rows(session, row, past_end, late));
+        assert_ok(dev_fill(session, 0, product));
+        assert_values(late, 0, 0);
+        assert_ok(dev_matmul(session, failed, square, product, NULL));
         assert_ok(queued ? run("store", (dev_tensor_t[]){receipt, late, one, cache}, 0)
                          : dev_graph_run(session, graph, (dev_tensor_t[]){late, one}, 2));
         assert_marked(queued ? receipt : squares, DEV_ERR_RANGE);
