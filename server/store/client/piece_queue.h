@@ -15,6 +15,11 @@ typedef struct {
     _Alignas(16) char bytes[QUEUE_BYTES];
 } piece_queue_t;
 
+static inline blob_piece_t *piece_queue_at(piece_queue_t *queue, uint64_t number)
+{
+    return &queue->pieces[number % QUEUE_PIECES];
+}
+
 /* The next piece, which the caller may fill unlocked, with room for `size` bytes; or NULL. */
 static inline blob_piece_t *piece_queue_reserve(piece_queue_t *queue, size_t size)
 {
@@ -25,7 +30,7 @@ static inline blob_piece_t *piece_queue_reserve(piece_queue_t *queue, size_t siz
     if (queue->added - queue->removed == QUEUE_PIECES || end - queue->bytes_removed > QUEUE_BYTES)
         return NULL;
     queue->ends[queue->added % QUEUE_PIECES] = end;
-    blob_piece_t *piece = &queue->pieces[queue->added % QUEUE_PIECES];
+    blob_piece_t *piece = piece_queue_at(queue, queue->added);
     *piece = (blob_piece_t){.data = &queue->bytes[start % QUEUE_BYTES], .size = size};
     return piece;
 }
@@ -33,12 +38,6 @@ static inline blob_piece_t *piece_queue_reserve(piece_queue_t *queue, size_t siz
 static inline void piece_queue_commit(piece_queue_t *queue)
 {
     queue->bytes_added = queue->ends[queue->added++ % QUEUE_PIECES];
-}
-
-/* NULL if it is empty. */
-static inline blob_piece_t *piece_queue_oldest(piece_queue_t *queue)
-{
-    return queue->removed < queue->added ? &queue->pieces[queue->removed % QUEUE_PIECES] : NULL;
 }
 
 /* True if half of the queue is free. Waking a producer only then costs one wake-up for many pieces.

@@ -1,3 +1,6 @@
+/* Hashing is the slowest step in either direction, so the transfer's thread leaves reading to a
+ * second one. Without it, a load whose blobs must be hashed again takes 5 to 10% longer. The
+ * functions of both threads are entered and left locked. */
 #include "server/store/client/transfer.h"
 
 #include <stdlib.h>
@@ -17,29 +20,37 @@
  */
 #define GATHER_NS (250 * DEV_MS)
 
+/* A wake-up costs more than reading a small piece. The last few get theirs when a thread idles.
+ */
+#define PIECES_PER_WAKEUP 64
+
 struct transfer {
     transfers_t *transfers;
     user_t user;
     atomic_bool ended; /* its thread has */
 
     /* The command thread's. */
-    pthread_t thread;
+    pthread_t thread, reader;
     bool unfinished; /* it was closed with work left to do */
     LIST_ENTRY(transfer) link;
 
     /* Shared. */
     pthread_mutex_t mutex;
-    pthread_cond_t work;
+    pthread_cond_t work, reader_work;
     bool closed, awaited, asking, must_flush, flushed;
     query_t *query;
     STAILQ_HEAD(, query) reads;
     size_t wrong;
     piece_queue_t puts, gets;
+    uint64_t verified; /* of the pieces that have been added to `gets` */
 
-    /* The transfer's thread's. */
+    /* The transfer's thread's. But the reader calls connection_read(), which otherwise only a
+     * publication does. */
     connection_t connection;
     pack_writer_t writer;
     verifier_t verifier;
+
+    /* The reader's. */
     size_t read_index; /* the next piece's key in the first of `reads`, and its offset */
     uint64_t read_offset;
 };
@@ -54,13 +65,70 @@ static void unlock(transfer_t *transfer)
     pthread_mutex_unlock(&transfer->mutex);
 }
 
-static void unlock_and_signal(transfer_t *transfer)
+static void unlock_and_signal(transfer_t *transfer, pthread_cond_t *condition)
 {
     unlock(transfer);
-    pthread_cond_signal(&transfer->work);
+    pthread_cond_signal(condition);
 }
 
-/* ---- The transfer's thread. Its functions are entered and left locked ---- */
+static bool is_worth_a_wakeup(const blob_piece_t *piece, uint64_t count)
+{
+    return piece->size == MAX_PIECE_BYTES || count % PIECES_PER_WAKEUP == 0;
+}
+
+/* ---- The reader ---- */
+
+/* False if there is nothing to read, or no room for it. */
+static bool read_next(transfer_t *transfer)
+{
+    query_t *query = STAILQ_FIRST(&transfer->reads);
+    if (!query)
+        return false;
+    size_t index = transfer->read_index;
+    while (index < query->count && !query->places[index].pack)
+        index++;
+    if (index == query->count) {
+        STAILQ_REMOVE_HEAD(&transfer->reads, link);
+        query_destroy(&query);
+        transfer->read_index = 0;
+        return true;
+    }
+    uint64_t offset = transfer->read_offset, left = query->keys[index].size - offset;
+    blob_piece_t *piece = piece_queue_reserve(&transfer->gets, DEV_MIN(left, MAX_PIECE_BYTES));
+    if (!piece)
+        return false;
+    unlock(transfer);
+    piece->tag = query->first_tag + index;
+    piece->key = query->keys[index];
+    piece->place = query->places[index];
+    piece->offset = offset;
+    piece->error = connection_read(&transfer->connection, piece->place, offset, (void *)piece->data,
+                                   piece->size);
+    piece->last = piece->error || piece->size == left;
+    transfer->read_index = index + piece->last;
+    transfer->read_offset = piece->last ? 0 : offset + piece->size;
+    lock(transfer);
+    piece_queue_commit(&transfer->gets);
+    if (is_worth_a_wakeup(piece, transfer->gets.added))
+        pthread_cond_signal(&transfer->work);
+    return true;
+}
+
+static void *run_reader(void *argument)
+{
+    transfer_t *transfer = argument;
+    lock(transfer);
+    while (!transfer->closed) {
+        if (read_next(transfer))
+            continue;
+        pthread_cond_signal(&transfer->work);
+        pthread_cond_wait(&transfer->reader_work, &transfer->mutex);
+    }
+    unlock(transfer);
+    return NULL;
+}
+
+/* ---- The transfer's thread ---- */
 
 static void wake_caller(transfer_t *transfer)
 {
@@ -98,60 +166,31 @@ static void flush(transfer_t *transfer)
     unlock(transfer);
     pack_writer_flush(&transfer->writer);
     lock(transfer);
-    transfer->flushed = !piece_queue_oldest(&transfer->puts);
+    transfer->flushed = transfer->puts.removed == transfer->puts.added;
     wake_caller(transfer);
 }
 
 /* The store hears of damage first, or it would take the blob's new copy for a duplicate. */
-static void read_piece(transfer_t *transfer, const blob_key_t *key, place_t place,
-                       blob_piece_t *piece)
+static void verify_piece(transfer_t *transfer, blob_piece_t *piece)
 {
+    verifier_t *verifier = &transfer->verifier;
     unlock(transfer);
-    piece->offset = transfer->read_offset;
-    int error = connection_read(&transfer->connection, place, piece->offset, (void *)piece->data,
-                                piece->size);
     if (!piece->offset)
-        verifier_start(&transfer->verifier, transfer->user.name, key, true);
-    verifier_add(&transfer->verifier, piece->data, piece->size);
-    piece->last = error || piece->offset + piece->size == key->size;
-    piece->lost = error || (piece->last && !verifier_matches(&transfer->verifier, key));
+        verifier_start(verifier, transfer->user.name, &piece->key, true);
+    verifier_add(verifier, piece->data, piece->size);
+    piece->lost = piece->error || (piece->last && !verifier_matches(verifier, &piece->key));
     if (piece->lost)
-        connection_reject(&transfer->connection, key, place, error);
+        connection_reject(&transfer->connection, &piece->key, piece->place, piece->error);
     lock(transfer);
-}
-
-/* False if there is nothing to read, or no room for it. */
-static bool read_next(transfer_t *transfer)
-{
-    query_t *query = STAILQ_FIRST(&transfer->reads);
-    if (!query)
-        return false;
-    size_t index = transfer->read_index;
-    while (index < query->count && !query->places[index].pack)
-        index++;
-    if (index == query->count) {
-        STAILQ_REMOVE_HEAD(&transfer->reads, link);
-        query_destroy(&query);
-        transfer->read_index = 0;
-        return true;
-    }
-    const blob_key_t *key = &query->keys[index];
-    blob_piece_t *piece = piece_queue_reserve(
-        &transfer->gets, DEV_MIN(key->size - transfer->read_offset, MAX_PIECE_BYTES));
-    if (!piece)
-        return false;
-    piece->tag = query->first_tag + index;
-    read_piece(transfer, key, query->places[index], piece);
-    transfer->read_index = index + piece->last;
-    transfer->read_offset = piece->last ? 0 : piece->offset + piece->size;
-    piece_queue_commit(&transfer->gets);
-    wake_caller(transfer);
-    return true;
+    if (is_worth_a_wakeup(piece, ++transfer->verified))
+        wake_caller(transfer);
 }
 
 static void await_work(transfer_t *transfer)
 {
     int64_t deadline_ns = dev_now_ns() + GATHER_NS;
+    if (transfer->gets.removed < transfer->verified)
+        wake_caller(transfer);
     if (!transfer->writer.small_count || transfer->writer.taken)
         pthread_cond_wait(&transfer->work, &transfer->mutex);
     else if (pthread_cond_timedwait(&transfer->work, &transfer->mutex,
@@ -162,25 +201,28 @@ static void await_work(transfer_t *transfer)
 static void *run(void *argument)
 {
     transfer_t *transfer = argument;
+    piece_queue_t *puts = &transfer->puts;
     connection_open(&transfer->connection, transfer->transfers->socket, &transfer->user);
     lock(transfer);
     for (;;) {
-        blob_piece_t *put = piece_queue_oldest(&transfer->puts);
         if (transfer->asking)
             answer_query(transfer);
-        else if (put)
-            write_piece(transfer, put);
+        else if (puts->removed < puts->added)
+            write_piece(transfer, piece_queue_at(puts, puts->removed));
         else if (transfer->closed)
             break;
         else if (transfer->must_flush)
             flush(transfer);
-        else if (!read_next(transfer))
+        else if (transfer->verified < transfer->gets.added)
+            verify_piece(transfer, piece_queue_at(&transfer->gets, transfer->verified));
+        else
             await_work(transfer);
     }
     unlock(transfer);
     pack_writer_abandon(&transfer->writer);
     pack_writer_flush(&transfer->writer);
     verifier_destroy(&transfer->verifier);
+    pthread_join(transfer->reader, NULL);
     connection_close(&transfer->connection);
     transfer->ended = true;
     eventfd_write(transfer->transfers->wakeup, 1);
@@ -195,6 +237,7 @@ static void destroy(transfer_t *transfer)
         STAILQ_REMOVE_HEAD(&transfer->reads, link);
     query_destroy(&transfer->query);
     pthread_cond_destroy(&transfer->work);
+    pthread_cond_destroy(&transfer->reader_work);
     pthread_mutex_destroy(&transfer->mutex);
     free(transfer);
 }
@@ -231,6 +274,15 @@ static dev_status_t check_limits(const transfers_t *transfers, const char *user,
     return DEV_OK;
 }
 
+static void stop_threads(transfer_t *transfer)
+{
+    lock(transfer);
+    transfer->closed = true;
+    transfer->unfinished = !transfer->flushed || transfer->asking;
+    unlock_and_signal(transfer, &transfer->work);
+    pthread_cond_signal(&transfer->reader_work);
+}
+
 dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_t **out_transfer,
                            dev_error_t *err)
 {
@@ -251,7 +303,12 @@ dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_
     pthread_cond_init(&transfer->work, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&transfer->mutex, NULL);
-    int error = dev_thread_start(&transfer->thread, "blob-transfer", run, transfer);
+    pthread_cond_init(&transfer->reader_work, NULL);
+    int error = dev_thread_start(&transfer->reader, "blob-reader", run_reader, transfer);
+    if (!error && (error = dev_thread_start(&transfer->thread, "blob-transfer", run, transfer))) {
+        stop_threads(transfer);
+        pthread_join(transfer->reader, NULL);
+    }
     if (error) {
         destroy(transfer);
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot start a thread: %s", strerror(error));
@@ -263,13 +320,8 @@ dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_
 
 void transfer_close(transfer_t **transfer)
 {
-    transfer_t *self = *transfer;
-    if (!self)
-        return;
-    lock(self);
-    self->closed = true;
-    self->unfinished = !self->flushed || self->asking;
-    unlock_and_signal(self);
+    if (*transfer)
+        stop_threads(*transfer);
     *transfer = NULL;
 }
 
@@ -279,7 +331,7 @@ void transfer_ask(transfer_t *transfer, query_t *query)
     lock(transfer);
     transfer->query = query;
     transfer->asking = transfer->awaited = true;
-    unlock_and_signal(transfer);
+    unlock_and_signal(transfer, &transfer->work);
 }
 
 const query_t *transfer_answer(transfer_t *transfer)
@@ -297,23 +349,24 @@ void transfer_read(transfer_t *transfer)
     STAILQ_INSERT_TAIL(&transfer->reads, transfer->query, link);
     transfer->query = NULL;
     transfer->awaited = true;
-    unlock_and_signal(transfer);
+    unlock_and_signal(transfer, &transfer->reader_work);
 }
 
 const blob_piece_t *transfer_peek(transfer_t *transfer)
 {
     lock(transfer);
-    const blob_piece_t *piece = piece_queue_oldest(&transfer->gets);
-    transfer->awaited |= !piece;
+    uint64_t oldest = transfer->gets.removed;
+    bool ready = oldest < transfer->verified;
+    transfer->awaited |= !ready;
     unlock(transfer);
-    return piece;
+    return ready ? piece_queue_at(&transfer->gets, oldest) : NULL;
 }
 
 void transfer_release(transfer_t *transfer)
 {
     lock(transfer);
     if (piece_queue_remove(&transfer->gets))
-        unlock_and_signal(transfer);
+        unlock_and_signal(transfer, &transfer->reader_work);
     else
         unlock(transfer);
 }
@@ -332,7 +385,7 @@ const void *transfer_put(transfer_t *transfer, const blob_piece_t *piece)
     lock(transfer);
     piece_queue_commit(&transfer->puts);
     transfer->must_flush = transfer->flushed = false;
-    unlock_and_signal(transfer);
+    unlock_and_signal(transfer, &transfer->work);
     return data;
 }
 
@@ -343,6 +396,6 @@ bool transfer_flush(transfer_t *transfer, size_t *out_wrong)
     *out_wrong = transfer->wrong;
     if (!flushed)
         transfer->must_flush = transfer->awaited = true;
-    unlock_and_signal(transfer);
+    unlock_and_signal(transfer, &transfer->work);
     return flushed;
 }

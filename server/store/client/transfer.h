@@ -1,4 +1,4 @@
-/* A transfer moves one user's blobs into and out of the store, on a thread of its own, so that
+/* A transfer moves one user's blobs into and out of the store, on threads of its own, so that
  * neither the disk nor hashing delays the worker's commands. Until it is closed, nothing that it
  * has found or put is evicted. A store that is full, read-only or absent has and keeps nothing.
  *
@@ -52,6 +52,8 @@ typedef struct {
     /* Of one that is read. The bytes can be trusted only once the last has come without `lost`. */
     uint64_t offset;
     bool last, lost; /* lost: the blob was damaged or could not be read */
+    place_t place;
+    int error; /* of reading it */
 } blob_piece_t;
 
 /* The oldest piece that has been read, or NULL. It is valid until it is released. */

@@ -2,7 +2,7 @@
  *
  * A fingerprint is a GMAC under a random key. Neither the key nor any fingerprint leaves the
  * worker's memory, so nobody can make other bytes that have the same one. It takes a fifth of
- * SHA-256's time, which saves a third of a repeated load. For any thread. If OpenSSL fails, the
+ * SHA-256's time, which makes a repeated load a fifth faster. For any thread. If OpenSSL fails, the
  * process ends. */
 #ifndef DEV_SERVER_STORE_CLIENT_VERIFIER_H
 #define DEV_SERVER_STORE_CLIENT_VERIFIER_H
