@@ -54,9 +54,11 @@ ssize_t dev_fd_receive(int socket, void *out_data, size_t capacity, int *out_fds
     struct iovec part = {out_data, capacity};
     struct msghdr header = header_of(&part, &rights, fd_count);
     ssize_t size;
+    /* A peer that closes with unread messages causes one ECONNRESET, ahead of those that it sent.
+     */
     do
         size = recvmsg(socket, &header, flags | MSG_CMSG_CLOEXEC);
-    while (size < 0 && errno == EINTR);
+    while (size < 0 && (errno == EINTR || errno == ECONNRESET));
     for (size_t i = 0; i < fd_count; i++)
         out_fds[i] = -1;
     const struct cmsghdr *first = size >= 0 && fd_count ? CMSG_FIRSTHDR(&header) : NULL;
