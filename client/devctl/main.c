@@ -21,6 +21,7 @@
     X(ctl_end_command)                                                                             \
     X(ctl_doctor_command)                                                                          \
     X(ctl_keygen_command)                                                                          \
+    X(ctl_ops_command)                                                                             \
     X(ctl_kernels_command)                                                                         \
     X(ctl_tune_command)                                                                            \
     X(ctl_module_load_command)                                                                     \

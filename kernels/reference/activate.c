@@ -75,4 +75,24 @@ static void shape(dev_op_t *op, dev_example_size_t size)
     dev_shape_like_result(op, size);
 }
 
-const dev_reference_t dev_reference_activate = {.element = element, .shape = shape};
+/* Only the clamped SwiGLU takes these constants. */
+#define CONSTANTS .reals = {0, 0, 1.25, 1.5}, .needs = DEV_VARY_PARAMS
+
+static const dev_form_t forms[] = {
+    {"wide", 9, 67, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_WIDE},
+    {"non_finite", 9, 67, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_NON_FINITE},
+    {"constants", 5, 67, CONSTANTS, .varies = DEV_VARY_TYPES, .setup = DEV_SETUP_VIEWS},
+    {"constants_aligned", 16, 256, CONSTANTS, .setup = DEV_SETUP_WHOLE},
+    {"no_columns", 3, 0, CONSTANTS},
+};
+
+/* f32 shows the smallest errors of a function, and bf16 is what models use. */
+static unsigned unusual(const dev_op_t *variant)
+{
+    dev_dtype_t in = variant->in[0].layout.dtype;
+    return (in == variant->out.layout.dtype && in != DEV_F16 ? 0 : DEV_VARY_TYPES) |
+           (variant->params[0].integer || variant->params[1].integer ? DEV_VARY_PARAMS : 0);
+}
+
+const dev_reference_t dev_reference_activate = {
+    .element = element, .shape = shape, DEV_FORMS(forms), .unusual = unusual};

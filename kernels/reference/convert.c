@@ -10,8 +10,23 @@ static void convert(const dev_op_t *op)
                             dev_operand_get(&op->in[DEV_IN_SOURCE], row, column));
 }
 
-const dev_reference_t dev_reference_cast = {.write = convert, .shape = dev_shape_like_result};
-const dev_reference_t dev_reference_dequantize = {.write = convert, .shape = dev_shape_like_result};
+static const dev_form_t convert_forms[] = {
+    {"limits", 5, 67, .varies = DEV_VARY_TYPES, .values = DEV_VALUES_LIMITS},
+    {"every_code", 256, 256, .varies = DEV_VARY_TYPES, .values = DEV_VALUES_EVERY_CODE},
+};
+
+static unsigned unusual_cast(const dev_op_t *variant)
+{
+    bool usual = variant->in[0].layout.dtype == DEV_F32 && variant->out.layout.dtype == DEV_BF16;
+    return usual ? 0 : DEV_VARY_TYPES;
+}
+
+const dev_reference_t dev_reference_cast = {.write = convert,
+                                            .shape = dev_shape_like_result,
+                                            DEV_FORMS(convert_forms),
+                                            .unusual = unusual_cast};
+const dev_reference_t dev_reference_dequantize = {
+    .write = convert, .shape = dev_shape_like_result, .forms = convert_forms + 1, .form_count = 1};
 
 /* Exact, for a float operand. */
 static float get_f32(const dev_operand_t *in, int64_t row, int64_t column)
@@ -77,4 +92,14 @@ static void quantize(const dev_op_t *op)
         quantize_mx(in, &op->out, op->args.quantize.scale_rounding == DEV_SCALE_CEIL);
 }
 
-const dev_reference_t dev_reference_quantize = {.write = quantize, .shape = dev_shape_like_result};
+static const dev_form_t quantize_forms[] = {
+    {"limits", 41, 67, .varies = DEV_VARY_TYPES | DEV_VARY_PARAMS, .values = DEV_VALUES_LIMITS},
+    {"ties", 9, 67, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_TIES},
+    {"subnormal", 9, 67, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_SUBNORMAL},
+    {"every_code", 256, 256, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_EVERY_CODE},
+    {"zeros", 3, 67, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_ZEROS},
+    {"non_finite", 9, 67, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_NON_FINITE},
+};
+
+const dev_reference_t dev_reference_quantize = {
+    .write = quantize, .shape = dev_shape_like_result, DEV_FORMS(quantize_forms)};

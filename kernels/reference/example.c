@@ -100,24 +100,13 @@ dev_status_t dev_example_shape(dev_op_t *op, dev_example_size_t size, dev_error_
 
 /* ---- Values ---- */
 
-/* Indices start with the highest. The second count is 0, and the last leaves a few rows over. */
-static void draw_bounded(const dev_operand_t *operand, dev_role_t role, int64_t bound,
-                         dev_random_t *random)
+dev_status_t dev_example_fill(dev_op_t *op, uint64_t seed, dev_error_t *err)
 {
-    int64_t count = dev_layout_elements(&operand->layout), left = bound - bound / 8;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t value = bound - 1;
-        if (role == DEV_ROLE_COUNTS) {
-            value = i == 1 ? 0 : dev_random_below(random, 2 * left / (count - i) + 2);
-            left -= value = i == count - 1 ? left : DEV_MIN(value, left);
-        } else if (i > 0 && bound > 0) {
-            value = dev_random_below(random, bound);
-        }
-        dev_operand_set(operand, 0, i, (double)value);
-    }
+    return dev_example_fill_with(op, DEV_VALUES_RANDOM, DEV_INDICES_UNEVEN, seed, err);
 }
 
-dev_status_t dev_example_fill(dev_op_t *op, uint64_t seed, dev_error_t *err)
+dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indices_t indices,
+                                   uint64_t seed, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
     const dev_reference_t *reference;
@@ -137,13 +126,35 @@ dev_status_t dev_example_fill(dev_op_t *op, uint64_t seed, dev_error_t *err)
         DEV_TRY(dev_operand_alloc(&layout, &memory, err));
         operand->data = memory.data;
         operand->scales = memory.scales;
-        dev_operand_randomize(&memory, &random);
         if (dev_role_is_bounded(info->role))
-            draw_bounded(operand, info->role, dev_op_bound(op, info), &random);
+            dev_draw_indices(&memory, info->role, dev_op_bound(op, info), indices, &random);
+        else
+            dev_draw_values(&memory, info->role == DEV_ROLE_WRITTEN ? DEV_VALUES_RANDOM : values,
+                            (int)i - 1, &random);
     }
     if (reference->draw)
         reference->draw(op, &random);
     return DEV_OK;
+}
+
+/* The error bound grows as the square of the terms in a sum. On our data it is a tenth of a typical
+ * result at LONG_SUM terms, and from some 100,000 it admits nearly any result. */
+#define LONG_SUM 16384
+#define THIN_SUM 2048
+
+/* Zero bits are zero in every type, and zero terms add nothing to the bound. */
+bool dev_example_thin(const dev_op_t *op, uint64_t seed)
+{
+    if (!dev_op_def(op->code)->is_matmul || op->args.matmul.k <= LONG_SUM)
+        return false;
+    const dev_operand_t *a = &op->in[DEV_IN_A];
+    const size_t word = sizeof(float), bytes = dev_layout_data_bytes(&a->layout);
+    dev_random_t random = {~seed};
+    for (size_t at = 0, gap; at < bytes; at += gap + word) {
+        gap = word * (size_t)dev_random_below(&random, 2 * (op->args.matmul.k / THIN_SUM) - 1);
+        memset((char *)a->data + at, 0, DEV_MIN(gap, bytes - at));
+    }
+    return true;
 }
 
 void dev_example_free(dev_op_t *op)

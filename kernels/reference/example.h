@@ -3,7 +3,7 @@
 #ifndef DEV_KERNELS_REFERENCE_EXAMPLE_H
 #define DEV_KERNELS_REFERENCE_EXAMPLE_H
 
-#include "proto/ops/op.h"
+#include "kernels/reference/values.h"
 
 /* A variant is a dev_op_t with only its code, its operands' types, and its flags and choices. These
  * are sets to draw them from, with a bit for each value. An empty set stands for all. */
@@ -36,6 +36,12 @@ dev_status_t dev_example_shape(dev_op_t *op, dev_example_size_t size, dev_error_
  * counts and indices, and random ones for the rest, the outputs too. The caller ends the op with
  * dev_example_free(), also after a failure. */
 dev_status_t dev_example_fill(dev_op_t *op, uint64_t seed, dev_error_t *err);
+dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indices_t indices,
+                                   uint64_t seed, dev_error_t *err);
 void dev_example_free(dev_op_t *op);
+
+/* If a dense matmul's K is too long for the error bound to be sharp, zeroes most of `a` and returns
+ * true. The op should then run and be verified once more. */
+bool dev_example_thin(const dev_op_t *op, uint64_t seed);
 
 #endif

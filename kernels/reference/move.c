@@ -1,4 +1,6 @@
 /* Copy, fill and gather_rows. */
+#include <math.h>
+
 #include "kernels/reference/reference.h"
 
 static void copy(const dev_op_t *op)
@@ -14,7 +16,14 @@ static void shape_copy(dev_op_t *op, dev_example_size_t size)
                        size.columns);
 }
 
-const dev_reference_t dev_reference_copy = {.write = copy, .shape = shape_copy};
+static const dev_form_t copy_forms[] = {
+    {"views", 5, 67, .needs = DEV_VARY_TYPES, .setup = DEV_SETUP_VIEWS},
+    {"strided", 5, 67, 0, 3, true, .needs = DEV_VARY_TYPES},
+    {"every_code", 256, 256, .values = DEV_VALUES_EVERY_CODE},
+};
+
+const dev_reference_t dev_reference_copy = {
+    .write = copy, .shape = shape_copy, DEV_FORMS(copy_forms)};
 
 static void fill(const dev_op_t *op)
 {
@@ -31,7 +40,25 @@ static void shape_fill(dev_op_t *op, dev_example_size_t size)
         op->params[0].real = 3;
 }
 
-const dev_reference_t dev_reference_fill = {.write = fill, .shape = shape_fill};
+/* For each type that can hold the value. */
+#define VALUE(value) 5, 67, .varies = DEV_VARY_TYPES, .setup = DEV_SETUP_VIEWS, .reals = {value}
+
+static const dev_form_t fill_forms[] = {
+    {"third", VALUE(1.0 / 3)},
+    {"minus_zero", VALUE(-0.0)},
+    {"nan", VALUE(NAN)},
+    {"overflow", VALUE(-1e39)},
+    {"subnormal", VALUE(0x1.8p-130)},
+    {"above_bf16_tie", VALUE(1 + 0x1p-8 + 0x1p-40)}, /* a tie if it passes through f32 */
+    {"above_f16_tie", VALUE(1 + 0x1p-11 + 0x1p-40)},
+    {"least_int8", VALUE(INT8_MIN)},
+    {"large_uint8", VALUE(UINT8_MAX - 1)},
+    {"most_int32", VALUE(INT32_MAX)},
+    {"large_int64", VALUE(-0x1.23456789ABCDEp62)},
+};
+
+const dev_reference_t dev_reference_fill = {
+    .write = fill, .shape = shape_fill, DEV_FORMS(fill_forms)};
 
 static void gather_rows(const dev_op_t *op)
 {

@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_REFERENCE_REFERENCE_H
 #define DEV_KERNELS_REFERENCE_REFERENCE_H
 
-#include "kernels/reference/example.h"
+#include "kernels/reference/cases.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/judge.h"
 
@@ -24,7 +24,16 @@ typedef struct {
 
     /* Mends an example's random values where they are not valid. May be NULL. */
     void (*draw)(const dev_op_t *op, dev_random_t *random);
+
+    /* Test cases beyond those that every op gets. DEV_FORMS() sets these two. */
+    const dev_form_t *forms;
+    size_t form_count;
+
+    /* A variant's DEV_VARY_TYPES, DEV_VARY_PARAMS and DEV_VARY_OUT. NULL: as cases.h says. */
+    unsigned (*unusual)(const dev_op_t *variant);
 } dev_reference_t;
+
+#define DEV_FORMS(array) .forms = (array), .form_count = DEV_COUNT(array)
 
 #define DEV_REFERENCE_DECLARE(constant, code, name)                                                \
     extern const dev_reference_t dev_reference_##name;

@@ -15,7 +15,8 @@ static dev_expected_t element(const dev_op_t *op, int64_t row, int64_t column)
 
 static void shape(dev_op_t *op, dev_example_size_t size)
 {
-    dev_shape_matrices(&op->in[DEV_IN_SOURCE], 0, DEV_MAX(size.rows, 1), size.columns);
+    int64_t sources = size.rows * DEV_MAX(size.batch, 1);
+    dev_shape_matrices(&op->in[DEV_IN_SOURCE], 0, DEV_MAX(sources, 1), size.columns);
     dev_shape_matrices(&op->in[DEV_IN_INDICES], 0, size.rows, size.depth);
     dev_shape_matrices(&op->in[DEV_IN_WEIGHTS], 0, size.rows, size.depth);
 }

@@ -155,10 +155,10 @@ def test_a_fault_that_does_not_recur_still_fails(tmp_path, fault, outcome):
     "rule, case, message",
     [
         ("idle=matmul *", "matmul.f32-f32-f32.zeros", "is nan"),
-        ("overrun=cast *", "cast.f32-f16.37x131", "wrote past its output"),
+        ("overrun=cast *", "cast.f32-f16.37x131", 'in or around "out"'),
         ("scribble=cast *", "cast.f32-f16.37x131", 'changed its input "in"'),
-        ("lenient=gather_rows *", "gather_rows.bf16.huge_index", "must fail"),
-        ("lenient=grouped*", "grouped_matmul.f16-f16-f16.negative_count", "must fail"),
+        ("lenient=gather_rows *", "gather_rows.bf16.int64_indices.huge", "must fail"),
+        ("lenient=grouped*", "grouped_matmul.f32-f32-f32.negative", "must fail"),
         ("lenient=gather_rows *", "error.f32.follows_the_data", "must fail"),
         ("wrong=quantize *", "queue.mxfp4.layer", "element [63, 63]"),
         ("idle=copy bf16:1x64 *", "queue.bf16.long_chain", "a chain of copies"),

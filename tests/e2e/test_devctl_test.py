@@ -45,6 +45,10 @@ def test_the_cpu_passes_every_case(daemon, tmp_path):
     assert [case["case"] for case in cases] == listed() == list(summary(tmp_path))
     assert totals["cases"] == totals["outcomes"]["passed"] == len(stamps(tmp_path)) == len(cases)
     assert all(0 <= case["worst_error"] <= 1 and case["runs"] == 1 for case in cases)
+    assert totals["unreached_kernels"] == []
+    listed_kernels = json_lines(daemon.devctl("-d", "cpu:0", "kernels", "--json"))
+    forced = result_of(tmp_path, "matmul.f32-f32-f32.nt.every_kernel")["kernel"]
+    assert forced.split(",") == [row["name"] for row in listed_kernels if row["state"] == "on"]
     assert device(daemon, "cpu:0")["restarts"] == 0
     eventually(lambda: device(daemon, "cpu:0")["memory_used"] == 0)
 
@@ -52,16 +56,21 @@ def test_the_cpu_passes_every_case(daemon, tmp_path):
 def test_names_are_unique_safe_and_cover_every_op_and_pair_of_types():
     names = listed()
     assert len(set(names)) == len(names) > 1000
-    assert all(re.fullmatch(r"[a-z0-9_.-]{1,64}", name) for name in names)
+    assert all(re.fullmatch(r"[a-z0-9_.-]{1,78}", name) for name in names)
     cases = json_lines(devctl("test", "--list", "--json"))
     types = {}
     for case in cases:
         types.setdefault(case["op"], set()).add(case["type"])
     counts = {op: len(found) for op, found in types.items()}
-    expected = {"copy": 11, "fill": 7, "cast": 3, "quantize": 4, "dequantize": 4, "activate": 3}
-    expected |= {"gather_rows": 11, "sum_rows": 3, "matmul": 29, "grouped_matmul": 29}
-    expected |= {"graph": 3, "module": 5}
-    assert counts.items() >= expected.items()
+    assert counts["matmul"] == counts["grouped_matmul"] == 29
+    ops = json_lines(devctl("--local", "ops", "--json"))
+    assert len(ops) >= 10
+    for op in ops:
+        found = [name.split(".") for name in names if name.startswith(f"{op['name']}.")]
+        dense = {types for types in op["runs"] if "strided" not in types}
+        assert op["supported"] and op["lacks"] == []
+        assert {parts[1] for parts in found} == dense != set(), op["name"]
+        assert any(parts[-1] == "strided" for parts in found) == (len(dense) < len(op["runs"]))
 
 
 def test_the_seed_decides_the_data(daemon):
@@ -155,7 +164,7 @@ def test_a_device_in_use_needs_force(daemon, tmp_path):
 
 # ---- Reports ----
 
-WRONG, CRASHED, UNSUPPORTED = "fill.bf16.1x1", "fill.bf16.4099", "fill.bf16.37x131"
+WRONG, CRASHED, UNSUPPORTED = "fill.bf16.1x1", "fill.bf16.vector", "fill.bf16.37x131"
 REASON = 'no "tile", <script>alert(1)</script> & '
 
 
@@ -176,8 +185,8 @@ def test_the_terminal_gets_the_faults_and_a_summary(mixed):
     lines = result.stdout.splitlines()
     assert result.returncode == 1 and len(lines) == 5
     assert [line.split()[:2] for line in lines[1:3]] == [
-        ["crashed", f"{CRASHED}:"],
         ["failed", f"{WRONG}:"],
+        ["crashed", f"{CRASHED}:"],
     ]
     assert lines[3].startswith(f"{len(listed(FILLS)) - 3} passed, 1 unsupported, 1 failed, 1 crash")
 

@@ -48,35 +48,35 @@ static const ctl_option_t options[] = {
 
 /* ---- Which cases ----------------------------------------------------------------------------- */
 
-static dev_status_t choose(const ctl_context_t *context, ctl_ledger_t *ledger, dev_error_t *err)
+static dev_status_t choose(const ctl_context_t *context, ctl_run_log_t *run_log, dev_error_t *err)
 {
-    CTL_FOR_EACH_RECORD (record, ledger)
+    CTL_FOR_EACH_CASE (record, run_log)
         record->wanted = !settings.filter && !settings.cases && !context->word_count;
     if (settings.filter)
-        DEV_TRY(ctl_choose_names(ledger, settings.filter, err));
+        DEV_TRY(ctl_choose_names(run_log, settings.filter, err));
     for (size_t i = 0; i < context->word_count; i++)
-        DEV_TRY(ctl_choose_names(ledger, context->words[i], err));
-    return settings.cases ? ctl_choose_from_file(ledger, settings.cases, err) : DEV_OK;
+        DEV_TRY(ctl_choose_names(run_log, context->words[i], err));
+    return settings.cases ? ctl_choose_from_file(run_log, settings.cases, err) : DEV_OK;
 }
 
-static dev_status_t take_up_earlier_run(ctl_ledger_t *ledger, dev_error_t *err)
+static dev_status_t take_up_earlier_run(ctl_run_log_t *run_log, dev_error_t *err)
 {
     if (!settings.out)
         return dev_fail(err, DEV_ERR_INVALID, "%s needs --out DIR, the folder of the earlier run",
                         settings.resume ? "--resume" : "--rerun-failed");
-    ctl_ledger_load(ledger);
-    if (!ledger->earlier && settings.resume)
+    ctl_run_log_load(run_log);
+    if (!run_log->earlier && settings.resume)
         return DEV_OK;
-    if (!ledger->earlier)
+    if (!run_log->earlier)
         return dev_fail(err, DEV_ERR_INVALID, "%s holds no results to rerun",
                         ctl_text_quoted(settings.out).text);
-    int64_t seed = json_integer_value(json_object_get(ledger->earlier, "seed"));
+    int64_t seed = json_integer_value(json_object_get(run_log->earlier, "seed"));
     if (settings.seed != CTL_UNSET && settings.seed != seed)
         return dev_fail(err, DEV_ERR_INVALID,
                         "--seed is %" PRId64 ", but the results in %s have the seed %" PRId64,
                         settings.seed, ctl_text_quoted(settings.out).text, seed);
     settings.seed = seed;
-    CTL_FOR_EACH_RECORD (record, ledger) {
+    CTL_FOR_EACH_CASE (record, run_log) {
         ctl_outcome_t outcome = record->result.outcome;
         record->wanted &= outcome == CTL_NOT_RUN
                               ? settings.resume || record->unreadable
@@ -85,22 +85,22 @@ static dev_status_t take_up_earlier_run(ctl_ledger_t *ledger, dev_error_t *err)
     return DEV_OK;
 }
 
-static dev_status_t require_same_device(const ctl_ledger_t *ledger, dev_error_t *err)
+static dev_status_t require_same_device(const ctl_run_log_t *run_log, dev_error_t *err)
 {
-    const ctl_subject_t *subject = ledger->subject;
-    const char *name = json_string_value(json_object_get(ledger->earlier, "device"));
-    const char *description = json_string_value(json_object_get(ledger->earlier, "description"));
-    if (!ledger->earlier || (strcmp(name, subject->name.text) == 0 &&
-                             strcmp(description, subject->description.text) == 0))
+    const ctl_tested_device_t *tested = run_log->tested;
+    const char *name = json_string_value(json_object_get(run_log->earlier, "device"));
+    const char *description = json_string_value(json_object_get(run_log->earlier, "description"));
+    if (!run_log->earlier || (strcmp(name, tested->name.text) == 0 &&
+                              strcmp(description, tested->description.text) == 0))
         return DEV_OK;
     return dev_fail(err, DEV_ERR_INVALID, "the results in %s are from %s (%s), not from %s (%s)",
-                    ctl_text_quoted(settings.out).text, name, description, subject->name.text,
-                    subject->description.text);
+                    ctl_text_quoted(settings.out).text, name, description, tested->name.text,
+                    tested->description.text);
 }
 
-static dev_status_t list(ctl_report_t *report, const ctl_ledger_t *ledger, dev_error_t *err)
+static dev_status_t list(ctl_report_t *report, const ctl_run_log_t *run_log, dev_error_t *err)
 {
-    CTL_FOR_EACH_RECORD (record, ledger) {
+    CTL_FOR_EACH_CASE (record, run_log) {
         const ctl_test_case_t *entry = record->entry;
         if (!record->wanted)
             continue;
@@ -115,23 +115,48 @@ static dev_status_t list(ctl_report_t *report, const ctl_ledger_t *ledger, dev_e
 
 /* ---- The run --------------------------------------------------------------------------------- */
 
+/* Adds to `names` each kernel that is on, and that no case ran on. Only a whole run can tell. */
+static dev_status_t find_unreached(ctl_report_t *report, const ctl_run_log_t *run_log,
+                                   json_t *names, dev_error_t *err)
+{
+    dev_node_t *node;
+    const dev_kernel_info_t *const *kernels;
+    DEV_TRY(ctl_target_node(run_log->tested->target, &node, err));
+    CTL_TRY(dev_node_kernels(node, run_log->tested->name.text, &kernels), err);
+    for (; *kernels; kernels++) {
+        bool reached = false;
+        CTL_FOR_EACH_CASE (record, run_log)
+            reached |= ctl_names_have(record->result.kernel, (*kernels)->name);
+        if (reached || *(*kernels)->why_off)
+            continue;
+        ctl_report_say(report, "No case reached the kernel %s", (*kernels)->name);
+        json_array_append_new(names, ctl_json_text((*kernels)->name));
+    }
+    return DEV_OK;
+}
+
 /* A case that passed can still be found to cause a fault later, so --json gets its lines only now.
  */
-static dev_status_t conclude(ctl_report_t *report, const ctl_ledger_t *ledger, double us,
+static dev_status_t conclude(ctl_report_t *report, const ctl_run_log_t *run_log, double us,
                              dev_error_t *err)
 {
-    ctl_tally_t tally = ctl_ledger_tally(ledger, NULL, NULL);
-    DEV_TRY(ctl_summary_write(ledger, err));
-    CTL_FOR_EACH_RECORD (record, ledger)
-        if (report->json && ctl_record_is_shown(record))
-            DEV_TRY(ctl_report_add(report, NULL, ctl_record_json(ledger, record), err));
+    ctl_tally_t tally = ctl_run_log_tally(run_log, NULL, NULL);
+    DEV_TRY(ctl_summary_write(run_log, err));
+    CTL_FOR_EACH_CASE (record, run_log)
+        if (report->json && ctl_case_log_is_shown(record))
+            DEV_TRY(ctl_report_add(report, NULL, ctl_case_log_json(run_log, record), err));
     json_t *totals = json_pack("{sI sI sf}", "cases", (json_int_t)tally.total, "seed",
-                               (json_int_t)ledger->subject->seed, "seconds", us / 1e6);
+                               (json_int_t)run_log->tested->seed, "seconds", us / 1e6);
     json_t *outcomes = json_object();
     for (ctl_outcome_t outcome = 0; outcome < CTL_OUTCOME_END; outcome++)
         json_object_set_new(outcomes, ctl_outcome_name(outcome),
                             json_integer((json_int_t)tally.of[outcome]));
     json_object_set_new(totals, "outcomes", outcomes);
+    dev_status_t status = DEV_OK;
+    if (tally.total == run_log->count && !tally.of[CTL_NOT_RUN]) {
+        json_object_set_new(totals, "unreached_kernels", json_array());
+        status = find_unreached(report, run_log, json_object_get(totals, "unreached_kernels"), err);
+    }
     DEV_TRY(ctl_report_add(report, NULL, totals, err));
 
     ctl_report_say(report, "%s, in %s", ctl_tally_text(&tally).text, ctl_text_duration(us).text);
@@ -141,48 +166,48 @@ static dev_status_t conclude(ctl_report_t *report, const ctl_ledger_t *ledger, d
                        tally.of[CTL_NOT_RUN] ? "; add --resume to go on" : "");
     DEV_TRY(ctl_report_finish(report, err));
     if (!ctl_outcome_is_bad(tally.worst))
-        return DEV_OK;
+        return status;
     return dev_fail(
-        err, CTL_ERR_WRONG, "%s went wrong in %zu of %zu cases", ledger->subject->name.text,
+        err, CTL_ERR_WRONG, "%s went wrong in %zu of %zu cases", run_log->tested->name.text,
         tally.of[CTL_FAILED] + tally.of[CTL_CRASHED] + tally.of[CTL_TIMED_OUT], tally.total);
 }
 
-static dev_status_t run_and_conclude(ctl_report_t *report, ctl_subject_t *subject,
-                                     ctl_ledger_t *ledger, dev_error_t *err)
+static dev_status_t run_and_conclude(ctl_report_t *report, ctl_tested_device_t *tested,
+                                     ctl_run_log_t *run_log, dev_error_t *err)
 {
     dev_error_t later;
     int64_t start_ns = dev_now_ns();
     size_t wanted = 0;
-    CTL_FOR_EACH_RECORD (record, ledger)
+    CTL_FOR_EACH_CASE (record, run_log)
         wanted += record->wanted;
     ctl_report_say(report, "Running %zu case%s on %s (%s) with seed %" PRIu64, wanted,
-                   wanted == 1 ? "" : "s", subject->name.text, subject->description.text,
-                   subject->seed);
+                   wanted == 1 ? "" : "s", tested->name.text, tested->description.text,
+                   tested->seed);
     fflush(stdout);
-    DEV_TRY(ctl_subject_recover(subject, err));
+    DEV_TRY(ctl_device_recover(tested, err));
     /* The folder is first touched here, so a run that cannot start destroys no earlier one. Writing
      * the summary now finds a bad folder at once, and leaves no stale summary if we are killed. */
-    DEV_TRY(ctl_summary_write(ledger, err));
-    DEV_TRY(ctl_ledger_prune(ledger, err));
-    dev_status_t status = ctl_run_cases(subject, ledger, (size_t)settings.jobs, report, err);
+    DEV_TRY(ctl_summary_write(run_log, err));
+    DEV_TRY(ctl_run_log_prune(run_log, err));
+    dev_status_t status = ctl_run_cases(tested, run_log, (size_t)settings.jobs, report, err);
     dev_status_t concluded =
-        conclude(report, ledger, ctl_us_since(start_ns), status == DEV_OK ? err : &later);
+        conclude(report, run_log, ctl_us_since(start_ns), status == DEV_OK ? err : &later);
     return status == DEV_OK ? concluded : status;
 }
 
-static dev_status_t run_suite(ctl_context_t *context, ctl_subject_t *subject, ctl_ledger_t *ledger,
-                              dev_error_t *err)
+static dev_status_t run_suite(ctl_context_t *context, ctl_tested_device_t *tested,
+                              ctl_run_log_t *run_log, dev_error_t *err)
 {
-    DEV_TRY(choose(context, ledger, err));
+    DEV_TRY(choose(context, run_log, err));
     if (settings.resume || settings.rerun_failed)
-        DEV_TRY(take_up_earlier_run(ledger, err));
+        DEV_TRY(take_up_earlier_run(run_log, err));
     if (settings.list)
-        return list(&context->report, ledger, err);
-    subject->seed = settings.seed == CTL_UNSET ? 0 : (uint64_t)settings.seed;
-    DEV_TRY(ctl_subject_claim(subject, settings.force, err));
-    DEV_TRY(require_same_device(ledger, err));
+        return list(&context->report, run_log, err);
+    tested->seed = settings.seed == CTL_UNSET ? 0 : (uint64_t)settings.seed;
+    DEV_TRY(ctl_device_claim(tested, settings.force, err));
+    DEV_TRY(require_same_device(run_log, err));
     DEV_TRY(ctl_interrupt_hold(err));
-    dev_status_t status = run_and_conclude(&context->report, subject, ledger, err);
+    dev_status_t status = run_and_conclude(&context->report, tested, run_log, err);
     ctl_interrupt_release();
     return status;
 }
@@ -190,17 +215,17 @@ static dev_status_t run_suite(ctl_context_t *context, ctl_subject_t *subject, ct
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     ctl_suite_t suite;
-    ctl_subject_t subject = {.target = &context->target,
-                             .case_limit_ns = settings.case_limit_ns,
-                             .recovery_limit_ns = settings.recovery_limit_ns};
-    ctl_ledger_t ledger = {.subject = &subject, .folder = settings.out};
+    ctl_tested_device_t tested = {.target = &context->target,
+                                  .case_limit_ns = settings.case_limit_ns,
+                                  .recovery_limit_ns = settings.recovery_limit_ns};
+    ctl_run_log_t run_log = {.tested = &tested, .folder = settings.out};
     dev_status_t status = ctl_suite_build(&suite, err);
     if (status == DEV_OK)
-        status = ctl_ledger_open(&ledger, &suite, err);
+        status = ctl_run_log_open(&run_log, &suite, err);
     if (status == DEV_OK)
-        status = run_suite(context, &subject, &ledger, err);
-    context->target.reached = NULL; /* it was the subject's */
-    ctl_ledger_close(&ledger);
+        status = run_suite(context, &tested, &run_log, err);
+    context->target.reached = NULL; /* it was the tested device's */
+    ctl_run_log_close(&run_log);
     ctl_suite_free(&suite);
     return status;
 }

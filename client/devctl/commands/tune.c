@@ -12,7 +12,7 @@
 /* The kernels take turns and each keeps its best round, so that one disturbance decides nothing. */
 #define ROUNDS       3
 #define ROUND_S      0.1
-#define HOPELESS_GAP 2 /* a kernel that is this many times slower than the best gets no more */
+#define MAX_SLOWDOWN 2 /* a kernel that is this many times slower than the best gets no more */
 #define MAX_SHAPES   256
 
 static ctl_matmul_spec_t spec = CTL_MATMUL_DEFAULTS;
@@ -44,7 +44,7 @@ typedef struct {
     const dev_kernel_info_t *kernel;
     double device_us;
     bool wrong;
-} entrant_t;
+} candidate_t;
 
 typedef struct {
     ctl_context_t *context;
@@ -53,9 +53,9 @@ typedef struct {
     /* For the shape in hand. */
     ctl_matmul_shape_t shape;
     ctl_job_t job;
-    entrant_t *entrants;
+    candidate_t *candidates;
     size_t count;
-} contest_t;
+} tuning_t;
 
 static dev_status_t run_once(const ctl_job_t *job, uint64_t kernel, dev_error_t *err)
 {
@@ -65,119 +65,119 @@ static dev_status_t run_once(const ctl_job_t *job, uint64_t kernel, dev_error_t 
 }
 
 /* The device says which kernels can run the op, by refusing the others. */
-static dev_status_t enrol(contest_t *contest, dev_error_t *err)
+static dev_status_t find_candidates(tuning_t *tuning, dev_error_t *err)
 {
-    const char *device = dev_session_device(contest->job.session)->name;
+    const char *device = dev_session_device(tuning->job.session)->name;
     const dev_kernel_info_t *const *kernels;
     dev_node_t *node;
-    DEV_TRY(ctl_target_node(&contest->context->target, &node, err));
+    DEV_TRY(ctl_target_node(&tuning->context->target, &node, err));
     CTL_TRY(dev_node_kernels(node, device, &kernels), err);
     size_t listed = 0;
     while (kernels[listed])
         listed++;
-    if (!(contest->entrants = calloc(listed + 1, sizeof *contest->entrants)))
+    if (!(tuning->candidates = calloc(listed + 1, sizeof *tuning->candidates)))
         return dev_out_of_memory(err);
-    contest->count = 0;
+    tuning->count = 0;
     for (size_t i = 0; i < listed; i++) {
-        dev_status_t status = run_once(&contest->job, kernels[i]->number, err);
+        dev_status_t status = run_once(&tuning->job, kernels[i]->number, err);
         if (status == DEV_OK)
-            contest->entrants[contest->count++] = (entrant_t){kernels[i], INFINITY, false};
+            tuning->candidates[tuning->count++] = (candidate_t){kernels[i], INFINITY, false};
         else if (status != DEV_ERR_UNSUPPORTED)
             return status;
     }
-    if (contest->count == 0)
+    if (tuning->count == 0)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s has no kernels to choose between for %s",
-                        device, ctl_matmul_shape_text(contest->shape).text);
+                        device, ctl_matmul_shape_text(tuning->shape).text);
     return DEV_OK;
 }
 
-static dev_status_t time_entrant(contest_t *contest, entrant_t *entrant, dev_error_t *err)
+static dev_status_t time_candidate(tuning_t *tuning, candidate_t *candidate, dev_error_t *err)
 {
     dev_text_t label =
-        ctl_text("%s, %s", ctl_matmul_shape_text(contest->shape).text, entrant->kernel->name);
+        ctl_text("%s, %s", ctl_matmul_shape_text(tuning->shape).text, candidate->kernel->name);
     ctl_plan_t plan = {label.text, settings.iters, ROUND_S, DEV_IN_B,
-                       ctl_matmul_decode_bytes(&spec, &contest->job, contest->shape)};
+                       ctl_matmul_decode_bytes(&spec, &tuning->job, tuning->shape)};
     ctl_measurement_t measured;
-    CTL_TRY(dev_session_use_kernel(contest->job.session, entrant->kernel->number), err);
-    DEV_TRY(ctl_measure(&contest->job, &plan, &measured, err));
-    entrant->device_us = DEV_MIN(entrant->device_us, measured.device_us);
-    entrant->wrong |= !measured.verdict.passed;
-    if (entrant->wrong && contest->wrong.status == DEV_OK)
-        dev_error_set(&contest->wrong, CTL_ERR_WRONG, "wrong result at %s: %s", label.text,
+    CTL_TRY(dev_session_use_kernel(tuning->job.session, candidate->kernel->number), err);
+    DEV_TRY(ctl_measure(&tuning->job, &plan, &measured, err));
+    candidate->device_us = DEV_MIN(candidate->device_us, measured.device_us);
+    candidate->wrong |= !measured.verdict.passed;
+    if (candidate->wrong && tuning->wrong.status == DEV_OK)
+        dev_error_set(&tuning->wrong, CTL_ERR_WRONG, "wrong result at %s: %s", label.text,
                       measured.verdict.text.text);
     return DEV_OK;
 }
 
-static int compare_entrants(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
-    const entrant_t *a = left, *b = right;
+    const candidate_t *a = left, *b = right;
     if (a->wrong != b->wrong)
         return a->wrong - b->wrong;
     return (a->device_us > b->device_us) - (a->device_us < b->device_us);
 }
 
-/* Leaves the entrants in order, the best first. */
-static dev_status_t race(contest_t *contest, dev_error_t *err)
+/* Leaves the candidates in order, the best first. */
+static dev_status_t time_candidates(tuning_t *tuning, dev_error_t *err)
 {
     for (int round = 0; round < ROUNDS; round++) {
-        double limit_us = HOPELESS_GAP * contest->entrants[0].device_us;
-        for (size_t i = 0; i < contest->count; i++)
-            if (contest->entrants[i].device_us <= limit_us)
-                DEV_TRY(time_entrant(contest, &contest->entrants[i], err));
-        qsort(contest->entrants, contest->count, sizeof *contest->entrants, compare_entrants);
+        double limit_us = MAX_SLOWDOWN * tuning->candidates[0].device_us;
+        for (size_t i = 0; i < tuning->count; i++)
+            if (tuning->candidates[i].device_us <= limit_us)
+                DEV_TRY(time_candidate(tuning, &tuning->candidates[i], err));
+        qsort(tuning->candidates, tuning->count, sizeof *tuning->candidates, compare_candidates);
     }
     return DEV_OK;
 }
 
-static dev_status_t report(contest_t *contest, json_t *more, dev_error_t *err)
+static dev_status_t report(tuning_t *tuning, json_t *more, dev_error_t *err)
 {
-    json_t *device = ctl_json_text(dev_session_device(contest->job.session)->name);
-    json_t *result = ctl_json_merge(ctl_matmul_describe(&spec, contest->shape),
+    json_t *device = ctl_json_text(dev_session_device(tuning->job.session)->name);
+    json_t *result = ctl_json_merge(ctl_matmul_describe(&spec, tuning->shape),
                                     json_pack("{so}", "device", device));
-    return ctl_report_add(&contest->context->report, columns, ctl_json_merge(result, more), err);
+    return ctl_report_add(&tuning->context->report, columns, ctl_json_merge(result, more), err);
 }
 
-static dev_status_t hold_contest(contest_t *contest, dev_error_t *err)
+static dev_status_t find_fastest(tuning_t *tuning, dev_error_t *err)
 {
-    DEV_TRY(enrol(contest, err));
-    DEV_TRY(race(contest, err));
-    const entrant_t *best = contest->entrants;
+    DEV_TRY(find_candidates(tuning, err));
+    DEV_TRY(time_candidates(tuning, err));
+    const candidate_t *best = tuning->candidates;
     if (!best->wrong && !settings.dry_run) {
-        CTL_TRY(dev_session_use_kernel(contest->job.session, best->kernel->number), err);
-        CTL_TRY(dev_session_keep_kernel(contest->job.session), err);
+        CTL_TRY(dev_session_use_kernel(tuning->job.session, best->kernel->number), err);
+        CTL_TRY(dev_session_keep_kernel(tuning->job.session), err);
     }
-    for (const entrant_t *entrant = best; entrant < best + contest->count; entrant++) {
+    for (const candidate_t *candidate = best; candidate < best + tuning->count; candidate++) {
         const char *won = settings.dry_run ? "fastest" : "stored";
-        json_t *more = json_pack("{so sf sb ss}", "kernel", ctl_json_text(entrant->kernel->name),
-                                 "device_us", entrant->device_us, "verified", !entrant->wrong,
-                                 "outcome", entrant == best && !best->wrong ? won : "");
-        DEV_TRY(report(contest, more, err));
+        json_t *more = json_pack("{so sf sb ss}", "kernel", ctl_json_text(candidate->kernel->name),
+                                 "device_us", candidate->device_us, "verified", !candidate->wrong,
+                                 "outcome", candidate == best && !best->wrong ? won : "");
+        DEV_TRY(report(tuning, more, err));
     }
     return DEV_OK;
 }
 
-static dev_status_t forget(contest_t *contest, dev_error_t *err)
+static dev_status_t forget(tuning_t *tuning, dev_error_t *err)
 {
-    DEV_TRY(run_once(&contest->job, 0, err));
-    CTL_TRY(dev_session_keep_kernel(contest->job.session), err);
-    return report(contest, json_pack("{ss}", "outcome", "forgotten"), err);
+    DEV_TRY(run_once(&tuning->job, 0, err));
+    CTL_TRY(dev_session_keep_kernel(tuning->job.session), err);
+    return report(tuning, json_pack("{ss}", "outcome", "forgotten"), err);
 }
 
-static dev_status_t tune_shape(contest_t *contest, ctl_matmul_shape_t shape, bool first,
+static dev_status_t tune_shape(tuning_t *tuning, ctl_matmul_shape_t shape, bool first,
                                dev_error_t *err)
 {
-    DEV_TRY(ctl_report_checkpoint(&contest->context->report, err));
+    DEV_TRY(ctl_report_checkpoint(&tuning->context->report, err));
     dev_op_t op = ctl_matmul_op(&spec, shape);
-    contest->shape = shape;
-    contest->entrants = NULL;
+    tuning->shape = shape;
+    tuning->candidates = NULL;
     ctl_progress("%s: preparing the data", ctl_matmul_shape_text(shape).text);
-    dev_status_t status = ctl_job_open(&contest->job, &contest->context->target, &op, 0, err);
+    dev_status_t status = ctl_job_open(&tuning->job, &tuning->context->target, &op, 0, err);
     if (status == DEV_OK && first)
-        ctl_matmul_print_title(&spec, &contest->context->report);
+        ctl_matmul_print_title(&spec, &tuning->context->report);
     if (status == DEV_OK)
-        status = settings.forget ? forget(contest, err) : hold_contest(contest, err);
-    ctl_job_close(&contest->job);
-    free(contest->entrants);
+        status = settings.forget ? forget(tuning, err) : find_fastest(tuning, err);
+    ctl_job_close(&tuning->job);
+    free(tuning->candidates);
     return status;
 }
 
@@ -219,7 +219,7 @@ static dev_status_t gather_shapes(const ctl_context_t *context, ctl_matmul_shape
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    contest_t contest = {.context = context};
+    tuning_t tuning = {.context = context};
     ctl_matmul_shape_t shapes[MAX_SHAPES];
     size_t count;
     if (settings.dry_run && settings.forget)
@@ -227,8 +227,8 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     DEV_TRY(ctl_matmul_settle(&spec, err));
     DEV_TRY(gather_shapes(context, shapes, &count, err));
     for (size_t i = 0; i < count; i++)
-        DEV_TRY(tune_shape(&contest, shapes[i], i == 0, err));
-    *err = contest.wrong;
+        DEV_TRY(tune_shape(&tuning, shapes[i], i == 0, err));
+    *err = tuning.wrong;
     return err->status;
 }
 

@@ -1,29 +1,19 @@
 #include "client/devctl/conformance/case.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "client/devctl/cli/output/text.h"
-
-dev_text_t ctl_shape_text(const dev_layout_t *layout)
-{
-    dev_text_t out = {"scalar"};
-    for (uint32_t i = 0; i < layout->rank; i++)
-        out = ctl_text("%s%s%" PRId64, i ? out.text : "", i ? "x" : "", layout->shape[i]);
-    return out;
-}
 
 /* The type that a device is likeliest to lack, or a product's two. */
 static dev_text_t type_of(const ctl_test_case_t *entry)
 {
     const dev_op_t *op = &entry->op;
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
-    bool product = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
-    if (product && a != b && !entry->refusal)
+    dev_dtype_t out = op->out.layout.dtype;
+    if (a != b && !entry->refusal && dev_op_def(op->code)->is_matmul)
         return ctl_text("%s × %s", dev_dtype_name(a), dev_dtype_name(b));
-    return ctl_text("%s",
-                    dev_dtype_name(a && op->code != DEV_OP_QUANTIZE ? a : op->out.layout.dtype));
+    return ctl_text("%s", dev_dtype_name(a && !dev_dtype_is_quantized(out) ? a : out));
 }
 
 void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
@@ -61,8 +51,7 @@ dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err)
 {
     *suite = (ctl_suite_t){0};
     ctl_add_memory_cases(suite);
-    ctl_add_elementwise_cases(suite);
-    ctl_add_matmul_cases(suite);
+    ctl_add_op_cases(suite);
     ctl_add_queue_cases(suite);
     ctl_add_graph_cases(suite);
     ctl_add_module_cases(suite);

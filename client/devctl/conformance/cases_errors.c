@@ -1,6 +1,6 @@
 /* The cases of errors: calls that are refused, and failures on the device that follow the data. Bad
  * counts and indices are with their ops. */
-#include "client/devctl/conformance/trial.h"
+#include "client/devctl/conformance/steps.h"
 
 enum { ROWS = 4, COLUMNS = 32 };
 
@@ -49,147 +49,140 @@ static const struct {
       .params = {{DEV_SILU}, {DEV_GATE_SPLIT}}}},
 };
 
-static dev_status_t make(ctl_trial_t *trial, ctl_mirror_t *out_mirror, dev_error_t *err)
+static dev_status_t make(ctl_test_t *test, ctl_mirror_t *out_mirror, dev_error_t *err)
 {
-    return ctl_trial_random(trial, ctl_matrix(DEV_F32, ROWS, COLUMNS), out_mirror, err);
+    return ctl_test_random(test, ctl_matrix(DEV_F32, ROWS, COLUMNS), out_mirror, err);
 }
 
-static dev_status_t read_fails(ctl_trial_t *trial, const ctl_mirror_t *mirror, dev_status_t wanted,
+static dev_status_t read_fails(ctl_test_t *test, const ctl_mirror_t *mirror, dev_status_t wanted,
                                const char *what, dev_error_t *err)
 {
     char byte;
-    return ctl_expect_status(dev_tensor_read(trial->session, mirror->tensor, 0, &byte, 1), wanted,
+    return ctl_expect_status(dev_tensor_read(test->session, mirror->tensor, 0, &byte, 1), wanted,
                              what, err);
 }
 
 /* Queues an op into `out` that only the device can find fault with. */
-static dev_status_t spoil(ctl_trial_t *trial, const ctl_mirror_t *out, dev_error_t *err)
+static dev_status_t queue_failure(ctl_test_t *test, const ctl_mirror_t *out, dev_error_t *err)
 {
     ctl_mirror_t source, indices;
-    DEV_TRY(make(trial, &source, err));
-    DEV_TRY(ctl_trial_zeros(trial, (dev_layout_t){DEV_INT32, 1, {out->host.layout.shape[0]}},
-                            &indices, err));
+    DEV_TRY(make(test, &source, err));
+    DEV_TRY(ctl_test_zeros(test, (dev_layout_t){DEV_INT32, 1, {out->host.layout.shape[0]}},
+                           &indices, err));
     dev_operand_set(&indices.host, 0, 0, ROWS);
-    DEV_TRY(ctl_remote_write(trial->session, indices.tensor, &indices.host, err));
-    return ctl_call(dev_gather_rows(trial->session, source.tensor, indices.tensor, out->tensor),
+    DEV_TRY(ctl_remote_write(test->session, indices.tensor, &indices.host, err));
+    return ctl_call(dev_gather_rows(test->session, source.tensor, indices.tensor, out->tensor),
                     err);
 }
 
-static dev_status_t follows_the_data(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t follows_the_data(ctl_test_t *test, dev_error_t *err)
 {
-    ctl_mirror_t spoiled, heir, sound, copy;
-    DEV_TRY(make(trial, &spoiled, err));
-    DEV_TRY(make(trial, &heir, err));
-    DEV_TRY(make(trial, &sound, err));
-    DEV_TRY(make(trial, &copy, err));
-    DEV_TRY(spoil(trial, &spoiled, err));
-    CTL_TRY(dev_copy(trial->session, spoiled.tensor, heir.tensor), err);
-    CTL_TRY(dev_copy(trial->session, sound.tensor, copy.tensor), err);
-    DEV_TRY(read_fails(trial, &heir, DEV_ERR_RANGE, "reading a copy of a failed result", err));
+    ctl_mirror_t failed, dependent, sound, copy;
+    DEV_TRY(make(test, &failed, err));
+    DEV_TRY(make(test, &dependent, err));
+    DEV_TRY(make(test, &sound, err));
+    DEV_TRY(make(test, &copy, err));
+    DEV_TRY(queue_failure(test, &failed, err));
+    CTL_TRY(dev_copy(test->session, failed.tensor, dependent.tensor), err);
+    CTL_TRY(dev_copy(test->session, sound.tensor, copy.tensor), err);
+    DEV_TRY(read_fails(test, &dependent, DEV_ERR_RANGE, "reading a copy of a failed result", err));
     copy.host = sound.host;
-    return ctl_trial_expect(trial, &copy, "an op beside a failed one", err);
+    return ctl_test_expect(test, &copy, "an op beside a failed one", err);
 }
 
-static dev_status_t ends_when_overwritten(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t ends_when_overwritten(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t tensor, source;
-    DEV_TRY(make(trial, &tensor, err));
-    DEV_TRY(make(trial, &source, err));
-    DEV_TRY(spoil(trial, &tensor, err));
-    CTL_TRY(dev_tensor_write(trial->session, tensor.tensor, 0, tensor.host.data, 4), err);
-    DEV_TRY(read_fails(trial, &tensor, DEV_ERR_RANGE, "reading a partly mended result", err));
-    DEV_TRY(ctl_remote_write(trial->session, tensor.tensor, &tensor.host, err));
-    DEV_TRY(ctl_trial_expect(trial, &tensor, "a failed result, after a write", err));
-    DEV_TRY(spoil(trial, &tensor, err));
-    CTL_TRY(dev_copy(trial->session, source.tensor, tensor.tensor), err);
+    DEV_TRY(make(test, &tensor, err));
+    DEV_TRY(make(test, &source, err));
+    DEV_TRY(queue_failure(test, &tensor, err));
+    CTL_TRY(dev_tensor_write(test->session, tensor.tensor, 0, tensor.host.data, 4), err);
+    DEV_TRY(read_fails(test, &tensor, DEV_ERR_RANGE, "reading a partly mended result", err));
+    DEV_TRY(ctl_remote_write(test->session, tensor.tensor, &tensor.host, err));
+    DEV_TRY(ctl_test_expect(test, &tensor, "a failed result, after a write", err));
+    DEV_TRY(queue_failure(test, &tensor, err));
+    CTL_TRY(dev_copy(test->session, source.tensor, tensor.tensor), err);
     tensor.host = source.host;
-    return ctl_trial_expect(trial, &tensor, "a failed result, after a copy", err);
+    return ctl_test_expect(test, &tensor, "a failed result, after a copy", err);
 }
 
-static dev_status_t stays_in_its_rows(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t stays_in_its_rows(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t base, top, bottom;
-    DEV_TRY(make(trial, &base, err));
-    DEV_TRY(ctl_trial_rows(trial, &base, 0, ROWS / 2, &top, err));
-    DEV_TRY(ctl_trial_rows(trial, &base, ROWS / 2, ROWS / 2, &bottom, err));
-    DEV_TRY(spoil(trial, &top, err));
-    DEV_TRY(read_fails(trial, &base, DEV_ERR_RANGE, "reading the base of a failed view", err));
-    return ctl_trial_expect(trial, &bottom, "the rows beside a failed view", err);
+    DEV_TRY(make(test, &base, err));
+    DEV_TRY(ctl_test_rows(test, &base, 0, ROWS / 2, &top, err));
+    DEV_TRY(ctl_test_rows(test, &base, ROWS / 2, ROWS / 2, &bottom, err));
+    DEV_TRY(queue_failure(test, &top, err));
+    DEV_TRY(read_fails(test, &base, DEV_ERR_RANGE, "reading the base of a failed view", err));
+    return ctl_test_expect(test, &bottom, "the rows beside a failed view", err);
 }
 
-static dev_status_t is_reported_once(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t is_reported_once(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t tensor;
-    DEV_TRY(make(trial, &tensor, err));
-    DEV_TRY(spoil(trial, &tensor, err));
-    DEV_TRY(ctl_expect_status(dev_session_wait(trial->session), DEV_ERR_RANGE, "a wait", err));
-    DEV_TRY(ctl_expect_status(dev_session_wait(trial->session), DEV_OK, "the next wait", err));
-    return read_fails(trial, &tensor, DEV_ERR_RANGE, "reading a reported failure", err);
+    DEV_TRY(make(test, &tensor, err));
+    DEV_TRY(queue_failure(test, &tensor, err));
+    DEV_TRY(ctl_expect_status(dev_session_wait(test->session), DEV_ERR_RANGE, "a wait", err));
+    DEV_TRY(ctl_expect_status(dev_session_wait(test->session), DEV_OK, "the next wait", err));
+    return read_fails(test, &tensor, DEV_ERR_RANGE, "reading a reported failure", err);
 }
 
-static dev_status_t out_of_memory(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t out_of_memory(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t huge;
     dev_layout_t layout = {DEV_F32, 1, {DEV_MAX_ELEMENTS}};
-    CTL_TRY(dev_tensor_create(trial->session, &layout, &huge.tensor), err);
-    return read_fails(trial, &huge, DEV_ERR_NO_MEMORY, "reading a tensor of 1 PiB", err);
+    CTL_TRY(dev_tensor_create(test->session, &layout, &huge.tensor), err);
+    return read_fails(test, &huge, DEV_ERR_NO_MEMORY, "reading a tensor of 1 PiB", err);
 }
 
-static dev_status_t out_of_range(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t out_of_range(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t tensor;
     dev_tensor_t view;
     char bytes[2] = {0};
-    DEV_TRY(make(trial, &tensor, err));
+    DEV_TRY(make(test, &tensor, err));
     size_t last = dev_layout_bytes(&tensor.host.layout) - 1;
-    DEV_TRY(ctl_expect_status(dev_tensor_write(trial->session, tensor.tensor, last, bytes, 2),
+    DEV_TRY(ctl_expect_status(dev_tensor_write(test->session, tensor.tensor, last, bytes, 2),
                               DEV_ERR_RANGE, "a write past the end", err));
-    DEV_TRY(ctl_expect_status(dev_tensor_read(trial->session, tensor.tensor, SIZE_MAX, bytes, 2),
+    DEV_TRY(ctl_expect_status(dev_tensor_read(test->session, tensor.tensor, SIZE_MAX, bytes, 2),
                               DEV_ERR_RANGE, "a read whose end overflows", err));
-    DEV_TRY(ctl_expect_status(dev_tensor_view_rows(trial->session, tensor.tensor, 1, ROWS, &view),
+    DEV_TRY(ctl_expect_status(dev_tensor_view_rows(test->session, tensor.tensor, 1, ROWS, &view),
                               DEV_ERR_RANGE, "a view past the end", err));
-    return ctl_trial_expect(trial, &tensor, "a tensor, after refused calls", err);
+    return ctl_test_expect(test, &tensor, "a tensor, after refused calls", err);
 }
 
-static dev_status_t overlap(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t overlap(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t base, from, to;
-    DEV_TRY(make(trial, &base, err));
-    DEV_TRY(ctl_trial_rows(trial, &base, 0, ROWS - 1, &from, err));
-    DEV_TRY(ctl_trial_rows(trial, &base, 1, ROWS - 1, &to, err));
-    return ctl_expect_status(dev_copy(trial->session, from.tensor, to.tensor), DEV_ERR_INVALID,
+    DEV_TRY(make(test, &base, err));
+    DEV_TRY(ctl_test_rows(test, &base, 0, ROWS - 1, &from, err));
+    DEV_TRY(ctl_test_rows(test, &base, 1, ROWS - 1, &to, err));
+    return ctl_expect_status(dev_copy(test->session, from.tensor, to.tensor), DEV_ERR_INVALID,
                              "a copy onto its own input", err);
 }
 
-static dev_status_t freed_handle(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t freed_handle(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t freed, successor;
-    DEV_TRY(make(trial, &freed, err));
-    CTL_TRY(dev_tensor_free(trial->session, &(dev_tensor_t){freed.tensor.id}), err);
-    DEV_TRY(make(trial, &successor, err));
-    return read_fails(trial, &freed, DEV_ERR_HANDLE, "reading a freed tensor", err);
+    DEV_TRY(make(test, &freed, err));
+    CTL_TRY(dev_tensor_free(test->session, &(dev_tensor_t){freed.tensor.id}), err);
+    DEV_TRY(make(test, &successor, err));
+    return read_fails(test, &freed, DEV_ERR_HANDLE, "reading a freed tensor", err);
 }
 
 void ctl_add_error_cases(ctl_suite_t *suite)
 {
-    static const struct {
-        const char *name;
-        dev_status_t (*script)(ctl_trial_t *trial, dev_error_t *err);
-    } scripts[] = {
-        {"follows_the_data", follows_the_data},
-        {"ends_when_overwritten", ends_when_overwritten},
-        {"stays_in_its_rows", stays_in_its_rows},
-        {"is_reported_once", is_reported_once},
-        {"out_of_memory", out_of_memory},
-        {"out_of_range", out_of_range},
-        {"overlap", overlap},
-        {"freed_handle", freed_handle},
+    static const ctl_script_t scripts[] = {
+        {"follows_the_data", follows_the_data, DEV_F32},
+        {"ends_when_overwritten", ends_when_overwritten, DEV_F32},
+        {"stays_in_its_rows", stays_in_its_rows, DEV_F32},
+        {"is_reported_once", is_reported_once, DEV_F32},
+        {"out_of_memory", out_of_memory, DEV_F32},
+        {"out_of_range", out_of_range, DEV_F32},
+        {"overlap", overlap, DEV_F32},
+        {"freed_handle", freed_handle, DEV_F32},
     };
-    for (size_t i = 0; i < DEV_COUNT(scripts); i++) {
-        ctl_test_case_t entry = {
-            .family = "error", .op.out.layout.dtype = DEV_F32, .script = scripts[i].script};
-        ctl_suite_add(suite, entry, "f32", scripts[i].name);
-    }
+    ctl_suite_add_scripts(suite, "error", scripts, DEV_COUNT(scripts));
     for (size_t i = 0; i < DEV_COUNT(refusals); i++) {
         ctl_test_case_t entry = {
             .family = "error", .op = refusals[i].op, .refusal = refusals[i].status};

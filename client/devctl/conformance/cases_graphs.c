@@ -1,22 +1,22 @@
 /* The cases of graphs, and of work that the client does not wait for: reads that do not block, and
  * cancelling. */
-#include "client/devctl/conformance/trial.h"
+#include "client/devctl/conformance/steps.h"
 
 enum { ROWS = 19, COLUMNS = 64 };
 
-static dev_status_t make(ctl_trial_t *trial, ctl_mirror_t *out_mirror, dev_error_t *err)
+static dev_status_t make(ctl_test_t *test, ctl_mirror_t *out_mirror, dev_error_t *err)
 {
-    return ctl_trial_random(trial, ctl_matrix(DEV_BF16, ROWS, COLUMNS), out_mirror, err);
+    return ctl_test_random(test, ctl_matrix(DEV_BF16, ROWS, COLUMNS), out_mirror, err);
 }
 
 /* ---- Graphs ---- */
 
 /* y = x × weightsᵀ, through a temporary that only the graph keeps. All three are parameters. */
-static dev_status_t record_layer(ctl_trial_t *trial, const ctl_mirror_t *x,
+static dev_status_t record_layer(ctl_test_t *test, const ctl_mirror_t *x,
                                  const ctl_mirror_t *weights, const ctl_mirror_t *y,
                                  dev_graph_t *out_graph, dev_error_t *err)
 {
-    dev_session_t *session = trial->session;
+    dev_session_t *session = test->session;
     dev_matmul_options_t options = {.size = sizeof options, .transpose_b = true};
     dev_tensor_t parameters[] = {x->tensor, weights->tensor, y->tensor}, temporary;
     CTL_TRY(dev_tensor_create(session, &y->host.layout, &temporary), err);
@@ -27,59 +27,59 @@ static dev_status_t record_layer(ctl_trial_t *trial, const ctl_mirror_t *x,
     return ctl_call(dev_tensor_free(session, &temporary), err);
 }
 
-static dev_status_t make_layer(ctl_trial_t *trial, ctl_mirror_t *x, ctl_mirror_t *weights,
+static dev_status_t make_layer(ctl_test_t *test, ctl_mirror_t *x, ctl_mirror_t *weights,
                                ctl_mirror_t *y, dev_error_t *err)
 {
-    dev_dtype_t weight_type = trial->entry->op.out.layout.dtype;
-    DEV_TRY(make(trial, x, err));
-    DEV_TRY(ctl_trial_random(trial, ctl_matrix(weight_type, COLUMNS, COLUMNS), weights, err));
-    return make(trial, y, err);
+    dev_dtype_t weight_type = test->entry->op.out.layout.dtype;
+    DEV_TRY(make(test, x, err));
+    DEV_TRY(ctl_test_random(test, ctl_matrix(weight_type, COLUMNS, COLUMNS), weights, err));
+    return make(test, y, err);
 }
 
-static dev_status_t new_inputs(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t new_inputs(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t x, weights, y;
     dev_graph_t graph;
-    DEV_TRY(make_layer(trial, &x, &weights, &y, err));
-    DEV_TRY(record_layer(trial, &x, &weights, &y, &graph, err));
-    DEV_TRY(ctl_trial_expect(trial, &y, "the output of a graph that has not run", err));
+    DEV_TRY(make_layer(test, &x, &weights, &y, err));
+    DEV_TRY(record_layer(test, &x, &weights, &y, &graph, err));
+    DEV_TRY(ctl_test_expect(test, &y, "the output of a graph that has not run", err));
     for (int run = 0; run < 3; run++) {
         ctl_mirror_t *changed = run % 2 ? &weights : &x;
-        dev_operand_randomize(&changed->host, &trial->random);
-        DEV_TRY(ctl_remote_write(trial->session, changed->tensor, &changed->host, err));
-        CTL_TRY(dev_graph_run(trial->session, graph, NULL, 0), err);
-        DEV_TRY(ctl_trial_judge_linear(trial, &x.host, &weights.host, &y, err));
+        dev_operand_randomize(&changed->host, &test->random);
+        DEV_TRY(ctl_remote_write(test->session, changed->tensor, &changed->host, err));
+        CTL_TRY(dev_graph_run(test->session, graph, NULL, 0), err);
+        DEV_TRY(ctl_test_verify_linear(test, &x.host, &weights.host, &y, err));
     }
     return DEV_OK;
 }
 
 /* The arguments are freed, and the graph too, before the run can have finished. */
-static dev_status_t other_arguments(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t other_arguments(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t x[2], weights[2], y[2], reuser;
     dev_graph_t graph;
     for (int i = 0; i < 2; i++)
-        DEV_TRY(make_layer(trial, &x[i], &weights[i], &y[i], err));
-    DEV_TRY(record_layer(trial, &x[0], &weights[0], &y[0], &graph, err));
+        DEV_TRY(make_layer(test, &x[i], &weights[i], &y[i], err));
+    DEV_TRY(record_layer(test, &x[0], &weights[0], &y[0], &graph, err));
     dev_tensor_t arguments[] = {x[1].tensor, weights[1].tensor, y[1].tensor};
-    CTL_TRY(dev_graph_run(trial->session, graph, arguments, DEV_COUNT(arguments)), err);
-    CTL_TRY(dev_graph_free(trial->session, &graph), err);
-    CTL_TRY(dev_tensor_free(trial->session, &x[1].tensor), err);
-    CTL_TRY(dev_tensor_free(trial->session, &weights[1].tensor), err);
-    DEV_TRY(make(trial, &reuser, err));
-    DEV_TRY(ctl_trial_judge_linear(trial, &x[1].host, &weights[1].host, &y[1], err));
-    return ctl_trial_expect(trial, &y[0], "a parameter that an argument stood for", err);
+    CTL_TRY(dev_graph_run(test->session, graph, arguments, DEV_COUNT(arguments)), err);
+    CTL_TRY(dev_graph_free(test->session, &graph), err);
+    CTL_TRY(dev_tensor_free(test->session, &x[1].tensor), err);
+    CTL_TRY(dev_tensor_free(test->session, &weights[1].tensor), err);
+    DEV_TRY(make(test, &reuser, err));
+    DEV_TRY(ctl_test_verify_linear(test, &x[1].host, &weights[1].host, &y[1], err));
+    return ctl_test_expect(test, &y[0], "a parameter that an argument stood for", err);
 }
 
-static dev_status_t fails_and_recovers(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t fails_and_recovers(ctl_test_t *test, dev_error_t *err)
 {
-    dev_session_t *session = trial->session;
+    dev_session_t *session = test->session;
     ctl_mirror_t source, indices, gathered, copy;
     dev_graph_t graph;
-    DEV_TRY(make(trial, &source, err));
-    DEV_TRY(make(trial, &gathered, err));
-    DEV_TRY(make(trial, &copy, err));
-    DEV_TRY(ctl_trial_zeros(trial, (dev_layout_t){DEV_INT32, 1, {ROWS}}, &indices, err));
+    DEV_TRY(make(test, &source, err));
+    DEV_TRY(make(test, &gathered, err));
+    DEV_TRY(make(test, &copy, err));
+    DEV_TRY(ctl_test_zeros(test, (dev_layout_t){DEV_INT32, 1, {ROWS}}, &indices, err));
     CTL_TRY(dev_graph_begin(session), err);
     CTL_TRY(dev_gather_rows(session, source.tensor, indices.tensor, gathered.tensor), err);
     CTL_TRY(dev_copy(session, gathered.tensor, copy.tensor), err);
@@ -93,24 +93,24 @@ static dev_status_t fails_and_recovers(ctl_trial_t *trial, dev_error_t *err)
                                   past ? DEV_ERR_RANGE : DEV_OK, "reading a graph's output", err));
     }
     copy.host = source.host;
-    return ctl_trial_expect(trial, &copy, "a run that followed a failed one", err);
+    return ctl_test_expect(test, &copy, "a run that followed a failed one", err);
 }
 
 /* ---- Reads that do not block ---- */
 
 /* Every step overwrites the tensor that the read before it is still to fetch. */
-static dev_status_t steps_in_flight(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t steps_in_flight(ctl_test_t *test, dev_error_t *err)
 {
     enum { STEPS = 6 };
-    dev_session_t *session = trial->session;
+    dev_session_t *session = test->session;
     ctl_mirror_t inputs[STEPS], out;
     dev_operand_t found[STEPS];
     dev_read_t reads[STEPS];
-    DEV_TRY(make(trial, &out, err));
+    DEV_TRY(make(test, &out, err));
     size_t size = dev_layout_bytes(&out.host.layout);
     for (int i = 0; i < STEPS; i++) {
-        DEV_TRY(make(trial, &inputs[i], err));
-        DEV_TRY(ctl_trial_host(trial, out.host.layout, &found[i], err));
+        DEV_TRY(make(test, &inputs[i], err));
+        DEV_TRY(ctl_test_host(test, out.host.layout, &found[i], err));
         CTL_TRY(dev_copy(session, inputs[i].tensor, out.tensor), err);
         CTL_TRY(dev_read_start(session, out.tensor, 0, found[i].data, size, &reads[i]), err);
     }
@@ -122,29 +122,29 @@ static dev_status_t steps_in_flight(ctl_trial_t *trial, dev_error_t *err)
 }
 
 /* A download may run beside the ops that only read its tensor. */
-static dev_status_t beside_an_op(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t beside_an_op(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t x, weights, y;
     dev_matmul_options_t options = {.size = sizeof options, .transpose_b = true};
-    DEV_TRY(make_layer(trial, &x, &weights, &y, err));
-    CTL_TRY(dev_matmul(trial->session, x.tensor, weights.tensor, y.tensor, &options), err);
-    DEV_TRY(ctl_trial_expect(trial, &weights, "the weights of a running op", err));
-    return ctl_trial_judge_linear(trial, &x.host, &weights.host, &y, err);
+    DEV_TRY(make_layer(test, &x, &weights, &y, err));
+    CTL_TRY(dev_matmul(test->session, x.tensor, weights.tensor, y.tensor, &options), err);
+    DEV_TRY(ctl_test_expect(test, &weights, "the weights of a running op", err));
+    return ctl_test_verify_linear(test, &x.host, &weights.host, &y, err);
 }
 
 /* ---- Cancelling ---- */
 
 /* How far the device had come is a matter of timing. But the copies before that point are whole,
  * and all those after it are cancelled. */
-static dev_status_t cancel(ctl_trial_t *trial, bool as_graph, dev_error_t *err)
+static dev_status_t cancel(ctl_test_t *test, bool as_graph, dev_error_t *err)
 {
     enum { COPIES = 32 };
-    dev_session_t *session = trial->session;
+    dev_session_t *session = test->session;
     ctl_mirror_t source, copies[COPIES];
     dev_graph_t graph;
-    DEV_TRY(make(trial, &source, err));
+    DEV_TRY(make(test, &source, err));
     for (int i = 0; i < COPIES; i++)
-        DEV_TRY(ctl_trial_zeros(trial, source.host.layout, &copies[i], err));
+        DEV_TRY(ctl_test_zeros(test, source.host.layout, &copies[i], err));
     if (as_graph)
         CTL_TRY(dev_graph_begin(session), err);
     for (int i = 0; i < COPIES; i++)
@@ -166,19 +166,19 @@ static dev_status_t cancel(ctl_trial_t *trial, bool as_graph, dev_error_t *err)
         if (dropped)
             CTL_TRY(dev_copy(session, source.tensor, copy->tensor), err);
         copy->host = source.host;
-        DEV_TRY(ctl_trial_expect(trial, copy, dropped ? "a copy made again" : "a copy", err));
+        DEV_TRY(ctl_test_expect(test, copy, dropped ? "a copy made again" : "a copy", err));
     }
     return DEV_OK;
 }
 
-static dev_status_t cancel_queued(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t cancel_queued(ctl_test_t *test, dev_error_t *err)
 {
-    return cancel(trial, false, err);
+    return cancel(test, false, err);
 }
 
-static dev_status_t cancel_graph(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t cancel_graph(ctl_test_t *test, dev_error_t *err)
 {
-    return cancel(trial, true, err);
+    return cancel(test, true, err);
 }
 
 void ctl_add_graph_cases(ctl_suite_t *suite)

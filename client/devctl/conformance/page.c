@@ -48,34 +48,33 @@ static void print_tag(FILE *file, ctl_outcome_t outcome, const char *prefix)
     fprintf(file, "<span class=\"tag %s\">%s%s</span> ", name, prefix, name);
 }
 
-static void print_heading(FILE *file, const ctl_ledger_t *ledger, const ctl_tally_t *tally)
+static void print_heading(FILE *file, const ctl_run_log_t *run_log, const ctl_tally_t *tally)
 {
-    const ctl_subject_t *subject = ledger->subject;
+    const ctl_tested_device_t *tested = run_log->tested;
     char date[32] = "";
     struct tm now;
     if (gmtime_r(&(time_t){time(NULL)}, &now))
         strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", &now);
     const char *headline = ctl_outcome_is_bad(tally->worst) ? "fails the suite"
                            : tally->of[CTL_NOT_RUN]         ? "has an unfinished run"
-                           : tally->total < ledger->count   ? "has no fault in the chosen cases"
+                           : tally->total < run_log->count  ? "has no fault in the chosen cases"
                            : tally->of[CTL_UNSUPPORTED]     ? "passes all that it supports"
                                                             : "passes the suite";
-    dev_text_t endpoint =
-        dev_text_printable(subject->endpoint.text, strlen(subject->endpoint.text));
+    dev_text_t endpoint = dev_text_printable(tested->endpoint.text, strlen(tested->endpoint.text));
     ctl_markup_print(file,
                      "<title>devctl test: %s %s</title>\n<h1>%s %s</h1>\n"
                      "<p class=\"quiet\">%s (%s) at %s · devctl %s · seed %s · %s</p>\n<p>",
-                     subject->name.text, headline, subject->name.text, headline,
-                     subject->description.text, subject->arch.text,
-                     subject->target->local ? "a private devd" : endpoint.text, dev_version(),
-                     ctl_text("%" PRIu64, subject->seed).text, date);
+                     tested->name.text, headline, tested->name.text, headline,
+                     tested->description.text, tested->arch.text,
+                     tested->target->local ? "a private devd" : endpoint.text, dev_version(),
+                     ctl_text("%" PRIu64, tested->seed).text, date);
     for (ctl_outcome_t outcome = 0; outcome < CTL_OUTCOME_END; outcome++)
         if (tally->of[outcome])
             print_tag(file, outcome, ctl_text("%zu ", tally->of[outcome]).text);
     fputs("</p>\n", file);
 }
 
-static void print_case(FILE *file, const ctl_ledger_t *ledger, const ctl_record_t *record)
+static void print_case(FILE *file, const ctl_run_log_t *run_log, const ctl_case_log_t *record)
 {
     const ctl_result_t *result = &record->result;
     fputs("<tr><td>", file);
@@ -85,24 +84,24 @@ static void print_case(FILE *file, const ctl_ledger_t *ledger, const ctl_record_
         ctl_markup_print(file, "<br>%s", result->message);
     if (ctl_outcome_is_bad(result->outcome))
         ctl_markup_print(file, "<br><small><code>%s</code></small>",
-                         ctl_record_command(ledger, record).text);
+                         ctl_case_log_command(run_log, record).text);
     ctl_markup_print(file, "<td>%s<td title=\"%s\">%s<td>%s\n", result->kernel, result->worst_at,
                      *result->worst_at ? ctl_text("%.2g", result->worst_error).text : "",
                      result->runs ? ctl_text_duration(result->seconds * 1e6).text : "");
 }
 
 /* The cases of one cell, or with NULLs all the bad ones. */
-static void print_cases(FILE *file, const ctl_ledger_t *ledger, const char *family,
+static void print_cases(FILE *file, const ctl_run_log_t *run_log, const char *family,
                         const char *type)
 {
     fputs("<div class=\"scroll\"><table class=\"cases\">\n"
           "<tr><th>Outcome<th>Case<th>Kernel<th>Error ÷ allowance<th>Time\n",
           file);
-    CTL_FOR_EACH_RECORD (record, ledger)
-        if (family ? ctl_record_is_shown(record) && strcmp(family, record->entry->family) == 0 &&
+    CTL_FOR_EACH_CASE (record, run_log)
+        if (family ? ctl_case_log_is_shown(record) && strcmp(family, record->entry->family) == 0 &&
                          strcmp(type, record->entry->type) == 0
                    : ctl_outcome_is_bad(record->result.outcome))
-            print_case(file, ledger, record);
+            print_case(file, run_log, record);
     fputs("</table></div>\n", file);
 }
 
@@ -118,7 +117,7 @@ static void print_cell(FILE *file, const ctl_tally_t *tally, size_t row, size_t 
             ctl_outcome_is_bad(shown) ? "✗ " : "", tally->of[CTL_PASSED], tally->total);
 }
 
-static void print_matrix(FILE *file, const ctl_ledger_t *ledger, const labels_t *families,
+static void print_matrix(FILE *file, const ctl_run_log_t *run_log, const labels_t *families,
                          const labels_t *types)
 {
     fputs("<h2 id=\"matrix\">Ops by type</h2>\n<p class=\"quiet\">Each cell gives the cases that "
@@ -132,7 +131,7 @@ static void print_matrix(FILE *file, const ctl_ledger_t *ledger, const labels_t 
         fprintf(file, "<tr><th scope=\"row\">%s", types->names[row]);
         for (size_t column = 0; column < families->count; column++) {
             ctl_tally_t tally =
-                ctl_ledger_tally(ledger, families->names[column], types->names[row]);
+                ctl_run_log_tally(run_log, families->names[column], types->names[row]);
             print_cell(file, &tally, row, column);
         }
         fputc('\n', file);
@@ -140,41 +139,41 @@ static void print_matrix(FILE *file, const ctl_ledger_t *ledger, const labels_t 
     fputs("</table></div>\n", file);
 }
 
-static void print_sections(FILE *file, const ctl_ledger_t *ledger, const labels_t *families,
+static void print_sections(FILE *file, const ctl_run_log_t *run_log, const labels_t *families,
                            const labels_t *types)
 {
     for (size_t row = 0; row < types->count; row++) {
         for (size_t column = 0; column < families->count; column++) {
             const char *family = families->names[column], *type = types->names[row];
-            if (!ctl_ledger_tally(ledger, family, type).total)
+            if (!ctl_run_log_tally(run_log, family, type).total)
                 continue;
             fprintf(file, "<section id=\"cell-%zu-%zu\"><h2>%s, %s</h2>\n", row, column, family,
                     type);
-            print_cases(file, ledger, family, type);
+            print_cases(file, run_log, family, type);
             fputs("<p><a href=\"#matrix\">Back to the matrix</a></p></section>\n", file);
         }
     }
 }
 
-void ctl_page_print(FILE *file, const ctl_ledger_t *ledger)
+void ctl_page_print(FILE *file, const ctl_run_log_t *run_log)
 {
     labels_t families = {.count = 0}, types = {.count = 0};
-    CTL_FOR_EACH_RECORD (record, ledger) {
-        if (ctl_record_is_shown(record)) {
+    CTL_FOR_EACH_CASE (record, run_log) {
+        if (ctl_case_log_is_shown(record)) {
             add_label(&families, record->entry->family);
             add_label(&types, record->entry->type);
         }
     }
-    ctl_tally_t tally = ctl_ledger_tally(ledger, NULL, NULL);
+    ctl_tally_t tally = ctl_run_log_tally(run_log, NULL, NULL);
     ctl_markup_start_page(file, style);
-    print_heading(file, ledger, &tally);
+    print_heading(file, run_log, &tally);
     if (ctl_outcome_is_bad(tally.worst))
         fputs("<p><a href=\"#faults\">Go to the faults</a></p>\n", file);
-    print_matrix(file, ledger, &families, &types);
+    print_matrix(file, run_log, &families, &types);
     if (ctl_outcome_is_bad(tally.worst)) {
         fputs("<h2 id=\"faults\">Faults</h2>\n", file);
-        print_cases(file, ledger, NULL, NULL);
+        print_cases(file, run_log, NULL, NULL);
     }
-    print_sections(file, ledger, &families, &types);
+    print_sections(file, run_log, &families, &types);
     fputs("</html>\n", file);
 }

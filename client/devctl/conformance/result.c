@@ -24,3 +24,20 @@ void ctl_result_note(ctl_result_t *result, const char *format, ...)
                  clause) > 0)
         dev_text_sanitize(result->message);
 }
+
+bool ctl_names_have(const char *names, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *at = names; length && (at = strstr(at, name)); at++)
+        if ((at == names || at[-1] == ',') && (at[length] == ',' || !at[length]))
+            return true;
+    return false;
+}
+
+void ctl_result_add_kernel(ctl_result_t *result, const char *name)
+{
+    size_t length = strlen(result->kernel);
+    if (!ctl_names_have(result->kernel, name))
+        snprintf(result->kernel + length, sizeof result->kernel - length, "%s%s", length ? "," : "",
+                 name);
+}

@@ -25,7 +25,7 @@ typedef struct {
     double seconds;
     double worst_error; /* as a share of its allowance */
     char worst_at[64];  /* "element [3, 5]"; "" if none was off */
-    char kernel[64];
+    char kernel[512];   /* the names of those that ran it, with commas between */
     char message[1280];
 } ctl_result_t;
 
@@ -36,6 +36,11 @@ static inline bool ctl_outcome_is_bad(ctl_outcome_t outcome)
 
 /* "timed out" */
 const char *ctl_outcome_name(ctl_outcome_t outcome);
+
+void ctl_result_add_kernel(ctl_result_t *result, const char *name);
+
+/* Whether a list with commas between has that name. */
+bool ctl_names_have(const char *names, const char *name);
 
 /* Adds a clause to the message, which is cut to fit and safe to print. */
 void ctl_result_note(ctl_result_t *result, const char *format, ...) DEV_PRINTF(2, 3);

@@ -18,35 +18,35 @@
 #define EXTRA_RECENT 8 /* how much further back than one round of jobs step 2 looks */
 
 typedef struct {
-    ctl_record_t *record;
+    ctl_case_log_t *record;
     ctl_result_t first, alone;
     bool confirmed;
 } failure_t;
 
 typedef struct {
-    ctl_subject_t *subject;
-    ctl_ledger_t *ledger;
+    ctl_tested_device_t *tested;
+    ctl_run_log_t *run_log;
     ctl_report_t *report;
     size_t jobs, total, settled, bad;
     bool fresh; /* while isolating: the worker is new, and has run no case */
 
     ctl_child_t children[CTL_MAX_JOBS];
-    ctl_record_t *running[CTL_MAX_JOBS];
+    ctl_case_log_t *running[CTL_MAX_JOBS];
     size_t running_count;
 
     /* Since the last isolation. The latest of the cases that passed comes first. */
     failure_t failures[CTL_MAX_JOBS];
-    ctl_record_t *recent[CTL_MAX_JOBS + EXTRA_RECENT];
+    ctl_case_log_t *recent[CTL_MAX_JOBS + EXTRA_RECENT];
     size_t failure_count, recent_count;
 } runner_t;
 
-static void show_progress(const runner_t *runner, const char *doing, const ctl_record_t *record)
+static void show_progress(const runner_t *runner, const char *doing, const ctl_case_log_t *record)
 {
     ctl_progress("%zu of %zu done, %zu bad: %s%s", runner->settled, runner->total, runner->bad,
                  doing, record->entry->name);
 }
 
-static dev_status_t publish(runner_t *runner, ctl_record_t *record, const ctl_result_t *result,
+static dev_status_t publish(runner_t *runner, ctl_case_log_t *record, const ctl_result_t *result,
                             dev_error_t *err)
 {
     if (ctl_outcome_is_bad(result->outcome)) {
@@ -55,30 +55,31 @@ static dev_status_t publish(runner_t *runner, ctl_record_t *record, const ctl_re
                        record->entry->name, result->message);
         fflush(stdout);
     }
-    return ctl_ledger_record(runner->ledger, record, result, err);
+    return ctl_run_log_add(runner->run_log, record, result, err);
 }
 
 /* ---- Isolating a fault------------------------------------------------------------------------ */
 
 static dev_status_t recover(runner_t *runner, dev_error_t *err)
 {
-    uint64_t replacements = runner->subject->replacements;
-    DEV_TRY(ctl_subject_recover(runner->subject, err));
-    runner->fresh = runner->subject->replacements != replacements;
+    uint64_t replacements = runner->tested->replacements;
+    DEV_TRY(ctl_device_recover(runner->tested, err));
+    runner->fresh = runner->tested->replacements != replacements;
     return DEV_OK;
 }
 
 /* Runs a case alone, and after it `victim` if there is one. Harm to the victim is the case's. */
-static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
-                              ctl_result_t *out_result, dev_error_t *err)
+static dev_status_t run_alone(runner_t *runner, ctl_case_log_t *record,
+                              const ctl_test_case_t *victim, ctl_result_t *out_result,
+                              dev_error_t *err)
 {
     ctl_result_t next = {.harmful = false};
     show_progress(runner, "again, alone: ", record);
     runner->fresh = false;
-    DEV_TRY(ctl_subject_run(runner->subject, record->entry, out_result, err));
+    DEV_TRY(ctl_device_run(runner->tested, record->entry, out_result, err));
     out_result->runs = ++record->runs;
     if (victim && !out_result->harmful)
-        DEV_TRY(ctl_subject_run(runner->subject, victim, &next, err));
+        DEV_TRY(ctl_device_run(runner->tested, victim, &next, err));
     if (next.harmful) {
         out_result->outcome = next.outcome;
         out_result->harmful = true;
@@ -90,7 +91,7 @@ static dev_status_t run_alone(runner_t *runner, ctl_record_t *record, const ctl_
 }
 
 /* With the device gone for good, the case's last result stands, unless it never got a session. */
-static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_result_t *result,
+static dev_status_t give_up(runner_t *runner, ctl_case_log_t *record, const ctl_result_t *result,
                             const dev_error_t *err)
 {
     dev_error_t ignored;
@@ -101,8 +102,9 @@ static dev_status_t give_up(runner_t *runner, ctl_record_t *record, const ctl_re
 
 /* run_alone(), which leaves the device working. Harm to a worker that other cases have used may be
  * caused by them, so it must recur on the next one. */
-static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_test_case_t *victim,
-                             ctl_result_t *out_result, dev_error_t *err)
+static dev_status_t try_case(runner_t *runner, ctl_case_log_t *record,
+                             const ctl_test_case_t *victim, ctl_result_t *out_result,
+                             dev_error_t *err)
 {
     for (bool was_fresh = false; !was_fresh;) {
         was_fresh = runner->fresh;
@@ -117,7 +119,7 @@ static dev_status_t try_case(runner_t *runner, ctl_record_t *record, const ctl_t
     return DEV_OK;
 }
 
-static dev_status_t rerun_failures(runner_t *runner, const ctl_record_t **out_cause,
+static dev_status_t rerun_failures(runner_t *runner, const ctl_case_log_t **out_cause,
                                    dev_error_t *err)
 {
     for (size_t i = 0; i < runner->failure_count; i++) {
@@ -132,12 +134,12 @@ static dev_status_t rerun_failures(runner_t *runner, const ctl_record_t **out_ca
     return DEV_OK;
 }
 
-static dev_status_t find_delayed_cause(runner_t *runner, const ctl_record_t *victim,
-                                       const ctl_record_t **out_cause, dev_error_t *err)
+static dev_status_t find_delayed_cause(runner_t *runner, const ctl_case_log_t *victim,
+                                       const ctl_case_log_t **out_cause, dev_error_t *err)
 {
     for (size_t i = 0; i < runner->failure_count + runner->recent_count && !*out_cause; i++) {
         failure_t *failure = i < runner->failure_count ? &runner->failures[i] : NULL;
-        ctl_record_t *record =
+        ctl_case_log_t *record =
             failure ? failure->record : runner->recent[i - runner->failure_count];
         ctl_result_t result;
         if (record == victim || (failure && failure->confirmed))
@@ -154,7 +156,7 @@ static dev_status_t find_delayed_cause(runner_t *runner, const ctl_record_t *vic
 }
 
 static dev_status_t publish_unconfirmed(runner_t *runner, failure_t *failure,
-                                        const ctl_record_t *cause, bool worker_survived,
+                                        const ctl_case_log_t *cause, bool worker_survived,
                                         dev_error_t *err)
 {
     ctl_result_t *result = &failure->alone;
@@ -178,7 +180,7 @@ static int by_suite_order(const void *a, const void *b)
 
 static dev_status_t isolate(runner_t *runner, dev_error_t *err)
 {
-    const ctl_record_t *cause = NULL;
+    const ctl_case_log_t *cause = NULL;
     failure_t *failures = runner->failures, *end = failures + runner->failure_count;
     if (recover(runner, err) != DEV_OK)
         return runner->failure_count == 1
@@ -205,13 +207,13 @@ static dev_status_t isolate(runner_t *runner, dev_error_t *err)
 
 /* ---- Side by side ---------------------------------------------------------------------------- */
 
-static dev_status_t start(runner_t *runner, ctl_record_t *record, dev_error_t *err)
+static dev_status_t start(runner_t *runner, ctl_case_log_t *record, dev_error_t *err)
 {
     size_t slot = 0;
     while (runner->children[slot].pid)
         slot++;
     show_progress(runner, "", record);
-    DEV_TRY(ctl_subject_start(runner->subject, record->entry, &runner->children[slot], err));
+    DEV_TRY(ctl_device_start(runner->tested, record->entry, &runner->children[slot], err));
     runner->running[slot] = record;
     runner->running_count++;
     return DEV_OK;
@@ -222,8 +224,8 @@ static dev_status_t collect_one(runner_t *runner, dev_error_t *err)
     size_t slot;
     if (!ctl_children_await(runner->children, runner->jobs, &slot))
         return ctl_interrupted(err);
-    ctl_result_t result = ctl_subject_collect(&runner->children[slot]);
-    ctl_record_t *record = runner->running[slot];
+    ctl_result_t result = ctl_device_collect(&runner->children[slot]);
+    ctl_case_log_t *record = runner->running[slot];
     runner->running_count--;
     result.runs = ++record->runs;
     if (ctl_outcome_is_bad(result.outcome)) {
@@ -247,7 +249,7 @@ static dev_status_t settle(runner_t *runner, size_t most_running, dev_error_t *e
 }
 
 /* A case whose damage showed only in the next case must run before that one again. */
-static dev_status_t rerun_with_victim(runner_t *runner, ctl_record_t *record, dev_error_t *err)
+static dev_status_t rerun_with_victim(runner_t *runner, ctl_case_log_t *record, dev_error_t *err)
 {
     ctl_result_t result;
     DEV_TRY(settle(runner, 0, err));
@@ -259,7 +261,7 @@ static dev_status_t rerun_with_victim(runner_t *runner, ctl_record_t *record, de
 
 static dev_status_t run_all(runner_t *runner, dev_error_t *err)
 {
-    CTL_FOR_EACH_RECORD (record, runner->ledger) {
+    CTL_FOR_EACH_CASE (record, runner->run_log) {
         if (!record->wanted)
             continue;
         DEV_TRY(settle(runner, runner->jobs - 1, err));
@@ -268,13 +270,13 @@ static dev_status_t run_all(runner_t *runner, dev_error_t *err)
     return settle(runner, 0, err);
 }
 
-dev_status_t ctl_run_cases(ctl_subject_t *subject, ctl_ledger_t *ledger, size_t jobs,
+dev_status_t ctl_run_cases(ctl_tested_device_t *tested, ctl_run_log_t *run_log, size_t jobs,
                            ctl_report_t *report, dev_error_t *err)
 {
-    runner_t runner = {.subject = subject, .ledger = ledger, .report = report, .jobs = jobs};
-    CTL_FOR_EACH_RECORD (record, ledger)
+    runner_t runner = {.tested = tested, .run_log = run_log, .report = report, .jobs = jobs};
+    CTL_FOR_EACH_CASE (record, run_log)
         runner.total += record->wanted;
     dev_status_t status = run_all(&runner, err);
-    ctl_subject_stop(runner.children, jobs);
+    ctl_device_stop(runner.children, jobs);
     return status;
 }

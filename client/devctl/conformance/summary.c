@@ -27,12 +27,12 @@ static void print_cell(FILE *file, const char *text, const char *after)
     fprintf(file, "%s%s", quote, after);
 }
 
-static void print_table(FILE *file, const ctl_ledger_t *ledger)
+static void print_table(FILE *file, const ctl_run_log_t *run_log)
 {
     fputs("case,outcome,op,type,seconds,worst_error,worst_at,kernel,message,reproduce\r\n", file);
-    CTL_FOR_EACH_RECORD (record, ledger) {
+    CTL_FOR_EACH_CASE (record, run_log) {
         const ctl_result_t *result = &record->result;
-        if (!ctl_record_is_shown(record))
+        if (!ctl_case_log_is_shown(record))
             continue;
         fprintf(file, "%s,%s,%s,%s,%.4f,%.3g,", record->entry->name,
                 ctl_outcome_name(result->outcome), record->entry->family, record->entry->type,
@@ -40,13 +40,13 @@ static void print_table(FILE *file, const ctl_ledger_t *ledger)
         print_cell(file, result->worst_at, ",");
         print_cell(file, result->kernel, ",");
         print_cell(file, result->message, ",");
-        print_cell(file, ctl_record_command(ledger, record).text, "\r\n");
+        print_cell(file, ctl_case_log_command(run_log, record).text, "\r\n");
     }
 }
 
 /* ---- JUnit XML ------------------------------------------------------------------------------- */
 
-static void print_junit_case(FILE *file, const ctl_ledger_t *ledger, const ctl_record_t *record)
+static void print_junit_case(FILE *file, const ctl_run_log_t *run_log, const ctl_case_log_t *record)
 {
     const ctl_result_t *result = &record->result;
     const char *outcome = ctl_outcome_name(result->outcome);
@@ -55,59 +55,59 @@ static void print_junit_case(FILE *file, const ctl_ledger_t *ledger, const ctl_r
             record->entry->family, record->entry->name, result->seconds);
     if (ctl_outcome_is_bad(result->outcome))
         ctl_markup_print(file, "<%s type=\"%s\" message=\"%s\">%s</%s>", tag, outcome,
-                         result->message, ctl_record_command(ledger, record).text, tag);
+                         result->message, ctl_case_log_command(run_log, record).text, tag);
     else if (result->outcome != CTL_PASSED)
         ctl_markup_print(file, "<skipped message=\"%s\"/>",
                          *result->message ? result->message : outcome);
     fputs("</testcase>\n", file);
 }
 
-static void print_junit(FILE *file, const ctl_ledger_t *ledger)
+static void print_junit(FILE *file, const ctl_run_log_t *run_log)
 {
-    const ctl_subject_t *subject = ledger->subject;
-    ctl_tally_t tally = ctl_ledger_tally(ledger, NULL, NULL);
+    const ctl_tested_device_t *tested = run_log->tested;
+    ctl_tally_t tally = ctl_run_log_tally(run_log, NULL, NULL);
     ctl_markup_print(file,
                      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
                      "  <testsuite name=\"devctl test %s\"",
-                     subject->name.text);
+                     tested->name.text);
     fprintf(file, " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\" time=\"%.3f\">\n",
             tally.total, tally.of[CTL_FAILED], tally.of[CTL_CRASHED] + tally.of[CTL_TIMED_OUT],
             tally.of[CTL_UNSUPPORTED] + tally.of[CTL_NOT_RUN], tally.seconds);
     ctl_markup_print(file,
                      "    <properties>\n      <property name=\"description\" value=\"%s\"/>\n"
                      "      <property name=\"seed\" value=\"%s\"/>\n    </properties>\n",
-                     subject->description.text, ctl_text("%" PRIu64, subject->seed).text);
-    CTL_FOR_EACH_RECORD (record, ledger)
-        if (ctl_record_is_shown(record))
-            print_junit_case(file, ledger, record);
+                     tested->description.text, ctl_text("%" PRIu64, tested->seed).text);
+    CTL_FOR_EACH_CASE (record, run_log)
+        if (ctl_case_log_is_shown(record))
+            print_junit_case(file, run_log, record);
     fputs("  </testsuite>\n</testsuites>\n", file);
 }
 
 /* ---- Files ----------------------------------------------------------------------------------- */
 
-static dev_status_t write_file(const ctl_ledger_t *ledger, const char *name,
-                               void (*print)(FILE *, const ctl_ledger_t *), dev_error_t *err)
+static dev_status_t write_file(const ctl_run_log_t *run_log, const char *name,
+                               void (*print)(FILE *, const ctl_run_log_t *), dev_error_t *err)
 {
     char *text = NULL;
     size_t size = 0;
     FILE *file = open_memstream(&text, &size);
     if (!file)
         return dev_out_of_memory(err);
-    print(file, ledger);
+    print(file, run_log);
     bool whole = !ferror(file);
     whole &= fclose(file) == 0;
     dev_status_t status =
-        whole ? ctl_file_write(dev_file_path_join(ledger->folder, name).text, text, size, err)
+        whole ? ctl_file_write(dev_file_path_join(run_log->folder, name).text, text, size, err)
               : dev_out_of_memory(err);
     free(text);
     return status;
 }
 
-dev_status_t ctl_summary_write(const ctl_ledger_t *ledger, dev_error_t *err)
+dev_status_t ctl_summary_write(const ctl_run_log_t *run_log, dev_error_t *err)
 {
-    if (!ledger->folder)
+    if (!run_log->folder)
         return DEV_OK;
-    DEV_TRY(write_file(ledger, "summary_test_result.csv", print_table, err));
-    DEV_TRY(write_file(ledger, "junit.xml", print_junit, err));
-    return write_file(ledger, CTL_PAGE_NAME, ctl_page_print, err);
+    DEV_TRY(write_file(run_log, "summary_test_result.csv", print_table, err));
+    DEV_TRY(write_file(run_log, "junit.xml", print_junit, err));
+    return write_file(run_log, CTL_PAGE_NAME, ctl_page_print, err);
 }

@@ -131,7 +131,7 @@ static void thin_out(const dev_operand_t *operand, int64_t period, dev_random_t 
 }
 
 /* Zero terms add nothing to the bound, so the same kernel on a thinned A has a sharp one. */
-static dev_status_t judge_thinned(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+static dev_status_t verify_thinned(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
 {
     const dev_operand_t *a = &job->op.in[DEV_IN_A];
     thin_out(a, job->op.args.matmul.k / THIN_SUM, &(dev_random_t){~job->seed});
@@ -143,12 +143,12 @@ static dev_status_t judge_thinned(ctl_job_t *job, dev_verdict_t *out_verdict, de
     return ctl_remote_write(job->session, job->tensors.in[DEV_IN_A], a, err);
 }
 
-dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+dev_status_t ctl_job_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
 {
     const dev_op_t *op = &job->op;
     DEV_TRY(read_and_verify(job, out_verdict, err));
     bool multiplies = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
     if (out_verdict->passed && multiplies && op->args.matmul.k > LONG_SUM)
-        return judge_thinned(job, out_verdict, err);
+        return verify_thinned(job, out_verdict, err);
     return DEV_OK;
 }

@@ -1,5 +1,5 @@
 /* One op on seeded data, with each operand both on the host and on the device, so that the device's
- * result can be judged here. */
+ * result can be verified here. */
 #ifndef DEVCTL_JOB_JOB_H
 #define DEVCTL_JOB_JOB_H
 
@@ -25,9 +25,9 @@ void ctl_job_close(ctl_job_t *job);
 /* Overwrites the device's output with ones (NaN in a float), so that no earlier result can pass. */
 dev_status_t ctl_job_poison(ctl_job_t *job, dev_error_t *err);
 
-/* Reads the device's output and judges it. A matmul whose K is too long for the error bound to be
+/* Reads the device's output and verifies it. A matmul whose K is too long for the error bound to be
  * sharp runs once more, on sparse data, and must pass both times. */
-dev_status_t ctl_job_judge(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err);
+dev_status_t ctl_job_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err);
 
 /* The bytes of all the operands. */
 uint64_t ctl_op_bytes(const dev_op_t *op);

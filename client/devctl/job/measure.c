@@ -155,7 +155,7 @@ static dev_status_t measure(run_t *run, ctl_measurement_t *out, dev_error_t *err
     DEV_TRY(collect_timers(run, out, err));
     out->running_us = ctl_us_since(start_ns);
     ctl_progress("%s: checking the result", plan->label);
-    return ctl_job_judge(run->job, &out->verdict, err);
+    return ctl_job_verify(run->job, &out->verdict, err);
 }
 
 dev_status_t ctl_measure(ctl_job_t *job, const ctl_plan_t *plan, ctl_measurement_t *out,

@@ -1,4 +1,4 @@
-/* Times a job and judges its result: the method of every benchmark of an op. */
+/* Times a job and verifies its result: the method of every benchmark of an op. */
 #ifndef DEVCTL_JOB_MEASURE_H
 #define DEVCTL_JOB_MEASURE_H
 
@@ -45,7 +45,7 @@ typedef struct {
     dev_verdict_t verdict;
 } ctl_measurement_t;
 
-/* Warms up, poisons the output, runs the iterations and judges the last. A wrong result is a
+/* Warms up, poisons the output, runs the iterations and verifies the last. A wrong result is a
  * verdict, not a failure. */
 dev_status_t ctl_measure(ctl_job_t *job, const ctl_plan_t *plan, ctl_measurement_t *out,
                          dev_error_t *err);

@@ -4,12 +4,23 @@ dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
                               const ctl_tensors_t *tensors, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
-    dev_tensor_t operands[DEV_MAX_OPERANDS];
-    operands[0] = tensors->out;
-    for (unsigned i = 1; i < def->operand_count; i++)
-        operands[i] = tensors->in[i - 1];
-    return ctl_call(
-        dev_op_run(session, def, operands, def->operand_count, op->params, def->param_count), err);
+    return ctl_call(dev_op_run(session, def, tensors->operands, def->operand_count, op->params,
+                               def->param_count),
+                    err);
+}
+
+dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err)
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    dev_layout_t layouts[DEV_MAX_OPERANDS];
+    const int64_t *strides[DEV_MAX_OPERANDS];
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        layouts[i] = op->operands[i].layout;
+        strides[i] = op->operands[i].strided ? op->operands[i].strides : NULL;
+    }
+    return ctl_call(dev_op_supported(session, def, layouts, strides, def->operand_count, op->params,
+                                     def->param_count),
+                    err);
 }
 
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,

@@ -6,14 +6,19 @@
 #include "proto/ops/op.h"
 
 /* The device's side of an op's operands. An absent input is "no tensor". */
-typedef struct {
-    dev_tensor_t in[DEV_MAX_INPUTS];
-    dev_tensor_t out;
+typedef union {
+    dev_tensor_t operands[DEV_MAX_OPERANDS];
+    struct {
+        dev_tensor_t out, in[DEV_MAX_INPUTS];
+    };
 } ctl_tensors_t;
 
 /* Queues a checked op. Its operands are not read. */
 dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
                               const ctl_tensors_t *tensors, dev_error_t *err);
+
+/* DEV_ERR_UNSUPPORTED if the device does not run that very op. */
+dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err);
 
 /* Move a whole operand that came from dev_operand_alloc(). */
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,

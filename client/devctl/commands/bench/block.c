@@ -220,8 +220,8 @@ dev_status_t ctl_block_finish_step(ctl_block_t *block, dev_error_t *err)
     return fetch(block, block->tensor_count - 1, err);
 }
 
-/* The last op is judged by what the step itself read. */
-dev_status_t ctl_block_judge(ctl_block_t *block, dev_verdict_t *out_verdict, dev_error_t *err)
+/* The last op is verified by what the step itself read. */
+dev_status_t ctl_block_verify(ctl_block_t *block, dev_verdict_t *out_verdict, dev_error_t *err)
 {
     out_verdict->passed = true;
     for (size_t i = 0; i < block->op_count && out_verdict->passed; i++) {

@@ -1,5 +1,5 @@
 /* A block of a transformer as a chain of ops, with every tensor both on the host and on the device,
- * so that each op can be judged on the very inputs that the device gave it. */
+ * so that each op can be verified on the very inputs that the device gave it. */
 #ifndef DEVCTL_COMMANDS_BENCH_BLOCK_H
 #define DEVCTL_COMMANDS_BENCH_BLOCK_H
 
@@ -45,7 +45,7 @@ void ctl_block_close(ctl_block_t *block);
 dev_status_t ctl_block_start_step(ctl_block_t *block, dev_error_t *err);
 dev_status_t ctl_block_finish_step(ctl_block_t *block, dev_error_t *err);
 
-/* Judges every op of the latest step. */
-dev_status_t ctl_block_judge(ctl_block_t *block, dev_verdict_t *out_verdict, dev_error_t *err);
+/* Verifies every op of the latest step. */
+dev_status_t ctl_block_verify(ctl_block_t *block, dev_verdict_t *out_verdict, dev_error_t *err);
 
 #endif

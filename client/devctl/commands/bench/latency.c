@@ -111,7 +111,7 @@ static dev_status_t sample(bench_t *bench, trip_t *trip, int warm_up, ctl_spread
     return DEV_OK;
 }
 
-/* Judges the result that the host holds, then spoils it on both sides for the next part. */
+/* Verifies the result that the host holds, then spoils it on both sides for the next part. */
 static dev_status_t verify_result(bench_t *bench, dev_error_t *err)
 {
     if (bench->verdict.passed)

@@ -127,7 +127,7 @@ static dev_status_t measure(ctl_context_t *context, ctl_block_t *block,
     ctl_progress("timing");
     DEV_TRY(time_steps(block, session, &steps, err));
     ctl_progress("checking the result");
-    DEV_TRY(ctl_block_judge(block, out_verdict, err));
+    DEV_TRY(ctl_block_verify(block, out_verdict, err));
     ctl_spread_t step_us = ctl_samples_spread(steps.step_us, steps.count);
     json_t *result = json_pack(
         "{so sI sf sf sf sf sf sb}", "device", ctl_json_text(dev_session_device(session)->name),

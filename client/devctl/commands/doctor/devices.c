@@ -32,7 +32,7 @@ static dev_status_t multiply(const ctl_target_t *node, const char *device,
     if (status == DEV_OK)
         status = ctl_remote_queue(job.session, &job.op, &job.tensors, err);
     if (status == DEV_OK)
-        status = ctl_job_judge(&job, out_verdict, err);
+        status = ctl_job_verify(&job, out_verdict, err);
     ctl_job_close(&job);
     dev_session_close(&target.session);
     return status;

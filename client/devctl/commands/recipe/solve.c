@@ -81,10 +81,10 @@ static dev_status_t verify_parts(const ctl_problem_t *problem, dev_verdict_t *wo
 dev_status_t ctl_problem_solve(ctl_problem_t *problem, dev_session_t *session,
                                ctl_solution_t *out_solution, dev_error_t *err)
 {
-    uint64_t judging_bytes = 0;
+    uint64_t verifying_bytes = 0;
     for (size_t i = 0; i < problem->part_count; i++)
-        judging_bytes = DEV_MAX(judging_bytes, dev_verify_quickly_bytes(&problem->parts[i].op));
-    DEV_TRY(ctl_room_check(session, ctl_problem_bytes(problem), judging_bytes, err));
+        verifying_bytes = DEV_MAX(verifying_bytes, dev_verify_quickly_bytes(&problem->parts[i].op));
+    DEV_TRY(ctl_room_check(session, ctl_problem_bytes(problem), verifying_bytes, err));
     ctl_tensors_t *tensors = calloc(problem->part_count + 1, sizeof *tensors);
     if (!tensors)
         return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot allocate %zu groups", problem->part_count);

@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/values.h"
+#include "kernels/reference/values.h"
 
 #include <float.h>
 #include <math.h>
@@ -22,20 +22,20 @@ static double limit_value(int64_t row, dev_random_t *random)
     return limits[dev_random_below(random, bound)] * (dev_random_below(random, 2) ? -1 : 1);
 }
 
-static double float_value(ctl_values_t values, const dev_operand_t *operand, int64_t row,
+static double float_value(dev_values_t values, const dev_operand_t *operand, int64_t row,
                           int64_t column, dev_random_t *random)
 {
     double drawn = dev_operand_get(operand, row, column);
     switch (values) {
-    case CTL_VALUES_ONE_SIGN:
+    case DEV_VALUES_ONE_SIGN:
         return fabs(drawn);
-    case CTL_VALUES_LIMITS:
+    case DEV_VALUES_LIMITS:
         return limit_value(row, random);
-    case CTL_VALUES_TIES: /* the 127 makes each scale a power of two */
+    case DEV_VALUES_TIES: /* the 127 makes each scale a power of two */
         return column % DEV_MX_BLOCK ? (double)(dev_random_below(random, 509) - 254) / 2 : 127;
-    case CTL_VALUES_WIDE:
+    case DEV_VALUES_WIDE:
         return 32 * drawn;
-    case CTL_VALUES_SUBNORMAL:
+    case DEV_VALUES_SUBNORMAL:
         return ldexp(drawn, operand->layout.dtype == DEV_F16 ? -16 : -128);
     default:
         return drawn;
@@ -74,7 +74,7 @@ static void drop_signs(const dev_operand_t *operand)
                                                       : (bytes[i] & 0x03) | 0x80);
 }
 
-static void draw_extreme_scales(const dev_operand_t *operand, ctl_values_t values, int place)
+static void draw_extreme_scales(const dev_operand_t *operand, dev_values_t values, int place)
 {
     static const uint8_t extremes[] = {0, 254, 1, 253, 10, 240, 64, 190, 127};
     size_t blocks =
@@ -82,7 +82,7 @@ static void draw_extreme_scales(const dev_operand_t *operand, ctl_values_t value
     uint8_t *scales = operand->scales;
     for (size_t i = 0; i < dev_layout_scale_bytes(&operand->layout); i++) {
         uint8_t of_block = extremes[i % blocks % DEV_COUNT(extremes)];
-        if (values == CTL_VALUES_OPPOSITE_SCALES)
+        if (values == DEV_VALUES_OPPOSITE_SCALES)
             scales[i] = place == DEV_IN_A ? of_block : (uint8_t)(254 - of_block);
         else if (place == DEV_IN_B)
             scales[i] = extremes[i / blocks % DEV_COUNT(extremes)];
@@ -112,85 +112,100 @@ static void plant_non_finite(const dev_operand_t *operand, dev_random_t *random)
     }
 }
 
-static void draw_values(const dev_operand_t *operand, ctl_values_t values, int place,
-                        dev_random_t *random)
+void dev_draw_values(const dev_operand_t *operand, dev_values_t values, int place,
+                     dev_random_t *random)
 {
     const dev_layout_t *layout = &operand->layout;
     int64_t columns = dev_layout_columns(layout);
     dev_operand_randomize(operand, random);
-    if (values == CTL_VALUES_ZEROS)
+    if (values == DEV_VALUES_RANDOM || !dev_layout_elements(layout))
+        return;
+    if (values == DEV_VALUES_ZEROS)
         memset(operand->data, 0, dev_layout_bytes(layout));
-    else if (values == CTL_VALUES_EVERY_CODE)
+    else if (values == DEV_VALUES_EVERY_CODE)
         draw_every_code(operand, random);
-    else if (values == CTL_VALUES_NON_FINITE)
+    else if (values == DEV_VALUES_NON_FINITE)
         plant_non_finite(operand, random);
     else if (dev_dtype_is_float(layout->dtype))
         for (int64_t i = 0; i < dev_layout_elements(layout); i++)
             dev_operand_set(operand, i / columns, i % columns,
                             float_value(values, operand, i / columns, i % columns, random));
-    else if (values == CTL_VALUES_ONE_SIGN)
+    else if (values == DEV_VALUES_ONE_SIGN)
         drop_signs(operand);
-    else if (values == CTL_VALUES_EXTREME_SCALES || values == CTL_VALUES_OPPOSITE_SCALES)
+    else if (values == DEV_VALUES_EXTREME_SCALES || values == DEV_VALUES_OPPOSITE_SCALES)
         draw_extreme_scales(operand, values, place);
 }
 
 /* ---- Counts and indices ---------------------------------------------------------------------- */
 
-static void set_pick(const dev_operand_t *picks, int64_t at, int64_t value)
+static void set_index(const dev_operand_t *operand, int64_t at, int64_t value)
 {
-    if (picks->layout.dtype == DEV_INT32)
-        ((int32_t *)picks->data)[at] = (int32_t)value;
+    if (operand->layout.dtype == DEV_INT32)
+        ((int32_t *)operand->data)[at] = (int32_t)value;
     else
-        ((int64_t *)picks->data)[at] = value;
+        ((int64_t *)operand->data)[at] = value;
 }
 
-/* An empty group and a one-row group come early, and the others share the rest at random. */
-static void draw_counts(const dev_operand_t *counts, int64_t rows, dev_random_t *random)
+/* Indices start with the highest. Counts have a 0 and a 1 early on, and leave a few rows over. */
+static void draw_uneven(const dev_operand_t *operand, dev_role_t role, int64_t bound,
+                        dev_random_t *random)
 {
-    int64_t groups = dev_layout_elements(&counts->layout), left = rows;
+    int64_t count = dev_layout_elements(&operand->layout), left = bound - bound / 8;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t value = bound - 1;
+        if (role == DEV_ROLE_COUNTS) {
+            value = i == 1 || i == 2 ? i - 1 : dev_random_below(random, 2 * left / (count - i) + 2);
+            left -= value = i == count - 1 ? left : DEV_MIN(value, left);
+        } else if (i > 0 && bound > 0) {
+            value = dev_random_below(random, bound);
+        }
+        set_index(operand, i, value);
+    }
+}
+
+/* A row that is named twice would come from a cache the second time. */
+static void shuffle(const dev_operand_t *indices, int64_t bound, dev_random_t *random)
+{
+    for (int64_t i = 0; i < dev_layout_elements(&indices->layout); i++) {
+        int64_t other = dev_random_below(random, i + 1);
+        set_index(indices, i, dev_index_at(indices, other));
+        set_index(indices, other, i % DEV_MAX(bound, 1));
+    }
+}
+
+/* A few large groups, and many small ones. */
+static void share_out(const dev_operand_t *counts, int64_t total, dev_random_t *random)
+{
+    int64_t groups = dev_layout_elements(&counts->layout), all_shares = 0;
     for (int64_t g = 0; g < groups; g++) {
-        int64_t share = 2 * (left + dev_random_below(random, groups - g)) / (groups - g);
-        int64_t count = g == 1 ? 0 : g == 2 ? 1 : dev_random_below(random, share + 1);
-        count = g == groups - 1 ? left : DEV_MIN(count, left);
-        set_pick(counts, g, count);
-        left -= count;
+        int64_t root = 1 + dev_random_below(random, 16);
+        set_index(counts, g, root * root);
+        all_shares += root * root;
+    }
+    for (int64_t g = 0, shares = 0, given = 0; g < groups; g++) {
+        shares += dev_index_at(counts, g);
+        set_index(counts, g, total * shares / all_shares - given);
+        given += dev_index_at(counts, g);
     }
 }
 
-static void draw_picks(const dev_op_t *op, const dev_operand_t *operand, ctl_picks_t picks,
-                       dev_random_t *random)
+void dev_draw_indices(const dev_operand_t *operand, dev_role_t role, int64_t bound,
+                      dev_indices_t indices, dev_random_t *random)
 {
-    bool counts = op->code == DEV_OP_GROUPED_MATMUL;
-    int64_t rows = op->in[0].layout.shape[0], last = dev_layout_elements(&operand->layout) - 1;
-    if (counts)
-        draw_counts(operand,
-                    picks == CTL_PICKS_ZEROS   ? 0
-                    : picks == CTL_PICKS_SHORT ? rows / 2
-                                               : rows,
-                    random);
-    for (int64_t i = 0; !counts && i <= last; i++)
-        set_pick(operand, i, i == 0 ? rows - 1 : dev_random_below(random, rows));
-
-    if (picks == CTL_PICKS_NEGATIVE)
-        set_pick(operand, last / 2, -1);
-    else if (picks == CTL_PICKS_PAST_END)
-        set_pick(operand, last, counts ? dev_index_at(operand, last) + 1 : rows);
-    else if (picks == CTL_PICKS_HUGE)
-        set_pick(operand, last, operand->layout.dtype == DEV_INT32 ? INT32_MAX : INT64_MAX);
-    else if (picks == CTL_PICKS_WRAPPING)
-        set_pick(operand, 0, dev_index_at(operand, 0) + (INT64_C(1) << 32));
-}
-
-void ctl_values_draw(const ctl_test_case_t *entry, const dev_op_t *op, dev_random_t *random)
-{
-    bool indexed = op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS;
-    for (int place = 0; place < DEV_MAX_INPUTS; place++) {
-        const dev_operand_t *operand = &op->in[place];
-        if (!operand->layout.dtype)
-            continue;
-        if (place == (indexed ? DEV_IN_INDICES : DEV_IN_COUNTS))
-            draw_picks(op, operand, entry->picks, random);
-        else
-            draw_values(operand, entry->values, place, random);
-    }
+    int64_t last = dev_layout_elements(&operand->layout) - 1;
+    bool counts = role == DEV_ROLE_COUNTS;
+    if (indices == DEV_INDICES_UNEVEN)
+        draw_uneven(operand, role, bound, random);
+    else
+        (counts ? share_out : shuffle)(operand, indices == DEV_INDICES_ZEROS ? 0 : bound, random);
+    if (last < 0)
+        return;
+    if (indices == DEV_INDICES_NEGATIVE)
+        set_index(operand, last / 2, -1);
+    else if (indices == DEV_INDICES_PAST_END)
+        set_index(operand, last, counts ? dev_index_at(operand, last) + 1 : bound);
+    else if (indices == DEV_INDICES_HUGE)
+        set_index(operand, last, operand->layout.dtype == DEV_INT32 ? INT32_MAX : INT64_MAX);
+    else if (indices == DEV_INDICES_WRAPPING)
+        set_index(operand, 0, dev_index_at(operand, 0) + (INT64_C(1) << 32));
 }

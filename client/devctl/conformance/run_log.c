@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/ledger.h"
+#include "client/devctl/conformance/run_log.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,21 +13,21 @@
 
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"
 
-dev_status_t ctl_ledger_open(ctl_ledger_t *ledger, const ctl_suite_t *suite, dev_error_t *err)
+dev_status_t ctl_run_log_open(ctl_run_log_t *run_log, const ctl_suite_t *suite, dev_error_t *err)
 {
-    ledger->records = calloc(suite->count, sizeof *ledger->records);
-    if (!ledger->records)
+    run_log->records = calloc(suite->count, sizeof *run_log->records);
+    if (!run_log->records)
         return dev_out_of_memory(err);
-    for (ledger->count = 0; ledger->count < suite->count; ledger->count++)
-        ledger->records[ledger->count].entry = &suite->cases[ledger->count];
+    for (run_log->count = 0; run_log->count < suite->count; run_log->count++)
+        run_log->records[run_log->count].entry = &suite->cases[run_log->count];
     return DEV_OK;
 }
 
-void ctl_ledger_close(ctl_ledger_t *ledger)
+void ctl_run_log_close(ctl_run_log_t *run_log)
 {
-    free(ledger->records);
-    json_decref(ledger->earlier);
-    *ledger = (ctl_ledger_t){0};
+    free(run_log->records);
+    json_decref(run_log->earlier);
+    *run_log = (ctl_run_log_t){0};
 }
 
 /* Adds a space and the word, and returns the new end. A byte becomes at most four. */
@@ -40,15 +40,15 @@ static char *add_shell_word(char *end, const char *word)
     return stpcpy(end, quote);
 }
 
-ctl_shell_text_t ctl_record_command(const ctl_ledger_t *ledger, const ctl_record_t *record)
+ctl_shell_text_t ctl_case_log_command(const ctl_run_log_t *run_log, const ctl_case_log_t *record)
 {
-    const ctl_subject_t *subject = ledger->subject;
+    const ctl_tested_device_t *tested = run_log->tested;
     ctl_shell_text_t out;
-    char *end = stpcpy(out.text, subject->target->local ? "devctl --local" : "devctl -e");
-    if (!subject->target->local)
-        end = add_shell_word(end, subject->endpoint.text);
-    end = add_shell_word(stpcpy(end, " -d"), subject->name.text);
-    stpcpy(end, ctl_text(" test --seed %" PRIu64 " %s", subject->seed, record->entry->name).text);
+    char *end = stpcpy(out.text, tested->target->local ? "devctl --local" : "devctl -e");
+    if (!tested->target->local)
+        end = add_shell_word(end, tested->endpoint.text);
+    end = add_shell_word(stpcpy(end, " -d"), tested->name.text);
+    stpcpy(end, ctl_text(" test --seed %" PRIu64 " %s", tested->seed, record->entry->name).text);
     if (record->result.victim)
         add_shell_word(end + strlen(end), record->result.victim->name);
     dev_text_sanitize(out.text);
@@ -56,9 +56,9 @@ ctl_shell_text_t ctl_record_command(const ctl_ledger_t *ledger, const ctl_record
 }
 
 /* JSON has no infinity, so an error that nothing would allow is null, beside a place. */
-json_t *ctl_record_json(const ctl_ledger_t *ledger, const ctl_record_t *record)
+json_t *ctl_case_log_json(const ctl_run_log_t *run_log, const ctl_case_log_t *record)
 {
-    const ctl_subject_t *subject = ledger->subject;
+    const ctl_tested_device_t *tested = run_log->tested;
     const ctl_result_t *result = &record->result;
     return json_pack(
         "{ss ss ss ss sf si so so so so so so sI ss so}", "case", record->entry->name, "op",
@@ -66,26 +66,27 @@ json_t *ctl_record_json(const ctl_ledger_t *ledger, const ctl_record_t *record)
         ctl_outcome_name(result->outcome), "seconds", result->seconds, "runs", result->runs,
         "worst_error", isfinite(result->worst_error) ? json_real(result->worst_error) : json_null(),
         "worst_at", ctl_json_text(result->worst_at), "message", ctl_json_text(result->message),
-        "kernel", ctl_json_text(result->kernel), "device", ctl_json_text(subject->name.text),
-        "description", ctl_json_text(subject->description.text), "seed", (json_int_t)subject->seed,
+        "kernel", ctl_json_text(result->kernel), "device", ctl_json_text(tested->name.text),
+        "description", ctl_json_text(tested->description.text), "seed", (json_int_t)tested->seed,
         "victim", result->victim ? result->victim->name : "", "reproduce",
-        ctl_json_text(ctl_record_command(ledger, record).text));
+        ctl_json_text(ctl_case_log_command(run_log, record).text));
 }
 
-static dev_file_path_t path_of(const ctl_ledger_t *ledger, const ctl_record_t *record)
+static dev_file_path_t path_of(const ctl_run_log_t *run_log, const ctl_case_log_t *record)
 {
-    return dev_file_path_join(ledger->folder, ctl_text("result_%s.json", record->entry->name).text);
+    return dev_file_path_join(run_log->folder,
+                              ctl_text("result_%s.json", record->entry->name).text);
 }
 
-static const ctl_test_case_t *find_case(const ctl_ledger_t *ledger, const char *name)
+static const ctl_test_case_t *find_case(const ctl_run_log_t *run_log, const char *name)
 {
-    CTL_FOR_EACH_RECORD (record, ledger)
+    CTL_FOR_EACH_CASE (record, run_log)
         if (strcmp(record->entry->name, name) == 0)
             return record->entry;
     return NULL;
 }
 
-static bool parse_result(const ctl_ledger_t *ledger, json_t *object, ctl_result_t *result)
+static bool parse_result(const ctl_run_log_t *run_log, json_t *object, ctl_result_t *result)
 {
     const char *outcome, *worst_at, *message, *kernel, *device, *description, *victim;
     json_t *worst_error;
@@ -95,7 +96,7 @@ static bool parse_result(const ctl_ledger_t *ledger, json_t *object, ctl_result_
                     "worst_at", &worst_at, "message", &message, "kernel", &kernel, "device",
                     &device, "description", &description, "seed", &seed, "victim", &victim) != 0)
         return false;
-    result->victim = find_case(ledger, victim);
+    result->victim = find_case(run_log, victim);
     result->worst_error = json_is_number(worst_error) ? json_number_value(worst_error) : INFINITY;
     dev_text_copy(result->worst_at, sizeof result->worst_at, worst_at, strlen(worst_at));
     dev_text_copy(result->message, sizeof result->message, message, strlen(message));
@@ -106,53 +107,53 @@ static bool parse_result(const ctl_ledger_t *ledger, json_t *object, ctl_result_
     return result->outcome != CTL_NOT_RUN && seed >= 0;
 }
 
-void ctl_ledger_load(ctl_ledger_t *ledger)
+void ctl_run_log_load(ctl_run_log_t *run_log)
 {
-    CTL_FOR_EACH_RECORD (record, ledger) {
+    CTL_FOR_EACH_CASE (record, run_log) {
         ctl_result_t result = {.outcome = CTL_NOT_RUN};
-        json_t *object = json_load_file(path_of(ledger, record).text, 0, NULL);
-        if (parse_result(ledger, object, &result)) {
+        json_t *object = json_load_file(path_of(run_log, record).text, 0, NULL);
+        if (parse_result(run_log, object, &result)) {
             record->result = result;
-            if (!ledger->earlier)
-                ledger->earlier = json_incref(object);
+            if (!run_log->earlier)
+                run_log->earlier = json_incref(object);
         } else {
-            record->unreadable = access(path_of(ledger, record).text, F_OK) == 0;
+            record->unreadable = access(path_of(run_log, record).text, F_OK) == 0;
         }
         json_decref(object);
     }
 }
 
-dev_status_t ctl_ledger_prune(const ctl_ledger_t *ledger, dev_error_t *err)
+dev_status_t ctl_run_log_prune(const ctl_run_log_t *run_log, dev_error_t *err)
 {
-    CTL_FOR_EACH_RECORD (record, ledger)
-        if (ledger->folder && record->result.outcome == CTL_NOT_RUN)
-            DEV_TRY(ctl_file_remove(path_of(ledger, record).text, err));
+    CTL_FOR_EACH_CASE (record, run_log)
+        if (run_log->folder && record->result.outcome == CTL_NOT_RUN)
+            DEV_TRY(ctl_file_remove(path_of(run_log, record).text, err));
     return DEV_OK;
 }
 
-dev_status_t ctl_ledger_record(const ctl_ledger_t *ledger, ctl_record_t *record,
-                               const ctl_result_t *result, dev_error_t *err)
+dev_status_t ctl_run_log_add(const ctl_run_log_t *run_log, ctl_case_log_t *record,
+                             const ctl_result_t *result, dev_error_t *err)
 {
     record->result = *result;
-    if (!ledger->folder)
+    if (!run_log->folder)
         return DEV_OK;
-    json_t *object = ctl_record_json(ledger, record);
+    json_t *object = ctl_case_log_json(run_log, record);
     char *text = ctl_json_dump(object, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(object);
     if (!text)
         return dev_out_of_memory(err);
     size_t size = strlen(text);
     text[size++] = '\n';
-    dev_status_t status = ctl_file_write(path_of(ledger, record).text, text, size, err);
+    dev_status_t status = ctl_file_write(path_of(run_log, record).text, text, size, err);
     free(text);
     return status;
 }
 
-ctl_tally_t ctl_ledger_tally(const ctl_ledger_t *ledger, const char *family, const char *type)
+ctl_tally_t ctl_run_log_tally(const ctl_run_log_t *run_log, const char *family, const char *type)
 {
     ctl_tally_t tally = {.worst = CTL_NOT_RUN};
-    CTL_FOR_EACH_RECORD (record, ledger) {
-        if (!ctl_record_is_shown(record) ||
+    CTL_FOR_EACH_CASE (record, run_log) {
+        if (!ctl_case_log_is_shown(record) ||
             (family && strcmp(family, record->entry->family) != 0) ||
             (type && strcmp(type, record->entry->type) != 0))
             continue;

@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/trial.h"
+#include "client/devctl/conformance/steps.h"
 
 #include <string.h>
 
@@ -8,62 +8,57 @@
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
-static dev_status_t own(ctl_trial_t *trial, dev_layout_t layout, ctl_mirror_t **out_owned,
+static dev_status_t own(ctl_test_t *test, dev_layout_t layout, ctl_mirror_t **out_owned,
                         dev_error_t *err)
 {
-    if (trial->owned_count == CTL_MAX_TRIAL_TENSORS)
-        return dev_fail(err, DEV_ERR_LIMIT, "a case may make %d tensors", CTL_MAX_TRIAL_TENSORS);
-    *out_owned = &trial->owned[trial->owned_count++];
+    if (test->owned_count == CTL_MAX_TEST_TENSORS)
+        return dev_fail(err, DEV_ERR_LIMIT, "a case may make %d tensors", CTL_MAX_TEST_TENSORS);
+    *out_owned = &test->owned[test->owned_count++];
     **out_owned = (ctl_mirror_t){.tensor = {0}};
     return dev_operand_alloc(&layout, &(*out_owned)->host, err);
 }
 
-dev_status_t ctl_trial_host(ctl_trial_t *trial, dev_layout_t layout, dev_operand_t *out_host,
-                            dev_error_t *err)
+dev_status_t ctl_test_host(ctl_test_t *test, dev_layout_t layout, dev_operand_t *out_host,
+                           dev_error_t *err)
 {
     ctl_mirror_t *owned;
-    DEV_TRY(own(trial, layout, &owned, err));
+    DEV_TRY(own(test, layout, &owned, err));
     *out_host = owned->host;
     return DEV_OK;
 }
 
-dev_status_t ctl_trial_zeros(ctl_trial_t *trial, dev_layout_t layout, ctl_mirror_t *out_mirror,
-                             dev_error_t *err)
+dev_status_t ctl_test_zeros(ctl_test_t *test, dev_layout_t layout, ctl_mirror_t *out_mirror,
+                            dev_error_t *err)
 {
     ctl_mirror_t *owned;
-    DEV_TRY(own(trial, layout, &owned, err));
-    CTL_TRY(dev_tensor_create(trial->session, &layout, &owned->tensor), err);
+    DEV_TRY(own(test, layout, &owned, err));
+    CTL_TRY(dev_tensor_create(test->session, &layout, &owned->tensor), err);
     *out_mirror = *owned;
     return DEV_OK;
 }
 
-dev_status_t ctl_trial_random(ctl_trial_t *trial, dev_layout_t layout, ctl_mirror_t *out_mirror,
-                              dev_error_t *err)
+dev_status_t ctl_test_random(ctl_test_t *test, dev_layout_t layout, ctl_mirror_t *out_mirror,
+                             dev_error_t *err)
 {
-    DEV_TRY(ctl_trial_zeros(trial, layout, out_mirror, err));
-    dev_operand_randomize(&out_mirror->host, &trial->random);
-    return ctl_remote_write(trial->session, out_mirror->tensor, &out_mirror->host, err);
+    DEV_TRY(ctl_test_zeros(test, layout, out_mirror, err));
+    dev_operand_randomize(&out_mirror->host, &test->random);
+    return ctl_remote_write(test->session, out_mirror->tensor, &out_mirror->host, err);
 }
 
 void ctl_copy_rows(const dev_operand_t *to, int64_t to_row, const dev_operand_t *from,
                    int64_t from_row, int64_t count)
 {
-    int64_t columns = dev_layout_columns(&to->layout);
-    size_t bytes = dev_row_bytes(to->layout.dtype, columns);
-    memcpy((char *)to->data + to_row * bytes, (char *)from->data + from_row * bytes, count * bytes);
-    bytes = dev_row_scale_bytes(to->layout.dtype, columns);
-    if (bytes)
-        memcpy((char *)to->scales + to_row * bytes, (char *)from->scales + from_row * bytes,
-               count * bytes);
+    for (int64_t i = 0; i < count; i++)
+        dev_operand_copy_row(from, from_row + i, to, to_row + i);
 }
 
-dev_status_t ctl_trial_rows(ctl_trial_t *trial, const ctl_mirror_t *base, int64_t first,
-                            int64_t count, ctl_mirror_t *out_view, dev_error_t *err)
+dev_status_t ctl_test_rows(ctl_test_t *test, const ctl_mirror_t *base, int64_t first, int64_t count,
+                           ctl_mirror_t *out_view, dev_error_t *err)
 {
     ctl_mirror_t *owned;
     const dev_layout_t *layout = &base->host.layout;
-    DEV_TRY(own(trial, ctl_matrix(layout->dtype, count, layout->shape[1]), &owned, err));
-    CTL_TRY(dev_tensor_view_rows(trial->session, base->tensor, first, count, &owned->tensor), err);
+    DEV_TRY(own(test, ctl_matrix(layout->dtype, count, layout->shape[1]), &owned, err));
+    CTL_TRY(dev_tensor_view_rows(test->session, base->tensor, first, count, &owned->tensor), err);
     ctl_copy_rows(&owned->host, 0, &base->host, first, count);
     *out_view = *owned;
     return DEV_OK;
@@ -80,14 +75,14 @@ dev_status_t ctl_expect_bytes(const void *found, const void *expected, size_t si
     return DEV_OK;
 }
 
-dev_status_t ctl_trial_expect(ctl_trial_t *trial, const ctl_mirror_t *mirror, const char *what,
-                              dev_error_t *err)
+dev_status_t ctl_test_expect(ctl_test_t *test, const ctl_mirror_t *mirror, const char *what,
+                             dev_error_t *err)
 {
     dev_operand_t found;
     size_t size = dev_layout_bytes(&mirror->host.layout);
     DEV_TRY(dev_operand_alloc(&mirror->host.layout, &found, err));
     memset(found.data, 0xA5, size);
-    dev_status_t status = ctl_remote_read(trial->session, mirror->tensor, &found, err);
+    dev_status_t status = ctl_remote_read(test->session, mirror->tensor, &found, err);
     if (status == DEV_OK)
         status = ctl_expect_bytes(found.data, mirror->host.data, size, what, err);
     dev_operand_free(&found);
@@ -126,46 +121,52 @@ dev_status_t ctl_expect_status(dev_status_t found, dev_status_t wanted, const ch
                     dev_status_name(wanted), dev_status_name(found), dev_last_error());
 }
 
-dev_status_t ctl_trial_judge(ctl_trial_t *trial, const dev_op_t *op, dev_tensor_t out,
-                             dev_error_t *err)
+dev_status_t ctl_test_compare(ctl_test_t *test, const dev_op_t *before, const dev_op_t *after,
+                              dev_error_t *err)
 {
     dev_verdict_t verdict;
-    ctl_result_t *result = trial->result;
-    DEV_TRY(ctl_remote_read(trial->session, out, &op->out, err));
-    DEV_TRY(dev_verify(op, &verdict, err));
+    ctl_result_t *result = test->result;
+    DEV_TRY(dev_verify_change(before, after, &verdict, err));
     if (verdict.worst > result->worst_error && verdict.worst_at >= 0) {
-        dev_text_t where = dev_element_text(&op->out.layout, verdict.worst_at);
+        dev_text_t where = dev_element_text(&after->out.layout, verdict.worst_at);
         result->worst_error = verdict.worst;
         dev_text_copy(result->worst_at, sizeof result->worst_at, where.text, strlen(where.text));
     }
     return verdict.passed ? DEV_OK : dev_fail(err, CTL_ERR_WRONG, "%s", verdict.text.text);
 }
 
-dev_status_t ctl_trial_judge_linear(ctl_trial_t *trial, const dev_operand_t *x,
+dev_status_t ctl_test_verify(ctl_test_t *test, const dev_op_t *op, dev_tensor_t out,
+                             dev_error_t *err)
+{
+    DEV_TRY(ctl_remote_read(test->session, out, &op->out, err));
+    return ctl_test_compare(test, op, op, err);
+}
+
+dev_status_t ctl_test_verify_linear(ctl_test_t *test, const dev_operand_t *x,
                                     const dev_operand_t *weights, const ctl_mirror_t *y,
                                     dev_error_t *err)
 {
     dev_op_t op = {DEV_OP_MATMUL, .out = y->host, .in = {*x, *weights},
                    .params = {{false}, {true}}};
     DEV_TRY(dev_op_check(&op, err));
-    return ctl_trial_judge(trial, &op, y->tensor, err);
+    return ctl_test_verify(test, &op, y->tensor, err);
 }
 
 /* ---- The run --------------------------------------------------------------------------------- */
 
 /* The least that uses memory, both transfers and the compute stream. */
-static dev_status_t check_device(ctl_trial_t *trial, dev_error_t *err)
+static dev_status_t check_device(ctl_test_t *test, dev_error_t *err)
 {
     ctl_mirror_t source, copy;
     dev_layout_t layout = {DEV_F32, 1, {64}};
-    dev_status_t earlier = dev_session_wait(trial->session);
+    dev_status_t earlier = dev_session_wait(test->session);
     if (outcome_of(earlier) > CTL_FAILED)
         return ctl_call(earlier, err);
-    DEV_TRY(ctl_trial_random(trial, layout, &source, err));
-    DEV_TRY(ctl_trial_zeros(trial, layout, &copy, err));
-    CTL_TRY(dev_copy(trial->session, source.tensor, copy.tensor), err);
+    DEV_TRY(ctl_test_random(test, layout, &source, err));
+    DEV_TRY(ctl_test_zeros(test, layout, &copy, err));
+    CTL_TRY(dev_copy(test->session, source.tensor, copy.tensor), err);
     copy.host = source.host;
-    return ctl_trial_expect(trial, &copy, "a plain copy", err);
+    return ctl_test_expect(test, &copy, "a plain copy", err);
 }
 
 /* A hang is a hang, whether the case's limit or the daemon's ends it. */
@@ -183,15 +184,15 @@ static void record(ctl_result_t *result, dev_status_t status, const dev_error_t 
         ctl_result_note(result, "%s", err->message);
 }
 
-static void check_afterwards(ctl_trial_t *trial, int64_t deadline_ns)
+static void check_afterwards(ctl_test_t *test, int64_t deadline_ns)
 {
     dev_error_t err;
-    ctl_result_t *result = trial->result;
-    dev_session_set_timeout(trial->session, (uint32_t)DEV_MAX(dev_ms_until(deadline_ns), 1));
+    ctl_result_t *result = test->result;
+    dev_session_set_timeout(test->session, (uint32_t)DEV_MAX(dev_ms_until(deadline_ns), 1));
     /* Freeing can do harm too. The case may have freed some already, which is refused at once. */
-    for (size_t i = 0; i < trial->owned_count; i++)
-        dev_tensor_free(trial->session, &trial->owned[i].tensor);
-    ctl_outcome_t health = diagnose(check_device(trial, &err), &err);
+    for (size_t i = 0; i < test->owned_count; i++)
+        dev_tensor_free(test->session, &test->owned[i].tensor);
+    ctl_outcome_t health = diagnose(check_device(test, &err), &err);
     if (!ctl_outcome_is_bad(health))
         return;
     ctl_result_note(result, "%s left the device broken: %s",
@@ -210,24 +211,22 @@ static uint64_t hash(const char *name)
     return value;
 }
 
-ctl_result_t ctl_trial_run(const ctl_test_case_t *entry, const dev_connect_options_t *options,
-                           uint64_t seed)
+ctl_result_t ctl_test_run(const ctl_test_case_t *entry, const dev_connect_options_t *options,
+                          uint64_t seed)
 {
     dev_error_t err;
     ctl_result_t result = {.outcome = CTL_NOT_RUN};
-    ctl_trial_t trial = {entry, .random = {seed ^ hash(entry ? entry->name : "")}, &result};
+    ctl_test_t test = {entry, options, .random = {seed ^ hash(entry ? entry->name : "")}, &result};
     int64_t deadline_ns = dev_now_ns() + options->timeout_ms * DEV_MS;
-    dev_status_t status = ctl_call(dev_session_open(options, &trial.session), &err);
+    dev_status_t status = ctl_call(dev_session_open(options, &test.session), &err);
     if (status == DEV_OK)
-        status = (!entry          ? check_device
-                  : entry->script ? entry->script
-                                  : ctl_trial_op)(&trial, &err);
+        status = (!entry ? check_device : entry->script ? entry->script : ctl_test_op)(&test, &err);
     record(&result, status, &err);
-    result.refused = !trial.session;
-    if (entry && trial.session && !result.harmful)
-        check_afterwards(&trial, deadline_ns);
-    dev_session_close(&trial.session); /* first, since a queued transfer may borrow host memory */
-    for (size_t i = 0; i < trial.owned_count; i++)
-        dev_operand_free(&trial.owned[i].host);
+    result.refused = !test.session;
+    if (entry && test.session && !result.harmful)
+        check_afterwards(&test, deadline_ns);
+    dev_session_close(&test.session); /* first, since a queued transfer may borrow host memory */
+    for (size_t i = 0; i < test.owned_count; i++)
+        dev_operand_free(&test.owned[i].host);
     return result;
 }

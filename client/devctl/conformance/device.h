@@ -1,7 +1,7 @@
 /* The device under test: taking it, running one case on it alone, and getting it back after a
  * fault. No connection stays open between calls, as child.h requires. */
-#ifndef DEVCTL_CONFORMANCE_SUBJECT_H
-#define DEVCTL_CONFORMANCE_SUBJECT_H
+#ifndef DEVCTL_CONFORMANCE_DEVICE_H
+#define DEVCTL_CONFORMANCE_DEVICE_H
 
 #include "client/devctl/cli/child.h"
 #include "client/devctl/cli/target.h"
@@ -20,27 +20,27 @@ typedef struct {
     dev_text_t name, description, arch;
     uint64_t worker_pid;
     uint64_t replacements; /* of its worker, as far as this run has seen */
-} ctl_subject_t;
+} ctl_tested_device_t;
 
 /* Finds the target's device. Unless `force` is set, fails if other sessions are using it. */
-dev_status_t ctl_subject_claim(ctl_subject_t *subject, bool force, dev_error_t *err);
+dev_status_t ctl_device_claim(ctl_tested_device_t *tested, bool force, dev_error_t *err);
 
 /* Returns once the device is ready and has passed a check. A private daemon is restarted if need
  * be. Any other has to replace its own worker, and this waits for that. */
-dev_status_t ctl_subject_recover(ctl_subject_t *subject, dev_error_t *err);
+dev_status_t ctl_device_recover(ctl_tested_device_t *tested, dev_error_t *err);
 
 /* Starts a case in a child process. A NULL case is the check of the device alone. */
-dev_status_t ctl_subject_start(const ctl_subject_t *subject, const ctl_test_case_t *entry,
-                               ctl_child_t *child, dev_error_t *err);
+dev_status_t ctl_device_start(const ctl_tested_device_t *tested, const ctl_test_case_t *entry,
+                              ctl_child_t *child, dev_error_t *err);
 
 /* The result of a case whose process has ended. Frees its output. */
-ctl_result_t ctl_subject_collect(const ctl_child_t *child);
+ctl_result_t ctl_device_collect(const ctl_child_t *child);
 
 /* Gives each case a moment to close its session, then kills it. */
-void ctl_subject_stop(ctl_child_t *children, size_t count);
+void ctl_device_stop(ctl_child_t *children, size_t count);
 
 /* Starts a case and waits for it. */
-dev_status_t ctl_subject_run(const ctl_subject_t *subject, const ctl_test_case_t *entry,
-                             ctl_result_t *out_result, dev_error_t *err);
+dev_status_t ctl_device_run(const ctl_tested_device_t *tested, const ctl_test_case_t *entry,
+                            ctl_result_t *out_result, dev_error_t *err);
 
 #endif
