@@ -36,6 +36,11 @@ _Noreturn void device_give_up(device_t *device, const dev_error_t *err)
     abort();
 }
 
+void worker_wake(session_t *session)
+{
+    scheduler_wake(&rig.scheduler, session);
+}
+
 const handler_t *parts_handler(uint64_t code)
 {
     const part_t *part = code < DEV_GRAPH_CODES ? &tensor_part : &graphs_part;
@@ -89,6 +94,7 @@ static inline void rig_close(rig_client_t *client)
     graphs_part.close_session(client->session);
     scheduler_remove(&rig.scheduler, client->session);
     session_close(client->session);
+    jobs_resume(&rig.jobs, client->session);
     scheduler_on_departure(&rig.scheduler, client->session);
     session_destroy(&client->session);
     dev_channel_destroy(&client->channel);

@@ -61,7 +61,7 @@ dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err)
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err)
 {
-    DEV_TRY(dev_op_check_values(op, err));
+    DEV_TRY(dev_op_check_values_while(op, dev_checkpoint, err));
     const char *kernel = dev_cpu_list[DEV_OP_INDEX(op->code)]->run(cpu, op);
     if (!kernel)
         return dev_out_of_memory(err);

@@ -22,7 +22,7 @@ dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err);
 
 /* Runs an op that fits on host memory, to its end. *out_kernel is a static string that names what
  * ran. Fails on bad counts or indices, before it writes anything, and on a lack of scratch memory.
- */
+ * It follows the calling thread's control (pool.h), and its bits do not depend on suspensions. */
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err);
 

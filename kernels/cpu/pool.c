@@ -1,5 +1,6 @@
 #include "kernels/cpu/pool.h"
 
+#include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -36,6 +37,7 @@ struct dev_pool { /* NOLINT(clang-analyzer-optin.performance.Padding): it parts 
     dev_task_fn *run;
     void *context;
     int64_t tasks;
+    dev_control_t *control;
 
     alignas(CACHE_LINE_GAP) _Atomic int64_t next_task;
     alignas(CACHE_LINE_GAP) _Atomic uint32_t gate;
@@ -54,6 +56,28 @@ static void futex_wake(_Atomic uint32_t *word, unsigned count)
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
 }
 
+static dev_control_t always_run;
+_Thread_local dev_control_t *dev_thread_control = &always_run;
+
+dev_control_state_t dev_control_set(dev_control_t *control, dev_control_state_t state)
+{
+    dev_control_state_t old = atomic_exchange(control, state);
+    if (old == DEV_CONTROL_SUSPEND)
+        futex_wake(control, INT_MAX);
+    return old;
+}
+
+bool dev_control_follow(void)
+{
+    for (;;) {
+        uint32_t state = DEV_CONTROL_PING;
+        atomic_compare_exchange_strong(dev_thread_control, &state, DEV_CONTROL_RUN);
+        if (state != DEV_CONTROL_SUSPEND)
+            return state != DEV_CONTROL_ABORT;
+        futex_wait(dev_thread_control, state);
+    }
+}
+
 /* Whether *word changed before the deadline. Yields, since its writer may need this very core. */
 static bool spin_for_change(_Atomic uint32_t *word, uint32_t seen, int64_t deadline_ns)
 {
@@ -68,8 +92,10 @@ static bool spin_for_change(_Atomic uint32_t *word, uint32_t seen, int64_t deadl
 static void run_tasks(dev_pool_t *pool, unsigned thread)
 {
     int64_t task;
+    dev_thread_control = pool->control;
     while ((task = atomic_fetch_add_explicit(&pool->next_task, 1, memory_order_relaxed)) <
-           pool->tasks)
+               pool->tasks &&
+           dev_checkpoint())
         pool->run(pool->context, task, thread);
 }
 
@@ -122,13 +148,14 @@ static void shut_gate_and_wait(dev_pool_t *pool)
 void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *context)
 {
     if (tasks <= 1 || pool->threads == 1) {
-        for (int64_t task = 0; task < tasks; task++)
+        for (int64_t task = 0; task < tasks && dev_checkpoint(); task++)
             run(context, task, 0);
         return;
     }
     pool->run = run;
     pool->context = context;
     pool->tasks = tasks;
+    pool->control = dev_thread_control;
     atomic_store_explicit(&pool->next_task, 0, memory_order_relaxed);
 
     unsigned seats = (unsigned)DEV_MIN(tasks, (int64_t)pool->threads) - 1;

@@ -1,6 +1,9 @@
-/* Persistent threads that share out numbered tasks. They spin briefly after a job, then sleep. */
+/* Persistent threads that share out numbered tasks. They spin briefly after a job, then sleep.
+ * Another thread can suspend or abort their work, at checkpoints. */
 #ifndef DEV_KERNELS_CPU_POOL_H
 #define DEV_KERNELS_CPU_POOL_H
+
+#include <stdatomic.h>
 
 #include "proto/base/error.h"
 
@@ -20,8 +23,36 @@ void dev_pool_destroy(dev_pool_t **pool);
 unsigned dev_pool_threads(const dev_pool_t *pool);
 
 /* Runs tasks 0 to `tasks` - 1 and returns once all have ended. Each goes to whichever thread is
- * free, so a thread that is slow to wake holds nothing up. They start in order, so one may wait for
- * an earlier one. A single task runs on the caller and wakes nobody. */
+ * free, so a thread that is slow to wake holds nothing up. A single task runs on the caller
+ * and wakes nobody. There is a checkpoint before each task, so after an abort none starts. */
 void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *context);
+
+/* What threads do at their next checkpoint. */
+typedef enum {
+    DEV_CONTROL_RUN,
+    DEV_CONTROL_PING, /* change this to DEV_CONTROL_RUN, as a sign of life */
+    DEV_CONTROL_SUSPEND,
+    DEV_CONTROL_ABORT,
+} dev_control_state_t;
+typedef _Atomic uint32_t dev_control_t;
+
+/* The control that this thread follows, as do the tasks that it gives a pool. The first one always
+ * says to run. */
+extern _Thread_local dev_control_t *dev_thread_control __attribute__((tls_model("initial-exec")));
+
+/* Returns the state that it had. */
+dev_control_state_t dev_control_set(dev_control_t *control, dev_control_state_t state);
+
+/* Only for dev_checkpoint(). */
+__attribute__((cold)) bool dev_control_follow(void);
+
+/* Blocks while the work is suspended. False once it is aborted: the caller then leaves its loop,
+ * and what it has written no longer matters. It costs a load and a branch, and belongs in every
+ * loop that one task, or code outside the pool, may stay in for more than a millisecond. */
+static inline bool dev_checkpoint(void)
+{
+    return atomic_load_explicit(dev_thread_control, memory_order_relaxed) == DEV_CONTROL_RUN ||
+           dev_control_follow();
+}
 
 #endif

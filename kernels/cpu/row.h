@@ -15,7 +15,8 @@ typedef struct {
     /* As dev_cpu_fits(). NULL: it runs all that the description allows. */
     dev_status_t (*fits)(const dev_op_t *op, dev_error_t *err);
     /* Runs an op that fits and has valid counts and indices. Returns the kernel's name, a static
-     * string; or NULL, having written nothing, if the host lacks the memory for its scratch. */
+     * string; or NULL, having written nothing, if the host lacks the memory for its scratch.
+     * Short tasks on the pool can be suspended and aborted as they are; see dev_checkpoint(). */
     const char *(*run)(dev_cpu_t *cpu, const dev_op_t *op);
 } dev_cpu_row_t;
 

@@ -45,34 +45,44 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
                     rows);
 }
 
-static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, dev_error_t *err)
+static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, bool (*proceed)(void),
+                                  dev_error_t *err)
 {
     int64_t count = dev_layout_elements(&values->layout);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (i % 65536 == 65535 && proceed && !proceed())
+            return dev_fail(err, DEV_ERR_CANCELLED, "the op was aborted");
         DEV_TRY(dev_index_check(i, dev_index_at(values, i), rows, err));
+    }
     return DEV_OK;
 }
 
-__attribute__((noinline)) static dev_status_t check_values(const dev_op_def_t *def,
-                                                           const dev_op_t *op, dev_error_t *err)
+__attribute__((noinline)) static dev_status_t
+check_values(const dev_op_def_t *def, const dev_op_t *op, bool (*proceed)(void), dev_error_t *err)
 {
     if (def->check_values)
         return def->check_values(op, err);
     for (unsigned i = 1; i < def->operand_count; i++) {
         const dev_operand_info_t *info = &def->operands[i];
-        if (dev_role_is_bounded(info->role) && op->operands[i].layout.dtype)
-            DEV_TRY((info->role == DEV_ROLE_COUNTS ? dev_counts_check : check_indices)(
-                &op->operands[i], dev_op_bound(op, info), err));
+        if (info->role == DEV_ROLE_COUNTS && op->operands[i].layout.dtype)
+            DEV_TRY(dev_counts_check(&op->operands[i], dev_op_bound(op, info), err));
+        if (info->role == DEV_ROLE_INDICES && op->operands[i].layout.dtype)
+            DEV_TRY(check_indices(&op->operands[i], dev_op_bound(op, info), proceed, err));
     }
     return DEV_OK;
 }
 
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err)
 {
+    return dev_op_check_values_while(op, NULL, err);
+}
+
+dev_status_t dev_op_check_values_while(const dev_op_t *op, bool (*proceed)(void), dev_error_t *err)
+{
     const dev_op_def_t *def = dev_op_def(op->code);
     for (const dev_operand_info_t *info = def->operands + def->operand_count;
          --info > def->operands;)
         if (dev_role_is_bounded(info->role))
-            return check_values(def, op, err);
+            return check_values(def, op, proceed, err);
     return DEV_OK;
 }

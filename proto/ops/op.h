@@ -223,4 +223,7 @@ static inline int64_t dev_op_bound(const dev_op_t *op, const dev_operand_info_t 
 /* Checks all of a checked op's, which are on the host. */
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err);
 
+/* The same, but now and then it calls `proceed`, and gives DEV_ERR_CANCELLED if that says no. */
+dev_status_t dev_op_check_values_while(const dev_op_t *op, bool (*proceed)(void), dev_error_t *err);
+
 #endif

@@ -10,7 +10,7 @@
 #include "proto/wire/caps.h"
 #include "server/backends/common/probe.h"
 
-#define BACKEND_MAX_JOBS    64 /* submitted, and not yet returned by poll */
+#define BACKEND_MAX_JOBS    256 /* submitted, and not yet returned by poll */
 #define BACKEND_MAX_ORDINAL 63
 #define BACKEND_MAX_KERNELS 136
 
@@ -49,8 +49,13 @@ typedef struct {
 
     /* Set by the time that poll returns the job. */
     dev_error_t error;
-    int64_t device_ns;
+    int64_t device_ns;  /* not yet reported. One job of a run may report the time of all */
     const char *kernel; /* lives as long as the device */
+    bool unfinished;    /* it was interrupted, and is to be submitted again or aborted */
+
+    /* The back end's note of how far an unfinished job has got; 0 if it has not started. The job
+     * may be moved until it is submitted again. */
+    uintptr_t resume_at;
 } backend_job_t;
 
 /* A back end's own struct for a device starts with this. */
@@ -105,6 +110,19 @@ typedef struct {
     backend_job_t *(*poll)(backend_device_t *device);
 
     /* The rest may be NULL. */
+
+    /* The jobs submitted since the last call are a run: they are timed together, and need not come
+     * back before this call. Returns the device time of those that have come back without it. No
+     * upload or download is asked for within a run. */
+    int64_t (*end_run)(backend_device_t *device);
+
+    /* Makes all jobs in flight come back soon, perhaps unfinished; after one that is, so are the
+     * rest. It is called between runs, and nothing is submitted until all are back. */
+    void (*interrupt)(backend_device_t *device);
+    /* Forgets an unfinished job that has started, which then touches no more memory. */
+    void (*abort)(const backend_job_t *job);
+    /* The oldest job's device time that is not yet reported, or 0 if it has made no progress. */
+    int64_t (*progress)(backend_device_t *device);
 
     /* Says that these bytes are to be downloaded next, in order, DEV_MAX_BULK at a time. That may
      * never happen, and they may change first. */

@@ -129,18 +129,17 @@ fault_t *session_fault(session_t *session, const char *name, const dev_error_t *
     return fault_create(session->account, session->command_number, name, cause);
 }
 
-fault_t *session_cancellation(session_t *session)
+fault_t *session_cancellation(session_t *session, uint64_t number, const char *name)
 {
-    uint64_t last = dev_channel_cancelled(session->channel);
-    if (session->command_number > last)
+    uint64_t last = session->channel ? dev_channel_cancelled(session->channel) : UINT64_MAX;
+    if (number > last)
         return NULL;
     if (session->cancelled_up_to != last) {
         static const dev_error_t cause = {DEV_ERR_CANCELLED,
                                           "the session cancelled this, and the ops that were "
                                           "queued after it: compute the tensor again"};
         fault_release(&session->cancelled);
-        session->cancelled =
-            session_fault(session, dev_command_name(session->command.code), &cause);
+        session->cancelled = fault_create(session->account, number, name, &cause);
         session->cancelled_up_to = last;
     }
     return session->cancelled;

@@ -58,8 +58,10 @@ typedef struct session {
     struct session_modules *modules;
     struct session_peer_copy *peer_copy;
 
-    size_t jobs, clocks; /* in flight; the clocks count among the jobs */
-    int64_t clock_ns;    /* device time since the last clock, and the last kernel in that time */
+    size_t jobs, clocks;   /* in flight or suspended; the clocks count among the jobs */
+    size_t long_ops;       /* among those */
+    struct job *suspended; /* oldest first */
+    int64_t clock_ns;      /* device time since the last clock, and the last kernel in that time */
     const char *kernel;
     kernel_choice_t kernel_choice;
 
@@ -92,8 +94,17 @@ bool session_fetch(session_t *session);
 /* A new fault of the command in hand, which the message calls `name`. */
 fault_t *session_fault(session_t *session, const char *name, const dev_error_t *cause);
 
-/* If the client has cancelled the command in hand, the fault for its outputs; else NULL. */
-fault_t *session_cancellation(session_t *session);
+/* If the client has cancelled the command of that number and name, or has left, the fault for the
+ * command's outputs; else NULL. */
+fault_t *session_cancellation(session_t *session, uint64_t number, const char *name);
+
+static inline bool session_has_cancelled(const session_t *session, uint64_t number)
+{
+    return !session->channel || number <= dev_channel_cancelled(session->channel);
+}
+
+/* Has an open session take turns again, as after STEP_AWAITING_PART. */
+void worker_wake(session_t *session);
 
 /* NULL if the handle is not in use. */
 tensor_t *session_find(const session_t *session, uint64_t handle);

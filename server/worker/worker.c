@@ -81,6 +81,7 @@ static void close_session(session_t *session)
     scheduler_remove(&worker->scheduler, session);
     worker_unwatch(&session->bell);
     session_close(session);
+    jobs_resume(&worker->jobs, session); /* which drops them */
     TAILQ_REMOVE(&worker->sessions, session, link);
     TAILQ_INSERT_TAIL(&worker->closed, session, link);
 }
@@ -179,7 +180,7 @@ static void trim(worker_t *worker, int64_t now)
             session->trimmed = dev_channel_trim(session->channel);
         if (!session->trimmed)
             worker->trim_ns = now + TRIM_NS;
-        busy |= session->awake || now - session->progress_ns < TRIM_NS;
+        busy |= session->awake || session->jobs || now - session->progress_ns < TRIM_NS;
     }
     if (busy) {
         worker->trim_ns = now + TRIM_NS;
@@ -217,7 +218,7 @@ static int rest(worker_t *worker, round_t round, int64_t now)
               NULL);
         return 0;
     }
-    return dev_ms_until(worker->trim_ns);
+    return dev_ms_until(DEV_MIN(jobs_next_check_ns(&worker->jobs), worker->trim_ns));
 }
 
 static void hear_device(watch_t *watch)

@@ -208,6 +208,11 @@ static backend_job_t *faulty_poll(backend_device_t *device)
     return job;
 }
 
+static int64_t faulty_end_run(backend_device_t *device)
+{
+    return cpu_backend.end_run(device);
+}
+
 static const backend_t faulty_backend = {
     .kind = "faulty",
     .open = faulty_open,
@@ -219,6 +224,7 @@ static const backend_t faulty_backend = {
     .fits = faulty_fits,
     .submit = faulty_submit,
     .poll = faulty_poll,
+    .end_run = faulty_end_run,
 };
 
 const backend_t *const backend_list[] = {&cpu_backend, &faulty_backend, NULL};

@@ -79,7 +79,8 @@ void DEV_ISA_SYMBOL(dev_span_sum_rows)(void *context, const dev_span_t *span)
     int64_t terms = indices->layout.shape[1], count = span->count;
     dev_strip_t strip, sum;
     memset(sum.at, 0, count * sizeof(float));
-    for (int64_t term = span->row * terms; term < (span->row + 1) * terms; term++) {
+    for (int64_t term = span->row * terms; term < (span->row + 1) * terms && dev_checkpoint();
+         term++) {
         float weight = *dev_strip_load(&op->in[DEV_IN_WEIGHTS], term, 1, strip.at);
         int64_t at = dev_index_at(indices, term) * span->columns + span->first;
         const float *values = dev_strip_load(&op->in[DEV_IN_SOURCE], at, count, strip.at);

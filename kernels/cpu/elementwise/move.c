@@ -6,14 +6,15 @@
 #include "kernels/reference/host.h"
 
 #define TASK_BYTES (INT64_C(256) << 10)
+#define SPAN_BYTES (INT64_C(16) << 20) /* at most: with its page faults, that takes some 10 ms */
 
-/* One span a thread, since the C library bypasses the cache only for a very long run. A span starts
- * on a multiple of every element's size. */
+/* Long spans, since the C library bypasses the cache only for a very long run. A span starts on
+ * a multiple of every element's size. */
 static dev_grid_t byte_grid(const dev_pool_t *pool, int64_t rows, size_t row_bytes)
 {
     int64_t share = (int64_t)(row_bytes / dev_pool_threads(pool));
-    return (dev_grid_t){rows, (int64_t)row_bytes, (share / TASK_BYTES + 1) * TASK_BYTES,
-                        TASK_BYTES};
+    return (dev_grid_t){rows, (int64_t)row_bytes,
+                        DEV_MIN((share / TASK_BYTES + 1) * TASK_BYTES, SPAN_BYTES), TASK_BYTES};
 }
 
 typedef struct {

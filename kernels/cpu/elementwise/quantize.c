@@ -97,7 +97,7 @@ static uint32_t amax_of_span(const dev_operand_t *in, const dev_span_t *span)
 {
     dev_strip_t strip;
     uint32_t amax = 0;
-    for (int64_t done = 0; done < span->count; done += DEV_STRIP) {
+    for (int64_t done = 0; done < span->count && dev_checkpoint(); done += DEV_STRIP) {
         int64_t count = DEV_MIN(DEV_STRIP, span->count - done);
         uint32_t part =
             amax_of(dev_strip_load(in, dev_span_at(span) + done, count, strip.at), count);
@@ -112,13 +112,13 @@ static void encode_int8(const dev_op_t *op, const dev_span_t *span, float scale)
     const float adder = 0x1.8p23F;
     int64_t at = dev_span_at(span), end = at + span->count;
     uint8_t *codes = op->out.data;
-    if (!(scale > 0)) {
-        memset(codes + at, 0, span->count);
-        return;
-    }
     dev_strip_t strip;
-    for (; at < end; at += DEV_STRIP) {
+    for (; at < end && dev_checkpoint(); at += DEV_STRIP) {
         int64_t count = DEV_MIN(DEV_STRIP, end - at);
+        if (!(scale > 0)) {
+            memset(codes + at, 0, count);
+            continue;
+        }
         const float *values = dev_strip_load(&op->in[DEV_IN_SOURCE], at, count, strip.at);
         for (int64_t i = 0; i < count; i++) {
             float quotient = values[i] / scale;

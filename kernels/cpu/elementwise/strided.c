@@ -67,7 +67,7 @@ SPECIALIZED void copy_tile(int size, const char *from, char *to, axis_t x, axis_
     const int64_t side = BLOCK / size;
     bool transposes = x.to == size && y.from == size && x.from != size;
     int64_t rows = transposes ? y.count / side * side : 0, columns = x.count / side * side;
-    for (int64_t i = 0; i < rows; i += side)
+    for (int64_t i = 0; i < rows && dev_checkpoint(); i += side)
         for (int64_t j = 0; j < columns; j += side)
             transpose_block(size, from + i * size + j * x.from, x.from, to + i * y.to + j * size,
                             y.to);
@@ -86,7 +86,7 @@ static void copy_tiles(void *context, int64_t task, unsigned thread)
     int64_t first = task * walk->tiles_a_task,
             end = DEV_MIN(first + walk->tiles_a_task, walk->tiles);
     (void)thread;
-    for (int64_t tile = first; tile < end; tile++) {
+    for (int64_t tile = first; tile < end && dev_checkpoint(); tile++) {
         const char *from = walk->from;
         char *to = walk->to;
         axis_t sides[2] = {walk->axes[0], walk->axes[1]};

@@ -53,7 +53,7 @@ TEMPLATE void axpy_kernel(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gem
 {
     const int64_t stride = gemm->b.stride, band_rows = BAND << dev_word_shift(kind),
                   step = WIDTH * LANES;
-    for (int64_t word = 0, k = 0; k < gemm->k; word += BAND, k += band_rows) {
+    for (int64_t word = 0, k = 0; k < gemm->k && dev_checkpoint(); word += BAND, k += band_rows) {
         const dev_word_t *a = gemm->packed_a + word / LANES * tile.rows * LANES + word % LANES;
         const uint8_t *b = gemm->b.data + k * stride + bytes_of(dtype, tile.column);
         const int64_t whole = k + band_rows <= gemm->k ? tile.columns / step * step : 0;

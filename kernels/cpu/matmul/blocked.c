@@ -303,7 +303,7 @@ static void multiply_block(const dev_gemm_t *gemm, dev_gemm_tile_t tile,
     const int64_t periods = panels * dev_divide_up(depth, FETCH_PERIOD); /* in a row of panels */
     const int64_t fetch_rows = DEV_MIN(tile.rows, FETCH_ROWS);
 
-    for (int64_t i = 0; i < tile.rows; i += MICRO_ROWS) {
+    for (int64_t i = 0; i < tile.rows && dev_checkpoint(); i += MICRO_ROWS) {
         const dev_gemm_tile_t part = {tile.row + i, block->first_line,
                                       DEV_MIN(MICRO_ROWS, tile.rows - i), block->lines};
         dev_word_t *sums = workspace->sums + (first && last ? 0 : i * width);
@@ -346,7 +346,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     dev_pack_block_t block = {gemm->kind,  gemm->k,
                               0,           gemm->block_depth,
                               tile.column, DEV_MIN(gemm->block_columns, tile.columns)};
-    while (block.lines > 0) {
+    while (block.lines > 0 && dev_checkpoint()) {
         dev_pack_block_t next = next_block(gemm, tile, block);
         multiply_block(gemm, tile, &block, &next, workspace);
         block = next;

@@ -151,7 +151,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
         vec_store(workspace->sums + (i + 1) * job.sums_step - LANES, (vec_t){0});
 
-    for (int64_t column = 0; column < tile.columns; column += DOT_COLUMNS) {
+    for (int64_t column = 0; column < tile.columns && dev_checkpoint(); column += DOT_COLUMNS) {
         for (int64_t j = 0; j < DOT_COLUMNS; j++) { /* past the edge, the last line is repeated */
             int64_t line = tile.column + DEV_MIN(column + j, tile.columns - 1);
             job.b[j] = b->data + line * b->stride;

@@ -104,7 +104,7 @@ int64_t dev_gemm_exact_sums(const dev_gemm_t *gemm, dev_gemm_tile_t part,
     int64_t products = 0;
     bool open = true;
     /* The first step is short, since an infinite scale makes most sums NaN within a few terms. */
-    for (int64_t start = 0, count; start < gemm->k && open; start += count) {
+    for (int64_t start = 0, count; start < gemm->k && open && dev_checkpoint(); start += count) {
         double a[MICRO_ROWS][MOST_DEPTH];
         across_t b[MOST_DEPTH];
         count = DEV_MIN(start ? MOST_DEPTH : DEV_MX_BLOCK, gemm->k - start);

@@ -136,11 +136,11 @@ __attribute__((noinline)) static void repair(const dev_gemm_t *gemm, dev_gemm_ti
             can_overflow(gemm, dev_gemm_magnitude(&gemm->a, gemm->k, whole.row, whole.rows),
                          dev_gemm_magnitude(&gemm->b, gemm->k, whole.column, whole.columns));
     }
-    for (int64_t i = 0; i < tile.rows && overflow->possible; i += MICRO_ROWS) {
+    for (int64_t i = 0; i < tile.rows && overflow->possible && dev_checkpoint(); i += MICRO_ROWS) {
         dev_gemm_tile_t part = {.row = tile.row + i, .rows = DEV_MIN(MICRO_ROWS, tile.rows - i)};
         dev_gemm_magnitude_t rows[MICRO_ROWS];
         dev_gemm_row_magnitudes(&gemm->a, gemm->k, part.row, part.rows, rows);
-        for (int64_t j = 0; j < tile.columns; j += LANES) {
+        for (int64_t j = 0; j < tile.columns && dev_checkpoint(); j += LANES) {
             part.column = tile.column + j;
             part.columns = DEV_MIN(LANES, tile.columns - j);
             repair_part(gemm, part, rows, sums + i * step + j, step);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/isa.h"
+#include "kernels/cpu/pool.h"
 #include "proto/ops/op.h"
 
 /* Kernels multiply words of 32 bits, each of which holds one, two or four neighbours along K. */

@@ -34,9 +34,9 @@ static greatest_t scan_floats(dev_dtype_t dtype, const uint8_t *from, int64_t co
     const uint32_t mask = dtype == DEV_F32 ? 0x7FFF0000 : 0x7FFF7FFF;
     const int64_t bytes = bytes_of(dtype, count), whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
     greatest_t greatest = {.offset = offset};
-    for (int64_t run = 0; run < runs; run++) {
+    for (int64_t run = 0; run < runs && dev_checkpoint(); run++) {
         const uint8_t *first = from + run * stride;
-        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
+        for (int64_t at = 0; at < whole && dev_checkpoint(); at += VECTOR_BYTES)
             note((uvec_t)vec_load(first + at) & mask, &greatest);
         if (whole < bytes)
             note((uvec_t)vec_load_bytes(first + whole, bytes - whole) & mask, &greatest);
@@ -57,7 +57,7 @@ static greatest_t scan_lines(const dev_gemm_side_t *side, int64_t k, int64_t lin
 static greatest_t scan_block_scales(const uint8_t *codes, int64_t count)
 {
     greatest_t greatest = {.offset = SKIP_INF_AND_NAN};
-    for (int64_t at = 0; at < count; at += VECTOR_BYTES) {
+    for (int64_t at = 0; at < count && dev_checkpoint(); at += VECTOR_BYTES) {
         const uvec_t words = (uvec_t)vec_load_bytes(codes + at, count - at);
         note((words & 0x00FF00FF) << 7, &greatest);
         note((words & 0xFF00FF00) >> 1, &greatest);

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernels/cpu/elementwise/move.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/matmul/names.h"
 #include "kernels/cpu/matmul/plan.h"
@@ -196,13 +197,13 @@ static dev_gemm_path_id_t add_products(dev_multiplier_t *self, int64_t entry, in
     shape->m = rows;
     dev_gemm_plan_t plan = dev_gemm_choose_path(&self->machine, shape, self->allow_bf16);
     int64_t slab_rows = dev_gemm_slab_rows(&self->machine, shape, &plan);
-    for (int64_t done = 0; done < rows; done += slab_rows) {
+    for (int64_t done = 0; done < rows && dev_checkpoint(); done += slab_rows) {
         int64_t height = DEV_MIN(slab_rows, rows - done);
         dev_gemm_cut(&self->machine, shape, height,
                      self->tiles_a_work *
                          dev_gemm_work(slab_rows < rows ? rows : height, shape->n, shape->k),
                      &plan);
-        for (int64_t added = 0; added < entries;)
+        for (int64_t added = 0; added < entries && dev_checkpoint();)
             added += add_slab(
                 self, (slab_t){entry + added, entries - added, row + done, height, .plan = plan});
     }
@@ -240,9 +241,12 @@ static dev_gemm_path_id_t run_groups(dev_multiplier_t *self, const dev_op_t *op)
         row += rows;
     }
     run_wave(self);
-    for (; row < args->m; row++)
-        memset(self->first.out + row * self->first.out_stride, 0,
-               dev_row_bytes(self->first.out_dtype, args->n));
+    if (row < args->m) {
+        dev_operand_t rest = op->out;
+        rest.layout.shape[0] -= row;
+        rest.data = self->first.out + row * self->first.out_stride;
+        dev_move_fill(self->pool, 0, &rest);
+    }
     return path_of_most;
 }
 

@@ -105,7 +105,8 @@ static void decode(const dev_gemm_side_t *side, const dev_pack_block_t *block, i
 static void pack_lines_transposed(const dev_gemm_side_t *side, const dev_pack_block_t *block,
                                   int64_t height, dev_word_t *to)
 {
-    for (int64_t word = 0, depth = dev_pack_used_depth(block); word < depth; word += LANES) {
+    for (int64_t word = 0, depth = dev_pack_used_depth(block); word < depth && dev_checkpoint();
+         word += LANES) {
         dev_word_t *panel = to + word * height;
         for (int64_t line = 0, place = 0; line < block->lines; line += LANES) {
             alignas(CACHE_LINE) dev_word_t stage[LANES * LANES];

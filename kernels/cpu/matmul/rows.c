@@ -20,17 +20,17 @@ static void write_bias(const dev_op_t *op)
     const dev_matmul_args_t *args = &op->args.matmul;
     const dev_operand_t *bias = &op->in[DEV_IN_BIAS];
     int64_t row = 0, rows = args->n ? dev_layout_rows(&op->out.layout) : 0;
-    for (int64_t entry = 0; row < rows; entry++) {
+    for (int64_t entry = 0; row < rows && dev_checkpoint(); entry++) {
         bool listed = entry < args->batch;
         int64_t count = !listed         ? rows - row
                         : args->grouped ? dev_index_at(&op->in[DEV_IN_COUNTS], entry)
                                         : args->m;
-        for (int64_t i = 0; count && i < args->n; i++) {
+        for (int64_t i = 0; count && i < args->n && dev_checkpoint(); i++) {
             bool biased = listed && bias->layout.dtype;
             double value = biased ? dev_operand_get(bias, args->batched_bias ? entry : 0, i) : 0;
             dev_operand_set(&op->out, row, i, 0.0 + value);
         }
-        for (int64_t i = 1; i < count; i++)
+        for (int64_t i = 1; i < count && dev_checkpoint(); i++)
             dev_operand_copy_row(&op->out, row, &op->out, row + i);
         row += count;
     }

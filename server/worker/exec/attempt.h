@@ -73,6 +73,16 @@ static inline dev_status_t find(attempt_t *attempt, uint64_t handle, tensor_t **
     return tensor->fault ? meet(attempt, tensor->fault) : DEV_OK;
 }
 
+/* As session_cancellation(), for the command in hand. */
+static inline fault_t *cancellation(const attempt_t *attempt)
+{
+    session_t *session = attempt->session;
+    if (!session_has_cancelled(session, session->command_number))
+        return NULL;
+    return session_cancellation(session, session->command_number,
+                                dev_command_name(attempt->command->code));
+}
+
 /* Looks up the operands of the op in hand, and calls job_fill(). Absent ones are NULL. */
 dev_status_t make_job(attempt_t *attempt, tensor_t **out_tensors, job_t *job);
 

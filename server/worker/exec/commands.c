@@ -1,5 +1,6 @@
 #include "server/worker/exec/commands.h"
 
+#include "proto/wire/graph_commands.h"
 #include "server/worker/graph/graph_commands.h"
 
 /* An operand that the command would have updated stays as it is. */
@@ -17,7 +18,7 @@ static void mark_outputs(session_t *session, fault_t *fault)
 static dev_status_t run_op(attempt_t *attempt)
 {
     session_t *session = attempt->session;
-    fault_t *cancelled = session_cancellation(session);
+    fault_t *cancelled = cancellation(attempt);
     if (cancelled) {
         if (session->jobs)
             return await(attempt, STEP_AWAITING_DEVICE);
@@ -29,7 +30,7 @@ static dev_status_t run_op(attempt_t *attempt)
         return await(attempt, STEP_AWAITING_DEVICE);
     tensor_t *tensors[DEV_MAX_OPERANDS];
     DEV_TRY(make_job(attempt, tensors, job));
-    if (!job_may_start(job))
+    if (!job_may_start(job, session))
         return await(attempt, STEP_AWAITING_DEVICE);
     jobs_start(attempt->jobs, job, session);
     return DEV_OK;
@@ -79,11 +80,20 @@ static const handler_t *handler_of(const session_t *session)
     return handler ? handler : session->recording ? &unknown_recorded : &unknown;
 }
 
+/* Ops, and the commands on handles that come between them. */
+static bool continues_run(const handler_t *handler, uint64_t code)
+{
+    return handler->run == run_op || handler->consequence == BINDS_TARGET || code == DEV_CMD_FREE ||
+           code == DEV_CMD_GRAPH_RUN;
+}
+
 static step_t run_command(attempt_t *attempt)
 {
     session_t *session = attempt->session;
     const dev_command_t *command = attempt->command;
     const handler_t *handler = handler_of(session);
+    if (!continues_run(handler, command->code))
+        jobs_end_run(attempt->jobs);
     if (handler->after_jobs && session->jobs)
         return STEP_AWAITING_DEVICE;
     dev_status_t status = command->too_new ? refuse_unknown(attempt) : handler->run(attempt);

@@ -34,7 +34,4 @@ bool parts_step(void);
 /* NULL for a code that no part has. */
 const handler_t *parts_handler(uint64_t code);
 
-/* Has an open session try its command again, after STEP_AWAITING_PART. */
-void worker_wake(session_t *session);
-
 #endif

@@ -1,7 +1,8 @@
 /* Start-time fair queueing, on two levels. A round gives the device to the sessions in order, until
  * one finds no room or ROUND_NS is spent. It then holds the device, and spends as much again on the
  * rest, so that one that has had its share still gets its results. Rounds are short because a
- * sleeping session is heard only between them. */
+ * sleeping session is heard only between them. A job that has had its slice is interrupted at the
+ * end of a round in which anybody else waited for the device. */
 #include "server/worker/exec/scheduler.h"
 
 #include "server/worker/exec/commands.h"
@@ -80,6 +81,13 @@ static void sort_awake(scheduler_t *scheduler)
     }
 }
 
+/* For the session that has the device, given how much it and its user had been served. */
+static void raise_floors(scheduler_t *scheduler, account_t *user, int64_t user_ns, int64_t own_ns)
+{
+    scheduler->floor_ns = DEV_MAX(scheduler->floor_ns, user_ns);
+    user->floor_ns = DEV_MAX(user->floor_ns, own_ns);
+}
+
 /* Runs commands until the session must wait, or has spent *budget_ns. */
 static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_ns,
                         int64_t *budget_ns)
@@ -89,6 +97,11 @@ static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_
     bool first_in_line = !jobs_held(scheduler->jobs);
     if (dev_channel_paused(session->channel))
         return STEP_AWAITING_PART; /* its bell rings when that ends */
+    if (session->suspended) {
+        jobs_resume(scheduler->jobs, session);
+        if (!session->suspended)
+            account_serve(own, STEP_NS);
+    }
     step_t step = STEP_DONE;
     while (own->served_ns - start_ns < *budget_ns) {
         size_t bytes = 0;
@@ -96,14 +109,15 @@ static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_
             break;
         account_serve(own, STEP_NS + (int64_t)(bytes / BYTES_A_NS));
     }
+    jobs_end_run(scheduler->jobs);
+    if (session->suspended && step != STEP_DONE)
+        step = STEP_AWAITING_DEVICE;
     if (own->served_ns == start_ns)
         return step;
     *budget_ns -= own->served_ns - start_ns;
     session->progress_ns = now_ns;
-    if (first_in_line) {
-        scheduler->floor_ns = DEV_MAX(scheduler->floor_ns, user_start_ns);
-        user->floor_ns = DEV_MAX(user->floor_ns, start_ns);
-    }
+    if (first_in_line && !session->suspended)
+        raise_floors(scheduler, user, user_start_ns, start_ns);
     return step;
 }
 
@@ -128,6 +142,25 @@ static round_t end_turn(scheduler_t *scheduler, session_t *session, step_t step,
     return ROUND_IDLE;
 }
 
+/* A long op takes no turns, yet a newcomer must not be owed all the time that it has had. */
+static const job_t *follow_long_op(scheduler_t *scheduler)
+{
+    const job_t *job = jobs_overdue(scheduler->jobs);
+    if (job && job->session) {
+        account_t *own = job->session->account;
+        raise_floors(scheduler, own->user, own->user->served_ns - SLICE_NS,
+                     own->served_ns - SLICE_NS);
+    }
+    return job;
+}
+
+static bool is_unwanted(const job_t *job)
+{
+    session_t *session = job->session;
+    return session &&
+           (session_has_cancelled(session, job->id) || dev_channel_paused(session->channel));
+}
+
 round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
 {
     jobs_t *jobs = scheduler->jobs;
@@ -136,9 +169,12 @@ round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
     round_t round = ROUND_IDLE;
     bool spent = false;
     scheduler->woken = false;
+    const job_t *overdue = follow_long_op(scheduler);
+    bool contended = jobs_held(jobs); /* by an op of the worker's own */
     sort_awake(scheduler);
     for (session_t *session = TAILQ_FIRST(&scheduler->awake), *next; session; session = next) {
         step_t step = give_turn(scheduler, session, now_ns, &budget_ns);
+        contended |= overdue && step == STEP_AWAITING_DEVICE && session != overdue->session;
         next = TAILQ_NEXT(session, awake_link);
         round_t asked = end_turn(scheduler, session, step, now_ns);
         round = DEV_MAX(round, asked);
@@ -149,6 +185,11 @@ round_t scheduler_run_round(scheduler_t *scheduler, int64_t now_ns)
         spent = true;
         budget_ns = ROUND_NS;
         jobs_hold(jobs);
+    }
+    if (overdue && jobs_retired(jobs) == retired &&
+        (contended || is_unwanted(overdue) || jobs_of_others(jobs, overdue->session))) {
+        jobs_interrupt(jobs);
+        return ROUND_BUSY;
     }
     /* A job that retired in one session's turn may be what an earlier one waits for. */
     if (spent || scheduler->woken || jobs_retired(jobs) != retired)

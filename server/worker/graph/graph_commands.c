@@ -216,7 +216,7 @@ static dev_status_t replay(attempt_t *attempt)
     session_t *session = attempt->session;
     graphs_t *graphs = session->graphs;
     const graph_t *graph = graphs->running;
-    fault_t *cancelled = session_cancellation(session);
+    fault_t *cancelled = cancellation(attempt);
     if (cancelled) {
         if (session->jobs)
             return await(attempt, STEP_AWAITING_DEVICE);
@@ -226,7 +226,7 @@ static dev_status_t replay(attempt_t *attempt)
         if (!job)
             return await(attempt, STEP_AWAITING_DEVICE);
         graph_fill_job(graph, graphs->next, &graphs->arguments, job);
-        if (!job_may_start(job))
+        if (!job_may_start(job, session))
             return await(attempt, STEP_AWAITING_DEVICE);
         graphs->next++;
         jobs_start(attempt->jobs, job, session);

@@ -33,6 +33,7 @@ typedef struct account {
 
     /* Of a user's own. */
     int64_t floor_ns, entry_ns; /* the scheduler's, for the user's sessions */
+    size_t long_sessions;       /* those with a long op in flight or suspended */
     char name[MAX_USER_NAME + 1];
     LIST_ENTRY(account) link;
 } account_t;
