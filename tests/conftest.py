@@ -6,13 +6,6 @@ from pathlib import Path
 import pytest
 from harness import Daemon
 
-SLOWEST_FILES = ("test_gpu_suite", "test_ascend_ops", "test_network", "test_devctl_blame")
-
-
-def pytest_collection_modifyitems(items):
-    """Each file runs in one process, so a slow one that started last would end alone."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
-
 
 def pytest_configure():
     """nohup and `&` start the tests with signals ignored, which every child would inherit."""
