@@ -112,7 +112,7 @@ static void measure(bench_t *bench, experts_t *experts, row_t row, int64_t count
     queue_grouped(&job);
     dev_op_t whole = op;
     whole.in[DEV_IN_B] = experts->host;
-    whole.in[DEV_IN_COUNTS] = (dev_operand_t){{DEV_INT64, 1, {GROUPS}}, counts, NULL};
+    whole.in[DEV_IN_COUNTS] = (dev_operand_t){{DEV_INT64, 1, {GROUPS}}, .data = counts};
     row.verified = remote_verify(session, whole, job.out);
     bench_report(bench, row, comparison);
     remote_free(session, &op, (dev_tensor_t[]){job.a, job.out}, 2);

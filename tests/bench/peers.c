@@ -123,7 +123,7 @@ side_t peer_matmul(dev_dtype_t dtype, int64_t m, int64_t n, int64_t k)
     const dev_layout_t layouts[] = {{dtype, 2, {m, k}}, {dtype, 2, {n, k}}, {DEV_F32, 2, {m, n}}};
     for (int i = 0; i < OPERANDS; i++) {
         peer->data[i] = bench_alloc(dev_layout_bytes(&layouts[i]));
-        dev_operand_randomize(&(dev_operand_t){layouts[i], peer->data[i], NULL},
+        dev_operand_randomize(&(dev_operand_t){layouts[i], .data = peer->data[i]},
                               &(dev_random_t){i});
     }
     for (int layout = 0; layout < 2 && dtype != DEV_F32; layout++)

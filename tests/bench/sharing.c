@@ -133,7 +133,7 @@ static void measure_transfer(bench_t *bench, const char *name, void (*move)(void
     keyed_start(&keyed);
     const dev_layout_t layout = {DEV_INT64, 1, {BYTES / sizeof(int64_t)}};
     transfer_t transfer = {.sent = bench_alloc(BYTES), .received = bench_alloc(BYTES)};
-    dev_operand_randomize(&(dev_operand_t){layout, transfer.sent, NULL}, &(dev_random_t){1});
+    dev_operand_randomize(&(dev_operand_t){layout, .data = transfer.sent}, &(dev_random_t){1});
     must(dev_session_open(&keyed.options, &transfer.session));
     must(dev_tensor_create(transfer.session, &layout, &transfer.tensor));
     bare_connect(&transfer);

@@ -23,7 +23,7 @@ static transfer_t prepare(dev_session_t *session, size_t bytes)
     const dev_layout_t layout = {DEV_INT64, 1, {(int64_t)(bytes / sizeof(int64_t))}};
     transfer_t transfer = {session, bytes, .sent = bench_alloc(bytes),
                            .received = bench_alloc(bytes)};
-    dev_operand_randomize(&(dev_operand_t){layout, transfer.sent, NULL}, &(dev_random_t){1});
+    dev_operand_randomize(&(dev_operand_t){layout, .data = transfer.sent}, &(dev_random_t){1});
     must(dev_tensor_create(session, &layout, &transfer.tensor));
     return transfer;
 }

@@ -337,9 +337,10 @@ static void indices_reach_past_4_gib(void **state)
     float weight = 2;
     for (dev_opcode_t code = DEV_OP_GATHER_ROWS; code <= DEV_OP_SUM_ROWS; code++) {
         dev_layout_t indices = {DEV_INT32, code == DEV_OP_SUM_ROWS ? 2 : 1, {1, 1}};
-        dev_op_t op = {.code = code,
-                       .out.layout = row.layout,
-                       .in = {in, {indices, &index, NULL}, {LAYOUT(DEV_F32, 1, 1), &weight, NULL}}};
+        dev_op_t op = {
+            .code = code,
+            .out.layout = row.layout,
+            .in = {in, {indices, .data = &index}, {LAYOUT(DEV_F32, 1, 1), .data = &weight}}};
         check_on(DEV_ISA_PORTABLE, checked(op), 0);
     }
     unmap_far(&in);

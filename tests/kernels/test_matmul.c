@@ -524,8 +524,8 @@ static void b_reaches_past_4_gib(void **state)
         a[m * side - 1] = 5;
         dev_op_t op = checked((dev_op_t){
             .code = DEV_OP_MATMUL,
-            .out = {LAYOUT(DEV_F32, m, side), out, NULL},
-            .in = {{LAYOUT(DEV_F32, m, side), a, NULL}, {LAYOUT(DEV_F32, side, side), b, NULL}},
+            .out = {LAYOUT(DEV_F32, m, side), .data = out},
+            .in = {{LAYOUT(DEV_F32, m, side), .data = a}, {LAYOUT(DEV_F32, side, side), .data = b}},
             .params = {{false}, {i > 0}},
         });
         run(cpus[isa_end - 1][1], &op);

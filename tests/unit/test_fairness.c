@@ -82,7 +82,7 @@ static void check_pattern(pattern_t pattern, int64_t own_ns)
             }
         }
         /* Nor do newcomers starve. */
-        assert_true(step * (uint64_t)own_ns < (uint64_t)(10 * pattern.most_ops * limit_ns));
+        assert_true(step * (uint64_t)own_ns < (uint64_t)limit_ns * 10 * pattern.most_ops);
     }
     settle();
     for (size_t i = 0; i < pattern.at_once; i++)

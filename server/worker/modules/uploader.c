@@ -97,8 +97,10 @@ static dev_status_t convert(uploader_t *uploader, const module_t *module, chunk_
         }
         DEV_TRY(upload(uploader->jobs->device, uploader->rows->address + filled, chunk,
                        DEV_MIN(chunk->size, whole - filled), err));
-        if (completes)
-            DEV_TRY(quantize(uploader, entry, storage, start / row, whole / row, err));
+        if (completes &&
+            quantize(uploader, entry, storage, start / row, whole / row, err) != DEV_OK)
+            return dev_error_prefix(
+                err, "\"%s\": quantize: ", module_entry_name(module, chunk->entry).text);
     }
     return DEV_OK;
 }
