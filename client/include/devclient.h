@@ -178,8 +178,9 @@ DEV_API dev_status_t dev_session_flush(dev_session_t *session);
  * later ones stay on the tensors that they marked, and the next wait starts afresh. */
 DEV_API dev_status_t dev_session_wait(dev_session_t *session);
 
-/* Drops the queued ops that the device has not started, and waits for those that it has. The
- * outputs of the dropped ones are marked DEV_ERR_CANCELLED, which no wait then reports. */
+/* Drops the queued ops, stops a long one that has started if the device can, and waits for the
+ * rest. The outputs of those that did not finish are marked DEV_ERR_CANCELLED, which no wait
+ * reports. */
 DEV_API dev_status_t dev_session_cancel(dev_session_t *session);
 
 typedef struct {

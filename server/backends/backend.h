@@ -111,6 +111,10 @@ typedef struct {
 
     /* The rest may be NULL. */
 
+    /* The `kernel_wanted` to submit a job with, which spares submit the search. The op fits, and
+     * may have no addresses. A graph asks once, when it is recorded. */
+    size_t (*choose)(const backend_device_t *device, const backend_job_t *job);
+
     /* The jobs submitted since the last call are a run: they are timed together, and need not come
      * back before this call. Returns the device time of those that have come back without it. No
      * upload or download is asked for within a run. */

@@ -81,6 +81,7 @@ void bench_ops(bench_t *bench);
 void bench_grouped(bench_t *bench);
 void bench_non_finite(bench_t *bench);
 void bench_sharing(bench_t *bench);
+void bench_slices(bench_t *bench);
 void bench_modules(bench_t *bench);
 
 #endif

@@ -37,6 +37,7 @@ int main(int argc, char **argv)
     bench_ops(&bench);
     bench_grouped(&bench);
     bench_non_finite(&bench);
+    bench_slices(&bench);
     bench_modules(&bench);
 
     dev_pool_destroy(&bench.pool);

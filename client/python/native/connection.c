@@ -120,7 +120,7 @@ static void shut(connection_t *connection)
 
 void connection_release(connection_t *connection)
 {
-    if (connection->holds == 1 && connection->garbage && !connection->closing)
+    if (!connection->caller && connection->garbage && !connection->closing)
         collect(connection);
     if (connection->holds == 1 && connection->closing)
         shut(connection);

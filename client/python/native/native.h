@@ -88,7 +88,7 @@ void connection_watch_forks(void);
 /* Waits for its turn. Fails on a signal, and on a connection that is closed or the parent's. */
 bool connection_hold(connection_t *connection);
 
-/* The last release frees the garbage, or closes the connection if that was asked meanwhile. */
+/* Each release frees the garbage. The last closes the connection, if that was asked meanwhile. */
 void connection_release(connection_t *connection);
 
 /* Holds it and gives up the GIL; then the reverse, with the outcome of the call between them. */

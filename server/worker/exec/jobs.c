@@ -50,6 +50,7 @@ dev_status_t job_fill(job_t *job, const device_t *device, const dev_op_def_t *de
     }
     DEV_TRY(dev_views_make_op(def, views, params, op, err));
     job->graph_op = 0;
+    job->plan = NULL;
     job->on_device.work = dev_op_work(op);
     return device->backend->fits(device->handle, op, err);
 }
@@ -180,15 +181,14 @@ void jobs_start(jobs_t *jobs, job_t *job, session_t *session)
         fault_retain(job->fault);
         job->kind = JOB_SKIPPED;
     }
-    if (!op->out.data && op->out.scales && job->def->narrow_to_scales)
+    if (!op->out.data && op->out.scales && job->def->narrow_to_scales) {
         job->def->narrow_to_scales(op);
+        job->plan = NULL;
+    }
     job->on_device.error.status = DEV_OK;
     job->on_device.kernel = "none";
-    job->on_device.kernel_wanted = 0;
-    job->on_device.insist = false;
-    if (job->def->is_matmul)
-        kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice,
-                       &job->on_device);
+    kernels_choose(jobs->device, session ? &session->kernel_choice : &jobs->own_choice, job->plan,
+                   &job->on_device);
     job->is_long = job_is_long(job, jobs->device);
     if (session && job->is_long && session->long_ops++ == 0)
         session->account->user->long_sessions++;

@@ -31,11 +31,12 @@ typedef struct job {
         JOB_SKIPPED,
         JOB_CANCELLED,
         JOB_CLOCK
-    } kind;             /* a back end sees only the first */
-    struct job *next;   /* among the suspended */
-    session_t *session; /* NULL for an op of the worker's own */
-    uint64_t id;        /* an op's command number, or a clock's reply id */
-    size_t graph_op;    /* its number in a graph, from 1; else 0 */
+    } kind;              /* a back end sees only the first */
+    struct job *next;    /* among the suspended */
+    session_t *session;  /* NULL for an op of the worker's own */
+    uint64_t id;         /* an op's command number, or a clock's reply id */
+    size_t graph_op;     /* its number in a graph, from 1; else 0 */
+    kernel_plan_t *plan; /* that op's, until the job starts; else NULL */
     const dev_op_def_t *def;
     unsigned inputs_end; /* as dev_op_inputs_end() */
     bool is_update, is_long;
@@ -73,7 +74,8 @@ bool jobs_held(const jobs_t *jobs);
 /* The next job, for the caller to fill; or NULL if the device has no room. */
 job_t *jobs_next(jobs_t *jobs);
 
-/* Begins to fill a job. The caller goes on with the op, its work, the regions and `graph_op`. */
+/* Begins to fill a job. The caller goes on with the op, its work, the regions, `graph_op` and
+ * `plan`. */
 static inline void job_begin(job_t *job, const dev_op_def_t *def)
 {
     if (job->def == def)

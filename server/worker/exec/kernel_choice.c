@@ -23,13 +23,34 @@ static size_t number_of(const backend_device_t *handle, const char *name)
     return 0;
 }
 
-void kernels_choose(device_t *device, kernel_choice_t *choice, backend_job_t *job)
+kernel_plan_t kernels_plan(device_t *device, const kernel_choice_t *choice, backend_job_t *job)
 {
-    choice->latest = tuning_shape_of(&job->op);
-    job->insist = choice->number != 0;
-    job->kernel_wanted =
-        job->insist ? choice->number
-                    : number_of(device->handle, tuning_find(&device->tuning, &choice->latest));
+    bool is_matmul = dev_op_def(job->op.code)->is_matmul;
+    job->kernel_wanted = is_matmul ? choice->number : 0;
+    job->insist = job->kernel_wanted != 0;
+    if (is_matmul && !job->insist) {
+        tuning_shape_t shape = tuning_shape_of(&job->op);
+        job->kernel_wanted = number_of(device->handle, tuning_find(&device->tuning, &shape));
+    }
+    if (device->backend->choose)
+        job->kernel_wanted = device->backend->choose(device->handle, job);
+    return (kernel_plan_t){job->kernel_wanted, choice->number, device->tuning.version};
+}
+
+void kernels_choose(device_t *device, kernel_choice_t *choice, kernel_plan_t *plan,
+                    backend_job_t *job)
+{
+    bool is_matmul = dev_op_def(job->op.code)->is_matmul;
+    if (is_matmul)
+        choice->latest = tuning_shape_of(&job->op);
+    if (plan && plan->insisted == choice->number && plan->version == device->tuning.version) {
+        job->kernel_wanted = plan->kernel;
+        job->insist = is_matmul && choice->number;
+        return;
+    }
+    kernel_plan_t made = kernels_plan(device, choice, job);
+    if (plan)
+        *plan = made;
 }
 
 static dev_status_t check_number(const device_t *device, int64_t number, dev_error_t *err)
@@ -92,6 +113,7 @@ dev_status_t kernels_add(device_t *device, const tensor_t *bundle, dev_error_t *
         add_from(device, bundle->storage->address + span.offset, bytes, span.size, err);
     free(bytes);
     DEV_TRY(device_outcome(device, status, err));
+    device->tuning.version++;
     kernels_publish(device);
     return DEV_OK;
 }

@@ -13,8 +13,19 @@ typedef struct {
 /* Copies the device's list of kernels to the status page. */
 void kernels_publish(const device_t *device);
 
-/* Sets a matmul's `kernel_wanted` and `insist`, from the session's choice or the tuned winners. */
-void kernels_choose(device_t *device, kernel_choice_t *choice, backend_job_t *job);
+/* The kernel for one op, and what that was decided from. */
+typedef struct {
+    size_t kernel;    /* as a job has it */
+    size_t insisted;  /* the session's `number` */
+    uint64_t version; /* the tuning's */
+} kernel_plan_t;
+
+/* Asks the tuned winners, and then the back end. */
+kernel_plan_t kernels_plan(device_t *device, const kernel_choice_t *choice, backend_job_t *job);
+
+/* Sets a job's kernel. A `plan` that is not NULL gives it, and is made again if it is stale. */
+void kernels_choose(device_t *device, kernel_choice_t *choice, kernel_plan_t *plan,
+                    backend_job_t *job);
 
 /* The work of dev_session_use_kernel(), dev_session_keep_kernel() and dev_session_add_kernels().
  * No job in flight uses `bundle`. */

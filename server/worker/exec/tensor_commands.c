@@ -1,5 +1,7 @@
 #include "server/worker/exec/tensor_commands.h"
 
+#include "server/worker/graph/temporaries.h"
+
 /* A transfer of a strided view moves this many contiguous runs in a step. */
 #define RUNS_A_STEP 256
 #define RUN_COST    512 /* in bytes that would take as long */
@@ -30,8 +32,11 @@ static dev_status_t run_view(attempt_t *attempt)
 
 static dev_status_t run_free(attempt_t *attempt)
 {
-    if (!session_find(attempt->session, attempt->command->target))
+    const tensor_t *tensor = session_find(attempt->session, attempt->command->target);
+    if (!tensor)
         return no_such_handle(attempt, attempt->command->target);
+    if (tensor->storage && tensor->storage->lifetime)
+        attempt->bytes = temporaries_note_free(tensor->storage) * 64; /* about what that costs */
     session_unbind(attempt->session, attempt->command->target);
     return DEV_OK;
 }

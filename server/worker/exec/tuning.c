@@ -81,6 +81,7 @@ void tuning_close(tuning_t *tuning)
 {
     json_decref(tuning->winners);
     tuning->winners = NULL;
+    tuning->version++;
     memset(tuning->recent, 0, sizeof tuning->recent);
 }
 

@@ -18,8 +18,9 @@ typedef struct {
     dev_matmul_args_t args;
 } tuning_shape_t;
 
-/* The fields are private. */
+/* The fields but the first are private. */
 typedef struct {
+    uint64_t version;          /* rises when the winners change, or the kernels that they name */
     char path[PATH_MAX + 256]; /* "" if there is no state directory */
     struct stat seen;
     struct json_t *winners;

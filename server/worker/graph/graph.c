@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What is charged stays so until the graph is destroyed. */
-static dev_status_t charge(graph_t *graph, size_t bytes, dev_error_t *err)
+#include "server/worker/graph/temporaries.h"
+
+dev_status_t graph_charge(graph_t *graph, size_t bytes, dev_error_t *err)
 {
     DEV_TRY(account_check(graph->account, RESOURCE_HOST_MEMORY, bytes, err));
     account_charge(graph->account, RESOURCE_HOST_MEMORY, (int64_t)bytes);
@@ -25,6 +26,7 @@ void graph_destroy(graph_t **graph)
     graph_t *ended = *graph;
     if (!ended)
         return;
+    temporaries_destroy(ended);
     for (size_t at = 0; at < ended->outline.op_count; at++)
         for (unsigned i = 0; i < ended->outline.ops[at].def->operand_count; i++)
             storage_release(&ended->ops[at].storages[i]);
@@ -38,15 +40,16 @@ void graph_destroy(graph_t **graph)
     *graph = NULL;
 }
 
-dev_status_t graph_add(graph_t *graph, const job_t *job, tensor_t *const *tensors, dev_error_t *err)
+dev_status_t graph_add(graph_t *graph, const job_t *job, kernel_plan_t kernel,
+                       tensor_t *const *tensors, dev_error_t *err)
 {
     dev_outline_t *outline = &graph->outline;
     const dev_op_t *op = &job->on_device.op;
     const unsigned count = job->def->operand_count;
-    DEV_TRY(charge(graph,
-                   sizeof(graph_op_t) + sizeof(dev_outline_op_t) +
-                       count * sizeof(dev_outline_operand_t),
-                   err));
+    DEV_TRY(graph_charge(graph,
+                         sizeof(graph_op_t) + sizeof(dev_outline_op_t) +
+                             count * sizeof(dev_outline_operand_t),
+                         err));
     if (graph->capacity == outline->op_count) {
         size_t capacity = DEV_MAX(2 * graph->capacity, 1);
         graph_op_t *ops = realloc(graph->ops, capacity * sizeof *ops);
@@ -62,17 +65,18 @@ dev_status_t graph_add(graph_t *graph, const job_t *job, tensor_t *const *tensor
     DEV_TRY(dev_outline_add(outline, op, views, err));
     memcpy(added->params, op->params, sizeof added->params);
     added->args = op->args;
+    added->kernel = kernel;
     added->work = job->on_device.work;
     for (unsigned i = 0; i < count; i++)
         added->storages[i] = tensors[i] ? storage_retain(tensors[i]->storage) : NULL;
-    return DEV_OK;
+    return temporaries_note_op(graph, err);
 }
 
 dev_status_t graph_close(graph_t *graph, const arguments_t *parameters, size_t count,
                          dev_error_t *err)
 {
-    DEV_TRY(charge(graph, sizeof *graph + count * (sizeof(dev_parameter_t) + sizeof(storage_t *)),
-                   err));
+    DEV_TRY(graph_charge(
+        graph, sizeof *graph + count * (sizeof(dev_parameter_t) + sizeof(storage_t *)), err));
     DEV_TRY(dev_outline_close(&graph->outline, parameters->views, count, err));
     if (count && !(graph->parameters = calloc(count, sizeof(storage_t *))))
         return dev_out_of_memory(err);
@@ -91,7 +95,7 @@ void graph_default_arguments(const graph_t *graph, arguments_t *out_arguments)
 
 void graph_fill_job(const graph_t *graph, size_t index, const arguments_t *arguments, job_t *job)
 {
-    const graph_op_t *planned = &graph->ops[index];
+    graph_op_t *planned = &graph->ops[index];
     const dev_outline_op_t *outlined = &graph->outline.ops[index];
     dev_op_t *op = &job->on_device.op;
     job_begin(job, outlined->def);
@@ -100,6 +104,7 @@ void graph_fill_job(const graph_t *graph, size_t index, const arguments_t *argum
     op->args = planned->args;
     job->on_device.work = planned->work;
     job->graph_op = index + 1;
+    job->plan = &planned->kernel;
     for (size_t i = 0, count = outlined->def->operand_count; i < count; i++) {
         const dev_outline_operand_t *operand = &outlined->operands[i];
         if (!planned->storages[i]) {

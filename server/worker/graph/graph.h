@@ -11,6 +11,7 @@ typedef struct {
     dev_param_t params[DEV_MAX_OP_PARAMS];
     dev_op_args_t args;
     double work;
+    kernel_plan_t kernel;
     storage_t *storages[DEV_MAX_OPERANDS]; /* references */
 } graph_op_t;
 
@@ -20,7 +21,8 @@ typedef struct {
     dev_outline_t outline;
     graph_op_t *ops; /* beside the outline's */
     size_t capacity;
-    storage_t **parameters; /* references */
+    storage_t **parameters;              /* references */
+    struct lifetime *lifetimes, *shared; /* as temporaries.c keeps them */
 } graph_t;
 
 /* What stands for each parameter in a run. Both are NULL for an argument that cannot be used. */
@@ -31,12 +33,15 @@ typedef struct {
 
 dev_status_t graph_create(account_t *account, graph_t **out_graph, dev_error_t *err);
 
+/* What is charged stays so until the graph is destroyed. */
+dev_status_t graph_charge(graph_t *graph, size_t bytes, dev_error_t *err);
+
 /* Sets *graph to NULL, and accepts a NULL *graph. */
 void graph_destroy(graph_t **graph);
 
-/* Adds the op that job_fill() made of those tensors. */
-dev_status_t graph_add(graph_t *graph, const job_t *job, tensor_t *const *tensors,
-                       dev_error_t *err);
+/* Adds the op that job_fill() made of those tensors, and kernels_plan() chose a kernel for. */
+dev_status_t graph_add(graph_t *graph, const job_t *job, kernel_plan_t kernel,
+                       tensor_t *const *tensors, dev_error_t *err);
 
 /* As dev_outline_close(). */
 dev_status_t graph_close(graph_t *graph, const arguments_t *parameters, size_t count,

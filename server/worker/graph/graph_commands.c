@@ -106,7 +106,9 @@ dev_status_t graphs_record(attempt_t *attempt)
     tensor_t *tensors[DEV_MAX_OPERANDS];
     job_t job = {.def = NULL};
     DEV_TRY(make_job(attempt, tensors, &job));
-    return graph_add(graphs->recording, &job, tensors, &attempt->err);
+    kernel_plan_t kernel =
+        kernels_plan(attempt->device, &attempt->session->kernel_choice, &job.on_device);
+    return graph_add(graphs->recording, &job, kernel, tensors, &attempt->err);
 }
 
 void graphs_spoil_recording(session_t *session, fault_t *fault)

@@ -69,8 +69,10 @@ void storage_swap(storage_t *a, storage_t *b)
 {
     storage_t old = *a;
     a->address = b->address;
+    a->size = b->size;
     a->marks = b->marks;
     b->address = old.address;
+    b->size = old.size;
     b->marks = old.marks;
 }
 

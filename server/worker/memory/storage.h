@@ -14,6 +14,7 @@ typedef struct {
     size_t references;
     size_t jobs, writers; /* in flight. With no writer, the bytes and the marks are settled */
     marks_t marks;
+    struct lifetime *lifetime; /* in the graph whose temporary it may become, or NULL */
 } storage_t;
 
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
@@ -39,7 +40,7 @@ static inline void storage_release(storage_t **storage)
 /* Moves the charge to another account of the device, whatever that one's limits. */
 void storage_give(storage_t *storage, account_t *account);
 
-/* Exchanges the bytes of two storages of one size, which no job uses. */
+/* Exchanges the bytes of two storages that no job uses. They have one size or one account. */
 void storage_swap(storage_t *a, storage_t *b);
 
 /* Marks a tensor's bytes with `fault`, or clears them if it is NULL and they were all written. */
