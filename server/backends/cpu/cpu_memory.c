@@ -1,5 +1,6 @@
 #include "server/backends/cpu/cpu_memory.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,9 +10,11 @@
 #include "proto/ops/layout.h"
 #include "proto/wire/wire.h"
 
-#define MAPPED_FROM (256 * DEV_KIB) /* smaller allocations come from the heap */
-#define CACHE_LINE  64
-#define KEPT_BYTES  (32 * DEV_MIB)
+#define MAPPED_FROM     (256 * DEV_KIB) /* smaller allocations come from the heap */
+#define SLOW_TO_FREE    (256 * DEV_MIB)
+#define FREED_AT_A_TIME (32 * DEV_MIB)
+#define CACHE_LINE      64
+#define KEPT_BYTES      (32 * DEV_MIB)
 #ifdef __SANITIZE_ADDRESS__
 #define LARGEST_KEPT 0 /* so that a use after the free is still caught */
 #else
@@ -38,12 +41,32 @@ static void *map_zeros(size_t size)
     return start + before;
 }
 
+/* Takes a mapping that starts with its size. It goes in pieces, from the end, since each keeps the
+ * process from mapping anything else meanwhile. */
+static void *unmap_slowly(void *address)
+{
+    for (size_t size = *(size_t *)address, rest; size; size = rest) {
+        rest = (size - 1) / FREED_AT_A_TIME * FREED_AT_A_TIME;
+        munmap((char *)address + rest, size - rest);
+    }
+    return NULL;
+}
+
+/* Unmapping many GiB would keep every session waiting, so another thread does that. */
 static void release(void *address, size_t size)
 {
-    if (size >= MAPPED_FROM)
-        munmap(address, size);
-    else
+    pthread_t thread;
+    if (size < MAPPED_FROM) {
         free(address);
+    } else if (size < SLOW_TO_FREE) {
+        munmap(address, size);
+    } else {
+        *(size_t *)address = size;
+        if (pthread_create(&thread, NULL, unmap_slowly, address) == 0)
+            pthread_detach(thread);
+        else
+            munmap(address, size);
+    }
 }
 
 /* That size's, or else an unused one. At least half are unused. */
