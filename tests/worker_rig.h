@@ -41,10 +41,10 @@ void worker_wake(session_t *session)
     scheduler_wake(&rig.scheduler, session);
 }
 
-const handler_t *parts_handler(uint64_t code)
+const handler_t *command_groups_handler(uint64_t code)
 {
-    const part_t *part = code < DEV_GRAPH_CODES ? &tensor_part : &graphs_part;
-    return code < part->handler_count && part->handlers[code].run ? &part->handlers[code] : NULL;
+    const command_group_t *group = code < DEV_GRAPH_CODES ? &tensor_group : &graphs_group;
+    return code < group->handler_count && group->handlers[code].run ? &group->handlers[code] : NULL;
 }
 
 static inline void rig_require(bool condition)
@@ -91,7 +91,7 @@ static inline rig_client_t *rig_open(const user_t *user)
 /* Takes one with no job in flight. */
 static inline void rig_close(rig_client_t *client)
 {
-    graphs_part.close_session(client->session);
+    graphs_group.close_session(client->session);
     scheduler_remove(&rig.scheduler, client->session);
     session_close(client->session);
     jobs_resume(&rig.jobs, client->session);

@@ -11,7 +11,7 @@ typedef struct {
     const backend_t *backend;
     backend_device_t *handle;
     status_page_t *page;
-    int store_socket, ticket_socket; /* to the front, for the parts that use them; or -1 */
+    int store_socket, ticket_socket; /* to the front, for the commands that use them; or -1 */
     uint64_t memory_used;
     memory_budget_t *budget; /* NULL if it shares its memory with no other device */
     tuning_t tuning;

@@ -53,7 +53,7 @@ typedef struct session {
     uint64_t cancelled_up_to;
     bool recording; /* its ops go into a graph */
 
-    /* Each part's own, NULL until it needs them. */
+    /* Each command group's own, NULL until it needs them. */
     struct session_graphs *graphs;
     struct session_modules *modules;
     struct session_peer_copy *peer_copy;
@@ -103,7 +103,7 @@ static inline bool session_has_cancelled(const session_t *session, uint64_t numb
     return !session->channel || number <= dev_channel_cancelled(session->channel);
 }
 
-/* Has an open session take turns again, as after STEP_AWAITING_PART. */
+/* Has an open session take turns again, as after STEP_AWAITING_WAKE. */
 void worker_wake(session_t *session);
 
 /* NULL if the handle is not in use. */

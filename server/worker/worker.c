@@ -15,7 +15,7 @@
 #include "proto/base/clock.h"
 #include "server/log.h"
 #include "server/spawn.h"
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 #include "server/worker/exec/scheduler.h"
 
 #define DEVICE_POLL_NS (50 * DEV_US)
@@ -77,7 +77,7 @@ void worker_wake(session_t *session)
 static void close_session(session_t *session)
 {
     worker_t *worker = &this_worker;
-    parts_close_session(session);
+    command_groups_close_session(session);
     scheduler_remove(&worker->scheduler, session);
     worker_unwatch(&session->bell);
     session_close(session);
@@ -147,7 +147,7 @@ static dev_status_t open_session(worker_t *worker, const admission_t *admission,
     session->bell = (watch_t){dev_channel_bell(session->channel), answer_bell};
     dev_status_t status = worker_watch(&session->bell, err);
     if (status == DEV_OK)
-        status = parts_open_session(session, err);
+        status = command_groups_open_session(session, err);
     if (status != DEV_OK)
         close_session(session);
     return status;
@@ -247,7 +247,7 @@ static round_t run_round(worker_t *worker, int64_t now)
     jobs_open_round(&worker->jobs, now);
     jobs_retire(&worker->jobs);
     uint64_t retired = jobs_retired(&worker->jobs);
-    bool again = parts_step();
+    bool again = command_groups_step();
     round_t round = scheduler_run_round(&worker->scheduler, now);
     destroy_closed(worker);
     return again || jobs_retired(&worker->jobs) != retired ? ROUND_BUSY : round;
@@ -305,7 +305,7 @@ static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
     DEV_TRY(worker_watch(&worker->control_watch, err));
     if (device->handle->wake_fd >= 0)
         DEV_TRY(worker_watch(&worker->device_watch, err));
-    DEV_TRY(parts_start(&worker->jobs, err));
+    DEV_TRY(command_groups_start(&worker->jobs, err));
     return control_send(worker->control, &worker->poller, 1, NULL, err);
 }
 
@@ -332,7 +332,7 @@ int worker_main(const char *device_name)
     if (start(worker, fds[3], &err) != DEV_OK)
         device_give_up(&worker->device, &err);
     serve(worker);
-    parts_stop(&worker->device);
+    command_groups_stop(&worker->device);
     tuning_close(&worker->device.tuning);
     worker->device.backend->close(worker->device.handle);
     return EXIT_SUCCESS;

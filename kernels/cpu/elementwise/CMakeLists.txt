@@ -1,7 +1,7 @@
 # Every op but the matmuls. The kernels are plain loops, which the compiler vectorises for each set.
 target_sources(kernels_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/elementwise.c
                                    ${CMAKE_CURRENT_SOURCE_DIR}/move.c
-                                   ${CMAKE_CURRENT_SOURCE_DIR}/span.c
+                                   ${CMAKE_CURRENT_SOURCE_DIR}/grid.c
                                    ${CMAKE_CURRENT_SOURCE_DIR}/strided.c)
 target_link_libraries(kernels_cpu PUBLIC kernels_reference)
 

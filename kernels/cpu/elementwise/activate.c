@@ -51,12 +51,12 @@ static void load_pairs(const dev_operand_t *in, int64_t at, int64_t count, float
     }
 }
 
-void DEV_ISA_SYMBOL(dev_span_activate)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_activate)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
     const dev_activate_args_t *args = &op->args.activate;
-    int64_t at = dev_span_at(span), count = span->count;
+    int64_t at = dev_cells_at(span), count = span->count;
     dev_strip_t gates, values, result;
     if (args->gate == DEV_GATE_NONE) {
         apply(args, dev_strip_load(in, at, count, gates.at), count, result.at);
@@ -72,7 +72,7 @@ void DEV_ISA_SYMBOL(dev_span_activate)(void *context, const dev_span_t *span)
     dev_strip_store(&op->out, at, count, result.at);
 }
 
-void DEV_ISA_SYMBOL(dev_span_sum_rows)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_sum_rows)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *indices = &op->in[DEV_IN_INDICES];
@@ -87,5 +87,5 @@ void DEV_ISA_SYMBOL(dev_span_sum_rows)(void *context, const dev_span_t *span)
         for (int64_t i = 0; i < count; i++)
             sum.at[i] += weight * values[i];
     }
-    dev_strip_store(&op->out, dev_span_at(span), count, sum.at);
+    dev_strip_store(&op->out, dev_cells_at(span), count, sum.at);
 }

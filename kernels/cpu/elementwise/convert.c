@@ -62,10 +62,10 @@ void dev_strip_store(const dev_operand_t *out, int64_t at, int64_t count,
 }
 
 /* The two types differ. */
-void DEV_ISA_SYMBOL(dev_span_cast)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_cast)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
-    int64_t at = dev_span_at(span);
+    int64_t at = dev_cells_at(span);
     dev_strip_t strip;
     if (op->out.layout.dtype == DEV_F32)
         dev_strip_load(&op->in[DEV_IN_SOURCE], at, span->count, (float *)op->out.data + at);
@@ -93,11 +93,11 @@ static void decode_e2m1(const uint8_t *restrict pairs, int64_t count, float *res
 }
 
 /* An element times its scale is exact in f32, or overflows every float type. */
-void DEV_ISA_SYMBOL(dev_span_dequantize_mx)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_dequantize_mx)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    dev_mx_span_t mx = dev_mx_span(in, span);
+    dev_mx_cells_t mx = dev_mx_cells(in, span);
     dev_strip_t strip;
     if (in->layout.dtype == DEV_MXFP4)
         decode_e2m1(mx.codes, span->count, strip.at);
@@ -112,7 +112,7 @@ void DEV_ISA_SYMBOL(dev_span_dequantize_mx)(void *context, const dev_span_t *spa
         for (int i = 0; i < DEV_MX_BLOCK; i++)
             strip.at[block * DEV_MX_BLOCK + i] *= scale;
     }
-    dev_strip_store(&op->out, dev_span_at(span), span->count, strip.at);
+    dev_strip_store(&op->out, dev_cells_at(span), span->count, strip.at);
 }
 
 /* dev_f32_round_to_odd() of a product that is exact wherever f32 is subnormal. */
@@ -127,11 +127,11 @@ static inline float product_to_odd(int8_t code, float scale)
     return (float)product.value;
 }
 
-void DEV_ISA_SYMBOL(dev_span_dequantize_int8)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_dequantize_int8)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    int64_t at = dev_span_at(span), count = span->count;
+    int64_t at = dev_cells_at(span), count = span->count;
     const int8_t *codes = (const int8_t *)in->data + at;
     float scale;
     memcpy(&scale, (const char *)in->scales + span->row * sizeof scale, sizeof scale);

@@ -34,7 +34,7 @@ static dev_grid_t strips_of_mx(const dev_op_t *op)
     return strips_of(op, dev_layout_columns(&op->out.layout) % DEV_MX_BLOCK == 0);
 }
 
-static const char *launch(dev_pool_t *pool, dev_grid_t grid, dev_span_kernel_t kernel,
+static const char *launch(dev_pool_t *pool, dev_grid_t grid, dev_cells_kernel_t kernel,
                           dev_elementwise_job_t *job)
 {
     dev_grid_run(pool, grid, kernel.run, job);

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/cpu/elementwise/span.h"
+#include "kernels/cpu/elementwise/grid.h"
 #include "kernels/cpu/isa.h"
 #include "proto/ops/op.h"
 
@@ -30,11 +30,11 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    dev_span_fn *run;
-} dev_span_kernel_t;
+    dev_cells_fn *run;
+} dev_cells_kernel_t;
 
 typedef struct {
-#define DEV_FIELD(name) dev_span_kernel_t name;
+#define DEV_FIELD(name) dev_cells_kernel_t name;
     DEV_ELEMENTWISE_KERNELS(DEV_FIELD)
 #undef DEV_FIELD
 } dev_elementwise_set_t;
@@ -43,7 +43,7 @@ extern const dev_elementwise_set_t dev_elementwise_portable, dev_elementwise_avx
     dev_elementwise_avx512;
 
 #ifdef DEV_ISA_SUFFIX
-#define DEV_DECLARE(name) dev_span_fn DEV_ISA_SYMBOL(dev_span_##name);
+#define DEV_DECLARE(name) dev_cells_fn DEV_ISA_SYMBOL(dev_cells_##name);
 DEV_ELEMENTWISE_KERNELS(DEV_DECLARE)
 #undef DEV_DECLARE
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/cpu/elementwise/span.h"
+#include "kernels/cpu/elementwise/grid.h"
 #include "kernels/reference/host.h"
 
 #define TASK_BYTES (INT64_C(256) << 10)
@@ -23,11 +23,11 @@ typedef struct {
     const dev_operand_t *indices; /* NULL: each row keeps its place */
 } copy_t;
 
-static void copy_span(void *context, const dev_span_t *span)
+static void copy_span(void *context, const dev_cells_t *span)
 {
     const copy_t *copy = context;
     int64_t row = copy->indices ? dev_index_at(copy->indices, span->row) : span->row;
-    memcpy(copy->to + dev_span_at(span), copy->from + row * span->columns + span->first,
+    memcpy(copy->to + dev_cells_at(span), copy->from + row * span->columns + span->first,
            span->count);
 }
 
@@ -58,7 +58,7 @@ typedef struct {
     uint64_t word; /* the element, repeated */
 } fill_t;
 
-static void fill_span(void *context, const dev_span_t *span)
+static void fill_span(void *context, const dev_cells_t *span)
 {
     const fill_t *fill = context;
     char *to = fill->to + span->first;

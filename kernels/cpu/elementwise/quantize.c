@@ -45,16 +45,16 @@ DEV_SPECIALIZED void encode_blocks(dev_minifloat_t format, const float *restrict
 }
 
 /* As whole blocks: zeros fill the last. */
-static void quantize_as_f32(const dev_op_t *op, const dev_span_t *span, bool round_up)
+static void quantize_as_f32(const dev_op_t *op, const dev_cells_t *span, bool round_up)
 {
     dev_strip_t strip;
     const float *values =
-        dev_strip_load(&op->in[DEV_IN_SOURCE], dev_span_at(span), span->count, strip.at);
+        dev_strip_load(&op->in[DEV_IN_SOURCE], dev_cells_at(span), span->count, strip.at);
     if (span->count % BLOCK) {
         values = memmove(strip.at, values, span->count * sizeof *values);
         dev_strip_pad(&strip, span->count);
     }
-    dev_mx_span_t mx = dev_mx_span(&op->out, span);
+    dev_mx_cells_t mx = dev_mx_cells(&op->out, span);
     alignas(64) uint32_t codes[DEV_STRIP];
     int64_t count = span->count;
     /* NOLINTBEGIN(clang-analyzer-core.*): it does not see that the blocks cover `count` codes */
@@ -73,16 +73,16 @@ static void quantize_as_f32(const dev_op_t *op, const dev_span_t *span, bool rou
     /* NOLINTEND(clang-analyzer-core.*) */
 }
 
-void DEV_ISA_SYMBOL(dev_span_quantize_mx)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_quantize_mx)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     bool round_up = op->args.quantize.scale_rounding == DEV_SCALE_CEIL;
-    dev_span_t rest = *span;
+    dev_cells_t rest = *span;
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
     if (in->layout.dtype == DEV_BF16 && op->out.layout.dtype == DEV_MXFP4) {
-        int64_t done = quantize_bf16_to_mxfp4((const uint16_t *)in->data + dev_span_at(span),
-                                              span->count, round_up, dev_mx_span(&op->out, span));
+        int64_t done = quantize_bf16_to_mxfp4((const uint16_t *)in->data + dev_cells_at(span),
+                                              span->count, round_up, dev_mx_cells(&op->out, span));
         rest.first += done;
         rest.count -= done;
     }
@@ -93,24 +93,24 @@ void DEV_ISA_SYMBOL(dev_span_quantize_mx)(void *context, const dev_span_t *span)
 
 /* ---- qint8 ----------------------------------------------------------------------------------- */
 
-static uint32_t amax_of_span(const dev_operand_t *in, const dev_span_t *span)
+static uint32_t amax_of_span(const dev_operand_t *in, const dev_cells_t *span)
 {
     dev_strip_t strip;
     uint32_t amax = 0;
     for (int64_t done = 0; done < span->count && dev_checkpoint(); done += DEV_STRIP) {
         int64_t count = DEV_MIN(DEV_STRIP, span->count - done);
         uint32_t part =
-            amax_of(dev_strip_load(in, dev_span_at(span) + done, count, strip.at), count);
+            amax_of(dev_strip_load(in, dev_cells_at(span) + done, count, strip.at), count);
         amax = DEV_MAX(amax, part);
     }
     return amax;
 }
 
-static void encode_int8(const dev_op_t *op, const dev_span_t *span, float scale)
+static void encode_int8(const dev_op_t *op, const dev_cells_t *span, float scale)
 {
     /* In a sum with this, the last place is 1 and the low byte is the integer. */
     const float adder = 0x1.8p23F;
-    int64_t at = dev_span_at(span), end = at + span->count;
+    int64_t at = dev_cells_at(span), end = at + span->count;
     uint8_t *codes = op->out.data;
     dev_strip_t strip;
     for (; at < end && dev_checkpoint(); at += DEV_STRIP) {
@@ -128,7 +128,7 @@ static void encode_int8(const dev_op_t *op, const dev_span_t *span, float scale)
     }
 }
 
-void DEV_ISA_SYMBOL(dev_span_quantize_int8_row)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_quantize_int8_row)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     float scale = dev_qint8_scale(amax_of_span(&op->in[DEV_IN_SOURCE], span));
@@ -136,7 +136,7 @@ void DEV_ISA_SYMBOL(dev_span_quantize_int8_row)(void *context, const dev_span_t 
     encode_int8(op, span, scale);
 }
 
-void DEV_ISA_SYMBOL(dev_span_find_amax)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_find_amax)(void *context, const dev_cells_t *span)
 {
     dev_elementwise_job_t *job = context;
     uint32_t amax = amax_of_span(&job->op->in[DEV_IN_SOURCE], span), seen = atomic_load(&job->amax);
@@ -144,7 +144,7 @@ void DEV_ISA_SYMBOL(dev_span_find_amax)(void *context, const dev_span_t *span)
         continue;
 }
 
-void DEV_ISA_SYMBOL(dev_span_quantize_int8_tensor)(void *context, const dev_span_t *span)
+void DEV_ISA_SYMBOL(dev_cells_quantize_int8_tensor)(void *context, const dev_cells_t *span)
 {
     dev_elementwise_job_t *job = context;
     encode_int8(job->op, span, dev_qint8_scale(atomic_load(&job->amax)));

@@ -98,7 +98,7 @@ static inline __m256i encode_block(const uint16_t *values, int32_t origin)
 
 /* Quantises whole groups from the start of a span, as far as it can. Returns how many elements. */
 static inline int64_t quantize_bf16_to_mxfp4(const uint16_t *values, int64_t count, bool round_up,
-                                             dev_mx_span_t out)
+                                             dev_mx_cells_t out)
 {
     int32_t origins[DEV_STRIP / DEV_MX_BLOCK];
     int64_t blocks = 0;

@@ -14,11 +14,11 @@ typedef enum {
     STEP_DONE,             /* a command, or one piece of a long one */
     STEP_AWAITING_DEVICE,  /* try again when a job has retired */
     STEP_AWAITING_CHANNEL, /* no command has come, or there is no room for a reply */
-    STEP_AWAITING_PART,    /* try again after worker_wake(), or perhaps sooner */
+    STEP_AWAITING_WAKE,    /* try again after worker_wake(), or perhaps sooner */
 } step_t;
 
 /* One attempt at a command. It has failed if a handler returns an error, which is in `err` unless
- * the command met an earlier one's `fault`. Otherwise `step` says how it went. */
+ * the command fails with an earlier one's `fault`. Otherwise `step` says how it went. */
 typedef struct {
     session_t *session;
     jobs_t *jobs;
@@ -37,8 +37,8 @@ typedef enum {
     BINDS_TARGET, /* the new tensor's handle stands for it */
     IS_ANSWERED,  /* it is the reply, and so counts as reported */
     IS_ONLY_NOTED,
-    SPOILS_RECORDING, /* the end of the recording is answered with it */
-    SPOILS_RUN,       /* whoever reads one of the graph's results meets it */
+    FAILS_RECORDING, /* the end of the recording is answered with it */
+    FAILS_RUN,       /* whoever reads one of the graph's results gets it */
 } consequence_t;
 
 typedef struct {
@@ -53,7 +53,7 @@ static inline dev_status_t await(attempt_t *attempt, step_t step)
     return DEV_OK;
 }
 
-static inline dev_status_t meet(attempt_t *attempt, fault_t *fault)
+static inline dev_status_t fail_with(attempt_t *attempt, fault_t *fault)
 {
     attempt->fault = fault;
     return fault->status;
@@ -70,7 +70,7 @@ static inline dev_status_t find(attempt_t *attempt, uint64_t handle, tensor_t **
     tensor_t *tensor = *out_tensor = session_find(attempt->session, handle);
     if (!tensor)
         return no_such_handle(attempt, handle);
-    return tensor->fault ? meet(attempt, tensor->fault) : DEV_OK;
+    return tensor->fault ? fail_with(attempt, tensor->fault) : DEV_OK;
 }
 
 /* As session_cancellation(), for the command in hand. */

@@ -46,14 +46,14 @@ static void report_fault(attempt_t *attempt, fault_t *fault, consequence_t conse
         unreported_remove(&session->unreported, fault);
         return;
     }
-    if (consequence == SPOILS_RECORDING) {
-        graphs_spoil_recording(session, fault);
+    if (consequence == FAILS_RECORDING) {
+        graphs_fail_recording(session, fault);
         return;
     }
     if (consequence == MARKS_TARGET)
         mark_outputs(session, fault);
-    if (consequence == SPOILS_RUN)
-        graphs_spoil_run(attempt, fault);
+    if (consequence == FAILS_RUN)
+        graphs_fail_run(attempt, fault);
     if (consequence == BINDS_TARGET)
         session_bind_fault(session, target, fault);
     unreported_add(&session->unreported, fault);
@@ -72,11 +72,11 @@ static const handler_t *handler_of(const session_t *session)
 {
     static const handler_t op = {run_op, MARKS_TARGET, false};
     static const handler_t unknown = {refuse_unknown, MARKS_TARGET, false};
-    static const handler_t recorded = {graphs_record, SPOILS_RECORDING, false};
-    static const handler_t unknown_recorded = {refuse_unknown, SPOILS_RECORDING, false};
+    static const handler_t recorded = {graphs_record, FAILS_RECORDING, false};
+    static const handler_t unknown_recorded = {refuse_unknown, FAILS_RECORDING, false};
     if (dev_op_def(session->command.code))
         return session->recording ? &recorded : &op;
-    const handler_t *handler = parts_handler(session->command.code);
+    const handler_t *handler = command_groups_handler(session->command.code);
     return handler ? handler : session->recording ? &unknown_recorded : &unknown;
 }
 

@@ -14,7 +14,7 @@
 #define BYTES_A_NS 8
 
 /* How far behind the others one may fall by being idle. It puts a light client first. */
-#define CREDIT_NS DEV_MS
+#define MAX_LAG_NS DEV_MS
 
 void scheduler_init(scheduler_t *scheduler, jobs_t *jobs, void (*close)(session_t *session))
 {
@@ -45,10 +45,10 @@ void scheduler_on_departure(scheduler_t *scheduler, const session_t *session)
     scheduler->entry_ns = DEV_MAX(scheduler->entry_ns, user->served_ns);
 }
 
-static void limit_credit(account_t *account, int64_t floor_ns, int64_t entry_ns)
+static void limit_lag(account_t *account, int64_t floor_ns, int64_t entry_ns)
 {
     account->served_ns =
-        DEV_MAX(account->served_ns ? account->served_ns : entry_ns, floor_ns - CREDIT_NS);
+        DEV_MAX(account->served_ns ? account->served_ns : entry_ns, floor_ns - MAX_LAG_NS);
 }
 
 static bool goes_before(const session_t *a, const session_t *b)
@@ -68,8 +68,8 @@ static void sort_awake(scheduler_t *scheduler)
     for (session_t *next; session; session = next) {
         next = TAILQ_NEXT(session, awake_link);
         account_t *own = session->account, *user = own->user;
-        limit_credit(user, scheduler->floor_ns, scheduler->entry_ns);
-        limit_credit(own, user->floor_ns, user->entry_ns);
+        limit_lag(user, scheduler->floor_ns, scheduler->entry_ns);
+        limit_lag(own, user->floor_ns, user->entry_ns);
 
         session_t *before = TAILQ_LAST(awake, session_list);
         while (before && goes_before(session, before))
@@ -96,7 +96,7 @@ static step_t give_turn(scheduler_t *scheduler, session_t *session, int64_t now_
     int64_t start_ns = own->served_ns, user_start_ns = user->served_ns;
     bool first_in_line = !jobs_held(scheduler->jobs);
     if (dev_channel_paused(session->channel))
-        return STEP_AWAITING_PART; /* its bell rings when that ends */
+        return STEP_AWAITING_WAKE; /* its bell rings when that ends */
     if (session->suspended) {
         jobs_resume(scheduler->jobs, session);
         if (!session->suspended)
@@ -128,7 +128,7 @@ static round_t end_turn(scheduler_t *scheduler, session_t *session, step_t step,
         scheduler->close(session);
         return ROUND_IDLE;
     }
-    if (step == STEP_AWAITING_PART && !scheduler->woken)
+    if (step == STEP_AWAITING_WAKE && !scheduler->woken)
         scheduler_remove(scheduler, session);
     if (step != STEP_AWAITING_CHANNEL)
         return ROUND_IDLE;

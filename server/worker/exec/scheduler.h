@@ -1,6 +1,6 @@
 /* Decides whose commands run next. Users share the device evenly, and each user's sessions share
- * that user's part: the least served goes first, idle time earns next to no credit, and
- * closing a session to open another earns none. */
+ * that user's part: the least served goes first, and neither idling nor
+ * closing a session to open another gains a larger share. */
 #ifndef DEV_SERVER_WORKER_EXEC_SCHEDULER_H
 #define DEV_SERVER_WORKER_EXEC_SCHEDULER_H
 

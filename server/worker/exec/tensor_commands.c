@@ -101,7 +101,7 @@ static dev_status_t run_read(attempt_t *attempt)
         return await(attempt, STEP_AWAITING_DEVICE);
     fault_t *fault = storage_fault(storage, &tensor->view.operand, tensor->view.spans);
     if (fault)
-        return meet(attempt, fault);
+        return fail_with(attempt, fault);
 
     size_t from = offset + session->bytes_moved, left = size - session->bytes_moved;
     dev_span_t span = dev_view_locate(&tensor->view, from, left);
@@ -183,7 +183,7 @@ static dev_status_t run_add_kernels(attempt_t *attempt)
     DEV_TRY(find(attempt, attempt->command->inputs[0], &bundle));
     fault_t *fault = storage_fault(bundle->storage, &bundle->view.operand, bundle->view.spans);
     if (fault)
-        return meet(attempt, fault);
+        return fail_with(attempt, fault);
     DEV_TRY(kernels_add(attempt->device, bundle, &attempt->err));
     return answer(attempt, 0);
 }
@@ -206,4 +206,4 @@ static const handler_t handlers[DEV_CMD_END] = {
     [DEV_CMD_OP_SUPPORTED] = {run_op_supported, IS_ANSWERED, false},
 };
 
-const part_t tensor_part = {.handlers = handlers, .handler_count = DEV_COUNT(handlers)};
+const command_group_t tensor_group = {.handlers = handlers, .handler_count = DEV_COUNT(handlers)};

@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_WORKER_EXEC_TENSOR_COMMANDS_H
 #define DEV_SERVER_WORKER_EXEC_TENSOR_COMMANDS_H
 
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 
-extern const part_t tensor_part;
+extern const command_group_t tensor_group;
 
 #endif

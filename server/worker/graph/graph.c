@@ -137,7 +137,8 @@ static void mark_argument(const graph_t *graph, const dev_outline_operand_t *out
         storage_mark(arguments->storages[number], &argument->operand, argument->spans, fault);
 }
 
-void graph_spoil(const graph_t *graph, size_t index, const arguments_t *arguments, fault_t *fault)
+void graph_mark_outputs(const graph_t *graph, size_t index, const arguments_t *arguments,
+                        fault_t *fault)
 {
     for (; index < graph->outline.op_count; index++) {
         const dev_outline_op_t *op = &graph->outline.ops[index];

@@ -54,6 +54,7 @@ void graph_default_arguments(const graph_t *graph, arguments_t *out_arguments);
 void graph_fill_job(const graph_t *graph, size_t index, const arguments_t *arguments, job_t *job);
 
 /* Marks the outputs of the ops from `index` on, given any arguments. */
-void graph_spoil(const graph_t *graph, size_t index, const arguments_t *arguments, fault_t *fault);
+void graph_mark_outputs(const graph_t *graph, size_t index, const arguments_t *arguments,
+                        fault_t *fault);
 
 #endif

@@ -9,7 +9,7 @@ typedef struct session_graphs {
     table_t table;
 
     graph_t *recording;
-    fault_t *spoiled; /* the recording's first */
+    fault_t *fault; /* the recording's first */
 
     /* The run in hand. No handle changes during it, so the arguments hold no references. */
     const graph_t *running;
@@ -23,7 +23,7 @@ static void stop_recording(session_t *session)
     if (!session->graphs)
         return;
     graph_destroy(&session->graphs->recording);
-    fault_release(&session->graphs->spoiled);
+    fault_release(&session->graphs->fault);
 }
 
 static graph_t *find_graph(const session_t *session, uint64_t handle)
@@ -101,7 +101,7 @@ static graph_t *recording_of(const session_t *session)
 dev_status_t graphs_record(attempt_t *attempt)
 {
     graphs_t *graphs = attempt->session->graphs;
-    if (!recording_of(attempt->session) || graphs->spoiled)
+    if (!recording_of(attempt->session) || graphs->fault)
         return DEV_OK;
     tensor_t *tensors[DEV_MAX_OPERANDS];
     job_t job = {.def = NULL};
@@ -111,10 +111,10 @@ dev_status_t graphs_record(attempt_t *attempt)
     return graph_add(graphs->recording, &job, kernel, tensors, &attempt->err);
 }
 
-void graphs_spoil_recording(session_t *session, fault_t *fault)
+void graphs_fail_recording(session_t *session, fault_t *fault)
 {
-    if (recording_of(session) && !session->graphs->spoiled)
-        session->graphs->spoiled = fault_retain(fault);
+    if (recording_of(session) && !session->graphs->fault)
+        session->graphs->fault = fault_retain(fault);
 }
 
 static dev_status_t prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
@@ -139,8 +139,8 @@ static dev_status_t keep_recording(attempt_t *attempt)
     size_t count;
     if (!recording_of(session))
         return dev_out_of_memory(err);
-    if (graphs->spoiled)
-        return meet(attempt, graphs->spoiled);
+    if (graphs->fault)
+        return fail_with(attempt, graphs->fault);
     DEV_TRY(account_check(session->account, RESOURCE_GRAPHS, 1, err));
     DEV_TRY(prepare_handle(session, attempt->command->target, err));
     DEV_TRY(count_listed(attempt, &count));
@@ -201,7 +201,7 @@ static dev_status_t bind_arguments(attempt_t *attempt, const graph_t *graph)
     return dev_outline_check(&graph->outline, arguments->views, &attempt->err);
 }
 
-void graphs_spoil_run(attempt_t *attempt, fault_t *fault)
+void graphs_fail_run(attempt_t *attempt, fault_t *fault)
 {
     session_t *session = attempt->session;
     const graph_t *graph = find_graph(session, attempt->command->target);
@@ -209,7 +209,7 @@ void graphs_spoil_run(attempt_t *attempt, fault_t *fault)
         return;
     bind_arguments(attempt, graph); /* as far as they can be */
     attempt->bytes = graph->host_bytes;
-    graph_spoil(graph, 0, &session->graphs->arguments, fault);
+    graph_mark_outputs(graph, 0, &session->graphs->arguments, fault);
 }
 
 /* One op a step, so that a long graph takes turns as queued ops do. */
@@ -222,7 +222,7 @@ static dev_status_t replay(attempt_t *attempt)
     if (cancelled) {
         if (session->jobs)
             return await(attempt, STEP_AWAITING_DEVICE);
-        graph_spoil(graph, graphs->next, &graphs->arguments, cancelled);
+        graph_mark_outputs(graph, graphs->next, &graphs->arguments, cancelled);
     } else if (graphs->next < graph->outline.op_count) {
         job_t *job = jobs_next(attempt->jobs);
         if (!job)
@@ -272,12 +272,12 @@ static void close_session(session_t *session)
 static const handler_t handlers[] = {
     [DEV_CMD_GRAPH_BEGIN] = {run_begin, IS_ONLY_NOTED, false},
     [DEV_CMD_GRAPH_END] = {run_end, IS_ANSWERED, false},
-    [DEV_CMD_GRAPH_RUN] = {run_graph, SPOILS_RUN, false},
+    [DEV_CMD_GRAPH_RUN] = {run_graph, FAILS_RUN, false},
     [DEV_CMD_GRAPH_FREE] = {run_free, IS_ONLY_NOTED, false},
     [DEV_CMD_GRAPH_DROP] = {run_drop, IS_ONLY_NOTED, false},
 };
 
-const part_t graphs_part = {
+const command_group_t graphs_group = {
     .handlers = handlers,
     .handler_count = DEV_COUNT(handlers),
     .close_session = close_session,

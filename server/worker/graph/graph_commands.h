@@ -2,15 +2,15 @@
 #ifndef DEV_SERVER_WORKER_GRAPH_GRAPH_COMMANDS_H
 #define DEV_SERVER_WORKER_GRAPH_GRAPH_COMMANDS_H
 
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 
-extern const part_t graphs_part;
+extern const command_group_t graphs_group;
 
 /* While a session is recording, the first handles its ops, and the second takes their faults. */
 dev_status_t graphs_record(attempt_t *attempt);
-void graphs_spoil_recording(session_t *session, fault_t *fault);
+void graphs_fail_recording(session_t *session, fault_t *fault);
 
 /* Marks all that the run in hand, which cannot start, would have written. */
-void graphs_spoil_run(attempt_t *attempt, fault_t *fault);
+void graphs_fail_run(attempt_t *attempt, fault_t *fault);
 
 #endif

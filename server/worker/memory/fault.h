@@ -1,4 +1,4 @@
-/* A fault is a failed command's error, shared by all that it has spoiled. */
+/* A fault is a failed command's error, shared by all that it has marked. */
 #ifndef DEV_SERVER_WORKER_MEMORY_FAULT_H
 #define DEV_SERVER_WORKER_MEMORY_FAULT_H
 
@@ -37,8 +37,8 @@ void unreported_remove(unreported_t *list, fault_t *fault);
 fault_t *unreported_first(const unreported_t *list);
 void unreported_clear(unreported_t *list);
 
-/* The spoiled parts of one storage. Zeroed, it has none. Past MAX_MARKS parts, or as many as
- * the account affords, it errs on the safe side, and calls bytes spoiled that are not. */
+/* The marked parts of one storage. Zeroed, it has none. Past MAX_MARKS parts, or as many as
+ * the account affords, it errs on the safe side, and marks more bytes than it was asked to. */
 #define MAX_MARKS 64
 
 /* The bytes of `footprint` that lie within `span`, which writes have narrowed. */

@@ -96,7 +96,7 @@ dev_status_t loading_offer(loading_t *loading, const char *hashes, size_t count,
         DEV_TRY(look_up(loading, hashes, count, err));
     const query_t *answer = transfer_answer(loading->transfer);
     loading->asking = !answer || loading->store.backlog > MAX_BACKLOG;
-    *out_step = loading->asking ? STEP_AWAITING_PART : STEP_DONE;
+    *out_step = loading->asking ? STEP_AWAITING_WAKE : STEP_DONE;
     if (loading->asking)
         return DEV_OK;
     for (size_t i = 0; i < answer->count; i++) {
@@ -134,7 +134,7 @@ dev_status_t loading_write(loading_t *loading, chunk_t chunk, step_t *out_step, 
 {
     module_t *module = loading->module;
     chunk_t *rest = &loading->client.rest;
-    *out_step = STEP_AWAITING_PART;
+    *out_step = STEP_AWAITING_WAKE;
     if (!rest->size) {
         DEV_TRY(check_write(loading, &chunk, err));
         blob_piece_t piece = {chunk.entry, module_key(module, chunk.entry), chunk.data, chunk.size,
@@ -191,7 +191,7 @@ dev_status_t loading_finish(loading_t *loading, step_t *out_step, dev_error_t *e
                         loading->offered, module->manifest.entry_count,
                         loading->client.rest.offset ? ", and one is half sent" : "");
     size_t wrong;
-    *out_step = STEP_AWAITING_PART;
+    *out_step = STEP_AWAITING_WAKE;
     if (loading->store.backlog || !transfer_flush(loading->transfer, &wrong))
         return DEV_OK;
     if (wrong != NO_TAG)

@@ -44,7 +44,7 @@ module_handles_t *modules_of(const session_t *session)
 static dev_status_t await_step(attempt_t *attempt, step_t step)
 {
     session_modules_t *own = attempt->session->modules;
-    if (step == STEP_AWAITING_PART && !own->waiting) {
+    if (step == STEP_AWAITING_WAKE && !own->waiting) {
         own->waiting = true;
         LIST_INSERT_HEAD(&part.waiting, own, wait_link);
     }
@@ -190,7 +190,7 @@ static dev_status_t survey(attempt_t *attempt, loading_t *loading)
     const query_t *found;
     DEV_TRY(loading_survey(loading, attempt->command->data, count, &found, &attempt->err));
     if (!found)
-        return await_step(attempt, STEP_AWAITING_PART);
+        return await_step(attempt, STEP_AWAITING_WAKE);
     bool *flags = malloc(count + 1);
     if (!flags)
         return dev_out_of_memory(&attempt->err);
@@ -278,7 +278,7 @@ static dev_status_t run_load_command(attempt_t *attempt)
     if (own->loading.module && commands[command->code](attempt, &own->loading) != DEV_OK)
         fail_load(own, &attempt->err);
     if (own->load_failure.status == DEV_OK ||
-        parts_handler(command->code)->consequence != IS_ANSWERED)
+        command_groups_handler(command->code)->consequence != IS_ANSWERED)
         return DEV_OK;
     attempt->err = own->load_failure;
     return attempt->err.status;
@@ -372,7 +372,7 @@ static dev_status_t run_publish(attempt_t *attempt)
         DEV_TRY(start_publishing(attempt));
     own->publishing = own->publication != NULL;
     if (own->publishing)
-        return await_step(attempt, STEP_AWAITING_PART);
+        return await_step(attempt, STEP_AWAITING_WAKE);
     attempt->err = own->publish_result;
     return attempt->err.status == DEV_OK ? answer(attempt, 0) : attempt->err.status;
 }
@@ -393,7 +393,7 @@ static dev_status_t run_attach(attempt_t *attempt)
     uint64_t version;
     DEV_TRY(published_find(name, &module, &version, &attempt->err));
     if (!module)
-        return await_step(attempt, STEP_AWAITING_PART);
+        return await_step(attempt, STEP_AWAITING_WAKE);
     size_t size;
     DEV_TRY(module_document(module, session->account, &document, &size, &attempt->err));
     dev_status_t status = module_handles_bind(modules_of(session), attempt->command->target, module,
@@ -500,7 +500,7 @@ static const handler_t handlers[] = {
     [DEV_CMD_MODULE_MOVE_NAME] = {run_publish, IS_ANSWERED, true},
 };
 
-const part_t modules_part = {
+const command_group_t modules_group = {
     .handlers = handlers,
     .handler_count = DEV_COUNT(handlers),
     .start = start,

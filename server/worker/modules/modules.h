@@ -2,10 +2,10 @@
 #ifndef DEV_SERVER_WORKER_MODULES_MODULES_H
 #define DEV_SERVER_WORKER_MODULES_MODULES_H
 
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 #include "server/worker/modules/handles.h"
 
-extern const part_t modules_part;
+extern const command_group_t modules_group;
 
 module_handles_t *modules_of(const session_t *session);
 

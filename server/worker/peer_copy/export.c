@@ -8,7 +8,7 @@
 
 #include "proto/wire/peer_copy_commands.h"
 #include "server/ticket.h"
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 
 _Static_assert(sizeof(dev_token_t) == DEV_TICKET_BYTES, "a ticket is a token");
 

@@ -209,7 +209,7 @@ static dev_status_t go_on(import_t *import, attempt_t *attempt)
     if (import->claiming)
         DEV_TRY(take_channel(import, &attempt->err));
     if (import->claiming)
-        return await(attempt, STEP_AWAITING_PART);
+        return await(attempt, STEP_AWAITING_WAKE);
     dev_record_t record;
     if (!dev_channel_peek(import->channel, &record)) {
         if (dev_channel_broken(import->channel))
@@ -217,7 +217,7 @@ static dev_status_t go_on(import_t *import, attempt_t *attempt)
                             "the exporting session ended or withdrew before all had been copied");
         if (!dev_channel_arm(import->channel))
             worker_wake(import->session);
-        return await(attempt, STEP_AWAITING_PART);
+        return await(attempt, STEP_AWAITING_WAKE);
     }
     DEV_TRY(take_record(import, attempt, &record));
     if (!import->open)

@@ -99,7 +99,7 @@ static const handler_t handlers[] = {
     [DEV_CMD_WITHDRAW] = {run_withdraw, IS_ONLY_NOTED, false},
 };
 
-const part_t peer_copy_part = {
+const command_group_t peer_copy_group = {
     .handlers = handlers,
     .handler_count = DEV_COUNT(handlers),
     .close_session = withdraw,

@@ -2,8 +2,8 @@
 #ifndef DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 #define DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 
-#include "server/worker/exec/part.h"
+#include "server/worker/exec/command_group.h"
 
-extern const part_t peer_copy_part;
+extern const command_group_t peer_copy_group;
 
 #endif

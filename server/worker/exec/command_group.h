@@ -1,7 +1,7 @@
-/* A part of the worker brings commands of its own, and keeps its own state for the device and for
- * each session. Everything here happens on the worker's one thread. */
-#ifndef DEV_SERVER_WORKER_EXEC_PART_H
-#define DEV_SERVER_WORKER_EXEC_PART_H
+/* A group of related commands, such as those of graphs. Each keeps its own state for the device and
+ * for each session. Everything here happens on the worker's one thread. */
+#ifndef DEV_SERVER_WORKER_EXEC_COMMAND_GROUP_H
+#define DEV_SERVER_WORKER_EXEC_COMMAND_GROUP_H
 
 #include "server/worker/exec/attempt.h"
 
@@ -21,17 +21,17 @@ typedef struct {
 
     /* Once a round, before the sessions' turns. True asks for another round without a sleep. */
     bool (*step)(void);
-} part_t;
+} command_group_t;
 
-/* Each calls that hook of every part: the first of a pair in order, the second in reverse. */
-dev_status_t parts_start(jobs_t *jobs, dev_error_t *err);
-void parts_stop(device_t *device);
-dev_status_t parts_open_session(session_t *session, dev_error_t *err);
-void parts_close_session(session_t *session);
+/* Each calls that hook of every group: the first of a pair in order, the second in reverse. */
+dev_status_t command_groups_start(jobs_t *jobs, dev_error_t *err);
+void command_groups_stop(device_t *device);
+dev_status_t command_groups_open_session(session_t *session, dev_error_t *err);
+void command_groups_close_session(session_t *session);
 
-bool parts_step(void);
+bool command_groups_step(void);
 
-/* NULL for a code that no part has. */
-const handler_t *parts_handler(uint64_t code);
+/* NULL for a code that no group has. */
+const handler_t *command_groups_handler(uint64_t code);
 
 #endif

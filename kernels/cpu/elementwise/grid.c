@@ -1,11 +1,11 @@
-#include "kernels/cpu/elementwise/span.h"
+#include "kernels/cpu/elementwise/grid.h"
 
 #include "proto/ops/layout.h"
 
 typedef struct {
     dev_grid_t grid;
     int64_t spans_in_row, spans_in_task;
-    dev_span_fn *run;
+    dev_cells_fn *run;
     void *context;
 } job_t;
 
@@ -15,7 +15,7 @@ static void run_task(void *context, int64_t task, unsigned thread)
     const job_t *job = context;
     const dev_grid_t *grid = &job->grid;
     int64_t start = task * job->spans_in_task;
-    dev_span_t span = {
+    dev_cells_t span = {
         .row = start / job->spans_in_row,
         .first = start % job->spans_in_row * grid->width,
         .columns = grid->columns,
@@ -31,7 +31,7 @@ static void run_task(void *context, int64_t task, unsigned thread)
     }
 }
 
-void dev_grid_run(dev_pool_t *pool, dev_grid_t grid, dev_span_fn *run, void *context)
+void dev_grid_run(dev_pool_t *pool, dev_grid_t grid, dev_cells_fn *run, void *context)
 {
     if (grid.columns == 0)
         return;
