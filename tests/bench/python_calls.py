@@ -40,6 +40,7 @@ def main():
         calls = {
             "matmul(a, b, out=c)": lambda: devclient.matmul(a, a, out=out),
             "a @ b: a create, a matmul and a free": lambda: a @ a,
+            "a @ b.T: a view too": lambda: a @ a.T,
             "graph.run()": graph.run,
             "tensor.write(array)": lambda: a.write(array),
         }

@@ -2,18 +2,35 @@
 
 import json
 import re
+import sys
 
 import pytest
 from baselines import each_release
-from harness import ROOT
+from harness import BUILD, ROOT, run
 from python_api import public, takes_every_call
 
 PACKAGE = ROOT / "client" / "python" / "devclient"
 
 
+def ops():
+    """These are made when the package is imported, so they are not in its source."""
+    script = (
+        "import devclient, inspect\n"
+        "for name, op in devclient.ops().items(): print(name, str(inspect.signature(op))[1:-1])"
+    )
+    result = run(sys.executable, "-c", script, env={"PYTHONPATH": str(BUILD / "python")})
+    assert result.returncode == 0, result.stderr
+    return dict(f"devclient.{line}".split(" ", 1) for line in result.stdout.splitlines())
+
+
 def names():
     modules = {f"devclient.{path.stem}": None for path in PACKAGE.glob("[!_]*.py")}
-    return modules | public(PACKAGE, "devclient") | public(PACKAGE / "torch", "devclient.torch")
+    return (
+        ops()
+        | modules
+        | public(PACKAGE, "devclient")
+        | public(PACKAGE / "torch", "devclient.torch")
+    )
 
 
 def is_documented(name, manual):

@@ -101,7 +101,7 @@ def test_a_product_in_place_reaches_the_base(dev):
         row @= matrix
     assert tensor.numpy().tolist() == array.tolist() == [[1, 2], [4, 3]]
     with pytest.raises(TypeError, match="@="):
-        operator.imatmul(tensor.T, tensor)
+        operator.imatmul(tensor.astype("mxfp8").T, tensor)
 
 
 def test_the_parts_of_a_quantized_whose_bytes_have_another_type(dev):

@@ -1,12 +1,13 @@
 """Every op against NumPy; graphs, timers and reads that do not block."""
 
+import inspect
 import math
 import pickle
 import select
 
 import numpy as np
 import pytest
-from harness import PATIENCE
+from harness import PATIENCE, devctl, json_lines
 
 import devclient
 
@@ -157,6 +158,45 @@ def test_a_graph_replays(dev):
     graph.free()
     with pytest.raises(devclient.InvalidError):
         graph.run()
+
+
+def test_a_graph_follows_views_of_its_parameter(dev):
+    x, other = random(4, 6), random(4, 6)
+    source = dev.tensor(x)
+    with dev.record(source) as graph:
+        square, part = source.T @ source, source[:, 1:3].T @ source[:, 2:]
+    graph.run(dev.tensor(other))
+    assert_close(square, other.T @ other)
+    assert_close(part, other[:, 1:3].T @ other[:, 2:])
+
+
+def test_the_functions_come_from_the_descriptions(dev):
+    listed = json_lines(devctl("--local", "ops", "--json"))
+    assert list(devclient.ops()) == [op["name"] for op in listed]
+    for op in listed:
+        function = getattr(devclient, op["name"])
+        assert op["summary"] in function.__doc__ and op["name"] in devclient.__all__
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert str(inspect.signature(devclient.sum_rows)) == (
+        "(x, indices, weights, dtype=None, *, out=None)"
+    )
+    x = random(3, 2)
+    assert_close(devclient.gather_rows(indices=[2, 0], x=dev.tensor(x)), x[[2, 0]])
+    with pytest.raises(TypeError, match="matmul: b must be a Tensor"):
+        devclient.matmul(dev.tensor(x), x)
+    with pytest.raises(TypeError, match="needs a Tensor"):
+        devclient.copy(None)
+
+
+def test_asking_whether_the_device_runs_an_op(dev):
+    a = dev.zeros((2, 3))
+    assert dev.supports(devclient.matmul, a, a.T) and dev.supports("activate", a, "gelu")
+    with pytest.raises(devclient.InvalidError, match="K differs"):
+        dev.supports("matmul", a, a)
+    with pytest.raises(devclient.InvalidError, match="must be dense"):
+        dev.supports("cast", a.T)
+    with pytest.raises(devclient.NotFoundError, match="there are copy"):
+        dev.supports("nothing", a)
 
 
 def test_a_failed_recording_is_dropped(dev):

@@ -126,10 +126,10 @@ def test_views_share_memory_and_outlive_their_base(dev):
     assert_same(view.numpy(), -GRID[1, 1:].reshape(-1, 2))
     assert [row.shape for row in view] == [(2,)] * 4
     assert view[3:1].shape == (0, 2)
-    with pytest.raises(devclient.InvalidError, match="skip rows"):
-        view[::2]
-    with pytest.raises(devclient.InvalidError, match="only the first dimension"):
-        view[:, 0]
+    with pytest.raises(devclient.InvalidError, match="backward"):
+        view[::-1]
+    with pytest.raises(devclient.InvalidError, match="first dimension"):
+        dev.zeros((2, 32), "mxfp4")[:, 0]
     with pytest.raises(devclient.InvalidError):
         view.reshape(3, -1)
 
@@ -186,3 +186,20 @@ def test_numpy_is_the_only_dependency(daemon):
     result = run(sys.executable, "-c", script, daemon.endpoint)
     assert result.stdout == "[1.5]\n"
     assert "UnsupportedError" in result.stderr and "pip install ml_dtypes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "key",
+    [np.s_[:, 1], np.s_[..., ::2], np.s_[1, 1:, 2], np.s_[::2], np.s_[None, :, -1], np.s_[1, 2, 3]]
+    + [np.s_[:, 2:1], np.s_[5:, 1:], np.s_[...]],
+    ids=str,
+)
+def test_a_slice_of_any_dimension_is_a_view(dev, key):
+    array = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+    base = dev.tensor(array)
+    for view, expected in (base[key], array[key]), (base.mT[key], array.swapaxes(1, 2)[key]):
+        np.testing.assert_array_equal(view.numpy(), expected, strict=True)
+        np.testing.assert_array_equal(view.astype("f16").numpy(), expected)
+    base[key].write(-array[key])
+    array[key] *= -1
+    np.testing.assert_array_equal(base.numpy(), array)

@@ -7,6 +7,8 @@ This imports neither torch nor any vendor library. For PyTorch, import devclient
 The names in __all__ are the interface. Whatever starts with an underscore may change.
 """
 
+import typing as _typing
+
 from . import _native
 from ._arrays import Quantized
 from ._connection import create_key
@@ -37,18 +39,8 @@ from ._info import (
 )
 from ._module import Module
 from ._node import Node
-from ._ops import (
-    activate,
-    cast,
-    copy,
-    dequantize,
-    fill,
-    gather_rows,
-    grouped_matmul,
-    matmul,
-    quantize,
-    sum_rows,
-)
+from ._ops import Op as _Op
+from ._ops import ops
 from ._session import Session, connect
 from ._tensor import Read, Tensor, Transposed
 
@@ -83,19 +75,18 @@ __all__ = [
     "Transposed",
     "UnsupportedError",
     "WarningInfo",
-    "activate",
-    "cast",
     "connect",
-    "copy",
     "create_key",
-    "dequantize",
-    "fill",
-    "gather_rows",
-    "grouped_matmul",
-    "matmul",
-    "quantize",
-    "sum_rows",
+    "ops",
 ]
+
+# Each op is a function of the package, such as devclient.matmul.
+globals().update(ops())
+__all__ += ops()
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Op: ...
+
 
 # Tracebacks and pickles must not name the private modules.
 for _name in __all__:

@@ -9,10 +9,10 @@ from typing import SupportsIndex
 
 from numpy.typing import DTypeLike
 
-from . import _arrays, _native
+from . import _arrays, _native, _ops
 from ._arrays import Shape
 from ._connection import Connection, Path, milliseconds
-from ._errors import Error, from_status
+from ._errors import Error, UnsupportedError, from_status
 from ._graph import Graph, Timer
 from ._info import DeviceInfo, SessionStats
 from ._module import Module, OnProgress, Patterns, Source, State, reporter
@@ -84,6 +84,19 @@ class Session(Connection):
         tensor._write(host)
         return tensor
 
+    def supports(self, op: _ops.Op | str, /, *args: object, **kwargs: object) -> bool:
+        """Whether the device runs the op with these arguments. It waits for the daemon's answer.
+
+        Arguments that no device would take raise as they do for the op.
+        """
+        if any(getattr(each, "session", self) is not self for each in (*args, *kwargs.values())):
+            raise from_status("invalid argument", "the tensors must be this session's")
+        try:
+            _ops.require(op, *args, **kwargs)
+        except UnsupportedError:
+            return False
+        return True
+
     def timer(self) -> Timer:
         return Timer(self)
 
@@ -110,9 +123,12 @@ class Session(Connection):
             finally:
                 self._recorder = None
 
+    def _is_recording(self) -> bool:
+        return self._recorder == threading.get_ident()
+
     def _require_running(self, what: str) -> None:
         """For a call whose hidden op would be recorded, when its result is needed now."""
-        if self._recorder == threading.get_ident():
+        if self._is_recording():
             raise from_status(
                 "invalid argument", f"{what} takes an op, so do it outside the graph's recording"
             )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from . import _arrays, _native, _ops
@@ -27,6 +29,11 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     if isinstance(shape, Iterable):
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
+
+
+@functools.lru_cache
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
 
 
 def require_session(target: object, to_the_host: str) -> None:
@@ -63,15 +70,16 @@ class Resource:
 
 
 class Tensor(Resource, ArrayLike):
-    """A dense tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
+    """A tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("_strides", "dtype", "shape")
 
     def __init__(self, session: Session, handle: _native.Handle, dtype: str, shape: Shape) -> None:
         self.session = session
         self._handle = handle
         self.dtype = dtype
         self.shape = shape
+        self._strides: Shape | None = None  # None if it is dense
 
     def __repr__(self) -> str:
         return f"<devclient.Tensor {self.dtype} {list(self.shape)} on {self.session.device.name}>"
@@ -80,6 +88,9 @@ class Tensor(Resource, ArrayLike):
         if not self.shape:
             raise TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
         """Waits for the value of a tensor of one element."""
@@ -100,23 +111,55 @@ class Tensor(Resource, ArrayLike):
         """With the scales of a quantised tensor."""
         return _native.layout_bytes(self.dtype, self.shape)
 
+    @property
+    def strides(self) -> Shape:
+        """In elements, as in PyTorch."""
+        return self._strides or _dense_strides(self.shape)
+
     # Views share their base's memory.
 
-    def __getitem__(self, rows: SupportsIndex | slice) -> Tensor:
-        """A view of one entry of the first dimension, or of a run of them."""
-        if isinstance(rows, tuple):
-            raise from_status("invalid argument", "a view can index only the first dimension")
-        if isinstance(rows, bool) or "bool" in str(getattr(rows, "dtype", "")):
+    def _view(self, shape: Shape, strides: Shape, first: int = 0) -> Tensor:
+        offset = first and first * _native.layout_bytes(self.dtype, ())
+        handle = _native.tensor_view_strided(self._handle, self.dtype, shape, strides, offset)
+        view = Tensor(self.session, handle, self.dtype, shape)
+        view._strides = None if strides == _dense_strides(shape) else strides
+        return view
+
+    def _dense(self) -> Tensor:
+        return _ops.copy(self) if self._strides else self
+
+    def _is_worth_copying(self) -> bool:
+        """A transfer goes a contiguous run at a time, so a copy on the device is much faster."""
+        return not self.session._is_recording() and self.session.supports("copy", self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """A view, by integers, slices that go forward, None and `...`, as in NumPy."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(p, bool) or "bool" in str(getattr(p, "dtype", "")) for p in parts):
             raise from_status("invalid argument", "a view takes an integer or a slice, not a mask")
-        if not isinstance(rows, slice):
-            first = range(len(self))[rows]
-            return self[first : first + 1].reshape(self.shape[1:])
-        first, end, step = rows.indices(len(self))
-        if step != 1:
-            raise from_status("invalid argument", "a view cannot skip rows: use gather_rows()")
-        count = max(end - first, 0)
-        view = _native.tensor_view_rows(self._handle, first, count)
-        return Tensor(self.session, view, self.dtype, (count, *self.shape[1:]))
+        parts = tuple(
+            p if p is None or p is ... or isinstance(p, slice) else operator.index(p) for p in parts
+        )
+        if len(parts) == 1 and self.shape and not self._strides:
+            if isinstance(parts[0], int):
+                first = range(len(self))[parts[0]]
+                return self[first : first + 1].reshape(self.shape[1:])
+            if isinstance(parts[0], slice) and (rows := range(len(self))[parts[0]]).step == 1:
+                handle = _native.tensor_view_rows(self._handle, rows.start, len(rows))
+                return Tensor(self.session, handle, self.dtype, (len(rows), *self.shape[1:]))
+        if self.dtype in QUANTIZED:
+            raise from_status(
+                "invalid argument",
+                f"a view of {self.dtype} is an entry or a run of the first dimension: "
+                "use gather_rows(), or slice its `elements` and `scales`",
+            )
+        if any(isinstance(p, slice) and (p.step or 1) < 0 for p in parts):
+            raise from_status("invalid argument", "a view cannot go backward: use gather_rows()")
+        # NumPy does the arithmetic, on an array of bytes that is never read.
+        whole = as_strided(np.empty(1, np.uint8), self.shape, self.strides)
+        part = whole[parts if ... in parts else (*parts, ...)]
+        first = part.ctypes.data - whole.ctypes.data if part.size else 0
+        return self._view(part.shape, part.strides, first)
 
     def reshape(self, *shape: Any) -> Tensor:
         """A view in another shape, one of whose lengths may be -1."""
@@ -129,24 +172,27 @@ class Tensor(Resource, ArrayLike):
     @property
     def elements(self) -> Tensor:
         """A view of a quantised tensor's elements: int8 for qint8, else their bytes as uint8."""
-        return adopt(self.session, _native.tensor_view_elements(self._handle))
+        return adopt(self.session, _native.tensor_view_part(self._handle, False))
 
     @property
     def scales(self) -> Tensor:
         """A view of a quantised tensor's scales: f32 for qint8, else their bytes as uint8."""
-        return adopt(self.session, _native.tensor_view_scales(self._handle))
+        return adopt(self.session, _native.tensor_view_part(self._handle, True))
 
     @property
-    def mT(self) -> Transposed:
-        """The tensor with its last two dimensions swapped, as an operand of `@`."""
+    def mT(self) -> Tensor | Transposed:
+        """A view with the last two dimensions swapped."""
         if self.ndim < 2:
             raise from_status(
                 "wrong shape", f"mT takes two dimensions or more, and this is {list(self.shape)}"
             )
-        return Transposed(self)
+        if self.dtype in QUANTIZED:
+            return Transposed(self)
+        shape, strides = self.shape, self.strides
+        return self._view(shape[:-2] + shape[:-3:-1], strides[:-2] + strides[:-3:-1])
 
     @property
-    def T(self) -> Transposed:
+    def T(self) -> Tensor | Transposed:
         """mT, for rank 2 at most. Above that NumPy's would reverse every dimension."""
         if self.ndim > 2:
             raise from_status(
@@ -154,11 +200,13 @@ class Tensor(Resource, ArrayLike):
                 f"T is for matrices, and this is {list(self.shape)}: "
                 "mT swaps the last two dimensions",
             )
-        return Transposed(self)
+        return self.mT if self.ndim == 2 else self[:] if self.ndim else self[...]
 
     # Ops.
 
     def __matmul__(self, other: Tensor | Transposed) -> Tensor:
+        if type(other) is Tensor and len(self.shape) > 1 and len(other.shape) > 1:
+            return _ops.matmul(self, other)
         return _multiply(self, other)
 
     def __imatmul__(self, other: Tensor | Transposed) -> Tensor:
@@ -175,7 +223,7 @@ class Tensor(Resource, ArrayLike):
                 if name in QUANTIZED
                 else _ops.dequantize(self, name)
             )
-        return _ops.quantize(self, name) if name in QUANTIZED else _ops.cast(self, name)
+        return (_ops.quantize if name in QUANTIZED else _ops.cast)(self._dense(), name)
 
     def to(self, session: Session) -> Tensor:
         """A copy in another session of the same user and daemon. No bytes pass through here."""
@@ -183,7 +231,8 @@ class Tensor(Resource, ArrayLike):
         if session is self.session:
             return self
         out = session.zeros(self.shape, self.dtype)
-        _native.copy_between(self._handle, out._handle)
+        source = self._dense()
+        _native.copy_between(source._handle, out._handle)
         return out
 
     # To the device.
@@ -200,7 +249,11 @@ class Tensor(Resource, ArrayLike):
             raise from_status(
                 "wrong shape", f"the data is {list(host.shape)}, and the tensor {list(self.shape)}"
             )
-        if host.dtype != self.dtype:
+        if self._strides and self._is_worth_copying():
+            staged = self.session.zeros(self.shape, self.dtype)
+            staged._write(host, borrow)
+            _ops.copy(staged, out=self)
+        elif host.dtype != self.dtype:
             self.session._require_running(f"converting {host.dtype} data to {self.dtype}")
             staged = self.session.zeros(host.shape, host.dtype)
             staged._write(host, borrow)
@@ -218,7 +271,7 @@ class Tensor(Resource, ArrayLike):
         return array
 
     def _readable(self, out: Array | None) -> tuple[Tensor, Array]:
-        source = self
+        source = self._dense() if self._strides and self._is_worth_copying() else self
         if self.dtype in QUANTIZED:
             self.session._require_running("reading a quantised tensor's values")
             source = _ops.dequantize(self)
@@ -273,7 +326,7 @@ def adopt(session: Session, handle: _native.Handle) -> Tensor:
 
 
 class Transposed(ArrayLike):
-    """What Tensor.T and Tensor.mT give. It moves nothing, and of the ops only `@` takes it."""
+    """T and mT of a quantised tensor, which has no strides. Of the ops only `@` takes it."""
 
     __slots__ = ("_base",)
 
@@ -290,8 +343,7 @@ class Transposed(ArrayLike):
         return bool(self._base)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array = self._base.__array__(dtype, copy)
-        return array.swapaxes(-1, -2) if array.ndim > 1 else array
+        return self._base.__array__(dtype, copy).swapaxes(-1, -2)
 
 
 def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
@@ -304,9 +356,9 @@ def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
     if not (row or column):
         return _ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     out = _ops.matmul(
-        a.reshape(1, *a.shape) if row else a,
-        b.reshape(1, *b.shape) if column else b,
-        transpose_a=transpose_a and not row,
+        a._dense().reshape(1, *a.shape) if row else a,
+        b._dense().reshape(1, *b.shape) if column else b,
+        transpose_a=transpose_a,
         transpose_b=transpose_b or column,
     )
     *batch, m, n = out.shape

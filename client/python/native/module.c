@@ -66,6 +66,14 @@ PyObject *from_shape(uint32_t rank, const int64_t *shape)
     return tuple;
 }
 
+PyObject *append(PyObject *list, PyObject *item)
+{
+    if (list && (!item || PyList_Append(list, item) != 0))
+        Py_CLEAR(list);
+    Py_XDECREF(item);
+    return list;
+}
+
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type)
 {
     *out_type = (PyTypeObject *)PyType_FromSpec(spec);

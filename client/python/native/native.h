@@ -1,4 +1,4 @@
-/* devclient._native: libdevclient's calls, one for one, on Python's limited API.
+/* devclient._native: libdevclient's calls on Python's limited API.
  *
  * It adds only what Python cannot do safely above it: who may use a connection when, and freeing
  * from the garbage collector. Host memory is passed by address, since the buffer protocol joins the
@@ -38,6 +38,9 @@ int to_dtype(PyObject *name_or_none, void *out_dtype);
 int to_shape(PyObject *tuple, void *out_layout); /* sets its rank and shape */
 
 PyObject *from_shape(uint32_t rank, const int64_t *shape);
+
+/* Takes both, either of which may be NULL, and returns the list. */
+PyObject *append(PyObject *list, PyObject *item);
 
 /* ---- connection.c ---------------------------------------------------------------------------- */
 
@@ -118,6 +121,12 @@ PyObject *handle_if(handle_t *handle, bool succeeded);
 
 /* Needs no GIL. */
 dev_status_t resource_free(dev_session_t *session, resource_t *resource);
+
+/* ---- tensor.c -------------------------------------------------------------------------------- */
+
+/* Needs no GIL. */
+dev_status_t tensor_create(dev_session_t *session, const dev_layout_t *layout,
+                           resource_t *resource);
 
 /* ---- records.c: the library's info structs, as dicts ----------------------------------------- */
 

@@ -1,140 +1,245 @@
-/* The ops. Each takes its session, its tensors in the order of the C call, then its options. */
+/* Any op, by its description. _ops.py makes a function of each. */
 #include "client/python/native/native.h"
 
-static int to_flag(PyObject *object, void *out_flag)
+/* One call. Its arguments are the op's address, the type of `out` or None, a Tensor or None for
+ * each operand, and a value or None for each parameter. */
+typedef struct {
+    const dev_op_def_t *op;
+    dev_dtype_t dtype;
+    size_t count, param_count;
+    PyObject *const *operands;
+    PyObject *first; /* of those that are given; an output gets its class and its session */
+    connection_t *connection;
+    dev_tensor_t tensors[DEV_MAX_OPERANDS];
+    dev_layout_t layouts[DEV_MAX_OPERANDS];
+    dev_param_t params[DEV_MAX_OP_PARAMS];
+    handle_t *made[DEV_MAX_OPERANDS]; /* for the outputs that are not given */
+    bool infers;
+} call_t;
+
+static PyObject *handle_name, *session_name;
+
+static PyObject *from_choices(const char *const *choices)
 {
-    int truth = PyObject_IsTrue(object);
-    *(bool *)out_flag = truth > 0;
-    return truth >= 0;
+    PyObject *list = PyList_New(0);
+    for (; list && choices && *choices; choices++)
+        list = append(list, PyUnicode_FromString(*choices));
+    return list;
 }
 
-static PyObject *py_copy(PyObject *Py_UNUSED(self), PyObject *args)
+static bool to_choice(PyObject *value, const dev_param_info_t *info, int64_t *out_number)
 {
-    connection_t *connection;
-    dev_tensor_t in, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &out))
-        return NULL;
-    return none_if(CALL(connection, dev_copy(connection->session, in, out)));
+    for (*out_number = 0; PyUnicode_Check(value) && info->choices[*out_number]; ++*out_number)
+        if (PyUnicode_CompareWithASCIIString(value, info->choices[*out_number]) == 0)
+            return true;
+    PyObject *choices = from_choices(info->choices);
+    PyObject *message =
+        choices ? PyUnicode_FromFormat("%s: %A is not one of %A", info->name, value, choices)
+                : NULL;
+    if (message)
+        fail(dev_status_name(DEV_ERR_INVALID), PyUnicode_AsUTF8AndSize(message, NULL));
+    Py_XDECREF(message);
+    Py_XDECREF(choices);
+    return false;
 }
 
-static PyObject *py_fill(PyObject *Py_UNUSED(self), PyObject *args)
+static bool to_param(PyObject *value, const dev_param_info_t *info, dev_param_t *out_param)
 {
-    connection_t *connection;
-    dev_tensor_t out;
-    double value;
-    if (!PyArg_ParseTuple(args, "O&O&d", to_connection, &connection, to_tensor, &out, &value))
-        return NULL;
-    return none_if(CALL(connection, dev_fill(connection->session, value, out)));
+    if (value == Py_None && info->kind != DEV_PARAM_REAL)
+        out_param->integer = 0;
+    else if (info->kind == DEV_PARAM_CHOICE)
+        return to_choice(value, info, &out_param->integer);
+    else if (info->kind == DEV_PARAM_REAL)
+        out_param->real = PyFloat_AsDouble(value);
+    else
+        out_param->integer =
+            info->kind == DEV_PARAM_FLAG ? PyObject_IsTrue(value) : PyLong_AsLongLong(value);
+    return !PyErr_Occurred();
 }
 
-static PyObject *py_cast(PyObject *Py_UNUSED(self), PyObject *args)
+static bool take_operand(call_t *call, size_t i)
 {
-    connection_t *connection;
-    dev_tensor_t in, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &out))
-        return NULL;
-    return none_if(CALL(connection, dev_cast(connection->session, in, out)));
+    PyObject *operand = call->operands[i];
+    call->tensors[i].id = 0;
+    call->made[i] = NULL;
+    if (operand == Py_None) {
+        call->infers |= dev_op_operand(call->op, i)->role == DEV_ROLE_WRITTEN;
+        return true;
+    }
+    handle_t *handle = (handle_t *)PyObject_GetAttr(operand, handle_name);
+    bool is_tensor =
+        handle && Py_IS_TYPE((PyObject *)handle, handle_type) && handle->resource->kind == TENSOR;
+    if (is_tensor)
+        call->tensors[i] = handle->resource->as.tensor;
+    else
+        PyErr_Format(PyExc_TypeError,
+                     "%s: %s must be a Tensor, not %R: upload data with Session.tensor()",
+                     dev_op_name(call->op), dev_op_operand(call->op, i)->name, Py_TYPE(operand));
+    if (is_tensor && !call->first) {
+        call->first = operand;
+        call->connection = handle->connection;
+    }
+    Py_XDECREF((PyObject *)handle);
+    return is_tensor;
 }
 
-static PyObject *py_matmul(PyObject *Py_UNUSED(self), PyObject *args)
+static bool parse(call_t *call, PyObject *const *args, Py_ssize_t given)
 {
-    connection_t *connection;
-    dev_tensor_t a, b, out;
-    dev_matmul_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&", to_connection, &connection, to_tensor, &a,
-                          to_tensor, &b, to_tensor, &out, to_tensor, &options.bias, to_flag,
-                          &options.transpose_a, to_flag, &options.transpose_b))
-        return NULL;
-    return none_if(CALL(connection, dev_matmul(connection->session, a, b, out, &options)));
+    call->count = call->param_count = 0;
+    call->first = NULL;
+    call->infers = false;
+    call->dtype = 0;
+    if (given < 2)
+        return PyErr_BadArgument();
+    if (!to_address(args[0], &call->op) || (args[1] != Py_None && !to_dtype(args[1], &call->dtype)))
+        return false;
+    PyObject *const *next = call->operands = args + 2, *const *end = args + given;
+    for (; next < end && dev_op_operand(call->op, call->count); next++)
+        if (!take_operand(call, call->count++))
+            return false;
+    for (const dev_param_info_t *info;
+         next < end && (info = dev_op_param(call->op, call->param_count)); next++)
+        if (!to_param(*next, info, &call->params[call->param_count++]))
+            return false;
+    if (!call->first)
+        PyErr_Format(PyExc_TypeError, "%s needs a Tensor, not None", dev_op_name(call->op));
+    return call->first;
 }
 
-static PyObject *py_grouped_matmul(PyObject *Py_UNUSED(self), PyObject *args)
+/* These three need no GIL. */
+
+static dev_status_t infer(call_t *call)
 {
-    connection_t *connection;
-    dev_tensor_t a, b, counts, out;
-    dev_matmul_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&", to_connection, &connection, to_tensor, &a,
-                          to_tensor, &b, to_tensor, &counts, to_tensor, &out, to_tensor,
-                          &options.bias, to_flag, &options.transpose_b))
-        return NULL;
-    return none_if(
-        CALL(connection, dev_grouped_matmul(connection->session, a, b, counts, out, &options)));
+    dev_status_t status = DEV_OK;
+    for (size_t i = 0; i < call->count && status == DEV_OK; i++) {
+        call->layouts[i] = (dev_layout_t){.dtype = i ? 0 : call->dtype};
+        if (call->tensors[i].id)
+            status =
+                dev_tensor_layout(call->connection->session, call->tensors[i], &call->layouts[i]);
+    }
+    return status == DEV_OK
+               ? dev_op_infer(call->op, call->layouts, call->count, call->params, call->param_count)
+               : status;
 }
 
-static PyObject *py_grouped_matmul_host(PyObject *Py_UNUSED(self), PyObject *args)
+static dev_status_t run(call_t *call)
 {
-    connection_t *connection;
-    dev_tensor_t a, b, out;
-    dev_matmul_options_t options = {.size = sizeof options};
-    const int64_t *counts;
-    Py_ssize_t groups;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&nO&O&", to_connection, &connection, to_tensor, &a,
-                          to_tensor, &b, to_tensor, &out, to_address, &counts, &groups, to_tensor,
-                          &options.bias, to_flag, &options.transpose_b))
-        return NULL;
-    return none_if(CALL(connection, dev_grouped_matmul_host(connection->session, a, b, counts,
-                                                            groups, out, &options)));
+    dev_session_t *session = call->connection->session;
+    dev_status_t status = call->infers ? infer(call) : DEV_OK;
+    for (size_t i = 0; i < call->count && status == DEV_OK; i++) {
+        if (!call->made[i])
+            continue;
+        status = tensor_create(session, &call->layouts[i], call->made[i]->resource);
+        call->tensors[i] = call->made[i]->resource->as.tensor;
+    }
+    return status == DEV_OK ? dev_op_run(session, call->op, call->tensors, call->count,
+                                         call->params, call->param_count)
+                            : status;
 }
 
-static PyObject *py_quantize(PyObject *Py_UNUSED(self), PyObject *args)
+static dev_status_t ask(call_t *call)
 {
-    connection_t *connection;
-    dev_tensor_t in, out;
-    dev_quantize_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&O&IO&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &out, &options.scale_rounding, to_flag, &options.per_tensor))
-        return NULL;
-    return none_if(CALL(connection, dev_quantize(connection->session, in, out, &options)));
+    dev_session_t *session = call->connection->session;
+    int64_t arrays[DEV_MAX_OPERANDS][DEV_MAX_RANK];
+    const int64_t *strides[DEV_MAX_OPERANDS] = {NULL};
+    dev_status_t status = infer(call);
+    for (size_t i = 0; i < call->count && status == DEV_OK; i++) {
+        if (!call->tensors[i].id)
+            continue;
+        strides[i] = arrays[i];
+        dev_tensor_layout(session, call->tensors[i], &call->layouts[i]); /* as it was given */
+        status = dev_tensor_strides(session, call->tensors[i], arrays[i]);
+    }
+    return status == DEV_OK ? dev_op_supported(session, call->op, call->layouts, strides,
+                                               call->count, call->params, call->param_count)
+                            : status;
 }
 
-static PyObject *py_dequantize(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *output(const call_t *call, size_t i)
 {
-    connection_t *connection;
-    dev_tensor_t in, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &out))
-        return NULL;
-    return none_if(CALL(connection, dev_dequantize(connection->session, in, out)));
+    if (!call->made[i])
+        return Py_NewRef(call->operands[i]);
+    const dev_layout_t *layout = &call->layouts[i];
+    return PyObject_CallFunction(
+        (PyObject *)Py_TYPE(call->first), "NOsN", PyObject_GetAttr(call->first, session_name),
+        call->made[i], dev_dtype_name(layout->dtype), from_shape(layout->rank, layout->shape));
 }
 
-static PyObject *py_activate(PyObject *Py_UNUSED(self), PyObject *args)
+/* `out`, or a tuple if the op has more outputs. */
+static PyObject *outputs(const call_t *call)
 {
-    connection_t *connection;
-    dev_tensor_t in, out;
-    dev_activation_t function;
-    dev_activate_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&O&IIff", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &out, &function, &options.gate, &options.alpha, &options.limit))
-        return NULL;
-    return none_if(
-        CALL(connection, dev_activate(connection->session, function, in, out, &options)));
+    PyObject *list = NULL, *out = output(call, 0);
+    for (size_t i = 1; out && i < call->count; i++)
+        if (dev_op_operand(call->op, i)->role == DEV_ROLE_WRITTEN &&
+            !(list = append(list ? list : Py_BuildValue("[O]", out), output(call, i))))
+            Py_CLEAR(out);
+    if (list) {
+        Py_DECREF(out);
+        out = PyList_AsTuple(list);
+        Py_DECREF(list);
+    }
+    return out;
 }
 
-static PyObject *py_gather_rows(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_op_run(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t given)
 {
-    connection_t *connection;
-    dev_tensor_t in, indices, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &indices, to_tensor, &out))
+    call_t call;
+    if (!parse(&call, args, given))
         return NULL;
-    return none_if(CALL(connection, dev_gather_rows(connection->session, in, indices, out)));
+    bool ready = true;
+    for (size_t i = 0; call.infers && i < call.count && ready; i++)
+        if (call.operands[i] == Py_None && dev_op_operand(call.op, i)->role == DEV_ROLE_WRITTEN)
+            ready = (call.made[i] = handle_new(call.connection, TENSOR));
+    PyObject *result = ready && CALL(call.connection, run(&call)) ? outputs(&call) : NULL;
+    for (size_t i = 0; i < call.count; i++)
+        Py_XDECREF((PyObject *)call.made[i]);
+    return result;
 }
 
-static PyObject *py_sum_rows(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_op_require(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t given)
 {
-    connection_t *connection;
-    dev_tensor_t in, indices, weights, out;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", to_connection, &connection, to_tensor, &in, to_tensor,
-                          &indices, to_tensor, &weights, to_tensor, &out))
-        return NULL;
-    return none_if(CALL(connection, dev_sum_rows(connection->session, in, indices, weights, out)));
+    call_t call;
+    return none_if(parse(&call, args, given) && CALL(call.connection, ask(&call)));
 }
+
+static PyObject *describe(const dev_op_def_t *op)
+{
+    PyObject *operands = PyList_New(0), *params = PyList_New(0);
+    const dev_operand_info_t *operand;
+    const dev_param_info_t *param;
+    for (size_t i = 0; operands && (operand = dev_op_operand(op, i)); i++) {
+        PyObject *dtypes = PyList_New(0);
+        for (dev_dtype_t dtype = 1; dtypes && dev_dtype_name(dtype); dtype++)
+            if (operand->dtypes >> dtype & 1)
+                dtypes = append(dtypes, PyUnicode_FromString(dev_dtype_name(dtype)));
+        operands = append(operands, Py_BuildValue("siiN", operand->name, operand->role,
+                                                  operand->optional, dtypes));
+    }
+    for (size_t i = 0; params && (param = dev_op_param(op, i)); i++)
+        params = append(params, Py_BuildValue("sidN", param->name, param->kind, param->usual,
+                                              from_choices(param->choices)));
+    return Py_BuildValue("NssNN", PyLong_FromVoidPtr((void *)op), dev_op_name(op),
+                         dev_op_summary(op), operands, params);
+}
+
+static PyObject *py_op_list(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args))
+{
+    handle_name = PyUnicode_InternFromString("_handle");
+    session_name = PyUnicode_InternFromString("session");
+    PyObject *list = handle_name && session_name ? PyList_New(0) : NULL;
+    for (const dev_op_def_t *op = NULL; list && (op = dev_op_next(op));)
+        list = append(list, describe(op));
+    return list;
+}
+
+#define FAST_FUNCTION(name)                                                                        \
+    {                                                                                              \
+#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL                         \
+    }
 
 PyMethodDef op_functions[] = {
-    FUNCTION(copy),        FUNCTION(fill),           FUNCTION(cast),
-    FUNCTION(matmul),      FUNCTION(grouped_matmul), FUNCTION(grouped_matmul_host),
-    FUNCTION(quantize),    FUNCTION(dequantize),     FUNCTION(activate),
-    FUNCTION(gather_rows), FUNCTION(sum_rows),       {0},
+    FUNCTION(op_list),
+    FAST_FUNCTION(op_run),
+    FAST_FUNCTION(op_require),
+    {0},
 };

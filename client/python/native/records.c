@@ -123,12 +123,9 @@ const field_t contents_fields[] = {
 
 static PyObject *from_list(const void *const *records, size_t count, const field_t *fields)
 {
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *item = from_record(records[i], fields);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) != 0)
-            Py_CLEAR(list);
-    }
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        list = append(list, from_record(records[i], fields));
     return list;
 }
 

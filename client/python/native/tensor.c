@@ -9,6 +9,12 @@ typedef struct {
     void *data;
 } transfer_t;
 
+dev_status_t tensor_create(dev_session_t *session, const dev_layout_t *layout, resource_t *resource)
+{
+    resource->large = dev_layout_bytes(layout) >= LARGE_BYTES;
+    return dev_tensor_create(session, layout, &resource->as.tensor);
+}
+
 static PyObject *py_tensor_create(PyObject *Py_UNUSED(self), PyObject *args)
 {
     connection_t *connection;
@@ -17,11 +23,8 @@ static PyObject *py_tensor_create(PyObject *Py_UNUSED(self), PyObject *args)
                           to_shape, &layout))
         return NULL;
     handle_t *tensor = handle_new(connection, TENSOR);
-    if (!tensor)
-        return NULL;
-    tensor->resource->large = dev_layout_bytes(&layout) >= LARGE_BYTES;
-    return handle_if(tensor, CALL(connection, dev_tensor_create(connection->session, &layout,
-                                                                &tensor->resource->as.tensor)));
+    return handle_if(tensor, tensor && CALL(connection, tensor_create(connection->session, &layout,
+                                                                      tensor->resource)));
 }
 
 static PyObject *py_layout_bytes(PyObject *Py_UNUSED(self), PyObject *args)
@@ -82,30 +85,34 @@ static PyObject *py_tensor_view_shape(PyObject *Py_UNUSED(self), PyObject *args)
                                            layout.rank, layout.shape, &view->resource->as.tensor)));
 }
 
-static PyObject *py_tensor_view_elements(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_tensor_view_part(PyObject *Py_UNUSED(self), PyObject *args)
 {
     handle_t *base;
-    if (!PyArg_ParseTuple(args, "O&", to_handle, &base))
+    int scales;
+    if (!PyArg_ParseTuple(args, "O&p", to_handle, &base, &scales))
         return NULL;
     connection_t *connection = base->connection;
     handle_t *view = new_view(base);
     return handle_if(
-        view, view && CALL(connection,
-                           dev_tensor_view_elements(connection->session, base->resource->as.tensor,
-                                                    &view->resource->as.tensor)));
+        view, view && CALL(connection, (scales ? dev_tensor_view_scales : dev_tensor_view_elements)(
+                                           connection->session, base->resource->as.tensor,
+                                           &view->resource->as.tensor)));
 }
 
-static PyObject *py_tensor_view_scales(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_tensor_view_strided(PyObject *Py_UNUSED(self), PyObject *args)
 {
     handle_t *base;
-    if (!PyArg_ParseTuple(args, "O&", to_handle, &base))
+    dev_layout_t layout = {0}, strides = {0};
+    Py_ssize_t offset;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&n", to_handle, &base, to_dtype, &layout.dtype, to_shape,
+                          &layout, to_shape, &strides, &offset))
         return NULL;
     connection_t *connection = base->connection;
     handle_t *view = new_view(base);
-    return handle_if(view,
-                     view && CALL(connection, dev_tensor_view_scales(connection->session,
-                                                                     base->resource->as.tensor,
-                                                                     &view->resource->as.tensor)));
+    return handle_if(
+        view, view && CALL(connection, dev_tensor_view_strided(
+                                           connection->session, base->resource->as.tensor, &layout,
+                                           strides.shape, offset, &view->resource->as.tensor)));
 }
 
 static PyObject *py_tensor_write(PyObject *Py_UNUSED(self), PyObject *args)
@@ -231,8 +238,8 @@ static PyObject *py_exchange(PyObject *Py_UNUSED(self), PyObject *args)
 
 PyMethodDef tensor_functions[] = {
     FUNCTION(tensor_create),       FUNCTION(layout_bytes),      FUNCTION(tensor_layout),
-    FUNCTION(tensor_view_rows),    FUNCTION(tensor_view_shape), FUNCTION(tensor_view_elements),
-    FUNCTION(tensor_view_scales),  FUNCTION(tensor_write),      FUNCTION(tensor_read),
+    FUNCTION(tensor_view_rows),    FUNCTION(tensor_view_shape), FUNCTION(tensor_view_part),
+    FUNCTION(tensor_view_strided), FUNCTION(tensor_write),      FUNCTION(tensor_read),
     FUNCTION(tensor_write_queued), FUNCTION(read_start),        FUNCTION(read_test),
     FUNCTION(read_finish),         FUNCTION(exchange),          {0},
 };
