@@ -30,6 +30,7 @@
     X(ctl_module_drop_command)                                                                     \
     X(ctl_module_list_command)                                                                     \
     X(ctl_module_show_command)                                                                     \
+    X(ctl_bench_op_command)                                                                        \
     X(ctl_bench_matmul_command)                                                                    \
     X(ctl_bench_quantize_command)                                                                  \
     X(ctl_bench_dequantize_command)                                                                \

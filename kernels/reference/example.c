@@ -115,14 +115,9 @@ dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indice
     for (unsigned i = 0; i < def->operand_count; i++) {
         const dev_operand_info_t *info = &def->operands[i];
         dev_operand_t *operand = &op->operands[i], memory;
-        dev_layout_t layout = operand->layout;
-        if (!layout.dtype)
+        if (!operand->layout.dtype)
             continue;
-        if (operand->strided)
-            layout = (dev_layout_t){
-                layout.dtype,
-                1,
-                {(int64_t)(dev_operand_bytes(operand) / dev_row_bytes(layout.dtype, 1))}};
+        dev_layout_t layout = dev_operand_storage(operand);
         DEV_TRY(dev_operand_alloc(&layout, &memory, err));
         operand->data = memory.data;
         operand->scales = memory.scales;
@@ -142,10 +137,15 @@ dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indice
 #define LONG_SUM 16384
 #define THIN_SUM 2048
 
+bool dev_example_needs_thinning(const dev_op_t *op)
+{
+    return dev_op_def(op->code)->is_matmul && op->args.matmul.k > LONG_SUM;
+}
+
 /* Zero bits are zero in every type, and zero terms add nothing to the bound. */
 bool dev_example_thin(const dev_op_t *op, uint64_t seed)
 {
-    if (!dev_op_def(op->code)->is_matmul || op->args.matmul.k <= LONG_SUM)
+    if (!dev_example_needs_thinning(op))
         return false;
     const dev_operand_t *a = &op->in[DEV_IN_A];
     const size_t word = sizeof(float), bytes = dev_layout_data_bytes(&a->layout);

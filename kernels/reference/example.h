@@ -40,8 +40,9 @@ dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indice
                                    uint64_t seed, dev_error_t *err);
 void dev_example_free(dev_op_t *op);
 
-/* If a dense matmul's K is too long for the error bound to be sharp, zeroes most of `a` and returns
- * true. The op should then run and be verified once more. */
+/* Whether a matmul's K is too long for the error bound to be sharp. It should then also be verified
+ * on an example whose `a` is mostly zeros. The second call makes one, if it is needed. */
+bool dev_example_needs_thinning(const dev_op_t *op);
 bool dev_example_thin(const dev_op_t *op, uint64_t seed);
 
 #endif

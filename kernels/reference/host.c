@@ -45,6 +45,15 @@ size_t dev_operand_bytes(const dev_operand_t *operand)
                             : dev_layout_bytes(&operand->layout);
 }
 
+dev_layout_t dev_operand_storage(const dev_operand_t *operand)
+{
+    dev_dtype_t dtype = operand->layout.dtype;
+    if (!operand->strided)
+        return operand->layout;
+    return (dev_layout_t){
+        dtype, 1, {(int64_t)(dev_operand_bytes(operand) / dev_row_bytes(dtype, 1))}};
+}
+
 void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column)
 {
     int64_t at = row * dev_layout_columns(&operand->layout) + column;

@@ -15,6 +15,9 @@ void dev_operand_free(dev_operand_t *operand);
 /* The bytes from its first element to the end of its last, and those of its scales. */
 size_t dev_operand_bytes(const dev_operand_t *operand);
 
+/* A dense layout of those bytes: its own, or if it is strided one row. */
+dev_layout_t dev_operand_storage(const dev_operand_t *operand);
+
 /* The address of an element of a type that is not quantised. */
 void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column);
 

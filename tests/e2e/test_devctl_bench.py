@@ -128,6 +128,54 @@ def test_the_other_ops(daemon, line, source, result):
     assert measured["read_gb_s"] > 0
 
 
+@pytest.mark.parametrize("options", ["", "--strided --batch 2 --dtype f16"])
+def test_any_op(daemon, options):
+    for op in json_lines(daemon.devctl("ops", "--json")):
+        measured = bench(
+            daemon, "op", op["name"], *shape(9, 70, 33), "--iters", 2, *options.split()
+        )
+        assert measured["op"] == op["name"] and measured["gb_s"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "result"),
+    [
+        ("cast --set in=f32 --set OUT=f16", "f32[9, 70]", "f16[9, 70]"),
+        ("activate --set function=swiglu_clamped --set alpha=1.5", "bf16[9, 140]", "bf16[9, 70]"),
+        ("matmul --set a=mxfp4 --set bias=f32", "mxfp4[9, 33]", "bf16[9, 70]"),
+        ("copy --set broadcast=1", "bf16[9, 70]", "bf16[9, 70]"),
+        ("fill --set out=int8 --set value=-5", "-", "int8[9, 70]"),
+    ],
+)
+def test_an_ops_types_and_parameters(daemon, line, source, result):
+    measured = bench(daemon, "op", *line.split(), *shape(9, 70, 33), "--iters", 2)
+    assert (measured["in"], measured["out"]) == (source, result)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "takes one NAME: copy, fill"),
+        ("matmal", '"matmal" is no op'),
+        ("cast --set in", "NAME is out or in"),
+        ("cast --set in=int8", "must be f32, f16 or bf16"),
+        ("matmul --set a=f16 --set b=f32", "f16 × f32 is not defined"),
+        ("activate --set gate=both", "must be none, split or interleaved"),
+        ("activate --set alpha=1,5", "must be a number"),
+        ("activate --set alpha=2", "only to the clamped SwiGLU"),
+    ],
+)
+def test_an_op_that_makes_no_sense_is_bad_usage(line, message):
+    result = devctl("--local", "bench", "op", *line.split())
+    assert result.returncode == 2 and message in result.stderr
+
+
+def test_a_wrong_result_of_any_op_exits_1():
+    line = "--local -d faulty:0 bench op cast --m 9 --iters 1"
+    result = devctl(*line.split(), env=faulty_env("wrong=cast *"))
+    assert result.returncode == 1 and "element [8, 4095]" in result.stderr
+
+
 @pytest.mark.parametrize("line", ["gather --m 60", "sum --m 20 --terms 3"])
 def test_each_row_that_the_rate_counts_is_read_once(daemon, line):
     with CorruptingProxy(daemon.endpoint, damaged=()) as proxy:

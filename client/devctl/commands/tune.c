@@ -167,11 +167,11 @@ static dev_status_t tune_shape(tuning_t *tuning, ctl_matmul_shape_t shape, bool 
                                dev_error_t *err)
 {
     DEV_TRY(ctl_report_checkpoint(&tuning->context->report, err));
-    dev_op_t op = ctl_matmul_op(&spec, shape);
     tuning->shape = shape;
     tuning->candidates = NULL;
     ctl_progress("%s: preparing the data", ctl_matmul_shape_text(shape).text);
-    dev_status_t status = ctl_job_open(&tuning->job, &tuning->context->target, &op, 0, err);
+    dev_status_t status =
+        ctl_matmul_open(&tuning->job, &tuning->context->target, &spec, shape, 0, err);
     if (status == DEV_OK && first)
         ctl_matmul_print_title(&spec, &tuning->context->report);
     if (status == DEV_OK)

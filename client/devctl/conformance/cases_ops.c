@@ -9,10 +9,6 @@
 #define POISON     0xFF /* NaN as a float or as a scale, and out of range as an index */
 #define GUARD_ROWS 16   /* enough to keep a view aligned for vector code */
 
-#define FOR_EACH_OPERAND(i, op)                                                                    \
-    for (unsigned i = 0; (i) < DEV_MAX_OPERANDS; (i)++)                                            \
-        if ((op)->operands[i].layout.dtype)
-
 /* Each operand is a view of a base, whose other bytes are poison. */
 typedef struct {
     const dev_op_def_t *def;
@@ -40,10 +36,8 @@ static dev_status_t place(ctl_test_t *test, operands_t *operands, unsigned i, in
     const dev_layout_t *layout = &operand->layout;
     dev_tensor_t rows_only, *tensor = &operands->tensors.operands[i];
     ctl_mirror_t *base = &operands->bases[i];
-    int64_t rows = operand->strided ? 1 : dev_layout_rows(layout);
-    int64_t columns = operand->strided
-                          ? (int64_t)(dev_operand_bytes(operand) / dev_row_bytes(layout->dtype, 1))
-                          : dev_layout_columns(layout);
+    dev_layout_t storage = dev_operand_storage(operand);
+    int64_t rows = dev_layout_rows(&storage), columns = dev_layout_columns(&storage);
     bool whole = !guard && !operand->strided;
     DEV_TRY(ctl_test_zeros(
         test, whole ? *layout : ctl_matrix(layout->dtype, rows + 2 * guard, columns), base, err));

@@ -4,151 +4,123 @@
 
 #include "client/devctl/job/room.h"
 
-/* The error bound grows as the square of the terms in a sum. On our data it is a tenth of a typical
- * result at LONG_SUM terms, and from some 100,000 it admits nearly any result. */
-#define LONG_SUM 16384
-#define THIN_SUM 2048
-
 uint64_t ctl_op_bytes(const dev_op_t *op)
 {
-    uint64_t bytes = dev_layout_bytes(&op->out.layout);
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        bytes += dev_layout_bytes(&op->in[i].layout);
+    uint64_t bytes = 0;
+    FOR_EACH_OPERAND (i, op)
+        bytes += dev_operand_bytes(&op->operands[i]);
     return bytes;
 }
 
-void ctl_draw_group_sizes(int64_t *sizes, int64_t count, int64_t total, dev_random_t *random)
+static dev_role_t role_of(const ctl_job_t *job, unsigned operand)
 {
-    int64_t all_shares = 0;
-    for (int64_t g = 0; g < count; g++) {
-        int64_t root = 1 + dev_random_below(random, 16);
-        all_shares += sizes[g] = root * root;
-    }
-    for (int64_t g = 0, shares = 0, given = 0; g < count; g++) {
-        shares += sizes[g];
-        sizes[g] = total * shares / all_shares - given;
-        given += sizes[g];
-    }
-}
-
-static dev_status_t check(dev_op_t *op, dev_error_t *err)
-{
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        if (op->in[i].layout.dtype)
-            DEV_TRY(dev_layout_check(&op->in[i].layout, err));
-    DEV_TRY(dev_layout_check(&op->out.layout, err));
-    return dev_op_check(op, err);
-}
-
-/* A shuffle, since a row that is named twice would come from a cache the second time. */
-static void draw_indices(int64_t *indices, int64_t count, int64_t rows, dev_random_t *random)
-{
-    for (int64_t i = 0; i < count; i++) {
-        int64_t other = dev_random_below(random, i + 1);
-        indices[i] = indices[other];
-        indices[other] = i % rows;
-    }
-}
-
-static void draw_input(const dev_op_t *op, int place, dev_random_t *random)
-{
-    const dev_operand_t *input = &op->in[place];
-    int64_t *values = input->data, count = dev_layout_elements(&input->layout);
-    int64_t rows = dev_layout_rows(&op->in[0].layout);
-    if (input->layout.dtype != DEV_INT64)
-        dev_operand_randomize(input, random);
-    else if (op->code == DEV_OP_GROUPED_MATMUL)
-        ctl_draw_group_sizes(values, count, rows, random);
-    else
-        draw_indices(values, count, rows, random);
+    return dev_op_def(job->op.code)->operands[operand].role;
 }
 
 /* Waits, so that a limit of the daemon's shows before the host's side is allocated. */
 static dev_status_t create_tensors(ctl_job_t *job, dev_error_t *err)
 {
     const dev_op_t *op = &job->op;
-    uint64_t bytes = ctl_op_bytes(op);
-    DEV_TRY(ctl_room_check(job->session, bytes, bytes + dev_verify_quickly_bytes(op), err));
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        if (op->in[i].layout.dtype)
-            CTL_TRY(dev_tensor_create(job->session, &op->in[i].layout, &job->tensors.in[i]), err);
-    CTL_TRY(dev_tensor_create(job->session, &op->out.layout, &job->tensors.out), err);
+    uint64_t bytes = ctl_op_bytes(op), copies = dev_op_is_update(dev_op_def(op->code)) ? 3 : 1;
+    DEV_TRY(
+        ctl_room_check(job->session, bytes, copies * bytes + dev_verify_quickly_bytes(op), err));
+    FOR_EACH_OPERAND (i, op) {
+        const dev_operand_t *operand = &op->operands[i];
+        dev_layout_t base = dev_operand_storage(operand);
+        CTL_TRY(dev_tensor_create(job->session, &base, &job->bases[i]), err);
+        job->tensors.operands[i] = job->bases[i];
+        if (operand->strided)
+            CTL_TRY(dev_tensor_view_strided(job->session, job->bases[i], &operand->layout,
+                                            operand->strides, 0, &job->tensors.operands[i]),
+                    err);
+    }
     return ctl_call(dev_session_wait(job->session), err);
 }
 
-dev_status_t ctl_job_open(ctl_job_t *job, ctl_target_t *target, const dev_op_t *op, uint64_t seed,
-                          dev_error_t *err)
+static dev_status_t fill(const ctl_job_t *job, dev_op_t *op, dev_error_t *err)
 {
-    *job = (ctl_job_t){.op = *op, .seed = seed};
-    if (check(&job->op, err) != DEV_OK)
+    FOR_EACH_OPERAND (i, op)
+        op->operands[i].data = NULL;
+    return dev_example_fill_with(op, DEV_VALUES_RANDOM, DEV_INDICES_SPREAD, job->seed, err);
+}
+
+static dev_status_t send_inputs(const ctl_job_t *job, const dev_op_t *op, dev_error_t *err)
+{
+    FOR_EACH_OPERAND (i, op)
+        if (role_of(job, i) != DEV_ROLE_WRITTEN)
+            DEV_TRY(ctl_remote_write(job->session, job->bases[i], &op->operands[i], err));
+    return DEV_OK;
+}
+
+dev_status_t ctl_job_open(ctl_job_t *job, ctl_target_t *target, const dev_op_t *variant,
+                          dev_example_size_t size, uint64_t seed, dev_error_t *err)
+{
+    *job = (ctl_job_t){.op = *variant, .seed = seed};
+    if (dev_example_shape(&job->op, size, err) != DEV_OK)
         return err->status = DEV_ERR_INVALID;
     DEV_TRY(ctl_target_session(target, &job->session, err));
     DEV_TRY(create_tensors(job, err));
-
-    dev_random_t random = {seed};
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        if (!op->in[i].layout.dtype)
-            continue;
-        DEV_TRY(dev_operand_alloc(&op->in[i].layout, &job->op.in[i], err));
-        draw_input(&job->op, i, &random);
-        DEV_TRY(ctl_remote_write(job->session, job->tensors.in[i], &job->op.in[i], err));
-    }
-    return dev_operand_alloc(&op->out.layout, &job->op.out, err);
+    DEV_TRY(fill(job, &job->op, err));
+    return send_inputs(job, &job->op, err);
 }
 
 void ctl_job_close(ctl_job_t *job)
 {
     if (!job->session)
         return;
-    for (int i = 0; i < DEV_MAX_INPUTS; i++) {
-        dev_tensor_free(job->session, &job->tensors.in[i]);
-        dev_operand_free(&job->op.in[i]);
+    FOR_EACH_OPERAND (i, &job->op) {
+        if (job->tensors.operands[i].id != job->bases[i].id)
+            dev_tensor_free(job->session, &job->tensors.operands[i]);
+        dev_tensor_free(job->session, &job->bases[i]);
     }
-    dev_tensor_free(job->session, &job->tensors.out);
-    dev_operand_free(&job->op.out);
+    dev_example_free(&job->op);
 }
 
 dev_status_t ctl_job_poison(ctl_job_t *job, dev_error_t *err)
 {
-    memset(job->op.out.data, 0xFF, dev_layout_bytes(&job->op.out.layout));
-    return ctl_remote_write(job->session, job->tensors.out, &job->op.out, err);
-}
-
-static dev_status_t read_and_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
-{
-    DEV_TRY(ctl_remote_read(job->session, job->tensors.out, &job->op.out, err));
-    return dev_verify_quickly(&job->op, job->seed, out_verdict, err);
-}
-
-/* Zeroes all but about one word in `period`. Zero bits are zero in every type. */
-static void thin_out(const dev_operand_t *operand, int64_t period, dev_random_t *random)
-{
-    const size_t word = sizeof(float), bytes = dev_layout_data_bytes(&operand->layout);
-    for (size_t at = 0, gap; at < bytes; at += gap + word) {
-        gap = word * (size_t)dev_random_below(random, 2 * period - 1);
-        memset((char *)operand->data + at, 0, DEV_MIN(gap, bytes - at));
+    FOR_EACH_OPERAND (i, &job->op) {
+        const dev_operand_t *operand = &job->op.operands[i];
+        if (role_of(job, i) != DEV_ROLE_WRITTEN)
+            continue;
+        memset(operand->data, 0xFF, dev_operand_bytes(operand));
+        DEV_TRY(ctl_remote_write(job->session, job->bases[i], operand, err));
     }
+    return DEV_OK;
 }
 
-/* Zero terms add nothing to the bound, so the same kernel on a thinned A has a sharp one. */
-static dev_status_t verify_thinned(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
+static dev_status_t read_results(const ctl_job_t *job, const dev_op_t *into, dev_error_t *err)
 {
-    const dev_operand_t *a = &job->op.in[DEV_IN_A];
-    thin_out(a, job->op.args.matmul.k / THIN_SUM, &(dev_random_t){~job->seed});
-    DEV_TRY(ctl_remote_write(job->session, job->tensors.in[DEV_IN_A], a, err));
+    FOR_EACH_OPERAND (i, into)
+        if (dev_role_writes(role_of(job, i)))
+            DEV_TRY(ctl_remote_read(job->session, job->bases[i], &into->operands[i], err));
+    return DEV_OK;
+}
+
+/* `other` is a second example from the job's seed. */
+static dev_status_t run_again(ctl_job_t *job, dev_op_t *other, dev_verdict_t *out_verdict,
+                              dev_error_t *err)
+{
+    DEV_TRY(fill(job, other, err));
+    bool thinned = dev_example_thin(other, job->seed);
+    DEV_TRY(send_inputs(job, other, err));
     DEV_TRY(ctl_job_poison(job, err));
-    DEV_TRY(ctl_remote_queue(job->session, &job->op, &job->tensors, err));
-    DEV_TRY(read_and_verify(job, out_verdict, err));
-    draw_input(&job->op, DEV_IN_A, &(dev_random_t){job->seed}); /* as it was, being drawn first */
-    return ctl_remote_write(job->session, job->tensors.in[DEV_IN_A], a, err);
+    DEV_TRY(ctl_remote_queue(job->session, other, &job->tensors, err));
+    DEV_TRY(read_results(job, other, err));
+    DEV_TRY(thinned ? dev_verify_quickly(other, job->seed, out_verdict, err)
+                    : dev_verify_change(&job->op, other, out_verdict, err));
+    return send_inputs(job, &job->op, err);
 }
 
 dev_status_t ctl_job_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_error_t *err)
 {
-    const dev_op_t *op = &job->op;
-    DEV_TRY(read_and_verify(job, out_verdict, err));
-    bool multiplies = op->code == DEV_OP_MATMUL || op->code == DEV_OP_GROUPED_MATMUL;
-    if (out_verdict->passed && multiplies && op->args.matmul.k > LONG_SUM)
-        return verify_thinned(job, out_verdict, err);
-    return DEV_OK;
+    dev_op_t other = job->op;
+    if (!dev_op_is_update(dev_op_def(other.code))) {
+        DEV_TRY(read_results(job, &job->op, err));
+        DEV_TRY(dev_verify_quickly(&job->op, job->seed, out_verdict, err));
+        if (!out_verdict->passed || !dev_example_needs_thinning(&other))
+            return DEV_OK;
+    }
+    dev_status_t status = run_again(job, &other, out_verdict, err);
+    dev_example_free(&other);
+    return status;
 }

@@ -31,13 +31,6 @@ dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err)
     return DEV_OK;
 }
 
-/* A stack of `count` matrices, or a plain one for 0. */
-static dev_layout_t matrices(dev_dtype_t dtype, int64_t count, int64_t rows, int64_t cols)
-{
-    return count ? (dev_layout_t){dtype, 3, {count, rows, cols}}
-                 : (dev_layout_t){dtype, 2, {rows, cols}};
-}
-
 /* "int8" is plain integers when the result is int32. Otherwise it carries a scale for each row,
  * unless it is stored K first, where a row is not a run along K. */
 static dev_dtype_t stored_type(const ctl_matmul_spec_t *spec, dev_dtype_t dtype, bool k_last)
@@ -45,26 +38,20 @@ static dev_dtype_t stored_type(const ctl_matmul_spec_t *spec, dev_dtype_t dtype,
     return dtype == DEV_INT8 && spec->out_dtype != DEV_INT32 && k_last ? DEV_QINT8 : dtype;
 }
 
-dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape)
+dev_status_t ctl_matmul_open(ctl_job_t *job, ctl_target_t *target, const ctl_matmul_spec_t *spec,
+                             ctl_matmul_shape_t shape, uint64_t seed, dev_error_t *err)
 {
-    int64_t m = shape.m, n = shape.n, k = shape.k, batch = spec->batch;
-    int64_t weights = spec->groups ? spec->groups : batch;
-    dev_dtype_t a = stored_type(spec, spec->dtype, !spec->trans_a);
-    dev_dtype_t b = stored_type(spec, spec->weight_dtype, spec->trans_b);
     dev_op_t op = {
         .code = spec->groups ? DEV_OP_GROUPED_MATMUL : DEV_OP_MATMUL,
-        .out.layout = matrices(spec->out_dtype, batch, m, n),
+        .out.layout.dtype = spec->out_dtype,
         .params = {{spec->trans_a}, {spec->trans_b}},
     };
-    op.in[DEV_IN_A].layout = spec->trans_a ? matrices(a, batch, k, m) : matrices(a, batch, m, k);
-    op.in[DEV_IN_B].layout =
-        spec->trans_b ? matrices(b, weights, n, k) : matrices(b, weights, k, n);
-    if (spec->bias)
-        op.in[DEV_IN_BIAS].layout = weights ? matrices(spec->out_dtype, 0, weights, n)
-                                            : (dev_layout_t){spec->out_dtype, 1, {n}};
-    if (spec->groups)
-        op.in[DEV_IN_COUNTS].layout = (dev_layout_t){DEV_INT64, 1, {spec->groups}};
-    return op;
+    op.in[DEV_IN_A].layout.dtype = stored_type(spec, spec->dtype, !spec->trans_a);
+    op.in[DEV_IN_B].layout.dtype = stored_type(spec, spec->weight_dtype, spec->trans_b);
+    op.in[DEV_IN_BIAS].layout.dtype = spec->bias ? spec->out_dtype : 0;
+    op.in[DEV_IN_COUNTS].layout.dtype = spec->groups ? DEV_INT64 : 0;
+    dev_example_size_t size = {shape.m, shape.n, shape.k, .batch = spec->groups + spec->batch};
+    return ctl_job_open(job, target, &op, size, seed, err);
 }
 
 uint64_t ctl_matmul_decode_bytes(const ctl_matmul_spec_t *spec, const ctl_job_t *job,

@@ -46,8 +46,9 @@ typedef struct {
  * The shape is then all set or all CTL_UNSET. */
 dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err);
 
-/* The op, for ctl_job_open(). */
-dev_op_t ctl_matmul_op(const ctl_matmul_spec_t *spec, ctl_matmul_shape_t shape);
+/* As ctl_job_open(). */
+dev_status_t ctl_matmul_open(ctl_job_t *job, ctl_target_t *target, const ctl_matmul_spec_t *spec,
+                             ctl_matmul_shape_t shape, uint64_t seed, dev_error_t *err);
 
 /* The bytes of weights that one run of an open job reads if its shape is a decode's, else 0. */
 uint64_t ctl_matmul_decode_bytes(const ctl_matmul_spec_t *spec, const ctl_job_t *job,

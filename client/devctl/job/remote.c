@@ -26,13 +26,13 @@ dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, de
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
                               const dev_operand_t *operand, dev_error_t *err)
 {
-    size_t bytes = dev_layout_bytes(&operand->layout);
+    size_t bytes = dev_operand_bytes(operand);
     return ctl_call(dev_tensor_write(session, tensor, 0, operand->data, bytes), err);
 }
 
 dev_status_t ctl_remote_read(dev_session_t *session, dev_tensor_t tensor,
                              const dev_operand_t *operand, dev_error_t *err)
 {
-    size_t bytes = dev_layout_bytes(&operand->layout);
+    size_t bytes = dev_operand_bytes(operand);
     return ctl_call(dev_tensor_read(session, tensor, 0, operand->data, bytes), err);
 }

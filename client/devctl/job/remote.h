@@ -3,7 +3,11 @@
 #define DEVCTL_JOB_REMOTE_H
 
 #include "client/devctl/cli/target.h"
-#include "proto/ops/op.h"
+#include "kernels/reference/host.h"
+
+#define FOR_EACH_OPERAND(i, op)                                                                    \
+    for (unsigned i = 0; (i) < DEV_MAX_OPERANDS; (i)++)                                            \
+        if ((op)->operands[i].layout.dtype)
 
 /* The device's side of an op's operands. An absent input is "no tensor". */
 typedef union {
@@ -20,7 +24,7 @@ dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
 /* DEV_ERR_UNSUPPORTED if the device does not run that very op. */
 dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err);
 
-/* Move a whole operand that came from dev_operand_alloc(). */
+/* Move all the bytes of a host operand, to or from a tensor of its dev_operand_storage(). */
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
                               const dev_operand_t *operand, dev_error_t *err);
 dev_status_t ctl_remote_read(dev_session_t *session, dev_tensor_t tensor,

@@ -111,7 +111,7 @@ static dev_status_t sample(bench_t *bench, trip_t *trip, int warm_up, ctl_spread
     return DEV_OK;
 }
 
-/* Verifies the result that the host holds, then spoils it on both sides for the next part. */
+/* Verifies the result that the host holds, then overwrites it on both sides for the next part. */
 static dev_status_t verify_result(bench_t *bench, dev_error_t *err)
 {
     if (bench->verdict.passed)
@@ -222,10 +222,11 @@ static dev_status_t report_bench(ctl_report_t *report, const bench_t *bench, dev
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    const dev_operand_t square = {.layout = {DEV_F32, 2, {SIDE, SIDE}}};
+    const dev_operand_t square = {.layout.dtype = DEV_F32};
+    const dev_example_size_t size = {SIDE, SIDE, .depth = SIDE};
     const dev_op_t op = {.code = DEV_OP_MATMUL, .out = square, .in = {square, square}};
     bench_t bench = {.verdict.passed = true};
-    dev_status_t status = ctl_job_open(&bench.job, &context->target, &op, 0, err);
+    dev_status_t status = ctl_job_open(&bench.job, &context->target, &op, size, 0, err);
     if (status == DEV_OK)
         status = ctl_target_node(&context->target, &bench.node, err);
     if (status == DEV_OK)

@@ -110,12 +110,11 @@ static dev_status_t measure_shape(bench_t *bench, ctl_matmul_shape_t shape, doub
 {
     dev_text_t label = ctl_matmul_shape_text(shape);
     ctl_plan_t plan = {.label = label.text, .iters = settings.iters, .seconds = seconds};
-    dev_op_t op = ctl_matmul_op(&spec, shape);
     ctl_job_t job;
     DEV_TRY(ctl_report_checkpoint(&bench->context->report, err));
     ctl_progress("%s: preparing the data", label.text);
     dev_status_t status =
-        ctl_job_open(&job, &bench->context->target, &op, (uint64_t)settings.seed, err);
+        ctl_matmul_open(&job, &bench->context->target, &spec, shape, (uint64_t)settings.seed, err);
     if (status == DEV_OK)
         status = measure_job(bench, shape, &job, &plan, err);
     ctl_job_close(&job);
@@ -123,12 +122,11 @@ static dev_status_t measure_shape(bench_t *bench, ctl_matmul_shape_t shape, doub
 }
 
 /* What `next` will take, from what `last` just took: iterations grow with the work, and the rest
- * (drawing, sending and checking the data) at most with the bytes. */
+ * (drawing, sending and checking the data) with the weights. */
 static double predict_s(const bench_t *bench, ctl_matmul_shape_t last, double last_s,
                         ctl_matmul_shape_t next)
 {
-    dev_op_t last_op = ctl_matmul_op(&spec, last), next_op = ctl_matmul_op(&spec, next);
-    double growth = (double)ctl_op_bytes(&next_op) / (double)ctl_op_bytes(&last_op);
+    double growth = (double)(next.n * next.k) / (double)(last.n * last.k);
     double iteration_s = bench->latest.wall_us / 1e6 * flops(next) / flops(last);
     double timing_s = settings.iters ? iteration_s * (double)settings.iters
                                      : DEV_MAX(3 * iteration_s, SWEPT_SHAPE_S);

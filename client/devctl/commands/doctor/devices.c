@@ -9,16 +9,13 @@
 #include "proto/base/units.h"
 
 /* Several tiles of any kernel, with ragged edges, in the type that every device multiplies. */
-enum { M = 72, N = 136, K = 160 };
+static const dev_example_size_t size = {72, 136, .depth = 160};
 
 static dev_status_t multiply(const ctl_target_t *node, const char *device,
                              dev_verdict_t *out_verdict, dev_error_t *err)
 {
-    const dev_op_t op = {
-        .code = DEV_OP_MATMUL,
-        .in = {{.layout = {DEV_BF16, 2, {M, K}}}, {.layout = {DEV_BF16, 2, {K, N}}}},
-        .out = {.layout = {DEV_BF16, 2, {M, N}}},
-    };
+    const dev_operand_t bf16 = {.layout.dtype = DEV_BF16};
+    const dev_op_t op = {DEV_OP_MATMUL, .out = bf16, .in = {bf16, bf16}};
     ctl_target_t target = {.endpoint = node->endpoint,
                            .reached = node->reached,
                            .key = node->key,
@@ -26,7 +23,7 @@ static dev_status_t multiply(const ctl_target_t *node, const char *device,
                            .device = device,
                            .timeout_ns = node->timeout_ns};
     ctl_job_t job;
-    dev_status_t status = ctl_job_open(&job, &target, &op, 0, err);
+    dev_status_t status = ctl_job_open(&job, &target, &op, size, 0, err);
     if (status == DEV_OK)
         status = ctl_job_poison(&job, err);
     if (status == DEV_OK)

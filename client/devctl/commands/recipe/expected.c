@@ -59,7 +59,7 @@ static dev_status_t compute_part(share_t *share, const ctl_part_t *part)
 {
     const ctl_case_t *shape = &share->problem->shape;
     const int64_t *sizes = share->problem->sizes.data;
-    if (part->op.code == DEV_OP_MATMUL)
+    if (!part->op.args.matmul.grouped)
         return compute_rows(share, part, 0, 0, shape->m);
     for (int64_t g = 0, row = 0; g < shape->groups; row += sizes[g++])
         DEV_TRY(compute_rows(share, part, g, row, row + sizes[g]));

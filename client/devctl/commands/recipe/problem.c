@@ -291,8 +291,9 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
     if (sizes)
         DEV_TRY(parse_sizes(problem, sizes, err));
     else
-        ctl_draw_group_sizes(problem->sizes.data, shape->groups,
-                             ctl_case_splits_k(shape) ? shape->k : shape->m, &random);
+        dev_draw_indices(&problem->sizes, DEV_ROLE_COUNTS,
+                         ctl_case_splits_k(shape) ? shape->k : shape->m, DEV_INDICES_SPREAD,
+                         &random);
     DEV_TRY(check_sizes(problem, "--group-sizes", DEV_ERR_INVALID, err));
     DEV_TRY(allocate(problem, err));
     for (size_t i = 0; i < problem->part_count; i++) {
