@@ -1,0 +1,69 @@
+"""The tables of docs/ops.md are the library's own descriptions of its ops."""
+
+import ctypes as c
+import itertools
+import re
+
+import pytest
+from harness import BUILD, ROOT, run
+
+ROLES = ("read", "written", "updated", "indices", "counts")
+STRIDES = ("dense", "rows", "matrix", "any")
+KINDS = ("integer", "real", "flag")
+TYPES = "f32 f16 bf16 int8 uint8 int32 int64 qint8 mxfp8 mxfp8_e5m2 mxfp4".split()
+GROUPS = {"any": TYPES, "float": TYPES[:3], "quantised": TYPES[7:]}
+
+
+class Operand(c.Structure):
+    _fields_ = [
+        *[("name", c.c_char_p), ("role", c.c_int), ("dtypes", c.c_uint64)],
+        *[("strides", c.c_int), ("optional", c.c_bool), ("may_alias", c.c_uint32)],
+    ]
+
+
+class Param(c.Structure):
+    _fields_ = [
+        *[("name", c.c_char_p), ("kind", c.c_int), ("usual", c.c_double)],
+        *[("least", c.c_double), ("most", c.c_double), ("choices", c.POINTER(c.c_char_p))],
+    ]
+
+
+def types_text(mask):
+    words = [name for bit, name in enumerate(TYPES, 1) if mask >> bit & 1]
+    for group, members in GROUPS.items():
+        if set(members) <= set(words):
+            words = [word for word in words if word not in members] + [group]
+    return ", ".join(words)
+
+
+def described():
+    library = c.CDLL(str(BUILD / "lib" / "libdevclient.so"))
+    library.dev_op_next.restype, library.dev_op_name.restype = c.c_void_p, c.c_char_p
+
+    def each(function, kind, op):
+        function.restype = c.POINTER(kind)
+        found = (function(op, c.c_size_t(i)) for i in itertools.count())
+        return [pointer.contents for pointer in itertools.takewhile(bool, found)]
+
+    op = c.c_void_p()
+    while op := c.c_void_p(library.dev_op_next(op)):
+        name, operands = library.dev_op_name(op).decode(), each(library.dev_op_operand, Operand, op)
+        for info in operands:
+            role = ROLES[info.role] + ", optional" * info.optional
+            role += f", may be `{operands[info.may_alias].name.decode()}`" * bool(info.may_alias)
+            cells = role, types_text(info.dtypes), STRIDES[info.strides]
+            yield f"| `{name}` | `{info.name.decode()}` | {' | '.join(cells)} |"
+        for info in each(library.dev_op_param, Param, op):
+            choices = itertools.takewhile(bool, info.choices) if info.choices else ()
+            values = ", ".join(f"`{choice.decode()}`" for choice in choices) or KINDS[info.kind]
+            values += f"; 0 stands for {info.usual:g}" * bool(info.usual)
+            yield f"| `{name}` | `{info.name.decode()}` | {values} |"
+
+
+def test_the_tables_are_the_descriptions():
+    if "libasan" in run("ldd", BUILD / "lib" / "libdevclient.so").stdout:
+        pytest.skip("a plain Python cannot load a library that has the sanitizers")
+    page = (ROOT / "docs" / "ops.md").read_text()
+    rows = list(described())
+    assert sorted(re.findall(r"^\| `\w+` \| `\w+` \|.*", page, re.M)) == sorted(rows)
+    assert set(re.findall(r"^\| `(\w+)` \| out\b", page, re.M)) == {r.split("`")[1] for r in rows}
