@@ -10,3 +10,17 @@ devd_test(test_ops_model SOURCES test_model.c LIBRARIES more_ops)
 devd_test(test_ops_calls SOURCES test_calls.c ../api/fixture.c LIBRARIES more_ops devclient_static)
 target_compile_definitions(test_ops_calls PRIVATE DEVD_PROGRAM="$<TARGET_FILE:devd_more_ops>")
 add_dependencies(test_ops_calls devd_more_ops)
+
+# devctl and the Python extension, from the product's own objects, for tests/e2e/test_new_ops.py.
+get_target_property(devctl_libraries devctl LINK_LIBRARIES)
+add_executable(devctl_more_ops $<TARGET_OBJECTS:devctl>)
+target_link_libraries(devctl_more_ops PRIVATE more_ops ${devctl_libraries})
+if(TARGET devclient_python)
+  # The linker drops the references and the CPU's rows, which a client does not use.
+  add_library(python_more_ops MODULE more_ops.c $<TARGET_OBJECTS:devclient_python>)
+  target_compile_options(python_more_ops PRIVATE -ffunction-sections -fdata-sections)
+  target_link_options(python_more_ops PRIVATE LINKER:--gc-sections)
+  target_link_libraries(python_more_ops PRIVATE devclient_static)
+  set_target_properties(python_more_ops PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()
