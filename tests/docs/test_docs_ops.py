@@ -10,7 +10,19 @@ from harness import BUILD, ROOT, run
 ROLES = ("read", "written", "updated", "indices", "counts")
 STRIDES = ("dense", "rows", "matrix", "any")
 KINDS = ("integer", "real", "flag")
-TYPES = "f32 f16 bf16 int8 uint8 int32 int64 qint8 mxfp8 mxfp8_e5m2 mxfp4".split()
+TYPES = [
+    "f32",
+    "f16",
+    "bf16",
+    "int8",
+    "uint8",
+    "int32",
+    "int64",
+    "qint8",
+    "mxfp8",
+    "mxfp8_e5m2",
+    "mxfp4",
+]
 GROUPS = {"any": TYPES, "float": TYPES[:3], "quantised": TYPES[7:]}
 
 

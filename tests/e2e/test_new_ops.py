@@ -33,7 +33,9 @@ def node():
 
 
 def devctl(daemon, *args):
-    return json_lines(run(BUILD / "tests" / "devctl_more_ops", "-e", daemon.endpoint, "--json", *args))
+    return json_lines(
+        run(BUILD / "tests" / "devctl_more_ops", "-e", daemon.endpoint, "--json", *args)
+    )
 
 
 @pytest.mark.parametrize("op", ["store", "moments"])

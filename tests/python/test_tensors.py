@@ -199,6 +199,8 @@ def test_a_slice_of_any_dimension_is_a_view(dev, key):
     base = dev.tensor(array)
     for view, expected in (base[key], array[key]), (base.mT[key], array.swapaxes(1, 2)[key]):
         np.testing.assert_array_equal(view.numpy(), expected, strict=True)
+        if min(expected.shape, default=0) > 1:
+            assert view.strides == tuple(stride // 4 for stride in expected.strides)
         np.testing.assert_array_equal(view.astype("f16").numpy(), expected)
     base[key].write(-array[key])
     array[key] *= -1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator
@@ -29,11 +28,6 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     if isinstance(shape, Iterable):
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
-
-
-@functools.lru_cache
-def _dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
 
 
 def require_session(target: object, to_the_host: str) -> None:
@@ -72,14 +66,14 @@ class Resource:
 class Tensor(Resource, ArrayLike):
     """A tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
 
-    __slots__ = ("_strides", "dtype", "shape")
+    __slots__ = ("_strided", "dtype", "shape")
 
     def __init__(self, session: Session, handle: _native.Handle, dtype: str, shape: Shape) -> None:
         self.session = session
         self._handle = handle
         self.dtype = dtype
         self.shape = shape
-        self._strides: Shape | None = None  # None if it is dense
+        self._strided = False  # whether it may be other than dense
 
     def __repr__(self) -> str:
         return f"<devclient.Tensor {self.dtype} {list(self.shape)} on {self.session.device.name}>"
@@ -114,19 +108,12 @@ class Tensor(Resource, ArrayLike):
     @property
     def strides(self) -> Shape:
         """In elements, as in PyTorch."""
-        return self._strides or _dense_strides(self.shape)
+        return _native.tensor_layout(self._handle)[2]
 
     # Views share their base's memory.
 
-    def _view(self, shape: Shape, strides: Shape, first: int = 0) -> Tensor:
-        offset = first and first * _native.layout_bytes(self.dtype, ())
-        handle = _native.tensor_view_strided(self._handle, self.dtype, shape, strides, offset)
-        view = Tensor(self.session, handle, self.dtype, shape)
-        view._strides = None if strides == _dense_strides(shape) else strides
-        return view
-
     def _dense(self) -> Tensor:
-        return _ops.copy(self) if self._strides else self
+        return _ops.copy(self) if self._strided else self
 
     def _is_worth_copying(self) -> bool:
         """A transfer goes a contiguous run at a time, so a copy on the device is much faster."""
@@ -140,7 +127,7 @@ class Tensor(Resource, ArrayLike):
         parts = tuple(
             p if p is None or p is ... or isinstance(p, slice) else operator.index(p) for p in parts
         )
-        if len(parts) == 1 and self.shape and not self._strides:
+        if len(parts) == 1 and self.shape and not self._strided:
             if isinstance(parts[0], int):
                 first = range(len(self))[parts[0]]
                 return self[first : first + 1].reshape(self.shape[1:])
@@ -159,7 +146,13 @@ class Tensor(Resource, ArrayLike):
         whole = as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         part = whole[parts if ... in parts else (*parts, ...)]
         first = part.ctypes.data - whole.ctypes.data if part.size else 0
-        return self._view(part.shape, part.strides, first)
+        offset = first * _native.layout_bytes(self.dtype, ())
+        handle = _native.tensor_view_strided(
+            self._handle, self.dtype, part.shape, part.strides, offset
+        )
+        view = Tensor(self.session, handle, self.dtype, part.shape)
+        view._strided = not part.flags.c_contiguous
+        return view
 
     def reshape(self, *shape: Any) -> Tensor:
         """A view in another shape, one of whose lengths may be -1."""
@@ -186,21 +179,25 @@ class Tensor(Resource, ArrayLike):
             raise from_status(
                 "wrong shape", f"mT takes two dimensions or more, and this is {list(self.shape)}"
             )
-        if self.dtype in QUANTIZED:
-            return Transposed(self)
-        shape, strides = self.shape, self.strides
-        return self._view(shape[:-2] + shape[:-3:-1], strides[:-2] + strides[:-3:-1])
+        return self._transpose((*self.shape[:-2], self.shape[-1], self.shape[-2]))
 
     @property
     def T(self) -> Tensor | Transposed:
         """mT, for rank 2 at most. Above that NumPy's would reverse every dimension."""
-        if self.ndim > 2:
+        if len(self.shape) > 2:
             raise from_status(
                 "wrong shape",
                 f"T is for matrices, and this is {list(self.shape)}: "
                 "mT swaps the last two dimensions",
             )
-        return self.mT if self.ndim == 2 else self[:] if self.ndim else self[...]
+        return self._transpose(self.shape[::-1])
+
+    def _transpose(self, shape: Shape) -> Tensor | Transposed:
+        if self.dtype in QUANTIZED:
+            return Transposed(self) if self.ndim > 1 else self[:]
+        view = Tensor(self.session, _native.tensor_transpose(self._handle), self.dtype, shape)
+        view._strided = True
+        return view
 
     # Ops.
 
@@ -249,7 +246,7 @@ class Tensor(Resource, ArrayLike):
             raise from_status(
                 "wrong shape", f"the data is {list(host.shape)}, and the tensor {list(self.shape)}"
             )
-        if self._strides and self._is_worth_copying():
+        if self._strided and self._is_worth_copying():
             staged = self.session.zeros(self.shape, self.dtype)
             staged._write(host, borrow)
             _ops.copy(staged, out=self)
@@ -271,7 +268,7 @@ class Tensor(Resource, ArrayLike):
         return array
 
     def _readable(self, out: Array | None) -> tuple[Tensor, Array]:
-        source = self._dense() if self._strides and self._is_worth_copying() else self
+        source = self._dense() if self._strided and self._is_worth_copying() else self
         if self.dtype in QUANTIZED:
             self.session._require_running("reading a quantised tensor's values")
             source = _ops.dequantize(self)
@@ -322,7 +319,7 @@ class Tensor(Resource, ArrayLike):
 
 
 def adopt(session: Session, handle: _native.Handle) -> Tensor:
-    return Tensor(session, handle, *_native.tensor_layout(handle))
+    return Tensor(session, handle, *_native.tensor_layout(handle)[:2])
 
 
 class Transposed(ArrayLike):

@@ -5,7 +5,8 @@ PyTypeObject *handle_type;
 
 int to_handle(PyObject *object, void *out_handle)
 {
-    return PyArg_Parse(object, "O!", handle_type, out_handle);
+    *(PyObject **)out_handle = object;
+    return Py_IS_TYPE(object, handle_type) || PyArg_Parse(object, "O!", handle_type, out_handle);
 }
 
 int to_tensor(PyObject *handle_or_none, void *out_tensor)

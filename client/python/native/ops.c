@@ -160,9 +160,16 @@ static PyObject *output(const call_t *call, size_t i)
     if (!call->made[i])
         return Py_NewRef(call->operands[i]);
     const dev_layout_t *layout = &call->layouts[i];
-    return PyObject_CallFunction(
-        (PyObject *)Py_TYPE(call->first), "NOsN", PyObject_GetAttr(call->first, session_name),
-        call->made[i], dev_dtype_name(layout->dtype), from_shape(layout->rank, layout->shape));
+    PyObject *session = PyObject_GetAttr(call->first, session_name), *tensor = NULL;
+    PyObject *dtype = PyUnicode_FromString(dev_dtype_name(layout->dtype));
+    PyObject *shape = from_shape(layout->rank, layout->shape);
+    if (session && dtype && shape)
+        tensor = PyObject_CallFunctionObjArgs((PyObject *)Py_TYPE(call->first), session,
+                                              call->made[i], dtype, shape, NULL);
+    Py_XDECREF(session);
+    Py_XDECREF(dtype);
+    Py_XDECREF(shape);
+    return tensor;
 }
 
 /* `out`, or a tuple if the op has more outputs. */

@@ -35,19 +35,6 @@ static PyObject *py_layout_bytes(PyObject *Py_UNUSED(self), PyObject *args)
     return PyLong_FromSize_t(dev_layout_bytes(&layout));
 }
 
-static PyObject *py_tensor_layout(PyObject *Py_UNUSED(self), PyObject *args)
-{
-    handle_t *tensor;
-    dev_layout_t layout;
-    if (!PyArg_ParseTuple(args, "O&", to_handle, &tensor))
-        return NULL;
-    connection_t *connection = tensor->connection;
-    if (!CALL(connection,
-              dev_tensor_layout(connection->session, tensor->resource->as.tensor, &layout)))
-        return NULL;
-    return Py_BuildValue("sN", dev_dtype_name(layout.dtype), from_shape(layout.rank, layout.shape));
-}
-
 /* It may be the last to hold its base's memory. */
 static handle_t *new_view(const handle_t *base)
 {
@@ -113,6 +100,56 @@ static PyObject *py_tensor_view_strided(PyObject *Py_UNUSED(self), PyObject *arg
         view, view && CALL(connection, dev_tensor_view_strided(
                                            connection->session, base->resource->as.tensor, &layout,
                                            strides.shape, offset, &view->resource->as.tensor)));
+}
+
+static dev_status_t describe(dev_session_t *session, const handle_t *tensor,
+                             dev_layout_t *out_layout, int64_t *out_strides)
+{
+    dev_status_t status = dev_tensor_layout(session, tensor->resource->as.tensor, out_layout);
+    return status == DEV_OK ? dev_tensor_strides(session, tensor->resource->as.tensor, out_strides)
+                            : status;
+}
+
+static PyObject *py_tensor_layout(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    handle_t *tensor;
+    dev_layout_t layout;
+    int64_t strides[DEV_MAX_RANK];
+    if (!PyArg_ParseTuple(args, "O&", to_handle, &tensor) ||
+        !CALL(tensor->connection, describe(tensor->connection->session, tensor, &layout, strides)))
+        return NULL;
+    return Py_BuildValue("sNN", dev_dtype_name(layout.dtype), from_shape(layout.rank, layout.shape),
+                         from_shape(layout.rank, strides));
+}
+
+static void swap_last_two(int64_t *values, uint32_t count)
+{
+    int64_t last = values[count - 1];
+    values[count - 1] = values[count - 2];
+    values[count - 2] = last;
+}
+
+static dev_status_t transpose(dev_session_t *session, const handle_t *base, dev_tensor_t *out_view)
+{
+    dev_layout_t layout;
+    int64_t strides[DEV_MAX_RANK];
+    dev_status_t status = describe(session, base, &layout, strides);
+    if (status != DEV_OK)
+        return status;
+    if (layout.rank >= 2) {
+        swap_last_two(layout.shape, layout.rank);
+        swap_last_two(strides, layout.rank);
+    }
+    return dev_tensor_view_strided(session, base->resource->as.tensor, &layout, strides, 0,
+                                   out_view);
+}
+
+/* `x @ w.T` is so common that its view has a call of its own. */
+static PyObject *py_tensor_transpose(PyObject *Py_UNUSED(self), PyObject *handle)
+{
+    handle_t *base, *view = to_handle(handle, &base) ? new_view(base) : NULL;
+    return handle_if(view, view && CALL(base->connection, transpose(base->connection->session, base,
+                                                                    &view->resource->as.tensor)));
 }
 
 static PyObject *py_tensor_write(PyObject *Py_UNUSED(self), PyObject *args)
@@ -237,9 +274,20 @@ static PyObject *py_exchange(PyObject *Py_UNUSED(self), PyObject *args)
 }
 
 PyMethodDef tensor_functions[] = {
-    FUNCTION(tensor_create),       FUNCTION(layout_bytes),      FUNCTION(tensor_layout),
-    FUNCTION(tensor_view_rows),    FUNCTION(tensor_view_shape), FUNCTION(tensor_view_part),
-    FUNCTION(tensor_view_strided), FUNCTION(tensor_write),      FUNCTION(tensor_read),
-    FUNCTION(tensor_write_queued), FUNCTION(read_start),        FUNCTION(read_test),
-    FUNCTION(read_finish),         FUNCTION(exchange),          {0},
+    FUNCTION(tensor_create),
+    FUNCTION(layout_bytes),
+    FUNCTION(tensor_layout),
+    FUNCTION(tensor_view_rows),
+    FUNCTION(tensor_view_shape),
+    FUNCTION(tensor_view_part),
+    FUNCTION(tensor_view_strided),
+    FUNCTION(tensor_write),
+    FUNCTION(tensor_read),
+    FUNCTION(tensor_write_queued),
+    FUNCTION(read_start),
+    FUNCTION(read_test),
+    FUNCTION(read_finish),
+    FUNCTION(exchange),
+    {"tensor_transpose", py_tensor_transpose, METH_O, NULL},
+    {0},
 };
