@@ -78,6 +78,14 @@ static uint8_t *row_scales(const dev_operand_t *operand, int64_t row)
            row * dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
 }
 
+dev_operand_t dev_operand_rows(const dev_operand_t *operand, int64_t first, int64_t count)
+{
+    return (dev_operand_t){
+        {operand->layout.dtype, 2, {count, dev_layout_columns(&operand->layout)}},
+        .data = row_data(operand, first),
+        .scales = operand->scales ? row_scales(operand, first) : NULL};
+}
+
 void dev_operand_copy_row(const dev_operand_t *in, int64_t from, const dev_operand_t *out,
                           int64_t to)
 {

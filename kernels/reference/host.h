@@ -21,6 +21,9 @@ dev_layout_t dev_operand_storage(const dev_operand_t *operand);
 /* The address of an element of a type that is not quantised. */
 void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column);
 
+/* Rows of a dense operand, as a matrix in the same memory. */
+dev_operand_t dev_operand_rows(const dev_operand_t *operand, int64_t first, int64_t count);
+
 /* Between operands of one type, with any strides: one row, and all of one shape. */
 void dev_operand_copy_row(const dev_operand_t *in, int64_t from, const dev_operand_t *out,
                           int64_t to);

@@ -19,7 +19,7 @@ typedef struct {
     dev_form_t form;
     dev_status_t refusal; /* what the call must return */
 
-    dev_status_t (*script)(ctl_test_t *test, dev_error_t *err); /* NULL: verify the op */
+    void (*script)(ctl_test_t *test); /* NULL: run and verify the op */
 } ctl_test_case_t;
 
 typedef struct {
@@ -41,7 +41,7 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
 /* A case that is a script. It finds its type in its op's output. */
 typedef struct {
     const char *variant;
-    dev_status_t (*run)(ctl_test_t *test, dev_error_t *err);
+    void (*run)(ctl_test_t *test);
     dev_dtype_t type;
 } ctl_script_t;
 

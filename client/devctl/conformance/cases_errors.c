@@ -49,125 +49,116 @@ static const struct {
       .params = {{DEV_SILU}, {DEV_GATE_SPLIT}}}},
 };
 
-static dev_status_t make(ctl_test_t *test, ctl_mirror_t *out_mirror, dev_error_t *err)
+static ctl_mirror_t make(ctl_test_t *test)
 {
-    return ctl_test_random(test, ctl_matrix(DEV_F32, ROWS, COLUMNS), out_mirror, err);
+    return ctl_test_random(test, ctl_matrix(DEV_F32, ROWS, COLUMNS));
 }
 
-static dev_status_t read_fails(ctl_test_t *test, const ctl_mirror_t *mirror, dev_status_t wanted,
-                               const char *what, dev_error_t *err)
+static void read_fails(ctl_test_t *test, const ctl_mirror_t *mirror, dev_status_t wanted,
+                       const char *what)
 {
     char byte;
-    return ctl_expect_status(dev_tensor_read(test->session, mirror->tensor, 0, &byte, 1), wanted,
-                             what, err);
+    ctl_expect_status(test, dev_tensor_read(test->session, mirror->tensor, 0, &byte, 1), wanted,
+                      what);
 }
 
 /* Queues an op into `out` that only the device can find fault with. */
-static dev_status_t queue_failure(ctl_test_t *test, const ctl_mirror_t *out, dev_error_t *err)
+static void queue_failure(ctl_test_t *test, const ctl_mirror_t *out)
 {
-    ctl_mirror_t source, indices;
-    DEV_TRY(make(test, &source, err));
-    DEV_TRY(ctl_test_zeros(test, (dev_layout_t){DEV_INT32, 1, {out->host.layout.shape[0]}},
-                           &indices, err));
+    ctl_mirror_t source = make(test);
+    ctl_mirror_t indices =
+        ctl_test_zeros(test, (dev_layout_t){DEV_INT32, 1, {out->host.layout.shape[0]}});
     dev_operand_set(&indices.host, 0, 0, ROWS);
-    DEV_TRY(ctl_remote_write(test->session, indices.tensor, &indices.host, err));
-    return ctl_call(dev_gather_rows(test->session, source.tensor, indices.tensor, out->tensor),
-                    err);
+    ctl_test_write(test, indices.tensor, &indices.host);
+    ctl_must(test, dev_gather_rows(test->session, source.tensor, indices.tensor, out->tensor));
 }
 
-static dev_status_t follows_the_data(ctl_test_t *test, dev_error_t *err)
+static void follows_the_data(ctl_test_t *test)
 {
-    ctl_mirror_t failed, dependent, sound, copy;
-    DEV_TRY(make(test, &failed, err));
-    DEV_TRY(make(test, &dependent, err));
-    DEV_TRY(make(test, &sound, err));
-    DEV_TRY(make(test, &copy, err));
-    DEV_TRY(queue_failure(test, &failed, err));
-    CTL_TRY(dev_copy(test->session, failed.tensor, dependent.tensor), err);
-    CTL_TRY(dev_copy(test->session, sound.tensor, copy.tensor), err);
-    DEV_TRY(read_fails(test, &dependent, DEV_ERR_RANGE, "reading a copy of a failed result", err));
-    copy.host = sound.host;
-    return ctl_test_expect(test, &copy, "an op beside a failed one", err);
+    ctl_mirror_t failed = make(test);
+    ctl_mirror_t dependent = make(test);
+    ctl_mirror_t good = make(test);
+    ctl_mirror_t copy = make(test);
+    queue_failure(test, &failed);
+    ctl_must(test, dev_copy(test->session, failed.tensor, dependent.tensor));
+    ctl_must(test, dev_copy(test->session, good.tensor, copy.tensor));
+    read_fails(test, &dependent, DEV_ERR_RANGE, "reading a copy of a failed result");
+    copy.host = good.host;
+    ctl_test_expect(test, &copy, "an op beside a failed one");
 }
 
-static dev_status_t ends_when_overwritten(ctl_test_t *test, dev_error_t *err)
+static void ends_when_overwritten(ctl_test_t *test)
 {
-    ctl_mirror_t tensor, source;
-    DEV_TRY(make(test, &tensor, err));
-    DEV_TRY(make(test, &source, err));
-    DEV_TRY(queue_failure(test, &tensor, err));
-    CTL_TRY(dev_tensor_write(test->session, tensor.tensor, 0, tensor.host.data, 4), err);
-    DEV_TRY(read_fails(test, &tensor, DEV_ERR_RANGE, "reading a partly mended result", err));
-    DEV_TRY(ctl_remote_write(test->session, tensor.tensor, &tensor.host, err));
-    DEV_TRY(ctl_test_expect(test, &tensor, "a failed result, after a write", err));
-    DEV_TRY(queue_failure(test, &tensor, err));
-    CTL_TRY(dev_copy(test->session, source.tensor, tensor.tensor), err);
+    ctl_mirror_t tensor = make(test);
+    ctl_mirror_t source = make(test);
+    queue_failure(test, &tensor);
+    ctl_must(test, dev_tensor_write(test->session, tensor.tensor, 0, tensor.host.data, 4));
+    read_fails(test, &tensor, DEV_ERR_RANGE, "reading a partly mended result");
+    ctl_test_write(test, tensor.tensor, &tensor.host);
+    ctl_test_expect(test, &tensor, "a failed result, after a write");
+    queue_failure(test, &tensor);
+    ctl_must(test, dev_copy(test->session, source.tensor, tensor.tensor));
     tensor.host = source.host;
-    return ctl_test_expect(test, &tensor, "a failed result, after a copy", err);
+    ctl_test_expect(test, &tensor, "a failed result, after a copy");
 }
 
-static dev_status_t stays_in_its_rows(ctl_test_t *test, dev_error_t *err)
+static void stays_in_its_rows(ctl_test_t *test)
 {
-    ctl_mirror_t base, top, bottom;
-    DEV_TRY(make(test, &base, err));
-    DEV_TRY(ctl_test_rows(test, &base, 0, ROWS / 2, &top, err));
-    DEV_TRY(ctl_test_rows(test, &base, ROWS / 2, ROWS / 2, &bottom, err));
-    DEV_TRY(queue_failure(test, &top, err));
-    DEV_TRY(read_fails(test, &base, DEV_ERR_RANGE, "reading the base of a failed view", err));
-    return ctl_test_expect(test, &bottom, "the rows beside a failed view", err);
+    ctl_mirror_t base = make(test);
+    ctl_mirror_t top = ctl_test_rows(test, &base, 0, ROWS / 2);
+    ctl_mirror_t bottom = ctl_test_rows(test, &base, ROWS / 2, ROWS / 2);
+    queue_failure(test, &top);
+    read_fails(test, &base, DEV_ERR_RANGE, "reading the base of a failed view");
+    ctl_test_expect(test, &bottom, "the rows beside a failed view");
 }
 
-static dev_status_t is_reported_once(ctl_test_t *test, dev_error_t *err)
+static void is_reported_once(ctl_test_t *test)
 {
-    ctl_mirror_t tensor;
-    DEV_TRY(make(test, &tensor, err));
-    DEV_TRY(queue_failure(test, &tensor, err));
-    DEV_TRY(ctl_expect_status(dev_session_wait(test->session), DEV_ERR_RANGE, "a wait", err));
-    DEV_TRY(ctl_expect_status(dev_session_wait(test->session), DEV_OK, "the next wait", err));
-    return read_fails(test, &tensor, DEV_ERR_RANGE, "reading a reported failure", err);
+    ctl_mirror_t tensor = make(test);
+    queue_failure(test, &tensor);
+    ctl_expect_status(test, dev_session_wait(test->session), DEV_ERR_RANGE, "a wait");
+    ctl_expect_status(test, dev_session_wait(test->session), DEV_OK, "the next wait");
+    read_fails(test, &tensor, DEV_ERR_RANGE, "reading a reported failure");
 }
 
-static dev_status_t out_of_memory(ctl_test_t *test, dev_error_t *err)
+static void out_of_memory(ctl_test_t *test)
 {
     ctl_mirror_t huge;
     dev_layout_t layout = {DEV_F32, 1, {DEV_MAX_ELEMENTS}};
-    CTL_TRY(dev_tensor_create(test->session, &layout, &huge.tensor), err);
-    return read_fails(test, &huge, DEV_ERR_NO_MEMORY, "reading a tensor of 1 PiB", err);
+    ctl_must(test, dev_tensor_create(test->session, &layout, &huge.tensor));
+    read_fails(test, &huge, DEV_ERR_NO_MEMORY, "reading a tensor of 1 PiB");
 }
 
-static dev_status_t out_of_range(ctl_test_t *test, dev_error_t *err)
+static void out_of_range(ctl_test_t *test)
 {
-    ctl_mirror_t tensor;
     dev_tensor_t view;
     char bytes[2] = {0};
-    DEV_TRY(make(test, &tensor, err));
+    ctl_mirror_t tensor = make(test);
     size_t last = dev_layout_bytes(&tensor.host.layout) - 1;
-    DEV_TRY(ctl_expect_status(dev_tensor_write(test->session, tensor.tensor, last, bytes, 2),
-                              DEV_ERR_RANGE, "a write past the end", err));
-    DEV_TRY(ctl_expect_status(dev_tensor_read(test->session, tensor.tensor, SIZE_MAX, bytes, 2),
-                              DEV_ERR_RANGE, "a read whose end overflows", err));
-    DEV_TRY(ctl_expect_status(dev_tensor_view_rows(test->session, tensor.tensor, 1, ROWS, &view),
-                              DEV_ERR_RANGE, "a view past the end", err));
-    return ctl_test_expect(test, &tensor, "a tensor, after refused calls", err);
+    ctl_expect_status(test, dev_tensor_write(test->session, tensor.tensor, last, bytes, 2),
+                      DEV_ERR_RANGE, "a write past the end");
+    ctl_expect_status(test, dev_tensor_read(test->session, tensor.tensor, SIZE_MAX, bytes, 2),
+                      DEV_ERR_RANGE, "a read whose end overflows");
+    ctl_expect_status(test, dev_tensor_view_rows(test->session, tensor.tensor, 1, ROWS, &view),
+                      DEV_ERR_RANGE, "a view past the end");
+    ctl_test_expect(test, &tensor, "a tensor, after refused calls");
 }
 
-static dev_status_t overlap(ctl_test_t *test, dev_error_t *err)
+static void overlap(ctl_test_t *test)
 {
-    ctl_mirror_t base, from, to;
-    DEV_TRY(make(test, &base, err));
-    DEV_TRY(ctl_test_rows(test, &base, 0, ROWS - 1, &from, err));
-    DEV_TRY(ctl_test_rows(test, &base, 1, ROWS - 1, &to, err));
-    return ctl_expect_status(dev_copy(test->session, from.tensor, to.tensor), DEV_ERR_INVALID,
-                             "a copy onto its own input", err);
+    ctl_mirror_t base = make(test);
+    ctl_mirror_t from = ctl_test_rows(test, &base, 0, ROWS - 1);
+    ctl_mirror_t to = ctl_test_rows(test, &base, 1, ROWS - 1);
+    ctl_expect_status(test, dev_copy(test->session, from.tensor, to.tensor), DEV_ERR_INVALID,
+                      "a copy onto its own input");
 }
 
-static dev_status_t freed_handle(ctl_test_t *test, dev_error_t *err)
+static void freed_handle(ctl_test_t *test)
 {
-    ctl_mirror_t freed, successor;
-    DEV_TRY(make(test, &freed, err));
-    CTL_TRY(dev_tensor_free(test->session, &(dev_tensor_t){freed.tensor.id}), err);
-    DEV_TRY(make(test, &successor, err));
-    return read_fails(test, &freed, DEV_ERR_HANDLE, "reading a freed tensor", err);
+    ctl_mirror_t freed = make(test);
+    ctl_must(test, dev_tensor_free(test->session, &(dev_tensor_t){freed.tensor.id}));
+    make(test); /* likely to reuse what was freed */
+    read_fails(test, &freed, DEV_ERR_HANDLE, "reading a freed tensor");
 }
 
 void ctl_add_error_cases(ctl_suite_t *suite)

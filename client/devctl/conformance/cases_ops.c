@@ -1,6 +1,5 @@
 /* Runs a case that is one op. Besides the result, it checks that the op wrote all of its outputs
  * and nothing else. */
-#include <stdio.h>
 #include <string.h>
 
 #include "client/devctl/cli/output/text.h"
@@ -20,228 +19,184 @@ typedef struct {
 
 static dev_operand_t view_from_row(dev_operand_t view, const dev_operand_t *base, int64_t row)
 {
-    dev_dtype_t dtype = base->layout.dtype;
-    int64_t columns = dev_layout_columns(&base->layout);
-    view.data = (char *)base->data + row * dev_row_bytes(dtype, columns);
-    if (base->scales)
-        view.scales = (char *)base->scales + row * dev_row_scale_bytes(dtype, columns);
+    view.data = dev_operand_rows(base, row, 0).data;
+    view.scales = dev_operand_rows(base, row, 0).scales;
     return view;
 }
 
 /* All the bytes that a strided operand spans are one row of its base. */
-static dev_status_t place(ctl_test_t *test, operands_t *operands, unsigned i, int64_t guard,
-                          dev_error_t *err)
+static void place(ctl_test_t *test, operands_t *operands, unsigned i, int64_t guard)
 {
     const dev_operand_t *operand = &test->entry->op.operands[i];
-    const dev_layout_t *layout = &operand->layout;
-    dev_tensor_t rows_only, *tensor = &operands->tensors.operands[i];
-    ctl_mirror_t *base = &operands->bases[i];
-    dev_layout_t storage = dev_operand_storage(operand);
+    const dev_layout_t *layout = &operand->layout, storage = dev_operand_storage(operand);
     int64_t rows = dev_layout_rows(&storage), columns = dev_layout_columns(&storage);
     bool whole = !guard && !operand->strided;
-    DEV_TRY(ctl_test_zeros(
-        test, whole ? *layout : ctl_matrix(layout->dtype, rows + 2 * guard, columns), base, err));
-    DEV_TRY(ctl_test_host(test, base->host.layout, &operands->found[i], err));
-    operands->before.operands[i] = view_from_row(*operand, &base->host, guard);
+    ctl_mirror_t base = operands->bases[i] = ctl_test_zeros(
+        test, whole ? *layout : ctl_matrix(layout->dtype, rows + 2 * guard, columns));
+    operands->found[i] = ctl_test_host(test, base.host.layout);
+    operands->before.operands[i] = view_from_row(*operand, &base.host, guard);
     operands->after.operands[i] = view_from_row(*operand, &operands->found[i], guard);
-    *tensor = base->tensor;
-    if (whole)
-        return DEV_OK;
-    CTL_TRY(dev_tensor_view_rows(test->session, base->tensor, guard, rows, &rows_only), err);
-    dev_status_t status = ctl_call(
-        operand->strided
-            ? dev_tensor_view_strided(test->session, rows_only, layout, operand->strides, 0, tensor)
-            : dev_tensor_view_shape(test->session, rows_only, layout->rank, layout->shape, tensor),
-        err);
-    dev_tensor_free(test->session, &rows_only);
-    return status;
+    dev_tensor_t *tensor = &operands->tensors.operands[i];
+    *tensor = whole ? base.tensor : ctl_test_rows(test, &base, guard, rows).tensor;
+    if (operand->strided)
+        ctl_must(test, dev_tensor_view_strided(test->session, *tensor, layout, operand->strides, 0,
+                                               tensor));
+    else if (!whole)
+        ctl_must(test, dev_tensor_view_shape(test->session, *tensor, layout->rank, layout->shape,
+                                             tensor));
 }
 
-static dev_status_t place_all(ctl_test_t *test, operands_t *operands, dev_error_t *err)
+static void place_all(ctl_test_t *test, operands_t *operands)
 {
     dev_setup_t setup = test->entry->form.setup;
     unsigned alias = operands->def->operands[0].may_alias;
     FOR_EACH_OPERAND (i, &test->entry->op) {
         bool guarded = dev_role_writes(operands->def->operands[i].role) && setup != DEV_SETUP_WHOLE;
-        DEV_TRY(place(test, operands, i, setup == DEV_SETUP_VIEWS ? 1 : guarded * GUARD_ROWS, err));
+        place(test, operands, i, setup == DEV_SETUP_VIEWS ? 1 : guarded * GUARD_ROWS);
     }
     if (setup == DEV_SETUP_IN_PLACE) {
         operands->tensors.out = operands->tensors.operands[alias];
         operands->before.out = operands->before.operands[alias];
         operands->after.out = operands->after.operands[alias];
     }
-    return DEV_OK;
 }
 
-/* Gives the bases new values, and poisons the outputs. */
-static dev_status_t draw(ctl_test_t *test, const operands_t *operands, dev_error_t *err)
+/* Gives the inputs new values, and poisons all else. */
+static void send_bases(ctl_test_t *test, const operands_t *operands, bool by_copy)
 {
-    const ctl_test_case_t *entry = test->entry;
-    dev_op_t example = entry->op;
-    dev_status_t status = dev_example_fill_with(&example, entry->form.values, entry->form.indices,
-                                                dev_random_next(&test->random), err);
-    FOR_EACH_OPERAND (i, &entry->op) {
-        const dev_operand_t *base = &operands->bases[i].host;
-        memset(base->data, POISON, dev_layout_bytes(&base->layout));
-        if (status == DEV_OK && operands->def->operands[i].role != DEV_ROLE_WRITTEN)
+    const dev_form_t *form = &test->entry->form;
+    dev_op_t example = test->entry->op;
+    ctl_step(test, dev_example_fill_with(&example, form->values, form->indices,
+                                         dev_random_next(&test->random), &test->err));
+    FOR_EACH_OPERAND (i, &example) {
+        const ctl_mirror_t *base = &operands->bases[i];
+        memset(base->host.data, POISON, dev_layout_bytes(&base->host.layout));
+        if (operands->def->operands[i].role != DEV_ROLE_WRITTEN)
             dev_operand_copy(&example.operands[i], &operands->before.operands[i]);
+        dev_tensor_t staged =
+            by_copy ? ctl_test_zeros(test, base->host.layout).tensor : base->tensor;
+        ctl_test_write(test, staged, &base->host);
+        if (by_copy)
+            ctl_must(test, dev_copy(test->session, staged, base->tensor));
     }
-    dev_example_free(&example);
-    return status;
 }
 
-static dev_status_t send_base(ctl_test_t *test, const ctl_mirror_t *base, bool by_copy,
-                              dev_error_t *err)
+static void read_bases(ctl_test_t *test, const operands_t *operands)
 {
-    ctl_mirror_t staged = *base;
-    if (by_copy)
-        DEV_TRY(ctl_test_zeros(test, base->host.layout, &staged, err));
-    DEV_TRY(ctl_remote_write(test->session, staged.tensor, &base->host, err));
-    return by_copy ? ctl_call(dev_copy(test->session, staged.tensor, base->tensor), err) : DEV_OK;
+    FOR_EACH_OPERAND (i, &operands->before)
+        ctl_test_read(test, operands->bases[i].tensor, &operands->found[i]);
 }
 
-static dev_status_t queue(ctl_test_t *test, const operands_t *operands, dev_error_t *err)
+/* Returns the library's status. */
+static dev_status_t queue(ctl_test_t *test, const operands_t *operands)
 {
     const dev_op_t *op = &operands->before;
     const dev_tensor_t *in = operands->tensors.in;
     if (test->entry->form.setup != DEV_SETUP_HOST_COUNTS)
-        return ctl_remote_queue(test->session, op, &operands->tensors, err);
+        return ctl_remote_queue(test->session, op, &operands->tensors, &test->err);
     dev_matmul_options_t options = {sizeof options, false, op->args.matmul.transpose_b,
                                     in[DEV_IN_BIAS]};
-    return ctl_call(dev_grouped_matmul_host(
-                        test->session, in[DEV_IN_A], in[DEV_IN_B], op->in[DEV_IN_COUNTS].data,
-                        (size_t)op->args.matmul.batch, operands->tensors.out, &options),
-                    err);
+    return dev_grouped_matmul_host(test->session, in[DEV_IN_A], in[DEV_IN_B],
+                                   op->in[DEV_IN_COUNTS].data, (size_t)op->args.matmul.batch,
+                                   operands->tensors.out, &options);
 }
 
-static dev_status_t read_bases(ctl_test_t *test, const operands_t *operands, dev_error_t *err)
-{
-    FOR_EACH_OPERAND (i, &operands->before)
-        DEV_TRY(
-            ctl_remote_read(test->session, operands->bases[i].tensor, &operands->found[i], err));
-    return DEV_OK;
-}
-
-/* With no `kernel` the device chooses one, and the timer is there to learn its name. */
-static dev_status_t run_and_verify(ctl_test_t *test, const operands_t *operands, const char *kernel,
-                                   dev_error_t *err)
+/* With no `kernel` the device chooses one, and the timer is there to learn its name. False if that
+ * kernel does not take the op. */
+static bool run_and_verify(ctl_test_t *test, const operands_t *operands, const char *kernel)
 {
     dev_timer_t timer;
     dev_timing_t timing = {.size = sizeof timing};
-    CTL_TRY(dev_timer_start(test->session, &timer), err);
-    DEV_TRY(queue(test, operands, err));
-    CTL_TRY(dev_timer_stop(test->session, timer), err);
-    DEV_TRY(read_bases(test, operands, err));
-    CTL_TRY(dev_timer_finish(test->session, &timer, &timing), err);
+    ctl_must(test, dev_timer_start(test->session, &timer));
+    ctl_must(test, queue(test, operands));
+    ctl_must(test, dev_timer_stop(test->session, timer));
+    dev_status_t status = kernel ? dev_session_wait(test->session) : DEV_OK;
+    if (status == DEV_ERR_UNSUPPORTED)
+        return false;
+    ctl_must(test, status);
+    read_bases(test, operands);
+    ctl_must(test, dev_timer_finish(test->session, &timer, &timing));
     ctl_result_add_kernel(test->result, kernel ? kernel : timing.kernel);
-    DEV_TRY(ctl_test_compare(test, &operands->before, &operands->after, err));
+    ctl_test_compare(test, &operands->before, &operands->after);
     FOR_EACH_OPERAND (i, &operands->before) /* so that only stray writes remain */
         if (dev_role_writes(operands->def->operands[i].role))
             dev_operand_copy(&operands->before.operands[i], &operands->after.operands[i]);
-    return DEV_OK;
+    return true;
 }
 
 /* Counts on the host are refused at the call. Otherwise the outputs get the error, and are then
  * rewritten, so that their bases can be read. */
-static dev_status_t run_and_expect_error(ctl_test_t *test, const operands_t *operands,
-                                         dev_error_t *err)
+static void run_and_expect_error(ctl_test_t *test, const operands_t *operands)
 {
     const ctl_test_case_t *entry = test->entry;
-    if (entry->refusal || entry->form.setup == DEV_SETUP_HOST_COUNTS) {
-        DEV_TRY(ctl_expect_status(queue(test, operands, err),
-                                  entry->refusal ? entry->refusal : DEV_ERR_RANGE, "the call",
-                                  err));
-        return read_bases(test, operands, err);
-    }
-    DEV_TRY(queue(test, operands, err));
+    dev_status_t refusal =
+        entry->form.setup == DEV_SETUP_HOST_COUNTS ? DEV_ERR_RANGE : entry->refusal;
+    ctl_expect_status(test, queue(test, operands), refusal, "the call");
     FOR_EACH_OPERAND (i, &entry->op) {
-        dev_tensor_t tensor = operands->tensors.operands[i];
-        dev_operand_t output;
-        if (operands->def->operands[i].role != DEV_ROLE_WRITTEN)
+        if (refusal || operands->def->operands[i].role != DEV_ROLE_WRITTEN)
             continue;
-        DEV_TRY(ctl_test_host(test, entry->op.operands[i].layout, &output, err));
-        DEV_TRY(ctl_expect_status(ctl_remote_read(test->session, tensor, &output, err),
-                                  DEV_ERR_RANGE, "reading the result of a bad count or index",
-                                  err));
+        dev_tensor_t tensor = operands->tensors.operands[i];
+        dev_operand_t output = ctl_test_host(test, entry->op.operands[i].layout);
+        ctl_expect_status(test, ctl_remote_read(test->session, tensor, &output, &test->err),
+                          DEV_ERR_RANGE, "reading the result of a bad count or index");
         memset(output.data, POISON, dev_layout_bytes(&output.layout));
-        DEV_TRY(ctl_remote_write(test->session, tensor, &output, err));
+        ctl_test_write(test, tensor, &output);
     }
-    return read_bases(test, operands, err);
+    read_bases(test, operands);
 }
 
-static dev_status_t run_once(ctl_test_t *test, const operands_t *operands, const char *kernel,
-                             bool by_copy, dev_error_t *err)
+static void run_once(ctl_test_t *test, const operands_t *operands, const char *kernel, bool by_copy)
 {
     const ctl_test_case_t *entry = test->entry;
-    DEV_TRY(draw(test, operands, err));
-    FOR_EACH_OPERAND (i, &entry->op)
-        DEV_TRY(send_base(test, &operands->bases[i], by_copy, err));
-    DEV_TRY(entry->refusal || entry->form.indices >= DEV_INDICES_NEGATIVE
-                ? run_and_expect_error(test, operands, err)
-                : run_and_verify(test, operands, kernel, err));
+    send_bases(test, operands, by_copy);
+    if (entry->refusal || entry->form.indices >= DEV_INDICES_NEGATIVE)
+        run_and_expect_error(test, operands);
+    else if (!run_and_verify(test, operands, kernel))
+        return;
     FOR_EACH_OPERAND (i, &entry->op) {
         const dev_operand_info_t *info = &operands->def->operands[i];
         const dev_operand_t *base = &operands->bases[i].host;
-        dev_text_t what =
-            ctl_text("it %s \"%s\"",
-                     dev_role_writes(info->role) ? "wrote where it must not, in or around"
-                                                 : "changed its input",
-                     info->name);
-        DEV_TRY(ctl_expect_bytes(operands->found[i].data, base->data,
-                                 dev_layout_bytes(&base->layout), what.text, err));
+        const char *what =
+            dev_role_writes(info->role) ? "made a stray write in or around" : "changed its input";
+        ctl_expect_bytes(test, operands->found[i].data, base->data, dev_layout_bytes(&base->layout),
+                         ctl_text("it %s \"%s\"", what, info->name).text);
     }
-    return DEV_OK;
 }
 
-/* A kernel that is off, or that cannot run the op, refuses it. */
-static dev_status_t run_on_kernels(ctl_test_t *test, const operands_t *operands, dev_node_t *node,
-                                   dev_error_t *err)
+static void run_on_kernels(ctl_test_t *test, const operands_t *operands)
 {
+    dev_node_t *node;
     const dev_kernel_info_t *const *kernels;
-    CTL_TRY(dev_node_kernels(node, dev_session_device(test->session)->name, &kernels), err);
+    ctl_must(test, dev_node_open(test->options, &node));
+    ctl_must(test, dev_node_kernels(node, dev_session_device(test->session)->name, &kernels));
     for (; *kernels; kernels++) {
-        if (!ctl_names_have((*kernels)->ops, operands->def->name))
+        if (*(*kernels)->why_off || !ctl_names_have((*kernels)->ops, operands->def->name))
             continue;
-        dev_status_t status =
-            ctl_call(dev_session_use_kernel(test->session, (*kernels)->number), err);
-        if (status == DEV_OK)
-            status = run_once(test, operands, (*kernels)->name, false, err);
-        if (status == DEV_ERR_UNSUPPORTED)
-            dev_session_wait(test->session); /* takes the error, if it is the session's */
-        else if (status != DEV_OK)
-            return dev_error_prefix(err, "on the kernel %s: ", (*kernels)->name);
+        test->stage = ctl_text("on the kernel %s: ", (*kernels)->name);
+        ctl_must(test, dev_session_use_kernel(test->session, (*kernels)->number));
+        run_once(test, operands, (*kernels)->name, false);
     }
-    return ctl_call(dev_session_use_kernel(test->session, 0), err);
+    dev_node_close(&node);
+    test->stage = (dev_text_t){""};
+    ctl_must(test, dev_session_use_kernel(test->session, 0));
 }
 
-static dev_status_t run_case(ctl_test_t *test, operands_t *operands, dev_error_t *err)
-{
-    dev_setup_t setup = test->entry->form.setup;
-    DEV_TRY(place_all(test, operands, err));
-    if (setup == DEV_SETUP_EVERY_KERNEL) {
-        dev_node_t *node = NULL;
-        CTL_TRY(dev_node_open(test->options, &node), err);
-        dev_status_t status = run_on_kernels(test, operands, node, err);
-        dev_node_close(&node);
-        if (status != DEV_OK || *test->result->kernel)
-            return status;
-    }
-    DEV_TRY(run_once(test, operands, NULL, false, err));
-    if ((setup != DEV_SETUP_REWRITTEN && setup != DEV_SETUP_RECOPIED) ||
-        run_once(test, operands, NULL, setup == DEV_SETUP_RECOPIED, err) == DEV_OK)
-        return DEV_OK;
-    return dev_error_prefix(err, "after its inputs changed: ");
-}
-
-dev_status_t ctl_test_op(ctl_test_t *test, dev_error_t *err)
+void ctl_test_op(ctl_test_t *test)
 {
     const dev_op_t *op = &test->entry->op;
+    dev_setup_t setup = test->entry->form.setup;
     operands_t operands = {dev_op_def(op->code), .before = *op, .after = *op};
-    dev_status_t status = run_case(test, &operands, err);
-    FOR_EACH_OPERAND (i, op) /* the views; a base is freed with the case */
-        if (status == DEV_OK && operands.tensors.operands[i].id != operands.bases[i].tensor.id)
-            dev_tensor_free(test->session, &operands.tensors.operands[i]);
-    return status;
+    place_all(test, &operands);
+    if (setup == DEV_SETUP_EVERY_KERNEL)
+        run_on_kernels(test, &operands);
+    if (!*test->result->kernel)
+        run_once(test, &operands, NULL, false);
+    if (setup == DEV_SETUP_REWRITTEN || setup == DEV_SETUP_RECOPIED) {
+        test->stage = (dev_text_t){"after its inputs changed: "};
+        run_once(test, &operands, NULL, setup == DEV_SETUP_RECOPIED);
+    }
+    FOR_EACH_OPERAND (i, op) /* so that the bases' memory goes before the device is checked */
+        dev_tensor_free(test->session, &operands.tensors.operands[i]);
 }
 
 static void add_case(void *suite, const dev_case_t *found)

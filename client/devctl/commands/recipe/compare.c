@@ -15,10 +15,8 @@
 /* The part's op, with the expected file in the place of its result. */
 static dev_op_t expected_op(const ctl_part_t *part, const dev_operand_t *expected)
 {
-    const dev_layout_t *layout = &expected->layout;
     dev_op_t op = part->op;
-    op.out.data = (uint8_t *)expected->data +
-                  part->first_row * dev_row_bytes(layout->dtype, dev_layout_columns(layout));
+    op.out = dev_operand_rows(expected, part->first_row, op.out.layout.shape[0]);
     return op;
 }
 

@@ -19,17 +19,6 @@ typedef struct {
     bool on_thread;
 } share_t;
 
-static dev_operand_t rows_of(const dev_operand_t *operand, int64_t first, int64_t count)
-{
-    dev_dtype_t dtype = operand->layout.dtype;
-    int64_t columns = dev_layout_columns(&operand->layout);
-    dev_operand_t rows = {.layout = {dtype, 2, {count, columns}}};
-    rows.data = (uint8_t *)operand->data + first * dev_row_bytes(dtype, columns);
-    if (operand->scales)
-        rows.scales = (uint8_t *)operand->scales + first * dev_row_scale_bytes(dtype, columns);
-    return rows;
-}
-
 /* The share's slices among rows `first` to `end` of a part, which use its matrix `matrix` of B. */
 static dev_status_t compute_rows(share_t *share, const ctl_part_t *part, int64_t matrix,
                                  int64_t first, int64_t end)
@@ -44,9 +33,9 @@ static dev_status_t compute_rows(share_t *share, const ctl_part_t *part, int64_t
         int64_t count = DEV_MIN(SLICE_ROWS, end - row);
         dev_op_t slice = {
             .code = DEV_OP_MATMUL,
-            .out = rows_of(&part->op.out, row, count),
-            .in[DEV_IN_A] = rows_of(&part->op.in[DEV_IN_A], row, count),
-            .in[DEV_IN_B] = rows_of(&part->op.in[DEV_IN_B], matrix * n, n),
+            .out = dev_operand_rows(&part->op.out, row, count),
+            .in[DEV_IN_A] = dev_operand_rows(&part->op.in[DEV_IN_A], row, count),
+            .in[DEV_IN_B] = dev_operand_rows(&part->op.in[DEV_IN_B], matrix * n, n),
             .params = {part->op.params[0], part->op.params[1]},
         };
         DEV_TRY(dev_op_check(&slice, &share->err));

@@ -121,8 +121,7 @@ static dev_status_t allocate(ctl_problem_t *problem, dev_error_t *err)
     DEV_TRY(dev_operand_alloc(&out, &problem->out, err));
     for (size_t i = 0; i < problem->part_count; i++) {
         dev_op_t *op = &problem->parts[i].op;
-        op->out.data = (uint8_t *)problem->out.data +
-                       problem->parts[i].first_row * dev_row_bytes(out.dtype, problem->shape.n);
+        op->out = dev_operand_rows(&problem->out, problem->parts[i].first_row, problem->shape.m);
         for (int which = DEV_IN_A; which <= DEV_IN_B; which++) {
             dev_layout_t layout = op->in[which].layout;
             DEV_TRY(dev_operand_alloc(&layout, &op->in[which], err));
