@@ -64,8 +64,7 @@ static json_t *fields_of(log_subject_t subject)
     for (size_t i = 0; i < DEV_COUNT(texts); i++) {
         const char *text = texts[i][1];
         if (text && *text)
-            json_object_set_new(fields, texts[i][0],
-                                json_string(dev_text_printable(text, strlen(text)).text));
+            json_object_set_new(fields, texts[i][0], json_string(dev_text_shown(text).text));
     }
     if (subject.session)
         json_object_set_new(fields, "session", json_integer((json_int_t)subject.session));
@@ -73,15 +72,15 @@ static json_t *fields_of(log_subject_t subject)
 }
 
 /* Each line is one write, so those of the front and the workers never mix. */
-static void write_line(log_subject_t subject, log_level_t level, const char *format, va_list args)
-    DEV_PRINTF(3, 0);
-
-static void write_line(log_subject_t subject, log_level_t level, const char *format, va_list args)
+void log_about(log_subject_t subject, log_level_t level, const char *format, ...)
 {
     if (level < settings.least)
         return;
     char message[2 * sizeof(dev_error_t)];
+    va_list args;
+    va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
+    va_end(args);
     dev_text_sanitize(message);
 
     dev_text_t stamp = time_stamp();
@@ -102,22 +101,6 @@ static void write_line(log_subject_t subject, log_level_t level, const char *for
     free(json);
     json_decref(whole);
     json_decref(fields);
-}
-
-void log_line(log_level_t level, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    write_line((log_subject_t){0}, level, format, args);
-    va_end(args);
-}
-
-void log_about(log_subject_t subject, log_level_t level, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    write_line(subject, level, format, args);
-    va_end(args);
 }
 
 bool log_ration_take(log_ration_t *ration, const char *what)

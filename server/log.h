@@ -24,8 +24,8 @@ typedef struct {
     uint64_t session;
 } log_subject_t;
 
-void log_line(log_level_t level, const char *format, ...) DEV_PRINTF(2, 3);
 void log_about(log_subject_t subject, log_level_t level, const char *format, ...) DEV_PRINTF(3, 4);
+#define log_line(...) log_about((log_subject_t){0}, __VA_ARGS__)
 
 /* For events that a stranger can cause at will. Zeroed, it is ready; one thread uses it. */
 typedef struct {

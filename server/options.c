@@ -67,8 +67,7 @@ static dev_status_t read_command_line(int argc, char **argv, options_t *options,
                                                    : "is not an option");
         const setting_t *setting =
             code == 'h' ? settings_find("help") : &settings[code - FIRST_CODE];
-        dev_text_t label;
-        snprintf(label.text, sizeof label.text, "--%s", setting->name);
+        dev_text_t label = dev_text_format("--%s", setting->name);
         /* getopt takes abbreviations, whose meaning a new option could change. */
         if (code != 'h' && strncmp(argv[at], label.text, strlen(label.text)) != 0)
             return dev_fail(err, DEV_ERR_INVALID, "%s is not an option; did you mean %s?", argv[at],
@@ -151,8 +150,7 @@ dev_status_t options_set_limit(limits_t *limits, const char *name, const char *t
         void *field = (char *)limits + (setting->offset - offsetof(options_t, limits));
         return setting->parse(&(assignment_t){setting, setting->name, text, field, NULL}, err);
     }
-    dev_error_set(err, DEV_ERR_INVALID, "\"%s\" is no limit; they are",
-                  dev_text_printable(name, strlen(name)).text);
+    dev_error_set(err, DEV_ERR_INVALID, "\"%s\" is no limit; they are", dev_text_shown(name).text);
     for (size_t i = 0, listed = 0; i < setting_count; i++)
         if (setting_is_limit(&settings[i]))
             dev_error_append(err, "%s %s", listed++ ? "," : "", settings[i].name);

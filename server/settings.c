@@ -16,7 +16,7 @@ static dev_status_t refuse(const assignment_t *to, const char *why, const char *
                            dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_INVALID, "%s is \"%s\"%s%s", to->label,
-                    dev_text_printable(to->text, strlen(to->text)).text, why, detail);
+                    dev_text_shown(to->text).text, why, detail);
 }
 
 /* Whether `word` is one of "a|b|c". */

@@ -7,9 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "proto/base/fd_socket.h"
 
 /* Returns 0 or an errno. /proc/self/exe is this very build, even after an upgrade on disk. */
 static int start_process(char *const argv[], int socket, pid_t *out_pid)
@@ -41,8 +42,7 @@ dev_status_t spawn_start(const char *flag, const char *argument, pid_t *out_pid,
                          dev_error_t *err)
 {
     int pair[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot make a socket pair: %s", strerror(errno));
+    DEV_TRY(dev_fd_socket_pair(pair, err));
     char *const argv[] = {program_invocation_name, (char *)flag, (char *)argument, NULL};
     int result = start_process(argv, pair[1], out_pid);
     close(pair[1]);
@@ -69,11 +69,8 @@ int spawn_adopt(const char *process_name)
 
 dev_text_t spawn_exit_text(int status)
 {
-    dev_text_t out;
     if (WIFSIGNALED(status))
-        snprintf(out.text, sizeof out.text, "was killed by signal %d (%s)", WTERMSIG(status),
-                 strsignal(WTERMSIG(status)));
-    else
-        snprintf(out.text, sizeof out.text, "exited with status %d", WEXITSTATUS(status));
-    return out;
+        return dev_text_format("was killed by signal %d (%s)", WTERMSIG(status),
+                               strsignal(WTERMSIG(status)));
+    return dev_text_format("exited with status %d", WEXITSTATUS(status));
 }

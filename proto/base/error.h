@@ -40,14 +40,24 @@ typedef struct {
     char text[192];
 } dev_text_t;
 
+/* snprintf() into one. */
+dev_text_t dev_text_format(const char *format, ...) DEV_PRINTF(1, 2);
+
 /* `size` bytes of someone else's text, cut to fit, and safe in a message, a log line or JSON. '?'
  * stands for each byte that is not UTF-8, and for each of an unprintable character: a C0, C1 or
  * bidirectional control, or a line or paragraph separator. */
 dev_text_t dev_text_printable(const char *text, size_t size);
 
+/* The same for a C string. */
+dev_text_t dev_text_shown(const char *text);
+
 /* The same into a buffer of any capacity, and to a C string in place. */
 void dev_text_copy(char *out_text, size_t capacity, const char *text, size_t size);
 void dev_text_sanitize(char *text);
+
+/* The same in place, for an array that may lack its NUL. */
+#define DEV_TEXT_CLEAN(array)                                                                      \
+    dev_text_copy(array, sizeof(array), array, strnlen(array, sizeof(array)))
 
 /* Like dev_text_copy(), but keeps bidirectional controls and separators, which a module's name may
  * have. For text that is looked up or passed on: whatever shows it must still make it printable. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(DEV_MAX_MESSAGE_FDS * sizeof(int))];
@@ -40,11 +41,7 @@ ssize_t dev_fd_send(int socket, const void *data, size_t size, const int *fds, s
         first->cmsg_len = CMSG_LEN(fd_count * sizeof(int));
         memcpy(CMSG_DATA(first), fds, fd_count * sizeof(int));
     }
-    ssize_t sent;
-    do
-        sent = sendmsg(socket, &header, flags | MSG_NOSIGNAL);
-    while (sent < 0 && errno == EINTR);
-    return result_of(sent);
+    return result_of(TEMP_FAILURE_RETRY(sendmsg(socket, &header, flags | MSG_NOSIGNAL)));
 }
 
 ssize_t dev_fd_receive(int socket, void *out_data, size_t capacity, int *out_fds, size_t fd_count,

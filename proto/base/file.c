@@ -12,6 +12,32 @@
 
 #define DESCRIPTORS "/proc/self/fd"
 
+dev_file_path_t dev_file_path_join(const char *folder, const char *name)
+{
+    dev_file_path_t path;
+    folder = folder ? folder : "";
+    bool needs_slash = *folder && folder[strlen(folder) - 1] != '/';
+    if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, needs_slash ? "/" : "", name) < 0)
+        path.text[0] = '\0';
+    return path;
+}
+
+dev_file_path_t dev_file_path_folder(const char *path)
+{
+    dev_file_path_t folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder.text, sizeof folder.text, "%.*s", slash == path ? 1 : (int)(slash - path),
+                 path);
+    return folder;
+}
+
+const char *dev_file_path_shown(const char *path)
+{
+    size_t length = strlen(path);
+    return length > DEV_FILE_PATH_MOST_SHOWN ? path + length - DEV_FILE_PATH_MOST_SHOWN : path;
+}
+
 static dev_file_path_t temporary_name(const dev_draft_t *draft)
 {
     if (draft->draft_path)
@@ -114,6 +140,17 @@ int dev_file_replace(dev_draft_t *draft, const void *data, size_t size)
         error = dev_draft_commit(draft);
     dev_draft_close(draft);
     return error;
+}
+
+int dev_file_read_at(int file, void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file, (char *)data + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return count ? errno : ENODATA;
+        done += (size_t)DEV_MAX(count, 0);
+    }
+    return 0;
 }
 
 int dev_file_write(int file, const void *data, size_t size, uint64_t offset)

@@ -1,15 +1,32 @@
-/* Writing files. A draft is a file that takes its name only once it is whole. Until then it has no
- * name at all, where the file system allows that, so not even SIGKILL leaves anything behind. */
+/* Paths, and reading and writing files. */
 #ifndef DEV_PROTO_BASE_FILE_H
 #define DEV_PROTO_BASE_FILE_H
 
+#include <limits.h>
 #include <stdio.h>
 #include <sys/types.h>
 
 #include "proto/base/error.h"
-#include "proto/base/file_path.h"
 
-/* The caller sets the first five fields, and zeroes the rest. Strings are borrowed. */
+#define DEV_FILE_PATH_MOST_SHOWN 300
+
+/* Room for one byte more than the system takes, so that it refuses a path that was cut. */
+typedef struct {
+    char text[PATH_MAX + 1];
+} dev_file_path_t;
+
+/* A NULL or empty folder is the current one. */
+dev_file_path_t dev_file_path_join(const char *folder, const char *name);
+
+dev_file_path_t dev_file_path_folder(const char *path);
+
+/* As much of the end of a path as leaves room in a message for the cause. */
+const char *dev_file_path_shown(const char *path);
+
+/* A draft is a file that takes its name only once it is whole. Until then it has no name at all,
+ * where the file system allows that, so not even SIGKILL leaves anything behind.
+ *
+ * The caller sets the first five fields, and zeroes the rest. Strings are borrowed. */
 typedef struct {
     int folder; /* what relative paths start from: a descriptor, or AT_FDCWD */
     const char *path;
@@ -33,7 +50,8 @@ void dev_draft_close(dev_draft_t *draft);
 /* Opens, writes, commits and closes. Returns 0 or an errno. */
 int dev_file_replace(dev_draft_t *draft, const void *data, size_t size);
 
-/* All of `size` bytes. Returns 0 or an errno. */
+/* All of `size` bytes. Each returns 0 or an errno, which is ENODATA if the file is too short. */
+int dev_file_read_at(int file, void *data, size_t size, uint64_t offset);
 int dev_file_write(int file, const void *data, size_t size, uint64_t offset);
 
 /* Makes the missing folders above a file. Returns 0 or an errno. */

@@ -1,9 +1,10 @@
 /* UTF-8: checking it, and making someone else's text safe to show. */
-#include "proto/base/error.h"
-
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "proto/base/error.h"
 
 /* The length of the UTF-8 character at `text`, within `most` bytes, or 0 if the bytes there are not
  * one. */
@@ -100,6 +101,21 @@ dev_text_t dev_text_printable(const char *text, size_t size)
 {
     dev_text_t out;
     dev_text_copy(out.text, sizeof out.text, text, size);
+    return out;
+}
+
+dev_text_t dev_text_shown(const char *text)
+{
+    return dev_text_printable(text, strlen(text));
+}
+
+dev_text_t dev_text_format(const char *format, ...)
+{
+    dev_text_t out;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(out.text, sizeof out.text, format, args);
+    va_end(args);
     return out;
 }
 

@@ -13,7 +13,7 @@
 static dev_status_t refuse(const char *name, const char *text, const char *wanted, dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_INVALID, "%s is \"%s\", but must be %s", name,
-                    dev_text_printable(text, strlen(text)).text, wanted);
+                    dev_text_shown(text).text, wanted);
 }
 
 dev_status_t dev_parse_integer(const char *name, const char *text, int64_t least, int64_t most,
@@ -86,8 +86,6 @@ dev_text_t dev_size_text(uint64_t bytes)
     while (unit + 1 < DEV_COUNT(units) && bytes >> 10 * (unit + 1))
         unit++;
     uint64_t one = UINT64_C(1) << 10 * unit;
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, "%.*f %s", bytes % one ? 1 : 0, (double)bytes / (double)one,
-             units[unit]);
-    return out;
+    return dev_text_format("%.*f %s", bytes % one ? 1 : 0, (double)bytes / (double)one,
+                           units[unit]);
 }

@@ -58,8 +58,7 @@ dev_status_t dev_endpoint_parse(const char *text, dev_endpoint_t *out_endpoint, 
     else
         status = parse_host(text, out_endpoint, err);
     if (status != DEV_OK)
-        dev_error_prefix(err,
-                         "\"%s\" is no endpoint: ", dev_text_printable(text, strlen(text)).text);
+        dev_error_prefix(err, "\"%s\" is no endpoint: ", dev_text_shown(text).text);
     return status;
 }
 

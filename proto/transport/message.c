@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_ENVELOPE 256 /* room for fields that later versions add */
 
@@ -24,7 +25,8 @@ static bool fill_frame(zmq_msg_t *frame, const void *bytes, size_t size)
         zmq_msg_init(frame);
         return false;
     }
-    memcpy(zmq_msg_data(frame), bytes, size);
+    if (bytes)
+        memcpy(zmq_msg_data(frame), bytes, size);
     return true;
 }
 
@@ -57,11 +59,8 @@ void dev_message_destroy(dev_message_t **message)
 
 static int send_bytes(void *socket, const void *bytes, size_t size, bool more)
 {
-    int result;
-    do
-        result = zmq_send(socket, bytes, size, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0));
-    while (result < 0 && errno == EINTR);
-    return result;
+    return (int)TEMP_FAILURE_RETRY(
+        zmq_send(socket, bytes, size, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)));
 }
 
 /* Shares the frame's bytes with libzmq, and copies none. */
@@ -70,9 +69,7 @@ static void send_frame(void *socket, zmq_msg_t *frame, bool more)
     zmq_msg_t shared;
     zmq_msg_init(&shared);
     zmq_msg_copy(&shared, frame);
-    while (zmq_msg_send(&shared, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)) < 0 &&
-           errno == EINTR) {
-    }
+    TEMP_FAILURE_RETRY(zmq_msg_send(&shared, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)));
     zmq_msg_close(&shared);
 }
 
@@ -125,11 +122,7 @@ static bool receive_next(void *socket, const zmq_msg_t *previous, zmq_msg_t *fra
 {
     if (!zmq_msg_more(previous))
         return false;
-    int result;
-    do
-        result = zmq_msg_recv(frame, socket, ZMQ_DONTWAIT);
-    while (result < 0 && errno == EINTR);
-    return result >= 0;
+    return TEMP_FAILURE_RETRY(zmq_msg_recv(frame, socket, ZMQ_DONTWAIT)) >= 0;
 }
 
 static dev_status_t unpack_envelope(zmq_msg_t *frame, dev_reader_t *reader,
@@ -253,7 +246,6 @@ dev_status_t dev_error_unpack(dev_message_t *message, dev_reader_t *reader, dev_
     DEV_TRY(dev_message_map(message, reader, &map, out_error));
     uint64_t status = dev_map_unsigned(&map, "status");
     out_error->status = status && status <= UINT16_MAX ? (dev_status_t)status : DEV_ERR_PROTOCOL;
-    dev_object_string(dev_map_find(&map, "message", MSGPACK_OBJECT_STR), out_error->message,
-                      sizeof out_error->message);
+    dev_map_string(&map, "message", out_error->message, sizeof out_error->message);
     return out_error->status;
 }

@@ -44,9 +44,8 @@ static dev_status_t attach_monitor(dev_socket_t *socket, int type, int events, d
     if (!socket->monitor || zmq_setsockopt(socket->monitor, ZMQ_RCVHWM, &mark, sizeof mark) != 0 ||
         zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events) != 0)
         return refused("monitor a socket", err);
-    while (zmq_connect(socket->monitor, MONITOR_ENDPOINT) != 0)
-        if (errno != EINTR)
-            return refused("monitor a socket", err);
+    if (TEMP_FAILURE_RETRY(zmq_connect(socket->monitor, MONITOR_ENDPOINT)) != 0)
+        return refused("monitor a socket", err);
     return DEV_OK;
 }
 
@@ -82,8 +81,8 @@ void dev_socket_close(dev_socket_t *socket)
     }
     if (socket->monitor)
         zmq_close(socket->monitor);
-    while (socket->context && zmq_ctx_term(socket->context) != 0 && errno == EINTR) {
-    }
+    if (socket->context)
+        TEMP_FAILURE_RETRY(zmq_ctx_term(socket->context));
     *socket = (dev_socket_t){NULL, NULL, NULL};
 }
 
@@ -104,13 +103,11 @@ dev_status_t dev_socket_set(dev_socket_t *socket, const dev_socket_option_t *opt
     return DEV_OK;
 }
 
-static int receive(void *socket, void *bytes, size_t size)
+int dev_socket_get(void *handle, int name)
 {
-    int result;
-    do
-        result = zmq_recv(socket, bytes, size, ZMQ_DONTWAIT);
-    while (result < 0 && errno == EINTR);
-    return result;
+    int value = -1;
+    TEMP_FAILURE_RETRY(zmq_getsockopt(handle, name, &value, &(size_t){sizeof value}));
+    return value;
 }
 
 bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event)
@@ -118,9 +115,9 @@ bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event)
     uint16_t kind;
     int32_t value;
     char event[sizeof kind + sizeof value], endpoint[1];
-    if (receive(socket->monitor, event, sizeof event) < 0)
+    if (TEMP_FAILURE_RETRY(zmq_recv(socket->monitor, event, sizeof event, ZMQ_DONTWAIT)) < 0)
         return false;
-    receive(socket->monitor, endpoint, sizeof endpoint);
+    TEMP_FAILURE_RETRY(zmq_recv(socket->monitor, endpoint, sizeof endpoint, ZMQ_DONTWAIT));
     memcpy(&kind, event, sizeof kind);
     memcpy(&value, event + sizeof kind, sizeof value);
     *out_event = (dev_socket_event_t){kind, value};

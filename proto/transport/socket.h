@@ -27,6 +27,9 @@ dev_status_t dev_socket_set(dev_socket_t *socket, const dev_socket_option_t *opt
 dev_status_t dev_socket_set_bytes(dev_socket_t *socket, int name, const void *value, size_t size,
                                   dev_error_t *err);
 
+/* An integer option of any libzmq socket, such as ZMQ_EVENTS or ZMQ_FD; or -1. */
+int dev_socket_get(void *handle, int name);
+
 typedef struct {
     int kind;  /* one ZMQ_EVENT_* */
     int value; /* for most kinds, the connection's descriptor */

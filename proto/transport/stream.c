@@ -39,16 +39,6 @@ bool dev_stream_has_credit(const dev_stream_t *stream)
     return stream->unacked_cost + DEV_MAX_COST <= DEV_WINDOW;
 }
 
-size_t dev_stream_sent_cost(const dev_stream_t *stream)
-{
-    return stream->unacked_cost;
-}
-
-size_t dev_stream_received_cost(const dev_stream_t *stream)
-{
-    return stream->inbox_cost;
-}
-
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message)
 {
     message->envelope = (dev_envelope_t){DEV_MSG_DATA, stream->token, ++stream->pushed, 0};
@@ -56,11 +46,6 @@ void dev_stream_push(dev_stream_t *stream, dev_message_t *message)
     stream->unacked_cost += cost_of(message);
     if (!stream->unsent)
         stream->unsent = message;
-}
-
-dev_message_t *dev_stream_oldest_kept(dev_stream_t *stream)
-{
-    return STAILQ_FIRST(&stream->unacked);
 }
 
 bool dev_stream_has_due(const dev_stream_t *stream)
@@ -113,8 +98,8 @@ static void rewind_stream(dev_stream_t *stream)
     stream->ack_due = true; /* the last one may have been lost too */
 }
 
-static dev_status_t check_promises(const dev_stream_t *stream, const dev_message_t *message,
-                                   bool next, dev_error_t *err)
+static dev_status_t check_peer(const dev_stream_t *stream, const dev_message_t *message, bool next,
+                               dev_error_t *err)
 {
     if (message->envelope.ack > stream->pushed)
         return dev_fail(err, DEV_ERR_PROTOCOL,
@@ -133,7 +118,7 @@ dev_status_t dev_stream_receive(dev_stream_t *stream, dev_message_t *message, de
     const dev_envelope_t *envelope = &message->envelope;
     bool data = envelope->kind == DEV_MSG_DATA;
     bool next = data && envelope->sequence == stream->received + 1;
-    if (check_promises(stream, message, next, err) != DEV_OK) {
+    if (check_peer(stream, message, next, err) != DEV_OK) {
         dev_message_destroy(&message);
         return err->status;
     }

@@ -8,17 +8,19 @@
 
 #include "proto/transport/message.h"
 
-/* The fields are private. It points to itself, so it cannot be moved. */
+/* It points to itself, so it cannot be moved. */
 typedef struct {
     dev_token_t token;
 
-    dev_message_list_t unacked;
-    dev_message_t *unsent; /* the first of them that this connection has not carried */
-    size_t unacked_cost;
+    dev_message_list_t unacked;      /* sent, and not acknowledged */
+    size_t unacked_cost, inbox_cost; /* of those, and of the ones received and not consumed */
+
+    /* The rest is private. */
+    dev_message_t *unsent; /* the first of `unacked` that this connection has not carried */
     uint64_t pushed;
 
     dev_message_list_t inbox;
-    size_t inbox_cost, owed_cost; /* owed: consumed, but not yet acknowledged */
+    size_t owed_cost; /* consumed, but not yet acknowledged */
     uint64_t received, consumed;
 
     bool ack_due, resume_due, gap_reported;
@@ -31,15 +33,8 @@ void dev_stream_destroy(dev_stream_t *stream);
 /* Whether the window has room for a message of any size. */
 bool dev_stream_has_credit(const dev_stream_t *stream);
 
-/* The cost of the messages that it keeps: sent and not acknowledged; received and not consumed. */
-size_t dev_stream_sent_cost(const dev_stream_t *stream);
-size_t dev_stream_received_cost(const dev_stream_t *stream);
-
 /* Numbers the message and takes it over. */
 void dev_stream_push(dev_stream_t *stream, dev_message_t *message);
-
-/* The first of the list of those that await an acknowledgement, or NULL. */
-dev_message_t *dev_stream_oldest_kept(dev_stream_t *stream);
 
 /* Sends whatever is due. DEV_SENT if nothing is left. */
 dev_send_result_t dev_stream_transmit(dev_stream_t *stream, void *socket, const dev_address_t *to);

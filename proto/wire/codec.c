@@ -224,3 +224,14 @@ uint64_t dev_map_unsigned(const msgpack_object *map, const char *key)
     uint64_t value;
     return object && dev_object_unsigned(object, &value) ? value : 0;
 }
+
+void dev_map_string(const msgpack_object *map, const char *key, char *out_text, size_t capacity)
+{
+    dev_object_string(find_any(map, key), out_text, capacity);
+}
+
+msgpack_object_array dev_map_array(const msgpack_object *map, const char *key)
+{
+    const msgpack_object *array = dev_map_find(map, key, MSGPACK_OBJECT_ARRAY);
+    return array ? array->via.array : (msgpack_object_array){0, NULL};
+}

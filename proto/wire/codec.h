@@ -57,6 +57,12 @@ void dev_object_string(const msgpack_object *object, char *out_text, size_t capa
 const msgpack_object *dev_map_find(const msgpack_object *map, const char *key,
                                    msgpack_object_type type);
 
+/* Copies the value of that key, as dev_object_string() does. */
+void dev_map_string(const msgpack_object *map, const char *key, char *out_text, size_t capacity);
+
+/* The value of that key if it is an array, and else an empty one. */
+msgpack_object_array dev_map_array(const msgpack_object *map, const char *key);
+
 /* The value of that key, or 0 if it is absent or no unsigned integer. */
 uint64_t dev_map_unsigned(const msgpack_object *map, const char *key);
 

@@ -1,11 +1,30 @@
 #include "proto/wire/command.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "proto/wire/graph_commands.h"
+#include "proto/wire/module_commands.h"
+#include "proto/wire/peer_copy_commands.h"
+
 _Static_assert((int)DEV_CMD_END <= DEV_OP_COPY, "the core commands have outgrown their codes");
 
-static const dev_signature_t commands[DEV_CMD_END] = {
+typedef enum {
+    DEV_CARRIES_NOTHING,
+    DEV_CARRIES_DATA, /* a fifth element, in the body */
+    DEV_CARRIES_BULK, /* as many of its message's bulk bytes as its last parameter says */
+} dev_carries_t;
+
+/* The name is NULL for a code that is not in use. */
+typedef struct {
+    const char *name;
+    size_t inputs;
+    const char *params; /* a letter for each: i, an integer; a, the id that the answer will bear */
+    dev_carries_t carries;
+} dev_signature_t;
+
+static const dev_signature_t commands[DEV_CODES_END] = {
     [DEV_CMD_CREATE] = {"create", 0, "iiiiiiiiii", DEV_CARRIES_NOTHING},
     [DEV_CMD_FREE] = {"free", 0, "", DEV_CARRIES_NOTHING},
     [DEV_CMD_VIEW_ROWS] = {"view_rows", 1, "ii", DEV_CARRIES_NOTHING},
@@ -21,6 +40,31 @@ static const dev_signature_t commands[DEV_CMD_END] = {
     [DEV_CMD_ADD_KERNELS] = {"add_kernels", 1, "a", DEV_CARRIES_NOTHING},
     [DEV_CMD_VIEW_STRIDED] = {"view_strided", 1, "iiiiiiiiiii", DEV_CARRIES_DATA},
     [DEV_CMD_OP_SUPPORTED] = {"op_supported", 0, "aii", DEV_CARRIES_DATA},
+
+    [DEV_CMD_GRAPH_BEGIN] = {"graph_begin", 0, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_GRAPH_END] = {"graph_end", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_GRAPH_RUN] = {"graph_run", 0, "", DEV_CARRIES_DATA},
+    [DEV_CMD_GRAPH_FREE] = {"graph_free", 0, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_GRAPH_DROP] = {"graph_drop", 0, "", DEV_CARRIES_NOTHING},
+
+    [DEV_CMD_MODULE_BEGIN] = {"module_begin", 1, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_MODULE_DESCRIBE] = {"module_describe", 0, "", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_OFFER] = {"module_offer", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_SURVEY] = {"module_survey", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_WRITE] = {"module_write", 0, "iii", DEV_CARRIES_BULK},
+    [DEV_CMD_MODULE_COMMIT] = {"module_commit", 0, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_MODULE_FREE] = {"module_free", 0, "", DEV_CARRIES_NOTHING},
+    [DEV_CMD_MODULE_TENSOR] = {"module_tensor", 1, "i", DEV_CARRIES_NOTHING},
+    [DEV_CMD_MODULE_PUBLISH] = {"module_publish", 0, "ai", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_ATTACH] = {"module_attach", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_MOVE_NAME] = {"module_move_name", 0, "ai", DEV_CARRIES_DATA},
+
+    [DEV_CMD_EXPORT] = {"export", 1, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_EXPORT_MODULE] = {"export_module", 1, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_IMPORT] = {"import", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_IMPORT_MODULE] = {"import_module", 0, "a", DEV_CARRIES_DATA},
+    [DEV_CMD_IMPORT_MORE] = {"import_more", 0, "a", DEV_CARRIES_NOTHING},
+    [DEV_CMD_WITHDRAW] = {"withdraw", 0, "", DEV_CARRIES_NOTHING},
 };
 
 /* The name is NULL for an unknown code. An op has an i for each parameter, real or not. */
@@ -32,16 +76,8 @@ static inline dev_signature_t signature_of(uint64_t code)
         return (dev_signature_t){op->name, op->operand_count - 1,
                                  &integers[DEV_MAX_OP_PARAMS - op->param_count],
                                  DEV_CARRIES_NOTHING};
-    if (code > 0 && code < DEV_CMD_END)
+    if (code < DEV_CODES_END && commands[code].name)
         return commands[code];
-    if (code >= DEV_GRAPH_CODES && code < DEV_CODES_END) {
-        const dev_signature_t *row =
-            code < DEV_MODULE_CODES      ? &dev_graph_signatures[code - DEV_GRAPH_CODES]
-            : code < DEV_PEER_COPY_CODES ? &dev_module_signatures[code - DEV_MODULE_CODES]
-                                         : &dev_peer_copy_signatures[code - DEV_PEER_COPY_CODES];
-        if (row->name)
-            return *row;
-    }
     return (dev_signature_t){NULL, 0, "", DEV_CARRIES_NOTHING};
 }
 
@@ -373,4 +409,17 @@ dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_rep
     out_reply->text_size = fields[3].via.str.size;
     out_reply->more = object->via.array.size > 4 && dev_object_unsigned(&fields[4], &more) && more;
     return DEV_OK;
+}
+
+void dev_handle_list_put(char *list, size_t index, uint32_t handle)
+{
+    handle = htole32(handle);
+    memcpy(list + index * sizeof handle, &handle, sizeof handle);
+}
+
+uint32_t dev_handle_list_get(const char *list, size_t index)
+{
+    uint32_t handle;
+    memcpy(&handle, list + index * sizeof handle, sizeof handle);
+    return le32toh(handle);
 }

@@ -26,33 +26,13 @@ typedef enum {
     DEV_CMD_END,
 } dev_command_code_t;
 
-/* The codes between the two ranges of ops come in families, each with a header and a table of its
- * own. */
+/* The codes between the two ranges of ops come in families, each with a header of its own. */
 enum {
     DEV_GRAPH_CODES = 32,
     DEV_MODULE_CODES = 40,
     DEV_PEER_COPY_CODES = 56,
     DEV_CODES_END = 64,
 };
-
-typedef enum {
-    DEV_CARRIES_NOTHING,
-    DEV_CARRIES_DATA, /* a fifth element, in the body */
-    DEV_CARRIES_BULK, /* as many of its message's bulk bytes as its last parameter says */
-} dev_carries_t;
-
-/* The name is NULL for a code that is not in use. */
-typedef struct {
-    const char *name;
-    size_t inputs;
-    const char *params; /* a letter for each: i, an integer; a, the id that the answer will bear */
-    dev_carries_t carries;
-} dev_signature_t;
-
-/* By the code, less the family's first. */
-extern const dev_signature_t dev_graph_signatures[DEV_MODULE_CODES - DEV_GRAPH_CODES];
-extern const dev_signature_t dev_module_signatures[DEV_PEER_COPY_CODES - DEV_MODULE_CODES];
-extern const dev_signature_t dev_peer_copy_signatures[DEV_CODES_END - DEV_PEER_COPY_CODES];
 
 #define DEV_MAX_PARAMS        DEV_MAX_OP_PARAMS
 #define DEV_MAX_COMMAND_BYTES 256               /* packed, without its data */

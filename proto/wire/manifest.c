@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/base/units.h"
 
 #define MAX_KEY_BYTES    (DEV_MAX_RECORD_BYTES / 4)
@@ -30,17 +31,6 @@ const dev_manifest_entry_t *dev_manifest_find(const dev_manifest_t *manifest, co
 {
     uintptr_t number = (uintptr_t)dev_hash_map_find(&manifest->numbers, name, strlen(name));
     return number ? &manifest->entries[number - 1] : NULL;
-}
-
-static dev_status_t grow_entries(dev_manifest_t *manifest, dev_error_t *err)
-{
-    size_t capacity = DEV_MAX(2 * manifest->entry_capacity, 16);
-    dev_manifest_entry_t *entries = realloc(manifest->entries, capacity * sizeof *entries);
-    if (!entries)
-        return dev_out_of_memory(err);
-    manifest->entries = entries;
-    manifest->entry_capacity = capacity;
-    return DEV_OK;
 }
 
 dev_view_t dev_manifest_view(const dev_layout_t *layout)
@@ -136,8 +126,8 @@ dev_status_t dev_manifest_add(dev_manifest_t *manifest, const dev_manifest_entry
         return dev_fail(err, DEV_ERR_LIMIT, "an entry's name has %zu bytes, and the limit is %d",
                         name_size, DEV_MAX_NAME_BYTES);
     DEV_TRY(check_room(manifest, footprint, err));
-    if (index == manifest->entry_capacity)
-        DEV_TRY(grow_entries(manifest, err));
+    if (!DEV_ARRAY_RESERVE(manifest->entries, manifest->entry_capacity, index + 1))
+        return dev_out_of_memory(err);
 
     dev_manifest_entry_t kept = *entry;
     if (dev_manifest_find(manifest, entry->name))
@@ -183,14 +173,9 @@ dev_status_t dev_manifest_add_metadata(dev_manifest_t *manifest, const char *key
                         "a key of the metadata has %zu bytes, and the limit is %zu", key_size,
                         MAX_KEY_BYTES);
     DEV_TRY(check_room(manifest, footprint, err));
-    if (manifest->metadata_count == manifest->metadata_capacity) {
-        size_t capacity = DEV_MAX(2 * manifest->metadata_capacity, 4);
-        dev_metadata_t *metadata = realloc(manifest->metadata, capacity * sizeof *metadata);
-        if (!metadata)
-            return dev_out_of_memory(err);
-        manifest->metadata = metadata;
-        manifest->metadata_capacity = capacity;
-    }
+    if (!DEV_ARRAY_RESERVE(manifest->metadata, manifest->metadata_capacity,
+                           manifest->metadata_count + 1))
+        return dev_out_of_memory(err);
     char *key_copy = strdup(key), *value_copy = strdup(value);
     if (!key_copy || !value_copy) {
         free(key_copy);

@@ -216,10 +216,7 @@ static void take_events(front_t *front, bool sleep)
  * is the last thing asked of it before a sleep. */
 static bool router_has_input(front_t *front)
 {
-    int events = 0;
-    size_t size = sizeof events;
-    return zmq_getsockopt(front->router.handle, ZMQ_EVENTS, &events, &size) != 0 ||
-           (events & ZMQ_POLLIN);
+    return dev_socket_get(front->router.handle, ZMQ_EVENTS) & ZMQ_POLLIN;
 }
 
 static void serve(front_t *front)
@@ -252,10 +249,7 @@ static dev_status_t prepare_process(front_t *front, dev_error_t *err)
 
 static dev_status_t watch_socket(front_t *front, void *socket, watch_kind_t kind, dev_error_t *err)
 {
-    int fd = -1;
-    size_t size = sizeof fd;
-    zmq_getsockopt(socket, ZMQ_FD, &fd, &size);
-    return loop_watch(&front->loop, fd, (watch_t){kind, 0}, err);
+    return loop_watch(&front->loop, dev_socket_get(socket, ZMQ_FD), (watch_t){kind, 0}, err);
 }
 
 static dev_status_t open_router(front_t *front, dev_error_t *err)

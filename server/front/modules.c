@@ -29,8 +29,7 @@ static dev_status_t submit(store_link_t *store_link, request_t *request, store_r
     return DEV_OK;
 }
 
-#define TAKE_STRING(request, key, field)                                                           \
-    dev_object_string(dev_map_find(&(request)->body, key, MSGPACK_OBJECT_STR), field, sizeof(field))
+#define TAKE_STRING(request, key, field) dev_map_string(&(request)->body, key, field, sizeof(field))
 
 dev_status_t modules_answer_list(requests_t *requests, request_t *request, dev_error_t *err)
 {

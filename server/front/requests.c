@@ -76,8 +76,7 @@ static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_e
     dev_text_t name;
     supervisor_t *device;
     DEV_TRY(agree_on_protocol(&request->body, &protocol, err));
-    dev_object_string(dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR), name.text,
-                      sizeof name.text);
+    dev_map_string(&request->body, "device", name.text, sizeof name.text);
     DEV_TRY(requests_find_device(requests, name.text, &device, err));
     dev_status_t status = sessions_open(requests, request, device, err);
     requests->refused_sessions += status != DEV_OK;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/base/clock.h"
 #include "proto/base/units.h"
 #include "proto/wire/wire.h"
@@ -175,12 +176,8 @@ static bool add_to_hold(blob_index_t *blobs, hold_t *hold, entry_t *entry)
 {
     if (hold->count == hold->capacity) {
         blob_index_dedupe(blobs, hold);
-        size_t capacity = DEV_MAX(hold->capacity, 2 * hold->count + 16);
-        entry_t **entries = realloc(hold->entries, capacity * sizeof *entries);
-        if (!entries)
+        if (!DEV_ARRAY_RESERVE(hold->entries, hold->capacity, DEV_MAX(2 * hold->count, 16)))
             return false;
-        hold->entries = entries;
-        hold->capacity = capacity;
     }
     hold->entries[hold->count++] = entry;
     if (entry->holds++ == 0)

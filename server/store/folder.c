@@ -31,17 +31,6 @@ int file_open(int directory, const char *name, int flags, uint64_t *out_size)
     return file;
 }
 
-int file_read(int file, void *data, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file, (char *)data + done, size - done, (off_t)(offset + done));
-        if (count == 0 || (count < 0 && errno != EINTR))
-            return count ? errno : ENODATA;
-        done += (size_t)DEV_MAX(count, 0);
-    }
-    return 0;
-}
-
 int folder_replace(int directory, const char *name, const void *data, size_t size,
                    bool *out_renamed)
 {
@@ -135,9 +124,7 @@ static dev_text_t read_line(int file)
 
 static dev_text_t own_version(const char *ending)
 {
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, VERSION_PREFIX "%d%s", STORE_VERSION, ending);
-    return out;
+    return dev_text_format(VERSION_PREFIX "%d%s", STORE_VERSION, ending);
 }
 
 /* A first start that was cut short leaves only a lock and a draft. */
@@ -145,7 +132,7 @@ static void note_foreign_file(void *out_name, const char *name)
 {
     if (strcmp(name, "lock") != 0 && strcmp(name, FOLDER_DRAFT) != 0 &&
         strcmp(name, "lost+found") != 0)
-        *(dev_text_t *)out_name = dev_text_printable(name, strlen(name));
+        *(dev_text_t *)out_name = dev_text_shown(name);
 }
 
 /* It lists first, since another daemon may be making the store, and writes the version first. */

@@ -51,7 +51,4 @@ bool folder_has(int directory, const char *name);
 /* A regular file and its size, or -1. It follows no link, and waits for no pipe. */
 int file_open(int directory, const char *name, int flags, uint64_t *out_size);
 
-/* All of `size` bytes. Returns 0 or an errno. */
-int file_read(int file, void *data, size_t size, uint64_t offset);
-
 #endif

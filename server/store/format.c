@@ -55,9 +55,7 @@ bool key_has_hash(const blob_key_t *key)
 
 dev_text_t pack_file_name(uint64_t number)
 {
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, "%016" PRIx64, number);
-    return out;
+    return dev_text_format("%016" PRIx64, number);
 }
 
 uint64_t pack_number(const char *file_name)

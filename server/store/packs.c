@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/base/array.h"
 #include "proto/base/clock.h"
 #include "server/store/digest.h"
 #include "server/store/folder.h"
@@ -19,15 +20,9 @@ static void note_pack(void *context, const char *name)
     if (!number)
         return;
     fstatat(list->directory, name, &about, AT_SYMLINK_NOFOLLOW);
-    if (list->count == list->capacity) {
-        size_t capacity = DEV_MAX(2 * list->capacity, 256);
-        found_pack_t *packs = realloc(list->packs, capacity * sizeof *packs);
-        if (!packs) {
-            list->error = ENOMEM;
-            return;
-        }
-        list->packs = packs;
-        list->capacity = capacity;
+    if (!DEV_ARRAY_RESERVE(list->packs, list->capacity, list->count + 1)) {
+        list->error = ENOMEM;
+        return;
     }
     int64_t seconds = DEV_MAX(DEV_MIN(about.st_mtim.tv_sec, INT64_MAX / 2 / DEV_S), 0);
     list->packs[list->count++] = (found_pack_t){number, seconds * DEV_S + about.st_mtim.tv_nsec};
@@ -58,10 +53,10 @@ int pack_read_index(int directory, uint64_t number, pack_index_t *out_index,
     int file = file_open(directory, pack_file_name(number).text, O_RDONLY, out_file_size);
     if (file < 0)
         return errno;
-    int error = file_read(file, &out_index->head, sizeof out_index->head, 0);
+    int error = dev_file_read_at(file, &out_index->head, sizeof out_index->head, 0);
     size_t size = pack_index_bytes(DEV_MIN(out_index->head.count, PACK_MAX_BLOBS));
     if (!error)
-        error = file_read(file, out_index, size, 0);
+        error = dev_file_read_at(file, out_index, size, 0);
     close(file);
     return error ? error : pack_index_valid(out_index, size, *out_file_size) ? 0 : ENODATA;
 }
@@ -76,7 +71,7 @@ bool pack_confirm(int directory, uint64_t number, uint64_t offset, const blob_ke
     bool right = true;
     for (uint64_t done = 0; right && done < key->size; done += sizeof piece) {
         size_t size = DEV_MIN(key->size - done, sizeof piece);
-        if ((right = file_read(file, piece, size, offset + done) == 0))
+        if ((right = dev_file_read_at(file, piece, size, offset + done) == 0))
             digest_add(&digest, piece, size);
     }
     if ((right = right && digest_matches(&digest, key)))

@@ -184,7 +184,7 @@ static int read_record_file(registry_t *registry, int file, uint64_t size, const
     if (size < record_bytes(0) || size > record_bytes(RECORD_MAX_KEYS))
         return ENODATA;
     record_t *record = malloc(size);
-    int error = record ? file_read(file, record, size, 0) : ENOMEM;
+    int error = record ? dev_file_read_at(file, record, size, 0) : ENOMEM;
     if (!error)
         error = record_valid(record, size) &&
                         strcmp(file_name,

@@ -34,7 +34,7 @@ static void push(end_t *end, size_t bulk_size)
     dev_message_t *message = dev_message_create(&end->pushed, sizeof end->pushed, NULL, 0);
     fuzz_check(message && zmq_msg_init_data(&message->bulk, bulk, bulk_size, NULL, NULL) == 0);
     dev_stream_push(&end->stream, message);
-    fuzz_check(dev_stream_sent_cost(&end->stream) <= DEV_WINDOW);
+    fuzz_check(end->stream.unacked_cost <= DEV_WINDOW);
 }
 
 static bool receive(end_t *end, bool lose)

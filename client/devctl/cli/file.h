@@ -3,7 +3,7 @@
 #define DEVCTL_CLI_FILE_H
 
 #include "proto/base/error.h"
-#include "proto/base/file_path.h"
+#include "proto/base/file.h"
 
 /* Fails with DEV_ERR_SHAPE, giving both sizes, unless `path` is a file of exactly `size` bytes. */
 dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err);

@@ -193,7 +193,7 @@ dev_status_t ctl_record_end(const char *command, const ctl_sheet_t *sheet, const
         status = write_run(settings->save, run, NULL, err);
     else if (status == DEV_OK && settings->save)
         fprintf(stderr, "devctl: %s is left as it was, since this run failed\n",
-                dev_text_printable(settings->save, strlen(settings->save)).text);
+                dev_text_shown(settings->save).text);
     json_decref(run);
     return status == DEV_OK ? comparison : status;
 }

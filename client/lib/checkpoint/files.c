@@ -129,18 +129,11 @@ static bool is_unchanged(const dev_file_t *file, int descriptor)
 static dev_status_t read_range(const dev_file_t *file, int descriptor, uint64_t offset, char *data,
                                size_t size, dev_error_t *err)
 {
-    size_t done = 0;
-    while (done < size) {
-        ssize_t got = pread(descriptor, data + done, size - done, (off_t)(offset + done));
-        if (got == 0)
-            break;
-        if (got > 0)
-            done += (size_t)got;
-        else if (errno != EINTR)
-            return dev_file_refusal(file->path, errno, err);
-    }
+    int error = dev_file_read_at(descriptor, data, size, offset);
+    if (error && error != ENODATA)
+        return dev_file_refusal(file->path, error, err);
     /* Looking afterwards catches a write that raced with this read. */
-    if (done < size || !is_unchanged(file, descriptor))
+    if (error || !is_unchanged(file, descriptor))
         return dev_fail(err, DEV_ERR_FORMAT,
                         "%s has changed since it was opened: let whatever writes it finish, and "
                         "try again",

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "proto/base/error.h"
-#include "proto/base/file_path.h"
+#include "proto/base/file.h"
 
 bool dev_ends_with(const char *text, const char *end);
 

@@ -35,7 +35,7 @@ static dev_status_t read_type(const json_t *dtype, dev_file_tensor_t *tensor, de
     tensor->type = dev_file_type(json_string_value(dtype));
     if (!tensor->type)
         return dev_fail(err, DEV_ERR_FORMAT, "\"%s\" is not a dtype that libdevclient %s knows",
-                        dev_name_text(json_string_value(dtype)).text, dev_version());
+                        dev_text_shown(json_string_value(dtype)).text, dev_version());
     return DEV_OK;
 }
 
@@ -108,7 +108,7 @@ static dev_status_t visit_metadata(void *context, dev_json_t *json, const char *
         json_is_string(value)
             ? dev_tensor_table_note(table, &table->metadata, key, json_string_value(value), err)
             : dev_fail(err, DEV_ERR_FORMAT, "the metadata \"%s\" is not a string",
-                       dev_name_text(key).text);
+                       dev_text_shown(key).text);
     json_decref(value);
     return status;
 }
@@ -119,7 +119,7 @@ static dev_status_t visit_header(void *context, dev_json_t *json, const char *ke
     if (strcmp(key, "__metadata__") != 0)
         return read_tensor(header, json, key, err) == DEV_OK
                    ? DEV_OK
-                   : dev_error_prefix(err, "tensor \"%s\": ", dev_name_text(key).text);
+                   : dev_error_prefix(err, "tensor \"%s\": ", dev_text_shown(key).text);
     if (header->has_metadata)
         return dev_fail(err, DEV_ERR_FORMAT, "__metadata__ is listed twice");
     header->has_metadata = true;
@@ -151,19 +151,19 @@ static dev_status_t check_tiling(const header_t *header, uint64_t *out_end, dev_
             return dev_fail(err, DEV_ERR_FORMAT,
                             "tensors overlap: \"%s\" starts at offset %" PRIu64
                             ", and \"%s\" ends at %" PRIu64,
-                            dev_name_text(tensor->name).text, begin - base,
-                            dev_name_text(previous).text, end - base);
+                            dev_text_shown(tensor->name).text, begin - base,
+                            dev_text_shown(previous).text, end - base);
         if (begin > end && begin + tensor->piece.size > size)
             return dev_fail(err, DEV_ERR_FORMAT,
                             "tensor \"%s\" is out of range: its offsets are %" PRIu64 " to %" PRIu64
                             ", and the data ends at %" PRIu64,
-                            dev_name_text(tensor->name).text, begin - base,
+                            dev_text_shown(tensor->name).text, begin - base,
                             begin + tensor->piece.size - base, size - base);
         if (begin > end)
             return dev_fail(err, DEV_ERR_FORMAT,
                             "there is a gap from offset %" PRIu64 " to %" PRIu64
                             ", where tensor \"%s\" starts",
-                            end - base, begin - base, dev_name_text(tensor->name).text);
+                            end - base, begin - base, dev_text_shown(tensor->name).text);
         end += tensor->piece.size;
         previous = tensor->name;
     }

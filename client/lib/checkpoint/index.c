@@ -35,7 +35,7 @@ static dev_status_t take_members(index_t *index, json_t *root, dev_error_t *err)
     json_object_foreach (table->weight_map, key, value) {
         if (json_string_length(value) == 0)
             return dev_fail(err, DEV_ERR_FORMAT, "tensor \"%s\" has no shard's name",
-                            dev_name_text(key).text);
+                            dev_text_shown(key).text);
         DEV_TRY(dev_tensor_table_note(table, &index->shards, json_string_value(value), "", err));
     }
     json_object_foreach (json_object_get(root, "metadata"), key, value) {
@@ -55,7 +55,7 @@ static dev_status_t check_shard_name(const dev_file_t *file, const char *shard, 
     return dev_fail(err, DEV_ERR_FORMAT,
                     "%s names the shard \"%s\", which %s and so may lie outside its folder: if you "
                     "trust it, put the shard or a link to it in the folder, and correct the index",
-                    file->shown, dev_name_text(shard).text,
+                    file->shown, dev_text_shown(shard).text,
                     climbs ? "contains \"..\"" : "is an absolute path");
 }
 
@@ -184,10 +184,10 @@ dev_status_t dev_tensor_table_refuse_missing(const dev_tensor_table_t *table,
             dev_error_set(err, DEV_ERR_FORMAT,
                           "%s puts \"%s\" in %s, which lacks it: download the index and its shards "
                           "again, all from one revision",
-                          table->index->shown, dev_name_text(listed).text,
-                          dev_name_text(shard).text);
+                          table->index->shown, dev_text_shown(listed).text,
+                          dev_text_shown(shard).text);
         return dev_error_append(err, "; or, if it is not needed, exclude \"%s\"",
-                                dev_name_text(entry->info.name).text);
+                                dev_text_shown(entry->info.name).text);
     }
     return DEV_OK;
 }

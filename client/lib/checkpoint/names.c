@@ -1,7 +1,6 @@
 #include "client/lib/checkpoint/names.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include "proto/base/array.h"
 
 void *dev_names_find(const dev_names_t *names, const char *name)
 {
@@ -10,13 +9,8 @@ void *dev_names_find(const dev_names_t *names, const char *name)
 
 bool dev_names_add(dev_names_t *names, void *item)
 {
-    if (names->count == names->capacity) {
-        void **items = realloc(names->items, (2 * names->capacity + 8) * sizeof *items);
-        if (!items)
-            return false;
-        names->items = items;
-        names->capacity = 2 * names->capacity + 8;
-    }
+    if (!DEV_ARRAY_RESERVE(names->items, names->capacity, names->count + 1))
+        return false;
     const char *name = *(const char *const *)item;
     if (!dev_hash_map_add(&names->by_name, name, strlen(name), item))
         return false;

@@ -31,10 +31,10 @@ static dev_status_t check_patterns(const dev_state_t *state, const char *kind,
             continue;
         dev_error_set(err, DEV_ERR_NOT_FOUND,
                       "the %s pattern \"%s\" matches none of the %zu tensors", kind,
-                      dev_name_text(*patterns).text, count);
+                      dev_text_shown(*patterns).text, count);
         if (count > 0)
             dev_error_append(err, ": it must match a whole name, such as \"%s\"",
-                             dev_name_text(dev_state_entry(state, count / 2)->info.name).text);
+                             dev_text_shown(dev_state_entry(state, count / 2)->info.name).text);
         return DEV_ERR_NOT_FOUND;
     }
     return DEV_OK;

@@ -43,10 +43,8 @@ dev_part_name_t dev_part_name(const char *first, const char *second)
 
 dev_text_t dev_parts_declaration(const dev_layout_t *layout)
 {
-    dev_text_t value;
-    snprintf(value.text, sizeof value.text, "%s %" PRId64, dev_dtype_name(layout->dtype),
-             dev_layout_columns(layout));
-    return value;
+    return dev_text_format("%s %" PRId64, dev_dtype_name(layout->dtype),
+                           dev_layout_columns(layout));
 }
 
 static void split_quantized(const dev_layout_t *layout, const convention_t *convention,
@@ -161,7 +159,7 @@ static dev_status_t join(dev_tensor_table_t *table, const char *name,
         return dev_fail(err, DEV_ERR_FORMAT,
                         "its metadata says that \"%s\" is \"%s\", which its _elements and _scales "
                         "tensors do not make",
-                        dev_name_text(name).text, dev_name_text(declaration->value).text);
+                        dev_text_shown(name).text, dev_text_shown(declaration->value).text);
     if (!fits || (!declaration && (tensors[0]->has_ties || tensors[1]->has_ties)))
         return DEV_OK;
 

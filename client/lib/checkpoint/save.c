@@ -92,7 +92,7 @@ static dev_status_t write_tie(writer_t *writer, const dev_entry_info_t *tie, dev
         return dev_fail(err, DEV_ERR_INVALID,
                         "a tie is saved as metadata, where the key \"%s\" has another use: rename "
                         "the entry",
-                        dev_name_text(tie->name).text);
+                        dev_text_shown(tie->name).text);
     return noted ? DEV_OK : write_pair(writer, tie->name, tie->tied_to, err);
 }
 
@@ -118,7 +118,7 @@ static dev_status_t write_metadata(writer_t *writer, dev_error_t *err)
             return dev_fail(err, DEV_ERR_INVALID,
                             "the metadata key \"%s\" is of the kind that describes a quantised "
                             "entry: choose another",
-                            dev_name_text(pair->key).text);
+                            dev_text_shown(pair->key).text);
         DEV_TRY(write_pair(writer, pair->key, pair->value, err));
     }
     for (size_t i = 0; i < contents->entry_count; i++)
@@ -137,7 +137,7 @@ static dev_status_t write_description(writer_t *writer, const dev_state_entry_t 
         return dev_fail(err, DEV_ERR_INVALID,
                         "a part of the quantised \"%s\" is saved as \"%s\", which is another "
                         "entry's name: rename or leave out one of them",
-                        dev_name_text(entry->info.name).text, dev_name_text(name.text).text);
+                        dev_text_shown(entry->info.name).text, dev_text_shown(name.text).text);
     DEV_TRY(write_key(writer, name.text, err));
     fprintf(stream, "{\"dtype\":\"%s\",\"shape\":[", part->type->stored);
     for (uint32_t i = 0; i < part->rank; i++)

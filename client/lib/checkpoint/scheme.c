@@ -48,9 +48,7 @@ static const struct {
 
 static dev_text_t describe(const char *scheme, const char *file)
 {
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, "%.64s, as %.100s says", scheme, file);
-    return out;
+    return dev_text_format("%.64s, as %.100s says", scheme, file);
 }
 
 /* NULL if there is none. */
@@ -125,7 +123,7 @@ dev_status_t dev_scheme_refuse(const dev_state_t *state, dev_error_t *err)
         const char *scheme = is_packed(entry) ? scheme_of(state, &entry->info) : NULL;
         if (scheme) {
             dev_error_set(err, DEV_ERR_TYPE, "%s, as its tensor \"%s\" of %s shows", scheme,
-                          dev_name_text(entry->info.name).text,
+                          dev_text_shown(entry->info.name).text,
                           dev_entry_info_text(&entry->info).text);
             return refuse(err);
         }

@@ -103,7 +103,7 @@ static dev_status_t check_utf8(const char *what, const char *text, dev_error_t *
     json_t *string = json_string(text);
     if (!string)
         return dev_fail(err, DEV_ERR_INVALID, "the %s \"%s\" is not UTF-8", what,
-                        dev_name_text(text).text);
+                        dev_text_shown(text).text);
     json_decref(string);
     return DEV_OK;
 }
@@ -116,11 +116,11 @@ static dev_status_t check_name(const dev_state_t *state, const char *name, dev_e
     if (length > DEV_MAX_NAME_BYTES)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "the name \"%.60s...\" has %zu bytes, and the limit is %d",
-                        dev_name_text(name).text, length, DEV_MAX_NAME_BYTES);
+                        dev_text_shown(name).text, length, DEV_MAX_NAME_BYTES);
     DEV_TRY(check_utf8("name", name, err));
     if (dev_state_find(state, name))
         return dev_fail(err, DEV_ERR_INVALID, "the state already has an entry \"%s\"",
-                        dev_name_text(name).text);
+                        dev_text_shown(name).text);
     if (state->entries.count == DEV_MAX_ENTRIES)
         return dev_fail(err, DEV_ERR_LIMIT, "a state has at most %d entries", DEV_MAX_ENTRIES);
     return DEV_OK;
@@ -145,7 +145,7 @@ static dev_status_t describe(const dev_entry_info_t *info, dev_state_entry_t *en
     if (!type && !dtype)
         return dev_fail(err, DEV_ERR_TYPE,
                         "\"%s\" is not a type: give one of safetensors', such as f64 or bool",
-                        dev_name_text(info->dtype).text);
+                        dev_text_shown(info->dtype).text);
     uint32_t max_rank = type ? DEV_MAX_ENTRY_RANK : DEV_MAX_RANK;
     if (info->rank > max_rank)
         return dev_fail(err, DEV_ERR_SHAPE, "rank %" PRIu32 " is above the limit of %" PRIu32,
@@ -187,7 +187,7 @@ static dev_status_t make_tied(const dev_state_t *state, const char *to, dev_stat
     if (!other)
         return dev_fail(err, DEV_ERR_NOT_FOUND,
                         "the state has no entry \"%s\" to tie it to: add that first",
-                        dev_name_text(to).text);
+                        dev_text_shown(to).text);
     *entry = *other;
     entry->original = other->original ? other->original : other;
     entry->info.tied_to = entry->original->info.name;
@@ -205,7 +205,7 @@ dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, 
     bool tied = info->tied_to && *info->tied_to;
     if ((tied ? make_tied(state, info->tied_to, entry, err)
               : make_original(state, info, source, entry, err)) != DEV_OK)
-        return dev_error_prefix(err, "entry \"%s\": ", dev_name_text(name).text);
+        return dev_error_prefix(err, "entry \"%s\": ", dev_text_shown(name).text);
     entry->info.name = name;
     entry->index = (uint32_t)state->entries.count;
     entry->spelling = spelling;
@@ -243,7 +243,7 @@ dev_status_t dev_state_tie(dev_state_t *state, const char *name, const char *to)
     DEV_TRY(dev_call_require(to));
     if (!*to)
         return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the name to tie \"%s\" to is empty",
-                        dev_name_text(name).text);
+                        dev_text_shown(name).text);
     dev_entry_info_t info = {.name = name, .tied_to = to};
     return dev_state_append(state, &info, DEV_SPELLING_USUAL, NULL, dev_call_error());
 }
@@ -292,7 +292,7 @@ dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, voi
     if (offset > entry->info.bytes || size > entry->info.bytes - offset)
         return dev_fail(err, DEV_ERR_RANGE,
                         "cannot read %zu bytes at offset %" PRIu64 " of \"%s\", which has %" PRIu64,
-                        size, offset, dev_name_text(entry->info.name).text, entry->info.bytes);
+                        size, offset, dev_text_shown(entry->info.name).text, entry->info.bytes);
     if (size == 0)
         return DEV_OK;
     const dev_source_t *source = &entry->source;
@@ -323,11 +323,6 @@ dev_text_t dev_entry_info_text(const dev_entry_info_t *info)
     return out;
 }
 
-dev_text_t dev_name_text(const char *name)
-{
-    return dev_text_printable(name, strlen(name));
-}
-
 dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t offset, void *data,
                             size_t size)
 {
@@ -338,6 +333,6 @@ dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t o
     const dev_state_entry_t *entry = dev_state_find(state, name);
     if (!entry)
         return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the state has no entry \"%s\"",
-                        dev_name_text(name).text);
+                        dev_text_shown(name).text);
     return dev_entry_read(entry, offset, data, size, dev_call_error());
 }

@@ -79,8 +79,7 @@ dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, voi
 /* The entry's bytes if they are in memory, which saves a copy; else NULL. */
 const void *dev_entry_memory(const dev_state_entry_t *entry);
 
-/* "bf16[2, 3]", and a name that is safe in a message. Both are cut to fit. */
+/* "bf16[2, 3]", cut to fit. */
 dev_text_t dev_entry_info_text(const dev_entry_info_t *info);
-dev_text_t dev_name_text(const char *name);
 
 #endif

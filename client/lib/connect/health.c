@@ -7,7 +7,7 @@
 static dev_text_t text_of(const msgpack_object *map, const char *key)
 {
     dev_text_t out;
-    dev_object_string(dev_map_find(map, key, MSGPACK_OBJECT_STR), out.text, sizeof out.text);
+    dev_map_string(map, key, out.text, sizeof out.text);
     return out;
 }
 

@@ -77,10 +77,9 @@ dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
     if (key)
         DEV_TRY(set_keys(&link->socket, key, server_key, err));
     dev_endpoint_t literal = dev_endpoint_of(address);
-    while (zmq_connect(link->socket.handle, dev_endpoint_text(&literal).text) != 0)
-        if (errno != EINTR)
-            return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot connect to %s: %s",
-                            link->endpoint.text, zmq_strerror(errno));
+    if (TEMP_FAILURE_RETRY(zmq_connect(link->socket.handle, dev_endpoint_text(&literal).text)) != 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot connect to %s: %s", link->endpoint.text,
+                        zmq_strerror(errno));
     return DEV_OK;
 }
 
@@ -128,10 +127,8 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
 
 dev_text_t dev_link_program(void)
 {
-    dev_text_t out;
-    snprintf(out.text, sizeof out.text, "%.40s[%d]", program_invocation_short_name, (int)getpid());
-    dev_text_sanitize(out.text);
-    return out;
+    return dev_text_shown(
+        dev_text_format("%.40s[%d]", program_invocation_short_name, (int)getpid()).text);
 }
 
 bool dev_link_inherited(const dev_link_t *link)

@@ -87,7 +87,7 @@ static dev_status_t add_entry(dev_remote_t *remote, const dev_manifest_t *manife
     if (layout->dtype == entry->layout.dtype && dev_layout_same_shape(layout, &entry->layout))
         return DEV_OK;
     return dev_fail(err, DEV_ERR_PROTOCOL, "entry \"%s\" is said to be %s, but the device holds %s",
-                    dev_name_text(info.name).text, dev_entry_info_text(&info).text,
+                    dev_text_shown(info.name).text, dev_entry_info_text(&info).text,
                     dev_layout_text(&entry->layout).text);
 }
 
@@ -188,7 +188,7 @@ static dev_status_t look_up(dev_session_t *session, dev_module_t module, const c
     const dev_state_entry_t *entry = dev_state_find(remote->state, name);
     if (!entry)
         return dev_fail(err, DEV_ERR_NOT_FOUND, "none of the module's %zu entries is named \"%s\"",
-                        dev_state_count(remote->state), dev_name_text(name).text);
+                        dev_state_count(remote->state), dev_text_shown(name).text);
     return dev_modules_tensor(session, module, entry, out_tensor, err);
 }
 
@@ -239,8 +239,7 @@ dev_status_t dev_module_move_name(dev_session_t *session, dev_module_t module, c
     DEV_TRY(check_name(name));
     DEV_TRY(dev_call_require(from_device));
     char data[sizeof(dev_text_t) + DEV_MAX_MODULE_NAME + 1];
-    snprintf(data, sizeof data, "%s %s", dev_text_printable(from_device, strlen(from_device)).text,
-             name);
+    snprintf(data, sizeof data, "%s %s", dev_text_shown(from_device).text, name);
     dev_command_t command = {.code = DEV_CMD_MODULE_MOVE_NAME,
                              .params = {{0}, {replace}},
                              .data = data,

@@ -160,7 +160,7 @@ static void ask_kernels(const list_t *list, dev_writer_t *body)
     msgpack_pack_map(&body->packer, device ? 2 : 1);
     dev_writer_key_integer(body, "first", list->count);
     if (device)
-        dev_writer_key_string(body, "device", dev_text_printable(device, strlen(device)).text);
+        dev_writer_key_string(body, "device", dev_text_shown(device).text);
 }
 
 static void add_kernel(list_t *list, const msgpack_object *row)

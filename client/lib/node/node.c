@@ -108,12 +108,10 @@ static dev_status_t query(dev_node_t *node, dev_error_t *err)
     msgpack_object map;
     DEV_TRY(dev_node_ask(node, DEV_MSG_INFO, NULL, &map, err));
     forget_info(node);
-    dev_object_string(dev_map_find(&map, "version", MSGPACK_OBJECT_STR), node->version,
-                      sizeof node->version);
+    dev_map_string(&map, "version", node->version, sizeof node->version);
     node->info.shared_memory = !node->no_shared_memory && dev_shared_offered(&node->link);
     node->info.sessions = dev_map_unsigned(&map, "sessions");
-    dev_object_string(dev_map_find(&map, "user", MSGPACK_OBJECT_STR), node->user,
-                      sizeof node->user);
+    dev_map_string(&map, "user", node->user, sizeof node->user);
     node->info.admin = dev_map_unsigned(&map, "admin");
 
     const msgpack_object *list = dev_map_find(&map, "devices", MSGPACK_OBJECT_ARRAY);
@@ -156,7 +154,7 @@ dev_status_t dev_node_drop_module(dev_node_t *node, const char *name, const char
     msgpack_pack_map(&body.packer, device ? 2 : 1);
     dev_writer_key_string(&body, "name", name);
     if (device)
-        dev_writer_key_string(&body, "device", dev_text_printable(device, strlen(device)).text);
+        dev_writer_key_string(&body, "device", dev_text_shown(device).text);
     DEV_TRY(dev_node_enter(node));
     return dev_node_leave(node, dev_node_ask(node, DEV_MSG_DROP_MODULE, &body, NULL, err));
 }

@@ -200,13 +200,11 @@ void dev_trace_enter(dev_session_t *session, const char *function)
 static dev_text_t name_of(const char *function, uint64_t code)
 {
     bool named = !code || strncmp(function, "dev_", 4) == 0;
-    dev_text_t name;
-    snprintf(name.text, sizeof name.text, "%s%s",
-             named                ? ""
-             : code < DEV_CMD_END ? "dev_tensor_"
-                                  : "dev_",
-             named ? function : dev_command_name(code));
-    return name;
+    return dev_text_format("%s%s",
+                           named                ? ""
+                           : code < DEV_CMD_END ? "dev_tensor_"
+                                                : "dev_",
+                           named ? function : dev_command_name(code));
 }
 
 void dev_trace_leave(dev_session_t *session, dev_status_t status)

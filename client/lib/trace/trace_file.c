@@ -39,11 +39,7 @@ static struct {
 static bool lock_byte(int fd, int command, short type, off_t byte)
 {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
-    int result;
-    do
-        result = fcntl(fd, command, &range);
-    while (result != 0 && errno == EINTR);
-    return result == 0;
+    return TEMP_FAILURE_RETRY(fcntl(fd, command, &range)) == 0;
 }
 
 static bool put_closing(int fd, off_t at)

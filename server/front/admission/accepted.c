@@ -1,20 +1,13 @@
 #include "server/front/admission/accepted.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include "proto/base/array.h"
 
 accepted_entry_t *accepted_add(accepted_t *accepted, int descriptor)
 {
     size_t old = accepted->capacity, index = (size_t)descriptor;
-    if (index >= old) {
-        size_t capacity = 2 * index + 64;
-        accepted_entry_t *grown = realloc(accepted->by_descriptor, capacity * sizeof *grown);
-        if (!grown)
-            return NULL;
-        memset(grown + old, 0, (capacity - old) * sizeof *grown);
-        accepted->by_descriptor = grown;
-        accepted->capacity = capacity;
-    }
+    if (!DEV_ARRAY_RESERVE(accepted->by_descriptor, accepted->capacity, index + 1))
+        return NULL;
+    memset(accepted->by_descriptor + old, 0, (accepted->capacity - old) * sizeof(accepted_entry_t));
     accepted_entry_t *entry = &accepted->by_descriptor[index];
     accepted->replaced[accepted->count % ACCEPTED_KEPT] = *entry;
     *entry = (accepted_entry_t){.number = ++accepted->count, .descriptor = descriptor};

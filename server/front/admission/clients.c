@@ -70,7 +70,7 @@ static dev_status_t take_attribute(char *word, user_t *user, dev_error_t *err)
         return dev_fail(err, DEV_ERR_INVALID,
                         "\"%s\" is neither a role, which is admin or user, nor a limit such as "
                         "user-memory=8GiB, which has no spaces",
-                        dev_text_printable(word, strlen(word)).text);
+                        dev_text_shown(word).text);
     *equals = '\0';
     return options_set_limit(&user->limits, word, equals + 1, err);
 }
@@ -89,7 +89,7 @@ static dev_status_t take_line(char *line, client_t *client, dev_error_t *err)
         return dev_fail(err, DEV_ERR_INVALID,
                         "the second word is \"%s\", but must be the user's name: up to %d ASCII "
                         "letters, digits and ._@-, and not a role",
-                        dev_text_printable(word, strlen(word)).text, MAX_USER_NAME);
+                        dev_text_shown(word).text, MAX_USER_NAME);
     snprintf(client->user.name, sizeof client->user.name, "%s", word);
     client->named = true;
     for (; (word = next_word(&line)); client->describes = true)

@@ -303,7 +303,9 @@ static dev_identity_t count_identity(const gate_t *gate, const zap_question_t *q
 
 bool gate_has_handshake(gate_t *gate)
 {
-    return zap_has_question(gate->handler);
+    /* The handler's descriptor signals again only once this has been false. */
+    int events = dev_socket_get(gate->handler, ZMQ_EVENTS);
+    return events > 0 && (events & ZMQ_POLLIN);
 }
 
 void gate_answer_handshake(gate_t *gate)

@@ -85,9 +85,9 @@ static dev_status_t listen_at_path(listener_t *listener, int fd, const dev_socka
 static dev_status_t hand_over(listener_t *listener, int fd, dev_socket_t *router, dev_error_t *err)
 {
     DEV_TRY(dev_socket_set(router, &(dev_socket_option_t){ZMQ_USE_FD, fd}, 1, err));
-    while (zmq_bind(router->handle, dev_endpoint_text(&listener->endpoint).text) != 0)
-        if (errno != EINTR)
-            return dev_fail(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
+    if (TEMP_FAILURE_RETRY(zmq_bind(router->handle, dev_endpoint_text(&listener->endpoint).text)) !=
+        0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
     listener->fd = fd;
     size_t size = sizeof listener->bound_as;
     zmq_getsockopt(router->handle, ZMQ_LAST_ENDPOINT, listener->bound_as, &size);
@@ -161,12 +161,10 @@ dev_status_t listener_renew(listener_t *listener, dev_socket_t *router, dev_erro
     int copy = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
-    while (zmq_unbind(router->handle, listener->bound_as) != 0) {
-        if (errno != EINTR) {
-            dev_error_set(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
-            close(copy);
-            return err->status;
-        }
+    if (TEMP_FAILURE_RETRY(zmq_unbind(router->handle, listener->bound_as)) != 0) {
+        dev_error_set(err, DEV_ERR_SYSTEM, "libzmq: %s", zmq_strerror(errno));
+        close(copy);
+        return err->status;
     }
     listener->fd = -1;
     dev_status_t status = hand_over(listener, copy, router, err);

@@ -95,8 +95,7 @@ static void *look_up(void *context)
         snprintf(login.name, sizeof login.name, "%s", entry.pw_name);
     else
         snprintf(login.name, sizeof login.name, "%u", login.uid);
-    while (write(lookup->answering, &login, sizeof login) < 0 && errno == EINTR) {
-    }
+    TEMP_FAILURE_RETRY(write(lookup->answering, &login, sizeof login));
     close(lookup->answering);
     free(lookup);
     return NULL;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 #include <zmq.h>
 
 #define ZAP_ENDPOINT       "inproc://zeromq.zap.01"
@@ -33,26 +34,15 @@ dev_status_t zap_open(dev_socket_t *router, void **out_handler, dev_error_t *err
     return DEV_OK;
 }
 
-bool zap_has_question(void *handler)
-{
-    int events = 0;
-    size_t size = sizeof events;
-    while (zmq_getsockopt(handler, ZMQ_EVENTS, &events, &size) != 0 && errno == EINTR) {
-    }
-    return events & ZMQ_POLLIN;
-}
-
 bool zap_receive(void *handler, zap_question_t *out_question)
 {
     char frames[FRAMES + 1][ZAP_FRAME_BYTES] = {""}; /* each is followed by a zero */
     size_t sizes[FRAMES + 1] = {0};
     int more = 1;
-    for (size_t i = 0, size = sizeof more; more; i = DEV_MIN(i + 1, FRAMES)) {
-        int got;
-        do
-            got = zmq_recv(handler, frames[i], ZAP_FRAME_BYTES - 1, ZMQ_DONTWAIT);
-        while (got < 0 && errno == EINTR);
-        if (got < 0 || zmq_getsockopt(handler, ZMQ_RCVMORE, &more, &size) != 0)
+    for (size_t i = 0; more; i = DEV_MIN(i + 1, FRAMES)) {
+        long got =
+            TEMP_FAILURE_RETRY(zmq_recv(handler, frames[i], ZAP_FRAME_BYTES - 1, ZMQ_DONTWAIT));
+        if (got < 0 || (more = dev_socket_get(handler, ZMQ_RCVMORE)) < 0)
             return false;
         sizes[i] = (size_t)got;
     }
@@ -78,7 +68,6 @@ void zap_answer(void *handler, const zap_asker_t *asker, const char *identity)
                       : i == REQUEST_ID ? asker->request_id_size
                                         : strlen(frames[i]);
         int flags = ZMQ_DONTWAIT | (i + 1 < DEV_COUNT(frames) ? ZMQ_SNDMORE : 0);
-        while (zmq_send(handler, frames[i], size, flags) < 0 && errno == EINTR) {
-        }
+        TEMP_FAILURE_RETRY(zmq_send(handler, frames[i], size, flags));
     }
 }

@@ -24,8 +24,7 @@ typedef struct {
  */
 dev_status_t zap_open(dev_socket_t *router, void **out_handler, dev_error_t *err);
 
-/* Neither waits. The handler's descriptor signals again only once the first has returned false. */
-bool zap_has_question(void *handler);
+/* Never waits. */
 bool zap_receive(void *handler, zap_question_t *out_question);
 
 /* Every message of the connection then carries the identity. An empty one refuses. */

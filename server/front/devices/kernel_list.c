@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/wire/info.h"
 #include "proto/wire/wire.h"
 
@@ -22,16 +23,10 @@ void kernel_list_destroy(kernel_list_t *list)
 static void add_entry(void *context, const char *kind, const backend_kernel_t *kernel)
 {
     kernel_list_t *list = context;
-    if (list->count == list->capacity) {
-        size_t capacity = DEV_MAX(2 * list->capacity, 64);
-        entry_t *entries = realloc(list->entries, capacity * sizeof *entries);
-        list->short_of_memory |= !entries;
-        if (!entries)
-            return;
-        list->entries = entries;
-        list->capacity = capacity;
-    }
-    list->entries[list->count++] = (entry_t){kind, *kernel};
+    if (DEV_ARRAY_RESERVE(list->entries, list->capacity, list->count + 1))
+        list->entries[list->count++] = (entry_t){kind, *kernel};
+    else
+        list->short_of_memory = true;
 }
 
 /* Returns the entry after the page's last. */
@@ -48,7 +43,7 @@ static size_t start_page(size_t count, uint64_t first, dev_writer_t *answer)
 /* By value, since a worker may be writing the original. */
 static void pack(const char *kind, backend_kernel_t kernel, size_t number, dev_writer_t *answer)
 {
-#define CLEANED(text) (dev_text_copy(text, sizeof(text), text, strnlen(text, sizeof(text))), (text))
+#define CLEANED(text) (DEV_TEXT_CLEAN(text), (text))
     dev_op_names_t ops = dev_op_set_names(kernel.ops, ",");
     dev_kernel_info_t info = {
         .backend = kind,

@@ -20,9 +20,6 @@
     "read dmesg, since a hung driver or card needs a reset; if it is only slow, raise devd's "     \
     "--probe-timeout"
 
-#define MAKE_PRINTABLE(array)                                                                      \
-    dev_text_copy(array, sizeof(array), array, strnlen(array, sizeof(array)))
-
 void probes_open(probes_t *probes, loop_t *loop, int64_t limit_ns)
 {
     probes->loop = loop;
@@ -49,22 +46,22 @@ static void clean_paths(probe_path_t *paths, size_t *count, size_t capacity)
     *count = DEV_MIN(*count, capacity);
     for (probe_path_t *path = paths; path < paths + *count; path++) {
         path->state = DEV_MIN(path->state, PROBE_PATH_OK);
-        MAKE_PRINTABLE(path->path);
-        MAKE_PRINTABLE(path->detail);
+        DEV_TEXT_CLEAN(path->path);
+        DEV_TEXT_CLEAN(path->detail);
     }
 }
 
 static void clean_problem(probe_problem_t *problem)
 {
-    MAKE_PRINTABLE(problem->cause);
-    MAKE_PRINTABLE(problem->remedy);
+    DEV_TEXT_CLEAN(problem->cause);
+    DEV_TEXT_CLEAN(problem->remedy);
 }
 
 static void read_page(probe_t *probe)
 {
     probe_report_t *report = &probe->report;
     *report = probe->page->report;
-    MAKE_PRINTABLE(report->step);
+    DEV_TEXT_CLEAN(report->step);
     clean_problem(&report->failure);
     clean_paths(report->libraries, &report->library_count, PROBE_MAX_LIBRARIES);
     clean_paths(report->files, &report->file_count, PROBE_MAX_FILES);
@@ -100,9 +97,8 @@ static void judge_unfinished(probe_t *probe, const char *how, const char *remedy
 
 static void judge_slow(probe_t *probe, int64_t spent_ns)
 {
-    char how[64];
-    snprintf(how, sizeof how, "hung for %.1f s", (double)spent_ns / 1e9);
-    judge_unfinished(probe, how, HANG_REMEDY);
+    judge_unfinished(probe, dev_text_format("hung for %.1f s", (double)spent_ns / 1e9).text,
+                     HANG_REMEDY);
 }
 
 void probes_peek(probes_t *probes)

@@ -208,12 +208,10 @@ static bool lose_worker(supervisor_t *supervisor)
 /* " during matmul", or nothing. */
 static dev_text_t during(const supervisor_t *supervisor)
 {
-    dev_text_t out = {""};
     uint64_t code = supervisor->page->running_op;
-    if (code || supervisor->state == WORKER_STARTING)
-        snprintf(out.text, sizeof out.text, " during %s",
-                 code ? dev_command_name(code) : "its start");
-    return out;
+    if (!code && supervisor->state != WORKER_STARTING)
+        return (dev_text_t){""};
+    return dev_text_format(" during %s", code ? dev_command_name(code) : "its start");
 }
 
 void supervisor_on_input(supervisor_t *supervisor)
@@ -228,10 +226,8 @@ void supervisor_on_input(supervisor_t *supervisor)
     supervisor->poller = fds[0];
     backend_info_t *info = &supervisor->info;
     *info = supervisor->page->info;
-    dev_text_copy(info->description, sizeof info->description, info->description,
-                  strnlen(info->description, sizeof info->description));
-    dev_text_copy(info->arch, sizeof info->arch, info->arch,
-                  strnlen(info->arch, sizeof info->arch));
+    DEV_TEXT_CLEAN(info->description);
+    DEV_TEXT_CLEAN(info->arch);
     enter(supervisor, WORKER_READY);
     log_about((log_subject_t){.device = supervisor->name.text}, LOG_INFO,
               "%s is ready: %s, %s, %s, worker %d", supervisor->name.text, info->description,

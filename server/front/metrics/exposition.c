@@ -13,7 +13,7 @@ void exposition_family(FILE *to, const char *name, const char *help)
 
 static void write_label(FILE *to, const char *label, const char *text)
 {
-    dev_text_t printable = dev_text_printable(text, strlen(text));
+    dev_text_t printable = dev_text_shown(text);
     fprintf(to, "{%s=\"", label);
     for (const char *at = printable.text; *at; at++) {
         if (*at == '"' || *at == '\\')

@@ -267,8 +267,8 @@ void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why)
 void relays_label(relays_t *relays, const dev_token_t *token, const char *peer, const char *program)
 {
     relay_t *relay = relays->slots[slot_of(token)];
-    relay->peer_text = dev_text_printable(peer, strlen(peer));
-    relay->program = dev_text_printable(program, strlen(program));
+    relay->peer_text = dev_text_shown(peer);
+    relay->program = dev_text_shown(program);
     log_about(relay_subject(relay), LOG_DEBUG, "opened a session for %s",
               *program ? program : "a client");
 }
@@ -352,7 +352,7 @@ static void relay_transmit(relays_t *relays, relay_t *relay)
 
 static bool user_at_limit(relay_t *relay)
 {
-    size_t held = dev_stream_sent_cost(&relay->stream) + dev_stream_received_cost(&relay->stream);
+    size_t held = relay->stream.unacked_cost + relay->stream.inbox_cost;
     relay->share->held += held - relay->held;
     relay->held = held;
     uint64_t limit = relay->admission.user.limits.user_queued;
@@ -362,7 +362,7 @@ static bool user_at_limit(relay_t *relay)
 /* What is declined comes again with all that followed it, so a full inbox is first emptied. */
 static void update_fullness(relay_t *relay)
 {
-    size_t waiting = dev_stream_received_cost(&relay->stream);
+    size_t waiting = relay->stream.inbox_cost;
     bool at_limit = user_at_limit(relay);
     relay->full = relay->full ? waiting > 0 : at_limit && waiting >= OWN_BYTES;
     dev_stream_set_full(&relay->stream, relay->full);
@@ -396,7 +396,7 @@ static bool move_to_worker(relay_t *relay)
 static bool move_to_client(relay_t *relay)
 {
     dev_record_t record;
-    if (dev_stream_sent_cost(&relay->stream) >= OWN_BYTES && user_at_limit(relay))
+    if (relay->stream.unacked_cost >= OWN_BYTES && user_at_limit(relay))
         return false;
     if (!dev_stream_has_credit(&relay->stream) || !dev_channel_peek(relay->channel, &record))
         return false;

@@ -67,8 +67,7 @@ dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_
                         err));
 
     char program[64];
-    dev_object_string(dev_map_find(&request->body, "program", MSGPACK_OBJECT_STR), program,
-                      sizeof program);
+    dev_map_string(&request->body, "program", program, sizeof program);
     dev_text_t peer = connections_peer(sender->descriptor);
     relays_label(requests->relays, &request->envelope.token, peer.text, program);
     return DEV_OK;

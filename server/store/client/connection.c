@@ -86,7 +86,7 @@ int connection_read(connection_t *connection, place_t place, uint64_t offset, vo
                     size_t size)
 {
     int error = open_pack(connection, place.pack);
-    return error ? error : file_read(connection->file, data, size, place.offset + offset);
+    return error ? error : dev_file_read_at(connection->file, data, size, place.offset + offset);
 }
 
 /* A pack that is gone or short is damaged. Any other error may pass. */

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
+
 #define MODULE_FOOTPRINT 4096 /* of one with few entries */
 
 /* Brings the charge for the host's memory up to date. */
@@ -31,8 +33,7 @@ blob_key_t module_key(const module_t *module, size_t index)
 
 dev_text_t module_entry_name(const module_t *module, size_t index)
 {
-    const char *name = module->manifest.entries[index].name;
-    return dev_text_printable(name, strlen(name));
+    return dev_text_shown(module->manifest.entries[index].name);
 }
 
 const char *module_owner(const module_t *module)
@@ -97,14 +98,8 @@ dev_status_t module_allocate(module_t *module, dev_error_t *err)
         return dev_error_prefix(err, "the module's names and metadata: ");
     recharge(module);
     size_t count = module->manifest.entry_count;
-    if (count > module->storage_capacity) {
-        size_t capacity = DEV_MAX(2 * module->storage_capacity, count);
-        storage_t **storages = realloc(module->storages, capacity * sizeof *storages);
-        if (!storages)
-            return dev_out_of_memory(err);
-        module->storages = storages;
-        module->storage_capacity = capacity;
-    }
+    if (!DEV_ARRAY_RESERVE(module->storages, module->storage_capacity, count))
+        return dev_out_of_memory(err);
     for (; module->storage_count < count; module->storage_count++)
         DEV_TRY(allocate_entry(module, module->storage_count, err));
     return DEV_OK;

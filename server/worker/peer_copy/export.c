@@ -1,11 +1,10 @@
 #include "server/worker/peer_copy/export.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
+#include "proto/transport/socket.h"
 #include "proto/wire/peer_copy_commands.h"
 #include "server/ticket.h"
 #include "server/worker/exec/command_group.h"
@@ -143,8 +142,7 @@ static dev_status_t offer(export_t *export, attempt_t *attempt, dev_token_t *out
     dev_error_t *err = &attempt->err;
     ticket_note_t note = {.kind = TICKET_OFFER};
     memcpy(note.user, attempt->session->admission.user.name, sizeof note.user);
-    if (getrandom(&note.ticket, sizeof note.ticket, 0) != sizeof note.ticket)
-        return dev_fail(err, DEV_ERR_SYSTEM, "cannot draw a ticket: %s", strerror(errno));
+    DEV_TRY(dev_random_secret(&note.ticket, sizeof note.ticket, err));
     int fds[DEV_CHANNEL_FDS];
     DEV_TRY(dev_channel_create(&export->channel, fds, err));
     dev_channel_end_lending(export->channel);

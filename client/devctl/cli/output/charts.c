@@ -28,8 +28,7 @@ static bool is_bad(const json_t *result)
 
 static dev_text_t text_of(const json_t *result, const char *key)
 {
-    const char *text = ctl_row_text(result, key);
-    return dev_text_printable(text, strlen(text));
+    return dev_text_shown(ctl_row_text(result, key));
 }
 
 static dev_text_t place_of(const json_t *result)

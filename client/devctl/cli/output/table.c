@@ -13,7 +13,7 @@ static dev_text_t names_text(const json_t *names)
     for (size_t i = 0; i < json_array_size(names); i++)
         text = ctl_text("%s%s%s", text.text, i ? "," : "",
                         json_string_value(json_array_get(names, i)));
-    return dev_text_printable(text.text, strlen(text.text));
+    return dev_text_shown(text.text);
 }
 
 dev_text_t ctl_cell_text(const ctl_column_t *column, const json_t *row)

@@ -2,25 +2,13 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #define MAX_WORD 64 /* longer words get no guess */
 
-dev_text_t ctl_text(const char *format, ...)
-{
-    dev_text_t out;
-    va_list args;
-    va_start(args, format);
-    vsnprintf(out.text, sizeof out.text, format, args);
-    va_end(args);
-    return out;
-}
-
 dev_text_t ctl_text_quoted(const char *word)
 {
-    return ctl_text("\"%.180s\"", dev_text_printable(word, strlen(word)).text);
+    return ctl_text("\"%.180s\"", dev_text_shown(word).text);
 }
 
 dev_text_t ctl_text_list(const char *const *words, size_t count)

@@ -4,7 +4,7 @@
 
 #include "proto/base/error.h"
 
-dev_text_t ctl_text(const char *format, ...) DEV_PRINTF(1, 2);
+#define ctl_text dev_text_format
 
 /* A user's word in quotes, safe to print. */
 dev_text_t ctl_text_quoted(const char *word);

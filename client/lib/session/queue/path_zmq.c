@@ -17,23 +17,15 @@ static void transmit(dev_session_t *session)
     dev_stream_transmit(&session->stream, socket, NULL);
 }
 
-static bool make_room(zmq_msg_t *frame, size_t size)
-{
-    if (zmq_msg_init_size(frame, size) == 0)
-        return true;
-    zmq_msg_init(frame);
-    return false;
-}
-
 static dev_status_t claim(dev_session_t *session, dev_record_t *record, dev_error_t *err)
 {
     record->body = NULL;
     if (!dev_stream_has_credit(&session->stream))
         return DEV_OK;
     dev_message_destroy(&session->claimed);
-    dev_message_t *message = session->claimed = dev_message_create(NULL, 0, NULL, 0);
-    if (!message || !make_room(&message->body, record->body_size) ||
-        !make_room(&message->bulk, record->bulk_size))
+    dev_message_t *message = session->claimed =
+        dev_message_create(NULL, record->body_size, NULL, record->bulk_size);
+    if (!message)
         return dev_out_of_memory(err);
     record->body = zmq_msg_data(&message->body);
     record->bulk = zmq_msg_data(&message->bulk);
@@ -106,18 +98,10 @@ static void cancel(dev_session_t *session, uint64_t last_command)
     transmit(session);
 }
 
-static int option_of(void *socket, int name)
-{
-    int value = -1;
-    size_t size = sizeof value;
-    zmq_getsockopt(socket, name, &value, &size);
-    return value;
-}
-
 static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS])
 {
-    out_fds[0] = option_of(session->link.socket.handle, ZMQ_FD);
-    out_fds[1] = option_of(session->link.socket.monitor, ZMQ_FD);
+    out_fds[0] = dev_socket_get(session->link.socket.handle, ZMQ_FD);
+    out_fds[1] = dev_socket_get(session->link.socket.monitor, ZMQ_FD);
 }
 
 /* A socket's descriptor signals only edges, and any call on the socket can swallow one. Asking for
@@ -125,8 +109,8 @@ static void descriptors(dev_session_t *session, int out_fds[DEV_PATH_DESCRIPTORS
 static int64_t arm(dev_session_t *session)
 {
     const dev_link_t *link = &session->link;
-    int events =
-        option_of(link->socket.monitor, ZMQ_EVENTS) | option_of(link->socket.handle, ZMQ_EVENTS);
+    int events = dev_socket_get(link->socket.monitor, ZMQ_EVENTS) |
+                 dev_socket_get(link->socket.handle, ZMQ_EVENTS);
     return events & ZMQ_POLLIN   ? 0
            : has_unsent(session) ? dev_now_ns() + DEV_MS
            : link->down_ns       ? link->down_ns + link->lease_ns + 1

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/transport/bulk.h"
 
 static dev_awaited_t *entry(const dev_replies_t *replies, uint64_t id)
@@ -96,14 +97,8 @@ static dev_status_t extend(dev_document_t *document, const char *bytes, size_t s
         return dev_fail(err, DEV_ERR_LIMIT,
                         "the daemon's answer is longer than the limit of %zu bytes",
                         DEV_MAX_DOCUMENT_BYTES);
-    if (total > document->capacity) {
-        size_t capacity = DEV_MIN(DEV_MAX(total, 2 * document->capacity), DEV_MAX_DOCUMENT_BYTES);
-        char *data = realloc(document->data, capacity);
-        if (!data)
-            return dev_out_of_memory(err);
-        document->data = data;
-        document->capacity = capacity;
-    }
+    if (!DEV_ARRAY_RESERVE(document->data, document->capacity, total))
+        return dev_out_of_memory(err);
     memcpy(document->data + document->size, bytes, size);
     document->size = total;
     return DEV_OK;

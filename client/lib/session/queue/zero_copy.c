@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/lib/session/session.h"
 #include "proto/base/clock.h"
@@ -39,7 +40,7 @@ dev_status_t dev_zero_copy_attach(dev_session_t *session, const void *bytes, siz
 static bool copy_kept_frames(dev_session_t *session)
 {
     bool whole = true;
-    for (dev_message_t *message = dev_stream_oldest_kept(&session->stream); message;
+    for (dev_message_t *message = STAILQ_FIRST(&session->stream.unacked); message;
          message = STAILQ_NEXT(message, link)) {
         zmq_msg_t *frame = &message->bulk, copy;
         if (!dev_zero_copy_covers(&session->zero_copy, zmq_msg_data(frame)))
@@ -59,20 +60,10 @@ static bool copy_kept_frames(dev_session_t *session)
 static bool await_frames(dev_session_t *session, int64_t deadline_ns)
 {
     while (atomic_load(&session->zero_copy.frames) && dev_now_ns() < deadline_ns) {
-        int events;
-        zmq_getsockopt(session->link.socket.handle, ZMQ_EVENTS, &events, &(size_t){sizeof events});
+        dev_socket_get(session->link.socket.handle, ZMQ_EVENTS);
         poll(NULL, 0, 1);
     }
     return atomic_load(&session->zero_copy.frames) == 0;
-}
-
-static int despite_signals(int (*call)(void *, const char *), void *socket, const char *endpoint)
-{
-    int result;
-    do
-        result = call(socket, endpoint);
-    while (result != 0 && errno == EINTR);
-    return result;
 }
 
 /* libzmq gives up a queued frame only with its connection. The streams resume on the next. */
@@ -81,10 +72,10 @@ static dev_status_t reconnect(dev_session_t *session, dev_error_t *err)
     dev_link_t *link = &session->link;
     dev_endpoint_t literal = dev_endpoint_of(&link->address);
     dev_endpoint_text_t name = dev_endpoint_text(&literal);
-    despite_signals(zmq_disconnect, link->socket.handle, name.text);
+    TEMP_FAILURE_RETRY(zmq_disconnect(link->socket.handle, name.text));
     await_frames(session, DEV_NEVER);
     link->reconnects++;
-    if (despite_signals(zmq_connect, link->socket.handle, name.text) == 0)
+    if (TEMP_FAILURE_RETRY(zmq_connect(link->socket.handle, name.text)) == 0)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_SESSION_LOST, "session lost: libzmq cannot reconnect to %s: %s",
                     link->endpoint.text, zmq_strerror(errno));

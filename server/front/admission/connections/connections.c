@@ -7,6 +7,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "proto/base/array.h"
 #include "proto/base/clock.h"
 #include "proto/transport/endpoint.h"
 #include "server/front/admission/connections/connections_private.h"
@@ -74,15 +75,10 @@ void connections_close(connections_t *connections)
 
 static bool make_room(connections_t *connections, size_t index)
 {
-    size_t old = connections->capacity, capacity = 2 * index + 64;
-    if (index < old)
-        return true;
-    connection_t **grown = realloc(connections->by_descriptor, capacity * sizeof *grown);
-    if (!grown)
+    size_t old = connections->capacity;
+    if (!DEV_ARRAY_RESERVE(connections->by_descriptor, connections->capacity, index + 1))
         return false;
-    memset(grown + old, 0, (capacity - old) * sizeof *grown);
-    connections->by_descriptor = grown;
-    connections->capacity = capacity;
+    memset(connections->by_descriptor + old, 0, (connections->capacity - old) * sizeof(void *));
     return true;
 }
 
