@@ -154,3 +154,12 @@ dev_endpoint_t dev_endpoint_of(const dev_sockaddr_t *address)
                                                                : address->as.ipv6.sin6_port);
     return endpoint;
 }
+
+dev_status_t dev_endpoint_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address,
+                                  dev_error_t *err)
+{
+    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
+    DEV_TRY(dev_endpoint_resolve(endpoint, addresses, &(size_t){0}, err));
+    *out_address = addresses[0];
+    return DEV_OK;
+}

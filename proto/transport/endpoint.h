@@ -48,6 +48,10 @@ dev_status_t dev_endpoint_resolve(const dev_endpoint_t *endpoint,
                                   dev_sockaddr_t out_addresses[DEV_MAX_ADDRESSES],
                                   size_t *out_count, dev_error_t *err);
 
+/* The first of those. */
+dev_status_t dev_endpoint_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address,
+                                  dev_error_t *err);
+
 /* The endpoint of one address, with a literal for its host: the form that libzmq is given. */
 dev_endpoint_t dev_endpoint_of(const dev_sockaddr_t *address);
 

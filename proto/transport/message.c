@@ -17,6 +17,11 @@ bool dev_token_equal(const dev_token_t *a, const dev_token_t *b)
     return difference == 0;
 }
 
+bool dev_address_equal(const dev_address_t *a, const dev_address_t *b)
+{
+    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
 static bool fill_frame(zmq_msg_t *frame, const void *bytes, size_t size)
 {
     if (size == 0)

@@ -59,6 +59,8 @@ typedef STAILQ_HEAD(dev_message_list, dev_message) dev_message_list_t;
 /* Takes as long whichever bytes differ. */
 bool dev_token_equal(const dev_token_t *a, const dev_token_t *b);
 
+bool dev_address_equal(const dev_address_t *a, const dev_address_t *b);
+
 /* Copies the body and the bulk; where one is NULL, the caller fills that frame. NULL if the host is
  * out of memory. */
 dev_message_t *dev_message_create(const void *body, size_t body_size, const void *bulk,

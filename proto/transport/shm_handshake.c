@@ -10,16 +10,12 @@
 bool dev_shm_address(const dev_endpoint_t *endpoint, dev_sockaddr_t *out_address)
 {
     dev_endpoint_t beside = *endpoint;
-    size_t length = strlen(beside.name), count;
+    size_t length = strlen(beside.name);
     if (!beside.ipc || length + sizeof DEV_SHM_SOCKET_SUFFIX > sizeof out_address->as.ipc.sun_path)
         return false;
     memcpy(beside.name + length, DEV_SHM_SOCKET_SUFFIX, sizeof DEV_SHM_SOCKET_SUFFIX);
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
     dev_error_t ignored;
-    if (dev_endpoint_resolve(&beside, addresses, &count, &ignored) != DEV_OK)
-        return false;
-    *out_address = addresses[0];
-    return true;
+    return dev_endpoint_address(&beside, out_address, &ignored) == DEV_OK;
 }
 
 bool dev_shm_grant(int control_fd, const dev_token_t *token, const int fds[DEV_CHANNEL_FDS])

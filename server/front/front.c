@@ -2,15 +2,19 @@
 #include "server/front/front.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "proto/base/clock.h"
+#include "proto/wire/wire.h"
 #include "server/front/metrics/http.h"
 #include "server/front/notify.h"
-#include "server/front/process.h"
 #include "server/front/sessions/drain.h"
 #include "server/front/sessions/sessions.h"
 #include "server/front/sessions/shm_listener.h"
@@ -30,7 +34,7 @@ typedef struct {
     size_t listener_count;
     supervisor_t devices[MAX_DEVICES];
     size_t device_count;
-    store_link_t store_link;
+    worker_services_t services;
     probes_t probes;
     diagnosis_t diagnosis;
     relays_t relays;
@@ -65,7 +69,8 @@ static void reload(front_t *front)
     bool announced = front->serving && !front->requests.draining;
     dev_error_t err;
     if (announced)
-        notify_reloading();
+        notify_send(
+            dev_text_format("RELOADING=1\nMONOTONIC_USEC=%" PRId64, dev_now_ns() / DEV_US).text);
     if (gate_reload(&front->gate, &err) != DEV_OK) {
         log_line(LOG_ERROR, "kept the clients as they were: %s", err.message);
     } else if (!*path) {
@@ -78,14 +83,14 @@ static void reload(front_t *front)
                  count == 1 ? "" : "s");
     }
     if (announced)
-        notify_ready();
+        notify_send("READY=1");
 }
 
 static void start_stopping(front_t *front, unsigned signal)
 {
-    size_t sessions = relays_count(&front->relays);
+    size_t sessions = front->relays.count;
     log_line(LOG_INFO, "stopping on signal %u", signal);
-    notify_stopping();
+    notify_send("STOPPING=1");
     front->hurried = front->requests.draining;
     front->stopping |= front->hurried || !sessions || front->options->private_daemon;
     front->requests.draining = true;
@@ -105,7 +110,7 @@ static void go_on_draining(front_t *front)
         log_line(LOG_WARNING, "the time of --drain is up, and unfinished work is dropped");
         front->hurried = true;
     }
-    front->stopping = front->hurried || !relays_count(&front->relays);
+    front->stopping = front->hurried || !front->relays.count;
 }
 
 static void reap_children(front_t *front)
@@ -160,8 +165,11 @@ static void take_event(front_t *front, watch_t owner)
     case WATCH_PARENT:
         front->stopping |= read(STDIN_FILENO, ignored, sizeof ignored) <= 0;
         break;
-    case WATCH_STORE_LINK:
-        store_link_on_input(&front->store_link);
+    case WATCH_STORE:
+        modules_send_answers(&front->requests);
+        break;
+    case WATCH_TICKETS:
+        tickets_on_input(&front->services.tickets);
         break;
     case WATCH_HTTP:
         http_run(&front->http);
@@ -235,9 +243,46 @@ static void serve(front_t *front)
 
 /* ---- Starting ---- */
 
+/* Sets up descriptors, the allocator and signals, before any thread starts. Returns a signalfd for
+ * the signals that the front handles, which the caller closes, or -1. */
+static int configure_process(void)
+{
+    /* A closed standard stream would lend its number to some socket. */
+    int spare;
+    do
+        spare = open("/dev/null", O_RDWR);
+    while (spare >= 0 && spare <= STDERR_FILENO);
+    if (spare >= 0)
+        close(spare);
+
+    /* Each session takes two descriptors, and libzmq aborts if an ipc accept finds none. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* Every chunk is a malloc in libzmq. By default each would be mapped and faulted in anew. */
+    mallopt(M_MMAP_THRESHOLD, 4 * DEV_MAX_BULK);
+    mallopt(M_TRIM_THRESHOLD, 2 * DEV_WINDOW);
+
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
+    sigaddset(&handled, SIGCHLD);
+    sigaddset(&handled, CONNECTIONS_SIGNAL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would hide how workers end */
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    return signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
 static dev_status_t prepare_process(front_t *front, dev_error_t *err)
 {
-    front->signals = process_prepare();
+    front->signals = configure_process();
     notify_open();
     DEV_TRY(loop_open(&front->loop, err));
     DEV_TRY(loop_watch(&front->loop, front->signals, (watch_t){WATCH_SIGNALS, 0}, err));
@@ -292,7 +337,7 @@ static dev_status_t start_devices(front_t *front, dev_error_t *err)
     DEV_TRY(selection_make(front->options, &front->probes, &selection, err));
     for (size_t i = 0; i < selection.count; i++)
         DEV_TRY(supervisor_open(&front->devices[front->device_count++], &selection.names[i],
-                                front->options, &front->loop, &front->store_link, i, err));
+                                front->options, &front->loop, &front->services, i, err));
     for (size_t ready = 0; ready < front->device_count && !front->stopping;) {
         take_events(front, true);
         ready = 0;
@@ -313,11 +358,14 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     DEV_TRY(prepare_process(front, err));
     DEV_TRY(gate_open(&front->gate, front->options, err));
     front->relays.loop = &front->loop;
+    TAILQ_INIT(&front->relays.all);
     DEV_TRY(open_router(front, err));
-    DEV_TRY(store_link_open(&front->store_link, front->options, front->router.handle, err));
+    DEV_TRY(worker_services_open(&front->services, front->options, err));
+    front->requests.store = front->services.store;
     DEV_TRY(
-        loop_watch(&front->loop, front->store_link.poller, (watch_t){WATCH_STORE_LINK, 0}, err));
-    front->requests.store_link = &front->store_link;
+        loop_watch(&front->loop, store_fd(front->services.store), (watch_t){WATCH_STORE, 0}, err));
+    DEV_TRY(
+        loop_watch(&front->loop, front->services.tickets.poller, (watch_t){WATCH_TICKETS, 0}, err));
     front->requests.gate = &front->gate;
     front->requests.connections = &front->connections;
     front->relays.lease_ns = front->options->lease_ns;
@@ -343,7 +391,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
         printf("listening on %s\n", dev_endpoint_text(&front->listeners[i].endpoint).text);
     fflush(stdout);
     if (!front->stopping)
-        notify_ready();
+        notify_send("READY=1");
     return DEV_OK;
 }
 
@@ -363,10 +411,10 @@ static void stop(front_t *front)
     int64_t deadline_ns = dev_now_ns() + (front->hurried ? 0 : grace_ns);
     for (size_t i = 0; i < front->device_count; i++)
         supervisor_close(&front->devices[i], deadline_ns);
-    store_link_close(&front->store_link);
+    worker_services_close(&front->services);
     probes_close(&front->probes);
     requests_close(&front->requests);
-    loop_close(&front->loop);
+    close(front->loop.poller);
     close(front->signals);
 }
 

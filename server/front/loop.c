@@ -15,11 +15,6 @@ dev_status_t loop_open(loop_t *loop, dev_error_t *err)
     return DEV_OK;
 }
 
-void loop_close(loop_t *loop)
-{
-    close(loop->poller);
-}
-
 static dev_status_t watch(loop_t *loop, int fd, uint32_t events, watch_t owner, dev_error_t *err)
 {
     struct epoll_event event = {events, {.u64 = (uint64_t)owner.kind << 32 | owner.index}};

@@ -13,7 +13,8 @@ typedef enum {
     WATCH_GATE,
     WATCH_SIGNALS,
     WATCH_PARENT,
-    WATCH_STORE_LINK,
+    WATCH_STORE,
+    WATCH_TICKETS,
     WATCH_HTTP,
     WATCH_WORKER,
     WATCH_RELAY,
@@ -34,13 +35,12 @@ typedef struct {
     dev_spinner_t spinner;
 } loop_t;
 
+/* The caller closes `poller`. */
 dev_status_t loop_open(loop_t *loop, dev_error_t *err);
-void loop_close(loop_t *loop);
 
-/* Watches a descriptor for input. Forget it before closing it. */
+/* Watch a descriptor for input, or only for its peer to go. Forget it before closing it. */
 dev_status_t loop_watch(loop_t *loop, int fd, watch_t owner, dev_error_t *err);
-dev_status_t loop_watch_end(loop_t *loop, int fd, watch_t owner,
-                            dev_error_t *err); /* only for its peer to go */
+dev_status_t loop_watch_end(loop_t *loop, int fd, watch_t owner, dev_error_t *err);
 void loop_forget(loop_t *loop, int fd);
 
 /* Asks for a tick by then. Each tick cancels all such requests, so a part asks again in its own. */

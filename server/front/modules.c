@@ -1,21 +1,28 @@
-#include "server/front/modules.h"
+/* MODULES and DROP_MODULE, which wait for the store's thread while the front goes on. */
+#include "server/front/requests.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/wire/manifest.h"
-#include "server/front/store_link.h"
 
 #define MAX_WAITING 1024
 
-static dev_status_t submit(store_link_t *store_link, request_t *request, store_request_t asked,
+typedef struct {
+    store_request_t request;
+    dev_address_t address;
+    dev_envelope_t envelope;
+    char answer[DEV_MAX_BODY];
+} question_t;
+
+static dev_status_t submit(requests_t *requests, request_t *request, store_request_t asked,
                            dev_error_t *err)
 {
-    if (store_link->waiting == MAX_WAITING)
+    if (requests->waiting_for_store == MAX_WAITING)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%d requests are already waiting for the store's disk: try again shortly",
                         MAX_WAITING);
-    store_link_question_t *question = malloc(sizeof *question);
+    question_t *question = malloc(sizeof *question);
     if (!question)
         return dev_out_of_memory(err);
     question->request = asked;
@@ -24,8 +31,8 @@ static dev_status_t submit(store_link_t *store_link, request_t *request, store_r
     question->address = request->sender->address;
     question->envelope = request->envelope;
     request->answer_later = true;
-    store_link->waiting++;
-    store_submit(store_link->store, &question->request);
+    requests->waiting_for_store++;
+    store_submit(requests->store, &question->request);
     return DEV_OK;
 }
 
@@ -37,7 +44,7 @@ dev_status_t modules_answer_list(requests_t *requests, request_t *request, dev_e
     TAKE_STRING(request, "name", asked.about.name);
     TAKE_STRING(request, "device", asked.about.device);
     TAKE_STRING(request, "user", asked.about.user);
-    return submit(requests->store_link, request, asked, err);
+    return submit(requests, request, asked, err);
 }
 
 dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_error_t *err)
@@ -58,5 +65,19 @@ dev_status_t modules_answer_drop(requests_t *requests, request_t *request, dev_e
         requests_find_device(requests, asked.about.device, &device, err) == DEV_OK)
         dev_text_copy(asked.about.device, sizeof asked.about.device, device->name.text,
                       strlen(device->name.text));
-    return submit(requests->store_link, request, asked, err);
+    return submit(requests, request, asked, err);
+}
+
+void modules_send_answers(requests_t *requests)
+{
+    for (store_request_t *done; (done = store_collect(requests->store)); free(done)) {
+        const question_t *question = (question_t *)done;
+        dev_writer_t answer = {.data = done->answer, .size = done->answer_size};
+        if (done->error.status != DEV_OK)
+            dev_error_send(requests->router, &question->address, &question->envelope, &done->error);
+        else
+            dev_envelope_send(requests->router, &question->address, &question->envelope,
+                              answer.size ? &answer : NULL);
+        requests->waiting_for_store--;
+    }
 }

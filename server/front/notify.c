@@ -1,13 +1,11 @@
 #include "server/front/notify.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/clock.h"
 #include "proto/transport/endpoint.h"
 #include "server/log.h"
 
@@ -21,18 +19,14 @@ void notify_open(void)
     char text[sizeof(dev_endpoint_text_t)];
     snprintf(text, sizeof text, "ipc://%s", path);
     dev_endpoint_t endpoint;
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
-    size_t count;
     dev_error_t err;
-    if (dev_endpoint_parse(text, &endpoint, &err) == DEV_OK &&
-        dev_endpoint_resolve(&endpoint, addresses, &count, &err) == DEV_OK)
-        manager = addresses[0];
-    else
+    if (dev_endpoint_parse(text, &endpoint, &err) != DEV_OK ||
+        dev_endpoint_address(&endpoint, &manager, &err) != DEV_OK)
         log_line(LOG_WARNING, "cannot use $NOTIFY_SOCKET: %s", err.message);
     unsetenv("NOTIFY_SOCKET");
 }
 
-static void tell(const char *text)
+void notify_send(const char *text)
 {
     if (!manager.size)
         return;
@@ -43,21 +37,4 @@ static void tell(const char *text)
         log_line(LOG_WARNING, "cannot reach $NOTIFY_SOCKET: %s", strerror(errno));
     if (fd >= 0)
         close(fd);
-}
-
-void notify_ready(void)
-{
-    tell("READY=1");
-}
-
-void notify_reloading(void)
-{
-    char text[64];
-    snprintf(text, sizeof text, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, dev_now_ns() / DEV_US);
-    tell(text);
-}
-
-void notify_stopping(void)
-{
-    tell("STOPPING=1");
 }

@@ -3,11 +3,10 @@
 #define DEV_SERVER_FRONT_NOTIFY_H
 
 /* Takes the variable out of the environment, so that no child's library speaks for the daemon.
- * Comes before any thread starts. Without the variable the others do nothing. */
+ * Comes before any thread starts. Without the variable nothing is sent. */
 void notify_open(void);
 
-void notify_ready(void);
-void notify_reloading(void);
-void notify_stopping(void);
+/* A state, such as "READY=1". */
+void notify_send(const char *text);
 
 #endif

@@ -5,9 +5,8 @@
 #include <string.h>
 
 #include "proto/base/clock.h"
+#include "proto/transport/message.h"
 #include "proto/wire/info.h"
-#include "server/front/modules.h"
-#include "server/front/request_keys.h"
 #include "server/front/sessions/sessions.h"
 
 #define MAX_HELD_BYTES (16 * DEV_MIB)
@@ -30,7 +29,7 @@ static dev_status_t answer_info(requests_t *requests, request_t *request, dev_er
     dev_writer_key_string(answer, "user", request->user.name);
     dev_writer_key_integer(answer, "admin", request->user.admin);
     dev_writer_key_integer(answer, "stopping", requests->draining);
-    dev_writer_key_integer(answer, "sessions", relays_count(requests->relays));
+    dev_writer_key_integer(answer, "sessions", requests->relays->count);
     dev_writer_string(answer, "devices");
     msgpack_pack_array(&answer->packer, requests->device_count);
     for (size_t i = 0; i < requests->device_count; i++)
@@ -136,6 +135,59 @@ static request_handler_t *const handlers[] = {
     [DEV_MSG_END_SESSION] = sessions_answer_end,
 };
 
+/* The keys of each request's map, and their types. A value of the wrong type must not pass for an
+ * absent one: a drop without its "device" is a drop on every device. */
+
+typedef struct {
+    uint64_t kind;
+    const char *name;
+    enum { TEXT, NUMBER } type;
+} request_key_t;
+
+static const request_key_t keys[] = {
+    {DEV_MSG_HELLO, "protocol", NUMBER},   {DEV_MSG_HELLO, "oldest", NUMBER},
+    {DEV_MSG_HELLO, "device", TEXT},       {DEV_MSG_HELLO, "program", TEXT},
+    {DEV_MSG_DIAGNOSE, "wait_ms", NUMBER}, {DEV_MSG_KERNELS, "first", NUMBER},
+    {DEV_MSG_KERNELS, "device", TEXT},     {DEV_MSG_MODULES, "name", TEXT},
+    {DEV_MSG_MODULES, "device", TEXT},     {DEV_MSG_MODULES, "user", TEXT},
+    {DEV_MSG_DROP_MODULE, "name", TEXT},   {DEV_MSG_DROP_MODULE, "device", TEXT},
+    {DEV_MSG_SESSIONS, "after", NUMBER},   {DEV_MSG_END_SESSION, "id", NUMBER},
+};
+
+static bool make_text(msgpack_object *object)
+{
+    if (object->type == MSGPACK_OBJECT_BIN)
+        *object = (msgpack_object){.type = MSGPACK_OBJECT_STR,
+                                   .via.str = {object->via.bin.size, object->via.bin.ptr}};
+    return object->type == MSGPACK_OBJECT_STR;
+}
+
+static const request_key_t *find_key(uint64_t kind, msgpack_object_str name)
+{
+    for (const request_key_t *key = keys; key < keys + DEV_COUNT(keys); key++)
+        if (key->kind == kind && strlen(key->name) == name.size &&
+            memcmp(key->name, name.ptr, name.size) == 0)
+            return key;
+    return NULL;
+}
+
+/* Fails, naming the key, if one that this kind of request knows has a value of another type than
+ * its own or nil. Makes a str of each bin, key or value, since some languages send text so. */
+static dev_status_t check_keys(uint64_t kind, msgpack_object *map, dev_error_t *err)
+{
+    for (uint32_t i = 0; i < map->via.map.size; i++) {
+        msgpack_object_kv *pair = &map->via.map.ptr[i];
+        const request_key_t *key = make_text(&pair->key) ? find_key(kind, pair->key.via.str) : NULL;
+        if (!key || pair->val.type == MSGPACK_OBJECT_NIL)
+            continue;
+        uint64_t number;
+        if (key->type == TEXT ? !make_text(&pair->val) : !dev_object_unsigned(&pair->val, &number))
+            return dev_fail(err, DEV_ERR_PROTOCOL, "the request's \"%s\" must be %s", key->name,
+                            key->type == TEXT ? "a str or a bin" : "an integer from 0 to 2^63 - 1");
+    }
+    return DEV_OK;
+}
+
 static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sender,
                                    const user_t *user, dev_message_t *message, dev_error_t *err)
 {
@@ -155,7 +207,7 @@ static dev_status_t answer_request(requests_t *requests, const dev_sender_t *sen
     bool ignores_body = kind == DEV_MSG_PING || kind == DEV_MSG_INFO;
     if (kind == DEV_MSG_HELLO || (zmq_msg_size(&message->body) && !ignores_body))
         DEV_TRY(dev_message_map(message, &requests->reader, &request.body, err));
-    DEV_TRY(request_keys_check(kind, &request.body, err));
+    DEV_TRY(check_keys(kind, &request.body, err));
     dev_writer_init(&request.answer, requests->answer, sizeof requests->answer);
     DEV_TRY(handlers[kind](requests, &request, err));
     connections_on_answer(requests->connections, sender->descriptor, request.answer.size);

@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_FRONT_REQUESTS_H
 #define DEV_SERVER_FRONT_REQUESTS_H
 
-#include "server/front/admission/connections/connections.h"
+#include "server/front/admission/connections.h"
 #include "server/front/admission/gate.h"
 #include "server/front/devices/diagnosis.h"
 #include "server/front/devices/kernel_list.h"
@@ -15,7 +15,7 @@ typedef struct {
     connections_t *connections;
     relays_t *relays;
     diagnosis_t *diagnosis;
-    store_link_t *store_link;
+    store_t *store;
     supervisor_t *devices;
     size_t device_count;
     const options_t *options;
@@ -25,6 +25,7 @@ typedef struct {
 
     struct held_message *held, *last_held; /* from senders whose logins are being looked up */
     size_t held_bytes;
+    size_t waiting_for_store;
     dev_reader_t reader;
     char answer[DEV_MAX_BODY];
 } requests_t;
@@ -40,6 +41,10 @@ typedef struct {
 
 /* One for each kind of request, listed in requests.c. An error goes to the sender. */
 typedef dev_status_t request_handler_t(requests_t *requests, request_t *request, dev_error_t *err);
+
+/* In modules.c. The last sends the answers that the store has finished, for input on store_fd(). */
+request_handler_t modules_answer_list, modules_answer_drop;
+void modules_send_answers(requests_t *requests);
 
 /* The first device whose name or kind that is. "" is any. */
 dev_status_t requests_find_device(const requests_t *requests, const char *name,

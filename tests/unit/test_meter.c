@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "server/front/admission/connections/meter.h"
+#include "server/front/admission/meter.h"
 #include "tests/test.h"
 
 #define CHUNK 1000

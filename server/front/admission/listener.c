@@ -44,16 +44,16 @@ static dev_status_t bind_and_listen(int fd, const dev_sockaddr_t *address, dev_e
     return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
 }
 
-/* Removes a socket that a killed daemon left behind, and nothing else. */
-static dev_status_t clear_path(const char *path, const dev_sockaddr_t *address, dev_error_t *err)
+dev_status_t listener_clear_path(const dev_sockaddr_t *address, int type, dev_error_t *err)
 {
+    const char *path = address->as.ipc.sun_path;
     struct stat file;
     if (lstat(path, &file) != 0)
         return DEV_OK;
     if (!S_ISSOCK(file.st_mode))
         return dev_fail(err, DEV_ERR_SYSTEM,
                         "the path is in use by something that is not a socket; choose another");
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    int fd = socket(AF_UNIX, type, 0);
     if (fd < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
     if (connect(fd, &address->as.any, address->size) != 0 && errno == ECONNREFUSED)
@@ -73,7 +73,7 @@ static dev_status_t listen_at_path(listener_t *listener, int fd, const dev_socka
     for (int tries = 0;
          tries < 100 && flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; tries++)
         poll(NULL, 0, 10);
-    dev_status_t status = clear_path(listener->endpoint.name, address, err);
+    dev_status_t status = listener_clear_path(address, SOCKET_TYPE, err);
     if (status == DEV_OK)
         status = bind_and_listen(fd, address, err);
     listener->has_file = status == DEV_OK && lstat(listener->endpoint.name, &listener->file) == 0;
@@ -108,10 +108,7 @@ static dev_status_t listen_and_hand_over(listener_t *listener, int fd, dev_socka
 static dev_status_t resolve(const dev_endpoint_t *wanted, const options_t *options,
                             dev_sockaddr_t *out_address, dev_error_t *err)
 {
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
-    size_t count;
-    DEV_TRY(dev_endpoint_resolve(wanted, addresses, &count, err));
-    *out_address = addresses[0];
+    DEV_TRY(dev_endpoint_address(wanted, out_address, err));
     if (is_local(out_address) || *options->key || options->insecure)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_INVALID,

@@ -31,4 +31,7 @@ dev_status_t listener_renew(listener_t *listener, dev_socket_t *router, dev_erro
 /* Removes the socket's file, and with `folder_too` its folder if that is then empty. */
 void listener_close(listener_t *listener, bool folder_too);
 
+/* Removes a socket of that type that a killed daemon left at the path, and nothing else. */
+dev_status_t listener_clear_path(const dev_sockaddr_t *address, int type, dev_error_t *err);
+
 #endif

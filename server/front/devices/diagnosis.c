@@ -1,7 +1,6 @@
 #include "server/front/devices/diagnosis.h"
 
 #include "proto/base/clock.h"
-#include "server/front/sessions/address.h"
 
 #define NO_PATHS (PROBE_PATH_OK + 1)
 
@@ -104,7 +103,7 @@ dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender, u
     /* A connection's new request takes the place of its last. */
     size_t at = 0;
     while (at < diagnosis->asker_count &&
-           !address_is_same(&diagnosis->askers[at].address, &sender->address))
+           !dev_address_equal(&diagnosis->askers[at].address, &sender->address))
         at++;
     if (at == DIAGNOSIS_MAX_ASKERS)
         return dev_fail(err, DEV_ERR_LIMIT,

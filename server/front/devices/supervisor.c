@@ -99,16 +99,6 @@ static void fill_page(const supervisor_t *supervisor)
     page->crash_guard = supervisor->crash_guard;
 }
 
-static dev_status_t equip_worker(const supervisor_t *supervisor, int page_fd, dev_error_t *err)
-{
-    int fds[1 + STORE_LINK_FDS] = {page_fd};
-    DEV_TRY(store_link_connect(supervisor->store_link, supervisor->name.text, &fds[1], err));
-    dev_status_t status = control_send(supervisor->control, fds, DEV_COUNT(fds), NULL, err);
-    for (size_t i = 1; i < DEV_COUNT(fds); i++)
-        close(fds[i]);
-    return status;
-}
-
 static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 {
     int page_fd;
@@ -119,7 +109,8 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
     dev_status_t status = spawn_start(WORKER_FLAG, supervisor->name.text, &supervisor->pid,
                                       &supervisor->control, err);
     if (status == DEV_OK)
-        status = equip_worker(supervisor, page_fd, err);
+        status = worker_services_send(supervisor->services, supervisor->name.text,
+                                      supervisor->control, page_fd, err);
     if (status == DEV_OK)
         status = loop_watch(supervisor->loop, supervisor->control,
                             (watch_t){WATCH_WORKER, supervisor->index}, err);
@@ -129,18 +120,18 @@ static dev_status_t start_worker(supervisor_t *supervisor, dev_error_t *err)
 }
 
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, store_link_t *store_link,
+                             const options_t *options, loop_t *loop, worker_services_t *services,
                              size_t index, dev_error_t *err)
 {
     *supervisor = (supervisor_t){.name = *name,
                                  .options = options,
                                  .loop = loop,
-                                 .store_link = store_link,
+                                 .services = services,
                                  .index = index,
                                  .control = -1,
                                  .poller = -1};
     STAILQ_INIT(&supervisor->handovers);
-    store_link->budget->slot_count = index + 1;
+    services->budget->slot_count = index + 1;
     return start_worker(supervisor, err);
 }
 
@@ -240,7 +231,7 @@ bool supervisor_on_child(supervisor_t *supervisor)
     if (!supervisor->pid || waitpid(supervisor->pid, &status, WNOHANG) <= 0)
         return false;
     supervisor->pid = 0;
-    memory_budget_release(supervisor->store_link->budget, supervisor->index, 0);
+    memory_budget_release(supervisor->services->budget, supervisor->index, 0);
     if (supervisor->state == WORKER_DYING) {
         enter(supervisor, WORKER_ABSENT);
         return false;
@@ -361,7 +352,7 @@ const usage_t *supervisor_usage(const supervisor_t *supervisor, const admission_
 static uint64_t memory_total(const supervisor_t *supervisor)
 {
     const backend_info_t *info = &supervisor->info;
-    return info->uses_host_memory ? memory_budget_share(supervisor->store_link->budget,
+    return info->uses_host_memory ? memory_budget_share(supervisor->services->budget,
                                                         supervisor->index, info->memory_total)
                                   : info->memory_total;
 }

@@ -9,7 +9,7 @@
 #include "server/front/devices/selection.h"
 #include "server/front/devices/watchdog.h"
 #include "server/front/loop.h"
-#include "server/front/store_link.h"
+#include "server/front/worker_services.h"
 
 typedef enum {
     WORKER_ABSENT, /* waiting out the back-off */
@@ -29,7 +29,7 @@ typedef struct {
     /* The rest is private. */
     const options_t *options;
     loop_t *loop;
-    store_link_t *store_link;
+    worker_services_t *services;
     size_t index;
     pid_t pid;
     int control;
@@ -47,7 +47,7 @@ typedef struct {
 
 /* Starts the first worker. Its events come as WATCH_WORKER with `index`. */
 dev_status_t supervisor_open(supervisor_t *supervisor, const device_name_t *name,
-                             const options_t *options, loop_t *loop, store_link_t *store_link,
+                             const options_t *options, loop_t *loop, worker_services_t *services,
                              size_t index, dev_error_t *err);
 
 /* Asks the worker to finish its op and stop; then waits for it, and kills it at the deadline. */

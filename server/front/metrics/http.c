@@ -75,11 +75,8 @@ static dev_status_t bind_to(const char *text, int *out_fd, dev_sockaddr_t *out_a
                             dev_error_t *err)
 {
     dev_endpoint_t endpoint;
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
-    size_t count;
     DEV_TRY(dev_endpoint_parse(text, &endpoint, err));
-    DEV_TRY(dev_endpoint_resolve(&endpoint, addresses, &count, err));
-    *out_address = addresses[0];
+    DEV_TRY(dev_endpoint_address(&endpoint, out_address, err));
     int on = 1,
         fd = socket(out_address->as.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&

@@ -71,11 +71,8 @@ typedef struct {
 static size_t add_up_users(const relays_t *relays, user_usage_t users[MAX_SESSIONS])
 {
     size_t count = 0;
-    relay_info_t relay;
-    for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
-        if (!relays_describe(relays, slot, &relay))
-            continue;
-        dev_session_info_t session = sessions_describe(&relay);
+    FOR_EACH_RELAY (relay, relays) {
+        dev_session_info_t session = sessions_describe(relay);
         user_usage_t *user = users;
         while (user < users + count && strcmp(user->name, session.user) != 0)
             user++;
@@ -83,7 +80,7 @@ static size_t add_up_users(const relays_t *relays, user_usage_t users[MAX_SESSIO
             users[count++] = (user_usage_t){.name = session.user};
         user->sessions++;
         user->memory += session.memory_used;
-        user->queued += relay.queued_bytes;
+        user->queued += relay->held;
     }
     return count;
 }
@@ -109,26 +106,25 @@ static void write_users(const relays_t *relays, FILE *to)
     }
 }
 
-#define STORE(name, member, help)                                                                  \
-    {                                                                                              \
-        "devd_" name, help, offsetof(store_figures_t, member), 0                                   \
-    }
-
 static void write_store(const store_t *store, FILE *to)
 {
-    static const field_t fields[] = {
-        STORE("modules", modules, "Published modules, counted once a device."),
-        STORE("store_used_bytes", bytes, "Size of the store."),
-        STORE("store_limit_bytes", limit, "The most that the store may hold; 0 if there is none."),
-        STORE("store_blobs", entries, "Tensors and manifests in the store."),
-        STORE("store_hits_total", hits, "Tensors that a load found in the store."),
-        STORE("store_misses_total", misses, "Tensors that a load had to send."),
-        STORE("store_evictions_total", evictions, "Tensors dropped to make room."),
-        STORE("store_damaged_total", damaged, "Tensors dropped because they failed their hash."),
-    };
     store_figures_t figures = store_figures(store);
-    for (const field_t *field = fields; field < fields + DEV_COUNT(fields); field++)
-        exposition_single(to, field->name, field->help, value_of(field, &figures));
+    exposition_single(to, "devd_modules", "Published modules, counted once a device.",
+                      (double)figures.modules);
+    exposition_single(to, "devd_store_used_bytes", "Size of the store.", (double)figures.bytes);
+    exposition_single(to, "devd_store_limit_bytes",
+                      "The most that the store may hold; 0 if there is none.",
+                      (double)figures.limit);
+    exposition_single(to, "devd_store_blobs", "Tensors and manifests in the store.",
+                      (double)figures.entries);
+    exposition_single(to, "devd_store_hits_total", "Tensors that a load found in the store.",
+                      (double)figures.hits);
+    exposition_single(to, "devd_store_misses_total", "Tensors that a load had to send.",
+                      (double)figures.misses);
+    exposition_single(to, "devd_store_evictions_total", "Tensors dropped to make room.",
+                      (double)figures.evictions);
+    exposition_single(to, "devd_store_damaged_total",
+                      "Tensors dropped because they failed their hash.", (double)figures.damaged);
 }
 
 static void write_admission(const requests_t *node, FILE *to)
@@ -143,7 +139,7 @@ static void write_admission(const requests_t *node, FILE *to)
         {"misbehaviour", node->connections->misbehaved},
         {"session", node->refused_sessions},
     };
-    exposition_single(to, "devd_sessions", "Open sessions.", (double)relays_count(node->relays));
+    exposition_single(to, "devd_sessions", "Open sessions.", (double)node->relays->count);
     exposition_single(to, "devd_sessions_limit", "The most sessions.", MAX_SESSIONS);
     exposition_single(to, "devd_connections", "Open connections.",
                       (double)node->connections->count);
@@ -166,5 +162,5 @@ void metrics_write(const requests_t *node, time_t start_time, FILE *to)
     write_admission(node, to);
     write_devices(node, to);
     write_users(node->relays, to);
-    write_store(node->store_link->store, to);
+    write_store(node->store, to);
 }

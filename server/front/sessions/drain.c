@@ -13,11 +13,12 @@ static bool is_busy(const supervisor_t *device)
     return supervisor_page(device, &page, &ignored) == DEV_OK && page->busy_since_ns;
 }
 
-static bool is_done(drain_t *drain, size_t slot, const relay_info_t *relay, int64_t now)
+static bool is_done(drain_t *drain, const relay_t *relay, int64_t now)
 {
-    const usage_t *usage = supervisor_usage(relay->device, relay->admission);
+    size_t slot = relay->admission.slot;
+    const usage_t *usage = supervisor_usage(relay->device, &relay->admission);
     uint64_t work = usage->ops + usage->bytes_written;
-    uint64_t traffic = usage->bytes_read + relay->queued_bytes;
+    uint64_t traffic = usage->bytes_read + relay->held;
     if (!drain->sessions[slot].moved_ns)
         drain->sessions[slot].work = work;
     if (!drain->sessions[slot].moved_ns || traffic != drain->sessions[slot].traffic)
@@ -32,12 +33,10 @@ static void look(drain_t *drain, relays_t *relays, const supervisor_t *devices, 
     for (size_t i = 0; i < device_count; i++)
         if (drain->idle_looks[i] < IDLE_LOOKS)
             drain->idle_looks[i] = is_busy(&devices[i]) ? 0 : drain->idle_looks[i] + 1;
-    relay_info_t relay;
-    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
-        if (relays_describe(relays, slot, &relay) &&
-            drain->idle_looks[relay.device - devices] == IDLE_LOOKS &&
-            is_done(drain, slot, &relay, relays->loop->now_ns))
-            relays_end_one(relays, slot, why);
+    FOR_EACH_RELAY (relay, relays)
+        if (drain->idle_looks[relay->device - devices] == IDLE_LOOKS &&
+            is_done(drain, relay, relays->loop->now_ns))
+            relay_end(relays, relay, why);
 }
 
 void drain_on_tick(drain_t *drain, relays_t *relays, const supervisor_t *devices,

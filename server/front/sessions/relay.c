@@ -8,7 +8,6 @@
 
 #include "proto/base/clock.h"
 #include "proto/transport/socket.h"
-#include "server/front/sessions/address.h"
 #include "server/log.h"
 
 #define SPARE_DESCRIPTORS 64 /* that sessions leave for those who connect next */
@@ -35,33 +34,9 @@
 #define OWN_BYTES DEV_ACK_BYTES
 
 /* What the front holds for all of one user's sessions. */
-typedef struct {
+typedef struct share {
     size_t held, sessions;
 } share_t;
-
-struct relay {
-    admission_t admission;
-    dev_text_t peer_text, program;
-    int64_t start_ns;
-    supervisor_t *device;
-    dev_sender_t peer;
-    dev_token_t token;
-    dev_stream_t stream;
-    dev_channel_t *channel;
-    int control_fd; /* -1 unless the channel is lent to the client, and the stream unused */
-
-    share_t *share;
-    size_t held; /* as counted there */
-    bool full;
-
-    bool awake, in_bulk;
-    LIST_ENTRY(relay) awake_link;
-    int64_t progress_ns;
-
-    /* Each is DEV_NEVER while it does not apply. */
-    int64_t lease_end_ns, orphan_end_ns, trim_ns, probe_ns;
-    int64_t probe_interval_ns;
-};
 
 static void relay_set_timer(relays_t *relays, int64_t *timer, int64_t from_now_ns)
 {
@@ -107,12 +82,7 @@ static void relay_put_to_sleep(relay_t *relay)
 
 /* ---- Opening, finding, lending and ending ---- */
 
-size_t relays_count(const relays_t *relays)
-{
-    return relays->count;
-}
-
-static log_subject_t relay_subject(const relay_t *relay)
+log_subject_t relay_subject(const relay_t *relay)
 {
     return (log_subject_t){.device = relay->device->name.text,
                            .user = relay->admission.user.name,
@@ -136,6 +106,7 @@ static void relay_destroy(relays_t *relays, relay_t *relay)
         free(relay->share);
     relay->device->sessions--;
     relays->slots[relay->admission.slot] = NULL;
+    TAILQ_REMOVE(&relays->all, relay, link);
     relays->count--;
     relay_set_timer(relays, &relays->trim_heap_ns, TRIM_NS);
     free(relay);
@@ -146,24 +117,12 @@ static bool same_identity(const dev_sender_t *a, const dev_sender_t *b)
     return strcmp(a->identity.text, b->identity.text) == 0;
 }
 
-/* A token is its slot in two bytes, then random ones. */
-static size_t slot_of(const dev_token_t *token)
-{
-    return (size_t)token->bytes[0] << 8 | token->bytes[1];
-}
-
-static dev_status_t make_token(size_t slot, dev_token_t *out_token, dev_error_t *err)
-{
-    *out_token = (dev_token_t){{(uint8_t)(slot >> 8), (uint8_t)slot}};
-    return dev_random_secret(out_token->bytes + 2, DEV_TOKEN_BYTES - 2, err);
-}
-
 /* That of the user's other sessions, or a new one; NULL if the host is out of memory. */
 static share_t *share_of(const relays_t *relays, const user_t *user)
 {
-    for (size_t i = 0; i < MAX_SESSIONS; i++)
-        if (relays->slots[i] && strcmp(relays->slots[i]->admission.user.name, user->name) == 0)
-            return relays->slots[i]->share;
+    FOR_EACH_RELAY (relay, relays)
+        if (strcmp(relay->admission.user.name, user->name) == 0)
+            return relay->share;
     return calloc(1, sizeof(share_t));
 }
 
@@ -171,18 +130,18 @@ static share_t *share_of(const relays_t *relays, const user_t *user)
 static dev_status_t clear_slot(relays_t *relays, const dev_sender_t *sender, size_t *out_slot,
                                dev_error_t *err)
 {
-    size_t slot = MAX_SESSIONS;
-    for (size_t i = MAX_SESSIONS; i-- > 0;) {
-        if (relays->slots[i] &&
-            address_is_same(&relays->slots[i]->peer.address, &sender->address)) {
-            if (!same_identity(&relays->slots[i]->peer, sender))
-                return dev_fail(
-                    err, DEV_ERR_DENIED,
-                    "that routing id belongs to another user's session: choose a random one");
-            relay_destroy(relays, relays->slots[i]);
-        }
-        slot = relays->slots[i] ? slot : i;
+    FOR_EACH_RELAY (relay, relays) {
+        if (!dev_address_equal(&relay->peer.address, &sender->address))
+            continue;
+        if (!same_identity(&relay->peer, sender))
+            return dev_fail(
+                err, DEV_ERR_DENIED,
+                "that routing id belongs to another user's session: choose a random one");
+        relay_destroy(relays, relay);
     }
+    size_t slot = 0;
+    while (slot < MAX_SESSIONS && relays->slots[slot])
+        slot++;
     if (slot == MAX_SESSIONS)
         return dev_fail(err, DEV_ERR_LIMIT, "the daemon has %d sessions, which is its limit",
                         MAX_SESSIONS);
@@ -191,7 +150,7 @@ static dev_status_t clear_slot(relays_t *relays, const dev_sender_t *sender, siz
 }
 
 dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
-                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err)
+                         supervisor_t *device, relay_t **out_relay, dev_error_t *err)
 {
     size_t slot;
     DEV_TRY(clear_slot(relays, sender, &slot, err));
@@ -201,7 +160,8 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
                         "some, or raise its 'ulimit -Hn'",
                         relays->count, sysconf(_SC_OPEN_MAX));
     dev_channel_t *channel;
-    DEV_TRY(make_token(slot, out_token, err));
+    dev_token_t token = {{(uint8_t)(slot >> 8), (uint8_t)slot}};
+    DEV_TRY(dev_random_secret(token.bytes + 2, DEV_TOKEN_BYTES - 2, err));
     admission_t admission = {++relays->opened, slot, *user};
     DEV_TRY(supervisor_connect(device, &admission, &channel, err));
     relay_t *relay = malloc(sizeof *relay);
@@ -221,7 +181,7 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         .start_ns = relays->loop->now_ns,
         .device = device,
         .peer = *sender,
-        .token = *out_token,
+        .token = token,
         .channel = channel,
         .control_fd = -1,
         .share = share,
@@ -230,19 +190,19 @@ dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const use
         .trim_ns = DEV_NEVER,
         .probe_interval_ns = QUIET_PROBE_NS,
     };
-    dev_stream_init(&relay->stream, out_token);
+    dev_stream_init(&relay->stream, &token);
     share->sessions++;
     if (!sender->by_ipc)
         dev_channel_end_lending(channel);
     relay_set_timer(relays, &relay->probe_ns, QUIET_PROBE_NS);
-    relays->slots[slot] = relay;
+    *out_relay = relays->slots[slot] = relay;
+    TAILQ_INSERT_TAIL(&relays->all, relay, link);
     relays->count++;
     device->sessions++;
     return DEV_OK;
 }
 
-/* Tells the client why, and destroys the relay. */
-static void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why)
+void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why)
 {
     if (relay->control_fd >= 0)
         dev_shm_send_reason(relay->control_fd, why);
@@ -254,53 +214,23 @@ static void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why)
 
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why)
 {
-    for (size_t i = 0; i < MAX_SESSIONS; i++)
-        if (relays->slots[i] && (!device || relays->slots[i]->device == device))
-            relay_end(relays, relays->slots[i], why);
+    FOR_EACH_RELAY (relay, relays)
+        if (!device || relay->device == device)
+            relay_end(relays, relay, why);
 }
 
-void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why)
+const char *relay_state(const relay_t *relay)
 {
-    relay_end(relays, relays->slots[slot], why);
+    if (relay->control_fd >= 0)
+        return "shared memory";
+    return relay->lease_end_ns == DEV_NEVER ? "connected" : "disconnected";
 }
 
-void relays_label(relays_t *relays, const dev_token_t *token, const char *peer, const char *program)
-{
-    relay_t *relay = relays->slots[slot_of(token)];
-    relay->peer_text = dev_text_shown(peer);
-    relay->program = dev_text_shown(program);
-    log_about(relay_subject(relay), LOG_DEBUG, "opened a session for %s",
-              *program ? program : "a client");
-}
-
-void relays_update_user(relays_t *relays, size_t slot, const user_t *user)
-{
-    relays->slots[slot]->admission.user = *user;
-}
-
-bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info)
-{
-    const relay_t *relay = relays->slots[slot];
-    if (!relay)
-        return false;
-    *out_info = (relay_info_t){
-        .admission = &relay->admission,
-        .sender = &relay->peer,
-        .device = relay->device,
-        .peer = relay->peer_text.text,
-        .program = relay->program.text,
-        .state = relay->control_fd >= 0             ? "shared memory"
-                 : relay->lease_end_ns == DEV_NEVER ? "connected"
-                                                    : "disconnected",
-        .start_ns = relay->start_ns,
-        .queued_bytes = relay->held,
-    };
-    return true;
-}
-
+/* A token is its slot in two bytes, then random ones. */
 static relay_t *in_slot_of(const relays_t *relays, const dev_token_t *token)
 {
-    return slot_of(token) < MAX_SESSIONS ? relays->slots[slot_of(token)] : NULL;
+    size_t slot = (size_t)token->bytes[0] << 8 | token->bytes[1];
+    return slot < MAX_SESSIONS ? relays->slots[slot] : NULL;
 }
 
 static bool is_claimed(const relay_t *relay, const dev_token_t *half, uid_t uid)
@@ -473,7 +403,7 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
     dev_envelope_t envelope = message->envelope;
     relay_t *relay = in_slot_of(relays, &envelope.token);
     bool known = relay && dev_token_equal(&relay->token, &envelope.token) &&
-                 address_is_same(&relay->peer.address, &sender->address) &&
+                 dev_address_equal(&relay->peer.address, &sender->address) &&
                  same_identity(&relay->peer, sender);
     bool relayed = known && relay->control_fd < 0;
     if (relayed && envelope.kind != DEV_MSG_BYE && envelope.kind != DEV_MSG_CANCEL) {
@@ -506,11 +436,9 @@ dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_me
 /* Descriptors are reused, and the ROUTER may not yet know, so this only starts a run of probes. */
 void relays_on_disconnection(relays_t *relays, int descriptor)
 {
-    for (size_t i = 0; i < MAX_SESSIONS; i++) {
-        relay_t *relay = relays->slots[i];
-        if (relay && relay->control_fd < 0 && relay->peer.descriptor == descriptor)
+    FOR_EACH_RELAY (relay, relays)
+        if (relay->control_fd < 0 && relay->peer.descriptor == descriptor)
             relay_set_timer(relays, &relay->probe_ns, relay->probe_interval_ns = FIRST_PROBE_NS);
-    }
 }
 
 static void probe(relays_t *relays, relay_t *relay)
@@ -553,9 +481,8 @@ static void tick(relays_t *relays, relay_t *relay)
 
 void relays_on_tick(relays_t *relays)
 {
-    for (size_t i = 0; i < MAX_SESSIONS; i++)
-        if (relays->slots[i])
-            tick(relays, relays->slots[i]);
+    FOR_EACH_RELAY (relay, relays)
+        tick(relays, relay);
     /* The heap keeps the chunks of a burst of transfers, until all is quiet. */
     if (relays->loop->now_ns >= relays->trim_heap_ns) {
         malloc_trim(0);

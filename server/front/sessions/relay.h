@@ -16,25 +16,59 @@
 #include "proto/transport/shm_handshake.h"
 #include "proto/transport/stream.h"
 #include "server/front/devices/supervisor.h"
+#include "server/log.h"
 
-typedef struct relay relay_t;
+typedef struct relay {
+    admission_t admission; /* whoever changes its user's role or limits also tells the worker */
+    dev_text_t peer_text, program; /* printable, for lists and logs */
+    int64_t start_ns;
+    supervisor_t *device;
+    dev_sender_t peer; /* of its HELLO */
+    size_t held;       /* bytes that the front holds for it, both ways, as counted in `share` */
+    dev_token_t token;
+    TAILQ_ENTRY(relay) link;
 
-/* Zeroed but for the first three fields, it is empty. The others are private. */
+    /* The rest is private. */
+    dev_stream_t stream;
+    dev_channel_t *channel;
+    int control_fd; /* -1 unless the channel is lent to the client, and the stream unused */
+
+    struct share *share;
+    bool full;
+
+    bool awake, in_bulk;
+    LIST_ENTRY(relay) awake_link;
+    int64_t progress_ns;
+
+    /* Each is DEV_NEVER while it does not apply. */
+    int64_t lease_end_ns, orphan_end_ns, trim_ns, probe_ns;
+    int64_t probe_interval_ns;
+} relay_t;
+
+/* The owner sets the first three fields, initialises `all`, and zeroes the rest. */
 typedef struct {
     loop_t *loop;
     void *router;
     int64_t lease_ns;
 
-    relay_t *slots[MAX_SESSIONS];
+    TAILQ_HEAD(, relay) all; /* in the order of their ids */
     size_t count;
+
+    /* The rest is private. */
+    relay_t *slots[MAX_SESSIONS];
     uint64_t opened;
     LIST_HEAD(, relay) awake;
     int64_t trim_heap_ns;
 } relays_t;
 
+/* The body may end that relay, and no other. */
+#define FOR_EACH_RELAY(each, relays)                                                               \
+    for (relay_t * (each) = TAILQ_FIRST(&(relays)->all), *next_;                                   \
+         (each) && (next_ = TAILQ_NEXT(each, link), true); (each) = next_)
+
 /* Opens a session for a connection, in place of any that it had. */
 dev_status_t relays_open(relays_t *relays, const dev_sender_t *sender, const user_t *user,
-                         supervisor_t *device, dev_token_t *out_token, dev_error_t *err);
+                         supervisor_t *device, relay_t **out_relay, dev_error_t *err);
 
 /* Takes over a DATA, ACK, RESUME, BYE or CANCEL message. An error is for its sender. */
 dev_status_t relays_deliver(relays_t *relays, const dev_sender_t *sender, dev_message_t *message,
@@ -47,29 +81,13 @@ bool relays_lend(relays_t *relays, const dev_claim_t *claim, uid_t uid, int cont
 /* Ends the sessions of one device, or of all if it is NULL, and tells their clients why. */
 void relays_end(relays_t *relays, const supervisor_t *device, const dev_error_t *why);
 
-/* Says, for lists and logs, where the session with that token comes from. Both are made printable.
- */
-void relays_label(relays_t *relays, const dev_token_t *token, const char *peer,
-                  const char *program);
+/* Tells the client why, and destroys the relay. */
+void relay_end(relays_t *relays, relay_t *relay, const dev_error_t *why);
 
-/* The pointers are valid until the session ends. */
-typedef struct {
-    const admission_t *admission;
-    const dev_sender_t *sender; /* of its HELLO */
-    supervisor_t *device;
-    const char *peer, *program;
-    const char *state; /* as in dev_session_info_t */
-    int64_t start_ns;
-    size_t queued_bytes; /* that the front holds for it, both ways */
-} relay_info_t;
+/* As in dev_session_info_t. */
+const char *relay_state(const relay_t *relay);
 
-/* Describes the session in a slot below MAX_SESSIONS. False if the slot is free. */
-bool relays_describe(const relays_t *relays, size_t slot, relay_info_t *out_info);
-
-/* Each takes a slot that is in use. The first tells the client why. The second changes the role and
- * the limits, and leaves it to the caller to tell the worker. */
-void relays_end_one(relays_t *relays, size_t slot, const dev_error_t *why);
-void relays_update_user(relays_t *relays, size_t slot, const user_t *user);
+log_subject_t relay_subject(const relay_t *relay);
 
 /* Moves what can be moved. Returns whether to call again before sleeping. */
 bool relays_run(relays_t *relays);
@@ -77,7 +95,5 @@ bool relays_run(relays_t *relays);
 void relays_on_bell(relays_t *relays, size_t index);
 void relays_on_disconnection(relays_t *relays, int descriptor);
 void relays_on_tick(relays_t *relays);
-
-size_t relays_count(const relays_t *relays);
 
 #endif

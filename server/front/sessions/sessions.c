@@ -1,12 +1,10 @@
 #include "server/front/sessions/sessions.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "proto/base/clock.h"
 #include "proto/wire/info.h"
-#include "server/front/sessions/address.h"
 
 #define LEAST_ROUTING_ID 16
 #define PAGE_SESSIONS    64 /* in one answer */
@@ -14,27 +12,15 @@
 _Static_assert((4 * sizeof(dev_text_t) + 256) * (PAGE_SESSIONS - 1) <= DEV_MAX_BODY,
                "a page of sessions always fits, since a user's and a device's names are short");
 
-static log_subject_t subject_of(const relay_info_t *relay)
-{
-    return (log_subject_t){.device = relay->device->name.text,
-                           .user = relay->admission->user.name,
-                           .peer = relay->peer,
-                           .session = relay->admission->id};
-}
-
 /* ---- Opening ---- */
 
 static dev_status_t check_count(const relays_t *relays, const request_t *request, dev_error_t *err)
 {
     const dev_address_t *address = &request->sender->address;
     uint64_t limit = request->user.limits.user_sessions, count = 0;
-    relay_info_t relay;
-    for (size_t slot = 0; limit && slot < MAX_SESSIONS; slot++) {
-        if (!relays_describe(relays, slot, &relay))
-            continue;
-        bool replaced = address_is_same(&relay.sender->address, address);
-        count += !replaced && strcmp(relay.admission->user.name, request->user.name) == 0;
-    }
+    FOR_EACH_RELAY (relay, relays)
+        count += !dev_address_equal(&relay->peer.address, address) &&
+                 strcmp(relay->admission.user.name, request->user.name) == 0;
     if (!limit || count < limit)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_LIMIT,
@@ -63,28 +49,31 @@ dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_
                         "the daemon was told to stop, and opens no more sessions");
     DEV_TRY(check_routing_id(sender, err));
     DEV_TRY(check_count(requests->relays, request, err));
-    DEV_TRY(relays_open(requests->relays, sender, &request->user, device, &request->envelope.token,
-                        err));
+    relay_t *relay;
+    DEV_TRY(relays_open(requests->relays, sender, &request->user, device, &relay, err));
+    request->envelope.token = relay->token;
 
     char program[64];
     dev_map_string(&request->body, "program", program, sizeof program);
-    dev_text_t peer = connections_peer(sender->descriptor);
-    relays_label(requests->relays, &request->envelope.token, peer.text, program);
+    relay->peer_text = dev_text_shown(connections_peer(sender->descriptor).text);
+    relay->program = dev_text_shown(program);
+    log_about(relay_subject(relay), LOG_DEBUG, "opened a session for %s",
+              *program ? program : "a client");
     return DEV_OK;
 }
 
 /* ---- Listing and ending ---- */
 
-dev_session_info_t sessions_describe(const relay_info_t *relay)
+dev_session_info_t sessions_describe(const relay_t *relay)
 {
-    const usage_t *usage = supervisor_usage(relay->device, relay->admission);
+    const usage_t *usage = supervisor_usage(relay->device, &relay->admission);
     return (dev_session_info_t){
-        .id = relay->admission->id,
-        .user = relay->admission->user.name,
+        .id = relay->admission.id,
+        .user = relay->admission.user.name,
         .device = relay->device->name.text,
-        .peer = relay->peer,
-        .program = relay->program,
-        .state = relay->state,
+        .peer = relay->peer_text.text,
+        .program = relay->program.text,
+        .state = relay_state(relay),
         .age_ms = (uint64_t)((dev_now_ns() - relay->start_ns) / DEV_MS),
         .memory_used = usage->memory,
         .handles = usage->handles,
@@ -95,30 +84,20 @@ dev_session_info_t sessions_describe(const relay_info_t *relay)
     };
 }
 
-static bool is_visible(const relays_t *relays, size_t slot, const user_t *user,
-                       relay_info_t *out_relay)
+static bool is_visible(const relay_t *relay, const user_t *user)
 {
-    return relays_describe(relays, slot, out_relay) &&
-           (user->admin || strcmp(out_relay->admission->user.name, user->name) == 0);
-}
-
-static int by_id(const void *left, const void *right)
-{
-    uint64_t a = ((const relay_info_t *)left)->admission->id;
-    uint64_t b = ((const relay_info_t *)right)->admission->id;
-    return (a > b) - (a < b);
+    return user->admin || strcmp(relay->admission.user.name, user->name) == 0;
 }
 
 dev_status_t sessions_answer_list(requests_t *requests, request_t *request, dev_error_t *err)
 {
     (void)err;
-    static relay_info_t found[MAX_SESSIONS];
+    const relay_t *found[MAX_SESSIONS];
     uint64_t after = dev_map_unsigned(&request->body, "after");
     size_t count = 0;
-    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
-        count += is_visible(requests->relays, slot, &request->user, &found[count]) &&
-                 found[count].admission->id > after;
-    qsort(found, count, sizeof *found, by_id);
+    FOR_EACH_RELAY (relay, requests->relays)
+        if (is_visible(relay, &request->user) && relay->admission.id > after)
+            found[count++] = relay;
 
     dev_writer_t *answer = &request->answer;
     msgpack_pack_map(&answer->packer, 2);
@@ -126,7 +105,7 @@ dev_status_t sessions_answer_list(requests_t *requests, request_t *request, dev_
     dev_writer_string(answer, "sessions");
     msgpack_pack_array(&answer->packer, DEV_MIN(count, PAGE_SESSIONS));
     for (size_t i = 0; i < DEV_MIN(count, PAGE_SESSIONS); i++) {
-        dev_session_info_t info = sessions_describe(&found[i]);
+        dev_session_info_t info = sessions_describe(found[i]);
         dev_session_info_pack(&info, answer);
     }
     return DEV_OK;
@@ -135,18 +114,17 @@ dev_status_t sessions_answer_list(requests_t *requests, request_t *request, dev_
 dev_status_t sessions_answer_end(requests_t *requests, request_t *request, dev_error_t *err)
 {
     uint64_t id = dev_map_unsigned(&request->body, "id");
-    relay_info_t relay;
-    for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
-        if (!relays_describe(requests->relays, slot, &relay) || relay.admission->id != id)
+    FOR_EACH_RELAY (relay, requests->relays) {
+        if (relay->admission.id != id)
             continue;
-        if (!is_visible(requests->relays, slot, &request->user, &relay))
+        if (!is_visible(relay, &request->user))
             return dev_fail(err, DEV_ERR_DENIED,
                             "session %" PRIu64 " is another user's, and only an admin may end it",
                             id);
         dev_error_t why;
         dev_error_set(&why, DEV_ERR_SESSION_LOST, "session lost: %s ended it", request->user.name);
-        log_about(subject_of(&relay), LOG_INFO, "%s", why.message);
-        relays_end_one(requests->relays, slot, &why);
+        log_about(relay_subject(relay), LOG_INFO, "%s", why.message);
+        relay_end(requests->relays, relay, &why);
         return DEV_OK;
     }
     return dev_fail(err, DEV_ERR_NOT_FOUND, "there is no session %" PRIu64 ": it may have ended",
@@ -155,10 +133,10 @@ dev_status_t sessions_answer_end(requests_t *requests, request_t *request, dev_e
 
 /* ---- Reviewing ---- */
 
-static void review(relays_t *relays, size_t slot, const relay_info_t *relay, const gate_t *gate)
+static void review(relays_t *relays, relay_t *relay, const gate_t *gate)
 {
-    const user_t *old = &relay->admission->user;
-    dev_sender_t sender = *relay->sender;
+    const user_t *old = &relay->admission.user;
+    dev_sender_t sender = relay->peer;
     user_t user;
     dev_error_t why;
     dev_status_t status = gate_identify(gate, &sender, &user, &why);
@@ -167,21 +145,19 @@ static void review(relays_t *relays, size_t slot, const relay_info_t *relay, con
                           old->name, user.name);
     if (status == DEV_OK &&
         (user.admin != old->admin || memcmp(&user.limits, &old->limits, sizeof user.limits) != 0)) {
-        relays_update_user(relays, slot, &user);
-        status = supervisor_update(relay->device, relay->admission, &why);
+        relay->admission.user = user;
+        status = supervisor_update(relay->device, &relay->admission, &why);
     }
     if (status == DEV_OK)
         return;
     why.status = DEV_ERR_SESSION_LOST;
     dev_error_prefix(&why, "session lost: ");
-    log_about(subject_of(relay), LOG_INFO, "%s", why.message);
-    relays_end_one(relays, slot, &why);
+    log_about(relay_subject(relay), LOG_INFO, "%s", why.message);
+    relay_end(relays, relay, &why);
 }
 
 void sessions_review(relays_t *relays, const gate_t *gate)
 {
-    relay_info_t relay;
-    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
-        if (relays_describe(relays, slot, &relay))
-            review(relays, slot, &relay, gate);
+    FOR_EACH_RELAY (relay, relays)
+        review(relays, relay, gate);
 }

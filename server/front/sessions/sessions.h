@@ -12,7 +12,7 @@ dev_status_t sessions_open(requests_t *requests, request_t *request, supervisor_
 request_handler_t sessions_answer_list, sessions_answer_end;
 
 /* The strings are valid until the session ends. */
-dev_session_info_t sessions_describe(const relay_info_t *relay);
+dev_session_info_t sessions_describe(const relay_t *relay);
 
 /* Ends each session whose key has gone or names another user, and gives the others their user's
  * present role and limits. */

@@ -15,9 +15,9 @@ typedef struct {
     struct {
         int fd;
         listener_t name;
-    } doors[MAX_LISTENERS];
-    size_t door_count;
-    int64_t reopen_ns; /* 0 while the doors are watched */
+    } sockets[MAX_LISTENERS];
+    size_t socket_count;
+    int64_t resume_ns; /* 0 while the sockets are watched */
     struct {
         int fd; /* 0 is free: the front keeps its standard input open */
         int64_t since_ns;
@@ -26,11 +26,11 @@ typedef struct {
 
 /* Listens beside each of those that is ipc, with the same permissions. Where it cannot, the log
  * says why and clients keep to ZeroMQ. Events come as WATCH_SHM. */
-void shm_listener_open(shm_listener_t *locals, relays_t *relays, const listener_t *listeners,
+void shm_listener_open(shm_listener_t *shm, relays_t *relays, const listener_t *listeners,
                        size_t count);
-void shm_listener_close(shm_listener_t *locals);
+void shm_listener_close(shm_listener_t *shm);
 
-void shm_listener_on_input(shm_listener_t *locals, size_t index);
-void shm_listener_on_tick(shm_listener_t *locals);
+void shm_listener_on_input(shm_listener_t *shm, size_t index);
+void shm_listener_on_tick(shm_listener_t *shm);
 
 #endif

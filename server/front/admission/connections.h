@@ -3,8 +3,8 @@
  *
  * The descriptors are libzmq's. They are only looked at here, and shut down, which makes libzmq
  * close them and free what it holds. */
-#ifndef DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_CONNECTIONS_H
-#define DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_CONNECTIONS_H
+#ifndef DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_H
+#define DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_H
 
 #include <signal.h>
 #include <sys/queue.h>
@@ -35,7 +35,7 @@ typedef struct {
         known; /* oldest first; the known have spoken, and fit the limits */
     int64_t purge_ns, dismiss_ns, look_ns;
     int memory_file;
-    int64_t verdict_ns, sweep_ns, trim_ns;
+    int64_t recheck_ns, sweep_ns, trim_ns;
     uint64_t resident_pages, turns;
     log_ration_t log;
 } connections_t;

@@ -1,4 +1,4 @@
-#include "server/front/admission/connections/meter.h"
+#include "server/front/admission/meter.h"
 
 #include <limits.h>
 #include <linux/tcp.h> /* glibc's tcp_info stops short of the byte counts */

@@ -1,6 +1,6 @@
 /* Counts the bytes that someone else reads from a stream socket. */
-#ifndef DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_METER_H
-#define DEV_SERVER_FRONT_ADMISSION_CONNECTIONS_METER_H
+#ifndef DEV_SERVER_FRONT_ADMISSION_METER_H
+#define DEV_SERVER_FRONT_ADMISSION_METER_H
 
 #include <stdbool.h>
 #include <stdint.h>
