@@ -2,7 +2,8 @@
 #ifndef DEV_PROTO_WIRE_WIRE_H
 #define DEV_PROTO_WIRE_WIRE_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <string.h>
 
 #define DEV_PROTOCOL_VERSION 1
 #define DEV_PROTOCOL_OLDEST  1 /* the oldest that this build still speaks */
@@ -26,5 +27,12 @@
 
 #define DEV_TOKEN_BYTES 16
 #define DEV_MAX_HANDLE  ((1U << 20) - 1)
+
+/* `wanted` is a device, a kind such as "hip", or NULL or "" for any. */
+static inline bool dev_device_matches(const char *name, const char *wanted)
+{
+    size_t size = wanted ? strlen(wanted) : 0;
+    return !size || (strncmp(name, wanted, size) == 0 && (!name[size] || name[size] == ':'));
+}
 
 #endif

@@ -40,10 +40,8 @@ static dev_status_t answer_info(requests_t *requests, request_t *request, dev_er
 dev_status_t requests_find_device(const requests_t *requests, const char *name,
                                   supervisor_t **out_device, dev_error_t *err)
 {
-    size_t size = strlen(name);
     for (size_t i = 0; i < requests->device_count; i++) {
-        const char *own = requests->devices[i].name.text;
-        if (size == 0 || (strncmp(own, name, size) == 0 && (!own[size] || own[size] == ':'))) {
+        if (dev_device_matches(requests->devices[i].name.text, name)) {
             *out_device = &requests->devices[i];
             return DEV_OK;
         }

@@ -83,9 +83,3 @@ dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err)
     dev_node_close(&target->node);
     return target->local && !target->one_of_many ? ctl_local_stop(err) : DEV_OK;
 }
-
-bool ctl_device_matches(const char *name, const char *wanted)
-{
-    size_t size = wanted ? strlen(wanted) : 0;
-    return !wanted || (strncmp(name, wanted, size) == 0 && (!name[size] || name[size] == ':'));
-}

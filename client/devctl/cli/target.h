@@ -4,6 +4,7 @@
 #define DEVCTL_CLI_TARGET_H
 
 #include "client/devctl/cli/contention.h"
+#include "proto/wire/wire.h"
 
 typedef struct {
     /* From the command line; zero for the default. */
@@ -34,9 +35,6 @@ dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_sessio
 
 /* Fails if a private daemon did not stop cleanly. */
 dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err);
-
-/* `wanted` is a device, a kind such as "hip", or NULL for all. */
-bool ctl_device_matches(const char *name, const char *wanted);
 
 /* The status of a result that fails its check. */
 #define CTL_ERR_WRONG DEV_ERR_RANGE

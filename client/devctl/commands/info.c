@@ -49,7 +49,7 @@ static void print_node(ctl_context_t *context, const dev_node_info_t *info, cons
     ctl_table_print(stdout, columns, devices);
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
-        if (*device->last_fault && ctl_device_matches(device->name, context->target.device))
+        if (*device->last_fault && dev_device_matches(device->name, context->target.device))
             ctl_report_say(report, "last fault of %s: %s", device->name, device->last_fault);
     }
 }
@@ -63,7 +63,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 
     json_t *devices = json_array();
     for (size_t i = 0; i < info->device_count; i++)
-        if (ctl_device_matches(info->devices[i]->name, context->target.device))
+        if (dev_device_matches(info->devices[i]->name, context->target.device))
             json_array_append_new(devices, device_json(info->devices[i]));
     if (context->target.device && json_array_size(devices) == 0) {
         json_decref(devices);

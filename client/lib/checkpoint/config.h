@@ -1,11 +1,17 @@
-/* A model's config.json, and what follows from it. Every call here takes NULL for a model that has
- * none. */
+/* The JSON files of a model's folder, and what follows from its config.json. Every call that takes
+ * a `config` takes NULL for a model that has none. */
 #ifndef DEV_CLIENT_CHECKPOINT_CONFIG_H
 #define DEV_CLIENT_CHECKPOINT_CONFIG_H
 
 #include "client/lib/checkpoint/state.h"
 
 #include <jansson.h>
+
+/* Parses a file of a model's folder, as Python's json module does. It holds one object, which the
+ * caller releases. Of keys that repeat, the last counts. NaN, an infinity and a number out of range
+ * read as 0. In a string, a NUL and half of a surrogate pair read as U+FFFD. Messages do not name
+ * the file. */
+dev_status_t dev_json_file_load(const dev_file_t *file, json_t **out_object, dev_error_t *err);
 
 /* Gives NULL if the folder has no such file, and fails if it has one that cannot be read or parsed.
  * The caller releases *out_config. */

@@ -46,6 +46,11 @@ dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err);
 /* Says that `file` is damaged, for the cause in `err`, unless the fault is the host's. */
 dev_status_t dev_file_damaged(const dev_file_t *file, dev_error_t *err);
 
+/* Fails, saying what the file is and what to do, if it is empty or starts as a kind of file that
+ * people mistake for a checkpoint. Some safetensors files start as a pickle does, so ask only about
+ * one that is not plausible. */
+dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err);
+
 /* ---- folder.c: a model's folder, as Hugging Face lays it out ---- */
 
 /* The file or the index to open in `folder`. A models--* folder of the cache stands for its current
@@ -54,12 +59,5 @@ dev_status_t dev_folder_find(const char *folder, dev_file_path_t *out_path, dev_
 
 /* Whether a name in the folder matches a shell pattern. */
 bool dev_folder_has(const char *folder, const char *pattern);
-
-/* ---- wrong_format.c ---- */
-
-/* Fails, saying what the file is and what to do, if it is empty or starts as a kind of file that
- * people mistake for a checkpoint. Some safetensors files start as a pickle does, so ask only about
- * one that is not plausible. */
-dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err);
 
 #endif

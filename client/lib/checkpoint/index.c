@@ -2,12 +2,11 @@
  *
  * As in transformers, every tensor of every shard that the index names is taken. Of several with
  * one name, the index picks one; if it does not list the name, the last shard by name wins. */
-#include "client/lib/checkpoint/files.h"
-#include "client/lib/checkpoint/json.h"
+#include <string.h>
+
+#include "client/lib/checkpoint/config.h"
 #include "client/lib/checkpoint/parts.h"
 #include "client/lib/checkpoint/tensor_table.h"
-
-#include <string.h>
 
 typedef struct {
     const char *name;

@@ -1,5 +1,5 @@
-/* The JSON in a checkpoint. A safetensors header is given to jansson one member at a time: as one
- * tree, it would take longer, and over twice the memory. Other files are parsed whole. */
+/* The JSON of a safetensors header. It is given to jansson one member at a time: as one
+ * tree, it would take longer, and over twice the memory.   */
 #ifndef DEV_CLIENT_CHECKPOINT_JSON_H
 #define DEV_CLIENT_CHECKPOINT_JSON_H
 
@@ -27,11 +27,5 @@ dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, voi
 
 /* The next value, which the caller releases. With a NULL `out_value` it is passed over. */
 dev_status_t dev_json_value(dev_json_t *json, json_t **out_value, dev_error_t *err);
-
-/* Parses a file of a model's folder, as Python's json module does. It holds one object, which the
- * caller releases. Of keys that repeat, the last counts. NaN, an infinity and a number out of range
- * read as 0. In a string, a NUL and half of a surrogate pair read as U+FFFD. Messages do not name
- * the file. */
-dev_status_t dev_json_file_load(const dev_file_t *file, json_t **out_object, dev_error_t *err);
 
 #endif

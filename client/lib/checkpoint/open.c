@@ -95,8 +95,8 @@ static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *
 {
     dev_state_t *whole = *state;
     DEV_TRY(dev_state_create(state));
-    *dev_state_files(*state) = *dev_state_files(whole);
-    *dev_state_files(whole) = (dev_files_t){0};
+    (*state)->files = whole->files;
+    whole->files = (dev_files_t){0};
     dev_status_t status = filter(whole, patterns, *state, err);
     dev_state_destroy(&whole);
     return status;
@@ -135,8 +135,8 @@ static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_optio
     }
     const dev_file_t *file;
     bool is_index = dev_ends_with(path, ".json");
-    DEV_TRY(dev_files_open(dev_state_files(*state), path, &file, err));
-    DEV_TRY(is_index ? dev_tensor_table_read_index(table, file, dev_state_files(*state), err)
+    DEV_TRY(dev_files_open(&(*state)->files, path, &file, err));
+    DEV_TRY(is_index ? dev_tensor_table_read_index(table, file, &(*state)->files, err)
                      : dev_tensor_table_read_header(table, file, &table->tensors, err));
     if (dev_tensor_table_to_state(table, *state, err) != DEV_OK)
         return refuse_contents(file, err);
@@ -150,7 +150,7 @@ static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_optio
         return refuse_contents(file, err);
     if (patterns->include || patterns->exclude)
         DEV_TRY(narrow(state, patterns, err));
-    dev_state_set_scheme(*state, scheme);
+    (*state)->scheme = scheme;
     return dev_tensor_table_refuse_missing(table, *state, err);
 }
 

@@ -105,28 +105,22 @@ static const char *scheme_of(const dev_state_t *state, const dev_entry_info_t *w
     return NULL;
 }
 
-static dev_status_t refuse(dev_error_t *err)
-{
-    dev_error_prefix(err, "the checkpoint is already quantised, with ");
-    return dev_error_append(err, ", and cannot be quantised again: load it as it is, or quantise "
-                                 "the model's float checkpoint");
-}
-
 dev_status_t dev_scheme_refuse(const dev_state_t *state, dev_error_t *err)
 {
-    if (*dev_state_scheme(state)) {
-        dev_error_set(err, DEV_ERR_TYPE, "%s", dev_state_scheme(state));
-        return refuse(err);
-    }
-    for (size_t i = 0; i < dev_state_count(state); i++) {
+    dev_error_t found;
+    dev_error_set(&found, DEV_ERR_TYPE, "%s", state->scheme.text);
+    for (size_t i = 0; !*found.message && i < dev_state_count(state); i++) {
         const dev_state_entry_t *entry = dev_state_entry(state, i);
         const char *scheme = is_packed(entry) ? scheme_of(state, &entry->info) : NULL;
-        if (scheme) {
-            dev_error_set(err, DEV_ERR_TYPE, "%s, as its tensor \"%s\" of %s shows", scheme,
-                          dev_text_shown(entry->info.name).text,
-                          dev_entry_info_text(&entry->info).text);
-            return refuse(err);
-        }
+        if (scheme)
+            dev_error_append(&found, "%s, as its tensor \"%s\" of %s shows", scheme,
+                             dev_text_shown(entry->info.name).text,
+                             dev_entry_info_text(&entry->info).text);
     }
-    return DEV_OK;
+    if (!*found.message)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_TYPE,
+                    "the checkpoint is already quantised, with %.800s, and cannot be quantised "
+                    "again: load it as it is, or quantise the model's float checkpoint",
+                    found.message);
 }

@@ -1,23 +1,13 @@
 #include "client/lib/checkpoint/state.h"
 
-#include "client/lib/call.h"
-#include "client/lib/checkpoint/arena.h"
-#include "client/lib/checkpoint/names.h"
-#include "client/lib/checkpoint/types.h"
-
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct dev_state {
-    dev_contents_t contents; /* a view of the two lists */
-    dev_names_t entries, metadata;
-    dev_arena_t arena;
-    dev_files_t files;
-    dev_text_t scheme;
-};
+#include "client/lib/call.h"
+#include "client/lib/checkpoint/types.h"
 
 dev_status_t dev_state_create(dev_state_t **out_state)
 {
@@ -65,26 +55,6 @@ const char *dev_state_metadata(const dev_state_t *state, const char *key)
 {
     const dev_metadata_t *pair = dev_names_find(&state->metadata, key);
     return pair ? pair->value : NULL;
-}
-
-void *dev_state_allocate(dev_state_t *state, size_t size)
-{
-    return dev_arena_allocate(&state->arena, size);
-}
-
-dev_files_t *dev_state_files(dev_state_t *state)
-{
-    return &state->files;
-}
-
-const char *dev_state_scheme(const dev_state_t *state)
-{
-    return state->scheme.text;
-}
-
-void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme)
-{
-    state->scheme = scheme;
 }
 
 /* Adding to a list may move it, even when that then fails. */

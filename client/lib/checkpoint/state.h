@@ -5,7 +5,9 @@
 
 #include <devclient.h>
 
+#include "client/lib/arena.h"
 #include "client/lib/checkpoint/files.h"
+#include "client/lib/checkpoint/names.h"
 #include "proto/ops/layout.h"
 
 #define DEV_MAX_ENTRY_RANK 64 /* above DEV_MAX_RANK, an entry of any type is opaque */
@@ -27,7 +29,7 @@ typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *
 typedef struct {
     enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER, DEV_SOURCE_MISSING } kind;
     union {
-        const void *memory;     /* borrowed, or from dev_state_allocate() */
+        const void *memory;     /* borrowed, or in the state's arena */
         dev_extent_t pieces[2]; /* the elements, then a quantised entry's scales */
         const char *listed;     /* a missing tensor's name; only inside dev_state_open() */
         struct {
@@ -49,6 +51,16 @@ struct dev_state_entry {
     bool opaque;
 };
 
+struct dev_state {
+    dev_arena_t arena; /* may also hold entries' bytes */
+    dev_files_t files; /* that its pieces lie in. They are closed with it */
+    dev_text_t scheme; /* how the files beside its checkpoint say that it is quantised, or "" */
+
+    /* The rest is private. */
+    dev_names_t entries, metadata;
+    dev_contents_t contents; /* a view of those two */
+};
+
 size_t dev_state_count(const dev_state_t *state);
 const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index);
 
@@ -61,16 +73,6 @@ const char *dev_state_metadata(const dev_state_t *state, const char *key);
  * failure changes nothing. */
 dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, uint8_t spelling,
                               const dev_source_t *source, dev_error_t *err);
-
-/* Memory that the state owns, aligned for any type. NULL if the host has none. */
-void *dev_state_allocate(dev_state_t *state, size_t size);
-
-/* The files that the state's pieces lie in. They are closed with it. */
-dev_files_t *dev_state_files(dev_state_t *state);
-
-/* How the files beside its checkpoint say that it is quantised, or "". */
-const char *dev_state_scheme(const dev_state_t *state);
-void dev_state_set_scheme(dev_state_t *state, dev_text_t scheme);
 
 /* Checks the range, and copies it from wherever it is. */
 dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, void *data,

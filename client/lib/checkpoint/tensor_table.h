@@ -2,12 +2,10 @@
 #ifndef DEV_CLIENT_CHECKPOINT_TENSOR_TABLE_H
 #define DEV_CLIENT_CHECKPOINT_TENSOR_TABLE_H
 
-#include "client/lib/checkpoint/arena.h"
-#include "client/lib/checkpoint/names.h"
+#include <jansson.h>
+
 #include "client/lib/checkpoint/state.h"
 #include "client/lib/checkpoint/types.h"
-
-#include <jansson.h>
 
 /* Twice DEV_MAX_ENTRIES, since a quantised entry is stored as two tensors. */
 #define DEV_MAX_FILE_TENSORS 2000000

@@ -105,4 +105,15 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
 /* Sends a message that the close then gives a moment to leave, if the connection is up. */
 void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope);
 
+/* Checks by a plain connection that something listens, since libzmq would retry for ever and never
+ * say why it fails. It waits until the deadline, and can be interrupted. *out_refused says that the
+ * host answered, and nothing does. */
+dev_status_t dev_link_dial(dev_link_t *link, const dev_sockaddr_t *address, bool *out_refused,
+                           dev_error_t *err);
+
+/* In endpoint_pick.c. Attaches the link by its deadline, as dev_link_open() says. If it cannot, the
+ * error gives each address's cause. */
+dev_status_t dev_link_pick_endpoint(dev_link_t *link, const dev_connect_options_t *options,
+                                    dev_hello_t *hello, dev_error_t *err);
+
 #endif

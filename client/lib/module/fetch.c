@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/lib/module/module.h"
-#include "client/lib/module/progress.h"
 
 #define MAX_READS  1024 /* in flight */
 #define READ_BYTES (4 * DEV_MIB)
@@ -148,7 +147,7 @@ static dev_status_t start_copy(reader_t *reader, dev_state_t *copy, dev_error_t 
     for (size_t i = 0; i < contents->entry_count; i++) {
         const dev_state_entry_t *entry = dev_state_entry(reader->remote->state, i);
         size_t bytes = entry->original ? 0 : entry->info.bytes;
-        char *memory = bytes ? dev_state_allocate(copy, bytes) : NULL;
+        char *memory = bytes ? dev_arena_allocate(&copy->arena, bytes) : NULL;
         if (bytes && !memory)
             return dev_out_of_memory(err);
         dev_source_t source = {.kind = DEV_SOURCE_MEMORY, .memory = memory};

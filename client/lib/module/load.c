@@ -1,9 +1,12 @@
 /* Turns a state into a load: of a new module, or of new values for one. */
+#include "client/lib/module/load.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/lib/checkpoint/config.h"
-#include "client/lib/module/load.h"
 
 static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
                                  dev_reporter_t *out_reporter, dev_dtype_t *out_quantize)
@@ -96,6 +99,162 @@ static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_
     return quantize ? check_converts(load, quantize, err) : DEV_OK;
 }
 
+/* ---- Matching a state to a module ---- */
+
+#define COMPARED_BYTES (64 * DEV_KIB)
+
+typedef struct {
+    FILE *lines;
+    size_t count;
+} mismatches_t;
+
+static void put_name(FILE *lines, const char *name)
+{
+    char printable[DEV_MAX_NAME_BYTES + 1];
+    dev_text_copy(printable, sizeof printable, name, strlen(name));
+    fprintf(lines, "\"%s\"", printable);
+}
+
+static void put_side(FILE *lines, const char *side, const dev_state_entry_t *entry)
+{
+    if (!entry) {
+        fprintf(lines, "not in the %s", side);
+        return;
+    }
+    fprintf(lines, "%s[", entry->info.dtype);
+    for (uint32_t i = 0; i < entry->info.rank; i++)
+        fprintf(lines, "%s%" PRId64, i ? ", " : "", entry->info.shape[i]);
+    fprintf(lines, "] in the %s", side);
+}
+
+/* Either entry may be NULL. */
+static void add_mismatch(mismatches_t *mismatches, const char *kind, const dev_state_entry_t *held,
+                         const dev_state_entry_t *given)
+{
+    mismatches->count++;
+    fprintf(mismatches->lines, "\n  %s ", kind);
+    put_name(mismatches->lines, held ? held->info.name : given->info.name);
+    fputs(": ", mismatches->lines);
+    put_side(mismatches->lines, "module", held);
+    fputs(", ", mismatches->lines);
+    put_side(mismatches->lines, "state", given);
+}
+
+static const dev_state_entry_t *original_of(const dev_state_entry_t *entry)
+{
+    return entry->original ? entry->original : entry;
+}
+
+static bool same_shape(const dev_entry_info_t *a, const dev_entry_info_t *b)
+{
+    return a->rank == b->rank &&
+           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
+/* Both have one shape. */
+static dev_status_t compare(const dev_state_entry_t *a, const dev_state_entry_t *b, bool *out_same,
+                            dev_error_t *err)
+{
+    *out_same = a->layout.dtype == b->layout.dtype;
+    if (a == b || !*out_same || (dev_entry_memory(a) && dev_entry_memory(a) == dev_entry_memory(b)))
+        return DEV_OK;
+    char *bytes = malloc(2 * COMPARED_BYTES);
+    dev_status_t status = bytes ? DEV_OK : dev_out_of_memory(err);
+    for (uint64_t at = 0; status == DEV_OK && *out_same && at < a->info.bytes;
+         at += COMPARED_BYTES) {
+        size_t size = (size_t)DEV_MIN(a->info.bytes - at, COMPARED_BYTES);
+        status = dev_entry_read(a, at, bytes, size, err);
+        if (status == DEV_OK)
+            status = dev_entry_read(b, at, bytes + size, size, err);
+        *out_same = status == DEV_OK && memcmp(bytes, bytes + size, size) == 0;
+    }
+    free(bytes);
+    return status;
+}
+
+/* Names that the module ties may be separate in the state, so long as their values agree. */
+static dev_status_t pair(mismatches_t *mismatches, const dev_state_entry_t *held,
+                         const dev_state_entry_t *given, const dev_state_entry_t **source,
+                         dev_error_t *err)
+{
+    bool same = true;
+    if (*source)
+        DEV_TRY(compare(original_of(*source), original_of(given), &same, err));
+    else
+        *source = given;
+    if (!same) {
+        add_mismatch(mismatches, "untied", held, given);
+        fputs(", where its values differ from those of ", mismatches->lines);
+        put_name(mismatches->lines, (*source)->info.name);
+    }
+    return DEV_OK;
+}
+
+static dev_status_t list_mismatches(mismatches_t *mismatches, const dev_remote_t *remote,
+                                    const dev_state_t *state, bool strict, dev_dtype_t quantize,
+                                    const dev_state_entry_t **out_sources, dev_error_t *err)
+{
+    for (size_t i = 0; i < dev_state_count(remote->state); i++) {
+        const dev_state_entry_t *held = dev_state_entry(remote->state, i);
+        const dev_state_entry_t *given = dev_state_find(state, held->info.name);
+        if (!given) {
+            if (strict)
+                add_mismatch(mismatches, "missing", held, NULL);
+            continue;
+        }
+        bool converts = dev_dtype_is_float(given->layout.dtype) &&
+                        (remote->converted[i] || held->layout.dtype == quantize);
+        bool type_fits = converts || strcmp(held->info.dtype, given->info.dtype) == 0;
+        if (!same_shape(&held->info, &given->info))
+            add_mismatch(mismatches, type_fits ? "wrong shape" : "wrong type and shape", held,
+                         given);
+        else if (!type_fits)
+            add_mismatch(mismatches, "wrong type", held, given);
+        else
+            DEV_TRY(pair(mismatches, held, given, &out_sources[original_of(held)->index], err));
+    }
+    for (size_t i = 0; strict && i < dev_state_count(state); i++) {
+        const dev_state_entry_t *given = dev_state_entry(state, i);
+        if (!dev_state_find(remote->state, given->info.name))
+            add_mismatch(mismatches, "unexpected", NULL, given);
+    }
+    return DEV_OK;
+}
+
+static dev_status_t refuse(size_t count, const char *lines, dev_error_t *err)
+{
+    char *message;
+    if (asprintf(&message, "%zu %s not fit the module, which is unchanged:%s", count,
+                 count == 1 ? "entry does" : "entries do", lines) < 0)
+        return dev_out_of_memory(err);
+    return dev_call_fail_at_length(DEV_ERR_MISMATCH, message);
+}
+
+/* Fills `out_sources`, which starts as NULLs, with the source of each of the module's entries that
+ * is not tied and that the state has under any of its names. Otherwise it fails the thread's call
+ * with a list of every entry that does not fit. Floats also fit entries of type `quantize`. */
+static dev_status_t match_state(const dev_remote_t *remote, const dev_state_t *state, bool strict,
+                                dev_dtype_t quantize, const dev_state_entry_t **out_sources)
+{
+    dev_error_t *err = dev_call_error();
+    char *lines = NULL;
+    size_t size;
+    mismatches_t mismatches = {open_memstream(&lines, &size), 0};
+    if (!mismatches.lines)
+        return dev_out_of_memory(err);
+    dev_status_t status =
+        list_mismatches(&mismatches, remote, state, strict, quantize, out_sources, err);
+    bool written = !ferror(mismatches.lines);
+    if ((fclose(mismatches.lines) != 0 || !written) && status == DEV_OK)
+        status = dev_out_of_memory(err);
+    if (status == DEV_OK && mismatches.count)
+        status = refuse(mismatches.count, lines, err);
+    free(lines);
+    return status;
+}
+
+/* ---- Loading ---- */
+
 static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
                                 const dev_state_t *state, bool strict, dev_dtype_t quantize,
                                 dev_error_t *err)
@@ -105,7 +264,7 @@ static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
         DEV_TRY(dev_scheme_refuse(state, err));
     if (!(load->sources = calloc(count + 1, sizeof *load->sources)))
         return dev_out_of_memory(err);
-    DEV_TRY(dev_match_state(remote, state, strict, quantize, load->sources));
+    DEV_TRY(match_state(remote, state, strict, quantize, load->sources));
     for (size_t i = 0; i < count; i++) {
         if (!load->sources[i])
             continue;

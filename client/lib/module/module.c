@@ -5,53 +5,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct dev_modules {
-    dev_handles_t handles; /* of pointers into `all`, NULL while only reserved */
-    LIST_HEAD(, dev_remote) all;
-};
+#include "proto/base/clock.h"
+#include "proto/base/units.h"
 
-static void destroy_remote(dev_remote_t *remote)
+static void destroy_remote(void *pointer)
 {
-    LIST_REMOVE(remote, link);
+    dev_remote_t *remote = pointer;
+    if (!remote)
+        return;
     dev_state_destroy(&remote->state);
     free(remote->converted);
     free(remote);
-}
-
-static void destroy_modules(dev_session_t *session)
-{
-    for (dev_remote_t *remote = LIST_FIRST(&session->modules->all), *next; remote; remote = next) {
-        next = LIST_NEXT(remote, link);
-        destroy_remote(remote);
-    }
-    dev_handles_destroy(&session->modules->handles);
-    free(session->modules);
-}
-
-static dev_status_t prepare(dev_session_t *session, dev_error_t *err)
-{
-    if (session->modules)
-        return DEV_OK;
-    if (!(session->modules = calloc(1, sizeof *session->modules)))
-        return dev_out_of_memory(err);
-    dev_handles_init(&session->modules->handles, "module", sizeof(dev_remote_t *));
-    session->destroy_modules = destroy_modules;
-    return DEV_OK;
 }
 
 /* Takes a live handle. */
 static dev_remote_t **slot_of(dev_session_t *session, dev_module_t module)
 {
     dev_error_t never;
-    return dev_handles_find(&session->modules->handles, module.id, "", &never);
+    return dev_handles_find(&session->modules, module.id, "", &never);
 }
 
 dev_status_t dev_modules_find(dev_session_t *session, dev_module_t module,
                               dev_remote_t **out_remote, dev_error_t *err)
 {
-    DEV_TRY(prepare(session, err));
-    dev_remote_t **slot =
-        dev_handles_find(&session->modules->handles, module.id, "the handle", err);
+    dev_remote_t **slot = dev_handles_find(&session->modules, module.id, "the handle", err);
     if (!slot)
         return DEV_ERR_HANDLE;
     if (!*slot)
@@ -62,9 +39,9 @@ dev_status_t dev_modules_find(dev_session_t *session, dev_module_t module,
 
 dev_status_t dev_modules_reserve(dev_session_t *session, dev_module_t *out_module, dev_error_t *err)
 {
-    DEV_TRY(prepare(session, err));
+    session->destroy_module = destroy_remote;
     dev_remote_t *none = NULL;
-    return dev_handles_add(&session->modules->handles, &none, &out_module->id, err);
+    return dev_handles_add(&session->modules, &none, &out_module->id, err);
 }
 
 static dev_status_t add_entry(dev_remote_t *remote, const dev_manifest_t *manifest, size_t index,
@@ -97,7 +74,6 @@ dev_status_t dev_modules_describe(dev_session_t *session, dev_module_t module,
     dev_remote_t *remote = *slot_of(session, module) = calloc(1, sizeof *remote);
     if (!remote)
         return dev_out_of_memory(err);
-    LIST_INSERT_HEAD(&session->modules->all, remote, link);
     remote->converted = malloc(manifest->entry_count + 1);
     if (!remote->converted || dev_state_create(&remote->state) != DEV_OK)
         return dev_out_of_memory(err);
@@ -112,20 +88,16 @@ dev_status_t dev_modules_describe(dev_session_t *session, dev_module_t module,
 void dev_modules_hand_over(dev_session_t *from, dev_module_t old, dev_session_t *to,
                            dev_module_t new)
 {
-    dev_remote_t *remote = *slot_of(to, new) = *slot_of(from, old);
+    *slot_of(to, new) = *slot_of(from, old);
     *slot_of(from, old) = NULL;
-    LIST_REMOVE(remote, link);
-    LIST_INSERT_HEAD(&to->modules->all, remote, link);
 }
 
 static dev_status_t free_module(dev_session_t *session, dev_module_t *module, dev_error_t *err)
 {
     dev_command_t command = {.code = DEV_CMD_MODULE_FREE, .target = dev_handle_slot(module->id)};
     DEV_TRY(dev_queue_command(session, &command, err));
-    dev_remote_t *remote = *slot_of(session, *module);
-    if (remote)
-        destroy_remote(remote);
-    dev_handles_remove(&session->modules->handles, module->id);
+    destroy_remote(*slot_of(session, *module));
+    dev_handles_remove(&session->modules, module->id);
     module->id = 0;
     return DEV_OK;
 }
@@ -278,4 +250,39 @@ dev_status_t dev_module_attach(dev_session_t *session, const char *name, dev_mod
     DEV_TRY(dev_call_require(out_module));
     DEV_TRY(dev_session_enter(session));
     return dev_session_leave(session, attach(session, name, out_module, dev_call_error()));
+}
+
+/* ---- Progress ---- */
+
+/* A report is due after this long, or this many bytes. */
+#define PERIOD_NS    (20 * DEV_MS)
+#define PERIOD_BYTES (4 * DEV_MIB)
+
+static void report(dev_reporter_t *reporter)
+{
+    reporter->reported = reporter->progress.bytes_done;
+    if (reporter->report)
+        reporter->report(reporter->context, &reporter->progress);
+}
+
+dev_status_t dev_reporter_step(dev_reporter_t *reporter, dev_error_t *err)
+{
+    const dev_link_t *link = &reporter->session->link;
+    dev_session_restart_deadline(reporter->session);
+    int64_t now = dev_now_ns();
+    if (now < reporter->due_ns && reporter->progress.bytes_done - reporter->reported < PERIOD_BYTES)
+        return DEV_OK;
+    reporter->due_ns = now + PERIOD_NS;
+    report(reporter);
+    if (link->interrupted && link->interrupted(link->context))
+        return dev_fail(err, DEV_ERR_INTERRUPTED, "interrupted after %s of the module's %s",
+                        dev_size_text(reporter->progress.bytes_done).text,
+                        dev_size_text(reporter->progress.bytes).text);
+    return DEV_OK;
+}
+
+void dev_reporter_finish(dev_reporter_t *reporter)
+{
+    reporter->progress.bytes_done = reporter->progress.bytes;
+    report(reporter);
 }

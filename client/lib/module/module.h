@@ -13,7 +13,6 @@ typedef struct dev_remote {
     dev_state_t *state; /* its entries' bytes can be read only while `reader` is set */
     bool *converted;    /* for each entry: the device quantised it, and so takes floats for it */
     struct dev_module_reader *reader;
-    LIST_ENTRY(dev_remote) link;
 } dev_remote_t;
 
 /* Picks a handle for a module that the worker is about to make. Until it is given a description,
@@ -43,5 +42,24 @@ dev_status_t dev_modules_tensor(dev_session_t *session, dev_module_t module,
 
 /* The source of a module's entries, from fetch.c. Its context is the dev_remote_t. */
 dev_entry_reader_t dev_modules_read;
+
+/* ---- Progress, for a caller who may interrupt a long transfer ---- */
+
+/* Zeroed but for `session`, the caller's function and the total, it is at the start. */
+typedef struct {
+    dev_session_t *session;
+    void (*report)(void *context, const dev_progress_t *progress);
+    void *context;
+    dev_progress_t progress;
+    uint64_t reported;
+    int64_t due_ns;
+} dev_reporter_t;
+
+/* Call it after each part of the work. It restarts the timeout, and every so often reports progress
+ * and checks for an interruption, which otherwise only a long wait would do. */
+dev_status_t dev_reporter_step(dev_reporter_t *reporter, dev_error_t *err);
+
+/* Reports that all is done. */
+void dev_reporter_finish(dev_reporter_t *reporter);
 
 #endif

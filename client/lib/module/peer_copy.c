@@ -26,22 +26,6 @@ static dev_status_t catch_up(dev_session_t *session, dev_error_t *err)
                          NULL, err);
 }
 
-static dev_status_t import_part(dev_session_t *to, dev_command_t command, uint64_t *out_more,
-                                dev_error_t *err)
-{
-    dev_error_t failure = {DEV_OK, ""};
-    uint64_t id;
-    dev_session_restart_deadline(to);
-    DEV_TRY(dev_queue_question(to, command, (dev_awaited_t){.value = out_more, .failure = &failure},
-                               &id, err));
-    dev_status_t status = dev_queue_await(to, id, err);
-    dev_replies_abandon(&to->replies, id);
-    if (status != DEV_OK || failure.status == DEV_OK)
-        return status;
-    *err = failure;
-    return failure.status;
-}
-
 static dev_status_t import(dev_session_t *to, dev_command_t command, const dev_document_t *ticket,
                            dev_error_t *err)
 {
@@ -50,8 +34,10 @@ static dev_status_t import(dev_session_t *to, dev_command_t command, const dev_d
                         ticket->size, DEV_TICKET_BYTES);
     command.data = ticket->data;
     command.data_size = ticket->size;
-    for (uint64_t more = 1; more; command = (dev_command_t){.code = DEV_CMD_IMPORT_MORE})
-        DEV_TRY(import_part(to, command, &more, err));
+    for (uint64_t more = 1; more; command = (dev_command_t){.code = DEV_CMD_IMPORT_MORE}) {
+        dev_session_restart_deadline(to);
+        DEV_TRY(dev_queue_ask_for(to, command, (dev_awaited_t){.value = &more}, err));
+    }
     return DEV_OK;
 }
 
@@ -74,8 +60,8 @@ static dev_status_t explain(dev_session_t *from, dev_error_t *err)
     return err->status;
 }
 
-static dev_status_t cross(dev_session_t *from, dev_command_t export, dev_session_t *to,
-                          dev_command_t first_import, dev_error_t *err)
+static dev_status_t copy_by_ticket(dev_session_t *from, dev_command_t export, dev_session_t *to,
+                                   dev_command_t first_import, dev_error_t *err)
 {
     /* The ticket must not grow old behind the importer's other work. */
     DEV_TRY(dev_queue_nudge(from, err));
@@ -125,7 +111,7 @@ dev_status_t dev_copy_between(dev_session_t *from, dev_tensor_t in, dev_session_
     DEV_TRY(enter_both(from, to));
     dev_status_t status = check_copy(from, in, to, out, err);
     if (status == DEV_OK)
-        status = cross(from, export, to, first_import, err);
+        status = copy_by_ticket(from, export, to, first_import, err);
     return leave_both(from, to, status);
 }
 
@@ -139,7 +125,7 @@ static dev_status_t move(dev_session_t *from, dev_module_t *module, dev_session_
     dev_command_t export = {.code = DEV_CMD_EXPORT_MODULE, .inputs = {dev_handle_slot(module->id)}};
     dev_command_t first_import = {.code = DEV_CMD_IMPORT_MODULE,
                                   .target = dev_handle_slot(moved.id)};
-    dev_status_t status = cross(from, export, to, first_import, err);
+    dev_status_t status = copy_by_ticket(from, export, to, first_import, err);
     if (status != DEV_OK) {
         dev_modules_discard(to, &moved);
         return status;

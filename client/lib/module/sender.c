@@ -292,7 +292,7 @@ static dev_status_t send_chunk(sender_t *sender, bool wait, size_t *out_size, de
     const char *data;
     *out_size = 0;
     if (size <= DEV_BATCH_BULK / 2) {
-        if (dev_outbox_backlog(&session->outbox))
+        if (session->outbox.backlog_count)
             return wait ? dev_queue_drain(session, err) : DEV_OK;
         DEV_TRY(take(sender, cursor, sender->chunk, &data, err));
         DEV_TRY(dev_queue_reserve(session, 1, size, err));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/wire/wire.h"
 
 #define GENERATION_SHIFT 20
@@ -51,14 +52,9 @@ static dev_status_t add_free_slot(dev_handles_t *table, dev_error_t *err)
     if (table->used == DEV_MAX_HANDLE)
         return dev_fail(err, DEV_ERR_LIMIT, "the session has %u %ss, which is the limit: free some",
                         DEV_MAX_HANDLE, table->kind);
-    if (table->used == table->capacity) {
-        uint32_t capacity = DEV_MAX(2 * table->capacity, 64);
-        char *slots = realloc(table->slots, capacity * slot_bytes(table));
-        if (!slots)
-            return dev_out_of_memory(err);
-        table->slots = slots;
-        table->capacity = capacity;
-    }
+    if (table->used == table->capacity &&
+        !dev_array_grow(&table->slots, &table->capacity, 64, slot_bytes(table)))
+        return dev_out_of_memory(err);
     table->first_free = ++table->used;
     *slot_at(table, table->first_free) = (slot_t){0, 0, 0};
     return DEV_OK;
@@ -101,4 +97,14 @@ void dev_handles_remove(dev_handles_t *table, uint64_t id)
     slot->generation = (slot->generation + 1) & GENERATION_MASK;
     slot->next_free = table->first_free;
     table->first_free = dev_handle_slot(id);
+}
+
+void dev_handles_destroy_with(dev_handles_t *table, void (*destroy)(void *pointer))
+{
+    for (uint32_t number = 1; number <= table->used; number++) {
+        const void *object = slot_at(table, number)->object;
+        if (slot_at(table, number)->id)
+            destroy(*(void *const *)object);
+    }
+    dev_handles_destroy(table);
 }

@@ -1,5 +1,4 @@
-#include "client/lib/session/read.h"
-
+/* Reads that do not block, and the descriptor that says when to ask about them again. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,22 +13,20 @@
 
 /* On the heap, because a failure is stored into it while the handle table may move. */
 typedef struct pending {
-    SLIST_ENTRY(pending) link, spare_link;
     TAILQ_ENTRY(pending) watched_link;
     bool watched; /* a test has said "not done", and none has said "done" */
     uint64_t id;
     dev_error_t failure;
 } pending_t;
 
-struct dev_reads {
-    dev_handles_t handles; /* of pointers into `all` */
-    SLIST_HEAD(, pending) all, spare;
+typedef struct dev_reads {
+    dev_handles_t handles;                     /* of pointers to pending_t */
     TAILQ_HEAD(watched_list, pending) watched; /* the oldest first */
 
     /* The descriptor is an epoll set of the path's descriptors and a timer. -1 until asked for. */
     int poller, timer, path_fds[DEV_PATH_DESCRIPTORS];
     int64_t timer_ns;
-};
+} dev_reads_t;
 
 static dev_status_t prepare(dev_session_t *session, dev_error_t *err)
 {
@@ -53,18 +50,13 @@ static void close_descriptor(dev_reads_t *reads)
     reads->poller = reads->timer = -1;
 }
 
-void dev_reads_destroy(dev_reads_t **reads)
+void dev_reads_destroy(dev_reads_t *reads)
 {
-    if (!*reads)
+    if (!reads)
         return;
-    for (pending_t *pending = SLIST_FIRST(&(*reads)->all), *next; pending; pending = next) {
-        next = SLIST_NEXT(pending, link);
-        free(pending);
-    }
-    dev_handles_destroy(&(*reads)->handles);
-    close_descriptor(*reads);
-    free(*reads);
-    *reads = NULL;
+    dev_handles_destroy_with(&reads->handles, free);
+    close_descriptor(reads);
+    free(reads);
 }
 
 /* ---- The descriptor ---- */
@@ -138,7 +130,7 @@ void dev_reads_keep_watch(dev_session_t *session)
     const pending_t *oldest = TAILQ_FIRST(&reads->watched);
     /* A path tells of new room only once, and this call may not be one that has used it. */
     dev_error_t loss; /* which the session keeps */
-    if (oldest && !is_done(session, oldest) && dev_outbox_backlog(&session->outbox))
+    if (oldest && !is_done(session, oldest) && session->outbox.backlog_count)
         dev_queue_poll(session, &loss);
     int64_t wake_ns = !oldest                    ? DEV_NEVER
                       : is_done(session, oldest) ? 0
@@ -178,30 +170,11 @@ dev_status_t dev_session_descriptor(dev_session_t *session, int *out_descriptor)
 
 /* ---- Reads ---- */
 
-static dev_status_t make(dev_reads_t *reads, pending_t **out_pending, uint64_t *out_handle,
-                         dev_error_t *err)
-{
-    if (SLIST_EMPTY(&reads->spare)) {
-        pending_t *fresh = calloc(1, sizeof *fresh);
-        if (!fresh)
-            return dev_out_of_memory(err);
-        SLIST_INSERT_HEAD(&reads->all, fresh, link);
-        SLIST_INSERT_HEAD(&reads->spare, fresh, spare_link);
-    }
-    pending_t *pending = SLIST_FIRST(&reads->spare);
-    DEV_TRY(dev_handles_add(&reads->handles, &pending, out_handle, err));
-    SLIST_REMOVE_HEAD(&reads->spare, spare_link);
-    pending->id = 0;
-    pending->failure.status = DEV_OK;
-    *out_pending = pending;
-    return DEV_OK;
-}
-
 static void release(dev_session_t *session, pending_t *pending, dev_read_t *read)
 {
     dev_replies_abandon(&session->replies, pending->id);
     set_watched(session, pending, false);
-    SLIST_INSERT_HEAD(&session->reads->spare, pending, spare_link);
+    free(pending);
     dev_handles_remove(&session->reads->handles, read->id);
     read->id = 0;
 }
@@ -220,15 +193,20 @@ static dev_status_t find(dev_session_t *session, dev_read_t read, pending_t **ou
 static dev_status_t start(dev_session_t *session, dev_tensor_t tensor, size_t offset, void *data,
                           size_t size, dev_read_t *out_read, dev_error_t *err)
 {
-    pending_t *pending;
     dev_read_t read;
     DEV_TRY(prepare(session, err));
-    DEV_TRY(make(session->reads, &pending, &read.id, err));
+    pending_t *pending = calloc(1, sizeof *pending);
+    if (!pending)
+        return dev_out_of_memory(err);
+    if (dev_handles_add(&session->reads->handles, &pending, &read.id, err) != DEV_OK) {
+        free(pending);
+        return err->status;
+    }
     dev_status_t status =
         dev_tensors_read(session, tensor, offset, data, size, &pending->failure, &pending->id, err);
     if (status == DEV_OK)
         status = dev_queue_send(session, err);
-    if (status == DEV_OK && dev_outbox_backlog(&session->outbox))
+    if (status == DEV_OK && session->outbox.backlog_count)
         status = dev_queue_poll(session, err); /* for credit */
     if (status == DEV_OK)
         *out_read = read;

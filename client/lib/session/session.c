@@ -102,7 +102,8 @@ dev_status_t dev_session_open(const dev_connect_options_t *options, dev_session_
         return dev_out_of_memory(err);
     dev_outbox_init(&session->outbox);
     dev_handles_init(&session->tensors, "tensor", sizeof(dev_view_t));
-    dev_handles_init(&session->timers, "timer", sizeof(struct dev_timer_state *));
+    dev_handles_init(&session->timers, "timer", sizeof(void *));
+    dev_handles_init(&session->modules, "module", sizeof(void *));
 
     dev_status_t status = connect_session(session, &given, err);
     if (status == DEV_OK)
@@ -116,7 +117,7 @@ static void destroy(dev_session_t *session)
 {
     if (session->trace)
         dev_trace_close(session);
-    dev_reads_destroy(&session->reads);
+    dev_reads_destroy(session->reads);
     if (session->path)
         session->path->close(session);
     dev_link_close(&session->link);
@@ -125,9 +126,8 @@ static void destroy(dev_session_t *session)
     dev_replies_destroy(&session->replies);
     if (session->destroy_graphs)
         session->destroy_graphs(session);
-    if (session->destroy_modules)
-        session->destroy_modules(session);
-    dev_timers_destroy(session);
+    dev_handles_destroy_with(&session->modules, session->destroy_module);
+    dev_handles_destroy_with(&session->timers, free);
     dev_handles_destroy(&session->tensors);
     free(session->device);
     free(session);

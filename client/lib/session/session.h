@@ -9,7 +9,6 @@
 #include "client/lib/session/queue/path.h"
 #include "client/lib/session/queue/replies.h"
 #include "client/lib/session/queue/zero_copy.h"
-#include "client/lib/session/read.h"
 #include "client/lib/trace/trace.h"
 #include "proto/transport/bulk.h"
 #include "proto/transport/stream.h"
@@ -35,17 +34,18 @@ struct dev_session {
 
     dev_handles_t tensors; /* of dev_view_t */
     uint64_t storages;
-    dev_handles_t timers; /* of pointers into `timer_list` */
-    LIST_HEAD(, dev_timer_state) timer_list;
+    dev_handles_t timers; /* of pointers from malloc() */
 
-    /* Each of these parts sets its two fields when it is first used. The close calls the second,
-     * which frees the part's memory and queues nothing. */
-    struct dev_modules *modules;
-    void (*destroy_modules)(dev_session_t *session);
+    dev_handles_t modules; /* of pointers to dev_remote_t, NULL while only reserved */
+    void (*destroy_module)(void *remote); /* set with the first, so that a program without modules
+                                             links none of their code */
+
+    /* Set when graphs are first used. The close calls the second, which frees their memory and
+     * queues nothing. */
     struct dev_graphs *graphs;
     void (*destroy_graphs)(dev_session_t *session);
 
-    dev_reads_t *reads; /* NULL until one is started */
+    struct dev_reads *reads; /* NULL until one is started */
     dev_trace_t *trace;
 
     uint64_t round_trips, questions_sent;
@@ -77,7 +77,7 @@ static inline bool dev_wait_gave_up(dev_status_t status)
 /* Puts the command's name before the message of a call that was refused. Returns `status`. */
 dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
 
-/* What a call that has entered may use, from tensor.c, transfer.c and timer.c. */
+/* What a call that has entered may use, from tensor.c and transfer.c. */
 dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layout,
                                 dev_tensor_t *out_tensor, dev_error_t *err);
 dev_status_t dev_tensors_free(dev_session_t *session, dev_tensor_t *tensor, dev_error_t *err);
@@ -87,6 +87,11 @@ dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size
 dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                               void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
                               dev_error_t *err);
-void dev_timers_destroy(dev_session_t *session);
+
+/* From read.c. The first is for the end of each call that has used the path, which may have
+ * consumed the event that would have made the session's descriptor readable. The second accepts
+ * NULL. */
+void dev_reads_keep_watch(dev_session_t *session);
+void dev_reads_destroy(struct dev_reads *reads);
 
 #endif

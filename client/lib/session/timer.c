@@ -5,20 +5,10 @@
 #include "client/lib/session/queue/queue.h"
 
 /* On the heap, because replies are stored into it while the handle table may move. */
-typedef struct dev_timer_state {
-    LIST_ENTRY(dev_timer_state) link;
+typedef struct {
     dev_clock_reading_t start, stop;
     uint64_t stop_id; /* 0 while it runs */
 } timer_state_t;
-
-void dev_timers_destroy(dev_session_t *session)
-{
-    for (timer_state_t *state = LIST_FIRST(&session->timer_list), *next; state; state = next) {
-        next = LIST_NEXT(state, link);
-        free(state);
-    }
-    dev_handles_destroy(&session->timers);
-}
 
 static dev_status_t read_clock(dev_session_t *session, dev_clock_reading_t *reading,
                                uint64_t *out_id, dev_error_t *err)
@@ -37,7 +27,6 @@ static dev_status_t start(dev_session_t *session, dev_timer_t *out_timer, dev_er
         goto free_state;
     if (read_clock(session, &state->start, &reply, err) != DEV_OK)
         goto remove_handle;
-    LIST_INSERT_HEAD(&session->timer_list, state, link);
     out_timer->id = handle;
     return DEV_OK;
 
@@ -98,7 +87,6 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
     dev_call_put_result(out_timing, &timing, sizeof timing);
 
     dev_handles_remove(&session->timers, timer->id);
-    LIST_REMOVE(state, link);
     free(state);
     timer->id = 0;
     return DEV_OK;

@@ -25,13 +25,12 @@ static dev_status_t try_directly(dev_session_t *session, uint32_t handle, size_t
 {
     dev_outbox_t *outbox = &session->outbox;
     *out_sent = false;
-    if (session->path != &dev_shared_path || size < DIRECT_WRITE_BYTES ||
-        dev_outbox_backlog(outbox))
+    if (session->path != &dev_shared_path || size < DIRECT_WRITE_BYTES || outbox->backlog_count)
         return DEV_OK;
     DEV_TRY(dev_queue_send(session, err));
     DEV_TRY(dev_outbox_lend(outbox, handle, offset, data, size, err));
     dev_status_t status = dev_queue_send(session, err);
-    *out_sent = dev_outbox_backlog(outbox) == 0;
+    *out_sent = outbox->backlog_count == 0;
     dev_outbox_take_back(outbox);
     return status;
 }

@@ -78,7 +78,7 @@ static bool has_unusable_library(const dev_backend_info_t *backend)
 static bool serves(const dev_node_info_t *node, const char *kind)
 {
     for (size_t i = 0; i < node->device_count; i++)
-        if (ctl_device_matches(node->devices[i]->name, kind))
+        if (dev_device_matches(node->devices[i]->name, kind))
             return true;
     return false;
 }

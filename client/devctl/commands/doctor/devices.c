@@ -95,7 +95,7 @@ void doctor_check_devices(findings_t *findings, ctl_target_t *target)
     }
     size_t checked = 0;
     for (size_t i = 0; i < info->device_count; i++) {
-        if (ctl_device_matches(info->devices[i]->name, target->device)) {
+        if (dev_device_matches(info->devices[i]->name, target->device)) {
             check_device(findings, target, info->devices[i]);
             checked++;
         }

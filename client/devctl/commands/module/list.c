@@ -23,13 +23,13 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     size_t listed = 0;
     DEV_TRY(ctl_module_list(&context->target, &modules, err));
     for (size_t i = 0; modules[i]; i++) {
-        if (ctl_device_matches(modules[i]->device, device)) {
+        if (dev_device_matches(modules[i]->device, device)) {
             DEV_TRY(ctl_report_add(&context->report, columns, ctl_module_json(modules[i]), err));
             listed++;
         }
     }
     for (size_t i = 0; modules[i]; i++)
-        if (ctl_device_matches(modules[i]->device, device))
+        if (dev_device_matches(modules[i]->device, device))
             ctl_module_say_detail(&context->report, modules[i]);
     if (listed == 0)
         ctl_report_say(&context->report,

@@ -68,7 +68,7 @@ static dev_status_t find(ctl_target_t *target, const char *name, const char *dev
             arrived = modules[i];
             continue;
         }
-        if (!ctl_device_matches(modules[i]->device, device))
+        if (!dev_device_matches(modules[i]->device, device))
             continue;
         if (found)
             return dev_fail(err, DEV_ERR_INVALID, "module %s is on several devices: give -d %s",

@@ -142,10 +142,10 @@ dev_status_t ctl_frame_take(dev_node_t *node, const char *device, const json_t *
 
     json_t *devices = json_array(), *sessions = json_array();
     for (size_t i = 0; i < info->device_count; i++)
-        if (ctl_device_matches(info->devices[i]->name, device))
+        if (dev_device_matches(info->devices[i]->name, device))
             json_array_append_new(devices, device_json(info->devices[i]));
     for (; *listed; listed++)
-        if (ctl_device_matches((*listed)->device, device))
+        if (dev_device_matches((*listed)->device, device))
             json_array_append_new(sessions, session_json(*listed));
     if (earlier) {
         double seconds = (double)(now_ns - number(earlier, "clock_ns")) / 1e9;

@@ -145,8 +145,3 @@ void dev_outbox_pop(dev_outbox_t *outbox)
         entry->offset += DEV_MAX_BULK;
     }
 }
-
-size_t dev_outbox_backlog(const dev_outbox_t *outbox)
-{
-    return outbox->backlog_count;
-}

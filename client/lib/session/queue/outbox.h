@@ -27,12 +27,12 @@ typedef struct {
     /* So far. A lent write counts a command for each chunk that the wire will carry. */
     uint64_t commands, bytes_written;
     uint64_t highest_code; /* of the commands that have been added, for a trace to read and clear */
+    size_t backlog_count;  /* sealed batches and lent writes */
 
     /* The rest is private. */
     dev_writer_t body;
     size_t bulk_size;
     STAILQ_HEAD(, dev_entry) backlog;
-    size_t backlog_count;
     char chunk_command[DEV_MAX_COMMAND_BYTES];
     char body_bytes[DEV_MAX_BODY];
     char bulk_bytes[DEV_BATCH_BULK];
@@ -63,8 +63,5 @@ void dev_outbox_take_back(dev_outbox_t *outbox);
  * the open batch. It is valid until the next call. The second drops it. */
 bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_piece_t *out_piece);
 void dev_outbox_pop(dev_outbox_t *outbox);
-
-/* Sealed batches and lent writes. */
-size_t dev_outbox_backlog(const dev_outbox_t *outbox);
 
 #endif

@@ -45,7 +45,7 @@ static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t 
 
 dev_status_t dev_queue_send(dev_session_t *session, dev_error_t *err)
 {
-    session->questions_sent = dev_replies_issued(&session->replies);
+    session->questions_sent = session->replies.issued;
     if (session->trace)
         dev_trace_sending(session);
     DEV_TRY(transmit(session, true, err));
@@ -74,7 +74,7 @@ static dev_status_t wait_a_little(dev_session_t *session, dev_error_t *err)
 
 static dev_status_t wait_for_backlog(dev_session_t *session, size_t most, dev_error_t *err)
 {
-    while (dev_outbox_backlog(&session->outbox) > most)
+    while (session->outbox.backlog_count > most)
         DEV_TRY(wait_a_little(session, err));
     return DEV_OK;
 }
@@ -131,7 +131,7 @@ dev_status_t dev_queue_claim(dev_session_t *session, const dev_command_t *comman
     *out_record = (dev_record_t){.body_size = body.size, .bulk_size = bulk_size};
     DEV_TRY(dev_queue_nudge(session, err));
     for (;;) {
-        if (!dev_outbox_backlog(&session->outbox))
+        if (!session->outbox.backlog_count)
             DEV_TRY(note_path_status(session, session->path->claim(session, out_record, err), err));
         if (out_record->body)
             memcpy(out_record->body, packed, body.size);
@@ -173,7 +173,7 @@ dev_status_t dev_queue_drain_from(dev_session_t *session, const void *data, size
 dev_status_t dev_queue_flush(dev_session_t *session, dev_error_t *err)
 {
     DEV_TRY(dev_queue_nudge(session, err));
-    while (dev_outbox_backlog(&session->outbox) || session->path->has_unsent(session))
+    while (session->outbox.backlog_count || session->path->has_unsent(session))
         DEV_TRY(wait_a_little(session, err));
     return DEV_OK;
 }
@@ -188,23 +188,28 @@ dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *e
     return dev_replies_settled(&session->replies, id) ? DEV_OK : status;
 }
 
-dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
-                           dev_document_t *out_document, dev_error_t *err)
+dev_status_t dev_queue_ask_for(dev_session_t *session, dev_command_t command, dev_awaited_t awaited,
+                               dev_error_t *err)
 {
     dev_error_t failure;
     failure.status = DEV_OK;
     uint64_t id;
-    if (out_document)
-        *out_document = (dev_document_t){NULL, 0, 0};
-    DEV_TRY(dev_queue_question(session, command,
-                               (dev_awaited_t){.document = out_document, .failure = &failure}, &id,
-                               err));
+    awaited.failure = &failure;
+    DEV_TRY(dev_queue_question(session, command, awaited, &id, err));
     dev_status_t status = dev_queue_await(session, id, err);
     dev_replies_abandon(&session->replies, id);
-    if (status != DEV_OK && out_document)
-        dev_document_destroy(out_document);
+    if (status != DEV_OK && awaited.document)
+        dev_document_destroy(awaited.document);
     if (status != DEV_OK || failure.status == DEV_OK)
         return status;
     *err = failure;
     return failure.status;
+}
+
+dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
+                           dev_document_t *out_document, dev_error_t *err)
+{
+    if (out_document)
+        *out_document = (dev_document_t){NULL, 0, 0};
+    return dev_queue_ask_for(session, command, (dev_awaited_t){.document = out_document}, err);
 }

@@ -51,4 +51,8 @@ dev_status_t dev_queue_await(dev_session_t *session, uint64_t id, dev_error_t *e
 dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
                            dev_document_t *out_document, dev_error_t *err);
 
+/* The same, for an answer that goes where `awaited` says. */
+dev_status_t dev_queue_ask_for(dev_session_t *session, dev_command_t command, dev_awaited_t awaited,
+                               dev_error_t *err);
+
 #endif

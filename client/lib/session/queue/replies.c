@@ -41,11 +41,6 @@ dev_status_t dev_replies_expect(dev_replies_t *replies, dev_awaited_t awaited, u
     return DEV_OK;
 }
 
-uint64_t dev_replies_issued(const dev_replies_t *replies)
-{
-    return replies->issued;
-}
-
 bool dev_replies_settled(const dev_replies_t *replies, uint64_t id)
 {
     return id <= replies->settled;

@@ -20,9 +20,8 @@ typedef struct {
     size_t size, capacity;
 } dev_document_t;
 
-#define DEV_MAX_DOCUMENT_BYTES                                                                     \
-    (2048 * DEV_MIB) /* above a module's most entries at their longest                             \
-                      */
+/* Above a module's most entries at their longest. */
+#define DEV_MAX_DOCUMENT_BYTES (2048 * DEV_MIB)
 
 /* Leaves it empty. */
 void dev_document_destroy(dev_document_t *document);
@@ -44,10 +43,11 @@ typedef struct {
 /* Zeroed, it is empty. */
 typedef struct {
     uint64_t bytes_read; /* so far */
+    uint64_t issued;     /* the latest id */
 
     /* The rest is private. */
     dev_awaited_t *ring; /* by id, modulo the capacity */
-    uint64_t capacity, issued, settled;
+    uint64_t capacity, settled;
     dev_clock_reading_t clock;
     dev_error_t unreported;
     uint64_t unreported_command;
@@ -58,7 +58,6 @@ void dev_replies_destroy(dev_replies_t *replies);
 /* Gives the id for the command that is queued next. */
 dev_status_t dev_replies_expect(dev_replies_t *replies, dev_awaited_t awaited, uint64_t *out_id,
                                 dev_error_t *err);
-uint64_t dev_replies_issued(const dev_replies_t *replies); /* the latest id */
 bool dev_replies_settled(const dev_replies_t *replies, uint64_t id);
 
 /* Nothing will be stored through that entry's pointers any more. */
