@@ -6,7 +6,7 @@
 #include "server/front/front.h"
 #include "server/log.h"
 #include "server/prober.h"
-#include "server/store/client/verifier.h"
+#include "server/store/digest.h"
 #include "server/worker/worker.h"
 
 #define EXIT_USAGE 2

@@ -85,7 +85,7 @@ void registry_end_restore(published_t *module, const dev_error_t *outcome);
 
 void registry_count_session(published_t *module, const char *user, int change);
 
-/* Packs a page of the answer to MODULES, in listing.c. `answer` has room for DEV_MAX_BODY bytes. */
+/* Packs a page of the answer to MODULES. `answer` has room for DEV_MAX_BODY bytes. */
 void registry_list(const registry_t *registry, const store_cursor_t *after, dev_writer_t *answer);
 
 #endif

@@ -12,7 +12,7 @@
 
 #include "proto/wire/codec.h"
 #include "server/log.h"
-#include "server/store/client/client.h"
+#include "server/store/client/transfer.h"
 #include "server/store/store.h"
 #include "tests/test.h"
 
@@ -165,7 +165,7 @@ static inline void report_attached(uint64_t version, const char *user, int chang
 static inline transfer_t *open_load(const user_t *user)
 {
     transfer_t *load;
-    assert_int_equal(transfer_open(&rig.client->transfers, user, &load, &rig.err), DEV_OK);
+    assert_int_equal(transfer_open(rig.client, user, &load, &rig.err), DEV_OK);
     return load;
 }
 

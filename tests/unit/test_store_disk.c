@@ -428,8 +428,7 @@ static void loads_that_a_hung_disk_strands_are_limited_for_each_user(void **stat
     transfer_t *load;
     unsigned count = 0;
     hang_the_store();
-    for (; count < 100 && transfer_open(&rig.client->transfers, &ann, &load, &rig.err) == DEV_OK;
-         count++) {
+    for (; count < 100 && transfer_open(rig.client, &ann, &load, &rig.err) == DEV_OK; count++) {
         put(load, (blob_t){count, 100});
         transfer_close(&load);
     }

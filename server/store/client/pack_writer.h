@@ -7,7 +7,7 @@
 
 #include "proto/wire/wire.h"
 #include "server/store/client/connection.h"
-#include "server/store/client/verifier.h"
+#include "server/store/digest.h"
 
 /* Zeroed but for `connection`, it is ready. */
 typedef struct {

@@ -3,13 +3,16 @@
  * functions of both threads are entered and left locked. */
 #include "server/store/client/transfer.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "proto/base/clock.h"
 #include "proto/base/thread.h"
-#include "server/store/client/piece_queue.h"
 
 /* Closed transfers outlast their sessions while the disk is slow, and nobody is charged for them.
  */
@@ -24,8 +27,54 @@
  */
 #define PIECES_PER_WAKEUP 64
 
+/* Pieces of blobs on their way from one thread to another, in bounded memory. The caller locks. */
+#define QUEUE_BYTES  (8 * MAX_PIECE_BYTES)
+#define QUEUE_PIECES 1024
+
+/* Zeroed, it is empty. The counts only grow. */
+typedef struct {
+    uint64_t added, removed, bytes_added, bytes_removed;
+    blob_piece_t pieces[QUEUE_PIECES];
+    uint64_t ends[QUEUE_PIECES]; /* `bytes_added` once each piece is added */
+    _Alignas(16) char bytes[QUEUE_BYTES];
+} piece_queue_t;
+
+static blob_piece_t *piece_queue_at(piece_queue_t *queue, uint64_t number)
+{
+    return &queue->pieces[number % QUEUE_PIECES];
+}
+
+/* The next piece, which the caller may fill unlocked, with room for `size` bytes; or NULL. */
+static blob_piece_t *piece_queue_reserve(piece_queue_t *queue, size_t size)
+{
+    uint64_t start = queue->bytes_added;
+    if (start % QUEUE_BYTES + size > QUEUE_BYTES)
+        start += QUEUE_BYTES - start % QUEUE_BYTES;
+    uint64_t end = (start + size + 15) / 16 * 16;
+    if (queue->added - queue->removed == QUEUE_PIECES || end - queue->bytes_removed > QUEUE_BYTES)
+        return NULL;
+    queue->ends[queue->added % QUEUE_PIECES] = end;
+    blob_piece_t *piece = piece_queue_at(queue, queue->added);
+    *piece = (blob_piece_t){.data = &queue->bytes[start % QUEUE_BYTES], .size = size};
+    return piece;
+}
+
+static void piece_queue_commit(piece_queue_t *queue)
+{
+    queue->bytes_added = queue->ends[queue->added++ % QUEUE_PIECES];
+}
+
+/* True if half of the queue is free. Waking a producer only then costs one wake-up for many pieces.
+ */
+static bool piece_queue_remove(piece_queue_t *queue)
+{
+    queue->bytes_removed = queue->ends[queue->removed++ % QUEUE_PIECES];
+    return queue->added - queue->removed <= QUEUE_PIECES / 2 &&
+           queue->bytes_added - queue->bytes_removed <= QUEUE_BYTES / 2;
+}
+
 struct transfer {
-    transfers_t *transfers;
+    store_client_t *client;
     user_t user;
     atomic_bool ended; /* its thread has */
 
@@ -55,19 +104,9 @@ struct transfer {
     uint64_t read_offset;
 };
 
-static void lock(transfer_t *transfer)
-{
-    pthread_mutex_lock(&transfer->mutex);
-}
-
-static void unlock(transfer_t *transfer)
-{
-    pthread_mutex_unlock(&transfer->mutex);
-}
-
 static void unlock_and_signal(transfer_t *transfer, pthread_cond_t *condition)
 {
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     pthread_cond_signal(condition);
 }
 
@@ -97,7 +136,7 @@ static bool read_next(transfer_t *transfer)
     blob_piece_t *piece = piece_queue_reserve(&transfer->gets, DEV_MIN(left, MAX_PIECE_BYTES));
     if (!piece)
         return false;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     piece->tag = query->first_tag + index;
     piece->key = query->keys[index];
     piece->place = query->places[index];
@@ -107,7 +146,7 @@ static bool read_next(transfer_t *transfer)
     piece->last = piece->error || piece->size == left;
     transfer->read_index = index + piece->last;
     transfer->read_offset = piece->last ? 0 : offset + piece->size;
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     piece_queue_commit(&transfer->gets);
     if (is_worth_a_wakeup(piece, transfer->gets.added))
         pthread_cond_signal(&transfer->work);
@@ -117,14 +156,14 @@ static bool read_next(transfer_t *transfer)
 static void *run_reader(void *argument)
 {
     transfer_t *transfer = argument;
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     while (!transfer->closed) {
         if (read_next(transfer))
             continue;
         pthread_cond_signal(&transfer->work);
         pthread_cond_wait(&transfer->reader_work, &transfer->mutex);
     }
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     return NULL;
 }
 
@@ -133,15 +172,15 @@ static void *run_reader(void *argument)
 static void wake_caller(transfer_t *transfer)
 {
     if (transfer->awaited)
-        eventfd_write(transfer->transfers->wakeup, 1);
+        eventfd_write(transfer->client->wakeup, 1);
     transfer->awaited = false;
 }
 
 static void answer_query(transfer_t *transfer)
 {
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     query_run(transfer->query, &transfer->user, &transfer->writer);
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     transfer->asking = false;
     wake_caller(transfer);
 }
@@ -149,9 +188,9 @@ static void answer_query(transfer_t *transfer)
 static void write_piece(transfer_t *transfer, blob_piece_t *piece)
 {
     bool unhashed = !key_has_hash(&piece->key);
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     bool right = pack_writer_add(&transfer->writer, &piece->key, piece->data, piece->size);
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     if (unhashed && !transfer->writer.taken && !transfer->closed)
         memcpy(piece->out_hash, piece->key.hash, sizeof piece->key.hash);
     if (!right && transfer->wrong == NO_TAG)
@@ -163,9 +202,9 @@ static void write_piece(transfer_t *transfer, blob_piece_t *piece)
 static void flush(transfer_t *transfer)
 {
     transfer->must_flush = false;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     pack_writer_flush(&transfer->writer);
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     transfer->flushed = transfer->puts.removed == transfer->puts.added;
     wake_caller(transfer);
 }
@@ -174,14 +213,14 @@ static void flush(transfer_t *transfer)
 static void verify_piece(transfer_t *transfer, blob_piece_t *piece)
 {
     verifier_t *verifier = &transfer->verifier;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     if (!piece->offset)
         verifier_start(verifier, transfer->user.name, &piece->key, true);
     verifier_add(verifier, piece->data, piece->size);
     piece->lost = piece->error || (piece->last && !verifier_matches(verifier, &piece->key));
     if (piece->lost)
         connection_reject(&transfer->connection, &piece->key, piece->place, piece->error);
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     if (is_worth_a_wakeup(piece, ++transfer->verified))
         wake_caller(transfer);
 }
@@ -202,8 +241,8 @@ static void *run(void *argument)
 {
     transfer_t *transfer = argument;
     piece_queue_t *puts = &transfer->puts;
-    connection_open(&transfer->connection, transfer->transfers->socket, &transfer->user);
-    lock(transfer);
+    connection_open(&transfer->connection, transfer->client->reports.socket, &transfer->user);
+    pthread_mutex_lock(&transfer->mutex);
     for (;;) {
         if (transfer->asking)
             answer_query(transfer);
@@ -218,14 +257,14 @@ static void *run(void *argument)
         else
             await_work(transfer);
     }
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     pack_writer_abandon(&transfer->writer);
     pack_writer_flush(&transfer->writer);
     verifier_destroy(&transfer->verifier);
     pthread_join(transfer->reader, NULL);
     connection_close(&transfer->connection);
     transfer->ended = true;
-    eventfd_write(transfer->transfers->wakeup, 1);
+    eventfd_write(transfer->client->wakeup, 1);
     return NULL;
 }
 
@@ -242,9 +281,10 @@ static void destroy(transfer_t *transfer)
     free(transfer);
 }
 
-void transfers_reap(transfers_t *transfers)
+/* Frees the transfers whose threads have ended. */
+static void reap(store_client_t *client)
 {
-    for (transfer_t *transfer = LIST_FIRST(&transfers->all), *next; transfer; transfer = next) {
+    for (transfer_t *transfer = LIST_FIRST(&client->transfers), *next; transfer; transfer = next) {
         next = LIST_NEXT(transfer, link);
         if (transfer->ended) {
             pthread_join(transfer->thread, NULL);
@@ -254,11 +294,11 @@ void transfers_reap(transfers_t *transfers)
     }
 }
 
-static dev_status_t check_limits(const transfers_t *transfers, const char *user, dev_error_t *err)
+static dev_status_t check_limits(const store_client_t *client, const char *user, dev_error_t *err)
 {
     int count = 0, unfinished = 0;
     const transfer_t *each;
-    LIST_FOREACH (each, &transfers->all, link) {
+    LIST_FOREACH (each, &client->transfers, link) {
         count++;
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a reaped one has left the list */
         unfinished += each->unfinished && strcmp(each->user.name, user) == 0;
@@ -276,22 +316,22 @@ static dev_status_t check_limits(const transfers_t *transfers, const char *user,
 
 static void stop_threads(transfer_t *transfer)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     transfer->closed = true;
     transfer->unfinished = !transfer->flushed || transfer->asking;
     unlock_and_signal(transfer, &transfer->work);
     pthread_cond_signal(&transfer->reader_work);
 }
 
-dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_t **out_transfer,
+dev_status_t transfer_open(store_client_t *client, const user_t *user, transfer_t **out_transfer,
                            dev_error_t *err)
 {
-    transfers_reap(transfers);
-    DEV_TRY(check_limits(transfers, user->name, err));
+    reap(client);
+    DEV_TRY(check_limits(client, user->name, err));
     transfer_t *transfer = calloc(1, sizeof *transfer);
     if (!transfer)
         return dev_out_of_memory(err);
-    transfer->transfers = transfers;
+    transfer->client = client;
     transfer->user = *user;
     transfer->flushed = true;
     transfer->wrong = NO_TAG;
@@ -313,7 +353,7 @@ dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_
         destroy(transfer);
         return dev_fail(err, DEV_ERR_SYSTEM, "cannot start a thread: %s", strerror(error));
     }
-    LIST_INSERT_HEAD(&transfers->all, transfer, link);
+    LIST_INSERT_HEAD(&client->transfers, transfer, link);
     *out_transfer = transfer;
     return DEV_OK;
 }
@@ -328,7 +368,7 @@ void transfer_close(transfer_t **transfer)
 void transfer_ask(transfer_t *transfer, query_t *query)
 {
     query_destroy(&transfer->query);
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     transfer->query = query;
     transfer->asking = transfer->awaited = true;
     unlock_and_signal(transfer, &transfer->work);
@@ -336,16 +376,16 @@ void transfer_ask(transfer_t *transfer, query_t *query)
 
 const query_t *transfer_answer(transfer_t *transfer)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     bool ready = !transfer->asking;
     transfer->awaited |= !ready;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     return ready ? transfer->query : NULL;
 }
 
 void transfer_read(transfer_t *transfer)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     STAILQ_INSERT_TAIL(&transfer->reads, transfer->query, link);
     transfer->query = NULL;
     transfer->awaited = true;
@@ -354,35 +394,35 @@ void transfer_read(transfer_t *transfer)
 
 const blob_piece_t *transfer_peek(transfer_t *transfer)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     uint64_t oldest = transfer->gets.removed;
     bool ready = oldest < transfer->verified;
     transfer->awaited |= !ready;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     return ready ? piece_queue_at(&transfer->gets, oldest) : NULL;
 }
 
 void transfer_release(transfer_t *transfer)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     if (piece_queue_remove(&transfer->gets))
         unlock_and_signal(transfer, &transfer->reader_work);
     else
-        unlock(transfer);
+        pthread_mutex_unlock(&transfer->mutex);
 }
 
 const void *transfer_put(transfer_t *transfer, const blob_piece_t *piece)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     blob_piece_t *copy = piece_queue_reserve(&transfer->puts, piece->size);
     transfer->awaited |= !copy;
-    unlock(transfer);
+    pthread_mutex_unlock(&transfer->mutex);
     if (!copy)
         return NULL;
     const void *data = memcpy((void *)copy->data, piece->data, piece->size);
     *copy = *piece;
     copy->data = data;
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     piece_queue_commit(&transfer->puts);
     transfer->must_flush = transfer->flushed = false;
     unlock_and_signal(transfer, &transfer->work);
@@ -391,11 +431,78 @@ const void *transfer_put(transfer_t *transfer, const blob_piece_t *piece)
 
 bool transfer_flush(transfer_t *transfer, size_t *out_wrong)
 {
-    lock(transfer);
+    pthread_mutex_lock(&transfer->mutex);
     bool flushed = transfer->flushed;
     *out_wrong = transfer->wrong;
     if (!flushed)
         transfer->must_flush = transfer->awaited = true;
     unlock_and_signal(transfer, &transfer->work);
     return flushed;
+}
+
+/* ---- The worker's socket ---- */
+
+dev_status_t store_client_open(int socket, store_client_t **out_client, dev_error_t *err)
+{
+    store_client_t *client = calloc(1, sizeof *client);
+    if (!client) {
+        close(socket);
+        return dev_out_of_memory(err);
+    }
+    client->poller = epoll_create1(EPOLL_CLOEXEC);
+    client->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!send_queue_open(&client->reports, socket, client->poller, NULL) ||
+        epoll_ctl(client->poller, EPOLL_CTL_ADD, client->wakeup,
+                  &(struct epoll_event){EPOLLIN, {NULL}}) != 0) {
+        dev_error_set(err, DEV_ERR_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+        store_client_close(&client);
+        return DEV_ERR_SYSTEM;
+    }
+    *out_client = client;
+    return DEV_OK;
+}
+
+void store_client_close(store_client_t **client)
+{
+    store_client_t *self = *client;
+    *client = NULL;
+    if (!self)
+        return;
+    int64_t deadline_ns = dev_now_ns() + STORE_TIMEOUT_NS;
+    while (!LIST_EMPTY(&self->transfers)) {
+        if (!store_client_await(self, deadline_ns))
+            return; /* their threads still use it */
+        for (store_event_t ignored; store_client_next_event(self, &ignored);) {
+        }
+    }
+    send_queue_close(&self->reports);
+    close(self->wakeup);
+    close(self->poller);
+    free(self);
+}
+
+bool store_client_await(const store_client_t *client, int64_t deadline_ns)
+{
+    int timeout_ms = dev_ms_until(deadline_ns);
+    return timeout_ms > 0 && poll(&(struct pollfd){client->poller, POLLIN, 0}, 1, timeout_ms) != 0;
+}
+
+bool store_client_next_event(store_client_t *client, store_event_t *out_event)
+{
+    eventfd_t count;
+    eventfd_read(client->wakeup, &count);
+    reap(client);
+    send_queue_flush(&client->reports);
+    int socket = client->reports.socket;
+    ssize_t size = dev_fd_receive(socket, out_event, sizeof *out_event, NULL, 0, MSG_DONTWAIT);
+    if (size == DEV_FD_CLOSED)
+        epoll_ctl(client->poller, EPOLL_CTL_DEL, socket, NULL);
+    return size > 0;
+}
+
+/* Only one kind has an error, which would be most of the others' size. */
+void store_client_report(store_client_t *client, const report_t *report)
+{
+    send_queue_send(&client->reports, report,
+                    report->kind == REPORT_RESTORED ? sizeof *report : offsetof(report_t, error));
 }

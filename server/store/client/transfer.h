@@ -1,29 +1,49 @@
-/* A transfer moves one user's blobs into and out of the store, on threads of its own, so that
+/* A worker's end of the store: its socket for reports and events, and its transfers.
+ *
+ * A transfer moves one user's blobs into and out of the store, on threads of its own, so that
  * neither the disk nor hashing delays the worker's commands. Until it is closed, nothing that it
  * has found or put is evicted. A store that is full, read-only or absent has and keeps nothing.
  *
- * Every call here is for the command thread, and none blocks. After one that finds nothing ready,
- * `wakeup` becomes readable when it is worth trying again. */
+ * Every call here is for the command thread, and only those that say so block. When `poller` is
+ * readable, take every event, then try again whatever found nothing ready. */
 #ifndef DEV_SERVER_STORE_CLIENT_TRANSFER_H
 #define DEV_SERVER_STORE_CLIENT_TRANSFER_H
 
+#include "proto/base/clock.h"
 #include "server/store/client/query.h"
+#include "server/store/send_queue.h"
 
 #define MAX_PIECE_BYTES ((size_t)256 * 1024)
 
 typedef struct transfer transfer_t;
 
-/* A worker's transfers, with the closed ones whose threads are still running. */
+/* A disk that hangs keeps a worker from starting or stopping for no longer than this. */
+#define STORE_TIMEOUT_NS (3 * DEV_S)
+
 typedef struct {
-    int socket; /* the worker's, to the store */
-    int wakeup; /* an eventfd */
-    LIST_HEAD(, transfer) all;
-} transfers_t;
+    int poller;
+    int wakeup; /* an eventfd, for the transfers' threads */
+    send_queue_t reports;
+    LIST_HEAD(, transfer) transfers; /* with the closed ones whose threads are still running */
+} store_client_t;
 
-/* Frees those whose threads have ended. */
-void transfers_reap(transfers_t *transfers);
+/* Takes over the socket that the front sent. */
+dev_status_t store_client_open(int socket, store_client_t **out_client, dev_error_t *err);
 
-dev_status_t transfer_open(transfers_t *transfers, const user_t *user, transfer_t **out_transfer,
+/* Every transfer has been closed. It waits a little for their last writes. */
+void store_client_close(store_client_t **client);
+
+/* False if `poller` has not become readable by the deadline. */
+bool store_client_await(const store_client_t *client, int64_t deadline_ns);
+
+/* The next event, in the order of the store's decisions. A false return also resets `poller`. */
+bool store_client_next_event(store_client_t *client, store_event_t *out_event);
+
+void store_client_report(store_client_t *client, const report_t *report);
+
+/* ---- Transfers ---- */
+
+dev_status_t transfer_open(store_client_t *client, const user_t *user, transfer_t **out_transfer,
                            dev_error_t *err);
 
 /* At any moment, and accepts a NULL *transfer. Blobs that were put whole are still stored, so an

@@ -13,12 +13,12 @@
 
 _Static_assert(DEV_MAX_BULK <= MAX_PIECE_BYTES, "a write is one piece");
 
-dev_status_t loading_open(loading_t *loading, jobs_t *jobs, transfers_t *transfers,
+dev_status_t loading_open(loading_t *loading, jobs_t *jobs, store_client_t *store,
                           account_t *account, const user_t *user, dev_error_t *err)
 {
     *loading = (loading_t){.client.uploader.jobs = jobs, .store.uploader.jobs = jobs};
     DEV_TRY(module_create(account, &loading->module, err));
-    return transfer_open(transfers, user, &loading->transfer, err);
+    return transfer_open(store, user, &loading->transfer, err);
 }
 
 void loading_close(loading_t *loading)

@@ -29,7 +29,7 @@ typedef struct {
     } store;
 } loading_t;
 
-dev_status_t loading_open(loading_t *loading, jobs_t *jobs, transfers_t *transfers,
+dev_status_t loading_open(loading_t *loading, jobs_t *jobs, store_client_t *store,
                           account_t *account, const user_t *user, dev_error_t *err);
 
 /* Drops whatever it has, and zeroes it. Accepts one that is zeroed. */

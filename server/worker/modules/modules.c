@@ -1,15 +1,19 @@
 #include "server/worker/modules/modules.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/wire/module_commands.h"
+#include "proto/wire/wire.h"
+#include "server/worker/memory/handle_table.h"
 #include "server/worker/modules/publication.h"
 #include "server/worker/modules/published.h"
 
 typedef struct session_modules {
     session_t *session;
-    module_handles_t handles;
+    table_t handles; /* of binding_t. Each counts as one of the session's against the quotas */
+    LIST_HEAD(, binding) attached; /* the bindings that have a version */
 
     /* The current load. It becomes a module under its handle, or else gives `base` its values. */
     uint64_t load_handle; /* 0 if there is none */
@@ -34,9 +38,87 @@ static struct {
     LIST_HEAD(, publication) publications; /* each takes effect even if its session has ended */
 } part;
 
-module_handles_t *modules_of(const session_t *session)
+/* ---- Handles ---- */
+
+/* All handles to one version share one, since a session counts once among the version's users. */
+typedef struct binding {
+    module_t *module;
+    uint64_t version;
+    size_t handles;
+    LIST_ENTRY(binding) link;
+} binding_t;
+
+dev_status_t modules_find(const session_t *session, uint64_t handle, module_t **out_module,
+                          dev_error_t *err)
 {
-    return &session->modules->handles;
+    const binding_t *binding = table_find(&session->modules->handles, handle);
+    if (!binding)
+        return dev_fail(err, DEV_ERR_HANDLE,
+                        "this session has no module %" PRIu64 ": it was freed, or never made",
+                        handle);
+    *out_module = binding->module;
+    return DEV_OK;
+}
+
+static dev_status_t prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
+{
+    account_t *account = session->account;
+    if (handle < 1 || handle > DEV_MAX_HANDLE)
+        return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
+                        handle, DEV_MAX_HANDLE);
+    if (table_find(&session->modules->handles, handle))
+        return dev_fail(err, DEV_ERR_HANDLE, "module handle %" PRIu64 " is in use", handle);
+    DEV_TRY(account_check(account, RESOURCE_HANDLES, 1, err));
+    DEV_TRY(account_check(account, RESOURCE_HOST_MEMORY,
+                          table_growth(&session->modules->handles, handle), err));
+    return table_make_slot(&session->modules->handles, account, handle, err);
+}
+
+static void report_attached(const session_t *session, uint64_t version, int change)
+{
+    store_client_report(part.store, &(report_t){REPORT_ATTACHED, version, session->admission.user,
+                                                .change = change});
+}
+
+dev_status_t modules_bind(session_t *session, uint64_t handle, module_t *module, uint64_t version,
+                          dev_error_t *err)
+{
+    DEV_TRY(prepare_handle(session, handle, err));
+    binding_t *binding;
+    LIST_FOREACH (binding, &session->modules->attached, link)
+        if (binding->version == version)
+            break;
+    if (!binding) {
+        if (!(binding = malloc(sizeof *binding)))
+            return dev_out_of_memory(err);
+        *binding = (binding_t){.module = module_retain(module), .version = version};
+        if (version) {
+            LIST_INSERT_HEAD(&session->modules->attached, binding, link);
+            report_attached(session, version, +1);
+        }
+    }
+    binding->handles++;
+    session->modules->handles.slots[handle] = binding;
+    account_charge(session->account, RESOURCE_HANDLES, 1);
+    return DEV_OK;
+}
+
+/* Accepts a handle that is not in use. */
+static void modules_unbind(session_t *session, uint64_t handle)
+{
+    binding_t *binding = table_find(&session->modules->handles, handle);
+    if (!binding)
+        return;
+    session->modules->handles.slots[handle] = NULL;
+    account_charge(session->account, RESOURCE_HANDLES, -1);
+    if (--binding->handles)
+        return;
+    if (binding->version) {
+        LIST_REMOVE(binding, link);
+        report_attached(session, binding->version, -1);
+    }
+    module_release(&binding->module);
+    free(binding);
 }
 
 /* ---- Waiting for the store ---- */
@@ -125,7 +207,7 @@ static dev_status_t check_changeable(const module_t *base, dev_error_t *err)
 static dev_status_t take_base(session_modules_t *own, uint64_t handle, dev_error_t *err)
 {
     module_t *base;
-    DEV_TRY(module_handles_find(&own->handles, handle, &base, err));
+    DEV_TRY(modules_find(own->session, handle, &base, err));
     DEV_TRY(check_changeable(base, err));
     own->base = module_retain(base);
     return DEV_OK;
@@ -142,7 +224,7 @@ static dev_status_t run_begin(attempt_t *attempt)
     own->load_handle = command->target;
     LIST_INSERT_HEAD(&part.loads, own, load_link);
     own->load_failure.status = DEV_OK;
-    if (loading_open(&own->loading, attempt->jobs, &part.store->transfers, session->account,
+    if (loading_open(&own->loading, attempt->jobs, part.store, session->account,
                      &session->admission.user, &attempt->err) != DEV_OK ||
         (command->inputs[0] && take_base(own, command->inputs[0], &attempt->err) != DEV_OK))
         fail_load(own, &attempt->err);
@@ -254,9 +336,9 @@ static dev_status_t commit(attempt_t *attempt, loading_t *loading)
         return await_step(attempt, step);
     if (loading->wanted_count)
         return answer_wanted(attempt, loading, loading->offered);
-    dev_status_t status = own->base ? swap_values(own->base, loading->module, &attempt->err)
-                                    : module_handles_bind(&own->handles, own->load_handle,
-                                                          loading->module, 0, &attempt->err);
+    dev_status_t status =
+        own->base ? swap_values(own->base, loading->module, &attempt->err)
+                  : modules_bind(own->session, own->load_handle, loading->module, 0, &attempt->err);
     end_load(own);
     return status == DEV_OK ? answer(attempt, 0) : status;
 }
@@ -292,7 +374,7 @@ static dev_status_t run_free(attempt_t *attempt)
     session_modules_t *own = attempt->session->modules;
     if (own->load_handle == attempt->command->target)
         end_load(own);
-    module_handles_unbind(&own->handles, attempt->command->target);
+    modules_unbind(own->session, attempt->command->target);
     return DEV_OK;
 }
 
@@ -302,7 +384,7 @@ static dev_status_t run_tensor(attempt_t *attempt)
     const dev_command_t *command = attempt->command;
     module_t *module;
     DEV_TRY(session_prepare_handle(session, command->target, &attempt->err));
-    DEV_TRY(module_handles_find(modules_of(session), command->inputs[0], &module, &attempt->err));
+    DEV_TRY(modules_find(session, command->inputs[0], &module, &attempt->err));
     int64_t index = command->params[0].integer;
     if ((uint64_t)index >= module->manifest.entry_count)
         return dev_fail(&attempt->err, DEV_ERR_RANGE,
@@ -356,10 +438,10 @@ static dev_status_t start_publishing(attempt_t *attempt)
     char name[DEV_MAX_MODULE_NAME + 1];
     module_t *module;
     DEV_TRY(take_name(attempt, name_offset, name));
-    DEV_TRY(module_handles_find(modules_of(session), command->target, &module, &attempt->err));
+    DEV_TRY(modules_find(session, command->target, &module, &attempt->err));
     session_modules_t *own = session->modules;
-    DEV_TRY(publication_start(&part.store->transfers, module, name, &session->admission.user,
-                              &options, &own->publication, &attempt->err));
+    DEV_TRY(publication_start(part.store, module, name, &session->admission.user, &options,
+                              &own->publication, &attempt->err));
     own->publication->requester = own;
     LIST_INSERT_HEAD(&part.publications, own->publication, link);
     return DEV_OK;
@@ -396,8 +478,8 @@ static dev_status_t run_attach(attempt_t *attempt)
         return await_step(attempt, STEP_AWAITING_WAKE);
     size_t size;
     DEV_TRY(module_document(module, session->account, &document, &size, &attempt->err));
-    dev_status_t status = module_handles_bind(modules_of(session), attempt->command->target, module,
-                                              version, &attempt->err);
+    dev_status_t status =
+        modules_bind(session, attempt->command->target, module, version, &attempt->err);
     if (status != DEV_OK) {
         free(document);
         return status;
@@ -442,8 +524,6 @@ static dev_status_t open_session(session_t *session, dev_error_t *err)
     if (!own)
         return dev_out_of_memory(err);
     own->session = session;
-    own->handles = (module_handles_t){
-        .account = session->account, .user = &session->admission.user, .store = part.store};
     return DEV_OK;
 }
 
@@ -456,7 +536,9 @@ static void close_session(session_t *session)
     end_load(own);
     if (own->publication)
         own->publication->requester = NULL;
-    module_handles_destroy(&own->handles);
+    for (size_t handle = 0; handle < own->handles.capacity; handle++)
+        modules_unbind(session, handle);
+    table_destroy(&own->handles, session->account);
     free(own);
     session->modules = NULL;
 }

@@ -36,7 +36,7 @@ static dev_status_t ask(publication_t *publication, dev_error_t *err)
     return DEV_OK;
 }
 
-dev_status_t publication_start(transfers_t *transfers, module_t *module, const char *name,
+dev_status_t publication_start(store_client_t *store, module_t *module, const char *name,
                                const user_t *user, const publish_options_t *options,
                                publication_t **out_publication, dev_error_t *err)
 {
@@ -55,7 +55,7 @@ dev_status_t publication_start(transfers_t *transfers, module_t *module, const c
         .options = *options,
         .can_supply = true};
     snprintf(publication->request.module.name, sizeof publication->request.module.name, "%s", name);
-    if (transfer_open(transfers, user, &publication->transfer, err) != DEV_OK ||
+    if (transfer_open(store, user, &publication->transfer, err) != DEV_OK ||
         ask(publication, err) != DEV_OK) {
         publication_destroy(publication);
         return err->status;

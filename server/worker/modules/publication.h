@@ -19,7 +19,7 @@ typedef struct publication {
     struct supply *supply; /* while missing blobs are being stored */
 } publication_t;
 
-dev_status_t publication_start(transfers_t *transfers, module_t *module, const char *name,
+dev_status_t publication_start(store_client_t *store, module_t *module, const char *name,
                                const user_t *user, const publish_options_t *options,
                                publication_t **out_publication, dev_error_t *err);
 

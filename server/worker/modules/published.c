@@ -93,7 +93,7 @@ static dev_status_t open_restore(name_t *name, dev_error_t *err)
     if (!account)
         return dev_out_of_memory(err);
     dev_status_t status =
-        loading_open(&restore->loading, names.jobs, &names.store->transfers, account, &owner, err);
+        loading_open(&restore->loading, names.jobs, names.store, account, &owner, err);
     account_release(&account);
     DEV_TRY(status);
     query_t *query = query_create(FIND_TO_READ, 1);

@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_WORKER_MODULES_PUBLISHED_H
 #define DEV_SERVER_WORKER_MODULES_PUBLISHED_H
 
-#include "server/store/client/client.h"
+#include "server/store/client/transfer.h"
 #include "server/worker/modules/loading.h"
 
 void published_open(jobs_t *jobs, store_client_t *store);

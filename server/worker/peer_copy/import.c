@@ -170,8 +170,7 @@ static dev_status_t finish(import_t *import, dev_error_t *err)
     if (payload_seek(&import->payload))
         return out_of_step(err);
     if (import->payload.module)
-        DEV_TRY(module_handles_bind(modules_of(import->session), import->handle,
-                                    import->payload.module, 0, err));
+        DEV_TRY(modules_bind(import->session, import->handle, import->payload.module, 0, err));
     mark(import, NULL);
     import_end(import);
     return DEV_OK;

@@ -40,8 +40,7 @@ static dev_status_t run_export_module(attempt_t *attempt)
     session_peer_copy_t *own;
     module_t *module;
     DEV_TRY(prepare(attempt, &own));
-    DEV_TRY(module_handles_find(modules_of(attempt->session), attempt->command->inputs[0], &module,
-                                &attempt->err));
+    DEV_TRY(modules_find(attempt->session, attempt->command->inputs[0], &module, &attempt->err));
     return export_start(&own->export, attempt, payload_of_module(module), NULL);
 }
 
