@@ -189,16 +189,15 @@ place_t blob_index_find(blob_index_t *blobs, hold_t *hold, const blob_key_t *key
                         find_purpose_t purpose)
 {
     if (purpose == FIND_SIZES)
-        return (place_t){hold->user->sizes[size_class(key->size)] != 0, 0};
+        return (place_t){.pack = hold->user->sizes[size_class(key->size)] != 0};
     entry_t *entry = key->size ? find_or_add_entry(blobs, hold->user, key) : NULL;
     if (!entry || !add_to_hold(blobs, hold, entry))
-        return (place_t){0, 0};
+        return (place_t){.pack = 0};
     if (purpose == FIND_OFFERED)
         ++*(entry->pack ? &blobs->hits : &blobs->misses);
-    if (purpose != FIND_TO_PUBLISH)
-        entry->unreadable = false; /* the read will tell */
-    return entry->pack && !entry->unreadable ? (place_t){entry->pack->number, entry->offset}
-                                             : (place_t){0, 0};
+    if (!entry->pack || (entry->unreadable && purpose == FIND_TO_PUBLISH))
+        return (place_t){.pack = 0};
+    return (place_t){entry->pack->number, entry->offset, entry->unreadable};
 }
 
 bool blob_index_hold(blob_index_t *blobs, hold_t *hold, const blob_key_t *key)
@@ -383,6 +382,14 @@ void blob_index_reject(blob_index_t *blobs, store_user_t *user, const blob_key_t
              dev_size_text(key->size).text, blobs->folder->path, pack_file_name(number).text);
     blobs->damaged++;
     drop_copy(blobs, entry);
+}
+
+void blob_index_confirm(blob_index_t *blobs, store_user_t *user, const blob_key_t *key,
+                        uint64_t number)
+{
+    entry_t *entry = find_entry(blobs, user, key);
+    if (entry && entry->pack && entry->pack->number == number)
+        entry->unreadable = false;
 }
 
 /* ---- Room ---- */

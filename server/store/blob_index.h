@@ -128,4 +128,8 @@ void blob_index_commit(blob_index_t *blobs, hold_t *hold, reservation_t *reserva
 void blob_index_reject(blob_index_t *blobs, store_user_t *user, const blob_key_t *key,
                        uint64_t number, int error);
 
+/* Serves a REQUEST_CONFIRM, if the blob is still in that pack. */
+void blob_index_confirm(blob_index_t *blobs, store_user_t *user, const blob_key_t *key,
+                        uint64_t number);
+
 #endif

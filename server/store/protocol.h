@@ -57,6 +57,7 @@ typedef enum {
     REQUEST_EVICT,   /* the disk refused that pack; gets `number` 0 if nothing could be evicted */
     REQUEST_COMMIT,  /* that pack is written, or is not because of `error` */
     REQUEST_REJECT,  /* the first key's bytes in pack `number` are wrong, or else gave `error` */
+    REQUEST_CONFIRM, /* the first key's bytes in pack `number` were read, and are right */
     REQUEST_CLAIM,   /* checks a publication; the connection then works for the name's `owner` */
     REQUEST_PUBLISH, /* with the blobs held since the claim. Success is an event */
 } request_kind_t;
@@ -95,6 +96,7 @@ typedef struct {
 
 typedef struct {
     uint64_t pack, offset; /* pack 0: absent */
+    bool unconfirmed;      /* its pack gave an error, so whoever reads it says how that went */
 } place_t;
 
 typedef struct {

@@ -222,6 +222,9 @@ static void serve_request(service_t *service, peer_t *peer, blob_request_t *requ
     case REQUEST_REJECT:
         blob_index_reject(blobs, user, &request->keys[0], request->number, request->error);
         break;
+    case REQUEST_CONFIRM:
+        blob_index_confirm(blobs, user, &request->keys[0], request->number);
+        break;
     case REQUEST_CLAIM:
         claim(service->registry, peer, &request->publish, reply);
         break;

@@ -194,6 +194,18 @@ static void a_blob_whose_sync_failed_is_not_trusted_until_it_is_read(void **stat
     assert_published(publish_copy(&ann, "m", a, true, NULL), DURABILITY_KEPT, "ann");
 }
 
+static void a_load_that_ends_before_its_read_leaves_a_blob_untrusted(void **state)
+{
+    (void)state;
+    failing_syncs = "*/packs/*";
+    assert_refused(publish(&ann, "m", a, true), DEV_ERR_SYSTEM, "Input/output error");
+    failing_syncs = NULL;
+    transfer_t *load = open_load(&ann);
+    assert_false(query_lacks(answer_to(load, query_of(FIND_OFFERED, a)), 0));
+    transfer_close(&load);
+    assert_refused(publish_copy(&ann, "m", a, true, NULL), DEV_ERR_LIMIT, "load it again");
+}
+
 static void a_blob_whose_sync_failed_is_asked_for_again(void **state)
 {
     (void)state;
@@ -469,6 +481,7 @@ int main(void)
         rig_test(a_replacement_that_fails_at_any_step_leaves_the_old_module),
         rig_test(a_record_that_cannot_be_read_keeps_blobs_that_share_a_pack),
         rig_test(a_blob_whose_sync_failed_is_not_trusted_until_it_is_read),
+        rig_test(a_load_that_ends_before_its_read_leaves_a_blob_untrusted),
         rig_test(a_blob_whose_sync_failed_is_asked_for_again),
         rig_test(a_failed_sync_casts_doubt_on_every_blob_of_its_pack),
         rig_test(a_replacement_that_cannot_be_undone_keeps_the_blobs_of_both),

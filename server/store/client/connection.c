@@ -98,6 +98,14 @@ void connection_reject(connection_t *connection, const blob_key_t *key, place_t 
     connection_call(connection, REQUEST_REJECT, 1);
 }
 
+void connection_confirm(connection_t *connection, const blob_key_t *key, place_t place)
+{
+    connection->request.keys[0] = *key;
+    connection->request.number = place.pack;
+    if (place.unconfirmed)
+        connection_call(connection, REQUEST_CONFIRM, 1);
+}
+
 int connection_sync(connection_t *connection, place_t place)
 {
     close_if_open(&connection->file); /* so that a pack that has been deleted is noticed */

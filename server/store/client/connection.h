@@ -33,6 +33,9 @@ int connection_read(connection_t *connection, place_t place, uint64_t offset, vo
 /* Tells the store that a blob's bytes are wrong, or else of the `error` that reading them gave. */
 void connection_reject(connection_t *connection, const blob_key_t *key, place_t place, int error);
 
+/* Tells the store, if it was in doubt, that all of a blob was read and is right. */
+void connection_confirm(connection_t *connection, const blob_key_t *key, place_t place);
+
 /* Waits until a pack is on the disk. Returns 0 or an errno. After an error, the pack's next read
  * comes from the disk and not from the page cache. */
 int connection_sync(connection_t *connection, place_t place);

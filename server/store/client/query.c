@@ -85,6 +85,7 @@ static bool has_bytes(connection_t *connection, const blob_key_t *key, place_t p
             return false;
         }
     }
+    connection_confirm(connection, key, place);
     return true;
 }
 

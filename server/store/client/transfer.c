@@ -220,6 +220,8 @@ static void verify_piece(transfer_t *transfer, blob_piece_t *piece)
     piece->lost = piece->error || (piece->last && !verifier_matches(verifier, &piece->key));
     if (piece->lost)
         connection_reject(&transfer->connection, &piece->key, piece->place, piece->error);
+    else if (piece->last)
+        connection_confirm(&transfer->connection, &piece->key, piece->place);
     pthread_mutex_lock(&transfer->mutex);
     if (is_worth_a_wakeup(piece, ++transfer->verified))
         wake_caller(transfer);
