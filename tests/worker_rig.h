@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire/graph_commands.h"
+#include "proto/wire/command.h"
 #include "server/worker/exec/scheduler.h"
 #include "server/worker/exec/tensor_commands.h"
 #include "server/worker/graph/graph_commands.h"

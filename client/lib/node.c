@@ -248,7 +248,7 @@ static void ask_sessions(const list_t *list, dev_writer_t *body)
 
 static void *unpack_session(list_t *list, const msgpack_object *row)
 {
-    return dev_arena_adopt(list->arena, dev_session_info_unpack(row));
+    return dev_arena_adopt(list->arena, dev_info_unpack(&dev_session_info_type, row));
 }
 
 dev_status_t dev_node_sessions(dev_node_t *node, const dev_session_info_t *const **out_sessions)
@@ -275,7 +275,7 @@ static void ask_kernels(const list_t *list, dev_writer_t *body)
 
 static void *unpack_kernel(list_t *list, const msgpack_object *row)
 {
-    return dev_arena_adopt(list->arena, dev_kernel_info_unpack(row));
+    return dev_arena_adopt(list->arena, dev_info_unpack(&dev_kernel_info_type, row));
 }
 
 dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
@@ -379,7 +379,7 @@ static const void *unpack_list(dev_arena_t *arena, const msgpack_object *map, co
 
 static void *unpack_device(dev_arena_t *arena, const msgpack_object *map)
 {
-    return dev_arena_adopt(arena, dev_device_info_unpack(map));
+    return dev_arena_adopt(arena, dev_info_unpack(&dev_device_info_type, map));
 }
 
 static dev_status_t ask_info(dev_node_t *node, const dev_node_info_t **out_info, dev_error_t *err)

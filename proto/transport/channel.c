@@ -205,13 +205,6 @@ static void announce(dev_channel_t *channel, unsigned news)
         ring(channel);
 }
 
-static void publish(dev_channel_t *channel, _Atomic uint64_t *position, uint64_t value,
-                    unsigned news)
-{
-    atomic_store(position, value);
-    announce(channel, news);
-}
-
 static bool fail(dev_channel_t *channel)
 {
     channel->broken = true;
@@ -257,7 +250,8 @@ bool dev_channel_reserve(dev_channel_t *channel, size_t body_size, size_t bulk_s
 void dev_channel_commit(dev_channel_t *channel)
 {
     channel->written = channel->reserved_end;
-    publish(channel, &channel->own->written, channel->written, WANT_RECORD);
+    atomic_store(&channel->own->written, channel->written);
+    announce(channel, WANT_RECORD);
 }
 
 bool dev_channel_peek(dev_channel_t *channel, dev_record_t *out_record)
@@ -288,7 +282,8 @@ bool dev_channel_peek(dev_channel_t *channel, dev_record_t *out_record)
 void dev_channel_release(dev_channel_t *channel)
 {
     channel->read = channel->peeked_end;
-    publish(channel, &channel->own->read, channel->read, WANT_ROOM);
+    atomic_store(&channel->own->read, channel->read);
+    announce(channel, WANT_ROOM);
 }
 
 void dev_channel_cancel(dev_channel_t *channel, uint64_t last_command)

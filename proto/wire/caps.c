@@ -88,8 +88,8 @@ dev_caps_t dev_caps_unpack(const msgpack_object *map)
     unpack_set(dev_map_find(map, "ops", MSGPACK_OBJECT_ARRAY), 1, DEV_OP_CODES_END, codes);
     DEV_FOR_EACH_OP (def)
         caps.ops |= codes[def->code] ? DEV_OP_BIT(def->code) : 0;
-    const msgpack_object *rows = dev_map_find(map, "matmul", MSGPACK_OBJECT_ARRAY);
-    for (uint32_t a = 1; rows && a < DEV_MIN(rows->via.array.size, DEV_DTYPE_END); a++)
-        unpack_set(&rows->via.array.ptr[a], 1, DEV_DTYPE_END, caps.matmul[a]);
+    msgpack_object_array rows = dev_map_array(map, "matmul");
+    for (uint32_t a = 1; a < DEV_MIN(rows.size, DEV_DTYPE_END); a++)
+        unpack_set(&rows.ptr[a], 1, DEV_DTYPE_END, caps.matmul[a]);
     return caps;
 }

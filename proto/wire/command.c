@@ -4,10 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/wire/graph_commands.h"
-#include "proto/wire/module_commands.h"
-#include "proto/wire/peer_copy_commands.h"
-
 _Static_assert((int)DEV_CMD_END <= DEV_OP_COPY, "the core commands have outgrown their codes");
 
 typedef enum {

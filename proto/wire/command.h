@@ -26,12 +26,58 @@ typedef enum {
     DEV_CMD_END,
 } dev_command_code_t;
 
-/* The codes between the two ranges of ops come in families, each with a header of its own. */
+/* The other commands come in families, which lie between the two ranges of ops. */
+#define DEV_CODES_END 64
+
+/* The commands that record and replay graphs. Graphs have handles of their own, apart from the
+ * tensors'. The data is a list of tensors' handles. */
 enum {
-    DEV_GRAPH_CODES = 32,
-    DEV_MODULE_CODES = 40,
-    DEV_PEER_COPY_CODES = 56,
-    DEV_CODES_END = 64,
+    DEV_CMD_GRAPH_BEGIN = 32,
+    /*                     target  parameters  data */
+    DEV_CMD_GRAPH_END,  /* new     id          the parameters */
+    DEV_CMD_GRAPH_RUN,  /* graph               the arguments */
+    DEV_CMD_GRAPH_FREE, /* graph */
+    DEV_CMD_GRAPH_DROP, /* ends a recording, and makes no graph */
+};
+
+#define DEV_MAX_GRAPHS 65535 /* also the highest handle */
+
+/* In the list, each handle is little-endian. */
+#define DEV_LISTED_HANDLE_BYTES 4
+void dev_handle_list_put(char *list, size_t index, uint32_t handle);
+uint32_t dev_handle_list_get(const char *list, size_t index);
+
+/* The commands of modules, which have handles of their own kind. A session has one load at most:
+ * begin, describe, offer and write build it apart, and commit makes it real. */
+enum {
+    /*                          target      input     parameters           data     document */
+    DEV_CMD_MODULE_BEGIN = 40, /* new, [the module that is to get its values] */
+    DEV_CMD_MODULE_DESCRIBE,   /* load                                       records */
+    DEV_CMD_MODULE_OFFER,      /* load                  id                   hashes   flags */
+    DEV_CMD_MODULE_WRITE,      /* load                  entry, offset, size */
+    DEV_CMD_MODULE_COMMIT,     /* load                  id                            [flags] */
+    DEV_CMD_MODULE_FREE,       /* either */
+    DEV_CMD_MODULE_TENSOR,     /* new tensor  module    entry */
+    DEV_CMD_MODULE_PUBLISH,    /* module                id, keep             name */
+    DEV_CMD_MODULE_ATTACH,     /* new                   id                   name     records */
+    DEV_CMD_MODULE_SURVEY,     /* load                  id                   sizes    flags */
+    DEV_CMD_MODULE_MOVE_NAME,  /* module               id, replace          device and name */
+};
+
+/* The commands that move bytes between devices. None names two: one session exports, and gets a
+ * ticket with which another imports. A session has one export and one import at most.
+ *
+ * An import is answered after each part, with a value of 1 while there is more. */
+#define DEV_TICKET_BYTES 16
+
+enum {
+    DEV_CMD_EXPORT = 56, /* as the next, with a tensor */
+    /*                        target      input   parameters  data    document */
+    DEV_CMD_EXPORT_MODULE, /*             module  id                  ticket */
+    DEV_CMD_IMPORT,        /* tensor              id          ticket */
+    DEV_CMD_IMPORT_MODULE, /* new module          id          ticket */
+    DEV_CMD_IMPORT_MORE,   /*                     id */
+    DEV_CMD_WITHDRAW,      /* ends the export and the import, however far they have come */
 };
 
 #define DEV_MAX_PARAMS        DEV_MAX_OP_PARAMS

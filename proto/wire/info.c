@@ -33,10 +33,22 @@ static const field_t kernel_fields[] = {
     KERNEL(origin),  KERNEL(why_off), KERNEL(number),
 };
 
-static void pack(const void *info, const field_t *fields, size_t count, dev_writer_t *writer)
+struct dev_info_type {
+    const field_t *fields;
+    size_t count, size;
+};
+
+const dev_info_type_t dev_device_info_type = {device_fields, DEV_COUNT(device_fields),
+                                              sizeof(dev_device_info_t)};
+const dev_info_type_t dev_kernel_info_type = {kernel_fields, DEV_COUNT(kernel_fields),
+                                              sizeof(dev_kernel_info_t)};
+const dev_info_type_t dev_session_info_type = {session_fields, DEV_COUNT(session_fields),
+                                               sizeof(dev_session_info_t)};
+
+void dev_info_pack(const dev_info_type_t *type, const void *info, dev_writer_t *writer)
 {
-    msgpack_pack_map(&writer->packer, count);
-    for (const field_t *field = fields; field < fields + count; field++) {
+    msgpack_pack_map(&writer->packer, type->count);
+    for (const field_t *field = type->fields; field < type->fields + type->count; field++) {
         const void *value = (const char *)info + field->offset;
         if (field->is_string)
             dev_writer_key_string(writer, field->key, *(const char *const *)value);
@@ -50,16 +62,16 @@ static size_t capacity_for(const msgpack_object *string)
     return (string ? (size_t)string->via.str.size : 0) + 1;
 }
 
-static void *unpack(const msgpack_object *map, const field_t *fields, size_t count, size_t size)
+void *dev_info_unpack(const dev_info_type_t *type, const msgpack_object *map)
 {
-    size_t bytes = size;
-    for (const field_t *field = fields; field < fields + count; field++)
+    size_t bytes = type->size;
+    for (const field_t *field = type->fields; field < type->fields + type->count; field++)
         bytes += capacity_for(dev_map_find(map, field->key, MSGPACK_OBJECT_STR));
     char *info = malloc(bytes);
     if (!info)
         return NULL;
-    char *text = info + size;
-    for (const field_t *field = fields; field < fields + count; field++) {
+    char *text = info + type->size;
+    for (const field_t *field = type->fields; field < type->fields + type->count; field++) {
         if (!field->is_string) {
             *(uint64_t *)(info + field->offset) = dev_map_unsigned(map, field->key);
             continue;
@@ -70,34 +82,4 @@ static void *unpack(const msgpack_object *map, const field_t *fields, size_t cou
         text += capacity_for(string);
     }
     return info;
-}
-
-void dev_device_info_pack(const dev_device_info_t *info, dev_writer_t *writer)
-{
-    pack(info, device_fields, DEV_COUNT(device_fields), writer);
-}
-
-dev_device_info_t *dev_device_info_unpack(const msgpack_object *map)
-{
-    return unpack(map, device_fields, DEV_COUNT(device_fields), sizeof(dev_device_info_t));
-}
-
-void dev_kernel_info_pack(const dev_kernel_info_t *info, dev_writer_t *writer)
-{
-    pack(info, kernel_fields, DEV_COUNT(kernel_fields), writer);
-}
-
-dev_kernel_info_t *dev_kernel_info_unpack(const msgpack_object *map)
-{
-    return unpack(map, kernel_fields, DEV_COUNT(kernel_fields), sizeof(dev_kernel_info_t));
-}
-
-void dev_session_info_pack(const dev_session_info_t *info, dev_writer_t *writer)
-{
-    pack(info, session_fields, DEV_COUNT(session_fields), writer);
-}
-
-dev_session_info_t *dev_session_info_unpack(const msgpack_object *map)
-{
-    return unpack(map, session_fields, DEV_COUNT(session_fields), sizeof(dev_session_info_t));
 }

@@ -17,7 +17,7 @@ _Static_assert((sizeof(dev_error_t) + sizeof(backend_info_t) + 384) * MAX_DEVICE
 static void pack_device(const supervisor_t *device, dev_writer_t *writer)
 {
     dev_device_info_t info = supervisor_describe(device);
-    dev_device_info_pack(&info, writer);
+    dev_info_pack(&dev_device_info_type, &info, writer);
 }
 
 static dev_status_t answer_info(requests_t *requests, request_t *request, dev_error_t *err)

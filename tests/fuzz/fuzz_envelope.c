@@ -49,7 +49,8 @@ unsigned fuzz_start(void)
     dev_writer_key_string(&bodies[0], "message", "s\xC3\xA9\xE2\x82\xAC");
     dev_caps_t caps = dev_caps_all();
     dev_caps_pack(&caps, &bodies[1]);
-    dev_device_info_pack(&(dev_device_info_t){"cpu:0", "ready", "", "", "", .ops = 1}, &bodies[2]);
+    dev_info_pack(&dev_device_info_type,
+                  &(dev_device_info_t){"cpu:0", "ready", "", "", "", .ops = 1}, &bodies[2]);
     for (size_t i = 0; i < DEV_COUNT(bodies); i++) {
         dev_writer_init(&input, bytes[3], sizeof bytes[3]);
         add_message(&input, i ? DEV_MSG_ANSWER : DEV_MSG_ERROR, 1, 0, &bodies[i]);
@@ -72,9 +73,9 @@ static void read_answer(dev_message_t *message)
     fuzz_check(memchr(err.message, 0, sizeof err.message) && !strchr(err.message, '\033'));
     if (dev_message_map(message, &reader, &map, &err) == DEV_OK) {
         dev_caps_unpack(&map);
-        free(dev_device_info_unpack(&map));
-        free(dev_kernel_info_unpack(&map));
-        free(dev_session_info_unpack(&map));
+        free(dev_info_unpack(&dev_device_info_type, &map));
+        free(dev_info_unpack(&dev_kernel_info_type, &map));
+        free(dev_info_unpack(&dev_session_info_type, &map));
     }
     dev_message_destroy(&message);
 }

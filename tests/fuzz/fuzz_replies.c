@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/lib/session/queue/replies.h"
-#include "proto/wire/module_commands.h"
+#include "proto/wire/command.h"
 #include "tests/fuzz/script.h"
 
 #define READ_BYTES 100

@@ -11,10 +11,8 @@
 #include <unistd.h>
 
 #include "proto/transport/channel.h"
-#include "proto/wire/graph_commands.h"
+#include "proto/wire/command.h"
 #include "proto/wire/manifest.h"
-#include "proto/wire/module_commands.h"
-#include "proto/wire/peer_copy_commands.h"
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/control.h"
 #include "server/memory_budget.h"

@@ -5,8 +5,8 @@
 
 #include "client/lib/checkpoint/state.h"
 #include "client/lib/session/queue/queue.h"
+#include "proto/wire/command.h"
 #include "proto/wire/manifest.h"
-#include "proto/wire/module_commands.h"
 
 /* What the library knows of a module. Its entries are in the worker's order. */
 typedef struct dev_remote {

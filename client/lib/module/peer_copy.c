@@ -1,7 +1,7 @@
 /* Copies and moves between two sessions. The library carries only the ticket. */
 #include "client/lib/module/module.h"
 #include "proto/ops/layout.h"
-#include "proto/wire/peer_copy_commands.h"
+#include "proto/wire/command.h"
 
 /* In the order of their addresses, so two threads that copy opposite ways cannot deadlock. */
 static dev_status_t enter_both(dev_session_t *a, dev_session_t *b)

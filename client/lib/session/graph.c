@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "client/lib/session/queue/queue.h"
-#include "proto/wire/graph_commands.h"
+#include "proto/wire/command.h"
 
 typedef struct graph {
     LIST_ENTRY(graph) link;

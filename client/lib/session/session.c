@@ -23,7 +23,8 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
                         ", and this library %d to %d: upgrade the older of them",
                         protocol, DEV_PROTOCOL_OLDEST, DEV_PROTOCOL_VERSION);
     free(session->device);
-    session->device = dev_device_info_unpack(dev_map_find(&map, "device", MSGPACK_OBJECT_MAP));
+    session->device =
+        dev_info_unpack(&dev_device_info_type, dev_map_find(&map, "device", MSGPACK_OBJECT_MAP));
     if (!session->device)
         return dev_out_of_memory(err);
     session->caps = dev_caps_unpack(dev_map_find(&map, "capabilities", MSGPACK_OBJECT_MAP));

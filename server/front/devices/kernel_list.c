@@ -54,7 +54,7 @@ static void pack(const char *kind, backend_kernel_t kernel, size_t number, dev_w
         .why_off = CLEANED(kernel.why_off),
         .number = number,
     };
-    dev_kernel_info_pack(&info, answer);
+    dev_info_pack(&dev_kernel_info_type, &info, answer);
 }
 
 dev_status_t kernel_list_of_node(kernel_list_t *list, const options_t *options, uint64_t first,

@@ -106,7 +106,7 @@ dev_status_t sessions_answer_list(requests_t *requests, request_t *request, dev_
     msgpack_pack_array(&answer->packer, DEV_MIN(count, PAGE_SESSIONS));
     for (size_t i = 0; i < DEV_MIN(count, PAGE_SESSIONS); i++) {
         dev_session_info_t info = sessions_describe(found[i]);
-        dev_session_info_pack(&info, answer);
+        dev_info_pack(&dev_session_info_type, &info, answer);
     }
     return DEV_OK;
 }

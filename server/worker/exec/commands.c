@@ -1,6 +1,5 @@
 #include "server/worker/exec/commands.h"
 
-#include "proto/wire/graph_commands.h"
 #include "server/worker/graph/graph_commands.h"
 
 /* An operand that the command would have updated stays as it is. */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/wire/graph_commands.h"
+#include "proto/wire/command.h"
 #include "server/worker/graph/graph.h"
 
 typedef struct session_graphs {

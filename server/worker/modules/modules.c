@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire/module_commands.h"
+#include "proto/wire/command.h"
 #include "proto/wire/wire.h"
 #include "server/worker/memory/handle_table.h"
 #include "server/worker/modules/publication.h"

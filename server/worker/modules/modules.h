@@ -1,4 +1,4 @@
-/* The part of the worker that serves the commands of proto/wire/module_commands.h. */
+/* The part of the worker that serves the commands of modules. */
 #ifndef DEV_SERVER_WORKER_MODULES_MODULES_H
 #define DEV_SERVER_WORKER_MODULES_MODULES_H
 

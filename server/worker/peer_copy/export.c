@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "proto/transport/socket.h"
-#include "proto/wire/peer_copy_commands.h"
+#include "proto/wire/command.h"
 #include "server/ticket.h"
 #include "server/worker/exec/command_group.h"
 

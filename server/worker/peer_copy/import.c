@@ -5,7 +5,7 @@
 
 #include "proto/base/fd_socket.h"
 #include "proto/ops/layout.h"
-#include "proto/wire/peer_copy_commands.h"
+#include "proto/wire/command.h"
 #include "server/ticket.h"
 #include "server/worker/modules/modules.h"
 

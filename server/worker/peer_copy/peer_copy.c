@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/wire/peer_copy_commands.h"
+#include "proto/wire/command.h"
 #include "server/worker/modules/modules.h"
 #include "server/worker/peer_copy/export.h"
 #include "server/worker/peer_copy/import.h"

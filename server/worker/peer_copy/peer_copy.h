@@ -1,4 +1,4 @@
-/* The part of the worker that serves the commands of proto/wire/peer_copy_commands.h. */
+/* The part of the worker that serves the commands of copies between devices. */
 #ifndef DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 #define DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 
