@@ -1,4 +1,5 @@
-#include "server/config.h"
+/* The configuration file: the command line's settings as INI, with or without a [devd] heading. */
+#include "server/settings.h"
 
 #include <ini.h>
 #include <stdlib.h>

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "proto/base/lines.h"
-#include "server/config.h"
 #include "server/settings.h"
 
 #define FIRST_CODE  256 /* getopt's code for the first setting */

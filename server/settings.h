@@ -43,4 +43,8 @@ bool setting_is_limit(const setting_t *setting);
 dev_status_t setting_apply(const setting_t *setting, const char *label, const char *text,
                            options_t *options, dev_error_t *err);
 
+/* In config.c. Reads options->config, and marks what it sets in `given`. A setting that is already
+ * marked is checked, and left as it is. An error gives the file and the line. */
+dev_status_t config_read(options_t *options, bool given[MAX_SETTINGS], dev_error_t *err);
+
 #endif

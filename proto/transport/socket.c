@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zmq.h>
 
@@ -131,6 +132,12 @@ bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms)
     return getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &tcp, &size) == 0 &&
            tcp.tcpi_retransmits + tcp.tcpi_probes >= 2 && tcp.tcpi_last_ack_recv >= limit_ms &&
            shutdown(descriptor, SHUT_RDWR) == 0; /* the descriptor is libzmq's to close */
+}
+
+ino_t dev_socket_inode(int descriptor)
+{
+    struct stat file;
+    return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
 bool dev_descriptors_spare(int count)

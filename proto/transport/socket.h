@@ -3,6 +3,8 @@
 #ifndef DEV_PROTO_TRANSPORT_SOCKET_H
 #define DEV_PROTO_TRANSPORT_SOCKET_H
 
+#include <sys/types.h>
+
 #include "proto/base/error.h"
 
 typedef struct {
@@ -44,6 +46,9 @@ bool dev_socket_next_event(dev_socket_t *socket, dev_socket_event_t *out_event);
  * Keepalive rests while bytes are in flight, and the kernel retries those for a quarter of an hour.
  * TCP_USER_TIMEOUT would also end a peer that is alive and only not reading. */
 bool dev_connection_end_if_silent(int descriptor, unsigned limit_ms);
+
+/* Tells a socket from the next use of its descriptor. 0 if it is no socket. */
+ino_t dev_socket_inode(int descriptor);
 
 /* Whether the process could open that many more descriptors; it takes none to find out. Ask before
  * libzmq needs them: it aborts if its threads, or an ipc accept, find none. */

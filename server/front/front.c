@@ -13,7 +13,7 @@
 
 #include "proto/base/clock.h"
 #include "proto/wire/wire.h"
-#include "server/front/metrics/http.h"
+#include "server/front/metrics/metrics.h"
 #include "server/front/notify.h"
 #include "server/front/sessions/drain.h"
 #include "server/front/sessions/sessions.h"
@@ -378,8 +378,8 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.options = front->options;
     DEV_TRY(dev_reader_init(&front->requests.reader, err));
     if (*front->options->metrics)
-        DEV_TRY(http_open(&front->http, front->options->metrics, &front->loop,
-                          (watch_t){WATCH_HTTP, 0}, &front->requests, err));
+        DEV_TRY(
+            http_open(&front->http, front->options->metrics, &front->loop, &front->requests, err));
     DEV_TRY(start_devices(front, err));
     front->requests.device_count = front->device_count;
 

@@ -43,8 +43,7 @@ int folder_replace(int directory, const char *name, const void *data, size_t siz
 /* On a read-only disk, unlinkat() would fail even for a file that is not there. */
 int folder_remove(int directory, const char *name)
 {
-    struct stat about;
-    if (fstatat(directory, name, &about, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
+    if (!folder_has(directory, name) && errno == ENOENT)
         return 0;
     return unlinkat(directory, name, 0) == 0 && fsync(directory) == 0 ? 0 : errno;
 }

@@ -4,8 +4,8 @@
 
 #include "proto/transport/key.h"
 #include "server/backends/cpu/cpu_backend.h"
-#include "server/config.h"
 #include "server/front/admission/clients.h"
+#include "server/settings.h"
 #include "tests/fuzz/fuzz.h"
 
 #define KEY "0123456789abcdefghijABCDEFGHIJ.-:+=^!/*?"

@@ -1,17 +1,12 @@
 #include "client/lib/connect/close_on_fork.h"
 
 #include <pthread.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+#include "proto/transport/socket.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, dev_close_on_fork) close_on_fork = LIST_HEAD_INITIALIZER(close_on_fork);
-
-static ino_t inode_of(int descriptor)
-{
-    struct stat file;
-    return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-}
 
 static void take_lock(void)
 {
@@ -27,7 +22,7 @@ static void close_all_in_child(void)
 {
     for (dev_close_on_fork_t *entry = LIST_FIRST(&close_on_fork); entry;
          entry = LIST_NEXT(entry, link)) {
-        if (entry->inode && inode_of(entry->descriptor) == entry->inode)
+        if (entry->inode && dev_socket_inode(entry->descriptor) == entry->inode)
             close(entry->descriptor);
         entry->listed = false;
     }
@@ -47,7 +42,7 @@ void dev_close_on_fork_hold(dev_close_on_fork_t *entry, int descriptor)
         LIST_INSERT_HEAD(&close_on_fork, entry, link);
     entry->listed = true;
     entry->descriptor = descriptor;
-    entry->inode = inode_of(descriptor);
+    entry->inode = dev_socket_inode(descriptor);
     give_lock();
 }
 

@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
 #include <zmq.h>
@@ -74,17 +73,11 @@ static bool make_room(connections_t *connections, size_t index)
     return true;
 }
 
-static ino_t inode_of(int descriptor)
-{
-    struct stat file;
-    return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-}
-
 /* A connection that another with its routing id replaces leaves no event. Returns whether this one
  * was such, and is now freed. */
 static bool forget_if_gone(connections_t *connections, connection_t *connection)
 {
-    bool gone = inode_of(connection->descriptor) != connection->inode;
+    bool gone = dev_socket_inode(connection->descriptor) != connection->inode;
     if (gone)
         forget(connections, connection);
     return gone;
@@ -100,7 +93,7 @@ static void add(connections_t *connections, int descriptor)
     }
     connection->descriptor = descriptor;
     connection->dismiss_ns = DEV_NEVER;
-    connection->inode = inode_of(descriptor);
+    connection->inode = dev_socket_inode(descriptor);
     connections->by_descriptor[descriptor] = connection;
     TAILQ_INSERT_TAIL(&connections->strangers, connection, link);
     connections->count++;
@@ -121,7 +114,7 @@ static bool cut(connections_t *connections, connection_t *connection)
 {
     int copy = fcntl(connection->descriptor, F_DUPFD_CLOEXEC, 0);
     int descriptor = copy >= 0 ? copy : connection->descriptor;
-    bool there = inode_of(descriptor) == connection->inode && break_off(descriptor);
+    bool there = dev_socket_inode(descriptor) == connection->inode && break_off(descriptor);
     if (copy >= 0)
         close(copy);
     forget(connections, connection);

@@ -1,4 +1,4 @@
-#include "server/front/metrics/http.h"
+#include "server/front/metrics/metrics.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -96,8 +96,8 @@ static int poller_of(const http_t *http)
     return MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
 }
 
-dev_status_t http_open(http_t *http, const char *address, loop_t *loop, watch_t owner,
-                       const requests_t *node, dev_error_t *err)
+dev_status_t http_open(http_t *http, const char *address, loop_t *loop, const requests_t *node,
+                       dev_error_t *err)
 {
     int fd;
     dev_sockaddr_t bound;
@@ -113,7 +113,7 @@ dev_status_t http_open(http_t *http, const char *address, loop_t *loop, watch_t 
     dev_endpoint_t endpoint = dev_endpoint_of(&bound);
     log_line(LOG_INFO, "metrics are at http%s/metrics",
              dev_endpoint_text(&endpoint).text + strlen("tcp"));
-    return loop_watch(loop, poller_of(http), owner, err);
+    return loop_watch(loop, poller_of(http), (watch_t){WATCH_HTTP, 0}, err);
 }
 
 void http_close(http_t *http)

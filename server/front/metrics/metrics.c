@@ -85,17 +85,14 @@ static size_t add_up_users(const relays_t *relays, user_usage_t users[MAX_SESSIO
     return count;
 }
 
-#define USER(name, member, help)                                                                   \
-    {                                                                                              \
-        "devd_user_" name, help, offsetof(user_usage_t, member), 0                                 \
-    }
-
 static void write_users(const relays_t *relays, FILE *to)
 {
     static const field_t fields[] = {
-        USER("sessions", sessions, "Open sessions."),
-        USER("memory_used_bytes", memory, "Device memory in sessions, without published modules."),
-        USER("queued_bytes", queued, "Bytes on their way that the front holds."),
+        {"devd_user_sessions", "Open sessions.", offsetof(user_usage_t, sessions), 0},
+        {"devd_user_memory_used_bytes", "Device memory in sessions, without published modules.",
+         offsetof(user_usage_t, memory), 0},
+        {"devd_user_queued_bytes", "Bytes on their way that the front holds.",
+         offsetof(user_usage_t, queued), 0},
     };
     static user_usage_t users[MAX_SESSIONS];
     size_t count = add_up_users(relays, users);

@@ -1,5 +1,3 @@
-#include "server/worker/peer_copy/export.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,12 +5,12 @@
 #include "proto/transport/socket.h"
 #include "proto/wire/command.h"
 #include "server/ticket.h"
-#include "server/worker/exec/command_group.h"
+#include "server/worker/peer_copy/peer_copy.h"
 
 _Static_assert(sizeof(dev_token_t) == DEV_TICKET_BYTES, "a ticket is a token");
 
 /* Those that may be able to send, in turn. */
-static TAILQ_HEAD(, export) busy = TAILQ_HEAD_INITIALIZER(busy);
+static TAILQ_HEAD(, exporter) busy = TAILQ_HEAD_INITIALIZER(busy);
 
 static void set_busy(export_t *export, bool is_busy)
 {

@@ -1,4 +1,4 @@
-#include "server/worker/peer_copy/import.h"
+#include "server/worker/peer_copy/peer_copy.h"
 
 #include <string.h>
 #include <unistd.h>
