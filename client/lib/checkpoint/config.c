@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/checkpoint/json.h"
-
 #define MAX_VALUES      3000000                   /* jansson takes up to 250 bytes for each */
 #define ESCAPE_BYTES    6                         /* \uXXXX */
 #define WORD_CHARACTERS "+-.0123456789EINaefinty" /* of numbers, NaN and Infinity */

@@ -8,6 +8,8 @@
 #include "proto/base/error.h"
 #include "proto/base/file.h"
 
+#define DEV_MAX_JSON_BYTES 100000000 /* of a header, as in the reference reader, or of a file */
+
 bool dev_ends_with(const char *text, const char *end);
 
 typedef struct dev_file {

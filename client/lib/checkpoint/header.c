@@ -216,7 +216,7 @@ dev_status_t dev_tensor_table_read_header(dev_tensor_table_t *table, const dev_f
     header_t header = {
         .table = table, .file = file, .tensors = out_tensors, .data_at = LENGTH_BYTES + length};
     dev_extent_t text = {file, LENGTH_BYTES, length};
-    if (dev_json_visit(text, DEV_MAX_JSON_VALUE, visit_header, &header, err) != DEV_OK ||
+    if (dev_json_visit(text, visit_header, &header, err) != DEV_OK ||
         check_tiling(&header, &end, err) != DEV_OK)
         return dev_file_damaged(file, err);
     if (end > size)

@@ -13,7 +13,6 @@
 struct dev_json {
     const dev_file_t *file;
     uint64_t at, end;
-    size_t value_limit;
     uint64_t window_at, window_end;
     char window[WINDOW_BYTES];
 };
@@ -86,7 +85,7 @@ static void explain_fault(const feed_t *feed, const json_error_t *error, dev_err
     if (feed->ran_out && feed->end < json->end)
         dev_error_set(err, DEV_ERR_FORMAT,
                       "the JSON value at byte %" PRIu64 " is longer than the limit of %s", json->at,
-                      dev_size_text(json->value_limit).text);
+                      dev_size_text(DEV_MAX_JSON_VALUE).text);
     else if (json_error_code(error) == json_error_stack_overflow)
         dev_error_set(err, DEV_ERR_FORMAT, "its JSON is nested too deeply at byte %" PRIu64, at);
     else if (json_error_code(error) == json_error_null_character)
@@ -102,7 +101,7 @@ dev_status_t dev_json_value(dev_json_t *json, json_t **out_value, dev_error_t *e
     DEV_TRY(peek(json, &next, err));
     feed_t feed = {.json = json, .at = json->at, .end = json->end, .err = err};
     if (next != '"')
-        feed.end = DEV_MIN(json->end, json->at + json->value_limit);
+        feed.end = DEV_MIN(json->end, json->at + DEV_MAX_JSON_VALUE);
     json_error_t error;
     json_t *value = json_load_callback(
         feed_jansson, &feed, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES,
@@ -163,8 +162,8 @@ dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, voi
     return next == 'n' ? dev_json_value(json, NULL, err) : visit_object(json, visit, context, err);
 }
 
-dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
-                            void *context, dev_error_t *err)
+dev_status_t dev_json_visit(dev_extent_t text, dev_member_visitor_t *visit, void *context,
+                            dev_error_t *err)
 {
     dev_json_t *json = malloc(sizeof *json);
     if (!json)
@@ -172,7 +171,6 @@ dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_vi
     json->file = text.file;
     json->at = json->window_at = json->window_end = text.offset;
     json->end = text.offset + text.size;
-    json->value_limit = value_limit;
     dev_status_t status = visit_object(json, visit, context, err);
     if (status == DEV_OK)
         status = expect(json, END_OF_TEXT, "nothing but spaces", err);

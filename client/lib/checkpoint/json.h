@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#define DEV_MAX_JSON_BYTES 100000000 /* of a header, as in the reference reader, or of a file */
+#define DEV_MAX_JSON_VALUE (256 << 10)
 
 typedef struct dev_json dev_json_t;
 
@@ -16,10 +16,10 @@ typedef dev_status_t dev_member_visitor_t(void *context, dev_json_t *json, const
                                           dev_error_t *err);
 
 /* Visits the members of the object that, but for white space, is the whole of `text`. No value may
- * be longer than `value_limit` bytes, unless it is a string or is visited in its turn. Messages do
- * not name the file. */
-dev_status_t dev_json_visit(dev_extent_t text, size_t value_limit, dev_member_visitor_t *visit,
-                            void *context, dev_error_t *err);
+ * be longer than DEV_MAX_JSON_VALUE bytes, unless it is a string or is visited in its turn.
+ * Messages do not name the file. */
+dev_status_t dev_json_visit(dev_extent_t text, dev_member_visitor_t *visit, void *context,
+                            dev_error_t *err);
 
 /* Visits the members of the next value, which is an object or null. */
 dev_status_t dev_json_members(dev_json_t *json, dev_member_visitor_t *visit, void *context,

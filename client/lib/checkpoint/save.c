@@ -1,16 +1,15 @@
 /* dev_state_save(). Like the reference writer it pads the header to 8 bytes and puts wider types
  * first, so that every tensor is aligned for a reader that maps the file. */
-#include "client/lib/call.h"
-#include "client/lib/checkpoint/json.h"
-#include "client/lib/checkpoint/parts.h"
-#include "proto/base/file.h"
-
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "client/lib/call.h"
+#include "client/lib/checkpoint/parts.h"
+#include "proto/base/file.h"
 
 #define PIECE_BYTES (4 << 20)
 

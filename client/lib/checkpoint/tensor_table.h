@@ -5,11 +5,9 @@
 #include <jansson.h>
 
 #include "client/lib/checkpoint/state.h"
-#include "client/lib/checkpoint/types.h"
 
 /* Twice DEV_MAX_ENTRIES, since a quantised entry is stored as two tensors. */
 #define DEV_MAX_FILE_TENSORS 2000000
-#define DEV_MAX_JSON_VALUE   (256 << 10)
 
 typedef struct {
     const char *name;

@@ -97,9 +97,9 @@ static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *er
                             "cannot reach %s: the look-up of its name timed out", name->name.text);
         DEV_TRY(status);
     }
-    dev_sockaddr_t *addresses;
-    size_t count, ipv4 = 0;
-    if (dev_lookup_result(listed->lookup, &addresses, &count, err) != DEV_OK)
+    const dev_sockaddr_t *addresses = listed->lookup->addresses;
+    size_t count = listed->lookup->count, ipv4 = 0;
+    if ((*err = listed->lookup->outcome).status != DEV_OK)
         return dev_error_prefix(err, "cannot reach %s: ", name->name.text);
     while (ipv4 < count && addresses[ipv4].as.any.sa_family == AF_INET)
         ipv4++;

@@ -11,17 +11,6 @@
 
 #include "proto/base/thread.h"
 
-struct dev_lookup {
-    dev_endpoint_t endpoint;
-    _Atomic int owners; /* the caller, and the thread while it runs */
-    _Atomic bool ended;
-    int bell;
-
-    dev_error_t outcome;
-    dev_sockaddr_t addresses[DEV_MAX_ADDRESSES];
-    size_t count;
-};
-
 static void release(dev_lookup_t *lookup)
 {
     if (lookup->bell >= 0)
@@ -100,14 +89,4 @@ bool dev_lookup_wait(dev_lookup_t *lookup, int timeout_ms)
     if (!lookup->ended)
         poll(&(struct pollfd){.fd = lookup->bell, .events = POLLIN}, 1, timeout_ms);
     return lookup->ended;
-}
-
-dev_status_t dev_lookup_result(dev_lookup_t *lookup, dev_sockaddr_t **out_addresses,
-                               size_t *out_count, dev_error_t *err)
-{
-    *out_addresses = lookup->addresses;
-    *out_count = lookup->count;
-    if (lookup->outcome.status != DEV_OK)
-        *err = lookup->outcome;
-    return lookup->outcome.status;
 }

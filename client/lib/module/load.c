@@ -1,5 +1,5 @@
 /* Turns a state into a load: of a new module, or of new values for one. */
-#include "client/lib/module/load.h"
+#include "client/lib/module/module.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Three cursors run through the entries, one behind another: hashing, the daemon's answers, and
  * sending. The thread sends whenever the window has room and hashes while it has none, so both ends
  * and the wire work at once, and a round trip stalls nothing. */
-#include "client/lib/module/load.h"
+#include "client/lib/module/module.h"
 
 #include <endian.h>
 #include <openssl/evp.h>

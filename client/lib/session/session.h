@@ -8,7 +8,6 @@
 #include "client/lib/session/handles.h"
 #include "client/lib/session/queue/path.h"
 #include "client/lib/session/queue/replies.h"
-#include "client/lib/session/queue/zero_copy.h"
 #include "client/lib/trace/trace.h"
 #include "proto/transport/bulk.h"
 #include "proto/transport/stream.h"
