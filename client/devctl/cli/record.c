@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/output/charts.h"
 #include "client/devctl/cli/output/json.h"
+#include "client/devctl/cli/output/sheet.h"
 #include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/target.h"
 

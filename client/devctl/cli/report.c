@@ -84,8 +84,7 @@ static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *er
     json_object_set_new(result, "description",
                         ctl_json_text(dev_session_device(target->session)->description));
     json_object_set_new(result, "local", json_boolean(target->local));
-    DEV_TRY(
-        ctl_contention_describe(&target->contention, target->node, target->session, result, err));
+    DEV_TRY(ctl_target_note_contention(target, result, err));
     ctl_record_compare(report->sheet, result);
     if (!report->results)
         report->results = json_array();

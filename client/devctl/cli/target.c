@@ -1,9 +1,12 @@
 #include "client/devctl/cli/target.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/cli/local.h"
+#include "client/devctl/cli/output/sheet.h"
+#include "client/devctl/cli/output/text.h"
 #include "proto/base/clock.h"
 #include "proto/transport/key.h"
 
@@ -18,6 +21,50 @@ static const char *server_key_of(const ctl_target_t *target)
     return target->reached && dev_key_list_pick(keys, endpoints, target->reached, picked)
                ? picked
                : target->server_key;
+}
+
+#define ROUNDING_US 0.01
+
+/* The session has no work queued. */
+static dev_status_t watch_contention(ctl_target_t *target, dev_error_t *err)
+{
+    dev_node_t *node;
+    DEV_TRY(ctl_target_node(target, &node, err));
+    const dev_node_info_t *info;
+    CTL_TRY(dev_node_info(node, &info), err);
+    for (size_t i = 0; i < info->device_count; i++) {
+        const dev_device_info_t *device = info->devices[i];
+        if (strcmp(device->name, dev_session_device(target->session)->name) == 0) {
+            target->contention.device_ns = device->device_ns;
+            target->contention.other_sessions = DEV_MAX(device->sessions, 1) - 1;
+        }
+    }
+    return ctl_call(dev_timer_start(target->session, &target->contention.timer), err);
+}
+
+dev_status_t ctl_target_note_contention(ctl_target_t *target, json_t *result, dev_error_t *err)
+{
+    dev_timing_t own = {.size = sizeof own};
+    CTL_TRY(dev_timer_stop(target->session, target->contention.timer), err);
+    CTL_TRY(dev_timer_finish(target->session, &target->contention.timer, &own), err);
+    uint64_t sessions = target->contention.other_sessions, before_ns = target->contention.device_ns;
+    DEV_TRY(watch_contention(target, err));
+
+    sessions = DEV_MAX(sessions, target->contention.other_sessions);
+    double others_us =
+        ((double)target->contention.device_ns - (double)before_ns) / 1e3 - own.device_us;
+    others_us = others_us > ROUNDING_US ? others_us : 0;
+    json_object_set_new(result, "shared", json_boolean(sessions || others_us > 0));
+    json_object_set_new(result, "other_sessions", json_integer((json_int_t)sessions));
+    json_object_set_new(result, "others_device_us", json_real(others_us));
+    if (others_us > 0)
+        ctl_row_note(result,
+                     ctl_text("shared: others ran for %s", ctl_text_duration(others_us).text).text);
+    else if (sessions)
+        ctl_row_note(result, ctl_text("shared with %" PRIu64 " other session%s", sessions,
+                                      sessions == 1 ? "" : "s")
+                                 .text);
+    return DEV_OK;
 }
 
 dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out_options,
@@ -66,11 +113,8 @@ dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_sessio
         DEV_TRY(ctl_target_options(target, &options, err));
         DEV_TRY(check_connection(target, dev_session_open(&options, &target->session), err));
         target->reached = dev_session_endpoint(target->session);
-        dev_node_t *node;
-        if (target->watches_contention) {
-            DEV_TRY(ctl_target_node(target, &node, err));
-            DEV_TRY(ctl_contention_watch(&target->contention, node, target->session, err));
-        }
+        if (target->watches_contention)
+            DEV_TRY(watch_contention(target, err));
     }
     *out_session = target->session;
     return DEV_OK;

@@ -3,7 +3,10 @@
 #ifndef DEVCTL_CLI_TARGET_H
 #define DEVCTL_CLI_TARGET_H
 
-#include "client/devctl/cli/contention.h"
+#include <devclient.h>
+#include <jansson.h>
+
+#include "proto/base/error.h"
 #include "proto/wire/wire.h"
 
 typedef struct {
@@ -16,7 +19,10 @@ typedef struct {
 
     bool one_of_many;        /* a child process, whose parent owns any private daemon */
     bool watches_contention; /* from when the session opens */
-    ctl_contention_t contention;
+    struct {                 /* as of the latest result */
+        dev_timer_t timer;
+        uint64_t device_ns, other_sessions;
+    } contention;
 
     const char *reached; /* the endpoint in full, once connected */
     dev_node_t *node;
@@ -32,6 +38,11 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
 dev_status_t ctl_target_node(ctl_target_t *target, dev_node_t **out_node, dev_error_t *err);
 dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session,
                                 dev_error_t *err);
+
+/* Adds to a benchmark's result whether other sessions used the device since the one before: shared,
+ * other_sessions and others_device_us. The device's time is all sessions' time, so what this
+ * session's timer cannot account for was somebody else's, however brief. */
+dev_status_t ctl_target_note_contention(ctl_target_t *target, json_t *result, dev_error_t *err);
 
 /* Fails if a private daemon did not stop cleanly. */
 dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err);

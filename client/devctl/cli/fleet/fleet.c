@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/devctl/cli/fleet/node_run.h"
-#include "client/devctl/cli/fleet/tally.h"
+#include "proto/base/array.h"
 
 /* Benchmarks go one at a time, since they would share this host's cores and its link. */
 #define PARALLEL_QUERIES 64
@@ -12,7 +12,7 @@
 
 typedef struct {
     ctl_node_run_t *list;
-    size_t count;
+    size_t count, capacity;
 } runs_t;
 
 static bool wants_all_devices(const ctl_target_t *target)
@@ -27,12 +27,10 @@ bool ctl_fleet_is_wanted(const ctl_fleet_t *fleet, const ctl_target_t *target)
 
 static dev_status_t add_run(runs_t *runs, ctl_node_run_t run, dev_error_t *err)
 {
-    ctl_node_run_t *grown = realloc(runs->list, (runs->count + 1) * sizeof *grown);
-    if (!grown)
+    if (!DEV_ARRAY_RESERVE(runs->list, runs->capacity, runs->count + 1))
         return dev_out_of_memory(err);
     json_incref(run.results);
-    grown[runs->count++] = run;
-    runs->list = grown;
+    runs->list[runs->count++] = run;
     return DEV_OK;
 }
 

@@ -22,4 +22,8 @@ void ctl_node_runs_execute(ctl_node_run_t *runs, size_t count, size_t parallel,
 /* The result that says how it failed, or NULL. */
 json_t *ctl_node_run_failure(const ctl_node_run_t *run);
 
+/* In tally.c. Prints the runs, and leaves them in report->results. Fails if any run did. */
+dev_status_t ctl_tally_report(const ctl_node_run_t *runs, size_t count, const ctl_sheet_t *sheet,
+                              ctl_report_t *report, dev_error_t *err);
+
 #endif

@@ -1,4 +1,5 @@
-#include "client/devctl/cli/fleet/tally.h"
+/* The results of many runs as one table, in which a slow device stands out. */
+#include "client/devctl/cli/fleet/node_run.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The bars are boxes sized by the style sheet, so they reflow on a narrow screen and print. */
-#include "client/devctl/cli/output/charts.h"
+#include "client/devctl/cli/output/sheet.h"
 
 #include <string.h>
 

@@ -43,4 +43,8 @@ void ctl_row_blame(json_t *result, const char *label, const ctl_figure_t *figure
 /* How many times better the figure is in `result` than in `other`; 0 if either lacks it. */
 double ctl_figure_ratio(const ctl_figure_t *figure, const json_t *result, const json_t *other);
 
+/* In charts.c. Prints a benchmark's run as one page: a bar chart for each figure, then the table.
+ * `run` is as --save writes it. */
+void ctl_charts_print(FILE *file, const json_t *run, const ctl_sheet_t *sheet);
+
 #endif
