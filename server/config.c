@@ -2,7 +2,6 @@
 #include "server/settings.h"
 
 #include <ini.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 

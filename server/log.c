@@ -1,6 +1,5 @@
 #include "server/log.h"
 
-#include <inttypes.h>
 #include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,5 @@
 #include "proto/wire/codec.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define ZONE_BYTES 4096 /* holds any ordinary object, so unpacking allocates nothing */

@@ -1,12 +1,10 @@
 /* The front's life: start, the event loop, and the stop. */
 #include "server/front/front.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>

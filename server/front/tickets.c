@@ -6,7 +6,6 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "proto/base/fd_socket.h"
 #include "proto/transport/channel.h"
 #include "server/ticket.h"
 

@@ -5,7 +5,6 @@
 #include "client/lib/checkpoint/files.h"
 #include "client/lib/checkpoint/parts.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 

@@ -2,8 +2,6 @@
 
 #include "client/lib/checkpoint/parts.h"
 
-#include <string.h>
-
 void dev_tensor_table_clear(dev_tensor_table_t *table)
 {
     dev_names_clear(&table->tensors);

@@ -1,7 +1,6 @@
 #include "client/lib/trace/trace.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>

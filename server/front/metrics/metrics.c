@@ -1,6 +1,5 @@
 #include "server/front/metrics/metrics.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "server/front/metrics/exposition.h"

@@ -1,6 +1,5 @@
 #include "server/worker/modules/published.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

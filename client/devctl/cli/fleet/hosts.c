@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/text.h"
+#include "proto/base/file.h"
 #include "proto/base/lines.h"
 #include "proto/transport/endpoint.h"
 #include "proto/transport/key.h"

@@ -1,7 +1,5 @@
 #include "client/devctl/cli/output/table.h"
 
-#include <string.h>
-
 #include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 
