@@ -18,7 +18,8 @@ bool send_queue_open(send_queue_t *queue, int socket, int poller, void *owner);
 /* Closes the socket too. */
 void send_queue_close(send_queue_t *queue);
 
-/* If there is no memory to keep the message in, the socket is shut: its peer then starts afresh. */
+/* If there is no memory to keep the message in, the socket is shut down, and the worker is then
+ * replaced. */
 void send_queue_send(send_queue_t *queue, const void *data, size_t size);
 
 /* Call it on any event of the socket. */

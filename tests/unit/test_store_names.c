@@ -230,6 +230,16 @@ static void many_users_continue_on_the_next_page(void **state)
     assert_contains(next, "\"more\"=>0");
 }
 
+static void a_worker_learns_that_its_socket_has_closed(void **state)
+{
+    (void)state;
+    store_event_t event;
+    assert_false(take_event(&event) || rig.client->lost);
+    shutdown(rig.client->reports.socket, SHUT_RDWR);
+    await_transfers();
+    assert_true(rig.client->lost);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -248,6 +258,7 @@ int main(void)
         rig_test(a_damaged_manifest_is_not_published_again),
         rig_test(users_are_those_of_the_version_that_has_the_name),
         rig_test(many_users_continue_on_the_next_page),
+        rig_test(a_worker_learns_that_its_socket_has_closed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

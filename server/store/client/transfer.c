@@ -497,7 +497,7 @@ bool store_client_next_event(store_client_t *client, store_event_t *out_event)
     send_queue_flush(&client->reports);
     int socket = client->reports.socket;
     ssize_t size = dev_fd_receive(socket, out_event, sizeof *out_event, NULL, 0, MSG_DONTWAIT);
-    if (size == DEV_FD_CLOSED)
+    if ((client->lost = size == DEV_FD_CLOSED))
         epoll_ctl(client->poller, EPOLL_CTL_DEL, socket, NULL);
     return size > 0;
 }

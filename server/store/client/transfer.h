@@ -22,6 +22,7 @@ typedef struct transfer transfer_t;
 
 typedef struct {
     int poller;
+    bool lost;  /* the socket has closed, so no event will come and no report be heard */
     int wakeup; /* an eventfd, for the transfers' threads */
     send_queue_t reports;
     LIST_HEAD(, transfer) transfers; /* with the closed ones whose threads are still running */

@@ -174,6 +174,9 @@ static void take_events(watch_t *watch)
         if (publication)
             end_publication(publication, &event.error);
     }
+    if (part.store->lost) /* the next worker gets a new socket, and restores the modules */
+        device_give_up(part.device,
+                       &(dev_error_t){DEV_ERR_SYSTEM, "its worker lost its socket to the store"});
     wake_waiting();
 }
 
