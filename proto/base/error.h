@@ -35,6 +35,14 @@ void dev_error_set(dev_error_t *err, dev_status_t status, const char *format, ..
 dev_status_t dev_error_append(dev_error_t *err, const char *format, ...) DEV_PRINTF(2, 3);
 dev_status_t dev_error_prefix(dev_error_t *err, const char *format, ...) DEV_PRINTF(2, 3);
 
+/* Returns the status of an outcome that was kept, and if it is a failure copies it to `err`. */
+static inline dev_status_t dev_error_pass(dev_error_t *err, const dev_error_t *outcome)
+{
+    if (outcome->status != DEV_OK)
+        *err = *outcome;
+    return outcome->status;
+}
+
 /* A short string returned by value, for use as an argument: printf("%s", f().text). */
 typedef struct {
     char text[192];

@@ -11,7 +11,7 @@
 
 typedef struct dev_channel dev_channel_t;
 
-/* The body and the bulk of one message, in the ring. */
+/* The body and the bulk of one message, in a ring or in someone else's memory. */
 typedef struct {
     char *body, *bulk;
     size_t body_size, bulk_size;

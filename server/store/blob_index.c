@@ -531,10 +531,8 @@ static dev_status_t refuse_disk(const blob_index_t *blobs, uint64_t bytes, uint6
 dev_status_t blob_index_make_room(blob_index_t *blobs, store_user_t *user, uint64_t share,
                                   uint64_t bytes, dev_error_t *err)
 {
-    if (blobs->folder->packs < 0) {
-        *err = blobs->folder->why_closed;
-        return err->status;
-    }
+    if (blobs->folder->packs < 0)
+        return dev_error_pass(err, &blobs->folder->why_closed);
     disk_t disk = folder_disk(blobs->folder);
     if (disk.read_only)
         return folder_refuse(blobs->folder, "write in", EROFS, err);

@@ -337,12 +337,10 @@ dev_status_t registry_publish(registry_t *registry, const record_head_t *about, 
         return dev_out_of_memory(err);
     bool keep = least == DURABILITY_KEPT;
     dev_status_t status = DEV_OK;
-    if (why_volatile && least != DURABILITY_VOLATILE) {
-        *err = *why_volatile;
-        status = err->status;
-    } else if (keep) {
+    if (why_volatile && least != DURABILITY_VOLATILE)
+        status = dev_error_pass(err, why_volatile);
+    else if (keep)
         status = replace_record(registry, about, share, hold, err);
-    }
     if (status != DEV_OK) {
         destroy(registry, module);
         return dev_error_prefix(err, "cannot %s the module \"%s\", so the name stays as it was: ",

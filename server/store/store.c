@@ -173,8 +173,7 @@ static dev_status_t require_blobs(blob_index_t *blobs, peer_t *peer, const blob_
     if (owner->last_failure.status == DEV_OK)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "some of its blobs were evicted or damaged after the load: load it again");
-    *err = owner->last_failure;
-    return err->status;
+    return dev_error_pass(err, &owner->last_failure);
 }
 
 /* A move's source goes only once its target is as durable, so a kill leaves the name on one device

@@ -49,8 +49,8 @@ static dev_status_t deliver(dev_replies_t *replies, script_t *script, dev_error_
     script_t part = script_part(script, body_size);
     char *body = malloc(DEV_MAX(part.left, 1)), *bulk = malloc(DEV_MAX(bulk_size, 1));
     fuzz_check(body && bulk);
-    dev_piece_t piece = {memcpy(body, part.at, part.left), memset(bulk, 'b', bulk_size), part.left,
-                         bulk_size};
+    dev_record_t piece = {memcpy(body, part.at, part.left), memset(bulk, 'b', bulk_size), part.left,
+                          bulk_size};
     dev_status_t status = dev_replies_deliver(replies, &piece, &reader, err);
     free(body);
     free(bulk);

@@ -99,7 +99,7 @@ static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *er
     }
     const dev_sockaddr_t *addresses = listed->lookup->addresses;
     size_t count = listed->lookup->count, ipv4 = 0;
-    if ((*err = listed->lookup->outcome).status != DEV_OK)
+    if (dev_error_pass(err, &listed->lookup->outcome) != DEV_OK)
         return dev_error_prefix(err, "cannot reach %s: ", name->name.text);
     while (ipv4 < count && addresses[ipv4].as.any.sa_family == AF_INET)
         ipv4++;
@@ -347,10 +347,8 @@ static dev_status_t choose(choice_t *choice, dev_error_t *err)
     while (chosen && chosen->cause.status == DEV_OK && choice->hello &&
            !ask_for_session(choice, chosen))
         chosen = hold_rounds(choice);
-    if (chosen && chosen->cause.status != DEV_OK)
-        *err = chosen->cause;
     if (chosen)
-        return chosen->cause.status;
+        return dev_error_pass(err, &chosen->cause);
     /* An unhealthy node still answers requests, but a session would fail there. */
     chosen = choice->hello ? NULL : first_that_is(choice, UNHEALTHY);
     return chosen ? attach(choice, chosen, err) : list_causes(choice, err);

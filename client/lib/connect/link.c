@@ -207,12 +207,6 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
     return dev_link_pick_endpoint(link, options, hello, err);
 }
 
-dev_text_t dev_link_program(void)
-{
-    return dev_text_shown(
-        dev_text_format("%.40s[%d]", program_invocation_short_name, (int)getpid()).text);
-}
-
 bool dev_link_inherited(const dev_link_t *link)
 {
     return link->process != dev_call_process();
@@ -276,19 +270,14 @@ void dev_link_set_timeout(dev_link_t *link, uint32_t timeout_ms)
     link->timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS;
 }
 
-static dev_status_t receive(dev_link_t *link, int flags, dev_message_t **out_message,
-                            dev_error_t *err)
+dev_status_t dev_link_receive(dev_link_t *link, int flags, dev_message_t **out_message,
+                              dev_error_t *err)
 {
     dev_status_t status =
         dev_message_receive(link->socket.handle, flags, &link->reader, NULL, out_message, err);
     if (status != DEV_OK)
         dev_error_prefix(err, "a message from %s is unusable: ", link->endpoint.text);
     return status;
-}
-
-dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err)
-{
-    return receive(link, ZMQ_DONTWAIT, out_message, err);
 }
 
 /* libzmq's events do not say reliably why a handshake failed, so the listener is asked what kind it
@@ -386,7 +375,7 @@ dev_status_t dev_link_wait(dev_link_t *link, bool sending, dev_message_t **out_m
             dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_RCVTIMEO, slice_ms}, 1, err));
         link->slice_ms = slice_ms;
     }
-    DEV_TRY(receive(link, 0, out_message, err));
+    DEV_TRY(dev_link_receive(link, 0, out_message, err));
     return *out_message ? DEV_OK : dev_link_check(link, err);
 }
 

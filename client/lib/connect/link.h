@@ -63,9 +63,6 @@ dev_status_t dev_link_attach(dev_link_t *link, const dev_sockaddr_t *address,
                              dev_error_t *err);
 void dev_link_detach(dev_link_t *link);
 
-/* This program, for the daemon's list of sessions: "serve[4711]". */
-dev_text_t dev_link_program(void);
-
 void dev_link_close(dev_link_t *link);
 
 /* Whether this is the child of a fork() since the open. It must then neither use nor close the
@@ -85,8 +82,9 @@ dev_status_t dev_link_wait_limit(dev_link_t *link, int *out_ms, dev_error_t *err
 /* Notes what has become of the connection. Fails once it has been gone for the lease. */
 dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err);
 
-/* Takes a message that has arrived, or gives NULL. */
-dev_status_t dev_link_poll(dev_link_t *link, dev_message_t **out_message, dev_error_t *err);
+/* Takes a message, with zmq_msg_recv()'s flags, or gives NULL. */
+dev_status_t dev_link_receive(dev_link_t *link, int flags, dev_message_t **out_message,
+                              dev_error_t *err);
 
 /* The same after a short wait, which is shorter still if the caller has something to send. Fails
  * as dev_link_wait_limit() does, and with DEV_ERR_UNREACHABLE once the lease has run out. */

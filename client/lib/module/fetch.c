@@ -40,9 +40,7 @@ static dev_status_t finish_read(reader_t *reader, dev_error_t *err)
     reader->finished++;
     reader->bytes_ahead -= reader->reads[at].size;
     dev_session_restart_deadline(reader->reporter.session);
-    if (reader->failure.status != DEV_OK)
-        *err = reader->failure;
-    return reader->failure.status;
+    return dev_error_pass(err, &reader->failure);
 }
 
 /* Unless they all succeed, their memory is never touched again. */

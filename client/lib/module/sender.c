@@ -232,10 +232,7 @@ static dev_status_t read_answers(sender_t *sender, dev_error_t *err)
     for (offer_t *offer; (offer = oldest_offer(sender)) &&
                          dev_replies_settled(&sender->session->replies, offer->id);
          sender->offers_read++) {
-        if (offer->failure.status != DEV_OK) {
-            *err = offer->failure;
-            return err->status;
-        }
+        DEV_TRY(dev_error_pass(err, &offer->failure));
         size_t first = sender->answered;
         DEV_TRY(take_flags(sender, &offer->flags, offer->count, err));
         dev_document_destroy(&offer->flags);

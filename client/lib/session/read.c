@@ -251,9 +251,7 @@ static dev_status_t finish(dev_session_t *session, dev_read_t *read, dev_error_t
     }
     const dev_error_t *outcome =
         dev_replies_settled(&session->replies, pending->id) ? &pending->failure : &session->lost;
-    dev_status_t status = outcome->status;
-    if (status != DEV_OK)
-        *err = *outcome;
+    dev_status_t status = dev_error_pass(err, outcome);
     release(session, pending, read);
     return status;
 }

@@ -1,9 +1,11 @@
 /* Opening and closing a session, and the calls on the session as a whole. */
 #include "client/lib/session/session.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/lib/session/queue/queue.h"
 #include "proto/base/clock.h"
@@ -49,7 +51,8 @@ static dev_status_t say_hello(dev_link_t *link, const dev_connect_options_t *opt
     dev_writer_key_integer(&hello, "oldest", DEV_PROTOCOL_OLDEST);
     const char *holder = link->device; /* of the module that the options name */
     dev_writer_key_string(&hello, "device", *holder ? holder : device ? device : "");
-    dev_writer_key_string(&hello, "program", dev_link_program().text);
+    dev_text_t program = dev_text_format("%.40s[%d]", program_invocation_short_name, (int)getpid());
+    dev_writer_key_string(&hello, "program", dev_text_shown(program.text).text);
 
     dev_message_t *welcome;
     DEV_TRY(dev_link_greet(link, DEV_MSG_HELLO, &hello, &welcome, err));
@@ -167,8 +170,7 @@ dev_status_t dev_session_enter_as(dev_session_t *session, const char *function)
     DEV_TRY(dev_session_enter_even_if_lost(session, function));
     if (session->lost.status == DEV_OK)
         return DEV_OK;
-    *dev_call_error() = session->lost;
-    return dev_session_leave(session, session->lost.status);
+    return dev_session_leave(session, dev_error_pass(dev_call_error(), &session->lost));
 }
 
 dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status)
@@ -182,7 +184,8 @@ dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status)
     return status;
 }
 
-dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piece, dev_error_t *err)
+dev_status_t dev_session_deliver(dev_session_t *session, const dev_record_t *piece,
+                                 dev_error_t *err)
 {
     int64_t start_ns = dev_trace_now(session->trace);
     DEV_TRY(dev_replies_deliver(&session->replies, piece, &session->link.reader, err));
@@ -218,26 +221,17 @@ dev_status_t dev_session_flush(dev_session_t *session)
     return dev_session_leave(session, dev_queue_flush(session, dev_call_error()));
 }
 
-static dev_status_t wait_for_all(dev_session_t *session, bool keep_errors, dev_error_t *err)
-{
-    uint64_t id;
-    dev_command_t wait = {.code = DEV_CMD_WAIT, .params = {{0}, {keep_errors}}};
-    DEV_TRY(dev_queue_question(session, wait, (dev_awaited_t){.size = 0}, &id, err));
-    DEV_TRY(dev_queue_await(session, id, err));
-    return keep_errors ? DEV_OK : dev_replies_report(&session->replies, err);
-}
-
 dev_status_t dev_session_wait(dev_session_t *session)
 {
     DEV_TRY(dev_session_enter(session));
-    return dev_session_leave(session, wait_for_all(session, false, dev_call_error()));
+    return dev_session_leave(session, dev_queue_wait(session, false, dev_call_error()));
 }
 
 dev_status_t dev_session_cancel(dev_session_t *session)
 {
     DEV_TRY(dev_session_enter(session));
     session->path->cancel(session, session->outbox.commands);
-    return dev_session_leave(session, wait_for_all(session, true, dev_call_error()));
+    return dev_session_leave(session, dev_queue_wait(session, true, dev_call_error()));
 }
 
 dev_status_t dev_session_stats(dev_session_t *session, dev_session_stats_t *out_stats)

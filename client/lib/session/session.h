@@ -61,7 +61,7 @@ dev_status_t dev_session_enter_even_if_lost(dev_session_t *session, const char *
 dev_status_t dev_session_leave(dev_session_t *session, dev_status_t status);
 
 /* For a path: takes in one message of replies. */
-dev_status_t dev_session_deliver(dev_session_t *session, const dev_piece_t *piece,
+dev_status_t dev_session_deliver(dev_session_t *session, const dev_record_t *piece,
                                  dev_error_t *err);
 
 /* Gives the call that has entered a whole new timeout, for the next part of its work. */

@@ -73,13 +73,9 @@ static dev_status_t finish(dev_session_t *session, dev_timer_t *timer, dev_timin
 {
     timer_state_t *state;
     DEV_TRY(find(session, *timer, true, &state, err));
-    if (!dev_replies_settled(&session->replies, state->stop_id)) {
-        /* The worker holds clock replies back until it has another to send. */
-        uint64_t id;
-        dev_command_t keeping_errors = {.code = DEV_CMD_WAIT, .params = {{0}, {true}}};
-        DEV_TRY(dev_queue_question(session, keeping_errors, (dev_awaited_t){.size = 0}, &id, err));
-        DEV_TRY(dev_queue_await(session, id, err));
-    }
+    /* The worker holds clock replies back until it has another to send. */
+    if (!dev_replies_settled(&session->replies, state->stop_id))
+        DEV_TRY(dev_queue_wait(session, true, err));
     dev_timing_t timing = {.device_us =
                                (double)(state->stop.device_ns - state->start.device_ns) / 1e3};
     if (state->stop.busy_spans != state->start.busy_spans)

@@ -116,11 +116,7 @@ dev_status_t dev_tensor_read(dev_session_t *session, dev_tensor_t tensor, size_t
     DEV_TRY(dev_session_enter(session));
     dev_status_t status = dev_session_blame(
         DEV_CMD_READ, read_tensor(session, tensor, offset, data, size, &failure, err));
-    if (status == DEV_OK && failure.status != DEV_OK) {
-        *err = failure;
-        status = failure.status;
-    }
-    return dev_session_leave(session, status);
+    return dev_session_leave(session, status == DEV_OK ? dev_error_pass(err, &failure) : status);
 }
 
 dev_status_t dev_tensor_read_queued(dev_session_t *session, dev_tensor_t tensor, size_t offset,

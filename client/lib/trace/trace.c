@@ -173,7 +173,7 @@ void dev_trace_received(dev_session_t *session)
     }
 }
 
-void dev_trace_piece(dev_session_t *session, const char *name, const dev_piece_t *piece,
+void dev_trace_piece(dev_session_t *session, const char *name, const dev_record_t *piece,
                      int64_t start_ns)
 {
     int64_t ns = dev_now_ns() - start_ns;

@@ -362,11 +362,8 @@ static dev_status_t run_load_command(attempt_t *attempt)
                         command->target);
     if (own->loading.module && commands[command->code](attempt, &own->loading) != DEV_OK)
         fail_load(own, &attempt->err);
-    if (own->load_failure.status == DEV_OK ||
-        command_groups_handler(command->code)->consequence != IS_ANSWERED)
-        return DEV_OK;
-    attempt->err = own->load_failure;
-    return attempt->err.status;
+    bool answered = command_groups_handler(command->code)->consequence == IS_ANSWERED;
+    return answered ? dev_error_pass(&attempt->err, &own->load_failure) : DEV_OK;
 }
 
 /* ---- Modules ---- */
@@ -458,8 +455,8 @@ static dev_status_t run_publish(attempt_t *attempt)
     own->publishing = own->publication != NULL;
     if (own->publishing)
         return await_step(attempt, STEP_AWAITING_WAKE);
-    attempt->err = own->publish_result;
-    return attempt->err.status == DEV_OK ? answer(attempt, 0) : attempt->err.status;
+    DEV_TRY(dev_error_pass(&attempt->err, &own->publish_result));
+    return answer(attempt, 0);
 }
 
 static dev_status_t run_attach(attempt_t *attempt)

@@ -133,11 +133,10 @@ dev_status_t publication_step(publication_t *publication, device_t *device, bool
                               dev_error_t *err)
 {
     const query_t *answer = transfer_answer(publication->transfer);
-    if (answer && answer->error.status != DEV_OK) {
-        *err = answer->error;
-        return err->status;
-    }
-    if (!answer || !answer->needs_blobs)
+    if (!answer)
+        return DEV_OK;
+    DEV_TRY(dev_error_pass(err, &answer->error));
+    if (!answer->needs_blobs)
         return DEV_OK;
     supply_t *supply = publication->supply;
     if (!supply) {

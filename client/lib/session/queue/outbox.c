@@ -6,7 +6,7 @@
 /* A sealed batch, whose bytes follow it; or else, with no body, what is left of a lent write. */
 struct dev_entry {
     STAILQ_ENTRY(dev_entry) link;
-    dev_piece_t piece;
+    dev_record_t piece;
     uint32_t handle;
     size_t offset;
     char bytes[];
@@ -70,7 +70,7 @@ dev_status_t dev_outbox_seal(dev_outbox_t *outbox, dev_error_t *err)
         return dev_out_of_memory(err);
     memcpy(batch->bytes, outbox->body_bytes, body_size);
     memcpy(batch->bytes + body_size, outbox->bulk_bytes, bulk_size);
-    batch->piece = (dev_piece_t){batch->bytes, batch->bytes + body_size, body_size, bulk_size};
+    batch->piece = (dev_record_t){batch->bytes, batch->bytes + body_size, body_size, bulk_size};
     outbox->body.size = outbox->bulk_size = 0;
     return DEV_OK;
 }
@@ -89,7 +89,7 @@ dev_status_t dev_outbox_lend(dev_outbox_t *outbox, uint32_t handle, size_t offse
     dev_entry_t *write = append(outbox, 0);
     if (!write)
         return dev_out_of_memory(err);
-    write->piece = (dev_piece_t){.bulk = data, .bulk_size = size};
+    write->piece = (dev_record_t){.bulk = (char *)data, .bulk_size = size};
     write->handle = handle;
     write->offset = offset;
     outbox->commands += chunks_in(size);
@@ -109,7 +109,7 @@ void dev_outbox_take_back(dev_outbox_t *outbox)
     discard(outbox, entry);
 }
 
-static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_entry_t *write)
+static dev_record_t next_chunk(dev_outbox_t *outbox, const dev_entry_t *write)
 {
     size_t size = DEV_MIN(write->piece.bulk_size, DEV_MAX_BULK);
     dev_command_t command = {.code = DEV_CMD_WRITE,
@@ -118,17 +118,17 @@ static dev_piece_t next_chunk(dev_outbox_t *outbox, const dev_entry_t *write)
     dev_writer_t body;
     dev_writer_init(&body, outbox->chunk_command, sizeof outbox->chunk_command);
     dev_command_pack(&command, &body);
-    return (dev_piece_t){outbox->chunk_command, write->piece.bulk, body.size, size};
+    return (dev_record_t){outbox->chunk_command, write->piece.bulk, body.size, size};
 }
 
-bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_piece_t *out_piece)
+bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_record_t *out_piece)
 {
     const dev_entry_t *entry = STAILQ_FIRST(&outbox->backlog);
     if (entry)
         *out_piece = entry->piece.body ? entry->piece : next_chunk(outbox, entry);
     else
-        *out_piece = (dev_piece_t){outbox->body_bytes, outbox->bulk_bytes, outbox->body.size,
-                                   outbox->bulk_size};
+        *out_piece = (dev_record_t){outbox->body_bytes, outbox->bulk_bytes, outbox->body.size,
+                                    outbox->bulk_size};
     return entry || (open_too && outbox->body.size > 0);
 }
 

@@ -6,6 +6,7 @@
 
 #include <sys/queue.h>
 
+#include "proto/transport/channel.h"
 #include "proto/wire/command.h"
 #include "proto/wire/wire.h"
 
@@ -13,12 +14,6 @@
  * fills the next. */
 #define DEV_BATCH_BODY (16 * DEV_KIB)
 #define DEV_BATCH_BULK (64 * DEV_KIB)
-
-/* The body and the bulk of one message, in someone else's memory. */
-typedef struct {
-    const char *body, *bulk;
-    size_t body_size, bulk_size;
-} dev_piece_t;
 
 typedef struct dev_entry dev_entry_t;
 
@@ -61,7 +56,7 @@ void dev_outbox_take_back(dev_outbox_t *outbox);
 
 /* Gives the next piece to send, if there is one: from the backlog, or after it and if `open_too`,
  * the open batch. It is valid until the next call. The second drops it. */
-bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_piece_t *out_piece);
+bool dev_outbox_peek(dev_outbox_t *outbox, bool open_too, dev_record_t *out_piece);
 void dev_outbox_pop(dev_outbox_t *outbox);
 
 #endif

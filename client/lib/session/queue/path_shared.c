@@ -37,8 +37,7 @@ static dev_status_t take_records(dev_session_t *session, size_t most, dev_error_
     dev_channel_t *channel = session->shared.channel;
     dev_record_t record;
     for (size_t i = 0; i < most && dev_channel_peek(channel, &record); i++) {
-        dev_piece_t piece = {record.body, record.bulk, record.body_size, record.bulk_size};
-        DEV_TRY(dev_session_deliver(session, &piece, err));
+        DEV_TRY(dev_session_deliver(session, &record, err));
         dev_channel_release(channel);
     }
     return DEV_OK;
@@ -57,8 +56,7 @@ static dev_status_t check_control(dev_session_t *session, dev_error_t *err)
                         "session lost: the daemon at %s has gone, and gave no reason; it was "
                         "probably killed",
                         session->link.endpoint.text);
-    *err = why;
-    return err->status;
+    return dev_error_pass(err, &why);
 }
 
 static dev_status_t take_replies(dev_session_t *session, dev_error_t *err)

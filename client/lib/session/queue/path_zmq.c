@@ -65,8 +65,8 @@ static dev_status_t take_message(dev_session_t *session, dev_message_t *message,
     }
     DEV_TRY(dev_stream_receive(stream, message, err));
     for (; (message = dev_stream_peek(stream)); dev_stream_consume(stream)) {
-        dev_piece_t piece = {zmq_msg_data(&message->body), zmq_msg_data(&message->bulk),
-                             zmq_msg_size(&message->body), zmq_msg_size(&message->bulk)};
+        dev_record_t piece = {zmq_msg_data(&message->body), zmq_msg_data(&message->bulk),
+                              zmq_msg_size(&message->body), zmq_msg_size(&message->bulk)};
         DEV_TRY(dev_session_deliver(session, &piece, err));
     }
     return DEV_OK;
@@ -76,7 +76,7 @@ static dev_status_t take_replies(dev_session_t *session, dev_error_t *err)
 {
     for (;;) {
         dev_message_t *message;
-        DEV_TRY(dev_link_poll(&session->link, &message, err));
+        DEV_TRY(dev_link_receive(&session->link, ZMQ_DONTWAIT, &message, err));
         if (!message)
             break;
         DEV_TRY(take_message(session, message, err));

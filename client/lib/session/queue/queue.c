@@ -21,7 +21,7 @@ static dev_status_t note_path_status(dev_session_t *session, dev_status_t status
 /* Gives the path all that it has room for. */
 static dev_status_t transmit(dev_session_t *session, bool open_too, dev_error_t *err)
 {
-    dev_piece_t piece;
+    dev_record_t piece;
     while (dev_outbox_peek(&session->outbox, open_too, &piece)) {
         int64_t start_ns = dev_trace_now(session->trace);
         bool in_place = dev_zero_copy_covers(&session->zero_copy, piece.bulk);
@@ -148,10 +148,7 @@ void dev_queue_commit(dev_session_t *session, const dev_record_t *record)
     session->outbox.commands++;
     session->outbox.bytes_written += record->bulk_size;
     if (session->trace)
-        dev_trace_piece(
-            session, "send",
-            &(dev_piece_t){.body_size = record->body_size, .bulk_size = record->bulk_size},
-            start_ns);
+        dev_trace_piece(session, "send", record, start_ns);
 }
 
 dev_status_t dev_queue_drain(dev_session_t *session, dev_error_t *err)
@@ -200,10 +197,7 @@ dev_status_t dev_queue_ask_for(dev_session_t *session, dev_command_t command, de
     dev_replies_abandon(&session->replies, id);
     if (status != DEV_OK && awaited.document)
         dev_document_destroy(awaited.document);
-    if (status != DEV_OK || failure.status == DEV_OK)
-        return status;
-    *err = failure;
-    return failure.status;
+    return status == DEV_OK ? dev_error_pass(err, &failure) : status;
 }
 
 dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
@@ -212,4 +206,13 @@ dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
     if (out_document)
         *out_document = (dev_document_t){NULL, 0, 0};
     return dev_queue_ask_for(session, command, (dev_awaited_t){.document = out_document}, err);
+}
+
+dev_status_t dev_queue_wait(dev_session_t *session, bool keep_errors, dev_error_t *err)
+{
+    uint64_t id;
+    dev_command_t wait = {.code = DEV_CMD_WAIT, .params = {{0}, {keep_errors}}};
+    DEV_TRY(dev_queue_question(session, wait, (dev_awaited_t){.size = 0}, &id, err));
+    DEV_TRY(dev_queue_await(session, id, err));
+    return keep_errors ? DEV_OK : dev_replies_report(&session->replies, err);
 }

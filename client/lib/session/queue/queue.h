@@ -55,4 +55,7 @@ dev_status_t dev_queue_ask(dev_session_t *session, dev_command_t command,
 dev_status_t dev_queue_ask_for(dev_session_t *session, dev_command_t command, dev_awaited_t awaited,
                                dev_error_t *err);
 
+/* Waits for all the queued work, and reports its first error or keeps that for a later wait. */
+dev_status_t dev_queue_wait(dev_session_t *session, bool keep_errors, dev_error_t *err);
+
 #endif

@@ -164,7 +164,7 @@ static dev_status_t take_reply(dev_replies_t *replies, const dev_reply_t *reply,
     return DEV_OK;
 }
 
-dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_piece_t *piece,
+dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_record_t *piece,
                                  dev_reader_t *reader, dev_error_t *err)
 {
     const char *bulk = piece->bulk;
@@ -182,9 +182,7 @@ dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_piece_t *piec
 
 dev_status_t dev_replies_report(dev_replies_t *replies, dev_error_t *err)
 {
-    if (replies->unreported.status == DEV_OK)
-        return DEV_OK;
-    *err = replies->unreported;
+    dev_status_t status = dev_error_pass(err, &replies->unreported);
     replies->unreported.status = DEV_OK;
-    return err->status;
+    return status;
 }

@@ -64,7 +64,7 @@ bool dev_replies_settled(const dev_replies_t *replies, uint64_t id);
 void dev_replies_abandon(dev_replies_t *replies, uint64_t id);
 
 /* Takes in one message. A failure means that the daemon broke the protocol. */
-dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_piece_t *piece,
+dev_status_t dev_replies_deliver(dev_replies_t *replies, const dev_record_t *piece,
                                  dev_reader_t *reader, dev_error_t *err);
 
 /* The earliest failure that no call was waiting for, once; else DEV_OK. */
