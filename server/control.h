@@ -1,4 +1,5 @@
-/* What joins the front to a worker: a status page in shared memory, and a control socket.
+/* What joins the front to a worker, or to a prober: a status page in shared memory, and a control
+ * socket.
  *
  * The front sends the page with the store's and the tickets' sockets and the memory budget, then
  * each new session's admission and channel. The worker answers once, when its device is ready, with
@@ -10,8 +11,12 @@
 
 #include <stdatomic.h>
 
+#include "proto/base/clock.h"
+#include "proto/base/fd_socket.h"
+#include "proto/transport/message.h"
 #include "server/backends/backend.h"
 #include "server/backends/common/crash_guard.h"
+#include "server/backends/common/probe.h"
 #include "server/user.h"
 
 #define WORKER_FLAG     "--worker"
@@ -43,6 +48,15 @@ typedef struct {
     char last_words[sizeof(dev_error_t)];
 } status_page_t;
 
+/* A prober is a process that runs one back end's probe, and ends. The front sends it a page over
+ * the control socket, and reads that page once the prober has ended or has run out of time. */
+#define PROBER_FLAG "--probe"
+
+typedef struct {
+    probe_report_t report;
+    bool finished; /* the exit status cannot say so: a vendor's library may call exit(0) */
+} prober_page_t;
+
 /* Zeros to share with a child, or NULL. The caller sends *out_fd and closes it. */
 void *shared_page_create(size_t size, int *out_fd, dev_error_t *err);
 
@@ -60,5 +74,29 @@ dev_status_t control_send(int socket, const int *fds, size_t count, const admiss
 /* Waits for one message. Returns how many descriptors came with it, or -1 once the peer has gone.
  * `out_admission` may be NULL. */
 int control_receive(int socket, int out_fds[CONTROL_MAX_FDS], admission_t *out_admission);
+
+/* ---- What a worker sends on its ticket socket ---- */
+
+#define TICKET_LIFE_NS (60 * DEV_S)
+
+typedef struct {
+    enum {
+        TICKET_OFFER, /* with a channel's descriptors. Closing its other end withdraws the offer */
+        TICKET_CLAIM, /* with a socket, which gets a byte and those descriptors, or is just closed
+                       */
+    } kind;
+    dev_token_t ticket;
+    char user[MAX_USER_NAME + 1];
+} ticket_note_t;
+
+/* Never blocks. The caller keeps its descriptors. */
+static inline dev_status_t ticket_post(int socket, const ticket_note_t *note, const int *fds,
+                                       size_t fd_count, dev_error_t *err)
+{
+    if (dev_fd_send(socket, note, sizeof *note, fds, fd_count, MSG_DONTWAIT) > 0)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_LIMIT,
+                    "the daemon has too many tickets in hand: try again shortly");
+}
 
 #endif

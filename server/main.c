@@ -1,11 +1,12 @@
 /* One binary is the front and, started again by it, each worker and prober. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/control.h"
 #include "server/front/front.h"
 #include "server/log.h"
-#include "server/prober.h"
+#include "server/spawn.h"
 #include "server/store/digest.h"
 #include "server/worker/worker.h"
 
@@ -17,6 +18,27 @@ static unsigned index_of(const char *name, const char *const *names)
     while (names[index + 1] && strcmp(names[index], name) != 0)
         index++;
     return index;
+}
+
+/* Returns only if it was not started by the front. */
+static int run_prober(const char *kind)
+{
+    int fds[CONTROL_MAX_FDS];
+    backend_choice_t choice;
+    dev_error_t err;
+    prober_page_t *page;
+    log_inherit(NULL);
+    int control = spawn_adopt("devd-probe");
+    if (control < 0 || control_receive(control, fds, NULL) != 1 ||
+        backend_parse_name(kind, &choice, &err) != DEV_OK ||
+        !(page = shared_page_attach(fds[0], sizeof *page))) {
+        log_line(LOG_ERROR, PROBER_FLAG " is for devd's own use");
+        return EXIT_FAILURE;
+    }
+    probe_step(&page->report, "looking for the driver");
+    choice.backend->probe(&page->report);
+    page->finished = true;
+    _exit(EXIT_SUCCESS); /* a vendor's destructors are one more chance to crash or hang */
 }
 
 static int run_front(const options_t *options)
@@ -51,10 +73,8 @@ int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], WORKER_FLAG) == 0)
         return run_worker(argv[2]);
-    if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0) {
-        log_inherit(NULL);
-        return prober_main(argv[2]);
-    }
+    if (argc == 3 && strcmp(argv[1], PROBER_FLAG) == 0)
+        return run_prober(argv[2]);
 
     static options_t options;
     bool bad_usage;

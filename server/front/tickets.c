@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "proto/transport/channel.h"
-#include "server/ticket.h"
+#include "server/control.h"
 
 #define WATCHED DEV_CHANNEL_BELL
 

@@ -36,7 +36,7 @@ void digest_add(digest_t *digest, const void *data, size_t size)
     require(HASHING, EVP_DigestUpdate(digest->context, data, size));
 }
 
-void digest_finish(digest_t *digest, uint8_t out_hash[BLOB_HASH_BYTES])
+static void digest_finish(digest_t *digest, uint8_t out_hash[BLOB_HASH_BYTES])
 {
     digest_add(digest, "", 0);
     require(HASHING, EVP_DigestFinal_ex(digest->context, out_hash, NULL));

@@ -12,7 +12,6 @@ typedef struct {
 } digest_t;
 
 void digest_add(digest_t *digest, const void *data, size_t size);
-void digest_finish(digest_t *digest, uint8_t out_hash[BLOB_HASH_BYTES]);
 void digest_destroy(digest_t *digest);
 
 /* Finishes, and compares. */

@@ -6,7 +6,6 @@
 #include <devclient.h>
 
 #include "client/lib/session/queue/outbox.h"
-#include "client/lib/trace/trace_file.h"
 #include "proto/base/clock.h"
 
 typedef struct dev_trace dev_trace_t;
@@ -34,5 +33,24 @@ void dev_trace_received(dev_session_t *session);
 /* A message has been copied to the path, or from it. */
 void dev_trace_piece(dev_session_t *session, const char *name, const dev_record_t *piece,
                      int64_t start_ns);
+
+/* ---- trace_file.c ---- */
+
+/* The file that $DEVD_TRACE names: a JSON array of Chrome trace events, which all the threads of a
+ * process share, and all the processes that run at one time. Each write ends the array anew, so the
+ * file is whole whenever its writers die. Any thread may call these. */
+#define DEV_TRACE_FLUSH_MS 100
+
+/* Opens the file, unless it is open already or no variable names one. */
+dev_status_t dev_trace_file_open(bool *out_on, dev_error_t *err);
+
+/* Adds an event. The format gives its members, but for `pid`. */
+void dev_trace_file_add(const char *format, ...) DEV_PRINTF(1, 2);
+
+/* Writes the events that have gathered: always, or else if the last write is no longer recent. */
+void dev_trace_file_flush(bool always);
+
+/* What may stand between the quotes of a JSON string, cut to fit. */
+dev_text_t dev_trace_file_escape(const char *text);
 
 #endif

@@ -1,5 +1,3 @@
-#include "client/lib/trace/trace_file.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -11,8 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/base/clock.h"
-#include "proto/wire/wire.h"
+#include "client/lib/trace/trace.h"
 
 #define BUFFER_BYTES (64 * DEV_KIB)
 #define EVENT_BYTES  DEV_KIB /* above any: each has at most two texts */

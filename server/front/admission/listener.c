@@ -94,17 +94,6 @@ static dev_status_t hand_over(listener_t *listener, int fd, dev_socket_t *router
     return DEV_OK;
 }
 
-static dev_status_t listen_and_hand_over(listener_t *listener, int fd, dev_sockaddr_t *address,
-                                         dev_socket_t *router, dev_error_t *err)
-{
-    bool ipc = listener->endpoint.ipc;
-    DEV_TRY(ipc && listener->endpoint.name[0] != '@' ? listen_at_path(listener, fd, address, err)
-                                                     : bind_and_listen(fd, address, err));
-    if (!ipc && getsockname(fd, &address->as.any, &address->size) == 0)
-        listener->endpoint = dev_endpoint_of(address);
-    return hand_over(listener, fd, router, err);
-}
-
 static dev_status_t resolve(const dev_endpoint_t *wanted, const options_t *options,
                             dev_sockaddr_t *out_address, dev_error_t *err)
 {
@@ -137,7 +126,14 @@ static dev_status_t open_socket(listener_t *listener, const options_t *options,
     int fd = socket(address.as.any.sa_family, SOCKET_TYPE, 0);
     if (fd < 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
-    dev_status_t status = listen_and_hand_over(listener, fd, &address, router, err);
+    bool ipc = listener->endpoint.ipc;
+    dev_status_t status = ipc && listener->endpoint.name[0] != '@'
+                              ? listen_at_path(listener, fd, &address, err)
+                              : bind_and_listen(fd, &address, err);
+    if (status == DEV_OK && !ipc && getsockname(fd, &address.as.any, &address.size) == 0)
+        listener->endpoint = dev_endpoint_of(&address);
+    if (status == DEV_OK)
+        status = hand_over(listener, fd, router, err);
     if (status != DEV_OK)
         close(fd);
     return status;

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "proto/base/clock.h"
-#include "server/control.h"
 #include "server/spawn.h"
 
 /* Long enough that a crowd of askers costs little, and too short to outlast anyone's repair. */

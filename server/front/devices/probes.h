@@ -6,8 +6,8 @@
 #include <sys/types.h>
 
 #include "server/backends/backend.h"
+#include "server/control.h"
 #include "server/front/loop.h"
-#include "server/prober.h"
 
 #define PROBES_MAX 8 /* kinds of accelerator */
 

@@ -4,7 +4,7 @@
 
 #include "proto/transport/socket.h"
 #include "proto/wire/command.h"
-#include "server/ticket.h"
+#include "server/control.h"
 #include "server/worker/peer_copy/peer_copy.h"
 
 _Static_assert(sizeof(dev_token_t) == DEV_TICKET_BYTES, "a ticket is a token");

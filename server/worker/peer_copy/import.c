@@ -6,7 +6,7 @@
 #include "proto/base/fd_socket.h"
 #include "proto/ops/layout.h"
 #include "proto/wire/command.h"
-#include "server/ticket.h"
+#include "server/control.h"
 #include "server/worker/modules/modules.h"
 
 /* The client's timeout is for each part. */

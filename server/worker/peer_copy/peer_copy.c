@@ -16,16 +16,11 @@ static void set_view(payload_t *payload, storage_t *storage, dev_view_t view)
     payload->size = view.spans[DEV_SPAN_DATA].size + view.spans[DEV_SPAN_SCALES].size;
 }
 
-payload_t payload_of_tensor(const tensor_t *tensor)
+static payload_t payload_of_tensor(const tensor_t *tensor)
 {
     payload_t payload = {.module = NULL};
     set_view(&payload, tensor->storage, tensor->view);
     return payload;
-}
-
-payload_t payload_of_module(module_t *module)
-{
-    return (payload_t){.module = module_retain(module)};
 }
 
 void payload_release(payload_t *payload)
@@ -92,18 +87,13 @@ static dev_status_t run_export_module(attempt_t *attempt)
     module_t *module;
     DEV_TRY(prepare(attempt, &own));
     DEV_TRY(modules_find(attempt->session, attempt->command->inputs[0], &module, &attempt->err));
-    return export_start(&own->export, attempt, payload_of_module(module), NULL);
+    return export_start(&own->export, attempt, (payload_t){.module = module_retain(module)}, NULL);
 }
 
 static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
 {
-    if (attempt->command->code == DEV_CMD_IMPORT_MODULE) {
-        module_t *module;
-        DEV_TRY(module_create(attempt->session->account, &module, &attempt->err));
-        *out_payload = payload_of_module(module);
-        module_release(&module);
-        return DEV_OK;
-    }
+    if (attempt->command->code == DEV_CMD_IMPORT_MODULE)
+        return module_create(attempt->session->account, &out_payload->module, &attempt->err);
     tensor_t *tensor;
     DEV_TRY(find(attempt, attempt->command->target, &tensor));
     DEV_TRY(dev_view_check_writable(&tensor->view, &attempt->err));
@@ -115,7 +105,7 @@ static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
 static dev_status_t run_import(attempt_t *attempt)
 {
     session_peer_copy_t *own;
-    payload_t payload;
+    payload_t payload = {.module = NULL};
     DEV_TRY(prepare(attempt, &own));
     if (attempt->command->code != DEV_CMD_IMPORT_MORE && !attempt->session->resumed) {
         DEV_TRY(find_payload(attempt, &payload));

@@ -37,9 +37,6 @@ typedef struct {
     size_t offset, size, next_entry;
 } payload_t;
 
-payload_t payload_of_tensor(const tensor_t *tensor);
-payload_t payload_of_module(module_t *module);
-
 /* Leaves it zeroed, and accepts that. */
 void payload_release(payload_t *payload);
 
