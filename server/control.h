@@ -82,8 +82,7 @@ int control_receive(int socket, int out_fds[CONTROL_MAX_FDS], admission_t *out_a
 typedef struct {
     enum {
         TICKET_OFFER, /* with a channel's descriptors. Closing its other end withdraws the offer */
-        TICKET_CLAIM, /* with a socket, which gets a byte and those descriptors, or is just closed
-                       */
+        TICKET_CLAIM, /* with a socket, which gets a byte and those descriptors, or nothing */
     } kind;
     dev_token_t ticket;
     char user[MAX_USER_NAME + 1];

@@ -43,8 +43,8 @@ void worker_wake(session_t *session)
 
 const handler_t *command_groups_handler(uint64_t code)
 {
-    const command_group_t *group = code < DEV_GRAPH_CODES ? &tensor_group : &graphs_group;
-    return code < group->handler_count && group->handlers[code].run ? &group->handlers[code] : NULL;
+    const part_t *part = code < DEV_CMD_GRAPH_BEGIN ? &tensor_part : &graphs_part;
+    return code < part->handler_count && part->handlers[code].run ? &part->handlers[code] : NULL;
 }
 
 static inline void rig_require(bool condition)

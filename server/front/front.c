@@ -34,7 +34,6 @@ typedef struct {
     size_t device_count;
     worker_services_t services;
     probes_t probes;
-    diagnosis_t diagnosis;
     relays_t relays;
     shm_listener_t shm_listener;
     requests_t requests;
@@ -117,7 +116,7 @@ static void reap_children(front_t *front)
         if (supervisor_on_child(&front->devices[i]))
             report_loss(front, &front->devices[i]);
     probes_on_child(&front->probes);
-    diagnosis_answer(&front->diagnosis);
+    diagnosis_answer(&front->requests);
 }
 
 static void take_signals(front_t *front)
@@ -212,7 +211,7 @@ static void take_events(front_t *front, bool sleep)
     if (front->requests.draining && !front->stopping)
         go_on_draining(front);
     probes_on_tick(&front->probes);
-    diagnosis_answer(&front->diagnosis);
+    diagnosis_answer(&front->requests);
     for (size_t i = 0; i < front->device_count; i++)
         if (supervisor_on_tick(&front->devices[i]))
             report_loss(front, &front->devices[i]);
@@ -368,9 +367,7 @@ static dev_status_t start(front_t *front, dev_error_t *err)
     front->requests.connections = &front->connections;
     front->relays.lease_ns = front->options->lease_ns;
     front->relays.router = front->requests.router = front->router.handle;
-    front->diagnosis.router = front->router.handle;
-    front->diagnosis.probes = &front->probes;
-    front->requests.diagnosis = &front->diagnosis;
+    front->requests.probes = &front->probes;
     front->requests.relays = &front->relays;
     front->requests.devices = front->devices;
     front->requests.options = front->options;

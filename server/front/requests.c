@@ -94,27 +94,6 @@ static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_e
     return DEV_OK;
 }
 
-static dev_status_t answer_kernels(requests_t *requests, request_t *request, dev_error_t *err)
-{
-    dev_writer_t *answer = &request->answer;
-    uint64_t first = dev_map_unsigned(&request->body, "first");
-    const msgpack_object *named = dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR);
-    if (!named)
-        return kernel_list_of_node(&requests->kernels, requests->options, first, answer, err);
-    dev_text_t name;
-    supervisor_t *device;
-    dev_object_string(named, name.text, sizeof name.text);
-    DEV_TRY(requests_find_device(requests, name.text, &device, err));
-    return kernel_list_of_device(device, first, answer, err);
-}
-
-static dev_status_t answer_diagnose(requests_t *requests, request_t *request, dev_error_t *err)
-{
-    request->answer_later = true;
-    return diagnosis_ask(requests->diagnosis, request->sender, request->envelope.sequence,
-                         dev_map_unsigned(&request->body, "wait_ms"), err);
-}
-
 static dev_status_t answer_ping(requests_t *requests, request_t *request, dev_error_t *err)
 {
     (void)requests, (void)request, (void)err;
@@ -125,8 +104,8 @@ static request_handler_t *const handlers[] = {
     [DEV_MSG_HELLO] = answer_hello,
     [DEV_MSG_PING] = answer_ping,
     [DEV_MSG_INFO] = answer_info,
-    [DEV_MSG_DIAGNOSE] = answer_diagnose,
-    [DEV_MSG_KERNELS] = answer_kernels,
+    [DEV_MSG_DIAGNOSE] = diagnosis_ask,
+    [DEV_MSG_KERNELS] = kernel_list_answer,
     [DEV_MSG_MODULES] = modules_answer_list,
     [DEV_MSG_DROP_MODULE] = modules_answer_drop,
     [DEV_MSG_SESSIONS] = sessions_answer_list,
@@ -337,5 +316,4 @@ void requests_close(requests_t *requests)
         free(held);
     }
     dev_reader_destroy(&requests->reader);
-    kernel_list_destroy(&requests->kernels);
 }

@@ -5,8 +5,6 @@
 
 #include "server/front/admission/connections.h"
 #include "server/front/admission/gate.h"
-#include "server/front/devices/diagnosis.h"
-#include "server/front/devices/kernel_list.h"
 #include "server/front/sessions/relay.h"
 
 typedef struct {
@@ -14,12 +12,11 @@ typedef struct {
     gate_t *gate;
     connections_t *connections;
     relays_t *relays;
-    diagnosis_t *diagnosis;
+    probes_t *probes;
     store_t *store;
     supervisor_t *devices;
     size_t device_count;
     const options_t *options;
-    kernel_list_t kernels;
     bool draining; /* no more sessions open */
     uint64_t refused_sessions;
 
@@ -45,6 +42,12 @@ typedef dev_status_t request_handler_t(requests_t *requests, request_t *request,
 /* In modules.c. The last sends the answers that the store has finished, for input on store_fd(). */
 request_handler_t modules_answer_list, modules_answer_drop;
 void modules_send_answers(requests_t *requests);
+
+/* In devices/. A diagnosis leaves from a later diagnosis_answer(), within the request's `wait_ms`
+ * unless that is 0. Call that for SIGCHLD and for a tick, after the probes have had it: it answers
+ * everyone if they have ended, and otherwise those who can wait no longer. */
+request_handler_t kernel_list_answer, diagnosis_ask;
+void diagnosis_answer(requests_t *requests);
 
 /* The first device whose name or kind that is. "" is any. */
 dev_status_t requests_find_device(const requests_t *requests, const char *name,

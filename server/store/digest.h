@@ -25,7 +25,7 @@ blob_key_t digest_key(const void *data, size_t size);
  *
  * A fingerprint is a GMAC under a random key. Neither the key nor any fingerprint leaves the
  * worker's memory, so nobody can make other bytes that have the same one. It takes a fifth of
- * SHA-256's time, which makes a repeated load a fifth faster.  For any thread. */
+ * SHA-256's time, which makes a repeated load a fifth faster. For any thread. */
 #define FINGERPRINT_BYTES 16
 
 /* Checks one blob after another against its key. Zeroed, it is ready. The fields are private. */

@@ -22,8 +22,6 @@
 #define CLOSE_TIMEOUT_S 3
 #define TRIM_NS         (2 * DEV_S) /* between looks at a disk that other programs may be filling */
 
-typedef struct peer peer_t;
-
 /* Requests on their way from one thread to the other. */
 typedef struct {
     pthread_mutex_t mutex;
@@ -44,18 +42,18 @@ struct store {
 };
 
 /* A worker, or one of its connections. */
-struct peer {
+typedef struct peer {
     send_queue_t queue;
     LIST_ENTRY(peer) link;
 
     char device[MAX_DEVICE_NAME + 1];
     LIST_HEAD(, peer) connections;
 
-    peer_t *worker; /* NULL for a worker */
+    struct peer *worker; /* NULL for a worker */
     user_t user;
     hold_t hold, hold_before_claim;
     reservation_t reservation;
-};
+} peer_t;
 
 static peer_t *open_peer(store_t *store, int socket)
 {

@@ -1,8 +1,18 @@
-#include "server/front/devices/diagnosis.h"
-
+/* Answers DIAGNOSE. Whoever asks while the probes run shares that run. */
 #include "proto/base/clock.h"
+#include "server/front/requests.h"
 
-#define NO_PATHS (PROBE_PATH_OK + 1)
+#define NO_PATHS   (PROBE_PATH_OK + 1)
+#define MAX_ASKERS 256
+
+typedef struct {
+    dev_address_t address;
+    uint64_t sequence;
+    int64_t deadline_ns;
+} asker_t;
+
+static asker_t askers[MAX_ASKERS];
+static size_t asker_count;
 
 _Static_assert((sizeof(probe_problem_t) * (PROBE_MAX_WARNINGS + 1) + 256) * PROBES_MAX <=
                    DEV_MAX_BODY,
@@ -59,12 +69,12 @@ static void pack_probe(const probe_t *probe, unsigned least, dev_writer_t *out)
 }
 
 /* What does not fit in one message loses its least telling paths. */
-static void pack_answer(diagnosis_t *diagnosis, dev_writer_t *out)
+static void pack_answer(requests_t *requests, dev_writer_t *out)
 {
-    const probes_t *probes = diagnosis->probes;
+    const probes_t *probes = requests->probes;
     unsigned least = PROBE_PATH_ABSENT;
     do {
-        dev_writer_init(out, diagnosis->answer, sizeof diagnosis->answer);
+        dev_writer_init(out, requests->answer, sizeof requests->answer);
         msgpack_pack_map(&out->packer, 1);
         dev_writer_string(out, "backends");
         msgpack_pack_array(&out->packer, probes->count);
@@ -73,46 +83,47 @@ static void pack_answer(diagnosis_t *diagnosis, dev_writer_t *out)
     } while (out->overflowed && least++ < NO_PATHS);
 }
 
-void diagnosis_answer(diagnosis_t *diagnosis)
+void diagnosis_answer(requests_t *requests)
 {
-    probes_t *probes = diagnosis->probes;
+    probes_t *probes = requests->probes;
     dev_writer_t answer = {.size = 0};
     size_t waiting = 0;
-    for (size_t i = 0; i < diagnosis->asker_count; i++) {
-        const asker_t *asker = &diagnosis->askers[i];
+    for (size_t i = 0; i < asker_count; i++) {
+        const asker_t *asker = &askers[i];
         if (probes_running(probes) && probes->loop->now_ns < asker->deadline_ns) {
             loop_tick_by(probes->loop, asker->deadline_ns);
-            diagnosis->askers[waiting++] = *asker;
+            askers[waiting++] = *asker;
             continue;
         }
         if (answer.size == 0) {
             probes_peek(probes);
-            pack_answer(diagnosis, &answer);
+            pack_answer(requests, &answer);
         }
         dev_envelope_t envelope = {.kind = DEV_MSG_ANSWER, .sequence = asker->sequence};
-        dev_envelope_send(diagnosis->router, &asker->address, &envelope, &answer);
+        dev_envelope_send(requests->router, &asker->address, &envelope, &answer);
     }
-    diagnosis->asker_count = waiting;
+    asker_count = waiting;
 }
 
-dev_status_t diagnosis_ask(diagnosis_t *diagnosis, const dev_sender_t *sender, uint64_t sequence,
-                           uint64_t wait_ms, dev_error_t *err)
+dev_status_t diagnosis_ask(requests_t *requests, request_t *request, dev_error_t *err)
 {
+    const dev_sender_t *sender = request->sender;
+    uint64_t wait_ms = dev_map_unsigned(&request->body, "wait_ms");
     int64_t wait_ns = (int64_t)DEV_MIN(wait_ms, UINT32_MAX) * DEV_MS;
 
     /* A connection's new request takes the place of its last. */
     size_t at = 0;
-    while (at < diagnosis->asker_count &&
-           !dev_address_equal(&diagnosis->askers[at].address, &sender->address))
+    while (at < asker_count && !dev_address_equal(&askers[at].address, &sender->address))
         at++;
-    if (at == DIAGNOSIS_MAX_ASKERS)
+    if (at == MAX_ASKERS)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "%d clients are already waiting for a diagnosis: try again shortly",
-                        DIAGNOSIS_MAX_ASKERS);
-    diagnosis->asker_count += at == diagnosis->asker_count;
-    diagnosis->askers[at] =
-        (asker_t){sender->address, sequence, wait_ns ? dev_now_ns() + wait_ns : DEV_NEVER};
-    probes_start(diagnosis->probes, NULL);
-    loop_tick_by(diagnosis->probes->loop, diagnosis->probes->loop->now_ns);
+                        MAX_ASKERS);
+    asker_count += at == asker_count;
+    askers[at] = (asker_t){sender->address, request->envelope.sequence,
+                           wait_ns ? dev_now_ns() + wait_ns : DEV_NEVER};
+    request->answer_later = true;
+    probes_start(requests->probes, NULL);
+    loop_tick_by(requests->probes->loop, requests->probes->loop->now_ns);
     return DEV_OK;
 }

@@ -1,32 +1,29 @@
-#include "server/front/devices/kernel_list.h"
-
-#include <stdlib.h>
-#include <string.h>
-
+/* The answer to KERNELS: what this devd carries for every back end, or what one device has. */
 #include "proto/base/array.h"
 #include "proto/wire/info.h"
-#include "proto/wire/wire.h"
+#include "server/front/requests.h"
 
 #define PAGE_ENTRIES (DEV_MAX_BODY / (sizeof(backend_kernel_t) + sizeof(dev_op_names_t) + 256))
 
-typedef struct listed_kernel {
+typedef struct {
     const char *kind;
     backend_kernel_t kernel;
 } entry_t;
 
-void kernel_list_destroy(kernel_list_t *list)
-{
-    free(list->entries);
-    *list = (kernel_list_t){.entries = NULL};
-}
+/* The node's own list, made when it is first asked for. */
+static struct {
+    entry_t *entries;
+    size_t count, capacity;
+    bool made, short_of_memory;
+} list;
 
 static void add_entry(void *context, const char *kind, const backend_kernel_t *kernel)
 {
-    kernel_list_t *list = context;
-    if (DEV_ARRAY_RESERVE(list->entries, list->capacity, list->count + 1))
-        list->entries[list->count++] = (entry_t){kind, *kernel};
+    (void)context;
+    if (DEV_ARRAY_RESERVE(list.entries, list.capacity, list.count + 1))
+        list.entries[list.count++] = (entry_t){kind, *kernel};
     else
-        list->short_of_memory = true;
+        list.short_of_memory = true;
 }
 
 /* Returns the entry after the page's last. */
@@ -57,24 +54,25 @@ static void pack(const char *kind, backend_kernel_t kernel, size_t number, dev_w
     dev_info_pack(&dev_kernel_info_type, &info, answer);
 }
 
-dev_status_t kernel_list_of_node(kernel_list_t *list, const options_t *options, uint64_t first,
-                                 dev_writer_t *answer, dev_error_t *err)
+static dev_status_t list_node(const options_t *options, uint64_t first, dev_writer_t *answer,
+                              dev_error_t *err)
 {
-    for (const backend_t *const *backend = backend_list; *backend && !list->made; backend++)
+    for (const backend_t *const *backend = backend_list; *backend && !list.made; backend++)
         if ((*backend)->list_kernels)
-            (*backend)->list_kernels((*backend)->kind, options->kernel_dir, add_entry, list);
-    if (list->short_of_memory) {
-        kernel_list_destroy(list);
+            (*backend)->list_kernels((*backend)->kind, options->kernel_dir, add_entry, NULL);
+    if (list.short_of_memory) {
+        list.count = 0;
+        list.short_of_memory = false;
         return dev_out_of_memory(err);
     }
-    list->made = true;
-    for (size_t i = first, end = start_page(list->count, first, answer); i < end; i++)
-        pack(list->entries[i].kind, list->entries[i].kernel, 0, answer);
+    list.made = true;
+    for (size_t i = first, end = start_page(list.count, first, answer); i < end; i++)
+        pack(list.entries[i].kind, list.entries[i].kernel, 0, answer);
     return DEV_OK;
 }
 
-dev_status_t kernel_list_of_device(const supervisor_t *device, uint64_t first, dev_writer_t *answer,
-                                   dev_error_t *err)
+static dev_status_t list_device(const supervisor_t *device, uint64_t first, dev_writer_t *answer,
+                                dev_error_t *err)
 {
     const status_page_t *page;
     backend_choice_t choice;
@@ -85,4 +83,18 @@ dev_status_t kernel_list_of_device(const supervisor_t *device, uint64_t first, d
     for (size_t i = first, end = start_page(count, first, answer); i < end; i++)
         pack(choice.backend->kind, page->kernels[i], i + 1, answer);
     return DEV_OK;
+}
+
+dev_status_t kernel_list_answer(requests_t *requests, request_t *request, dev_error_t *err)
+{
+    dev_writer_t *answer = &request->answer;
+    uint64_t first = dev_map_unsigned(&request->body, "first");
+    const msgpack_object *named = dev_map_find(&request->body, "device", MSGPACK_OBJECT_STR);
+    if (!named)
+        return list_node(requests->options, first, answer, err);
+    dev_text_t name;
+    supervisor_t *device;
+    dev_object_string(named, name.text, sizeof name.text);
+    DEV_TRY(requests_find_device(requests, name.text, &device, err));
+    return list_device(device, first, answer, err);
 }
