@@ -161,25 +161,21 @@ static const char *text_of(dev_arena_t *arena, const msgpack_object *map, const 
 
 /* ---- Lists that come a page at a time ---- */
 
-typedef struct list list_t;
-
-typedef struct {
+typedef struct list {
     dev_message_kind_t request;
     kept_t kept;
     const char *key; /* of the rows in an answer */
     size_t most;
-    void (*ask_next)(const list_t *list, dev_writer_t *body);
+    void (*ask_next)(const struct list *list, dev_writer_t *body);
     /* Gives the row's entry, or NULL if it adds none. */
-    void *(*unpack_row)(list_t *list, const msgpack_object *row);
-} list_kind_t;
+    void *(*unpack_row)(struct list *list, const msgpack_object *row);
 
-struct list {
     dev_arena_t *arena;
     void **entries; /* ends with NULL */
     size_t count, capacity;
     const char *device;    /* whose kernels, or NULL */
     const char *last_user; /* of the last module */
-};
+} list_t;
 
 /* Makes room for one more, and for the NULL after it. */
 static bool make_room(list_t *list)
@@ -203,25 +199,24 @@ static void *last_of(const list_t *list)
     return list->count ? list->entries[list->count - 1] : NULL;
 }
 
-static dev_status_t read_pages(dev_node_t *node, const list_kind_t *kind, list_t *list,
-                               dev_error_t *err)
+static dev_status_t read_pages(dev_node_t *node, list_t *list, dev_error_t *err)
 {
-    list->arena = empty_arena(node, kind->kept);
+    list->arena = empty_arena(node, list->kept);
     make_room(list);
     for (size_t pages = 0; !list->arena->failed; pages++) {
         char bytes[4 * MAX_TEXT];
         dev_writer_t body;
         msgpack_object page;
         dev_writer_init(&body, bytes, sizeof bytes);
-        kind->ask_next(list, &body);
-        DEV_TRY(ask(node, kind->request, &body, &page, err));
-        msgpack_object_array rows = dev_map_array(&page, kind->key);
-        if (pages == MAX_PAGES || list->count + rows.size > kind->most)
+        list->ask_next(list, &body);
+        DEV_TRY(ask(node, list->request, &body, &page, err));
+        msgpack_object_array rows = dev_map_array(&page, list->key);
+        if (pages == MAX_PAGES || list->count + rows.size > list->most)
             return dev_fail(err, DEV_ERR_LIMIT, "the node lists more than %d %s", MAX_LISTED,
-                            kind->key);
+                            list->key);
         for (size_t i = 0; i < rows.size && make_room(list); i++)
-            list->count +=
-                (list->entries[list->count] = kind->unpack_row(list, &rows.ptr[i])) != NULL;
+            if ((list->entries[list->count] = list->unpack_row(list, &rows.ptr[i])))
+                list->count++;
         /* The kernels' answer gives a count, and the others a flag. */
         bool more =
             dev_map_unsigned(&page, "more") || list->count < dev_map_unsigned(&page, "count");
@@ -231,10 +226,10 @@ static dev_status_t read_pages(dev_node_t *node, const list_kind_t *kind, list_t
     return list->arena->failed ? dev_out_of_memory(err) : DEV_OK;
 }
 
-static dev_status_t read_list(dev_node_t *node, const list_kind_t *kind, list_t *list)
+static dev_status_t read_list(dev_node_t *node, list_t *list)
 {
     DEV_TRY(enter(node));
-    return leave(node, read_pages(node, kind, list, dev_call_error()));
+    return leave(node, read_pages(node, list, dev_call_error()));
 }
 
 /* ---- Sessions ---- */
@@ -253,11 +248,14 @@ static void *unpack_session(list_t *list, const msgpack_object *row)
 
 dev_status_t dev_node_sessions(dev_node_t *node, const dev_session_info_t *const **out_sessions)
 {
-    static const list_kind_t kind = {DEV_MSG_SESSIONS, KEPT_SESSIONS, "sessions",
-                                     MAX_LISTED,       ask_sessions,  unpack_session};
-    list_t list = {0};
+    list_t list = {DEV_MSG_SESSIONS,
+                   KEPT_SESSIONS,
+                   "sessions",
+                   MAX_LISTED,
+                   .ask_next = ask_sessions,
+                   .unpack_row = unpack_session};
     DEV_TRY(dev_call_require(out_sessions));
-    DEV_TRY(read_list(node, &kind, &list));
+    DEV_TRY(read_list(node, &list));
     *out_sessions = (const dev_session_info_t *const *)list.entries;
     return DEV_OK;
 }
@@ -281,11 +279,15 @@ static void *unpack_kernel(list_t *list, const msgpack_object *row)
 dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
                               const dev_kernel_info_t *const **out_kernels)
 {
-    static const list_kind_t kind = {DEV_MSG_KERNELS, KEPT_KERNELS, "kernels",
-                                     MAX_LISTED,      ask_kernels,  unpack_kernel};
-    list_t list = {.device = device};
+    list_t list = {DEV_MSG_KERNELS,
+                   KEPT_KERNELS,
+                   "kernels",
+                   MAX_LISTED,
+                   .ask_next = ask_kernels,
+                   .unpack_row = unpack_kernel,
+                   .device = device};
     DEV_TRY(dev_call_require(out_kernels));
-    DEV_TRY(read_list(node, &kind, &list));
+    DEV_TRY(read_list(node, &list));
     *out_kernels = (const dev_kernel_info_t *const *)list.entries;
     return DEV_OK;
 }
@@ -352,11 +354,14 @@ static void *unpack_module(list_t *list, const msgpack_object *row)
 
 dev_status_t dev_node_modules(dev_node_t *node, const dev_module_info_t *const **out_modules)
 {
-    static const list_kind_t kind = {DEV_MSG_MODULES, KEPT_MODULES, "modules",
-                                     SIZE_MAX,        ask_modules,  unpack_module};
-    list_t list = {0};
+    list_t list = {DEV_MSG_MODULES,
+                   KEPT_MODULES,
+                   "modules",
+                   SIZE_MAX,
+                   .ask_next = ask_modules,
+                   .unpack_row = unpack_module};
     DEV_TRY(dev_call_require(out_modules));
-    DEV_TRY(read_list(node, &kind, &list));
+    DEV_TRY(read_list(node, &list));
     *out_modules = (const dev_module_info_t *const *)list.entries;
     return DEV_OK;
 }

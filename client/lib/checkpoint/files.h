@@ -53,7 +53,7 @@ dev_status_t dev_file_damaged(const dev_file_t *file, dev_error_t *err);
  * one that is not plausible. */
 dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err);
 
-/* ---- folder.c: a model's folder, as Hugging Face lays it out ---- */
+/* ---- A model's folder, as Hugging Face lays it out ---- */
 
 /* The file or the index to open in `folder`. A models--* folder of the cache stands for its current
  * snapshot. If there are only weights of another format it gives those, for the reader to name. */

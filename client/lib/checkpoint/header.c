@@ -9,26 +9,22 @@
 
 /* ---- The JSON ---- */
 
-/* The JSON of a safetensors header. It is given to jansson one member at a time: as one
- * tree, it would take longer, and over twice the memory.   */
-
+/* It is given to jansson one member at a time: as one tree, it would take longer, and over twice
+ * the memory. */
 #define MAX_VALUE_BYTES (256 << 10)
-
-typedef struct stream stream_t;
-
-/* Called before each member's value, which it reads with one of the calls below. */
-typedef dev_status_t visitor_t(void *context, stream_t *json, const char *key, dev_error_t *err);
-
-#define WINDOW_BYTES (64 << 10)
-#define END_OF_TEXT  (-1)
+#define WINDOW_BYTES    (64 << 10)
+#define END_OF_TEXT     (-1)
 
 /* All positions count from the start of the file. */
-struct stream {
+typedef struct {
     const dev_file_t *file;
     uint64_t at, end;
     uint64_t window_at, window_end;
     char window[WINDOW_BYTES];
-};
+} stream_t;
+
+/* Called before each member's value, which it reads with read_value() or visit_members(). */
+typedef dev_status_t visitor_t(void *context, stream_t *json, const char *key, dev_error_t *err);
 
 /* What jansson has been given of one value. It reads ahead of what it parses. */
 typedef struct {

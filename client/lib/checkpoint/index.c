@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "client/lib/checkpoint/config.h"
-#include "client/lib/checkpoint/parts.h"
 #include "client/lib/checkpoint/tensor_table.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "client/lib/checkpoint/parts.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 #include "proto/base/units.h"
 

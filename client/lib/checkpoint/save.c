@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "client/lib/call.h"
-#include "client/lib/checkpoint/parts.h"
+#include "client/lib/checkpoint/tensor_table.h"
 #include "proto/base/file.h"
 
 #define PIECE_BYTES (4 << 20)

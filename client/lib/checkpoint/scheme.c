@@ -3,7 +3,7 @@
 #include "client/lib/checkpoint/config.h"
 
 #include "client/lib/checkpoint/files.h"
-#include "client/lib/checkpoint/parts.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 #include <string.h>
 #include <strings.h>

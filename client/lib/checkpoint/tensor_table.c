@@ -1,7 +1,5 @@
 #include "client/lib/checkpoint/tensor_table.h"
 
-#include "client/lib/checkpoint/parts.h"
-
 void dev_tensor_table_clear(dev_tensor_table_t *table)
 {
     dev_names_clear(&table->tensors);

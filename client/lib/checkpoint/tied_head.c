@@ -5,7 +5,7 @@
  * its checkpoints use. */
 #include "client/lib/checkpoint/config.h"
 
-#include "client/lib/checkpoint/parts.h"
+#include "client/lib/checkpoint/tensor_table.h"
 
 #include <fnmatch.h>
 #include <string.h>

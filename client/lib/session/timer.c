@@ -23,18 +23,14 @@ static dev_status_t start(dev_session_t *session, dev_timer_t *out_timer, dev_er
     timer_state_t *state = calloc(1, sizeof *state);
     if (!state)
         return dev_out_of_memory(err);
-    if (dev_handles_add(&session->timers, &state, &handle, err) != DEV_OK)
-        goto free_state;
-    if (read_clock(session, &state->start, &reply, err) != DEV_OK)
-        goto remove_handle;
-    out_timer->id = handle;
-    return DEV_OK;
-
-remove_handle:
-    dev_handles_remove(&session->timers, handle);
-free_state:
-    free(state);
-    return err->status;
+    dev_status_t status = dev_handles_add(&session->timers, &state, &handle, err);
+    if (status == DEV_OK && (status = read_clock(session, &state->start, &reply, err)) != DEV_OK)
+        dev_handles_remove(&session->timers, handle);
+    if (status == DEV_OK)
+        out_timer->id = handle;
+    else
+        free(state);
+    return status;
 }
 
 dev_status_t dev_timer_start(dev_session_t *session, dev_timer_t *out_timer)

@@ -1,11 +1,50 @@
-/* What a command says of its results, so that those of many nodes, devices and runs can be set side
- * by side. A command without a sheet takes one device of one node. */
+/* A command's results, which are JSON objects: printing them as an aligned table, and the sheet
+ * that describes them. */
 #ifndef DEVCTL_CLI_OUTPUT_SHEET_H
 #define DEVCTL_CLI_OUTPUT_SHEET_H
 
-#include <stdbool.h>
+#include <jansson.h>
+#include <stdio.h>
 
-#include "client/devctl/cli/output/table.h"
+#include "proto/base/error.h"
+
+#define CTL_MAX_COLUMNS 24
+
+typedef enum {
+    CTL_CELL_TEXT,
+    CTL_CELL_NAMES, /* from a list of texts */
+    CTL_CELL_INTEGER,
+    CTL_CELL_BYTES,    /* "1.5 GiB" */
+    CTL_CELL_DURATION, /* from microseconds */
+    CTL_CELL_SECONDS,  /* whole ones, from milliseconds */
+    CTL_CELL_FIGURE,   /* a measured number */
+    CTL_CELL_CHECK,    /* from a boolean: "ok" or "WRONG" */
+} ctl_cell_t;
+
+/* A list of columns ends with a zeroed entry. */
+typedef struct {
+    const char *key;
+    const char *heading;
+    ctl_cell_t cell;
+} ctl_column_t;
+
+/* "" for no value. */
+dev_text_t ctl_cell_text(const ctl_column_t *column, const json_t *row);
+
+/* `rows` is an array of objects. A column that no row has a value for is left out. */
+void ctl_table_print(FILE *to, const ctl_column_t *columns, const json_t *rows);
+
+/* The same in steps, for more rows than should be held at once: fit every row, then print the
+ * headings and each row. Set `columns`, and zero the rest. */
+typedef struct {
+    const ctl_column_t *columns;
+    int widths[CTL_MAX_COLUMNS];
+} ctl_table_t;
+
+void ctl_table_fit(ctl_table_t *table, const json_t *row);
+
+/* A NULL row is the headings. */
+void ctl_table_print_row(FILE *to, const ctl_table_t *table, const json_t *row);
 
 /* A list of figures ends with a zeroed entry. */
 typedef struct {
@@ -14,9 +53,10 @@ typedef struct {
     bool lower_is_better;
 } ctl_figure_t;
 
+/* What a command says of its results, so that those of many nodes, devices and runs can be set side
+ * by side. A command without a sheet takes one device of one node. */
 typedef struct {
     const ctl_column_t *columns;
-
     /* A benchmark's. Each of its results also has "case", a text that says all that was measured.
      */
     const ctl_figure_t *figures;
