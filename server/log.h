@@ -27,7 +27,7 @@ typedef struct {
 void log_about(log_subject_t subject, log_level_t level, const char *format, ...) DEV_PRINTF(3, 4);
 #define log_line(...) log_about((log_subject_t){0}, __VA_ARGS__)
 
-/* For events that a stranger can cause at will. Zeroed, it is ready; one thread uses it. */
+/* For events that any client can cause at will. Zeroed, it is ready; one thread uses it. */
 typedef struct {
     int64_t since_ns;
     unsigned lines;

@@ -260,7 +260,7 @@ static candidate_t *first_that_is(const choice_t *choice, progress_t progress)
 }
 
 /* The one that ended the choice, or NULL. */
-static candidate_t *hold_rounds(choice_t *choice)
+static candidate_t *try_in_rounds(choice_t *choice)
 {
     int64_t turn_ns = (choice->deadline_ns - dev_now_ns()) / 2 / (int64_t)choice->count;
     turn_ns = DEV_MAX(DEV_MIN(turn_ns, MOST_TURN_NS), LEAST_TURN_NS);
@@ -299,7 +299,7 @@ static bool ask_for_session(choice_t *choice, candidate_t *candidate)
 
 /* ---- Failing ---- */
 
-static bool is_worth_telling(const choice_t *choice, const candidate_t *candidate)
+static bool is_worth_reporting(const choice_t *choice, const candidate_t *candidate)
 {
     bool before = true;
     for (const candidate_t *other = choice->candidates; other; other = other->next) {
@@ -319,7 +319,7 @@ static dev_status_t list_causes(const choice_t *choice, dev_error_t *err)
     size_t count = 0, told = 0;
     *err = (dev_error_t){DEV_OK, ""};
     for (const candidate_t *at = choice->candidates; at; at = at->next) {
-        if (!is_worth_telling(choice, at))
+        if (!is_worth_reporting(choice, at))
             continue;
         bool alike = count++ == 0 || err->status == at->cause.status;
         err->status = alike ? at->cause.status : DEV_ERR_UNREACHABLE;
@@ -343,10 +343,10 @@ static dev_status_t choose(choice_t *choice, dev_error_t *err)
         if (!insert(choice, &choice->candidates, i, &choice->endpoints.entries[i]))
             return dev_out_of_memory(err);
 
-    candidate_t *chosen = hold_rounds(choice);
+    candidate_t *chosen = try_in_rounds(choice);
     while (chosen && chosen->cause.status == DEV_OK && choice->hello &&
            !ask_for_session(choice, chosen))
-        chosen = hold_rounds(choice);
+        chosen = try_in_rounds(choice);
     if (chosen)
         return dev_error_pass(err, &chosen->cause);
     /* An unhealthy node still answers requests, but a session would fail there. */

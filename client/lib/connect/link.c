@@ -11,7 +11,7 @@
 
 #define DEFAULT_TIMEOUT_MS 120000
 #define CONNECT_NS         (5 * DEV_S)
-#define LAST_WORD_MS       500
+#define CLOSE_LINGER_MS    500
 #define DEFAULT_LEASE_NS   (5 * DEV_S)
 #define LINK_DESCRIPTORS   9 /* of a context, its two threads, three sockets and the connection */
 
@@ -20,14 +20,14 @@
 #define SLICE_MS         50
 #define SENDING_SLICE_MS 1
 
-#define FAILED_SHAKE (ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
+#define FAILED_HANDSHAKE                                                                           \
+    (ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
 #define EVENTS                                                                                     \
     (ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |                \
-     ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | FAILED_SHAKE)
+     ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | FAILED_HANDSHAKE)
 
-/* A daemon with another key just hangs up, as a bad network may once or twice. One that has too
- * many connections resets them, which libzmq at times takes for a hang-up, so one reset bars the
- * guess. */
+/* After this many failed handshakes the server's key is probably wrong, since that daemon only
+ * hangs up. Not after a reset, which is what a daemon with too many connections sends. */
 #define WRONG_KEY_HANDSHAKES 3
 
 /* ---- Plain connections ---- */
@@ -282,7 +282,7 @@ dev_status_t dev_link_receive(dev_link_t *link, int flags, dev_message_t **out_m
 
 /* libzmq's events do not say reliably why a handshake failed, so the listener is asked what kind it
  * wants. Succeeds if a later handshake may work. */
-static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
+static dev_status_t explain_failed_handshake(dev_link_t *link, dev_error_t *err)
 {
     const char *name = link->endpoint.text;
     if (link->greeting == DEV_GREETING_NONE)
@@ -310,7 +310,7 @@ static dev_status_t explain_failed_shake(dev_link_t *link, dev_error_t *err)
 /* Returns whether a first handshake has just failed again, or so that libzmq will try no other. */
 static bool take_events(dev_link_t *link, int64_t now)
 {
-    bool telling = false;
+    bool must_explain = false;
     dev_socket_event_t event;
     while (dev_socket_next_event(&link->socket, &event)) {
         if (event.kind == ZMQ_EVENT_CONNECTED) {
@@ -321,23 +321,23 @@ static bool take_events(dev_link_t *link, int64_t now)
             link->down_ns = 0;
         } else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) {
             link->refused = true;
-        } else if (event.kind & FAILED_SHAKE) {
+        } else if (event.kind & FAILED_HANDSHAKE) {
             link->was_reset |=
                 event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL && event.value == ECONNRESET;
-            telling =
+            must_explain =
                 ++link->failed_handshakes > 1 || event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL;
         } else if (!link->down_ns) {
             link->down_ns = now;
         }
     }
-    return !link->handshake_done && telling;
+    return !link->handshake_done && must_explain;
 }
 
 dev_status_t dev_link_check(dev_link_t *link, dev_error_t *err)
 {
     int64_t now = dev_now_ns();
     if (take_events(link, now))
-        DEV_TRY(explain_failed_shake(link, err));
+        DEV_TRY(explain_failed_handshake(link, err));
     if (link->refused)
         return dev_fail(err, DEV_ERR_DENIED,
                         "your key is not listed at %s: its admin can add the line of your .pub "
@@ -427,12 +427,12 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
                                "it is stopped");
 }
 
-void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope)
+void dev_link_send_before_close(dev_link_t *link, const dev_envelope_t *envelope)
 {
     dev_error_t ignored;
     dev_link_check(link, &ignored);
     if (link->down_ns)
         return;
-    dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_LINGER, LAST_WORD_MS}, 1, &ignored);
+    dev_socket_set(&link->socket, &(dev_socket_option_t){ZMQ_LINGER, CLOSE_LINGER_MS}, 1, &ignored);
     dev_envelope_send(link->socket.handle, NULL, envelope, NULL);
 }

@@ -101,7 +101,7 @@ dev_status_t dev_link_greet(dev_link_t *link, dev_message_kind_t kind, const dev
                             dev_message_t **out_answer, dev_error_t *err);
 
 /* Sends a message that the close then gives a moment to leave, if the connection is up. */
-void dev_link_say_last(dev_link_t *link, const dev_envelope_t *envelope);
+void dev_link_send_before_close(dev_link_t *link, const dev_envelope_t *envelope);
 
 /* Checks by a plain connection that something listens, since libzmq would retry for ever and never
  * say why it fails. It waits until the deadline, and can be interrupted. *out_refused says that the

@@ -84,7 +84,7 @@ void dev_trace_close(dev_session_t *session)
     session->trace = NULL;
 }
 
-/* ---- Flights ---- */
+/* ---- Spans that end with a reply ---- */
 
 static pending_t *next_pending(dev_trace_t *trace)
 {

@@ -56,8 +56,7 @@ static void forget(connections_t *connections, connection_t *connection)
 {
     if (!connection)
         return;
-    TAILQ_REMOVE(connection->known ? &connections->known : &connections->strangers, connection,
-                 link);
+    TAILQ_REMOVE(connection->known ? &connections->known : &connections->pending, connection, link);
     connections->by_descriptor[connection->descriptor] = NULL;
     connections->known_count -= connection->known;
     connections->count--;
@@ -95,7 +94,7 @@ static void add(connections_t *connections, int descriptor)
     connection->dismiss_ns = DEV_NEVER;
     connection->inode = dev_socket_inode(descriptor);
     connections->by_descriptor[descriptor] = connection;
-    TAILQ_INSERT_TAIL(&connections->strangers, connection, link);
+    TAILQ_INSERT_TAIL(&connections->pending, connection, link);
     connections->count++;
 }
 
@@ -294,8 +293,8 @@ static void set_known(connections_t *connections, connection_t *connection, bool
 {
     if (connection->known == known)
         return;
-    TAILQ_REMOVE(known ? &connections->strangers : &connections->known, connection, link);
-    TAILQ_INSERT_TAIL(known ? &connections->known : &connections->strangers, connection, link);
+    TAILQ_REMOVE(known ? &connections->pending : &connections->known, connection, link);
+    TAILQ_INSERT_TAIL(known ? &connections->known : &connections->pending, connection, link);
     connection->known = known;
     connections->known_count = known ? connections->known_count + 1 : connections->known_count - 1;
 }
@@ -326,7 +325,7 @@ void connections_review(connections_t *connections)
 static void dismiss(connections_t *connections)
 {
     connections->dismiss_ns = DEV_NEVER;
-    for (connection_t *at = TAILQ_FIRST(&connections->strangers), *next; at; at = next) {
+    for (connection_t *at = TAILQ_FIRST(&connections->pending), *next; at; at = next) {
         next = TAILQ_NEXT(at, link);
         if (connections->loop->now_ns >= at->dismiss_ns)
             cut(connections, at);
@@ -399,7 +398,7 @@ static void enforce_limit(connections_t *connections)
     while (connections->count > connections->limit + EXTRA_CONNECTIONS) {
         say_full(connections, &why);
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a cut one leaves the list */
-        if (cut(connections, TAILQ_FIRST(&connections->strangers)))
+        if (cut(connections, TAILQ_FIRST(&connections->pending)))
             note_refusal(connections, &why);
     }
 }
@@ -501,7 +500,7 @@ void connections_open(connections_t *connections, dev_socket_t *router, relays_t
         .trim_ns = DEV_NEVER,
         .memory_file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
     };
-    TAILQ_INIT(&connections->strangers);
+    TAILQ_INIT(&connections->pending);
     TAILQ_INIT(&connections->known);
     setitimer(ITIMER_PROF, &(struct itimerval){{0, LOOK_CPU_US}, {0, LOOK_CPU_US}}, NULL);
 }

@@ -31,8 +31,8 @@ typedef struct {
     size_t known_count, stranded;
     connection_t **by_descriptor;
     size_t capacity;
-    connection_list_t strangers,
-        known; /* oldest first; the known have spoken, and fit the limits */
+    /* Oldest first. A connection is known once it has sent a message, and fits the limits. */
+    connection_list_t pending, known;
     int64_t purge_ns, dismiss_ns, look_ns;
     int memory_file;
     int64_t recheck_ns, sweep_ns, trim_ns;

@@ -9,8 +9,8 @@
 #include "proto/base/error.h"
 
 /* A Unix socket keeps no count. But each ordinary read lowers its peek offset by the bytes taken,
- * and libzmq never peeks, so that serves as a counter to be wound up. */
-static void wind_up(int descriptor)
+ * and libzmq never peeks, so that serves as a counter that runs down from INT_MAX. */
+static void reset_offset(int descriptor)
 {
     int offset = INT_MAX;
     setsockopt(descriptor, SOL_SOCKET, SO_PEEK_OFF, &offset, sizeof offset);
@@ -25,11 +25,11 @@ bool meter_start(meter_t *meter, int descriptor)
         return false;
     *meter = (meter_t){.is_unix = own.ss_family == AF_UNIX, .offset = INT_MAX};
     if (meter->is_unix)
-        wind_up(descriptor);
+        reset_offset(descriptor);
     return true;
 }
 
-/* A read at the same moment can undo a winding, so the count goes on from the look after it. */
+/* A read at the same moment can undo a reset, so counting resumes at the next look. */
 static meter_reading_t read_unix(meter_t *meter, int descriptor)
 {
     int offset;
@@ -38,7 +38,7 @@ static meter_reading_t read_unix(meter_t *meter, int descriptor)
         meter->bytes += (uint64_t)DEV_MAX(meter->offset - offset, 0);
         meter->offset = offset < INT_MAX / 2 ? 0 : offset;
         if (!meter->offset)
-            wind_up(descriptor);
+            reset_offset(descriptor);
     }
     return (meter_reading_t){meter->bytes, meter->bytes};
 }

@@ -10,7 +10,7 @@
 #include "proto/base/clock.h"
 #include "server/spawn.h"
 
-/* Long enough that a crowd of askers costs little, and too short to outlast anyone's repair. */
+/* How long a report is reused: many requests then cost one probe, and a repair still shows soon. */
 #define FRESH_NS (2 * DEV_S)
 
 #define CRASH_REMEDY "check that the toolkit is complete, and that its version suits the driver's"

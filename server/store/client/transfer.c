@@ -23,7 +23,8 @@
  */
 #define GATHER_NS (250 * DEV_MS)
 
-/* A wake-up costs more than reading a small piece. The last few get theirs when a thread idles.
+/* A wake-up costs more than reading a small piece. So threads are woken in batches, and before one
+ * sleeps.
  */
 #define PIECES_PER_WAKEUP 64
 

@@ -31,7 +31,7 @@ void export_end(export_t *export)
 }
 
 /* The importer closes the channel once it has everything, or has failed. */
-static void hear_bell(watch_t *bell)
+static void on_bell(watch_t *bell)
 {
     export_t *export = (export_t *)bell;
     dev_channel_answer_bell(export->channel);
@@ -144,7 +144,7 @@ static dev_status_t offer(export_t *export, attempt_t *attempt, dev_token_t *out
     int fds[DEV_CHANNEL_FDS];
     DEV_TRY(dev_channel_create(&export->channel, fds, err));
     dev_channel_end_lending(export->channel);
-    export->bell = (watch_t){dev_channel_bell(export->channel), hear_bell};
+    export->bell = (watch_t){dev_channel_bell(export->channel), on_bell};
     dev_status_t status =
         ticket_post(attempt->device->ticket_socket, &note, fds, DEV_CHANNEL_FDS, err);
     for (int i = 0; i < DEV_CHANNEL_FDS; i++)

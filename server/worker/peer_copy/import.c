@@ -35,7 +35,7 @@ void import_end(import_t *import)
     import->open = false;
 }
 
-static void hear(watch_t *watch)
+static void on_input(watch_t *watch)
 {
     import_t *import = (import_t *)watch;
     if (import->channel)
@@ -47,7 +47,7 @@ static void hear(watch_t *watch)
 
 static dev_status_t start_watching(import_t *import, int fd, dev_error_t *err)
 {
-    import->watch = (watch_t){fd, hear};
+    import->watch = (watch_t){fd, on_input};
     DEV_TRY(worker_watch(&import->watch, err));
     import->watched = true;
     return DEV_OK;

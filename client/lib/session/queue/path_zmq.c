@@ -126,8 +126,8 @@ static int64_t arm(dev_session_t *session)
 static void say_bye(dev_session_t *session)
 {
     dev_message_destroy(&session->claimed);
-    dev_link_say_last(&session->link,
-                      &(dev_envelope_t){.kind = DEV_MSG_BYE, .token = session->stream.token});
+    dev_link_send_before_close(
+        &session->link, &(dev_envelope_t){.kind = DEV_MSG_BYE, .token = session->stream.token});
 }
 
 const dev_path_t dev_zmq_path = {
