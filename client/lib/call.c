@@ -8,7 +8,6 @@
 #define MAX_STRUCT_BYTES 4096 /* a larger size was never set */
 
 static _Thread_local dev_error_t last_error;
-static unsigned forks; /* written only in a child, while it has one thread */
 
 dev_error_t *dev_call_error(void)
 {
@@ -96,19 +95,4 @@ void dev_call_put_result(void *out_result, const void *result, size_t size)
     memset(out_result, 0, room);
     memcpy(out_result, result, DEV_MIN(room, size));
     memcpy(out_result, &room, sizeof room);
-}
-
-static void count_fork(void)
-{
-    forks++;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, count_fork);
-}
-
-unsigned dev_call_process(void)
-{
-    return forks;
 }

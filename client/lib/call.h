@@ -1,4 +1,4 @@
-/* What every public call needs: its thread's error, its options, and a guard against fork(). */
+/* What every public call needs: its thread's error, and its options. */
 #ifndef DEV_CLIENT_CALL_H
 #define DEV_CLIENT_CALL_H
 
@@ -26,8 +26,5 @@ dev_status_t dev_call_options(const void *options, void *out_options, size_t siz
  * copy gives an older caller as much as it has room for, and a newer one zeros for the rest. */
 dev_status_t dev_call_check_result(const void *out_result, const char *name);
 void dev_call_put_result(void *out_result, const void *result, size_t size);
-
-/* A number that changes in the child of a fork(). Far cheaper than getpid(). */
-unsigned dev_call_process(void);
 
 #endif

@@ -186,9 +186,8 @@ static bool make_room(list_t *list)
     void **grown = dev_arena_allocate(list->arena, capacity * sizeof *grown);
     if (!grown)
         return false;
-    memset(grown, 0, capacity * sizeof *grown);
-    if (list->count)
-        memcpy(grown, list->entries, list->count * sizeof *grown);
+    for (size_t i = 0; i < capacity; i++)
+        grown[i] = i < list->count ? list->entries[i] : NULL;
     list->entries = grown;
     list->capacity = capacity;
     return true;
@@ -226,10 +225,13 @@ static dev_status_t read_pages(dev_node_t *node, list_t *list, dev_error_t *err)
     return list->arena->failed ? dev_out_of_memory(err) : DEV_OK;
 }
 
-static dev_status_t read_list(dev_node_t *node, list_t *list)
+/* `out_entries` is the caller's pointer, of the type of its list. */
+static dev_status_t read_list(dev_node_t *node, list_t list, void *out_entries)
 {
     DEV_TRY(enter(node));
-    return leave(node, read_pages(node, list, dev_call_error()));
+    DEV_TRY(leave(node, read_pages(node, &list, dev_call_error())));
+    memcpy(out_entries, &list.entries, sizeof list.entries);
+    return DEV_OK;
 }
 
 /* ---- Sessions ---- */
@@ -255,9 +257,7 @@ dev_status_t dev_node_sessions(dev_node_t *node, const dev_session_info_t *const
                    .ask_next = ask_sessions,
                    .unpack_row = unpack_session};
     DEV_TRY(dev_call_require(out_sessions));
-    DEV_TRY(read_list(node, &list));
-    *out_sessions = (const dev_session_info_t *const *)list.entries;
-    return DEV_OK;
+    return read_list(node, list, out_sessions);
 }
 
 /* ---- Kernels ---- */
@@ -287,9 +287,7 @@ dev_status_t dev_node_kernels(dev_node_t *node, const char *device,
                    .unpack_row = unpack_kernel,
                    .device = device};
     DEV_TRY(dev_call_require(out_kernels));
-    DEV_TRY(read_list(node, &list));
-    *out_kernels = (const dev_kernel_info_t *const *)list.entries;
-    return DEV_OK;
+    return read_list(node, list, out_kernels);
 }
 
 /* ---- Modules ---- */
@@ -308,15 +306,15 @@ static void ask_modules(const list_t *list, dev_writer_t *body)
 static void add_users(dev_arena_t *arena, dev_module_info_t *module, const char **last_user,
                       msgpack_object_array users)
 {
-    size_t count = users.size, size = strlen(module->users);
-    for (size_t i = 0; i < count; i++)
+    size_t size = strlen(module->users);
+    for (size_t i = 0; i < users.size; i++)
         if (users.ptr[i].type == MSGPACK_OBJECT_STR)
             size += users.ptr[i].via.str.size + 1;
     char *all = dev_arena_allocate(arena, size + 1);
     if (!all)
         return;
     char *end = stpcpy(all, module->users);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < users.size; i++) {
         const char *user = copy_text(arena, &users.ptr[i]);
         if (user[0])
             end = stpcpy(stpcpy(end, end == all ? "" : ","), *last_user = user);
@@ -361,9 +359,7 @@ dev_status_t dev_node_modules(dev_node_t *node, const dev_module_info_t *const *
                    .ask_next = ask_modules,
                    .unpack_row = unpack_module};
     DEV_TRY(dev_call_require(out_modules));
-    DEV_TRY(read_list(node, &list));
-    *out_modules = (const dev_module_info_t *const *)list.entries;
-    return DEV_OK;
+    return read_list(node, list, out_modules);
 }
 
 /* ---- Devices and back ends ---- */

@@ -13,7 +13,6 @@
 #include "proto/wire/wire.h"
 #include "server/front/metrics/metrics.h"
 #include "server/front/notify.h"
-#include "server/front/sessions/drain.h"
 #include "server/front/sessions/sessions.h"
 #include "server/front/sessions/shm_listener.h"
 #include "server/log.h"
@@ -38,7 +37,6 @@ typedef struct {
     shm_listener_t shm_listener;
     requests_t requests;
     http_t http;
-    drain_t drain;
     int64_t drain_end_ns;
     bool serving, stopping;
     bool hurried; /* a running op is not waited for */
@@ -101,8 +99,7 @@ static void start_stopping(front_t *front, unsigned signal)
 
 static void go_on_draining(front_t *front)
 {
-    drain_on_tick(&front->drain, &front->relays, front->devices, front->device_count,
-                  &told_to_stop);
+    drain_on_tick(&front->requests, &told_to_stop);
     if (front->loop.now_ns >= front->drain_end_ns) {
         log_line(LOG_WARNING, "the time of --drain is up, and unfinished work is dropped");
         front->hurried = true;

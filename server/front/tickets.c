@@ -1,5 +1,3 @@
-#include "server/front/tickets.h"
-
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +6,7 @@
 
 #include "proto/transport/channel.h"
 #include "server/control.h"
+#include "server/front/worker_services.h"
 
 #define WATCHED DEV_CHANNEL_BELL
 

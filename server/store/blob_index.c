@@ -206,25 +206,19 @@ bool blob_index_hold(blob_index_t *blobs, hold_t *hold, const blob_key_t *key)
     return entry && add_to_hold(blobs, hold, entry);
 }
 
-static bool hold_each(blob_index_t *blobs, hold_t *hold, entry_t *const *entries, size_t count)
+void blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other)
 {
-    for (size_t i = 0; i < count; i++)
-        if (entries[i] && !add_to_hold(blobs, hold, entries[i]))
-            return false;
-    return true;
-}
-
-bool blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other)
-{
-    return hold_each(blobs, hold, other->entries, other->count);
+    for (size_t i = 0; i < other->count; i++)
+        add_to_hold(blobs, hold, other->entries[i]);
 }
 
 bool blob_index_hold_all(blob_index_t *blobs, hold_t *hold)
 {
     for (pack_t *pack; (pack = TAILQ_FIRST(&blobs->usage.idle_packs)) ||
                        (pack = LIST_FIRST(&blobs->partly_held));) {
-        if (!hold_each(blobs, hold, pack->entries, pack->count))
-            return false;
+        for (size_t i = 0; i < pack->count; i++)
+            if (pack->entries[i] && !add_to_hold(blobs, hold, pack->entries[i]))
+                return false;
         set_partly_held(blobs, pack, false);
     }
     return true;

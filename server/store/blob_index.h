@@ -96,8 +96,8 @@ bool blob_index_hold(blob_index_t *blobs, hold_t *hold, const blob_key_t *key);
 /* Holds every blob that nobody holds, whoever's. */
 bool blob_index_hold_all(blob_index_t *blobs, hold_t *hold);
 
-/* Holds the blobs of another hold too. */
-bool blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other);
+/* Holds the blobs of another hold too, as far as memory allows. */
+void blob_index_copy_hold(blob_index_t *blobs, hold_t *hold, const hold_t *other);
 
 /* Makes the hold's blobs distinct, and returns the bytes of those that are absent or unreadable. */
 uint64_t blob_index_dedupe(blob_index_t *blobs, hold_t *hold);

@@ -105,16 +105,6 @@ const dev_contents_t *dev_state_contents(const dev_state_t *state)
     return state ? &state->contents : NULL;
 }
 
-size_t dev_state_count(const dev_state_t *state)
-{
-    return state->entries.count;
-}
-
-const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index)
-{
-    return state->entries.items[index];
-}
-
 const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name)
 {
     return dev_names_find(&state->entries, name);

@@ -76,8 +76,15 @@ struct dev_state {
     dev_contents_t contents; /* a view of those two */
 };
 
-size_t dev_state_count(const dev_state_t *state);
-const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index);
+static inline size_t dev_state_count(const dev_state_t *state)
+{
+    return state->entries.count;
+}
+
+static inline const dev_state_entry_t *dev_state_entry(const dev_state_t *state, size_t index)
+{
+    return state->entries.items[index];
+}
 
 /* Both take constant time, and give NULL if there is none. */
 const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name);

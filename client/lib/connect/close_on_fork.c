@@ -8,6 +8,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, dev_close_on_fork) close_on_fork = LIST_HEAD_INITIALIZER(close_on_fork);
 
+unsigned dev_fork_count;
+
 static void take_lock(void)
 {
     pthread_mutex_lock(&lock);
@@ -27,6 +29,7 @@ static void close_all_in_child(void)
         entry->listed = false;
     }
     LIST_INIT(&close_on_fork);
+    dev_fork_count++;
     give_lock();
 }
 

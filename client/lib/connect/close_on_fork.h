@@ -20,4 +20,7 @@ typedef struct dev_close_on_fork {
 void dev_close_on_fork_hold(dev_close_on_fork_t *entry, int descriptor);
 void dev_close_on_fork_release(dev_close_on_fork_t *entry);
 
+/* Changes only in the child of a fork(), while that has one thread. Far cheaper than getpid(). */
+extern unsigned dev_fork_count;
+
 #endif

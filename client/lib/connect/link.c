@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/lib/call.h"
 #include "proto/base/clock.h"
 
 #define DEFAULT_TIMEOUT_MS 120000
@@ -190,7 +189,7 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
                            dev_hello_t *hello, dev_error_t *err)
 {
     *link = (dev_link_t){
-        .process = dev_call_process(),
+        .process = dev_fork_count,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .interrupted = options->interrupted,
         .context = options->context,
@@ -209,7 +208,7 @@ dev_status_t dev_link_open(dev_link_t *link, const dev_connect_options_t *option
 
 bool dev_link_inherited(const dev_link_t *link)
 {
-    return link->process != dev_call_process();
+    return link->process != dev_fork_count;
 }
 
 void dev_link_close(dev_link_t *link)

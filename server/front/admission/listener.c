@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 #include <zmq.h>
+
+#include "proto/base/file.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define BACKLOG     1024
@@ -68,8 +69,8 @@ dev_status_t listener_clear_path(const dev_sockaddr_t *address, int type, dev_er
 static dev_status_t listen_at_path(listener_t *listener, int fd, const dev_sockaddr_t *address,
                                    dev_error_t *err)
 {
-    dev_endpoint_t copy = listener->endpoint;
-    int folder = open(dirname(copy.name), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(dev_file_path_folder(listener->endpoint.name).text,
+                      O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (int tries = 0;
          tries < 100 && flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; tries++)
         poll(NULL, 0, 10);
@@ -175,5 +176,5 @@ void listener_close(listener_t *listener, bool folder_too)
         return;
     unlink(path);
     if (folder_too)
-        rmdir(dirname(path));
+        rmdir(dev_file_path_folder(path).text);
 }

@@ -168,15 +168,6 @@ static bool blame_trial(supervisor_t *supervisor)
     return true;
 }
 
-static void keep_totals(supervisor_t *supervisor)
-{
-    dev_device_info_t info = supervisor_describe(supervisor);
-    supervisor->earlier.ops = info.ops;
-    supervisor->earlier.device_ns = info.device_ns;
-    supervisor->earlier.bytes_written = info.bytes_written;
-    supervisor->earlier.bytes_read = info.bytes_read;
-}
-
 /* Gives the worker up, for the reason in `fault`. Returns true, for the callers' sake. */
 static bool lose_worker(supervisor_t *supervisor)
 {
@@ -187,7 +178,7 @@ static bool lose_worker(supervisor_t *supervisor)
     if (!supervisor->lost_in_trial)
         supervisor->restart_ns += next_backoff_ns(supervisor);
     supervisor_dismiss(supervisor);
-    keep_totals(supervisor);
+    supervisor->earlier = supervisor_describe(supervisor);
     shared_page_destroy(supervisor->page, sizeof *supervisor->page);
     supervisor->page = NULL;
     if (supervisor->pid)
@@ -360,7 +351,7 @@ static uint64_t memory_total(const supervisor_t *supervisor)
 dev_device_info_t supervisor_describe(const supervisor_t *supervisor)
 {
     bool ready = supervisor->state == WORKER_READY;
-    const usage_t *earlier = &supervisor->earlier;
+    const dev_device_info_t *earlier = &supervisor->earlier;
     const usage_t *total = supervisor->page ? &supervisor->page->total : &no_usage;
     return (dev_device_info_t){
         .name = supervisor->name.text,

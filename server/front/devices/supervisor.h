@@ -41,7 +41,7 @@ typedef struct {
     int64_t since_ns, restart_ns; /* when it entered this state; when to leave WORKER_ABSENT */
     unsigned failures;            /* in a row */
     uint64_t restarts;
-    usage_t earlier; /* the totals of the workers before this one */
+    dev_device_info_t earlier; /* for its totals, of the workers before this one */
     crash_guard_t crash_guard;
 } supervisor_t;
 

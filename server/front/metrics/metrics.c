@@ -123,18 +123,13 @@ static void write_store(const store_t *store, FILE *to)
                       "Tensors dropped because they failed their hash.", (double)figures.damaged);
 }
 
+static void write_refusals(FILE *to, const char *reason, uint64_t count)
+{
+    exposition_sample(to, "devd_refused_total", "reason", reason, (double)count);
+}
+
 static void write_admission(const requests_t *node, FILE *to)
 {
-    const struct {
-        const char *reason;
-        uint64_t count;
-    } refusals[] = {
-        {"key", node->gate->refused_keys},
-        {"user", node->gate->refused_users},
-        {"connection_limit", node->connections->refused},
-        {"misbehaviour", node->connections->misbehaved},
-        {"session", node->refused_sessions},
-    };
     exposition_single(to, "devd_sessions", "Open sessions.", (double)node->relays->count);
     exposition_single(to, "devd_sessions_limit", "The most sessions.", MAX_SESSIONS);
     exposition_single(to, "devd_connections", "Open connections.",
@@ -142,9 +137,11 @@ static void write_admission(const requests_t *node, FILE *to)
     exposition_single(to, "devd_connections_limit", "The most connections.",
                       (double)node->connections->limit);
     exposition_family(to, "devd_refused_total", "Connections and sessions turned away.");
-    for (size_t i = 0; i < DEV_COUNT(refusals); i++)
-        exposition_sample(to, "devd_refused_total", "reason", refusals[i].reason,
-                          (double)refusals[i].count);
+    write_refusals(to, "key", node->gate->refused_keys);
+    write_refusals(to, "user", node->gate->refused_users);
+    write_refusals(to, "connection_limit", node->connections->refused);
+    write_refusals(to, "misbehaviour", node->connections->misbehaved);
+    write_refusals(to, "session", node->refused_sessions);
 }
 
 void metrics_write(const requests_t *node, time_t start_time, FILE *to)

@@ -18,4 +18,7 @@ dev_session_info_t sessions_describe(const relay_t *relay);
  * present role and limits. */
 void sessions_review(relays_t *relays, const gate_t *gate);
 
+/* In drain.c. Ends the sessions that are done, with that error. No session may open meanwhile. */
+void drain_on_tick(requests_t *requests, const dev_error_t *why);
+
 #endif

@@ -58,36 +58,36 @@ typedef struct session_peer_copy {
     import_t import;
 } session_peer_copy_t;
 
-static dev_status_t prepare(attempt_t *attempt, session_peer_copy_t **out_own)
+static dev_status_t prepare(attempt_t *attempt)
 {
     session_t *session = attempt->session;
     if (!session->peer_copy && !(session->peer_copy = calloc(1, sizeof *session->peer_copy)))
         return dev_out_of_memory(&attempt->err);
-    *out_own = session->peer_copy;
     return DEV_OK;
 }
 
 /* A tensor that holds an error is exported all the same, so that its error follows it. */
 static dev_status_t run_export(attempt_t *attempt)
 {
-    session_peer_copy_t *own;
-    DEV_TRY(prepare(attempt, &own));
+    DEV_TRY(prepare(attempt));
     const tensor_t *tensor = session_find(attempt->session, attempt->command->inputs[0]);
     if (!tensor)
         return no_such_handle(attempt, attempt->command->inputs[0]);
     if (tensor->fault)
-        return export_start(&own->export, attempt, (payload_t){.module = NULL}, tensor->fault);
+        return export_start(&attempt->session->peer_copy->export, attempt,
+                            (payload_t){.module = NULL}, tensor->fault);
     DEV_TRY(dev_view_require_dense(&tensor->view, "in", &attempt->err));
-    return export_start(&own->export, attempt, payload_of_tensor(tensor), NULL);
+    return export_start(&attempt->session->peer_copy->export, attempt, payload_of_tensor(tensor),
+                        NULL);
 }
 
 static dev_status_t run_export_module(attempt_t *attempt)
 {
-    session_peer_copy_t *own;
     module_t *module;
-    DEV_TRY(prepare(attempt, &own));
+    DEV_TRY(prepare(attempt));
     DEV_TRY(modules_find(attempt->session, attempt->command->inputs[0], &module, &attempt->err));
-    return export_start(&own->export, attempt, (payload_t){.module = module_retain(module)}, NULL);
+    return export_start(&attempt->session->peer_copy->export, attempt,
+                        (payload_t){.module = module_retain(module)}, NULL);
 }
 
 static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
@@ -104,14 +104,13 @@ static dev_status_t find_payload(attempt_t *attempt, payload_t *out_payload)
 
 static dev_status_t run_import(attempt_t *attempt)
 {
-    session_peer_copy_t *own;
     payload_t payload = {.module = NULL};
-    DEV_TRY(prepare(attempt, &own));
+    DEV_TRY(prepare(attempt));
     if (attempt->command->code != DEV_CMD_IMPORT_MORE && !attempt->session->resumed) {
         DEV_TRY(find_payload(attempt, &payload));
-        DEV_TRY(import_start(&own->import, attempt, payload));
+        DEV_TRY(import_start(&attempt->session->peer_copy->import, attempt, payload));
     }
-    return import_continue(&own->import, attempt);
+    return import_continue(&attempt->session->peer_copy->import, attempt);
 }
 
 static void withdraw(session_t *session)

@@ -1,11 +1,11 @@
 #include "client/devctl/cli/fleet/hosts.h"
 
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/devctl/cli/output/text.h"
+#include "proto/base/array.h"
 #include "proto/base/file.h"
 #include "proto/base/lines.h"
 #include "proto/transport/endpoint.h"
@@ -27,11 +27,9 @@ dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char 
             return dev_fail(err, DEV_ERR_INVALID, "%s is listed twice", full.text);
     if (hosts->count == CTL_MAX_HOSTS)
         return dev_fail(err, DEV_ERR_INVALID, "there are more than %d nodes", CTL_MAX_HOSTS);
-    ctl_host_t *grown = realloc(hosts->hosts, (hosts->count + 1) * sizeof *grown);
-    if (!grown)
+    if (!DEV_ARRAY_RESERVE(hosts->hosts, hosts->capacity, hosts->count + 1))
         return dev_out_of_memory(err);
-    hosts->hosts = grown;
-    ctl_host_t *host = &grown[hosts->count++];
+    ctl_host_t *host = &hosts->hosts[hosts->count++];
     *host =
         (ctl_host_t){endpoint ? strdup(full.text) : NULL, server_key ? strdup(server_key) : NULL};
     if ((endpoint && !host->endpoint) || (server_key && !host->server_key))
@@ -68,12 +66,11 @@ dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *e
     dev_lines_t lines;
     if (dev_lines_open(&lines, path, err) != DEV_OK)
         return err->status = DEV_ERR_INVALID;
-    dev_file_path_t copy = dev_file_path_join(NULL, path);
-    const char *folder = dirname(copy.text);
+    dev_file_path_t folder = dev_file_path_folder(path);
     size_t before = hosts->count;
     dev_status_t status = DEV_OK;
     for (char *line; status == DEV_OK && (line = dev_lines_next(&lines));)
-        if (add_line(hosts, line, folder, err) != DEV_OK)
+        if (add_line(hosts, line, folder.text, err) != DEV_OK)
             status = dev_lines_blame(&lines, err);
     dev_lines_close(&lines);
     if (status == DEV_OK && hosts->count == before)

@@ -14,7 +14,7 @@ typedef struct {
 /* Zeroed, it is empty. */
 typedef struct {
     ctl_host_t *hosts;
-    size_t count;
+    size_t count, capacity;
 } ctl_hosts_t;
 
 /* Copies both strings. A node that is already listed is an error. */
