@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire/command.h"
 #include "server/worker/exec/scheduler.h"
 #include "server/worker/exec/tensor_commands.h"
 #include "server/worker/graph/graph_commands.h"
@@ -43,8 +42,8 @@ void worker_wake(session_t *session)
 
 const handler_t *command_groups_handler(uint64_t code)
 {
-    const part_t *part = code < DEV_CMD_GRAPH_BEGIN ? &tensor_part : &graphs_part;
-    return code < part->handler_count && part->handlers[code].run ? &part->handlers[code] : NULL;
+    const command_group_t *group = code < DEV_CMD_GRAPH_BEGIN ? &tensor_group : &graphs_group;
+    return code < group->handler_count && group->handlers[code].run ? &group->handlers[code] : NULL;
 }
 
 static inline void rig_require(bool condition)
