@@ -88,8 +88,9 @@ static dev_status_t add_addresses(choice_t *choice, candidate_t *name,
 static dev_status_t resolve(choice_t *choice, candidate_t *name, dev_error_t *err)
 {
     dev_listed_endpoint_t *listed = name->listed;
+    dev_endpoint_t endpoint = listed->endpoint;
     if (!listed->lookup)
-        DEV_TRY(dev_lookup_start(&listed->endpoint, &listed->lookup, err));
+        DEV_TRY(dev_lookup_start(&endpoint, &listed->lookup, err));
     for (int ms = 0; !dev_lookup_wait(listed->lookup, ms);) {
         dev_status_t status = dev_link_wait_limit(choice->link, &ms, err);
         if (status == DEV_ERR_TIMEOUT)
