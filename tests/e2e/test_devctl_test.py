@@ -73,6 +73,22 @@ def test_names_are_unique_safe_and_cover_every_op_and_pair_of_types():
         assert any(parts[-1] == "strided" for parts in found) == (len(dense) < len(op["runs"]))
 
 
+def test_a_kernel_that_no_case_reached_is_named(tmp_path):
+    """Every case is taken as done, on no kernel; then one that forces each kernel runs."""
+    with faulty_daemon() as daemon:
+        assert daemon.devctl("test", A, "--out", tmp_path).returncode == 0
+        done = json.dumps(result_of(tmp_path, A) | {"kernel": ""})
+        for name in listed():
+            (tmp_path / f"result_{name}.json").write_text(done)
+        kernels = json_lines(daemon.devctl("kernels", "-d", "faulty:0", "--json"))
+        names = [row["name"] for row in kernels if row["state"] == "on"]
+        resume = "test", "--out", tmp_path, "--resume"
+        assert json_lines(daemon.devctl(*resume, "--json"))[-1]["unreached_kernels"] == names != []
+        assert f"No case reached the kernel {names[0]}\n" in daemon.devctl(*resume).stdout
+        (tmp_path / "result_matmul.f32-f32-f32.nt.every_kernel.json").unlink()
+        assert json_lines(daemon.devctl(*resume, "--json"))[-1]["unreached_kernels"] == []
+
+
 def test_the_seed_decides_the_data(daemon):
     def worst(seed):
         case = "matmul.f32-f32-f32.nt.33x67x131"

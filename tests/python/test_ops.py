@@ -184,6 +184,10 @@ def test_the_functions_come_from_the_descriptions(dev):
     assert_close(devclient.gather_rows(indices=[2, 0], x=dev.tensor(x)), x[[2, 0]])
     with pytest.raises(TypeError, match="matmul: b must be a Tensor"):
         devclient.matmul(dev.tensor(x), x)
+    with pytest.raises(devclient.InvalidError, match="not a mask"):
+        devclient.gather_rows(dev.tensor(x), [True, False, True])
+    with pytest.raises(devclient.InvalidError, match="function: None is not one of"):
+        devclient.activate(dev.tensor(x), None)
     with pytest.raises(TypeError, match="needs a Tensor"):
         devclient.copy(None)
 

@@ -185,7 +185,7 @@ void ctl_test_op(ctl_test_t *test)
 {
     const dev_op_t *op = &test->entry->op;
     dev_setup_t setup = test->entry->form.setup;
-    operands_t operands = {dev_op_def(op->code), .before = *op, .after = *op};
+    operands_t operands = {dev_op_list[DEV_OP_INDEX(op->code)], .before = *op, .after = *op};
     place_all(test, &operands);
     if (setup == DEV_SETUP_EVERY_KERNEL)
         run_on_kernels(test, &operands);

@@ -5,9 +5,11 @@
 #include "client/devctl/cli/target.h"
 #include "kernels/reference/host.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name */
 #define FOR_EACH_OPERAND(i, op)                                                                    \
     for (unsigned i = 0; (i) < DEV_MAX_OPERANDS; (i)++)                                            \
         if ((op)->operands[i].layout.dtype)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The device's side of an op's operands. An absent input is "no tensor". */
 typedef union {

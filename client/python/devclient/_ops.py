@@ -38,7 +38,10 @@ def _on_device(values: object, beside: Tensor) -> object:
     """Counts and indices may come from the host."""
     if values is None or hasattr(values, "_handle") or not hasattr(beside, "_handle"):
         return values
-    return beside.session.tensor(np.asarray(values), "int64")
+    array = np.asarray(values)
+    if array.dtype == bool:
+        raise from_status("wrong type", "indices and counts are integers, not a mask")
+    return beside.session.tensor(array, "int64")
 
 
 def _identifier(name: str) -> str:

@@ -2,7 +2,7 @@
 #include "client/python/native/native.h"
 
 /* One call. Its arguments are the op's address, the type of `out` or None, a Tensor or None for
- * each operand, and a value or None for each parameter. */
+ * each operand, and a value for each parameter. */
 typedef struct {
     const dev_op_def_t *op;
     dev_dtype_t dtype;
@@ -45,7 +45,7 @@ static bool to_choice(PyObject *value, const dev_param_info_t *info, int64_t *ou
 
 static bool to_param(PyObject *value, const dev_param_info_t *info, dev_param_t *out_param)
 {
-    if (value == Py_None && info->kind != DEV_PARAM_REAL)
+    if (value == Py_None && info->choices && strcmp(info->choices[0], "none") == 0)
         out_param->integer = 0;
     else if (info->kind == DEV_PARAM_CHOICE)
         return to_choice(value, info, &out_param->integer);
@@ -89,8 +89,10 @@ static bool parse(call_t *call, PyObject *const *args, Py_ssize_t given)
     call->first = NULL;
     call->infers = false;
     call->dtype = 0;
-    if (given < 2)
-        return PyErr_BadArgument();
+    if (given < 2) {
+        PyErr_BadArgument();
+        return false;
+    }
     if (!to_address(args[0], &call->op) || (args[1] != Py_None && !to_dtype(args[1], &call->dtype)))
         return false;
     PyObject *const *next = call->operands = args + 2, *const *end = args + given;
