@@ -47,7 +47,7 @@ static bool to_param(PyObject *value, const dev_param_info_t *info, dev_param_t 
 {
     if (value == Py_None && info->choices && strcmp(info->choices[0], "none") == 0)
         out_param->integer = 0;
-    else if (info->kind == DEV_PARAM_CHOICE)
+    else if (info->choices)
         return to_choice(value, info, &out_param->integer);
     else if (info->kind == DEV_PARAM_REAL)
         out_param->real = PyFloat_AsDouble(value);
