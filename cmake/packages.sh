@@ -94,6 +94,24 @@ has_python_headers() {
     [[ -f $("$(newest_python)" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
 }
 
+# Without a CUDA toolkit, takes its headers from NVIDIA's PyPI packages into build/cuda-headers.
+need_cuda_headers() {
+    local folder=build/cuda-headers include
+    if [[ -f $folder/include/cublas_v2.h || -f /usr/local/cuda/include/cublas_v2.h ]]; then
+        return
+    fi
+    need python
+    echo "==> fetching the CUDA headers into $folder" >&2
+    mkdir -p $folder/include
+    "$(newest_python)" -m venv $folder/venv
+    $folder/venv/bin/pip install --quiet --no-deps --target $folder/venv/packages \
+        nvidia-{cuda-runtime,cuda-nvcc,cuda-cccl,cublas}-cu12
+    for include in "$folder"/venv/packages/nvidia/*/include; do
+        cp -R "$include"/. $folder/include
+    done
+    rm -r $folder/venv
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

@@ -13,7 +13,7 @@ target_link_libraries(devd PRIVATE server)
 
 add_library(server_gpu STATIC
   backends/gpu/bundles.c backends/gpu/dispatch.c backends/gpu/gpu_backend.c
-  backends/gpu/known_answer.c backends/gpu/loader.c backends/gpu/memory.c backends/gpu/runtime.c
+  backends/gpu/loader.c
   backends/cuda/cuda_backend.c backends/hip/hip_backend.c)
 target_link_libraries(server_gpu PRIVATE server kernels_gpu kernels_gpu_embedded kernels_reference)
 target_link_libraries(devd PRIVATE server_gpu)

@@ -164,6 +164,22 @@ static inline bool dev_op_is_update(const dev_op_def_t *def)
     return def->operands[def->operand_count - 1].role == DEV_ROLE_UPDATED;
 }
 
+static inline bool dev_op_is_dense(const dev_op_t *op)
+{
+    for (unsigned i = dev_op_def(op->code)->operand_count; i-- > 0;)
+        if (op->operands[i].strided)
+            return false;
+    return true;
+}
+
+static inline bool dev_op_has_even_rows(const dev_op_t *op)
+{
+    for (unsigned i = dev_op_def(op->code)->operand_count; i-- > 0;)
+        if (op->operands[i].strided && dev_operand_row_stride(&op->operands[i]) < 0)
+            return false;
+    return true;
+}
+
 /* ---- Checks ---- */
 
 /* Checks types, shapes, strides and parameters, given valid layouts and strides. It looks at no
@@ -218,6 +234,17 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
 static inline int64_t dev_op_bound(const dev_op_t *op, const dev_operand_info_t *bounded)
 {
     return op->operands[bounded->bound_operand].layout.shape[bounded->bound_dimension];
+}
+
+/* A bit, by its number, for each operand that is present and holds indices or counts. */
+static inline unsigned dev_op_bounded(const dev_op_t *op)
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    unsigned set = 0;
+    for (unsigned i = 1; i < def->operand_count; i++)
+        if (dev_role_is_bounded(def->operands[i].role) && op->operands[i].layout.dtype)
+            set |= 1U << i;
+    return set;
 }
 
 /* Checks all of a checked op's, which are on the host. */

@@ -39,6 +39,13 @@ bool dev_layout_is_strided(const dev_layout_t *layout, const int64_t *strides);
 /* The bytes from the first element to the end of the last, for strides that were checked. */
 size_t dev_strides_extent(const dev_layout_t *layout, const int64_t *strides);
 
+/* The same for any operand, leaving out its scales. */
+static inline size_t dev_operand_data_bytes(const dev_operand_t *operand)
+{
+    return operand->strided ? dev_strides_extent(&operand->layout, operand->strides)
+                            : dev_layout_data_bytes(&operand->layout);
+}
+
 /* How many elements from the first one is the one of that row-major index. */
 int64_t dev_strides_offset(const dev_layout_t *layout, const int64_t *strides, int64_t index);
 
@@ -51,6 +58,13 @@ int64_t dev_operand_stride(const dev_operand_t *operand, uint32_t dimension);
 
 /* The one stride that steps through the dimensions before `end` in order; -1 if there is none. */
 int64_t dev_operand_outer_stride(const dev_operand_t *operand, uint32_t end);
+
+/* The elements from each row to the next, through all leading dimensions; -1 if that varies. */
+static inline int64_t dev_operand_row_stride(const dev_operand_t *operand)
+{
+    return operand->strided ? dev_operand_outer_stride(operand, operand->layout.rank - 1)
+                            : dev_layout_columns(&operand->layout);
+}
 
 /* Gives an operand the shape of `to` by NumPy's rule, with strides of 0. False, with no change, if
  * it does not broadcast to that. */

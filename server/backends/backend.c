@@ -37,11 +37,12 @@ dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *d
 dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
+    bool even = dev_op_has_even_rows(op); /* if not, the operand to name is an uneven one */
     for (unsigned i = 0; i < def->operand_count; i++)
-        if (op->operands[i].strided)
+        if (op->operands[i].strided && (even || dev_operand_row_stride(&op->operands[i]) < 0))
             return dev_fail(err, DEV_ERR_UNSUPPORTED,
-                            "%s is %s, but this device's %s takes no strides and does not "
-                            "broadcast: give it a dense tensor",
+                            "%s is %s, but this device's %s does not take those strides: "
+                            "give it a dense tensor",
                             def->operands[i].name, dev_operand_text(&op->operands[i]).text,
                             def->name);
     return DEV_OK;

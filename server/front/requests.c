@@ -90,7 +90,7 @@ static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_e
     dev_writer_string(answer, "device");
     pack_device(device, answer);
     dev_writer_string(answer, "capabilities");
-    dev_caps_pack(&device->info.caps, answer);
+    dev_caps_pack(&device->page->info.caps, answer); /* which a sent bundle changes */
     return DEV_OK;
 }
 

@@ -114,7 +114,7 @@ def test_a_wrong_custom_kernel_is_an_error_and_never_a_result(tmp_path):
         for _ in range(2):
             result = daemon.devctl(*SMALL_BENCH)
             assert result.returncode == 1
-            assert "custom aclnnMatmul: it failed its known-answer check: element" in result.stderr
+            assert "custom aclnnMatmul: wrong result of matmul into" in result.stderr
         assert node.calls().count("custom aclnnMatmul") == 1
 
 
@@ -128,8 +128,8 @@ def test_a_wrong_operator_gives_way_until_no_route_is_left(tmp_path):
         node.env["ASCEND_HOME_PATH"] = str(lib.parent)
         with node.daemon() as daemon:
             result = daemon.devctl(*SMALL_BENCH, "--dtype", "bf16")
-            assert "aclnnMatmul, widened to f32: it failed its known-answer" in result.stderr
-            assert "matmul takes a slower route than aclnnMatmul: it failed" in daemon.log()
+            assert "aclnnMatmul, widened to f32: wrong result of matmul" in result.stderr
+            assert "matmul takes a slower route than aclnnMatmul: wrong result" in daemon.log()
 
 
 @pytest.mark.parametrize("soc", SOCS)
@@ -152,7 +152,7 @@ def test_the_doctor_checks_every_device_and_no_other_can_be_named(tmp_path):
         assert "ascend:2" in node.refusal("--device", "ascend:3")
 
 
-@pytest.mark.parametrize("first_use", [True, False], ids=["in the trial", "in an op"])
+@pytest.mark.parametrize("first_use", [True, False], ids=["in the check", "in an op"])
 def test_a_fault_replaces_that_worker_alone(tmp_path, first_use):
     with AscendNode(tmp_path, devices=2) as node, node.daemon() as daemon:
         if not first_use:
@@ -162,8 +162,8 @@ def test_a_fault_replaces_that_worker_alone(tmp_path, first_use):
         result = daemon.devctl(*SMALL_BENCH)
         assert result.returncode == 1 and "507015" in result.stderr
         eventually(lambda: daemon.log().count("ascend:0 is ready") == 2)
-        struck, spared = daemon.info()["devices"]
-        assert struck["worker_pid"] != before[0] and "507015" in struck["last_fault"]
+        faulted, spared = daemon.info()["devices"]
+        assert faulted["worker_pid"] != before[0] and "507015" in faulted["last_fault"]
         assert spared["worker_pid"] == before[1]
         assert kernel_of(daemon) == "aclnnMatmul" + ", widened to f32" * first_use
         assert kernel_of(daemon, "-d", "ascend:1") == "aclnnMatmul"

@@ -1,8 +1,5 @@
 """The Ascend back end's results, on the stand-in for ACL as each SoC."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import recipe_oracle as oracle
@@ -37,7 +34,6 @@ from harness import eventually, json_lines
 from ml_formats import mx_bytes, mx_decode, mx_encode, round_once
 from test_devctl_recipe import CASES
 
-UNSUPPORTED = Path(__file__).with_name("ascend_unsupported.txt").read_text().splitlines()
 MX_NAMES = {MXFP4: "mxfp4", MXFP8: "mxfp8", MXFP8_E5M2: "mxfp8_e5m2"}
 
 
@@ -73,15 +69,6 @@ def put(session, dtype, values):
     if dtype not in MX_NAMES:
         return session.put(dtype, values)
     return session.write(session.new(dtype, *values.shape), stored(dtype, values))
-
-
-def test_the_conformance_suite(node, daemon):
-    result = daemon.devctl("test", "--json", "--force", timeout=1200)
-    *cases, totals = map(json.loads, result.stdout.splitlines())
-    others = {case["case"]: case["message"] for case in cases if case["outcome"] != "passed"}
-    listed = (line.split(maxsplit=2) for line in UNSUPPORTED if line.startswith(f"{node.soc} "))
-    assert others.keys() == {case for _, case, _reason in listed}, others
-    assert result.returncode == 0 and len(cases) == totals["cases"] > 1000
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -156,11 +143,10 @@ def one_term(session, dtype, rows, k, code, power):
 @pytest.mark.parametrize(
     ("b_type", "code", "power", "a_value", "product", "kernel"),
     [
-        (MXFP4, 0x07, 127, 2.0**-120, 6 * 2.0**7, "reference"),
         (MXFP8, 0x01, -127, 2.0**120, 2.0**-16, "aclnnMatmul, widened to f32"),
         (MXFP8, 0x38, -127, 2.0**120, 2.0**-7, "aclnnMatmul" + TO_BF16),
     ],
-    ids=["too large for f32", "too small for bf16", "a subnormal that bf16 holds"],
+    ids=["too small for bf16", "a subnormal that bf16 holds"],
 )
 def test_a_weight_beyond_bf16_gives_its_product(
     session, b_type, code, power, a_value, product, kernel
@@ -172,17 +158,19 @@ def test_a_weight_beyond_bf16_gives_its_product(
         assert (session.get(out, BF16, 3, 5) == product).all()
 
 
-def test_mx_activations_beyond_f32_give_their_product(session):
+def test_mx_activations_beyond_f32_are_multiplied_only_as_they_are_stored(node, session):
     a, b = one_term(session, MXFP4, 3, 64, 0x07, 127), one_term(session, MXFP4, 5, 64, 0x02, -90)
     out = session.new(F32, 3, 5)
-    session.op(MATMUL, out, [a, b, 0], 0, 1)
-    assert (session.get(out, F32, 3, 5) == 6 * 2.0**37).all()
+    status, _ = session.run([MATMUL, out, [a, b, 0], [0, 1]])
+    assert status == {"950": wire.OK, "910B": wire.UNSUPPORTED}[node.soc]
+    assert status != wire.OK or (session.get(out, F32, 3, 5) == 6 * 2.0**37).all()
 
 
-def test_a_large_product_of_a_weight_beyond_f32_is_refused(session):
-    a, b = session.new(BF16, 257, 512), one_term(session, MXFP4, 512, 512, 0x07, 127)
-    with pytest.raises(AssertionError, match=r"row 0 of mxfp4\[512, 512\] .* 2\^127 that f32"):
-        session.op(MATMUL, session.new(BF16, 257, 512), [a, b, 0], 0, 1)
+def test_a_weight_beyond_f32_is_refused_and_never_multiplied_on_the_host(session):
+    a, b = session.new(BF16, 3, 64), one_term(session, MXFP4, 5, 64, 0x07, 127)
+    refusal = r"row 0 of mxfp4\[5, 64\] .* 2\^127 that f32 cannot hold: move a power of two"
+    with pytest.raises(AssertionError, match=refusal):
+        session.op(MATMUL, session.new(BF16, 3, 5), [a, b, 0], 0, 1)
 
 
 def test_int8_rows_too_long_for_the_operator_are_transposed(session):

@@ -228,12 +228,12 @@ def test_nvcc_builds_every_kernel_without_local_memory(command, tmp_path):
 @needs("clang-22", "llvm-readelf-22")
 def test_the_manuals_own_variant_builds(command, tmp_path):
     manual = (ROOT / "docs" / "gpu-kernels.md").read_text().split("## A variant of your own")[1]
-    source, manifest = (
+    source, variants = (
         re.search(rf"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("c", "json")
     )
     (tmp_path / "mine.hip").write_text(source)
-    (tmp_path / "mine.json").write_text(manifest)
+    (tmp_path / "mine.json").write_text(variants)
     output_of(command, "--compiler", "clang-22", "--arch", "gfx90a", "mine.hip", cwd=tmp_path)
     (kernel,) = describe(tmp_path, tmp_path / "mine-gfx90a.kernels")
-    assert kernel.variant == json.loads(manifest)["variants"][0]["name"]
+    assert kernel.variant == json.loads(variants)["variants"][0]["name"]
     assert metadata(kernel)["kernarg_segment_size"] == kernel.args_size

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from gpu_node import BUNDLES, GpuNode, bench, kernel_of, kernels, recovered
+from gpu_node import BUNDLES, FEW, GpuNode, bench, kernel_of, kernels, recovered
 from harness import ROOT, Daemon, json_lines, run
 
 MATRIX, PLAIN = "mfma_bf16_32x64", "fma_64x64"
@@ -58,7 +58,32 @@ def test_a_device_with_no_bundle_is_told_the_command(tmp_path):
     own_bundle(node.kernel_dir, "gfx928")
     with node.daemon() as daemon:
         assert kernel_of(daemon) == "mine"
-        assert "no kernel that is on runs this matmul" in bench(daemon, "--dtype", "f32").stderr
+        assert "this device lacks f32 × f32" in bench(daemon, "--dtype", "f32").stderr
+
+
+def test_a_bundle_of_an_older_format_is_refused_with_the_command(tmp_path):
+    node = GpuNode(tmp_path, "dtk", "gfx936")
+    current = node.kernel_dir / "gfx936.kernels"
+    old = node.kernel_dir / "old.kernels"
+    old.write_bytes(current.read_bytes().replace(b"devd-kernels 2", b"devd-kernels 1", 1))
+    command = f"Build it again: devd-build-kernels --arch gfx936 --out '{node.kernel_dir}'"
+    with node.daemon("--allow-sent-kernels") as daemon:
+        assert "hip:0: ignoring old.kernels: the bundle has format 1" in daemon.log()
+        for text in daemon.log(), daemon.devctl("kernels").stdout:
+            assert command in text
+        assert command in daemon.devctl("doctor", "--json").stdout
+        assert "Build it again" in daemon.devctl("kernels", "add", old).stderr
+    current.unlink()
+    assert command in node.refusal()
+
+
+def test_capabilities_come_from_the_kernels_that_are_on_and_follow_a_sent_bundle(tmp_path):
+    node = GpuNode(tmp_path, "dtk", "gfx906", off=f"{FEW},{PLAIN}")
+    with node.daemon("--allow-sent-kernels") as daemon:
+        assert "lacks that op; it has copy, fill, gather_rows" in bench(daemon).stderr
+        assert daemon.devctl("kernels", "add", own_bundle(tmp_path)).returncode == 0
+        assert kernel_of(daemon) == "mine"
+        assert "this device lacks f32 × f32" in bench(daemon, "--dtype", "f32").stderr
 
 
 def test_a_wrong_bundle_in_the_folder_does_not_displace_a_right_kernel(tmp_path):

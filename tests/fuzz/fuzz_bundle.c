@@ -23,7 +23,7 @@ static const elf_t elf = {
     .section = {.sh_type = SHT_PROGBITS, .sh_size = sizeof(elf_t)},
 };
 
-static const char manifest[] =
+static const char variants[] =
     "{\"variants\": [{\"name\": \"mine\", \"code\": \"object\", \"symbol\": \"dev_mine\", "
     "\"ops\": [\"matmul\"], \"threads\": 64, \"tile\": [8, 16], \"a\": [\"bf16\", \"f16\"], "
     "\"transpose_b\": true, \"k\": [32, 64]}]}";
@@ -43,8 +43,8 @@ unsigned fuzz_start(void)
     char *bytes;
     size_t size;
     FILE *file = open_memstream(&bytes, &size);
-    fuzz_check(file && fputs("devd-kernels 1 hip gfx936\n", file) >= 0);
-    add_member(file, "json manifest", manifest, strlen(manifest));
+    fuzz_check(file && fputs("devd-kernels 2 hip gfx936\n", file) >= 0);
+    add_member(file, "json variants", variants, strlen(variants));
     add_member(file, "json tuning", tuning, strlen(tuning));
     add_member(file, "code object", &elf, sizeof elf);
     fuzz_check(fputs("end\n", file) >= 0 && fclose(file) == 0);
@@ -59,10 +59,10 @@ unsigned fuzz_start(void)
 }
 
 /* The launch divides by these. */
-static void check_variants(const dev_gpu_manifest_t *parsed)
+static void check_variants(const dev_gpu_variants_t *parsed)
 {
     for (size_t i = 0; i < parsed->count; i++) {
-        const dev_gpu_variant_t *variant = &parsed->variants[i];
+        const dev_gpu_variant_t *variant = &parsed->list[i];
         fuzz_check(variant->threads > 0 && variant->threads <= DEV_GPU_MAX_THREADS);
         fuzz_check(variant->tile_rows > 0 && variant->tiles_per_block > 0);
     }
@@ -70,21 +70,21 @@ static void check_variants(const dev_gpu_manifest_t *parsed)
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    static dev_gpu_manifest_t alone;
+    static dev_gpu_variants_t alone;
     dev_gpu_tuning_t rules = {0, NULL};
     dev_gpu_bundle_t *bundle;
     dev_error_t err;
     dev_gpu_image_check((const char *)data, size, &err);
-    if (dev_gpu_manifest_parse((const char *)data, size, &alone, &err) == DEV_OK)
+    if (dev_gpu_variants_parse((const char *)data, size, &alone, &err) == DEV_OK)
         check_variants(&alone);
     if (dev_gpu_tuning_parse((const char *)data, size, &rules, &err) == DEV_OK)
         dev_gpu_tuning_free(&rules);
     if (dev_gpu_bundle_parse(data, size, &bundle, &err) != DEV_OK)
         return;
-    fuzz_check(bundle->manifest.count > 0);
-    check_variants(&bundle->manifest);
-    for (size_t i = 0; i < bundle->manifest.count; i++) {
-        const dev_gpu_code_t *code = bundle->manifest.variants[i].code;
+    fuzz_check(bundle->variants.count > 0);
+    check_variants(&bundle->variants);
+    for (size_t i = 0; i < bundle->variants.count; i++) {
+        const dev_gpu_code_t *code = bundle->variants.list[i].code;
         fuzz_check(((const char *)code->image)[code->size] == '\0');
     }
     dev_gpu_bundle_fits(bundle, "cuda", "sm_86");

@@ -7,13 +7,13 @@ target_compile_definitions(gpu_rig PRIVATE EMULATED_BUNDLES="${DEVD_EMULATED_BUN
 target_link_libraries(gpu_rig PUBLIC kernels_gpu kernels_reference dep::cmocka)
 add_dependencies(gpu_rig gpu_emulated_bundles)
 
-foreach(name test_gpu_bundle test_gpu_catalog test_gpu_large test_gpu_matmul test_gpu_rows)
+foreach(name test_gpu_bundle test_gpu_choice test_gpu_large test_gpu_matmul test_gpu_rows)
   devd_test(${name} SOURCES ${name}.c LIBRARIES gpu_rig gpu_emulator)
 endforeach()
 
 # Through this, tests/e2e/test_gpu_code.py sees what the host makes of each bundle.
 add_executable(describe_bundles describe_bundles.c)
-target_link_libraries(describe_bundles PRIVATE kernels_gpu kernels_gpu_embedded)
+target_link_libraries(describe_bundles PRIVATE kernels_gpu kernels_gpu_embedded gpu_emulator)
 
 # mutant(NAME INSTRUCTION FILE FROM TO) builds the tiled kernel as dev_NAME, with a fault put in FILE.
 function(mutant name instruction file from to)

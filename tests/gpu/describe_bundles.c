@@ -2,13 +2,15 @@
  *
  * Reads the embedded bundles, or with "-" one from standard input. Writes each code object into
  * DIR, and prints a line for each kernel: architecture, variant, code object, symbol, threads, and
- * the size of the argument that the host would pass. */
+ * the size of the argument on the host, which for a kernel that the emulator lacks is a matmul's.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "kernels/gpu/device/args.h"
 #include "kernels/gpu/host/bundle.h"
 #include "kernels/gpu/host/embedded.h"
+#include "tests/gpu/emulator/emulator.h"
 
 static void write_code(const char *path, const dev_gpu_code_t *code)
 {
@@ -27,18 +29,18 @@ static void describe(const char *bytes, size_t size, const char *directory)
         fprintf(stderr, "%s\n", err.message);
         exit(1);
     }
-    for (size_t i = 0; i < bundle->manifest.count; i++) {
-        const dev_gpu_variant_t *variant = &bundle->manifest.variants[i];
+    for (size_t i = 0; i < bundle->variants.count; i++) {
+        const dev_gpu_variant_t *variant = &bundle->variants.list[i];
         char name[160], path[4096];
         snprintf(name, sizeof name, "%s-%s", bundle->arch.text, variant->code_name.text);
         snprintf(path, sizeof path, "%s/%s", directory, name);
         write_code(path, variant->code);
-        size_t args_size = variant->serves.ops & DEV_GPU_MATMUL_OPS ? sizeof(dev_gpu_matmul_args_t)
-                                                                    : sizeof(dev_gpu_rows_args_t);
-        const char *symbols[] = {variant->symbol.text, variant->maxima_symbol.text};
-        for (size_t s = 0; s < DEV_COUNT(symbols) && *symbols[s]; s++)
-            printf("%s %s %s %s %u %zu\n", bundle->arch.text, variant->name.text, name, symbols[s],
-                   variant->threads, args_size);
+        for (size_t s = 0; s < variant->symbol_count; s++) {
+            const emulator_kernel_t *kernel = emulator_find(variant->symbols[s].text);
+            printf("%s %s %s %s %u %zu\n", bundle->arch.text, variant->name.text, name,
+                   variant->symbols[s].text, variant->threads,
+                   kernel ? emulator_args_size(kernel) : sizeof(dev_gpu_matmul_args_t));
+        }
     }
     dev_gpu_bundle_destroy(&bundle);
 }

@@ -1,6 +1,7 @@
 #include "tests/gpu/rig.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -23,32 +24,59 @@ dev_gpu_bundle_t *rig_bundle(const char *arch)
 
 const dev_gpu_variant_t *rig_variant(const dev_gpu_bundle_t *bundle, const char *name)
 {
-    const dev_gpu_variant_t *variant = bundle->manifest.variants;
+    const dev_gpu_variant_t *variant = bundle->variants.list;
     while (strcmp(variant->name.text, name) != 0)
-        assert_true(++variant < bundle->manifest.variants + bundle->manifest.count);
+        assert_true(++variant < bundle->variants.list + bundle->variants.count);
     return variant;
+}
+
+typedef struct {
+    dev_gpu_stream_t base;
+    const char *arch;
+    int64_t last_blocks;
+    void *scratch;
+} stream_t;
+
+/* A grid that is folded into two dimensions has blocks to spare, so every main launch here does. */
+static dev_status_t launch_on(dev_gpu_stream_t *base, const dev_gpu_launch_t *launch,
+                              dev_error_t *err)
+{
+    const stream_t *stream = (stream_t *)base;
+    const emulator_kernel_t *kernel = emulator_find(base->variant->symbols[launch->symbol].text);
+    assert_non_null(kernel);
+    assert_int_equal(emulator_args_size(kernel), launch->args_size);
+    bool spare = launch->symbol == 0 && !stream->last_blocks;
+    emulator_launch_t run = {stream->arch,           launch->grid_x + spare, launch->grid_y,
+                             base->variant->threads, launch->args,           launch->shared_bytes};
+    return emulator_run_last(
+        kernel, &run, stream->last_blocks ? launch->grid_y + stream->last_blocks : INT64_MAX, err);
+}
+
+static dev_status_t scratch_of(dev_gpu_stream_t *base, size_t size, void **out_address,
+                               dev_error_t *err)
+{
+    *out_address = ((stream_t *)base)->scratch = malloc(size);
+    if (!*out_address)
+        return dev_out_of_memory(err);
+    memset(*out_address, 0x7F, size);
+    return DEV_OK;
+}
+
+dev_status_t rig_launch_last(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
+                             int64_t blocks, dev_error_t *err)
+{
+    dev_gpu_status_t record = {.at = 12345}; /* an error, unless the kernel writes it */
+    stream_t stream = {{variant, &record, launch_on, scratch_of}, arch, blocks, NULL};
+    assert_true(dev_gpu_op_fits(op) && dev_gpu_filter_matches(&variant->serves, op));
+    dev_status_t status = dev_gpu_op_run(&stream.base, op, err);
+    free(stream.scratch);
+    return status == DEV_OK ? dev_gpu_status_check(op, &record, err) : status;
 }
 
 dev_status_t rig_launch(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
                         dev_error_t *err)
 {
-    _Alignas(8) uint8_t scratch[DEV_GPU_SCRATCH_BYTES];
-    memset(scratch, 0x7F, sizeof scratch);
-    dev_gpu_status_t status = {.at = 12345}; /* an error, unless the kernel writes it */
-    dev_gpu_plan_t plan;
-    assert_true(dev_gpu_filter_matches(&variant->serves, op));
-    DEV_TRY(dev_gpu_plan(op, variant, (dev_gpu_workspace_t){scratch, &status}, &plan, err));
-    for (const dev_gpu_launch_t *at = plan.launches; at < plan.launches + plan.count; at++) {
-        const emulator_kernel_t *kernel = emulator_find(at->symbol);
-        assert_non_null(kernel);
-        assert_int_equal(emulator_args_size(kernel), at->args_size);
-        /* A grid that is folded into two dimensions has blocks to spare, so every grid here does.
-         */
-        bool spare = strcmp(at->symbol, variant->maxima_symbol.text) != 0;
-        emulator_launch_t launch = {arch, at->grid_x + spare, at->grid_y, at->threads, &at->args};
-        DEV_TRY(emulator_run(kernel, &launch, err));
-    }
-    return plan.writes_status ? dev_gpu_status_check(op, &status, err) : DEV_OK;
+    return rig_launch_last(op, arch, variant, 0, err);
 }
 
 /* ---- Fenced copies --------------------------------------------------------------------------- */
@@ -104,8 +132,8 @@ dev_status_t rig_run(const dev_op_t *op, const char *arch, const dev_gpu_variant
     return status;
 }
 
-dev_verdict_t rig_verdict(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
-                          bool at_start)
+dev_verdict_t rig_verify(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
+                         bool at_start)
 {
     dev_error_t err;
     assert_succeeds(rig_run(op, arch, variant, at_start, &err), err);

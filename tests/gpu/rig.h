@@ -2,8 +2,8 @@
 #ifndef DEV_TESTS_GPU_RIG_H
 #define DEV_TESTS_GPU_RIG_H
 
-#include "kernels/gpu/host/plan.h"
-#include "kernels/gpu/host/variants.h"
+#include "kernels/gpu/host/choice.h"
+#include "kernels/gpu/host/ops.h"
 #include "kernels/reference/verify.h"
 
 /* The emulator's bundle for that architecture. The caller destroys it. */
@@ -15,16 +15,21 @@ const dev_gpu_variant_t *rig_variant(const dev_gpu_bundle_t *bundle, const char 
 dev_status_t rig_launch(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
                         dev_error_t *err);
 
-/* The same on copies of the operands, and then copies the output back. Each copy of elements or of
- * scales ends against a page that cannot be touched, so it is aligned only as far as its size makes
- * it; with `at_start` it begins against one. The output starts as junk, and inputs are read-only.
+/* Only that many of the last blocks of each launch, and those that its grid has to spare. */
+dev_status_t rig_launch_last(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
+                             int64_t blocks, dev_error_t *err);
+
+/* rig_launch() on copies of the operands, and then copies the output back. Each copy of elements or
+ * of scales ends against a page that cannot be touched, so it is aligned only as far as its size
+ * makes it; with `at_start` it begins against one. The output starts as junk, and inputs are
+ * read-only.
  */
 dev_status_t rig_run(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
                      bool at_start, dev_error_t *err);
 
-/* The verifier's verdict on rig_run(), which must succeed. */
-dev_verdict_t rig_verdict(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
-                          bool at_start);
+/* Verifies the result of rig_run(), which must succeed. */
+dev_verdict_t rig_verify(const dev_op_t *op, const char *arch, const dev_gpu_variant_t *variant,
+                         bool at_start);
 
 /* A checked matmul on seeded data. It has `entries` batch entries if that is not 0, or with
  * `counts` that many groups. The caller ends it with free_op(). */

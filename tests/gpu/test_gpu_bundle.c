@@ -7,7 +7,7 @@
 #include "kernels/gpu/host/image.h"
 #include "tests/kernels/op_builder.h"
 
-#define HEADER "devd-kernels 1 hip gfx936\n"
+#define HEADER "devd-kernels 2 hip gfx936\n"
 
 /* In this file's JSON, ' stands for ". */
 #define NAMES        "'name': 'mine', 'code': 'object', 'symbol': 'dev_mine'"
@@ -61,12 +61,12 @@ static void append_member(file_t *file, const char *name, const char *json)
     append_text(file, "\n");
 }
 
-static file_t file_of(const char *header, const char *manifest, const char *tuning,
+static file_t file_of(const char *header, const char *variants, const char *tuning,
                       const char *ending)
 {
     file_t file = {0};
     append_text(&file, header);
-    append_member(&file, "manifest", manifest);
+    append_member(&file, "variants", variants);
     if (tuning)
         append_member(&file, "tuning", tuning);
     append_member(&file, "object", NULL);
@@ -105,9 +105,9 @@ static void a_sound_bundle_keeps_the_variants_that_have_code(void **state)
     dev_error_t err;
     dev_gpu_bundle_t *bundle = parse(&file, &err);
     assert_non_null(bundle);
-    assert_int_equal(bundle->manifest.count, 1);
-    const dev_gpu_variant_t *variant = bundle->manifest.variants;
-    assert_string_equal(variant->symbol.text, "dev_mine");
+    assert_int_equal(bundle->variants.count, 1);
+    const dev_gpu_variant_t *variant = bundle->variants.list;
+    assert_string_equal(variant->symbols[0].text, "dev_mine");
     assert_true(!variant->portable && variant->threads == 64 && variant->tile_rows == 8 &&
                 variant->tile_columns == 16);
     assert_int_equal(variant->serves.a, 1 << DEV_BF16 | 1 << DEV_F16);
@@ -129,10 +129,10 @@ static void a_bundle_fits_its_own_architecture(void **state)
         {HEADER, "hip", "gfx936", true},
         {HEADER, "hip", "gfx938", false},
         {HEADER, "cuda", "gfx936", false},
-        {"devd-kernels 1 cuda sm_86\n", "cuda", "sm_89", true},
-        {"devd-kernels 1 cuda sm_86\n", "cuda", "sm_80", false},
-        {"devd-kernels 1 cuda sm_86\n", "cuda", "sm_90", false},
-        {"devd-kernels 1 cuda sm_100a\n", "cuda", "sm_103", false},
+        {"devd-kernels 2 cuda sm_86\n", "cuda", "sm_89", true},
+        {"devd-kernels 2 cuda sm_86\n", "cuda", "sm_80", false},
+        {"devd-kernels 2 cuda sm_86\n", "cuda", "sm_90", false},
+        {"devd-kernels 2 cuda sm_100a\n", "cuda", "sm_103", false},
     };
     for (size_t i = 0; i < DEV_COUNT(cases); i++) {
         file_t file = file_of(cases[i].header, VARIANT(MATMUL), NULL, "end\n");
@@ -144,22 +144,34 @@ static void a_bundle_fits_its_own_architecture(void **state)
     }
 }
 
+static void a_bundle_of_another_version_gives_no_kernel_and_names_the_command(void **state)
+{
+    (void)state;
+    file_t file = file_of("devd-kernels 1 hip gfx936\n", VARIANT(MATMUL), NULL, "end\n");
+    dev_error_t err;
+    dev_gpu_bundle_t *bundle = parse(&file, &err);
+    assert_true(bundle->variants.count == 0 && bundle->code_count == 0);
+    assert_int_equal(dev_gpu_bundle_check_version(bundle, &err), DEV_ERR_VERSION);
+    assert_contains(err.message, "Build it again: devd-build-kernels --arch gfx936");
+    dev_gpu_bundle_destroy(&bundle);
+}
+
 static void bad_framing_is_named(void **state)
 {
     (void)state;
     static const char *const cases[][3] = {
         {"\177ELF", "end\n", "not a kernel bundle: devd-build-kernels makes them"},
-        {"devd-kernels 2 hip gfx936\n", "end\n", "has version 2, but this devd reads version 1"},
-        {"devd-kernels 1 metal m1\n", "end\n", "is for \"metal m1\""},
-        {"devd-kernels 1 hip\n", "end\n", "and an architecture"},
-        {"devd-kernels 1 hip ../x\033\n", "end\n", "is \"../x?\", but must be"},
+        {"devd-kernels two hip gfx936\n", "end\n", "version, \"two\", is no number"},
+        {"devd-kernels 2 metal m1\n", "end\n", "is for \"metal m1\""},
+        {"devd-kernels 2 hip\n", "end\n", "and an architecture"},
+        {"devd-kernels 2 hip ../x\033\n", "end\n", "is \"../x?\", but must be"},
         {HEADER, "", "cut short"},
         {HEADER, "end\nmore", "4 bytes follow"},
         {HEADER, "code big 99999999999999999999\nend\n",
          "the size is \"99999999999999999999\", and 4 bytes are left"},
         {HEADER, "code object 1\nx\nend\n", "code object: it comes twice"},
         {HEADER, "code text 2\nhi\nend\n", "code text: it is neither 64-bit ELF"},
-        {HEADER, "json manifest 2\n{}\nend\n", "json manifest: it is unknown, or comes twice"},
+        {HEADER, "json variants 2\n{}\nend\n", "json variants: it is unknown, or comes twice"},
     };
     for (size_t i = 0; i < DEV_COUNT(cases); i++)
         expect_refused(file_of(cases[i][0], VARIANT(MATMUL), NULL, cases[i][1]), cases[i][2]);
@@ -172,8 +184,8 @@ static void bad_framing_is_named(void **state)
 static void bad_json_is_named(void **state)
 {
     (void)state;
-    static const char *const manifests[][2] = {
-        {"{\n'variants': [,]}", "json manifest: line 2 is not JSON"},
+    static const char *const lists[][2] = {
+        {"{\n'variants': [,]}", "json variants: line 2 is not JSON"},
         {"[]", "no list of \"variants\""},
         {"{'variants': []}", "the bundle has no kernel"},
         {"{'variants': [7]}", "variant 1: it is not an object"},
@@ -186,13 +198,13 @@ static void bad_json_is_named(void **state)
         {VARIANT(NAMES ", " GEOMETRY), "ops must be a list"},
         {VARIANT(NAMES ", 'ops': ['matmul', 'copy'], " GEOMETRY), "mixes a matmul with other ops"},
         {VARIANT(NAMES ", 'ops': ['copy'], " GEOMETRY), "tile[0] is 8, but must be from 1 to 1"},
-        {VARIANT(NAMES ", 'ops': ['quantize'], " GEOMETRY), "maxima_symbol is missing"},
+        {VARIANT(MATMUL ", 'more_symbols': 'one'"), "more_symbols must be a list of 1 to 7"},
         {VARIANT(NAMES ", 'ops': ['matmul'], 'threads': 64, 'tile': [8, 0]"), "tile[1] is 0"},
         {VARIANT(NAMES ", 'ops': ['matmul'], 'threads': 2048, 'tile': [8, 8]"), "threads is 2048"},
         {VARIANT("'name': 'a,b'"), "name is \"a,b\", but must be"},
     };
-    for (size_t i = 0; i < DEV_COUNT(manifests); i++)
-        expect_refused(file_of(HEADER, manifests[i][0], NULL, "end\n"), manifests[i][1]);
+    for (size_t i = 0; i < DEV_COUNT(lists); i++)
+        expect_refused(file_of(HEADER, lists[i][0], NULL, "end\n"), lists[i][1]);
     expect_refused(file_of(HEADER, VARIANT(MATMUL), RULE("'prefer': []"), "end\n"),
                    "json tuning: rule 1: prefer must be a list");
 }
@@ -252,6 +264,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sound_bundle_keeps_the_variants_that_have_code),
         cmocka_unit_test(a_bundle_fits_its_own_architecture),
+        cmocka_unit_test(a_bundle_of_another_version_gives_no_kernel_and_names_the_command),
         cmocka_unit_test(bad_framing_is_named),
         cmocka_unit_test(bad_json_is_named),
         cmocka_unit_test(a_code_object_must_lie_within_its_size),

@@ -2,7 +2,6 @@
  * last rows filled in, and only the last blocks of a launch are run. */
 #include <sys/mman.h>
 
-#include "tests/gpu/emulator/emulator.h"
 #include "tests/gpu/rig.h"
 #include "tests/kernels/op_builder.h"
 
@@ -76,14 +75,8 @@ static void expect_far_end_right(dev_op_t op, const dev_gpu_variant_t *variant)
     if (op.code != DEV_OP_FILL)
         large.in[0] = lengthen(&op.in[0], ROWS);
     large = checked(large);
-    dev_gpu_plan_t plan;
     dev_error_t err;
-    assert_succeeds(dev_gpu_plan(&large, variant, (dev_gpu_workspace_t){0}, &plan, &err), err);
-    for (const dev_gpu_launch_t *at = plan.launches; at < plan.launches + plan.count; at++) {
-        emulator_launch_t launch = {ARCH, at->grid_x, at->grid_y, at->threads, &at->args};
-        assert_succeeds(
-            emulator_run_last(emulator_find(at->symbol), &launch, at->grid_y + TAIL, &err), err);
-    }
+    assert_succeeds(rig_launch_last(&large, ARCH, variant, TAIL, &err), err);
     const dev_layout_t *tail = &op.out.layout, *whole = &large.out.layout;
     copy_end(op.out.data, dev_layout_data_bytes(tail), large.out.data,
              dev_layout_data_bytes(whole));
@@ -205,10 +198,8 @@ static void more_blocks_than_a_grid_holds_are_refused(void **state)
     dev_op_t op = {DEV_OP_QUANTIZE, .out = {.layout = layout}, .in = {{.layout = layout}}};
     op.out.layout.dtype = DEV_QINT8;
     op = checked(op);
-    dev_gpu_plan_t plan;
     dev_error_t err;
-    assert_int_equal(dev_gpu_plan(&op, rig_variant(bundle, "quantize_int8"),
-                                  (dev_gpu_workspace_t){0}, &plan, &err),
+    assert_int_equal(rig_launch(&op, ARCH, rig_variant(bundle, "quantize_int8"), &err),
                      DEV_ERR_LIMIT);
     assert_contains(err.message, "needs 1099511627776 blocks");
 }

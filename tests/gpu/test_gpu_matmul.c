@@ -22,18 +22,17 @@ static uint64_t seed;
 static int list_targets(void **state)
 {
     (void)state;
-    dev_gpu_variants_t seen = {0};
+    dev_gpu_choice_t seen = {0};
     for (size_t a = 0; a < DEV_COUNT(archs); a++) {
         bundles[a] = rig_bundle(archs[a]);
-        const dev_gpu_manifest_t *manifest = &bundles[a]->manifest;
-        for (const dev_gpu_variant_t *v = manifest->variants;
-             v < manifest->variants + manifest->count; v++)
-            if (v->serves.ops & DEV_GPU_MATMUL_OPS &&
-                dev_gpu_variants_find(&seen, v->name.text) < 0)
+        const dev_gpu_variants_t *variants = &bundles[a]->variants;
+        for (const dev_gpu_variant_t *v = variants->list; v < variants->list + variants->count; v++)
+            if (v->serves.ops & DEV_OP_BIT(DEV_OP_MATMUL) &&
+                dev_gpu_choice_find(&seen, v->name.text) < 0)
                 targets[target_count++] = (target_t){archs[a], v};
         dev_error_t err;
         if (a > 0)
-            assert_succeeds(dev_gpu_variants_add(&seen, bundles[a], &err), err);
+            assert_succeeds(dev_gpu_choice_add(&seen, bundles[a], &err), err);
     }
     return 0;
 }
@@ -48,7 +47,7 @@ static int free_bundles(void **state)
 
 static void expect_right(const dev_op_t *op, target_t target)
 {
-    dev_verdict_t verdict = rig_verdict(op, target.arch, target.variant, seed % 4 == 3);
+    dev_verdict_t verdict = rig_verify(op, target.arch, target.variant, seed % 4 == 3);
     if (!verdict.passed)
         fail_msg("%s on %s, %s by %s into %s, seed %d: %s", target.variant->name.text, target.arch,
                  dev_layout_text(&op->in[DEV_IN_A].layout).text,

@@ -21,7 +21,7 @@ static outcome_t outcome_of(const char *symbol, const char *arch, rig_matmul_t s
 {
     dev_gpu_bundle_t *bundle = rig_bundle(ARCH);
     dev_gpu_variant_t variant = *rig_variant(bundle, "mmac_bf16_32x64");
-    snprintf(variant.symbol.text, sizeof variant.symbol.text, "%s", symbol);
+    snprintf(variant.symbols[0].text, sizeof variant.symbols[0].text, "%s", symbol);
     dev_gpu_bundle_destroy(&bundle);
     pid_t child = fork();
     if (child == 0) {

@@ -1,4 +1,5 @@
 /* Every op but the matmuls on the emulator, at both wave sizes, against the verifier. */
+#include "kernels/reference/reference.h"
 #include "tests/gpu/rig.h"
 #include "tests/kernels/op_builder.h"
 
@@ -9,18 +10,18 @@ static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
 static const int64_t shapes[][2] = {{1, 1}, {3, 64}, {67, 41}, {2, 2100}};
 
 static dev_gpu_bundle_t *bundle;
-static dev_gpu_variants_t catalog;
+static dev_gpu_choice_t choice;
 static dev_random_t draws;
 
-static int open_catalog(void **state)
+static int open_choice(void **state)
 {
     (void)state;
     dev_error_t err;
     bundle = rig_bundle(archs[0]);
-    return (int)dev_gpu_variants_add(&catalog, bundle, &err);
+    return (int)dev_gpu_choice_add(&choice, bundle, &err);
 }
 
-static int close_catalog(void **state)
+static int close_choice(void **state)
 {
     (void)state;
     dev_gpu_bundle_destroy(&bundle);
@@ -29,10 +30,9 @@ static int close_catalog(void **state)
 
 static const dev_gpu_variant_t *variant_for(const dev_op_t *op)
 {
-    dev_gpu_candidates_t candidates;
-    dev_gpu_variants_candidates(&catalog, NULL, op, &candidates);
-    assert_int_equal(candidates.count, 1);
-    return catalog.variants[candidates.indices[0]];
+    int index = dev_gpu_choice_best(&choice, op);
+    assert_true(index >= 0);
+    return choice.variants[index];
 }
 
 /* Frees the op too. */
@@ -40,7 +40,7 @@ static void expect_right(dev_op_t op)
 {
     op = checked(op);
     for (size_t a = 0; a < DEV_COUNT(archs); a++) {
-        dev_verdict_t verdict = rig_verdict(&op, archs[a], variant_for(&op), a == 1);
+        dev_verdict_t verdict = rig_verify(&op, archs[a], variant_for(&op), a == 1);
         if (!verdict.passed)
             fail_msg("%s on %s, into %s: %s", variant_for(&op)->name.text, archs[a],
                      dev_layout_text(&op.out.layout).text, verdict.text.text);
@@ -269,11 +269,56 @@ static void the_first_bad_index_gives_the_hosts_message(void **state)
     }
 }
 
+/* Dimensions in a random order, some with gaps; an input's may be broadcast. */
+static void scatter(dev_operand_t *operand, bool may_broadcast)
+{
+    uint32_t rank = operand->layout.rank, first = (uint32_t)dev_random_below(&draws, rank);
+    int64_t strides[DEV_MAX_RANK], stride = 1;
+    for (uint32_t step = 0; step < rank; step++) {
+        uint32_t i = (first + rank - step) % rank;
+        stride += dev_random_below(&draws, 3) == 0;
+        strides[i] = may_broadcast && dev_random_below(&draws, 4) == 0 ? 0 : stride;
+        stride *= operand->layout.shape[i];
+    }
+    dev_error_t err;
+    assert_succeeds(dev_operand_set_strides(operand, strides, &err), err);
+}
+
+static void copy_and_fill_take_any_strides_and_leave_the_gaps(void **state)
+{
+    (void)state;
+    static const dev_dtype_t types[] = {DEV_UINT8, DEV_BF16, DEV_F32, DEV_INT64};
+    for (unsigned i = 0; i < 160; i++) {
+        bool copies = i % 5;
+        dev_layout_t layout = {types[i / 8 % 4], 1 + i % DEV_MAX_RANK, {0}};
+        for (uint32_t d = 0; d < layout.rank; d++)
+            layout.shape[d] = 1 + dev_random_below(&draws, layout.rank < 3 ? 40 : 3);
+        dev_op_t op = {copies ? DEV_OP_COPY : DEV_OP_FILL, .out = {.layout = layout}};
+        scatter(&op.out, false);
+        if (copies) {
+            op.in[0].layout = layout;
+            scatter(&op.in[0], true);
+        } else {
+            op.params[0].real = 77;
+        }
+        dev_op_t wanted = op = checked(op);
+        dev_error_t err;
+        assert_succeeds(dev_example_fill(&op, i, &err), err);
+        assert_succeeds(dev_example_fill(&wanted, i, &err), err);
+        assert_succeeds(dev_reference_run(&wanted, &err), err);
+        assert_succeeds(rig_launch(&op, archs[i % 2], variant_for(&op), &err), err);
+        assert_memory_equal(op.out.data, wanted.out.data, dev_operand_data_bytes(&op.out));
+        dev_example_free(&op);
+        dev_example_free(&wanted);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copy_and_gather_every_type),
         cmocka_unit_test(qint8_rows_without_elements_still_have_scales),
+        cmocka_unit_test(copy_and_fill_take_any_strides_and_leave_the_gaps),
         cmocka_unit_test(fill_every_type),
         cmocka_unit_test(cast_and_dequantize_any_bytes),
         cmocka_unit_test(dequantize_rounds_a_qint8_once),
@@ -284,5 +329,5 @@ int main(void)
         cmocka_unit_test(sum_rows_of_every_type),
         cmocka_unit_test(the_first_bad_index_gives_the_hosts_message),
     };
-    return cmocka_run_group_tests(tests, open_catalog, close_catalog);
+    return cmocka_run_group_tests(tests, open_choice, close_choice);
 }

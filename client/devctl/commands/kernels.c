@@ -23,7 +23,7 @@ static json_t *describe(const dev_kernel_info_t *kernel)
         json_pack("{so so so so so}", "backend", ctl_json_text(kernel->backend), "arch",
                   ctl_json_text(kernel->arch), "name", ctl_json_text(kernel->name), "ops",
                   ctl_json_names(kernel->ops), "origin", ctl_json_text(kernel->origin));
-    if (!kernel->number)
+    if (!kernel->number && !*kernel->why_off)
         return result;
     return ctl_json_merge(result, json_pack("{ss so}", "state", *kernel->why_off ? "off" : "on",
                                             "why_off", ctl_json_text(kernel->why_off)));

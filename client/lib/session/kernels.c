@@ -28,6 +28,8 @@ static dev_status_t add(dev_session_t *session, const void *bundle, size_t size,
     dev_status_t status = dev_tensors_write(session, tensor, 0, bundle, size, true, err);
     if (status == DEV_OK)
         status = dev_queue_ask(session, command, NULL, err);
+    if (status == DEV_OK) /* it may run more than it said at hello, and refuses the rest itself */
+        session->caps = dev_caps_all();
     dev_error_t later;
     dev_tensors_free(session, &tensor, &later); /* a session that is lost says so again */
     return status;

@@ -3,7 +3,7 @@
 
 #include "kernels/activations.h"
 
-DEV_FN float apply(const dev_gpu_rows_args_t *args, float x)
+DEV_FN float apply(const dev_gpu_activate_args_t *args, float x)
 {
     switch (args->function) {
     case DEV_RELU:
@@ -35,9 +35,9 @@ DEV_FN void load_interleaved(const dev_gpu_tensor_t *in, dev_place_t place, dev_
     }
 }
 
-DEV_KERNEL(dev_activate_floats, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_activate_floats, dev_gpu_activate_args_t)
 {
-    dev_place_t place = dev_place(&args, dev_block(), 1, DEV_OCTET);
+    dev_place_t place = dev_place(&args.grid, dev_block(), 1, DEV_OCTET);
     if (place.count == 0)
         return;
     dev_octet_t gates, values = {{1, 1, 1, 1, 1, 1, 1, 1}};
@@ -46,7 +46,8 @@ DEV_KERNEL(dev_activate_floats, dev_gpu_rows_args_t)
     else
         gates = dev_floats_load(&args.in, place.row, place.column, place.count);
     if (args.gate == DEV_GATE_SPLIT)
-        values = dev_floats_load(&args.in, place.row, args.columns + place.column, place.count);
+        values =
+            dev_floats_load(&args.in, place.row, args.grid.columns + place.column, place.count);
     DEV_UNROLLED
     for (uint32_t i = 0; i < DEV_OCTET; i++) {
         if (args.function == DEV_SWIGLU_CLAMPED)

@@ -2,17 +2,17 @@
  * bits. */
 #include "kernels/gpu/device/rows.h"
 
-DEV_KERNEL(dev_cast_floats, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_cast_floats, dev_gpu_convert_args_t)
 {
-    dev_place_t place = dev_place(&args, dev_block(), 1, DEV_OCTET);
+    dev_place_t place = dev_place(&args.grid, dev_block(), 1, DEV_OCTET);
     if (place.count > 0)
         dev_floats_store(&args.out, place.row, place.column, place.count,
                          dev_floats_load(&args.in, place.row, place.column, place.count));
 }
 
-DEV_KERNEL(dev_dequantize_codes, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_dequantize_codes, dev_gpu_convert_args_t)
 {
-    dev_place_t place = dev_place(&args, dev_block(), 1, DEV_OCTET);
+    dev_place_t place = dev_place(&args.grid, dev_block(), 1, DEV_OCTET);
     if (place.count == 0)
         return;
     dev_run_t run = dev_elements_load(&args.in, place.row, place.column, DEV_OCTET, place.count);
@@ -90,7 +90,7 @@ DEV_FN uint32_t strided_amax(const dev_gpu_tensor_t *in, int64_t row, int64_t fi
 
 #define BLOCK_THREADS 4 /* to an MX block */
 
-DEV_FN void quantize_octet(const dev_gpu_rows_args_t *args, dev_minifloat_t format,
+DEV_FN void quantize_octet(const dev_gpu_quantize_args_t *args, dev_minifloat_t format,
                            dev_place_t place, dev_octet_t octet, uint32_t amax)
 {
     uint8_t scale = dev_mx_scale(format, amax, args->round_up);
@@ -106,9 +106,9 @@ DEV_FN void quantize_octet(const dev_gpu_rows_args_t *args, dev_minifloat_t form
         *dev_mx_scale_at(&args->out, place.row, place.column) = scale;
 }
 
-DEV_KERNEL(dev_quantize_mx, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_quantize_mx, dev_gpu_quantize_args_t)
 {
-    dev_place_t place = dev_place(&args, dev_block(), BLOCK_THREADS, DEV_OCTET);
+    dev_place_t place = dev_place(&args.grid, dev_block(), BLOCK_THREADS, DEV_OCTET);
     dev_octet_t octet = dev_floats_load(&args.in, place.row, place.column, place.count);
     uint32_t amax = neighbours_amax(octet_amax(octet), BLOCK_THREADS);
     if (place.count == 0)
@@ -126,32 +126,32 @@ DEV_KERNEL(dev_quantize_mx, dev_gpu_rows_args_t)
 #endif
 
 /* The whole tensor as one row, a part of it for each block. */
-DEV_KERNEL(dev_find_maxima, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_find_maxima, dev_gpu_quantize_args_t)
 {
     DEV_SHARED(teams_t, shared);
     int64_t first = (dev_block() * DEV_THREADS + dev_thread()) * DEV_OCTET;
     int64_t step = (int64_t)DEV_GPU_MAXIMA * DEV_THREADS * DEV_OCTET;
-    uint32_t amax =
-        block_amax(strided_amax(&args.in, 0, first, step, args.rows * args.columns), shared);
+    uint32_t amax = block_amax(
+        strided_amax(&args.in, 0, first, step, args.grid.rows * args.grid.columns), shared);
     if (dev_thread() == 0)
         args.maxima[dev_block()] = amax;
 }
 
 /* A block takes a row, which it reads twice: the second time from the cache. */
-DEV_KERNEL(dev_quantize_int8, dev_gpu_rows_args_t)
+DEV_KERNEL(dev_quantize_int8, dev_gpu_quantize_args_t)
 {
     DEV_SHARED(teams_t, shared);
     int64_t row = dev_block(), first = (int64_t)dev_thread() * DEV_OCTET;
     int64_t step = (int64_t)DEV_THREADS * DEV_OCTET;
-    if (row >= args.rows)
+    if (row >= args.grid.rows)
         return;
     uint32_t amax = args.maxima ? args.maxima[dev_thread()]
-                                : strided_amax(&args.in, row, first, step, args.columns);
+                                : strided_amax(&args.in, row, first, step, args.grid.columns);
     float scale = dev_qint8_scale(block_amax(amax, shared));
     if (dev_thread() == 0)
         *dev_row_scale_at(&args.out, row) = scale;
-    for (int64_t column = first; column < args.columns; column += step) {
-        uint32_t count = dev_within(args.columns - column, DEV_OCTET);
+    for (int64_t column = first; column < args.grid.columns; column += step) {
+        uint32_t count = dev_within(args.grid.columns - column, DEV_OCTET);
         dev_octet_t octet = dev_floats_load(&args.in, row, column, count);
         dev_run_t run = {{0}};
         DEV_UNROLLED

@@ -39,13 +39,6 @@ typedef struct {
     uint32_t block_scale, row_scale; /* e8m0; the one that does not apply is 0 */
 } reader_t;
 
-/* The spare nibble of an odd row may hold anything, so K must be even for MXFP4. */
-DEV_FN bool has_whole_quads(const dev_gpu_tensor_t *factor, int64_t k)
-{
-    return ((uintptr_t)factor->data | factor->row_bytes) % sizeof(dev_quad_t) == 0 &&
-           (factor->dtype != DEV_MXFP4 || k % 2 == 0);
-}
-
 /* `column` is a multiple of the runs' length. Without `scaled`, a qint8's scale is not read. */
 DEV_FN reader_t reader_open(const dev_gpu_tensor_t *factor, int64_t row, int64_t column,
                             bool scaled)
@@ -69,10 +62,9 @@ DEV_FN void reader_advance(reader_t *reader, const dev_gpu_tensor_t *factor, uin
     reader->scale_at += length;
 }
 
-DEV_FN void reader_fetch(reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k,
-                         uint32_t count)
+DEV_FN void reader_fetch(reader_t *reader, const dev_gpu_tensor_t *factor, uint32_t count)
 {
-    uint32_t bits = has_whole_quads(factor, k) ? count * dev_element_bits(factor->dtype) : 0;
+    uint32_t bits = factor->whole_quads ? count * dev_element_bits(factor->dtype) : 0;
     dev_quad_t zeros = {{0}};
     const uint8_t *from = factor->data + (reader->at & -(int64_t)sizeof zeros);
     reader->count = count;
@@ -96,15 +88,14 @@ DEV_FN void await_run(dev_run_t *run)
 
 /* The run that was last fetched, which has `length` elements. Past them may lie others of the
  * block. */
-DEV_FN dev_run_t reader_run(const reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k,
-                            uint32_t length)
+DEV_FN dev_run_t reader_run(const reader_t *reader, const dev_gpu_tensor_t *factor, uint32_t length)
 {
     uint32_t bits = dev_element_bits(factor->dtype);
     dev_run_t run;
     dev_run_set_quad(&run, 0, reader->low);
     dev_run_set_quad(&run, 1, reader->high);
     await_run(&run);
-    if (!has_whole_quads(factor, k)) {
+    if (!factor->whole_quads) {
         run = dev_run_load_slowly(factor->data + reader->at, reader->count * bits);
         await_run(&run);
     } else if (length * bits / 8 < sizeof(dev_quad_t)) { /* a part of a quad moves to its start */
@@ -119,11 +110,11 @@ DEV_FN dev_run_t reader_run(const reader_t *reader, const dev_gpu_tensor_t *fact
 }
 
 /* The same with its scale. Sets *extreme to a number that is not 0, and never clears it. */
-DEV_FN piece_t reader_piece(const reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k,
-                            uint32_t length, uint32_t *extreme)
+DEV_FN piece_t reader_piece(const reader_t *reader, const dev_gpu_tensor_t *factor, uint32_t length,
+                            uint32_t *extreme)
 {
     uint32_t scale = dev_pin(reader->block_scale) | reader->row_scale;
-    piece_t piece = {reader_run(reader, factor, k, length), dev_f32_from_bits(scale << 23)};
+    piece_t piece = {reader_run(reader, factor, length), dev_f32_from_bits(scale << 23)};
     if (scale < LEAST_SCALE || scale > MOST_SCALE) {
         if (reader->block_scale == DEV_E8M0_NAN) {
             piece.scale = dev_f32_from_bits(DEV_F32_NAN);

@@ -22,6 +22,9 @@
     static __attribute__((shared)) type name##_memory;                                             \
     type *name = &name##_memory
 
+/* The same for an array of the launch's `shared_bytes`, in the place of that. */
+#define DEV_DYNAMIC_SHARED(type, name) extern __attribute__((shared)) type name[]
+
 /* `address` as a pointer to `type`, for which it is aligned. */
 #define DEV_AS(type, address) ((type *)(address))
 #endif

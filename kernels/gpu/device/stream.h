@@ -34,8 +34,8 @@ DEV_FN dev_octet_t a_octet(const dev_gpu_matmul_args_t *args, const tile_t *tile
 {
     reader_t reader =
         reader_open(&args->a, tile->entry * args->a.entry_rows + tile->a_line + row, k, false);
-    reader_fetch(&reader, &args->a, args->k, dev_within(args->k - k, DEV_OCTET));
-    piece_t piece = reader_piece(&reader, &args->a, args->k, DEV_OCTET, extreme);
+    reader_fetch(&reader, &args->a, dev_within(args->k - k, DEV_OCTET));
+    piece_t piece = reader_piece(&reader, &args->a, DEV_OCTET, extreme);
     return piece_decode(&piece, args->a.dtype, 0);
 }
 

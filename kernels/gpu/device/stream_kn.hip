@@ -32,12 +32,12 @@ DEV_FN void multiply_step(const dev_gpu_matmul_args_t *args, const tile_t *tile,
     for (uint32_t i = 0; i < DEV_OCTET; i++) {
         readers[i] = reader_open(&args->b, tile->entry * args->b.entry_rows + k + i,
                                  tile->column + first, false);
-        reader_fetch(&readers[i], &args->b, args->k, i < depth ? count : 0);
+        reader_fetch(&readers[i], &args->b, i < depth ? count : 0);
     }
     dev_octet_t b[DEV_OCTET];
     DEV_UNROLLED
     for (uint32_t i = 0; i < DEV_OCTET; i++) {
-        dev_run_t run = reader_run(&readers[i], &args->b, args->k, DEV_OCTET);
+        dev_run_t run = reader_run(&readers[i], &args->b, DEV_OCTET);
         b[i] = args->b.dtype == DEV_INT8 ? dev_decode_as(&run, DEV_INT8, 0)
                                          : dev_decode_floats(&run, args->b.dtype, 0);
     }

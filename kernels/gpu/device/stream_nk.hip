@@ -46,7 +46,7 @@ DEV_FN void fetch_b(const dev_gpu_matmul_args_t *args, const tile_t *tile, int64
         dev_within(args->k - step_k - (int64_t)(dev_thread() % DEV_TEAM) * length, length);
     DEV_UNROLLED
     for (uint32_t j = 0; j < TEAM_COLUMNS; j++)
-        reader_fetch(&readers[j], &args->b, args->k, team_column(j) < tile->columns ? count : 0);
+        reader_fetch(&readers[j], &args->b, team_column(j) < tile->columns ? count : 0);
 }
 
 DEV_FN void stage_a(const dev_gpu_matmul_args_t *args, const tile_t *tile, int64_t step_k,
@@ -153,7 +153,7 @@ DEV_FN bool multiply_tile(const dev_gpu_matmul_args_t *args, const tile_t *tile,
         piece_t pieces[TEAM_COLUMNS];
         DEV_UNROLLED
         for (uint32_t j = 0; j < TEAM_COLUMNS; j++) {
-            pieces[j] = reader_piece(&readers[j], &args->b, args->k, length, &extreme);
+            pieces[j] = reader_piece(&readers[j], &args->b, length, &extreme);
             reader_advance(&readers[j], &args->b, step);
         }
         fetch_b(args, tile, k + step, readers);

@@ -71,7 +71,8 @@ DEV_FN void walk_groups(const dev_gpu_matmul_args_t *args, uint32_t first, uint3
         int64_t count = group < args->batch ? dev_index_load(&args->counts, group) : left;
         bool bad = count < 0 || count > left;
         if (dev_block() == 0 && (bad || group == args->batch)) {
-            dev_gpu_status_t status = {bad ? (int64_t)group : -1, count, before.rows};
+            dev_gpu_status_t status = {bad ? (int64_t)group : -1, count, before.rows,
+                                       DEV_GPU_COUNTS_OPERAND};
             *args->status = status;
         }
         if (bad)

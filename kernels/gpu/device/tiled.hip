@@ -85,14 +85,13 @@ DEV_FN reader_t open_factor(const dev_gpu_tensor_t *factor, int64_t entry, int64
 }
 
 /* For a step with `left` of K to go. */
-DEV_FN void fetch(reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k, uint32_t lines,
-                  int64_t left)
+DEV_FN void fetch(reader_t *reader, const dev_gpu_tensor_t *factor, uint32_t lines, int64_t left)
 {
     share_t share = share_of(factor);
     uint32_t depth = dev_within(left, STEP_LENGTH), count = 0;
     if (share.line < lines && share.k < depth)
         count = factor->k_first ? lines - share.line : depth - share.k;
-    reader_fetch(reader, factor, k, count < RUN_LENGTH ? count : (uint32_t)RUN_LENGTH);
+    reader_fetch(reader, factor, count < RUN_LENGTH ? count : (uint32_t)RUN_LENGTH);
 }
 
 /* 0 if there are none. Adding to each magnitude carries into its sign bit: from 1 for the first
@@ -129,13 +128,13 @@ DEV_FN dev_run_t to_words(const piece_t *piece, uint32_t dtype)
     return run;
 }
 
-DEV_FN void stage(const reader_t *reader, const dev_gpu_tensor_t *factor, int64_t k, line_t *lines,
+DEV_FN void stage(const reader_t *reader, const dev_gpu_tensor_t *factor, line_t *lines,
                   uint32_t line_count, uint32_t *extreme)
 {
     share_t share = share_of(factor);
     if (share.line >= line_count)
         return;
-    piece_t piece = reader_piece(reader, factor, k, RUN_LENGTH, extreme);
+    piece_t piece = reader_piece(reader, factor, RUN_LENGTH, extreme);
     dev_run_t run = to_words(&piece, factor->dtype);
     if (WORD_TYPE == DEV_BF16 && factor->dtype == DEV_BF16 && DEV_MATRIX_MAY_FLUSH)
         *extreme |= bf16_subnormals(&run);
@@ -192,17 +191,17 @@ DEV_FN bool multiply_tile(const dev_gpu_matmul_args_t *args, const tile_t *tile,
         return false;
     reader_t a = open_factor(&args->a, tile->entry, tile->a_line, tile->rows);
     reader_t b = open_factor(&args->b, tile->entry, tile->column, tile->columns);
-    fetch(&a, &args->a, args->k, tile->rows, left);
-    fetch(&b, &args->b, args->k, tile->columns, left);
+    fetch(&a, &args->a, tile->rows, left);
+    fetch(&b, &args->b, tile->columns, left);
     while (left > 0) {
-        stage(&a, &args->a, args->k, lines, TILE_ROWS, &extreme);
-        stage(&b, &args->b, args->k, lines + TILE_ROWS, TILE_COLUMNS, &extreme);
+        stage(&a, &args->a, lines, TILE_ROWS, &extreme);
+        stage(&b, &args->b, lines + TILE_ROWS, TILE_COLUMNS, &extreme);
         dev_barrier(); /* the step is staged */
         left -= STEP_LENGTH;
         reader_advance(&a, &args->a, STEP_LENGTH);
         reader_advance(&b, &args->b, STEP_LENGTH);
-        fetch(&a, &args->a, args->k, tile->rows, left);
-        fetch(&b, &args->b, args->k, tile->columns, left);
+        fetch(&a, &args->a, tile->rows, left);
+        fetch(&b, &args->b, tile->columns, left);
         multiply_step(lines, lines + TILE_ROWS, sums);
         dev_barrier(); /* the step is spent */
     }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/gpu/host/fields.h"
 #include "kernels/gpu/host/image.h"
 
 #define MAGIC          "devd-kernels "
@@ -66,11 +65,9 @@ static dev_status_t read_header(reader_t *reader, dev_gpu_bundle_t *bundle, dev_
     skip(reader, strlen(MAGIC));
     line_t line;
     DEV_TRY(read_line(reader, &line, err));
-    if (number_of(line.words[0]) != DEV_GPU_BUNDLE_VERSION)
-        return dev_fail(err, DEV_ERR_VERSION,
-                        "the bundle has version %s, but this devd reads version %d: build it again "
-                        "with this devd's " DEV_GPU_BUNDLE_COMMAND,
-                        line.words[0].text, DEV_GPU_BUNDLE_VERSION);
+    if ((bundle->version = number_of(line.words[0])) == SIZE_MAX)
+        return dev_fail(err, DEV_ERR_INVALID, "the bundle's version, \"%s\", is no number",
+                        line.words[0].text);
     bundle->backend = line.words[1];
     bundle->arch = line.words[2];
     if (!(is(bundle->backend, "hip") || is(bundle->backend, "cuda")) || is(bundle->arch, ""))
@@ -123,26 +120,26 @@ static dev_status_t read_member(reader_t *reader, const line_t *line, dev_gpu_bu
     if (size > MAX_JSON_BYTES)
         return dev_fail(err, DEV_ERR_LIMIT, "%zu bytes are more than the limit of %zu", size,
                         MAX_JSON_BYTES);
-    if (is(kind, "json") && is(name, "manifest") && bundle->manifest.count == 0)
-        return dev_gpu_manifest_parse(bytes, size, &bundle->manifest, err);
+    if (is(kind, "json") && is(name, "variants") && bundle->variants.count == 0)
+        return dev_gpu_variants_parse(bytes, size, &bundle->variants, err);
     if (is(kind, "json") && is(name, "tuning") && !bundle->tuning.rules)
         return dev_gpu_tuning_parse(bytes, size, &bundle->tuning, err);
     return dev_fail(err, DEV_ERR_INVALID, "it is unknown, or comes twice");
 }
 
-/* One manifest serves every architecture, and a code object may have failed to compile. */
+/* One list serves every architecture, and a code object may have failed to compile. */
 static dev_status_t keep_variants_with_code(dev_gpu_bundle_t *bundle, dev_error_t *err)
 {
-    dev_gpu_manifest_t *manifest = &bundle->manifest;
-    size_t listed = manifest->count;
-    manifest->count = 0;
+    dev_gpu_variants_t *variants = &bundle->variants;
+    size_t listed = variants->count;
+    variants->count = 0;
     for (size_t i = 0; i < listed; i++) {
-        dev_gpu_variant_t variant = manifest->variants[i];
+        dev_gpu_variant_t variant = variants->list[i];
         variant.code = find_code(bundle, variant.code_name);
         if (variant.code)
-            manifest->variants[manifest->count++] = variant;
+            variants->list[variants->count++] = variant;
     }
-    if (manifest->count == 0)
+    if (variants->count == 0)
         return dev_fail(err, DEV_ERR_INVALID,
                         "the bundle has no kernel: none of its %zu variants names one of its %zu "
                         "code objects",
@@ -153,6 +150,8 @@ static dev_status_t keep_variants_with_code(dev_gpu_bundle_t *bundle, dev_error_
 static dev_status_t read_bundle(reader_t reader, dev_gpu_bundle_t *bundle, dev_error_t *err)
 {
     DEV_TRY(read_header(&reader, bundle, err));
+    if (bundle->version != DEV_GPU_BUNDLE_VERSION)
+        return DEV_OK;
     for (;;) {
         line_t line;
         DEV_TRY(read_line(&reader, &line, err));
@@ -195,6 +194,17 @@ void dev_gpu_bundle_destroy(dev_gpu_bundle_t **bundle)
     dev_gpu_tuning_free(&(*bundle)->tuning);
     free(*bundle);
     *bundle = NULL;
+}
+
+dev_status_t dev_gpu_bundle_check_version(const dev_gpu_bundle_t *bundle, dev_error_t *err)
+{
+    if (bundle->version == DEV_GPU_BUNDLE_VERSION)
+        return DEV_OK;
+    return dev_fail(
+        err, DEV_ERR_VERSION,
+        "the bundle has format %zu, but this devd reads %d. Build it again: " DEV_GPU_BUNDLE_COMMAND
+        " --arch %s",
+        bundle->version, DEV_GPU_BUNDLE_VERSION, bundle->arch.text);
 }
 
 /* 86 for "sm_86". 0 for anything else, such as "sm_90a", which runs nowhere but on itself. */

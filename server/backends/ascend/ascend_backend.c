@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/reference/host.h"
+#include "kernels/reference/reference.h"
 #include "server/backends/ascend/dispatch.h"
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/staging.h"
@@ -39,50 +39,54 @@ static slot_t *slot_of(ascend_device_t *device, uint64_t number)
     return &device->slots[number % BACKEND_MAX_JOBS];
 }
 
-/* The place of the input that holds counts or indices, or -1. */
-static int values_input(const dev_op_t *op)
+static bool writes_to(const dev_op_t *op, const dev_operand_t *operand)
 {
-    if (op->code == DEV_OP_GROUPED_MATMUL)
-        return DEV_IN_COUNTS;
-    return op->code == DEV_OP_GATHER_ROWS || op->code == DEV_OP_SUM_ROWS ? DEV_IN_INDICES : -1;
+    const dev_op_def_t *def = dev_op_def(op->code);
+    DEV_FOR_EACH_WRITTEN (i, def, dev_op_inputs_end(def))
+        if (op->operands[i].layout.dtype &&
+            operand_touches(&op->operands[i], operand->data, dev_operand_data_bytes(operand)))
+            return true;
+    return false;
 }
 
 static bool values_are_ready(ascend_device_t *device, const dev_op_t *op)
 {
-    int input = values_input(op);
-    for (uint64_t i = device->returned; input >= 0 && i < device->started; i++)
-        if (operand_touches(&slot_of(device, i)->job->op.out, op->in[input].data,
-                            dev_layout_bytes(&op->in[input].layout)))
-            return false;
+    for (unsigned set = dev_op_bounded(op); set; set &= set - 1)
+        for (uint64_t i = device->returned; i < device->started; i++)
+            if (writes_to(&slot_of(device, i)->job->op, &op->operands[__builtin_ctz(set)]))
+                return false;
     return true;
 }
 
-static dev_status_t check_values(npu_t *npu, dev_op_t op, dev_operand_t *out_values,
-                                 dev_error_t *err)
+/* `host` gets the op with no addresses but those of host copies of its counts and indices. The
+ * caller ends it with dev_example_free(). */
+static dev_status_t check_values(npu_t *npu, const dev_op_t *op, dev_op_t *host, dev_error_t *err)
 {
-    int input = values_input(&op);
-    if (input < 0)
-        return DEV_OK;
-    const dev_operand_t *values = &op.in[input];
-    DEV_TRY(dev_operand_alloc(&values->layout, out_values, err));
-    DEV_TRY(gpu_memory_download(npu->tensors, out_values->data, values->data,
-                                dev_layout_bytes(&values->layout), err));
-    op.in[input] = *out_values;
-    return dev_op_check_values(&op, err);
+    *host = *op;
+    for (unsigned i = 0; i < DEV_MAX_OPERANDS; i++)
+        host->operands[i].data = NULL;
+    for (unsigned set = dev_op_bounded(op); set; set &= set - 1) {
+        const dev_operand_t *values = &op->operands[__builtin_ctz(set)];
+        dev_operand_t *copy = &host->operands[__builtin_ctz(set)];
+        DEV_TRY(dev_operand_alloc(&values->layout, copy, err));
+        DEV_TRY(gpu_memory_download(npu->tensors, copy->data, values->data,
+                                    dev_layout_bytes(&values->layout), err));
+    }
+    return dev_op_check_values(host, err);
 }
 
 /* A job that fails gets its stop event too, which holds its memory for what it did queue. */
 static void start_job(npu_t *npu, const slot_t *slot)
 {
     dev_error_t *err = &slot->job->error;
-    dev_operand_t values = {.data = NULL};
-    dev_status_t status = check_values(npu, slot->job->op, &values, err);
+    dev_op_t host;
+    dev_status_t status = check_values(npu, &slot->job->op, &host, err);
     if (status == DEV_OK)
-        status = dispatch_job(npu, slot->job, &values, slot->start, err);
+        status = dispatch_job(npu, slot->job, &host, slot->start, err);
     if (status != DEV_ERR_DEVICE_LOST && npu_record(npu, slot->stop, err) != DEV_OK)
         status = DEV_ERR_DEVICE_LOST;
     err->status = status;
-    dev_operand_free(&values);
+    dev_example_free(&host);
 }
 
 static void start_jobs(ascend_device_t *device)
@@ -97,8 +101,6 @@ static void start_jobs(ascend_device_t *device)
 
 static dev_status_t ascend_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
-    DEV_TRY(dev_caps_check(&base->info.caps, op, err));
-    DEV_TRY(backend_require_dense(op, err));
     return dispatch_fits(&((const ascend_device_t *)base)->npu, op, err);
 }
 
@@ -184,7 +186,6 @@ static void describe(const npu_t *npu, size_t free_bytes, backend_info_t *info)
              npu->acl->has_mx ? "" : " (no FP8 or FP4: MX operands are widened to bf16)");
     info->memory_total = free_bytes - free_bytes / 16; /* scratch and ACL itself need the rest */
     info->work_per_ms = WORK_PER_MS;
-    info->caps = dispatch_caps(npu);
 }
 
 static dev_status_t set_up(ascend_device_t *device, dev_error_t *err)
@@ -201,6 +202,10 @@ static dev_status_t set_up(ascend_device_t *device, dev_error_t *err)
             code = call->event_create(&slot->stop, GPU_EVENT_TIMED);
     DEV_TRY(gpu_require(&npu->runtime, code, "set up the device", err));
     describe(npu, free_bytes, &device->base.info);
+    dispatch_open(npu);
+    device->base.kernels = npu->kernels;
+    device->base.kernel_count = npu->kernel_count;
+    device->base.info.caps = backend_find_caps(&ascend_backend, &device->base);
     return npu_memory_open(npu, device->base.info.memory_total / 2, err);
 }
 

@@ -13,31 +13,60 @@ static array_t flat(array_t dense)
 
 /* ---- Copy, fill and cast --------------------------------------------------------------------- */
 
-static void copy(npu_t *npu, const route_t *route, const dev_op_t *op)
+/* By their bytes. Elements move as these, which keeps every bit. */
+static const acl_type_t integers[] = {[1] = ACL_U8, [2] = ACL_I16, [4] = ACL_I32, [8] = ACL_I64};
+
+/* An array has only the last few dimensions, so this walks any that come before those. */
+static void store_strided(npu_t *npu, const dev_operand_t *in, const dev_operand_t *out)
 {
-    (void)route;
+    const dev_layout_t *layout = &out->layout;
+    int64_t element = (int64_t)dev_row_bytes(layout->dtype, 1), inner = 1;
+    array_t from = {.type = integers[element],
+                    .shape.rank = (int)DEV_MIN(layout->rank, ARRAY_MAX_RANK)},
+            to = from;
+    for (int axis = 0; axis < to.shape.rank; axis++) {
+        uint32_t dimension = layout->rank - (uint32_t)(to.shape.rank - axis);
+        inner *= from.shape.dims[axis] = to.shape.dims[axis] = layout->shape[dimension];
+        from.strides[axis] = dev_operand_stride(in, dimension);
+        to.strides[axis] = dev_operand_stride(out, dimension);
+    }
+    for (int64_t at = 0; at < dev_layout_elements(layout) && !npu_failed(npu); at += inner) {
+        int64_t columns = dev_layout_columns(layout);
+        from.address = (uintptr_t)dev_operand_at(in, at / columns, 0);
+        to.address = (uintptr_t)dev_operand_at(out, at / columns, 0);
+        nn_store(npu, from, to);
+    }
+}
+
+static void copy(npu_t *npu, const dev_op_t *op)
+{
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    nn_store(npu, flat(array_of_bytes(in)), flat(array_of_bytes(&op->out)));
+    if (dev_op_is_dense(op))
+        nn_store(npu, flat(array_of_bytes(in)), flat(array_of_bytes(&op->out)));
+    else
+        store_strided(npu, in, &op->out);
     if (in->scales)
         nn_store(npu, flat(array_of_scale_bytes(in)), flat(array_of_scale_bytes(&op->out)));
 }
 
-/* The value is rounded here and sent as an integer, since the operator would round it twice. */
-static void fill(npu_t *npu, const route_t *route, const dev_op_t *op)
+/* The value is rounded here and sent as an integer, since the operator would round it twice. A
+ * strided output gets a broadcast copy of one element. */
+static void fill(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
-    static const acl_type_t integers[] = {
-        [1] = ACL_U8, [2] = ACL_I16, [4] = ACL_I32, [8] = ACL_I64};
     int64_t bits = 0;
     dev_operand_t element = {.layout = {.dtype = op->out.layout.dtype}, .data = &bits};
     dev_operand_set(&element, 0, 0, op->params[0].real);
     acl_type_t type = integers[dev_row_bytes(element.layout.dtype, 1)];
-    nn_fill_bits(npu, bits, array_retype(flat(array_of(&op->out)), type));
+    array_t filled = op->out.strided ? scratch_array(npu, type, SHAPE(1))
+                                     : array_retype(flat(array_of(&op->out)), type);
+    nn_fill_bits(npu, bits, filled);
+    if (op->out.strided)
+        store_strided(npu, &(dev_operand_t){op->out.layout, array_pointer(filled), .strided = true},
+                      &op->out);
 }
 
-static void cast(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void cast(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     nn_store(npu, flat(array_of(&op->in[DEV_IN_SOURCE])), flat(array_of(&op->out)));
 }
 
@@ -76,9 +105,8 @@ static array_t gated(npu_t *npu, const dev_activate_args_t *args, array_t in)
 }
 
 /* Whatever takes more than one operator is done in f32, so that the result rounds once. */
-static void activate(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void activate(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     const dev_activate_args_t *args = &op->args.activate;
     array_t in = array_of(&op->in[DEV_IN_SOURCE]), out = array_of(&op->out);
     if (args->gate != DEV_GATE_NONE) {
@@ -108,18 +136,17 @@ static bool has_function(const npu_t *npu, const route_t *route, const dev_op_t 
 }
 
 const route_t activate_routes[] = {
-    {activate, has_function, .main = ACLNN_Relu},
-    {activate, has_function, .main = ACLNN_GeluV2},
-    {activate, has_function, .main = ACLNN_Silu},
-    {activate, has_function, .main = ACLNN_Sigmoid},
+    {activate, has_function, .main = ACLNN_Relu, .approximate = true},
+    {activate, has_function, .main = ACLNN_GeluV2, .approximate = true},
+    {activate, has_function, .main = ACLNN_Silu, .approximate = true},
+    {activate, has_function, .main = ACLNN_Sigmoid, .approximate = true},
     {.run = NULL},
 };
 
 /* ---- Rows by index --------------------------------------------------------------------------- */
 
-static void gather(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void gather(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
     array_t indices = flat(array_of(&op->in[DEV_IN_INDICES]));
     nn_select(npu, array_of_bytes(in), indices, array_of_bytes(&op->out));
@@ -127,9 +154,8 @@ static void gather(npu_t *npu, const route_t *route, const dev_op_t *op)
         nn_select(npu, array_of_scale_bytes(in), indices, array_of_scale_bytes(&op->out));
 }
 
-static void sum(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void sum(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     array_t in = array_of(&op->in[DEV_IN_SOURCE]), out = array_of(&op->out);
     array_t indices = array_of(&op->in[DEV_IN_INDICES]);
     array_t weights = array_of(&op->in[DEV_IN_WEIGHTS]);

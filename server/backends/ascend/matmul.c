@@ -123,7 +123,7 @@ static bool plan_weight_only(const npu_t *npu, const dev_op_t *op, plan_t *plan)
 static bool plan_grouped(const npu_t *npu, const dev_op_t *op, plan_t *plan)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
-    if (op->code != DEV_OP_GROUPED_MATMUL || args->batch > MOST_GROUPS || !strides_suit(args))
+    if (!args->grouped || args->batch > MOST_GROUPS || !strides_suit(args))
         return false;
     if (is_mx_pair(npu, args->k, plan)) {
         finishes(op, ACL_NO_TYPE, plan);
@@ -253,12 +253,23 @@ static shape_t stored_shape(const dev_op_t *op, int input)
     return matrices_of(&op->in[input]);
 }
 
-/* [entries, M or N, K] */
+/* An operand's elements as [entries, rows, columns], with its own stride from row to row. */
+static array_t view_of(const dev_operand_t *operand, shape_t shape)
+{
+    array_t view = array_reshape(array_of(operand), shape);
+    view.strides[1] = dev_operand_row_stride(operand);
+    view.strides[0] = view.strides[1] * shape.dims[1];
+    return view;
+}
+
+/* [entries, M or N, K]. A strided operand is copied for each op. */
 static array_t elements_of(npu_t *npu, const dev_op_t *op, int input, acl_type_t type)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
-    array_t elements = array_reshape(array_of(&op->in[input]), stored_shape(op, input));
-    if (dev_dtype_is_mx(dtype_of(op, DEV_IN_A)) && !is_mx(type))
+    array_t elements = view_of(&op->in[input], stored_shape(op, input));
+    if (op->in[input].strided)
+        elements = nn_aligned(npu, nn_cast(npu, elements, type));
+    else if (dev_dtype_is_mx(dtype_of(op, DEV_IN_A)) && !is_mx(type))
         elements = converted(npu, op, input, convert_balanced, type, elements.shape);
     else if (elements.type != type || !array_is_aligned(elements))
         elements = converted(npu, op, input, convert_elements, type, elements.shape);
@@ -345,8 +356,8 @@ static void run_each(npu_t *npu, const dev_op_t *op, const product_t *all, step_
 {
     for (int64_t i = 0, row = 0; i < op->args.matmul.batch && !npu_failed(npu); i++) {
         product_t part = pick_entry(all, i);
-        if (op->code == DEV_OP_GROUPED_MATMUL) {
-            int64_t count = dev_index_at(npu->counts, i);
+        if (op->args.matmul.grouped) {
+            int64_t count = dev_index_at(&npu->host->in[DEV_IN_COUNTS], i);
             part = pick_rows(part, row, count);
             row += count;
         }
@@ -458,7 +469,7 @@ static void multiply(npu_t *npu, const route_t *route, const dev_op_t *op, const
         run_each(npu, op, &all, multiply_quantized);
     else if (route->main == ACLNN_WeightQuantBatchMatmulV2)
         run_each(npu, op, &all, multiply_weight_only);
-    else if (op->code == DEV_OP_GROUPED_MATMUL)
+    else if (op->args.matmul.grouped)
         run_each(npu, op, &all, multiply_dense);
     else
         multiply_batch(npu, all);
@@ -484,7 +495,7 @@ static void finish(npu_t *npu, const dev_op_t *op, const plan_t *plan, array_t s
                       .b_scales = int8_scales_of(op, DEV_IN_B),
                       .bias = plan->bias == ACL_NO_TYPE ? bias_of(npu, op, sums.type) : NO_ARRAY,
                       .out = sums};
-    if (op->code == DEV_OP_GROUPED_MATMUL)
+    if (op->args.matmul.grouped)
         run_each(npu, op, &rest, scale_and_add);
     else
         scale_and_add(npu, &rest);
@@ -498,36 +509,42 @@ static void finish(npu_t *npu, const dev_op_t *op, const plan_t *plan, array_t s
 static array_t begin_output(npu_t *npu, const dev_op_t *op)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
-    array_t out = array_of(&op->out);
-    if (op->code != DEV_OP_GROUPED_MATMUL)
-        return array_reshape(out, SHAPE(args->batch, args->m, args->n));
+    if (!args->grouped)
+        return view_of(&op->out, SHAPE(args->batch, args->m, args->n));
     int64_t rows = 0;
     for (int64_t group = 0; group < args->batch; group++)
-        rows += dev_index_at(npu->counts, group);
-    nn_zero(npu, array_slice(out, 0, rows, args->m - rows));
-    return array_reshape(out, SHAPE(1, rows, args->n));
+        rows += dev_index_at(&npu->host->in[DEV_IN_COUNTS], group);
+    array_t out = view_of(&op->out, SHAPE(1, args->m, args->n));
+    array_t rest = array_slice(out, 1, rows, args->m - rows);
+    if (op->out.strided)
+        nn_store(npu, nn_cast(npu, nn_constant(npu, 0), out.type), rest);
+    else
+        nn_zero(npu, rest);
+    return array_slice(out, 1, 0, rows);
 }
 
 static bool is_empty(const npu_t *npu, const route_t *route, const dev_op_t *op)
 {
     (void)npu, (void)route;
-    return op->args.matmul.k == 0;
+    return op->args.matmul.k == 0 && dev_op_has_even_rows(op);
 }
 
 static bool fits(const npu_t *npu, const route_t *route, const dev_op_t *op)
 {
     plan_t plan;
-    return op->args.matmul.k > 0 && make_plan(npu, route, op, &plan);
+    return op->args.matmul.k > 0 && dev_op_has_even_rows(op) && make_plan(npu, route, op, &plan);
 }
 
-static void run(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void run(npu_t *npu, const dev_op_t *op)
 {
+    const route_t *route = npu->route;
     array_t out = begin_output(npu, op);
     if (array_elements(out) == 0)
         return;
     plan_t plan = {.sums = out.type == ACL_I32 ? ACL_I32 : ACL_F32, .bias = ACL_NO_TYPE};
     bool has_terms = op->args.matmul.k > 0 && make_plan(npu, route, op, &plan);
-    array_t sums = plan.sums == out.type ? out : scratch_array(npu, plan.sums, out.shape);
+    array_t sums =
+        plan.sums == out.type && !op->out.strided ? out : scratch_array(npu, plan.sums, out.shape);
     if (has_terms)
         multiply(npu, route, op, &plan, sums);
     else
@@ -539,14 +556,14 @@ static void run(npu_t *npu, const route_t *route, const dev_op_t *op)
 const route_t matmul_routes[] = {
     {run, is_empty, .main = ACLNN_Add, .remark = "no terms"},
     {run, fits, .main = ACLNN_GroupedMatmulV5},
-    {run, fits, ACLNN_GroupedMatmulV5, DEV_MXFP8, "MXFP4 widened to e4m3"},
+    {run, fits, ACLNN_GroupedMatmulV5, DEV_MXFP8, .remark = "MXFP4 widened to e4m3"},
     {run, fits, .main = ACLNN_QuantMatmulV5},
-    {run, fits, ACLNN_QuantMatmulV5, DEV_MXFP8, "MXFP4 widened to e4m3"},
+    {run, fits, ACLNN_QuantMatmulV5, DEV_MXFP8, .remark = "MXFP4 widened to e4m3"},
     {run, fits, .main = ACLNN_WeightQuantBatchMatmulV2},
-    {run, fits, ACLNN_GroupedMatmulV5, DEV_BF16, "widened to bf16"},
+    {run, fits, ACLNN_GroupedMatmulV5, DEV_BF16, .remark = "widened to bf16"},
     {run, fits, .main = ACLNN_Matmul},
-    {run, fits, ACLNN_Matmul, DEV_BF16, "widened to bf16"},
-    {run, fits, ACLNN_Matmul, DEV_F16, "widened to f16"},
-    {run, fits, ACLNN_Matmul, DEV_F32, "widened to f32"},
+    {run, fits, ACLNN_Matmul, DEV_BF16, .remark = "widened to bf16"},
+    {run, fits, ACLNN_Matmul, DEV_F16, .remark = "widened to f16"},
+    {run, fits, ACLNN_Matmul, DEV_F32, .remark = "widened to f32"},
     {.run = NULL},
 };

@@ -199,7 +199,7 @@ static bool ranges_meet(range_t a, range_t b)
 static kept_t describe(const dev_operand_t *operand)
 {
     const dev_layout_t *layout = &operand->layout;
-    return (kept_t){.data = range_of(operand->data, dev_layout_data_bytes(layout)),
+    return (kept_t){.data = range_of(operand->data, dev_operand_data_bytes(operand)),
                     .scales = range_of(operand->scales, dev_layout_scale_bytes(layout)),
                     .dtype = layout->dtype,
                     .columns = dev_layout_columns(layout)};

@@ -3,7 +3,8 @@
 #define DEV_SERVER_ASCEND_NPU_H
 
 #include "server/backends/ascend/array.h"
-#include "server/backends/gpu/memory.h"
+#include "server/backends/backend.h"
+#include "server/backends/common/memory.h"
 
 typedef struct {
     const acl_t *acl;
@@ -12,9 +13,12 @@ typedef struct {
     struct npu_memory *memory;
     struct npu_tables *tables;
     struct route_record *records;
+    backend_kernel_t kernels[BACKEND_MAX_KERNELS];
+    size_t kernel_count;
 
-    const dev_op_t *op;          /* the one being queued */
-    const dev_operand_t *counts; /* its counts if it has any: checked, and on the host */
+    const struct route *route; /* the one that is running */
+    const dev_op_t *op;        /* the one being queued */
+    const dev_op_t *host;      /* the same, with its counts and indices checked and on the host */
 
     /* The first failure of the op being queued. Once it is set, each call that takes an npu_t and
      * no dev_error_t does nothing, so a chain of operators is written as a formula and checked

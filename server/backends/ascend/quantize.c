@@ -61,9 +61,8 @@ static array_t largest_magnitudes(npu_t *npu, array_t values)
     return array_retype(nn_largest(npu, magnitudes, 1), ACL_F32);
 }
 
-static void quantize_mx(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void quantize_mx(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     dev_dtype_t dtype = op->out.layout.dtype;
     bool round_up = op->args.quantize.scale_rounding == DEV_SCALE_CEIL;
     mx_rows_t rows = mx_rows(&op->out, array_of(&op->in[DEV_IN_SOURCE]), true);
@@ -101,9 +100,8 @@ void decode_mx(npu_t *npu, const dev_operand_t *from, array_t factors, array_t t
     }
 }
 
-static void dequantize_mx(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void dequantize_mx(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     decode_mx(npu, &op->in[DEV_IN_SOURCE], NO_ARRAY, array_of(&op->out));
 }
 
@@ -135,9 +133,8 @@ static bool quantizes_natively(const npu_t *npu, const route_t *route, const dev
            op->args.quantize.scale_rounding == DEV_SCALE_FLOOR;
 }
 
-static void quantize_natively(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void quantize_natively(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     const dev_operand_t *out = &op->out;
     array_t in = array_of(&op->in[DEV_IN_SOURCE]);
     nn_quantize_mx(npu, in, array_of(out), scale_pairs(out));
@@ -154,18 +151,16 @@ static bool dequantizes_natively(const npu_t *npu, const route_t *route, const d
     return is_native(npu, &op->in[DEV_IN_SOURCE], &op->out);
 }
 
-static void dequantize_natively(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void dequantize_natively(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
     nn_dequantize_mx(npu, array_of(in), scale_pairs(in), array_of(&op->out));
 }
 
 /* ---- qint8 ----------------------------------------------------------------------------------- */
 
-static void quantize_int8(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void quantize_int8(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     array_t in = array_of(&op->in[DEV_IN_SOURCE]), codes = array_of_bytes(&op->out);
     array_t scales = array_retype(array_of_scale_bytes(&op->out), ACL_F32);
     int64_t rows = in.shape.dims[0], columns = in.shape.dims[1];
@@ -210,9 +205,8 @@ static array_t rounded_to_odd(npu_t *npu, array_t codes, array_t scales, array_t
     return array_retype(nn_or(npu, inward, nn_and(npu, side, 1)), ACL_F32);
 }
 
-static void dequantize_int8(npu_t *npu, const route_t *route, const dev_op_t *op)
+static void dequantize_int8(npu_t *npu, const dev_op_t *op)
 {
-    (void)route;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
     array_t scales = array_retype(array_of_scale_bytes(in), ACL_F32), out = array_of(&op->out);
     for (chunk_t chunk = {0}; chunk_next(npu, &chunk, out.shape.dims[0], out.shape.dims[1]);) {

@@ -5,18 +5,11 @@
 #include <math.h>
 
 #include "kernels/reference/host.h"
-#include "kernels/reference/reference.h"
 #include "server/backends/ascend/memory.h"
 
 /* Under a scale between these, bf16 holds every element of every MX type. */
 #define LEAST_SAFE_SCALE 0x1p-117
 #define MOST_SAFE_SCALE  0x1p112
-
-#define MOST_HOST_PRODUCTS                                                                         \
-    0x1p26 /* a fraction of a second, during which the device stands still                         \
-            */
-
-/* ---- The check ------------------------------------------------------------------------------- */
 
 static bool holds(acl_type_t type, double value)
 {
@@ -63,89 +56,30 @@ static dev_status_t check_chunk(npu_t *npu, const dev_operand_t *mx, chunk_t chu
         if (!block_fits(rows, at / blocks, at % blocks, scale, factor, type))
             return dev_fail(err, DEV_ERR_RANGE,
                             "row %" PRId64 " of %s has values under a scale of 2^%d that %s cannot "
-                            "hold",
+                            "hold: move a power of two from one operand's scales to the other's",
                             chunk.first + at / blocks, dev_layout_text(&mx->layout).text,
                             ilogb(scale / factor), type == ACL_BF16 ? "bf16" : "f32");
     }
     return DEV_OK;
 }
 
-static dev_status_t check_rows(npu_t *npu, const dev_operand_t *mx, const float *factors,
-                               acl_type_t type, dev_error_t *err)
-{
-    int64_t columns = dev_layout_columns(&mx->layout);
-    dev_status_t status = DEV_OK;
-    for (chunk_t chunk = {0};
-         status == DEV_OK && chunk_next(npu, &chunk, dev_layout_rows(&mx->layout), columns);) {
-        dev_operand_t rows;
-        DEV_TRY(dev_operand_alloc(&(dev_layout_t){mx->layout.dtype, 2, {chunk.count, columns}},
-                                  &rows, err));
-        status = check_chunk(npu, mx, chunk, factors, type, &rows, err);
-        dev_operand_free(&rows);
-    }
-    return status;
-}
-
-/* Gives *out_copy, which the caller frees, the bytes of an operand on the device. */
-static dev_status_t download(npu_t *npu, const dev_operand_t *from, dev_operand_t *out_copy,
-                             dev_error_t *err)
-{
-    DEV_TRY(dev_operand_alloc(&from->layout, out_copy, err));
-    DEV_TRY(gpu_memory_download(npu->tensors, out_copy->data, from->data,
-                                dev_layout_data_bytes(&from->layout), err));
-    return gpu_memory_download(npu->tensors, out_copy->scales, from->scales,
-                               dev_layout_scale_bytes(&from->layout), err);
-}
-
 void require_in_range(npu_t *npu, const dev_operand_t *mx, array_t factors, acl_type_t type)
 {
-    if (npu_failed(npu))
+    dev_error_t *err = &npu->error;
+    dev_operand_t copy = {.data = NULL}, rows = copy;
+    if (npu_failed(npu) || npu_drain(npu, err) != DEV_OK)
         return;
-    dev_operand_t copy = {.data = NULL};
-    dev_error_t err;
-    dev_status_t status = npu_drain(npu, &err);
-    if (status == DEV_OK && factors.shape.rank) {
-        dev_operand_t from = {{DEV_F32, 1, {array_elements(factors)}},
-                              .data = array_pointer(factors)};
-        status = download(npu, &from, &copy, &err);
+    if (factors.shape.rank &&
+        dev_operand_alloc(&(dev_layout_t){DEV_F32, 1, {array_elements(factors)}}, &copy, err) ==
+            DEV_OK)
+        gpu_memory_download(npu->tensors, copy.data, array_pointer(factors), array_bytes(factors),
+                            err);
+    int64_t columns = dev_layout_columns(&mx->layout);
+    for (chunk_t chunk = {0}; chunk_next(npu, &chunk, dev_layout_rows(&mx->layout), columns);) {
+        if (dev_operand_alloc(&(dev_layout_t){mx->layout.dtype, 2, {chunk.count, columns}}, &rows,
+                              err) == DEV_OK)
+            check_chunk(npu, mx, chunk, copy.data, type, &rows, err);
+        dev_operand_free(&rows);
     }
-    if (status == DEV_OK)
-        status = check_rows(npu, mx, copy.data, type, &err);
-    if (status != DEV_OK)
-        npu->error = err;
     dev_operand_free(&copy);
-}
-
-/* ---- The exact result ------------------------------------------------------------------------ */
-
-static dev_status_t compute(npu_t *npu, const dev_op_t *op, dev_op_t *host, dev_error_t *err)
-{
-    DEV_TRY(npu_drain(npu, err));
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        if (op->in[i].layout.dtype)
-            DEV_TRY(download(npu, &op->in[i], &host->in[i], err));
-    DEV_TRY(dev_operand_alloc(&op->out.layout, &host->out, err));
-    DEV_TRY(dev_reference_run(host, err));
-    DEV_TRY(gpu_memory_upload(npu->tensors, op->out.data, host->out.data,
-                              dev_layout_bytes(&op->out.layout), err));
-    return gpu_memory_prepare(npu->tensors, op, err);
-}
-
-dev_status_t multiply_on_host(npu_t *npu, const dev_op_t *op, dev_error_t *err)
-{
-    double products = (double)dev_layout_elements(&op->out.layout) * (double)op->args.matmul.k;
-    if (DEV_MAX(products, (double)dev_layout_elements(&op->in[DEV_IN_B].layout)) >
-        MOST_HOST_PRODUCTS) {
-        dev_error_append(err, ": move a power of two from one operand's scales to the other's");
-        return DEV_ERR_RANGE;
-    }
-    dev_op_t host = *op;
-    host.out.data = NULL;
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        host.in[i].data = host.in[i].scales = NULL;
-    dev_status_t status = compute(npu, op, &host, err);
-    dev_operand_free(&host.out);
-    for (int i = 0; i < DEV_MAX_INPUTS; i++)
-        dev_operand_free(&host.in[i]);
-    return status;
 }

@@ -8,8 +8,4 @@
  * exactly. `factors` are as for decode_mx(). It waits for the queued work, and reads the scales. */
 void require_in_range(npu_t *npu, const dev_operand_t *mx, array_t factors, acl_type_t type);
 
-/* For a matmul that every route has refused with that error, which is in `err`. Runs a small one on
- * the host, and adds the remedy to the error of a large one. */
-dev_status_t multiply_on_host(npu_t *npu, const dev_op_t *op, dev_error_t *err);
-
 #endif

@@ -9,22 +9,31 @@ typedef struct route route_t;
 
 struct route {
     /* Queues the op, whose counts and indices have been checked. NULL ends a list. */
-    void (*run)(npu_t *npu, const route_t *route, const dev_op_t *op);
+    void (*run)(npu_t *npu, const dev_op_t *op);
     /* NULL: it fits every op of its list. */
     bool (*fits)(const npu_t *npu, const route_t *route, const dev_op_t *op);
     acl_operator_t main; /* the operator that names the kernel */
     dev_dtype_t widened; /* matmul only: the type that narrower elements are given first, or 0 */
     const char *remark;  /* the rest of the kernel's name; may be NULL */
+    bool approximate;    /* its f32 results may be a few bits off, so it is checked as bf16 */
 };
 
-/* Runs a route on an op, after the uploads so far. `counts` is as in npu_t. */
-dev_status_t route_queue(npu_t *npu, const route_t *route, const dev_op_t *op,
-                         const dev_operand_t *counts, dev_error_t *err);
+/* The ops that this back end has, each with its list of routes. */
+#define ASCEND_OPS(X)                                                                              \
+    X(DEV_OP_COPY, copy_routes)                                                                    \
+    X(DEV_OP_FILL, fill_routes)                                                                    \
+    X(DEV_OP_CAST, cast_routes)                                                                    \
+    X(DEV_OP_MATMUL, matmul_routes)                                                                \
+    X(DEV_OP_GROUPED_MATMUL, matmul_routes)                                                        \
+    X(DEV_OP_QUANTIZE, quantize_routes)                                                            \
+    X(DEV_OP_DEQUANTIZE, dequantize_routes)                                                        \
+    X(DEV_OP_ACTIVATE, activate_routes)                                                            \
+    X(DEV_OP_GATHER_ROWS, gather_routes)                                                           \
+    X(DEV_OP_SUM_ROWS, sum_routes)
 
-extern const route_t copy_routes[], fill_routes[], cast_routes[], activate_routes[];
-extern const route_t gather_routes[], sum_routes[];
-extern const route_t quantize_routes[], dequantize_routes[];
-extern const route_t matmul_routes[];
+#define ROUTES_DECLARE(code, list) extern const route_t list[];
+#define ROUTES_ENTRY(code, list)   [DEV_OP_INDEX(code)] = (list),
+ASCEND_OPS(ROUTES_DECLARE)
 
 /* The value of each MX element, scaled and rounded once into a float type. Unless they are absent,
  * `factors` are powers of two, f32 [1, blocks], that multiply each row's scales first. */

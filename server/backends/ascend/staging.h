@@ -1,10 +1,10 @@
-/* ACL behind the GPU back ends' runtime table, so that their pooled, zeroed memory and their pinned
- * staging serve this one too. It has no modules, kernels or BLAS. */
+/* ACL behind the common runtime table, so that the pooled, zeroed memory and the pinned staging
+ * serve this back end too. It has no modules, kernels or BLAS. */
 #ifndef DEV_SERVER_ASCEND_STAGING_H
 #define DEV_SERVER_ASCEND_STAGING_H
 
 #include "server/backends/ascend/acl.h"
-#include "server/backends/gpu/runtime.h"
+#include "server/backends/common/runtime.h"
 
 extern const gpu_vendor_t ascend_vendor;
 

@@ -100,6 +100,15 @@ dev_status_t gpu_bundles_visit(const char *kind, const char *folder, gpu_bundle_
     return visit_folder(search, folder, err);
 }
 
+dev_status_t gpu_bundle_require_current(const dev_gpu_bundle_t *bundle, const char *folder,
+                                        dev_error_t *err)
+{
+    if (dev_gpu_bundle_check_version(bundle, err) == DEV_OK)
+        return DEV_OK;
+    dev_error_append(err, " --out '%s'", folder);
+    return err->status;
+}
+
 backend_kernel_t gpu_variant_describe(const dev_gpu_variant_t *variant, const char *arch,
                                       const char *origin)
 {
@@ -112,7 +121,7 @@ backend_kernel_t gpu_variant_describe(const dev_gpu_variant_t *variant, const ch
 }
 
 typedef struct {
-    const char *kind;
+    const char *kind, *folder;
     backend_visit_t *visit;
     void *context;
 } listing_t;
@@ -120,12 +129,18 @@ typedef struct {
 static dev_status_t list_bundle(void *context, dev_gpu_bundle_t **bundle, const char *origin,
                                 dev_error_t *err)
 {
-    (void)err;
     const listing_t *listing = context;
-    const dev_gpu_manifest_t *manifest = &(*bundle)->manifest;
-    for (size_t i = 0; i < manifest->count; i++) {
+    if (gpu_bundle_require_current(*bundle, listing->folder, err) != DEV_OK) {
         backend_kernel_t kernel =
-            gpu_variant_describe(&manifest->variants[i], (*bundle)->arch.text, origin);
+            gpu_variant_describe(&(dev_gpu_variant_t){.name = {""}}, (*bundle)->arch.text, origin);
+        memcpy(kernel.name, kernel.origin, sizeof kernel.name);
+        dev_text_copy(kernel.why_off, sizeof kernel.why_off, err->message, strlen(err->message));
+        listing->visit(listing->context, listing->kind, &kernel);
+    }
+    const dev_gpu_variants_t *variants = &(*bundle)->variants;
+    for (size_t i = 0; i < variants->count; i++) {
+        backend_kernel_t kernel =
+            gpu_variant_describe(&variants->list[i], (*bundle)->arch.text, origin);
         listing->visit(listing->context, listing->kind, &kernel);
     }
     return DEV_OK;
@@ -134,7 +149,7 @@ static dev_status_t list_bundle(void *context, dev_gpu_bundle_t **bundle, const 
 void gpu_list_kernels(const char *kind, const char *kernel_dir, backend_visit_t *visit,
                       void *context)
 {
-    listing_t listing = {kind, visit, context};
+    listing_t listing = {kind, kernel_dir, visit, context};
     dev_error_t err;
     if (gpu_bundles_visit(kind, kernel_dir, list_bundle, &listing, &err) != DEV_OK)
         log_line(LOG_ERROR, "cannot list the %s kernels: %s", kind, err.message);

@@ -16,10 +16,14 @@ typedef dev_status_t gpu_bundle_visit_t(void *context, dev_gpu_bundle_t **bundle
 dev_status_t gpu_bundles_visit(const char *kind, const char *folder, gpu_bundle_visit_t *visit,
                                void *context, dev_error_t *err);
 
+/* dev_gpu_bundle_check_version(), for a file of that folder. */
+dev_status_t gpu_bundle_require_current(const dev_gpu_bundle_t *bundle, const char *folder,
+                                        dev_error_t *err);
+
 backend_kernel_t gpu_variant_describe(const dev_gpu_variant_t *variant, const char *arch,
                                       const char *origin);
 
-/* backend_t's list_kernels. */
+/* backend_t's list_kernels. A bundle of another version is listed as one kernel that is off. */
 void gpu_list_kernels(const char *kind, const char *kernel_dir, backend_visit_t *visit,
                       void *context);
 

@@ -1,9 +1,12 @@
 #include "server/backends/gpu/dispatch.h"
 
+#include "server/backends/common/known_answer.h"
 #include "server/log.h"
 
 /* Up to this many rows, a product is bound by reading its weights, at which BLAS is poor. */
 #define DECODE_ROWS 16
+
+#define MAX_CHECKED_PRODUCTS 0x1p28
 
 /* ---- The choice ---- */
 
@@ -21,45 +24,57 @@ static bool is_blas(const gpu_kernel_t *kernel)
     return !kernel->variant->code;
 }
 
-/* BLAS adds to what the output holds, so a bias must pass through that without being rounded. */
-static bool blas_takes(const dev_op_t *op)
-{
-    dev_dtype_t bias = op->in[DEV_IN_BIAS].layout.dtype, out = op->out.layout.dtype;
-    return (!bias || bias == out || out == DEV_F32) && op->args.matmul.batch <= INT32_MAX;
-}
-
-static bool can_run(const gpu_kernel_t *kernel, const dev_op_t *op)
-{
-    return kernel->on && dev_gpu_filter_matches(&kernel->variant->serves, op) &&
-           (!is_blas(kernel) || blas_takes(op));
-}
-
-/* The catalog's first choice, or NULL. */
+/* The bundles' first choice, or NULL. */
 static const gpu_kernel_t *best_variant(const gpu_kernel_set_t *set, const dev_op_t *op)
 {
-    dev_gpu_candidates_t candidates;
-    dev_gpu_variants_candidates(&set->catalog, NULL, op, &candidates);
-    for (size_t i = 0; i < candidates.count; i++)
-        if (set->kernels[GPU_BLAS_KERNELS + candidates.indices[i]].on)
-            return &set->kernels[GPU_BLAS_KERNELS + candidates.indices[i]];
-    return NULL;
+    int index = dev_gpu_choice_best(&set->choice, op);
+    return index < 0 ? NULL : &set->kernels[GPU_BLAS_KERNELS + index];
+}
+
+/* The same product with nothing to sum is its bias. */
+static dev_op_t bias_alone(dev_op_t op)
+{
+    op.args.matmul.k = 0;
+    return op;
+}
+
+/* BLAS adds to what the output holds, so a bias must pass through that without being rounded. */
+static bool blas_takes(const gpu_kernel_set_t *set, const dev_op_t *op)
+{
+    dev_dtype_t bias = op->in[DEV_IN_BIAS].layout.dtype, out = op->out.layout.dtype;
+    if (op->args.matmul.batch > INT32_MAX || !dev_op_is_dense(op))
+        return false;
+    if (!bias)
+        return true;
+    dev_op_t first = bias_alone(*op);
+    return (bias == out || out == DEV_F32) && best_variant(set, &first);
+}
+
+static bool serves(const gpu_kernel_set_t *set, const gpu_kernel_t *kernel, const dev_op_t *op)
+{
+    return dev_gpu_filter_matches(&kernel->variant->serves, op) &&
+           (!is_blas(kernel) || blas_takes(set, op));
+}
+
+static bool can_run(const gpu_kernel_set_t *set, size_t index, const dev_op_t *op)
+{
+    return index < GPU_BLAS_KERNELS + set->choice.count && set->kernels[index].on &&
+           serves(set, &set->kernels[index], op);
 }
 
 /* A kernel that a client sent, else the tuned one, else BLAS, else the bundles' choice. */
 static const gpu_kernel_t *choose(const gpu_kernel_set_t *set, const backend_job_t *job)
 {
     const dev_op_t *op = &job->op;
-    size_t number = job->kernel_wanted;
-    bool usable = number && number <= GPU_BLAS_KERNELS + set->catalog.count &&
-                  can_run(&set->kernels[number - 1], op);
-    const gpu_kernel_t *wanted = usable ? &set->kernels[number - 1] : NULL;
+    size_t index = job->kernel_wanted - 1;
+    const gpu_kernel_t *wanted = can_run(set, index, op) ? &set->kernels[index] : NULL;
     if (job->insist)
         return wanted;
     const gpu_kernel_t *variant = best_variant(set, op);
     if (variant && variant->sent)
         return variant;
     for (size_t i = 0; i < GPU_BLAS_KERNELS && !wanted; i++)
-        if (can_run(&set->kernels[i], op) && op->args.matmul.m > DECODE_ROWS)
+        if (can_run(set, i, op) && (op->args.matmul.m > DECODE_ROWS || !variant))
             wanted = &set->kernels[i];
     return wanted ? wanted : variant;
 }
@@ -72,31 +87,63 @@ static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err
 
 dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, dev_error_t *err)
 {
-    for (size_t i = 0; i < GPU_BLAS_KERNELS + set->catalog.count; i++)
-        if (can_run(&set->kernels[i], op))
-            return DEV_OK;
+    if (!dev_gpu_op_fits(op))
+        DEV_TRY(backend_require_dense(op, err));
+    else
+        for (size_t i = GPU_BLAS_KERNELS + set->choice.count; i-- > 0;)
+            if (can_run(set, i, op))
+                return DEV_OK;
     return refuse("no kernel that is on runs this", op, err);
 }
 
 /* ---- The launch ---- */
 
-static dev_status_t launch_variant(const gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                                   const dev_op_t *op, gpu_status_slot_t *ticket, dev_error_t *err)
+typedef struct {
+    dev_gpu_stream_t base;
+    gpu_dispatcher_t *dispatcher;
+    const gpu_kernel_t *kernel;
+} stream_t;
+
+static dev_status_t launch_on(dev_gpu_stream_t *base, const dev_gpu_launch_t *launch,
+                              dev_error_t *err)
 {
+    const stream_t *stream = (stream_t *)base;
+    const gpu_runtime_t *runtime = stream->dispatcher->runtime;
+    void *params[] = {(void *)(uintptr_t)launch->args};
+    int code = runtime->call.launch(stream->kernel->functions[launch->symbol], launch->grid_x,
+                                    launch->grid_y, 1, base->variant->threads, 1, 1,
+                                    launch->shared_bytes, runtime->compute, params, NULL);
+    return gpu_attempt(runtime, code, "launch a kernel", err);
+}
+
+static dev_status_t wait_for_kernels(const gpu_runtime_t *runtime, dev_error_t *err)
+{
+    return gpu_require(runtime, runtime->call.stream_wait(runtime->compute), "run a kernel", err);
+}
+
+static dev_status_t scratch_of(dev_gpu_stream_t *base, size_t size, void **out_address,
+                               dev_error_t *err)
+{
+    gpu_dispatcher_t *dispatcher = ((stream_t *)base)->dispatcher;
     const gpu_runtime_t *runtime = dispatcher->runtime;
-    dev_gpu_plan_t plan;
-    DEV_TRY(dev_gpu_plan(op, kernel->variant,
-                         (dev_gpu_workspace_t){dispatcher->scratch, ticket->status}, &plan, err));
-    ticket->writes_status = plan.writes_status;
-    for (dev_gpu_launch_t *launch = plan.launches; launch < plan.launches + plan.count; launch++) {
-        bool maxima = launch->symbol == kernel->variant->maxima_symbol.text;
-        void *params[] = {&launch->args};
-        int code = runtime->call.launch(maxima ? kernel->maxima_function : kernel->function,
-                                        launch->grid_x, launch->grid_y, 1, launch->threads, 1, 1, 0,
-                                        runtime->compute, params, NULL);
-        DEV_TRY(gpu_attempt(runtime, code, "launch a kernel", err));
+    if (size > dispatcher->scratch_size) {
+        void *larger;
+        DEV_TRY(wait_for_kernels(runtime, err));
+        gpu_memory_trim(dispatcher->memory);
+        DEV_TRY(gpu_attempt(runtime, runtime->call.alloc(&larger, size), "allocate scratch", err));
+        if (dispatcher->scratch)
+            runtime->call.free(dispatcher->scratch);
+        dispatcher->scratch = larger;
+        dispatcher->scratch_size = size;
     }
+    *out_address = dispatcher->scratch;
     return DEV_OK;
+}
+
+static stream_t stream_of(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
+                          dev_gpu_status_t *record)
+{
+    return (stream_t){{kernel->variant, record, launch_on, scratch_of}, dispatcher, kernel};
 }
 
 /* A row-major C = A × B is, to BLAS, the column-major Cᵀ = Bᵀ × Aᵀ, so the factors change places.
@@ -121,41 +168,29 @@ static gpu_gemm_t gemm_of(const dev_op_t *op)
     };
 }
 
-/* The same product with nothing to sum is its bias. */
-static dev_status_t write_bias(const gpu_dispatcher_t *dispatcher, dev_op_t op,
-                               gpu_status_slot_t *ticket, dev_error_t *err)
+static dev_status_t launch(stream_t stream, const dev_op_t *op, dev_error_t *err)
 {
-    op.args.matmul.k = 0;
-    const gpu_kernel_t *kernel = best_variant(&dispatcher->set, &op);
-    return kernel ? launch_variant(dispatcher, kernel, &op, ticket, err)
-                  : refuse("no kernel that is on adds the bias of this", &op, err);
-}
-
-static dev_status_t launch_blas(const gpu_dispatcher_t *dispatcher, const dev_op_t *op,
-                                gpu_status_slot_t *ticket, dev_error_t *err)
-{
-    const gpu_runtime_t *runtime = dispatcher->runtime;
-    if (op->in[DEV_IN_BIAS].layout.dtype)
-        DEV_TRY(write_bias(dispatcher, *op, ticket, err));
+    gpu_dispatcher_t *dispatcher = stream.dispatcher;
+    const gpu_blas_t *blas = dispatcher->runtime->vendor->blas;
+    if (!is_blas(stream.kernel))
+        return dev_gpu_op_run(&stream.base, op, err);
+    if (op->in[DEV_IN_BIAS].layout.dtype) {
+        dev_op_t first = bias_alone(*op);
+        stream = stream_of(dispatcher, best_variant(&dispatcher->set, &first), NULL);
+        DEV_TRY(dev_gpu_op_run(&stream.base, &first, err));
+    }
     gpu_gemm_t gemm = gemm_of(op);
-    int code = runtime->vendor->blas->gemm(dispatcher->blas, &gemm);
+    int code = blas->gemm(dispatcher->blas, &gemm);
     if (code == 0)
         return DEV_OK;
-    DEV_TRY(gpu_require(runtime, runtime->call.stream_wait(runtime->compute), "run a kernel", err));
+    DEV_TRY(wait_for_kernels(dispatcher->runtime, err));
     return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s refuses a product into %s, with status %d",
-                    runtime->vendor->blas->name, dev_layout_text(&op->out.layout).text, code);
+                    blas->name, dev_layout_text(&op->out.layout).text, code);
 }
 
-dev_status_t gpu_launch(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                        const dev_op_t *op, gpu_status_slot_t *ticket, dev_error_t *err)
-{
-    ticket->writes_status = false;
-    return is_blas(kernel) ? launch_blas(dispatcher, op, ticket, err)
-                           : launch_variant(dispatcher, kernel, op, ticket, err);
-}
-
+/* Only a product that BLAS refuses is run again, and that is no update. */
 dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
-                          gpu_status_slot_t *ticket, dev_error_t *err)
+                          dev_gpu_status_t *record, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &dispatcher->set;
     const gpu_kernel_t *kernel = choose(set, job), *fallback;
@@ -163,21 +198,96 @@ dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
         return refuse(job->insist ? "the kernel in use cannot run this"
                                   : "no kernel that is on runs this",
                       &job->op, err);
-    dev_status_t status = gpu_launch(dispatcher, kernel, &job->op, ticket, err);
+    dev_status_t status = launch(stream_of(dispatcher, kernel, record), &job->op, err);
     if (status == DEV_ERR_UNSUPPORTED && is_blas(kernel) && !job->insist &&
         (fallback = best_variant(set, &job->op))) {
         if (!dispatcher->blas_has_refused)
             log_line(LOG_WARNING, "%s; devd's own kernels take what it refuses", err->message);
         dispatcher->blas_has_refused = true;
         kernel = fallback;
-        status = gpu_launch(dispatcher, kernel, &job->op, ticket, err);
+        status = launch(stream_of(dispatcher, kernel, record), &job->op, err);
     }
     job->kernel = set->listed[kernel - set->kernels].name;
     return status;
 }
 
-dev_status_t gpu_status_slot_check(const gpu_status_slot_t *ticket, const dev_op_t *op,
-                                   dev_error_t *err)
+/* ---- The known-answer check ---- */
+
+static bool serves_example(void *context, const dev_op_t *op)
 {
-    return ticket->writes_status ? dev_gpu_status_check(op, ticket->status, err) : DEV_OK;
+    const stream_t *stream = context;
+    return dev_gpu_op_fits(op) && serves(&stream->dispatcher->set, stream->kernel, op);
+}
+
+static dev_status_t run_example(void *context, const dev_op_t *op, const dev_op_t *host,
+                                dev_error_t *err)
+{
+    (void)host;
+    const stream_t *stream = context;
+    dev_status_t status = launch(*stream, op, err);
+    if (status != DEV_ERR_DEVICE_LOST)
+        DEV_TRY(wait_for_kernels(stream->dispatcher->runtime, err));
+    DEV_TRY(status);
+    return dev_gpu_status_check(op, stream->base.status, err);
+}
+
+static int64_t within(dev_gpu_range_t range, int64_t wanted)
+{
+    return DEV_MAX(DEV_MAX(DEV_MIN(wanted, range.most), range.least), 1);
+}
+
+/* The first size fills a tile and starts another, from aligned rows and in several steps along K.
+ * The others are small and ragged, and one has strides. Each is brought within what the kernel
+ * serves. */
+static void choose_sizes(const gpu_kernel_t *kernel, bool matmul, known_answer_t *check)
+{
+    const dev_gpu_variant_t *variant = kernel->variant;
+    const dev_gpu_filter_t *serves = &variant->serves;
+    int64_t rows = is_blas(kernel) ? 64 : variant->tile_rows,
+            columns = DEV_MIN(variant->tile_columns, 8192);
+    const dev_example_size_t of_matmul[] =
+        {
+            {rows, is_blas(kernel) ? 64 : variant->tile_columns + 32,
+             within(serves->m, rows) <= 8 ? 640 : 128, 0,
+             false}, /* few rows spread K over the threads */
+            {19, 21, 128, 0, true},
+            {19, 21, 70, 2, false},
+        },
+                             of_others[] = {{5, columns + 64, 2, 0, false},
+                                            {5, 70, 2, 0, false},
+                                            {5, 70, 2, 0, true}};
+    check->size_count = 0;
+    for (size_t i = 0; i < DEV_COUNT(of_matmul); i++) {
+        dev_example_size_t size = matmul ? of_matmul[i] : of_others[i];
+        size.rows = within(serves->m, size.rows);
+        size.columns = within(serves->n, size.columns);
+        size.depth = matmul ? within(serves->k, size.depth) : size.depth;
+        if ((double)size.rows * (double)size.columns * (double)size.depth <= MAX_CHECKED_PRODUCTS)
+            check->sizes[check->size_count++] = size;
+    }
+}
+
+/* The bundles' kernels are given no bf16 or f32 subnormals, for which they would leave their usual
+ * path unchecked and take a slow one. */
+dev_status_t gpu_check_kernel(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
+                              dev_gpu_status_t *record, dev_error_t *err)
+{
+    const dev_gpu_filter_t *serves = &kernel->variant->serves;
+    stream_t stream = stream_of(dispatcher, kernel, record);
+    known_answer_t check = {dispatcher->memory,
+                            &stream,
+                            serves_example,
+                            run_example,
+                            .reports_bad_indices = true,
+                            .subnormals =
+                                is_blas(kernel) ? KEEPS_ALL_SUBNORMALS : KEEPS_F16_SUBNORMALS};
+    DEV_FOR_EACH_OP (def) {
+        if (!(serves->ops & DEV_OP_BIT(def->code)))
+            continue;
+        choose_sizes(kernel, def->is_matmul, &check);
+        DEV_TRY(known_answer_check(
+            &check, &(dev_variants_t){def->code, .dtypes = {serves->out, serves->a, serves->b}},
+            err));
+    }
+    return DEV_OK;
 }

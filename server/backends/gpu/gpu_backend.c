@@ -14,7 +14,7 @@
 typedef struct {
     backend_job_t *job;
     gpu_event_t start, stop;
-    gpu_status_slot_t ticket;
+    dev_gpu_status_t *status;
 } slot_t;
 
 typedef struct {
@@ -74,7 +74,7 @@ static dev_status_t enqueue(gpu_device_t *device, slot_t *slot, dev_error_t *err
 {
     DEV_TRY(gpu_memory_prepare(device->dispatcher.memory, &slot->job->op, err));
     DEV_TRY(record(&device->runtime, slot->start, err));
-    dev_status_t status = gpu_dispatch(&device->dispatcher, slot->job, &slot->ticket, err);
+    dev_status_t status = gpu_dispatch(&device->dispatcher, slot->job, slot->status, err);
     if (status != DEV_ERR_DEVICE_LOST)
         DEV_TRY(record(&device->runtime, slot->stop, err));
     return status;
@@ -82,7 +82,6 @@ static dev_status_t enqueue(gpu_device_t *device, slot_t *slot, dev_error_t *err
 
 dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
-    DEV_TRY(backend_require_dense(op, err));
     return gpu_find_kernel(&((const gpu_device_t *)base)->dispatcher.set, op, err);
 }
 
@@ -104,7 +103,7 @@ static dev_status_t finish(const gpu_runtime_t *runtime, const slot_t *slot, int
     DEV_TRY(gpu_require(runtime, code, "run a kernel", &job->error));
     job->device_ns = llround(DEV_MAX((double)ms, 0) * 1e6);
     DEV_TRY(job->error.status);
-    return gpu_status_slot_check(&slot->ticket, &job->op, &job->error);
+    return dev_gpu_status_check(&job->op, slot->status, &job->error);
 }
 
 backend_job_t *gpu_poll(backend_device_t *base)
@@ -125,10 +124,11 @@ backend_job_t *gpu_poll(backend_device_t *base)
 
 /* ---- Life ---- */
 
-static void count_kernels(gpu_device_t *device)
+static void describe_kernels(gpu_device_t *device)
 {
     device->base.kernels = device->dispatcher.set.listed;
-    device->base.kernel_count = GPU_BLAS_KERNELS + device->dispatcher.set.catalog.count;
+    device->base.kernel_count = GPU_BLAS_KERNELS + device->dispatcher.set.choice.count;
+    device->base.info.caps = backend_find_caps(&(backend_t){.fits = gpu_fits}, &device->base);
 }
 
 dev_status_t gpu_add_kernels(backend_device_t *base, const void *bundle, size_t size,
@@ -136,7 +136,7 @@ dev_status_t gpu_add_kernels(backend_device_t *base, const void *bundle, size_t 
 {
     gpu_device_t *device = (gpu_device_t *)base;
     DEV_TRY(gpu_loader_add(device->loader, bundle, size, err));
-    count_kernels(device);
+    describe_kernels(device);
     return DEV_OK;
 }
 
@@ -148,12 +148,12 @@ static int prepare_slots(gpu_device_t *device)
     device->records = records;
     for (size_t i = 0; i < BACKEND_MAX_JOBS && code == 0; i++) {
         slot_t *slot = &device->slots[i];
-        slot->ticket.status = &device->records[i];
+        slot->status = &device->records[i];
         code = call->event_create(&slot->start, GPU_EVENT_TIMED);
         if (code == 0)
             code = call->event_create(&slot->stop, GPU_EVENT_TIMED);
     }
-    return code ? code : call->alloc(&device->dispatcher.scratch, DEV_GPU_SCRATCH_BYTES);
+    return code;
 }
 
 /* Last of all, when the kernels and BLAS have taken their memory. */
@@ -168,8 +168,7 @@ static dev_status_t describe(gpu_device_t *device, dev_error_t *err)
     dev_text_copy(info->arch, sizeof info->arch, properties->arch, strlen(properties->arch));
     int units = properties->compute_units;
     info->work_per_ms = WORK_PER_UNIT_MS * (units > 0 && units < 4096 ? units : USUAL_UNITS);
-    info->caps = dev_caps_all();
-    count_kernels(device);
+    describe_kernels(device);
     return DEV_OK;
 }
 

@@ -3,8 +3,8 @@
 #ifndef DEV_SERVER_GPU_BACKEND_H
 #define DEV_SERVER_GPU_BACKEND_H
 
+#include "server/backends/common/runtime.h"
 #include "server/backends/gpu/bundles.h"
-#include "server/backends/gpu/runtime.h"
 
 dev_status_t gpu_open(const gpu_vendor_t *vendor, int ordinal, const backend_options_t *options,
                       backend_device_t **out_device, dev_error_t *err);

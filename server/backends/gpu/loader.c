@@ -7,12 +7,11 @@
 
 #include "server/backends/common/crash_guard.h"
 #include "server/backends/gpu/bundles.h"
-#include "server/backends/gpu/known_answer.h"
 #include "server/log.h"
 
 #define OFF_VARIABLE "DEVD_KERNELS_OFF"
 
-/* A bundle on the device. The last two arrays follow its manifest. */
+/* A bundle on the device. The last two arrays follow its variants. */
 typedef struct loaded {
     struct loaded *next;
     dev_gpu_bundle_t *bundle;
@@ -26,6 +25,7 @@ struct gpu_loader {
     gpu_dispatcher_t *dispatcher;
     const gpu_runtime_t *runtime;
     dev_gpu_status_t *status;
+    const char *kernel_dir; /* while it is being created */
     char device_name[32];
     char other_archs[192]; /* of the bundles that do not fit */
     dev_gpu_variant_t blas_variants[GPU_BLAS_KERNELS];
@@ -33,20 +33,33 @@ struct gpu_loader {
     gpu_kernel_set_t unsent; /* the set as it is without `sent` */
 };
 
-static bool is_switched_off(const char *name)
+/* Returns whether the operator has switched it off, and then says so in its entry. */
+static bool switch_off_if_named(backend_kernel_t *listed)
 {
     for (const char *list = getenv(OFF_VARIABLE); list && *(list += strspn(list, ", "));) {
         size_t size = strcspn(list, ", ");
-        if (fnmatch(dev_text_printable(list, size).text, name, 0) == 0)
+        if (fnmatch(dev_text_printable(list, size).text, listed->name, 0) == 0) {
+            snprintf(listed->why_off, sizeof listed->why_off, OFF_VARIABLE " names it");
             return true;
+        }
         list += size;
     }
     return false;
 }
 
-static void say_why_off(backend_kernel_t *listed, const char *why)
+/* Turns a kernel on or off by the result of its check. Fails only if the device is lost. A library
+ * that is simply absent is worth no warning. */
+static dev_status_t conclude(const gpu_loader_t *loader, gpu_kernel_t *kernel,
+                             backend_kernel_t *listed, dev_status_t status, const dev_error_t *err)
 {
-    dev_text_copy(listed->why_off, sizeof listed->why_off, why, strlen(why));
+    kernel->on = status == DEV_OK;
+    if (kernel->on || status == DEV_ERR_DEVICE_LOST)
+        return status;
+    dev_text_copy(listed->why_off, sizeof listed->why_off, err->message, strlen(err->message));
+    if (status != DEV_ERR_NO_DEVICE)
+        log_line(LOG_WARNING, "%s: %s (%s) is off: %s", loader->device_name, listed->name,
+                 listed->origin, err->message);
+    return DEV_OK;
 }
 
 /* ---- Bundles ---- */
@@ -75,21 +88,20 @@ static dev_status_t load_and_check(gpu_loader_t *loader, loaded_t *loaded, gpu_k
         DEV_TRY(gpu_attempt(runtime, code, "load its code", err));
         *module = made;
     }
-    int code = runtime->call.module_find(&kernel->function, *module, variant->symbol.text);
-    if (code == 0 && variant->maxima_symbol.text[0])
-        code = runtime->call.module_find(&kernel->maxima_function, *module,
-                                         variant->maxima_symbol.text);
-    DEV_TRY(gpu_attempt(runtime, code, "find its symbol", err));
-    return gpu_known_answer_check(loader->dispatcher, kernel, loader->status, err);
+    for (size_t i = 0; i < variant->symbol_count; i++) {
+        int code =
+            runtime->call.module_find(&kernel->functions[i], *module, variant->symbols[i].text);
+        DEV_TRY(gpu_attempt(runtime, code, "find its symbol", err));
+    }
+    return gpu_check_kernel(loader->dispatcher, kernel, loader->status, err);
 }
 
-/* A wrong manifest can crash right code, so a trial is of the two together. */
-static bool begin_trial(const dev_gpu_variant_t *variant)
+/* A wrong description can crash right code, so a crash is held against the two together. */
+static bool begin_guard(const dev_gpu_variant_t *variant)
 {
     const uint64_t identity[] = {
         crash_guard_digest(variant->code->image, variant->code->size),
-        crash_guard_digest(variant->symbol.text, strlen(variant->symbol.text)),
-        crash_guard_digest(variant->maxima_symbol.text, strlen(variant->maxima_symbol.text)),
+        crash_guard_digest(variant->symbols, sizeof variant->symbols),
         crash_guard_digest(&variant->serves, sizeof variant->serves),
         variant->threads,
         variant->tile_rows,
@@ -99,31 +111,21 @@ static bool begin_trial(const dev_gpu_variant_t *variant)
     return crash_guard_begin(variant->name.text, identity, sizeof identity);
 }
 
-/* Fails only if the device is lost. A portable kernel of the node's own gets no trial: if that
+/* Fails only if the device is lost. A portable kernel of the node's own is not guarded: if that
  * crashes, the device is of no use, and the start should fail at once. */
-static dev_status_t admit(gpu_loader_t *loader, loaded_t *loaded, size_t index, dev_error_t *err)
+static dev_status_t load_kernel(gpu_loader_t *loader, loaded_t *loaded, size_t index,
+                                dev_error_t *err)
 {
     gpu_kernel_t *kernel = &loaded->kernels[index];
     backend_kernel_t *listed = &loaded->listed[index];
     const dev_gpu_variant_t *variant = kernel->variant;
-    if (is_switched_off(listed->name)) {
-        say_why_off(listed, OFF_VARIABLE " names it");
+    if (switch_off_if_named(listed))
         return DEV_OK;
-    }
-    dev_status_t status;
-    if ((variant->portable && !loaded->sent) || begin_trial(variant))
-        status = load_and_check(loader, loaded, kernel, err);
-    else
-        status = dev_fail(err, DEV_ERR_UNSUPPORTED, CRASH_GUARD_CRASHED);
-    if (status == DEV_ERR_DEVICE_LOST)
-        return status;
+    dev_status_t status = (variant->portable && !loaded->sent) || begin_guard(variant)
+                              ? load_and_check(loader, loaded, kernel, err)
+                              : dev_fail(err, DEV_ERR_UNSUPPORTED, CRASH_GUARD_CRASHED);
+    DEV_TRY(conclude(loader, kernel, listed, status, err));
     crash_guard_end();
-    kernel->on = status == DEV_OK;
-    if (!kernel->on) {
-        say_why_off(listed, err->message);
-        log_line(LOG_WARNING, "%s: %s (%s) is off: %s", loader->device_name, listed->name,
-                 listed->origin, err->message);
-    }
     return DEV_OK;
 }
 
@@ -137,15 +139,15 @@ static dev_status_t load(gpu_loader_t *loader, dev_gpu_bundle_t **bundle, const 
     loaded->bundle = *bundle;
     loaded->sent = sent;
     *bundle = NULL;
-    const dev_gpu_manifest_t *manifest = &loaded->bundle->manifest;
+    const dev_gpu_variants_t *variants = &loaded->bundle->variants;
     for (int portable = 1; portable >= 0; portable--) {
-        for (size_t i = 0; i < manifest->count; i++) {
-            const dev_gpu_variant_t *variant = &manifest->variants[i];
+        for (size_t i = 0; i < variants->count; i++) {
+            const dev_gpu_variant_t *variant = &variants->list[i];
             if (variant->portable != portable)
                 continue;
             loaded->kernels[i] = (gpu_kernel_t){variant, .sent = sent};
             loaded->listed[i] = gpu_variant_describe(variant, loaded->bundle->arch.text, origin);
-            DEV_TRY(admit(loader, loaded, i, err));
+            DEV_TRY(load_kernel(loader, loaded, i, err));
         }
     }
     return DEV_OK;
@@ -154,15 +156,16 @@ static dev_status_t load(gpu_loader_t *loader, dev_gpu_bundle_t **bundle, const 
 /* A kernel takes the place of an earlier one of its name, unless only that one is on. */
 static dev_status_t install(gpu_kernel_set_t *set, const loaded_t *loaded, dev_error_t *err)
 {
-    DEV_TRY(dev_gpu_variants_add(&set->catalog, loaded->bundle, err));
-    for (size_t i = 0; i < loaded->bundle->manifest.count; i++) {
-        int index = dev_gpu_variants_find(&set->catalog, loaded->listed[i].name);
+    DEV_TRY(dev_gpu_choice_add(&set->choice, loaded->bundle, err));
+    for (size_t i = 0; i < loaded->bundle->variants.count; i++) {
+        int index = dev_gpu_choice_find(&set->choice, loaded->listed[i].name);
         gpu_kernel_t *kernel = &set->kernels[GPU_BLAS_KERNELS + index];
         if (loaded->kernels[i].on || !kernel->on) {
             *kernel = loaded->kernels[i];
             set->listed[GPU_BLAS_KERNELS + index] = loaded->listed[i];
         }
-        set->catalog.variants[index] = kernel->variant;
+        set->choice.variants[index] = kernel->variant;
+        set->choice.off[index] = !kernel->on;
     }
     return DEV_OK;
 }
@@ -182,6 +185,10 @@ static dev_status_t take_bundle(void *context, dev_gpu_bundle_t **bundle, const 
                  used ? ", " : "", (*bundle)->arch.text);
         return DEV_OK;
     }
+    if (gpu_bundle_require_current(*bundle, loader->kernel_dir, err) != DEV_OK) {
+        log_line(LOG_WARNING, "%s: ignoring %s: %s", loader->device_name, origin, err->message);
+        return DEV_OK;
+    }
     loaded_t *loaded;
     dev_status_t status = load(loader, bundle, origin, false, &loaded, err);
     if (!loaded)
@@ -191,15 +198,15 @@ static dev_status_t take_bundle(void *context, dev_gpu_bundle_t **bundle, const 
     return status == DEV_OK ? install(&loader->dispatcher->set, loaded, err) : status;
 }
 
-static dev_status_t require_kernels(const gpu_loader_t *loader, const char *kernel_dir,
-                                    dev_error_t *err)
+static dev_status_t require_kernels(const gpu_loader_t *loader, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &loader->dispatcher->set;
+    const char *kernel_dir = loader->kernel_dir;
     const gpu_properties_t *device = &loader->runtime->properties;
-    for (size_t i = 0; i < set->catalog.count; i++)
+    for (size_t i = 0; i < set->choice.count; i++)
         if (set->kernels[GPU_BLAS_KERNELS + i].on)
             return DEV_OK;
-    if (set->catalog.count)
+    if (set->choice.count)
         return dev_fail(err, DEV_ERR_NO_DEVICE, "no kernel for %s passes its check; %s: %s",
                         device->arch, set->listed[GPU_BLAS_KERNELS].name,
                         set->listed[GPU_BLAS_KERNELS].why_off);
@@ -234,8 +241,9 @@ static dev_status_t open_blas(const gpu_loader_t *loader, dev_error_t *err)
     return err->status;
 }
 
-/* Its kernels share one trial: rocBLAS aborts at any product if it lacks its files for a device. */
-static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
+/* Its kernels share one crash guard: rocBLAS aborts at any product if it lacks its files for a
+ * device. */
+static dev_status_t load_blas(gpu_loader_t *loader, dev_error_t *err)
 {
     static const dev_dtype_t types[GPU_BLAS_KERNELS] = {DEV_F32, DEV_F16, DEV_BF16};
     gpu_kernel_set_t *set = &loader->dispatcher->set;
@@ -250,23 +258,16 @@ static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
                  dev_dtype_name(types[i]));
         set->kernels[i] = (gpu_kernel_t){.variant = variant};
         set->listed[i] = gpu_variant_describe(variant, loader->runtime->properties.arch, "vendor");
-        if (is_switched_off(variant->name.text)) {
-            say_why_off(&set->listed[i], OFF_VARIABLE " names it");
+        if (switch_off_if_named(&set->listed[i]))
             continue;
-        }
         if (unusable.status == DEV_OK && !loader->dispatcher->blas)
             open_blas(loader, &unusable);
         *err = unusable;
-        if (unusable.status == DEV_OK)
-            err->status =
-                gpu_known_answer_check(loader->dispatcher, &set->kernels[i], loader->status, err);
-        if (err->status == DEV_ERR_DEVICE_LOST)
-            return err->status;
-        set->kernels[i].on = err->status == DEV_OK;
-        say_why_off(&set->listed[i], set->kernels[i].on ? "" : err->message);
-        if (!set->kernels[i].on && err->status != DEV_ERR_NO_DEVICE)
-            log_line(LOG_WARNING, "%s: %s is off: %s", loader->device_name, variant->name.text,
-                     err->message);
+        dev_status_t status =
+            unusable.status != DEV_OK
+                ? unusable.status
+                : gpu_check_kernel(loader->dispatcher, &set->kernels[i], loader->status, err);
+        DEV_TRY(conclude(loader, &set->kernels[i], &set->listed[i], status, err));
     }
     crash_guard_end();
     return DEV_OK;
@@ -276,7 +277,7 @@ static dev_status_t admit_blas(gpu_loader_t *loader, dev_error_t *err)
 
 static dev_status_t require_all_on(const loaded_t *loaded, dev_error_t *err)
 {
-    for (size_t i = 0; i < loaded->bundle->manifest.count; i++)
+    for (size_t i = 0; i < loaded->bundle->variants.count; i++)
         if (!loaded->kernels[i].on)
             return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s cannot be used: %s",
                             loaded->listed[i].name, loaded->listed[i].why_off);
@@ -286,9 +287,9 @@ static dev_status_t require_all_on(const loaded_t *loaded, dev_error_t *err)
 /* Its checks have waited for the compute stream, so nothing is running the earlier one's code. */
 static dev_status_t replace_sent(gpu_loader_t *loader, loaded_t **loaded, dev_error_t *err)
 {
-    dev_gpu_variants_t rehearsal = loader->unsent.catalog;
+    dev_gpu_choice_t grown = loader->unsent.choice;
     DEV_TRY(require_all_on(*loaded, err));
-    DEV_TRY(dev_gpu_variants_add(&rehearsal, (*loaded)->bundle, err));
+    DEV_TRY(dev_gpu_choice_add(&grown, (*loaded)->bundle, err));
     loader->dispatcher->set = loader->unsent;
     unload(loader, &loader->sent);
     loader->sent = *loaded;
@@ -304,10 +305,12 @@ dev_status_t gpu_loader_add(gpu_loader_t *loader, const void *bytes, size_t size
     gpu_memory_trim(loader->dispatcher->memory); /* code takes device memory too */
     dev_status_t status =
         fits(loader->runtime, bundle)
-            ? load(loader, &bundle, "sent", true, &loaded, err)
+            ? dev_gpu_bundle_check_version(bundle, err)
             : dev_fail(err, DEV_ERR_UNSUPPORTED, "the bundle is for %s %s, but %s is a %s",
                        bundle->backend.text, bundle->arch.text, loader->device_name,
                        loader->runtime->properties.arch);
+    if (status == DEV_OK)
+        status = load(loader, &bundle, "sent", true, &loaded, err);
     if (status == DEV_OK)
         status = replace_sent(loader, &loaded, err);
     unload(loader, &loaded);
@@ -327,10 +330,11 @@ dev_status_t gpu_loader_create(gpu_dispatcher_t *dispatcher, int ordinal, const 
     loader->dispatcher = dispatcher;
     loader->runtime = dispatcher->runtime;
     loader->status = status;
+    loader->kernel_dir = kernel_dir;
     const char *kind = loader->runtime->vendor->kind;
     snprintf(loader->device_name, sizeof loader->device_name, "%s:%d", kind, ordinal);
     if (gpu_bundles_visit(kind, kernel_dir, take_bundle, loader, err) != DEV_OK ||
-        require_kernels(loader, kernel_dir, err) != DEV_OK || admit_blas(loader, err) != DEV_OK) {
+        require_kernels(loader, err) != DEV_OK || load_blas(loader, err) != DEV_OK) {
         gpu_loader_destroy(&loader);
         return err->status;
     }

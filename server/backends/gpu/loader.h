@@ -9,7 +9,7 @@ typedef struct gpu_loader gpu_loader_t;
 
 /* Loads the bundles that fit the device, and the vendor's BLAS. It fails if there is no such
  * bundle, or if no kernel passes. The set is usable until gpu_loader_destroy(). `status` is as for
- * gpu_known_answer_check(). */
+ * gpu_check_kernel(). */
 dev_status_t gpu_loader_create(gpu_dispatcher_t *dispatcher, int ordinal, const char *kernel_dir,
                                dev_gpu_status_t *status, gpu_loader_t **out_loader,
                                dev_error_t *err);

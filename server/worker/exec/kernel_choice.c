@@ -12,6 +12,7 @@ void kernels_publish(const device_t *device)
     const backend_device_t *handle = device->handle;
     for (size_t i = 0; i < handle->kernel_count; i++)
         device->page->kernels[i] = handle->kernels[i];
+    device->page->info.caps = handle->info.caps;
     atomic_store(&device->page->kernel_count, handle->kernel_count);
 }
 

@@ -25,7 +25,7 @@ const emulator_kernel_t *const emulator_kernels[] = {&${addresses}, NULL};
 endfunction()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             ${DEVD_GPU_DEVICE}/objects.txt ${DEVD_GPU_DEVICE}/manifest.json)
+             ${DEVD_GPU_DEVICE}/objects.txt ${DEVD_GPU_DEVICE}/variants.json)
 file(STRINGS ${DEVD_GPU_DEVICE}/objects.txt rows REGEX "^[a-z]")
 foreach(row ${rows})
   string(REGEX MATCHALL "[^ ]+" fields "${row}")
@@ -39,8 +39,8 @@ foreach(row ${rows})
   list(APPEND objects $<TARGET_OBJECTS:emulated_${name}>)
 endforeach()
 
-file(READ ${DEVD_GPU_DEVICE}/manifest.json manifest)
-string(REGEX MATCHALL "dev_[a-z0-9_]+" symbols "${manifest}")
+file(READ ${DEVD_GPU_DEVICE}/variants.json variants)
+string(REGEX MATCHALL "dev_[a-z0-9_]+" symbols "${variants}")
 devd_list_kernels(${CMAKE_CURRENT_BINARY_DIR}/kernels.c ${symbols})
 
 add_library(gpu_emulator STATIC ${CMAKE_CURRENT_BINARY_DIR}/kernels.c ${objects}
@@ -54,7 +54,7 @@ list(TRANSFORM archs REPLACE ".+" "${DEVD_EMULATED_BUNDLES}/\\0.kernels" OUTPUT_
 add_custom_command(OUTPUT ${bundles}
   COMMAND ${CMAKE_COMMAND} -E env CC=${CMAKE_C_COMPILER} ${DEVD_BUILD_KERNELS} --strict
           --compiler ${emulator}/placeholder-cc --arch ${arch_list} --out ${DEVD_EMULATED_BUNDLES}
-  DEPENDS ${DEVD_BUILD_KERNELS} ${DEVD_GPU_DEVICE}/objects.txt ${DEVD_GPU_DEVICE}/manifest.json
+  DEPENDS ${DEVD_BUILD_KERNELS} ${DEVD_GPU_DEVICE}/objects.txt ${DEVD_GPU_DEVICE}/variants.json
           ${DEVD_GPU_DEVICE}/tuning.json
   COMMENT "Making the emulator's kernel bundles" VERBATIM)
 add_custom_target(gpu_emulated_bundles ALL DEPENDS ${bundles})

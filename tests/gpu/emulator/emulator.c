@@ -38,7 +38,7 @@ static struct {
     pthread_mutex_t lock;
     const emulator_kernel_t *kernel;
     const void *args;
-    uint32_t wave_size;
+    uint32_t wave_size, dynamic_shared;
     bool backwards;
     dev_error_t *err;
     bool failed;
@@ -83,6 +83,7 @@ void emulator_fault(const char *format, ...)
 void *emulator_shared(size_t size)
 {
     if (!gpu.shared) {
+        size += gpu.dynamic_shared;
         if (size > MAX_SHARED || posix_memalign(&gpu.shared, 16, size) != 0)
             emulator_fault("cannot have %zu bytes of shared memory", size);
         else
@@ -182,6 +183,7 @@ dev_status_t emulator_run_last(const emulator_kernel_t *kernel, const emulator_l
     emulator_state.arch = launch->arch;
     gpu.kernel = kernel;
     gpu.args = launch->args;
+    gpu.dynamic_shared = launch->shared_bytes;
     gpu.wave_size = strncmp(launch->arch, "gfx9", 4) == 0 ? 64 : 32;
     gpu.err = err;
     gpu.failed = false;

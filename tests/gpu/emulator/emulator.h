@@ -23,7 +23,8 @@ typedef struct {
     const char *arch;
     uint32_t grid_x, grid_y;
     uint32_t threads;
-    const void *args; /* its addresses are the host's */
+    const void *args;      /* its addresses are the host's */
+    uint32_t shared_bytes; /* dynamic shared memory */
 } emulator_launch_t;
 
 /* Runs one launch to its end. Calls from several threads are serialised. Fails for a launch beyond

@@ -16,6 +16,8 @@
 #define DEV_SHARED(type, name)                                                                     \
     type *const name =                                                                             \
         emulator_shared(sizeof(type)) /* NOLINT(bugprone-macro-parentheses): a type */
+#define DEV_DYNAMIC_SHARED(type, name)                                                             \
+    type *const name = emulator_shared(0) /* NOLINT(bugprone-macro-parentheses): a type */
 #define DEV_AS(type, address) ((type *)aligned_for(address, _Alignof(type)))
 
 /* Two levels, so that `symbol` may be a macro. */

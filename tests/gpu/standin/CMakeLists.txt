@@ -19,16 +19,3 @@ standin_face(rocm7/lib libamdhip64.so.7 hip.c NEW_PROPERTIES=hipGetDevicePropert
 standin_face(rocm7/lib librocblas.so.5 rocblas.c)
 standin_face(cuda/lib64 libcuda.so.1 cuda.c)
 standin_face(cuda/lib64 libcublas.so.12 cublas.c)
-
-# devd's own declarations, against the real headers.
-add_library(real_headers OBJECT real_cuda.c real_hip.c)
-target_compile_definitions(real_headers PRIVATE __HIP_PLATFORM_AMD__)
-find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h PATHS /opt/dtk/include /opt/rocm/include)
-find_path(CUDA_INCLUDE_DIR cublas_v2.h PATHS /usr/local/cuda/include)
-foreach(vendor HIP CUDA)
-  if(${vendor}_INCLUDE_DIR)
-    target_include_directories(real_headers SYSTEM PRIVATE ${${vendor}_INCLUDE_DIR})
-  else()
-    message(STATUS "Not checking the ${vendor} declarations: its headers are not installed")
-  endif()
-endforeach()

@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/gpu/host/plan.h"
 #include "tests/gpu/emulator/emulator.h"
 #include "tests/gpu/standin/device.h"
 
 #define OFFLOAD_MAGIC "__CLANG_OFFLOAD_BUNDLE__"
+#define MAX_ARGS      4096 /* bytes, as on both vendors' devices */
 
 enum { BAD_IMAGE = 200, NO_SUCH_KERNEL = 500, LAUNCH_FAILED = 719 };
 
@@ -20,8 +20,8 @@ typedef struct {
 
 typedef struct {
     function_t *function;
-    unsigned grid_x, grid_y, threads;
-    _Alignas(max_align_t) char args[sizeof((dev_gpu_launch_t){0}.args)];
+    unsigned grid_x, grid_y, threads, shared_bytes;
+    _Alignas(max_align_t) char args[MAX_ARGS];
 } launch_t;
 
 int standin_module_load(void **out_module, const void *image)
@@ -66,8 +66,8 @@ static int run_launch(void *work)
     if (code)
         return DEV_MAX(code, 0);
     dev_error_t err;
-    emulator_launch_t run = {device_arch(), launch->grid_x, launch->grid_y, launch->threads,
-                             launch->args};
+    emulator_launch_t run = {device_arch(),   launch->grid_x, launch->grid_y,
+                             launch->threads, launch->args,   launch->shared_bytes};
     if (emulator_run(function->kernel, &run, &err) == DEV_OK)
         return 0;
     fprintf(stderr, "stand-in: %s: %s\n", function->symbol.text, err.message);
@@ -78,8 +78,9 @@ int standin_launch(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    void *stream, void **params, void **extra)
 {
-    launch_t launch = {object_check(FUNCTION, function), grid_x, grid_y, block_x, {0}};
-    if (grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes || extra)
+    launch_t launch = {
+        object_check(FUNCTION, function), grid_x, grid_y, block_x, shared_bytes, {0}};
+    if (grid_z != 1 || block_y != 1 || block_z != 1 || extra)
         standin_misuse("a form of launch that the emulator lacks");
     int code = fault_at("launch", "");
     if (code)

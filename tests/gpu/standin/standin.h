@@ -14,7 +14,7 @@
 #ifndef DEV_TESTS_STANDIN_H
 #define DEV_TESTS_STANDIN_H
 
-#include "server/backends/gpu/runtime.h"
+#include "server/backends/common/runtime.h"
 
 #define STANDIN_UNITS 104
 

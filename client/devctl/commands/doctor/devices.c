@@ -80,6 +80,20 @@ static void check_device(findings_t *findings, const ctl_target_t *target,
                        device->last_fault, device->restarts, findings_plural(device->restarts));
 }
 
+/* In the node's own list, only a bundle that devd cannot read is off. */
+static void check_bundles(findings_t *findings, dev_node_t *node)
+{
+    const dev_kernel_info_t *const *kernels;
+    if (dev_node_kernels(node, NULL, &kernels) != DEV_OK)
+        return;
+    for (; *kernels; kernels++) {
+        finding_t entry = {"kernels", (*kernels)->origin, FINDING_WARNING, (*kernels)->why_off,
+                           NULL};
+        if (*entry.remedy)
+            findings_add(findings, entry, "devd ignores this kernel bundle");
+    }
+}
+
 void doctor_check_devices(findings_t *findings, ctl_target_t *target)
 {
     dev_error_t err;
@@ -104,4 +118,5 @@ void doctor_check_devices(findings_t *findings, ctl_target_t *target)
     if (checked == 0)
         findings_add(findings, failure, "the daemon serves no device %s",
                      target->device ? ctl_text_quoted(target->device).text : "at all");
+    check_bundles(findings, node);
 }

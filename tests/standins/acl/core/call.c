@@ -192,7 +192,7 @@ static void check_placed(const char *function, const char *what, uintptr_t addre
         sim_misuse(function, "%s at %#zx is not aligned to %d bytes", what, address, ALIGNMENT);
 }
 
-/* Views with gaps may interleave without touching, so only dense ones are judged. */
+/* Views with gaps may interleave without touching, so only dense ones are compared. */
 static void check_apart(const sim_call_t *call, const sim_view_t *out, const sim_view_t *other)
 {
     sim_range_t a = sim_range(out), b = sim_range(other);

@@ -93,10 +93,10 @@ static void append_line(const char *setting, const char *line)
     }
 }
 
-static void report(const char *verdict, const char *function, const char *text)
+static void report(const char *outcome, const char *function, const char *text)
 {
     char line[2 * TEXT_SIZE];
-    snprintf(line, sizeof line, "%s: %s: %s", verdict, function, text);
+    snprintf(line, sizeof line, "%s: %s: %s", outcome, function, text);
     fprintf(stderr, "ACL stand-in: %s\n", line);
     append_line("ACL_STANDIN_REPORT", line);
 }

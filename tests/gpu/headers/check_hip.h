@@ -1,10 +1,8 @@
 /* Compiling this checks devd's declarations against a real hip_runtime_api.h, of any release. */
+#include <hip/hip_runtime_api.h>
 #include <stddef.h>
 
-#if __has_include(<hip/hip_runtime_api.h>)
-#include <hip/hip_runtime_api.h>
-
-#include "server/backends/gpu/runtime.h"
+#include "server/backends/common/runtime.h"
 #include "server/backends/hip/symbols.h"
 
 #define SAME(name, ...)                                                                            \
@@ -36,5 +34,4 @@ EQUAL(HIP_NEW_UNITS_AT, offsetof(hipDeviceProp_t, multiProcessorCount));
 #else
 EQUAL(HIP_OLD_ARCH_AT, offsetof(hipDeviceProp_t, gcnArchName));
 EQUAL(HIP_OLD_UNITS_AT, offsetof(hipDeviceProp_t, multiProcessorCount));
-#endif
 #endif

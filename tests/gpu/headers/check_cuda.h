@@ -1,12 +1,10 @@
-/* Compiling this checks devd's declarations against CUDA's real headers, where they are. */
-#include <stddef.h>
-
-#if __has_include(<cuda.h>) && __has_include(<cublas_v2.h>)
+/* Compiling this checks devd's declarations against CUDA's real headers. */
 #include <cublas_v2.h>
 #include <cuda.h>
+#include <stddef.h>
 
+#include "server/backends/common/runtime.h"
 #include "server/backends/cuda/symbols.h"
-#include "server/backends/gpu/runtime.h"
 
 #define SAME(result, name, ...)                                                                    \
     _Static_assert(_Generic(&(name), result(*)(__VA_ARGS__) : 1, default : 0), #name);
@@ -34,4 +32,3 @@ EQUAL(CUBLAS_BF16, CUDA_R_16BF);
 EQUAL(CUBLAS_SUM_IN_F32, CUBLAS_COMPUTE_32F);
 EQUAL(CUBLAS_ANY_ALGORITHM, CUBLAS_GEMM_DEFAULT);
 EQUAL(CUBLAS_FULL_REDUCTIONS, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-#endif

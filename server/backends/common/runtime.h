@@ -1,7 +1,8 @@
-/* All that the shared GPU code asks of a vendor. A process drives one device, from one thread, so
- * the calls take no device. Each returns the vendor's own code, of which 0 is success. */
-#ifndef DEV_SERVER_GPU_RUNTIME_H
-#define DEV_SERVER_GPU_RUNTIME_H
+/* All that the code shared by GPUs and NPUs asks of a vendor. A process drives one device, from one
+ * thread, so the calls take no device. Each returns the vendor's own code, of which 0 is success.
+ */
+#ifndef DEV_SERVER_BACKENDS_COMMON_RUNTIME_H
+#define DEV_SERVER_BACKENDS_COMMON_RUNTIME_H
 
 #include "server/backends/common/probe.h"
 

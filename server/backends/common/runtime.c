@@ -1,4 +1,4 @@
-#include "server/backends/gpu/runtime.h"
+#include "server/backends/common/runtime.h"
 
 #include <stdlib.h>
 

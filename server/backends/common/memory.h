@@ -1,13 +1,13 @@
-/* A GPU's memory, and the copies to and from it.
+/* The memory of a GPU or an NPU, and the copies to and from it.
  *
  * Bytes pass through pinned buffers, on a stream for each direction, so that a copy overlaps both
  * the kernels and the network. An upload returns once its bytes are staged. A download can be
  * started ahead of the call that takes it. The contracts are those of backend_t's calls. */
-#ifndef DEV_SERVER_GPU_MEMORY_H
-#define DEV_SERVER_GPU_MEMORY_H
+#ifndef DEV_SERVER_BACKENDS_COMMON_MEMORY_H
+#define DEV_SERVER_BACKENDS_COMMON_MEMORY_H
 
 #include "proto/ops/op.h"
-#include "server/backends/gpu/runtime.h"
+#include "server/backends/common/runtime.h"
 
 typedef struct gpu_memory gpu_memory_t;
 

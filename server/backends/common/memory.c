@@ -1,4 +1,4 @@
-#include "server/backends/gpu/memory.h"
+#include "server/backends/common/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,8 +86,14 @@ static dev_status_t catch_up(gpu_memory_t *memory, follower_t *follower, dev_err
 
 dev_status_t gpu_memory_prepare(gpu_memory_t *memory, const dev_op_t *op, dev_error_t *err)
 {
-    forget(memory, op->out.data, dev_layout_data_bytes(&op->out.layout));
-    forget(memory, op->out.scales, dev_layout_scale_bytes(&op->out.layout));
+    const dev_op_def_t *def = dev_op_def(op->code);
+    DEV_FOR_EACH_WRITTEN (i, def, dev_op_inputs_end(def)) {
+        const dev_operand_t *written = &op->operands[i];
+        if (written->layout.dtype) {
+            forget(memory, written->data, dev_operand_data_bytes(written));
+            forget(memory, written->scales, dev_layout_scale_bytes(&written->layout));
+        }
+    }
     return catch_up(memory, &memory->compute, err);
 }
 

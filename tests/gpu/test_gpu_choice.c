@@ -1,4 +1,4 @@
-/* Which variant an op gets: by the default table, by a tuned one, and after a bundle is added. */
+/* Which variant an op gets: by the default table, and after a bundle is added. */
 #include <stdio.h>
 
 #include "tests/gpu/rig.h"
@@ -18,22 +18,20 @@ static dev_op_t matmul(dev_dtype_t a, dev_dtype_t b, int64_t m, int64_t side, in
     return checked(op);
 }
 
-static void add(dev_gpu_variants_t *catalog, const dev_gpu_bundle_t *bundle)
+static void add(dev_gpu_choice_t *choice, const dev_gpu_bundle_t *bundle)
 {
     dev_error_t err;
-    assert_succeeds(dev_gpu_variants_add(catalog, bundle, &err), err);
+    assert_succeeds(dev_gpu_choice_add(choice, bundle, &err), err);
 }
 
-/* The candidates' names, each followed by a space. */
-static dev_text_t order_of(const dev_gpu_variants_t *catalog, const dev_gpu_tuning_t *tuned,
-                           dev_op_t op)
+/* The names, each followed by a space, in the order in which they replace one that is off. */
+static dev_text_t order_of(dev_gpu_choice_t choice, dev_op_t op)
 {
-    dev_gpu_candidates_t candidates;
-    dev_gpu_variants_candidates(catalog, tuned, &op, &candidates);
     dev_text_t order = {""};
-    for (size_t i = 0, used = 0; i < candidates.count; i++)
+    size_t used = 0;
+    for (int i; (i = dev_gpu_choice_best(&choice, &op)) >= 0; choice.off[i] = true)
         used += (size_t)snprintf(order.text + used, sizeof order.text - used, "%s ",
-                                 catalog->variants[candidates.indices[i]]->name.text);
+                                 choice.variants[i]->name.text);
     return order;
 }
 
@@ -60,10 +58,10 @@ static void the_default_table(void **state)
     };
     for (size_t i = 0; i < DEV_COUNT(cases); i++) {
         dev_gpu_bundle_t *bundle = rig_bundle(cases[i].arch);
-        dev_gpu_variants_t catalog = {0};
-        add(&catalog, bundle);
-        dev_text_t order = order_of(
-            &catalog, NULL, matmul(cases[i].a, cases[i].b, cases[i].m, 4096, cases[i].groups));
+        dev_gpu_choice_t choice = {0};
+        add(&choice, bundle);
+        dev_text_t order =
+            order_of(choice, matmul(cases[i].a, cases[i].b, cases[i].m, 4096, cases[i].groups));
         order.text[strcspn(order.text, " ")] = '\0';
         assert_string_equal(order.text, cases[i].best);
         dev_gpu_bundle_destroy(&bundle);
@@ -75,13 +73,13 @@ static void every_pair_of_types_has_one_portable_variant(void **state)
     (void)state;
     for (size_t i = 0; i < DEV_COUNT(archs); i++) {
         dev_gpu_bundle_t *bundle = rig_bundle(archs[i]);
-        const dev_gpu_variant_t *variants = bundle->manifest.variants;
+        const dev_gpu_variant_t *variants = bundle->variants.list;
         for (dev_dtype_t a = DEV_F32; a < DEV_DTYPE_END; a++)
             for (dev_dtype_t b = DEV_F32; b < DEV_DTYPE_END; b++)
                 for (int groups = 0; groups < 2 && dev_matmul_defined(a, b); groups++) {
                     dev_op_t op = matmul(a, b, 5, 7, groups);
                     int portable = 0;
-                    for (size_t v = 0; v < bundle->manifest.count; v++)
+                    for (size_t v = 0; v < bundle->variants.count; v++)
                         portable += variants[v].portable &&
                                     dev_gpu_filter_matches(&variants[v].serves, &op);
                     assert_int_equal(portable, 1);
@@ -90,51 +88,48 @@ static void every_pair_of_types_has_one_portable_variant(void **state)
     }
 }
 
-static void a_tuned_table_comes_before_a_later_bundle_and_that_before_the_default(void **state)
+static void a_later_bundle_comes_first_in_the_order_of_its_table(void **state)
 {
     (void)state;
-    static dev_gpu_bundle_t later = {.manifest.count = 1};
+    static dev_gpu_bundle_t later = {.variants.count = 1};
     dev_gpu_bundle_t *first = rig_bundle("gfx906");
-    dev_gpu_variants_t catalog = {0};
+    dev_gpu_choice_t choice = {0};
     dev_op_t op = matmul(DEV_F32, DEV_F32, 4096, 4096, 0);
-    add(&catalog, first);
-    assert_string_equal(order_of(&catalog, NULL, op).text, "fma_128x128 fma_64x64 stream_nk_4x16 ");
+    add(&choice, first);
+    assert_string_equal(order_of(choice, op).text, "fma_128x128 fma_64x64 stream_nk_4x16 ");
 
-    later.manifest.variants[0] = *rig_variant(first, "fma_128x128");
-    later.manifest.variants[0].name = (dev_gpu_name_t){"mine"};
-    add(&catalog, &later);
-    assert_string_equal(order_of(&catalog, NULL, op).text,
-                        "mine fma_128x128 fma_64x64 stream_nk_4x16 ");
-    add(&catalog, &later);
-    assert_int_equal(catalog.count, first->manifest.count + 1);
+    later.variants.list[0] = *rig_variant(first, "fma_128x128");
+    later.variants.list[0].name = (dev_gpu_name_t){"mine"};
+    add(&choice, &later);
+    assert_string_equal(order_of(choice, op).text, "mine fma_128x128 fma_64x64 stream_nk_4x16 ");
+    add(&choice, &later);
+    assert_int_equal(choice.count, first->variants.count + 1);
 
     const char json[] =
         "{\"rules\": [{\"ops\": [\"matmul\"], \"m\": [1, 4095], \"prefer\": [\"fma_64x64\"]},"
         "{\"ops\": [\"matmul\"], \"prefer\": [\"gone\", \"dot4_64x128\", \"stream_nk_4x16\"]}]}";
-    dev_gpu_tuning_t tuned;
     dev_error_t err;
-    assert_succeeds(dev_gpu_tuning_parse(json, strlen(json), &tuned, &err), err);
-    assert_string_equal(order_of(&catalog, &tuned, op).text,
-                        "stream_nk_4x16 mine fma_128x128 fma_64x64 ");
-    dev_gpu_tuning_free(&tuned);
+    assert_succeeds(dev_gpu_tuning_parse(json, strlen(json), &later.tuning, &err), err);
+    assert_string_equal(order_of(choice, op).text, "stream_nk_4x16 fma_128x128 fma_64x64 mine ");
+    dev_gpu_tuning_free(&later.tuning);
     dev_gpu_bundle_destroy(&first);
 }
 
-static void a_full_catalog_is_left_as_it_was(void **state)
+static void a_full_choice_is_left_as_it_was(void **state)
 {
     (void)state;
-    static dev_gpu_bundle_t many = {.manifest.count = DEV_GPU_MAX_VARIANTS};
-    for (size_t i = 0; i < many.manifest.count; i++)
-        snprintf(many.manifest.variants[i].name.text, sizeof(dev_gpu_name_t), "v%zu", i);
+    static dev_gpu_bundle_t many = {.variants.count = DEV_GPU_MAX_VARIANTS};
+    for (size_t i = 0; i < many.variants.count; i++)
+        snprintf(many.variants.list[i].name.text, sizeof(dev_gpu_name_t), "v%zu", i);
     dev_gpu_bundle_t *first = rig_bundle("gfx906");
-    dev_gpu_variants_t catalog = {0};
+    dev_gpu_choice_t choice = {0};
     dev_error_t err;
-    add(&catalog, first);
-    assert_int_equal(dev_gpu_variants_add(&catalog, &many, &err), DEV_ERR_LIMIT);
-    assert_true(catalog.count == first->manifest.count && catalog.bundle_count == 1);
-    while (catalog.bundle_count < DEV_GPU_MAX_BUNDLES)
-        add(&catalog, first);
-    assert_int_equal(dev_gpu_variants_add(&catalog, first, &err), DEV_ERR_LIMIT);
+    add(&choice, first);
+    assert_int_equal(dev_gpu_choice_add(&choice, &many, &err), DEV_ERR_LIMIT);
+    assert_true(choice.count == first->variants.count && choice.bundle_count == 1);
+    while (choice.bundle_count < DEV_GPU_MAX_BUNDLES)
+        add(&choice, first);
+    assert_int_equal(dev_gpu_choice_add(&choice, first, &err), DEV_ERR_LIMIT);
     dev_gpu_bundle_destroy(&first);
 }
 
@@ -143,8 +138,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_default_table),
         cmocka_unit_test(every_pair_of_types_has_one_portable_variant),
-        cmocka_unit_test(a_tuned_table_comes_before_a_later_bundle_and_that_before_the_default),
-        cmocka_unit_test(a_full_catalog_is_left_as_it_was),
+        cmocka_unit_test(a_later_bundle_comes_first_in_the_order_of_its_table),
+        cmocka_unit_test(a_full_choice_is_left_as_it_was),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,32 @@
+"""Runs `devctl test` on a stand-in: all of it, or under the sanitizers a sample."""
+
+import json
+import re
+
+from harness import BUILD
+
+SANITIZED = bool(re.search(r"^DEVD_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.M))
+SAMPLE_STEP = 7
+
+
+def run_suite(daemon, folder, cases=None, tested_elsewhere=()):
+    """Gives the cases' rows. Without `cases` or sanitizers, every kernel must be reached."""
+    chosen = ["--filter", cases] if cases else []
+    names = daemon.devctl("test", "--list", *chosen).stdout.split()
+    assert len(names) > 100
+    if SANITIZED:
+        names = names[::SAMPLE_STEP]
+        (folder / "cases").write_text("\n".join(names))
+        chosen = ["--cases", folder / "cases"]
+    result = daemon.devctl("test", *chosen, "--json", "--jobs", 2, timeout=1200)
+    *rows, totals = map(json.loads, result.stdout.splitlines())
+    bad = [row for row in rows if row["outcome"] not in ("passed", "unsupported")]
+    assert not bad and result.returncode == 0, (bad, result.stderr)
+    assert {row["case"] for row in rows} == set(names)
+    assert chosen or set(totals["unreached_kernels"]) <= set(tested_elsewhere), totals
+    assert daemon.info()["devices"][0]["restarts"] == 0
+    return rows
+
+
+def unsupported(rows):
+    return {row["case"]: row["message"] for row in rows if row["outcome"] == "unsupported"}
