@@ -183,6 +183,15 @@ static double cost(const dev_op_t *op, double *bytes)
            (double)args->k;
 }
 
+static unsigned sliced_operands(const dev_op_t *op, bool by_rows)
+{
+    enum { OUT = 1, A = 2 << DEV_IN_A, B = 2 << DEV_IN_B, BIAS = 2 << DEV_IN_BIAS };
+    if (by_rows)
+        return op->args.matmul.transpose_a ? 0 : OUT | A;
+    return OUT | (op->in[DEV_IN_A].layout.rank > 2 ? A : 0) | (op->args.matmul.batched_b ? B : 0) |
+           (op->args.matmul.batched_bias ? BIAS : 0);
+}
+
 #define FACTORS (DEV_FLOAT_TYPES | DEV_QUANTIZED_TYPES | DEV_TYPE(DEV_INT8))
 #define RESULTS (DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT32))
 
@@ -197,6 +206,7 @@ const dev_op_def_t dev_op_matmul = {
     DEV_PARAMS({"transpose_a", DEV_FLAG}, {"transpose_b", DEV_FLAG}),
     .is_matmul = true,
     .infer = infer_matmul,
+    .sliced_operands = sliced_operands,
     .cost = cost,
 };
 

@@ -81,6 +81,10 @@ struct dev_op_def {
     /* Checks the indices and counts, for an op in which they do not simply keep to their bounds. */
     dev_status_t (*check_values)(const dev_op_t *op, dev_error_t *err);
 
+    /* A bit for each operand that is cut when `out` is, along its first dimension of more than one
+     * entry: its rows, or else a batch. 0 if the op cannot be cut there. */
+    unsigned (*sliced_operands)(const dev_op_t *op, bool by_rows);
+
     /* A qint8 row of no elements still has a scale. Back ends are spared such an `out`: this
      * rewrites the op, which has its addresses, as one on the scales alone. */
     void (*narrow_to_scales)(dev_op_t *op);
@@ -218,6 +222,10 @@ static inline double dev_op_work(const dev_op_t *op)
     dev_cost_t cost = dev_op_cost(op);
     return 16 * cost.bytes + cost.multiply_adds;
 }
+
+/* Narrows a checked op to its slice that starts at *at, of about that many, and moves *at to the
+ * next, or to 0 after the last. Returns the slice's part of the work: 1 if the op stays whole. */
+double dev_op_slice(dev_op_t *op, double pieces, int64_t *at);
 
 /* ---- Indices and counts, for whoever can see their values ---- */
 

@@ -72,6 +72,7 @@ static void submit_fill(backend_job_t *job, char *address, size_t size, int valu
                                   .params = {{.real = value}}}};
     assert_ok(dev_op_check(&job->op, &err));
     hip_backend.submit(device, job);
+    hip_backend.end_run(device);
 }
 
 static void await(const backend_job_t *job)

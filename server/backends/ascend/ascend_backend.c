@@ -11,20 +11,14 @@
 #include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/staging.h"
 #include "server/backends/ascend/tables.h"
+#include "server/backends/common/job_ring.h"
 
 #define WORK_PER_MS     1e11
 #define STOP_ON_FAILURE 1
 
 typedef struct {
-    backend_job_t *job;
-    gpu_event_t start, stop;
-} slot_t;
-
-typedef struct {
-    backend_device_t base;
+    job_ring_t ring;
     npu_t npu;
-    slot_t slots[BACKEND_MAX_JOBS];
-    uint64_t submitted, started, returned;
 } ascend_device_t;
 
 static npu_t *npu_of(backend_device_t *base)
@@ -33,11 +27,6 @@ static npu_t *npu_of(backend_device_t *base)
 }
 
 /* ---- Jobs ------------------------------------------------------------------------------------ */
-
-static slot_t *slot_of(ascend_device_t *device, uint64_t number)
-{
-    return &device->slots[number % BACKEND_MAX_JOBS];
-}
 
 static bool writes_to(const dev_op_t *op, const dev_operand_t *operand)
 {
@@ -49,13 +38,12 @@ static bool writes_to(const dev_op_t *op, const dev_operand_t *operand)
     return false;
 }
 
-static bool values_are_ready(ascend_device_t *device, const dev_op_t *op)
+static bool needs_values_of(const dev_op_t *op, const dev_op_t *earlier)
 {
     for (unsigned set = dev_op_bounded(op); set; set &= set - 1)
-        for (uint64_t i = device->returned; i < device->started; i++)
-            if (writes_to(&slot_of(device, i)->job->op, &op->operands[__builtin_ctz(set)]))
-                return false;
-    return true;
+        if (writes_to(earlier, &op->operands[__builtin_ctz(set)]))
+            return true;
+    return false;
 }
 
 /* `host` gets the op with no addresses but those of host copies of its counts and indices. The
@@ -75,68 +63,21 @@ static dev_status_t check_values(npu_t *npu, const dev_op_t *op, dev_op_t *host,
     return dev_op_check_values(host, err);
 }
 
-/* A job that fails gets its stop event too, which holds its memory for what it did queue. */
-static void start_job(npu_t *npu, const slot_t *slot)
+static dev_status_t launch_job(backend_device_t *base, backend_job_t *job, size_t slot,
+                               gpu_event_t start, dev_error_t *err)
 {
-    dev_error_t *err = &slot->job->error;
+    (void)slot;
     dev_op_t host;
-    dev_status_t status = check_values(npu, &slot->job->op, &host, err);
+    dev_status_t status = check_values(npu_of(base), &job->op, &host, err);
     if (status == DEV_OK)
-        status = dispatch_job(npu, slot->job, &host, slot->start, err);
-    if (status != DEV_ERR_DEVICE_LOST && npu_record(npu, slot->stop, err) != DEV_OK)
-        status = DEV_ERR_DEVICE_LOST;
-    err->status = status;
+        status = dispatch_job(npu_of(base), job, &host, start, err);
     dev_example_free(&host);
-}
-
-static void start_jobs(ascend_device_t *device)
-{
-    for (; device->started < device->submitted; device->started++) {
-        const slot_t *slot = slot_of(device, device->started);
-        if (!values_are_ready(device, &slot->job->op))
-            return;
-        start_job(&device->npu, slot);
-    }
+    return status;
 }
 
 static dev_status_t ascend_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
     return dispatch_fits(&((const ascend_device_t *)base)->npu, op, err);
-}
-
-static void ascend_submit(backend_device_t *base, backend_job_t *job)
-{
-    ascend_device_t *device = (ascend_device_t *)base;
-    slot_of(device, device->submitted++)->job = job;
-    start_jobs(device);
-}
-
-static bool has_finished(const gpu_runtime_t *runtime, const slot_t *slot)
-{
-    backend_job_t *job = slot->job;
-    if (job->error.status == DEV_ERR_DEVICE_LOST)
-        return true;
-    int code = runtime->call.event_query(slot->stop);
-    if (code == GPU_NOT_READY)
-        return false;
-    float ms = 0;
-    if (code == 0 && job->error.status == DEV_OK)
-        code = runtime->call.event_elapsed(&ms, slot->start, slot->stop);
-    job->device_ns = (int64_t)((double)ms * 1e6);
-    gpu_require(runtime, code, "finish the op", &job->error);
-    return true;
-}
-
-static backend_job_t *ascend_poll(backend_device_t *base)
-{
-    ascend_device_t *device = (ascend_device_t *)base;
-    const slot_t *slot = slot_of(device, device->returned);
-    if (device->returned == device->started || !has_finished(&device->npu.runtime, slot))
-        return NULL;
-    device->returned++;
-    if (slot->job->error.status != DEV_ERR_DEVICE_LOST)
-        start_jobs(device);
-    return slot->job;
 }
 
 /* ---- Memory ---------------------------------------------------------------------------------- */
@@ -197,16 +138,15 @@ static dev_status_t set_up(ascend_device_t *device, dev_error_t *err)
     int code = npu->acl->aclrtSetStreamFailureMode(npu->runtime.compute, STOP_ON_FAILURE);
     if (code == 0)
         code = call->memory_info(&free_bytes, &total_bytes);
-    for (slot_t *slot = device->slots; code == 0 && slot < device->slots + BACKEND_MAX_JOBS; slot++)
-        if ((code = call->event_create(&slot->start, GPU_EVENT_TIMED)) == 0)
-            code = call->event_create(&slot->stop, GPU_EVENT_TIMED);
     DEV_TRY(gpu_require(&npu->runtime, code, "set up the device", err));
-    describe(npu, free_bytes, &device->base.info);
+    static const job_ring_calls_t calls = {launch_job, .must_wait = needs_values_of};
+    DEV_TRY(job_ring_open(&device->ring, &npu->runtime, &calls, err));
+    describe(npu, free_bytes, &device->ring.base.info);
     dispatch_open(npu);
-    device->base.kernels = npu->kernels;
-    device->base.kernel_count = npu->kernel_count;
-    device->base.info.caps = backend_find_caps(&ascend_backend, &device->base);
-    return npu_memory_open(npu, device->base.info.memory_total / 2, err);
+    device->ring.base.kernels = npu->kernels;
+    device->ring.base.kernel_count = npu->kernel_count;
+    device->ring.base.info.caps = backend_find_caps(&ascend_backend, &device->ring.base);
+    return npu_memory_open(npu, device->ring.base.info.memory_total / 2, err);
 }
 
 static void ascend_close(backend_device_t *base)
@@ -217,12 +157,7 @@ static void ascend_close(backend_device_t *base)
     dispatch_close(npu);
     tables_close(npu);
     npu_memory_close(npu);
-    for (slot_t *slot = device->slots; slot < device->slots + BACKEND_MAX_JOBS; slot++) {
-        if (slot->start)
-            npu->runtime.call.event_destroy(slot->start);
-        if (slot->stop)
-            npu->runtime.call.event_destroy(slot->stop);
-    }
+    job_ring_close(&device->ring);
     gpu_runtime_close(&npu->runtime);
     free(device);
 }
@@ -234,15 +169,14 @@ static dev_status_t ascend_open(int ordinal, const backend_options_t *options,
     ascend_device_t *device = calloc(1, sizeof *device);
     if (!device)
         return dev_out_of_memory(err);
-    device->base.wake_fd = -1;
     device->npu.acl = ascend_libraries();
     dev_status_t status = gpu_runtime_open(&device->npu.runtime, &ascend_vendor, ordinal, err);
     if (status != DEV_OK)
         free(device);
     else if ((status = set_up(device, err)) != DEV_OK)
-        ascend_close(&device->base);
+        ascend_close(&device->ring.base);
     else
-        *out_device = &device->base;
+        *out_device = &device->ring.base;
     return status;
 }
 
@@ -256,7 +190,6 @@ const backend_t ascend_backend = {
     .upload = ascend_upload,
     .download = ascend_download,
     .fits = ascend_fits,
-    .submit = ascend_submit,
-    .poll = ascend_poll,
+    JOB_RING_CALLS,
     .prefetch = ascend_prefetch,
 };

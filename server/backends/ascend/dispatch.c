@@ -294,7 +294,7 @@ dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_op_t *host, 
         record_t *record;
         DEV_TRY(find_record(npu, route, op, &record, err));
         DEV_TRY(gpu_memory_prepare(npu->tensors, op, err)); /* uploads are not the op's time */
-        DEV_TRY(npu_record(npu, start, err));
+        DEV_TRY(gpu_record(&npu->runtime, start, err));
         job->kernel = record->kernel;
         dev_status_t status = record->result.status;
         if (status != DEV_OK)

@@ -31,12 +31,6 @@ static inline bool npu_failed(const npu_t *npu)
     return npu->error.status != DEV_OK;
 }
 
-static inline dev_status_t npu_record(const npu_t *npu, gpu_event_t event, dev_error_t *err)
-{
-    return gpu_require(&npu->runtime, npu->runtime.call.event_record(event, npu->runtime.compute),
-                       "record an event", err);
-}
-
 /* Waits for the compute stream. */
 static inline dev_status_t npu_drain(const npu_t *npu, dev_error_t *err)
 {

@@ -112,4 +112,12 @@ dev_status_t gpu_require(const gpu_runtime_t *runtime, int code, const char *doi
 dev_status_t gpu_attempt(const gpu_runtime_t *runtime, int code, const char *doing,
                          dev_error_t *err);
 
+/* Records an event on the compute stream. It accepts a NULL `event`. */
+static inline dev_status_t gpu_record(const gpu_runtime_t *runtime, gpu_event_t event,
+                                      dev_error_t *err)
+{
+    int code = event ? runtime->call.event_record(event, runtime->compute) : 0;
+    return gpu_require(runtime, code, "record an event", err);
+}
+
 #endif

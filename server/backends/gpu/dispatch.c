@@ -79,6 +79,12 @@ static const gpu_kernel_t *choose(const gpu_kernel_set_t *set, const backend_job
     return wanted ? wanted : variant;
 }
 
+size_t gpu_choose_kernel(const gpu_kernel_set_t *set, const backend_job_t *job)
+{
+    const gpu_kernel_t *kernel = choose(set, job);
+    return kernel ? (size_t)(kernel - set->kernels) + 1 : job->kernel_wanted;
+}
+
 static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err)
 {
     return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s %s into %s; see 'devctl kernels -d DEVICE'", who,
@@ -193,7 +199,10 @@ dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
                           dev_gpu_status_t *record, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &dispatcher->set;
-    const gpu_kernel_t *kernel = choose(set, job), *fallback;
+    size_t index = job->kernel_wanted - 1;
+    const gpu_kernel_t *kernel =
+        can_run(set, index, &job->op) ? &set->kernels[index] : choose(set, job);
+    const gpu_kernel_t *fallback;
     if (!kernel)
         return refuse(job->insist ? "the kernel in use cannot run this"
                                   : "no kernel that is on runs this",

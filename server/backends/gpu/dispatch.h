@@ -41,8 +41,11 @@ dev_gpu_variant_t gpu_blas_variant(dev_dtype_t dtype);
 /* Refuses an op that none of the kernels that are on can run. */
 dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, dev_error_t *err);
 
-/* Queues the job on the best kernel that is on, and names that in it. `record` is in pinned memory,
- * and is for dev_gpu_status_check() once the job has finished. */
+/* As a back end's `choose`. */
+size_t gpu_choose_kernel(const gpu_kernel_set_t *set, const backend_job_t *job);
+
+/* Queues the job on the kernel that it wants, else the best, and names that in it. `record` is in
+ * pinned memory, and is for dev_gpu_status_check() once the job has finished. */
 dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
                           dev_gpu_status_t *record, dev_error_t *err);
 

@@ -3,7 +3,7 @@
 #ifndef DEV_SERVER_GPU_BACKEND_H
 #define DEV_SERVER_GPU_BACKEND_H
 
-#include "server/backends/common/runtime.h"
+#include "server/backends/common/job_ring.h"
 #include "server/backends/gpu/bundles.h"
 
 dev_status_t gpu_open(const gpu_vendor_t *vendor, int ordinal, const backend_options_t *options,
@@ -19,14 +19,13 @@ dev_status_t gpu_download(backend_device_t *base, void *host, const void *addres
 dev_status_t gpu_prefetch(backend_device_t *base, const void *address, size_t size,
                           dev_error_t *err);
 dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err);
-void gpu_submit(backend_device_t *base, backend_job_t *job);
-backend_job_t *gpu_poll(backend_device_t *base);
+size_t gpu_choose(const backend_device_t *base, const backend_job_t *job);
 dev_status_t gpu_add_kernels(backend_device_t *base, const void *bundle, size_t size,
                              dev_error_t *err);
 
 #define GPU_CALLS                                                                                  \
     .close = gpu_close, .alloc = gpu_alloc, .free = gpu_free, .upload = gpu_upload,                \
-    .download = gpu_download, .fits = gpu_fits, .submit = gpu_submit, .poll = gpu_poll,            \
+    .download = gpu_download, .fits = gpu_fits, .choose = gpu_choose, JOB_RING_CALLS,              \
     .prefetch = gpu_prefetch, .add_kernels = gpu_add_kernels, .list_kernels = gpu_list_kernels
 
 #endif
