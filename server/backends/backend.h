@@ -48,10 +48,10 @@ typedef struct {
     bool insist;
 
     /* Set by the time that poll returns the job. */
+    bool unfinished; /* it was interrupted, and is to be submitted again or aborted */
     dev_error_t error;
     int64_t device_ns;  /* not yet reported. One job of a run may report the time of all */
     const char *kernel; /* lives as long as the device */
-    bool unfinished;    /* it was interrupted, and is to be submitted again or aborted */
 
     /* The back end's note of how far an unfinished job has got; 0 if it has not started. The job
      * may be moved until it is submitted again. */

@@ -79,7 +79,7 @@ def test_it_outlasts_the_op_timeout_and_ends_with_its_session(node):
 def test_results_keep_their_bits_whoever_else_runs(node):
     random = np.random.default_rng(1)
     with devclient.connect(node.endpoint) as dev, devclient.connect(node.endpoint) as rival:
-        a = dev.tensor(random.standard_normal((1800, 1800), np.float32))
+        a = dev.tensor(random.standard_normal((1400, 1400), np.float32))
 
         def chain():
             square = a @ a

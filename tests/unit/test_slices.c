@@ -8,7 +8,7 @@
 /* A device that does a millisecond of its oldest job for each round, and can be interrupted. */
 static struct {
     int64_t unreported_ns;
-    size_t aborts, runs, longest_run, run_start;
+    size_t aborts, runs, longest_run, run_start, choices;
     bool hung;
 } sliced;
 
@@ -263,6 +263,36 @@ static void small_ops_go_in_runs(void **state)
     }
 }
 
+static size_t count_choice(const backend_device_t *device, const backend_job_t *job)
+{
+    (void)device, (void)job;
+    return ++sliced.choices;
+}
+
+static void a_graph_keeps_its_kernels_until_the_tuning_changes(void **state)
+{
+    (void)state;
+    backend_t backend = *rig.device.backend;
+    backend.choose = count_choice;
+    rig.device.backend = &backend;
+    rig_client_t *client = open_with_tensor(&ann, LIGHT_NS);
+    rig_add(client, (dev_command_t){.code = DEV_CMD_GRAPH_BEGIN});
+    queue_ops(client, 3);
+    rig_add(client, (dev_command_t){.code = DEV_CMD_GRAPH_END, .target = 1, .params = {{1}}});
+    for (size_t version = 1; version <= 2; version++) {
+        for (int run = 0; run < 5; run++)
+            rig_add(client, (dev_command_t){.code = DEV_CMD_GRAPH_RUN, .target = 1});
+        assert_true(rig_send(client, 0));
+        pass_ms(3);
+        assert_int_equal(ops_of(client), 15 * version);
+        assert_int_equal(sliced.choices, 3 * version);
+        assert_int_equal(fake.jobs[(fake.submitted - 1) % BACKEND_MAX_JOBS]->kernel_wanted,
+                         3 * version);
+        tuning_close(&rig.device.tuning);
+    }
+    rig_close(client);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -274,6 +304,7 @@ int main(void)
         cmocka_unit_test_setup(the_watchdog_hears_of_progress_and_only_of_that, start_sliced),
         cmocka_unit_test_setup(a_user_has_only_so_many_ops_in_progress, start_sliced),
         cmocka_unit_test_setup(small_ops_go_in_runs, start_sliced),
+        cmocka_unit_test_setup(a_graph_keeps_its_kernels_until_the_tuning_changes, start_sliced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
