@@ -88,3 +88,11 @@ def test_results_keep_their_bits_whoever_else_runs(node):
         alone = chain()
         start(node, rival, ENDLESS["matmul"])
         assert chain() == alone
+
+
+def test_a_copy_into_rows_that_are_far_apart(node):
+    values = np.arange(80, dtype=np.float32).reshape(40, 2)
+    with devclient.connect(node.endpoint) as dev:
+        columns = dev.zeros((40, 2**20))[:, :2]
+        devclient.copy(dev.tensor(values), out=columns)
+        assert (columns.numpy() == values).all()

@@ -3,6 +3,7 @@
 #include "kernels/cpu/elementwise/move.h"
 
 #define TASK_BYTES (INT64_C(128) << 10)
+#define TILE_REACH (INT64_C(64) << 20) /* along each side, in an output whose pages may be new */
 #define BLOCK      16 /* bytes of a vector: a transpose moves squares of that many each way */
 
 typedef struct {
@@ -153,6 +154,9 @@ const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const de
     walk.tile[0] = DEV_MIN(axes[0].count, (transposes ? 128 : TASK_BYTES) / walk.size);
     walk.tile[1] = DEV_MIN(
         axes[1].count, dev_round_up(16384 / walk.size / walk.tile[0] + 1, transposes ? BLOCK : 1));
+    for (int i = 0; i < 2; i++)
+        if (walk.tile[i] * axes[i].to > TILE_REACH)
+            walk.tile[i] = dev_divide_up(TILE_REACH, axes[i].to);
     walk.tiles = dev_layout_elements(&out->layout) / axes[0].count / axes[1].count *
                  dev_divide_up(axes[0].count, walk.tile[0]) *
                  dev_divide_up(axes[1].count, walk.tile[1]);

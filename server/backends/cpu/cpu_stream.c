@@ -16,8 +16,10 @@
 #include "kernels/cpu/pool.h"
 #include "proto/base/clock.h"
 
-#define INLINE_MS 0.5  /* the longest job for the caller's thread, by its work */
-#define CLOCK_MS  0.03 /* of such jobs between two readings of the clock */
+#define INLINE_MS     0.5        /* the longest job for the caller's thread, by its work */
+#define CLOCK_MS      0.03       /* of such jobs between two readings of the clock */
+#define INLINE_EXTENT (64 << 20) /* of a strided output, each of whose rows may be on a new page   \
+                                  */
 
 typedef struct executor {
     cpu_stream_t *stream;
@@ -211,10 +213,17 @@ static void run_inline(cpu_stream_t *stream, backend_job_t *job)
         job->device_ns = take_inline_time(stream);
 }
 
+static bool is_short(const cpu_stream_t *stream, const backend_job_t *job)
+{
+    const dev_operand_t *out = &job->op.out;
+    return !job->resume_at && job->work < INLINE_MS * stream->device->info.work_per_ms &&
+           (!out->strided || dev_strides_extent(&out->layout, out->strides) <= INLINE_EXTENT);
+}
+
 void cpu_stream_submit(cpu_stream_t *stream, backend_job_t *job)
 {
     if (stream->queued == stream->returned && stream->idle && !stream->ran_inline &&
-        !job->resume_at && job->work < INLINE_MS * stream->device->info.work_per_ms) {
+        is_short(stream, job)) {
         run_inline(stream, job);
         return;
     }
