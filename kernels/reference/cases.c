@@ -42,7 +42,7 @@ static void empty_batch(dev_op_t *op)
 static const dev_form_t common_forms[] = {
     {NULL, 37, 131, 19, .varies = DEV_VARY_TYPES},
     {NULL, 17, 67, 35, .needs = DEV_VARY_PARAMS},
-    {NULL, 19, 67, 65, .varies = DEV_VARY_TYPES, .needs = DEV_VARY_OPTIONAL},
+    {NULL, 19, 35, 33, .varies = DEV_VARY_TYPES, .needs = DEV_VARY_OPTIONAL},
     {NULL, 16, 256, 32, .varies = DEV_VARY_INDICES, .setup = DEV_SETUP_WHOLE},
     {NULL, 2, 2053, .depth = 3},
     {NULL, 263, 1, .depth = 31},

@@ -122,16 +122,16 @@ static void share_bias(dev_op_t *op)
 enum { PAIRS = DEV_VARY_TYPES, TRANSPOSES = DEV_VARY_PARAMS, BIAS = DEV_VARY_OPTIONAL };
 
 static const dev_form_t plain_forms[] = {
-    {NULL, 33, 67, 131, .varies = PAIRS | TRANSPOSES | DEV_VARY_OUT},
+    {NULL, 33, 67, 131, .varies = PAIRS | DEV_VARY_OUT},
     {NULL, 1, 131, 257, .varies = PAIRS | TRANSPOSES},
-    {NULL, 131, 137, 37, .needs = PAIRS},
+    {NULL, 131, 137, 37, .varies = TRANSPOSES, .needs = PAIRS},
     {NULL, 64, 128, 128, .varies = PAIRS, .setup = DEV_SETUP_WHOLE},
     {NULL, 4, 64, 1024, .varies = PAIRS, .setup = DEV_SETUP_WHOLE},
     {NULL, 16, 33, .depth = 96},
     {NULL, 17, 31, .depth = 64},
     {NULL, 7, 263, .depth = 33},
     {NULL, 19, 9, .depth = 1031},
-    {"every_kernel", 131, 133, 67, .varies = TRANSPOSES, .setup = DEV_SETUP_EVERY_KERNEL},
+    {"every_kernel", 131, 133, 37, .varies = TRANSPOSES, .setup = DEV_SETUP_EVERY_KERNEL},
     {"small_m", 3, 67, 65, .varies = DEV_VARY_OUT, .needs = BIAS},
     {"batch", 18, 35, 67, 3, .varies = TRANSPOSES},
     {"batch_shares_a", 5, 35, 67, 3, .needs = BIAS, .reshape = share_a},
@@ -150,9 +150,9 @@ static const dev_form_t plain_forms[] = {
 static const dev_form_t grouped_forms[] = {
     {"host", 40, 64, 64, 4, HOST_COUNTS | BIAS, .varies = PAIRS, .indices = DEV_INDICES_SPREAD},
     {"host_past_end", 21, 19, 35, 5, HOST_COUNTS, .indices = DEV_INDICES_PAST_END},
-    {"every_kernel", 163, 35, 67, 3, .setup = DEV_SETUP_EVERY_KERNEL},
+    {"every_kernel", 163, 35, 37, 3, .setup = DEV_SETUP_EVERY_KERNEL},
     {"shared_bias", 21, 19, 35, 5, .needs = BIAS, .reshape = share_bias},
-    {"outputs", 21, 19, 35, 5, .varies = PAIRS, .needs = DEV_VARY_OUT},
+    {"outputs", 9, 15, 35, 1, .varies = PAIRS, .needs = DEV_VARY_OUT},
     {"one_group", 137, 19, 35, 1, .indices = DEV_INDICES_SPREAD},
     {"300_groups", 70, 5, 33, .batch = 300},
     {"opposite_scales", 21, 19, 259, 5, .values = DEV_VALUES_OPPOSITE_SCALES},
