@@ -81,7 +81,7 @@ void fuzz_one(const uint8_t *data, size_t size)
         dev_gpu_tuning_free(&rules);
     if (dev_gpu_bundle_parse(data, size, &bundle, &err) != DEV_OK)
         return;
-    fuzz_check(bundle->variants.count > 0);
+    fuzz_check((bundle->variants.count > 0) == (bundle->version == DEV_GPU_BUNDLE_VERSION));
     check_variants(&bundle->variants);
     for (size_t i = 0; i < bundle->variants.count; i++) {
         const dev_gpu_code_t *code = bundle->variants.list[i].code;
