@@ -93,6 +93,7 @@ static void quantize(const dev_op_t *op)
 }
 
 static const dev_form_t quantize_forms[] = {
+    {NULL, 5, 128, .needs = DEV_VARY_TYPES, .setup = DEV_SETUP_WHOLE},
     {"limits", 41, 67, .varies = DEV_VARY_TYPES | DEV_VARY_PARAMS, .values = DEV_VALUES_LIMITS},
     {"ties", 9, 67, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_TIES},
     {"subnormal", 9, 67, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_SUBNORMAL},
