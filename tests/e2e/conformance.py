@@ -9,7 +9,7 @@ SANITIZED = bool(re.search(r"^DEVD_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").r
 SAMPLE_STEP = 7
 
 
-def run_suite(daemon, folder, cases=None, tested_elsewhere=()):
+def run_suite(daemon, folder, cases=None):
     """Gives the cases' rows. Without `cases` or sanitizers, every kernel must be reached."""
     chosen = ["--filter", cases] if cases else []
     names = daemon.devctl("test", "--list", *chosen).stdout.split()
@@ -23,7 +23,7 @@ def run_suite(daemon, folder, cases=None, tested_elsewhere=()):
     bad = [row for row in rows if row["outcome"] not in ("passed", "unsupported")]
     assert not bad and result.returncode == 0, (bad, result.stderr)
     assert {row["case"] for row in rows} == set(names)
-    assert chosen or set(totals["unreached_kernels"]) <= set(tested_elsewhere), totals
+    assert chosen or not totals["unreached_kernels"], totals
     assert daemon.info()["devices"][0]["restarts"] == 0
     return rows
 
