@@ -1,45 +1,5 @@
 /* Matmul and grouped matmul. */
-#include <float.h>
-
 #include "kernels/reference/product.h"
-
-#define SCALE_STEPS 3 /* to turn an int32 into a float and apply two qint8 scales */
-
-/* int8 products add up exactly, so only the scales and the bias round. The reference, which scales
- * each product, is the less exact of the two when the sum cancels. */
-static dev_expected_t expect_scaled_int8(dev_sum_t sum, double bias)
-{
-    dev_sum_t rounded = {0};
-    dev_sum_add(&rounded, sum.value - bias);
-    dev_sum_add(&rounded, bias);
-    rounded.value = sum.value;
-    dev_expected_t expected = dev_expect_sum(rounded, SCALE_STEPS);
-    expected.drift += sum.terms * DBL_EPSILON * (sum.gains + sum.losses);
-    return expected;
-}
-
-static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double bias)
-{
-    dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
-    if (op->out.layout.dtype == DEV_INT32)
-        return (dev_expected_t){.value = (int32_t)(uint32_t)(int64_t)sum.value};
-    if (a == DEV_INT8 || a == DEV_QINT8)
-        return expect_scaled_int8(sum, bias);
-    return dev_expect_sum(sum, b == DEV_QINT8);
-}
-
-void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t tile)
-{
-    dev_sum_t sums[DEV_TILE_SIDE][DEV_TILE_SIDE];
-    dev_product_sums(product, tile, sums);
-    double bias[DEV_TILE_SIDE] = {0};
-    if (product->bias)
-        dev_operand_get_run(product->bias, product->bias_row, tile.column, tile.columns, bias);
-    for (int64_t i = 0; i < tile.rows; i++)
-        for (int64_t j = 0; j < tile.columns; j++)
-            dev_expect(judge, 0, product->out_row + tile.row + i, tile.column + j,
-                       expect_product(judge->op, sums[i][j], bias[j]));
-}
 
 static dev_status_t expect(const dev_op_t *op, dev_judge_t *judge, dev_error_t *err)
 {

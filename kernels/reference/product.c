@@ -1,9 +1,11 @@
 #include "kernels/reference/product.h"
 
-#include "kernels/reference/host.h"
+#include <float.h>
 
 #define SIDE  DEV_TILE_SIDE
 #define DEPTH 64 /* how much of K is decoded at a time */
+
+#define SCALE_STEPS 3 /* to turn an int32 into a float and apply two qint8 scales */
 
 bool dev_product_next(const dev_op_t *op, dev_product_t *product)
 {
@@ -57,8 +59,30 @@ static void decode(const dev_factor_t *factor, int64_t line, int64_t lines, int6
     }
 }
 
-void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
-                      dev_sum_t out_sums[DEV_TILE_SIDE][DEV_TILE_SIDE])
+/* int8 products add up exactly, so only the scales and the bias round. The reference, which scales
+ * each product, is the less exact of the two when the sum cancels. */
+static dev_expected_t expect_scaled_int8(dev_sum_t sum, double bias)
+{
+    dev_sum_t rounded = {0};
+    dev_sum_add(&rounded, sum.value - bias);
+    dev_sum_add(&rounded, bias);
+    rounded.value = sum.value;
+    dev_expected_t expected = dev_expect_sum(rounded, SCALE_STEPS);
+    expected.drift += sum.terms * DBL_EPSILON * (sum.gains + sum.losses);
+    return expected;
+}
+
+static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double bias)
+{
+    dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
+    if (op->out.layout.dtype == DEV_INT32)
+        return (dev_expected_t){.value = (int32_t)(uint32_t)(int64_t)sum.value};
+    if (a == DEV_INT8 || a == DEV_QINT8)
+        return expect_scaled_int8(sum, bias);
+    return dev_expect_sum(sum, b == DEV_QINT8);
+}
+
+void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t tile)
 {
     /* The fields of the sums lie apart, so that the compiler vectorises the inner loop. */
     double value[SIDE][SIDE] = {{0}}, terms[SIDE][SIDE] = {{0}};
@@ -84,7 +108,9 @@ void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
         dev_operand_get_run(product->bias, product->bias_row, tile.column, tile.columns, bias);
     for (int64_t i = 0; i < tile.rows; i++)
         for (int64_t j = 0; j < tile.columns; j++) {
-            out_sums[i][j] = (dev_sum_t){value[i][j], gains[i][j], losses[i][j], terms[i][j]};
-            dev_sum_add(&out_sums[i][j], bias[j]);
+            dev_sum_t sum = {value[i][j], gains[i][j], losses[i][j], terms[i][j]};
+            dev_sum_add(&sum, bias[j]);
+            dev_expect(judge, 0, product->out_row + tile.row + i, tile.column + j,
+                       expect_product(judge->op, sum, bias[j]));
         }
 }

@@ -37,11 +37,7 @@ typedef struct {
 dev_tile_t dev_product_tile(const dev_product_t *product, int64_t row, int64_t column,
                             int64_t side);
 
-/* The tile's elements, bias included. */
-void dev_product_sums(const dev_product_t *product, dev_tile_t tile,
-                      dev_sum_t out_sums[DEV_TILE_SIDE][DEV_TILE_SIDE]);
-
-/* Gives them to a judge, with their allowances. */
+/* Gives a judge the tile's elements, bias included, with their allowances. */
 void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t tile);
 
 #endif
