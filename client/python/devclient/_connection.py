@@ -59,7 +59,7 @@ class Connection:
             milliseconds(timeout),
             shared_memory,
         )
-        self.endpoint = _native.endpoint(self._connection)
+        self.endpoint = self._connection.endpoint()
         _open.add(self)
 
     @property

@@ -30,7 +30,7 @@ class Graph(Resource):
 
     def run(self, *arguments: Tensor) -> None:
         """Queues the ops, on a tensor for each parameter or, with none, on the recorded ones."""
-        _native.graph_run(self._recorded(), tuple([tensor._handle for tensor in arguments]))
+        self._recorded().graph_run(*[tensor._handle for tensor in arguments])
 
     def free(self) -> None:
         self._recorded().free()
@@ -52,20 +52,18 @@ class Timer:
         if len(unread) >= _MOST_UNREAD_TIMERS:
             for timer in list(unread):
                 timer._result()
-        self._id = _native.timer_start(self._session._connection)
+        self._id = self._session._connection.timer_start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        _native.timer_stop(self._session._connection, self._id)
+        self._session._connection.timer_stop(self._id)
         self._session._unread_timers.add(self)
 
     def _result(self) -> tuple[float, str]:
         if self._timing is None:
             with self._session._connection:
                 self._session._unread_timers.discard(self)
-                self._timing = self._timing or _native.timer_finish(
-                    self._session._connection, self._id
-                )
+                self._timing = self._timing or self._session._connection.timer_finish(self._id)
         return self._timing
 
     @property

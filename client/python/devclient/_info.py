@@ -1,6 +1,7 @@
 """What the library reports. devclient.h describes each field, in the struct that is named.
 
-Later versions add fields.
+Later versions add fields. The extension reads a struct by its class, so a class has its struct's
+fields in order: an int is a uint64_t, a list a size_t and a pointer, a tuple a rank and a shape.
 """
 
 from dataclasses import dataclass
@@ -138,6 +139,23 @@ class EntryInfo:
     shape: tuple[int, ...]
     bytes: int
     tied_to: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """dev_metadata_t."""
+
+    key: str
+    value: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """dev_contents_t."""
+
+    bytes: int
+    entries: list[EntryInfo]
+    metadata: list[Metadata]
 
 
 @dataclass(frozen=True, kw_only=True)

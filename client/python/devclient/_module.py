@@ -27,12 +27,6 @@ def _patterns(patterns: Patterns) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
 
 
-def reporter(progress: OnProgress) -> Callable[[int, int, int], object] | None:
-    return progress and (
-        lambda total, done, sent: progress(Progress(bytes=total, bytes_done=done, bytes_sent=sent))
-    )
-
-
 class State:
     """A dev_state_t, and the arrays that it borrows."""
 
@@ -83,10 +77,10 @@ class Module(Resource):
     def __init__(self, session: Session, handle: _native.Handle) -> None:
         self.session = session
         self._handle = handle
-        contents = _native.module_contents(handle)
-        self.entries = {record["name"]: EntryInfo(**record) for record in contents["entries"]}
-        self.metadata: dict[str, str] = {row["key"]: row["value"] for row in contents["metadata"]}
-        self.nbytes: int = contents["bytes"]
+        contents = handle.module_contents()
+        self.entries = {entry.name: entry for entry in contents.entries}
+        self.metadata = {row.key: row.value for row in contents.metadata}
+        self.nbytes = contents.bytes
 
     def __repr__(self) -> str:
         return f"<devclient.Module of {len(self)} tensors on {self.session.device.name}>"
@@ -101,7 +95,7 @@ class Module(Resource):
         return name in self.entries
 
     def __getitem__(self, name: str) -> Tensor:
-        return adopt(self.session, _native.module_tensor(self._handle, name))
+        return adopt(self.session, self._handle.module_tensor(name))
 
     def _value(self, entry: EntryInfo) -> Array | Quantized:
         tensor = self[entry.name]
@@ -124,18 +118,18 @@ class Module(Resource):
         It takes all or none. Its tensors, and graphs that use them, then see those.
         """
         state = State(source)
-        _native.module_load_state(self._handle, state.native, strict, reporter(progress))
+        self._handle.module_load_state(state.native, strict, progress)
 
     def save(self, path: Path, *, progress: OnProgress = None) -> None:
         """Writes a safetensors file, a piece at a time."""
-        _native.module_save(self._handle, os.fsencode(path), reporter(progress))
+        self._handle.module_save(os.fsencode(path), progress)
 
     def publish(self, name: str, *, keep: bool = False) -> None:
         """Lets it outlive the session, for any user to attach; with `keep`, the daemon too.
 
         One that replaces a kept module is kept as well, or else the call fails and the old stays.
         """
-        _native.module_publish(self._handle, name, keep)
+        self._handle.module_publish(name, keep)
 
     def move_name(self, name: str, from_device: str, *, replace: bool = False) -> None:
         """Ends the move of a published module: this copy takes the name from `from_device`.
@@ -143,12 +137,12 @@ class Module(Resource):
         It is as durable as it was there. A different module of that name on this device is an
         error, unless `replace` is set.
         """
-        _native.module_move_name(self._handle, name, from_device, replace)
+        self._handle.module_move_name(name, from_device, replace)
 
     def to(self, session: Session) -> Module:
         """Moves it, in place, to another session of the same user and daemon."""
         require_session(session, "state_dict()")
         if session is not self.session:
-            self._handle = _native.module_move(self._handle, session._connection)
+            self._handle = self._handle.module_move(session._connection)
             self.session = session
         return self

@@ -9,13 +9,13 @@ from typing import SupportsIndex
 
 from numpy.typing import DTypeLike
 
-from . import _arrays, _native, _ops
+from . import _arrays, _ops
 from ._arrays import Shape
 from ._connection import Connection, Path, milliseconds
 from ._errors import Error, UnsupportedError, from_status
 from ._graph import Graph, Timer
-from ._info import DeviceInfo, SessionStats
-from ._module import Module, OnProgress, Patterns, Source, State, reporter
+from ._info import SessionStats
+from ._module import Module, OnProgress, Patterns, Source, State
 from ._tensor import Tensor, as_shape
 
 
@@ -34,7 +34,7 @@ class Session(Connection):
         shared_memory: bool = True,
     ) -> None:
         super().__init__(False, endpoint, device, module, key, server_key, timeout, shared_memory)
-        self.device = DeviceInfo(**_native.session_device(self._connection))
+        self.device = self._connection.session_device()
         self._recorder: int | None = None  # the thread that is recording a graph
         self._unread_timers: set[Timer] = set()
 
@@ -43,29 +43,29 @@ class Session(Connection):
 
     def set_timeout(self, timeout: float | None) -> None:
         """In seconds, for each later wait. None is two minutes."""
-        _native.session_set_timeout(self._connection, milliseconds(timeout))
+        self._connection.session_set_timeout(milliseconds(timeout))
 
     def flush(self) -> None:
         """Sends the queue, so that the device can start."""
-        _native.session_flush(self._connection)
+        self._connection.session_flush()
 
     def wait(self) -> None:
         """Waits for all queued work, and raises the first error that no call has yet reported."""
-        _native.session_wait(self._connection)
+        self._connection.session_wait()
 
     def cancel(self) -> None:
         """Drops the ops that the device has not started. Reading their outputs is an error."""
-        _native.session_cancel(self._connection)
+        self._connection.session_cancel()
 
     def stats(self) -> SessionStats:
-        return SessionStats(**_native.session_stats(self._connection))
+        return self._connection.session_stats()
 
     def fileno(self) -> int:
         """For select or asyncio: readable once a Read that was not done is worth asking again."""
-        return _native.session_descriptor(self._connection)
+        return self._connection.session_descriptor()
 
     def _create(self, dtype: str, shape: Shape) -> Tensor:
-        return Tensor(self, _native.tensor_create(self._connection, dtype, shape), dtype, shape)
+        return Tensor(self, self._connection.tensor_create(dtype, shape), dtype, shape)
 
     def zeros(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = "f32"
@@ -107,18 +107,18 @@ class Session(Connection):
         A run may put other tensors, of the same layouts, in the place of `parameters`.
         """
         graph = Graph(self)
-        handles = tuple(parameter._handle for parameter in parameters)
+        handles = [parameter._handle for parameter in parameters]
         with self._connection:
             if self._recorder is not None:
                 raise from_status("invalid argument", "a graph is already being recorded")
             try:  # from before the start, so that no Ctrl-C can leave the session recording
                 self._recorder = threading.get_ident()
-                _native.graph_begin(self._connection)
+                self._connection.graph_begin()
                 yield graph
-                graph._handle = _native.graph_end(self._connection, handles)
+                graph._handle = self._connection.graph_end(*handles)
             except BaseException:
                 with contextlib.suppress(Error):
-                    _native.graph_drop(self._connection)
+                    self._connection.graph_drop()
                 raise
             finally:
                 self._recorder = None
@@ -153,12 +153,12 @@ class Session(Connection):
         """
         dtype = None if quantize is None else _arrays.tensor_dtype(quantize)
         state = State(source, include, exclude, metadata)
-        handle = _native.module_load(self._connection, state.native, dtype, reporter(progress))
+        handle = self._connection.module_load(state.native, dtype, progress)
         return Module(self, handle)
 
     def attach(self, name: str) -> Module:
         """A published module, in one round trip whatever its size."""
-        return Module(self, _native.module_attach(self._connection, name))
+        return Module(self, self._connection.module_attach(name))
 
 
 def connect(

@@ -108,7 +108,7 @@ class Tensor(Resource, ArrayLike):
     @property
     def strides(self) -> Shape:
         """In elements, as in PyTorch."""
-        return _native.tensor_layout(self._handle)[2]
+        return self._handle.tensor_layout()[2]
 
     # Views share their base's memory.
 
@@ -132,7 +132,7 @@ class Tensor(Resource, ArrayLike):
                 first = range(len(self))[parts[0]]
                 return self[first : first + 1].reshape(self.shape[1:])
             if isinstance(parts[0], slice) and (rows := range(len(self))[parts[0]]).step == 1:
-                handle = _native.tensor_view_rows(self._handle, rows.start, len(rows))
+                handle = self._handle.tensor_view_rows(rows.start, len(rows))
                 return Tensor(self.session, handle, self.dtype, (len(rows), *self.shape[1:]))
         if self.dtype in QUANTIZED:
             raise from_status(
@@ -147,9 +147,7 @@ class Tensor(Resource, ArrayLike):
         part = whole[parts if ... in parts else (*parts, ...)]
         first = part.ctypes.data - whole.ctypes.data if part.size else 0
         offset = first * _native.layout_bytes(self.dtype, ())
-        handle = _native.tensor_view_strided(
-            self._handle, self.dtype, part.shape, part.strides, offset
-        )
+        handle = self._handle.tensor_view_strided(self.dtype, part.shape, part.strides, offset)
         view = Tensor(self.session, handle, self.dtype, part.shape)
         view._strided = not part.flags.c_contiguous
         return view
@@ -159,18 +157,18 @@ class Tensor(Resource, ArrayLike):
         lengths = as_shape(shape[0] if len(shape) == 1 else shape)
         if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
             lengths = tuple(math.prod(self.shape) // known if n == -1 else n for n in lengths)
-        view = _native.tensor_view_shape(self._handle, lengths)
+        view = self._handle.tensor_view_shape(lengths)
         return Tensor(self.session, view, self.dtype, lengths)
 
     @property
     def elements(self) -> Tensor:
         """A view of a quantised tensor's elements: int8 for qint8, else their bytes as uint8."""
-        return adopt(self.session, _native.tensor_view_part(self._handle, False))
+        return adopt(self.session, self._handle.tensor_view_elements())
 
     @property
     def scales(self) -> Tensor:
         """A view of a quantised tensor's scales: f32 for qint8, else their bytes as uint8."""
-        return adopt(self.session, _native.tensor_view_part(self._handle, True))
+        return adopt(self.session, self._handle.tensor_view_scales())
 
     @property
     def mT(self) -> Tensor | Transposed:
@@ -195,7 +193,7 @@ class Tensor(Resource, ArrayLike):
     def _transpose(self, shape: Shape) -> Tensor | Transposed:
         if self.dtype in QUANTIZED:
             return Transposed(self) if self.ndim > 1 else self[:]
-        view = Tensor(self.session, _native.tensor_transpose(self._handle), self.dtype, shape)
+        view = Tensor(self.session, self._handle.tensor_transpose(), self.dtype, shape)
         view._strided = True
         return view
 
@@ -229,7 +227,7 @@ class Tensor(Resource, ArrayLike):
             return self
         out = session.zeros(self.shape, self.dtype)
         source = self._dense()
-        _native.copy_between(source._handle, out._handle)
+        source._handle.copy_between(out._handle)
         return out
 
     # To the device.
@@ -257,14 +255,14 @@ class Tensor(Resource, ArrayLike):
             (_ops.quantize if self.dtype in QUANTIZED else _ops.cast)(staged, out=self)
         elif borrow:
             array = host.array
-            _native.tensor_write_queued(self._handle, address(array), array.nbytes, array)
+            self._handle.tensor_write_queued(address(array), array.nbytes, array)
         else:
-            _native.tensor_write(self._handle, 0, address(host.array), host.array.nbytes)
+            self._handle.tensor_write(address(host.array), host.array.nbytes)
 
     # To the host.
 
     def _read_into(self, array: Array) -> Array:
-        _native.tensor_read(self._handle, 0, address(array), array.nbytes)
+        self._handle.tensor_read(address(array), array.nbytes)
         return array
 
     def _readable(self, out: Array | None) -> tuple[Tensor, Array]:
@@ -319,7 +317,7 @@ class Tensor(Resource, ArrayLike):
 
 
 def adopt(session: Session, handle: _native.Handle) -> Tensor:
-    return Tensor(session, handle, *_native.tensor_layout(handle)[:2])
+    return Tensor(session, handle, *handle.tensor_layout()[:2])
 
 
 class Transposed(ArrayLike):
@@ -369,7 +367,7 @@ class Read(Resource):
 
     def __init__(self, tensor: Tensor, array: Array) -> None:
         self.session = tensor.session
-        self._handle = _native.read_start(tensor._handle, address(array), array.nbytes, array)
+        self._handle = tensor._handle.read_start(address(array), array.nbytes, array)
         self._array = array
         self._finished = False
         self._failure: Error | None = None
@@ -379,13 +377,13 @@ class Read(Resource):
 
     def done(self) -> bool:
         """Whether result() would return at once. See also Session.fileno()."""
-        return self._finished or _native.read_test(self._handle)
+        return self._finished or self._handle.read_test()
 
     def result(self) -> Array:
         """Waits for the array. After a timeout or an interrupt the read is still pending."""
         if not self._finished:
             try:
-                _native.read_finish(self._handle)
+                self._handle.read_finish()
             except TimedOutError:
                 raise
             except Error as error:

@@ -11,11 +11,8 @@ typedef struct {
 } array_interface_t;
 
 /* As array.ctypes.data, which takes longer than a whole queued call. */
-static PyObject *py_array_address(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_array_address(PyObject *Py_UNUSED(self), PyObject *array)
 {
-    PyObject *array;
-    if (!PyArg_ParseTuple(args, "O", &array))
-        return NULL;
     PyObject *capsule = PyObject_GetAttrString(array, "__array_struct__");
     const array_interface_t *interface = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
     PyObject *address = interface ? PyLong_FromVoidPtr(interface->data) : NULL;
@@ -82,7 +79,7 @@ static PyObject *py_dlpack_relabel(PyObject *Py_UNUSED(self), PyObject *args)
 }
 
 PyMethodDef array_functions[] = {
-    FUNCTION(array_address),
+    METHOD(array_address, METH_O),
     FUNCTION(memory_copy),
     FUNCTION(memory_equals),
     FUNCTION(dlpack_relabel),

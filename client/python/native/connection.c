@@ -18,11 +18,6 @@ void connection_watch_forks(void)
     pthread_atfork(NULL, NULL, count_fork);
 }
 
-int to_connection(PyObject *object, void *out_connection)
-{
-    return PyArg_Parse(object, "O!", connection_type, out_connection);
-}
-
 static bool held_by_this_thread(const connection_t *connection)
 {
     return connection->holds && connection->holder == PyThread_get_thread_ident();
@@ -136,16 +131,20 @@ bool connection_enter(connection_t *connection)
     return true;
 }
 
-bool connection_leave(connection_t *connection, dev_status_t status)
+bool connection_resume(connection_t *connection, dev_status_t status)
 {
     PyEval_RestoreThread(connection->caller);
     /* A signal handler's or a progress function's exception comes before the library's. */
-    bool succeeded =
-        !PyErr_Occurred() &&
-        (status == DEV_ERR_INTERRUPTED && connection->closing ? fail_as_closed() : check(status));
+    return !PyErr_Occurred() &&
+           (status == DEV_ERR_INTERRUPTED && connection->closing ? fail_as_closed()
+                                                                 : check(status));
+}
+
+PyObject *connection_leave(connection_t *connection, PyObject *result)
+{
     connection->caller = NULL;
     connection_release(connection);
-    return succeeded;
+    return result;
 }
 
 void connection_discard(connection_t *connection, resource_t *resource)
@@ -191,33 +190,38 @@ static PyObject *py_connect(PyObject *Py_UNUSED(self), PyObject *args)
     return (PyObject *)connection;
 }
 
-static PyObject *connection_close(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *py_close(connection_t *self, PyObject *Py_UNUSED(args))
 {
-    connection_t *connection = (connection_t *)self;
-    connection->closing = true;
-    if (connection->process != forks || held_by_this_thread(connection))
+    self->closing = true;
+    if (self->process != forks || held_by_this_thread(self))
         return none_if(true);
-    if (!take_turn(connection, true))
+    if (!take_turn(self, true))
         return NULL;
-    connection_release(connection);
+    connection_release(self);
     return none_if(true);
 }
 
-static PyObject *connection_closed(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *py_closed(connection_t *self, PyObject *Py_UNUSED(args))
 {
-    return PyBool_FromLong(((connection_t *)self)->closing);
+    return PyBool_FromLong(self->closing);
 }
 
-static PyObject *connection_with(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *py_endpoint(connection_t *self, PyObject *Py_UNUSED(args))
 {
-    return none_if(connection_hold((connection_t *)self));
+    return ASK(self, DEV_OK,
+               PyUnicode_DecodeFSDefault(self->node ? dev_node_endpoint(self->node)
+                                                    : dev_session_endpoint(self->session)));
 }
 
-static PyObject *connection_end_with(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *py___enter__(connection_t *self, PyObject *Py_UNUSED(args))
 {
-    connection_t *connection = (connection_t *)self;
-    if (connection->process == forks && held_by_this_thread(connection))
-        connection_release(connection);
+    return none_if(connection_hold(self));
+}
+
+static PyObject *py___exit__(connection_t *self, PyObject *Py_UNUSED(args))
+{
+    if (self->process == forks && held_by_this_thread(self))
+        connection_release(self);
     return none_if(true);
 }
 
@@ -233,11 +237,8 @@ static void connection_dealloc(PyObject *self)
 }
 
 static PyMethodDef methods[] = {
-    {"close", connection_close, METH_NOARGS, NULL},
-    {"closed", connection_closed, METH_NOARGS, NULL},
-    {"__enter__", connection_with, METH_NOARGS, NULL},
-    {"__exit__", connection_end_with, METH_VARARGS, NULL},
-    {0},
+    FUNCTION(close),     FUNCTION(closed),   FUNCTION(endpoint),
+    FUNCTION(__enter__), FUNCTION(__exit__), {0},
 };
 
 PyType_Spec connection_spec = {

@@ -9,15 +9,6 @@ int to_handle(PyObject *object, void *out_handle)
     return Py_IS_TYPE(object, handle_type) || PyArg_Parse(object, "O!", handle_type, out_handle);
 }
 
-int to_tensor(PyObject *handle_or_none, void *out_tensor)
-{
-    handle_t *handle = NULL;
-    if (handle_or_none != Py_None && !to_handle(handle_or_none, &handle))
-        return false;
-    *(dev_tensor_t *)out_tensor = handle ? handle->resource->as.tensor : (dev_tensor_t){0};
-    return true;
-}
-
 handle_t *handle_new(connection_t *connection, kind_t kind)
 {
     resource_t *resource = PyMem_Malloc(sizeof *resource);
@@ -56,12 +47,11 @@ dev_status_t resource_free(dev_session_t *session, resource_t *resource)
     return status;
 }
 
-static PyObject *handle_free(PyObject *self, PyObject *Py_UNUSED(args))
+static PyObject *py_free(handle_t *self, PyObject *Py_UNUSED(args))
 {
-    handle_t *handle = (handle_t *)self;
-    connection_t *connection = handle->connection;
+    connection_t *connection = self->connection;
     return none_if(connection->closing ||
-                   CALL(connection, resource_free(connection->session, handle->resource)));
+                   CALL(connection, resource_free(connection->session, self->resource)));
 }
 
 static void handle_dealloc(PyObject *self)
@@ -74,7 +64,7 @@ static void handle_dealloc(PyObject *self)
     Py_DECREF(type);
 }
 
-static PyMethodDef methods[] = {{"free", handle_free, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {METHOD(free, METH_NOARGS), {0}};
 
 PyType_Spec handle_spec = {
     .name = "devclient._native.Handle",

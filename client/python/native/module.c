@@ -74,25 +74,41 @@ PyObject *append(PyObject *list, PyObject *item)
     return list;
 }
 
-static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type)
+static bool add_type(PyObject *module, PyType_Spec *spec, PyMethodDef *const *tables,
+                     PyTypeObject **out_type)
 {
-    *out_type = (PyTypeObject *)PyType_FromSpec(spec);
-    return *out_type && PyModule_AddType(module, *out_type) == 0;
+    PyObject *type = PyType_FromSpec(spec);
+    *out_type = (PyTypeObject *)type;
+    for (; type && *tables; tables++)
+        for (PyMethodDef *method = *tables; type && method->ml_name; method++) {
+            PyObject *descriptor = PyDescr_NewMethod(*out_type, method);
+            if (!descriptor || PyObject_SetAttrString(type, method->ml_name, descriptor) != 0)
+                Py_CLEAR(type);
+            Py_XDECREF(descriptor);
+        }
+    return type && PyModule_AddType(module, *out_type) == 0;
 }
 
 static bool fill_in(PyObject *module)
 {
-    PyMethodDef *const tables[] = {
-        connection_functions, node_functions,   session_functions, tensor_functions,
-        op_functions,         module_functions, array_functions,   NULL};
-    for (PyMethodDef *const *table = tables; *table; table++)
+    PyMethodDef *const of_module[] = {connection_functions,
+                                      node_functions,
+                                      state_functions,
+                                      tensor_functions,
+                                      op_functions,
+                                      array_functions,
+                                      NULL};
+    PyMethodDef *const of_connection[] = {node_methods, session_methods, session_module_methods,
+                                          session_tensor_methods, NULL};
+    PyMethodDef *const of_handle[] = {graph_methods, tensor_methods, module_methods, NULL};
+    for (PyMethodDef *const *table = of_module; *table; table++)
         if (PyModule_AddFunctions(module, *table) != 0)
             return false;
     PyObject *errors = PyImport_ImportModule("devclient._errors");
     make_error = errors ? PyObject_GetAttrString(errors, "from_status") : NULL;
     Py_XDECREF(errors);
-    return make_error && add_type(module, &connection_spec, &connection_type) &&
-           add_type(module, &handle_spec, &handle_type) &&
+    return make_error && add_type(module, &connection_spec, of_connection, &connection_type) &&
+           add_type(module, &handle_spec, of_handle, &handle_type) &&
            PyModule_AddStringConstant(module, "version", dev_version()) == 0;
 }
 

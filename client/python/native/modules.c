@@ -86,18 +86,16 @@ static PyObject *py_state_tie(PyObject *Py_UNUSED(self), PyObject *args)
 {
     dev_state_t *state;
     const char *name, *to;
-    if (!PyArg_ParseTuple(args, "O&ss", to_state, &state, &name, &to))
-        return NULL;
-    return none_if(check(dev_state_tie(state, name, to)));
+    return none_if(PyArg_ParseTuple(args, "O&ss", to_state, &state, &name, &to) &&
+                   check(dev_state_tie(state, name, to)));
 }
 
 static PyObject *py_state_set_metadata(PyObject *Py_UNUSED(self), PyObject *args)
 {
     dev_state_t *state;
     const char *key, *value;
-    if (!PyArg_ParseTuple(args, "O&ss", to_state, &state, &key, &value))
-        return NULL;
-    return none_if(check(dev_state_set_metadata(state, key, value)));
+    return none_if(PyArg_ParseTuple(args, "O&ss", to_state, &state, &key, &value) &&
+                   check(dev_state_set_metadata(state, key, value)));
 }
 
 /* An exception stays set, and so interrupts the next wait. */
@@ -107,131 +105,86 @@ static void report_progress(void *function, const dev_progress_t *progress)
         return;
     PyGILState_STATE gil = PyGILState_Ensure();
     if (!PyErr_Occurred())
-        Py_XDECREF(PyObject_CallFunction(function, "KKK", (unsigned long long)progress->bytes,
-                                         (unsigned long long)progress->bytes_done,
-                                         (unsigned long long)progress->bytes_sent));
+        Py_XDECREF(PyObject_CallFunction(function, "N", from_record("Progress", progress)));
     PyGILState_Release(gil);
 }
 
-static int to_progress(PyObject *function_or_none, void *out_options)
+static PyObject *py_module_load(connection_t *self, PyObject *args)
 {
-    dev_load_options_t *options = out_options;
-    options->progress = report_progress;
-    options->context = function_or_none;
-    return true;
-}
-
-static PyObject *py_module_load(PyObject *Py_UNUSED(self), PyObject *args)
-{
-    connection_t *connection;
     dev_state_t *state;
-    dev_load_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", to_connection, &connection, to_state, &state, to_dtype,
-                          &options.quantize, to_progress, &options))
+    dev_load_options_t options = {.size = sizeof options, .progress = report_progress};
+    if (!PyArg_ParseTuple(args, "O&O&O", to_state, &state, to_dtype, &options.quantize,
+                          &options.context))
         return NULL;
-    handle_t *module = handle_new(connection, MODULE);
-    return handle_if(
-        module, module && CALL(connection, dev_module_load(connection->session, state, &options,
-                                                           &module->resource->as.module)));
-}
-
-static PyObject *py_module_attach(PyObject *Py_UNUSED(self), PyObject *args)
-{
-    connection_t *connection;
-    const char *name;
-    if (!PyArg_ParseTuple(args, "O&s", to_connection, &connection, &name))
-        return NULL;
-    handle_t *module = handle_new(connection, MODULE);
-    return handle_if(module,
-                     module && CALL(connection, dev_module_attach(connection->session, name,
+    handle_t *module = handle_new(self, MODULE);
+    return handle_if(module, module && CALL(self, dev_module_load(self->session, state, &options,
                                                                   &module->resource->as.module)));
 }
 
-static PyObject *py_module_load_state(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_attach(connection_t *self, PyObject *args)
 {
-    handle_t *module;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    handle_t *module = handle_new(self, MODULE);
+    return handle_if(module, module && CALL(self, dev_module_attach(self->session, name,
+                                                                    &module->resource->as.module)));
+}
+
+static PyObject *py_module_load_state(handle_t *self, PyObject *args)
+{
     dev_state_t *state;
     int strict;
-    dev_load_options_t options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O&O&pO&", to_handle, &module, to_state, &state, &strict,
-                          to_progress, &options))
-        return NULL;
-    connection_t *connection = module->connection;
-    return none_if(
-        CALL(connection, dev_module_load_state(connection->session, module->resource->as.module,
-                                               state, strict, &options)));
+    dev_load_options_t options = {.size = sizeof options, .progress = report_progress};
+    return none_if(PyArg_ParseTuple(args, "O&pO", to_state, &state, &strict, &options.context) &&
+                   CALL_ON(self, module, dev_module_load_state, state, strict, &options));
 }
 
-static PyObject *py_module_contents(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_contents(handle_t *self, PyObject *Py_UNUSED(args))
 {
-    handle_t *module;
     const dev_contents_t *contents;
-    if (!PyArg_ParseTuple(args, "O&", to_handle, &module) || !connection_hold(module->connection))
-        return NULL;
-    connection_t *connection = module->connection;
-    PyObject *result = CALL(connection, dev_module_contents(connection->session,
-                                                            module->resource->as.module, &contents))
-                           ? from_record(contents, contents_fields)
-                           : NULL;
-    connection_release(connection);
-    return result;
+    return ASK(self->connection,
+               dev_module_contents(self->connection->session, self->resource->as.module, &contents),
+               from_record("Contents", contents));
 }
 
-static PyObject *py_module_tensor(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_tensor(handle_t *self, PyObject *args)
 {
-    handle_t *module;
     const char *name;
-    if (!PyArg_ParseTuple(args, "O&s", to_handle, &module, &name))
+    if (!PyArg_ParseTuple(args, "s", &name))
         return NULL;
-    connection_t *connection = module->connection;
-    handle_t *tensor = handle_new(connection, TENSOR);
-    if (!tensor)
+    handle_t *view = handle_new(self->connection, TENSOR);
+    if (!view)
         return NULL;
-    tensor->resource->large = true;
-    return handle_if(
-        tensor, CALL(connection, dev_module_tensor(connection->session, module->resource->as.module,
-                                                   name, &tensor->resource->as.tensor)));
+    view->resource->large = true;
+    return handle_if(view,
+                     CALL_ON(self, module, dev_module_tensor, name, &view->resource->as.tensor));
 }
 
-static PyObject *py_module_save(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_save(handle_t *self, PyObject *args)
 {
-    handle_t *module;
     const char *path;
-    PyObject *progress;
-    if (!PyArg_ParseTuple(args, "O&yO", to_handle, &module, &path, &progress))
-        return NULL;
-    dev_fetch_options_t options = {
-        .size = sizeof options, .progress = report_progress, .context = progress};
-    connection_t *connection = module->connection;
-    return none_if(CALL(connection, dev_module_save(connection->session,
-                                                    module->resource->as.module, path, &options)));
+    dev_fetch_options_t options = {.size = sizeof options, .progress = report_progress};
+    return none_if(PyArg_ParseTuple(args, "yO", &path, &options.context) &&
+                   CALL_ON(self, module, dev_module_save, path, &options));
 }
 
-static PyObject *py_module_publish(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_publish(handle_t *self, PyObject *args)
 {
-    handle_t *module;
     const char *name;
     int keep;
-    if (!PyArg_ParseTuple(args, "O&sp", to_handle, &module, &name, &keep))
+    if (!PyArg_ParseTuple(args, "sp", &name, &keep))
         return NULL;
-    connection_t *connection = module->connection;
     dev_publish_options_t options = {.size = sizeof options, .keep = keep};
-    return none_if(
-        CALL(connection,
-             dev_module_publish(connection->session, module->resource->as.module, name, &options)));
+    return none_if(CALL_ON(self, module, dev_module_publish, name, &options));
 }
 
-static PyObject *py_module_move_name(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_move_name(handle_t *self, PyObject *args)
 {
-    handle_t *module;
     const char *name, *from_device;
     int replace;
-    if (!PyArg_ParseTuple(args, "O&ssp", to_handle, &module, &name, &from_device, &replace))
-        return NULL;
-    connection_t *connection = module->connection;
-    return none_if(
-        CALL(connection, dev_module_move_name(connection->session, module->resource->as.module,
-                                              name, from_device, replace)));
+    return none_if(PyArg_ParseTuple(args, "ssp", &name, &from_device, &replace) &&
+                   CALL_ON(self, module, dev_module_move_name, name, from_device, replace));
 }
 
 /* In a fixed order, so that two threads that go opposite ways cannot deadlock. */
@@ -260,16 +213,15 @@ static dev_session_t *join(const connection_t *from, connection_t *to)
     return to->session;
 }
 
-static PyObject *py_copy_between(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_copy_between(handle_t *self, PyObject *args)
 {
-    handle_t *in, *out;
-    if (!PyArg_ParseTuple(args, "O&O&", to_handle, &in, to_handle, &out) ||
-        !hold_both(in->connection, out->connection))
+    handle_t *out;
+    if (!PyArg_ParseTuple(args, "O&", to_handle, &out) ||
+        !hold_both(self->connection, out->connection))
         return NULL;
-    connection_t *from = in->connection, *to = out->connection;
-    bool copied = CALL(from, dev_copy_between(from->session, in->resource->as.tensor,
-                                              join(from, to), out->resource->as.tensor));
-    release_both(from, to);
+    bool copied = CALL_ON(self, tensor, dev_copy_between, join(self->connection, out->connection),
+                          out->resource->as.tensor);
+    release_both(self->connection, out->connection);
     return none_if(copied);
 }
 
@@ -285,26 +237,22 @@ static dev_status_t move(const handle_t *module, const handle_t *moved)
     return status;
 }
 
-static PyObject *py_module_move(PyObject *Py_UNUSED(self), PyObject *args)
+static PyObject *py_module_move(handle_t *self, PyObject *args)
 {
-    handle_t *module;
     connection_t *to;
-    if (!PyArg_ParseTuple(args, "O&O&", to_handle, &module, to_connection, &to) ||
-        !hold_both(module->connection, to))
+    if (!PyArg_ParseTuple(args, "O!", connection_type, &to) || !hold_both(self->connection, to))
         return NULL;
     handle_t *moved = handle_new(to, MODULE);
-    bool arrived = moved && CALL(module->connection, move(module, moved));
-    release_both(module->connection, to);
+    bool arrived = moved && CALL(self->connection, move(self, moved));
+    release_both(self->connection, to);
     return handle_if(moved, arrived);
 }
 
-PyMethodDef module_functions[] = {
-    FUNCTION(state_create),       FUNCTION(state_open),
-    FUNCTION(state_add),          FUNCTION(state_tie),
-    FUNCTION(state_set_metadata), FUNCTION(module_load),
-    FUNCTION(module_attach),      FUNCTION(module_load_state),
-    FUNCTION(module_contents),    FUNCTION(module_tensor),
-    FUNCTION(module_save),        FUNCTION(module_publish),
-    FUNCTION(copy_between),       FUNCTION(module_move),
-    FUNCTION(module_move_name),   {0},
-};
+PyMethodDef state_functions[] = {FUNCTION(state_create),       FUNCTION(state_open),
+                                 FUNCTION(state_add),          FUNCTION(state_tie),
+                                 FUNCTION(state_set_metadata), {0}};
+PyMethodDef session_module_methods[] = {FUNCTION(module_load), FUNCTION(module_attach), {0}};
+PyMethodDef module_methods[] = {
+    FUNCTION(module_load_state), FUNCTION(module_contents), FUNCTION(module_tensor),
+    FUNCTION(module_save),       FUNCTION(module_publish),  FUNCTION(module_move_name),
+    FUNCTION(module_move),       FUNCTION(copy_between),    {0}};

@@ -85,7 +85,6 @@ typedef struct {
 
 extern PyType_Spec connection_spec;
 extern PyTypeObject *connection_type;
-int to_connection(PyObject *object, void *out_connection);
 void connection_watch_forks(void);
 
 /* Waits for its turn. Fails on a signal, and on a connection that is closed or the parent's. */
@@ -94,10 +93,21 @@ bool connection_hold(connection_t *connection);
 /* Each release frees the garbage. The last closes the connection, if that was asked meanwhile. */
 void connection_release(connection_t *connection);
 
-/* Holds it and gives up the GIL; then the reverse, with the outcome of the call between them. */
+/* The steps of ASK(): holds it and gives up the GIL; takes the GIL back, and raises if the call
+ * failed; releases it, and returns `result`. */
 bool connection_enter(connection_t *connection);
-bool connection_leave(connection_t *connection, dev_status_t status);
-#define CALL(connection, call) (connection_enter(connection) && connection_leave(connection, call))
+bool connection_resume(connection_t *connection, dev_status_t status);
+PyObject *connection_leave(connection_t *connection, PyObject *result);
+
+/* Makes a call of the library's, and if that succeeds evaluates `result`. What the library answers
+ * lasts until its next call, so nobody can use the connection in between. */
+#define ASK(connection, call, result)                                                              \
+    (connection_enter(connection)                                                                  \
+         ? connection_leave(connection, connection_resume(connection, call) ? (result) : NULL)     \
+         : NULL)
+
+/* Whether the call succeeded. */
+#define CALL(connection, call) (ASK(connection, call, Py_None) != NULL)
 
 /* Takes the resource over, and frees it now or when the holder lets go. Never waits for a turn. */
 void connection_discard(connection_t *connection, resource_t *resource);
@@ -113,7 +123,11 @@ typedef struct {
 extern PyType_Spec handle_spec;
 extern PyTypeObject *handle_type;
 int to_handle(PyObject *object, void *out_handle);
-int to_tensor(PyObject *handle_or_none, void *out_tensor);
+
+/* As CALL(), for a function that takes a session, and then the handle's `tensor`, `graph` or so. */
+#define CALL_ON(handle, kind, function, ...)                                                       \
+    CALL((handle)->connection,                                                                     \
+         function((handle)->connection->session, (handle)->resource->as.kind, __VA_ARGS__))
 
 /* A handle is made before the call that fills it in, so that no failure can strand a resource. */
 handle_t *handle_new(connection_t *connection, kind_t kind);
@@ -128,30 +142,25 @@ dev_status_t resource_free(dev_session_t *session, resource_t *resource);
 dev_status_t tensor_create(dev_session_t *session, const dev_layout_t *layout,
                            resource_t *resource);
 
-/* ---- records.c: the library's info structs, as dicts ----------------------------------------- */
+/* ---- records.c: the library's info structs, as the classes of those names in _info.py -------- */
 
-typedef struct field {
-    const char *name;
-    enum { TEXT, NUMBER, FLAG, SHAPE, RECORDS } kind;
-    size_t offset;
-    size_t count_offset; /* these two for RECORDS */
-    const struct field *fields;
-} field_t;
+PyObject *from_record(const char *type_name, const void *record);
 
-extern const field_t device_fields[], node_fields[], diagnosis_fields[], session_fields[],
-    module_fields[], kernel_fields[], stats_fields[], contents_fields[];
+/* Takes an array of pointers, which ends at `most` or at a NULL. */
+PyObject *from_records(const char *type_name, const void *records, size_t most);
 
-PyObject *from_record(const void *record, const field_t *fields);
-PyObject *from_records(const void *null_terminated, const field_t *fields);
+/* ---- The module's functions and its types' methods, by file ---------------------------------- */
 
-/* ---- The module's functions, by file --------------------------------------------------------- */
+extern PyMethodDef connection_functions[], node_functions[], state_functions[], tensor_functions[],
+    op_functions[], array_functions[];
+extern PyMethodDef node_methods[], session_methods[], session_module_methods[],
+    session_tensor_methods[];                                           /* of a connection */
+extern PyMethodDef graph_methods[], tensor_methods[], module_methods[]; /* of a handle */
 
-extern PyMethodDef connection_functions[], node_functions[], session_functions[],
-    tensor_functions[], op_functions[], module_functions[], array_functions[];
-
-#define FUNCTION(name)                                                                             \
+#define METHOD(name, flags)                                                                        \
     {                                                                                              \
-        .ml_name = #name, .ml_meth = py_##name, .ml_flags = METH_VARARGS                           \
+        .ml_name = #name, .ml_meth = (PyCFunction)(void (*)(void))py_##name, .ml_flags = (flags)   \
     }
+#define FUNCTION(name) METHOD(name, METH_VARARGS)
 
 #endif

@@ -241,14 +241,5 @@ static PyObject *py_op_list(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)
     return list;
 }
 
-#define FAST_FUNCTION(name)                                                                        \
-    {                                                                                              \
-#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL                         \
-    }
-
 PyMethodDef op_functions[] = {
-    FUNCTION(op_list),
-    FAST_FUNCTION(op_run),
-    FAST_FUNCTION(op_require),
-    {0},
-};
+    FUNCTION(op_list), METHOD(op_run, METH_FASTCALL), METHOD(op_require, METH_FASTCALL), {0}};

@@ -1,176 +1,86 @@
-/* The library's info structs, as dicts. */
+/* The library's info structs, as the classes of _info.py, whose annotations give their layouts. */
 #include "client/python/native/native.h"
 
-#include <stddef.h>
+/* Steps past the next member of a struct, and returns its address. */
+static const void *take(const char **at, size_t size, size_t alignment)
+{
+    *at += -(uintptr_t)*at % alignment + size;
+    return *at - size;
+}
 
-/* clang-format off */
-#define FIELD(type, name, kind) {#name, kind, offsetof(type, name), 0, NULL}
-#define LIST(type, name, count, fields) \
-    {#name, RECORDS, offsetof(type, name), offsetof(type, count), fields}
-/* clang-format on */
+#define TAKE(at, type) (*(type const *)take(at, sizeof(type), _Alignof(type)))
 
-const field_t device_fields[] = {
-    FIELD(dev_device_info_t, name, TEXT),           FIELD(dev_device_info_t, state, TEXT),
-    FIELD(dev_device_info_t, description, TEXT),    FIELD(dev_device_info_t, arch, TEXT),
-    FIELD(dev_device_info_t, last_fault, TEXT),     FIELD(dev_device_info_t, memory_used, NUMBER),
-    FIELD(dev_device_info_t, memory_total, NUMBER), FIELD(dev_device_info_t, threads, NUMBER),
-    FIELD(dev_device_info_t, sessions, NUMBER),     FIELD(dev_device_info_t, worker_pid, NUMBER),
-    FIELD(dev_device_info_t, restarts, NUMBER),     FIELD(dev_device_info_t, ops, NUMBER),
-    FIELD(dev_device_info_t, device_ns, NUMBER),    FIELD(dev_device_info_t, bytes_written, NUMBER),
-    FIELD(dev_device_info_t, bytes_read, NUMBER),   {0},
-};
+/* NOLINTBEGIN(misc-no-recursion): only as deep as the classes */
 
-const field_t node_fields[] = {
-    FIELD(dev_node_info_t, version, TEXT),
-    FIELD(dev_node_info_t, sessions, NUMBER),
-    LIST(dev_node_info_t, devices, device_count, device_fields),
-    FIELD(dev_node_info_t, user, TEXT),
-    FIELD(dev_node_info_t, admin, FLAG),
-    FIELD(dev_node_info_t, shared_memory, FLAG),
-    {0},
-};
+static PyObject *from_struct(PyObject *type, const char *at);
 
-static const field_t path_fields[] = {
-    FIELD(dev_path_info_t, path, TEXT),
-    FIELD(dev_path_info_t, state, TEXT),
-    FIELD(dev_path_info_t, detail, TEXT),
-    {0},
-};
-
-static const field_t warning_fields[] = {
-    FIELD(dev_warning_info_t, cause, TEXT),
-    FIELD(dev_warning_info_t, remedy, TEXT),
-    {0},
-};
-
-static const field_t backend_fields[] = {
-    FIELD(dev_backend_info_t, kind, TEXT),
-    FIELD(dev_backend_info_t, state, TEXT),
-    FIELD(dev_backend_info_t, cause, TEXT),
-    FIELD(dev_backend_info_t, remedy, TEXT),
-    FIELD(dev_backend_info_t, device_count, NUMBER),
-    LIST(dev_backend_info_t, libraries, library_count, path_fields),
-    LIST(dev_backend_info_t, device_files, device_file_count, path_fields),
-    LIST(dev_backend_info_t, warnings, warning_count, warning_fields),
-    {0},
-};
-
-const field_t diagnosis_fields[] = {
-    LIST(dev_diagnosis_t, backends, backend_count, backend_fields),
-    {0},
-};
-
-const field_t session_fields[] = {
-    FIELD(dev_session_info_t, id, NUMBER),         FIELD(dev_session_info_t, user, TEXT),
-    FIELD(dev_session_info_t, device, TEXT),       FIELD(dev_session_info_t, peer, TEXT),
-    FIELD(dev_session_info_t, program, TEXT),      FIELD(dev_session_info_t, state, TEXT),
-    FIELD(dev_session_info_t, age_ms, NUMBER),     FIELD(dev_session_info_t, memory_used, NUMBER),
-    FIELD(dev_session_info_t, handles, NUMBER),    FIELD(dev_session_info_t, ops, NUMBER),
-    FIELD(dev_session_info_t, device_ns, NUMBER),  FIELD(dev_session_info_t, bytes_written, NUMBER),
-    FIELD(dev_session_info_t, bytes_read, NUMBER), {0},
-};
-
-const field_t module_fields[] = {
-    FIELD(dev_module_info_t, name, TEXT),
-    FIELD(dev_module_info_t, device, TEXT),
-    FIELD(dev_module_info_t, owner, TEXT),
-    FIELD(dev_module_info_t, state, TEXT),
-    FIELD(dev_module_info_t, durability, TEXT),
-    FIELD(dev_module_info_t, detail, TEXT),
-    FIELD(dev_module_info_t, tensors, NUMBER),
-    FIELD(dev_module_info_t, bytes, NUMBER),
-    FIELD(dev_module_info_t, sessions, NUMBER),
-    FIELD(dev_module_info_t, users, TEXT),
-    {0},
-};
-
-const field_t kernel_fields[] = {
-    FIELD(dev_kernel_info_t, backend, TEXT),  FIELD(dev_kernel_info_t, arch, TEXT),
-    FIELD(dev_kernel_info_t, name, TEXT),     FIELD(dev_kernel_info_t, ops, TEXT),
-    FIELD(dev_kernel_info_t, origin, TEXT),   FIELD(dev_kernel_info_t, why_off, TEXT),
-    FIELD(dev_kernel_info_t, number, NUMBER), {0},
-};
-
-const field_t stats_fields[] = {
-    FIELD(dev_session_stats_t, shared_memory, FLAG),
-    FIELD(dev_session_stats_t, round_trips, NUMBER),
-    FIELD(dev_session_stats_t, commands, NUMBER),
-    FIELD(dev_session_stats_t, bytes_written, NUMBER),
-    FIELD(dev_session_stats_t, bytes_read, NUMBER),
-    {0},
-};
-
-static const field_t entry_fields[] = {
-    FIELD(dev_entry_info_t, name, TEXT),    FIELD(dev_entry_info_t, dtype, TEXT),
-    FIELD(dev_entry_info_t, shape, SHAPE),  FIELD(dev_entry_info_t, bytes, NUMBER),
-    FIELD(dev_entry_info_t, tied_to, TEXT), {0},
-};
-
-static const field_t metadata_fields[] = {
-    FIELD(dev_metadata_t, key, TEXT),
-    FIELD(dev_metadata_t, value, TEXT),
-    {0},
-};
-
-const field_t contents_fields[] = {
-    FIELD(dev_contents_t, bytes, NUMBER),
-    LIST(dev_contents_t, entries, entry_count, entry_fields),
-    LIST(dev_contents_t, metadata, metadata_count, metadata_fields),
-    {0},
-};
-
-/* NOLINTBEGIN(misc-no-recursion): only as deep as the tables above */
-
-static PyObject *from_list(const void *const *records, size_t count, const field_t *fields)
+static PyObject *from_list(PyObject *type, const void *const *records, size_t most)
 {
     PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < count; i++)
-        list = append(list, from_record(records[i], fields));
+    for (size_t i = 0; list && i < most && records[i]; i++)
+        list = append(list, from_struct(type, records[i]));
     return list;
 }
 
-static PyObject *from_field(const void *record, const field_t *field)
+static PyObject *from_member(PyObject *annotation, const char **at)
 {
-    const void *at = (const char *)record + field->offset;
-    switch (field->kind) {
-    case TEXT: {
-        const char *text = *(const char *const *)at;
+    if (annotation == (PyObject *)&PyBool_Type)
+        return PyBool_FromLong(TAKE(at, bool));
+    if (annotation == (PyObject *)&PyLong_Type)
+        return PyLong_FromUnsignedLongLong(TAKE(at, uint64_t));
+    if (annotation == (PyObject *)&PyUnicode_Type) {
+        const char *text = TAKE(at, const char *);
         return PyUnicode_DecodeUTF8(text, text ? (Py_ssize_t)strlen(text) : 0, "replace");
     }
-    case NUMBER:
-        return PyLong_FromUnsignedLongLong(*(const uint64_t *)at);
-    case FLAG:
-        return PyBool_FromLong(*(const bool *)at);
-    case SHAPE: {
-        const dev_entry_info_t *entry = record;
-        return from_shape(entry->rank, entry->shape);
-    }
-    default: {
-        const size_t *count = (const void *)((const char *)record + field->count_offset);
-        return from_list(*(const void *const *const *)at, *count, field->fields);
-    }
-    }
+    PyObject *arguments = PyObject_GetAttrString(annotation, "__args__");
+    if (!arguments)
+        return NULL;
+    PyObject *item = PyTuple_GetItem(arguments, 0); /* the annotation keeps it */
+    Py_DECREF(arguments);
+    bool is_shape = item == (PyObject *)&PyLong_Type;
+    size_t count = is_shape ? TAKE(at, uint32_t) : TAKE(at, size_t);
+    const void *items = TAKE(at, const void *);
+    return is_shape ? from_shape((uint32_t)count, items) : from_list(item, items, count);
 }
 
-PyObject *from_record(const void *record, const field_t *fields)
+static PyObject *from_struct(PyObject *type, const char *at)
 {
-    PyObject *dict = PyDict_New();
-    for (const field_t *field = fields; dict && field->name; field++) {
-        PyObject *value = from_field(record, field);
-        if (!value || PyDict_SetItemString(dict, field->name, value) != 0)
-            Py_CLEAR(dict);
+    PyObject *annotations = PyObject_GetAttrString(type, "__annotations__"), *name, *annotation;
+    PyObject *values = annotations ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; values && PyDict_Next(annotations, &i, &name, &annotation);) {
+        PyObject *value = from_member(annotation, &at);
+        if (!value || PyDict_SetItem(values, name, value) != 0)
+            Py_CLEAR(values);
         Py_XDECREF(value);
     }
-    return dict;
+    PyObject *none = values ? PyTuple_New(0) : NULL;
+    PyObject *record = none ? PyObject_Call(type, none, values) : NULL;
+    Py_XDECREF(none);
+    Py_XDECREF(values);
+    Py_XDECREF(annotations);
+    return record;
 }
 
 /* NOLINTEND(misc-no-recursion) */
 
-PyObject *from_records(const void *null_terminated, const field_t *fields)
+/* Borrowed from its module. */
+static PyObject *type_named(const char *name)
 {
-    const void *const *records = null_terminated;
-    size_t count = 0;
-    while (records[count])
-        count++;
-    return from_list(records, count, fields);
+    PyObject *module = PyImport_ImportModule("devclient._info");
+    PyObject *type = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(type);
+    return type;
+}
+
+PyObject *from_record(const char *type_name, const void *record)
+{
+    PyObject *type = type_named(type_name);
+    return type ? from_struct(type, record) : NULL;
+}
+
+PyObject *from_records(const char *type_name, const void *records, size_t most)
+{
+    PyObject *type = type_named(type_name);
+    return type ? from_list(type, records, most) : NULL;
 }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import nn
 
-from .. import _native, _ops
+from .. import _ops
 from .._arrays import Array
 from .._errors import from_status
 from .._tensor import Tensor
@@ -207,7 +207,7 @@ class Experts(Layer):
         out = torch.empty_like(x)
         if out.numel():
             result = self._queue(module, x, router_indices.long(), routing_weights.float())
-            _native.tensor_read(result._handle, 0, out.data_ptr(), out.nbytes)
+            result._handle.tensor_read(out.data_ptr(), out.nbytes)
         return finish(out, x, (routing_weights, *self.parameters)).to(hidden_states.dtype)
 
     def _queue(

@@ -124,9 +124,9 @@ class Trip:
 
     def _run_once(self, rows: int, x: torch.Tensor, out: torch.Tensor) -> None:
         source, whole, outs = self._buffers(rows, x.dtype)
-        _native.tensor_write(source._handle, 0, x.data_ptr(), x.nbytes)
+        source._handle.tensor_write(x.data_ptr(), x.nbytes)
         self._queue(source, *outs)
-        _native.tensor_read(whole._handle, 0, out.data_ptr(), out.nbytes)
+        whole._handle.tensor_read(out.data_ptr(), out.nbytes)
 
     def run(self, x: torch.Tensor) -> torch.Tensor:
         """Takes what prepare() gave. The result has one output after another."""
@@ -143,9 +143,7 @@ class Trip:
             if self._session._recorder:
                 self._session._require_running("calling a layer")
             try:
-                _native.exchange(
-                    graph, source, x.data_ptr(), x_bytes, whole, out.data_ptr(), out_bytes
-                )
+                graph.exchange(source, x.data_ptr(), x_bytes, whole, out.data_ptr(), out_bytes)
             except BaseException:
                 self._plans = {}  # a buffer stays marked after a failed or a cancelled op
                 raise

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .. import _native
 from .._arrays import QUANTIZED, HostData, resolved
 from .._module import Module
 from .._tensor import Tensor
@@ -38,7 +37,7 @@ def download(tensor: Tensor, dtype: torch.dtype) -> torch.Tensor:
         tensor = tensor.astype(DEVICE_TYPES[dtype])
     with _disable_current_modes():  # a tracer would record the empty(), and not the read
         values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
-    _native.tensor_read(tensor._handle, 0, values.data_ptr(), values.nbytes)
+    tensor._handle.tensor_read(values.data_ptr(), values.nbytes)
     return values
 
 
