@@ -245,6 +245,27 @@ static void a_user_has_only_so_many_ops_in_progress(void **state)
     rig_close(light);
 }
 
+static void one_session_more_than_that_gets_its_turn(void **state)
+{
+    (void)state;
+    for (int64_t op_ms = 11; op_ms < 100; op_ms += 21) {
+        rig_client_t *many[MAX_LONG_SESSIONS];
+        for (size_t i = 0; i < DEV_COUNT(many); i++) {
+            many[i] = start_ops(&bob, op_ms * DEV_MS, 900);
+            pass_ms(op_ms);
+        }
+        rig_client_t *late = start_ops(&bob, op_ms * DEV_MS, 1);
+        pass_ms(4 * op_ms * MAX_LONG_SESSIONS);
+        assert_int_equal(ops_of(late), 1);
+        for (size_t i = 0; i < DEV_COUNT(many); i++) {
+            dev_channel_cancel(many[i]->channel, 1000);
+            pass_ms(SLICE_MS); /* its op may be in flight behind another's */
+            cancel_and_close(many[i]);
+        }
+        rig_close(late);
+    }
+}
+
 static void small_ops_go_in_runs(void **state)
 {
     (void)state;
@@ -303,6 +324,7 @@ int main(void)
         cmocka_unit_test_setup(a_timer_counts_every_slice_of_its_own_ops, start_sliced),
         cmocka_unit_test_setup(the_watchdog_hears_of_progress_and_only_of_that, start_sliced),
         cmocka_unit_test_setup(a_user_has_only_so_many_ops_in_progress, start_sliced),
+        cmocka_unit_test_setup(one_session_more_than_that_gets_its_turn, start_sliced),
         cmocka_unit_test_setup(small_ops_go_in_runs, start_sliced),
         cmocka_unit_test_setup(a_graph_keeps_its_kernels_until_the_tuning_changes, start_sliced),
     };

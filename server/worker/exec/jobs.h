@@ -100,12 +100,12 @@ static inline bool job_is_long(const job_t *job, const device_t *device)
 #define MAX_LONG_SESSIONS 16
 
 /* False for a filled job that must wait: an update while a job in flight writes one of its inputs,
- * or a long op while its user has too many sessions that run one. */
+ * or a long op while its user has too many sessions that run one. Those sessions wait too, so that
+ * each gives its place up when its ops end. */
 static inline bool job_may_start(const job_t *job, const session_t *session)
 {
     const account_t *user = session->account->user;
-    if (user->long_sessions == MAX_LONG_SESSIONS && !session->long_ops &&
-        job_is_long(job, user->device))
+    if (user->long_sessions == MAX_LONG_SESSIONS && job_is_long(job, user->device))
         return false;
     for (unsigned i = 1; job->is_update && i < job->inputs_end; i++)
         if (job->regions[i].storage && job->regions[i].storage->writers)
