@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/isa.h"
+#include "kernels/cpu/pool.h"
 #include "tests/kernels/matmul_cases.h"
 #include "tests/kernels/non_finite.h"
 #include "tests/kernels/op_builder.h"
@@ -619,6 +620,25 @@ static void bad_counts_leave_the_output_alone(void **state)
     }
 }
 
+/* The first result is the thread's control, so writing it aborts the op. */
+static void an_abort_stops_between_the_entries_of_a_batch(void **state)
+{
+    (void)state;
+    enum { ABORT = DEV_CONTROL_ABORT };
+    dev_op_t op = checked(
+        (dev_op_t){DEV_OP_MATMUL, .out = operand_of(LAYOUT(DEV_INT32, 3, 1, 1), VALUES(0, -1, -1)),
+                   .in = {operand_of(LAYOUT(DEV_INT8, 3, 1, 1), VALUES(ABORT, ABORT, ABORT)),
+                          operand_of(LAYOUT(DEV_INT8, 3, 1, 1), VALUES(1, 1, 1))}});
+    const char *kernel;
+    dev_error_t err;
+    dev_control_t *own = dev_thread_control;
+    dev_thread_control = op.out.data;
+    dev_cpu_run(cpus[isa_end - 1][0], &op, &kernel, &err);
+    dev_thread_control = own;
+    assert_memory_equal(op.out.data, ((int32_t[]){ABORT, -1, -1}), 3 * sizeof(int32_t));
+    free_op(&op);
+}
+
 static void an_unknown_set_is_refused_with_the_usable_ones(void **state)
 {
     (void)state;
@@ -659,6 +679,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_kernel_is_named_by_types_path_and_set),
         cmocka_unit_test(tiny_products_of_every_width),
         cmocka_unit_test(bad_counts_leave_the_output_alone),
+        cmocka_unit_test(an_abort_stops_between_the_entries_of_a_batch),
         cmocka_unit_test(an_unknown_set_is_refused_with_the_usable_ones),
     };
     if (argc > 1)

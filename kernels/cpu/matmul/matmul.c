@@ -129,7 +129,7 @@ static void multiply_tiles(void *context, int64_t task, unsigned thread)
     dev_gemm_workspace_t *workspace = &self->workspaces[thread];
     share_t share = share_of(self, MULTIPLY, task);
     const dev_gemm_plan_t *plan = &share.slab->plan;
-    for (int64_t item = share.first; item < share.end; item++) {
+    for (int64_t item = share.first; item < share.end && dev_checkpoint(); item++) {
         int64_t strip = item / plan->column_tiles;
         dev_gemm_t gemm = product_of(self, share.slab, strip / plan->row_tiles);
         dev_gemm_tile_t tile = {.row = strip % plan->row_tiles * plan->tile_rows,
