@@ -117,6 +117,31 @@ static void empty_records_yield(void **state)
     rig_close(client);
 }
 
+/* Each element may be the first touch of a huge page. */
+static void a_write_to_rows_that_are_far_apart_yields(void **state)
+{
+    (void)state;
+    const int64_t rows = 1000, stride = DEV_MIB, bytes = rows * 4;
+    rig_client_t *client = rig_open(&ann);
+    rig_create(client, 1, rows, stride);
+    rig_add(client, (dev_command_t){.code = DEV_CMD_VIEW_STRIDED,
+                                    .target = 2,
+                                    .inputs = {1},
+                                    .params = {{0}, {DEV_F32}, {1}, {rows}},
+                                    .data = (const char *)&stride,
+                                    .data_size = sizeof stride});
+    assert_true(rig_send(client, 0));
+    settle();
+    rig_add(client, (dev_command_t){.code = DEV_CMD_WRITE, .target = 2, .params = {{0}, {bytes}}});
+    assert_true(rig_send(client, bytes));
+    size_t before = fake.uploads;
+    tick();
+    assert_in_range(fake.uploads - before, 1, 8);
+    settle();
+    assert_int_equal(fake.uploads - before, rows);
+    rig_close(client);
+}
+
 static void transfers_go_on_during_an_op(void **state)
 {
     (void)state;
@@ -257,6 +282,7 @@ int main(void)
         cmocka_unit_test_setup(users_share_evenly_whatever_their_sessions_and_ops, start_fake),
         cmocka_unit_test_setup(bulk_writes_yield, start_fake),
         cmocka_unit_test_setup(empty_records_yield, start_fake),
+        cmocka_unit_test_setup(a_write_to_rows_that_are_far_apart_yields, start_fake),
         cmocka_unit_test_setup(transfers_go_on_during_an_op, start_fake),
         cmocka_unit_test_setup(a_cancel_drops_what_has_not_started, start_fake),
         cmocka_unit_test_setup(a_paused_session_takes_no_turns_and_then_goes_on, start_fake),

@@ -18,8 +18,7 @@
 
 #define INLINE_MS     0.5        /* the longest job for the caller's thread, by its work */
 #define CLOCK_MS      0.03       /* of such jobs between two readings of the clock */
-#define INLINE_EXTENT (64 << 20) /* of a strided output, each of whose rows may be on a new page   \
-                                  */
+#define INLINE_EXTENT (64 << 20) /* of a strided output, whose rows may each be on a new page */
 
 typedef struct executor {
     cpu_stream_t *stream;

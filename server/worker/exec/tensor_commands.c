@@ -6,6 +6,10 @@
 #define RUNS_A_STEP 256
 #define RUN_COST    512 /* in bytes that would take as long */
 
+/* A step of a write keeps to one huge page, since the first touch of each has it zeroed whole. */
+#define PAGE_BYTES (2 * DEV_MIB)
+#define PAGE_COST  (256 * DEV_KIB)
+
 static dev_status_t run_create(attempt_t *attempt)
 {
     session_t *session = attempt->session;
@@ -54,8 +58,13 @@ static dev_status_t run_write(attempt_t *attempt)
     if (storage->jobs)
         return await(attempt, STEP_AWAITING_DEVICE);
     size_t *done = &attempt->session->bytes_moved;
-    for (size_t run = 0; run < RUNS_A_STEP && *done < size; run++) {
+    for (size_t run = 0, page = 0; run < RUNS_A_STEP && *done < size; run++) {
         dev_span_t span = dev_view_locate(&tensor->view, offset + *done, size - *done);
+        if (run && span.offset / PAGE_BYTES != page) {
+            attempt->bytes += PAGE_COST;
+            break;
+        }
+        page = span.offset / PAGE_BYTES;
         dev_status_t status =
             device->backend->upload(device->handle, storage->address + span.offset,
                                     attempt->session->payload + *done, span.size, &attempt->err);
