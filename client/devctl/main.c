@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/child.h"
-#include "client/devctl/cli/command_line.h"
+#include "client/devctl/cli/command.h"
 #include "client/devctl/cli/fleet/fleet.h"
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/record.h"

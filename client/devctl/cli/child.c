@@ -69,10 +69,12 @@ bool ctl_children_await(ctl_child_t *children, size_t count, size_t *out_slot)
     while (ctl_interrupt_poll(pipes, count, deadline_ns)) {
         for (size_t i = 0; i < count; i++) {
             ctl_child_t *child = &children[i];
-            if (!child->pid || (!pipes[i].revents && dev_now_ns() < child->deadline_ns))
+            if (!child->pid)
                 continue;
-            ssize_t size = pipes[i].revents ? read_output(child) : -1;
-            if (size <= 0) {
+            ssize_t size = pipes[i].revents ? read_output(child) : 1;
+            /* One that has closed its output is read to the end, however late that is. */
+            bool late = dev_now_ns() >= child->deadline_ns && !(pipes[i].revents & POLLHUP);
+            if (size <= 0 || late) {
                 reap(child, size == 0);
                 *out_slot = i;
                 return true;

@@ -1,6 +1,6 @@
 /* Options may come before the command that defines them, so getopt_long() is given the options of
  * all commands, and reads the arguments twice: for the command's name, then for the values. */
-#include "client/devctl/cli/command_line.h"
+#include "client/devctl/cli/command.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -215,4 +215,20 @@ dev_status_t ctl_command_line_parse(ctl_command_line_t *line, int argc, char **a
             DEV_TRY(apply(line, &argument, err));
     }
     return DEV_OK;
+}
+
+const char *ctl_command_member(const ctl_command_t *command, const char *family)
+{
+    size_t size = strlen(family);
+    bool member = strncmp(command->name, family, size) == 0 && command->name[size] == ' ';
+    return member ? command->name + size + 1 : NULL;
+}
+
+dev_status_t ctl_command_run(const ctl_command_t *command, ctl_context_t *context, dev_error_t *err)
+{
+    context->command = command;
+    context->report.target = &context->target;
+    context->report.sheet = command->sheet;
+    context->target.watches_contention = command->sheet && command->sheet->figures;
+    return command->run(context, err);
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -33,12 +32,10 @@ dev_status_t ctl_file_expect(const char *path, size_t size, dev_error_t *err)
 dev_status_t ctl_file_read(const char *path, void *data, size_t size, dev_error_t *err)
 {
     DEV_TRY(ctl_file_expect(path, size, err));
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return refuse("read", path, errno, err);
-    errno = ENODATA; /* if it has just shrunk */
-    int cause = fread(data, 1, size, file) == size ? 0 : errno;
-    fclose(file);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int cause = file < 0 ? errno : dev_file_read_at(file, data, size, 0);
+    if (file >= 0)
+        close(file);
     return cause ? refuse("read", path, cause, err) : DEV_OK;
 }
 

@@ -1,5 +1,5 @@
 /* The help, written from the tables of commands and options. */
-#include "client/devctl/cli/command_line.h"
+#include "client/devctl/cli/command.h"
 
 #include <stdio.h>
 #include <string.h>

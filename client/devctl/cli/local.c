@@ -1,7 +1,7 @@
 /* The daemon's standard input is a pipe that only this process holds. `devd --private` cleans up
  * and exits when that pipe closes, which covers even SIGKILL. On the signals that can be caught,
  * devctl also waits for that, so that whoever waits for devctl finds nothing left. */
-#include "client/devctl/cli/local.h"
+#include "client/devctl/cli/target.h"
 
 #include <errno.h>
 #include <fcntl.h>

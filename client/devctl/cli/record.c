@@ -148,7 +148,8 @@ static dev_status_t write_run(const char *path, const json_t *run, const ctl_she
     if (sheet)
         ctl_charts_print(file, run, sheet);
     fprintf(file, "%s\n", json ? json : "");
-    bool whole = fclose(file) == 0 && (sheet || json);
+    bool whole = !ferror(file) && (sheet || json);
+    whole &= fclose(file) == 0;
     dev_status_t status = whole ? ctl_file_write(path, text, size, err) : dev_out_of_memory(err);
     free(json);
     free(text);

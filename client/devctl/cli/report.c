@@ -67,14 +67,10 @@ dev_status_t ctl_report_print_object(const json_t *object, dev_error_t *err)
     return ctl_report_flush(err);
 }
 
-static bool keep_row(ctl_report_t *report, const ctl_column_t *columns, json_t *result)
+static dev_status_t keep(json_t **list, json_t *result, dev_error_t *err)
 {
-    if (columns != report->columns)
-        print_rows(report);
-    report->columns = columns;
-    if (!report->rows)
-        report->rows = json_array();
-    return json_array_append(report->rows, result) == 0;
+    *list = *list ? *list : json_array();
+    return json_array_append(*list, result) == 0 ? DEV_OK : refuse_result(err);
 }
 
 /* Adds to a benchmark's result what a later comparison needs, and keeps it. */
@@ -86,9 +82,7 @@ static dev_status_t record(ctl_report_t *report, json_t *result, dev_error_t *er
     json_object_set_new(result, "local", json_boolean(target->local));
     DEV_TRY(ctl_target_note_contention(target, result, err));
     ctl_record_compare(report->sheet, result);
-    if (!report->results)
-        report->results = json_array();
-    return json_array_append(report->results, result) == 0 ? DEV_OK : refuse_result(err);
+    return keep(&report->results, result, err);
 }
 
 static dev_status_t add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,
@@ -98,7 +92,12 @@ static dev_status_t add(ctl_report_t *report, const ctl_column_t *columns, json_
         DEV_TRY(record(report, result, err));
     if (report->json)
         return ctl_report_print_object(result, err);
-    return !columns || keep_row(report, columns, result) ? DEV_OK : refuse_result(err);
+    if (!columns)
+        return DEV_OK;
+    if (columns != report->columns)
+        print_rows(report);
+    report->columns = columns;
+    return keep(&report->rows, result, err);
 }
 
 dev_status_t ctl_report_add(ctl_report_t *report, const ctl_column_t *columns, json_t *result,

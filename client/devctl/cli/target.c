@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/local.h"
 #include "client/devctl/cli/output/sheet.h"
 #include "client/devctl/cli/output/text.h"
 #include "proto/base/clock.h"
@@ -28,10 +27,8 @@ static const char *server_key_of(const ctl_target_t *target)
 /* The session has no work queued. */
 static dev_status_t watch_contention(ctl_target_t *target, dev_error_t *err)
 {
-    dev_node_t *node;
-    DEV_TRY(ctl_target_node(target, &node, err));
     const dev_node_info_t *info;
-    CTL_TRY(dev_node_info(node, &info), err);
+    DEV_TRY(ctl_target_info(target, &info, err));
     for (size_t i = 0; i < info->device_count; i++) {
         const dev_device_info_t *device = info->devices[i];
         if (strcmp(device->name, dev_session_device(target->session)->name) == 0) {
@@ -94,16 +91,29 @@ static dev_status_t check_connection(const ctl_target_t *target, dev_status_t st
     return status;
 }
 
-dev_status_t ctl_target_node(ctl_target_t *target, dev_node_t **out_node, dev_error_t *err)
+dev_status_t ctl_target_node(ctl_target_t *target, dev_error_t *err)
 {
-    if (!target->node) {
-        dev_connect_options_t options;
-        DEV_TRY(ctl_target_options(target, &options, err));
-        DEV_TRY(check_connection(target, dev_node_open(&options, &target->node), err));
-        target->reached = dev_node_endpoint(target->node);
-    }
-    *out_node = target->node;
+    if (target->node)
+        return DEV_OK;
+    dev_connect_options_t options;
+    DEV_TRY(ctl_target_options(target, &options, err));
+    DEV_TRY(check_connection(target, dev_node_open(&options, &target->node), err));
+    target->reached = dev_node_endpoint(target->node);
     return DEV_OK;
+}
+
+dev_status_t ctl_target_info(ctl_target_t *target, const dev_node_info_t **out_info,
+                             dev_error_t *err)
+{
+    DEV_TRY(ctl_target_node(target, err));
+    return ctl_call(dev_node_info(target->node, out_info), err);
+}
+
+dev_status_t ctl_target_kernels(ctl_target_t *target, const char *device,
+                                const dev_kernel_info_t *const **out_kernels, dev_error_t *err)
+{
+    DEV_TRY(ctl_target_node(target, err));
+    return ctl_call(dev_node_kernels(target->node, device, out_kernels), err);
 }
 
 dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session, dev_error_t *err)

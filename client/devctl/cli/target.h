@@ -35,9 +35,15 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
                                 dev_error_t *err);
 
 /* The target's own node and session, opened on first use. The target closes them. */
-dev_status_t ctl_target_node(ctl_target_t *target, dev_node_t **out_node, dev_error_t *err);
+dev_status_t ctl_target_node(ctl_target_t *target, dev_error_t *err);
 dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session,
                                 dev_error_t *err);
+
+/* dev_node_info() and dev_node_kernels() on that node. */
+dev_status_t ctl_target_info(ctl_target_t *target, const dev_node_info_t **out_info,
+                             dev_error_t *err);
+dev_status_t ctl_target_kernels(ctl_target_t *target, const char *device,
+                                const dev_kernel_info_t *const **out_kernels, dev_error_t *err);
 
 /* Adds to a benchmark's result whether other sessions used the device since the one before: shared,
  * other_sessions and others_device_us. The device's time is all sessions' time, so what this
@@ -60,5 +66,18 @@ static inline dev_status_t ctl_call(dev_status_t status, dev_error_t *err)
 
 /* DEV_TRY for a library call. */
 #define CTL_TRY(call, err) DEV_TRY(ctl_call(call, err))
+
+/* In local.c. The private daemon of --local. A process has at most one, and however the process
+ * ends, the daemon and its socket go with it. */
+
+/* Starts $DEVD_PROGRAM, else the devd beside this program, else the one on PATH, and waits until it
+ * listens. `device` may be NULL. If it does not start, its log goes to standard error.
+ * *out_endpoint is valid for the life of the process. */
+dev_status_t ctl_local_start(const char *device, int64_t timeout_ns, const char **out_endpoint,
+                             dev_error_t *err);
+
+/* Returns once the daemon is gone, if there was one. Fails, and shows its log, if it ended badly.
+ */
+dev_status_t ctl_local_stop(dev_error_t *err);
 
 #endif

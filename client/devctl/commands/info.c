@@ -56,10 +56,8 @@ static void print_node(ctl_context_t *context, const dev_node_info_t *info, cons
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    dev_node_t *node;
     const dev_node_info_t *info;
-    DEV_TRY(ctl_target_node(&context->target, &node, err));
-    CTL_TRY(dev_node_info(node, &info), err);
+    DEV_TRY(ctl_target_info(&context->target, &info, err));
 
     json_t *devices = json_array();
     for (size_t i = 0; i < info->device_count; i++)

@@ -33,10 +33,8 @@ static json_t *describe(const dev_kernel_info_t *kernel)
 static dev_status_t list(ctl_context_t *context, const char *device, const char *origin,
                          dev_error_t *err)
 {
-    dev_node_t *node;
     const dev_kernel_info_t *const *kernels;
-    DEV_TRY(ctl_target_node(&context->target, &node, err));
-    CTL_TRY(dev_node_kernels(node, device, &kernels), err);
+    DEV_TRY(ctl_target_kernels(&context->target, device, &kernels, err));
     for (size_t i = 0; kernels[i]; i++)
         if (!origin || strcmp(kernels[i]->origin, origin) == 0)
             DEV_TRY(ctl_report_add(&context->report, columns, describe(kernels[i]), err));

@@ -1,7 +1,6 @@
 /* devctl ops */
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/output/text.h"
-#include "client/devctl/job/remote.h"
 #include "kernels/reference/cases.h"
 
 static const ctl_column_t columns[] = {
@@ -18,14 +17,21 @@ static dev_status_t ask(dev_session_t *session, dev_op_t op, bool strided, json_
     dev_example_size_t size = dev_example_small;
     size.strided = strided;
     DEV_TRY(dev_example_shape(&op, size, err));
+    const dev_op_def_t *def = dev_op_def(op.code);
+    dev_layout_t layouts[DEV_MAX_OPERANDS];
+    const int64_t *strides[DEV_MAX_OPERANDS];
     bool has_strides = false;
-    for (unsigned i = 0; i < DEV_MAX_OPERANDS; i++)
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        layouts[i] = op.operands[i].layout;
+        strides[i] = op.operands[i].strided ? op.operands[i].strides : NULL;
         has_strides |= op.operands[i].strided;
+    }
     if (strided && !has_strides)
         return DEV_OK;
-    dev_status_t status = ctl_remote_supported(session, &op, err);
+    dev_status_t status = dev_op_supported(session, def, layouts, strides, def->operand_count,
+                                           op.params, def->param_count);
     if (status != DEV_OK && status != DEV_ERR_UNSUPPORTED)
-        return status;
+        return ctl_call(status, err);
     dev_text_t key = ctl_text("%s%s", dev_op_types_text(&op).text, has_strides ? " strided" : "");
     return json_object_set_new(status == DEV_OK ? runs : lacks, key.text, json_null()) == 0
                ? DEV_OK

@@ -26,12 +26,11 @@ static const ctl_sheet_t sheet = {columns, .whole_node = true};
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    dev_node_t *node;
-    DEV_TRY(ctl_target_node(&context->target, &node, err));
+    DEV_TRY(ctl_target_node(&context->target, err));
     double samples[MAX_COUNT];
     for (int64_t i = 0; i < count; i++) {
         int64_t start_ns = dev_now_ns();
-        CTL_TRY(dev_node_ping(node), err);
+        CTL_TRY(dev_node_ping(context->target.node), err);
         samples[i] = ctl_us_since(start_ns);
     }
     ctl_spread_t us = ctl_samples_spread(samples, (size_t)count);

@@ -1,14 +1,13 @@
 /* devctl test */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/signals.h"
-#include "client/devctl/conformance/choice.h"
-#include "client/devctl/conformance/runner.h"
-#include "client/devctl/conformance/summary.h"
+#include "client/devctl/conformance/run_log.h"
 #include "client/devctl/job/samples.h"
 
 static struct {
@@ -88,8 +87,8 @@ static dev_status_t take_up_earlier_run(ctl_run_log_t *run_log, dev_error_t *err
 static dev_status_t require_same_device(const ctl_run_log_t *run_log, dev_error_t *err)
 {
     const ctl_tested_device_t *tested = run_log->tested;
-    const char *name = json_string_value(json_object_get(run_log->earlier, "device"));
-    const char *description = json_string_value(json_object_get(run_log->earlier, "description"));
+    const char *name = ctl_row_text(run_log->earlier, "device");
+    const char *description = ctl_row_text(run_log->earlier, "description");
     if (!run_log->earlier || (strcmp(name, tested->name.text) == 0 &&
                               strcmp(description, tested->description.text) == 0))
         return DEV_OK;
@@ -119,10 +118,8 @@ static dev_status_t list(ctl_report_t *report, const ctl_run_log_t *run_log, dev
 static dev_status_t find_unreached(ctl_report_t *report, const ctl_run_log_t *run_log,
                                    json_t *names, dev_error_t *err)
 {
-    dev_node_t *node;
     const dev_kernel_info_t *const *kernels;
-    DEV_TRY(ctl_target_node(run_log->tested->target, &node, err));
-    CTL_TRY(dev_node_kernels(node, run_log->tested->name.text, &kernels), err);
+    DEV_TRY(ctl_target_kernels(run_log->tested->target, run_log->tested->name.text, &kernels, err));
     for (; *kernels; kernels++) {
         bool reached = false;
         CTL_FOR_EACH_CASE (record, run_log)
@@ -225,8 +222,9 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     if (status == DEV_OK)
         status = run_suite(context, &tested, &run_log, err);
     context->target.reached = NULL; /* it was the tested device's */
-    ctl_run_log_close(&run_log);
-    ctl_suite_free(&suite);
+    free(run_log.records);
+    json_decref(run_log.earlier);
+    free(suite.cases);
     return status;
 }
 

@@ -69,9 +69,7 @@ static dev_status_t find_candidates(tuning_t *tuning, dev_error_t *err)
 {
     const char *device = dev_session_device(tuning->job.session)->name;
     const dev_kernel_info_t *const *kernels;
-    dev_node_t *node;
-    DEV_TRY(ctl_target_node(&tuning->context->target, &node, err));
-    CTL_TRY(dev_node_kernels(node, device, &kernels), err);
+    DEV_TRY(ctl_target_kernels(&tuning->context->target, device, &kernels, err));
     size_t listed = 0;
     while (kernels[listed])
         listed++;
@@ -228,8 +226,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     DEV_TRY(gather_shapes(context, shapes, &count, err));
     for (size_t i = 0; i < count; i++)
         DEV_TRY(tune_shape(&tuning, shapes[i], i == 0, err));
-    *err = tuning.wrong;
-    return err->status;
+    return dev_error_pass(err, &tuning.wrong);
 }
 
 const ctl_command_t ctl_tune_command = {

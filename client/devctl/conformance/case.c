@@ -1,9 +1,9 @@
 #include "client/devctl/conformance/case.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "client/devctl/cli/output/text.h"
+#include "proto/base/array.h"
 
 /* The type that a device is likeliest to lack, or a product's two. */
 static dev_text_t type_of(const ctl_test_case_t *entry)
@@ -19,14 +19,9 @@ static dev_text_t type_of(const ctl_test_case_t *entry)
 void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
                    const char *variant)
 {
-    if (suite->count == suite->capacity) {
-        size_t capacity = DEV_MAX(2 * suite->capacity, 1024);
-        ctl_test_case_t *cases = realloc(suite->cases, capacity * sizeof *cases);
-        suite->incomplete |= !cases;
-        if (!cases)
-            return;
-        suite->cases = cases;
-        suite->capacity = capacity;
+    if (!DEV_ARRAY_RESERVE(suite->cases, suite->capacity, suite->count + 1)) {
+        suite->incomplete = true;
+        return;
     }
     if (!entry.family)
         entry.family = dev_op_def(entry.op.code)->name;
@@ -37,13 +32,15 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
     suite->cases[suite->count++] = entry;
 }
 
-void ctl_suite_add_scripts(ctl_suite_t *suite, const char *family, const ctl_script_t *scripts,
-                           size_t count)
+void ctl_suite_add_scripts(ctl_suite_t *suite, const ctl_script_t *scripts, size_t count)
 {
     for (const ctl_script_t *script = scripts; script < scripts + count; script++) {
-        ctl_test_case_t entry = {
-            .family = family, .op.out.layout.dtype = script->type, .script = script->run};
-        ctl_suite_add(suite, entry, dev_dtype_name(script->type), script->variant);
+        for (dev_dtype_t type = 1; type < DEV_DTYPE_END; type++) {
+            ctl_test_case_t entry = {.family = script->family, .script = script->run};
+            entry.op.out.layout = ctl_matrix(type, script->rows, script->columns);
+            if (script->types & DEV_TYPE(type))
+                ctl_suite_add(suite, entry, dev_dtype_name(type), script->variant);
+        }
     }
 }
 
@@ -57,10 +54,4 @@ dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err)
     ctl_add_module_cases(suite);
     ctl_add_error_cases(suite);
     return suite->incomplete ? dev_out_of_memory(err) : DEV_OK;
-}
-
-void ctl_suite_free(ctl_suite_t *suite)
-{
-    free(suite->cases);
-    *suite = (ctl_suite_t){0};
 }

@@ -28,9 +28,8 @@ typedef struct {
     bool incomplete; /* memory ran out */
 } ctl_suite_t;
 
-/* Every case, in the order of a run. The caller ends it with ctl_suite_free(), also on failure. */
+/* Every case, in the order of a run. The caller frees suite->cases, also on failure. */
 dev_status_t ctl_suite_build(ctl_suite_t *suite, dev_error_t *err);
-void ctl_suite_free(ctl_suite_t *suite);
 
 /* ---- For the tables -------------------------------------------------------------------------- */
 
@@ -38,22 +37,20 @@ void ctl_suite_free(ctl_suite_t *suite);
 void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
                    const char *variant);
 
-/* A case that is a script. It finds its type in its op's output. */
+/* Cases that are a script, one for each of `types`. It finds its layout in its op's output. */
 typedef struct {
-    const char *variant;
+    const char *family, *variant;
     void (*run)(ctl_test_t *test);
-    dev_dtype_t type;
+    uint64_t types; /* DEV_TYPE() bits */
+    int64_t rows, columns;
 } ctl_script_t;
 
-void ctl_suite_add_scripts(ctl_suite_t *suite, const char *family, const ctl_script_t *scripts,
-                           size_t count);
+void ctl_suite_add_scripts(ctl_suite_t *suite, const ctl_script_t *scripts, size_t count);
 
 static inline dev_layout_t ctl_matrix(dev_dtype_t dtype, int64_t rows, int64_t columns)
 {
     return (dev_layout_t){dtype, 2, {rows, columns}};
 }
-
-#define CTL_FOR_EACH_DTYPE(dtype) for (dev_dtype_t dtype = 1; (dtype) < DEV_DTYPE_END; (dtype)++)
 
 void ctl_add_memory_cases(ctl_suite_t *suite);
 void ctl_add_op_cases(ctl_suite_t *suite);
@@ -61,5 +58,48 @@ void ctl_add_queue_cases(ctl_suite_t *suite);
 void ctl_add_graph_cases(ctl_suite_t *suite);
 void ctl_add_module_cases(ctl_suite_t *suite);
 void ctl_add_error_cases(ctl_suite_t *suite);
+
+/* In result.c. What became of a case. */
+
+typedef enum {
+    CTL_NOT_RUN,
+    CTL_PASSED,
+    CTL_UNSUPPORTED,
+    /* These three fail the run. */
+    CTL_FAILED,
+    CTL_CRASHED,
+    CTL_TIMED_OUT,
+    CTL_OUTCOME_END,
+} ctl_outcome_t;
+
+/* Plain bytes, since it comes from the case's process through a pipe. */
+typedef struct {
+    ctl_outcome_t outcome;
+    bool harmful; /* the device failed its check afterwards, or could not be checked */
+    bool refused; /* it got no session, so it never touched the device */
+    const ctl_test_case_t *victim; /* if the harm shows only when that case runs next */
+    int runs;
+    double seconds;
+    double worst_error; /* as a share of its allowance */
+    char worst_at[64];  /* "element [3, 5]"; "" if none was off */
+    char kernel[512];   /* the names of those that ran it, with commas between */
+    char message[1280];
+} ctl_result_t;
+
+static inline bool ctl_outcome_is_bad(ctl_outcome_t outcome)
+{
+    return outcome >= CTL_FAILED;
+}
+
+/* "timed out" */
+const char *ctl_outcome_name(ctl_outcome_t outcome);
+
+void ctl_result_add_kernel(ctl_result_t *result, const char *name);
+
+/* Whether a list with commas between has that name. */
+bool ctl_names_have(const char *names, const char *name);
+
+/* Adds a clause to the message, which is cut to fit and safe to print. */
+void ctl_result_note(ctl_result_t *result, const char *format, ...) DEV_PRINTF(2, 3);
 
 #endif

@@ -164,16 +164,16 @@ static void freed_handle(ctl_test_t *test)
 void ctl_add_error_cases(ctl_suite_t *suite)
 {
     static const ctl_script_t scripts[] = {
-        {"follows_the_data", follows_the_data, DEV_F32},
-        {"ends_when_overwritten", ends_when_overwritten, DEV_F32},
-        {"stays_in_its_rows", stays_in_its_rows, DEV_F32},
-        {"is_reported_once", is_reported_once, DEV_F32},
-        {"out_of_memory", out_of_memory, DEV_F32},
-        {"out_of_range", out_of_range, DEV_F32},
-        {"overlap", overlap, DEV_F32},
-        {"freed_handle", freed_handle, DEV_F32},
+        {"error", "follows_the_data", follows_the_data, .types = DEV_TYPE(DEV_F32)},
+        {"error", "ends_when_overwritten", ends_when_overwritten, .types = DEV_TYPE(DEV_F32)},
+        {"error", "stays_in_its_rows", stays_in_its_rows, .types = DEV_TYPE(DEV_F32)},
+        {"error", "is_reported_once", is_reported_once, .types = DEV_TYPE(DEV_F32)},
+        {"error", "out_of_memory", out_of_memory, .types = DEV_TYPE(DEV_F32)},
+        {"error", "out_of_range", out_of_range, .types = DEV_TYPE(DEV_F32)},
+        {"error", "overlap", overlap, .types = DEV_TYPE(DEV_F32)},
+        {"error", "freed_handle", freed_handle, .types = DEV_TYPE(DEV_F32)},
     };
-    ctl_suite_add_scripts(suite, "error", scripts, DEV_COUNT(scripts));
+    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
     for (size_t i = 0; i < DEV_COUNT(refusals); i++) {
         ctl_test_case_t entry = {
             .family = "error", .op = refusals[i].op, .refusal = refusals[i].status};

@@ -1,5 +1,7 @@
 /* The cases of graphs, and of work that the client does not wait for: reads that do not block, and
  * cancelling. */
+#include <string.h>
+
 #include "client/devctl/conformance/steps.h"
 
 enum { ROWS = 19, COLUMNS = 64 };
@@ -131,8 +133,9 @@ static void beside_an_op(ctl_test_t *test)
 
 /* How far the device had come is a matter of timing. But the copies before that point are whole,
  * and all those after it are cancelled. */
-static void cancel(ctl_test_t *test, bool as_graph)
+static void cancel(ctl_test_t *test)
 {
+    bool as_graph = strcmp(test->entry->family, "graph") == 0;
     enum { COPIES = 32 };
     dev_session_t *session = test->session;
     ctl_mirror_t copies[COPIES];
@@ -165,32 +168,18 @@ static void cancel(ctl_test_t *test, bool as_graph)
     }
 }
 
-static void cancel_queued(ctl_test_t *test)
-{
-    cancel(test, false);
-}
-
-static void cancel_graph(ctl_test_t *test)
-{
-    cancel(test, true);
-}
-
 void ctl_add_graph_cases(ctl_suite_t *suite)
 {
-    static const ctl_script_t graphs[] = {
-        {"new_inputs", new_inputs, DEV_BF16},
-        {"new_inputs", new_inputs, DEV_MXFP4},
-        {"other_arguments", other_arguments, DEV_BF16},
-        {"other_arguments", other_arguments, DEV_QINT8},
-        {"fails_and_recovers", fails_and_recovers, DEV_BF16},
-        {"cancel", cancel_graph, DEV_BF16},
+    static const ctl_script_t scripts[] = {
+        {"graph", "new_inputs", new_inputs, .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
+        {"graph", "other_arguments", other_arguments,
+         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8)},
+        {"graph", "fails_and_recovers", fails_and_recovers, .types = DEV_TYPE(DEV_BF16)},
+        {"graph", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "reads_in_flight", steps_in_flight, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "read_beside_op", beside_an_op,
+         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
+        {"queue", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
     };
-    static const ctl_script_t queues[] = {
-        {"reads_in_flight", steps_in_flight, DEV_BF16},
-        {"read_beside_op", beside_an_op, DEV_BF16},
-        {"read_beside_op", beside_an_op, DEV_MXFP4},
-        {"cancel", cancel_queued, DEV_BF16},
-    };
-    ctl_suite_add_scripts(suite, "graph", graphs, DEV_COUNT(graphs));
-    ctl_suite_add_scripts(suite, "queue", queues, DEV_COUNT(queues));
+    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
 }

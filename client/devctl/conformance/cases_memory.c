@@ -64,8 +64,7 @@ static void move_queued(ctl_test_t *test)
 static void start_as_zeros(ctl_test_t *test)
 {
     for (int round = 0; round < 3; round++) {
-        ctl_mirror_t tensor;
-        tensor = ctl_test_zeros(test, layout_of(test));
+        ctl_mirror_t tensor = ctl_test_zeros(test, layout_of(test));
         ctl_test_expect(test, &tensor, "a new tensor");
         memset(tensor.host.data, 0x5A, dev_layout_bytes(&tensor.host.layout));
         ctl_test_write(test, tensor.tensor, &tensor.host);
@@ -133,12 +132,7 @@ static void view_parts(ctl_test_t *test)
 #define BYTES      CTL_DTYPE(DEV_UINT8)
 #define TYPICAL    (CTL_DTYPE(DEV_BF16) | CTL_DTYPE(DEV_QINT8) | CTL_DTYPE(DEV_MXFP4))
 
-static const struct {
-    const char *family, *name;
-    void (*script)(ctl_test_t *test);
-    unsigned types;
-    int64_t rows, columns;
-} scripts[] = {
+static const ctl_script_t scripts[] = {
     {"transfer", "round_trip", round_trip, EVERY_TYPE, 7, 67},
     {"transfer", "one_byte", round_trip, BYTES, 1, 1},
     {"transfer", "empty", round_trip, TYPICAL, 0, 67},
@@ -158,15 +152,5 @@ static const struct {
 
 void ctl_add_memory_cases(ctl_suite_t *suite)
 {
-    for (size_t i = 0; i < DEV_COUNT(scripts); i++) {
-        CTL_FOR_EACH_DTYPE (type) {
-            ctl_test_case_t entry = {
-                .family = scripts[i].family,
-                .op.out.layout = ctl_matrix(type, scripts[i].rows, scripts[i].columns),
-                .script = scripts[i].script,
-            };
-            if (scripts[i].types & CTL_DTYPE(type))
-                ctl_suite_add(suite, entry, dev_dtype_name(type), scripts[i].name);
-        }
-    }
+    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
 }

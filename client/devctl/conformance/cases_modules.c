@@ -70,10 +70,11 @@ static void new_state(ctl_test_t *test)
 void ctl_add_module_cases(ctl_suite_t *suite)
 {
     static const ctl_script_t scripts[] = {
-        {"load", outlives_its_handle, DEV_BF16},  {"load", outlives_its_handle, DEV_QINT8},
-        {"load", outlives_its_handle, DEV_MXFP8}, {"load", outlives_its_handle, DEV_MXFP8_E5M2},
-        {"load", outlives_its_handle, DEV_MXFP4}, {"new_state", new_state, DEV_BF16},
-        {"new_state", new_state, DEV_QINT8},      {"new_state", new_state, DEV_MXFP4},
+        {"module", "load", outlives_its_handle,
+         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) |
+                  DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4)},
+        {"module", "new_state", new_state,
+         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4)},
     };
-    ctl_suite_add_scripts(suite, "module", scripts, DEV_COUNT(scripts));
+    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
 }

@@ -1,5 +1,7 @@
 /* The cases of order: commands are queued with no wait between them, so a back end that lets a
  * transfer or a free overtake an op gives a wrong result. */
+#include <string.h>
+
 #include "client/devctl/conformance/steps.h"
 
 enum { ROWS = 19, COLUMNS = 64 };
@@ -19,14 +21,12 @@ static void queue_op(ctl_test_t *test, dev_op_t *op, const ctl_mirror_t *a, cons
     ctl_step(test, ctl_remote_queue(test->session, op, &tensors, &test->err));
 }
 
-static dev_op_t linear_op(void)
-{
-    return (dev_op_t){DEV_OP_MATMUL, .params = {{false}, {true}}};
-}
+static const dev_op_t linear_op = {DEV_OP_MATMUL, .params = {{false}, {true}}};
 
-static void disturb_inputs(ctl_test_t *test, bool by_freeing)
+static void disturb_inputs(ctl_test_t *test)
 {
-    dev_op_t op = linear_op();
+    bool by_freeing = strstr(test->entry->name, "free_after_use");
+    dev_op_t op = linear_op;
     dev_layout_t square = ctl_matrix(DEV_BF16, COLUMNS, COLUMNS);
     ctl_mirror_t a = ctl_test_random(test, square);
     ctl_mirror_t b = ctl_test_random(test, square);
@@ -38,16 +38,6 @@ static void disturb_inputs(ctl_test_t *test, bool by_freeing)
     if (!by_freeing)
         ctl_test_write(test, b.tensor, &other.host);
     ctl_test_verify(test, &op, out.tensor);
-}
-
-static void write_after_use(ctl_test_t *test)
-{
-    disturb_inputs(test, false);
-}
-
-static void free_after_use(ctl_test_t *test)
-{
-    disturb_inputs(test, true);
 }
 
 static void write_after_op(ctl_test_t *test)
@@ -78,7 +68,7 @@ static void long_chain(ctl_test_t *test)
 static void layer(ctl_test_t *test)
 {
     dev_dtype_t weight_type = test->entry->op.out.layout.dtype;
-    dev_op_t quantize = {.code = DEV_OP_QUANTIZE}, multiply = linear_op();
+    dev_op_t quantize = {.code = DEV_OP_QUANTIZE}, multiply = linear_op;
     dev_op_t activate = {DEV_OP_ACTIVATE, .params = {{DEV_SILU}, {DEV_GATE_SPLIT}}};
     ctl_mirror_t x = ctl_test_random(test, ctl_matrix(DEV_BF16, ROWS, COLUMNS));
     ctl_mirror_t dense = ctl_test_random(test, ctl_matrix(DEV_BF16, COLUMNS, COLUMNS));
@@ -117,14 +107,13 @@ static void nested_timers(ctl_test_t *test)
 void ctl_add_queue_cases(ctl_suite_t *suite)
 {
     static const ctl_script_t scripts[] = {
-        {"write_after_use", write_after_use, DEV_BF16},
-        {"free_after_use", free_after_use, DEV_BF16},
-        {"write_after_op", write_after_op, DEV_BF16},
-        {"long_chain", long_chain, DEV_BF16},
-        {"nested_timers", nested_timers, DEV_BF16},
-        {"layer", layer, DEV_QINT8},
-        {"layer", layer, DEV_MXFP8},
-        {"layer", layer, DEV_MXFP4},
+        {"queue", "write_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "free_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "write_after_op", write_after_op, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "long_chain", long_chain, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "nested_timers", nested_timers, .types = DEV_TYPE(DEV_BF16)},
+        {"queue", "layer", layer,
+         .types = DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) | DEV_TYPE(DEV_MXFP4)},
     };
-    ctl_suite_add_scripts(suite, "queue", scripts, DEV_COUNT(scripts));
+    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
 }

@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/choice.h"
+#include "client/devctl/conformance/run_log.h"
 
 #include <fnmatch.h>
 #include <string.h>

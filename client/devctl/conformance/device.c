@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/local.h"
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/text.h"
+#include "client/devctl/cli/target.h"
 #include "client/devctl/conformance/steps.h"
 #include "proto/base/clock.h"
 
@@ -58,9 +58,9 @@ dev_status_t ctl_device_claim(ctl_tested_device_t *tested, bool force, dev_error
     dev_session_t *session;
     DEV_TRY(ctl_target_session(target, &session, err));
     const dev_device_info_t *device = dev_session_device(session);
-    tested->name = dev_text_printable(device->name, strlen(device->name));
-    tested->description = dev_text_printable(device->description, strlen(device->description));
-    tested->arch = dev_text_printable(device->arch, strlen(device->arch));
+    tested->name = dev_text_shown(device->name);
+    tested->description = dev_text_shown(device->description);
+    tested->arch = dev_text_shown(device->arch);
     tested->worker_pid = device->worker_pid;
     snprintf(tested->endpoint.text, sizeof tested->endpoint.text, "%s", target->reached);
     target->reached = tested->endpoint.text;
@@ -133,13 +133,6 @@ dev_status_t ctl_device_run(const ctl_tested_device_t *tested, const ctl_test_ca
     return ctl_interrupted(err);
 }
 
-/* The next use of the target starts another. */
-static dev_status_t drop_private_daemon(ctl_tested_device_t *tested, dev_error_t *err)
-{
-    tested->target->endpoint = NULL;
-    return ctl_local_stop(err);
-}
-
 /* A device that is not ready counts as having crashed. */
 static dev_status_t check_device(ctl_tested_device_t *tested, ctl_result_t *out_check,
                                  dev_error_t *err)
@@ -156,12 +149,8 @@ static dev_status_t check_device(ctl_tested_device_t *tested, ctl_result_t *out_
     return ctl_device_run(tested, NULL, out_check, err);
 }
 
-static void explain_wait(const ctl_tested_device_t *tested, const ctl_result_t *check,
-                         bool *explained)
+static void explain_wait(const ctl_tested_device_t *tested, const ctl_result_t *check)
 {
-    if (*explained)
-        return;
-    *explained = true;
     ctl_progress_clear();
     fprintf(stderr, "devctl: waiting up to %g s for %s: %s\n",
             (double)tested->recovery_limit_ns / (double)DEV_S, tested->name.text,
@@ -181,7 +170,8 @@ dev_status_t ctl_device_recover(ctl_tested_device_t *tested, dev_error_t *err)
             return DEV_OK;
         int64_t waited_ns = dev_now_ns() - start_ns;
         if (check.outcome != CTL_CRASHED && !restarted) {
-            DEV_TRY(drop_private_daemon(tested, err));
+            tested->target->endpoint = NULL; /* so that its next use starts another */
+            DEV_TRY(ctl_local_stop(err));
             restarted = true;
         } else if (check.outcome == CTL_FAILED && ++failed_checks == MAX_FAILED_CHECKS) {
             return dev_fail(err, DEV_ERR_DEVICE_LOST,
@@ -192,8 +182,9 @@ dev_status_t ctl_device_recover(ctl_tested_device_t *tested, dev_error_t *err)
             return dev_fail(err, DEV_ERR_TIMEOUT, "%s did not recover within %g s: %s",
                             tested->name.text, (double)tested->recovery_limit_ns / (double)DEV_S,
                             check.message);
-        } else if (waited_ns >= EXPLAIN_AFTER_NS) {
-            explain_wait(tested, &check, &explained);
+        } else if (waited_ns >= EXPLAIN_AFTER_NS && !explained) {
+            explain_wait(tested, &check);
+            explained = true;
         }
         ctl_progress("waiting for %s to recover", tested->name.text);
         DEV_TRY(pause_for(DEV_MIN(2 * DEV_MS + waited_ns / 8, MAX_PAUSE_NS), err));

@@ -5,7 +5,7 @@
 
 #include "client/devctl/cli/child.h"
 #include "client/devctl/cli/target.h"
-#include "client/devctl/conformance/result.h"
+#include "client/devctl/conformance/case.h"
 #include "proto/transport/endpoint.h"
 
 #define CTL_MAX_JOBS 64

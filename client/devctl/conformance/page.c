@@ -6,7 +6,7 @@
 
 #include "client/devctl/cli/output/markup.h"
 #include "client/devctl/cli/output/text.h"
-#include "client/devctl/conformance/summary.h"
+#include "client/devctl/conformance/run_log.h"
 
 #define MAX_LABELS 128
 
@@ -60,7 +60,7 @@ static void print_heading(FILE *file, const ctl_run_log_t *run_log, const ctl_ta
                            : tally->total < run_log->count  ? "has no fault in the chosen cases"
                            : tally->of[CTL_UNSUPPORTED]     ? "passes all that it supports"
                                                             : "passes the suite";
-    dev_text_t endpoint = dev_text_printable(tested->endpoint.text, strlen(tested->endpoint.text));
+    dev_text_t endpoint = dev_text_shown(tested->endpoint.text);
     ctl_markup_print(file,
                      "<title>devctl test: %s %s</title>\n<h1>%s %s</h1>\n"
                      "<p class=\"quiet\">%s (%s) at %s · devctl %s · seed %s · %s</p>\n<p>",

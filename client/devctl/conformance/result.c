@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/result.h"
+#include "client/devctl/conformance/case.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -23,13 +23,6 @@ dev_status_t ctl_run_log_open(ctl_run_log_t *run_log, const ctl_suite_t *suite, 
     return DEV_OK;
 }
 
-void ctl_run_log_close(ctl_run_log_t *run_log)
-{
-    free(run_log->records);
-    json_decref(run_log->earlier);
-    *run_log = (ctl_run_log_t){0};
-}
-
 /* Adds a space and the word, and returns the new end. A byte becomes at most four. */
 static char *add_shell_word(char *end, const char *word)
 {

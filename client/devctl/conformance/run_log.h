@@ -4,7 +4,9 @@
 #define DEVCTL_CONFORMANCE_RUN_LOG_H
 
 #include <jansson.h>
+#include <stdio.h>
 
+#include "client/devctl/cli/report.h"
 #include "client/devctl/conformance/device.h"
 
 typedef struct {
@@ -27,9 +29,8 @@ typedef struct {
     for (ctl_case_log_t * (record) = (run_log)->records;                                           \
          (record) < (run_log)->records + (run_log)->count; (record)++)
 
-/* The caller sets the first two fields, and ends it with ctl_run_log_close(), also on failure. */
+/* The caller sets the first two fields, and releases `records` and `earlier`. */
 dev_status_t ctl_run_log_open(ctl_run_log_t *run_log, const ctl_suite_t *suite, dev_error_t *err);
-void ctl_run_log_close(ctl_run_log_t *run_log);
 
 /* Reads the folder's results. A file that is cut short or is not a result counts as missing, and
  * marks its record as unreadable. */
@@ -68,5 +69,32 @@ ctl_tally_t ctl_run_log_tally(const ctl_run_log_t *run_log, const char *family, 
 
 /* "950 passed, 2 failed, 1 timed out" */
 dev_text_t ctl_tally_text(const ctl_tally_t *tally);
+
+/* In choice.c. Picks cases by name. Names match whatever their case, and may hold the wildcards of
+ * a shell. One that matches no case is bad usage, so that a typing error cannot pass for success.
+ */
+
+/* Marks as wanted what a list of names matches. Commas or spaces separate them. */
+dev_status_t ctl_choose_names(ctl_run_log_t *run_log, const char *names, dev_error_t *err);
+
+/* The same from a file with one name a line and # comments, or from standard input for "-". */
+dev_status_t ctl_choose_from_file(ctl_run_log_t *run_log, const char *path, dev_error_t *err);
+
+/* In runner.c. Runs the run_log's wanted cases, and finds the case that caused each fault. */
+
+/* A bad outcome is a result, and is said on `report` when it is certain. The call fails only if the
+ * run cannot go on; the cases that it did not settle are then left as they were. */
+dev_status_t ctl_run_cases(ctl_tested_device_t *tested, ctl_run_log_t *run_log, size_t jobs,
+                           ctl_report_t *report, dev_error_t *err);
+
+/* In summary.c. The files that sum a run up: a table, JUnit XML and a page. */
+
+#define CTL_PAGE_NAME "report.html"
+
+/* Writes all three into the run_log's folder, if it has one. */
+dev_status_t ctl_summary_write(const ctl_run_log_t *run_log, dev_error_t *err);
+
+/* The page is in page.c. */
+void ctl_page_print(FILE *file, const ctl_run_log_t *run_log);
 
 #endif

@@ -7,7 +7,7 @@
  *      met the broken device (the "victim" of the reports).
  *   3. A failed case that passes alone is cleared only if another case explains its failure.
  *      Otherwise its first result stands: a race that shows once is still a fault. */
-#include "client/devctl/conformance/runner.h"
+#include "client/devctl/conformance/run_log.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +58,7 @@ static dev_status_t publish(runner_t *runner, ctl_case_log_t *record, const ctl_
     return ctl_run_log_add(runner->run_log, record, result, err);
 }
 
-/* ---- Isolating a fault------------------------------------------------------------------------ */
+/* ---- Isolating a fault ----------------------------------------------------------------------- */
 
 static dev_status_t recover(runner_t *runner, dev_error_t *err)
 {

@@ -6,7 +6,6 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/conformance/case.h"
-#include "client/devctl/conformance/result.h"
 #include "client/devctl/job/remote.h"
 #include "kernels/reference/host.h"
 

@@ -1,4 +1,4 @@
-#include "client/devctl/conformance/summary.h"
+#include "client/devctl/conformance/run_log.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -9,20 +9,6 @@ dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
                     err);
 }
 
-dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err)
-{
-    const dev_op_def_t *def = dev_op_def(op->code);
-    dev_layout_t layouts[DEV_MAX_OPERANDS];
-    const int64_t *strides[DEV_MAX_OPERANDS];
-    for (unsigned i = 0; i < def->operand_count; i++) {
-        layouts[i] = op->operands[i].layout;
-        strides[i] = op->operands[i].strided ? op->operands[i].strides : NULL;
-    }
-    return ctl_call(dev_op_supported(session, def, layouts, strides, def->operand_count, op->params,
-                                     def->param_count),
-                    err);
-}
-
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
                               const dev_operand_t *operand, dev_error_t *err)
 {

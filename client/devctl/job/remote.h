@@ -23,9 +23,6 @@ typedef union {
 dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
                               const ctl_tensors_t *tensors, dev_error_t *err);
 
-/* DEV_ERR_UNSUPPORTED if the device does not run that very op. */
-dev_status_t ctl_remote_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err);
-
 /* Move all the bytes of a host operand, to or from a tensor of its dev_operand_storage(). */
 dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
                               const dev_operand_t *operand, dev_error_t *err);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/fleet/node_run.h"
 #include "proto/base/array.h"
 
 /* Benchmarks go one at a time, since they would share this host's cores and its link. */
@@ -72,41 +71,6 @@ static dev_status_t plan_node(const ctl_node_run_t *query, bool all, const char 
     return DEV_OK;
 }
 
-/* Every node is first asked at once, so the dead ones cost one timeout between them. `queries`
- * holds the devices' names. */
-static dev_status_t run_on_devices(const ctl_fleet_t *fleet, runs_t *queries, bool all,
-                                   size_t parallel, const ctl_command_t *command,
-                                   const ctl_context_t *context, runs_t *runs, dev_error_t *err)
-{
-    ctl_node_runs_execute(queries->list, queries->count, PARALLEL_QUERIES, fleet->info, context);
-    for (size_t i = 0; i < queries->count; i++)
-        DEV_TRY(plan_node(&queries->list[i], all, context->target.device, runs, err));
-    ctl_node_runs_execute(runs->list, runs->count, parallel, command, context);
-    return DEV_OK;
-}
-
-static dev_status_t run_on_hosts(const ctl_fleet_t *fleet, const ctl_hosts_t *hosts, bool all,
-                                 size_t parallel, const ctl_command_t *command,
-                                 ctl_context_t *context, dev_error_t *err)
-{
-    bool whole_node = command->sheet->whole_node;
-    const char *device = whole_node && !all ? context->target.device : NULL;
-    runs_t nodes = {0}, devices = {0};
-    dev_status_t status = DEV_OK;
-    for (size_t i = 0; i < hosts->count && status == DEV_OK; i++)
-        status = add_run(&nodes, (ctl_node_run_t){.host = &hosts->hosts[i], .device = device}, err);
-    if (status == DEV_OK && whole_node)
-        ctl_node_runs_execute(nodes.list, nodes.count, parallel, command, context);
-    else if (status == DEV_OK)
-        status = run_on_devices(fleet, &nodes, all, parallel, command, context, &devices, err);
-    const runs_t *done = whole_node ? &nodes : &devices;
-    if (status == DEV_OK)
-        status = ctl_tally_report(done->list, done->count, command->sheet, &context->report, err);
-    destroy_runs(&devices);
-    destroy_runs(&nodes);
-    return status;
-}
-
 dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *command,
                            ctl_context_t *context, dev_error_t *err)
 {
@@ -121,10 +85,25 @@ dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *comman
                       : sheet->figures    ? 1
                                           : PARALLEL_WORK;
     bool all = wants_all_devices(&context->target);
+    const char *device = sheet->whole_node && !all ? context->target.device : NULL;
     ctl_hosts_t hosts = {0};
+    runs_t nodes = {0}, devices = {0}, *runs = sheet->whole_node ? &nodes : &devices;
     dev_status_t status = list_hosts(fleet, &context->target, &hosts, err);
-    if (status == DEV_OK)
-        status = run_on_hosts(fleet, &hosts, all, parallel, command, context, err);
+    for (size_t i = 0; i < hosts.count && status == DEV_OK; i++)
+        status = add_run(&nodes, (ctl_node_run_t){.host = &hosts.hosts[i], .device = device}, err);
+    if (status == DEV_OK && !sheet->whole_node) {
+        /* Every node is first asked at once, so the dead ones cost one timeout between them. The
+         * answers hold the devices' names. */
+        ctl_node_runs_execute(nodes.list, nodes.count, PARALLEL_QUERIES, fleet->info, context);
+        for (size_t i = 0; i < nodes.count && status == DEV_OK; i++)
+            status = plan_node(&nodes.list[i], all, context->target.device, &devices, err);
+    }
+    if (status == DEV_OK) {
+        ctl_node_runs_execute(runs->list, runs->count, parallel, command, context);
+        status = ctl_tally_report(runs->list, runs->count, sheet, &context->report, err);
+    }
+    destroy_runs(&devices);
+    destroy_runs(&nodes);
     ctl_hosts_destroy(&hosts);
     return status;
 }

@@ -1,4 +1,4 @@
-#include "client/devctl/cli/fleet/hosts.h"
+#include "client/devctl/cli/fleet/fleet.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "client/devctl/cli/fleet/node_run.h"
+#include "client/devctl/cli/fleet/fleet.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,16 +1,11 @@
 /* The results of many runs as one table, in which a slow device stands out. */
-#include "client/devctl/cli/fleet/node_run.h"
+#include "client/devctl/cli/fleet/fleet.h"
 
 #include <string.h>
 
 #include "client/devctl/cli/output/text.h"
 
 #define SLOW_BELOW 0.8 /* of the best device's speed */
-
-static bool same_case(const json_t *a, const json_t *b)
-{
-    return strcmp(ctl_row_text(a, "case"), ctl_row_text(b, "case")) == 0;
-}
 
 /* By its worst figure. */
 static void rank(json_t *result, const json_t *peers, const ctl_figure_t *figures)
@@ -38,9 +33,9 @@ static void move_by_case(json_t *from, json_t *to, const ctl_figure_t *figures)
 {
     while (json_array_size(from)) {
         json_t *peers = json_array();
-        const json_t *first = json_array_get(from, 0);
+        const char *name = ctl_row_text(json_array_get(from, 0), "case");
         for (size_t i = 0; peers && i < json_array_size(from);) {
-            if (same_case(first, json_array_get(from, i)) &&
+            if (strcmp(name, ctl_row_text(json_array_get(from, i), "case")) == 0 &&
                 json_array_append(peers, json_array_get(from, i)) == 0)
                 json_array_remove(from, i);
             else

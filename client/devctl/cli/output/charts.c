@@ -26,16 +26,12 @@ static bool is_bad(const json_t *result)
            json_is_false(json_object_get(result, "verified")) || json_object_get(result, "error");
 }
 
-static dev_text_t text_of(const json_t *result, const char *key)
-{
-    return dev_text_shown(ctl_row_text(result, key));
-}
-
 static dev_text_t place_of(const json_t *result)
 {
     bool local = json_is_true(json_object_get(result, "local"));
-    return ctl_text("%s %s", local ? "private devd" : text_of(result, "endpoint").text,
-                    text_of(result, "device").text);
+    return ctl_text("%s %s",
+                    local ? "private devd" : dev_text_shown(ctl_row_text(result, "endpoint")).text,
+                    dev_text_shown(ctl_row_text(result, "device")).text);
 }
 
 static bool has_one_place(const json_t *results)
@@ -87,7 +83,7 @@ static void print_chart(FILE *file, const json_t *results, const ctl_figure_t *f
     dev_text_t heading = {""};
     for (size_t i = 0; i < json_array_size(results); i++) {
         const json_t *result = json_array_get(results, i);
-        dev_text_t name = text_of(result, "case");
+        dev_text_t name = dev_text_shown(ctl_row_text(result, "case"));
         if (value_of(result, figure) <= 0)
             continue;
         if (!one_place && strcmp(heading.text, name.text) != 0)
@@ -139,7 +135,7 @@ static void print_heading(FILE *file, const json_t *run)
                      command, command);
     if (has_one_place(results))
         ctl_markup_print(file, "%s (%s) · ", place_of(first).text,
-                         text_of(first, "description").text);
+                         dev_text_shown(ctl_row_text(first, "description")).text);
     ctl_markup_print(file, "devctl %s · %s</p>\n", ctl_row_text(run, "version"),
                      ctl_row_text(run, "date"));
     if (bad)

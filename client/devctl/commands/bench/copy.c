@@ -115,16 +115,6 @@ static dev_status_t move_window(copy_t *copy, bool upload, int64_t offset, dev_e
     return DEV_OK;
 }
 
-static dev_status_t move_all(copy_t *copy, bool upload, dev_error_t *err)
-{
-    int64_t offset = 0;
-    do {
-        DEV_TRY(move_window(copy, upload, offset, err));
-        offset += WINDOW;
-    } while (offset < copy->size);
-    return DEV_OK;
-}
-
 static bool wants_another_pass(const copy_t *copy, double elapsed_s, double seconds)
 {
     if (settings.iters)
@@ -148,8 +138,9 @@ static dev_status_t run_passes(copy_t *copy, double seconds, dev_error_t *err)
 
     int64_t start_ns = dev_now_ns();
     do {
-        DEV_TRY(move_all(copy, true, err));
-        DEV_TRY(move_all(copy, false, err));
+        for (int upload = 1; upload >= 0; upload--)
+            for (int64_t offset = 0; offset < DEV_MAX(copy->size, 1); offset += WINDOW)
+                DEV_TRY(move_window(copy, upload, offset, err));
         copy->passes++;
     } while (copy->wrong_at < 0 && wants_another_pass(copy, ctl_us_since(start_ns) / 1e6, seconds));
     return DEV_OK;

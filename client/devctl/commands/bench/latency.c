@@ -119,8 +119,10 @@ static dev_status_t verify_result(bench_t *bench, dev_error_t *err)
     return ctl_job_poison(&bench->job, err);
 }
 
-static dev_status_t measure_steps(bench_t *bench, dev_error_t *err)
+static dev_status_t measure_trips(bench_t *bench, dev_error_t *err)
 {
+    ctl_progress("pings");
+    DEV_TRY(sample(bench, ping, WARM_UP, &bench->ping_us, NULL, err));
     ctl_progress("steps");
     DEV_TRY(sample(bench, step, WARM_UP, &bench->step_us, NULL, err));
     DEV_TRY(verify_result(bench, err));
@@ -147,9 +149,7 @@ static dev_status_t measure_graph(bench_t *bench, dev_error_t *err)
 
 static dev_status_t measure(bench_t *bench, dev_error_t *err)
 {
-    ctl_progress("pings");
-    DEV_TRY(sample(bench, ping, WARM_UP, &bench->ping_us, NULL, err));
-    DEV_TRY(measure_steps(bench, err));
+    DEV_TRY(measure_trips(bench, err));
     DEV_TRY(measure_graph(bench, err));
     ctl_measurement_t queued;
     DEV_TRY(ctl_measure(&bench->job, &(ctl_plan_t){.label = "queued ops", .seconds = PART_S},
@@ -227,8 +227,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     const dev_op_t op = {.code = DEV_OP_MATMUL, .out = square, .in = {square, square}};
     bench_t bench = {.verdict.passed = true};
     dev_status_t status = ctl_job_open(&bench.job, &context->target, &op, size, 0, err);
-    if (status == DEV_OK)
-        status = ctl_target_node(&context->target, &bench.node, err);
+    bench.node = context->target.node; /* opened with a benchmark's session */
     if (status == DEV_OK)
         status = measure(&bench, err);
     if (status == DEV_OK)

@@ -9,7 +9,7 @@
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
 
-#define SERIES_S      5.0
+#define SERIES_NS     (5 * DEV_S)
 #define SWEPT_SHAPE_S 0.4
 
 static ctl_matmul_spec_t spec = CTL_MATMUL_DEFAULTS;
@@ -150,23 +150,18 @@ static dev_status_t measure_series(bench_t *bench, const ctl_matmul_shape_t *sha
     }
 }
 
-static dev_status_t sweep(bench_t *bench, dev_error_t *err)
-{
-    int64_t start_ns = dev_now_ns(), series_ns = (int64_t)(SERIES_S * (double)DEV_S);
-    DEV_TRY(measure_series(bench, squares, start_ns + series_ns, err));
-    return measure_series(bench, decodes, start_ns + 2 * series_ns, err);
-}
-
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
     bench_t bench = {.context = context};
     DEV_TRY(ctl_matmul_settle(&spec, err));
-    if (spec.shape.m == CTL_UNSET)
-        DEV_TRY(sweep(&bench, err));
-    else
+    int64_t start_ns = dev_now_ns();
+    if (spec.shape.m == CTL_UNSET) {
+        DEV_TRY(measure_series(&bench, squares, start_ns + SERIES_NS, err));
+        DEV_TRY(measure_series(&bench, decodes, start_ns + 2 * SERIES_NS, err));
+    } else {
         DEV_TRY(measure_shape(&bench, spec.shape, 1, err));
-    *err = bench.wrong;
-    return err->status;
+    }
+    return dev_error_pass(err, &bench.wrong);
 }
 
 const ctl_command_t ctl_bench_matmul_command = {

@@ -1,4 +1,4 @@
-#include "client/devctl/commands/doctor/checks.h"
+#include "client/devctl/commands/doctor/findings.h"
 
 #include <inttypes.h>
 #include <string.h>

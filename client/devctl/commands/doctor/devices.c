@@ -1,7 +1,6 @@
-#include "client/devctl/commands/doctor/checks.h"
+#include "client/devctl/commands/doctor/findings.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/text.h"
@@ -40,8 +39,7 @@ static const char *remedy_for(dev_status_t status)
     switch (status) {
     case DEV_ERR_TIMEOUT:
         return "the device is busy or hung: see its sessions in 'devctl info'; devd replaces a "
-               "hung "
-               "worker after its --op-timeout";
+               "hung worker after its --op-timeout";
     case DEV_ERR_NO_MEMORY:
     case DEV_ERR_LIMIT:
         return "see what holds the device in 'devctl info'";
@@ -97,12 +95,10 @@ static void check_bundles(findings_t *findings, dev_node_t *node)
 void doctor_check_devices(findings_t *findings, ctl_target_t *target)
 {
     dev_error_t err;
-    dev_node_t *node;
     const dev_node_info_t *info;
     finding_t failure = {"devices", "devices", FINDING_FAILED, NULL, NULL};
     ctl_report_say(findings->report, "The devices that it serves");
-    if (ctl_target_node(target, &node, &err) != DEV_OK ||
-        ctl_call(dev_node_info(node, &info), &err) != DEV_OK) {
+    if (ctl_target_info(target, &info, &err) != DEV_OK) {
         failure.remedy = target->local ? "read its log, above" : "read devd's log";
         findings_add(findings, failure, "%s", err.message);
         return;
@@ -118,5 +114,5 @@ void doctor_check_devices(findings_t *findings, ctl_target_t *target)
     if (checked == 0)
         findings_add(findings, failure, "the daemon serves no device %s",
                      target->device ? ctl_text_quoted(target->device).text : "at all");
-    check_bundles(findings, node);
+    check_bundles(findings, target->node);
 }

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -68,8 +67,7 @@ void findings_add(findings_t *findings, finding_t entry, const char *format, ...
         return;
     }
     json_decref(entry.facts);
-    print_line(outcomes[entry.outcome],
-               dev_text_printable(entry.subject, strlen(entry.subject)).text, detail.text);
+    print_line(outcomes[entry.outcome], dev_text_shown(entry.subject).text, detail.text);
     if (entry.remedy && *entry.remedy)
         findings_aside(findings, "what to do", "%s", entry.remedy);
 }
@@ -88,10 +86,7 @@ dev_status_t findings_finish(findings_t *findings, dev_error_t *err)
 {
     unsigned failures = findings->counts[FINDING_FAILED],
              warnings = findings->counts[FINDING_WARNING];
-    if (findings->output.status != DEV_OK) {
-        *err = findings->output;
-        return err->status;
-    }
+    DEV_TRY(dev_error_pass(err, &findings->output));
     if (failures)
         return dev_fail(err, DEV_ERR_NO_DEVICE, "%u check%s failed", failures,
                         findings_plural(failures));

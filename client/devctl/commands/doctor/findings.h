@@ -41,4 +41,21 @@ static inline const char *findings_plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
+/*   The checks of a node, in backends.c and devices.c. */
+
+/* What decides which devices devd would serve. */
+typedef struct {
+    unsigned ready, broken; /* back ends */
+    bool lacking;           /* the kind that -d names is not ready */
+} doctor_census_t;
+
+/* Each back end's libraries and device files. Covers the kind of the target's device, or all.
+ * `served` is the daemon's list of devices, or NULL if what it serves is of no interest. */
+doctor_census_t doctor_check_backends(findings_t *findings, const ctl_target_t *target,
+                                      const dev_node_info_t *served);
+
+/* The state of each device that the daemon serves, and a matmul on it. Covers the target's device
+ * or kind, or all. */
+void doctor_check_devices(findings_t *findings, ctl_target_t *target);
+
 #endif

@@ -17,7 +17,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     DEV_TRY(ctl_module_arguments(context, 1, err));
     ctl_target_t *target = &context->target;
     const dev_module_info_t *info;
-    DEV_TRY(ctl_module_find(target, context->words[0], target->device, &info, err));
+    DEV_TRY(ctl_module_find(target, context->words[0], target->device, NULL, &info, err));
     CTL_TRY(dev_node_drop_module(target->node, info->name, info->device), err);
     ctl_report_say(&context->report, "dropped %s from %s", info->name, info->device);
     if (info->sessions > 0)

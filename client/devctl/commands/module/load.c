@@ -1,5 +1,4 @@
 /* devctl module load */
-#include <string.h>
 
 #include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
@@ -34,7 +33,7 @@ static dev_status_t choose_device(ctl_target_t *target, const char *name, dev_er
 {
     const dev_module_info_t *former;
     DEV_TRY(ctl_module_check_owner(target, name, "replace", err));
-    dev_status_t status = ctl_module_find(target, name, target->device, &former, err);
+    dev_status_t status = ctl_module_find(target, name, target->device, NULL, &former, err);
     if (status != DEV_OK)
         return status == DEV_ERR_NOT_FOUND && target->node ? DEV_OK : status;
     ctl_module_aim(target, former);
@@ -46,7 +45,7 @@ static dev_status_t report(ctl_context_t *context, const dev_progress_t *progres
 {
     const dev_module_info_t *info;
     const char *device = dev_session_device(context->target.session)->name;
-    DEV_TRY(ctl_module_find(&context->target, context->words[0], device, &info, err));
+    DEV_TRY(ctl_module_find(&context->target, context->words[0], device, NULL, &info, err));
     ctl_report_say(&context->report, "loaded %s on %s: %s, in %s; sent %s of %s", info->name,
                    device, ctl_module_size_text(info).text, ctl_text_duration(seconds * 1e6).text,
                    dev_size_text(progress->bytes_sent).text, dev_size_text(progress->bytes).text);

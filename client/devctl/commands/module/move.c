@@ -45,27 +45,21 @@ static dev_status_t copy_and_move_name(ctl_target_t *target, const dev_module_in
     return ctl_call(dev_module_free(to, &module), err);
 }
 
-static dev_status_t move(ctl_target_t *target, const dev_module_info_t *info, dev_session_t *to,
-                         dev_error_t *err)
-{
-    bool done = false;
-    ctl_progress("moving %s to %s", ctl_module_size_text(info).text, dev_session_device(to)->name);
-    DEV_TRY(move_name_only(info, to, &done, err));
-    if (!done)
-        DEV_TRY(copy_and_move_name(target, info, to, err));
-    return ctl_call(dev_session_wait(to), err);
-}
-
 static dev_status_t move_and_report(ctl_context_t *context, dev_session_t *to, dev_error_t *err)
 {
     ctl_target_t *target = &context->target;
     const char *name = context->words[0], *device = dev_session_device(to)->name;
     const dev_module_info_t *info;
-    DEV_TRY(ctl_module_find_source(target, name, device, &info, err));
+    DEV_TRY(ctl_module_find(target, name, target->device, device, &info, err));
     bool stays = strcmp(device, info->device) == 0;
     if (!stays) {
-        DEV_TRY(move(target, info, to, err));
-        DEV_TRY(ctl_module_find(target, name, device, &info, err));
+        bool done = false;
+        ctl_progress("moving %s to %s", ctl_module_size_text(info).text, device);
+        DEV_TRY(move_name_only(info, to, &done, err));
+        if (!done)
+            DEV_TRY(copy_and_move_name(target, info, to, err));
+        CTL_TRY(dev_session_wait(to), err);
+        DEV_TRY(ctl_module_find(target, name, device, NULL, &info, err));
     }
     ctl_report_say(&context->report, "%s is %s on %s: %s", info->name, stays ? "already" : "now",
                    device, ctl_module_size_text(info).text);

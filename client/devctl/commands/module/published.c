@@ -24,9 +24,8 @@ dev_status_t ctl_module_arguments(const ctl_context_t *context, size_t count, de
 dev_status_t ctl_module_list(ctl_target_t *target, const dev_module_info_t *const **out_modules,
                              dev_error_t *err)
 {
-    dev_node_t *node;
-    DEV_TRY(ctl_target_node(target, &node, err));
-    return ctl_call(dev_node_modules(node, out_modules), err);
+    DEV_TRY(ctl_target_node(target, err));
+    return ctl_call(dev_node_modules(target->node, out_modules), err);
 }
 
 static dev_text_t devices_of(const dev_module_info_t *const *modules, const char *name)
@@ -54,10 +53,9 @@ static dev_status_t refuse_name(const dev_module_info_t *const *modules, const c
                       : dev_error_append(err, ": \"devctl module list\" gives their names");
 }
 
-/* `destination` is NULL, or the device whose module is taken only if no other is. */
-static dev_status_t find(ctl_target_t *target, const char *name, const char *device,
-                         const char *destination, const dev_module_info_t **out_info,
-                         dev_error_t *err)
+dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
+                             const char *destination, const dev_module_info_t **out_info,
+                             dev_error_t *err)
 {
     const dev_module_info_t *const *modules, *found = NULL, *arrived = NULL;
     DEV_TRY(ctl_module_list(target, &modules, err));
@@ -81,18 +79,6 @@ static dev_status_t find(ctl_target_t *target, const char *name, const char *dev
     }
     *out_info = found ? found : arrived;
     return DEV_OK;
-}
-
-dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
-                             const dev_module_info_t **out_info, dev_error_t *err)
-{
-    return find(target, name, device, NULL, out_info, err);
-}
-
-dev_status_t ctl_module_find_source(ctl_target_t *target, const char *name, const char *destination,
-                                    const dev_module_info_t **out_info, dev_error_t *err)
-{
-    return find(target, name, target->device, destination, out_info, err);
 }
 
 void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info)

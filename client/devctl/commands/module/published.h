@@ -13,14 +13,11 @@ dev_status_t ctl_module_list(ctl_target_t *target, const dev_module_info_t *cons
                              dev_error_t *err);
 
 /* The one module of that name on `device`, which may be a kind, or NULL for any. None is
- * DEV_ERR_NOT_FOUND, and several are DEV_ERR_INVALID. */
+ * DEV_ERR_NOT_FOUND, and several are DEV_ERR_INVALID. For a move, `destination` is the device whose
+ * module is given only if no other is found, as when the move is over; else NULL. */
 dev_status_t ctl_module_find(ctl_target_t *target, const char *name, const char *device,
-                             const dev_module_info_t **out_info, dev_error_t *err);
-
-/* The same on the target's device, for a move. It gives the module on `destination` only if it
- * finds no other, as when the move is over. */
-dev_status_t ctl_module_find_source(ctl_target_t *target, const char *name, const char *destination,
-                                    const dev_module_info_t **out_info, dev_error_t *err);
+                             const char *destination, const dev_module_info_t **out_info,
+                             dev_error_t *err);
 
 /* Makes the module's device the target's, for the sessions that are opened from now on. */
 void ctl_module_aim(ctl_target_t *target, const dev_module_info_t *info);

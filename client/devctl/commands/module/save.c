@@ -33,7 +33,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     const char *path = context->words[1];
     const dev_module_info_t *info;
     dev_connect_options_t connecting;
-    DEV_TRY(ctl_module_find(target, context->words[0], target->device, &info, err));
+    DEV_TRY(ctl_module_find(target, context->words[0], target->device, NULL, &info, err));
     DEV_TRY(ctl_target_options(target, &connecting, err));
     connecting.device = info->device;
 

@@ -125,7 +125,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     ctl_target_t *target = &context->target;
     const dev_module_info_t *info;
     const dev_contents_t *contents = &(dev_contents_t){0};
-    DEV_TRY(ctl_module_find(target, context->words[0], target->device, &info, err));
+    DEV_TRY(ctl_module_find(target, context->words[0], target->device, NULL, &info, err));
     if (strcmp(info->state, "ready") == 0) {
         dev_session_t *session;
         dev_module_t module;

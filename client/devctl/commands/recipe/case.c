@@ -121,8 +121,9 @@ static dev_status_t check_layouts(const ctl_case_t *shape, dev_error_t *err)
     return fault ? dev_fail(err, DEV_ERR_INVALID, "%s %s", recipe->name, fault) : DEV_OK;
 }
 
-static dev_status_t check_sizes(const ctl_case_t *shape, dev_error_t *err)
+dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err)
 {
+    DEV_TRY(check_layouts(shape, err));
     const ctl_recipe_t *recipe = shape->recipe;
     int64_t m = shape->m, k = shape->k, n = shape->n;
     if (ctl_recipe_is_mixed(recipe)) {
@@ -146,12 +147,6 @@ static dev_status_t check_sizes(const ctl_case_t *shape, dev_error_t *err)
         if (dev_layout_check(&layouts[i], err) != DEV_OK)
             return err->status = DEV_ERR_INVALID;
     return DEV_OK;
-}
-
-dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err)
-{
-    DEV_TRY(check_layouts(shape, err));
-    return check_sizes(shape, err);
 }
 
 dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count, dev_error_t *err)

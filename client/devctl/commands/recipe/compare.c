@@ -1,4 +1,4 @@
-#include "client/devctl/commands/recipe/compare.h"
+#include "client/devctl/commands/recipe/problem.h"
 
 #include <inttypes.h>
 #include <math.h>

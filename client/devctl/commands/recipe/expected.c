@@ -1,4 +1,4 @@
-#include "client/devctl/commands/recipe/expected.h"
+#include "client/devctl/commands/recipe/problem.h"
 
 #include <pthread.h>
 
@@ -81,10 +81,8 @@ dev_status_t ctl_expected_compute(const ctl_problem_t *problem, dev_error_t *err
             pthread_join(share->thread, NULL);
         else
             compute_share(share);
-        if (share->err.status != DEV_OK) {
-            *err = share->err;
-            status = err->status;
-        }
+        if (share->err.status != DEV_OK)
+            status = dev_error_pass(err, &share->err);
     }
     return status;
 }

@@ -7,7 +7,6 @@
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/text.h"
-#include "client/devctl/commands/recipe/expected.h"
 #include "client/devctl/job/job.h"
 #include "client/devctl/job/room.h"
 #include "proto/base/units.h"
@@ -166,15 +165,6 @@ static dev_status_t move_sizes(ctl_problem_t *problem, ctl_direction_t direction
                      dev_layout_bytes(&problem->sizes.layout), direction, err);
 }
 
-static void convert_parts(const ctl_problem_t *problem, const ctl_stored_t *stored, int which,
-                          ctl_direction_t direction)
-{
-    for (size_t i = 0; i < problem->part_count; i++) {
-        const ctl_part_t *part = &problem->parts[i];
-        ctl_stored_convert(stored, &part->op.in[which], part->origin, direction);
-    }
-}
-
 static dev_status_t move_input(const ctl_problem_t *problem, int which, ctl_direction_t direction,
                                dev_error_t *err)
 {
@@ -187,15 +177,17 @@ static dev_status_t move_input(const ctl_problem_t *problem, int which, ctl_dire
                         dev_size_text(file_bytes(&stored)).text, inputs[which].elements);
     stored.scales = stored.elements + element_bytes;
 
-    if (direction == CTL_TO_FILES)
-        convert_parts(problem, &stored, which, direction);
+    const ctl_part_t *end = problem->parts + problem->part_count;
+    for (const ctl_part_t *part = problem->parts; direction == CTL_TO_FILES && part < end; part++)
+        ctl_stored_convert(&stored, &part->op.in[which], part->origin, direction);
     dev_status_t status =
         move_file(shape, inputs[which].elements, stored.elements, element_bytes, direction, err);
     if (status == DEV_OK)
         status = move_file(shape, inputs[which].scales, stored.scales,
                            ctl_stored_scale_bytes(&stored), direction, err);
     if (status == DEV_OK && direction == CTL_FROM_FILES)
-        convert_parts(problem, &stored, which, direction);
+        for (const ctl_part_t *part = problem->parts; part < end; part++)
+            ctl_stored_convert(&stored, &part->op.in[which], part->origin, direction);
     free(stored.elements);
     return status;
 }

@@ -2,7 +2,10 @@
 #ifndef DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 #define DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 
-#include "client/devctl/commands/recipe/stored.h"
+#include <devclient.h>
+
+#include "client/devctl/commands/recipe/case.h"
+#include "kernels/reference/verify.h"
 
 /* The whole product, or one group along K. */
 typedef struct {
@@ -37,5 +40,39 @@ int64_t ctl_problem_compared_rows(const ctl_problem_t *problem);
 
 /* The bytes of all the operands. */
 uint64_t ctl_problem_bytes(const ctl_problem_t *problem);
+
+/* In expected.c. A problem's C by the scalar reference, which is slow enough to want every core. */
+
+/* Fills problem->out, which starts as zeros. The result does not depend on the number of cores. */
+dev_status_t ctl_expected_compute(const ctl_problem_t *problem, dev_error_t *err);
+
+/* In solve.c. Computes a problem's C on a device, and verifies it. */
+
+typedef struct {
+    dev_timing_t timing; /* of all the parts together; the median of `runs` */
+    int runs;
+    dev_verdict_t verdict; /* of the worst part */
+} ctl_solution_t;
+
+/* Fills problem->out. The tensors stay on the device until the session ends. */
+dev_status_t ctl_problem_solve(ctl_problem_t *problem, dev_session_t *session,
+                               ctl_solution_t *out_solution, dev_error_t *err);
+
+/* In compare.c. Compares a result with the recipe's expected file. */
+
+/* Takes a solved problem. Fails with CTL_ERR_WRONG, and the likely cause, if an element of
+ * `expected` differs from the result by more than rounding, and either is outside the error bound
+ * too or fits other flags far better. */
+dev_status_t ctl_compare_expected(const ctl_problem_t *problem, const dev_operand_t *expected,
+                                  dev_error_t *err);
+
+typedef struct {
+    bool passed;
+    dev_text_t text; /* the counts behind the outcome */
+} ctl_ruling_t;
+
+/* The recipes' own pass rule. Compares the first `rows` rows of two matrices of one layout. */
+ctl_ruling_t ctl_rule_apply(const dev_operand_t *result, const dev_operand_t *expected,
+                            int64_t rows);
 
 #endif

@@ -6,8 +6,7 @@
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/text.h"
-#include "client/devctl/commands/recipe/compare.h"
-#include "client/devctl/commands/recipe/solve.h"
+#include "client/devctl/commands/recipe/problem.h"
 #include "client/devctl/job/samples.h"
 #include "kernels/reference/host.h"
 
@@ -176,8 +175,7 @@ static dev_status_t solve(ctl_context_t *context, ctl_problem_t *problem, dev_op
         ctl_json_merge(result, report_solution(context, problem, &solution, path.text, verified));
     result = ctl_json_merge(result, report_rule(report, problem, expected, verified));
     DEV_TRY(ctl_report_add(report, NULL, result, err));
-    *err = wrong;
-    return wrong.status;
+    return dev_error_pass(err, &wrong);
 }
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)

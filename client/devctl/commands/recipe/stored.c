@@ -1,4 +1,4 @@
-#include "client/devctl/commands/recipe/stored.h"
+#include "client/devctl/commands/recipe/case.h"
 
 #include <string.h>
 
