@@ -7,7 +7,6 @@
 #include "client/devctl/cli/child.h"
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/fleet/fleet.h"
-#include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/cli/signals.h"
 

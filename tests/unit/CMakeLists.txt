@@ -4,3 +4,6 @@ foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   devd_test(${name} SOURCES ${source} LIBRARIES server kernels_reference devclient_static)
 endforeach()
+
+set(cli ${PROJECT_SOURCE_DIR}/client/devctl/cli)
+target_sources(test_devctl_child PRIVATE ${cli}/child.c ${cli}/signals.c ${cli}/output/progress.c)

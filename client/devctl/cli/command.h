@@ -4,7 +4,6 @@
 
 #include "client/devctl/cli/option.h"
 #include "client/devctl/cli/report.h"
-#include "client/devctl/cli/target.h"
 
 typedef struct ctl_command ctl_command_t;
 

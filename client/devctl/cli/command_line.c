@@ -7,8 +7,6 @@
 #include <getopt.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
-
 #define MAX_OPTIONS 512
 #define WORD        1 /* getopt's code for an argument that is no option */
 

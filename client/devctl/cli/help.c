@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "proto/base/lines.h"
 
 enum { TERM_WIDTH = 24, PAGE_WIDTH = 80 };

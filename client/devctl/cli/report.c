@@ -1,14 +1,11 @@
 #include "client/devctl/cli/report.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/cli/signals.h"
 
@@ -143,11 +140,10 @@ void ctl_report_device(ctl_report_t *report)
 {
     const ctl_target_t *target = report->target;
     const dev_device_info_t *device = dev_session_device(target->session);
-    dev_text_t threads =
-        ctl_text(", %" PRIu64 " thread%s", device->threads, device->threads == 1 ? "" : "s");
-    ctl_report_say(report, "%s %s %s: %s%s", device->name, target->local ? "of" : "at",
+    ctl_report_say(report, "%s %s %s: %s%s%s", device->name, target->local ? "of" : "at",
                    target->local ? "a private devd" : target->reached, device->description,
-                   device->threads ? threads.text : "");
+                   device->threads ? ", " : "",
+                   device->threads ? ctl_text_count(device->threads, "thread").text : "");
 }
 
 dev_status_t ctl_report_finish(ctl_report_t *report, dev_error_t *err)

@@ -4,7 +4,9 @@
 #define DEVCTL_CLI_REPORT_H
 
 #include "client/devctl/cli/output/json.h"
+#include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/output/sheet.h"
+#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/target.h"
 
 typedef struct {

@@ -1,6 +1,5 @@
 #include "client/devctl/cli/target.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,9 +57,9 @@ dev_status_t ctl_target_note_contention(ctl_target_t *target, json_t *result, de
         ctl_row_note(result,
                      ctl_text("shared: others ran for %s", ctl_text_duration(others_us).text).text);
     else if (sessions)
-        ctl_row_note(result, ctl_text("shared with %" PRIu64 " other session%s", sessions,
-                                      sessions == 1 ? "" : "s")
-                                 .text);
+        ctl_row_note(
+            result,
+            ctl_text("shared with %s", ctl_text_count(sessions, "other session").text).text);
     return DEV_OK;
 }
 
@@ -116,18 +115,15 @@ dev_status_t ctl_target_kernels(ctl_target_t *target, const char *device,
     return ctl_call(dev_node_kernels(target->node, device, out_kernels), err);
 }
 
-dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session, dev_error_t *err)
+dev_status_t ctl_target_session(ctl_target_t *target, dev_error_t *err)
 {
-    if (!target->session) {
-        dev_connect_options_t options;
-        DEV_TRY(ctl_target_options(target, &options, err));
-        DEV_TRY(check_connection(target, dev_session_open(&options, &target->session), err));
-        target->reached = dev_session_endpoint(target->session);
-        if (target->watches_contention)
-            DEV_TRY(watch_contention(target, err));
-    }
-    *out_session = target->session;
-    return DEV_OK;
+    if (target->session)
+        return DEV_OK;
+    dev_connect_options_t options;
+    DEV_TRY(ctl_target_options(target, &options, err));
+    DEV_TRY(check_connection(target, dev_session_open(&options, &target->session), err));
+    target->reached = dev_session_endpoint(target->session);
+    return target->watches_contention ? watch_contention(target, err) : DEV_OK;
 }
 
 dev_status_t ctl_target_close(ctl_target_t *target, dev_error_t *err)

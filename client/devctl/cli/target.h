@@ -36,8 +36,7 @@ dev_status_t ctl_target_options(ctl_target_t *target, dev_connect_options_t *out
 
 /* The target's own node and session, opened on first use. The target closes them. */
 dev_status_t ctl_target_node(ctl_target_t *target, dev_error_t *err);
-dev_status_t ctl_target_session(ctl_target_t *target, dev_session_t **out_session,
-                                dev_error_t *err);
+dev_status_t ctl_target_session(ctl_target_t *target, dev_error_t *err);
 
 /* dev_node_info() and dev_node_kernels() on that node. */
 dev_status_t ctl_target_info(ctl_target_t *target, const dev_node_info_t **out_info,

@@ -1,8 +1,6 @@
 /* devctl info */
-#include <inttypes.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/text.h"
 
 static const ctl_column_t columns[] = {
     {"name", "device", CTL_CELL_TEXT},
@@ -43,8 +41,8 @@ static dev_status_t refuse_device(const ctl_target_t *target, const dev_node_inf
 static void print_node(ctl_context_t *context, const dev_node_info_t *info, const json_t *devices)
 {
     ctl_report_t *report = &context->report;
-    ctl_report_say(report, "devd %s at %s, %" PRIu64 " session%s, over %s", info->version,
-                   context->target.reached, info->sessions, info->sessions == 1 ? "" : "s",
+    ctl_report_say(report, "devd %s at %s, %s, over %s", info->version, context->target.reached,
+                   ctl_text_count(info->sessions, "session").text,
                    info->shared_memory ? "shared memory" : "ZeroMQ");
     ctl_table_print(stdout, columns, devices);
     for (size_t i = 0; i < info->device_count; i++) {

@@ -4,8 +4,6 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 
 static const ctl_column_t columns[] = {
     {"backend", "back end", CTL_CELL_TEXT},
@@ -51,9 +49,9 @@ static dev_status_t add(ctl_context_t *context, const char *path, dev_error_t *e
 {
     void *bundle;
     size_t size;
-    dev_session_t *session;
     DEV_TRY(ctl_file_load(path, DEV_MAX_BUNDLE_BYTES, &bundle, &size, err));
-    dev_status_t status = ctl_target_session(&context->target, &session, err);
+    dev_status_t status = ctl_target_session(&context->target, err);
+    dev_session_t *session = context->target.session;
     ctl_progress("checking the kernels on the device");
     if (status == DEV_OK)
         status = ctl_call(dev_session_add_kernels(session, bundle, size), err);
@@ -61,7 +59,7 @@ static dev_status_t add(ctl_context_t *context, const char *path, dev_error_t *e
     if (status == DEV_OK)
         return list(context, dev_session_device(session)->name, "sent", err);
     /* A malformed bundle is a failure, not bad usage. */
-    if (status == DEV_ERR_INVALID && context->target.session)
+    if (status == DEV_ERR_INVALID && session)
         err->status = DEV_ERR_UNSUPPORTED;
     return dev_error_prefix(err, "cannot add %s: ", ctl_text_quoted(path).text);
 }

@@ -1,6 +1,5 @@
 /* devctl ops */
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/text.h"
 #include "kernels/reference/cases.h"
 
 static const ctl_column_t columns[] = {
@@ -76,11 +75,10 @@ static dev_status_t report_op(ctl_report_t *report, dev_session_t *session, cons
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    dev_session_t *session;
-    DEV_TRY(ctl_target_session(&context->target, &session, err));
+    DEV_TRY(ctl_target_session(&context->target, err));
     ctl_report_device(&context->report);
     DEV_FOR_EACH_OP (def)
-        DEV_TRY(report_op(&context->report, session, def, err));
+        DEV_TRY(report_op(&context->report, context->target.session, def, err));
     return DEV_OK;
 }
 

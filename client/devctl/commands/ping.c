@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/samples.h"
 
 #define MAX_COUNT 10000

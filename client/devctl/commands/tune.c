@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/matmul_spec.h"
+#include "proto/base/array.h"
 #include "proto/base/units.h"
 
 /* The kernels take turns and each keeps its best round, so that one disturbance decides nothing. */
@@ -54,7 +53,7 @@ typedef struct {
     ctl_matmul_shape_t shape;
     ctl_job_t job;
     candidate_t *candidates;
-    size_t count;
+    size_t count, capacity;
 } tuning_t;
 
 static dev_status_t run_once(const ctl_job_t *job, uint64_t kernel, dev_error_t *err)
@@ -70,13 +69,10 @@ static dev_status_t find_candidates(tuning_t *tuning, dev_error_t *err)
     const char *device = dev_session_device(tuning->job.session)->name;
     const dev_kernel_info_t *const *kernels;
     DEV_TRY(ctl_target_kernels(&tuning->context->target, device, &kernels, err));
-    size_t listed = 0;
-    while (kernels[listed])
-        listed++;
-    if (!(tuning->candidates = calloc(listed + 1, sizeof *tuning->candidates)))
-        return dev_out_of_memory(err);
     tuning->count = 0;
-    for (size_t i = 0; i < listed; i++) {
+    for (size_t i = 0; kernels[i]; i++) {
+        if (!DEV_ARRAY_RESERVE(tuning->candidates, tuning->capacity, i + 1))
+            return dev_out_of_memory(err);
         dev_status_t status = run_once(&tuning->job, kernels[i]->number, err);
         if (status == DEV_OK)
             tuning->candidates[tuning->count++] = (candidate_t){kernels[i], INFINITY, false};
@@ -166,7 +162,6 @@ static dev_status_t tune_shape(tuning_t *tuning, ctl_matmul_shape_t shape, bool 
 {
     DEV_TRY(ctl_report_checkpoint(&tuning->context->report, err));
     tuning->shape = shape;
-    tuning->candidates = NULL;
     ctl_progress("%s: preparing the data", ctl_matmul_shape_text(shape).text);
     dev_status_t status =
         ctl_matmul_open(&tuning->job, &tuning->context->target, &spec, shape, 0, err);
@@ -175,7 +170,6 @@ static dev_status_t tune_shape(tuning_t *tuning, ctl_matmul_shape_t shape, bool 
     if (status == DEV_OK)
         status = settings.forget ? forget(tuning, err) : find_fastest(tuning, err);
     ctl_job_close(&tuning->job);
-    free(tuning->candidates);
     return status;
 }
 
@@ -224,9 +218,11 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
         return dev_fail(err, DEV_ERR_INVALID, "give --dry-run or --forget, not both");
     DEV_TRY(ctl_matmul_settle(&spec, err));
     DEV_TRY(gather_shapes(context, shapes, &count, err));
-    for (size_t i = 0; i < count; i++)
-        DEV_TRY(tune_shape(&tuning, shapes[i], i == 0, err));
-    return dev_error_pass(err, &tuning.wrong);
+    dev_status_t status = DEV_OK;
+    for (size_t i = 0; i < count && status == DEV_OK; i++)
+        status = tune_shape(&tuning, shapes[i], i == 0, err);
+    free(tuning.candidates);
+    return status == DEV_OK ? dev_error_pass(err, &tuning.wrong) : status;
 }
 
 const ctl_command_t ctl_tune_command = {

@@ -45,21 +45,19 @@ typedef struct {
     int64_t rows, columns;
 } ctl_script_t;
 
-void ctl_suite_add_scripts(ctl_suite_t *suite, const ctl_script_t *scripts, size_t count);
-
 static inline dev_layout_t ctl_matrix(dev_dtype_t dtype, int64_t rows, int64_t columns)
 {
     return (dev_layout_t){dtype, 2, {rows, columns}};
 }
 
-void ctl_add_memory_cases(ctl_suite_t *suite);
-void ctl_add_op_cases(ctl_suite_t *suite);
-void ctl_add_queue_cases(ctl_suite_t *suite);
-void ctl_add_graph_cases(ctl_suite_t *suite);
-void ctl_add_module_cases(ctl_suite_t *suite);
-void ctl_add_error_cases(ctl_suite_t *suite);
+/* Each ends with a zeroed entry. */
+extern const ctl_script_t ctl_memory_scripts[], ctl_queue_scripts[], ctl_graph_scripts[],
+    ctl_module_scripts[], ctl_error_scripts[];
 
-/* In result.c. What became of a case. */
+void ctl_add_op_cases(ctl_suite_t *suite);
+void ctl_add_refusal_cases(ctl_suite_t *suite);
+
+/* ---- What became of a case ---- */
 
 typedef enum {
     CTL_NOT_RUN,

@@ -161,19 +161,20 @@ static void freed_handle(ctl_test_t *test)
     read_fails(test, &freed, DEV_ERR_HANDLE, "reading a freed tensor");
 }
 
-void ctl_add_error_cases(ctl_suite_t *suite)
+const ctl_script_t ctl_error_scripts[] = {
+    {"error", "follows_the_data", follows_the_data, .types = DEV_TYPE(DEV_F32)},
+    {"error", "ends_when_overwritten", ends_when_overwritten, .types = DEV_TYPE(DEV_F32)},
+    {"error", "stays_in_its_rows", stays_in_its_rows, .types = DEV_TYPE(DEV_F32)},
+    {"error", "is_reported_once", is_reported_once, .types = DEV_TYPE(DEV_F32)},
+    {"error", "out_of_memory", out_of_memory, .types = DEV_TYPE(DEV_F32)},
+    {"error", "out_of_range", out_of_range, .types = DEV_TYPE(DEV_F32)},
+    {"error", "overlap", overlap, .types = DEV_TYPE(DEV_F32)},
+    {"error", "freed_handle", freed_handle, .types = DEV_TYPE(DEV_F32)},
+    {0},
+};
+
+void ctl_add_refusal_cases(ctl_suite_t *suite)
 {
-    static const ctl_script_t scripts[] = {
-        {"error", "follows_the_data", follows_the_data, .types = DEV_TYPE(DEV_F32)},
-        {"error", "ends_when_overwritten", ends_when_overwritten, .types = DEV_TYPE(DEV_F32)},
-        {"error", "stays_in_its_rows", stays_in_its_rows, .types = DEV_TYPE(DEV_F32)},
-        {"error", "is_reported_once", is_reported_once, .types = DEV_TYPE(DEV_F32)},
-        {"error", "out_of_memory", out_of_memory, .types = DEV_TYPE(DEV_F32)},
-        {"error", "out_of_range", out_of_range, .types = DEV_TYPE(DEV_F32)},
-        {"error", "overlap", overlap, .types = DEV_TYPE(DEV_F32)},
-        {"error", "freed_handle", freed_handle, .types = DEV_TYPE(DEV_F32)},
-    };
-    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
     for (size_t i = 0; i < DEV_COUNT(refusals); i++) {
         ctl_test_case_t entry = {
             .family = "error", .op = refusals[i].op, .refusal = refusals[i].status};

@@ -168,18 +168,14 @@ static void cancel(ctl_test_t *test)
     }
 }
 
-void ctl_add_graph_cases(ctl_suite_t *suite)
-{
-    static const ctl_script_t scripts[] = {
-        {"graph", "new_inputs", new_inputs, .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
-        {"graph", "other_arguments", other_arguments,
-         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8)},
-        {"graph", "fails_and_recovers", fails_and_recovers, .types = DEV_TYPE(DEV_BF16)},
-        {"graph", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "reads_in_flight", steps_in_flight, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "read_beside_op", beside_an_op,
-         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
-        {"queue", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
-    };
-    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
-}
+const ctl_script_t ctl_graph_scripts[] = {
+    {"graph", "new_inputs", new_inputs, .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
+    {"graph", "other_arguments", other_arguments,
+     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8)},
+    {"graph", "fails_and_recovers", fails_and_recovers, .types = DEV_TYPE(DEV_BF16)},
+    {"graph", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "reads_in_flight", steps_in_flight, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "read_beside_op", beside_an_op, .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_MXFP4)},
+    {"queue", "cancel", cancel, .types = DEV_TYPE(DEV_BF16)},
+    {0},
+};

@@ -132,7 +132,7 @@ static void view_parts(ctl_test_t *test)
 #define BYTES      CTL_DTYPE(DEV_UINT8)
 #define TYPICAL    (CTL_DTYPE(DEV_BF16) | CTL_DTYPE(DEV_QINT8) | CTL_DTYPE(DEV_MXFP4))
 
-static const ctl_script_t scripts[] = {
+const ctl_script_t ctl_memory_scripts[] = {
     {"transfer", "round_trip", round_trip, EVERY_TYPE, 7, 67},
     {"transfer", "one_byte", round_trip, BYTES, 1, 1},
     {"transfer", "empty", round_trip, TYPICAL, 0, 67},
@@ -148,9 +148,5 @@ static const ctl_script_t scripts[] = {
     {"view", "rows", view_rows, EVERY_TYPE, 7, 67},
     {"view", "copy_within", copy_within, TYPICAL, 7, 67},
     {"view", "elements_and_scales", view_parts, QUANTIZED, 7, 67},
+    {0},
 };
-
-void ctl_add_memory_cases(ctl_suite_t *suite)
-{
-    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
-}

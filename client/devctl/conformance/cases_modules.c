@@ -67,14 +67,11 @@ static void new_state(ctl_test_t *test)
     }
 }
 
-void ctl_add_module_cases(ctl_suite_t *suite)
-{
-    static const ctl_script_t scripts[] = {
-        {"module", "load", outlives_its_handle,
-         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) |
-                  DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4)},
-        {"module", "new_state", new_state,
-         .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4)},
-    };
-    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
-}
+const ctl_script_t ctl_module_scripts[] = {
+    {"module", "load", outlives_its_handle,
+     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) |
+              DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4)},
+    {"module", "new_state", new_state,
+     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4)},
+    {0},
+};

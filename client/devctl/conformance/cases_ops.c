@@ -2,7 +2,6 @@
  * and nothing else. */
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/steps.h"
 
 #define POISON     0xFF /* NaN as a float or as a scale, and out of range as an index */

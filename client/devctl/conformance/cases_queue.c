@@ -104,16 +104,13 @@ static void nested_timers(ctl_test_t *test)
                   inner.kernel, inner.device_us);
 }
 
-void ctl_add_queue_cases(ctl_suite_t *suite)
-{
-    static const ctl_script_t scripts[] = {
-        {"queue", "write_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "free_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "write_after_op", write_after_op, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "long_chain", long_chain, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "nested_timers", nested_timers, .types = DEV_TYPE(DEV_BF16)},
-        {"queue", "layer", layer,
-         .types = DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) | DEV_TYPE(DEV_MXFP4)},
-    };
-    ctl_suite_add_scripts(suite, scripts, DEV_COUNT(scripts));
-}
+const ctl_script_t ctl_queue_scripts[] = {
+    {"queue", "write_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "free_after_use", disturb_inputs, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "write_after_op", write_after_op, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "long_chain", long_chain, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "nested_timers", nested_timers, .types = DEV_TYPE(DEV_BF16)},
+    {"queue", "layer", layer,
+     .types = DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) | DEV_TYPE(DEV_MXFP4)},
+    {0},
+};

@@ -6,9 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
-#include "client/devctl/cli/target.h"
 #include "client/devctl/conformance/steps.h"
 #include "proto/base/clock.h"
 
@@ -17,10 +14,6 @@
 #define MAX_PAUSE_NS      (500 * DEV_MS)
 #define EXPLAIN_AFTER_NS  (5 * DEV_S)
 #define MAX_FAILED_CHECKS 3
-
-/* A child that sees its own time run out closes its session. One that is killed leaves the session
- * to the daemon's lease, so it gets this long to do so. */
-#define GRACE_NS DEV_S
 
 typedef struct {
     bool ready;
@@ -55,9 +48,8 @@ static dev_status_t pause_for(int64_t duration_ns, dev_error_t *err)
 dev_status_t ctl_device_claim(ctl_tested_device_t *tested, bool force, dev_error_t *err)
 {
     ctl_target_t *target = tested->target;
-    dev_session_t *session;
-    DEV_TRY(ctl_target_session(target, &session, err));
-    const dev_device_info_t *device = dev_session_device(session);
+    DEV_TRY(ctl_target_session(target, err));
+    const dev_device_info_t *device = dev_session_device(target->session);
     tested->name = dev_text_shown(device->name);
     tested->description = dev_text_shown(device->description);
     tested->arch = dev_text_shown(device->arch);
@@ -72,11 +64,11 @@ dev_status_t ctl_device_claim(ctl_tested_device_t *tested, bool force, dev_error
         if (state.sessions == 0)
             break;
         if (dev_now_ns() >= deadline_ns)
-            return dev_fail(
-                err, DEV_ERR_LIMIT,
-                "%s is in use by %" PRIu64 " other session%s, whose work a case that "
-                "crashes the device would destroy; pick another with -d, or add --force",
-                tested->name.text, state.sessions, state.sessions == 1 ? "" : "s");
+            return dev_fail(err, DEV_ERR_LIMIT,
+                            "%s is in use by %s, whose work a case that crashes "
+                            "the device would destroy; pick another with -d, or add --force",
+                            tested->name.text,
+                            ctl_text_count(state.sessions, "other session").text);
         DEV_TRY(pause_for(20 * DEV_MS, err));
     }
     return DEV_OK;
@@ -90,7 +82,7 @@ dev_status_t ctl_device_start(const ctl_tested_device_t *tested, const ctl_test_
     int64_t limit_ns = DEV_MIN(tested->case_limit_ns, entry ? DEV_NEVER : CHECK_LIMIT_NS);
     options.device = tested->name.text;
     options.timeout_ms = (uint32_t)DEV_MAX(limit_ns / DEV_MS, 1);
-    if (ctl_child_fork(child, dev_now_ns() + limit_ns + GRACE_NS, err) != DEV_OK)
+    if (ctl_child_fork(child, dev_now_ns() + limit_ns + CTL_GRACE_NS, err) != DEV_OK)
         return dev_error_append(err, "; lower --jobs");
     if (child->pid)
         return DEV_OK;
@@ -114,11 +106,6 @@ ctl_result_t ctl_device_collect(const ctl_child_t *child)
     return result;
 }
 
-void ctl_device_stop(ctl_child_t *children, size_t count)
-{
-    ctl_children_stop(children, count, dev_now_ns() + GRACE_NS);
-}
-
 dev_status_t ctl_device_run(const ctl_tested_device_t *tested, const ctl_test_case_t *entry,
                             ctl_result_t *out_result, dev_error_t *err)
 {
@@ -129,7 +116,7 @@ dev_status_t ctl_device_run(const ctl_tested_device_t *tested, const ctl_test_ca
         *out_result = ctl_device_collect(&child);
         return DEV_OK;
     }
-    ctl_device_stop(&child, 1);
+    ctl_children_stop(&child, 1, dev_now_ns() + CTL_GRACE_NS);
     return ctl_interrupted(err);
 }
 

@@ -10,6 +10,10 @@
 
 #define CTL_MAX_JOBS 64
 
+/* A child that sees its own time run out closes its session. One that is killed leaves the session
+ * to the daemon's lease, so it gets this long to do so. */
+#define CTL_GRACE_NS DEV_S
+
 typedef struct {
     /* The caller sets these. */
     ctl_target_t *target;
@@ -35,9 +39,6 @@ dev_status_t ctl_device_start(const ctl_tested_device_t *tested, const ctl_test_
 
 /* The result of a case whose process has ended. Frees its output. */
 ctl_result_t ctl_device_collect(const ctl_child_t *child);
-
-/* Gives each case a moment to close its session, then kills it. */
-void ctl_device_stop(ctl_child_t *children, size_t count);
 
 /* Starts a case and waits for it. */
 dev_status_t ctl_device_run(const ctl_tested_device_t *tested, const ctl_test_case_t *entry,

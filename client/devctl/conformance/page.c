@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "client/devctl/cli/output/markup.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/conformance/run_log.h"
 
 #define MAX_LABELS 128

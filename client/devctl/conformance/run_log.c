@@ -8,8 +8,6 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/file.h"
-#include "client/devctl/cli/output/text.h"
-#include "client/devctl/cli/report.h"
 
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"
 

@@ -70,16 +70,6 @@ ctl_tally_t ctl_run_log_tally(const ctl_run_log_t *run_log, const char *family, 
 /* "950 passed, 2 failed, 1 timed out" */
 dev_text_t ctl_tally_text(const ctl_tally_t *tally);
 
-/* In choice.c. Picks cases by name. Names match whatever their case, and may hold the wildcards of
- * a shell. One that matches no case is bad usage, so that a typing error cannot pass for success.
- */
-
-/* Marks as wanted what a list of names matches. Commas or spaces separate them. */
-dev_status_t ctl_choose_names(ctl_run_log_t *run_log, const char *names, dev_error_t *err);
-
-/* The same from a file with one name a line and # comments, or from standard input for "-". */
-dev_status_t ctl_choose_from_file(ctl_run_log_t *run_log, const char *path, dev_error_t *err);
-
 /* In runner.c. Runs the run_log's wanted cases, and finds the case that caused each fault. */
 
 /* A bad outcome is a result, and is said on `report` when it is certain. The call fails only if the

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/progress.h"
+#include "proto/base/clock.h"
 
 #define EXTRA_RECENT 8 /* how much further back than one round of jobs step 2 looks */
 
@@ -277,6 +277,6 @@ dev_status_t ctl_run_cases(ctl_tested_device_t *tested, ctl_run_log_t *run_log, 
     CTL_FOR_EACH_CASE (record, run_log)
         runner.total += record->wanted;
     dev_status_t status = run_all(&runner, err);
-    ctl_device_stop(runner.children, jobs);
+    ctl_children_stop(runner.children, jobs, dev_now_ns() + CTL_GRACE_NS);
     return status;
 }

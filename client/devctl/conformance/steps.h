@@ -6,7 +6,7 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/conformance/case.h"
-#include "client/devctl/job/remote.h"
+#include "client/devctl/job/job.h"
 #include "kernels/reference/host.h"
 
 #define CTL_MAX_TEST_TENSORS 48

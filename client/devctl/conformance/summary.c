@@ -6,7 +6,6 @@
 
 #include "client/devctl/cli/file.h"
 #include "client/devctl/cli/output/markup.h"
-#include "client/devctl/cli/output/text.h"
 
 /* ---- CSV, by RFC 4180 ------------------------------------------------------------------------ */
 

@@ -4,6 +4,29 @@
 
 #include "client/devctl/job/room.h"
 
+dev_status_t ctl_remote_queue(dev_session_t *session, const dev_op_t *op,
+                              const ctl_tensors_t *tensors, dev_error_t *err)
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    return ctl_call(dev_op_run(session, def, tensors->operands, def->operand_count, op->params,
+                               def->param_count),
+                    err);
+}
+
+dev_status_t ctl_remote_write(dev_session_t *session, dev_tensor_t tensor,
+                              const dev_operand_t *operand, dev_error_t *err)
+{
+    size_t bytes = dev_operand_bytes(operand);
+    return ctl_call(dev_tensor_write(session, tensor, 0, operand->data, bytes), err);
+}
+
+dev_status_t ctl_remote_read(dev_session_t *session, dev_tensor_t tensor,
+                             const dev_operand_t *operand, dev_error_t *err)
+{
+    size_t bytes = dev_operand_bytes(operand);
+    return ctl_call(dev_tensor_read(session, tensor, 0, operand->data, bytes), err);
+}
+
 uint64_t ctl_op_bytes(const dev_op_t *op)
 {
     uint64_t bytes = 0;
@@ -58,7 +81,8 @@ dev_status_t ctl_job_open(ctl_job_t *job, ctl_target_t *target, const dev_op_t *
     *job = (ctl_job_t){.op = *variant, .seed = seed};
     if (dev_example_shape(&job->op, size, err) != DEV_OK)
         return err->status = DEV_ERR_INVALID;
-    DEV_TRY(ctl_target_session(target, &job->session, err));
+    DEV_TRY(ctl_target_session(target, err));
+    job->session = target->session;
     DEV_TRY(create_tensors(job, err));
     DEV_TRY(fill(job, &job->op, err));
     return send_inputs(job, &job->op, err);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "client/devctl/cli/output/text.h"
-
 #define DECODE_ROWS 16 /* up to this many rows a weight, the time goes on reading the weights */
 
 dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err)

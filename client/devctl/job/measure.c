@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/report.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"

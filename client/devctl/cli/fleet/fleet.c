@@ -16,7 +16,7 @@ typedef struct {
 
 static bool wants_all_devices(const ctl_target_t *target)
 {
-    return target->device && strcmp(target->device, CTL_ALL_DEVICES) == 0;
+    return target->device && strcmp(target->device, "all") == 0;
 }
 
 bool ctl_fleet_is_wanted(const ctl_fleet_t *fleet, const ctl_target_t *target)
@@ -104,6 +104,6 @@ dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *comman
     }
     destroy_runs(&devices);
     destroy_runs(&nodes);
-    ctl_hosts_destroy(&hosts);
+    free(hosts.hosts);
     return status;
 }

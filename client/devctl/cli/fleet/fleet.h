@@ -3,9 +3,8 @@
 #define DEVCTL_CLI_FLEET_FLEET_H
 
 #include "client/devctl/cli/command.h"
-#include "proto/base/error.h"
-
-#define CTL_ALL_DEVICES "all"
+#include "proto/base/file.h"
+#include "proto/transport/endpoint.h"
 
 typedef struct {
     const ctl_command_t *info; /* the command that lists a node's devices */
@@ -28,11 +27,11 @@ dev_status_t ctl_fleet_run(const ctl_fleet_t *fleet, const ctl_command_t *comman
 #define CTL_MAX_HOSTS 4096
 
 typedef struct {
-    char *endpoint;   /* in full; NULL for the default */
-    char *server_key; /* a key, or its file; NULL for the command line's */
+    dev_endpoint_text_t endpoint; /* in full; "" for the default */
+    dev_file_path_t server_key;   /* a key, or its file; "" for the command line's */
 } ctl_host_t;
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty. The caller frees `hosts`. */
 typedef struct {
     ctl_host_t *hosts;
     size_t count, capacity;
@@ -45,8 +44,6 @@ dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char 
 /* Adds a file's lines, each ENDPOINT [SERVER_KEY]. A key's file is found from the hosts file's
  * folder. */
 dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *err);
-
-void ctl_hosts_destroy(ctl_hosts_t *hosts);
 
 /* In node_run.c. One run of a command on one node or device, in a process of its own, so that no
  * node can stop the rest. The caller has one thread and no open connection. */

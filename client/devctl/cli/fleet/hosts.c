@@ -1,14 +1,10 @@
 #include "client/devctl/cli/fleet/fleet.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "proto/base/array.h"
-#include "proto/base/file.h"
 #include "proto/base/lines.h"
-#include "proto/transport/endpoint.h"
 #include "proto/transport/key.h"
 
 #define BLANKS " \t"
@@ -23,17 +19,14 @@ dev_status_t ctl_hosts_add(ctl_hosts_t *hosts, const char *endpoint, const char 
         full = dev_endpoint_text(&parsed);
     }
     for (size_t i = 0; i < hosts->count; i++)
-        if (strcmp(hosts->hosts[i].endpoint, full.text) == 0)
+        if (strcmp(hosts->hosts[i].endpoint.text, full.text) == 0)
             return dev_fail(err, DEV_ERR_INVALID, "%s is listed twice", full.text);
     if (hosts->count == CTL_MAX_HOSTS)
         return dev_fail(err, DEV_ERR_INVALID, "there are more than %d nodes", CTL_MAX_HOSTS);
     if (!DEV_ARRAY_RESERVE(hosts->hosts, hosts->capacity, hosts->count + 1))
         return dev_out_of_memory(err);
-    ctl_host_t *host = &hosts->hosts[hosts->count++];
-    *host =
-        (ctl_host_t){endpoint ? strdup(full.text) : NULL, server_key ? strdup(server_key) : NULL};
-    if ((endpoint && !host->endpoint) || (server_key && !host->server_key))
-        return dev_out_of_memory(err);
+    hosts->hosts[hosts->count++] =
+        (ctl_host_t){full, dev_file_path_join(NULL, server_key ? server_key : "")};
     return DEV_OK;
 }
 
@@ -76,14 +69,4 @@ dev_status_t ctl_hosts_read(ctl_hosts_t *hosts, const char *path, dev_error_t *e
     if (status == DEV_OK && hosts->count == before)
         return dev_fail(err, DEV_ERR_INVALID, "%s lists no node", path);
     return status;
-}
-
-void ctl_hosts_destroy(ctl_hosts_t *hosts)
-{
-    for (size_t i = 0; i < hosts->count; i++) {
-        free(hosts->hosts[i].endpoint);
-        free(hosts->hosts[i].server_key);
-    }
-    free(hosts->hosts);
-    *hosts = (ctl_hosts_t){0};
 }

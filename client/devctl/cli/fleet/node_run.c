@@ -4,15 +4,13 @@
 #include <unistd.h>
 
 #include "client/devctl/cli/child.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "proto/base/clock.h"
 
 static json_t *failure_json(const ctl_node_run_t *run, dev_status_t status, const char *message)
 {
     json_t *failure = json_object();
-    if (run->host->endpoint)
-        json_object_set_new(failure, "endpoint", ctl_json_text(run->host->endpoint));
+    if (*run->host->endpoint.text)
+        json_object_set_new(failure, "endpoint", ctl_json_text(run->host->endpoint.text));
     if (run->device)
         json_object_set_new(failure, "device", ctl_json_text(run->device));
     return ctl_json_merge(failure, json_pack("{so ss}", "error", ctl_json_text(message), "status",
@@ -23,8 +21,9 @@ static _Noreturn void run_in_child(const ctl_node_run_t *run, const ctl_command_
                                    ctl_context_t context)
 {
     ctl_target_t *target = &context.target;
-    target->endpoint = run->host->endpoint;
-    target->server_key = run->host->server_key ? run->host->server_key : target->server_key;
+    target->endpoint = *run->host->endpoint.text ? run->host->endpoint.text : NULL;
+    if (*run->host->server_key.text)
+        target->server_key = run->host->server_key.text;
     target->device = run->device;
     target->one_of_many = true;
     context.report = (ctl_report_t){.json = true};

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
-
 #define SLOW_BELOW 0.8 /* of the best device's speed */
 
 /* By its worst figure. */

@@ -11,6 +11,11 @@ dev_text_t ctl_text_quoted(const char *word)
     return ctl_text("\"%.180s\"", dev_text_shown(word).text);
 }
 
+dev_text_t ctl_text_count(uint64_t count, const char *noun)
+{
+    return ctl_text("%llu %s%s", (unsigned long long)count, noun, count == 1 ? "" : "s");
+}
+
 dev_text_t ctl_text_list(const char *const *words, size_t count)
 {
     dev_text_t out = {""};

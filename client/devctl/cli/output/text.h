@@ -9,6 +9,9 @@
 /* A user's word in quotes, safe to print. */
 dev_text_t ctl_text_quoted(const char *word);
 
+/* "1 session", "2 sessions" */
+dev_text_t ctl_text_count(uint64_t count, const char *noun);
+
 /* "a, b or c" */
 dev_text_t ctl_text_list(const char *const *words, size_t count);
 

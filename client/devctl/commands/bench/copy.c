@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
@@ -178,8 +177,7 @@ static dev_status_t measure_size(ctl_context_t *context, int64_t size, double se
 
 static dev_status_t run(ctl_context_t *context, dev_error_t *err)
 {
-    dev_session_t *session;
-    DEV_TRY(ctl_target_session(&context->target, &session, err));
+    DEV_TRY(ctl_target_session(&context->target, err));
     ctl_report_device(&context->report);
     if (settings.size != CTL_UNSET)
         return measure_size(context, settings.size, 1, err);

@@ -1,7 +1,5 @@
 /* devctl bench latency */
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/samples.h"

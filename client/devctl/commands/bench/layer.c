@@ -4,11 +4,9 @@
 #include <string.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/record.h"
+#include "client/devctl/job/job.h"
 #include "client/devctl/job/measure.h"
-#include "client/devctl/job/remote.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
 #include "kernels/reference/host.h"
@@ -220,7 +218,8 @@ static dev_status_t block_open(block_t *block, ctl_target_t *target, const block
     uint64_t bytes = 0, scratch = 0;
     if (check(block, &bytes, &scratch, err) != DEV_OK)
         return err->status = DEV_ERR_INVALID;
-    DEV_TRY(ctl_target_session(target, &block->session, err));
+    DEV_TRY(ctl_target_session(target, err));
+    block->session = target->session;
     DEV_TRY(ctl_room_check(block->session, bytes, bytes + scratch, err));
     DEV_TRY(fill(block, err));
     return record(block, err);

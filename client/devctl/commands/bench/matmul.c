@@ -2,8 +2,6 @@
 #include <inttypes.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/job/matmul_spec.h"
 #include "client/devctl/job/room.h"

@@ -4,8 +4,6 @@
 #include <strings.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/cli/record.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/samples.h"

@@ -1,9 +1,6 @@
 #include "client/devctl/commands/doctor/findings.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-#include "client/devctl/cli/output/progress.h"
 
 #define MAX_FILE_LINES 3 /* a node with sixteen cards has sixteen files with one fault */
 
@@ -64,7 +61,7 @@ static void show_files(findings_t *findings, const dev_backend_info_t *backend)
     if (!findings->verbose && faulty > MAX_FILE_LINES)
         findings_aside(findings, "and", "%zu more, which --verbose lists", faulty - MAX_FILE_LINES);
     if (!findings->verbose && usable)
-        findings_aside(findings, "can open", "%zu device file%s", usable, findings_plural(usable));
+        findings_aside(findings, "can open", "%s", ctl_text_count(usable, "device file").text);
 }
 
 static bool has_unusable_library(const dev_backend_info_t *backend)
@@ -87,13 +84,12 @@ static void check_backend(findings_t *findings, const dev_backend_info_t *backen
                           const dev_node_info_t *served)
 {
     finding_t entry = {"backend", backend->kind, FINDING_NOTE, NULL, backend_json(backend)};
-    uint64_t count = backend->device_count;
     bool ready = is(backend->state, "ready"), needed = asked_for || is(backend->state, "broken");
     if (ready) {
         bool idle = served && !serves(served, backend->kind);
         entry.outcome = idle ? FINDING_WARNING : FINDING_OK;
         entry.remedy = idle ? "restart devd without --device, or with one more" : NULL;
-        findings_add(findings, entry, "%" PRIu64 " device%s%s", count, findings_plural(count),
+        findings_add(findings, entry, "%s%s", ctl_text_count(backend->device_count, "device").text,
                      idle ? ", which this daemon does not serve" : "");
     } else if (needed) {
         entry.outcome = FINDING_FAILED;

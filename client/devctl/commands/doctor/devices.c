@@ -1,9 +1,5 @@
 #include "client/devctl/commands/doctor/findings.h"
 
-#include <inttypes.h>
-
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/job/job.h"
 #include "proto/base/units.h"
 
@@ -15,12 +11,8 @@ static dev_status_t multiply(const ctl_target_t *node, const char *device,
 {
     const dev_operand_t bf16 = {.layout.dtype = DEV_BF16};
     const dev_op_t op = {DEV_OP_MATMUL, .out = bf16, .in = {bf16, bf16}};
-    ctl_target_t target = {.endpoint = node->endpoint,
-                           .reached = node->reached,
-                           .key = node->key,
-                           .server_key = node->server_key,
-                           .device = device,
-                           .timeout_ns = node->timeout_ns};
+    ctl_target_t target = *node; /* for a session of its own */
+    target.device = device;
     ctl_job_t job;
     dev_status_t status = ctl_job_open(&job, &target, &op, size, 0, err);
     if (status == DEV_OK)
@@ -74,8 +66,8 @@ static void check_device(findings_t *findings, const ctl_target_t *target,
                      dev_size_text(device->memory_total).text);
     }
     if (*device->last_fault)
-        findings_aside(findings, "last fault", "%s (%" PRIu64 " restart%s so far)",
-                       device->last_fault, device->restarts, findings_plural(device->restarts));
+        findings_aside(findings, "last fault", "%s (%s so far)", device->last_fault,
+                       ctl_text_count(device->restarts, "restart").text);
 }
 
 /* In the node's own list, only a bundle that devd cannot read is off. */

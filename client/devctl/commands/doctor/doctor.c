@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/doctor/findings.h"
 #include "client/devctl/job/samples.h"
 #include "proto/transport/endpoint.h"

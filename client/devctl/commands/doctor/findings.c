@@ -6,23 +6,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "proto/base/lines.h"
 
 enum { OUTCOME_WIDTH = 8, SUBJECT_WIDTH = 11, MARGIN = 2 + OUTCOME_WIDTH + SUBJECT_WIDTH };
 
-typedef struct {
-    char text[2 * sizeof(dev_error_t)];
-} sentence_t;
-
-DEV_PRINTF(1, 0) static sentence_t compose(const char *format, va_list args)
-{
-    sentence_t out;
-    vsnprintf(out.text, sizeof out.text, format, args);
-    dev_text_sanitize(out.text);
-    return out;
-}
+#define MAX_TEXT (2 * sizeof(dev_error_t))
 
 /* Only a terminal's lines are wrapped, so that a file's can be searched. */
 static int page_width(void)
@@ -59,15 +47,17 @@ void findings_add(findings_t *findings, finding_t entry, const char *format, ...
     static const char *const outcomes[] = {"ok", "-", "warning", "FAILED"};
     va_list args;
     va_start(args, format);
-    sentence_t detail = compose(format, args);
+    char detail[MAX_TEXT];
+    vsnprintf(detail, sizeof detail, format, args);
     va_end(args);
+    dev_text_sanitize(detail);
     findings->counts[entry.outcome]++;
     if (findings->report->json) {
-        print_json(findings, &entry, detail.text);
+        print_json(findings, &entry, detail);
         return;
     }
     json_decref(entry.facts);
-    print_line(outcomes[entry.outcome], dev_text_shown(entry.subject).text, detail.text);
+    print_line(outcomes[entry.outcome], dev_text_shown(entry.subject).text, detail);
     if (entry.remedy && *entry.remedy)
         findings_aside(findings, "what to do", "%s", entry.remedy);
 }
@@ -76,10 +66,12 @@ void findings_aside(findings_t *findings, const char *label, const char *format,
 {
     va_list args;
     va_start(args, format);
-    sentence_t text = compose(format, args);
+    char text[MAX_TEXT];
+    vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    dev_text_sanitize(text);
     if (!findings->report->json)
-        print_line("", ctl_text("%*s:", SUBJECT_WIDTH - 1, label).text, text.text);
+        print_line("", ctl_text("%*s:", SUBJECT_WIDTH - 1, label).text, text);
 }
 
 dev_status_t findings_finish(findings_t *findings, dev_error_t *err)
@@ -88,11 +80,11 @@ dev_status_t findings_finish(findings_t *findings, dev_error_t *err)
              warnings = findings->counts[FINDING_WARNING];
     DEV_TRY(dev_error_pass(err, &findings->output));
     if (failures)
-        return dev_fail(err, DEV_ERR_NO_DEVICE, "%u check%s failed", failures,
-                        findings_plural(failures));
+        return dev_fail(err, DEV_ERR_NO_DEVICE, "%s failed",
+                        ctl_text_count(failures, "check").text);
     if (warnings)
-        ctl_report_say(findings->report, "No check failed; %u warning%s.", warnings,
-                       findings_plural(warnings));
+        ctl_report_say(findings->report, "No check failed; %s.",
+                       ctl_text_count(warnings, "warning").text);
     else
         ctl_report_say(findings->report, "All is well.");
     return DEV_OK;

@@ -36,12 +36,7 @@ void findings_aside(findings_t *findings, const char *label, const char *format,
 /* Prints the last line. Fails if any entry did, or if output was lost. */
 dev_status_t findings_finish(findings_t *findings, dev_error_t *err);
 
-static inline const char *findings_plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
-/*   The checks of a node, in backends.c and devices.c. */
+/* The checks of a node, in backends.c and devices.c. */
 
 /* What decides which devices devd would serve. */
 typedef struct {

@@ -1,6 +1,5 @@
 /* devctl module load */
 
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 #include "proto/base/clock.h"
 #include "proto/base/units.h"
@@ -61,9 +60,9 @@ static dev_status_t load(ctl_context_t *context, const dev_state_t *state, ctl_t
                          dev_error_t *err)
 {
     const char *name = context->words[0];
-    dev_session_t *session;
-    DEV_TRY(ctl_target_session(&context->target, &session, err));
+    DEV_TRY(ctl_target_session(&context->target, err));
 
+    dev_session_t *session = context->target.session;
     dev_module_t module;
     dev_load_options_t loading = ctl_transfer_options(transfer, "loading");
     dev_publish_options_t publishing = {.size = sizeof publishing, .keep = keep};

@@ -1,7 +1,6 @@
 /* devctl module move */
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 
 static bool replace;
@@ -35,12 +34,11 @@ static dev_status_t move_name_only(const dev_module_info_t *info, dev_session_t 
 static dev_status_t copy_and_move_name(ctl_target_t *target, const dev_module_info_t *info,
                                        dev_session_t *to, dev_error_t *err)
 {
-    dev_session_t *from;
     dev_module_t module;
     ctl_module_aim(target, info);
-    DEV_TRY(ctl_target_session(target, &from, err));
-    CTL_TRY(dev_module_attach(from, info->name, &module), err);
-    CTL_TRY(dev_module_move(from, &module, to), err);
+    DEV_TRY(ctl_target_session(target, err));
+    CTL_TRY(dev_module_attach(target->session, info->name, &module), err);
+    CTL_TRY(dev_module_move(target->session, &module, to), err);
     CTL_TRY(dev_module_move_name(to, module, info->name, info->device, replace), err);
     return ctl_call(dev_module_free(to, &module), err);
 }

@@ -1,9 +1,7 @@
 #include "client/devctl/commands/module/published.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
 #include "proto/wire/manifest.h"
 
@@ -11,9 +9,8 @@ dev_status_t ctl_module_arguments(const ctl_context_t *context, size_t count, de
 {
     const ctl_command_t *command = context->command;
     if (context->word_count != count)
-        return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes %s, but was given %zu argument%s",
-                        command->name, command->arguments, context->word_count,
-                        context->word_count == 1 ? "" : "s");
+        return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes %s, but was given %s", command->name,
+                        command->arguments, ctl_text_count(context->word_count, "argument").text);
     for (size_t i = 0; i < count; i++)
         if (!*context->words[i])
             return dev_fail(err, DEV_ERR_INVALID, "\"%s\" takes %s, but argument %zu is empty",
@@ -120,7 +117,7 @@ json_t *ctl_module_json(const dev_module_info_t *info)
 
 dev_text_t ctl_module_size_text(const dev_module_info_t *info)
 {
-    return ctl_text("%" PRIu64 " tensor%s, %s", info->tensors, info->tensors == 1 ? "" : "s",
+    return ctl_text("%s, %s", ctl_text_count(info->tensors, "tensor").text,
                     dev_size_text(info->bytes).text);
 }
 

@@ -3,7 +3,6 @@
 #define DEVCTL_COMMANDS_MODULE_PUBLISHED_H
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
 
 /* Checks that there are `count` arguments, none empty, and that the first can name a module. */
 dev_status_t ctl_module_arguments(const ctl_context_t *context, size_t count, dev_error_t *err);

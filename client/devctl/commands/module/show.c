@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/module/published.h"
 
 static const ctl_column_t columns[] = {
@@ -105,8 +104,8 @@ static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *inf
 {
     ctl_report_say(report, "%s on %s: %s; %s, %s, owned by %s", info->name, info->device,
                    ctl_module_size_text(info).text, info->state, info->durability, info->owner);
-    ctl_report_say(report, "attached by %" PRIu64 " session%s%s%s", info->sessions,
-                   info->sessions == 1 ? "" : "s", *info->users ? " of " : "", info->users);
+    ctl_report_say(report, "attached by %s%s%s", ctl_text_count(info->sessions, "session").text,
+                   *info->users ? " of " : "", info->users);
     ctl_module_say_detail(report, info);
     for (size_t i = 0; i < contents->metadata_count; i++)
         ctl_report_say(report, "metadata %s: %s", contents->metadata[i]->key,
@@ -127,12 +126,11 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     const dev_contents_t *contents = &(dev_contents_t){0};
     DEV_TRY(ctl_module_find(target, context->words[0], target->device, NULL, &info, err));
     if (strcmp(info->state, "ready") == 0) {
-        dev_session_t *session;
         dev_module_t module;
         ctl_module_aim(target, info);
-        DEV_TRY(ctl_target_session(target, &session, err));
-        CTL_TRY(dev_module_attach(session, info->name, &module), err);
-        CTL_TRY(dev_module_contents(session, module, &contents), err);
+        DEV_TRY(ctl_target_session(target, err));
+        CTL_TRY(dev_module_attach(target->session, info->name, &module), err);
+        CTL_TRY(dev_module_contents(target->session, module, &contents), err);
     }
     return (context->report.json ? show_json : show_text)(&context->report, info, contents, err);
 }

@@ -155,8 +155,8 @@ dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count,
     const ctl_recipe_t *recipe = shape->recipe;
     size_t given = count - 1, sizes = recipe->grouped ? 4 : 3;
     if (given != sizes && given != sizes + 2)
-        return dev_fail(err, DEV_ERR_INVALID, "%s takes %s, but was given %zu argument%s",
-                        recipe->name, ctl_recipe_arguments(recipe), given, given == 1 ? "" : "s");
+        return dev_fail(err, DEV_ERR_INVALID, "%s takes %s, but was given %s", recipe->name,
+                        ctl_recipe_arguments(recipe), ctl_text_count(given, "argument").text);
     if (recipe->grouped)
         DEV_TRY(dev_parse_integer("GROUP_NUM", *words++, 1, DEV_MAX_GROUPS, &shape->groups, err));
     DEV_TRY(dev_parse_integer("M", words[0], 1, INT32_MAX, &shape->m, err));

@@ -4,8 +4,6 @@
 #include <math.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/progress.h"
-#include "client/devctl/cli/output/text.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/product.h"
 

@@ -44,23 +44,18 @@ static dev_status_t compute_rows(share_t *share, const ctl_part_t *part, int64_t
     return DEV_OK;
 }
 
-static dev_status_t compute_part(share_t *share, const ctl_part_t *part)
-{
-    const ctl_case_t *shape = &share->problem->shape;
-    const int64_t *sizes = share->problem->sizes.data;
-    if (!part->op.args.matmul.grouped)
-        return compute_rows(share, part, 0, 0, shape->m);
-    for (int64_t g = 0, row = 0; g < shape->groups; row += sizes[g++])
-        DEV_TRY(compute_rows(share, part, g, row, row + sizes[g]));
-    return DEV_OK;
-}
-
 static void *compute_share(void *argument)
 {
     share_t *share = argument;
-    for (size_t i = 0; i < share->problem->part_count; i++)
-        if (compute_part(share, &share->problem->parts[i]) != DEV_OK)
-            break;
+    const ctl_problem_t *problem = share->problem;
+    for (size_t i = 0; i < problem->part_count; i++) {
+        const ctl_part_t *part = &problem->parts[i];
+        bool grouped = part->op.args.matmul.grouped;
+        const int64_t *sizes = grouped ? problem->sizes.data : &problem->shape.m;
+        for (int64_t g = 0, row = 0; g < (grouped ? problem->shape.groups : 1); row += sizes[g++])
+            if (compute_rows(share, part, g, row, row + sizes[g]) != DEV_OK)
+                return NULL;
+    }
     return NULL;
 }
 

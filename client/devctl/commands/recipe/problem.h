@@ -2,8 +2,6 @@
 #ifndef DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 #define DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 
-#include <devclient.h>
-
 #include "client/devctl/commands/recipe/case.h"
 #include "kernels/reference/verify.h"
 
@@ -45,18 +43,6 @@ uint64_t ctl_problem_bytes(const ctl_problem_t *problem);
 
 /* Fills problem->out, which starts as zeros. The result does not depend on the number of cores. */
 dev_status_t ctl_expected_compute(const ctl_problem_t *problem, dev_error_t *err);
-
-/* In solve.c. Computes a problem's C on a device, and verifies it. */
-
-typedef struct {
-    dev_timing_t timing; /* of all the parts together; the median of `runs` */
-    int runs;
-    dev_verdict_t verdict; /* of the worst part */
-} ctl_solution_t;
-
-/* Fills problem->out. The tensors stay on the device until the session ends. */
-dev_status_t ctl_problem_solve(ctl_problem_t *problem, dev_session_t *session,
-                               ctl_solution_t *out_solution, dev_error_t *err);
 
 /* In compare.c. Compares a result with the recipe's expected file. */
 

@@ -1,18 +1,12 @@
 /* devctl top, and devctl end */
-#include <devclient.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "client/devctl/cli/command.h"
-#include "client/devctl/cli/output/text.h"
 #include "client/devctl/commands/top/screen.h"
 #include "proto/base/clock.h"
-#include "proto/base/error.h"
 #include "proto/base/units.h"
-
-/* What a node is doing: its devices and its sessions, with their rates since the frame before. */
 
 static const ctl_column_t device_columns[] = {
     {"name", "device", CTL_CELL_TEXT},
@@ -87,7 +81,7 @@ static const json_t *find_twin(const json_t *rows, const char *key, const json_t
 
 /* A row that is new counts from zero. An op's time is counted when it ends, so a long one can make
  * more than the whole interval. */
-static void add_rates(json_t *rows, const json_t *earlier_rows, const char *key, double seconds)
+static json_t *add_rates(json_t *row, const json_t *earlier_rows, const char *key, double seconds)
 {
     static const struct {
         const char *total, *rate;
@@ -98,44 +92,37 @@ static void add_rates(json_t *rows, const json_t *earlier_rows, const char *key,
         {"bytes_written", "bytes_written_s", 1, 1e15},
         {"bytes_read", "bytes_read_s", 1, 1e15},
     };
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_t *row = json_array_get(rows, i);
-        const json_t *twin = find_twin(earlier_rows, key, row);
-        for (size_t r = 0; r < DEV_COUNT(rates); r++) {
-            json_int_t grown = number(row, rates[r].total) - number(twin, rates[r].total);
-            double rate = (double)DEV_MAX(grown, 0) / rates[r].unit / seconds;
-            json_object_set_new(row, rates[r].rate,
-                                json_integer((json_int_t)(DEV_MIN(rate, rates[r].most) + 0.5)));
-        }
+    const json_t *twin = find_twin(earlier_rows, key, row);
+    for (size_t r = 0; earlier_rows && r < DEV_COUNT(rates); r++) {
+        json_int_t grown = number(row, rates[r].total) - number(twin, rates[r].total);
+        double rate = (double)DEV_MAX(grown, 0) / rates[r].unit / seconds;
+        json_object_set_new(row, rates[r].rate,
+                            json_integer((json_int_t)(DEV_MIN(rate, rates[r].most) + 0.5)));
     }
+    return row;
 }
 
-static int heavier_first(const void *a, const void *b)
+static bool is_heavier(const json_t *a, const json_t *b)
 {
     static const char *const keys[] = {"busy_percent", "memory_used", "id"};
-    for (size_t i = 0; i < DEV_COUNT(keys); i++) {
-        json_int_t x = number(*(json_t *const *)a, keys[i]),
-                   y = number(*(json_t *const *)b, keys[i]);
-        if (x != y)
-            return x > y ? -1 : 1;
-    }
-    return 0;
+    size_t i = 0;
+    while (i + 1 < DEV_COUNT(keys) && number(a, keys[i]) == number(b, keys[i]))
+        i++;
+    return number(a, keys[i]) > number(b, keys[i]);
 }
 
-/* Takes `rows`. NULL if the host is out of memory. */
-static json_t *sorted(json_t *rows)
+/* Takes `row`, and keeps the heaviest first. */
+static void insert_sorted(json_t *rows, json_t *row)
 {
-    size_t count = json_array_size(rows);
-    json_t **order = calloc(count + 1, sizeof(json_t *)), *result = order ? json_array() : NULL;
-    for (size_t i = 0; result && i < count; i++)
-        order[i] = json_array_get(rows, i);
-    if (result)
-        qsort(order, count, sizeof(json_t *), heavier_first);
-    for (size_t i = 0; result && i < count; i++)
-        json_array_append(result, order[i]);
-    free(order);
-    json_decref(rows);
-    return result;
+    size_t low = 0, high = json_array_size(rows);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (is_heavier(row, json_array_get(rows, middle)))
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    json_array_insert_new(rows, low, row);
 }
 
 /* Makes the object that `devctl top --json` prints, the busiest session first. With a NULL
@@ -149,22 +136,21 @@ static dev_status_t take_frame(dev_node_t *node, const char *device, const json_
     CTL_TRY(dev_node_sessions(node, &listed), err);
     int64_t now_ns = dev_now_ns();
 
+    double seconds = (double)(now_ns - number(earlier, "clock_ns")) / 1e9;
+    const json_t *old_devices = json_object_get(earlier, "devices");
+    const json_t *old_sessions = json_object_get(earlier, "sessions");
     json_t *devices = json_array(), *sessions = json_array();
     for (size_t i = 0; i < info->device_count; i++)
         if (dev_device_matches(info->devices[i]->name, device))
-            json_array_append_new(devices, device_json(info->devices[i]));
+            json_array_append_new(
+                devices, add_rates(device_json(info->devices[i]), old_devices, "name", seconds));
     for (; *listed; listed++)
         if (dev_device_matches((*listed)->device, device))
-            json_array_append_new(sessions, session_json(*listed));
-    if (earlier) {
-        double seconds = (double)(now_ns - number(earlier, "clock_ns")) / 1e9;
-        add_rates(devices, json_object_get(earlier, "devices"), "name", seconds);
-        add_rates(sessions, json_object_get(earlier, "sessions"), "id", seconds);
-    }
+            insert_sorted(sessions, add_rates(session_json(*listed), old_sessions, "id", seconds));
     bool found = json_array_size(devices) > 0;
     *out_frame = json_pack("{sI so sb so so}", "clock_ns", (json_int_t)now_ns, "user",
                            ctl_json_text(info->user), "admin", info->admin, "devices", devices,
-                           "sessions", sorted(sessions));
+                           "sessions", sessions);
     if (!*out_frame)
         return dev_out_of_memory(err);
     if (found || !device)
@@ -178,7 +164,7 @@ static void print_frame(FILE *to, const char *endpoint, const json_t *frame)
 {
     const json_t *sessions = json_object_get(frame, "sessions");
     bool admin = json_is_true(json_object_get(frame, "admin"));
-    const char *user = json_string_value(json_object_get(frame, "user"));
+    const char *user = ctl_row_text(frame, "user");
     fprintf(to, "%s, as %s%s\n\n", dev_text_shown(endpoint).text, dev_text_shown(user).text,
             admin ? "" : ", who sees only their own sessions");
     ctl_table_print(to, device_columns, json_object_get(frame, "devices"));
