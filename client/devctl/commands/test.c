@@ -49,9 +49,8 @@ static const ctl_option_t options[] = {
 
 /* ---- Which cases ----------------------------------------------------------------------------- */
 
-/* Picks cases by name. Names match whatever their case, and may hold the wildcards of
- * a shell. One that matches no case is bad usage, so that a typing error cannot pass for success.
- */
+/* Names match whatever their case, and may hold the wildcards of a shell. One that matches no case
+ * is bad usage, so that a typing error cannot pass for success. */
 
 #define SEPARATORS ", \t\r\n"
 

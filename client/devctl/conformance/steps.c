@@ -182,13 +182,6 @@ static void check_device(ctl_test_t *test)
     ctl_test_expect(test, &copy, "a plain copy");
 }
 
-/* A hang is a hang, whether the case's limit or the daemon's ends it. */
-static ctl_outcome_t diagnose(dev_status_t status, const dev_error_t *err)
-{
-    bool hung = status == DEV_ERR_DEVICE_LOST && strstr(err->message, "--op-timeout");
-    return hung ? CTL_TIMED_OUT : outcome_of(status);
-}
-
 static dev_status_t run_script(ctl_test_t *test, void (*script)(ctl_test_t *test))
 {
     test->stage.text[0] = '\0';
@@ -196,6 +189,13 @@ static dev_status_t run_script(ctl_test_t *test, void (*script)(ctl_test_t *test
         return dev_error_prefix(&test->err, "%s", test->stage.text);
     script(test);
     return DEV_OK;
+}
+
+/* A hang is a hang, whether the case's limit or the daemon's ends it. */
+static ctl_outcome_t diagnose(dev_status_t status, const dev_error_t *err)
+{
+    bool hung = status == DEV_ERR_DEVICE_LOST && strstr(err->message, "--op-timeout");
+    return hung ? CTL_TIMED_OUT : outcome_of(status);
 }
 
 static void check_afterwards(ctl_test_t *test, int64_t deadline_ns)

@@ -1,5 +1,5 @@
-/* One op on seeded data, with each operand both on the host and on the device, so that the device's
- * result can be verified here. */
+/* Runs the reference's ops on a device, through the public API. A job is one op on seeded data,
+ * with each operand both on the host and on the device, so that its result can be verified here. */
 #ifndef DEVCTL_JOB_JOB_H
 #define DEVCTL_JOB_JOB_H
 
@@ -7,8 +7,6 @@
 #include "kernels/reference/example.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/verify.h"
-
-/* Runs the reference's ops (dev_op_t) on a device, through the public API. */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name */
 #define FOR_EACH_OPERAND(i, op)                                                                    \

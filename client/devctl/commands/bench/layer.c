@@ -5,12 +5,9 @@
 
 #include "client/devctl/cli/command.h"
 #include "client/devctl/cli/record.h"
-#include "client/devctl/job/job.h"
 #include "client/devctl/job/measure.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
-#include "kernels/reference/host.h"
-#include "kernels/reference/verify.h"
 
 /* A block of a transformer as a chain of ops, with every tensor both on the host and on the device,
  * so that each op can be verified on the very inputs that the device gave it. */

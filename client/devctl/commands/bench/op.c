@@ -332,14 +332,12 @@ static dev_status_t run_gather(ctl_context_t *context, dev_error_t *err)
     return measure_op(context, &op, "", err);
 }
 
-static const ctl_option_t gather_options[] = {SHARED_OPTIONS, {0}};
-
 const ctl_command_t ctl_bench_gather_command = {
     .name = "bench gather",
     .summary = "Time and check a gather of rows",
     .details = details,
     .examples = "devctl bench gather --m 2048 --n 2880\n",
-    .options = gather_options,
+    .options = (const ctl_option_t[]){SHARED_OPTIONS, {0}},
     .sheet = &sheet,
     .run = run_gather,
 };

@@ -10,7 +10,6 @@
 #include "client/devctl/job/job.h"
 #include "client/devctl/job/room.h"
 #include "client/devctl/job/samples.h"
-#include "kernels/reference/host.h"
 
 /* ---- On the device ---- */
 
