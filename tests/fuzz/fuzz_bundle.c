@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "kernels/gpu/host/bundle.h"
-#include "kernels/gpu/host/image.h"
 #include "tests/fuzz/fuzz.h"
 
 typedef struct {

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "kernels/gpu/host/bundle.h"
-#include "kernels/gpu/host/image.h"
 #include "tests/kernels/op_builder.h"
 
 #define HEADER "devd-kernels 2 hip gfx936\n"

@@ -4,14 +4,15 @@
 #include <stdlib.h>
 
 #include "proto/wire/wire.h"
+#include "server/backends/backend.h"
 #include "server/backends/common/crash_guard.h"
-#include "server/backends/hip/hip_backend.h"
 #include "tests/test.h"
 
 #define BYTES (3 * DEV_MAX_BULK + 1000)
 
 #define assert_ok(call) assert_int_equal(call, DEV_OK)
 
+extern const backend_t hip_backend;
 const backend_t *const backend_list[] = {&hip_backend, NULL};
 
 static backend_device_t *device;

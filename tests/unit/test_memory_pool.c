@@ -9,7 +9,7 @@ typedef struct {
 } range_t;
 
 typedef struct {
-    memory_pool_t *pool;
+    memory_pool_t pool;
     size_t capacity, held, calls;
     uintptr_t next;
     range_t slabs[MAX_SLABS], zeroed;
@@ -62,17 +62,17 @@ static dev_status_t source_zero(void *context, void *address, size_t size, dev_e
 static int set_up(void **state)
 {
     static device_t device;
-    dev_error_t err;
     device = (device_t){.capacity = SIZE_MAX, .next = 0x10040};
     memory_source_t source = {&device, source_alloc, source_free, source_zero};
     *state = &device;
-    return memory_pool_create(&source, &device.pool, &err);
+    device.pool = (memory_pool_t){.source = source};
+    return 0;
 }
 
 static int tear_down(void **state)
 {
     device_t *device = *state;
-    memory_pool_destroy(&device->pool);
+    memory_pool_clear(&device->pool);
     return device->held != 0;
 }
 
@@ -80,7 +80,7 @@ static void *take(device_t *device, size_t size)
 {
     void *address = NULL;
     dev_error_t err;
-    assert_int_equal(memory_pool_alloc(device->pool, size, &address, &err), DEV_OK);
+    assert_int_equal(memory_pool_alloc(&device->pool, size, &address, &err), DEV_OK);
     return address;
 }
 
@@ -92,7 +92,7 @@ static void blocks_are_aligned_zeroed_and_apart(void **state)
     for (int step = 0; step < 5000; step++) {
         random = random * 6364136223846793005U + 1442695040888963407U;
         range_t *block = &live[(random >> 57) % DEV_COUNT(live)];
-        memory_pool_free(device->pool, (void *)block->start);
+        memory_pool_free(&device->pool, (void *)block->start);
         size_t size = 1 + (random >> 20) % (2U << (random >> 50) % 25);
         block->start = (uintptr_t)take(device, size);
         block->end = block->start + size + MEMORY_POOL_SPARE;
@@ -104,36 +104,36 @@ static void blocks_are_aligned_zeroed_and_apart(void **state)
     }
     assert_in_range(device->calls, 1, 100);
     for (size_t i = 0; i < DEV_COUNT(live); i++)
-        memory_pool_free(device->pool, (void *)live[i].start);
+        memory_pool_free(&device->pool, (void *)live[i].start);
     size_t held = device->held;
-    assert_int_equal(memory_pool_trim(device->pool), held);
+    assert_int_equal(memory_pool_trim(&device->pool), held);
 }
 
 static void a_small_block_never_pins_a_large_slab(void **state)
 {
     device_t *device = *state;
     void *large = take(device, 1000 * DEV_MIB);
-    memory_pool_free(device->pool, large);
+    memory_pool_free(&device->pool, large);
     assert_ptr_equal(take(device, 990 * DEV_MIB), large);
-    memory_pool_free(device->pool, large);
+    memory_pool_free(&device->pool, large);
     take(device, 1);
     take(device, 100 * DEV_MIB);
-    assert_true(memory_pool_trim(device->pool) >= 1000 * DEV_MIB);
+    assert_true(memory_pool_trim(&device->pool) >= 1000 * DEV_MIB);
 }
 
 static void a_full_device_gets_the_cache_back(void **state)
 {
     device_t *device = *state;
     device->capacity = 100 * DEV_MIB + 2048;
-    memory_pool_free(device->pool, take(device, 60 * DEV_MIB));
+    memory_pool_free(&device->pool, take(device, 60 * DEV_MIB));
     take(device, 100 * DEV_MIB);
     take(device, 500); /* in what is left, which is no whole slab */
 
     void *address = NULL;
     dev_error_t err;
-    assert_int_equal(memory_pool_alloc(device->pool, 2048, &address, &err), DEV_ERR_NO_MEMORY);
+    assert_int_equal(memory_pool_alloc(&device->pool, 2048, &address, &err), DEV_ERR_NO_MEMORY);
     assert_string_equal(err.message, "the device is full");
-    assert_int_equal(memory_pool_alloc(device->pool, SIZE_MAX, &address, &err), DEV_ERR_NO_MEMORY);
+    assert_int_equal(memory_pool_alloc(&device->pool, SIZE_MAX, &address, &err), DEV_ERR_NO_MEMORY);
     assert_null(address);
 }
 
@@ -143,14 +143,14 @@ static void other_failures_pass_through(void **state)
     void *address = NULL;
     dev_error_t err;
     device->alloc_status = DEV_ERR_DEVICE_LOST;
-    assert_int_equal(memory_pool_alloc(device->pool, 1, &address, &err), DEV_ERR_DEVICE_LOST);
+    assert_int_equal(memory_pool_alloc(&device->pool, 1, &address, &err), DEV_ERR_DEVICE_LOST);
     assert_int_equal(device->calls, 1);
 
     device->alloc_status = DEV_OK;
     device->zero_status = DEV_ERR_DEVICE_LOST;
-    assert_int_equal(memory_pool_alloc(device->pool, 1, &address, &err), DEV_ERR_DEVICE_LOST);
-    assert_int_equal(memory_pool_trim(device->pool), MEMORY_POOL_SLAB);
-    assert_int_equal(memory_pool_alloc_scratch(device->pool, 1, &address, &err), DEV_OK);
+    assert_int_equal(memory_pool_alloc(&device->pool, 1, &address, &err), DEV_ERR_DEVICE_LOST);
+    assert_int_equal(memory_pool_trim(&device->pool), MEMORY_POOL_SLAB);
+    assert_int_equal(memory_pool_alloc_scratch(&device->pool, 1, &address, &err), DEV_OK);
 }
 
 int main(void)

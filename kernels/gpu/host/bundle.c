@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/gpu/host/image.h"
-
 #define MAGIC          "devd-kernels "
 #define MAX_LINE       160
 #define MAX_JSON_BYTES ((size_t)1 << 20)
@@ -157,11 +155,8 @@ static dev_status_t read_bundle(reader_t reader, dev_gpu_bundle_t *bundle, dev_e
         DEV_TRY(read_line(&reader, &line, err));
         if (is(line.words[0], "end"))
             break;
-        dev_status_t status = read_member(&reader, &line, bundle, err);
-        if (status != DEV_OK) {
-            dev_error_prefix(err, "%s %s: ", line.words[0].text, line.words[1].text);
-            return status;
-        }
+        if (read_member(&reader, &line, bundle, err) != DEV_OK)
+            return dev_error_prefix(err, "%s %s: ", line.words[0].text, line.words[1].text);
     }
     if (reader.left > 0)
         return dev_fail(err, DEV_ERR_INVALID, "%zu bytes follow the bundle's end", reader.left);

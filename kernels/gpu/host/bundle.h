@@ -39,4 +39,9 @@ dev_status_t dev_gpu_bundle_check_version(const dev_gpu_bundle_t *bundle, dev_er
 /* Whether a device runs the bundle's code: the same architecture, or for CUDA a later minor one. */
 bool dev_gpu_bundle_fits(const dev_gpu_bundle_t *bundle, const char *backend, const char *arch);
 
+/* The vendors' loaders take a code object with no length, and follow the offsets that it holds.
+ * This admits a 64-bit ELF file, or a clang offload bundle of them, plain or compressed, whose
+ * tables and parts lie within `size`. */
+dev_status_t dev_gpu_image_check(const void *image, size_t size, dev_error_t *err);
+
 #endif

@@ -1,8 +1,8 @@
-#include "kernels/gpu/host/image.h"
-
 #include <elf.h>
 #include <inttypes.h>
 #include <string.h>
+
+#include "kernels/gpu/host/bundle.h"
 
 #define OFFLOAD_MAGIC    "__CLANG_OFFLOAD_BUNDLE__"
 #define COMPRESSED_MAGIC "CCOB"

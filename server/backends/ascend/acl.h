@@ -3,9 +3,8 @@
 #ifndef DEV_SERVER_ASCEND_ACL_H
 #define DEV_SERVER_ASCEND_ACL_H
 
-#include "server/backends/common/probe.h"
+#include "server/backends/common/runtime.h"
 
-typedef void *acl_stream_t, *acl_event_t;
 typedef struct acl_tensor *acl_tensor_t;
 typedef struct acl_list *acl_list_t; /* of tensors */
 typedef struct acl_scalar *acl_scalar_t;
@@ -40,24 +39,24 @@ typedef enum {
     X(int, aclrtSetDevice, int32_t)                                                                \
     X(int, aclrtResetDevice, int32_t)                                                              \
     X(int, aclrtGetMemInfo, int, size_t *, size_t *)                                               \
-    X(int, aclrtCreateStream, acl_stream_t *)                                                      \
-    X(int, aclrtDestroyStream, acl_stream_t)                                                       \
-    X(int, aclrtSynchronizeStream, acl_stream_t)                                                   \
-    X(int, aclrtSetStreamFailureMode, acl_stream_t, uint64_t)                                      \
-    X(int, aclrtStreamWaitEvent, acl_stream_t, acl_event_t)                                        \
-    X(int, aclrtCreateEventExWithFlag, acl_event_t *, uint32_t)                                    \
-    X(int, aclrtRecordEvent, acl_event_t, acl_stream_t)                                            \
-    X(int, aclrtQueryEventStatus, acl_event_t, int *)                                              \
-    X(int, aclrtSynchronizeEvent, acl_event_t)                                                     \
-    X(int, aclrtEventElapsedTime, float *, acl_event_t, acl_event_t)                               \
-    X(int, aclrtDestroyEvent, acl_event_t)                                                         \
+    X(int, aclrtCreateStream, gpu_stream_t *)                                                      \
+    X(int, aclrtDestroyStream, gpu_stream_t)                                                       \
+    X(int, aclrtSynchronizeStream, gpu_stream_t)                                                   \
+    X(int, aclrtSetStreamFailureMode, gpu_stream_t, uint64_t)                                      \
+    X(int, aclrtStreamWaitEvent, gpu_stream_t, gpu_event_t)                                        \
+    X(int, aclrtCreateEventExWithFlag, gpu_event_t *, uint32_t)                                    \
+    X(int, aclrtRecordEvent, gpu_event_t, gpu_stream_t)                                            \
+    X(int, aclrtQueryEventStatus, gpu_event_t, int *)                                              \
+    X(int, aclrtSynchronizeEvent, gpu_event_t)                                                     \
+    X(int, aclrtEventElapsedTime, float *, gpu_event_t, gpu_event_t)                               \
+    X(int, aclrtDestroyEvent, gpu_event_t)                                                         \
     X(int, aclrtMalloc, void **, size_t, int)                                                      \
     X(int, aclrtFree, void *)                                                                      \
     X(int, aclrtMallocHost, void **, size_t)                                                       \
     X(int, aclrtFreeHost, void *)                                                                  \
     X(int, aclrtMemcpy, void *, size_t, const void *, size_t, int)                                 \
-    X(int, aclrtMemcpyAsync, void *, size_t, const void *, size_t, int, acl_stream_t)              \
-    X(int, aclrtMemsetAsync, void *, size_t, int32_t, size_t, acl_stream_t)                        \
+    X(int, aclrtMemcpyAsync, void *, size_t, const void *, size_t, int, gpu_stream_t)              \
+    X(int, aclrtMemsetAsync, void *, size_t, int32_t, size_t, gpu_stream_t)                        \
     X(acl_tensor_t, aclCreateTensor, const int64_t *, uint64_t, acl_type_t, const int64_t *,       \
       int64_t, int, const int64_t *, uint64_t, void *)                                             \
     X(int, aclDestroyTensor, acl_tensor_t)                                                         \
@@ -117,7 +116,7 @@ typedef struct {
         ACL_OPERATORS(ACL_PLANNER_FIELD)
     } plan;
     /* NULL for an operator that is not installed. */
-    int (*launch[ACLNN_COUNT])(void *workspace, uint64_t size, acl_executor_t, acl_stream_t);
+    int (*launch[ACLNN_COUNT])(void *workspace, uint64_t size, acl_executor_t, gpu_stream_t);
     bool is_custom[ACLNN_COUNT]; /* it comes from a user's package */
 
     char soc[32];        /* "Ascend910B4" */
@@ -125,18 +124,17 @@ typedef struct {
     const char *package; /* what installs this SoC's operators */
 } acl_t;
 
+/* The process's libraries, once the vendor has started. */
+extern acl_t acl;
+
+/* ACL behind the common runtime table. It has no modules, kernels or BLAS. */
+extern const gpu_vendor_t ascend_vendor;
+
 /* "aclnnMatmul" */
 const char *acl_operator_name(acl_operator_t number);
 
-/* Loads and initialises the libraries, and counts the devices. *out_acl starts as zeros. */
-bool acl_start(acl_t *out_acl, probe_report_t *report);
-
 /* DEV_OK if `result` is 0. Otherwise the error names `call` and has ACL's own text. Its status is
  * that of a lack of memory or of a device fault if the code says so, else `usual`. */
-dev_status_t acl_check(const acl_t *acl, const char *call, int result, dev_status_t usual,
-                       dev_error_t *err);
-
-/* Appends that text, after `lead` if there is any. ACL gives it only once. */
-void acl_explain(const acl_t *acl, int result, const char *lead, dev_error_t *err);
+dev_status_t acl_check(const char *call, int result, dev_status_t usual, dev_error_t *err);
 
 #endif

@@ -1,10 +1,8 @@
-#include "server/backends/ascend/dispatch.h"
-
+/* Picks a route for each op, and remembers how each has done on this device. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/route.h"
 #include "server/backends/common/crash_guard.h"
 #include "server/backends/common/known_answer.h"
@@ -29,37 +27,36 @@ typedef struct route_record {
     bool warned;
 } record_t;
 
-static bool fits(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool fits(const route_t *route, const dev_op_t *op)
 {
-    return !route->fits || route->fits(npu, route, op);
+    return !route->fits || route->fits(route, op);
 }
 
 /* The first from `route` on that fits and is installed, or NULL. */
-static const route_t *find_route(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static const route_t *find_route(const route_t *route, const dev_op_t *op)
 {
     for (; route && route->run; route++)
-        if (npu->acl->launch[route->main] && fits(npu, route, op))
+        if (acl.launch[route->main] && fits(route, op))
             return route;
     return NULL;
 }
 
-dev_status_t dispatch_fits(const npu_t *npu, const dev_op_t *op, dev_error_t *err)
+dev_status_t dispatch_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
+    (void)base;
     const route_t *route = routes[DEV_OP_INDEX(op->code)];
-    if (find_route(npu, route, op))
+    if (find_route(route, op))
         return DEV_OK;
-    dev_error_set(err, DEV_ERR_UNSUPPORTED, "install a newer %s: this node lacks",
-                  npu->acl->package);
+    dev_error_set(err, DEV_ERR_UNSUPPORTED, "install a newer %s: this node lacks", acl.package);
     int missing = 0;
     for (; route && route->run; route++)
-        if (fits(npu, route, op))
+        if (fits(route, op))
             dev_error_append(err, "%s %s", missing++ ? " and" : "", acl_operator_name(route->main));
     if (missing)
         return DEV_ERR_UNSUPPORTED;
     DEV_TRY(backend_require_dense(op, err));
-    return dev_fail(err, DEV_ERR_UNSUPPORTED, "no route on an %s runs this %s into %s",
-                    npu->acl->soc, dev_op_def(op->code)->name,
-                    dev_layout_text(&op->out.layout).text);
+    return dev_fail(err, DEV_ERR_UNSUPPORTED, "no route on an %s runs this %s into %s", acl.soc,
+                    dev_op_def(op->code)->name, dev_layout_text(&op->out.layout).text);
 }
 
 /* ---- The list of kernels ---- */
@@ -67,16 +64,16 @@ dev_status_t dispatch_fits(const npu_t *npu, const dev_op_t *op, dev_error_t *er
 /* The route's entry, which is added if it is new. */
 static backend_kernel_t *kernel_of(npu_t *npu, const route_t *route)
 {
-    backend_kernel_t *kernel = npu->kernels, *end = kernel + npu->kernel_count;
+    backend_kernel_t *kernel = npu->kernels, *end = kernel + npu->ring.base.kernel_count;
     *end = (backend_kernel_t){.origin = "vendor"};
-    snprintf(end->arch, sizeof end->arch, "%s", npu->acl->soc);
-    snprintf(end->name, sizeof end->name, "%s%s%s%s",
-             npu->acl->is_custom[route->main] ? "custom " : "", acl_operator_name(route->main),
-             route->remark ? ", " : "", route->remark ? route->remark : "");
+    snprintf(end->arch, sizeof end->arch, "%s", acl.soc);
+    snprintf(end->name, sizeof end->name, "%s%s%s%s", acl.is_custom[route->main] ? "custom " : "",
+             acl_operator_name(route->main), route->remark ? ", " : "",
+             route->remark ? route->remark : "");
     while (strcmp(kernel->name, end->name) != 0)
         kernel++;
-    npu->kernel_count += kernel == end;
-    assert(npu->kernel_count < BACKEND_MAX_KERNELS);
+    npu->ring.base.kernel_count += kernel == end;
+    assert(npu->ring.base.kernel_count < BACKEND_MAX_KERNELS);
     return kernel;
 }
 
@@ -103,16 +100,16 @@ static void list_routes(npu_t *npu, const dev_op_def_t *def)
             if (dev_example_shape(&op, example_size(&op, has_no_terms), &ignored) != DEV_OK)
                 continue;
             for (unsigned i = 0; first[i].run; i++)
-                listed |= (uint64_t)fits(npu, &first[i], &op) << i;
+                listed |= (uint64_t)fits(&first[i], &op) << i;
         }
     }
     for (; listed; listed &= listed - 1) {
         const route_t *route = &first[__builtin_ctzll(listed)];
         backend_kernel_t *kernel = kernel_of(npu, route);
         kernel->ops |= DEV_OP_BIT(def->code);
-        if (!npu->acl->launch[route->main])
+        if (!acl.launch[route->main])
             snprintf(kernel->why_off, sizeof kernel->why_off, "this node's %s lacks it",
-                     npu->acl->package);
+                     acl.package);
     }
 }
 
@@ -132,8 +129,7 @@ static void forget_weights_in(npu_t *npu, const dev_operand_t *operand)
     weights_forget(npu, operand->scales, dev_layout_scale_bytes(&operand->layout));
 }
 
-static dev_status_t queue(npu_t *npu, const route_t *route, const dev_op_t *op,
-                          const dev_op_t *host, dev_error_t *err)
+static dev_status_t queue(npu_t *npu, const dev_op_t *op, const dev_op_t *host, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
     DEV_FOR_EACH_WRITTEN (i, def, dev_op_inputs_end(def))
@@ -141,8 +137,7 @@ static dev_status_t queue(npu_t *npu, const route_t *route, const dev_op_t *op,
     npu->error.status = DEV_OK;
     npu->op = op;
     npu->host = host;
-    npu->route = route;
-    route->run(npu, op);
+    npu->route->run(npu, op);
     scratch_end_op(npu);
     if (npu_failed(npu))
         *err = npu->error;
@@ -154,26 +149,20 @@ static dev_status_t queue(npu_t *npu, const route_t *route, const dev_op_t *op,
 
 /* ---- The known-answer check ---- */
 
-typedef struct {
-    npu_t *npu;
-    const route_t *route;
-} checked_route_t;
-
 static bool serves_example(void *context, const dev_op_t *op)
 {
-    const checked_route_t *checked = context;
-    return fits(checked->npu, checked->route, op);
+    return fits(((const npu_t *)context)->route, op);
 }
 
 static dev_status_t run_example(void *context, const dev_op_t *op, const dev_op_t *host,
                                 dev_error_t *err)
 {
-    const checked_route_t *checked = context;
-    dev_status_t status = queue(checked->npu, checked->route, op, host, err);
+    npu_t *npu = context;
+    dev_status_t status = queue(npu, op, host, err);
     for (unsigned i = 0; i < DEV_MAX_OPERANDS; i++)
-        forget_weights_in(checked->npu, &op->operands[i]);
+        forget_weights_in(npu, &op->operands[i]);
     if (status != DEV_ERR_DEVICE_LOST)
-        DEV_TRY(npu_drain(checked->npu, err));
+        DEV_TRY(npu_drain(npu, err));
     return status;
 }
 
@@ -198,9 +187,9 @@ static dev_status_t check_route(npu_t *npu, const record_t *record, const dev_op
                                 dev_error_t *err)
 {
     const op_kind_t *kind = &record->kind;
-    bool has_fallback = find_route(npu, record->route + 1, op);
-    known_answer_t check = {npu->tensors,
-                            &(checked_route_t){npu, record->route},
+    bool has_fallback = find_route(record->route + 1, op);
+    known_answer_t check = {&npu->ring.base,
+                            npu,
                             serves_example,
                             run_example,
                             .subnormals =
@@ -271,7 +260,7 @@ static dev_status_t find_record(npu_t *npu, const route_t *route, const dev_op_t
 static const route_t *wanted_route(npu_t *npu, const backend_job_t *job)
 {
     const route_t *route = job->kernel_wanted ? routes[DEV_OP_INDEX(job->op.code)] : NULL;
-    while ((route = find_route(npu, route, &job->op)) &&
+    while ((route = find_route(route, &job->op)) &&
            kernel_of(npu, route) != &npu->kernels[job->kernel_wanted - 1])
         route++;
     return route;
@@ -288,18 +277,19 @@ dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_op_t *host, 
     if (!route && job->insist)
         return dev_fail(err, DEV_ERR_UNSUPPORTED, "the kernel in use cannot run this %s into %s",
                         def->name, dev_layout_text(&op->out.layout).text);
-    if (!route && !(route = rest = find_route(npu, rest, op)))
-        return dispatch_fits(npu, op, err);
+    if (!route && !(route = rest = find_route(rest, op)))
+        return dispatch_fits(&npu->ring.base, op, err);
     for (;;) {
         record_t *record;
+        npu->route = route;
         DEV_TRY(find_record(npu, route, op, &record, err));
-        DEV_TRY(gpu_memory_prepare(npu->tensors, op, err)); /* uploads are not the op's time */
+        DEV_TRY(gpu_memory_prepare(&npu->ring.base, op, err)); /* uploads are not the op's time */
         DEV_TRY(gpu_record(&npu->runtime, start, err));
         job->kernel = record->kernel;
         dev_status_t status = record->result.status;
         if (status != DEV_OK)
             *err = record->result;
-        else if ((status = queue(npu, route, op, host, err)) == DEV_OK)
+        else if ((status = queue(npu, op, host, err)) == DEV_OK)
             return DEV_OK;
 
         dev_error_prefix(err, "%s: ", record->kernel);
@@ -307,8 +297,8 @@ dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_op_t *host, 
         bool is_final =
             job->insist || is_device_failure(status) ||
             (record->result.status == DEV_OK && dev_op_is_update(def)) ||
-            (npu->acl->is_custom[route->main] && status != DEV_ERR_UNSUPPORTED && !of_the_values);
-        if (is_final || !(route = rest = find_route(npu, rest + (route == rest), op)))
+            (acl.is_custom[route->main] && status != DEV_ERR_UNSUPPORTED && !of_the_values);
+        if (is_final || !(route = rest = find_route(rest + (route == rest), op)))
             return err->status = of_the_values ? DEV_ERR_UNSUPPORTED : status;
         if (!record->warned && !of_the_values)
             log_line(LOG_WARNING, "%s takes a slower route than %s", def->name, err->message);

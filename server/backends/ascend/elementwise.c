@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "kernels/reference/host.h"
-#include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
 #include "server/backends/ascend/route.h"
 
@@ -99,7 +98,8 @@ static array_t gated(npu_t *npu, const dev_activate_args_t *args, array_t in)
     if (args->function != DEV_SWIGLU_CLAMPED)
         return nn_multiply(npu, activated(npu, args->function, gates), values);
     gates = nn_clamp(npu, gates, -INFINITY, args->limit);
-    gates = nn_multiply(npu, gates, nn_sigmoid(npu, nn_times(npu, gates, args->alpha)));
+    gates =
+        nn_multiply(npu, gates, activated(npu, args->function, nn_times(npu, gates, args->alpha)));
     values = nn_plus(npu, nn_clamp(npu, values, -args->limit, args->limit), 1);
     return nn_multiply(npu, gates, values);
 }
@@ -122,9 +122,8 @@ static void activate(npu_t *npu, const dev_op_t *op)
     }
 }
 
-static bool has_function(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool has_function(const route_t *route, const dev_op_t *op)
 {
-    (void)npu;
     static const acl_operator_t operators[] = {
         [DEV_RELU] = ACLNN_Relu,
         [DEV_GELU] = ACLNN_GeluV2,

@@ -3,11 +3,13 @@
  * Each has three steps. The operands are put in the form that its operator takes, which for b is
  * done once. The operator multiplies them, into the output if it can finish the op, else into
  * 32-bit sums. Then come the qint8 scales and the bias, so that the result rounds once. */
-#include "server/backends/ascend/memory.h"
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+#include "kernels/reference/host.h"
 #include "server/backends/ascend/operators.h"
-#include "server/backends/ascend/range.h"
 #include "server/backends/ascend/route.h"
-#include "server/backends/ascend/tables.h"
 
 #define LONGEST_ROW 65535 /* of a matrix as stored, in every operator but aclnnMatmul */
 #define K_PIECE     65280 /* the longest that keeps each piece aligned */
@@ -77,10 +79,10 @@ static bool finishes_as_a(const dev_op_t *op, plan_t *plan)
            finishes(op, plan->a == ACL_F16 ? ACL_F16 : ACL_F32, plan);
 }
 
-static bool is_mx_pair(const npu_t *npu, int64_t k, const plan_t *plan)
+static bool is_mx_pair(int64_t k, const plan_t *plan)
 {
     bool fp4 = plan->a == ACL_E2M1 && plan->b == ACL_E2M1 && k % 2 == 0 && k > 2;
-    return npu->acl->has_mx && (fp4 || (is_fp8(plan->a) && is_fp8(plan->b)));
+    return acl.has_mx && (fp4 || (is_fp8(plan->a) && is_fp8(plan->b)));
 }
 
 /* A transposition is read from strides, which cannot show one when a side is 1. */
@@ -98,34 +100,34 @@ static bool plan_dense(const dev_op_t *op, plan_t *plan)
     return plan->a == plan->b && (plan->a == ACL_F32 || is_16_bit(plan->a));
 }
 
-static bool plan_quantized(const npu_t *npu, const dev_op_t *op, plan_t *plan)
+static bool plan_quantized(const dev_op_t *op, plan_t *plan)
 {
     int64_t k = op->args.matmul.k;
     acl_type_t out = acl_type_of(op->out.layout.dtype);
     if (plan->a == ACL_E4M3 && plan->b == ACL_E2M1)
-        return npu->acl->has_mx && k % 8 == 0 && is_16_bit(out) && finishes(op, out, plan);
-    return plan->a == ACL_I8 || (is_mx_pair(npu, k, plan) && finishes(op, ACL_F32, plan));
+        return acl.has_mx && k % 8 == 0 && is_16_bit(out) && finishes(op, out, plan);
+    return plan->a == ACL_I8 || (is_mx_pair(k, plan) && finishes(op, ACL_F32, plan));
 }
 
 /* The operator scales a weight in the type of a, and f16 lacks the range for an MX scale. */
-static bool plan_weight_only(const npu_t *npu, const dev_op_t *op, plan_t *plan)
+static bool plan_weight_only(const dev_op_t *op, plan_t *plan)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
     if (!is_16_bit(plan->a) || !strides_suit(args) || args->n > LONGEST_ROW)
         return false;
     if (plan->b == ACL_I8)
         return finishes_as_a(op, plan);
-    return npu->acl->has_mx && plan->b == ACL_E2M1 && plan->a == ACL_BF16 && args->k % 2 == 0 &&
+    return acl.has_mx && plan->b == ACL_E2M1 && plan->a == ACL_BF16 && args->k % 2 == 0 &&
            args->k > DEV_MX_BLOCK && op->out.layout.dtype == DEV_BF16 &&
            finishes(op, ACL_BF16, plan);
 }
 
-static bool plan_grouped(const npu_t *npu, const dev_op_t *op, plan_t *plan)
+static bool plan_grouped(const dev_op_t *op, plan_t *plan)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
     if (!args->grouped || args->batch > MOST_GROUPS || !strides_suit(args))
         return false;
-    if (is_mx_pair(npu, args->k, plan)) {
+    if (is_mx_pair(args->k, plan)) {
         finishes(op, ACL_NO_TYPE, plan);
         return args->k > INT64_C(2) * DEV_MX_BLOCK; /* likewise for a single pair of scales */
     }
@@ -134,7 +136,7 @@ static bool plan_grouped(const npu_t *npu, const dev_op_t *op, plan_t *plan)
     return plan->a == ACL_I8 || finishes_as_a(op, plan) || plan->a == ACL_F32;
 }
 
-static bool make_plan(const npu_t *npu, const route_t *route, const dev_op_t *op, plan_t *plan)
+static bool make_plan(const route_t *route, const dev_op_t *op, plan_t *plan)
 {
     plan->a = element_type(route, op, DEV_IN_A);
     plan->b = element_type(route, op, DEV_IN_B);
@@ -145,14 +147,95 @@ static bool make_plan(const npu_t *npu, const route_t *route, const dev_op_t *op
         return false;
     switch (route->main) {
     case ACLNN_GroupedMatmulV5:
-        return plan_grouped(npu, op, plan);
+        return plan_grouped(op, plan);
     case ACLNN_QuantMatmulV5:
-        return plan_quantized(npu, op, plan);
+        return plan_quantized(op, plan);
     case ACLNN_WeightQuantBatchMatmulV2:
-        return plan_weight_only(npu, op, plan);
+        return plan_weight_only(op, plan);
     default:
         return plan_dense(op, plan);
     }
+}
+
+/* ---- MX values that a float type cannot hold, although their products may be ordinary ---- */
+
+/* Under a scale between these, bf16 holds every element of every MX type. */
+#define LEAST_SAFE_SCALE 0x1p-117
+#define MOST_SAFE_SCALE  0x1p112
+
+static bool holds(acl_type_t type, double value)
+{
+    float narrowed = (float)value;
+    if (type == ACL_BF16)
+        narrowed = dev_bf16_to_f32(dev_bf16_from_f32(narrowed));
+    return narrowed == value || isnan(value);
+}
+
+/* The device multiplies a scale by its factor first, in f32. Where that underflows, a block of
+ * zeros alone is right, and where it overflows not even that. */
+static bool block_fits(const dev_operand_t *rows, int64_t row, int64_t block, double scale,
+                       double factor, acl_type_t type)
+{
+    double values[DEV_MX_BLOCK];
+    int64_t first = block * DEV_MX_BLOCK;
+    int64_t count = DEV_MIN(DEV_MX_BLOCK, dev_layout_columns(&rows->layout) - first);
+    dev_operand_get_run(rows, row, first, count, values);
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] != 0 && !(holds(ACL_F32, scale) && holds(type, values[i] * factor)))
+            return false;
+    return scale <= FLT_MAX;
+}
+
+/* `rows` is room on the host for the chunk. Elements are read only if a scale is extreme. */
+static dev_status_t check_chunk(npu_t *npu, const dev_operand_t *mx, chunk_t chunk,
+                                const float *factors, acl_type_t type, const dev_operand_t *rows,
+                                dev_error_t *err)
+{
+    array_t scales = chunk_of(array_of_scale_bytes(mx), chunk);
+    array_t codes = chunk_of(array_of_bytes(mx), chunk);
+    DEV_TRY(gpu_memory_download(&npu->ring.base, rows->scales, array_pointer(scales),
+                                array_bytes(scales), err));
+    bool has_codes = false;
+    for (int64_t at = 0, blocks = scales.shape.dims[1]; at < chunk.count * blocks; at++) {
+        double factor = factors ? factors[at % blocks] : 1;
+        double scale = dev_e8m0_to_f32(((const uint8_t *)rows->scales)[at]) * factor;
+        if (isnan(scale) || (scale >= LEAST_SAFE_SCALE && scale <= MOST_SAFE_SCALE))
+            continue;
+        if (!has_codes)
+            DEV_TRY(gpu_memory_download(&npu->ring.base, rows->data, array_pointer(codes),
+                                        array_bytes(codes), err));
+        has_codes = true;
+        if (!block_fits(rows, at / blocks, at % blocks, scale, factor, type))
+            return dev_fail(err, DEV_ERR_RANGE,
+                            "row %" PRId64 " of %s has values under a scale of 2^%d that %s cannot "
+                            "hold: move a power of two from one operand's scales to the other's",
+                            chunk.first + at / blocks, dev_layout_text(&mx->layout).text,
+                            ilogb(scale / factor), type == ACL_BF16 ? "bf16" : "f32");
+    }
+    return DEV_OK;
+}
+
+/* Fails the op with DEV_ERR_RANGE unless bf16 or f32, as `type` says, holds every value of `mx`
+ * exactly. `factors` are as for decode_mx(). It waits for the queued work, and reads the scales. */
+static void require_in_range(npu_t *npu, const dev_operand_t *mx, array_t factors, acl_type_t type)
+{
+    dev_error_t *err = &npu->error;
+    dev_operand_t copy = {.data = NULL}, rows = copy;
+    if (npu_failed(npu) || npu_drain(npu, err) != DEV_OK)
+        return;
+    if (factors.shape.rank &&
+        dev_operand_alloc(&(dev_layout_t){DEV_F32, 1, {array_elements(factors)}}, &copy, err) ==
+            DEV_OK)
+        gpu_memory_download(&npu->ring.base, copy.data, array_pointer(factors),
+                            array_bytes(factors), err);
+    int64_t columns = dev_layout_columns(&mx->layout);
+    for (chunk_t chunk = {0}; chunk_next(npu, &chunk, dev_layout_rows(&mx->layout), columns);) {
+        if (dev_operand_alloc(&(dev_layout_t){mx->layout.dtype, 2, {chunk.count, columns}}, &rows,
+                              err) == DEV_OK)
+            check_chunk(npu, mx, chunk, copy.data, type, &rows, err);
+        dev_operand_free(&rows);
+    }
+    dev_operand_free(&copy);
 }
 
 /* ---- Operands -------------------------------------------------------------------------------- */
@@ -523,16 +606,16 @@ static array_t begin_output(npu_t *npu, const dev_op_t *op)
     return array_slice(out, 1, 0, rows);
 }
 
-static bool is_empty(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool is_empty(const route_t *route, const dev_op_t *op)
 {
-    (void)npu, (void)route;
+    (void)route;
     return op->args.matmul.k == 0 && dev_op_has_even_rows(op);
 }
 
-static bool fits(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool fits(const route_t *route, const dev_op_t *op)
 {
     plan_t plan;
-    return op->args.matmul.k > 0 && dev_op_has_even_rows(op) && make_plan(npu, route, op, &plan);
+    return op->args.matmul.k > 0 && dev_op_has_even_rows(op) && make_plan(route, op, &plan);
 }
 
 static void run(npu_t *npu, const dev_op_t *op)
@@ -542,7 +625,7 @@ static void run(npu_t *npu, const dev_op_t *op)
     if (array_elements(out) == 0)
         return;
     plan_t plan = {.sums = out.type == ACL_I32 ? ACL_I32 : ACL_F32, .bias = ACL_NO_TYPE};
-    bool has_terms = op->args.matmul.k > 0 && make_plan(npu, route, op, &plan);
+    bool has_terms = op->args.matmul.k > 0 && make_plan(route, op, &plan);
     array_t sums =
         plan.sums == out.type && !op->out.strided ? out : scratch_array(npu, plan.sums, out.shape);
     if (has_terms)

@@ -1,9 +1,8 @@
-#include "server/backends/ascend/memory.h"
-
 #include <assert.h>
 #include <stdlib.h>
 
 #include "proto/base/units.h"
+#include "server/backends/ascend/npu.h"
 #include "server/backends/common/memory_pool.h"
 
 #define MAX_SCRATCH    64 /* arrays at once: twice what the longest formula holds */
@@ -24,7 +23,7 @@ typedef struct {
 } kept_t;
 
 struct npu_memory {
-    memory_pool_t *workings;
+    memory_pool_t workings;
     void *scratch[MAX_SCRATCH];
     size_t scratch_count;
 
@@ -58,24 +57,22 @@ dev_status_t npu_memory_open(npu_t *npu, uint64_t weight_budget, dev_error_t *er
     if (!memory)
         return dev_out_of_memory(err);
     memory->budget = weight_budget;
-    memory_source_t source = {npu, source_alloc, source_free, NULL};
-    DEV_TRY(gpu_memory_create(&npu->runtime, &npu->tensors, err));
-    return memory_pool_create(&source, &memory->workings, err);
+    memory->workings.source = (memory_source_t){npu, source_alloc, source_free, NULL};
+    return gpu_memory_open(&npu->ring, err);
 }
 
 void npu_memory_close(npu_t *npu)
 {
     if (!npu->memory)
         return;
-    memory_pool_destroy(&npu->memory->workings);
-    gpu_memory_destroy(&npu->tensors);
+    memory_pool_clear(&npu->memory->workings);
+    gpu_memory_close(&npu->ring);
     free(npu->memory);
-    npu->memory = NULL;
 }
 
 static void drop_kept(struct npu_memory *memory, kept_t *kept)
 {
-    memory_pool_free(memory->workings, array_pointer(kept->result));
+    memory_pool_free(&memory->workings, array_pointer(kept->result));
     memory->kept_bytes -= array_bytes(kept->result);
     *kept = memory->kept[--memory->kept_count];
 }
@@ -94,8 +91,8 @@ static bool drop_oldest(struct npu_memory *memory)
 
 static void trim(npu_t *npu)
 {
-    memory_pool_trim(npu->memory->workings);
-    gpu_memory_trim(npu->tensors);
+    memory_pool_trim(&npu->memory->workings);
+    gpu_memory_trim(&npu->ring.base);
 }
 
 void npu_memory_relieve(npu_t *npu)
@@ -114,20 +111,20 @@ static bool make_room(npu_t *npu, dev_status_t status, int attempt)
     return true;
 }
 
-dev_status_t npu_alloc(npu_t *npu, size_t size, void **out_address, dev_error_t *err)
+dev_status_t npu_alloc(backend_device_t *base, size_t size, void **out_address, dev_error_t *err)
 {
     dev_status_t status;
     int attempt = 0;
     do
-        status = gpu_memory_alloc(npu->tensors, size, out_address, err);
-    while (make_room(npu, status, attempt++));
+        status = gpu_memory_alloc(base, size, out_address, err);
+    while (make_room((npu_t *)base, status, attempt++));
     return status;
 }
 
-void npu_free(npu_t *npu, void *address, size_t size)
+void npu_free(backend_device_t *base, void *address, size_t size)
 {
-    weights_forget(npu, address, size);
-    gpu_memory_free(npu->tensors, address);
+    weights_forget((npu_t *)base, address, size);
+    gpu_memory_free(base, address, size);
 }
 
 /* ---- Scratch --------------------------------------------------------------------------------- */
@@ -143,7 +140,7 @@ array_t scratch_array(npu_t *npu, acl_type_t type, shape_t shape)
     dev_status_t status;
     int attempt = 0;
     do
-        status = memory_pool_alloc_scratch(memory->workings, array_bytes(array), &address, &err);
+        status = memory_pool_alloc_scratch(&memory->workings, array_bytes(array), &address, &err);
     while (make_room(npu, status, attempt++));
     if (status != DEV_OK) {
         dev_error_set(&npu->error, status, "it needs %s of working memory, and %s",
@@ -165,7 +162,7 @@ void scratch_release(npu_t *npu, size_t mark)
 {
     struct npu_memory *memory = npu->memory;
     while (memory->scratch_count > mark)
-        memory_pool_free(memory->workings, memory->scratch[--memory->scratch_count]);
+        memory_pool_free(&memory->workings, memory->scratch[--memory->scratch_count]);
 }
 
 void scratch_end_op(npu_t *npu)

@@ -3,8 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "server/backends/ascend/memory.h"
-
 #define FORMAT_ND     2
 #define MAX_ARGUMENTS 8 /* descriptors of one kind */
 
@@ -29,17 +27,16 @@ typedef struct {
     do {                                                                                           \
         call_t *call = &(call_t){.npu = (device), .number = ACLNN_##name};                         \
         if (may_begin(call))                                                                       \
-            finish(call, call->npu->acl->plan.name(__VA_ARGS__, &call->workspace_bytes,            \
-                                                   &call->executor));                              \
+            finish(call, acl.plan.name(__VA_ARGS__, &call->workspace_bytes, &call->executor));     \
     } while (0)
 
 static bool may_begin(const call_t *call)
 {
     npu_t *npu = call->npu;
-    if (!npu_failed(npu) && !npu->acl->launch[call->number])
+    if (!npu_failed(npu) && !acl.launch[call->number])
         dev_error_set(&npu->error, DEV_ERR_UNSUPPORTED,
                       "it needs %s, which this node lacks: install a newer %s",
-                      acl_operator_name(call->number), npu->acl->package);
+                      acl_operator_name(call->number), acl.package);
     return !npu_failed(npu);
 }
 
@@ -62,7 +59,7 @@ static acl_tensor_t tensor(call_t *call, array_t array)
     shape_t stored = SHAPE(offset + array_extent(array));
     if (offset == 0 && array_is_dense(array))
         stored = array.shape;
-    acl_tensor_t made = call->npu->acl->aclCreateTensor(
+    acl_tensor_t made = acl.aclCreateTensor(
         array.shape.dims, (uint64_t)array.shape.rank, array.type, array.strides, offset, FORMAT_ND,
         stored.dims, (uint64_t)stored.rank, (void *)(array.address - excess));
     if (was_made(call, made))
@@ -73,7 +70,7 @@ static acl_tensor_t tensor(call_t *call, array_t array)
 static acl_list_t list(call_t *call, array_t array)
 {
     acl_tensor_t member = tensor(call, array);
-    acl_list_t made = member ? call->npu->acl->aclCreateTensorList(&member, 1) : NULL;
+    acl_list_t made = member ? acl.aclCreateTensorList(&member, 1) : NULL;
     if (member && was_made(call, made)) {
         call->tensor_count--; /* the list owns it */
         call->lists[call->list_count++] = made;
@@ -83,7 +80,7 @@ static acl_list_t list(call_t *call, array_t array)
 
 static acl_scalar_t scalar_at(call_t *call, void *value, acl_type_t type)
 {
-    acl_scalar_t made = call->npu->acl->aclCreateScalar(value, type);
+    acl_scalar_t made = acl.aclCreateScalar(value, type);
     if (was_made(call, made))
         call->scalars[call->scalar_count++] = made;
     return made;
@@ -98,7 +95,7 @@ static acl_scalar_t scalar(call_t *call, double value, acl_type_t type)
 
 static acl_integers_t axes(call_t *call, int64_t axis)
 {
-    call->axes = call->npu->acl->aclCreateIntArray(&axis, 1);
+    call->axes = acl.aclCreateIntArray(&axis, 1);
     was_made(call, call->axes);
     return call->axes;
 }
@@ -106,39 +103,37 @@ static acl_integers_t axes(call_t *call, int64_t axis)
 static void launch(const call_t *call)
 {
     npu_t *npu = call->npu;
-    const acl_t *acl = npu->acl;
     size_t mark = scratch_mark(npu);
     array_t workspace = NO_ARRAY;
     if (call->workspace_bytes)
         workspace = scratch_array(npu, ACL_U8, SHAPE((int64_t)call->workspace_bytes));
     if (!npu_failed(npu)) {
-        int result = acl->launch[call->number](array_pointer(workspace), call->workspace_bytes,
-                                               call->executor, npu->runtime.compute);
-        acl_check(acl, acl_operator_name(call->number), result, DEV_ERR_SYSTEM, &npu->error);
-    } else if (acl->aclSetAclOpExecutorRepeatable(call->executor) == 0) {
-        acl->aclDestroyAclOpExecutor(call->executor); /* no other kind may be destroyed */
+        int result = acl.launch[call->number](array_pointer(workspace), call->workspace_bytes,
+                                              call->executor, npu->runtime.compute);
+        acl_check(acl_operator_name(call->number), result, DEV_ERR_SYSTEM, &npu->error);
+    } else if (acl.aclSetAclOpExecutorRepeatable(call->executor) == 0) {
+        acl.aclDestroyAclOpExecutor(call->executor); /* no other kind may be destroyed */
     }
     scratch_release(npu, mark);
 }
 
 static void finish(call_t *call, int planned)
 {
-    const acl_t *acl = call->npu->acl;
     if (planned == 0) {
         launch(call);
     } else if (!npu_failed(call->npu)) {
         char name[64];
         snprintf(name, sizeof name, "%sGetWorkspaceSize", acl_operator_name(call->number));
-        acl_check(acl, name, planned, DEV_ERR_UNSUPPORTED, &call->npu->error);
+        acl_check(name, planned, DEV_ERR_UNSUPPORTED, &call->npu->error);
     }
     while (call->tensor_count)
-        acl->aclDestroyTensor(call->tensors[--call->tensor_count]);
+        acl.aclDestroyTensor(call->tensors[--call->tensor_count]);
     while (call->list_count)
-        acl->aclDestroyTensorList(call->lists[--call->list_count]);
+        acl.aclDestroyTensorList(call->lists[--call->list_count]);
     while (call->scalar_count)
-        acl->aclDestroyScalar(call->scalars[--call->scalar_count]);
+        acl.aclDestroyScalar(call->scalars[--call->scalar_count]);
     if (call->axes)
-        acl->aclDestroyIntArray(call->axes);
+        acl.aclDestroyIntArray(call->axes);
 }
 
 /* ---- Moving data ----------------------------------------------------------------------------- */
@@ -283,38 +278,28 @@ array_t nn_shift_right(npu_t *npu, array_t in, int bits)
     return nn_cast(npu, nn_times(npu, kept, ldexp(1, -bits)), in.type);
 }
 
-array_t nn_sigmoid(npu_t *npu, array_t in)
-{
-    array_t out = like(npu, in);
-    RUN(npu, Sigmoid, tensor(call, in), tensor(call, out));
-    return out;
-}
-
 void nn_activate(npu_t *npu, dev_activation_t function, array_t in, array_t out)
 {
     if (function == DEV_RELU)
         RUN(npu, Relu, tensor(call, in), tensor(call, out));
     else if (function == DEV_SILU)
         RUN(npu, Silu, tensor(call, in), tensor(call, out));
+    else if (function == DEV_SWIGLU_CLAMPED)
+        RUN(npu, Sigmoid, tensor(call, in), tensor(call, out));
     else
         RUN(npu, GeluV2, tensor(call, in), function == DEV_GELU_TANH, tensor(call, out));
 }
 
-static array_t reduced(npu_t *npu, array_t in, int axis)
-{
-    return like(npu, array_slice(in, axis, 0, 1));
-}
-
 array_t nn_largest(npu_t *npu, array_t in, int axis)
 {
-    array_t out = reduced(npu, in, axis);
+    array_t out = like(npu, array_slice(in, axis, 0, 1));
     RUN(npu, Amax, tensor(call, in), axes(call, axis), true, tensor(call, out));
     return out;
 }
 
 array_t nn_sum(npu_t *npu, array_t in, int axis)
 {
-    array_t out = reduced(npu, in, axis);
+    array_t out = like(npu, array_slice(in, axis, 0, 1));
     RUN(npu, ReduceSum, tensor(call, in), axes(call, axis), true, in.type, tensor(call, out));
     return out;
 }

@@ -38,9 +38,8 @@ array_t nn_times(npu_t *npu, array_t in, double factor);
 array_t nn_clamp(npu_t *npu, array_t in, double least, double most); /* `least` may be -INFINITY */
 array_t nn_and(npu_t *npu, array_t in, int32_t mask);
 array_t nn_shift_right(npu_t *npu, array_t in, int bits); /* of int32, by 7 or more */
-array_t nn_sigmoid(npu_t *npu, array_t in);
 
-/* Any function but the clamped one, between arrays of one float type. */
+/* Between arrays of one float type. Of the clamped function, this is only the sigmoid. */
 void nn_activate(npu_t *npu, dev_activation_t function, array_t in, array_t out);
 
 /* Along an axis, which stays with the size 1. */

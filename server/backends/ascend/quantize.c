@@ -1,9 +1,7 @@
 /* The routes of quantise and dequantise, which must match the reference bit for bit. */
 #include "kernels/formats.h"
-#include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
 #include "server/backends/ascend/route.h"
-#include "server/backends/ascend/tables.h"
 
 /* ---- MX, by table ---------------------------------------------------------------------------- */
 
@@ -108,9 +106,9 @@ static void dequantize_mx(npu_t *npu, const dev_op_t *op)
 /* ---- MX, by the 950's own operators ---------------------------------------------------------- */
 
 /* Where a row's scales come in whole pairs, the operators' layout is ours. */
-static bool is_native(const npu_t *npu, const dev_operand_t *mx, const dev_operand_t *values)
+static bool is_native(const dev_operand_t *mx, const dev_operand_t *values)
 {
-    return npu->acl->has_mx && dev_dtype_is_mx(mx->layout.dtype) &&
+    return acl.has_mx && dev_dtype_is_mx(mx->layout.dtype) &&
            dev_layout_columns(&mx->layout) % (INT64_C(2) * DEV_MX_BLOCK) == 0 &&
            array_is_aligned(array_of(mx)) && array_is_aligned(array_of_scale_bytes(mx)) &&
            array_is_aligned(array_of(values));
@@ -125,11 +123,11 @@ static array_t scale_pairs(const dev_operand_t *mx)
 
 /* The operator zeroes a block whose scale is the least, and rounds scales up by a rule of its own.
  * Only f16 is too narrow to have such a block. */
-static bool quantizes_natively(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool quantizes_natively(const route_t *route, const dev_op_t *op)
 {
     (void)route;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    return is_native(npu, &op->out, in) && in->layout.dtype == DEV_F16 &&
+    return is_native(&op->out, in) && in->layout.dtype == DEV_F16 &&
            op->args.quantize.scale_rounding == DEV_SCALE_FLOOR;
 }
 
@@ -145,10 +143,10 @@ static void quantize_natively(npu_t *npu, const dev_op_t *op)
     nn_multiply_into(npu, rows.codes, kept, rows.codes);
 }
 
-static bool dequantizes_natively(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool dequantizes_natively(const route_t *route, const dev_op_t *op)
 {
     (void)route;
-    return is_native(npu, &op->in[DEV_IN_SOURCE], &op->out);
+    return is_native(&op->in[DEV_IN_SOURCE], &op->out);
 }
 
 static void dequantize_natively(npu_t *npu, const dev_op_t *op)
@@ -220,16 +218,16 @@ static void dequantize_int8(npu_t *npu, const dev_op_t *op)
 
 /* ---- Routes ---------------------------------------------------------------------------------- */
 
-static bool is_mx(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool is_mx(const route_t *route, const dev_op_t *op)
 {
-    (void)npu, (void)route;
+    (void)route;
     return dev_dtype_is_mx(op->out.layout.dtype) ||
            dev_dtype_is_mx(op->in[DEV_IN_SOURCE].layout.dtype);
 }
 
-static bool is_int8(const npu_t *npu, const route_t *route, const dev_op_t *op)
+static bool is_int8(const route_t *route, const dev_op_t *op)
 {
-    return !is_mx(npu, route, op);
+    return !is_mx(route, op);
 }
 
 const route_t quantize_routes[] = {

@@ -11,7 +11,7 @@ struct route {
     /* Queues the op, whose counts and indices have been checked. NULL ends a list. */
     void (*run)(npu_t *npu, const dev_op_t *op);
     /* NULL: it fits every op of its list. */
-    bool (*fits)(const npu_t *npu, const route_t *route, const dev_op_t *op);
+    bool (*fits)(const route_t *route, const dev_op_t *op);
     acl_operator_t main; /* the operator that names the kernel */
     dev_dtype_t widened; /* matmul only: the type that narrower elements are given first, or 0 */
     const char *remark;  /* the rest of the kernel's name; may be NULL */
@@ -38,5 +38,18 @@ ASCEND_OPS(ROUTES_DECLARE)
 /* The value of each MX element, scaled and rounded once into a float type. Unless they are absent,
  * `factors` are powers of two, f32 [1, blocks], that multiply each row's scales first. */
 void decode_mx(npu_t *npu, const dev_operand_t *from, array_t factors, array_t to);
+
+/* Lists the routes in npu->kernels. Those of one name are one kernel. */
+void dispatch_open(npu_t *npu);
+void dispatch_close(npu_t *npu);
+
+/* Refuses an op if no route for it is installed. */
+dev_status_t dispatch_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err);
+
+/* Queues a job's op and names its kernel. `host` is the same op with its counts and indices checked
+ * and on the host. `start` is recorded after any known-answer check. Some work may have been queued
+ * even if it fails. */
+dev_status_t dispatch_job(npu_t *npu, backend_job_t *job, const dev_op_t *host, gpu_event_t start,
+                          dev_error_t *err);
 
 #endif

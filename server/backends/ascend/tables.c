@@ -1,19 +1,15 @@
-#include "server/backends/ascend/tables.h"
-
+/* Number formats that an SoC lacks, or rounds differently, are converted by looking each value up.
+ * The tables are made from kernels/formats.h at their first use, so they agree with the reference
+ * bit for bit. */
 #include <stdlib.h>
 
 #include "kernels/reference/host.h"
-#include "server/backends/ascend/memory.h"
 #include "server/backends/ascend/operators.h"
 
 /* An f32 key keeps its top 17 bits, the last of them set if any lower one is. That leaves the 7
  * bits of mantissa that rounding to int8 reads, and tells a tie from what lies beyond one. */
 #define DROPPED_BITS 15
 #define FLOAT_KEYS   (1 << (32 - DROPPED_BITS))
-
-struct npu_tables {
-    void *addresses[TABLE_COUNT][DEV_DTYPE_END];
-};
 
 static float value_entry(table_t table, dev_dtype_t dtype, uint8_t code)
 {
@@ -66,34 +62,17 @@ static dev_status_t build(npu_t *npu, table_t table, dev_dtype_t dtype, void **o
         else
             ((uint8_t *)host)[i] = byte_entry(table, dtype, key);
     }
-    dev_status_t status = npu_alloc(npu, size, &address, err);
+    dev_status_t status = npu_alloc(&npu->ring.base, size, &address, err);
     if (status == DEV_OK)
-        status = gpu_memory_upload(npu->tensors, address, host, size, err);
+        status = gpu_memory_upload(&npu->ring.base, address, host, size, err);
     if (status == DEV_OK)
-        status = gpu_memory_prepare(npu->tensors, npu->op, err);
+        status = gpu_memory_prepare(&npu->ring.base, npu->op, err);
     free(host);
     if (status == DEV_OK)
         *out_address = address;
     else if (address)
-        npu_free(npu, address, size);
+        npu_free(&npu->ring.base, address, size);
     return status;
-}
-
-static array_t table_array(npu_t *npu, table_t table, dev_dtype_t dtype)
-{
-    array_t entries = describe(table, dtype);
-    if (npu_failed(npu))
-        return entries;
-    if (!npu->tables && !(npu->tables = calloc(1, sizeof *npu->tables))) {
-        (void)dev_out_of_memory(&npu->error);
-        return entries;
-    }
-    void **address = &npu->tables->addresses[table][dtype];
-    dev_error_t err;
-    if (!*address && build(npu, table, dtype, address, &err) != DEV_OK)
-        npu->error = err;
-    entries.address = (uintptr_t)*address;
-    return entries;
 }
 
 /* Whatever the keys hold, the result is within the table. */
@@ -109,7 +88,12 @@ static array_t indices_of(npu_t *npu, array_t keys)
 
 array_t table_look_up(npu_t *npu, table_t table, dev_dtype_t dtype, array_t keys)
 {
-    array_t entries = table_array(npu, table, dtype);
+    array_t entries = describe(table, dtype);
+    void **address = &npu->tables[table][dtype];
+    dev_error_t err;
+    if (!*address && !npu_failed(npu) && build(npu, table, dtype, address, &err) != DEV_OK)
+        npu->error = err;
+    entries.address = (uintptr_t)*address;
     int64_t count = array_elements(keys), width = entries.shape.dims[1];
     array_t found = scratch_array(npu, entries.type, SHAPE(count, width));
     size_t mark = scratch_mark(npu);
@@ -117,10 +101,4 @@ array_t table_look_up(npu_t *npu, table_t table, dev_dtype_t dtype, array_t keys
     scratch_release(npu, mark);
     keys.shape.dims[keys.shape.rank - 1] *= width;
     return array_reshape(found, keys.shape);
-}
-
-void tables_close(npu_t *npu)
-{
-    free(npu->tables);
-    npu->tables = NULL;
 }

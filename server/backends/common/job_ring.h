@@ -33,6 +33,7 @@ typedef struct {
     backend_device_t base;
     const gpu_runtime_t *runtime;
     const job_ring_calls_t *calls;
+    struct gpu_memory *memory; /* belongs to memory.c */
 
     struct {
         backend_job_t *job;

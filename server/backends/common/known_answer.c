@@ -60,12 +60,12 @@ typedef struct {
     dev_op_t before, device, after;
 } example_t;
 
-static dev_status_t upload(gpu_memory_t *memory, void **address, const void *host, size_t size,
+static dev_status_t upload(backend_device_t *device, void **address, const void *host, size_t size,
                            dev_error_t *err)
 {
     if (size && !*address)
-        DEV_TRY(gpu_memory_alloc(memory, size, address, err));
-    return gpu_memory_upload(memory, *address, host, size, err);
+        DEV_TRY(gpu_memory_alloc(device, size, address, err));
+    return gpu_memory_upload(device, *address, host, size, err);
 }
 
 static dev_status_t run(const known_answer_t *check, example_t *example, dev_error_t *err)
@@ -74,11 +74,11 @@ static dev_status_t run(const known_answer_t *check, example_t *example, dev_err
         dev_operand_t *from = &example->before.operands[i], *to = &example->device.operands[i];
         if (!from->layout.dtype)
             continue;
-        DEV_TRY(upload(check->memory, &to->data, from->data, dev_operand_data_bytes(to), err));
-        DEV_TRY(upload(check->memory, &to->scales, from->scales,
+        DEV_TRY(upload(check->device, &to->data, from->data, dev_operand_data_bytes(to), err));
+        DEV_TRY(upload(check->device, &to->scales, from->scales,
                        dev_layout_scale_bytes(&to->layout), err));
     }
-    DEV_TRY(gpu_memory_prepare(check->memory, &example->device, err));
+    DEV_TRY(gpu_memory_prepare(check->device, &example->device, err));
     return check->run(check->kernel, &example->device, &example->before, err);
 }
 
@@ -91,9 +91,9 @@ static dev_status_t run_and_verify(const known_answer_t *check, example_t *examp
         dev_operand_t *from = &example->device.operands[i], *to = &example->after.operands[i];
         if (!to->layout.dtype)
             continue;
-        DEV_TRY(gpu_memory_download(check->memory, to->data, from->data, dev_operand_data_bytes(to),
+        DEV_TRY(gpu_memory_download(check->device, to->data, from->data, dev_operand_data_bytes(to),
                                     err));
-        DEV_TRY(gpu_memory_download(check->memory, to->scales, from->scales,
+        DEV_TRY(gpu_memory_download(check->device, to->scales, from->scales,
                                     dev_layout_scale_bytes(&to->layout), err));
     }
     dev_verdict_t result;
@@ -146,8 +146,8 @@ static dev_status_t run_example(known_answer_t *check, const dev_op_t *op, bool 
     dev_example_free(&example.before);
     dev_example_free(&example.after);
     for (unsigned i = 0; i < def->operand_count; i++) {
-        gpu_memory_free(check->memory, example.device.operands[i].data);
-        gpu_memory_free(check->memory, example.device.operands[i].scales);
+        gpu_memory_free(check->device, example.device.operands[i].data, 0);
+        gpu_memory_free(check->device, example.device.operands[i].scales, 0);
         check->seen[i] |= DEV_TYPE(op->operands[i].layout.dtype);
     }
     for (unsigned i = 0; i < def->param_count; i++)

@@ -15,7 +15,7 @@ typedef enum {
 } known_answer_subnormals_t;
 
 typedef struct {
-    gpu_memory_t *memory;
+    backend_device_t *device;
     void *kernel; /* for the next two */
     bool (*serves)(void *kernel, const dev_op_t *op);
     /* Runs an op, and waits for all that it queued, also if it fails. `host` is its host copy. */

@@ -30,13 +30,13 @@ typedef struct {
     bool behind;
 } follower_t;
 
-struct gpu_memory {
+typedef struct gpu_memory {
     const gpu_runtime_t *runtime;
     const gpu_calls_t *call;
-    memory_pool_t *pool;
+    memory_pool_t pool;
     size_t reserve;
     bool pool_has_grown;
-    char *pinned;
+    void *pinned;
 
     gpu_stream_t inbound; /* uploads and zeroing, whose order therefore needs no event */
     gpu_event_t written;
@@ -46,7 +46,12 @@ struct gpu_memory {
     size_t segment, segment_used;
     slot_t slots[SLOT_COUNT];
     size_t next_slot;
-};
+} gpu_memory_t;
+
+static gpu_memory_t *memory_of(backend_device_t *device)
+{
+    return ((job_ring_t *)device)->memory;
+}
 
 /* A copy that nobody took may still be reading its source. A failure here comes again from the next
  * call that can report it. */
@@ -84,8 +89,9 @@ static dev_status_t catch_up(gpu_memory_t *memory, follower_t *follower, dev_err
     return gpu_require(memory->runtime, code, "order one stream after another", err);
 }
 
-dev_status_t gpu_memory_prepare(gpu_memory_t *memory, const dev_op_t *op, dev_error_t *err)
+dev_status_t gpu_memory_prepare(backend_device_t *device, const dev_op_t *op, dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     const dev_op_def_t *def = dev_op_def(op->code);
     DEV_FOR_EACH_WRITTEN (i, def, dev_op_inputs_end(def)) {
         const dev_operand_t *written = &op->operands[i];
@@ -109,15 +115,17 @@ static dev_status_t next_segment(gpu_memory_t *memory, dev_error_t *err)
     return gpu_require(memory->runtime, code, "finish an upload", err);
 }
 
-dev_status_t gpu_memory_upload(gpu_memory_t *memory, void *address, const void *host, size_t size,
-                               dev_error_t *err)
+dev_status_t gpu_memory_upload(backend_device_t *device, void *address, const void *host,
+                               size_t size, dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     note_write(memory, address, size);
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = DEV_MIN(size - done, DEV_MAX_BULK);
         if (piece > SEGMENT_BYTES - memory->segment_used)
             DEV_TRY(next_segment(memory, err));
-        char *staged = memory->pinned + memory->segment * SEGMENT_BYTES + memory->segment_used;
+        char *staged =
+            (char *)memory->pinned + memory->segment * SEGMENT_BYTES + memory->segment_used;
         memory->segment_used += piece + -piece % MEMORY_POOL_ALIGNMENT;
         memcpy(staged, (const char *)host + done, piece);
         int code = memory->call->upload((char *)address + done, staged, piece, memory->inbound);
@@ -130,7 +138,7 @@ dev_status_t gpu_memory_upload(gpu_memory_t *memory, void *address, const void *
 
 static char *bytes_of(const gpu_memory_t *memory, const slot_t *slot)
 {
-    return memory->pinned + UPLOAD_BYTES + (size_t)(slot - memory->slots) * DEV_MAX_BULK;
+    return (char *)memory->pinned + UPLOAD_BYTES + (size_t)(slot - memory->slots) * DEV_MAX_BULK;
 }
 
 /* The slot that is fetching a chunk, which is the oldest one if none was. */
@@ -152,9 +160,10 @@ static dev_status_t fetch(gpu_memory_t *memory, const char *address, size_t size
     return gpu_require(memory->runtime, code, "download", err);
 }
 
-dev_status_t gpu_memory_prefetch(gpu_memory_t *memory, const void *address, size_t size,
+dev_status_t gpu_memory_prefetch(backend_device_t *device, const void *address, size_t size,
                                  dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     slot_t *slot;
     for (size_t at = 0; at < DEV_MIN(size, CHUNKS_AHEAD * DEV_MAX_BULK); at += DEV_MAX_BULK)
         DEV_TRY(fetch(memory, (const char *)address + at, DEV_MIN(size - at, DEV_MAX_BULK), &slot,
@@ -162,9 +171,10 @@ dev_status_t gpu_memory_prefetch(gpu_memory_t *memory, const void *address, size
     return DEV_OK;
 }
 
-dev_status_t gpu_memory_download(gpu_memory_t *memory, void *host, const void *address, size_t size,
-                                 dev_error_t *err)
+dev_status_t gpu_memory_download(backend_device_t *device, void *host, const void *address,
+                                 size_t size, dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = DEV_MIN(size - done, DEV_MAX_BULK);
         slot_t *slot;
@@ -212,33 +222,36 @@ static dev_status_t source_zero(void *context, void *address, size_t size, dev_e
                        "zero new memory", err);
 }
 
-dev_status_t gpu_memory_alloc(gpu_memory_t *memory, size_t size, void **out_address,
+dev_status_t gpu_memory_alloc(backend_device_t *device, size_t size, void **out_address,
                               dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     memory->pool_has_grown = false;
-    DEV_TRY(memory_pool_alloc(memory->pool, size, out_address, err));
+    DEV_TRY(memory_pool_alloc(&memory->pool, size, out_address, err));
     /* The runtime and BLAS allocate as they go, and cannot ask the pool for its cache. */
     size_t available, total;
     if (memory->pool_has_grown && memory->call->memory_info(&available, &total) == 0 &&
         available < memory->reserve)
-        gpu_memory_trim(memory);
+        gpu_memory_trim(device);
     return DEV_OK;
 }
 
-void gpu_memory_free(gpu_memory_t *memory, void *address)
+void gpu_memory_free(backend_device_t *device, void *address, size_t size)
 {
-    memory_pool_free(memory->pool, address);
+    (void)size;
+    memory_pool_free(&memory_of(device)->pool, address);
 }
 
-void gpu_memory_trim(gpu_memory_t *memory)
+void gpu_memory_trim(backend_device_t *device)
 {
-    memory_pool_trim(memory->pool);
+    memory_pool_trim(&memory_of(device)->pool);
 }
 
-dev_status_t gpu_memory_set_budget(gpu_memory_t *memory, uint64_t *out_budget, dev_error_t *err)
+dev_status_t gpu_memory_set_budget(backend_device_t *device, uint64_t *out_budget, dev_error_t *err)
 {
+    gpu_memory_t *memory = memory_of(device);
     size_t available, total;
-    gpu_memory_trim(memory);
+    gpu_memory_trim(device);
     DEV_TRY(gpu_require(memory->runtime, memory->call->memory_info(&available, &total),
                         "ask for the free memory", err));
     memory->reserve = DEV_MIN(available / 16, MAX_RESERVE);
@@ -248,12 +261,16 @@ dev_status_t gpu_memory_set_budget(gpu_memory_t *memory, uint64_t *out_budget, d
 
 /* ---- Life ---- */
 
-static int acquire(gpu_memory_t *memory)
+dev_status_t gpu_memory_open(job_ring_t *ring, dev_error_t *err)
 {
-    const gpu_calls_t *call = memory->call;
-    void *pinned = NULL;
-    int code = call->alloc_pinned(&pinned, PINNED_BYTES, 0);
-    memory->pinned = pinned;
+    const gpu_runtime_t *runtime = ring->runtime;
+    const gpu_calls_t *call = &runtime->call;
+    gpu_memory_t *memory = ring->memory = malloc(sizeof *memory);
+    if (!memory)
+        return dev_out_of_memory(err);
+    *memory = (gpu_memory_t){runtime, call, .compute.stream = runtime->compute};
+    memory->pool.source = (memory_source_t){memory, source_alloc, source_free, source_zero};
+    int code = call->alloc_pinned(&memory->pinned, PINNED_BYTES, 0);
     if (code == 0)
         code = call->stream_create(&memory->inbound, GPU_STREAM_NON_BLOCKING);
     if (code == 0)
@@ -264,35 +281,17 @@ static int acquire(gpu_memory_t *memory)
         code = call->event_create(&memory->drained[i], GPU_EVENT_UNTIMED);
     for (size_t i = 0; i < SLOT_COUNT && code == 0; i++)
         code = call->event_create(&memory->slots[i].filled, GPU_EVENT_UNTIMED);
-    return code;
+    return gpu_attempt(runtime, code, "set up pinned staging", err);
 }
 
-dev_status_t gpu_memory_create(const gpu_runtime_t *runtime, gpu_memory_t **out_memory,
-                               dev_error_t *err)
+void gpu_memory_close(job_ring_t *ring)
 {
-    gpu_memory_t *memory = malloc(sizeof *memory);
-    if (!memory)
-        return dev_out_of_memory(err);
-    *memory = (gpu_memory_t){runtime, &runtime->call, .compute.stream = runtime->compute};
-    memory_source_t source = {memory, source_alloc, source_free, source_zero};
-    dev_status_t status = gpu_attempt(runtime, acquire(memory), "set up pinned staging", err);
-    if (status == DEV_OK)
-        status = memory_pool_create(&source, &memory->pool, err);
-    if (status == DEV_OK)
-        *out_memory = memory;
-    else
-        gpu_memory_destroy(&memory);
-    return status;
-}
-
-void gpu_memory_destroy(gpu_memory_t **memory)
-{
-    gpu_memory_t *ended = *memory;
+    gpu_memory_t *ended = ring->memory;
     if (!ended)
         return;
     const gpu_calls_t *call = ended->call;
     drain(ended);
-    memory_pool_destroy(&ended->pool);
+    memory_pool_clear(&ended->pool);
     for (size_t i = 0; i < SLOT_COUNT && ended->slots[i].filled; i++)
         call->event_destroy(ended->slots[i].filled);
     for (size_t i = 0; i < SEGMENT_COUNT && ended->drained[i]; i++)
@@ -306,5 +305,4 @@ void gpu_memory_destroy(gpu_memory_t **memory)
     if (ended->pinned)
         call->free_pinned(ended->pinned);
     free(ended);
-    *memory = NULL;
 }

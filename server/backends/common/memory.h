@@ -6,35 +6,33 @@
 #ifndef DEV_SERVER_BACKENDS_COMMON_MEMORY_H
 #define DEV_SERVER_BACKENDS_COMMON_MEMORY_H
 
-#include "proto/ops/op.h"
-#include "server/backends/common/runtime.h"
+#include "server/backends/common/job_ring.h"
 
-typedef struct gpu_memory gpu_memory_t;
+/* After job_ring_open(). Closing accepts an open that failed or never came. */
+dev_status_t gpu_memory_open(job_ring_t *ring, dev_error_t *err);
+void gpu_memory_close(job_ring_t *ring);
 
-/* Borrows the runtime until gpu_memory_destroy(). */
-dev_status_t gpu_memory_create(const gpu_runtime_t *runtime, gpu_memory_t **out_memory,
-                               dev_error_t *err);
-void gpu_memory_destroy(gpu_memory_t **memory);
-
-dev_status_t gpu_memory_alloc(gpu_memory_t *memory, size_t size, void **out_address,
+dev_status_t gpu_memory_alloc(backend_device_t *device, size_t size, void **out_address,
                               dev_error_t *err);
-void gpu_memory_free(gpu_memory_t *memory, void *address);
+/* It does not read `size`. */
+void gpu_memory_free(backend_device_t *device, void *address, size_t size);
 
 /* Gives the cached memory back to the runtime. */
-void gpu_memory_trim(gpu_memory_t *memory);
+void gpu_memory_trim(backend_device_t *device);
 
 /* Splits what is free now into the sessions' budget and a reserve, which the cache keeps out of. */
-dev_status_t gpu_memory_set_budget(gpu_memory_t *memory, uint64_t *out_budget, dev_error_t *err);
+dev_status_t gpu_memory_set_budget(backend_device_t *device, uint64_t *out_budget,
+                                   dev_error_t *err);
 
 /* Both take any size. */
-dev_status_t gpu_memory_upload(gpu_memory_t *memory, void *address, const void *host, size_t size,
-                               dev_error_t *err);
-dev_status_t gpu_memory_download(gpu_memory_t *memory, void *host, const void *address, size_t size,
-                                 dev_error_t *err);
-dev_status_t gpu_memory_prefetch(gpu_memory_t *memory, const void *address, size_t size,
+dev_status_t gpu_memory_upload(backend_device_t *device, void *address, const void *host,
+                               size_t size, dev_error_t *err);
+dev_status_t gpu_memory_download(backend_device_t *device, void *host, const void *address,
+                                 size_t size, dev_error_t *err);
+dev_status_t gpu_memory_prefetch(backend_device_t *device, const void *address, size_t size,
                                  dev_error_t *err);
 
 /* Comes before every op on the compute stream, which it puts after all uploads and zeroing. */
-dev_status_t gpu_memory_prepare(gpu_memory_t *memory, const dev_op_t *op, dev_error_t *err);
+dev_status_t gpu_memory_prepare(backend_device_t *device, const dev_op_t *op, dev_error_t *err);
 
 #endif

@@ -3,38 +3,26 @@
 #include "server/backends/common/memory_pool.h"
 
 #include <stdlib.h>
-#include <sys/queue.h>
 
-#include "proto/base/hash_map.h"
 #include "proto/base/units.h"
-#include "server/spares.h"
 
 #define LARGEST_SHARED (MEMORY_POOL_SLAB / 4)
 #define LARGE_UNIT     (2 * DEV_MIB) /* the devices' page */
-#define BIN_COUNT      64
 
-typedef struct block {
+typedef struct pool_block {
     uintptr_t address;
     size_t size;
     bool used, shared;
-    struct block *before, *after; /* its neighbours in the slab */
-    LIST_ENTRY(block) in_bin;     /* while it is free */
+    struct pool_block *before, *after; /* its neighbours in the slab */
+    LIST_ENTRY(pool_block) in_bin;     /* while it is free */
 } block_t;
 
-typedef struct slab {
+typedef struct pool_slab {
     void *address; /* as the source gave it */
     size_t size;
     block_t *first;
-    struct slab *next;
+    struct pool_slab *next;
 } slab_t;
-
-struct memory_pool {
-    memory_source_t source;
-    slab_t *slabs;
-    dev_hash_map_t used; /* of blocks, by address */
-    spares_t spare_blocks;
-    LIST_HEAD(, block) bins[2][BIN_COUNT]; /* free blocks, by `shared` and the log of the size */
-};
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -43,7 +31,7 @@ static size_t round_up(size_t size, size_t unit)
 
 static int bin_of(size_t size)
 {
-    return BIN_COUNT - 1 - __builtin_clzll(size);
+    return MEMORY_POOL_BINS - 1 - __builtin_clzll(size);
 }
 
 static void add_to_bin(memory_pool_t *pool, block_t *block)
@@ -218,25 +206,10 @@ size_t memory_pool_trim(memory_pool_t *pool)
     return bytes;
 }
 
-dev_status_t memory_pool_create(const memory_source_t *source, memory_pool_t **out_pool,
-                                dev_error_t *err)
+void memory_pool_clear(memory_pool_t *pool)
 {
-    memory_pool_t *pool = calloc(1, sizeof *pool);
-    if (!pool)
-        return dev_out_of_memory(err);
-    pool->source = *source;
-    *out_pool = pool;
-    return DEV_OK;
-}
-
-void memory_pool_destroy(memory_pool_t **pool)
-{
-    if (!*pool)
-        return;
-    while ((*pool)->slabs)
-        drop_slab(*pool, &(*pool)->slabs);
-    spares_clear(&(*pool)->spare_blocks);
-    dev_hash_map_clear(&(*pool)->used);
-    free(*pool);
-    *pool = NULL;
+    while (pool->slabs)
+        drop_slab(pool, &pool->slabs);
+    spares_clear(&pool->spare_blocks);
+    dev_hash_map_clear(&pool->used);
 }

@@ -3,10 +3,15 @@
 #ifndef DEV_SERVER_BACKENDS_COMMON_MEMORY_POOL_H
 #define DEV_SERVER_BACKENDS_COMMON_MEMORY_POOL_H
 
+#include <sys/queue.h>
+
 #include "proto/base/error.h"
+#include "proto/base/hash_map.h"
 #include "proto/wire/wire.h"
+#include "server/spares.h"
 
 #define MEMORY_POOL_ALIGNMENT 256
+#define MEMORY_POOL_BINS      64
 #define MEMORY_POOL_SPARE     64             /* bytes after each block that belong to no other */
 #define MEMORY_POOL_SLAB      (32 * DEV_MIB) /* blocks of up to a quarter of this share one */
 
@@ -19,14 +24,17 @@ typedef struct {
     dev_status_t (*zero)(void *context, void *address, size_t size, dev_error_t *err);
 } memory_source_t;
 
-typedef struct memory_pool memory_pool_t;
-
-/* Copies *source. The caller ends *out_pool with memory_pool_destroy(). */
-dev_status_t memory_pool_create(const memory_source_t *source, memory_pool_t **out_pool,
-                                dev_error_t *err);
+/* The caller sets `source` and zeroes the rest, which is private. */
+typedef struct {
+    memory_source_t source;
+    struct pool_slab *slabs;
+    dev_hash_map_t used; /* of blocks, by address */
+    spares_t spare_blocks;
+    LIST_HEAD(, pool_block) bins[2][MEMORY_POOL_BINS]; /* free ones, by `shared` and log2(size) */
+} memory_pool_t;
 
 /* Gives everything back to the source, blocks in use too. */
-void memory_pool_destroy(memory_pool_t **pool);
+void memory_pool_clear(memory_pool_t *pool);
 
 /* `size` is not 0. The block has been passed to the source's `zero`, its spare bytes too. */
 dev_status_t memory_pool_alloc(memory_pool_t *pool, size_t size, void **out_address,

@@ -1,5 +1,4 @@
-#include "server/backends/cuda/cuda_backend.h"
-
+/* NVIDIA GPUs, through the driver alone. docs/backends.md lists its variables. */
 #include <stdio.h>
 
 #include "server/backends/common/vendor.h"
@@ -82,9 +81,13 @@ static int download(void *pinned, const void *address, size_t size, gpu_stream_t
     return api.cuMemcpyDtoHAsync_v2(pinned, (uintptr_t)address, size, stream);
 }
 
-static gpu_calls_t calls(void)
+static bool start(gpu_calls_t *out_calls, probe_report_t *report)
 {
-    return (gpu_calls_t){
+    probe_check_driver(report, &driver);
+    if (!vendor_load(&libraries, &cuda_library, report) ||
+        !vendor_resolve(&libraries, cuda_symbols, DEV_COUNT(cuda_symbols), &api, report))
+        return false;
+    *out_calls = (gpu_calls_t){
         .error_text = error_text,
         .memory_info = api.cuMemGetInfo_v2,
         .alloc = alloc,
@@ -109,15 +112,6 @@ static gpu_calls_t calls(void)
         .module_find = api.cuModuleGetFunction,
         .launch = api.cuLaunchKernel,
     };
-}
-
-static bool start(gpu_calls_t *out_calls, probe_report_t *report)
-{
-    probe_check_driver(report, &driver);
-    if (!vendor_load(&libraries, &cuda_library, report) ||
-        !vendor_resolve(&libraries, cuda_symbols, DEV_COUNT(cuda_symbols), &api, report))
-        return false;
-    *out_calls = calls();
     probe_step(report, "calling cuInit");
     int count = 0, code = api.cuInit(0);
     if (code != 0)

@@ -4,13 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "kernels/gpu/host/embedded.h"
+#include "proto/base/file.h"
 #include "server/log.h"
 
 typedef struct {
@@ -28,17 +28,19 @@ static dev_status_t offer(search_t search, dev_gpu_bundle_t *bundle, const char 
     return status;
 }
 
-static dev_status_t parse_file(FILE *file, dev_gpu_bundle_t **out_bundle, dev_error_t *err)
+static dev_status_t parse_file(int file, dev_gpu_bundle_t **out_bundle, dev_error_t *err)
 {
     struct stat found;
-    if (fstat(fileno(file), &found) != 0 || !S_ISREG(found.st_mode))
+    if (fstat(file, &found) != 0 || !S_ISREG(found.st_mode))
         return dev_fail(err, DEV_ERR_SYSTEM, "it is not a regular file");
     /* One byte past the limit is enough for the parser to refuse it. */
     size_t size = DEV_MIN((size_t)found.st_size, DEV_GPU_BUNDLE_MAX_BYTES + 1);
     char *bytes = malloc(size + 1);
     if (!bytes)
         return dev_out_of_memory(err);
-    dev_status_t status = dev_gpu_bundle_parse(bytes, fread(bytes, 1, size, file), out_bundle, err);
+    int code = dev_file_read_at(file, bytes, size, 0);
+    dev_status_t status = code ? dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(code))
+                               : dev_gpu_bundle_parse(bytes, size, out_bundle, err);
     free(bytes);
     return status;
 }
@@ -46,15 +48,10 @@ static dev_status_t parse_file(FILE *file, dev_gpu_bundle_t **out_bundle, dev_er
 static dev_status_t load_file(const char *path, dev_gpu_bundle_t **out_bundle, dev_error_t *err)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hold up the front */
-    FILE *file = fd >= 0 ? fdopen(fd, "rb") : NULL;
-    if (!file) {
-        dev_error_set(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
-        if (fd >= 0)
-            close(fd);
-        return DEV_ERR_SYSTEM;
-    }
-    dev_status_t status = parse_file(file, out_bundle, err);
-    fclose(file);
+    if (fd < 0)
+        return dev_fail(err, DEV_ERR_SYSTEM, "%s", strerror(errno));
+    dev_status_t status = parse_file(fd, out_bundle, err);
+    close(fd);
     return status;
 }
 
@@ -71,13 +68,12 @@ static dev_status_t visit_folder(search_t search, const char *folder, dev_error_
         log_line(LOG_WARNING, "ignoring the kernel bundles in %s: %s", folder, strerror(errno));
     dev_status_t status = DEV_OK;
     for (int i = 0; i < count && status == DEV_OK; i++) {
-        char path[PATH_MAX + NAME_MAX + 1];
+        dev_file_path_t path = dev_file_path_join(folder, entries[i]->d_name);
         dev_gpu_bundle_t *bundle;
-        snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
-        if (load_file(path, &bundle, err) == DEV_OK)
+        if (load_file(path.text, &bundle, err) == DEV_OK)
             status = offer(search, bundle, entries[i]->d_name, err);
         else
-            log_line(LOG_WARNING, "ignoring %s: %s", path, err->message);
+            log_line(LOG_WARNING, "ignoring %s: %s", path.text, err->message);
     }
     while (count > 0)
         free(entries[--count]);

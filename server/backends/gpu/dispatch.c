@@ -1,6 +1,6 @@
-#include "server/backends/gpu/dispatch.h"
-
+/* The choice among a GPU's kernels, their launch and their check. */
 #include "server/backends/common/known_answer.h"
+#include "server/backends/gpu/device.h"
 #include "server/log.h"
 
 /* Up to this many rows, a product is bound by reading its weights, at which BLAS is poor. */
@@ -9,15 +9,6 @@
 #define MAX_CHECKED_PRODUCTS 0x1p28
 
 /* ---- The choice ---- */
-
-dev_gpu_variant_t gpu_blas_variant(dev_dtype_t dtype)
-{
-    const dev_gpu_range_t either = {0, 1}, an_int = {1, INT32_MAX};
-    uint32_t type = 1U << dtype;
-    return (dev_gpu_variant_t){.serves = {DEV_OP_BIT(DEV_OP_MATMUL), type, type,
-                                          type | 1U << DEV_F32, either, either, an_int, an_int,
-                                          an_int}};
-}
 
 static bool is_blas(const gpu_kernel_t *kernel)
 {
@@ -79,8 +70,9 @@ static const gpu_kernel_t *choose(const gpu_kernel_set_t *set, const backend_job
     return wanted ? wanted : variant;
 }
 
-size_t gpu_choose_kernel(const gpu_kernel_set_t *set, const backend_job_t *job)
+size_t gpu_choose(const backend_device_t *base, const backend_job_t *job)
 {
+    const gpu_kernel_set_t *set = &((const gpu_device_t *)base)->set;
     const gpu_kernel_t *kernel = choose(set, job);
     return kernel ? (size_t)(kernel - set->kernels) + 1 : job->kernel_wanted;
 }
@@ -91,8 +83,9 @@ static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err
                     dev_op_def(op->code)->name, dev_layout_text(&op->out.layout).text);
 }
 
-dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, dev_error_t *err)
+dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
+    const gpu_kernel_set_t *set = &((const gpu_device_t *)base)->set;
     if (!dev_gpu_op_fits(op))
         DEV_TRY(backend_require_dense(op, err));
     else
@@ -106,7 +99,7 @@ dev_status_t gpu_find_kernel(const gpu_kernel_set_t *set, const dev_op_t *op, de
 
 typedef struct {
     dev_gpu_stream_t base;
-    gpu_dispatcher_t *dispatcher;
+    gpu_device_t *device;
     const gpu_kernel_t *kernel;
 } stream_t;
 
@@ -114,7 +107,7 @@ static dev_status_t launch_on(dev_gpu_stream_t *base, const dev_gpu_launch_t *la
                               dev_error_t *err)
 {
     const stream_t *stream = (stream_t *)base;
-    const gpu_runtime_t *runtime = stream->dispatcher->runtime;
+    const gpu_runtime_t *runtime = &stream->device->runtime;
     void *params[] = {(void *)(uintptr_t)launch->args};
     int code = runtime->call.launch(stream->kernel->functions[launch->symbol], launch->grid_x,
                                     launch->grid_y, 1, base->variant->threads, 1, 1,
@@ -130,26 +123,26 @@ static dev_status_t wait_for_kernels(const gpu_runtime_t *runtime, dev_error_t *
 static dev_status_t scratch_of(dev_gpu_stream_t *base, size_t size, void **out_address,
                                dev_error_t *err)
 {
-    gpu_dispatcher_t *dispatcher = ((stream_t *)base)->dispatcher;
-    const gpu_runtime_t *runtime = dispatcher->runtime;
-    if (size > dispatcher->scratch_size) {
+    gpu_device_t *device = ((stream_t *)base)->device;
+    const gpu_runtime_t *runtime = &device->runtime;
+    if (size > device->scratch_size) {
         void *larger;
         DEV_TRY(wait_for_kernels(runtime, err));
-        gpu_memory_trim(dispatcher->memory);
+        gpu_memory_trim(&device->ring.base);
         DEV_TRY(gpu_attempt(runtime, runtime->call.alloc(&larger, size), "allocate scratch", err));
-        if (dispatcher->scratch)
-            runtime->call.free(dispatcher->scratch);
-        dispatcher->scratch = larger;
-        dispatcher->scratch_size = size;
+        if (device->scratch)
+            runtime->call.free(device->scratch);
+        device->scratch = larger;
+        device->scratch_size = size;
     }
-    *out_address = dispatcher->scratch;
+    *out_address = device->scratch;
     return DEV_OK;
 }
 
-static stream_t stream_of(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
+static stream_t stream_of(gpu_device_t *device, const gpu_kernel_t *kernel,
                           dev_gpu_status_t *record)
 {
-    return (stream_t){{kernel->variant, record, launch_on, scratch_of}, dispatcher, kernel};
+    return (stream_t){{kernel->variant, record, launch_on, scratch_of}, device, kernel};
 }
 
 /* A row-major C = A × B is, to BLAS, the column-major Cᵀ = Bᵀ × Aᵀ, so the factors change places.
@@ -176,29 +169,33 @@ static gpu_gemm_t gemm_of(const dev_op_t *op)
 
 static dev_status_t launch(stream_t stream, const dev_op_t *op, dev_error_t *err)
 {
-    gpu_dispatcher_t *dispatcher = stream.dispatcher;
-    const gpu_blas_t *blas = dispatcher->runtime->vendor->blas;
+    gpu_device_t *device = stream.device;
+    const gpu_blas_t *blas = device->runtime.vendor->blas;
     if (!is_blas(stream.kernel))
         return dev_gpu_op_run(&stream.base, op, err);
     if (op->in[DEV_IN_BIAS].layout.dtype) {
         dev_op_t first = bias_alone(*op);
-        stream = stream_of(dispatcher, best_variant(&dispatcher->set, &first), NULL);
+        stream = stream_of(device, best_variant(&device->set, &first), NULL);
         DEV_TRY(dev_gpu_op_run(&stream.base, &first, err));
     }
     gpu_gemm_t gemm = gemm_of(op);
-    int code = blas->gemm(dispatcher->blas, &gemm);
+    int code = blas->gemm(device->blas, &gemm);
     if (code == 0)
         return DEV_OK;
-    DEV_TRY(wait_for_kernels(dispatcher->runtime, err));
+    DEV_TRY(wait_for_kernels(&device->runtime, err));
     return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s refuses a product into %s, with status %d",
                     blas->name, dev_layout_text(&op->out.layout).text, code);
 }
 
 /* Only a product that BLAS refuses is run again, and that is no update. */
-dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
-                          dev_gpu_status_t *record, dev_error_t *err)
+dev_status_t gpu_dispatch(backend_device_t *base, backend_job_t *job, size_t slot,
+                          gpu_event_t start, dev_error_t *err)
 {
-    const gpu_kernel_set_t *set = &dispatcher->set;
+    gpu_device_t *device = (gpu_device_t *)base;
+    dev_gpu_status_t *record = &device->records[slot];
+    DEV_TRY(gpu_memory_prepare(base, &job->op, err));
+    DEV_TRY(gpu_record(&device->runtime, start, err));
+    const gpu_kernel_set_t *set = &device->set;
     size_t index = job->kernel_wanted - 1;
     const gpu_kernel_t *kernel =
         can_run(set, index, &job->op) ? &set->kernels[index] : choose(set, job);
@@ -207,14 +204,14 @@ dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
         return refuse(job->insist ? "the kernel in use cannot run this"
                                   : "no kernel that is on runs this",
                       &job->op, err);
-    dev_status_t status = launch(stream_of(dispatcher, kernel, record), &job->op, err);
+    dev_status_t status = launch(stream_of(device, kernel, record), &job->op, err);
     if (status == DEV_ERR_UNSUPPORTED && is_blas(kernel) && !job->insist &&
         (fallback = best_variant(set, &job->op))) {
-        if (!dispatcher->blas_has_refused)
+        if (!device->blas_has_refused)
             log_line(LOG_WARNING, "%s; devd's own kernels take what it refuses", err->message);
-        dispatcher->blas_has_refused = true;
+        device->blas_has_refused = true;
         kernel = fallback;
-        status = launch(stream_of(dispatcher, kernel, record), &job->op, err);
+        status = launch(stream_of(device, kernel, record), &job->op, err);
     }
     job->kernel = set->listed[kernel - set->kernels].name;
     return status;
@@ -225,7 +222,7 @@ dev_status_t gpu_dispatch(gpu_dispatcher_t *dispatcher, backend_job_t *job,
 static bool serves_example(void *context, const dev_op_t *op)
 {
     const stream_t *stream = context;
-    return dev_gpu_op_fits(op) && serves(&stream->dispatcher->set, stream->kernel, op);
+    return dev_gpu_op_fits(op) && serves(&stream->device->set, stream->kernel, op);
 }
 
 static dev_status_t run_example(void *context, const dev_op_t *op, const dev_op_t *host,
@@ -235,7 +232,7 @@ static dev_status_t run_example(void *context, const dev_op_t *op, const dev_op_
     const stream_t *stream = context;
     dev_status_t status = launch(*stream, op, err);
     if (status != DEV_ERR_DEVICE_LOST)
-        DEV_TRY(wait_for_kernels(stream->dispatcher->runtime, err));
+        DEV_TRY(wait_for_kernels(&stream->device->runtime, err));
     DEV_TRY(status);
     return dev_gpu_status_check(op, stream->base.status, err);
 }
@@ -278,12 +275,11 @@ static void choose_sizes(const gpu_kernel_t *kernel, bool matmul, known_answer_t
 
 /* The bundles' kernels are given no bf16 or f32 subnormals, for which they would leave their usual
  * path unchecked and take a slow one. */
-dev_status_t gpu_check_kernel(gpu_dispatcher_t *dispatcher, const gpu_kernel_t *kernel,
-                              dev_gpu_status_t *record, dev_error_t *err)
+dev_status_t gpu_check_kernel(gpu_device_t *device, const gpu_kernel_t *kernel, dev_error_t *err)
 {
     const dev_gpu_filter_t *serves = &kernel->variant->serves;
-    stream_t stream = stream_of(dispatcher, kernel, record);
-    known_answer_t check = {dispatcher->memory,
+    stream_t stream = stream_of(device, kernel, &device->records[BACKEND_MAX_JOBS]);
+    known_answer_t check = {&device->ring.base,
                             &stream,
                             serves_example,
                             run_example,

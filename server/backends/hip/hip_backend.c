@@ -1,5 +1,4 @@
-#include "server/backends/hip/hip_backend.h"
-
+/* Hygon HCUs under DTK, and AMD GPUs under ROCm 5, 6 or 7. docs/backends.md lists its variables. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,9 +81,20 @@ static int download(void *pinned, const void *address, size_t size, gpu_stream_t
     return api.hipMemcpyAsync(pinned, address, size, HIP_DEVICE_TO_HOST, stream);
 }
 
-static gpu_calls_t calls(void)
+static bool start(gpu_calls_t *out_calls, probe_report_t *report)
 {
-    return (gpu_calls_t){
+    probe_check_driver(report, &driver);
+    if (!vendor_load(&libraries, &hip_library, report) ||
+        !vendor_resolve(&libraries, hip_symbols, DEV_COUNT(hip_symbols), &api, report))
+        return false;
+    if (api.get_dtk_properties || strstr(libraries.origin, "galaxyhip"))
+        probe_check_driver(report, &hygon_driver);
+    if (!api.get_new_properties)
+        api.get_new_properties = api.get_dtk_properties;
+    if (!api.get_new_properties && !api.get_old_properties)
+        return probe_fail(report, "install a complete release of the toolkit",
+                          "%s lacks hipGetDeviceProperties", libraries.origin);
+    *out_calls = (gpu_calls_t){
         .error_text = api.hipGetErrorString,
         .memory_info = api.hipMemGetInfo,
         .alloc = api.hipMalloc,
@@ -109,22 +119,6 @@ static gpu_calls_t calls(void)
         .module_find = api.hipModuleGetFunction,
         .launch = api.hipModuleLaunchKernel,
     };
-}
-
-static bool start(gpu_calls_t *out_calls, probe_report_t *report)
-{
-    probe_check_driver(report, &driver);
-    if (!vendor_load(&libraries, &hip_library, report) ||
-        !vendor_resolve(&libraries, hip_symbols, DEV_COUNT(hip_symbols), &api, report))
-        return false;
-    if (api.get_dtk_properties || strstr(libraries.origin, "galaxyhip"))
-        probe_check_driver(report, &hygon_driver);
-    if (!api.get_new_properties)
-        api.get_new_properties = api.get_dtk_properties;
-    if (!api.get_new_properties && !api.get_old_properties)
-        return probe_fail(report, "install a complete release of the toolkit",
-                          "%s lacks hipGetDeviceProperties", libraries.origin);
-    *out_calls = calls();
 
     /* With no device, what hipInit returns depends on the release. The count's answer does not. */
     probe_step(report, "calling hipInit");
