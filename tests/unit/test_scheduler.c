@@ -121,7 +121,7 @@ static void empty_records_yield(void **state)
 static void a_write_to_rows_that_are_far_apart_yields(void **state)
 {
     (void)state;
-    const int64_t rows = 1000, stride = DEV_MIB, bytes = rows * 4;
+    const int64_t rows = 100, stride = DEV_MIB, bytes = rows * 4;
     rig_client_t *client = rig_open(&ann);
     rig_create(client, 1, rows, stride);
     rig_add(client, (dev_command_t){.code = DEV_CMD_VIEW_STRIDED,
@@ -132,13 +132,17 @@ static void a_write_to_rows_that_are_far_apart_yields(void **state)
                                     .data_size = sizeof stride});
     assert_true(rig_send(client, 0));
     settle();
-    rig_add(client, (dev_command_t){.code = DEV_CMD_WRITE, .target = 2, .params = {{0}, {bytes}}});
-    assert_true(rig_send(client, bytes));
-    size_t before = fake.uploads;
-    tick();
-    assert_in_range(fake.uploads - before, 1, 8);
-    settle();
-    assert_int_equal(fake.uploads - before, rows);
+    for (int64_t size = 4; size <= bytes; size *= rows) { /* a write for each, or one for all */
+        for (int64_t at = 0; at < bytes; at += size)
+            rig_add(client,
+                    (dev_command_t){.code = DEV_CMD_WRITE, .target = 2, .params = {{at}, {size}}});
+        assert_true(rig_send(client, bytes));
+        size_t before = fake.uploads;
+        tick();
+        assert_in_range(fake.uploads - before, 1, 8);
+        settle();
+        assert_int_equal(fake.uploads - before, rows);
+    }
     rig_close(client);
 }
 

@@ -2,11 +2,11 @@
 
 #include "server/worker/graph/temporaries.h"
 
-/* A transfer of a strided view moves this many contiguous runs in a step. */
+/* A read of a strided view moves this many contiguous runs in a step. */
 #define RUNS_A_STEP 256
 #define RUN_COST    512 /* in bytes that would take as long */
 
-/* A step of a write keeps to one huge page, since the first touch of each has it zeroed whole. */
+/* A write that moves to another huge page may have that zeroed whole, and so ends its step. */
 #define PAGE_BYTES (2 * DEV_MIB)
 #define PAGE_COST  (256 * DEV_KIB)
 
@@ -58,13 +58,11 @@ static dev_status_t run_write(attempt_t *attempt)
     if (storage->jobs)
         return await(attempt, STEP_AWAITING_DEVICE);
     size_t *done = &attempt->session->bytes_moved;
-    for (size_t run = 0, page = 0; run < RUNS_A_STEP && *done < size; run++) {
+    for (size_t run = 0; attempt->bytes < PAGE_COST && *done < size; run++) {
         dev_span_t span = dev_view_locate(&tensor->view, offset + *done, size - *done);
-        if (run && span.offset / PAGE_BYTES != page) {
+        if (span.offset / PAGE_BYTES != storage->written_page)
             attempt->bytes += PAGE_COST;
-            break;
-        }
-        page = span.offset / PAGE_BYTES;
+        storage->written_page = span.offset / PAGE_BYTES;
         dev_status_t status =
             device->backend->upload(device->handle, storage->address + span.offset,
                                     attempt->session->payload + *done, span.size, &attempt->err);

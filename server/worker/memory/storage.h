@@ -15,6 +15,7 @@ typedef struct {
     size_t jobs, writers; /* in flight. With no writer, the bytes and the marks are settled */
     marks_t marks;
     struct lifetime *lifetime; /* in the graph whose temporary it may become, or NULL */
+    size_t written_page;       /* the huge page that the host wrote last */
 } storage_t;
 
 dev_status_t storage_create(account_t *account, size_t size, storage_t **out_storage,
