@@ -42,7 +42,7 @@ def test_help_for_a_family_lists_only_its_commands():
         ("bench matmull", 'did you mean "bench matmul"?'),
         ("matmul", 'did you mean "bench matmul"?'),
         ("frobnicate", 'there is no command "frobnicate"\n'),
-        ("bench", "needs one of matmul, "),
+        ("bench", "needs one of op, matmul, "),
         ("info extra", 'takes only options, but was given "extra"'),
         ("info --jsno", 'did you mean "--json"?'),
         ("-json info", 'did you mean "--json"?'),

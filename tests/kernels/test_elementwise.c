@@ -301,7 +301,7 @@ static dev_operand_t far_row_of(const dev_operand_t *operand)
 }
 
 /* Running the whole op would take gigabytes and seconds, so the kernel gets only its last span. */
-static void check_far_span(dev_span_kernel_t kernel, dev_opcode_t code, dev_dtype_t from,
+static void check_far_span(dev_cells_kernel_t kernel, dev_opcode_t code, dev_dtype_t from,
                            dev_dtype_t to)
 {
     dev_op_t op = checked((dev_op_t){.code = code, .out = map_far(to), .in = {map_far(from)}});
@@ -310,7 +310,7 @@ static void check_far_span(dev_span_kernel_t kernel, dev_opcode_t code, dev_dtyp
     last_row.in[0] = far_row_of(&op.in[0]);
     dev_operand_randomize(&last_row.in[0], &(dev_random_t){3});
     kernel.run(&(dev_elementwise_job_t){.op = &op},
-               &(dev_span_t){FAR_ROW, 0, FAR_COLUMNS, FAR_COLUMNS});
+               &(dev_cells_t){FAR_ROW, 0, FAR_COLUMNS, FAR_COLUMNS});
     assert_true(verdict_on(&last_row).passed);
     unmap_far(&op.out);
     unmap_far(&op.in[0]);
@@ -346,9 +346,9 @@ static void indices_reach_past_4_gib(void **state)
     unmap_far(&in);
 }
 
-static void add_up_indices(void *context, const dev_span_t *span)
+static void add_up_indices(void *context, const dev_cells_t *span)
 {
-    uint64_t first = dev_span_at(span), count = span->count;
+    uint64_t first = dev_cells_at(span), count = span->count;
     uint64_t sum =
         count % 2 ? count * (first + (count - 1) / 2) : count / 2 * (2 * first + count - 1);
     atomic_fetch_add((_Atomic uint64_t *)context, sum);

@@ -54,7 +54,7 @@ class Session(Connection):
         self._connection.session_wait()
 
     def cancel(self) -> None:
-        """Drops the ops that the device has not started. Reading their outputs is an error."""
+        """Drops the ops that have not started, and stops a long one. Their outputs are marked."""
         self._connection.session_cancel()
 
     def stats(self) -> SessionStats:
