@@ -84,7 +84,8 @@ bool ctl_names_have(const char *names, const char *name)
 {
     size_t length = strlen(name);
     for (const char *at = names; length && (at = strstr(at, name)); at++)
-        if ((at == names || at[-1] == ',') && (at[length] == ',' || !at[length]))
+        if ((at == names || at[-1] == ',') &&
+            (!at[length] || (at[length] == ',' && at[length + 1] != ' ')))
             return true;
     return false;
 }

@@ -94,7 +94,7 @@ const char *ctl_outcome_name(ctl_outcome_t outcome);
 
 void ctl_result_add_kernel(ctl_result_t *result, const char *name);
 
-/* Whether a list with commas between has that name. */
+/* Whether a list with commas between has that name. A name may have ", " in it. */
 bool ctl_names_have(const char *names, const char *name);
 
 /* Adds a clause to the message, which is cut to fit and safe to print. */
