@@ -9,7 +9,6 @@
 #include <string.h>
 
 #include "server/worker/exec/scheduler.h"
-#include "server/worker/exec/tensor_commands.h"
 #include "server/worker/graph/graph_commands.h"
 
 typedef struct {

@@ -5,10 +5,15 @@
 #include <string.h>
 
 #include "server/spares.h"
-#include "server/worker/exec/prefetch.h"
 
 /* These do not count as handles, or the error that names that limit could not be kept. */
 #define MAX_FAILED_HANDLES 16384
+
+#define PREFETCH_FROM_SLOTS                                                                        \
+    512 /* a table that is no larger stays in the cache, with its tensors                          \
+         */
+#define COMMANDS_AHEAD 16
+#define CACHE_LINE     64
 
 _Static_assert(sizeof(tensor_t) + 2 * sizeof(size_t) <= HANDLE_HOST_BYTES,
                "with malloc's own bytes");
@@ -85,6 +90,48 @@ static bool fetch_batch(session_t *session)
     return true;
 }
 
+static void prefetch(const void *record, size_t size)
+{
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        __builtin_prefetch((const char *)record + at);
+    __builtin_prefetch((const char *)record + size - 1);
+}
+
+/* Finding an operand among many tensors takes three cache misses in a row: its slot, its tensor and
+ * its storage. Prefetching those of the next few commands overlaps the misses, without which small
+ * ops among 100,000 tensors run about a fifth slower. Returns how many of the commands' bytes it
+ * has covered. */
+__attribute__((noinline)) static size_t prefetch_operands(const table_t *tensors,
+                                                          const char *commands, size_t size)
+{
+    void *const *slots[COMMANDS_AHEAD * DEV_MAX_OPERANDS];
+    uint64_t last[DEV_MAX_OPERANDS] = {0};
+    dev_command_t command;
+    size_t count = 0, covered = 0;
+    for (int i = 0; i < COMMANDS_AHEAD; i++) {
+        size_t bytes = dev_command_read_plain(commands + covered, size - covered, &command);
+        if (!bytes)
+            break;
+        covered += bytes;
+        const dev_op_def_t *def = dev_op_def(command.code);
+        for (unsigned at = 0; at < (def ? def->operand_count : 2); at++) {
+            uint64_t handle = dev_command_operand(&command, at);
+            if (handle != last[at] && handle < tensors->capacity)
+                __builtin_prefetch(slots[count++] = &tensors->slots[handle]);
+            last[at] = handle;
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        if (*slots[i])
+            prefetch(*slots[i], offsetof(tensor_t, view.operand.strides));
+    for (size_t i = 0; i < count; i++) {
+        const tensor_t *tensor = *slots[i];
+        if (tensor && tensor->storage)
+            prefetch(tensor->storage, sizeof(storage_t));
+    }
+    return covered;
+}
+
 static dev_status_t decode(session_t *session, dev_error_t *err)
 {
     if (dev_reader_done(&session->reader))
@@ -147,25 +194,10 @@ fault_t *session_cancellation(session_t *session, uint64_t number, const char *n
 
 /* ---- Handles ---- */
 
-tensor_t *session_find(const session_t *session, uint64_t handle)
-{
-    return table_find(&session->tensors, handle);
-}
-
-static dev_status_t check_unused(const session_t *session, uint64_t handle, dev_error_t *err)
-{
-    if (handle < 1 || handle > DEV_MAX_HANDLE)
-        return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
-                        handle, DEV_MAX_HANDLE);
-    if (session_find(session, handle))
-        return dev_fail(err, DEV_ERR_HANDLE, "handle %" PRIu64 " is in use", handle);
-    return DEV_OK;
-}
-
 dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
 {
     account_t *account = session->account;
-    DEV_TRY(check_unused(session, handle, err));
+    DEV_TRY(table_check_unused(&session->tensors, "handle", handle, err));
     DEV_TRY(
         account_check(account, RESOURCE_HOST_MEMORY, table_growth(&session->tensors, handle), err));
     DEV_TRY(table_make_slot(&session->tensors, account, handle, err));
@@ -206,7 +238,7 @@ void session_bind_fault(session_t *session, uint64_t handle, fault_t *fault)
 {
     dev_error_t ignored;
     if (session->failed_handles < MAX_FAILED_HANDLES &&
-        check_unused(session, handle, &ignored) == DEV_OK &&
+        table_check_unused(&session->tensors, "handle", handle, &ignored) == DEV_OK &&
         account_affords_error(session->account,
                               HANDLE_HOST_BYTES + table_growth(&session->tensors, handle)) &&
         table_make_slot(&session->tensors, session->account, handle, &ignored) == DEV_OK)

@@ -6,7 +6,7 @@
 #include "proto/wire/wire.h"
 #include "server/worker/exec/kernel_choice.h"
 #include "server/worker/memory/handle_table.h"
-#include "server/worker/watch.h"
+#include "server/worker/worker.h"
 
 /* Clock replies gather until there is another reply to send, or this many bytes of them. The buffer
  * has room beyond for a clock from each job in flight, and for one error. */
@@ -107,7 +107,10 @@ static inline bool session_has_cancelled(const session_t *session, uint64_t numb
 void worker_wake(session_t *session);
 
 /* NULL if the handle is not in use. */
-tensor_t *session_find(const session_t *session, uint64_t handle);
+static inline tensor_t *session_find(const session_t *session, uint64_t handle)
+{
+    return table_find(&session->tensors, handle);
+}
 
 /* Checks that a handle can be given to a new tensor, within the limits. */
 dev_status_t session_prepare_handle(session_t *session, uint64_t handle, dev_error_t *err);
@@ -128,8 +131,9 @@ void session_commit_reply(session_t *session);
 /* Both at once, with no bulk bytes. */
 bool session_reply(session_t *session, const dev_reply_t *last);
 
-/* Takes over `size` bytes from malloc() as the answer's document, in place of any other. They count
- * as host memory until they are sent. */
+/* Takes over `size` bytes from malloc() as the answer's document, in place of any other. They go
+ * before the reply, and count as host memory until then. A handler that sets one then returns
+ * answer() or an error. */
 void session_set_document(session_t *session, void *document, size_t size);
 
 /* Sends the next chunk of the answer's document, or else its reply. False if the ring is full. */

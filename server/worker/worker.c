@@ -15,8 +15,10 @@
 #include "proto/base/clock.h"
 #include "server/log.h"
 #include "server/spawn.h"
-#include "server/worker/exec/command_group.h"
 #include "server/worker/exec/scheduler.h"
+#include "server/worker/graph/graph_commands.h"
+#include "server/worker/modules/modules.h"
+#include "server/worker/peer_copy/peer_copy.h"
 
 #define DEVICE_POLL_NS (50 * DEV_US)
 #define LISTEN_NS      (10 * DEV_US) /* between looks at the descriptors, while there is no sleep */
@@ -37,6 +39,20 @@ typedef struct {
 } worker_t;
 
 static worker_t this_worker;
+
+static const command_group_t *const groups[] = {
+    &tensor_group,
+    &graphs_group,
+    &modules_group,
+    &peer_copy_group,
+};
+
+static const handler_t *handlers[DEV_CODES_END];
+
+const handler_t *command_groups_handler(uint64_t code)
+{
+    return code < DEV_CODES_END ? handlers[code] : NULL;
+}
 
 _Noreturn void device_give_up(device_t *device, const dev_error_t *err)
 {
@@ -77,7 +93,9 @@ void worker_wake(session_t *session)
 static void close_session(session_t *session)
 {
     worker_t *worker = &this_worker;
-    command_groups_close_session(session);
+    for (size_t i = DEV_COUNT(groups); i-- > 0;)
+        if (groups[i]->close_session)
+            groups[i]->close_session(session);
     scheduler_remove(&worker->scheduler, session);
     worker_unwatch(&session->bell);
     session_close(session);
@@ -146,8 +164,9 @@ static dev_status_t open_session(worker_t *worker, const admission_t *admission,
     worker_wake(session);
     session->bell = (watch_t){dev_channel_bell(session->channel), answer_bell};
     dev_status_t status = worker_watch(&session->bell, err);
-    if (status == DEV_OK)
-        status = command_groups_open_session(session, err);
+    for (size_t i = 0; i < DEV_COUNT(groups) && status == DEV_OK; i++)
+        if (groups[i]->open_session)
+            status = groups[i]->open_session(session, err);
     if (status != DEV_OK)
         close_session(session);
     return status;
@@ -247,7 +266,9 @@ static round_t run_round(worker_t *worker, int64_t now)
     jobs_open_round(&worker->jobs, now);
     jobs_retire(&worker->jobs);
     uint64_t retired = jobs_retired(&worker->jobs);
-    bool again = command_groups_step();
+    bool again = false;
+    for (size_t i = 0; i < DEV_COUNT(groups); i++)
+        again |= groups[i]->step && groups[i]->step();
     round_t round = scheduler_run_round(&worker->scheduler, now);
     destroy_closed(worker);
     return again || jobs_retired(&worker->jobs) != retired ? ROUND_BUSY : round;
@@ -276,15 +297,6 @@ static void serve(worker_t *worker)
     }
 }
 
-static dev_status_t join_budget(device_t *device, int budget_fd, dev_error_t *err)
-{
-    if (!device->handle->info.uses_host_memory)
-        close(budget_fd);
-    else if (!(device->budget = shared_page_attach(budget_fd, sizeof *device->budget)))
-        return dev_out_of_memory(err);
-    return DEV_OK;
-}
-
 static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
 {
     device_t *device = &worker->device;
@@ -294,7 +306,10 @@ static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
     crash_guard_attach(&device->page->crash_guard);
     DEV_TRY(device->backend->open(choice.ordinal, &device->page->backend, &device->handle, err));
     device->page->info = device->handle->info;
-    DEV_TRY(join_budget(device, budget_fd, err));
+    if (!device->handle->info.uses_host_memory)
+        close(budget_fd);
+    else if (!(device->budget = shared_page_attach(budget_fd, sizeof *device->budget)))
+        return dev_out_of_memory(err);
     kernels_publish(device);
     tuning_open(&device->tuning, device->page->state_dir, device->backend->kind,
                 &device->handle->info);
@@ -305,7 +320,13 @@ static dev_status_t start(worker_t *worker, int budget_fd, dev_error_t *err)
     DEV_TRY(worker_watch(&worker->control_watch, err));
     if (device->handle->wake_fd >= 0)
         DEV_TRY(worker_watch(&worker->device_watch, err));
-    DEV_TRY(command_groups_start(&worker->jobs, err));
+    for (size_t i = 0; i < DEV_COUNT(groups); i++) {
+        for (size_t code = 0; code < groups[i]->handler_count; code++)
+            if (groups[i]->handlers[code].run)
+                handlers[code] = &groups[i]->handlers[code];
+        if (groups[i]->start)
+            DEV_TRY(groups[i]->start(&worker->jobs, err));
+    }
     return control_send(worker->control, &worker->poller, 1, NULL, err);
 }
 
@@ -332,7 +353,9 @@ int worker_main(const char *device_name)
     if (start(worker, fds[3], &err) != DEV_OK)
         device_give_up(&worker->device, &err);
     serve(worker);
-    command_groups_stop(&worker->device);
+    for (size_t i = DEV_COUNT(groups); i-- > 0;)
+        if (groups[i]->stop)
+            groups[i]->stop(&worker->device);
     tuning_close(&worker->device.tuning);
     worker->device.backend->close(worker->device.handle);
     return EXIT_SUCCESS;

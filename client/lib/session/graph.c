@@ -1,6 +1,4 @@
 /* Recording and replaying graphs. The ops themselves are kept by the worker alone. */
-#include "client/lib/session/graph.h"
-
 #include <stdlib.h>
 
 #include "client/lib/session/queue/queue.h"
@@ -40,7 +38,7 @@ static void destroy_graphs(dev_session_t *session)
         next = LIST_NEXT(graph, link);
         discard(graph);
     }
-    dev_handles_destroy(&session->graphs->handles);
+    dev_handles_destroy(&session->graphs->handles, NULL);
     free(session->graphs);
 }
 

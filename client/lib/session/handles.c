@@ -42,11 +42,6 @@ void dev_handles_init(dev_handles_t *table, const char *kind, size_t object_byte
     *table = (dev_handles_t){kind, object_bytes, .serial = tables++ % SERIALS + 1};
 }
 
-void dev_handles_destroy(dev_handles_t *table)
-{
-    free(table->slots);
-}
-
 static dev_status_t add_free_slot(dev_handles_t *table, dev_error_t *err)
 {
     if (table->used == DEV_MAX_HANDLE)
@@ -99,12 +94,12 @@ void dev_handles_remove(dev_handles_t *table, uint64_t id)
     table->first_free = dev_handle_slot(id);
 }
 
-void dev_handles_destroy_with(dev_handles_t *table, void (*destroy)(void *pointer))
+void dev_handles_destroy(dev_handles_t *table, void (*destroy)(void *pointer))
 {
-    for (uint32_t number = 1; number <= table->used; number++) {
+    for (uint32_t number = 1; destroy && number <= table->used; number++) {
         const void *object = slot_at(table, number)->object;
         if (slot_at(table, number)->id)
             destroy(*(void *const *)object);
     }
-    dev_handles_destroy(table);
+    free(table->slots);
 }

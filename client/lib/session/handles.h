@@ -16,10 +16,9 @@ typedef struct {
 } dev_handles_t;
 
 void dev_handles_init(dev_handles_t *table, const char *kind, size_t object_bytes);
-void dev_handles_destroy(dev_handles_t *table);
 
-/* For a table of pointers: first calls `destroy` with each that is live. */
-void dev_handles_destroy_with(dev_handles_t *table, void (*destroy)(void *pointer));
+/* `destroy` is NULL, or for a table of pointers is first called with each that is live. */
+void dev_handles_destroy(dev_handles_t *table, void (*destroy)(void *pointer));
 
 /* Copies `object` in. Pointers from dev_handles_find() do not survive this call. */
 dev_status_t dev_handles_add(dev_handles_t *table, const void *object, uint64_t *out_id,

@@ -1,5 +1,4 @@
 /* Running and asking about any op, and a call for each. */
-#include "client/lib/session/graph.h"
 #include "client/lib/session/queue/queue.h"
 
 /* An op that has passed the worker's own checks. */

@@ -54,7 +54,7 @@ void dev_reads_destroy(dev_reads_t *reads)
 {
     if (!reads)
         return;
-    dev_handles_destroy_with(&reads->handles, free);
+    dev_handles_destroy(&reads->handles, free);
     close_descriptor(reads);
     free(reads);
 }

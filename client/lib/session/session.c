@@ -130,9 +130,9 @@ static void destroy(dev_session_t *session)
     dev_replies_destroy(&session->replies);
     if (session->destroy_graphs)
         session->destroy_graphs(session);
-    dev_handles_destroy_with(&session->modules, session->destroy_module);
-    dev_handles_destroy_with(&session->timers, free);
-    dev_handles_destroy(&session->tensors);
+    dev_handles_destroy(&session->modules, session->destroy_module);
+    dev_handles_destroy(&session->timers, free);
+    dev_handles_destroy(&session->tensors, NULL);
     free(session->device);
     free(session);
 }

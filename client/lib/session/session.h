@@ -12,7 +12,7 @@
 #include "proto/transport/bulk.h"
 #include "proto/transport/stream.h"
 #include "proto/wire/caps.h"
-#include "proto/wire/view.h"
+#include "proto/wire/outline.h"
 
 struct dev_session {
     dev_link_t link;
@@ -86,6 +86,9 @@ dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size
 dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                               void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
                               dev_error_t *err);
+
+/* The outline of the graph that is being recorded, or NULL. */
+dev_outline_t *dev_graphs_recording(const dev_session_t *session);
 
 /* From read.c. The first is for the end of each call that has used the path, which may have
  * consumed the event that would have made the session's descriptor readable. The second accepts

@@ -1,4 +1,4 @@
-/* Which of its device's kernels a session's matmuls run, and the commands that change that. */
+/* Which of its device's kernels a session's matmuls run. */
 #ifndef DEV_SERVER_WORKER_EXEC_KERNEL_CHOICE_H
 #define DEV_SERVER_WORKER_EXEC_KERNEL_CHOICE_H
 
@@ -26,12 +26,5 @@ kernel_plan_t kernels_plan(device_t *device, const kernel_choice_t *choice, back
 /* Sets a job's kernel. A `plan` that is not NULL gives it, and is made again if it is stale. */
 void kernels_choose(device_t *device, kernel_choice_t *choice, kernel_plan_t *plan,
                     backend_job_t *job);
-
-/* The work of dev_session_use_kernel(), dev_session_keep_kernel() and dev_session_add_kernels().
- * No job in flight uses `bundle`. */
-dev_status_t kernels_use(const device_t *device, kernel_choice_t *choice, int64_t number,
-                         dev_error_t *err);
-dev_status_t kernels_keep(device_t *device, const kernel_choice_t *choice, dev_error_t *err);
-dev_status_t kernels_add(device_t *device, const tensor_t *bundle, dev_error_t *err);
 
 #endif

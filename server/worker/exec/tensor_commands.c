@@ -1,5 +1,7 @@
-#include "server/worker/exec/tensor_commands.h"
+#include <stdlib.h>
 
+#include "server/log.h"
+#include "server/worker/exec/commands.h"
 #include "server/worker/graph/temporaries.h"
 
 /* A read of a strided view moves this many contiguous runs in a step. */
@@ -82,7 +84,8 @@ static dev_status_t download(attempt_t *attempt, const tensor_t *tensor, size_t 
 {
     device_t *device = attempt->device;
     for (size_t done = 0; done < size;) {
-        dev_span_t span = dev_view_locate(&tensor->view, offset + done, size - done);
+        dev_span_t span =
+            dev_view_locate(&tensor->view, offset + done, DEV_MIN(size - done, DEV_MAX_BULK));
         dev_status_t status = device->backend->download(device->handle, out_bytes + done,
                                                         tensor->storage->address + span.offset,
                                                         span.size, &attempt->err);
@@ -149,19 +152,34 @@ static dev_status_t run_clock(attempt_t *attempt)
     return started ? DEV_OK : await(attempt, STEP_AWAITING_DEVICE);
 }
 
-static dev_status_t run_use_kernel(attempt_t *attempt)
-{
-    DEV_TRY(kernels_use(attempt->device, &attempt->session->kernel_choice,
-                        attempt->command->params[1].integer, &attempt->err));
-    return answer(attempt, 0);
-}
-
 static dev_status_t run_op_supported(attempt_t *attempt)
 {
     dev_op_t op;
     DEV_TRY(dev_op_get_words(attempt->command, &op, &attempt->err));
     DEV_TRY(dev_op_check(&op, &attempt->err));
     DEV_TRY(attempt->device->backend->fits(attempt->device->handle, &op, &attempt->err));
+    return answer(attempt, 0);
+}
+
+/* ---- The choice of kernels ---- */
+
+static dev_status_t check_number(const device_t *device, int64_t number, dev_error_t *err)
+{
+    const backend_device_t *handle = device->handle;
+    if ((uint64_t)number > handle->kernel_count)
+        return dev_fail(err, DEV_ERR_RANGE, "%s has %zu kernels, and so no kernel %" PRId64,
+                        device->name, handle->kernel_count, number);
+    const backend_kernel_t *kernel = number ? &handle->kernels[number - 1] : NULL;
+    if (kernel && kernel->why_off[0])
+        return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s is off: %s", kernel->name, kernel->why_off);
+    return DEV_OK;
+}
+
+static dev_status_t run_use_kernel(attempt_t *attempt)
+{
+    int64_t number = attempt->command->params[1].integer;
+    DEV_TRY(check_number(attempt->device, number, &attempt->err));
+    attempt->session->kernel_choice.number = (size_t)number;
     return answer(attempt, 0);
 }
 
@@ -178,20 +196,50 @@ static dev_status_t require_admin(attempt_t *attempt)
 
 static dev_status_t run_keep_kernel(attempt_t *attempt)
 {
+    device_t *device = attempt->device;
+    const kernel_choice_t *choice = &attempt->session->kernel_choice;
     DEV_TRY(require_admin(attempt));
-    DEV_TRY(kernels_keep(attempt->device, &attempt->session->kernel_choice, &attempt->err));
+    if (!choice->latest.code)
+        return dev_fail(&attempt->err, DEV_ERR_INVALID,
+                        "the session has run no matmul, so there is no shape");
+    DEV_TRY(check_number(device, (int64_t)choice->number, &attempt->err));
+    const char *name = choice->number ? device->handle->kernels[choice->number - 1].name : NULL;
+    DEV_TRY(tuning_store(&device->tuning, &choice->latest, name, &attempt->err));
     return answer(attempt, 0);
 }
 
 static dev_status_t run_add_kernels(attempt_t *attempt)
 {
+    device_t *device = attempt->device;
+    dev_error_t *err = &attempt->err;
     tensor_t *bundle;
     DEV_TRY(require_admin(attempt));
     DEV_TRY(find(attempt, attempt->command->inputs[0], &bundle));
     fault_t *fault = storage_fault(bundle->storage, &bundle->view.operand, bundle->view.spans);
     if (fault)
         return fail_with(attempt, fault);
-    DEV_TRY(kernels_add(attempt->device, bundle, &attempt->err));
+    if (!device->backend->add_kernels)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s takes no kernel bundles", device->name);
+    if (!device->page->allow_sent_kernels)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED,
+                        "this devd runs no code that a client sends; its operator can allow that "
+                        "with --allow-sent-kernels");
+    DEV_TRY(dev_view_require_dense(&bundle->view, "the bundle", err));
+    size_t size = bundle->view.spans[DEV_SPAN_DATA].size;
+    if (size == 0 || size > DEV_MAX_BUNDLE_BYTES)
+        return dev_fail(err, DEV_ERR_LIMIT, "the bundle has %zu bytes, but must have from 1 to %d",
+                        size, DEV_MAX_BUNDLE_BYTES);
+    char *bytes = malloc(size);
+    if (!bytes)
+        return dev_out_of_memory(err);
+    log_line(LOG_INFO, "%s: a client has sent a kernel bundle of %zu bytes", device->name, size);
+    dev_status_t status = download(attempt, bundle, 0, size, bytes);
+    if (status == DEV_OK)
+        status = device->backend->add_kernels(device->handle, bytes, size, err);
+    free(bytes);
+    DEV_TRY(device_outcome(device, status, err));
+    device->tuning.version++;
+    kernels_publish(device);
     return answer(attempt, 0);
 }
 

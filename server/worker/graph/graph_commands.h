@@ -2,7 +2,7 @@
 #ifndef DEV_SERVER_WORKER_GRAPH_GRAPH_COMMANDS_H
 #define DEV_SERVER_WORKER_GRAPH_GRAPH_COMMANDS_H
 
-#include "server/worker/exec/command_group.h"
+#include "server/worker/exec/commands.h"
 
 extern const command_group_t graphs_group;
 

@@ -1,7 +1,19 @@
 #include "server/worker/memory/handle_table.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+dev_status_t table_check_unused(const table_t *table, const char *name, uint64_t handle,
+                                dev_error_t *err)
+{
+    if (handle < 1 || handle > DEV_MAX_HANDLE)
+        return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
+                        handle, DEV_MAX_HANDLE);
+    if (table_find(table, handle))
+        return dev_fail(err, DEV_ERR_HANDLE, "%s %" PRIu64 " is in use", name, handle);
+    return DEV_OK;
+}
 
 size_t table_growth(const table_t *table, size_t handle)
 {

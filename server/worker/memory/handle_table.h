@@ -15,6 +15,10 @@ static inline void *table_find(const table_t *table, uint64_t handle)
     return handle < table->capacity ? table->slots[handle] : NULL;
 }
 
+/* Refuses a handle that is out of range, or in use. `name` is for the message. */
+dev_status_t table_check_unused(const table_t *table, const char *name, uint64_t handle,
+                                dev_error_t *err);
+
 /* The bytes that a slot for `handle` would add, for the caller to check before it makes one. */
 size_t table_growth(const table_t *table, size_t handle);
 dev_status_t table_make_slot(table_t *table, account_t *account, size_t handle, dev_error_t *err);

@@ -5,8 +5,7 @@
 #define DEV_SERVER_WORKER_MODULES_LOADING_H
 
 #include "server/store/client/transfer.h"
-#include "server/worker/exec/attempt.h"
-#include "server/worker/exec/jobs.h"
+#include "server/worker/exec/commands.h"
 #include "server/worker/modules/module.h"
 
 /* Puts an entry's source bytes on the device as they arrive. One that is quantised goes through a

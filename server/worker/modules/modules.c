@@ -4,12 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire/command.h"
-#include "proto/wire/wire.h"
-#include "server/worker/memory/handle_table.h"
-#include "server/worker/modules/publication.h"
-#include "server/worker/modules/published.h"
-
 typedef struct session_modules {
     session_t *session;
     table_t handles; /* of binding_t. Each counts as one of the session's against the quotas */
@@ -63,11 +57,7 @@ dev_status_t modules_find(const session_t *session, uint64_t handle, module_t **
 static dev_status_t prepare_handle(session_t *session, uint64_t handle, dev_error_t *err)
 {
     account_t *account = session->account;
-    if (handle < 1 || handle > DEV_MAX_HANDLE)
-        return dev_fail(err, DEV_ERR_HANDLE, "the handle is %" PRIu64 ", but must be from 1 to %u",
-                        handle, DEV_MAX_HANDLE);
-    if (table_find(&session->modules->handles, handle))
-        return dev_fail(err, DEV_ERR_HANDLE, "module handle %" PRIu64 " is in use", handle);
+    DEV_TRY(table_check_unused(&session->modules->handles, "module handle", handle, err));
     DEV_TRY(account_check(account, RESOURCE_HANDLES, 1, err));
     DEV_TRY(account_check(account, RESOURCE_HOST_MEMORY,
                           table_growth(&session->modules->handles, handle), err));
@@ -281,7 +271,7 @@ static dev_status_t survey(attempt_t *attempt, loading_t *loading)
         return dev_out_of_memory(&attempt->err);
     for (size_t i = 0; i < count; i++)
         flags[i] = !query_lacks(found, i);
-    attach_document(attempt, flags, count);
+    session_set_document(attempt->session, flags, count);
     return answer(attempt, 0);
 }
 
@@ -291,8 +281,8 @@ static dev_status_t answer_wanted(attempt_t *attempt, const loading_t *loading, 
     bool *flags = malloc(count + 1);
     if (!flags)
         return dev_out_of_memory(&attempt->err);
-    attach_document(attempt, memcpy(flags, &loading->wanted[loading->offered - count], count),
-                    count);
+    session_set_document(attempt->session,
+                         memcpy(flags, &loading->wanted[loading->offered - count], count), count);
     return answer(attempt, 0);
 }
 
@@ -484,7 +474,7 @@ static dev_status_t run_attach(attempt_t *attempt)
         free(document);
         return status;
     }
-    attach_document(attempt, document, size);
+    session_set_document(attempt->session, document, size);
     return answer(attempt, 0);
 }
 

@@ -1,4 +1,4 @@
-#include "server/worker/modules/publication.h"
+#include "server/worker/modules/modules.h"
 
 #include <stdio.h>
 #include <stdlib.h>

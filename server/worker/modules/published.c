@@ -1,4 +1,4 @@
-#include "server/worker/modules/published.h"
+#include "server/worker/modules/modules.h"
 
 #include <stdlib.h>
 #include <string.h>

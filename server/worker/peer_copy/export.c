@@ -177,6 +177,6 @@ dev_status_t export_start(export_t *export, attempt_t *attempt, payload_t payloa
         pass_on(export, fault);
     set_busy(export, true);
     worker_wake(attempt->session); /* for another round, and so a step */
-    attach_document(attempt, ticket, sizeof *ticket);
+    session_set_document(attempt->session, ticket, sizeof *ticket);
     return answer(attempt, 0);
 }

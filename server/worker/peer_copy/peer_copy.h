@@ -7,7 +7,7 @@
 #ifndef DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 #define DEV_SERVER_WORKER_PEER_COPY_PEER_COPY_H
 
-#include "server/worker/exec/command_group.h"
+#include "server/worker/exec/commands.h"
 #include "server/worker/modules/module.h"
 
 /* A copy costs about as much as this many bytes more would. */

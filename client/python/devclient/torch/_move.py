@@ -15,9 +15,9 @@ from .._arrays import QUANTIZED, HostData
 from .._errors import from_status
 from .._session import Session
 from ._block import fuse_block
+from ._import_torch import share_cores_with
 from ._layers import Layer, Slot, kind_of, layer_of
 from ._left import warn_of_what_stays
-from ._openmp import share_cores_with
 from ._placeholder import Placeholder, on_host, parameter_for
 from ._siblings import join_siblings
 from ._watch import copy_out_of_files, is_held_elsewhere
