@@ -1,7 +1,7 @@
 # The tuned CPU kernels.
 include(isa.cmake)
 
-add_library(kernels_cpu STATIC cpu.c cpuid.c isa.c list.c matmul/rows.c pool.c)
+add_library(kernels_cpu STATIC cpu.c cpuid.c isa.c list.c pool.c)
 target_compile_definitions(kernels_cpu PUBLIC DEV_ISA_HIGHEST=${DEVD_ISA_HIGHEST})
 target_link_libraries(kernels_cpu PUBLIC kernels_limits kernels_reference Threads::Threads m)
 

@@ -44,11 +44,6 @@ unsigned dev_cpu_threads(const dev_cpu_t *cpu)
     return dev_pool_threads(cpu->pool);
 }
 
-int64_t dev_cpu_exact_products(const dev_cpu_t *cpu)
-{
-    return dev_multiplier_exact_products(cpu->multiplier);
-}
-
 dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err)
 {
     const dev_cpu_row_t *row = dev_cpu_list[DEV_OP_INDEX(op->code)];

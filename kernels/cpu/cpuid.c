@@ -1,4 +1,4 @@
-#include "kernels/cpu/cpuid.h"
+#include "kernels/cpu/isa.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "kernels/cpu/cpuid.h"
-
 static const char *const names[] = {
     [DEV_ISA_PORTABLE] = "portable",       [DEV_ISA_AVX2] = "avx2",
     [DEV_ISA_AVX512] = "avx512",           [DEV_ISA_AVX512_VNNI] = "avx512_vnni",

@@ -55,4 +55,12 @@ bool dev_isa_usable(dev_isa_t isa);
 /* The usable set of that name, or the fastest for NULL or "". The error lists the usable ones. */
 dev_status_t dev_isa_choose(const char *name, dev_isa_t *out_isa, dev_error_t *err);
 
+/* What the processor says of itself. */
+typedef struct {
+    dev_isa_t highest; /* the last set whose instructions and registers are all there */
+    bool intel;
+} dev_cpuid_t;
+
+dev_cpuid_t dev_cpuid(void);
+
 #endif

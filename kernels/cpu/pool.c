@@ -2,9 +2,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,6 +11,7 @@
 #include <unistd.h>
 
 #include "proto/base/clock.h"
+#include "proto/base/thread.h"
 
 /* Longer than a wake-up costs, and than the gap between two steps of a PyTorch model. */
 #define SPIN_NS DEV_MS
@@ -169,25 +168,6 @@ void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *conte
     shut_gate_and_wait(pool);
 }
 
-/* Counts the workers in pool->threads as they start. Returns an errno. */
-static int start_workers(dev_pool_t *pool, unsigned threads)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = 0;
-    for (; pool->threads < threads; pool->threads++) {
-        worker_t *worker = &pool->workers[pool->threads - 1];
-        *worker = (worker_t){.pool = pool, .index = pool->threads};
-        failure = pthread_create(&worker->handle, NULL, work, worker);
-        if (failure)
-            break;
-        pthread_setname_np(worker->handle, "devd-compute");
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
-}
-
 dev_status_t dev_pool_create(unsigned threads, dev_pool_t **out_pool, dev_error_t *err)
 {
     if (threads < 1 || threads > DEV_MAX_THREADS)
@@ -201,13 +181,16 @@ dev_status_t dev_pool_create(unsigned threads, dev_pool_t **out_pool, dev_error_
         return dev_fail(err, DEV_ERR_NO_MEMORY, "no memory for a pool of %u threads", threads);
     }
     *pool = (dev_pool_t){.threads = 1, .workers = workers};
-    int failure = start_workers(pool, threads);
-    if (failure) {
-        unsigned started = pool->threads;
-        dev_pool_destroy(&pool);
-        return dev_fail(err, DEV_ERR_SYSTEM,
-                        "could start only %u of %u compute threads: %s; ask for fewer", started,
-                        threads, strerror(failure));
+    for (unsigned started = 1; started < threads; pool->threads = ++started) {
+        worker_t *worker = &workers[started - 1];
+        *worker = (worker_t){.pool = pool, .index = started};
+        int failure = dev_thread_start(&worker->handle, "devd-compute", work, worker);
+        if (failure) {
+            dev_pool_destroy(&pool);
+            return dev_fail(err, DEV_ERR_SYSTEM,
+                            "could start only %u of %u compute threads: %s; ask for fewer", started,
+                            threads, strerror(failure));
+        }
     }
     *out_pool = pool;
     return DEV_OK;

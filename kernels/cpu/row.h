@@ -3,7 +3,17 @@
 #define DEV_KERNELS_CPU_ROW_H
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/matmul/matmul.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/pool.h"
+
+/* Matmul's scratch: 32 MiB and 4 MiB a thread, which become resident only as they are used. */
+typedef struct dev_multiplier dev_multiplier_t;
+
+/* `isa` is usable, and `pool` outlives the result, which the caller ends with
+ * dev_multiplier_destroy(). */
+dev_status_t dev_multiplier_create(dev_pool_t *pool, dev_isa_t isa,
+                                   dev_multiplier_t **out_multiplier, dev_error_t *err);
+void dev_multiplier_destroy(dev_multiplier_t **multiplier);
 
 struct dev_cpu {
     dev_isa_t isa;
@@ -24,5 +34,11 @@ typedef struct {
 #define DEV_CPU_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_cpu_##name,
 DEV_OPS(DEV_CPU_DECLARE)
 extern const dev_cpu_row_t *const dev_cpu_list[DEV_MAX_OPS];
+
+/* Copies between operands of one layout, neither empty nor quantised. Returns the kernel's name. */
+const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out);
+
+/* `out` is not quantised. */
+void dev_move_fill(dev_pool_t *pool, double value, const dev_operand_t *out);
 
 #endif

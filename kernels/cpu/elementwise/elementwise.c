@@ -1,7 +1,6 @@
-/* The rows of every op but the two matmuls. None allocates, a small one wakes no thread, and the
- * result is the same on any number of them. */
+/* The rows of the elementwise ops that compute. None allocates, a small one wakes no thread, and
+ * the result is the same on any number of them. */
 #include "kernels/cpu/elementwise/kernel_set.h"
-#include "kernels/cpu/elementwise/move.h"
 #include "kernels/cpu/row.h"
 #include "kernels/formats.h"
 
@@ -57,27 +56,10 @@ static const char *quantize_int8(dev_pool_t *pool, const dev_elementwise_set_t *
     return launch(pool, strips_of(op, true), set->quantize_int8_tensor, job);
 }
 
-static const char *copy(dev_cpu_t *cpu, const dev_op_t *op)
-{
-    return dev_move_copy(cpu->pool, &op->in[DEV_IN_SOURCE], &op->out);
-}
-
-static const char *fill(dev_cpu_t *cpu, const dev_op_t *op)
-{
-    dev_move_fill(cpu->pool, op->params[0].real, &op->out);
-    return "fill";
-}
-
-static const char *gather_rows(dev_cpu_t *cpu, const dev_op_t *op)
-{
-    dev_move_gather(cpu->pool, &op->in[DEV_IN_SOURCE], &op->in[DEV_IN_INDICES], &op->out);
-    return "gather_rows";
-}
-
 static const char *cast(dev_cpu_t *cpu, const dev_op_t *op)
 {
     if (op->in[DEV_IN_SOURCE].layout.dtype == op->out.layout.dtype)
-        return copy(cpu, op);
+        return dev_cpu_copy.run(cpu, op);
     return launch(cpu->pool, strips_of(op, true), set_for(cpu->isa)->cast, JOB(op));
 }
 
@@ -109,9 +91,6 @@ static const char *sum_rows(dev_cpu_t *cpu, const dev_op_t *op)
     return launch(cpu->pool, grid, set_for(cpu->isa)->sum_rows, JOB(op));
 }
 
-const dev_cpu_row_t dev_cpu_copy = {.run = copy};
-const dev_cpu_row_t dev_cpu_fill = {.run = fill};
-const dev_cpu_row_t dev_cpu_gather_rows = {.run = gather_rows};
 const dev_cpu_row_t dev_cpu_cast = {.run = cast};
 const dev_cpu_row_t dev_cpu_quantize = {.run = quantize};
 const dev_cpu_row_t dev_cpu_dequantize = {.run = dequantize};

@@ -1,8 +1,8 @@
-#include "kernels/cpu/elementwise/move.h"
-
+/* The ops that only move bytes. The C library's memcpy() and memset() are their kernels. */
 #include <string.h>
 
 #include "kernels/cpu/elementwise/grid.h"
+#include "kernels/cpu/row.h"
 #include "kernels/reference/host.h"
 
 #define TASK_BYTES (INT64_C(256) << 10)
@@ -31,8 +31,10 @@ static void copy_span(void *context, const dev_cells_t *span)
            span->count);
 }
 
-const char *dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out)
+static const char *copy(dev_cpu_t *cpu, const dev_op_t *op)
 {
+    dev_pool_t *pool = cpu->pool;
+    const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
     if (in->strided || out->strided)
         return dev_move_strided(pool, in, out);
     dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&in->layout)), copy_span,
@@ -42,15 +44,18 @@ const char *dev_move_copy(dev_pool_t *pool, const dev_operand_t *in, const dev_o
     return "copy";
 }
 
-void dev_move_gather(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *indices,
-                     const dev_operand_t *out)
+static const char *gather_rows(dev_cpu_t *cpu, const dev_op_t *op)
 {
+    dev_pool_t *pool = cpu->pool;
+    const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
+    const dev_operand_t *indices = &op->in[DEV_IN_INDICES];
     dev_dtype_t dtype = out->layout.dtype;
     int64_t rows = out->layout.shape[0], columns = out->layout.shape[1];
     dev_grid_run(pool, byte_grid(pool, rows, dev_row_bytes(dtype, columns)), copy_span,
                  &(copy_t){in->data, out->data, indices});
     dev_grid_run(pool, byte_grid(pool, rows, dev_row_scale_bytes(dtype, columns)), copy_span,
                  &(copy_t){in->scales, out->scales, indices});
+    return "gather_rows";
 }
 
 typedef struct {
@@ -91,3 +96,13 @@ void dev_move_fill(dev_pool_t *pool, double value, const dev_operand_t *out)
         dev_grid_run(pool, byte_grid(pool, 1, dev_layout_data_bytes(&out->layout)), fill_span,
                      &(fill_t){out->data, pattern.word});
 }
+
+static const char *fill(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_move_fill(cpu->pool, op->params[0].real, &op->out);
+    return "fill";
+}
+
+const dev_cpu_row_t dev_cpu_copy = {.run = copy};
+const dev_cpu_row_t dev_cpu_fill = {.run = fill};
+const dev_cpu_row_t dev_cpu_gather_rows = {.run = gather_rows};

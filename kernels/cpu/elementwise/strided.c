@@ -1,6 +1,6 @@
 /* A copy with any strides. It walks the output in the order of its memory, as tiles of two
  * dimensions: the output's innermost, and the input's innermost of the others. */
-#include "kernels/cpu/elementwise/move.h"
+#include "kernels/cpu/row.h"
 
 #define TASK_BYTES (INT64_C(128) << 10)
 #define TILE_REACH (INT64_C(64) << 20) /* along each side, in an output whose pages may be new */

@@ -3,7 +3,6 @@
 #include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/pack.h"
-#include "kernels/cpu/matmul/paths.h"
 
 #define BAND  DEV_MAX(LANES / 2, 4) /* the words of K in one pass over the sums */
 #define WIDTH 2                     /* the vectors that share each broadcast of A */

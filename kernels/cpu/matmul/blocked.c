@@ -3,7 +3,6 @@
 #include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/pack.h"
-#include "kernels/cpu/matmul/paths.h"
 
 #define MICRO_COLUMNS  (MICRO_VECTORS * LANES)
 #define UNROLLED_WORDS 4

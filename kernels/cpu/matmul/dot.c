@@ -3,7 +3,6 @@
 #include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/pack.h"
-#include "kernels/cpu/matmul/paths.h"
 
 /* Puts each block of a panel in the order that vec_load_e2m1_shuffled() gives. */
 static void shuffle_panel(dev_word_t *panel, int64_t rows, int64_t depth)

@@ -1,8 +1,8 @@
-#include "kernels/cpu/matmul/exact.h"
-
+/* Sums in double precision, for those that overflow f32. */
 #include <math.h>
 
 #include "kernels/cpu/matmul/decode.h"
+#include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/pack.h"
 
 #define MOST_BLOCKS INT64_C(4) /* decoded at a time */

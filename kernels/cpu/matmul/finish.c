@@ -3,8 +3,6 @@
 #include <math.h>
 
 #include "kernels/cpu/matmul/decode.h"
-#include "kernels/cpu/matmul/exact.h"
-#include "kernels/cpu/matmul/magnitude.h"
 
 #define SAFE_SUM 0x1p124 /* no sum of terms that total less overflows, however it is rounded */
 

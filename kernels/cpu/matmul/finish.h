@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_FINISH_H
 #define DEV_KERNELS_CPU_MATMUL_FINISH_H
 
-#include "kernels/cpu/matmul/gemm.h"
+#include "kernels/cpu/matmul/simd.h"
 
 #define dev_gemm_finish DEV_ISA_SYMBOL(dev_gemm_finish)
 
@@ -14,5 +14,35 @@
  * has the right answer already. */
 void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_word_t *sums,
                      int64_t step);
+
+/* ---- How large an operand's finite values are, which tells whether its sums can overflow ----- */
+
+#define dev_gemm_magnitude      DEV_ISA_SYMBOL(dev_gemm_magnitude)
+#define dev_gemm_row_magnitudes DEV_ISA_SYMBOL(dev_gemm_row_magnitudes)
+
+typedef struct {
+    /* At least 1, and no less than any finite element, with or without its scale. An infinite qint8
+     * scale makes it infinite. */
+    double bound;
+    bool found_nan; /* false proves nothing */
+} dev_gemm_magnitude_t;
+
+/* Of `lines` lines from `line`. Of a quantised operand it reads only the scales. */
+dev_gemm_magnitude_t dev_gemm_magnitude(const dev_gemm_side_t *side, int64_t k, int64_t line,
+                                        int64_t lines);
+
+/* The same for each of the lines by itself. */
+void dev_gemm_row_magnitudes(const dev_gemm_side_t *side, int64_t k, int64_t line, int64_t lines,
+                             dev_gemm_magnitude_t *out_magnitudes);
+
+/* ---- Sums in double precision, for those that overflow f32 ----------------------------------- */
+
+#define dev_gemm_exact_sums DEV_ISA_SYMBOL(dev_gemm_exact_sums)
+
+/* Adds the terms, with every scale but without the bias, of a part of at most MICRO_ROWS × LANES to
+ * `sums`. It leaves a row as soon as all its sums are NaN, so those that are not wanted should
+ * start as NaN. Returns the number of products that it took. */
+int64_t dev_gemm_exact_sums(const dev_gemm_t *gemm, dev_gemm_tile_t part,
+                            double sums[MICRO_ROWS][LANES]);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_GEMM_H
 #define DEV_KERNELS_CPU_MATMUL_GEMM_H
 
+#include <stdalign.h>
 #include <stdatomic.h>
 
 #include "kernels/cpu/isa.h"
@@ -120,5 +121,28 @@ typedef struct {
 extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,
     dev_gemm_kernels_avx512, dev_gemm_kernels_avx512_vnni, dev_gemm_kernels_avx512_bf16,
     dev_gemm_kernels_neon, dev_gemm_kernels_neon_dot;
+
+/* The paths of the kernel set being compiled. */
+#define dev_gemm_blocked DEV_ISA_SYMBOL(dev_gemm_blocked)
+#define dev_gemm_dot     DEV_ISA_SYMBOL(dev_gemm_dot)
+#define dev_gemm_axpy    DEV_ISA_SYMBOL(dev_gemm_axpy)
+#define dev_gemm_tiny    DEV_ISA_SYMBOL(dev_gemm_tiny)
+
+extern const dev_gemm_path_t dev_gemm_blocked, dev_gemm_dot, dev_gemm_axpy;
+void dev_gemm_tiny(const dev_op_t *op);
+
+/* Look-up tables for decoding MX blocks. The first index is a block's scale. With the scale in the
+ * table, one shuffle decodes a vector. */
+typedef struct {
+    alignas(64) float e2m1[256][16];
+    uint8_t e2m1_bf16[256][2][16]; /* the same values as bf16: the low bytes, then the high ones */
+    float scale[256];
+    float scale_by_256[256];    /* for e4m3, which is 256 times the f16 of the same bits */
+    float e4m3[256], e5m2[256]; /* by code */
+} dev_mx_tables_t;
+
+/* Valid once dev_mx_tables_fill() has returned, which any thread may call at any time. */
+extern dev_mx_tables_t dev_mx_tables;
+void dev_mx_tables_fill(void);
 
 #endif

@@ -1,7 +1,6 @@
 /* Magnitudes are compared as bf16, which is the high half of an f32, two to a word. */
-#include "kernels/cpu/matmul/magnitude.h"
-
 #include "kernels/cpu/matmul/decode.h"
+#include "kernels/cpu/matmul/finish.h"
 #include "kernels/reference/host.h"
 
 #define INT8_BOUND 128

@@ -1,20 +1,19 @@
 /* The outer loops. An op is cut into slabs, and as many slabs as fit the shared space form a wave:
  * one run of the pool packs their A, and a second computes their tiles. No task waits for another.
  */
-#include "kernels/cpu/matmul/matmul.h"
-
 #include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/cpu/elementwise/move.h"
 #include "kernels/cpu/limits.h"
-#include "kernels/cpu/matmul/names.h"
 #include "kernels/cpu/matmul/plan.h"
-#include "kernels/cpu/matmul/tables.h"
+#include "kernels/cpu/row.h"
 #include "kernels/formats.h"
+#include "kernels/reference/host.h"
 
 #define SHARED_WORDS   (INT64_C(8) << 20)
 #define WAVE_SLABS     256
@@ -344,9 +343,75 @@ static bool is_tiny(const dev_op_t *op)
            DEV_MAX(DEV_MAX(args->m, args->n), args->k) <= TINY_SIDE;
 }
 
-const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
+typedef struct {
+    _Atomic bool written;
+    char text[47];
+} name_t;
+
+/* A static string such as "bf16_mxfp4_dot_avx512": the types, the path of the largest product, and
+ * the kernel set. Any thread may call it. */
+static const char *kernel_name(dev_dtype_t a, dev_dtype_t b, dev_gemm_path_id_t path, dev_isa_t isa)
+{
+    static const char *const paths[DEV_PATH_END] = {"blocked", "dot", "axpy", "tiny"};
+    static name_t names[DEV_ISA_END][DEV_DTYPE_END][DEV_DTYPE_END][DEV_PATH_END];
+    static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+
+    name_t *name = &names[isa][a][b][path];
+    if (!atomic_load(&name->written)) {
+        pthread_mutex_lock(&writing);
+        if (!atomic_load(&name->written))
+            snprintf(name->text, sizeof name->text, "%s%s%s_%s_%s", dev_dtype_name(a),
+                     a == b ? "" : "_", a == b ? "" : dev_dtype_name(b), paths[path],
+                     dev_isa_name(isa));
+        atomic_store(&name->written, true);
+        pthread_mutex_unlock(&writing);
+    }
+    return name->text;
+}
+
+static dev_status_t fits(const dev_op_t *op, dev_error_t *err)
+{
+    for (const dev_operand_t *each = &op->operands[0]; each <= &op->operands[1 + DEV_IN_B]; each++)
+        if (each->strided && dev_operand_outer_stride(each, each->layout.rank - 2) < 0)
+            return dev_fail(
+                err, DEV_ERR_UNSUPPORTED,
+                "the matrices of %s are not evenly spaced: copy it into a dense tensor, "
+                "or multiply a part of the batch at a time",
+                dev_operand_text(each).text);
+    return DEV_OK;
+}
+
+/* With nothing to multiply, each row is its entry's bias, or zeros. */
+static void write_bias(const dev_op_t *op)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
+    const dev_operand_t *bias = &op->in[DEV_IN_BIAS];
+    int64_t row = 0, rows = args->n ? dev_layout_rows(&op->out.layout) : 0;
+    for (int64_t entry = 0; row < rows && dev_checkpoint(); entry++) {
+        bool listed = entry < args->batch;
+        int64_t count = !listed         ? rows - row
+                        : args->grouped ? dev_index_at(&op->in[DEV_IN_COUNTS], entry)
+                                        : args->m;
+        for (int64_t i = 0; count && i < args->n && dev_checkpoint(); i++) {
+            bool biased = listed && bias->layout.dtype;
+            double value = biased ? dev_operand_get(bias, args->batched_bias ? entry : 0, i) : 0;
+            dev_operand_set(&op->out, row, i, 0.0 + value);
+        }
+        for (int64_t i = 1; i < count && dev_checkpoint(); i++)
+            dev_operand_copy_row(&op->out, row, &op->out, row + i);
+        row += count;
+    }
+}
+
+/* It allocates nothing. */
+static const char *run(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    const dev_matmul_args_t *args = &op->args.matmul;
+    if (args->k == 0) {
+        write_bias(op);
+        return "bias";
+    }
+    dev_multiplier_t *multiplier = cpu->multiplier;
     dev_gemm_path_id_t path = DEV_PATH_BLOCKED;
     dev_isa_t isa = multiplier->machine.isa;
     atomic_store_explicit(&multiplier->exact_products, 0, memory_order_relaxed);
@@ -362,12 +427,14 @@ const char *dev_multiplier_run(dev_multiplier_t *multiplier, const dev_op_t *op)
             isa = DEV_ISA_AVX512;
         }
     }
-    return dev_gemm_name(op->in[DEV_IN_A].layout.dtype, op->in[DEV_IN_B].layout.dtype, path, isa);
+    return kernel_name(op->in[DEV_IN_A].layout.dtype, op->in[DEV_IN_B].layout.dtype, path, isa);
 }
 
-int64_t dev_multiplier_exact_products(const dev_multiplier_t *multiplier)
+const dev_cpu_row_t dev_cpu_matmul = {fits, run}, dev_cpu_grouped_matmul = {fits, run};
+
+int64_t dev_cpu_exact_products(const dev_cpu_t *cpu)
 {
-    return multiplier->exact_products;
+    return cpu->multiplier->exact_products;
 }
 
 /* ---- Life cycle ------------------------------------------------------------------------------ */

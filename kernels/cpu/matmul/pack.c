@@ -1,7 +1,6 @@
 #include "kernels/cpu/matmul/pack.h"
 
 #include "kernels/cpu/matmul/decode.h"
-#include "kernels/cpu/matmul/least.h"
 
 #define BAND_DEPTH INT64_C(4) /* the words of K that are read together from a K-first operand */
 

@@ -1,7 +1,6 @@
 /* Packs strips from an operand stored K-last. The stored bytes are transposed first, 32 bits at a
  * time, and decoded after: for fp4 that is an eighth of the shuffling of the other order. */
 #include "kernels/cpu/matmul/decode.h"
-#include "kernels/cpu/matmul/least.h"
 #include "kernels/cpu/matmul/pack.h"
 
 #define MOST_MX_BLOCKS (2 * DEV_BLOCK_DEPTH / DEV_MX_BLOCK) /* in a block of bf16 pairs */

@@ -170,5 +170,3 @@ TEMPLATE int e2m1_shuffled_source(int place)
 {
     return place / 16 * 16 + place % 4 * 4 + place / 8 % 2 * 2 + place / 4 % 2;
 }
-
-#include "kernels/cpu/matmul/simd_fp8.h"

@@ -175,5 +175,3 @@ TEMPLATE int e2m1_shuffled_source(int place)
 {
     return place % 16 * 2 + place / 16;
 }
-
-#include "kernels/cpu/matmul/simd_fp8.h"

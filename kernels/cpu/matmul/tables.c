@@ -1,7 +1,6 @@
-#include "kernels/cpu/matmul/tables.h"
-
 #include <pthread.h>
 
+#include "kernels/cpu/matmul/gemm.h"
 #include "kernels/formats.h"
 
 dev_mx_tables_t dev_mx_tables;

@@ -4,60 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/isa.h"
 #include "kernels/cpu/limits.h"
 #include "proto/base/units.h"
-#include "proto/transport/bulk.h"
-#include "server/backends/cpu/cpu_memory.h"
-#include "server/backends/cpu/cpu_stream.h"
+#include "server/backends/cpu/cpu_device.h"
 
 #define WORK_PER_THREAD_MS 5e7
 
 /* To allocate or free less takes about as long as reading the clock. */
 #define UNTIMED_FROM (16 << 10)
 
-typedef struct {
-    backend_device_t base;
-    cpu_stream_t *stream;
-    cpu_memory_t memory;
-    dev_handover_t handover;
-    backend_kernel_t kernels[DEV_ISA_END];
-} cpu_device_t;
-
-static cpu_stream_t *stream_of(backend_device_t *base)
-{
-    return ((cpu_device_t *)base)->stream;
-}
-
 static dev_status_t cpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
     (void)base;
     return dev_cpu_fits(op, err);
-}
-
-static void cpu_submit(backend_device_t *base, backend_job_t *job)
-{
-    cpu_stream_submit(stream_of(base), job);
-}
-
-static backend_job_t *cpu_poll(backend_device_t *base)
-{
-    return cpu_stream_poll(stream_of(base));
-}
-
-static int64_t cpu_end_run(backend_device_t *base)
-{
-    return cpu_stream_end_run(stream_of(base));
-}
-
-static void cpu_interrupt(backend_device_t *base)
-{
-    cpu_stream_interrupt(stream_of(base));
-}
-
-static int64_t cpu_progress(backend_device_t *base)
-{
-    return cpu_stream_progress(stream_of(base));
 }
 
 static dev_status_t cpu_alloc(backend_device_t *base, size_t size, void **out_address,
@@ -198,12 +157,12 @@ const backend_t cpu_backend = {
     .upload = cpu_upload,
     .download = cpu_download,
     .fits = cpu_fits,
-    .submit = cpu_submit,
-    .poll = cpu_poll,
-    .end_run = cpu_end_run,
-    .interrupt = cpu_interrupt,
+    .submit = cpu_stream_submit,
+    .poll = cpu_stream_poll,
+    .end_run = cpu_stream_end_run,
+    .interrupt = cpu_stream_interrupt,
     .abort = cpu_stream_abort,
-    .progress = cpu_progress,
+    .progress = cpu_stream_progress,
     .trim = cpu_trim,
     .list_kernels = cpu_list_kernels,
 };

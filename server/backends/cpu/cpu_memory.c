@@ -1,5 +1,3 @@
-#include "server/backends/cpu/cpu_memory.h"
-
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +7,7 @@
 #include "kernels/cpu/limits.h"
 #include "proto/ops/layout.h"
 #include "proto/wire/wire.h"
+#include "server/backends/cpu/cpu_device.h"
 
 #define MAPPED_FROM     (256 * DEV_KIB) /* smaller allocations come from the heap */
 #define SLOW_TO_FREE    (256 * DEV_MIB)

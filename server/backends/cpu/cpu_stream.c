@@ -3,8 +3,6 @@
  * never cut or repacked, and costs nothing extra while nobody waits.
  *
  * A short job that finds the stream idle runs on the caller's thread, which saves two wake-ups. */
-#include "server/backends/cpu/cpu_stream.h"
-
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,9 +10,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "kernels/cpu/isa.h"
 #include "kernels/cpu/pool.h"
 #include "proto/base/clock.h"
+#include "server/backends/cpu/cpu_device.h"
 
 #define INLINE_MS     0.5        /* the longest job for the caller's thread, by its work */
 #define CLOCK_MS      0.03       /* of such jobs between two readings of the clock */
@@ -219,8 +217,9 @@ static bool is_short(const cpu_stream_t *stream, const backend_job_t *job)
            (!out->strided || dev_strides_extent(&out->layout, out->strides) <= INLINE_EXTENT);
 }
 
-void cpu_stream_submit(cpu_stream_t *stream, backend_job_t *job)
+void cpu_stream_submit(backend_device_t *base, backend_job_t *job)
 {
+    cpu_stream_t *stream = stream_of(base);
     if (stream->queued == stream->returned && stream->idle && !stream->ran_inline &&
         is_short(stream, job)) {
         run_inline(stream, job);
@@ -240,8 +239,9 @@ void cpu_stream_submit(cpu_stream_t *stream, backend_job_t *job)
     pthread_mutex_unlock(&stream->lock);
 }
 
-backend_job_t *cpu_stream_poll(cpu_stream_t *stream)
+backend_job_t *cpu_stream_poll(backend_device_t *base)
 {
+    cpu_stream_t *stream = stream_of(base);
     backend_job_t *job = stream->ran_inline;
     stream->ran_inline = NULL;
     if (!job && stream->returned < stream->finished)
@@ -249,8 +249,9 @@ backend_job_t *cpu_stream_poll(cpu_stream_t *stream)
     return job;
 }
 
-int64_t cpu_stream_end_run(cpu_stream_t *stream)
+int64_t cpu_stream_end_run(backend_device_t *base)
 {
+    cpu_stream_t *stream = stream_of(base);
     if (stream->finished < stream->queued) {
         pthread_mutex_lock(&stream->lock);
         stream->queue[(stream->queued - 1) % BACKEND_MAX_JOBS].ends_run = true;
@@ -260,8 +261,9 @@ int64_t cpu_stream_end_run(cpu_stream_t *stream)
 }
 
 /* It does not wait for the threads to stop: they touch only memory that the job still holds. */
-void cpu_stream_interrupt(cpu_stream_t *stream)
+void cpu_stream_interrupt(backend_device_t *base)
 {
+    cpu_stream_t *stream = stream_of(base);
     pthread_mutex_lock(&stream->lock);
     if (stream->running) {
         backend_job_t *job = stream->queue[stream->finished % BACKEND_MAX_JOBS].job;
@@ -280,8 +282,9 @@ void cpu_stream_abort(const backend_job_t *job)
     end_executor(executor_of(job));
 }
 
-int64_t cpu_stream_progress(cpu_stream_t *stream)
+int64_t cpu_stream_progress(backend_device_t *base)
 {
+    cpu_stream_t *stream = stream_of(base);
     pthread_mutex_lock(&stream->lock);
     bool answered = stream->running && stream->returned == stream->finished &&
                     dev_control_set(&stream->running->control, DEV_CONTROL_PING) == DEV_CONTROL_RUN;

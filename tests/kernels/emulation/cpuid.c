@@ -1,5 +1,5 @@
 /* Stands in for kernels/cpu/cpuid.c: with emulated intrinsics, every kernel set runs. */
-#include "kernels/cpu/cpuid.h"
+#include "kernels/cpu/isa.h"
 
 dev_cpuid_t dev_cpuid(void)
 {
