@@ -406,6 +406,29 @@ static void only_the_row_that_can_overflow_is_summed_again(void **state)
     }
 }
 
+/* A is every fourth row of a matrix, and its second row has terms that overflow f32 but cancel. */
+static void products_past_f32_may_cancel_in_a_view(void **state)
+{
+    (void)state;
+    const int64_t m = 3, n = 5, k = 200, step = 4;
+    dev_op_t op = matmul_case_build(
+        &(matmul_case_t){DEV_F32, DEV_MXFP8, DEV_F32, 0, m * step, n, k, .transpose_b = true});
+    dev_operand_t *a = &op.in[DEV_IN_A];
+    for (int64_t at = 0; at < n * k; at++)
+        set_scaled(&op.in[DEV_IN_B], at / k, at % k, 4, 0);
+    memset(a->data, 0, dev_layout_bytes(&a->layout));
+    dev_operand_set(a, step, 0, 0x1p127);
+    dev_operand_set(a, step, 1, -0x1p127);
+    dev_operand_set(a, step, k - 1, 3);
+    a->layout.shape[0] = op.out.layout.shape[0] = m;
+    dev_error_t err;
+    assert_succeeds(dev_operand_set_strides(a, (int64_t[]){step * k, 1}, &err), err);
+    assert_succeeds(dev_op_check(&op, &err), err);
+    run_reference(&op);
+    assert_true(dev_operand_get(&op.out, 1, 0) == 12);
+    check_exactly(op);
+}
+
 /* Every other column has such a scale, but only column 0 has terms of one sign, and so an Inf. */
 static void an_infinite_scale_is_summed_only_until_a_nan(void **state)
 {
@@ -664,6 +687,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(any_bits_at_all),
         cmocka_unit_test(every_code_under_extreme_scales_is_exact),
         cmocka_unit_test(products_past_f32_may_cancel),
+        cmocka_unit_test(products_past_f32_may_cancel_in_a_view),
         cmocka_unit_test(inf_and_nan_take_no_double_precision),
         cmocka_unit_test(only_the_row_that_can_overflow_is_summed_again),
         cmocka_unit_test(an_infinite_scale_is_summed_only_until_a_nan),

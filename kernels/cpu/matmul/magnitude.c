@@ -48,7 +48,7 @@ static greatest_t scan_lines(const dev_gemm_side_t *side, int64_t k, int64_t lin
     if (side->k_first)
         return scan_floats(side->dtype, side->data + bytes_of(side->dtype, line), lines, k,
                            side->stride, SKIP_INF_AND_NAN);
-    return scan_floats(side->dtype, side->data + line * side->stride, lines * k, 1, 0,
+    return scan_floats(side->dtype, side->data + line * side->stride, k, lines, side->stride,
                        SKIP_INF_AND_NAN);
 }
 
