@@ -54,7 +54,7 @@ collect_nodes() {
 
 finish() {
     rm -rf "$folder"
-    exec {lifeline}>&-
+    exec {running}>&-
     wait
 }
 
@@ -66,12 +66,12 @@ trap 'rm -rf "$folder"' EXIT
 export DEVD_KEY=$folder/key DEVD_HOSTS=$folder/hosts
 devctl keygen "$DEVD_KEY" >/dev/null
 
-mkfifo "$folder/lifeline" "$folder/ready"
+mkfifo "$folder/running" "$folder/ready"
 srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --whole \
     --overlap --kill-on-bad-exit=0 --wait=0 --export=ALL \
     bash -c "$(declare -f serve); serve \"\$1\"" devd "$(<"$DEVD_KEY.pub")" \
-    <"$folder/lifeline" >"$folder/ready" &
-exec {lifeline}>"$folder/lifeline" {ready}<"$folder/ready"
+    <"$folder/running" >"$folder/ready" &
+exec {running}>"$folder/running" {ready}<"$folder/ready"
 trap finish EXIT
 
 collect_nodes <&"$ready" >"$DEVD_HOSTS"
@@ -86,7 +86,7 @@ mv "$folder/env.new" "$folder/env"
 echo "devd serves on $DEVD_ENDPOINT. To use it: . ${folder@Q}/env"
 
 if (($#)); then
-    "$@" {lifeline}>&- {ready}<&-
+    "$@" {running}>&- {ready}<&-
 else
     wait $!
 fi

@@ -182,7 +182,7 @@ def modules():
     yield message(31, {"name": "model"})
 
 
-def crossing():
+def peer_copies():
     take = [58, 1, [], [1], "$ticket"]
     yield batch([56, 0, [1], [1]])
     yield batch(create(1, F32, 2, 3), take, read(2, 1, 24), client="b")
@@ -211,6 +211,6 @@ def endings():
 
 
 def steps():
-    for part in requests, tensors, ops, quantising, errors, kernels, graphs, modules, crossing:
+    for part in requests, tensors, ops, quantising, errors, kernels, graphs, modules, peer_copies:
         yield from part()
     yield from endings()
