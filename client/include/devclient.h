@@ -33,7 +33,7 @@ extern "C" {
 #endif
 
 /* For #if: it rises with each release that adds to this header. */
-#define DEV_API_LEVEL 3
+#define DEV_API_LEVEL 2
 
 /* The message of this thread's latest failed call. Valid until the thread's next call. */
 DEV_API const char *dev_last_error(void);
