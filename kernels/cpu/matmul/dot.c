@@ -88,6 +88,7 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
     const bool mx = dev_dtype_is_mx(dtype);
     vec_t sums[DOT_COLUMNS][DOT_ROWS] = {{{0}}};
 
+    /* NOLINTBEGIN(clang-analyzer-core.NullDereference): an MX operand always has scales */
     int64_t r = 0;
     for (; r + together <= runs; r += together) {
         UNROLL
@@ -112,6 +113,7 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
                     sums[j]);
         }
     }
+    /* NOLINTEND(clang-analyzer-core.NullDereference) */
 
     UNROLL
     for (int64_t j = 0; j < DOT_COLUMNS; j++) {
