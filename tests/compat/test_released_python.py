@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from baselines import each_release
+from conformance import SANITIZED
 from harness import BUILD, ROOT, run
 from python_api import public, takes_every_call
 
@@ -46,6 +47,7 @@ def record(folder):
 
 
 @each_release
+@pytest.mark.skipif(SANITIZED, reason="it needs an extension that a plain Python can load")
 def test_the_names_and_their_parameters_are_kept(release):
     released, today = json.loads((release / "python.json").read_text()), names()
     assert released.keys() - today.keys() == set()
