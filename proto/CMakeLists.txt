@@ -1,7 +1,7 @@
 # Object libraries, so that libdevclient.a holds all that it needs.
 
 # What the kernels may use too: the base, and the ops.
-file(GLOB types CONFIGURE_DEPENDS base/*.c ops/*.c)
+file(GLOB_RECURSE types CONFIGURE_DEPENDS base/*.c ops/*.c)
 list(FILTER types EXCLUDE REGEX "/crypto[.]c$")
 add_library(proto_type_objects OBJECT ${types})
 target_compile_definitions(proto_type_objects PRIVATE DEV_VERSION="${PROJECT_VERSION}")

@@ -62,6 +62,8 @@ typedef enum {
     DEV_MXFP8 = 9,       /* e4m3, and an e8m0 scale for each 32 elements of a row */
     DEV_MXFP8_E5M2 = 10, /* e5m2, scaled likewise */
     DEV_MXFP4 = 11,      /* e2m1, scaled likewise; two a byte, the even one in the low nibble */
+
+    DEV_BOOL = 12, /* a byte. Ops write 0 or 1, and take any byte but 0 for true */
 } dev_dtype_t;
 
 #define DEV_MAX_RANK 8
@@ -107,6 +109,73 @@ typedef enum {
     DEV_GATE_INTERLEAVED = 2, /* likewise, with the gates in the even columns */
 } dev_gate_t;
 
+typedef enum {
+    DEV_UNARY_NEG = 0,
+    DEV_UNARY_ABS = 1,
+    DEV_UNARY_SIGN = 2,
+    DEV_UNARY_NOT = 3, /* of each bit of an integer, or of a bool */
+    /* The rest are for floats. */
+    DEV_UNARY_FLOOR = 4,
+    DEV_UNARY_CEIL = 5,
+    DEV_UNARY_ROUND = 6, /* to nearest even */
+    DEV_UNARY_TRUNC = 7,
+    DEV_UNARY_RECIPROCAL = 8,
+    DEV_UNARY_SQRT = 9,
+    DEV_UNARY_RSQRT = 10,
+    DEV_UNARY_EXP = 11,
+    DEV_UNARY_LOG = 12,
+    DEV_UNARY_SIN = 13,
+    DEV_UNARY_COS = 14,
+    DEV_UNARY_TANH = 15,
+    DEV_UNARY_SIGMOID = 16,
+    DEV_UNARY_ERF = 17,
+} dev_unary_t;
+
+typedef enum {
+    DEV_BINARY_ADD = 0,
+    DEV_BINARY_SUB = 1,
+    DEV_BINARY_MUL = 2,
+    DEV_BINARY_DIV = 3, /* integers round towards zero */
+    DEV_BINARY_FLOOR_DIV = 4,
+    DEV_BINARY_REMAINDER = 5, /* of the floor division, so with the sign of b */
+    DEV_BINARY_POW = 6,
+    DEV_BINARY_MIN = 7,
+    DEV_BINARY_MAX = 8,
+    /* Of each bit of two integers, or of two bools. */
+    DEV_BINARY_AND = 9,
+    DEV_BINARY_OR = 10,
+    DEV_BINARY_XOR = 11,
+    /* These give a bool. */
+    DEV_BINARY_EQ = 12,
+    DEV_BINARY_NE = 13,
+    DEV_BINARY_LT = 14,
+    DEV_BINARY_LE = 15,
+    DEV_BINARY_GT = 16,
+    DEV_BINARY_GE = 17,
+} dev_binary_t;
+
+typedef enum {
+    DEV_REDUCE_SUM = 0,
+    DEV_REDUCE_MEAN = 1,
+    DEV_REDUCE_MAX = 2, /* of bools: whether any is true */
+    DEV_REDUCE_MIN = 3, /* of bools: whether all are */
+    DEV_REDUCE_ARGMAX = 4,
+    DEV_REDUCE_ARGMIN = 5,
+    DEV_REDUCE_CUMSUM = 6, /* the running sum, in the shape of the input */
+} dev_reduction_t;
+
+/* Which of a head's first R elements a rotary embedding turns together. */
+typedef enum {
+    DEV_PAIR_HALVES = 0,      /* i and i + R/2, as in Llama */
+    DEV_PAIR_INTERLEAVED = 1, /* 2i and 2i + 1, as in GPT-J */
+} dev_pairing_t;
+
+/* How a router's logits become the experts' scores. */
+typedef enum {
+    DEV_SCORE_SOFTMAX = 0,
+    DEV_SCORE_SIGMOID = 1,
+} dev_scoring_t;
+
 /* ---- Descriptions of ops --------------------------------------------------------------------- */
 
 /* An op's description. It and all that it points to are the library's, and never change. */
@@ -138,8 +207,10 @@ typedef struct {
     dev_strides_t strides;
     bool optional;
     uint32_t may_alias; /* of an output: the number of the input that it may be; 0: none */
-    /* Of indices and counts: the bound is that dimension of the operand of that number. */
+    /* Of indices and counts: the bound is that dimension of the operand of that number, unless the
+     * op says otherwise. */
     uint32_t bound_operand, bound_dimension;
+    uint32_t type_of; /* the number of a required input whose type it must have; 0: none */
 } dev_operand_info_t;
 
 typedef enum {

@@ -309,7 +309,9 @@ DEV_API dev_status_t dev_broadcast(dev_session_t *session, dev_tensor_t in, dev_
 /* `out` is a float tensor, or an integer one whose type holds `value` exactly. Any strides. */
 DEV_API dev_status_t dev_fill(dev_session_t *session, double value, dev_tensor_t out);
 
-/* From one float type to another, in the same shape. */
+/* Between any two types that are not quantised, in the same shape and with any strides. A float
+ * becomes an integer by rounding towards zero, and stops at the ends of that type's range; NaN
+ * gives 0. An integer wraps into a narrower one. All but 0 become true. */
 DEV_API dev_status_t dev_cast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out);
 
 typedef struct {
@@ -372,8 +374,8 @@ DEV_API dev_status_t dev_activate(dev_session_t *session, dev_activation_t funct
                                   dev_tensor_t in, dev_tensor_t out,
                                   const dev_activate_options_t *options);
 
-/* out[i] = in[indices[i]], for in[R, N] and out[I, N] of any one type. `indices` is int32 or
- * int64 [I], checked on the device. */
+/* out[i] = in[indices[i]], for in[R, N] and out[I, N] of any one type; or from a quantised table
+ * into any float. `indices` is int32 or int64 [I], checked on the device. */
 DEV_API dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                                      dev_tensor_t out);
 
@@ -381,6 +383,189 @@ DEV_API dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, de
  * and out[T, N]. `indices` is int32 or int64 [T, J], checked on the device. */
 DEV_API dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
                                   dev_tensor_t weights, dev_tensor_t out);
+
+/* ---- Arithmetic and indexing ----------------------------------------------------------------- */
+
+/* These take any strides, and any type that is not quantised and that the function is defined for.
+ * Floats may differ in type within an op, but integers may not, and their arithmetic wraps. `out`
+ * may be the first input itself. A `dimension` of -1 is the last. */
+
+DEV_API dev_status_t dev_unary(dev_session_t *session, dev_unary_t function, dev_tensor_t in,
+                               dev_tensor_t out);
+
+/* `a` and `b` are broadcast against each other, as in NumPy. A tensor of rank 0 is a scalar. */
+DEV_API dev_status_t dev_binary(dev_session_t *session, dev_binary_t function, dev_tensor_t a,
+                                dev_tensor_t b, dev_tensor_t out);
+
+/* out = condition ? a : b, all broadcast. `condition` is bool, and the rest have one type. */
+DEV_API dev_status_t dev_select(dev_session_t *session, dev_tensor_t condition, dev_tensor_t a,
+                                dev_tensor_t b, dev_tensor_t out);
+
+/* out[..., i] = start + i·step. For an integer type, both are whole numbers. */
+DEV_API dev_status_t dev_arange(dev_session_t *session, double start, double step,
+                                dev_tensor_t out);
+
+/* `out` is dense and its own tensor. It has the shape of `in`, with 1 in that dimension unless it
+ * is a running sum. Sums of integers and bools, and positions, are int32 or int64. */
+DEV_API dev_status_t dev_reduce(dev_session_t *session, dev_reduction_t function, dev_tensor_t in,
+                                int dimension, dev_tensor_t out);
+
+/* out[..., i, ...] = in[..., indices[..., i, ...], ...], along that dimension. `indices` is dense
+ * and has the rank of `in`, and in the other dimensions the two are broadcast. `out` is dense and
+ * its own tensor. */
+DEV_API dev_status_t dev_gather(dev_session_t *session, dev_tensor_t in, int dimension,
+                                dev_tensor_t indices, dev_tensor_t out);
+
+typedef struct {
+    uint32_t size;
+    bool accumulate;     /* add each value, where otherwise the last one for a place stays */
+    uint8_t reserved[3]; /* zero */
+} dev_scatter_options_t;
+
+/* out = in, but out[..., indices[..., i, ...], ...] = values[..., i, ...]. `indices` is dense, and
+ * it and `values` are broadcast. Where `out` is `in`, only those places are touched. */
+DEV_API dev_status_t dev_scatter(dev_session_t *session, dev_tensor_t in, int dimension,
+                                 dev_tensor_t indices, dev_tensor_t values, dev_tensor_t out,
+                                 const dev_scatter_options_t *options);
+
+/* ---- The layers of a model ------------------------------------------------------------------- */
+
+/* These are for floats, and work along the last dimension, which has a stride of 1. The others may
+ * have any strides. Tensors of indices, counts and seeds are dense, and checked on the device. */
+
+typedef struct {
+    uint32_t size;
+    float eps;                 /* 0: 1e-5 */
+    dev_tensor_t weight, bias; /* [N], of any float type; either may be absent */
+    /* What is normalised is then in + residual, rounded to their one type. That also goes to `sum`,
+     * if there is one, which may be `residual` itself. */
+    dev_tensor_t residual, sum;
+    double weight_offset; /* is added to the weight: 1 for Gemma */
+} dev_norm_options_t;
+
+/* out = x / sqrt(mean(x²) + eps) · weight + bias, where x is a row of in[..., N], less its mean for
+ * a layer norm. `out` is any float, and may be `in` itself. */
+DEV_API dev_status_t dev_rms_norm(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
+                                  const dev_norm_options_t *options);
+DEV_API dev_status_t dev_layer_norm(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
+                                    const dev_norm_options_t *options);
+
+typedef struct {
+    uint32_t size;
+    bool log;            /* give its logarithm */
+    uint8_t reserved[3]; /* zero */
+} dev_softmax_options_t;
+
+/* `out` is any float, and may be `in` itself. */
+DEV_API dev_status_t dev_softmax(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
+                                 const dev_softmax_options_t *options);
+
+typedef struct {
+    uint32_t size;
+    dev_pairing_t pairing;
+    dev_tensor_t positions; /* [..., T]: each token's row of the tables, which are then [P, R/2] */
+} dev_rope_options_t;
+
+/* The rotary embedding of in[..., T, H, D]: turns the first R elements of each head, in pairs, and
+ * copies the rest. `cos` and `sin` have one float type. Without positions they are [..., T, R/2],
+ * and are broadcast. `out` has the type of `in`, and may be `in` itself. */
+DEV_API dev_status_t dev_rope(dev_session_t *session, dev_tensor_t in, dev_tensor_t cos,
+                              dev_tensor_t sin, dev_tensor_t out,
+                              const dev_rope_options_t *options);
+
+typedef struct {
+    uint32_t size;
+    float scale; /* of the scores; 0: 1/sqrt(D) */
+
+    /* Each of these may be absent. */
+    dev_tensor_t mask;    /* floats to add to the scores, or bools that are true for what is seen;
+                           * broadcast to [B, H, T, keys], or with counts to [H, T, keys] */
+    dev_tensor_t sinks;   /* [H]: a score for each head, which joins the softmax with no value */
+    dev_tensor_t counts;  /* int32 [B]: each sequence's queries, which then follow each other */
+    dev_tensor_t lengths; /* int32 [B]: each sequence's keys; absent: all that it has room for */
+    dev_tensor_t pages;   /* int32 [B, L]: each sequence's pages in order; absent: page b alone */
+    dev_tensor_t
+        written; /* from the dev_cache_write() that this needs, so that its error follows */
+
+    int64_t window; /* if causal, a query sees only that many keys, its own among them; 0: all */
+    float soft_cap; /* a score s becomes soft_cap·tanh(s/soft_cap), before the mask; 0: none */
+    bool causal;    /* a sequence's queries are its last tokens, and none sees a later key */
+    uint8_t reserved[3]; /* zero */
+} dev_attention_options_t;
+
+/* out = softmax(scale · q × kᵀ + mask) × v, for each head of each of B sequences.
+ *
+ *   q    [B, T, H, D], or with counts [T, H, D]
+ *   k    [P, S, G, D]: pages of S keys. G divides H, and neighbouring heads of q share one of k
+ *   v    [P, S, G, E]
+ *   out  as q, with E for D
+ *
+ * All four have one type. A query that sees no key, or is after the last sequence, gives zeros. */
+DEV_API dev_status_t dev_attention(dev_session_t *session, dev_tensor_t q, dev_tensor_t k,
+                                   dev_tensor_t v, dev_tensor_t out,
+                                   const dev_attention_options_t *options);
+
+/* An update, as described below: stores k[T, G, D] and v[T, G, E] in caches [P, S, G, D] and
+ * [P, S, G, E] of their type. Token t goes to place slots[t] % S of page slots[t] / S.
+ * `out_written` is an int32 of rank 0, which gets T, or the error. */
+DEV_API dev_status_t dev_cache_write(dev_session_t *session, dev_tensor_t k, dev_tensor_t v,
+                                     dev_tensor_t slots, dev_tensor_t k_cache, dev_tensor_t v_cache,
+                                     dev_tensor_t out_written);
+
+/* ---- Choosing experts and tokens ------------------------------------------------------------- */
+
+typedef struct {
+    uint32_t size;
+    bool smallest;
+    uint8_t reserved[3]; /* zero */
+} dev_top_k_options_t;
+
+/* The k largest of each row of floats or integers, in order, into `out` [..., k]; and their int32
+ * or int64 `indices`, if those are wanted. Of equal values the earlier comes first, and NaN is the
+ * largest. With all of a row, it is a stable sort. */
+DEV_API dev_status_t dev_top_k(dev_session_t *session, dev_tensor_t in, int64_t k, dev_tensor_t out,
+                               dev_tensor_t indices, const dev_top_k_options_t *options);
+
+typedef struct {
+    uint32_t size;
+    dev_scoring_t scoring;
+    dev_tensor_t bias; /* [E]: added to the scores for the choice, and not for the weights */
+    /* With groups, only the experts of the best `groups_kept` can be chosen. A group counts as the
+     * sum of its best `group_top` scores; 0: 1. */
+    uint32_t groups, groups_kept, group_top;
+    float scale; /* of the weights; 0: 1 */
+
+    /* More outputs, all int32; each may be absent. The T·k choices are sorted by expert, and then
+     * by token. */
+    dev_tensor_t experts; /* [T, k]: the best first */
+    dev_tensor_t counts;  /* [E]: for dev_grouped_matmul() */
+    dev_tensor_t rows;    /* [T·k]: the token of each sorted choice, for dev_gather_rows() */
+    dev_tensor_t places;  /* [T, k]: where each choice went, for dev_sum_rows() */
+
+    bool normalize;      /* each token's weights add up to 1, before the scale */
+    uint8_t reserved[7]; /* zero */
+} dev_route_options_t;
+
+/* Chooses k experts for each row of logits[T, E]. Their scores go to the floats `weights` [T, k].
+ */
+DEV_API dev_status_t dev_route(dev_session_t *session, dev_tensor_t logits, int64_t k,
+                               dev_tensor_t weights, const dev_route_options_t *options);
+
+typedef struct {
+    uint32_t size;
+    float temperature;  /* 0: greedy */
+    int64_t top_k;      /* 0: all */
+    float top_p;        /* 0: 1 */
+    float penalty;      /* for repeating a token that is `seen`; 0: 1 */
+    dev_tensor_t seeds; /* int64 [B], for any temperature but 0. Give each draw another */
+    dev_tensor_t seen;  /* bool [B, V] */
+} dev_sample_options_t;
+
+/* Draws a token from each row of logits[B, V], into the int32 or int64 `out` [B]. The same logits
+ * and seed give the same token on every device. A row with a NaN, or with nothing but -Inf, gives
+ * -1, which any op that takes it as an index refuses. */
+DEV_API dev_status_t dev_sample(dev_session_t *session, dev_tensor_t logits, dev_tensor_t out,
+                                const dev_sample_options_t *options);
 
 /* ---- Any op, by its description -------------------------------------------------------------- */
 
@@ -451,8 +636,8 @@ typedef struct dev_state dev_state_t;
 /* The library owns these structs. */
 typedef struct {
     const char *name;
-    /* As dev_dtype_name() gives it. A type that no op takes is opaque: it has its safetensors name
-     * in lower case, such as "f64" or "bool", and a device holds it as uint8 [bytes]. */
+    /* As dev_dtype_name() gives it. A type that no op takes is opaque, as is bool: it has its
+     * safetensors name in lower case, such as "f64", and a device holds it as uint8 [bytes]. */
     const char *dtype;
     uint32_t rank;
     const int64_t *shape;

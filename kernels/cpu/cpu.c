@@ -5,6 +5,8 @@
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/row.h"
 
+#define CACHE_LINE 64
+
 dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_cpu,
                             dev_error_t *err)
 {
@@ -30,8 +32,19 @@ void dev_cpu_destroy(dev_cpu_t **cpu)
         return;
     dev_multiplier_destroy(&(*cpu)->multiplier);
     dev_pool_destroy(&(*cpu)->pool);
+    free((*cpu)->scratch);
     free(*cpu);
     *cpu = NULL;
+}
+
+void *dev_cpu_scratch(dev_cpu_t *cpu, size_t bytes)
+{
+    if (!cpu->scratch || bytes > cpu->scratch_bytes) {
+        free(cpu->scratch);
+        cpu->scratch_bytes = (bytes / CACHE_LINE + 1) * CACHE_LINE;
+        cpu->scratch = aligned_alloc(CACHE_LINE, cpu->scratch_bytes);
+    }
+    return cpu->scratch;
 }
 
 const char *dev_cpu_isa(const dev_cpu_t *cpu)

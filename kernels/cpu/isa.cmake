@@ -40,3 +40,16 @@ function(devd_isa_sources name)
     set_property(GLOBAL APPEND PROPERTY DEVD_ISA_TARGETS ${name}_${isa})
   endforeach()
 endfunction()
+
+# devd_vector_sources(NAME file...) compiles them for each width of vector, and has plain loops
+# vectorised. Every Arm CPU has NEON, so there the portable set uses it.
+function(devd_vector_sources name)
+  set(isas portable avx2 avx512)
+  devd_isa_sources(${name} ISAS ${isas} SOURCES ${ARGN})
+  foreach(isa IN LISTS isas)
+    if(TARGET ${name}_${isa})
+      target_compile_options(${name}_${isa} PRIVATE
+        -O3 -fno-trapping-math -fno-math-errno -ffp-contract=fast)
+    endif()
+  endforeach()
+endfunction()

@@ -46,6 +46,18 @@ typedef enum {
 #define DEV_PASTE(a, b)      DEV_PASTE_(a, b)
 #define DEV_ISA_SYMBOL(name) DEV_PASTE(name, DEV_ISA_SUFFIX)
 
+/* For what devd_vector_sources() compiles: declares NAME_portable and its twins, and gives the
+ * address of the one that a set runs. */
+#define DEV_VECTOR_DECLARE(type, name) extern type name##_portable, name##_avx2, name##_avx512
+#if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512
+#define DEV_VECTOR_CHOOSE(isa, name)                                                               \
+    ((isa) >= DEV_ISA_AVX512 ? &name##_avx512                                                      \
+     : (isa) == DEV_ISA_AVX2 ? &name##_avx2                                                        \
+                             : &name##_portable)
+#else
+#define DEV_VECTOR_CHOOSE(isa, name) ((void)(isa), &name##_portable)
+#endif
+
 /* Such as "portable", "avx512_vnni" or "neon". */
 const char *dev_isa_name(dev_isa_t isa);
 

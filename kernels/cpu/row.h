@@ -19,7 +19,13 @@ struct dev_cpu {
     dev_isa_t isa;
     dev_pool_t *pool;
     dev_multiplier_t *multiplier;
+    void *scratch;
+    size_t scratch_bytes;
 };
+
+/* At least that many bytes for the op that is running, aligned to a cache line and holding
+ * anything; or NULL. It is kept for later ops, so it should not grow with the operands. */
+void *dev_cpu_scratch(dev_cpu_t *cpu, size_t bytes);
 
 typedef struct {
     /* As dev_cpu_fits(). NULL: it runs all that the description allows. */
@@ -30,8 +36,9 @@ typedef struct {
     const char *(*run)(dev_cpu_t *cpu, const dev_op_t *op);
 } dev_cpu_row_t;
 
-#define DEV_CPU_DECLARE(constant, code, name) extern const dev_cpu_row_t dev_cpu_##name;
-#define DEV_CPU_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_cpu_##name,
+#define DEV_CPU_DECLARE(constant, code, name)                                                      \
+    extern const dev_cpu_row_t dev_cpu_##name __attribute__((weak));
+#define DEV_CPU_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_cpu_##name,
 DEV_OPS(DEV_CPU_DECLARE)
 extern const dev_cpu_row_t *const dev_cpu_list[DEV_MAX_OPS];
 

@@ -150,7 +150,7 @@ dev_text_t dev_op_types_text(const dev_op_t *op)
     /* An input that may have any type has that of `out`. */
     for (unsigned i = 1; i < def->operand_count; i++)
         if (!def->operands[i].optional && !dev_role_is_bounded(def->operands[i].role) &&
-            (i > 1 || def->operands[i].dtypes != DEV_ALL_TYPES))
+            !def->operands[i].type_of && (i > 1 || def->operands[i].dtypes != DEV_ALL_TYPES))
             append(&text, "%s-", dev_dtype_name(op->operands[i].layout.dtype));
     append(&text, "%s", dev_dtype_name(op->out.layout.dtype));
     return text;

@@ -14,6 +14,9 @@ static uint64_t values_of(const dev_variants_t *variants, const dev_op_def_t *de
     if (at < def->operand_count) {
         all = def->operands[at].dtypes | def->operands[at].optional;
         wanted = variants->dtypes[at];
+        if (def->operands[at].type_of) /* one type stands for the other operand's */
+            return (def->operands[at].optional && (!wanted || wanted & 1)) |
+                   (wanted == 1 ? 0 : def->operands[at].dtypes & -def->operands[at].dtypes);
     } else if (def->params[at -= def->operand_count].kind >= DEV_PARAM_FLAG) {
         all = (UINT64_C(2) << (unsigned)def->params[at].most) - 1;
         wanted = variants->params[at];
@@ -33,6 +36,8 @@ static bool advance(const dev_variants_t *variants, dev_op_t *variant, bool firs
         uint64_t higher = first ? 0 : values & ~((UINT64_C(2) << value) - 1);
         if (!values)
             return false;
+        if (is_type && def->operands[at].type_of && value)
+            higher = 0;
         value = __builtin_ctzll(higher ? higher : values);
         if (is_type)
             variant->operands[at].layout.dtype = (dev_dtype_t)value;
@@ -44,10 +49,27 @@ static bool advance(const dev_variants_t *variants, dev_op_t *variant, bool firs
     return first;
 }
 
+/* Gives each operand that is present the type that it must share. False if that is not wanted. */
+static bool share_types(const dev_variants_t *variants, dev_op_t *variant)
+{
+    const dev_op_def_t *def = dev_op_def(variant->code);
+    bool wanted = true;
+    for (unsigned i = 0; i < def->operand_count; i++) {
+        dev_dtype_t *dtype = &variant->operands[i].layout.dtype;
+        if (!def->operands[i].type_of || !*dtype)
+            continue;
+        *dtype = variant->operands[def->operands[i].type_of].layout.dtype;
+        wanted &= !variants->dtypes[i] || variants->dtypes[i] & DEV_TYPE(*dtype);
+    }
+    return wanted;
+}
+
 bool dev_variants_next(const dev_variants_t *variants, dev_op_t *variant)
 {
     dev_error_t ignored;
     while (advance(variants, variant, !variant->code)) {
+        if (!share_types(variants, variant))
+            continue;
         dev_op_t op = *variant;
         if (dev_example_shape(&op, dev_example_small, &ignored) == DEV_OK)
             return true;

@@ -162,6 +162,10 @@ static void get_contiguous(const dev_operand_t *operand, int64_t row, int64_t fi
         for (int64_t i = 0; i < count; i++)
             out_values[i] = ((const uint8_t *)data)[first + i];
         break;
+    case DEV_BOOL:
+        for (int64_t i = 0; i < count; i++)
+            out_values[i] = ((const uint8_t *)data)[first + i] != 0;
+        break;
     case DEV_INT32:
         for (int64_t i = 0; i < count; i++)
             out_values[i] = ((const int32_t *)data)[first + i];
@@ -196,6 +200,21 @@ double dev_operand_get(const dev_operand_t *operand, int64_t row, int64_t column
     return value;
 }
 
+int64_t dev_operand_get_integer(const dev_operand_t *operand, int64_t row, int64_t column)
+{
+    return operand->layout.dtype == DEV_INT64
+               ? *(const int64_t *)dev_operand_at(operand, row, column)
+               : (int64_t)dev_operand_get(operand, row, column);
+}
+
+void dev_operand_set_integer(const dev_operand_t *operand, int64_t row, int64_t column,
+                             int64_t value)
+{
+    dev_dtype_t dtype = operand->layout.dtype;
+    value = dtype == DEV_BOOL ? value != 0 : value;
+    memcpy(dev_operand_at(operand, row, column), &value, dev_row_bytes(dtype, 1));
+}
+
 void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, double value)
 {
     void *data = row_data(operand, row);
@@ -215,6 +234,9 @@ void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, 
         break;
     case DEV_INT64:
         ((int64_t *)data)[column] = (int64_t)value;
+        break;
+    case DEV_BOOL:
+        ((uint8_t *)data)[column] = value != 0;
         break;
     default:
         ((uint8_t *)data)[column] = (uint8_t)(int64_t)value;
@@ -272,6 +294,7 @@ void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random)
         [DEV_F32] = {.elements = {LANES_32, 0x83FFFFFF, 121U << 23}},
         [DEV_F16] = {.elements = {LANES_16, 0x9FFF, 9 << 10}},
         [DEV_BF16] = {.elements = {LANES_16, 0x83FF, 121 << 7}},
+        [DEV_BOOL] = {.elements = {LANES_8, 1, 0}},
         [DEV_INT8] = {.elements = {LANES_8, 0xFF, 0}},
         [DEV_UINT8] = {.elements = {LANES_8, 0xFF, 0}},
         [DEV_INT32] = {.elements = {LANES_8, 0xFF, 0}},

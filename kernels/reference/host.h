@@ -40,6 +40,11 @@ void dev_operand_get_run(const dev_operand_t *operand, int64_t row, int64_t firs
  * whole number in the range of int64, and wraps it to fit. */
 void dev_operand_set(const dev_operand_t *operand, int64_t row, int64_t column, double value);
 
+/* The same two for an integer or a bool, where a double would lose the low bits of an int64. */
+int64_t dev_operand_get_integer(const dev_operand_t *operand, int64_t row, int64_t column);
+void dev_operand_set_integer(const dev_operand_t *operand, int64_t row, int64_t column,
+                             int64_t value);
+
 /* The format of an MX type's elements. */
 static inline dev_minifloat_t dev_mx_format(dev_dtype_t dtype)
 {

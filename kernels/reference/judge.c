@@ -72,6 +72,25 @@ void dev_expect(dev_judge_t *judge, unsigned operand, int64_t row, int64_t colum
     }
 }
 
+void dev_expect_integer(dev_judge_t *judge, unsigned operand, int64_t row, int64_t column,
+                        int64_t value)
+{
+    const dev_operand_t *out = &judge->op->operands[operand];
+    if (judge->computes) {
+        judge->counts[operand]++;
+        dev_operand_set_integer(out, row, column, value);
+        return;
+    }
+    int64_t bits = 0;
+    const dev_operand_t wrapped = {.layout.dtype = out->layout.dtype, .data = &bits};
+    dev_operand_set_integer(&wrapped, 0, 0, value);
+    double expected = dev_operand_get(&wrapped, 0, 0);
+    if (expected == dev_operand_get(out, row, column) &&
+        memcmp(&bits, dev_operand_at(out, row, column), dev_row_bytes(out->layout.dtype, 1)) != 0)
+        expected = nextafter(expected, INFINITY); /* the difference is one that a double hides */
+    dev_expect(judge, operand, row, column, (dev_expected_t){.value = expected});
+}
+
 /* Adding zero is exact, so in any order a product meets at most one step for each term, besides
  * `more_steps`. A partial sum lies between the sum of the negative terms and that of the rest. */
 dev_expected_t dev_expect_sum(dev_sum_t sum, int more_steps)

@@ -41,6 +41,10 @@ static inline dev_judge_t dev_judge_begin(const dev_op_t *op)
 void dev_expect(dev_judge_t *judge, unsigned operand, int64_t row, int64_t column,
                 dev_expected_t expected);
 
+/* The same for an integer or a bool, which must be `value`, wrapped to its type. */
+void dev_expect_integer(dev_judge_t *judge, unsigned operand, int64_t row, int64_t column,
+                        int64_t value);
+
 /* What the device gave there; NaN if the judge computes. Where several answers are right, as in a
  * tie, a reference expects this one if it is among them. */
 double dev_judge_found(const dev_judge_t *judge, unsigned operand, int64_t row, int64_t column);

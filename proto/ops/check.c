@@ -22,6 +22,17 @@ dev_status_t dev_require_shape(const dev_layout_t *layout, const char *name,
                     dev_layout_text(layout).text, dev_layout_text(&right).text);
 }
 
+dev_status_t dev_require_dimension(const dev_layout_t *layout, const char *name, int64_t number,
+                                   uint32_t *out_dimension, dev_error_t *err)
+{
+    const int64_t rank = layout->rank;
+    if (number < -rank || number >= rank)
+        return dev_fail(err, DEV_ERR_SHAPE, "%s is %s, which has no dimension %" PRId64, name,
+                        dev_layout_text(layout).text, number);
+    *out_dimension = (uint32_t)(number < 0 ? number + rank : number);
+    return DEV_OK;
+}
+
 __attribute__((cold, noinline)) static dev_status_t
 refuse_dtype(const dev_layout_t *layout, const char *name, uint64_t dtypes, dev_error_t *err)
 {
@@ -67,11 +78,25 @@ check_strides(const dev_operand_info_t *info, const dev_operand_t *operand, dev_
                                                 : "copy it into a dense tensor first");
 }
 
-static inline dev_status_t check_operand(const dev_operand_info_t *info,
-                                         const dev_operand_t *operand, dev_error_t *err)
+__attribute__((cold, noinline)) static dev_status_t
+refuse_other_type(const dev_op_def_t *def, const dev_op_t *op, unsigned number, dev_error_t *err)
 {
-    if (info->dtypes >> operand->layout.dtype & 1)
+    const unsigned other = def->operands[number].type_of;
+    return dev_fail(err, DEV_ERR_TYPE, "%s is %s and %s is %s, but they must have one type",
+                    def->operands[other].name, dev_layout_text(&op->operands[other].layout).text,
+                    def->operands[number].name, dev_layout_text(&op->operands[number].layout).text);
+}
+
+static inline dev_status_t check_operand(const dev_op_def_t *def, const dev_op_t *op,
+                                         unsigned number, dev_error_t *err)
+{
+    const dev_operand_info_t *info = &def->operands[number];
+    const dev_operand_t *operand = &op->operands[number];
+    if (info->dtypes >> operand->layout.dtype & 1) {
+        if (info->type_of && operand->layout.dtype != op->operands[info->type_of].layout.dtype)
+            return refuse_other_type(def, op, number, err);
         return operand->strided ? check_strides(info, operand, err) : DEV_OK;
+    }
     if (operand->layout.dtype)
         return refuse_dtype(&operand->layout, info->name, info->dtypes, err);
     return info->optional ? DEV_OK : dev_fail(err, DEV_ERR_HANDLE, "%s is missing", info->name);
@@ -95,12 +120,12 @@ static inline __attribute__((always_inline)) dev_status_t infer(const dev_op_def
                                                                 dev_layout_t *out, dev_error_t *err)
 {
     for (unsigned i = 1; i < inputs_end; i++)
-        DEV_TRY(check_operand(&def->operands[i], &op->operands[i], err));
+        DEV_TRY(check_operand(def, op, i, err));
     out[0] = op->out.layout;
     for (unsigned i = inputs_end; i < def->operand_count; i++) {
         out[i] = op->operands[i].layout;
         if (def->operands[i].role == DEV_ROLE_UPDATED)
-            DEV_TRY(check_operand(&def->operands[i], &op->operands[i], err));
+            DEV_TRY(check_operand(def, op, i, err));
     }
     for (unsigned i = 0; i < def->param_count; i++)
         if (op->params[i].integer)
@@ -119,7 +144,7 @@ dev_status_t dev_op_check(dev_op_t *op, dev_error_t *err)
     DEV_FOR_EACH_WRITTEN (i, def, inputs_end) {
         const dev_operand_info_t *info = &def->operands[i];
         const dev_layout_t *given = &op->operands[i].layout;
-        DEV_TRY(check_operand(info, &op->operands[i], err));
+        DEV_TRY(check_operand(def, op, i, err));
         if (given->dtype && given->dtype != wanted[i].dtype)
             return refuse_dtype(given, info->name, DEV_TYPE(wanted[i].dtype), err);
         if (given->dtype && !dev_layout_same_shape(given, &wanted[i]))

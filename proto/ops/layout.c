@@ -10,13 +10,13 @@ static const char *const names[DEV_DTYPE_END] = {
     [DEV_UINT8] = "uint8", [DEV_INT32] = "int32",
     [DEV_INT64] = "int64", [DEV_QINT8] = "qint8",
     [DEV_MXFP8] = "mxfp8", [DEV_MXFP8_E5M2] = "mxfp8_e5m2",
-    [DEV_MXFP4] = "mxfp4",
+    [DEV_MXFP4] = "mxfp4", [DEV_BOOL] = "bool",
 };
 
 const uint8_t dev_dtype_bits[DEV_DTYPE_END] = {
     [DEV_F32] = 32,  [DEV_F16] = 16,       [DEV_BF16] = 16,  [DEV_INT8] = 8,
     [DEV_UINT8] = 8, [DEV_INT32] = 32,     [DEV_INT64] = 64, [DEV_QINT8] = 8,
-    [DEV_MXFP8] = 8, [DEV_MXFP8_E5M2] = 8, [DEV_MXFP4] = 4,
+    [DEV_MXFP8] = 8, [DEV_MXFP8_E5M2] = 8, [DEV_MXFP4] = 4,  [DEV_BOOL] = 8,
 };
 
 const char *dev_dtype_name(dev_dtype_t dtype)

@@ -4,18 +4,19 @@
 
 #include "proto/base/error.h"
 
-#define DEV_DTYPE_END (DEV_MXFP4 + 1) /* types are numbered from 1 up to this */
-#define DEV_MX_BLOCK  32              /* elements that share an MX scale */
+#define DEV_DTYPE_END (DEV_BOOL + 1) /* types are numbered from 1 up to this */
+#define DEV_MX_BLOCK  32             /* elements that share an MX scale */
 
 /* The most that a layout's non-zero dimensions may multiply to. It keeps every size and offset far
  * from overflow, and below 2^53 on the wire. */
 #define DEV_MAX_ELEMENTS (INT64_C(1) << 48)
 
 /* Sets of types. */
-#define DEV_TYPE(dtype) (UINT64_C(1) << (dtype))
-#define DEV_ALL_TYPES   (DEV_TYPE(DEV_DTYPE_END) - DEV_TYPE(1))
-#define DEV_FLOAT_TYPES (DEV_TYPE(DEV_F32) | DEV_TYPE(DEV_F16) | DEV_TYPE(DEV_BF16))
-#define DEV_INDEX_TYPES (DEV_TYPE(DEV_INT32) | DEV_TYPE(DEV_INT64))
+#define DEV_TYPE(dtype)   (UINT64_C(1) << (dtype))
+#define DEV_ALL_TYPES     (DEV_TYPE(DEV_DTYPE_END) - DEV_TYPE(1))
+#define DEV_FLOAT_TYPES   (DEV_TYPE(DEV_F32) | DEV_TYPE(DEV_F16) | DEV_TYPE(DEV_BF16))
+#define DEV_INDEX_TYPES   (DEV_TYPE(DEV_INT32) | DEV_TYPE(DEV_INT64))
+#define DEV_INTEGER_TYPES (DEV_INDEX_TYPES | DEV_TYPE(DEV_INT8) | DEV_TYPE(DEV_UINT8))
 #define DEV_QUANTIZED_TYPES                                                                        \
     (DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) | DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4))
 #define DEV_PLAIN_TYPES (DEV_ALL_TYPES & ~DEV_QUANTIZED_TYPES)

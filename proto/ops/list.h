@@ -14,7 +14,23 @@
     X(DEV_OP_DEQUANTIZE, 22, dequantize)                                                           \
     X(DEV_OP_ACTIVATE, 23, activate)                                                               \
     X(DEV_OP_GATHER_ROWS, 24, gather_rows)                                                         \
-    X(DEV_OP_SUM_ROWS, 25, sum_rows)
+    X(DEV_OP_SUM_ROWS, 25, sum_rows)                                                               \
+    X(DEV_OP_UNARY, 26, unary)                                                                     \
+    X(DEV_OP_BINARY, 27, binary)                                                                   \
+    X(DEV_OP_SELECT, 28, select)                                                                   \
+    X(DEV_OP_ARANGE, 29, arange)                                                                   \
+    X(DEV_OP_REDUCE, 30, reduce)                                                                   \
+    X(DEV_OP_GATHER, 31, gather)                                                                   \
+    X(DEV_OP_SCATTER, 64, scatter)                                                                 \
+    X(DEV_OP_RMS_NORM, 65, rms_norm)                                                               \
+    X(DEV_OP_LAYER_NORM, 66, layer_norm)                                                           \
+    X(DEV_OP_SOFTMAX, 67, softmax)                                                                 \
+    X(DEV_OP_ROPE, 68, rope)                                                                       \
+    X(DEV_OP_ATTENTION, 69, attention)                                                             \
+    X(DEV_OP_CACHE_WRITE, 70, cache_write)                                                         \
+    X(DEV_OP_TOP_K, 71, top_k)                                                                     \
+    X(DEV_OP_ROUTE, 72, route)                                                                     \
+    X(DEV_OP_SAMPLE, 73, sample)
 
 #define DEV_OP_CONSTANT(constant, code, name) constant = (code),
 typedef enum { DEV_OPS(DEV_OP_CONSTANT) } dev_opcode_t;

@@ -78,6 +78,9 @@ struct dev_op_def {
      * One that bounds indices already counts only as many entries as are picked. */
     double (*cost)(const dev_op_t *op, double *bytes);
 
+    /* The bound of indices or counts, for an op in which that is not always one dimension. */
+    int64_t (*bound)(const dev_op_t *op, unsigned operand);
+
     /* Checks the indices and counts, for an op in which they do not simply keep to their bounds. */
     dev_status_t (*check_values)(const dev_op_t *op, dev_error_t *err);
 
@@ -109,8 +112,9 @@ struct dev_op_def {
     .kind = DEV_PARAM_CHOICE, .choices = (const char *const[]){__VA_ARGS__, NULL},                 \
     .most = (int)DEV_COUNT(((const char *[]){__VA_ARGS__})) - 1
 
-#define DEV_OP_DECLARE(constant, code, name) extern const dev_op_def_t dev_op_##name;
-#define DEV_OP_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_op_##name,
+#define DEV_OP_DECLARE(constant, code, name)                                                       \
+    extern const dev_op_def_t dev_op_##name __attribute__((weak));
+#define DEV_OP_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_op_##name,
 DEV_OPS(DEV_OP_DECLARE)
 extern const dev_op_def_t *const dev_op_list[DEV_MAX_OPS];
 
@@ -201,6 +205,10 @@ dev_status_t dev_require_shape(const dev_layout_t *layout, const char *name,
 dev_status_t dev_require_dtype(const dev_layout_t *layout, const char *name, uint64_t dtypes,
                                dev_error_t *err);
 
+/* The dimension of that number, where -1 is the last. */
+dev_status_t dev_require_dimension(const dev_layout_t *layout, const char *name, int64_t number,
+                                   uint32_t *out_dimension, dev_error_t *err);
+
 /* A parameter's value, with the usual one in the place of 0. */
 double dev_op_value(const dev_op_t *op, unsigned number);
 
@@ -241,6 +249,9 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
 /* The bound of one of a checked op's operands. */
 static inline int64_t dev_op_bound(const dev_op_t *op, const dev_operand_info_t *bounded)
 {
+    const dev_op_def_t *def = dev_op_def(op->code);
+    if (def->bound)
+        return def->bound(op, (unsigned)(bounded - def->operands));
     return op->operands[bounded->bound_operand].layout.shape[bounded->bound_dimension];
 }
 

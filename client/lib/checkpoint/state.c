@@ -19,7 +19,7 @@ static const dev_file_type_t types[] = {
     {"I8", "int8", 8},
     {"I32", "int32", 32},
     {"I64", "int64", 64},
-    /* No op takes the rest. */
+    /* The rest are opaque. Bool is too, as the store and older programs have it. */
     {"BOOL", "bool", 8},
     {"F4", "f4", 4},
     {"F6_E2M3", "f6_e2m3", 6},
@@ -180,7 +180,7 @@ static dev_status_t describe(const dev_entry_info_t *info, dev_state_entry_t *en
         return dev_fail(err, DEV_ERR_SHAPE, "rank %" PRIu32 " is above the limit of %" PRIu32,
                         info->rank, max_rank);
     entry->info.rank = info->rank;
-    if (type && (!dtype || info->rank > DEV_MAX_RANK))
+    if (type && (!dtype || dtype == DEV_BOOL || info->rank > DEV_MAX_RANK))
         return describe_opaque(info, type, entry, err);
     entry->layout = (dev_layout_t){.dtype = dtype, .rank = info->rank};
     for (uint32_t i = 0; i < info->rank; i++)

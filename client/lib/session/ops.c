@@ -1,4 +1,4 @@
-/* Running and asking about any op, and a call for each. */
+/* Running and asking about any op. */
 #include "client/lib/session/queue/queue.h"
 
 /* An op that has passed the worker's own checks. */
@@ -71,8 +71,6 @@ static dev_status_t submit(dev_session_t *session, const dev_op_def_t *def,
         status = queue(session, &checked, err);
     return dev_session_leave(session, dev_session_blame(def->code, status));
 }
-
-/* ---- Any op ---- */
 
 dev_status_t dev_op_find(const char *name, const dev_op_def_t **out_op)
 {
@@ -153,50 +151,7 @@ dev_status_t dev_op_supported(dev_session_t *session, const dev_op_def_t *op,
     return dev_session_leave(session, status);
 }
 
-/* ---- Each op ---- */
-
-/* Each is an array and its count. */
-#define TENSORS(...) (dev_tensor_t[]){__VA_ARGS__}, DEV_COUNT(((dev_tensor_t[]){__VA_ARGS__}))
-#define PARAMS(...)  (dev_param_t[]){__VA_ARGS__}, DEV_COUNT(((dev_param_t[]){__VA_ARGS__}))
-
-dev_status_t dev_copy(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
-{
-    return submit(session, &dev_op_copy, TENSORS(out, in), NULL, 0);
-}
-
-dev_status_t dev_broadcast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
-{
-    return submit(session, &dev_op_copy, TENSORS(out, in), PARAMS({true}));
-}
-
-dev_status_t dev_fill(dev_session_t *session, double value, dev_tensor_t out)
-{
-    return submit(session, &dev_op_fill, TENSORS(out), PARAMS({.real = value}));
-}
-
-dev_status_t dev_cast(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
-{
-    return submit(session, &dev_op_cast, TENSORS(out, in), NULL, 0);
-}
-
-dev_status_t dev_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b, dev_tensor_t out,
-                        const dev_matmul_options_t *options)
-{
-    dev_matmul_options_t given;
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
-    return submit(session, &dev_op_matmul, TENSORS(out, a, b, given.bias),
-                  PARAMS({given.transpose_a}, {given.transpose_b}));
-}
-
-dev_status_t dev_grouped_matmul(dev_session_t *session, dev_tensor_t a, dev_tensor_t b,
-                                dev_tensor_t counts, dev_tensor_t out,
-                                const dev_matmul_options_t *options)
-{
-    dev_matmul_options_t given;
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
-    return submit(session, &dev_op_grouped_matmul, TENSORS(out, a, b, given.bias, counts),
-                  PARAMS({given.transpose_a}, {given.transpose_b}));
-}
+/* ---- Counts on the host ---- */
 
 static dev_status_t queue_with_counts(dev_session_t *session, const dev_tensor_t *operands,
                                       size_t count, const dev_matmul_options_t *given,
@@ -231,44 +186,9 @@ dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_t a, dev
                        group_count, DEV_MAX_GROUPS)
             : dev_tensors_create(session, &host.layout, &tensor, err);
     if (status == DEV_OK) {
-        status =
-            queue_with_counts(session, TENSORS(out, a, b, given.bias, tensor), &given, &host, err);
+        const dev_tensor_t operands[] = {out, a, b, given.bias, tensor};
+        status = queue_with_counts(session, operands, DEV_COUNT(operands), &given, &host, err);
         dev_tensors_free(session, &tensor, &ignored);
     }
     return dev_session_leave(session, dev_session_blame(DEV_OP_GROUPED_MATMUL, status));
-}
-
-dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out,
-                          const dev_quantize_options_t *options)
-{
-    dev_quantize_options_t given;
-    DEV_TRY(dev_call_options(options, &given, offsetof(dev_quantize_options_t, reserved)));
-    return submit(session, &dev_op_quantize, TENSORS(out, in),
-                  PARAMS({given.scale_rounding}, {given.per_tensor}));
-}
-
-dev_status_t dev_dequantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t out)
-{
-    return submit(session, &dev_op_dequantize, TENSORS(out, in), NULL, 0);
-}
-
-dev_status_t dev_activate(dev_session_t *session, dev_activation_t function, dev_tensor_t in,
-                          dev_tensor_t out, const dev_activate_options_t *options)
-{
-    dev_activate_options_t given;
-    DEV_TRY(dev_call_options(options, &given, sizeof given));
-    return submit(session, &dev_op_activate, TENSORS(out, in),
-                  PARAMS({function}, {given.gate}, {.real = given.alpha}, {.real = given.limit}));
-}
-
-dev_status_t dev_gather_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
-                             dev_tensor_t out)
-{
-    return submit(session, &dev_op_gather_rows, TENSORS(out, in, indices), NULL, 0);
-}
-
-dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_tensor_t indices,
-                          dev_tensor_t weights, dev_tensor_t out)
-{
-    return submit(session, &dev_op_sum_rows, TENSORS(out, in, indices, weights), NULL, 0);
 }

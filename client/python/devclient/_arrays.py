@@ -28,10 +28,10 @@ _PLAIN = {
     "uint8": "uint8",
     "int32": "int32",
     "int64": "int64",
+    "bool": "bool",
 }
 _OPAQUE = {
     "f64": "float64",
-    "bool": "bool",
     "i16": "int16",
     "u16": "uint16",
     "u32": "uint32",

@@ -11,12 +11,7 @@
 
 static const dev_elementwise_set_t *set_for(dev_isa_t isa)
 {
-#if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512
-    if (isa >= DEV_ISA_AVX2)
-        return isa == DEV_ISA_AVX2 ? &dev_elementwise_avx2 : &dev_elementwise_avx512;
-#endif
-    (void)isa;
-    return &dev_elementwise_portable;
+    return DEV_VECTOR_CHOOSE(isa, dev_elementwise);
 }
 
 /* The output in strips. With `as_one_row` they run across the ends of rows, so short rows are fast.

@@ -39,8 +39,7 @@ typedef struct {
 #undef DEV_FIELD
 } dev_elementwise_set_t;
 
-extern const dev_elementwise_set_t dev_elementwise_portable, dev_elementwise_avx2,
-    dev_elementwise_avx512;
+DEV_VECTOR_DECLARE(const dev_elementwise_set_t, dev_elementwise);
 
 #ifdef DEV_ISA_SUFFIX
 #define DEV_DECLARE(name) dev_cells_fn DEV_ISA_SYMBOL(dev_cells_##name);

@@ -49,6 +49,7 @@ static dev_status_t infer_fill(dev_op_t *op, dev_layout_t *out, dev_error_t *err
     static const struct {
         double least, past;
     } ranges[DEV_DTYPE_END] = {
+        [DEV_BOOL] = {0, 2},
         [DEV_INT8] = {-0x1p7, 0x1p7},
         [DEV_UINT8] = {0, 0x1p8},
         [DEV_INT32] = {-0x1p31, 0x1p31},
