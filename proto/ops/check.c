@@ -160,7 +160,8 @@ dev_status_t dev_op_complete(dev_op_t *op, dev_error_t *err)
     DEV_TRY(infer(def, dev_op_inputs_end(def), op, wanted, err));
     for (unsigned i = 0; i < def->operand_count; i++) {
         dev_layout_t *layout = &op->operands[i].layout;
-        if (def->operands[i].role != DEV_ROLE_WRITTEN)
+        if (def->operands[i].role != DEV_ROLE_WRITTEN ||
+            (def->operands[i].optional && !wanted[i].dtype)) /* these inputs give no such output */
             continue;
         DEV_TRY(dev_layout_check(&wanted[i], err));
         /* A type that the caller chose stays, for the check to refuse if it is wrong. */

@@ -129,7 +129,7 @@ static dev_status_t run(call_t *call)
     dev_session_t *session = call->connection->session;
     dev_status_t status = call->infers ? infer(call) : DEV_OK;
     for (size_t i = 0; i < call->count && status == DEV_OK; i++) {
-        if (!call->made[i])
+        if (!call->made[i] || !call->layouts[i].dtype)
             continue;
         status = tensor_create(session, &call->layouts[i], call->made[i]->resource);
         call->tensors[i] = call->made[i]->resource->as.tensor;
@@ -174,12 +174,12 @@ static PyObject *output(const call_t *call, size_t i)
     return tensor;
 }
 
-/* `out`, or a tuple if the op has more outputs. */
+/* `out`, or a tuple if the op has more outputs for these inputs. */
 static PyObject *outputs(const call_t *call)
 {
     PyObject *list = NULL, *out = output(call, 0);
     for (size_t i = 1; out && i < call->count; i++)
-        if (dev_op_operand(call->op, i)->role == DEV_ROLE_WRITTEN &&
+        if (dev_op_operand(call->op, i)->role == DEV_ROLE_WRITTEN && call->tensors[i].id &&
             !(list = append(list ? list : Py_BuildValue("[O]", out), output(call, i))))
             Py_CLEAR(out);
     if (list) {
