@@ -1,0 +1,214 @@
+/* Reads and writes a row of any float type a block at a time, as two vectors of f32.
+ *
+ * A block holds its even elements in one vector and its odd ones in the other. That takes bf16 to
+ * f32 and back without a shuffle. A kernel whose operands are all f32 keeps their own order
+ * instead.
+ *
+ * The kernels are templates over `fixed`: the type of every operand, or ANY_FLOAT. */
+#ifndef DEV_KERNELS_CPU_LAYERS_BLOCK_H
+#define DEV_KERNELS_CPU_LAYERS_BLOCK_H
+
+#include "kernels/cpu/matmul/simd.h"
+
+#define BLOCK     (2 * LANES)
+#define ANY_FLOAT ((dev_dtype_t)0)
+
+/* The elements between two checkpoints, and in one fp32 sum. */
+#define CHUNK INT64_C(4096)
+
+typedef struct {
+    vec_t even, odd;
+} block_t;
+
+/* A row of an operand, and the bytes to the next. */
+typedef struct {
+    dev_dtype_t dtype;
+    uint8_t *data; /* NULL if it is absent */
+    int64_t step;
+} row_t;
+
+/* ---- Rows ---- */
+
+TEMPLATE int64_t float_bytes(dev_dtype_t dtype, int64_t count)
+{
+    return count * (dtype == DEV_F32 ? 4 : 2);
+}
+
+TEMPLATE row_t row_of(const dev_operand_t *operand, int64_t row)
+{
+    const dev_layout_t *layout = &operand->layout;
+    if (!layout->dtype)
+        return (row_t){0};
+    int64_t step = layout->shape[layout->rank - 1], at = row * step;
+    if (operand->strided) {
+        uint32_t dimension = layout->rank - 2;
+        while (dimension > 0 && layout->shape[dimension] == 1)
+            dimension--;
+        step = operand->strides[dimension];
+        at = dev_strides_offset(layout, operand->strides, at);
+    }
+    return (row_t){layout->dtype, (uint8_t *)operand->data + float_bytes(layout->dtype, at),
+                   float_bytes(layout->dtype, step)};
+}
+
+/* The row that lies `count` after it. */
+TEMPLATE row_t row_after(row_t row, int64_t count)
+{
+    return (row_t){row.dtype, row.data ? row.data + count * row.step : NULL, row.step};
+}
+
+/* The one type of an op's first operands, or else ANY_FLOAT. */
+static inline dev_dtype_t common_type(const dev_op_t *op, unsigned operands)
+{
+    for (unsigned i = 1; i < operands; i++)
+        if (op->operands[i].layout.dtype && op->operands[i].layout.dtype != op->out.layout.dtype)
+            return ANY_FLOAT;
+    return op->out.layout.dtype;
+}
+
+/* ---- Lanes ---- */
+
+#define FOUR_LANES(f, i) f(i), f((i) + 1), f((i) + 2), f((i) + 3)
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
+#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4), FOUR_LANES(f, 8), FOUR_LANES(f, 12)
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
+#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4)
+#else
+#define EACH_LANE(f) FOUR_LANES(f, 0)
+#endif
+
+/* Lane i of the result is lane source(i) of `a` followed by `b`. */
+#ifdef __clang__
+#define SHUFFLE(a, b, source) __builtin_shufflevector(a, b, EACH_LANE(source))
+#else
+#define SHUFFLE(a, b, source) __builtin_shuffle(a, b, (ivec_t){EACH_LANE(source)})
+#endif
+
+#define SAME(i)     (i)
+#define EVEN(i)     (2 * (i))
+#define ODD(i)      (2 * (i) + 1)
+#define ZIP_LOW(i)  ((i) / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+
+TEMPLATE vec_t vec_of(float value)
+{
+    return vec_splat(dev_f32_bits(value));
+}
+
+TEMPLATE vec_t vec_select(ivec_t mask, vec_t yes, vec_t no)
+{
+    return (vec_t)((mask & (ivec_t)yes) | (~mask & (ivec_t)no));
+}
+
+/* Puts `filler` in the place of all but the first `count` elements. */
+TEMPLATE block_t block_first(dev_dtype_t fixed, block_t block, int64_t count, float filler)
+{
+    if (__builtin_expect(count >= BLOCK, 1))
+        return block;
+    const ivec_t lane = {EACH_LANE(SAME)};
+    const ivec_t even = fixed == DEV_F32 ? lane : 2 * lane;
+    const ivec_t odd = even + (int32_t)(fixed == DEV_F32 ? LANES : 1);
+    return (block_t){vec_select(even < (int32_t)count, block.even, vec_of(filler)),
+                     vec_select(odd < (int32_t)count, block.odd, vec_of(filler))};
+}
+
+/* ---- Between f32 and the 16-bit types ---- */
+
+TEMPLATE block_t widen_pairs(dev_dtype_t dtype, uvec_t pairs)
+{
+    block_t block = {(vec_t)(pairs << 16), (vec_t)(pairs & 0xFFFF0000)};
+    if (dtype == DEV_F16)
+        vec_split_f16(pairs, &block.even, &block.odd);
+    return block;
+}
+
+/* To nearest even. A NaN is one that arithmetic gave, so its high half is a NaN too. */
+TEMPLATE uvec_t narrow_pairs(dev_dtype_t dtype, block_t block)
+{
+    if (dtype == DEV_F16) {
+        uint8_t halves[VECTOR_BYTES];
+        vec_store_f16(halves, SHUFFLE(block.even, block.odd, ZIP_LOW));
+        vec_store_f16(halves + VECTOR_BYTES / 2, SHUFFLE(block.even, block.odd, ZIP_HIGH));
+        return (uvec_t)vec_load(halves);
+    }
+    const uvec_t even = (uvec_t)block.even, odd = (uvec_t)block.odd;
+    const uhvec_t kept = (uhvec_t)(even >> 16 | (odd & 0xFFFF0000));
+    const uhvec_t dropped = (uhvec_t)((even & 0xFFFF) | odd << 16);
+    const hvec_t rounds_up = ((dropped | (kept & 1)) > 0x8000) & ((kept | 0x8000) != 0xFFFF);
+    return (uvec_t)(kept - (uhvec_t)rounds_up);
+}
+
+/* What storing it as that type and loading it again would give. */
+TEMPLATE block_t block_round(dev_dtype_t dtype, block_t block)
+{
+    return dtype == DEV_F32 ? block : widen_pairs(dtype, narrow_pairs(dtype, block));
+}
+
+/* ---- Loads and stores ---- */
+
+/* Stores the first `count` bytes, if any. */
+TEMPLATE void vec_store_bytes(uint8_t *to, int64_t count, vec_t bytes)
+{
+    if (count >= VECTOR_BYTES)
+        vec_store(to, bytes);
+    else if (count > 0)
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
+        _mm512_mask_storeu_epi8(to, (UINT64_C(1) << count) - 1, (__m512i)bytes);
+#else
+        memcpy(to, &bytes, count);
+#endif
+}
+
+/* The block from column `at`, where the row has `left` elements more. Any others are zeros. */
+TEMPLATE block_t block_load(dev_dtype_t fixed, row_t row, int64_t at, int64_t left)
+{
+    const dev_dtype_t dtype = fixed ? fixed : row.dtype;
+    const uint8_t *from = row.data + float_bytes(dtype, at);
+    const bool whole = __builtin_expect(left >= BLOCK, 1);
+    const vec_t low = whole ? vec_load(from) : vec_load_bytes(from, float_bytes(dtype, left));
+    if (dtype != DEV_F32)
+        return widen_pairs(dtype, (uvec_t)low);
+    const vec_t high = whole          ? vec_load(from + VECTOR_BYTES)
+                       : left > LANES ? vec_load_bytes(from + VECTOR_BYTES, 4 * (left - LANES))
+                                      : (vec_t){0};
+    return fixed ? (block_t){low, high}
+                 : (block_t){SHUFFLE(low, high, EVEN), SHUFFLE(low, high, ODD)};
+}
+
+TEMPLATE void block_store(dev_dtype_t fixed, row_t row, int64_t at, int64_t left, block_t block)
+{
+    const dev_dtype_t dtype = fixed ? fixed : row.dtype;
+    uint8_t *to = row.data + float_bytes(dtype, at);
+    if (dtype != DEV_F32) {
+        vec_store_bytes(to, 2 * left, (vec_t)narrow_pairs(dtype, block));
+        return;
+    }
+    vec_store_bytes(to, 4 * left, fixed ? block.even : SHUFFLE(block.even, block.odd, ZIP_LOW));
+    if (left > LANES)
+        vec_store_bytes(to + VECTOR_BYTES, 4 * (left - LANES),
+                        fixed ? block.odd : SHUFFLE(block.even, block.odd, ZIP_HIGH));
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names */
+
+/* Each chunk of a row, from `first` up to `end`, until the op is aborted. */
+#define FOR_EACH_CHUNK(first, end, columns)                                                        \
+    for (int64_t first = 0, end = DEV_MIN(CHUNK, columns);                                         \
+         first < (columns) && (first == 0 || dev_checkpoint());                                    \
+         first = end, end = DEV_MIN(end + CHUNK, columns))
+
+/* Runs the statement for each block at `at`, which has `count` elements. That is a constant for the
+ * whole blocks, which so have no branches. */
+#define FOR_EACH_BLOCK(at, count, first, end, ...)                                                 \
+    do {                                                                                           \
+        int64_t at = (first);                                                                      \
+        for (const int64_t count = BLOCK; at + BLOCK <= (end); at += BLOCK)                        \
+            __VA_ARGS__                                                                            \
+        const int64_t count = (end)-at;                                                            \
+        if (count > 0 && count < BLOCK)                                                            \
+            __VA_ARGS__                                                                            \
+    } while (0)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#endif

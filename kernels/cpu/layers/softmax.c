@@ -1,0 +1,106 @@
+/* Three passes over a row: its greatest element, the sum of the powers, and the results. */
+#include <math.h>
+
+#include "kernels/activations.h"
+#include "kernels/cpu/layers/block.h"
+#include "kernels/cpu/layers/layers.h"
+
+/* The powers of this many elements are kept for the last pass, which works out the rest again. */
+#define KEPT (2 * CHUNK)
+
+TEMPLATE vec_t vec_max(vec_t a, vec_t b)
+{
+    return vec_select(a > b, a, b);
+}
+
+#define ACROSS_8(i) (((i) ^ 8) % LANES)
+#define ACROSS_4(i) (((i) ^ 4) % LANES)
+#define ACROSS_2(i) ((i) ^ 2)
+#define ACROSS_1(i) ((i) ^ 1)
+
+/* It passes over a NaN. */
+TEMPLATE float greatest(dev_dtype_t fixed, row_t in, int64_t columns)
+{
+    block_t most = {vec_of(-INFINITY), vec_of(-INFINITY)};
+    FOR_EACH_CHUNK (first, end, columns)
+        FOR_EACH_BLOCK(at, count, first, end, {
+            const block_t x =
+                block_first(fixed, block_load(fixed, in, at, count), count, -INFINITY);
+            most = (block_t){vec_max(x.even, most.even), vec_max(x.odd, most.odd)};
+        });
+    vec_t all = vec_max(most.even, most.odd);
+    all = vec_max(all, SHUFFLE(all, all, ACROSS_8));
+    all = vec_max(all, SHUFFLE(all, all, ACROSS_4));
+    all = vec_max(all, SHUFFLE(all, all, ACROSS_2));
+    return vec_max(all, SHUFFLE(all, all, ACROSS_1))[0];
+}
+
+/* e^x for x ≤ 0, and NaN for NaN. */
+TEMPLATE vec_t vec_exp(vec_t x)
+{
+    float lanes[LANES];
+    vec_store(lanes, x);
+#pragma GCC unroll 1
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = dev_exp_of_negative(lanes[i]);
+    return vec_select(x <= 0, vec_load(lanes), x);
+}
+
+TEMPLATE block_t powers_of(dev_dtype_t fixed, row_t in, int64_t at, int64_t count, float most)
+{
+    const block_t x = block_first(fixed, block_load(fixed, in, at, count), count, -INFINITY);
+    return (block_t){vec_exp(x.even - most), vec_exp(x.odd - most)};
+}
+
+/* A NaN or +Inf in the row, or a row of -Inf, makes the total NaN, and so every result. */
+TEMPLATE void softmax_row(dev_dtype_t fixed, row_t in, row_t out, int64_t columns, bool as_log)
+{
+    block_t kept[KEPT / BLOCK];
+    const float most = greatest(fixed, in, columns);
+    double total = 0;
+    FOR_EACH_CHUNK (first, end, columns) {
+        vec_t sum = {0};
+        FOR_EACH_BLOCK(at, count, first, end, {
+            const block_t powers = powers_of(fixed, in, at, count, most);
+            sum += powers.even + powers.odd;
+            if (first < KEPT)
+                kept[at / BLOCK] = powers;
+        });
+        total += vec_sum(sum);
+    }
+    const float by = as_log ? logf((float)total) : 1 / (float)total;
+    FOR_EACH_CHUNK (first, end, columns)
+        FOR_EACH_BLOCK(at, count, first, end, {
+            block_t y;
+            if (as_log) {
+                y = block_load(fixed, in, at, count);
+                y = (block_t){y.even - most - by, y.odd - most - by};
+            } else {
+                y = first < KEPT ? kept[at / BLOCK] : powers_of(fixed, in, at, count, most);
+                y = (block_t){y.even * by, y.odd * by};
+            }
+            block_store(fixed, out, at, count, y);
+        });
+}
+
+TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64_t rows)
+{
+    const row_t in = row_of(&op->operands[DEV_SOFTMAX_IN], first), out = row_of(&op->out, first);
+    const int64_t columns = dev_layout_columns(&op->out.layout);
+    const bool as_log = op->params[DEV_SOFTMAX_LOG].integer;
+    for (int64_t row = 0; row < rows; row++)
+        softmax_row(fixed, row_after(in, row), row_after(out, row), columns, as_log);
+}
+
+static void run(const dev_op_t *op, int64_t first, int64_t rows)
+{
+    const dev_dtype_t dtype = common_type(op, DEV_SOFTMAX_IN + 1);
+    if (dtype == DEV_BF16)
+        run_as(DEV_BF16, op, first, rows);
+    else if (dtype == DEV_F32)
+        run_as(DEV_F32, op, first, rows);
+    else
+        run_as(ANY_FLOAT, op, first, rows);
+}
+
+DEV_LAYER_KERNEL(softmax, run);
