@@ -537,19 +537,19 @@ typedef struct {
 
     /* More outputs, all int32; each may be absent. The T·k choices are sorted by expert, and then
      * by token. */
-    dev_tensor_t experts; /* [T, k]: the best first */
-    dev_tensor_t counts;  /* [E]: for dev_grouped_matmul() */
-    dev_tensor_t rows;    /* [T·k]: the token of each sorted choice, for dev_gather_rows() */
-    dev_tensor_t places;  /* [T, k]: where each choice went, for dev_sum_rows() */
+    dev_tensor_t counts; /* [E]: for dev_grouped_matmul() */
+    dev_tensor_t rows;   /* [T·k]: the token of each sorted choice, for dev_gather_rows() */
+    dev_tensor_t places; /* [T, k]: where each choice went, for dev_sum_rows() */
 
     bool normalize;      /* each token's weights add up to 1, before the scale */
     uint8_t reserved[7]; /* zero */
 } dev_route_options_t;
 
-/* Chooses k experts for each row of logits[T, E]. Their scores go to the floats `weights` [T, k].
- */
+/* Chooses k experts for each row of logits[T, E], the best first, into the int32 `experts` [T, k].
+ * Their scores go to the floats `weights` [T, k], which are all NaN for a row with a NaN. */
 DEV_API dev_status_t dev_route(dev_session_t *session, dev_tensor_t logits, int64_t k,
-                               dev_tensor_t weights, const dev_route_options_t *options);
+                               dev_tensor_t weights, dev_tensor_t experts,
+                               const dev_route_options_t *options);
 
 typedef struct {
     uint32_t size;
@@ -561,9 +561,9 @@ typedef struct {
     dev_tensor_t seen;  /* bool [B, V] */
 } dev_sample_options_t;
 
-/* Draws a token from each row of logits[B, V], into the int32 or int64 `out` [B]. The same logits
- * and seed give the same token on every device. A row with a NaN, or with nothing but -Inf, gives
- * -1, which any op that takes it as an index refuses. */
+/* Draws a token from each row of logits[B, V], into the int32 or int64 `out` [B]; B may be several
+ * dimensions, or none. The same logits and seed give the same token on every device. A row with a
+ * NaN, or with nothing but -Inf, gives -1, which any op that takes it as an index refuses. */
 DEV_API dev_status_t dev_sample(dev_session_t *session, dev_tensor_t logits, dev_tensor_t out,
                                 const dev_sample_options_t *options);
 

@@ -196,13 +196,13 @@ dev_status_t dev_top_k(dev_session_t *session, dev_tensor_t in, int64_t k, dev_t
 }
 
 dev_status_t dev_route(dev_session_t *session, dev_tensor_t logits, int64_t k, dev_tensor_t weights,
-                       const dev_route_options_t *options)
+                       dev_tensor_t experts, const dev_route_options_t *options)
 {
     dev_route_options_t given;
     DEV_TRY(dev_call_options(options, &given, offsetof(dev_route_options_t, reserved)));
     return dev_op_run(
         session, &dev_op_route,
-        TENSORS(weights, logits, given.bias, given.experts, given.counts, given.rows, given.places),
+        TENSORS(weights, logits, given.bias, experts, given.counts, given.rows, given.places),
         PARAMS({k}, {given.scoring}, {given.normalize}, {.real = given.scale}, {given.groups},
                {given.groups_kept}, {given.group_top}));
 }
