@@ -147,10 +147,12 @@ dev_text_t dev_op_types_text(const dev_op_t *op)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
     dev_text_t text = {""};
-    /* An input that may have any type has that of `out`. */
+    /* A first input that may have any type mostly has that of `out`. */
+    bool implied = def->operand_count > 1 && def->operands[1].dtypes == DEV_ALL_TYPES &&
+                   op->in[0].layout.dtype == op->out.layout.dtype;
     for (unsigned i = 1; i < def->operand_count; i++)
         if (!def->operands[i].optional && !dev_role_is_bounded(def->operands[i].role) &&
-            !def->operands[i].type_of && (i > 1 || def->operands[i].dtypes != DEV_ALL_TYPES))
+            !def->operands[i].type_of && (i > 1 || !implied))
             append(&text, "%s-", dev_dtype_name(op->operands[i].layout.dtype));
     append(&text, "%s", dev_dtype_name(op->out.layout.dtype));
     return text;

@@ -41,8 +41,8 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
     if (row >= 0 && row < rows)
         return DEV_OK;
     return dev_fail(err, DEV_ERR_RANGE,
-                    "index %" PRId64 " is %" PRId64 ", but the input has %" PRId64 " rows", at, row,
-                    rows);
+                    "index %" PRId64 " is %" PRId64 ", but must be at least 0 and below %" PRId64,
+                    at, row, rows);
 }
 
 static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, bool (*proceed)(void),

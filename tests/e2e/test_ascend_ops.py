@@ -263,7 +263,7 @@ def test_indices_that_a_queued_op_writes_are_checked_as_it_leaves_them(session):
     indices = session.put(INT64, [0, 0])
     gather = [GATHER_ROWS, out, [source, indices], []]
     status, text = session.run([FILL, indices, [], [4.0]], gather)
-    assert status == wire.RANGE and "index 0 is 4, but the input has 4 rows" in text
+    assert status == wire.RANGE and "index 0 is 4, but must be at least 0 and below 4" in text
     session.must([FILL, indices, [], [3.0]], gather, [FILL, indices, [], [-1.0]])
     assert (session.get(out, F32, 2, 8) == rows[[3, 3]]).all()
 

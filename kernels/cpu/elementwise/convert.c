@@ -92,12 +92,22 @@ static void decode_e2m1(const uint8_t *restrict pairs, int64_t count, float *res
     decode(dev_format_e2m1(), codes, count, out);
 }
 
+/* The span of the input that a span of the output is decoded from. */
+static dev_cells_t source_of(const dev_elementwise_job_t *job, const dev_cells_t *span)
+{
+    dev_cells_t source = *span;
+    if (job->indices)
+        source.row = dev_index_at(job->indices, span->row);
+    return source;
+}
+
 /* An element times its scale is exact in f32, or overflows every float type. */
 void DEV_ISA_SYMBOL(dev_cells_dequantize_mx)(void *context, const dev_cells_t *span)
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    dev_mx_cells_t mx = dev_mx_cells(in, span);
+    const dev_cells_t source = source_of(context, span);
+    dev_mx_cells_t mx = dev_mx_cells(in, &source);
     dev_strip_t strip;
     if (in->layout.dtype == DEV_MXFP4)
         decode_e2m1(mx.codes, span->count, strip.at);
@@ -131,10 +141,11 @@ void DEV_ISA_SYMBOL(dev_cells_dequantize_int8)(void *context, const dev_cells_t 
 {
     const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
+    const dev_cells_t source = source_of(context, span);
     int64_t at = dev_cells_at(span), count = span->count;
-    const int8_t *codes = (const int8_t *)in->data + at;
+    const int8_t *codes = (const int8_t *)in->data + dev_cells_at(&source);
     float scale;
-    memcpy(&scale, (const char *)in->scales + span->row * sizeof scale, sizeof scale);
+    memcpy(&scale, (const char *)in->scales + source.row * sizeof scale, sizeof scale);
     dev_strip_t strip;
     if (op->out.layout.dtype == DEV_F32)
         for (int64_t i = 0; i < count; i++)

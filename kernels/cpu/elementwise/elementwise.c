@@ -72,6 +72,14 @@ static const char *dequantize(dev_cpu_t *cpu, const dev_op_t *op)
     return launch(cpu->pool, strips_of_mx(op), set_for(cpu->isa)->dequantize_mx, JOB(op));
 }
 
+const char *dev_dequantize_rows(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    const dev_elementwise_set_t *set = set_for(cpu->isa);
+    bool mx = dev_dtype_is_mx(op->in[DEV_IN_SOURCE].layout.dtype);
+    return launch(cpu->pool, strips_of(op, false), mx ? set->dequantize_mx : set->dequantize_int8,
+                  &(dev_elementwise_job_t){.op = op, .indices = &op->in[DEV_IN_INDICES]});
+}
+
 static const char *activate(dev_cpu_t *cpu, const dev_op_t *op)
 {
     dev_grid_t grid = strips_of(op, op->args.activate.gate != DEV_GATE_SPLIT);

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "kernels/cpu/cpu.h"
 #include "kernels/cpu/elementwise/grid.h"
 #include "kernels/cpu/isa.h"
 #include "proto/ops/op.h"
@@ -14,6 +15,7 @@
 
 typedef struct {
     const dev_op_t *op;
+    const dev_operand_t *indices; /* for dequantising: the rows to read; NULL: each in its place */
     _Atomic uint32_t amax; /* for a per-tensor scale: the f32 bits of the largest magnitude */
 } dev_elementwise_job_t;
 
@@ -40,6 +42,9 @@ typedef struct {
 } dev_elementwise_set_t;
 
 DEV_VECTOR_DECLARE(const dev_elementwise_set_t, dev_elementwise);
+
+/* Runs a gather_rows from a quantised table into floats. Returns the kernel's name. */
+const char *dev_dequantize_rows(dev_cpu_t *cpu, const dev_op_t *op);
 
 #ifdef DEV_ISA_SUFFIX
 #define DEV_DECLARE(name) dev_cells_fn DEV_ISA_SYMBOL(dev_cells_##name);

@@ -1,7 +1,7 @@
 /* The ops that only move bytes. The C library's memcpy() and memset() are their kernels. */
 #include <string.h>
 
-#include "kernels/cpu/elementwise/grid.h"
+#include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/row.h"
 #include "kernels/reference/host.h"
 
@@ -50,6 +50,8 @@ static const char *gather_rows(dev_cpu_t *cpu, const dev_op_t *op)
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
     const dev_operand_t *indices = &op->in[DEV_IN_INDICES];
     dev_dtype_t dtype = out->layout.dtype;
+    if (dtype != in->layout.dtype)
+        return dev_dequantize_rows(cpu, op);
     int64_t rows = out->layout.shape[0], columns = out->layout.shape[1];
     dev_grid_run(pool, byte_grid(pool, rows, dev_row_bytes(dtype, columns)), copy_span,
                  &(copy_t){in->data, out->data, indices});

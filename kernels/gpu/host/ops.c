@@ -182,6 +182,11 @@ static dev_status_t fill(dev_gpu_stream_t *stream, const dev_op_t *op, dev_error
     return move(stream, &args, err);
 }
 
+static bool keeps_type(const dev_op_t *op)
+{
+    return op->in[DEV_IN_SOURCE].layout.dtype == op->out.layout.dtype;
+}
+
 static dev_status_t gather_rows(dev_gpu_stream_t *stream, const dev_op_t *op, dev_error_t *err)
 {
     dev_gpu_tensor_t in = tensor_of(&op->in[DEV_IN_SOURCE]), out = tensor_of(&op->out);
@@ -262,7 +267,7 @@ static const struct {
     [DEV_OP_INDEX(DEV_OP_QUANTIZE)] = {NULL, quantize},
     [DEV_OP_INDEX(DEV_OP_DEQUANTIZE)] = {NULL, convert},
     [DEV_OP_INDEX(DEV_OP_ACTIVATE)] = {NULL, activate},
-    [DEV_OP_INDEX(DEV_OP_GATHER_ROWS)] = {NULL, gather_rows},
+    [DEV_OP_INDEX(DEV_OP_GATHER_ROWS)] = {keeps_type, gather_rows},
     [DEV_OP_INDEX(DEV_OP_SUM_ROWS)] = {NULL, sum_rows},
 };
 

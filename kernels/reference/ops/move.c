@@ -62,9 +62,15 @@ const dev_reference_t dev_reference_fill = {
 
 static void gather_rows(const dev_op_t *op)
 {
-    for (int64_t row = 0; row < op->out.layout.shape[0]; row++)
-        dev_operand_copy_row(&op->in[DEV_IN_SOURCE], dev_index_at(&op->in[DEV_IN_INDICES], row),
-                             &op->out, row);
+    const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
+    for (int64_t row = 0; row < out->layout.shape[0]; row++) {
+        int64_t from = dev_index_at(&op->in[DEV_IN_INDICES], row);
+        if (in->layout.dtype == out->layout.dtype)
+            dev_operand_copy_row(in, from, out, row);
+        else
+            for (int64_t column = 0; column < out->layout.shape[1]; column++)
+                dev_operand_set(out, row, column, dev_operand_get(in, from, column));
+    }
 }
 
 static void shape_gather_rows(dev_op_t *op, dev_example_size_t size)

@@ -84,15 +84,15 @@ static dev_status_t infer_gather_rows(dev_op_t *op, dev_layout_t *out, dev_error
     const dev_layout_t *indices = &op->in[DEV_IN_INDICES].layout;
     DEV_TRY(dev_require_rank(in, "in", 2, err));
     DEV_TRY(dev_require_rank(indices, "indices", 1, err));
-    *out = *in;
-    out->shape[0] = indices->shape[0];
+    bool decodes = dev_dtype_is_quantized(in->dtype) && dev_dtype_is_float(out->dtype);
+    *out = (dev_layout_t){decodes ? out->dtype : in->dtype, 2, {indices->shape[0], in->shape[1]}};
     return DEV_OK;
 }
 
 const dev_op_def_t dev_op_gather_rows = {
     DEV_OP_GATHER_ROWS,
     "gather_rows",
-    "out[i] = in[indices[i]]",
+    "out[i] = in[indices[i]], which may be dequantised",
     DEV_OPERANDS({"out", DEV_OUTPUT(DEV_ALL_TYPES)}, {"in", DEV_INPUT(DEV_ALL_TYPES)},
                  {"indices", DEV_BOUNDED(DEV_ROLE_INDICES, 1, 0)}),
     .infer = infer_gather_rows,

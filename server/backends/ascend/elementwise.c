@@ -173,5 +173,11 @@ static void sum(npu_t *npu, const dev_op_t *op)
     }
 }
 
-const route_t gather_routes[] = {{gather, .main = ACLNN_IndexSelect}, {.run = NULL}};
+static bool keeps_type(const route_t *route, const dev_op_t *op)
+{
+    (void)route;
+    return op->in[DEV_IN_SOURCE].layout.dtype == op->out.layout.dtype;
+}
+
+const route_t gather_routes[] = {{gather, keeps_type, .main = ACLNN_IndexSelect}, {.run = NULL}};
 const route_t sum_routes[] = {{sum, .main = ACLNN_ReduceSum}, {.run = NULL}};
