@@ -64,7 +64,7 @@ def _define(description: _native.OpDescription, call: Callable[..., object]) -> 
     for param, kind, usual, choices in params:
         word = _identifier(param)
         default = choices[0] if choices else False if _KINDS[kind] == "a flag" else 0
-        if param in ("function", "k") or not inputs:
+        if param in ("function", "k", "dimension") or not inputs:
             placed.append(word)
         else:
             named.append(f"{word}={None if default == 'none' else default!r}")
