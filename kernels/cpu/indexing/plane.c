@@ -1,0 +1,127 @@
+#include "kernels/cpu/indexing/plane.h"
+
+#include "kernels/cpu/elementwise/strip.h"
+
+/* `dtype` is DEV_UINT8, DEV_BF16, DEV_INT32 or DEV_INT64 where only its size matters. */
+DEV_SPECIALIZED int64_t size_of(dev_dtype_t dtype)
+{
+    return dtype == DEV_INT64                       ? 8
+           : dtype == DEV_INT32 || dtype == DEV_F32 ? 4
+           : dtype == DEV_BF16 || dtype == DEV_F16  ? 2
+                                                    : 1;
+}
+
+DEV_SPECIALIZED void add(dev_dtype_t dtype, void *restrict sum, const void *restrict term)
+{
+    uint16_t *half = sum;
+    if (dtype == DEV_F32)
+        *(float *)sum += *(const float *)term;
+    else if (dtype == DEV_BF16)
+        *half =
+            dev_bf16_from_f32(dev_bf16_to_f32(*half) + dev_bf16_to_f32(*(const uint16_t *)term));
+    else if (dtype == DEV_F16)
+        *half = dev_f16_from_f32(dev_f16_to_f32(*half) + dev_f16_to_f32(*(const uint16_t *)term));
+    else if (dtype == DEV_INT64)
+        *(uint64_t *)sum += *(const uint64_t *)term;
+    else if (dtype == DEV_INT32)
+        *(uint32_t *)sum += *(const uint32_t *)term;
+    else if (dtype == DEV_UINT8)
+        *(uint8_t *)sum += *(const uint8_t *)term;
+    else
+        *(uint8_t *)sum = (*(uint8_t *)sum | *(const uint8_t *)term) != 0;
+}
+
+/* The compiler does not use the hardware's conversions of f16, but the strips do. */
+static void add_f16(void *sums, void *terms, int64_t count)
+{
+    const dev_operand_t to = {.layout.dtype = DEV_F16, .data = sums};
+    const dev_operand_t from = {.layout.dtype = DEV_F16, .data = terms};
+    dev_strip_t a, b;
+    for (int64_t at = 0; at < count; at += DEV_STRIP) {
+        const int64_t length = DEV_MIN(DEV_STRIP, count - at);
+        dev_strip_load(&to, at, length, a.at);
+        dev_strip_load(&from, at, length, b.at);
+        for (int64_t i = 0; i < length; i++)
+            a.at[i] += b.at[i];
+        dev_strip_store(&to, at, length, a.at);
+    }
+}
+
+/* Elements that are next to each other on both sides. */
+DEV_SPECIALIZED void move_run(dev_move_t move, dev_dtype_t dtype, char *table, char *listed,
+                              int64_t count)
+{
+    const int64_t size = size_of(dtype);
+    if (move == DEV_MOVE_TAKE)
+        memcpy(listed, table, count * size);
+    else if (move == DEV_MOVE_PUT)
+        memcpy(table, listed, count * size);
+    else if (dtype == DEV_F16 && count > 1)
+        add_f16(table, listed, count);
+    else
+        for (int64_t i = 0; i < count; i++)
+            add(dtype, table + i * size, listed + i * size);
+}
+
+DEV_SPECIALIZED int64_t index_at(bool wide, const void *indices, int64_t at)
+{
+    return wide ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+}
+
+DEV_SPECIALIZED void move_all(dev_move_t move, dev_dtype_t dtype, const dev_moves_t *moves,
+                              const dev_plane_t *plane)
+{
+    const dev_loop_t x = plane->x, y = plane->y;
+    const int64_t size = size_of(dtype), step = moves->step * size;
+    const bool wide = moves->indices.layout.dtype == DEV_INT64;
+    const bool runs = x.steps[DEV_MOVE_TABLE] == 1 && x.steps[DEV_MOVE_LISTED] == 1 &&
+                      x.steps[DEV_MOVE_INDICES] == 0;
+    const void *indices = moves->indices.data;
+    for (int64_t row = 0; row < y.count; row++) {
+#define START(operand) (plane->offsets[operand] + row * y.steps[operand])
+        char *table = (char *)moves->table.data + START(DEV_MOVE_TABLE) * size;
+        char *listed = (char *)moves->listed.data + START(DEV_MOVE_LISTED) * size;
+        const int64_t first = START(DEV_MOVE_INDICES);
+        if (runs) {
+            move_run(move, dtype, table + index_at(wide, indices, first) * step, listed, x.count);
+            continue;
+        }
+        for (int64_t i = 0; i < x.count; i++) {
+            int64_t index = index_at(wide, indices, first + i * x.steps[DEV_MOVE_INDICES]);
+            move_run(move, dtype, table + index * step + i * x.steps[DEV_MOVE_TABLE] * size,
+                     listed + i * x.steps[DEV_MOVE_LISTED] * size, 1);
+        }
+    }
+}
+
+DEV_SPECIALIZED void move_by_size(dev_move_t move, const dev_moves_t *moves,
+                                  const dev_plane_t *plane)
+{
+    const int64_t size = size_of(moves->table.layout.dtype);
+    if (size == 1)
+        move_all(move, DEV_UINT8, moves, plane);
+    else if (size == 2)
+        move_all(move, DEV_BF16, moves, plane);
+    else if (size == 4)
+        move_all(move, DEV_INT32, moves, plane);
+    else
+        move_all(move, DEV_INT64, moves, plane);
+}
+
+void DEV_ISA_SYMBOL(dev_move_plane)(dev_move_t move, const dev_moves_t *moves,
+                                    const dev_plane_t *plane)
+{
+    const dev_dtype_t dtype = moves->table.layout.dtype;
+    if (move == DEV_MOVE_TAKE)
+        move_by_size(DEV_MOVE_TAKE, moves, plane);
+    else if (move == DEV_MOVE_PUT)
+        move_by_size(DEV_MOVE_PUT, moves, plane);
+    else if (dtype == DEV_F32)
+        move_all(DEV_MOVE_ADD, DEV_F32, moves, plane);
+    else if (dtype == DEV_F16)
+        move_all(DEV_MOVE_ADD, DEV_F16, moves, plane);
+    else if (dtype == DEV_BOOL)
+        move_all(DEV_MOVE_ADD, DEV_BOOL, moves, plane);
+    else
+        move_by_size(DEV_MOVE_ADD, moves, plane);
+}

@@ -1,0 +1,243 @@
+/* Sums, means and running sums. Floats are added in fp32 a few dozen at a time, and those sums in
+ * double precision, so the error does not grow with the length. */
+#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/reduce/elements.h"
+
+#define SCAN_DEPTH 128 /* the elements of a running sum that are added in fp32 */
+
+static bool is_float(const dev_block_t *block)
+{
+    return dev_dtype_is_float(block->in.operand->layout.dtype);
+}
+
+/* ---- Strips ---- */
+
+typedef struct {
+    dev_buffer_t packed, widened;
+    dev_operand_t view; /* only its type and its data are set */
+} reader_t;
+
+static inline const float *read_floats(const dev_block_t *block, int64_t line, int64_t position,
+                                       int64_t count, reader_t *reader)
+{
+    reader->view.layout.dtype = block->in.operand->layout.dtype;
+    reader->view.data = (void *)dev_block_read(block, line, position, count, &reader->packed);
+    return dev_strip_load(&reader->view, 0, count, reader->widened.floats);
+}
+
+static const uint64_t *read_integers(const dev_block_t *block, int64_t line, int64_t position,
+                                     int64_t count, reader_t *reader)
+{
+    const dev_dtype_t dtype = block->in.operand->layout.dtype;
+    const void *from = dev_block_read(block, line, position, count, &reader->packed);
+    uint64_t *restrict to = reader->widened.integers;
+    if (dtype == DEV_INT64)
+        return from;
+    if (dtype == DEV_INT32)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = (uint64_t)((const int32_t *)from)[i];
+    else if (dtype == DEV_INT8)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = (uint64_t)((const int8_t *)from)[i];
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = DEV_MIN(((const uint8_t *)from)[i], (uint8_t)(dtype == DEV_BOOL ? 1 : 255));
+    return to;
+}
+
+static void write_floats(const dev_operand_t *out, int64_t at, int64_t step, int64_t count,
+                         const float *values)
+{
+    if (step == 1) {
+        dev_strip_store(out, at, count, values);
+        return;
+    }
+    dev_strip_t rounded;
+    dev_strip_store(&(dev_operand_t){.layout.dtype = out->layout.dtype, .data = rounded.at}, 0,
+                    count, values);
+    dev_write_spaced(out, at, step, count, rounded.at, dev_element_bytes(out));
+}
+
+/* Writes each line's total, times `factor` if it is of floats, to that position. */
+static void write_totals(const dev_block_t *block, int64_t position, const dev_totals_t *totals,
+                         double factor)
+{
+    const dev_lines_t *out = &block->out;
+    const int64_t at = dev_lines_at(out, 0, position);
+    if (!is_float(block)) {
+        dev_write_spaced(out->operand, at, out->line_step, block->lines, totals->integers,
+                         sizeof(uint64_t));
+        return;
+    }
+    dev_strip_t strip;
+    for (int64_t i = 0; i < block->lines; i++)
+        strip.at[i] = (float)(totals->reals[i] * factor);
+    write_floats(out->operand, at, out->line_step, block->lines, strip.at);
+}
+
+/* ---- Along a line ---- */
+
+/* A vector's floats, with the two of each word added up if they have 16 bits. */
+TEMPLATE vec_t terms_of(dev_dtype_t dtype, vec_t words)
+{
+    vec_t low = (vec_t)((uvec_t)words << 16), high = (vec_t)((uvec_t)words & 0xFFFF0000);
+    if (dtype == DEV_F16)
+        vec_split_f16((uvec_t)words, &low, &high);
+    return dtype == DEV_F32 ? words : low + high;
+}
+
+TEMPLATE float sum_floats(dev_dtype_t dtype, const uint8_t *from, int64_t bytes)
+{
+    vec_t sums[4] = {{0}};
+    int64_t at = 0;
+    for (; at + 4 * VECTOR_BYTES <= bytes; at += 4 * VECTOR_BYTES) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            sums[i] += terms_of(dtype, vec_load(from + at + i * VECTOR_BYTES));
+    }
+    for (; at < bytes; at += VECTOR_BYTES)
+        sums[0] += terms_of(dtype, vec_load_bytes(from + at, bytes - at));
+    return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+static inline void add_strip(const dev_block_t *block, int64_t line, int64_t position,
+                             int64_t count, reader_t *reader, dev_totals_t *totals)
+{
+    const dev_dtype_t dtype = block->in.operand->layout.dtype;
+    if (is_float(block)) {
+        const uint8_t *from = dev_block_read(block, line, position, count, &reader->packed);
+        totals->reals[line] += dtype == DEV_F32    ? sum_floats(DEV_F32, from, 4 * count)
+                               : dtype == DEV_BF16 ? sum_floats(DEV_BF16, from, 2 * count)
+                                                   : sum_floats(DEV_F16, from, 2 * count);
+        return;
+    }
+    const uint64_t *terms = read_integers(block, line, position, count, reader);
+    uint64_t sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += terms[i];
+    totals->integers[line] += sum;
+}
+
+typedef float four_t __attribute__((vector_size(16)));
+
+/* Sums four at a time among themselves, so that only one addition in four waits for the last. */
+static double scan_floats(const float *terms, int64_t count, double base, float *sums)
+{
+    four_t before = {0};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        four_t four;
+        memcpy(&four, terms + i, sizeof four);
+        four += (four_t){0, four[0], four[1], four[2]};
+        four += (four_t){0, 0, four[0], four[1]};
+        const four_t whole = four + before + (float)base;
+        memcpy(sums + i, &whole, sizeof whole);
+        before += four[3];
+    }
+    for (base += before[0]; i < count; i++)
+        sums[i] = (float)(base += terms[i]);
+    return base;
+}
+
+static inline void scan_strip(const dev_block_t *block, int64_t line, int64_t position,
+                              int64_t count, reader_t *reader, dev_totals_t *totals)
+{
+    const dev_lines_t *out = &block->out;
+    const int64_t at = dev_lines_at(out, line, position);
+    dev_buffer_t *sums = &reader->widened;
+    if (is_float(block)) {
+        const float *terms = read_floats(block, line, position, count, reader);
+        for (int64_t i = 0; i < count; i += SCAN_DEPTH)
+            totals->reals[line] = scan_floats(terms + i, DEV_MIN(SCAN_DEPTH, count - i),
+                                              totals->reals[line], sums->floats + i);
+        write_floats(out->operand, at, out->step, count, sums->floats);
+        return;
+    }
+    const uint64_t *terms = read_integers(block, line, position, count, reader);
+    uint64_t sum = totals->integers[line];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+        sums->integers[i] = sum += terms[i];
+    totals->integers[line] = sum;
+    dev_write_spaced(out->operand, at, out->step, count, sums, sizeof sum);
+}
+
+DEV_SPECIALIZED void run_along(bool scans, const dev_block_t *block, dev_totals_t *totals)
+{
+    reader_t reader;
+    for (int64_t line = 0; line < block->lines; line++)
+        for (int64_t at = block->first; at < block->end && dev_checkpoint(); at += DEV_STRIP)
+            (scans ? scan_strip : add_strip)(block, line, at, DEV_MIN(DEV_STRIP, block->end - at),
+                                             &reader, totals);
+}
+
+/* ---- Across the lines ---- */
+
+/* The elements of each line from `first` to `end`, which is further. */
+static void add_across(const dev_block_t *block, int64_t first, int64_t end,
+                       dev_totals_t *restrict totals)
+{
+    const int64_t lines = block->lines;
+    reader_t reader;
+    if (!is_float(block)) {
+        for (int64_t at = first; at < end; at++) {
+            const uint64_t *terms = read_integers(block, 0, at, lines, &reader);
+            for (int64_t i = 0; i < lines; i++)
+                totals->integers[i] += terms[i];
+        }
+        return;
+    }
+    dev_strip_t sums;
+    memcpy(sums.at, read_floats(block, 0, first, lines, &reader), lines * sizeof(float));
+    for (int64_t at = first + 1; at < end; at++) {
+        const float *terms = read_floats(block, 0, at, lines, &reader);
+        for (int64_t i = 0; i < lines; i++)
+            sums.at[i] += terms[i];
+    }
+    for (int64_t i = 0; i < lines; i++)
+        totals->reals[i] += sums.at[i];
+}
+
+/* ---- The reducer ---- */
+
+static void clear(const dev_block_t *block, dev_totals_t *totals)
+{
+    memset(totals->integers, 0, block->lines * sizeof(uint64_t));
+}
+
+static void fold(const dev_block_t *block, dev_totals_t *totals)
+{
+    if (!block->across)
+        run_along(false, block, totals);
+    else
+        for (int64_t at = block->first; at < block->end && dev_checkpoint(); at += DEV_ACROSS_DEPTH)
+            add_across(block, at, DEV_MIN(at + DEV_ACROSS_DEPTH, block->end), totals);
+}
+
+static void merge(const dev_block_t *block, dev_totals_t *totals, const dev_totals_t *next)
+{
+    const int64_t lines = block->lines;
+    if (is_float(block))
+        for (int64_t i = 0; i < lines; i++)
+            totals->reals[i] += next->reals[i];
+    else
+        for (int64_t i = 0; i < lines; i++)
+            totals->integers[i] += next->integers[i];
+}
+
+static void write_sums(const dev_block_t *block, dev_totals_t *totals)
+{
+    if (block->function != DEV_REDUCE_CUMSUM)
+        write_totals(block, 0, totals,
+                     block->function == DEV_REDUCE_MEAN ? 1 / (double)block->length : 1);
+    else if (!block->across)
+        run_along(true, block, totals);
+    else
+        for (int64_t at = block->first; at < block->end && dev_checkpoint(); at++) {
+            add_across(block, at, at + 1, totals);
+            write_totals(block, at, totals, 1);
+        }
+}
+
+const dev_reducer_t DEV_ISA_SYMBOL(dev_reduce_sums) = {
+    {"sum_along", "sum_across"}, clear, fold, merge, write_sums};
