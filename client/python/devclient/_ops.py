@@ -34,14 +34,14 @@ def _out_type(dtype: DTypeLike, out: Tensor | None) -> str:
     return name
 
 
-def _on_device(values: object, beside: Tensor) -> object:
+def _on_device(values: object, beside: Tensor, dtype: str) -> object:
     """Counts and indices may come from the host."""
     if values is None or hasattr(values, "_handle") or not hasattr(beside, "_handle"):
         return values
     array = np.asarray(values)
     if array.dtype == bool:
         raise from_status("wrong type", "indices and counts are integers, not a mask")
-    return beside.session.tensor(array, "int64")
+    return beside.session.tensor(array, dtype)
 
 
 def _identifier(name: str) -> str:
@@ -59,7 +59,8 @@ def _define(description: _native.OpDescription, call: Callable[..., object]) -> 
             named.append(f"{word}=None")
         else:
             placed.append(word)
-        values.append(f"_on_device({word}, {inputs[0]})" if role in _ROLES[3:] else word)
+        bounded = role in _ROLES[3:]
+        values.append(f"_on_device({word}, {inputs[0]}, {dtypes[-1]!r})" if bounded else word)
         notes.append(f"{word}: {'optional, ' * optional}{role}; {', '.join(dtypes)}")
     for param, kind, usual, choices in params:
         word = _identifier(param)
