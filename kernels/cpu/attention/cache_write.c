@@ -4,7 +4,8 @@
 #define TASK_BYTES (INT64_C(128) << 10)
 #define RUN_SLOTS  16
 
-/* Tasks take turns at runs of slots, so one task has all the tokens of a slot, and the last wins. */
+/* Tasks take turns at runs of slots, so one task has all the tokens of a slot, and the last wins.
+ */
 typedef struct {
     const dev_op_t *op;
     int64_t tasks;

@@ -195,7 +195,8 @@ static void expect_all(query_t *query, dev_judge_t *judge)
             for (query->head = 0; query->head < a->heads; query->head++)
                 expect_query(query, dev_attention_keys(a, query->sequence, t, t + 1), judge);
     }
-    for (int64_t row = query->token * a->heads; row < dev_layout_rows(&query->op->out.layout); row++)
+    for (int64_t row = query->token * a->heads; row < dev_layout_rows(&query->op->out.layout);
+         row++)
         for (int64_t i = 0; i < a->value_size; i++)
             dev_expect(judge, 0, row, i, (dev_expected_t){0});
 }

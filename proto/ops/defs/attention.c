@@ -103,10 +103,10 @@ static dev_status_t broadcast_mask(dev_op_t *op, const dev_attention_t *a, dev_e
     const dev_layout_t scores =
         a->packed ? (dev_layout_t){dtype, 3, {a->heads, a->tokens, a->room}}
                   : (dev_layout_t){dtype, 4, {a->sequences, a->heads, a->tokens, a->room}};
-    DEV_TRY(dev_require_dtype(
-        &mask->layout, "mask",
-        DEV_TYPE(DEV_BOOL) | DEV_TYPE(DEV_F32) | DEV_TYPE(layout_of(op, DEV_ATTENTION_Q)->dtype),
-        err));
+    DEV_TRY(dev_require_dtype(&mask->layout, "mask",
+                              DEV_TYPE(DEV_BOOL) | DEV_TYPE(DEV_F32) |
+                                  DEV_TYPE(layout_of(op, DEV_ATTENTION_Q)->dtype),
+                              err));
     DEV_TRY(dev_layout_check(&scores, err));
     if (dev_operand_broadcast(mask, &scores))
         return DEV_OK;
@@ -128,9 +128,9 @@ static dev_status_t infer_attention(dev_op_t *op, dev_layout_t *out, dev_error_t
                         dev_layout_text(k).text, a.sequences);
     if (op->params[DEV_ATTENTION_WINDOW].integer && !a.causal)
         return dev_fail(err, DEV_ERR_INVALID, "a window needs causal: set that, or give a mask");
-    DEV_TRY(require_shape(op, DEV_ATTENTION_K,
-                          (dev_layout_t){0, 4, {pages, a.page_size, a.groups, q->shape[q->rank - 1]}},
-                          err));
+    DEV_TRY(require_shape(
+        op, DEV_ATTENTION_K,
+        (dev_layout_t){0, 4, {pages, a.page_size, a.groups, q->shape[q->rank - 1]}}, err));
     DEV_TRY(require_shape(op, DEV_ATTENTION_V,
                           (dev_layout_t){0, 4, {pages, a.page_size, a.groups, a.value_size}}, err));
     DEV_TRY(require_shape(op, DEV_ATTENTION_SINKS, (dev_layout_t){0, 1, {a.heads}}, err));
@@ -250,7 +250,8 @@ static dev_status_t infer_cache_write(dev_op_t *op, dev_layout_t *out, dev_error
                         tokens, INT32_MAX);
     DEV_TRY(require_shape(op, DEV_CACHE_V_CACHE,
                           (dev_layout_t){0, 4, {shape[0], shape[1], shape[2], size}}, err));
-    DEV_TRY(require_shape(op, DEV_CACHE_K, (dev_layout_t){0, 3, {tokens, shape[2], shape[3]}}, err));
+    DEV_TRY(
+        require_shape(op, DEV_CACHE_K, (dev_layout_t){0, 3, {tokens, shape[2], shape[3]}}, err));
     DEV_TRY(require_shape(op, DEV_CACHE_V, (dev_layout_t){0, 3, {tokens, shape[2], size}}, err));
     out[0] = (dev_layout_t){.dtype = DEV_INT32};
     return DEV_OK;
