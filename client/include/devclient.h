@@ -598,6 +598,18 @@ DEV_API dev_status_t dev_op_run(dev_session_t *session, const dev_op_def_t *op,
                                 const dev_tensor_t *operands, size_t count,
                                 const dev_param_t *params, size_t param_count);
 
+/* Is given each op of a session in the place of dev_op_run(), which every typed call but
+ * dev_grouped_matmul_host() goes through, and its status is that call's. So it can time or check
+ * ops that other code queues. While it runs the session has no hook, and it may make any call but
+ * the close: it passes the op on with dev_op_run(). */
+typedef dev_status_t dev_op_hook_t(void *context, const dev_op_def_t *op,
+                                   const dev_tensor_t *operands, size_t count,
+                                   const dev_param_t *params, size_t param_count);
+
+/* For a session that one thread uses. NULL removes the hook. `context` is borrowed until then. */
+DEV_API dev_status_t dev_session_set_op_hook(dev_session_t *session, dev_op_hook_t *hook,
+                                             void *context);
+
 /* ---- Graphs ---------------------------------------------------------------------------------- */
 
 /* A sequence of ops that the daemon checks and plans once, and replays on one small command. It

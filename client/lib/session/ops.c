@@ -66,6 +66,14 @@ static dev_status_t submit(dev_session_t *session, const dev_op_def_t *def,
     for (size_t i = 0; i < param_count; i++)
         checked.command.params[i] = params[i];
     DEV_TRY(dev_session_enter(session));
+    if (session->op_hook && !session->in_op_hook) {
+        dev_session_leave(session, DEV_OK);
+        session->in_op_hook = true;
+        dev_status_t status =
+            session->op_hook(session->op_hook_context, def, operands, count, params, param_count);
+        session->in_op_hook = false;
+        return status;
+    }
     dev_status_t status = check(session, def, operands, count, &checked, err);
     if (status == DEV_OK)
         status = queue(session, &checked, err);
@@ -91,6 +99,14 @@ dev_status_t dev_op_run(dev_session_t *session, const dev_op_def_t *op,
 {
     DEV_TRY(check_counts(op, operands, count, params, param_count, dev_call_error()));
     return submit(session, op, operands, count, params, param_count);
+}
+
+dev_status_t dev_session_set_op_hook(dev_session_t *session, dev_op_hook_t *hook, void *context)
+{
+    DEV_TRY(dev_session_enter_even_if_lost(session, __func__));
+    session->op_hook = hook;
+    session->op_hook_context = context;
+    return dev_session_leave(session, DEV_OK);
 }
 
 /* An output may have a shape and no type yet. */

@@ -46,6 +46,9 @@ struct dev_session {
 
     struct dev_reads *reads; /* NULL until one is started */
     dev_trace_t *trace;
+    dev_op_hook_t *op_hook;
+    void *op_hook_context;
+    bool in_op_hook;
 
     uint64_t round_trips, questions_sent;
     dev_replies_t replies;
