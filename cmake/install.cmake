@@ -21,6 +21,8 @@ install(FILES ${static_archive} TYPE LIB COMPONENT client)
 install(FILES client/include/devclient.h proto/devclient_types.h TYPE INCLUDE COMPONENT client)
 file(GLOB examples CONFIGURE_DEPENDS client/examples/*.c)
 install(FILES ${examples} DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/devclient/examples COMPONENT client)
+install(DIRECTORY client/examples/decoder DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/devclient/examples
+        COMPONENT client)
 if(DEVD_DEVCTL)
   install(TARGETS devctl DESTINATION bin COMPONENT client)
 endif()

@@ -39,6 +39,7 @@
     X(ctl_bench_copy_command)                                                                      \
     X(ctl_bench_latency_command)                                                                   \
     X(ctl_bench_layer_command)                                                                     \
+    X(ctl_bench_model_command)                                                                     \
     X(ctl_test_command)                                                                            \
     X(ctl_recipe_command)
 

@@ -6,3 +6,10 @@ foreach(source ${examples})
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE devclient::devclient Threads::Threads m)
 endforeach()
+
+# devctl bench model runs this same decoder.
+add_library(decoder OBJECT decoder/decoder.c decoder/config.c)
+target_include_directories(decoder PRIVATE ../include)
+target_link_libraries(decoder PRIVATE dep::jansson m)
+add_executable(example_generate decoder/generate.c)
+target_link_libraries(example_generate PRIVATE decoder devclient::devclient)

@@ -18,7 +18,7 @@ ALLOWED = {
     "server": ["proto/*", "kernels/*"],
     "client/include": PUBLIC,
     "client/lib": ["proto/*"],
-    "client/devctl": ["proto/*", *REFERENCE],
+    "client/devctl": ["proto/*", *REFERENCE, "client/examples/decoder/decoder.h"],
     "client/python": [],
     "client/examples": [],
 }
