@@ -4,7 +4,7 @@ add_subdirectory(emulation)
 devd_test(test_pool SOURCES test_pool.c LIBRARIES kernels_cpu)
 devd_test(test_limits SOURCES test_limits.c LIBRARIES kernels_cpu)
 
-foreach(name test_reference test_verify test_verify_quickly)
+foreach(name test_reference test_sampling test_verify test_verify_quickly)
   devd_test(${name} SOURCES ${name}.c LIBRARIES kernels_reference)
 endforeach()
 

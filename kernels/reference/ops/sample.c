@@ -60,7 +60,7 @@ static void shape(dev_op_t *op, dev_example_size_t size)
     dev_layout_t *seeds = &op->operands[DEV_SAMPLE_SEEDS].layout;
     dev_layout_t *seen = &op->operands[DEV_SAMPLE_SEEN].layout;
     dev_param_t *params = op->params;
-    dev_shape_matrices(logits, size.batch, size.rows, size.columns);
+    dev_shape_matrices(logits, size.batch, size.rows, DEV_MAX(size.columns, 1));
     if (seeds->dtype) {
         *seeds = dev_layout_as(seeds->dtype, &logits->layout);
         seeds->shape[--seeds->rank] = 0;
