@@ -14,7 +14,8 @@
 #include "proto/base/thread.h"
 
 /* Longer than a wake-up costs, and than the gap between two steps of a PyTorch model. */
-#define SPIN_NS DEV_MS
+#define SPIN_NS  DEV_MS
+#define YIELD_NS (10 * DEV_US)
 
 /* The gate holds two counts, so that a worker takes a seat and steps inside in one move. */
 #define SEATS          0xFFFFU /* the mask of the seats that are still free */
@@ -77,13 +78,16 @@ bool dev_control_follow(void)
     }
 }
 
-/* Whether *word changed before the deadline. Yields, since its writer may need this very core. */
+/* Whether *word changed before the deadline. Now and then it yields, since the writer may need this
+ * very core; a system call at each look would miss the start of a short job. */
 static bool spin_for_change(_Atomic uint32_t *word, uint32_t seen, int64_t deadline_ns)
 {
-    while (atomic_load(word) == seen) {
-        if (dev_now_ns() > deadline_ns)
+    for (int64_t yield_at_ns = dev_now_ns() + YIELD_NS; atomic_load(word) == seen;) {
+        int64_t now_ns = dev_now_ns();
+        if (now_ns > deadline_ns)
             return false;
-        sched_yield();
+        if (now_ns > yield_at_ns)
+            sched_yield();
     }
     return true;
 }

@@ -472,6 +472,12 @@ static void bf16_subnormals_count(void **state)
         set_scaled(&op.in[DEV_IN_A], 19, 19, 3, exponents[i / 2][0]);
         set_scaled(&op.in[DEV_IN_B], 19, 19, 1, exponents[i / 2][1]);
         check_exactly(op);
+
+        const int64_t at = i % 2 ? 198 : 3; /* on the dot path, in either half of a word */
+        op = checked(cleared_op((pair_t){DEV_BF16, DEV_BF16}, 9, 20, 200));
+        set_scaled(&op.in[DEV_IN_A], 8, at, 3, exponents[i / 2][0]);
+        set_scaled(&op.in[DEV_IN_B], 19, at, -1, exponents[i / 2][1]);
+        check_exactly(op);
     }
 }
 

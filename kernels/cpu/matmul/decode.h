@@ -5,18 +5,20 @@
 #include "kernels/cpu/matmul/simd.h"
 
 /* Every way to decode, as X(kind of word, stored type). qint8 decodes as int8: its scales are
- * applied to the finished sums. The small-M paths use only the kinds that every set has. */
+ * applied to the finished sums. */
 #define AXPY_FORMATS(X)     X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
 #define MX_FORMATS(X, kind) X(kind, MXFP8) X(kind, MXFP8_E5M2) X(kind, MXFP4)
-#define DOT_FORMATS(X)      AXPY_FORMATS(X) MX_FORMATS(X, F32)
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
-#define ALL_FORMATS(X)                                                                             \
-    DOT_FORMATS(X) X(INT8_QUAD, INT8) X(BF16_PAIR, BF16) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
-#elif DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL)
+#define DOT_FORMATS(X) AXPY_FORMATS(X) MX_FORMATS(X, F32) X(BF16_PAIR, BF16)
+#define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
+#else
+#define DOT_FORMATS(X) AXPY_FORMATS(X) MX_FORMATS(X, F32)
+#if DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL)
 #define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8)
 #else
 #define ALL_FORMATS(X) DOT_FORMATS(X)
+#endif
 #endif
 
 /* A format as one number, and the case of a switch on it that calls a template for that format. */

@@ -14,6 +14,14 @@ static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf1
                                                                  : DEV_WORD_F32;
 }
 
+/* Whether the dot path can multiply B's words as they are stored, and has the rows to gain by it.
+ */
+static bool streams_pairs(const dev_gemm_t *gemm, dev_word_kind_t blocked)
+{
+    return blocked == DEV_WORD_BF16_PAIR && gemm->b.dtype == DEV_BF16 && !gemm->b.k_first &&
+           gemm->m > 4;
+}
+
 static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                     dev_word_kind_t blocked)
 {
@@ -21,7 +29,8 @@ static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
         DEV_SMALL_M * dev_packed_depth(DEV_WORD_F32, gemm->k) > machine->shared_words)
         return false;
     bool many = gemm->m > DEV_SMALL_M / 2;
-    if (many && (blocked == DEV_WORD_BF16_PAIR || blocked == DEV_WORD_INT8_QUAD))
+    if (many && (blocked == DEV_WORD_BF16_PAIR || blocked == DEV_WORD_INT8_QUAD) &&
+        !streams_pairs(gemm, blocked))
         return false; /* those multiply twice as fast */
     if (gemm->b.k_first)
         return gemm->m <= 4 || gemm->n * gemm->k > 4096;
@@ -38,6 +47,8 @@ dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const de
     dev_word_kind_t blocked = blocked_kind(machine->isa, gemm->a.dtype, allow_bf16);
     if (!streams(machine, gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
+    if (streams_pairs(gemm, blocked))
+        return (dev_gemm_plan_t){.path = DEV_PATH_DOT, .kind = blocked};
     return (dev_gemm_plan_t){.path = gemm->b.k_first ? DEV_PATH_AXPY : DEV_PATH_DOT,
                              .kind = dev_dtype_is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR
                                                                       : DEV_WORD_F32};

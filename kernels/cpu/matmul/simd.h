@@ -158,4 +158,9 @@ TEMPLATE void prefetch_to_l2(const void *base, int64_t offset)
     __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
 }
 
+TEMPLATE void prefetch_to_l1(const void *base, int64_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 3);
+}
+
 #endif

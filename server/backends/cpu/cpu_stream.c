@@ -14,7 +14,7 @@
 #include "proto/base/clock.h"
 #include "server/backends/cpu/cpu_device.h"
 
-#define INLINE_MS     0.5        /* the longest job for the caller's thread, by its work */
+#define INLINE_MS     2          /* the longest job for the caller's thread, by its work */
 #define CLOCK_MS      0.03       /* of such jobs between two readings of the clock */
 #define INLINE_EXTENT (64 << 20) /* of a strided output, whose rows may each be on a new page */
 
