@@ -6,20 +6,34 @@
 
 #include "kernels/formats.h"
 
-/* e^x for x ≤ 0, to about an ulp; 0 where it would be subnormal, and for NaN. */
-DEV_FORMAT_FN float dev_exp_of_negative(float x)
+/* e^x is 2^n · (1 + f), with 1 + f from about √½ to √2. Returns f, for an x within ±128. */
+DEV_FORMAT_FN float dev_exp_split(float x, int32_t *out_n)
 {
-    const float least = -87.3F, adder = 0x1.8p23F;
+    const float adder = 0x1.8p23F;
     const float ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F; /* n · ln2_high is exact */
-    bool in_range = x > least;
-    x = in_range ? x : 0; /* arithmetic that ends in a subnormal is slow */
     float rounded = x * 1.44269504F + adder, n = rounded - adder;
     float r = x - n * ln2_high - n * ln2_low;
     /* A least-squares fit of (e^r - 1 - r) / r² for |r| ≤ ln 2 / 2. */
     float p =
         0.5F + r * (0.166665778F + r * (0.0416669436F + r * (0.0083631305F + r * 0.00138938322F)));
-    float power = dev_f32_from_bits((dev_f32_bits(rounded) + 127) << 23);
-    return in_range ? (1 + (r + r * r * p)) * power : 0;
+    *out_n = (int32_t)(dev_f32_bits(rounded) - dev_f32_bits(adder));
+    return r + r * r * p;
+}
+
+/* 2^n, where that is normal. */
+DEV_FORMAT_FN float dev_exp2_of_integer(int32_t n)
+{
+    return dev_f32_from_bits(((uint32_t)n + 127) << 23);
+}
+
+/* e^x for x ≤ 0, to about an ulp; 0 where it would be subnormal, and for NaN. */
+DEV_FORMAT_FN float dev_exp_of_negative(float x)
+{
+    bool in_range = x > -87.3F;
+    int32_t n;
+    float rest =
+        dev_exp_split(in_range ? x : 0, &n); /* arithmetic that ends in a subnormal is slow */
+    return in_range ? (1 + rest) * dev_exp2_of_integer(n) : 0;
 }
 
 DEV_FORMAT_FN float dev_sigmoid(float x)

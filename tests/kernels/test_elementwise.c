@@ -320,7 +320,6 @@ static void kernels_reach_past_4_gib(void **state)
 {
     (void)state;
     const dev_elementwise_set_t *set = &dev_elementwise_portable;
-    check_far_span(set->cast, DEV_OP_CAST, DEV_BF16, DEV_F16);
     check_far_span(set->quantize_mx, DEV_OP_QUANTIZE, DEV_BF16, DEV_MXFP4);
     check_far_span(set->quantize_int8_row, DEV_OP_QUANTIZE, DEV_F16, DEV_QINT8);
     check_far_span(set->dequantize_mx, DEV_OP_DEQUANTIZE, DEV_MXFP8, DEV_BF16);

@@ -3,14 +3,22 @@
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 static void widen_f16(const uint16_t *restrict in, int64_t count, float *restrict out)
 {
     int64_t i = 0;
-#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
+    for (; i + 16 <= count; i += 16)
+        _mm512_storeu_ps(out + i, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(in + i))));
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
     for (; i + 8 <= count; i += 8)
         _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(in + i))));
+#elif defined(__aarch64__)
+    for (; i + 4 <= count; i += 4)
+        vst1q_f32(out + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(in + i))));
 #endif
     for (; i < count; i++)
         out[i] = dev_f16_to_f32(in[i]);
@@ -19,10 +27,17 @@ static void widen_f16(const uint16_t *restrict in, int64_t count, float *restric
 static void narrow_f16(const float *restrict in, int64_t count, uint16_t *restrict out)
 {
     int64_t i = 0;
-#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
+    for (; i + 16 <= count; i += 16)
+        _mm256_storeu_si256((void *)(out + i),
+                            _mm512_cvtps_ph(_mm512_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT));
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
     for (; i + 8 <= count; i += 8)
         _mm_storeu_si128((void *)(out + i),
                          _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+    for (; i + 4 <= count; i += 4)
+        vst1_u16(out + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(in + i))));
 #endif
     for (; i < count; i++) {
         uint32_t bits = dev_f32_bits(in[i]);
@@ -32,13 +47,12 @@ static void narrow_f16(const float *restrict in, int64_t count, uint16_t *restri
     }
 }
 
-const float *dev_strip_load(const dev_operand_t *in, int64_t at, int64_t count,
-                            float *restrict buffer)
+const float *dev_widen(dev_dtype_t dtype, const void *in, int64_t count, float *restrict buffer)
 {
-    if (in->layout.dtype == DEV_F32)
-        return (const float *)in->data + at;
-    const uint16_t *codes = (const uint16_t *)in->data + at;
-    if (in->layout.dtype == DEV_F16)
+    if (dtype == DEV_F32)
+        return in;
+    const uint16_t *codes = in;
+    if (dtype == DEV_F16)
         widen_f16(codes, count, buffer);
     else
         for (int64_t i = 0; i < count; i++)
@@ -46,32 +60,16 @@ const float *dev_strip_load(const dev_operand_t *in, int64_t at, int64_t count,
     return buffer;
 }
 
-void dev_strip_store(const dev_operand_t *out, int64_t at, int64_t count,
-                     const float *restrict values)
+void dev_narrow(dev_dtype_t dtype, const float *restrict values, int64_t count, void *out)
 {
-    if (out->layout.dtype == DEV_F32) {
-        memcpy((float *)out->data + at, values, count * sizeof *values);
-        return;
-    }
-    uint16_t *codes = (uint16_t *)out->data + at;
-    if (out->layout.dtype == DEV_F16)
+    uint16_t *codes = out;
+    if (dtype == DEV_F32)
+        memcpy(out, values, count * sizeof *values);
+    else if (dtype == DEV_F16)
         narrow_f16(values, count, codes);
     else
         for (int64_t i = 0; i < count; i++)
             codes[i] = dev_bf16_from_f32(values[i]);
-}
-
-/* The two types differ. */
-void DEV_ISA_SYMBOL(dev_cells_cast)(void *context, const dev_cells_t *span)
-{
-    const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
-    int64_t at = dev_cells_at(span);
-    dev_strip_t strip;
-    if (op->out.layout.dtype == DEV_F32)
-        dev_strip_load(&op->in[DEV_IN_SOURCE], at, span->count, (float *)op->out.data + at);
-    else
-        dev_strip_store(&op->out, at, span->count,
-                        dev_strip_load(&op->in[DEV_IN_SOURCE], at, span->count, strip.at));
 }
 
 DEV_SPECIALIZED void decode(dev_minifloat_t format, const uint8_t *restrict codes, int64_t count,

@@ -51,13 +51,6 @@ static const char *quantize_int8(dev_pool_t *pool, const dev_elementwise_set_t *
     return launch(pool, strips_of(op, true), set->quantize_int8_tensor, job);
 }
 
-static const char *cast(dev_cpu_t *cpu, const dev_op_t *op)
-{
-    if (op->in[DEV_IN_SOURCE].layout.dtype == op->out.layout.dtype)
-        return dev_cpu_copy.run(cpu, op);
-    return launch(cpu->pool, strips_of(op, true), set_for(cpu->isa)->cast, JOB(op));
-}
-
 static const char *quantize(dev_cpu_t *cpu, const dev_op_t *op)
 {
     if (op->out.layout.dtype == DEV_QINT8)
@@ -94,7 +87,6 @@ static const char *sum_rows(dev_cpu_t *cpu, const dev_op_t *op)
     return launch(cpu->pool, grid, set_for(cpu->isa)->sum_rows, JOB(op));
 }
 
-const dev_cpu_row_t dev_cpu_cast = {.run = cast};
 const dev_cpu_row_t dev_cpu_quantize = {.run = quantize};
 const dev_cpu_row_t dev_cpu_dequantize = {.run = dequantize};
 const dev_cpu_row_t dev_cpu_activate = {.run = activate};

@@ -1,23 +1,9 @@
-/* A copy with any strides. It walks the output in the order of its memory, as tiles of two
- * dimensions: the output's innermost, and the input's innermost of the others. */
+/* A copy with any strides. */
+#include "kernels/cpu/elementwise/walk.h"
 #include "kernels/cpu/row.h"
 
 #define TASK_BYTES (INT64_C(128) << 10)
-#define TILE_REACH (INT64_C(64) << 20) /* along each side, in an output whose pages may be new */
 #define BLOCK      16 /* bytes of a vector: a transpose moves squares of that many each way */
-
-typedef struct {
-    int64_t count, from, to; /* the steps are in bytes */
-} axis_t;
-
-typedef struct {
-    const char *from;
-    char *to;
-    int64_t size;                  /* of an element */
-    axis_t axes[DEV_MAX_RANK + 2]; /* a tile's columns, its rows, and the rest */
-    int axis_count;
-    int64_t tile[2], tiles, tiles_a_task;
-} walk_t;
 
 #define SPECIALIZED static inline __attribute__((always_inline))
 
@@ -63,7 +49,7 @@ SPECIALIZED void transpose_block(int size, const char *from, int64_t from_step, 
         memcpy(to + i * to_step, &lines[i], BLOCK);
 }
 
-SPECIALIZED void copy_tile(int size, const char *from, char *to, axis_t x, axis_t y)
+SPECIALIZED void copy_tile(int size, const char *from, char *to, dev_side_t x, dev_side_t y)
 {
     const int64_t side = BLOCK / size;
     bool transposes = x.to == size && y.from == size && x.from != size;
@@ -81,86 +67,48 @@ SPECIALIZED void copy_tile(int size, const char *from, char *to, axis_t x, axis_
     }
 }
 
-static void copy_tiles(void *context, int64_t task, unsigned thread)
+void dev_copy_tile(int64_t size, const char *from, char *to, dev_side_t x, dev_side_t y)
 {
-    const walk_t *walk = context;
-    int64_t first = task * walk->tiles_a_task,
-            end = DEV_MIN(first + walk->tiles_a_task, walk->tiles);
-    (void)thread;
-    for (int64_t tile = first; tile < end && dev_checkpoint(); tile++) {
-        const char *from = walk->from;
-        char *to = walk->to;
-        axis_t sides[2] = {walk->axes[0], walk->axes[1]};
-        for (int64_t i = 0, rest = tile; i < walk->axis_count; i++) {
-            const axis_t *axis = &walk->axes[i];
-            int64_t length = i < 2 ? walk->tile[i] : 1, parts = dev_divide_up(axis->count, length);
-            int64_t at = rest % parts * length;
-            rest /= parts;
-            from += at * axis->from;
-            to += at * axis->to;
-            if (i < 2)
-                sides[i].count = DEV_MIN(length, axis->count - at);
-        }
-        if (walk->size == 1)
-            copy_tile(1, from, to, sides[0], sides[1]);
-        else if (walk->size == 2)
-            copy_tile(2, from, to, sides[0], sides[1]);
-        else if (walk->size == 4)
-            copy_tile(4, from, to, sides[0], sides[1]);
-        else
-            copy_tile(8, from, to, sides[0], sides[1]);
-    }
+    if (size == 1)
+        copy_tile(1, from, to, x, y);
+    else if (size == 2)
+        copy_tile(2, from, to, x, y);
+    else if (size == 4)
+        copy_tile(4, from, to, x, y);
+    else
+        copy_tile(8, from, to, x, y);
 }
 
-/* Sorts the dimensions by the output's strides, and joins those that continue each other. */
-static void list_axes(walk_t *walk, const dev_operand_t *in, const dev_operand_t *out)
+enum { TO, FROM };
+
+typedef struct {
+    dev_operand_t operands[2];
+    int64_t size; /* of an element */
+    dev_walk_t walk;
+} job_t;
+
+static void copy_tiles(void *context, int64_t task, unsigned thread)
 {
-    axis_t sorted[DEV_MAX_RANK], *last = NULL;
-    int count = 0;
-    for (uint32_t i = 0; i < out->layout.rank; i++) {
-        axis_t axis = {out->layout.shape[i], dev_operand_stride(in, i) * walk->size,
-                       dev_operand_stride(out, i) * walk->size};
-        if (axis.count == 1)
-            continue;
-        int at = count++;
-        for (; at > 0 && sorted[at - 1].to > axis.to; at--)
-            sorted[at] = sorted[at - 1];
-        sorted[at] = axis;
-    }
-    for (const axis_t *axis = sorted; axis < sorted + count; axis++) {
-        if (last && axis->from == last->from * last->count && axis->to == last->to * last->count)
-            last->count *= axis->count;
-        else
-            *(last = &walk->axes[walk->axis_count++]) = *axis;
-    }
-    while (walk->axis_count < 2)
-        walk->axes[walk->axis_count++] = (axis_t){1, 0, 0};
+    (void)thread;
+    const job_t *job = context;
+    const dev_walk_t *walk = &job->walk;
+    const int64_t *x = walk->axes[0].steps, *y = walk->axes[1].steps;
+    DEV_FOR_EACH_TILE (tile, walk, task)
+        dev_copy_tile(job->size, (const char *)job->operands[FROM].data + tile.offsets[FROM],
+                      (char *)job->operands[TO].data + tile.offsets[TO],
+                      (dev_side_t){dev_walk_side(walk, &tile, 0), x[FROM], x[TO]},
+                      (dev_side_t){dev_walk_side(walk, &tile, 1), y[FROM], y[TO]});
 }
 
 const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const dev_operand_t *out)
 {
-    walk_t walk = {in->data, out->data, .size = (int64_t)dev_row_bytes(out->layout.dtype, 1)};
-    axis_t *axes = walk.axes;
-    list_axes(&walk, in, out);
-    bool transposes = false;
-    for (int i = 1; i < walk.axis_count; i++)
-        if (axes[i].from > 0 && axes[i].from < axes[transposes].from) {
-            axis_t inner = axes[i];
-            axes[i] = axes[1];
-            axes[1] = inner;
-            transposes = true;
-        }
+    job_t job = {{[TO] = *out, [FROM] = *in}, .size = (int64_t)dev_row_bytes(out->layout.dtype, 1)};
+    dev_walk_plan(&job.walk, job.operands, DEV_COUNT(job.operands));
+    const bool transposes = job.walk.transposes;
     /* A transpose's tile has whole cache lines both ways, and few enough to stay in L1. */
-    walk.tile[0] = DEV_MIN(axes[0].count, (transposes ? 128 : TASK_BYTES) / walk.size);
-    walk.tile[1] = DEV_MIN(
-        axes[1].count, dev_round_up(16384 / walk.size / walk.tile[0] + 1, transposes ? BLOCK : 1));
-    for (int i = 0; i < 2; i++)
-        if (walk.tile[i] * axes[i].to > TILE_REACH)
-            walk.tile[i] = dev_divide_up(TILE_REACH, axes[i].to);
-    walk.tiles = dev_layout_elements(&out->layout) / axes[0].count / axes[1].count *
-                 dev_divide_up(axes[0].count, walk.tile[0]) *
-                 dev_divide_up(axes[1].count, walk.tile[1]);
-    walk.tiles_a_task = dev_divide_up(TASK_BYTES, walk.tile[0] * walk.tile[1] * walk.size);
-    dev_pool_run(pool, dev_divide_up(walk.tiles, walk.tiles_a_task), copy_tiles, &walk);
+    int64_t columns = DEV_MIN(job.walk.axes[0].count, (transposes ? 128 : TASK_BYTES) / job.size);
+    int64_t rows = dev_round_up(16384 / job.size / columns + 1, transposes ? BLOCK : 1);
+    dev_pool_run(pool, dev_walk_cut(&job.walk, columns, rows, TASK_BYTES / job.size), copy_tiles,
+                 &job);
     return transposes ? "copy_transposed" : "copy_strided";
 }

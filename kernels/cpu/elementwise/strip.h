@@ -16,13 +16,31 @@ typedef struct {
     alignas(64) float at[DEV_STRIP];
 } dev_strip_t;
 
-/* `count` elements from the row-major index `at`: the tensor's own if it is f32, else `buffer`. */
-#define dev_strip_load DEV_ISA_SYMBOL(dev_strip_load)
-const float *dev_strip_load(const dev_operand_t *in, int64_t at, int64_t count, float *buffer);
+/* `count` elements of a float type, as f32: `in` itself if it is f32, else `buffer`. */
+#define dev_widen DEV_ISA_SYMBOL(dev_widen)
+const float *dev_widen(dev_dtype_t dtype, const void *in, int64_t count, float *buffer);
 
 /* Rounds to nearest even. */
-#define dev_strip_store DEV_ISA_SYMBOL(dev_strip_store)
-void dev_strip_store(const dev_operand_t *out, int64_t at, int64_t count, const float *values);
+#define dev_narrow DEV_ISA_SYMBOL(dev_narrow)
+void dev_narrow(dev_dtype_t dtype, const float *values, int64_t count, void *out);
+
+static inline void *dev_strip_at(const dev_operand_t *operand, int64_t at)
+{
+    return (char *)operand->data + at * (operand->layout.dtype == DEV_F32 ? 4 : 2);
+}
+
+/* The same two for a tensor's elements from the index `at`. */
+static inline const float *dev_strip_load(const dev_operand_t *in, int64_t at, int64_t count,
+                                          float *buffer)
+{
+    return dev_widen(in->layout.dtype, dev_strip_at(in, at), count, buffer);
+}
+
+static inline void dev_strip_store(const dev_operand_t *out, int64_t at, int64_t count,
+                                   const float *values)
+{
+    dev_narrow(out->layout.dtype, values, count, dev_strip_at(out, at));
+}
 
 /* Zeroes the rest of the MX block in which `count` elements end. */
 static inline void dev_strip_pad(dev_strip_t *strip, int64_t count)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "kernels/formats.h"
+#include "proto/ops/defs/pointwise.h"
 
 /* HIP counts a dimension's threads in 32 bits, and both vendors stop y at 65535. */
 #define MAX_GRID_X (INT64_C(1) << 21)
@@ -261,7 +262,7 @@ static const struct {
 } rows[DEV_MAX_OPS] = {
     [DEV_OP_INDEX(DEV_OP_COPY)] = {NULL, copy},
     [DEV_OP_INDEX(DEV_OP_FILL)] = {NULL, fill},
-    [DEV_OP_INDEX(DEV_OP_CAST)] = {NULL, convert},
+    [DEV_OP_INDEX(DEV_OP_CAST)] = {dev_cast_is_dense_floats, convert},
     [DEV_OP_INDEX(DEV_OP_MATMUL)] = {dev_op_has_even_rows, matmul},
     [DEV_OP_INDEX(DEV_OP_GROUPED_MATMUL)] = {dev_op_has_even_rows, matmul},
     [DEV_OP_INDEX(DEV_OP_QUANTIZE)] = {NULL, quantize},

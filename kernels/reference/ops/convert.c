@@ -1,7 +1,7 @@
-/* Cast, dequantize and quantize. */
+/* Dequantize and quantize. */
 #include "kernels/reference/reference.h"
 
-static void convert(const dev_op_t *op)
+static void dequantize(const dev_op_t *op)
 {
     int64_t rows = dev_layout_rows(&op->out.layout), columns = dev_layout_columns(&op->out.layout);
     for (int64_t row = 0; row < rows; row++)
@@ -10,23 +10,12 @@ static void convert(const dev_op_t *op)
                             dev_operand_get(&op->in[DEV_IN_SOURCE], row, column));
 }
 
-static const dev_form_t convert_forms[] = {
-    {"limits", 5, 67, .varies = DEV_VARY_TYPES, .values = DEV_VALUES_LIMITS},
+static const dev_form_t dequantize_forms[] = {
     {"every_code", 256, 256, .varies = DEV_VARY_TYPES, .values = DEV_VALUES_EVERY_CODE},
 };
 
-static unsigned unusual_cast(const dev_op_t *variant)
-{
-    bool usual = variant->in[0].layout.dtype == DEV_F32 && variant->out.layout.dtype == DEV_BF16;
-    return usual ? 0 : DEV_VARY_TYPES;
-}
-
-const dev_reference_t dev_reference_cast = {.write = convert,
-                                            .shape = dev_shape_like_result,
-                                            DEV_FORMS(convert_forms),
-                                            .unusual = unusual_cast};
 const dev_reference_t dev_reference_dequantize = {
-    .write = convert, .shape = dev_shape_like_result, .forms = convert_forms + 1, .form_count = 1};
+    .write = dequantize, .shape = dev_shape_like_result, DEV_FORMS(dequantize_forms)};
 
 /* Exact, for a float operand. */
 static float get_f32(const dev_operand_t *in, int64_t row, int64_t column)

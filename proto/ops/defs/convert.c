@@ -1,27 +1,19 @@
-/* The ops that change a tensor's type: cast, quantize and dequantize. */
+/* Quantize and dequantize. */
 #include "proto/ops/op.h"
 
-static dev_status_t infer_floats(dev_op_t *op, dev_layout_t *out, dev_error_t *err)
+static dev_status_t infer_dequantize(dev_op_t *op, dev_layout_t *out, dev_error_t *err)
 {
     (void)err;
     *out = dev_layout_as(dev_dtype_or(out, DEV_F32), &op->in[DEV_IN_SOURCE].layout);
     return DEV_OK;
 }
 
-const dev_op_def_t dev_op_cast = {
-    DEV_OP_CAST,
-    "cast",
-    "out = in, rounded to another float type",
-    DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES)}, {"in", DEV_INPUT(DEV_FLOAT_TYPES)}),
-    .infer = infer_floats,
-};
-
 const dev_op_def_t dev_op_dequantize = {
     DEV_OP_DEQUANTIZE,
     "dequantize",
     "out = each element of in, times its scale",
     DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES)}, {"in", DEV_INPUT(DEV_QUANTIZED_TYPES)}),
-    .infer = infer_floats,
+    .infer = infer_dequantize,
 };
 
 static dev_status_t infer_quantize(dev_op_t *op, dev_layout_t *out, dev_error_t *err)

@@ -33,6 +33,7 @@ static inline acl_type_t acl_type_of(dev_dtype_t dtype)
         [DEV_BF16] = ACL_BF16,  [DEV_INT8] = ACL_I8,         [DEV_UINT8] = ACL_U8,
         [DEV_INT32] = ACL_I32,  [DEV_INT64] = ACL_I64,       [DEV_QINT8] = ACL_I8,
         [DEV_MXFP8] = ACL_E4M3, [DEV_MXFP8_E5M2] = ACL_E5M2, [DEV_MXFP4] = ACL_E2M1,
+        [DEV_BOOL] = ACL_U8,
     };
     return types[dtype];
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/reference/host.h"
+#include "proto/ops/defs/pointwise.h"
 #include "server/backends/ascend/operators.h"
 #include "server/backends/ascend/route.h"
 
@@ -69,9 +70,15 @@ static void cast(npu_t *npu, const dev_op_t *op)
     nn_store(npu, flat(array_of(&op->in[DEV_IN_SOURCE])), flat(array_of(&op->out)));
 }
 
+static bool takes_cast(const route_t *route, const dev_op_t *op)
+{
+    (void)route;
+    return dev_cast_is_dense_floats(op);
+}
+
 const route_t copy_routes[] = {{copy, .main = ACLNN_InplaceCopy}, {.run = NULL}};
 const route_t fill_routes[] = {{fill, .main = ACLNN_InplaceFillScalar}, {.run = NULL}};
-const route_t cast_routes[] = {{cast, .main = ACLNN_Cast}, {.run = NULL}};
+const route_t cast_routes[] = {{cast, takes_cast, .main = ACLNN_Cast}, {.run = NULL}};
 
 /* ---- Activations ----------------------------------------------------------------------------- */
 

@@ -1,0 +1,259 @@
+/* Arithmetic on floats, in f32. */
+#include "kernels/cpu/pointwise/kernels.h"
+#include "kernels/functions.h"
+
+/* A case of a switch, in a function that has `out` and `count`. */
+#define EACH(expression)                                                                           \
+    DEV_FOR_EACH_LANE (i, count)                                                                   \
+        out[i] = (expression);                                                                     \
+    break
+
+/* ---- Unary ----------------------------------------------------------------------------------- */
+
+DEV_SPECIALIZED void sines(uint32_t turns, const float *x, int64_t count, float *out)
+{
+    int32_t huge = 0;
+    for (int64_t i = 0; i < count; i++)
+        huge |= fabsf(x[i]) > DEV_SIN_LIMIT;
+    if (huge)
+        for (int64_t i = 0; i < count; i++)
+            out[i] = turns ? cosf(x[i]) : sinf(x[i]);
+    else
+        DEV_FOR_EACH_LANE (i, count)
+            out[i] = dev_sin_turned(x[i], turns);
+}
+
+static void unary(dev_unary_t function, const float *x, int64_t count, float *out)
+{
+    switch (function) {
+    case DEV_UNARY_NEG:
+        EACH(-x[i]);
+    case DEV_UNARY_ABS:
+        EACH(fabsf(x[i]));
+    case DEV_UNARY_SIGN:
+        EACH(x[i] > 0 ? 1.0F : x[i] < 0 ? -1.0F : 0.0F);
+    case DEV_UNARY_FLOOR:
+        EACH(floorf(x[i]));
+    case DEV_UNARY_CEIL:
+        EACH(ceilf(x[i]));
+    case DEV_UNARY_ROUND:
+        EACH(nearbyintf(x[i]));
+    case DEV_UNARY_TRUNC:
+        EACH(truncf(x[i]));
+    case DEV_UNARY_RECIPROCAL:
+        EACH(1 / x[i]);
+    case DEV_UNARY_SQRT:
+        EACH(sqrtf(x[i]));
+    case DEV_UNARY_RSQRT:
+        EACH(1 / sqrtf(x[i]));
+    case DEV_UNARY_EXP:
+        EACH(dev_exp(x[i]));
+    case DEV_UNARY_LOG:
+        EACH(dev_log(x[i]));
+    case DEV_UNARY_SIN:
+        sines(0, x, count, out);
+        break;
+    case DEV_UNARY_COS:
+        sines(1, x, count, out);
+        break;
+    case DEV_UNARY_TANH:
+        EACH(dev_tanh(x[i]));
+    case DEV_UNARY_SIGMOID:
+        EACH(1 / (1 + dev_exp(-x[i])));
+    default:
+        EACH(dev_erf(x[i]));
+    }
+}
+
+void DEV_ISA_SYMBOL(dev_run_float_unary)(const dev_run_t *run)
+{
+    dev_strip_t strip;
+    float *out = dev_run_results(run, &strip);
+    unary((dev_unary_t)run->op->params[0].integer, dev_run_floats(run, 0, &strip), run->count, out);
+    dev_run_finish(run, out);
+}
+
+/* ---- Binary ---------------------------------------------------------------------------------- */
+
+/* Rounding a quotient of two f32 to a double never carries it to an integer below 2^29, and above
+ * that f32 does not tell. An infinite b leaves a quotient of zero, whose sign says which way. */
+static inline float floor_quotient(float a, float b)
+{
+    float whole = (float)floor((double)a / b);
+    whole = (whole == 0) & (a != 0) & ((a < 0) != (b < 0)) ? -1 : whole;
+    return (fabsf(a) == INFINITY) & (b != 0) ? NAN : whole;
+}
+
+static void remainders(const float *a, const float *b, int64_t count, float *out)
+{
+    int32_t inexact = 0;
+    for (int64_t i = 0; i < count; i++)
+        inexact |= !(fabsf(a[i]) * 0x1p-28F < fabsf(b[i])) | (fabsf(b[i]) == INFINITY);
+    if (inexact) {
+        for (int64_t i = 0; i < count; i++) {
+            float rest = fmodf(a[i], b[i]);
+            out[i] = rest != 0 && (rest < 0) != (b[i] < 0) ? rest + b[i] : rest;
+        }
+        return;
+    }
+    DEV_FOR_EACH_LANE (i, count) {
+        float rest = (float)(a[i] - floor((double)a[i] / b[i]) * b[i]);
+        out[i] = copysignf(rest, rest == 0 ? a[i] : rest);
+    }
+}
+
+/* The square root as a power: that of -0 is 0, and that of -Inf is Inf. */
+static inline float root(float x)
+{
+    return sqrtf(x == -INFINITY ? INFINITY : x + 0);
+}
+
+/* False if it has no quick way for that exponent. */
+static bool simple_powers(const float *x, float exponent, int64_t count, float *out)
+{
+    int halves = fabsf(exponent) <= 4 ? (int)(2 * exponent) : 0;
+    switch ((float)halves == 2 * exponent ? halves : 0) {
+    case -4:
+        EACH(1 / (x[i] * x[i]));
+    case -2:
+        EACH(1 / x[i]);
+    case -1:
+        EACH(1 / root(x[i]));
+    case 1:
+        EACH(root(x[i]));
+    case 2:
+        EACH(x[i]);
+    case 4:
+        EACH(x[i] * x[i]);
+    case 6:
+        EACH(x[i] * x[i] * x[i]);
+    case 8:
+        EACH(x[i] * x[i] * (x[i] * x[i]));
+    default:
+        return false;
+    }
+    return true;
+}
+
+static void binary(dev_binary_t function, const float *a, const float *b, int64_t count, float *out)
+{
+    switch (function) {
+    case DEV_BINARY_ADD:
+        EACH(a[i] + b[i]);
+    case DEV_BINARY_SUB:
+        EACH(a[i] - b[i]);
+    case DEV_BINARY_MUL:
+        EACH(a[i] * b[i]);
+    case DEV_BINARY_DIV:
+        EACH(a[i] / b[i]);
+    case DEV_BINARY_FLOOR_DIV:
+        EACH(floor_quotient(a[i], b[i]));
+    case DEV_BINARY_REMAINDER:
+        remainders(a, b, count, out);
+        break;
+    case DEV_BINARY_POW:
+        EACH(dev_pow(a[i], b[i]));
+    case DEV_BINARY_MIN:
+        EACH((a[i] <= b[i]) | (a[i] != a[i]) ? a[i] : b[i]);
+    default:
+        EACH((a[i] >= b[i]) | (a[i] != a[i]) ? a[i] : b[i]);
+    }
+}
+
+static void compare(dev_binary_t function, const float *a, const float *b, int64_t count,
+                    uint8_t *out)
+{
+    switch (function) {
+    case DEV_BINARY_EQ:
+        EACH(a[i] == b[i]);
+    case DEV_BINARY_NE:
+        EACH(a[i] != b[i]);
+    case DEV_BINARY_LT:
+        EACH(a[i] < b[i]);
+    case DEV_BINARY_LE:
+        EACH(a[i] <= b[i]);
+    case DEV_BINARY_GT:
+        EACH(a[i] > b[i]);
+    default:
+        EACH(a[i] >= b[i]);
+    }
+}
+
+/* ---- The four operations on bf16 ------------------------------------------------------------- */
+
+/* Two bf16 are the high halves of two f32 after a shift and a mask, so nothing is shuffled. */
+typedef uint32_t pair_t __attribute__((aligned(2), may_alias));
+
+/* The result in the high half, to nearest even. A NaN that arithmetic makes of bf16 has a low half
+ * of zeros, so it stays a NaN. */
+DEV_SPECIALIZED uint32_t operate(dev_binary_t function, uint32_t left, uint32_t right)
+{
+    float a = dev_f32_from_bits(left), b = dev_f32_from_bits(right);
+    uint32_t bits = dev_f32_bits(function == DEV_BINARY_ADD   ? a + b
+                                 : function == DEV_BINARY_SUB ? a - b
+                                 : function == DEV_BINARY_MUL ? a * b
+                                                              : a / b);
+    return bits + 0x7FFF + (bits >> 16 & 1);
+}
+
+DEV_SPECIALIZED void operate_on_pairs(dev_binary_t function, const dev_run_t *run)
+{
+    const uint32_t high = 0xFFFF0000;
+    const pair_t *a = run->in[DEV_IN_A], *b = run->in[DEV_IN_B];
+    pair_t *out = run->out;
+    const int64_t pairs = run->count / 2;
+    DEV_FOR_EACH_LANE (i, pairs)
+        out[i] = operate(function, a[i] << 16, b[i] << 16) >> 16 |
+                 (operate(function, a[i] & high, b[i] & high) & high);
+}
+
+/* False if the run is not one for it. */
+static bool binary_of_bf16(dev_binary_t function, const dev_run_t *run)
+{
+    const dev_op_t *op = run->op;
+    if (function > DEV_BINARY_DIV || run->count % 2 || op->out.layout.dtype != DEV_BF16 ||
+        op->in[DEV_IN_A].layout.dtype != DEV_BF16 || op->in[DEV_IN_B].layout.dtype != DEV_BF16)
+        return false;
+    if (function == DEV_BINARY_ADD)
+        operate_on_pairs(DEV_BINARY_ADD, run);
+    else if (function == DEV_BINARY_SUB)
+        operate_on_pairs(DEV_BINARY_SUB, run);
+    else if (function == DEV_BINARY_MUL)
+        operate_on_pairs(DEV_BINARY_MUL, run);
+    else
+        operate_on_pairs(DEV_BINARY_DIV, run);
+    return true;
+}
+
+void DEV_ISA_SYMBOL(dev_run_float_binary)(const dev_run_t *run)
+{
+    const dev_binary_t function = (dev_binary_t)run->op->params[0].integer;
+    if (binary_of_bf16(function, run))
+        return;
+    dev_strip_t left, right;
+    const float *a = dev_run_floats(run, DEV_IN_A, &left),
+                *b = dev_run_floats(run, DEV_IN_B, &right);
+    if (dev_binary_compares(function)) {
+        compare(function, a, b, run->count, run->out);
+        return;
+    }
+    float *out = dev_run_results(run, &left);
+    if (function != DEV_BINARY_POW || !run->is_uniform[DEV_IN_B] ||
+        !simple_powers(a, b[0], run->count, out))
+        binary(function, a, b, run->count, out);
+    dev_run_finish(run, out);
+}
+
+void DEV_ISA_SYMBOL(dev_run_float_arange)(const dev_run_t *run)
+{
+    const double start = run->op->params[DEV_ARANGE_START].real;
+    const double step = run->op->params[DEV_ARANGE_STEP].real;
+    const uint64_t *columns = run->in[0];
+    dev_strip_t strip;
+    float *out = dev_run_results(run, &strip);
+    /* Only AVX-512 and NEON convert vectors of int64. */
+    DEV_FOR_EACH_LANE (i, run->count)
+        out[i] =
+            (float)(start + step * (dev_f64_from_bits(dev_f64_bits(0x1p52) | columns[i]) - 0x1p52));
+    dev_run_finish(run, out);
+}
