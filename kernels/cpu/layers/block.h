@@ -34,6 +34,13 @@ TEMPLATE int64_t float_bytes(dev_dtype_t dtype, int64_t count)
     return count * (dtype == DEV_F32 ? 4 : 2);
 }
 
+/* The row that starts that many elements from the operand's first. */
+TEMPLATE row_t row_from(const dev_operand_t *operand, int64_t at)
+{
+    const dev_dtype_t dtype = operand->layout.dtype;
+    return (row_t){.dtype = dtype, .data = (uint8_t *)operand->data + float_bytes(dtype, at)};
+}
+
 TEMPLATE row_t row_of(const dev_operand_t *operand, int64_t row)
 {
     const dev_layout_t *layout = &operand->layout;
@@ -47,14 +54,24 @@ TEMPLATE row_t row_of(const dev_operand_t *operand, int64_t row)
         step = operand->strides[dimension];
         at = dev_strides_offset(layout, operand->strides, at);
     }
-    return (row_t){layout->dtype, (uint8_t *)operand->data + float_bytes(layout->dtype, at),
-                   float_bytes(layout->dtype, step)};
+    return (row_t){layout->dtype, row_from(operand, at).data, float_bytes(layout->dtype, step)};
 }
 
 /* The row that lies `count` after it. */
 TEMPLATE row_t row_after(row_t row, int64_t count)
 {
     return (row_t){row.dtype, row.data ? row.data + count * row.step : NULL, row.step};
+}
+
+/* How many rows to take through one pass before the next pass begins. They stay in L1, and the wait
+ * for one row's sum is filled with the work of the others. */
+#define MOST_TOGETHER 16
+
+static inline int64_t rows_together(int64_t rows, int64_t columns)
+{
+    if (rows == 1 || columns >= CHUNK)
+        return 1;
+    return DEV_MIN(CHUNK / dev_round_up(columns, BLOCK), MOST_TOGETHER);
 }
 
 /* The one type of an op's first operands, or else ANY_FLOAT. */
@@ -90,6 +107,14 @@ static inline dev_dtype_t common_type(const dev_op_t *op, unsigned operands)
 #define ZIP_LOW(i)  ((i) / 2 + (i) % 2 * LANES)
 #define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
 
+/* Gives each lane i of `vector` that value. Left as a loop, it vectorises. */
+#define SET_LANES(vector, value)                                                                   \
+    do {                                                                                           \
+        float lanes_[LANES];                                                                       \
+        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) lanes_[i] = (value);               \
+        (vector) = vec_load(lanes_);                                                               \
+    } while (0)
+
 TEMPLATE vec_t vec_of(float value)
 {
     return vec_splat(dev_f32_bits(value));
@@ -98,6 +123,12 @@ TEMPLATE vec_t vec_of(float value)
 TEMPLATE vec_t vec_select(ivec_t mask, vec_t yes, vec_t no)
 {
     return (vec_t)((mask & (ivec_t)yes) | (~mask & (ivec_t)no));
+}
+
+/* From two vectors that have the elements in their own order. */
+TEMPLATE block_t block_from(vec_t low, vec_t high)
+{
+    return (block_t){SHUFFLE(low, high, EVEN), SHUFFLE(low, high, ODD)};
 }
 
 /* Puts `filler` in the place of all but the first `count` elements. */
@@ -122,15 +153,10 @@ TEMPLATE block_t widen_pairs(dev_dtype_t dtype, uvec_t pairs)
     return block;
 }
 
-/* To nearest even. A NaN is one that arithmetic gave, so its high half is a NaN too. */
-TEMPLATE uvec_t narrow_pairs(dev_dtype_t dtype, block_t block)
+/* To nearest even. A NaN's high half must be a NaN too, as it is once arithmetic has passed it on.
+ */
+TEMPLATE uvec_t bf16_pairs(block_t block)
 {
-    if (dtype == DEV_F16) {
-        uint8_t halves[VECTOR_BYTES];
-        vec_store_f16(halves, SHUFFLE(block.even, block.odd, ZIP_LOW));
-        vec_store_f16(halves + VECTOR_BYTES / 2, SHUFFLE(block.even, block.odd, ZIP_HIGH));
-        return (uvec_t)vec_load(halves);
-    }
     const uvec_t even = (uvec_t)block.even, odd = (uvec_t)block.odd;
     const uhvec_t kept = (uhvec_t)(even >> 16 | (odd & 0xFFFF0000));
     const uhvec_t dropped = (uhvec_t)((even & 0xFFFF) | odd << 16);
@@ -138,10 +164,25 @@ TEMPLATE uvec_t narrow_pairs(dev_dtype_t dtype, block_t block)
     return (uvec_t)(kept - (uhvec_t)rounds_up);
 }
 
+/* Makes any NaN one that bf16_pairs() keeps. */
+TEMPLATE vec_t vec_quiet(vec_t x)
+{
+    return (vec_t)((ivec_t)x | (x != x)); /* NOLINT(misc-redundant-expression) */
+}
+
+TEMPLATE vec_t vec_round_to_f16(vec_t x)
+{
+    uint8_t halves[VECTOR_BYTES / 2];
+    vec_store_f16(halves, x);
+    return vec_load_f16(halves);
+}
+
 /* What storing it as that type and loading it again would give. */
 TEMPLATE block_t block_round(dev_dtype_t dtype, block_t block)
 {
-    return dtype == DEV_F32 ? block : widen_pairs(dtype, narrow_pairs(dtype, block));
+    if (dtype == DEV_F16)
+        return (block_t){vec_round_to_f16(block.even), vec_round_to_f16(block.odd)};
+    return dtype == DEV_BF16 ? widen_pairs(dtype, bf16_pairs(block)) : block;
 }
 
 /* ---- Loads and stores ---- */
@@ -171,22 +212,37 @@ TEMPLATE block_t block_load(dev_dtype_t fixed, row_t row, int64_t at, int64_t le
     const vec_t high = whole          ? vec_load(from + VECTOR_BYTES)
                        : left > LANES ? vec_load_bytes(from + VECTOR_BYTES, 4 * (left - LANES))
                                       : (vec_t){0};
-    return fixed ? (block_t){low, high}
-                 : (block_t){SHUFFLE(low, high, EVEN), SHUFFLE(low, high, ODD)};
+    return fixed ? (block_t){low, high} : block_from(low, high);
 }
 
 TEMPLATE void block_store(dev_dtype_t fixed, row_t row, int64_t at, int64_t left, block_t block)
 {
     const dev_dtype_t dtype = fixed ? fixed : row.dtype;
     uint8_t *to = row.data + float_bytes(dtype, at);
-    if (dtype != DEV_F32) {
-        vec_store_bytes(to, 2 * left, (vec_t)narrow_pairs(dtype, block));
+    if (dtype == DEV_BF16) {
+        block = fixed ? block : (block_t){vec_quiet(block.even), vec_quiet(block.odd)};
+        vec_store_bytes(to, 2 * left, (vec_t)bf16_pairs(block));
         return;
     }
-    vec_store_bytes(to, 4 * left, fixed ? block.even : SHUFFLE(block.even, block.odd, ZIP_LOW));
-    if (left > LANES)
-        vec_store_bytes(to + VECTOR_BYTES, 4 * (left - LANES),
-                        fixed ? block.odd : SHUFFLE(block.even, block.odd, ZIP_HIGH));
+    const vec_t low = fixed ? block.even : SHUFFLE(block.even, block.odd, ZIP_LOW);
+    const vec_t high = fixed ? block.odd : SHUFFLE(block.even, block.odd, ZIP_HIGH);
+    if (dtype == DEV_F32) {
+        vec_store_bytes(to, 4 * left, low);
+        if (left > LANES)
+            vec_store_bytes(to + VECTOR_BYTES, 4 * (left - LANES), high);
+        return;
+    }
+    uint8_t some[VECTOR_BYTES], *halves = left >= BLOCK ? to : some;
+    vec_store_f16(halves, low);
+    vec_store_f16(halves + VECTOR_BYTES / 2, high);
+    if (left < BLOCK)
+        vec_store_bytes(to, 2 * left, vec_load(some));
+}
+
+/* The same load, for a weight or a table that need not be bf16 when the rest are. */
+TEMPLATE block_t block_load_beside(dev_dtype_t fixed, row_t row, int64_t at, int64_t left)
+{
+    return block_load(fixed == DEV_F32 ? DEV_F32 : ANY_FLOAT, row, at, left);
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names */

@@ -17,28 +17,34 @@ typedef struct {
     double values, squares;
 } sums_t;
 
-/* in + residual, in their type. */
-TEMPLATE block_t load_input(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count)
+/* Of x · unit, where that is a power of two. The mean is center + rest: what a first sum gives, and
+ * the mean of the deviations from that. So a large mean costs no accuracy. */
+typedef struct {
+    float unit, center, rest;
+    float scale; /* 1 / sqrt(variance + eps); 0 or NaN if a sum is not finite */
+} moments_t;
+
+TEMPLATE block_t load_sum(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count)
 {
-    block_t x = block_load(fixed, norm->in, at, count);
-    if (!norm->residual.data)
-        return x;
-    const block_t residual = block_load(fixed, norm->residual, at, count);
-    x = (block_t){x.even + residual.even, x.odd + residual.odd};
-    return block_round(fixed ? fixed : norm->in.dtype, x);
+    const block_t a = block_load(fixed, norm->in, at, count);
+    const block_t b = block_load(fixed, norm->residual, at, count);
+    return (block_t){a.even + b.even, a.odd + b.odd};
 }
 
-/* Writes `sum`, which then is the whole input. */
-TEMPLATE void store_sum(dev_dtype_t fixed, norm_t *norm)
+/* What is normalised. With a fixed type, a sum has always been stored. */
+TEMPLATE block_t load_input(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count)
+{
+    if (!fixed && norm->residual.data && !norm->sum.data)
+        return block_round(norm->in.dtype, load_sum(fixed, norm, at, count));
+    return block_load(fixed, norm->sum.data ? norm->sum : norm->in, at, count);
+}
+
+TEMPLATE void store_sum(dev_dtype_t fixed, const norm_t *norm)
 {
     FOR_EACH_CHUNK (first, end, norm->columns)
         FOR_EACH_BLOCK(at, count, first, end, {
-            const block_t a = block_load(fixed, norm->in, at, count);
-            const block_t b = block_load(fixed, norm->residual, at, count);
-            block_store(fixed, norm->sum, at, count, (block_t){a.even + b.even, a.odd + b.odd});
+            block_store(fixed, norm->sum, at, count, load_sum(fixed, norm, at, count));
         });
-    norm->in = norm->sum;
-    norm->residual.data = NULL;
 }
 
 /* The sums of x · unit - center, and of its squares. */
@@ -63,66 +69,79 @@ TEMPLATE sums_t sum_row(dev_dtype_t fixed, const norm_t *norm, float unit, float
 TEMPLATE block_t weigh(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count, block_t x)
 {
     if (norm->weight.data) {
-        const block_t weight = block_load(fixed, norm->weight, at, count);
+        const block_t weight = block_load_beside(fixed, norm->weight, at, count);
         x = (block_t){x.even * (weight.even + norm->offset), x.odd * (weight.odd + norm->offset)};
     }
     if (norm->bias.data) {
-        const block_t bias = block_load(fixed, norm->bias, at, count);
+        const block_t bias = block_load_beside(fixed, norm->bias, at, count);
         x = (block_t){x.even + bias.even, x.odd + bias.odd};
     }
     return x;
 }
 
-/* Works on x · unit, a power of two. With a unit of 1 it writes nothing and returns false if a sum
- * is not finite.
- *
- * The mean is center + rest: what the first sum gives, and the mean of the deviations from that. So
- * the result is as accurate for a large mean as for none. */
-TEMPLATE bool normalize(dev_dtype_t fixed, bool centered, const norm_t *norm, float unit)
+TEMPLATE moments_t measure(dev_dtype_t fixed, bool centered, const norm_t *norm, float unit)
 {
-    const double columns = (double)norm->columns;
-    const float center = centered ? (float)(sum_row(fixed, norm, unit, 0).values / columns) : 0;
+    const double share = 1 / (double)norm->columns;
+    const float center = centered ? (float)(sum_row(fixed, norm, unit, 0).values * share) : 0;
     const sums_t sums = sum_row(fixed, norm, unit, center);
-    if (unit == 1 && !isfinite(sums.squares))
-        return false;
-    const double mean = centered ? sums.values / columns : 0;
-    const double variance = sums.squares * (1 / columns) - mean * mean;
-    const float rest = (float)mean;
-    const float scale =
-        (float)(1 / sqrt((variance < 0 ? 0 : variance) + (double)norm->eps * unit * unit));
+    const double rest = centered ? sums.values / (double)norm->columns : 0;
+    const double variance = sums.squares * share - rest * rest;
+    const double scale = 1 / sqrt((variance < 0 ? 0 : variance) + (double)norm->eps * unit * unit);
+    return (moments_t){unit, center, (float)rest, (float)scale};
+}
+
+TEMPLATE void normalize(dev_dtype_t fixed, const norm_t *norm, moments_t m)
+{
     FOR_EACH_CHUNK (first, end, norm->columns)
         FOR_EACH_BLOCK(at, count, first, end, {
             block_t x = load_input(fixed, norm, at, count);
-            x = (block_t){(x.even * unit - center - rest) * scale,
-                          (x.odd * unit - center - rest) * scale};
+            x = (block_t){(x.even * m.unit - m.center - m.rest) * m.scale,
+                          (x.odd * m.unit - m.center - m.rest) * m.scale};
             block_store(fixed, norm->out, at, count, weigh(fixed, norm, at, count, x));
         });
-    return true;
 }
 
 __attribute__((cold, noinline)) static void normalize_huge(bool centered, norm_t norm)
 {
-    normalize(ANY_FLOAT, centered, &norm, SMALL_UNIT);
+    normalize(ANY_FLOAT, &norm, measure(ANY_FLOAT, centered, &norm, SMALL_UNIT));
 }
 
-TEMPLATE void normalize_rows(dev_dtype_t fixed, bool centered, const norm_t *first, int64_t rows)
+TEMPLATE norm_t norm_after(norm_t norm, int64_t rows)
 {
-    for (int64_t row = 0; row < rows; row++) {
-        norm_t norm = *first;
-        norm.out = row_after(first->out, row);
-        norm.in = row_after(first->in, row);
-        norm.residual = row_after(first->residual, row);
-        norm.sum = row_after(first->sum, row);
-        if (norm.sum.data)
-            store_sum(fixed, &norm);
-        if (!normalize(fixed, centered, &norm, 1))
-            normalize_huge(centered, norm);
+    norm.out = row_after(norm.out, rows);
+    norm.in = row_after(norm.in, rows);
+    norm.residual = row_after(norm.residual, rows);
+    norm.sum = row_after(norm.sum, rows);
+    return norm;
+}
+
+TEMPLATE void normalize_rows(dev_dtype_t fixed, bool centered, const norm_t *all, int64_t rows)
+{
+    const int64_t together = rows_together(rows, all->columns);
+    for (int64_t first = 0; first < rows; first += together) {
+        const int64_t count = DEV_MIN(together, rows - first);
+        moments_t moments[MOST_TOGETHER];
+        for (int64_t i = 0; i < count; i++) {
+            const norm_t norm = norm_after(*all, first + i);
+            if (norm.sum.data)
+                store_sum(fixed, &norm);
+            moments[i] = measure(fixed, centered, &norm, 1);
+        }
+        for (int64_t i = 0; i < count; i++) {
+            const norm_t norm = norm_after(*all, first + i);
+            const moments_t m = moments[i];
+            if (m.scale > 0) /* the constants spare the arithmetic */
+                normalize(fixed, &norm,
+                          (moments_t){1, centered ? m.center : 0, centered ? m.rest : 0, m.scale});
+            else
+                normalize_huge(centered, norm);
+        }
     }
 }
 
 TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64_t rows)
 {
-    const norm_t norm = {
+    norm_t norm = {
         row_of(&op->out, first),
         row_of(&op->operands[DEV_NORM_IN], first),
         row_of(&op->operands[DEV_NORM_WEIGHT], 0),
@@ -133,6 +152,8 @@ TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64
         (float)dev_op_value(op, DEV_NORM_EPS),
         (float)op->params[DEV_NORM_WEIGHT_OFFSET].real,
     };
+    if (fixed && norm.residual.data && !norm.sum.data)
+        norm.sum = norm.out; /* which has its type, and can hold it meanwhile */
     if (op->code == DEV_OP_LAYER_NORM)
         normalize_rows(fixed, true, &norm, rows);
     else
@@ -141,10 +162,9 @@ TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64
 
 static void run(const dev_op_t *op, int64_t first, int64_t rows)
 {
-    const dev_dtype_t dtype = common_type(op, DEV_NORM_RESIDUAL);
-    if (dtype == DEV_BF16)
+    if (common_type(op, DEV_NORM_WEIGHT) == DEV_BF16)
         run_as(DEV_BF16, op, first, rows);
-    else if (dtype == DEV_F32)
+    else if (common_type(op, DEV_NORM_RESIDUAL) == DEV_F32)
         run_as(DEV_F32, op, first, rows);
     else
         run_as(ANY_FLOAT, op, first, rows);

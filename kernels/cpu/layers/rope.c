@@ -14,12 +14,11 @@ TEMPLATE void turn(vec_t *x, vec_t *y, vec_t cosine, vec_t sine)
     *x = turned;
 }
 
-/* Pairs `at` to `at` + `count` of each head. Tables of another type have the order of ANY_FLOAT. */
+/* Pairs `at` to `at` + `count` of each head. */
 TEMPLATE void turn_halves(dev_dtype_t fixed, const rope_t *rope, int64_t at, int64_t count)
 {
-    const dev_dtype_t of_tables = fixed == DEV_F32 ? DEV_F32 : ANY_FLOAT;
-    const block_t cosine = block_load(of_tables, rope->cos, at, count);
-    const block_t sine = block_load(of_tables, rope->sin, at, count);
+    const block_t cosine = block_load_beside(fixed, rope->cos, at, count);
+    const block_t sine = block_load_beside(fixed, rope->sin, at, count);
     for (int64_t head = 0; head < rope->heads; head++) {
         const row_t in = row_after(rope->in, head), out = row_after(rope->out, head);
         block_t x = block_load(fixed, in, at, count);

@@ -8,9 +8,11 @@
 /* The powers of this many elements are kept for the last pass, which works out the rest again. */
 #define KEPT (2 * CHUNK)
 
+/* `b` if either is NaN. */
 TEMPLATE vec_t vec_max(vec_t a, vec_t b)
 {
-    return vec_select(a > b, a, b);
+    SET_LANES(b, a[i] > b[i] ? a[i] : b[i]);
+    return b;
 }
 
 #define ACROSS_8(i) (((i) ^ 8) % LANES)
@@ -38,12 +40,9 @@ TEMPLATE float greatest(dev_dtype_t fixed, row_t in, int64_t columns)
 /* e^x for x ≤ 0, and NaN for NaN. */
 TEMPLATE vec_t vec_exp(vec_t x)
 {
-    float lanes[LANES];
-    vec_store(lanes, x);
-#pragma GCC unroll 1
-    for (int i = 0; i < LANES; i++)
-        lanes[i] = dev_exp_of_negative(lanes[i]);
-    return vec_select(x <= 0, vec_load(lanes), x);
+    vec_t powers;
+    SET_LANES(powers, dev_exp_of_negative(x[i]));
+    return vec_select(x <= 0, powers, x);
 }
 
 TEMPLATE block_t powers_of(dev_dtype_t fixed, row_t in, int64_t at, int64_t count, float most)
@@ -53,10 +52,8 @@ TEMPLATE block_t powers_of(dev_dtype_t fixed, row_t in, int64_t at, int64_t coun
 }
 
 /* A NaN or +Inf in the row, or a row of -Inf, makes the total NaN, and so every result. */
-TEMPLATE void softmax_row(dev_dtype_t fixed, row_t in, row_t out, int64_t columns, bool as_log)
+TEMPLATE float sum_powers(dev_dtype_t fixed, row_t in, int64_t columns, float most, block_t *kept)
 {
-    block_t kept[KEPT / BLOCK];
-    const float most = greatest(fixed, in, columns);
     double total = 0;
     FOR_EACH_CHUNK (first, end, columns) {
         vec_t sum = {0};
@@ -64,22 +61,34 @@ TEMPLATE void softmax_row(dev_dtype_t fixed, row_t in, row_t out, int64_t column
             const block_t powers = powers_of(fixed, in, at, count, most);
             sum += powers.even + powers.odd;
             if (first < KEPT)
-                kept[at / BLOCK] = powers;
+                kept[(size_t)at / BLOCK] = powers;
         });
         total += vec_sum(sum);
     }
-    const float by = as_log ? logf((float)total) : 1 / (float)total;
+    return (float)total;
+}
+
+TEMPLATE void store_shares(dev_dtype_t fixed, row_t in, row_t out, int64_t columns, float most,
+                           float total, const block_t *kept)
+{
+    const float scale = 1 / total;
     FOR_EACH_CHUNK (first, end, columns)
         FOR_EACH_BLOCK(at, count, first, end, {
-            block_t y;
-            if (as_log) {
-                y = block_load(fixed, in, at, count);
-                y = (block_t){y.even - most - by, y.odd - most - by};
-            } else {
-                y = first < KEPT ? kept[at / BLOCK] : powers_of(fixed, in, at, count, most);
-                y = (block_t){y.even * by, y.odd * by};
-            }
-            block_store(fixed, out, at, count, y);
+            const block_t y =
+                first < KEPT ? kept[(size_t)at / BLOCK] : powers_of(fixed, in, at, count, most);
+            block_store(fixed, out, at, count, (block_t){y.even * scale, y.odd * scale});
+        });
+}
+
+TEMPLATE void store_logs(dev_dtype_t fixed, row_t in, row_t out, int64_t columns, float most,
+                         float total)
+{
+    const float shift = logf(total);
+    FOR_EACH_CHUNK (first, end, columns)
+        FOR_EACH_BLOCK(at, count, first, end, {
+            const block_t x = block_load(fixed, in, at, count);
+            block_store(fixed, out, at, count,
+                        (block_t){x.even - most - shift, x.odd - most - shift});
         });
 }
 
@@ -87,9 +96,24 @@ TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64
 {
     const row_t in = row_of(&op->operands[DEV_SOFTMAX_IN], first), out = row_of(&op->out, first);
     const int64_t columns = dev_layout_columns(&op->out.layout);
-    const bool as_log = op->params[DEV_SOFTMAX_LOG].integer;
-    for (int64_t row = 0; row < rows; row++)
-        softmax_row(fixed, row_after(in, row), row_after(out, row), columns, as_log);
+    const int64_t together = rows_together(rows, columns), blocks = dev_divide_up(columns, BLOCK);
+    block_t kept[KEPT / BLOCK];
+    float most[MOST_TOGETHER], totals[MOST_TOGETHER];
+    for (int64_t done = 0; done < rows; done += together) {
+        const int64_t count = DEV_MIN(together, rows - done);
+        for (int64_t i = 0; i < count; i++)
+            most[i] = greatest(fixed, row_after(in, done + i), columns);
+        for (int64_t i = 0; i < count; i++)
+            totals[i] =
+                sum_powers(fixed, row_after(in, done + i), columns, most[i], kept + i * blocks);
+        for (int64_t i = 0; i < count; i++) {
+            const row_t from = row_after(in, done + i), to = row_after(out, done + i);
+            if (op->params[DEV_SOFTMAX_LOG].integer)
+                store_logs(fixed, from, to, columns, most[i], totals[i]);
+            else
+                store_shares(fixed, from, to, columns, most[i], totals[i], kept + i * blocks);
+        }
+    }
 }
 
 static void run(const dev_op_t *op, int64_t first, int64_t rows)
