@@ -36,10 +36,20 @@ DEV_FORMAT_FN float dev_exp_of_negative(float x)
     return in_range ? (1 + rest) * dev_exp2_of_integer(n) : 0;
 }
 
+/* The sigmoid in two steps, for a loop that is faster as two. */
+DEV_FORMAT_FN float dev_sigmoid_begin(float x)
+{
+    return dev_exp_of_negative(-__builtin_fabsf(x));
+}
+
+DEV_FORMAT_FN float dev_sigmoid_end(float x, float begun)
+{
+    return (x < 0 ? begun : 1) / (1 + begun);
+}
+
 DEV_FORMAT_FN float dev_sigmoid(float x)
 {
-    float e = dev_exp_of_negative(-__builtin_fabsf(x));
-    return (x < 0 ? e : 1) / (1 + e);
+    return dev_sigmoid_end(x, dev_sigmoid_begin(x));
 }
 
 /* The normal distribution function. Its tail is e^(-x²/2) · t · p(t), where p is a least-squares

@@ -76,6 +76,7 @@ const char *dev_dequantize_rows(dev_cpu_t *cpu, const dev_op_t *op)
 static const char *activate(dev_cpu_t *cpu, const dev_op_t *op)
 {
     dev_grid_t grid = strips_of(op, op->args.activate.gate != DEV_GATE_SPLIT);
+    grid.task_cells /= 4; /* an exponential costs several times what a conversion does */
     return launch(cpu->pool, grid, set_for(cpu->isa)->activate, JOB(op));
 }
 
