@@ -117,7 +117,7 @@ static void draw(const dev_op_t *op, dev_random_t *random)
 }
 
 /* Of the hundreds of variants, these have cases: one type, with the operands that models use; and
- * three types, with every operand. */
+ * three types, with every input. */
 static unsigned unusual(const dev_op_t *variant)
 {
     enum { WEIGHT = 1, BIAS = 2, RESIDUAL = 4, SUM = 8, ALL = 15 };
@@ -133,7 +133,7 @@ static unsigned unusual(const dev_op_t *variant)
     if (dtypes == DEV_TYPE(in) &&
         (!present || present == WEIGHT || present == (BIAS | RESIDUAL) || present == ALL))
         return in == DEV_BF16 ? 0 : DEV_VARY_TYPES;
-    return dtypes == DEV_FLOAT_TYPES && present == ALL && weight == DEV_F32 &&
+    return dtypes == DEV_FLOAT_TYPES && (present | SUM) == ALL && weight == DEV_F32 &&
                    variant->operands[DEV_NORM_BIAS].layout.dtype == variant->out.layout.dtype
                ? DEV_VARY_TYPES
                : DEV_VARY_OUT;
