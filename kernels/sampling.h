@@ -73,13 +73,18 @@ DEV_FORMAT_FN uint64_t dev_fixed_exp2(uint32_t steps)
     return (uint64_t)(0x80000000U - (f * g >> 1)) << 9 >> (steps >> 16);
 }
 
-/* Its weight: 2^40 for `top`, the row's largest key, even if that is +Inf. */
-DEV_FORMAT_FN uint64_t dev_sample_weight(float rate, int32_t top, int32_t key)
+/* How far it is below `top`, the row's largest key, which may be that of +Inf. */
+DEV_FORMAT_FN uint32_t dev_sample_steps(float rate, int32_t top, int32_t key)
 {
     const float vanishes = 41 << 16;
     float steps = (dev_key_value(top) - dev_key_value(key)) * rate;
     steps = steps < vanishes ? steps : vanishes;
-    return dev_fixed_exp2(key == top ? 0 : (uint32_t)(int32_t)steps);
+    return key == top ? 0 : (uint32_t)(int32_t)steps;
+}
+
+DEV_FORMAT_FN uint64_t dev_sample_weight(float rate, int32_t top, int32_t key)
+{
+    return dev_fixed_exp2(dev_sample_steps(rate, top, key));
 }
 
 /* ---- A row ---- */

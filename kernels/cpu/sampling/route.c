@@ -12,7 +12,7 @@ typedef struct {
     int32_t *keys, *group_keys, *scratch; /* the last has DEV_RANK_WORDS */
 } router_t;
 
-/* Both keep a NaN, which the functions of activations.h do not. */
+/* These two give NaN where the exact function does, which those of activations.h do not. */
 static void softmax(const float *logits, int32_t top, int64_t count, float *restrict scores)
 {
     const float most = dev_key_value(top);
@@ -45,19 +45,22 @@ static dev_keys_t rank(const router_t *router, const int32_t *keys, int64_t coun
     return list;
 }
 
-/* Takes the largest key `top` times. Real routers count one or two. */
+/* Sums the largest `top` scores, a value at a time: real routers count one or two. A key above the
+ * bound wraps round to a distance beyond that of any other. */
 static float score_group(const int32_t *keys, int64_t size, int64_t top)
 {
     float sum = 0;
-    for (int32_t bound = INT32_MAX; top > 0 && dev_checkpoint();) {
-        int32_t largest = INT32_MIN, equal = 0;
+    for (uint32_t bound = INT32_MAX; top > 0 && dev_checkpoint();) {
+        uint32_t nearest = UINT32_MAX;
         for (int64_t e = 0; e < size; e++)
-            largest = DEV_MAX(largest, keys[e] < bound ? keys[e] : INT32_MIN);
-        for (int64_t e = 0; e < size; e++)
+            nearest = DEV_MIN(nearest, bound - (uint32_t)keys[e]);
+        const int32_t largest = (int32_t)(bound - nearest);
+        int32_t equal = top == 1;
+        for (int64_t e = 0; top > 1 && e < size; e++)
             equal += keys[e] == largest;
         sum += dev_key_value(largest) * (float)DEV_MIN(equal, top);
         top -= equal;
-        bound = largest;
+        bound -= nearest + 1;
     }
     return sum;
 }
@@ -70,9 +73,11 @@ static void drop_groups(const router_t *router)
         router->group_keys[g] =
             dev_key_of(score_group(router->keys + g * groups.size, groups.size, groups.top));
     const dev_keys_t ranked = rank(router, router->group_keys, groups.count, groups.count);
-    for (int64_t i = groups.kept; i < groups.count && dev_checkpoint(); i++)
+    for (int64_t i = groups.kept; i < groups.count && dev_checkpoint(); i++) {
+        int32_t *keys = router->keys + ranked.indices[i] * groups.size;
         for (int64_t e = 0; e < groups.size; e++)
-            router->keys[ranked.indices[i] * groups.size + e] = INT32_MIN;
+            keys[e] = INT32_MIN;
+    }
 }
 
 /* Fills the scores and the keys. False if any is NaN. */

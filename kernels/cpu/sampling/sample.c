@@ -56,13 +56,13 @@ typedef struct {
 } kept_t;
 
 /* The weight of the next `count` keys, whose ties it uses up. */
-DEV_SPECIALIZED uint64_t take(kept_t *kept, const int32_t *keys, int64_t count)
+static uint64_t take(kept_t *kept, const int32_t *keys, int64_t count)
 {
-    uint64_t weight = 0;
+    uint64_t weights[DEV_STRIP], weight = 0;
     uint32_t equal = 0;
+    dev_keys_weigh(keys, count, kept->rate, kept->top, weights);
     for (int64_t i = 0; i < count; i++) {
-        weight += dev_sample_weight(kept->rate, kept->top,
-                                    keys[i] > kept->least ? keys[i] : DEV_KEY_MINUS_INF);
+        weight += weights[i] & -(uint64_t)(keys[i] > kept->least);
         equal += keys[i] == kept->least;
     }
     const uint64_t ties = DEV_MIN(equal, kept->ties);

@@ -4,9 +4,11 @@
 #include <immintrin.h>
 #endif
 
-#define BLOCK    32 /* keys that are filtered at once */
-#define FEW      32 /* keys that are cheaper to compare in pairs than to count into bins */
-#define BIN_BITS 11
+#define BLOCK      32 /* keys that are filtered at once */
+#define FEW        32 /* keys that are cheaper to compare in pairs than to count into bins */
+#define BIN_BITS   11
+#define MOST_LANES (1 << 20) /* so that dealing one round is short */
+#define MASS_LANES 4096 /* for a quota of weight: enough for a nucleus of several hundred keys */
 
 /* ---- Filtering ---- */
 
@@ -68,33 +70,30 @@ void dev_keys_keep(dev_keys_t *list, int32_t least)
 
 /* ---- The cutoff ---- */
 
-static void weigh(const int32_t *keys, int64_t count, dev_quota_t quota, uint64_t *restrict out)
+/* In two loops, as the chain of dependent steps in one is too long to keep a core busy. */
+void dev_keys_weigh(const int32_t *keys, int64_t count, float rate, int32_t top,
+                    uint64_t *restrict out)
 {
-    if (quota.rate == 0)
-        for (int64_t i = 0; i < count; i++)
-            out[i] = 1;
-    else
-        for (int64_t i = 0; i < count; i++)
-            out[i] = dev_sample_weight(quota.rate, quota.top, keys[i]);
+    uint32_t steps[DEV_STRIP];
+    for (int64_t i = 0; i < count; i++)
+        steps[i] = dev_sample_steps(rate, top, keys[i]);
+    for (int64_t i = 0; i < count; i++)
+        out[i] = dev_fixed_exp2(steps[i]);
 }
 
-/* The least key with less than the quota above it. */
-static dev_cutoff_t cutoff_of_few(const int32_t *keys, int64_t count, dev_quota_t quota,
-                                  uint64_t above)
+static void fill_bins(const dev_keys_t *list, dev_quota_t quota, int32_t least, int shift,
+                      uint64_t *restrict bins)
 {
-    uint64_t weights[FEW], total = above;
-    dev_cutoff_t cutoff = {INT32_MAX, above};
-    weigh(keys, count, quota, weights);
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t larger = above;
-        for (int64_t j = 0; j < count; j++)
-            larger += weights[j] & -(uint64_t)(keys[j] > keys[i]);
-        const bool taken = larger < quota.wanted;
-        cutoff.key = DEV_MIN(cutoff.key, taken ? keys[i] : INT32_MAX);
-        cutoff.above = DEV_MAX(cutoff.above, taken ? larger : 0);
-        total += weights[i];
+    uint64_t weights[DEV_STRIP];
+    uint32_t places[DEV_STRIP];
+    DEV_FOR_EACH_STRIP (at, n, list->count) {
+        if (quota.rate != 0)
+            dev_keys_weigh(list->keys + at, n, quota.rate, quota.top, weights);
+        for (int64_t i = 0; i < n; i++)
+            places[i] = ((uint32_t)list->keys[at + i] - (uint32_t)least) >> shift;
+        for (int64_t i = 0; i < n; i++)
+            bins[places[i]] += quota.rate != 0 ? weights[i] : 1;
     }
-    return total < quota.wanted ? (dev_cutoff_t){INT32_MIN, total} : cutoff;
 }
 
 /* A radix selection: sums the weights in bins of keys, and goes on with the bin that meets the
@@ -102,8 +101,8 @@ static dev_cutoff_t cutoff_of_few(const int32_t *keys, int64_t count, dev_quota_
 dev_cutoff_t dev_keys_cutoff(const dev_keys_t *list, dev_quota_t quota)
 {
     dev_keys_t rest = *list;
-    uint64_t above = 0, bins[1 << BIN_BITS], weights[DEV_STRIP];
-    while (rest.count > FEW) {
+    uint64_t above = 0, bins[1 << BIN_BITS];
+    while (quota.rate != 0 || rest.count > FEW) {
         int32_t least = INT32_MAX, most = INT32_MIN;
         DEV_FOR_EACH_STRIP (at, n, rest.count)
             for (int64_t i = at; i < at + n; i++) {
@@ -111,15 +110,11 @@ dev_cutoff_t dev_keys_cutoff(const dev_keys_t *list, dev_quota_t quota)
                 most = DEV_MAX(most, rest.keys[i]);
             }
         const uint32_t span = (uint32_t)most - (uint32_t)least;
-        const int bits = DEV_MIN(63 - __builtin_clzll(rest.count), BIN_BITS);
+        const int bits = DEV_MIN(63 - __builtin_clzll(rest.count | FEW), BIN_BITS);
         const int shift = DEV_MAX(32 - __builtin_clz(span | 1) - bits, 0);
         int64_t bin = span >> shift;
         memset(bins, 0, (bin + 1) * sizeof *bins);
-        DEV_FOR_EACH_STRIP (at, n, rest.count) {
-            weigh(rest.keys + at, n, quota, weights);
-            for (int64_t i = 0; i < n; i++)
-                bins[((uint32_t)rest.keys[at + i] - (uint32_t)least) >> shift] += weights[i];
-        }
+        fill_bins(&rest, quota, least, shift, bins);
         while (bin >= 0 && above + bins[bin] < quota.wanted)
             above += bins[bin--];
         if (bin < 0)
@@ -130,20 +125,26 @@ dev_cutoff_t dev_keys_cutoff(const dev_keys_t *list, dev_quota_t quota)
         rest.count = filter(rest, (int32_t)first, (int32_t)DEV_MIN(last, most), rest.spare, NULL);
         rest.keys = rest.spare;
     }
-    return cutoff_of_few(rest.keys, rest.count, quota, above);
+    int32_t places[FEW], key = INT32_MIN;
+    dev_keys_place(rest.keys, (int32_t)rest.count, places);
+    for (int64_t i = 0; i < rest.count; i++)
+        key = DEV_MAX(key,
+                      places[i] == (int32_t)(quota.wanted - above - 1) ? rest.keys[i] : INT32_MIN);
+    return (dev_cutoff_t){key, 0};
 }
 
 /* Deals the keys into lanes and takes each lane's largest. The cutoff among those is no higher than
  * the true one, and with a few lanes for each key that is wanted, it is close. */
 void dev_keys_shortlist(dev_keys_t *list, dev_quota_t quota)
 {
-    const int64_t lanes = quota.rate == 0 ? dev_round_up(2 * (int64_t)quota.wanted, 16) : DEV_STRIP;
-    if (2 * lanes > list->count)
+    const int64_t lanes =
+        quota.rate == 0 ? dev_round_up(2 * (int64_t)quota.wanted, 16) : MASS_LANES;
+    if (2 * lanes > list->count || lanes > MOST_LANES)
         return;
     int32_t *restrict largest = list->spare;
     memcpy(largest, list->keys, lanes * sizeof *largest);
-    for (int64_t at = lanes; at + lanes <= list->count && dev_checkpoint(); at += lanes)
-        for (int64_t i = 0; i < lanes; i++)
+    for (int64_t at = lanes; at < list->count && dev_checkpoint(); at += lanes)
+        for (int64_t i = 0, n = DEV_MIN(lanes, list->count - at); i < n; i++)
             largest[i] = DEV_MAX(largest[i], list->keys[at + i]);
     const dev_keys_t leaders = {.keys = largest, .spare = largest, .count = lanes};
     const int32_t least = dev_keys_cutoff(&leaders, quota).key;

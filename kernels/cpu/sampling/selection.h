@@ -54,11 +54,15 @@ typedef struct {
     int32_t top;
 } dev_quota_t;
 
-/* The last key taken, and the weight of all that are larger. */
+/* The last key taken, and with a rate the weight of all that are larger. */
 typedef struct {
     int32_t key; /* INT32_MIN if they all weigh too little */
     uint64_t above;
 } dev_cutoff_t;
+
+/* dev_sample_weight() of at most a strip. */
+#define dev_keys_weigh DEV_ISA_SYMBOL(dev_keys_weigh)
+void dev_keys_weigh(const int32_t *keys, int64_t count, float rate, int32_t top, uint64_t *out);
 
 /* Drops most of the keys below the cutoff, if that is cheap. */
 #define dev_keys_shortlist DEV_ISA_SYMBOL(dev_keys_shortlist)
@@ -70,6 +74,10 @@ dev_cutoff_t dev_keys_cutoff(const dev_keys_t *list, dev_quota_t quota);
 /* Drops the keys below `least`. */
 #define dev_keys_keep DEV_ISA_SYMBOL(dev_keys_keep)
 void dev_keys_keep(dev_keys_t *list, int32_t least);
+
+/* Where a sort would put each of a few keys. It reads and writes up to a multiple of 16. */
+#define dev_keys_place DEV_ISA_SYMBOL(dev_keys_place)
+void dev_keys_place(const int32_t *keys, int32_t count, int32_t *out_places);
 
 /* Sorts a narrowed list, or a part of one: the largest first, and equal keys as they were. `spare`
  * has room for two words an entry. */

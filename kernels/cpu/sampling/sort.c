@@ -1,27 +1,32 @@
 /* A stable sort of keys and their indices. */
+#include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/sampling/selection.h"
 
-#define SHORT      (DEV_ISA_LEVEL >= DEV_LEVEL_AVX2 ? 128 : 48)
+#define SHORT      (64 + 8 * LANES)
 #define DIGIT_BITS 11
-#define LANES      16
 
 /* A key's place is the number of keys that come before it. There is no branch to mispredict. */
+void dev_keys_place(const int32_t *keys, int32_t count, int32_t *out_places)
+{
+    static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (int32_t first = 0; first < count; first += LANES) {
+        const ivec_t own = (ivec_t)vec_load(keys + first), at = (ivec_t)vec_load(lanes) + first;
+        ivec_t places = {0};
+        for (int32_t j = 0; j < count; j++)
+            places -= (keys[j] > own) | ((keys[j] == own) & (j < at));
+        vec_store(out_places + first, (vec_t)places);
+    }
+}
+
 static void sort_by_counting(int32_t *keys, int32_t *indices, int32_t count)
 {
-    int32_t old_keys[SHORT + LANES], old_indices[SHORT];
+    int32_t old_keys[SHORT], old_indices[SHORT], places[SHORT];
     memcpy(old_keys, keys, count * sizeof *keys);
-    memset(old_keys + count, 0, LANES * sizeof *keys);
     memcpy(old_indices, indices, count * sizeof *indices);
-    for (int32_t first = 0; first < count; first += LANES) {
-        int32_t places[LANES] = {0};
-        for (int32_t j = 0; j < count; j++)
-            for (int32_t i = 0; i < LANES; i++)
-                places[i] += (old_keys[j] > old_keys[first + i]) |
-                             ((old_keys[j] == old_keys[first + i]) & (j < first + i));
-        for (int32_t i = 0; i < DEV_MIN(count - first, LANES); i++) {
-            keys[places[i]] = old_keys[first + i];
-            indices[places[i]] = old_indices[first + i];
-        }
+    dev_keys_place(old_keys, count, places);
+    for (int32_t i = 0; i < count; i++) {
+        keys[places[i]] = old_keys[i];
+        indices[places[i]] = old_indices[i];
     }
 }
 

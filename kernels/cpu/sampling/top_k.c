@@ -62,7 +62,7 @@ static void load_keys(row_t row, int64_t at, int64_t count, int32_t *restrict ke
 static void break_ties(const row_t *row, const dev_keys_t *list, int64_t k)
 {
     for (int64_t first = 0, end = 1; first < k && dev_checkpoint(); first = end++) {
-        while (end < list->count && list->keys[end] == list->keys[first])
+        while (end < list->count && list->keys[end] == list->keys[first] && dev_checkpoint())
             end++;
         if (end - first == 1)
             continue;

@@ -103,7 +103,7 @@ static const dev_form_t forms[] = {
     {"top_k_past_the_row", 9, 33, 34, DRAWN(1, 0)},
     {"top_k_and_top_p", 33, 1031, 40, DRAWN(0.7, 0.9)},
     {"flat_top_p", 9, 9001, .varies = DEV_VARY_TYPES, DRAWN(1, 0.9)},
-    {"peaked_top_p", 9, 9001, DRAWN(8, 0.9), .values = DEV_VALUES_WIDE},
+    {"peaked_top_p", 9, 9001, DRAWN(2, 0.9), .values = DEV_VALUES_WIDE},
     {"tied_top_p", 19, 2500, DRAWN(1, 0.6), .values = DEV_VALUES_ZEROS},
     {"tiny_top_p", 9, 131, DRAWN(1, 1e-30)},
     {"cold", 9, 131, DRAWN(1e-40, 0)},
