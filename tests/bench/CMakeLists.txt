@@ -15,3 +15,11 @@ target_link_libraries(bench_peers PRIVATE kernels_cpu devclient_static dep::dnnl
 set_target_properties(bench_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set_source_files_properties(floors.c PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
 add_dependencies(bench_peers devd)
+
+# What the comparison with llama.cpp needs.
+add_executable(delayed model/delayed.c bench.c delay.c)
+add_executable(read_bandwidth model/read_bandwidth.c bench.c floors.c)
+foreach(tool delayed read_bandwidth)
+  target_link_libraries(${tool} PRIVATE kernels_cpu devclient_static)
+  set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()

@@ -30,13 +30,14 @@ typedef struct {
 } packet_t;
 
 static int tun;
+static int64_t delay_ns;
 
 static bool take_packet(packet_t *packet)
 {
     packet->size = read(tun, packet->bytes, MTU);
     if (packet->size < (ssize_t)sizeof packet->header || packet->header.version != IPVERSION)
         return false;
-    packet->due_ns = dev_now_ns() + (int64_t)(DELAY_SECONDS * 1e9);
+    packet->due_ns = dev_now_ns() + delay_ns;
     uint32_t source = packet->header.saddr;
     packet->header.saddr = packet->header.daddr;
     packet->header.daddr = source;
@@ -70,8 +71,15 @@ static bool set_address(int control, unsigned long which, struct ifreq request, 
     return ioctl(control, which, &request) == 0;
 }
 
-bool delay_start(void)
+static bool bring_up(int control, struct ifreq request)
 {
+    request.ifr_flags = IFF_UP;
+    return ioctl(control, SIOCSIFFLAGS, &request) == 0;
+}
+
+bool delay_start(double seconds_each_way)
+{
+    delay_ns = (int64_t)(seconds_each_way * 1e9);
     if (unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
         return false;
     struct ifreq device = {.ifr_name = "delayed", .ifr_flags = IFF_TUN | IFF_NO_PI};
@@ -83,8 +91,7 @@ bool delay_start(void)
         set_address(control, SIOCSIFADDR, device, DELAYED.listen) &&
         set_address(control, SIOCSIFDSTADDR, device, DELAYED.connect) &&
         ioctl(control, SIOCSIFMTU, &(struct ifreq){.ifr_name = "delayed", .ifr_mtu = MTU}) == 0 &&
-        ioctl(control, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "delayed", .ifr_flags = IFF_UP}) ==
-            0 &&
+        bring_up(control, device) && bring_up(control, (struct ifreq){.ifr_name = "lo"}) &&
         pthread_create(&thread, NULL, carry, bench_alloc(MAX_PACKETS * sizeof(packet_t))) == 0;
     if (started)
         close(control);

@@ -5,11 +5,10 @@
 
 #include "tests/bench/sockets.h"
 
-#define DELAY_SECONDS 0.002 /* each way */
-#define DELAYED       ((route_t){"192.0.2.1", "192.0.2.2"})
+#define DELAYED ((route_t){"192.0.2.1", "192.0.2.2"})
 
 /* Moves a process that has one thread into the namespace, and starts the link, which lasts as long
  * as the process. False, with errno set, if the host does not allow it. */
-bool delay_start(void);
+bool delay_start(double seconds_each_way);
 
 #endif

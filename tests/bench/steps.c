@@ -115,7 +115,7 @@ static void compare_far_step(bench_t *bench, dev_session_t *session)
 
 static void measure_across_link(bench_t *bench)
 {
-    if (!delay_start()) {
+    if (!delay_start(0.002)) {
         printf("2 ms link: left out, for want of a network namespace with a TUN device: %s\n",
                strerror(errno));
         return;

@@ -1,0 +1,166 @@
+"""devctl bench model against llama.cpp with every layer on its RPC server, both over TCP.
+
+It runs under `delayed`, in a private network. All the sides of a model take turns, and a ratio is
+the median over the rounds. It exits 1 on a wrong result; a missed target is only marked.
+"""
+
+import argparse
+import contextlib
+import functools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import BUILD, DEVCTL, Daemon, eventually, run
+
+MODELS = ("SmolLM2-135M", "SmolLM2-360M")
+LOOPBACK, NEAR_END, FAR_END = "127.0.0.1", "192.0.2.1", "192.0.2.2"  # the last two as in delay.h
+PORT, PEER_PORT = 7717, 50052
+TOKENS, SHORT, PROMPT, LONG = 128, 8, 512, 4096
+
+
+class WrongResultError(Exception):
+    pass
+
+
+def output_of(*command):
+    result = run(*command, timeout=1800)
+    if result.returncode:
+        raise WrongResultError(f"{command[0]} failed: {result.stderr}")
+    return json.loads(result.stdout)
+
+
+class Round:
+    """One turn of each side that is asked for. The rates are in tokens a second."""
+
+    def __init__(self, folder, model, threads):
+        self.folder, self.model, self.threads = folder, folder / model, threads
+        self.devd, self.llama = functools.cache(self._devd), functools.cache(self._llama)
+
+    def _devd(self, dtype, prompt, host=LOOPBACK):
+        result = output_of(
+            *(DEVCTL, "-e", f"{host}:{PORT}", "bench", "model", self.model, "--json"),
+            *("--weight-dtype", dtype, "--prompt", prompt, "--tokens", TOKENS),
+        )
+        if not result["verified"]:
+            raise WrongResultError(result)
+        return result
+
+    def _llama(self, dtype, depth, prompt=0, host=LOOPBACK):
+        """The better of its two kinds of attention."""
+        results = output_of(
+            *(
+                self.folder / "bin" / "llama-bench",
+                "-m",
+                f"{self.model}.{dtype}.gguf",
+                "-o",
+                "json",
+            ),
+            *("--rpc", f"{host}:{PEER_PORT}", "-ngl", 99, "-t", 1, "-r", 1, "-fa", "on,off"),
+            *("-d", depth, "-p", prompt, "-n", 0 if prompt else TOKENS),
+        )
+        return max(result["avg_ts"] for result in results)
+
+    def generating(self, *side):
+        return self.devd(*side)["decode_tokens_s"]
+
+    def llama_16(self, *side):
+        return max(self.llama("f16", *side), self.llama("bf16", *side))
+
+    def memory_bound(self, prompt):
+        """The rate at which a token's weights and cache could only be read."""
+        token_bytes = self.devd("bf16", prompt)["token_bytes"]
+        return output_of(BUILD / "tests" / "read_bandwidth", self.threads) / token_bytes
+
+
+# The name, the least ratio, and devd's rate and its peer's in a round.
+ROWS = (
+    ("generating, bf16", 1.3, lambda r: (r.generating("bf16", SHORT), r.llama_16(SHORT))),
+    (
+        "  against the read bandwidth",
+        0.8,
+        lambda r: (r.generating("bf16", SHORT), r.memory_bound(SHORT)),
+    ),
+    (
+        "generating over 1 ms, bf16, against loopback",
+        0.95,
+        lambda r: (r.generating("bf16", SHORT, FAR_END), r.generating("bf16", SHORT)),
+    ),
+    (
+        "  against llama.cpp over 1 ms",
+        None,
+        lambda r: (r.generating("bf16", SHORT, FAR_END), r.llama_16(SHORT, 0, FAR_END)),
+    ),
+    (
+        "generating, qint8 and Q8_0",
+        1.4,
+        lambda r: (r.generating("qint8", SHORT), r.llama("q8_0", SHORT)),
+    ),
+    (
+        "a prompt of 512, bf16",
+        1.35,
+        lambda r: (r.devd("bf16", PROMPT)["prefill_tokens_s"], r.llama_16(0, PROMPT)),
+    ),
+    ("generating after 4,096, bf16", 1.3, lambda r: (r.generating("bf16", LONG), r.llama_16(LONG))),
+    (
+        "  against the read bandwidth",
+        0.8,
+        lambda r: (r.generating("bf16", LONG), r.memory_bound(LONG)),
+    ),
+)
+
+
+@contextlib.contextmanager
+def peer_server(folder, threads):
+    command = [folder / "bin" / "ggml-rpc-server", "-t", threads, "-H", "0.0.0.0", "-p", PEER_PORT]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([str(word) for word in command], **quiet) as server:
+        try:
+            eventually(lambda: f":{PEER_PORT:04X} " in Path("/proc/net/tcp").read_text())
+            yield
+        finally:
+            server.terminate()
+
+
+def report(name, target, pairs):
+    own, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratios = sorted(own / peer for own, peer in pairs)
+    ratio = statistics.median(ratios)
+    goal = f"  >= {target}{'  MISSED' * (ratio < target)}" if target else ""
+    spread = f"{ratios[0]:.2f}-{ratios[-1]:.2f}"
+    print(f"{name:46}{own:9.1f}{peer:9.1f}{ratio:7.2f}{spread:>11}{goal}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="where run.sh has put llama.cpp and the models")
+    parser.add_argument("filter", nargs="?", default="", help="run the rows whose names have this")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    listen = [f"tcp://{host}:{PORT}" for host in (LOOPBACK, NEAR_END)]
+    with (
+        tempfile.TemporaryDirectory() as state,
+        Daemon("--device", "cpu:0", "--insecure", "--state-dir", state, listen=listen) as daemon,
+    ):
+        device = json.loads(daemon.devctl("info", "--json").stdout)["devices"][0]
+        print(f"{device['description']}, {device['threads']} threads, {device['arch']}")
+        with peer_server(options.folder, device["threads"]):
+            for model in MODELS:
+                rows = [row for row in ROWS if options.filter in f"{model} {row[0]}"]
+                rounds = [
+                    Round(options.folder, model, device["threads"]) for _ in range(options.rounds)
+                ]
+                results = [[measure(each) for _, _, measure in rows] for each in rounds]
+                print(f"\n{model:46}{'tokens/s':>9}{'peer':>9}{'ratio':>7}{'range':>11}")
+                for (name, target, _), pairs in zip(rows, zip(*results, strict=True), strict=True):
+                    report(name, target, pairs)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except WrongResultError as error:
+        sys.exit(str(error))
