@@ -15,7 +15,7 @@
 
 /* Longer than a wake-up costs, and than the gap between two steps of a PyTorch model. */
 #define SPIN_NS  DEV_MS
-#define YIELD_NS (10 * DEV_US)
+#define YIELD_NS (50 * DEV_US)
 
 /* The gate holds two counts, so that a worker takes a seat and steps inside in one move. */
 #define SEATS          0xFFFFU /* the mask of the seats that are still free */

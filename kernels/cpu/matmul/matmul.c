@@ -15,11 +15,11 @@
 #include "kernels/formats.h"
 #include "kernels/reference/host.h"
 
-#define SHARED_WORDS   (INT64_C(8) << 20)
-#define WAVE_SLABS     256
-#define TILES_A_THREAD 4
-#define TINY_SIDE      32
-#define PACKING_WORK   16 /* of a word, in multiply-adds */
+#define SHARED_WORDS (INT64_C(8) << 20)
+#define WAVE_SLABS   256
+#define SHORT_SHARE  0x1p24 /* of work, for one thread: some 100 µs */
+#define TINY_SIDE    32
+#define PACKING_WORK 16 /* of a word, in multiply-adds */
 
 typedef enum { PACK, MULTIPLY, PHASES } phase_t;
 
@@ -214,7 +214,9 @@ static dev_gemm_path_id_t add_products(dev_multiplier_t *self, int64_t entry, in
 static void set_total_work(dev_multiplier_t *self, double work)
 {
     unsigned threads = dev_pool_threads(self->pool);
-    self->tiles_a_work = threads > 1 ? TILES_A_THREAD * threads / work : 0;
+    /* More tiles even out the threads' ends, but each starts on cold memory. */
+    unsigned tiles_a_thread = work / threads < SHORT_SHARE ? 2 : 4;
+    self->tiles_a_work = threads > 1 ? tiles_a_thread * threads / work : 0;
 }
 
 static dev_gemm_path_id_t run_groups(dev_multiplier_t *self, const dev_op_t *op)
