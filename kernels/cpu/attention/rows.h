@@ -48,7 +48,7 @@ void dev_attention_find_block(const dev_attention_task_t *task, int64_t group, i
 TEMPLATE void prefetch_row(const char *row, int64_t bytes)
 {
     for (int64_t at = 0; at < bytes; at += CACHE_LINE)
-        prefetch_to_l2(row, at);
+        __builtin_prefetch(row + at);
 }
 
 enum { SOME_SEEN = 1, SOME_HIDDEN = 2, SOME_BIASED = 4 };
