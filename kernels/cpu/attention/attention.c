@@ -142,7 +142,14 @@ static void finish_task(void *context, int64_t number, unsigned thread)
     const dev_attention_task_t *whole = &plan->whole;
     const int64_t first = (plan->finishes_end - 1 - number) * FINISH_ROWS;
     const int64_t rows = whole->groups * whole->rows;
-    for (int64_t i = first; i < DEV_MIN(first + FINISH_ROWS, rows); i++)
+    const int64_t count = DEV_MIN(FINISH_ROWS, rows - first);
+    /* Other cores wrote them, so they are fetched all at once. */
+    for (int64_t piece = 0; piece < plan->keys.parts; piece++) {
+        const float *from = &dev_partial_at(&wave->job.a, whole->partials, piece * rows + first)->top;
+        for (int64_t at = 0; at < count * dev_padded_size(wave->job.a.value_size); at += 16)
+            __builtin_prefetch(from + at);
+    }
+    for (int64_t i = first; i < first + count; i++)
         wave->kernels.finish(whole, i / whole->rows, i % whole->rows,
                              dev_partial_at(&wave->job.a, whole->partials, i), plan->keys.parts,
                              rows);

@@ -208,8 +208,6 @@ static dev_word_t *query_at(const dev_attention_task_t *task, int64_t group, int
 
 static dev_partial_t *partial_at(const dev_attention_task_t *task, int64_t group, int64_t row)
 {
-    if (task->partials)
-        return partial_of(task, group, row);
     return (dev_partial_t *)(query_at(task, group, row) + dev_padded_size(task->job->a.key_size));
 }
 
@@ -255,9 +253,9 @@ TEMPLATE void decode(dev_dtype_t dtype, const dev_attention_task_t *task)
         ahead = done;
         group = next;
     }
-    for (int64_t group = first_group; group < groups_end && !task->partials; group++)
+    for (int64_t group = first_group; group < groups_end; group++)
         for (int64_t i = 0; i < task->rows; i++)
-            dev_attention_finish(task, group, i, partial_at(task, group, i), 1, 0);
+            end_row(task, group, i, partial_at(task, group, i));
 }
 
 void DEV_ISA_SYMBOL(dev_attention_decode)(const dev_attention_task_t *task)

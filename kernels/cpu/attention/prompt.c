@@ -375,11 +375,7 @@ static void finish_panel(const state_t *state, const panel_t *panel)
             dev_partial_t *partial = dev_partial_at(a, partials, i);
             partial->top = panel->top[v][i];
             partial->total = panel->total[v][i];
-            if (task->partials)
-                memcpy(partial_of(task, state->group, row), partial,
-                       state->value_step * sizeof(float));
-            else
-                dev_attention_finish(task, state->group, row, partial, 1, 0);
+            end_row(task, state->group, row, partial);
         }
     }
 }

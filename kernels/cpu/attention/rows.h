@@ -26,12 +26,17 @@ static inline dev_key_range_t keys_of(const dev_attention_task_t *task, int64_t 
     return dev_attention_keys(&job->a, task->sequence, first / job->share, last / job->share + 1);
 }
 
-/* Where a row's result goes, in a task that has `partials`. */
-static inline dev_partial_t *partial_of(const dev_attention_task_t *task, int64_t group,
-                                        int64_t row)
+/* Hands on a row's result for the task's keys. */
+static inline void end_row(const dev_attention_task_t *task, int64_t group, int64_t row,
+                           dev_partial_t *partial)
 {
-    const int64_t rows = task->sequence.queries * task->job->share;
-    return dev_partial_at(&task->job->a, task->partials, group * rows + row);
+    const dev_attention_t *a = &task->job->a;
+    const int64_t index = group * task->sequence.queries * task->job->share + row;
+    if (task->partials)
+        memcpy(dev_partial_at(a, task->partials, index), partial,
+               dev_padded_size(a->value_size) * sizeof(float));
+    else
+        dev_attention_finish(task, group, row, partial, 1, 0);
 }
 
 /* Some keys of one group. After the last, its rows repeat up to a multiple of LANES. */
