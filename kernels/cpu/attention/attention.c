@@ -6,13 +6,18 @@
 #define WAVE_SEQUENCES 64   /* that are planned and run together */
 #define WAVE_PARTIALS  8192 /* and their partial results */
 #define SPLIT_PARTIALS 4096 /* those of one sequence */
-#define PIECE_KEYS     256  /* at least */
 #define FINISH_ROWS    16   /* of a task that merges partial results */
 
-#define TASKS_A_THREAD 8
-#define TASK_WORK      1.5e5               /* at least, in multiply-adds */
-#define READ_WORK      8                   /* of fetching an element of k or v */
-#define TASK_FLOATS    (INT64_C(96) << 10) /* of its rows' queries and sums, which stay in L2 */
+#define PIECE_KEYS     192                  /* at least */
+#define PIECE_ELEMENTS (INT64_C(128) << 10) /* of one group's k and v, if there are over two */
+
+/* For each thread. Decoding's are even, and the longer each is, the faster memory streams. */
+#define DECODE_TASKS 2
+#define PROMPT_TASKS 8
+
+#define TASK_WORK   1.5e5               /* at least, in multiply-adds */
+#define READ_WORK   8                   /* of fetching an element of k or v */
+#define TASK_FLOATS (INT64_C(96) << 10) /* of its rows' queries and sums, which stay in L2 */
 
 typedef struct {
     dev_attention_fn *decode, *prompt;
@@ -69,7 +74,7 @@ typedef struct {
 typedef struct {
     dev_attention_job_t job;
     kernels_t kernels;
-    double task_work;
+    double thread_work;
     int64_t task_rows; /* at most */
     char *scratch;
     int64_t scratch_bytes; /* of a thread */
@@ -85,17 +90,28 @@ static double work_of(const dev_attention_t *a, dev_sequence_t sequence)
            (double)(sequence.queries * a->heads + READ_WORK * a->groups);
 }
 
-/* Few rows give too few tasks, so their keys are cut too. */
+/* Few rows give too few tasks, so their keys are cut too: in a power of two, which shares well. */
+static cut_t cut_keys(const dev_attention_t *a, int64_t rows, int64_t keys)
+{
+    const int64_t most = DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), DEV_MOST_PIECES);
+    const int64_t wanted = DEV_MAX(keys * (a->key_size + a->value_size) / PIECE_ELEMENTS, 2);
+    int64_t pieces = 1;
+    while (2 * pieces <= DEV_MIN(wanted, most))
+        pieces *= 2;
+    return cut(keys, pieces, 16);
+}
+
 static plan_t plan_sequence(const wave_t *wave, dev_sequence_t sequence, int64_t first_token)
 {
     const dev_attention_t *a = &wave->job.a;
     const dev_key_range_t keys = dev_attention_keys(a, sequence, 0, sequence.queries);
-    const int64_t rows = sequence.queries * wave->job.share, length = keys.end - keys.first;
-    const int64_t pieces = DEV_MIN(length / PIECE_KEYS, SPLIT_PARTIALS / (rows * a->groups));
+    const int64_t rows = sequence.queries * wave->job.share;
     plan_t plan = {{&wave->job, sequence, first_token, 0, a->groups, 0, rows, .keys = keys},
-                   .keys = cut(length, DEV_MIN(pieces, DEV_MOST_PIECES), DEV_BLOCK_KEYS)};
-    const int64_t wanted =
-        dev_divide_up((int64_t)(work_of(a, sequence) / wave->task_work), plan.keys.parts);
+                   .keys = cut_keys(a, rows * a->groups, keys.end - keys.first)};
+    const double task_work =
+        wave->thread_work / (rows <= DEV_DECODE_ROWS ? DECODE_TASKS : PROMPT_TASKS);
+    const int64_t wanted = dev_divide_up(
+        (int64_t)(work_of(a, sequence) / DEV_MAX(task_work, TASK_WORK)), plan.keys.parts);
     if (rows <= DEV_DECODE_ROWS) {
         const int64_t least = dev_divide_up(a->groups, wave->task_rows / rows);
         plan.groups = cut(a->groups, DEV_MAX(wanted, least), 1);
@@ -114,17 +130,18 @@ static void run_task(void *context, int64_t number, unsigned thread)
     const plan_t *plan = wave->plans;
     while (number >= plan->tasks_end)
         plan++;
-    /* Counting down, so that the last rows, which see the most keys, start first. */
-    number = plan->tasks_end - 1 - number;
+    number -= plan == wave->plans ? 0 : plan[-1].tasks_end;
     const int64_t groups = number % plan->groups.parts, rest = number / plan->groups.parts;
-    const int64_t piece = plan->keys.parts - 1 - rest % plan->keys.parts;
+    const int64_t piece = rest % plan->keys.parts;
+    /* The last rows see the most keys, so they start first. */
+    const int64_t rows = plan->rows.parts - 1 - rest / plan->keys.parts;
     dev_attention_task_t task = plan->whole;
     if (task.partials)
         task.partials =
             dev_partial_at(&wave->job.a, task.partials, piece * task.groups * task.rows);
     task.first_group = groups * plan->groups.size;
     task.groups = DEV_MIN(plan->groups.size, task.groups - task.first_group);
-    task.first_row = rest / plan->keys.parts * plan->rows.size;
+    task.first_row = rows * plan->rows.size;
     task.rows = DEV_MIN(plan->rows.size, task.rows - task.first_row);
     task.keys.first += piece * plan->keys.size;
     task.keys.end = DEV_MIN(task.keys.first + plan->keys.size, task.keys.end);
@@ -242,7 +259,7 @@ static const char *attention(dev_cpu_t *cpu, const dev_op_t *op)
     double work = 0;
     for (int64_t b = 0; b < a->sequences; b++)
         work += work_of(a, dev_attention_sequence(a, b));
-    wave.task_work = DEV_MAX(work / (double)(TASKS_A_THREAD * threads), TASK_WORK);
+    wave.thread_work = work / (double)threads;
 
     int64_t token = 0, most_queries = 0;
     for (int64_t b = 0; b < a->sequences && dev_checkpoint(); b++) {
