@@ -93,7 +93,8 @@ static double work_of(const dev_attention_t *a, dev_sequence_t sequence)
 /* Few rows give too few tasks, so their keys are cut too: in a power of two, which shares well. */
 static cut_t cut_keys(const dev_attention_t *a, int64_t rows, int64_t keys)
 {
-    const int64_t most = DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), DEV_MOST_PIECES);
+    const int64_t most =
+        DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), DEV_MOST_PIECES);
     const int64_t wanted = DEV_MAX(keys * (a->key_size + a->value_size) / PIECE_ELEMENTS, 2);
     int64_t pieces = 1;
     while (2 * pieces <= DEV_MIN(wanted, most))
@@ -162,7 +163,8 @@ static void finish_task(void *context, int64_t number, unsigned thread)
     const int64_t count = DEV_MIN(FINISH_ROWS, rows - first);
     /* Other cores wrote them, so they are fetched all at once. */
     for (int64_t piece = 0; piece < plan->keys.parts; piece++) {
-        const float *from = &dev_partial_at(&wave->job.a, whole->partials, piece * rows + first)->top;
+        const float *from =
+            &dev_partial_at(&wave->job.a, whole->partials, piece * rows + first)->top;
         for (int64_t at = 0; at < count * dev_padded_size(wave->job.a.value_size); at += 16)
             __builtin_prefetch(from + at);
     }
