@@ -10,6 +10,8 @@ foreach(source ${tests})
   devd_test(${name} SOURCES ${source} LIBRARIES api_fixture)
 endforeach()
 
+target_link_libraries(test_api_decoder PRIVATE decoder)
+
 foreach(topic between errors faults graphs modules reads sessions tensors)
   add_test(NAME test_api_${topic}_shared COMMAND test_api_${topic})
   set_tests_properties(test_api_${topic}_shared PROPERTIES

@@ -299,7 +299,7 @@ static dev_status_t replay_phase(bench_t *b, phase_t *phase, dev_error_t *err)
     audit->seed = (uint64_t)settings.seed;
     phase->replayed_steps = phase->steps - (uint64_t)(phase->draws - draws);
     b->judged_step = b->info->steps + phase->replayed_steps - 1;
-    b->layers_left = b->config.layers - 1 - settings.seed % b->config.layers;
+    b->layers_left = (b->config.layers / 2 + settings.seed % b->config.layers) % b->config.layers;
     b->replayed = phase;
     CTL_TRY(dev_session_set_op_hook(b->session, audit_op, b), err);
     dev_status_t status = generate(b, draws, draws, b->again, err);
@@ -398,14 +398,16 @@ static void print_details(const bench_t *b)
 {
     ctl_report_t *report = &b->context->report;
     double step_us = b->decode.wall_us / (double)b->decode.draws;
-    ctl_report_say(report, "\nThe device holds %s, with %s of weights and %s of cache.",
+    ctl_report_say(report, "%s", "");
+    ctl_report_say(report, "The device holds %s, with %s of weights and %s of cache.",
                    dev_size_text(b->memory_used).text, dev_size_text(b->info->weight_bytes).text,
                    dev_size_text(b->info->cache_bytes).text);
     ctl_report_say(report,
                    "A token reads %s of weights. A step takes %s, with the device busy for %s.",
                    dev_size_text(b->info->token_bytes).text, ctl_text_duration(step_us).text,
                    ctl_text_duration(b->decode.device_us / (double)b->decode.draws).text);
-    ctl_report_say(report, "\nThe device's time, with the ops run one by one:");
+    ctl_report_say(report, "Its time goes to these ops, when they run one by one:");
+    ctl_report_say(report, "%s", "");
     json_t *rows = describe_ops(b);
     ctl_table_print(stdout, op_columns, rows);
     json_decref(rows);
