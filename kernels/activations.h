@@ -30,9 +30,9 @@ DEV_FORMAT_FN float dev_exp2_of_integer(int32_t n)
 DEV_FORMAT_FN float dev_exp_of_negative(float x)
 {
     bool in_range = x > -87.3F;
+    x = in_range ? x : 0; /* arithmetic that ends in a subnormal is slow */
     int32_t n;
-    float rest =
-        dev_exp_split(in_range ? x : 0, &n); /* arithmetic that ends in a subnormal is slow */
+    float rest = dev_exp_split(x, &n);
     return in_range ? (1 + rest) * dev_exp2_of_integer(n) : 0;
 }
 

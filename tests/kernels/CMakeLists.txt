@@ -21,6 +21,8 @@ devd_test(test_elementwise_emulated SOURCES test_elementwise.c
 devd_test(test_ops SOURCES test_ops.c LIBRARIES kernels_cpu)
 devd_test(test_ops_emulated SOURCES test_ops.c LIBRARIES kernels_cpu_emulated)
 
+devd_test(test_pointwise SOURCES test_pointwise.c LIBRARIES kernels_cpu)
+
 devd_test(test_matmul SOURCES test_matmul.c matmul_cases.c LIBRARIES kernels_cpu)
 devd_test(test_matmul_emulated SOURCES test_matmul.c matmul_cases.c
           LIBRARIES kernels_cpu_emulated)

@@ -1,4 +1,5 @@
 /* Arithmetic on floats, in f32. */
+#include "kernels/cpu/layers/block.h"
 #include "kernels/cpu/pointwise/kernels.h"
 #include "kernels/functions.h"
 
@@ -63,14 +64,6 @@ static void unary(dev_unary_t function, const float *x, int64_t count, float *ou
     default:
         EACH(dev_erf(x[i]));
     }
-}
-
-void DEV_ISA_SYMBOL(dev_run_float_unary)(const dev_run_t *run)
-{
-    dev_strip_t strip;
-    float *out = dev_run_results(run, &strip);
-    unary((dev_unary_t)run->op->params[0].integer, dev_run_floats(run, 0, &strip), run->count, out);
-    dev_run_finish(run, out);
 }
 
 /* ---- Binary ---------------------------------------------------------------------------------- */
@@ -179,68 +172,108 @@ static void compare(dev_binary_t function, const float *a, const float *b, int64
     }
 }
 
-/* ---- The four operations on bf16 ------------------------------------------------------------- */
+/* ---- Arithmetic that is too short to be worth a pass through f32 strips ---------------------- */
 
-/* Two bf16 are the high halves of two f32 after a shift and a mask, so nothing is shuffled. */
-typedef uint32_t pair_t __attribute__((aligned(2), may_alias));
-
-/* The result in the high half, to nearest even. A NaN that arithmetic makes of bf16 has a low half
- * of zeros, so it stays a NaN. */
-DEV_SPECIALIZED uint32_t operate(dev_binary_t function, uint32_t left, uint32_t right)
+TEMPLATE vec_t operate(dev_binary_t function, vec_t a, vec_t b)
 {
-    float a = dev_f32_from_bits(left), b = dev_f32_from_bits(right);
-    uint32_t bits = dev_f32_bits(function == DEV_BINARY_ADD   ? a + b
-                                 : function == DEV_BINARY_SUB ? a - b
-                                 : function == DEV_BINARY_MUL ? a * b
-                                                              : a / b);
-    return bits + 0x7FFF + (bits >> 16 & 1);
+    return function == DEV_BINARY_ADD   ? a + b
+           : function == DEV_BINARY_SUB ? a - b
+           : function == DEV_BINARY_MUL ? a * b
+                                        : a / b;
 }
 
-DEV_SPECIALIZED void operate_on_pairs(dev_binary_t function, const dev_run_t *run)
+/* `out` and `a` are bf16, and so is `b` unless it is one number. */
+TEMPLATE void operate_on_bf16(dev_binary_t function, const dev_run_t *run, const void *b,
+                              const float *number)
 {
-    const uint32_t high = 0xFFFF0000;
-    const pair_t *a = run->in[DEV_IN_A], *b = run->in[DEV_IN_B];
-    pair_t *out = run->out;
-    const int64_t pairs = run->count / 2;
-    DEV_FOR_EACH_LANE (i, pairs)
-        out[i] = operate(function, a[i] << 16, b[i] << 16) >> 16 |
-                 (operate(function, a[i] & high, b[i] & high) & high);
+    const row_t left = {.data = (uint8_t *)run->in[DEV_IN_A]}, right = {.data = (uint8_t *)b};
+    const row_t out = {.data = run->out};
+    const vec_t same = vec_quiet(vec_of(number ? *number : 0));
+    const int64_t end = run->count;
+    FOR_EACH_BLOCK(at, count, 0, end, {
+        block_t x = block_load(DEV_BF16, left, at, count);
+        block_t y = number ? (block_t){same, same} : block_load(DEV_BF16, right, at, count);
+        block_store(DEV_BF16, out, at, count,
+                    (block_t){operate(function, x.even, y.even), operate(function, x.odd, y.odd)});
+    });
 }
 
-/* False if the run is not one for it. */
-static bool binary_of_bf16(dev_binary_t function, const dev_run_t *run)
+TEMPLATE void operate_by(dev_binary_t function, const dev_run_t *run, const void *b,
+                         const float *number)
+{
+    if (function == DEV_BINARY_ADD)
+        operate_on_bf16(DEV_BINARY_ADD, run, b, number);
+    else if (function == DEV_BINARY_SUB)
+        operate_on_bf16(DEV_BINARY_SUB, run, b, number);
+    else if (function == DEV_BINARY_MUL)
+        operate_on_bf16(DEV_BINARY_MUL, run, b, number);
+    else
+        operate_on_bf16(DEV_BINARY_DIV, run, b, number);
+}
+
+/* False if the run is not one for it. `number` is the value of a uniform b, or NULL. */
+static bool binary_of_bf16(dev_binary_t function, const dev_run_t *run, const float *number)
 {
     const dev_op_t *op = run->op;
-    if (function > DEV_BINARY_DIV || run->count % 2 || op->out.layout.dtype != DEV_BF16 ||
-        op->in[DEV_IN_A].layout.dtype != DEV_BF16 || op->in[DEV_IN_B].layout.dtype != DEV_BF16)
+    const bool squares = function == DEV_BINARY_POW && number && *number == 2;
+    if (op->out.layout.dtype != DEV_BF16 || op->in[DEV_IN_A].layout.dtype != DEV_BF16 ||
+        (function > DEV_BINARY_DIV && !squares))
         return false;
-    if (function == DEV_BINARY_ADD)
-        operate_on_pairs(DEV_BINARY_ADD, run);
-    else if (function == DEV_BINARY_SUB)
-        operate_on_pairs(DEV_BINARY_SUB, run);
-    else if (function == DEV_BINARY_MUL)
-        operate_on_pairs(DEV_BINARY_MUL, run);
+    if (squares)
+        operate_on_bf16(DEV_BINARY_MUL, run, run->in[DEV_IN_A], NULL);
+    else if (number)
+        operate_by(function, run, NULL, number);
+    else if (op->in[DEV_IN_B].layout.dtype == DEV_BF16)
+        operate_by(function, run, run->in[DEV_IN_B], NULL);
     else
-        operate_on_pairs(DEV_BINARY_DIV, run);
+        return false;
     return true;
+}
+
+/* The same for the functions that change only the sign of a 16-bit float. */
+static bool unary_of_halves(dev_unary_t function, const dev_run_t *run)
+{
+    const dev_dtype_t dtype = run->op->out.layout.dtype;
+    if (function > DEV_UNARY_ABS || dtype == DEV_F32 || dtype != run->op->in[0].layout.dtype)
+        return false;
+    const uint16_t *in = run->in[0], cleared = function == DEV_UNARY_ABS ? 0x8000 : 0;
+    uint16_t *out = run->out;
+    DEV_FOR_EACH_LANE (i, run->count)
+        out[i] = (in[i] | cleared) ^ 0x8000;
+    return true;
+}
+
+/* ---- The kernels ----------------------------------------------------------------------------- */
+
+void DEV_ISA_SYMBOL(dev_run_float_unary)(const dev_run_t *run)
+{
+    const dev_unary_t function = (dev_unary_t)run->op->params[0].integer;
+    if (unary_of_halves(function, run))
+        return;
+    dev_strip_t strip;
+    float *out = dev_run_results(run, &strip);
+    unary(function, dev_run_floats(run, 0, &strip), run->count, out);
+    dev_run_finish(run, out);
 }
 
 void DEV_ISA_SYMBOL(dev_run_float_binary)(const dev_run_t *run)
 {
     const dev_binary_t function = (dev_binary_t)run->op->params[0].integer;
-    if (binary_of_bf16(function, run))
+    float widened;
+    const float *number = run->is_uniform[DEV_IN_B] ? dev_widen(run->op->in[DEV_IN_B].layout.dtype,
+                                                                run->in[DEV_IN_B], 1, &widened)
+                                                    : NULL;
+    if (binary_of_bf16(function, run, number))
         return;
     dev_strip_t left, right;
-    const float *a = dev_run_floats(run, DEV_IN_A, &left),
-                *b = dev_run_floats(run, DEV_IN_B, &right);
+    const float *a = dev_run_floats(run, DEV_IN_A, &left);
     if (dev_binary_compares(function)) {
-        compare(function, a, b, run->count, run->out);
+        compare(function, a, dev_run_floats(run, DEV_IN_B, &right), run->count, run->out);
         return;
     }
     float *out = dev_run_results(run, &left);
-    if (function != DEV_BINARY_POW || !run->is_uniform[DEV_IN_B] ||
-        !simple_powers(a, b[0], run->count, out))
-        binary(function, a, b, run->count, out);
+    if (function != DEV_BINARY_POW || !number || !simple_powers(a, *number, run->count, out))
+        binary(function, a, dev_run_floats(run, DEV_IN_B, &right), run->count, out);
     dev_run_finish(run, out);
 }
 

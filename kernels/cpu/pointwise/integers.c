@@ -78,19 +78,19 @@ void DEV_ISA_SYMBOL(dev_run_integer_unary)(const dev_run_t *run)
 
 /* ---- Binary ---------------------------------------------------------------------------------- */
 
-/* Towards zero. Doubles divide narrower integers exactly, in vectors, and with no trap. */
-DEV_SPECIALIZED int64_t quotient(dev_dtype_t dtype, int64_t a, int64_t b)
+/* Rounds down or towards zero. No division is by 0 or -1, which could trap. */
+DEV_SPECIALIZED uint64_t quotient(dev_dtype_t dtype, bool down, int64_t a, int64_t b)
 {
-    int64_t divisor = (b == 0) | (b == -1) ? 1 : b;
-    int64_t whole =
-        dtype == DEV_INT64 ? a / divisor : (int32_t)((double)(int32_t)a / (double)(int32_t)divisor);
-    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : whole;
-}
-
-DEV_SPECIALIZED uint64_t floor_quotient(dev_dtype_t dtype, int64_t a, int64_t b)
-{
-    uint64_t whole = quotient(dtype, a, b);
-    return whole - (((a ^ b) < 0) & (b != 0) & (whole * b != (uint64_t)a));
+    if (dtype == DEV_INT64) {
+        if (b == 0 || b == -1)
+            return (uint64_t)a * b;
+        return a / b - (down & ((a ^ b) < 0) & (a % b != 0));
+    }
+    /* Doubles divide narrower integers exactly enough, and in vectors. */
+    const int32_t x = (int32_t)a, y = (int32_t)b, traps = (y == 0) | (y == -1);
+    const double exact = (double)x / (y + 2 * traps);
+    const uint32_t whole = (int32_t)(down ? floor(exact) : exact);
+    return traps ? (uint32_t)x * y : whole;
 }
 
 static uint64_t power(int64_t base, int64_t exponent)
@@ -114,11 +114,11 @@ DEV_SPECIALIZED void binary(dev_dtype_t dtype, dev_binary_t function, const void
     case DEV_BINARY_MUL:
         EACH(dtype, (uint64_t)a * b);
     case DEV_BINARY_DIV:
-        EACH(dtype, quotient(dtype, a, b));
+        EACH(dtype, quotient(dtype, false, a, b));
     case DEV_BINARY_FLOOR_DIV:
-        EACH(dtype, floor_quotient(dtype, a, b));
+        EACH(dtype, quotient(dtype, true, a, b));
     case DEV_BINARY_REMAINDER:
-        EACH(dtype, b ? a - floor_quotient(dtype, a, b) * b : 0);
+        EACH(dtype, (a - quotient(dtype, true, a, b) * b) & -(uint64_t)(b != 0));
     case DEV_BINARY_POW:
         EACH(dtype, power(a, b));
     case DEV_BINARY_MIN:

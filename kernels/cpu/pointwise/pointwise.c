@@ -2,29 +2,55 @@
  * same on any number of them. */
 #include "kernels/cpu/pointwise/pointwise.h"
 
-#include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/row.h"
 
-#define TASK_ELEMENTS 32768
-#define LONG_ROW      256 /* is worth a call of its own; shorter ones are gathered into one run */
-#define SQUARE_SIDE   32  /* of a tile that transposes */
+#define LONG_ROW    256 /* is worth a call of its own; shorter ones are gathered into one run */
+#define SQUARE_SIDE 32  /* of a tile that transposes */
+
+/* The most elements of a run. Floats pass through strips, and arange counts in int64. */
+static int64_t run_length(const dev_op_t *op, int count)
+{
+    int64_t bits = 8;
+    for (int i = 0; i < count; i++) {
+        dev_dtype_t dtype = op->operands[i].layout.dtype;
+        if (dev_dtype_is_float(dtype) || op->code == DEV_OP_ARANGE)
+            return DEV_STRIP;
+        bits = DEV_MAX(bits, dev_dtype_bits[dtype]);
+    }
+    return DEV_RUN_BYTES * 8 / bits;
+}
+
+/* A task is at least a microsecond or two of work. Long ones suit the prefetchers, as long as each
+ * thread gets a few. */
+static int64_t task_length(const dev_cpu_t *cpu, const dev_op_t *op, int64_t elements)
+{
+    const int64_t function = op->params[0].integer;
+    const bool slow = op->code == DEV_OP_UNARY
+                          ? function >= DEV_UNARY_RSQRT
+                          : op->code == DEV_OP_BINARY && function >= DEV_BINARY_FLOOR_DIV &&
+                                function <= DEV_BINARY_POW;
+    const int64_t least = slow ? 8192 : 32768, share = elements / 4 / dev_pool_threads(cpu->pool);
+    return DEV_MAX(least, DEV_MIN(share, 8 * least));
+}
 
 static const char *launch(dev_cpu_t *cpu, const dev_op_t *op, const dev_operand_t *operands,
                           int count)
 {
     const dev_pointwise_set_t *set = DEV_VECTOR_CHOOSE(cpu->isa, dev_pointwise);
-    if (!dev_layout_elements(&op->out.layout))
+    const int64_t elements = dev_layout_elements(&op->out.layout), most = run_length(op, count);
+    if (!elements)
         return set->name;
     dev_pointwise_job_t job;
     job.op = op;
     job.operand_count = count;
     dev_walk_plan(&job.walk, operands, count);
 
-    int64_t columns = DEV_MIN(job.walk.axes[0].count, DEV_STRIP);
+    int64_t columns = DEV_MIN(job.walk.axes[0].count, most);
     if (job.walk.transposes)
-        columns = DEV_MIN(columns, DEV_STRIP / DEV_MIN(job.walk.axes[1].count, SQUARE_SIDE));
-    int64_t rows = columns >= LONG_ROW && !job.walk.transposes ? 1 : DEV_STRIP / columns;
-    dev_pool_run(cpu->pool, dev_walk_cut(&job.walk, columns, rows, TASK_ELEMENTS), set->run, &job);
+        columns = DEV_MIN(columns, most / DEV_MIN(job.walk.axes[1].count, SQUARE_SIDE));
+    int64_t rows = columns >= LONG_ROW && !job.walk.transposes ? 1 : most / columns;
+    int64_t tasks = dev_walk_cut(&job.walk, columns, rows, task_length(cpu, op, elements));
+    dev_pool_run(cpu->pool, tasks, set->run, &job);
     return set->name;
 }
 

@@ -3,9 +3,11 @@
 #ifndef DEV_KERNELS_CPU_POINTWISE_POINTWISE_H
 #define DEV_KERNELS_CPU_POINTWISE_POINTWISE_H
 
+#include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/elementwise/walk.h"
-#include "kernels/cpu/isa.h"
 #include "proto/ops/defs/pointwise.h"
+
+#define DEV_RUN_BYTES (DEV_STRIP * INT64_C(8)) /* of any one operand, at most */
 
 typedef struct {
     const dev_op_t *op;

@@ -1,18 +1,17 @@
 /* The loop that feeds the kernels. A tile that is contiguous is used where it lies. Any other goes
  * through a buffer, and one that is broadcast stays there for as long as it repeats. */
+#include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/pointwise/kernels.h"
+
+typedef uint64_t words_t __attribute__((vector_size(VECTOR_BYTES)));
 
 /* One operand's part in a task. */
 typedef struct {
     char *data; /* NULL: its elements are their own offsets, as int64 */
     int64_t size, column_step, row_step;
     int64_t offset, columns, rows; /* of the tile in the buffer */
-    alignas(64) char buffer[DEV_STRIP * sizeof(int64_t) + 64];
+    alignas(64) char buffer[DEV_RUN_BYTES + VECTOR_BYTES];
 } stream_t;
-
-typedef uint64_t words_t __attribute__((vector_size(DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 ? 64
-                                                    : DEV_ISA_LEVEL == DEV_LEVEL_AVX2 ? 32
-                                                                                      : 16)));
 
 /* Repeats an element along each row. It writes whole vectors, and so past the ends. */
 static void spread_rows(stream_t *stream, const char *from)
