@@ -51,6 +51,8 @@ static dev_status_t check_types(dev_manifest_entry_t *entry, dev_error_t *err)
     source.dtype = entry->source;
     DEV_TRY(dev_layout_check(&entry->layout, err));
     DEV_TRY(dev_layout_check(&source, err));
+    if (source.dtype == DEV_BOOL) /* as every release's store and clients have it */
+        return dev_fail(err, DEV_ERR_TYPE, "a bool entry must be sent as an opaque one");
     if (source.dtype != entry->layout.dtype &&
         !(dev_dtype_is_float(source.dtype) && dev_dtype_is_quantized(entry->layout.dtype)))
         return dev_fail(err, DEV_ERR_TYPE,

@@ -313,6 +313,17 @@ def test_the_memory_of_an_abandoned_read_is_reused_only_after_its_copies(tmp_pat
             assert session.bytes_of(session.new(INT8, size), 64) == bytes(64)
 
 
+def test_bools_move_as_bytes_and_only_dense_floats_are_cast(daemon):
+    moves = "copy.bool.*,fill.bool.*,gather_rows.bool.*"
+    result = daemon.devctl("test", "--force", "--json", f"{moves},cast.*.limits,cast.*.strided")
+    cases = [line for line in json_lines(result) if "case" in line]
+    for case in cases:
+        op, types, *_, form = case["case"].split(".")
+        runs = op != "cast" or (form != "strided" and "int" not in types and "bool" not in types)
+        assert case["outcome"] == ("passed" if runs else "unsupported"), case
+    assert {"copy", "fill", "gather_rows", "cast"} == {case["case"].split(".")[0] for case in cases}
+
+
 def test_copies_off_the_alignment_keep_their_order(session):
     columns = BULK + 7
     values = small_integers(1, 3, columns).astype(np.int8)

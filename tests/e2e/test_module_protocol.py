@@ -7,6 +7,7 @@ import struct
 import pytest
 from harness import Daemon, eventually
 from wire import (
+    BOOL,
     COPY,
     F32,
     HANDLE,
@@ -107,6 +108,7 @@ def test_a_commit_names_what_is_still_missing(client):
         ([[1, "a", 0, F32, [2**40, 2**40], F32]], LIMIT, "overflows"),
         ([[1, "a", 0, F32, [1] * 9, F32]], PROTOCOL, "no entry"),
         ([[1, "a", 0, MXFP4, [2, 32], UINT8]], TYPE, "uint8 cannot become mxfp4"),
+        ([[1, "a", 0, BOOL, [2], BOOL]], TYPE, "must be sent as an opaque one"),
         ([entry("a", 2**47)], NO_MEMORY, '"a", uint8[140737488355328]: cannot allocate'),
         ([[4, "more"]], PROTOCOL, "before any metadata"),
         ([None], PROTOCOL, "no entry"),

@@ -123,9 +123,10 @@ static void fill_every_type(void **state)
         [DEV_UINT8] = 200,
         [DEV_INT32] = -70000,
         [DEV_INT64] = -0x1.234567p40,
+        [DEV_BOOL] = 1,
     };
-    for (dev_dtype_t dtype = DEV_F32; dtype <= DEV_INT64; dtype++)
-        for (size_t s = 0; s < DEV_COUNT(shapes); s++)
+    for (dev_dtype_t dtype = DEV_F32; dtype < DEV_DTYPE_END; dtype++)
+        for (size_t s = 0; s < DEV_COUNT(shapes) && !dev_dtype_is_quantized(dtype); s++)
             expect_right((dev_op_t){DEV_OP_FILL, .out = matrix(dtype, shapes[s][0], shapes[s][1]),
                                     .params = {{.real = values[dtype]}}});
 }
@@ -143,6 +144,22 @@ static void cast_and_dequantize_any_bytes(void **state)
                 expect_right(unary(code, any_bytes(in, shapes[s][0], shapes[s][1]), floats[out]));
             }
     }
+}
+
+static void other_casts_do_not_fit(void **state)
+{
+    (void)state;
+    for (dev_op_t variant = {0};
+         dev_variants_next(&(dev_variants_t){.code = DEV_OP_CAST}, &variant);)
+        for (int strided = 0; strided < 2; strided++) {
+            dev_op_t op = variant;
+            dev_error_t err;
+            assert_int_equal(
+                dev_example_shape(&op, (dev_example_size_t){3, 5, .strided = strided}, &err),
+                DEV_OK);
+            assert_int_equal(dev_gpu_op_fits(&op), !strided && op.out.layout.dtype <= DEV_BF16 &&
+                                                       op.in[0].layout.dtype <= DEV_BF16);
+        }
 }
 
 static void dequantize_rounds_a_qint8_once(void **state)
@@ -321,6 +338,7 @@ int main(void)
         cmocka_unit_test(copy_and_fill_take_any_strides_and_leave_the_gaps),
         cmocka_unit_test(fill_every_type),
         cmocka_unit_test(cast_and_dequantize_any_bytes),
+        cmocka_unit_test(other_casts_do_not_fit),
         cmocka_unit_test(dequantize_rounds_a_qint8_once),
         cmocka_unit_test(quantize_every_type_and_option),
         cmocka_unit_test(per_tensor_finds_a_maximum_beyond_its_first_stride),

@@ -48,6 +48,17 @@ def test_a_state_comes_back_bit_for_bit(dev, state):
         dev.wait()
 
 
+def test_a_bool_entry_is_opaque(dev, state, tmp_path):
+    mask = state["mask"]
+    loaded = dev.load({"host": mask, "device": dev.tensor(mask)})
+    loaded.save(tmp_path / "masks.safetensors")
+    for module in loaded, dev.load(tmp_path / "masks.safetensors"):
+        assert_same(module.state_dict(), {"host": mask, "device": mask})
+        for name, entry in module.entries.items():
+            assert (entry.dtype, entry.shape) == ("bool", (2, 2))
+            assert (module[name].dtype, module[name].shape) == ("uint8", (4,))
+
+
 def test_quantising_on_the_way(dev, state):
     module = dev.load(state, quantize="mxfp4")
     expected = dev.tensor(state["fc.weight"], "mxfp4").numpy()

@@ -42,6 +42,23 @@ def test_each_type_comes_back(dev, name):
     assert_same(dev.zeros(3, TYPES[name]).numpy(), np.zeros(3, TYPES[name]))
 
 
+def test_bools(dev):
+    mask = GRID % 3 == 0
+    tensor = dev.tensor(mask)
+    assert (tensor.dtype, tensor.nbytes) == ("bool", mask.size)
+    assert_same(np.from_dlpack(tensor), mask)
+    assert_same(dev.tensor(tensor.mT).numpy(), mask.swapaxes(-1, -2))  # by DLPack
+    assert_same(dev.tensor([0, 1], bool).numpy(), np.array([False, True]))
+    assert_same(dev.tensor(GRID).astype(bool).numpy(), GRID != 0)
+    assert_same(tensor[..., ::2].astype("f16").numpy(), mask[..., ::2].astype(np.float16))
+    assert_same(devclient.gather_rows(tensor[0], [2, 0]).numpy(), mask[0, [2, 0]])
+    devclient.fill(tensor[:, 1], True)
+    mask[:, 1] = True
+    assert_same(tensor.numpy(), mask)
+    with pytest.raises(devclient.InvalidError, match="bool cannot hold 2"):
+        devclient.fill(tensor, 2)
+
+
 @pytest.mark.parametrize(
     "array",
     [
@@ -78,7 +95,8 @@ def test_float64_and_lists(dev):
 @pytest.mark.parametrize(
     ("data", "dtype", "message"),
     [
-        ([True], None, "bool: give a dtype"),
+        (np.ones(2, np.int16), None, "int16: give a dtype"),
+        ([2], "bool", "exactly"),
         (["text"], None, "no device holds"),
         ([300], "int8", "exactly"),
         ([0.5], "int32", "exactly"),

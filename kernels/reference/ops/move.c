@@ -37,7 +37,7 @@ static void shape_fill(dev_op_t *op, dev_example_size_t size)
 {
     dev_shape_matrices(&op->out, size.batch, size.rows, size.columns);
     if (!op->params[0].integer)
-        op->params[0].real = 3;
+        op->params[0].real = op->out.layout.dtype == DEV_BOOL ? 1 : 3;
 }
 
 /* For each type that can hold the value. */

@@ -48,6 +48,14 @@ def assert_refused(model, dev, state, message, **options):
     assert remote_names(model) == names
 
 
+def test_a_bool_buffer_comes_from_the_module(dev):
+    source, model = network(1), network()
+    source.register_buffer("mask", torch.eye(3, dtype=torch.bool))
+    model.register_buffer("mask", torch.zeros(3, 3, dtype=torch.bool))
+    attached(model, dev, source.state_dict())
+    assert_same_state(model, source)
+
+
 def edit_checkpoint(folder, edit):
     file = folder / "model.safetensors"
     tensors = {key: value.clone() for key, value in load_file(file).items()}

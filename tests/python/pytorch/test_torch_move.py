@@ -379,6 +379,6 @@ def test_a_layer_works_after_ctrl_c_and_a_cancel(dev, stalled):
 
 
 def test_dlpack_with_torch(dev):
-    for dtype in torch.float32, torch.bfloat16:
-        values = X.to(dtype).T
+    for dtype in torch.float32, torch.bfloat16, torch.bool:
+        values = X.relu().to(dtype).T
         assert torch.equal(torch.from_dlpack(dev.tensor(values)), values)
