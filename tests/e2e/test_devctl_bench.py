@@ -158,7 +158,7 @@ def test_an_ops_types_and_parameters(daemon, line, source, result):
         ("", "takes one NAME: copy, fill"),
         ("matmal", '"matmal" is no op'),
         ("cast --set in", "NAME is out or in"),
-        ("cast --set in=int8", "must be f32, f16 or bf16"),
+        ("quantize --set in=int8", "must be f32, f16 or bf16"),
         ("matmul --set a=f16 --set b=f32", "f16 × f32 is not defined"),
         ("activate --set gate=both", "must be none, split or interleaved"),
         ("activate --set alpha=1,5", "must be a number"),

@@ -125,7 +125,8 @@ static void bad_views_are_refused(void **state)
     assert_status(dev_tensor_write(session, repeated, 0, "abcd", 4), DEV_ERR_INVALID,
                   "overlap itself");
     assert_status(dev_copy(session, t, x), DEV_ERR_INVALID, "memory with in");
-    assert_status(dev_cast(session, t, y), DEV_ERR_SHAPE, "copy it into a dense tensor");
+    assert_status(dev_activate(session, DEV_RELU, t, y, NULL), DEV_ERR_SHAPE,
+                  "copy it into a dense tensor");
     assert_status(dev_tensor_view_shape(session, t, 1, STRIDES(4), &v), DEV_ERR_SHAPE, "dense");
     assert_status(dev_copy_between(session, t, session, y), DEV_ERR_SHAPE, "dense");
     assert_ok(dev_graph_begin(session));

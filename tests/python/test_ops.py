@@ -198,7 +198,7 @@ def test_asking_whether_the_device_runs_an_op(dev):
     with pytest.raises(devclient.InvalidError, match="K differs"):
         dev.supports("matmul", a, a)
     with pytest.raises(devclient.InvalidError, match="must be dense"):
-        dev.supports("cast", a.T)
+        dev.supports("quantize", a.T)
     with pytest.raises(devclient.NotFoundError, match="there are copy"):
         dev.supports("nothing", a)
 

@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 FLOATS = ("f32", "f16", "bf16")
+INTEGERS = ("int8", "uint8", "int32", "int64")
 QUANTIZED = ("qint8", "mxfp8", "mxfp8_e5m2", "mxfp4")
 
 # devd's name for each type, and NumPy's or ml_dtypes'. No op takes an opaque one.
@@ -283,6 +284,19 @@ def _converted(host: HostData, dtype: str) -> HostData:
     if dtype not in FLOATS and not np.array_equal(result, array):
         raise from_status("out of range", f"{dtype} cannot hold every value of the array exactly")
     return HostData(dtype, host.shape, result)
+
+
+def require_exact_range(start: float, step: float, count: int, dtype: str) -> None:
+    """The arange op wraps, and takes its start and its step as doubles."""
+    limits = np.iinfo(dtype)
+    for value in start, int(start) + (count - 1) * int(step):
+        if not limits.min <= value <= limits.max:
+            raise from_status("out of range", f"{dtype} cannot hold {value}")
+    for value in int(start), int(step):
+        if float(value) != value:
+            raise from_status(
+                "out of range", f"f64 cannot hold {value}: add or multiply it in with binary()"
+            )
 
 
 def tensor_data(source: object, dtype: str | None) -> HostData:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import SupportsIndex
 
 from numpy.typing import DTypeLike
@@ -71,6 +73,27 @@ class Session(Connection):
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = "f32"
     ) -> Tensor:
         return self._create(_arrays.tensor_dtype(dtype), as_shape(shape))
+
+    def arange(
+        self,
+        start: float,
+        stop: float | None = None,
+        step: float = 1,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """As NumPy's, on the device. It is int64 if all three are integers, and else f32."""
+        start, stop = (0, start) if stop is None else (start, stop)
+        if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+            raise from_status("invalid argument", "a range is finite, and its step is not 0")
+        whole = all(isinstance(each, Integral) for each in (start, stop, step))
+        if whole:
+            count = len(range(int(start), int(stop), int(step)))
+        else:
+            count = max(0, math.ceil((stop - start) / step))
+        name = _arrays.tensor_dtype(("int64" if whole else "f32") if dtype is None else dtype)
+        if name in _arrays.INTEGERS and count:
+            _arrays.require_exact_range(start, step, count, name)
+        return _ops.arange(self.zeros(count, name), start, step)
 
     def tensor(self, data: object, dtype: DTypeLike | None = None) -> Tensor:
         """Uploads an array, a Quantized, a DLPack producer on the CPU or nested lists.
