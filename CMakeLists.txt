@@ -48,15 +48,6 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/client/include)
 
 include(cmake/dependencies.cmake)
 
-# The lists of ops are weak references, which alone would pull nothing out of an archive.
-file(GLOB_RECURSE op_sources CONFIGURE_DEPENDS proto/ops/*.c kernels/reference/*.c kernels/cpu/*.c)
-foreach(source IN LISTS op_sources)
-  file(STRINGS ${source} lines REGEX "^const dev_(op_def|reference|cpu_row)_t dev_[a-z_]+ =")
-  string(REGEX MATCHALL "_t dev_[a-z_]+ =" symbols "${lines}")
-  list(TRANSFORM symbols REPLACE "_t (.*) =" "LINKER:--undefined=\\1")
-  add_link_options(${symbols})
-endforeach()
-
 add_subdirectory(proto)
 if(DEVD_DAEMON OR DEVD_DEVCTL)
   add_subdirectory(kernels)

@@ -49,7 +49,7 @@ typedef enum {
 /* For what devd_vector_sources() compiles: declares NAME_portable and its twins, and gives the
  * address of the one that a set runs. */
 #define DEV_VECTOR_DECLARE(type, name) extern type name##_portable, name##_avx2, name##_avx512
-#if DEV_ISA_HIGHEST >= DEV_LEVEL_AVX512
+#ifdef __x86_64__
 #define DEV_VECTOR_CHOOSE(isa, name)                                                               \
     ((isa) >= DEV_ISA_AVX512 ? &name##_avx512                                                      \
      : (isa) == DEV_ISA_AVX2 ? &name##_avx2                                                        \

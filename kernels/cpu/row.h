@@ -36,9 +36,8 @@ typedef struct {
     const char *(*run)(dev_cpu_t *cpu, const dev_op_t *op);
 } dev_cpu_row_t;
 
-#define DEV_CPU_DECLARE(constant, code, name)                                                      \
-    extern const dev_cpu_row_t dev_cpu_##name __attribute__((weak));
-#define DEV_CPU_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_cpu_##name,
+#define DEV_CPU_DECLARE(constant, code, name) extern const dev_cpu_row_t dev_cpu_##name;
+#define DEV_CPU_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_cpu_##name,
 DEV_OPS(DEV_CPU_DECLARE)
 extern const dev_cpu_row_t *const dev_cpu_list[DEV_MAX_OPS];
 

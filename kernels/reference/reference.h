@@ -36,7 +36,7 @@ typedef struct {
 #define DEV_FORMS(array) .forms = (array), .form_count = DEV_COUNT(array)
 
 #define DEV_REFERENCE_DECLARE(constant, code, name)                                                \
-    extern const dev_reference_t dev_reference_##name __attribute__((weak));
+    extern const dev_reference_t dev_reference_##name;
 #define DEV_REFERENCE_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_reference_##name,
 DEV_OPS(DEV_REFERENCE_DECLARE)
 extern const dev_reference_t *const dev_reference_list[DEV_MAX_OPS];

@@ -112,9 +112,8 @@ struct dev_op_def {
     .kind = DEV_PARAM_CHOICE, .choices = (const char *const[]){__VA_ARGS__, NULL},                 \
     .most = (int)DEV_COUNT(((const char *[]){__VA_ARGS__})) - 1
 
-#define DEV_OP_DECLARE(constant, code, name)                                                       \
-    extern const dev_op_def_t dev_op_##name __attribute__((weak));
-#define DEV_OP_ENTRY(constant, code, name) [DEV_OP_INDEX(code)] = &dev_op_##name,
+#define DEV_OP_DECLARE(constant, code, name) extern const dev_op_def_t dev_op_##name;
+#define DEV_OP_ENTRY(constant, code, name)   [DEV_OP_INDEX(code)] = &dev_op_##name,
 DEV_OPS(DEV_OP_DECLARE)
 extern const dev_op_def_t *const dev_op_list[DEV_MAX_OPS];
 

@@ -7,7 +7,6 @@ endif()
 
 add_library(kernels_cpu_emulated INTERFACE)
 add_library(emulated_cpuid OBJECT cpuid.c)
-target_link_libraries(emulated_cpuid PRIVATE kernels_cpu)
 target_sources(kernels_cpu_emulated INTERFACE $<TARGET_OBJECTS:emulated_cpuid>)
 target_link_libraries(kernels_cpu_emulated INTERFACE kernels_cpu)
 target_compile_definitions(kernels_cpu_emulated INTERFACE DEV_EMULATED)
