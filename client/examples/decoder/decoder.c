@@ -1078,6 +1078,14 @@ static void check_memory(decoder_t *d)
              device->name, (double)room / 0x1p30);
 }
 
+/* Within a page each head's tokens follow each other, which is how attention reads them. */
+static dev_tensor_t create_cache(decoder_t *d)
+{
+    int64_t G = d->config.kv_heads, D = d->config.head_dim;
+    dev_layout_t layout = cache_layout(d);
+    return view(d, create(d, layout), 0, layout, (int64_t[]){G * PAGE * D, D, PAGE * D, 1});
+}
+
 /* Ends by recording the largest step, which shows whether the device has every op. */
 static void create_state(decoder_t *d)
 {
@@ -1095,10 +1103,9 @@ static void create_state(decoder_t *d)
         d->sequences[i].pages = allocate(d, pages_for(o->context), sizeof(int32_t));
     }
 
-    dev_layout_t cache = cache_layout(d);
     for (int64_t i = 0; i < d->config.layers; i++) {
-        d->layers[i].keys = create(d, cache);
-        d->layers[i].values = create(d, cache);
+        d->layers[i].keys = create_cache(d);
+        d->layers[i].values = create_cache(d);
     }
     d->cos = create(d, LAYOUT(DEV_F32, o->context, d->config.head_dim / 2));
     d->sin = create(d, LAYOUT(DEV_F32, o->context, d->config.head_dim / 2));
