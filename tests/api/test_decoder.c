@@ -1,5 +1,4 @@
-/* client/examples/decoder, on a small mixture with random weights; and the hook on a session's ops.
- */
+/* client/examples/decoder, with random weights; and the hook on a session's ops. */
 #include <string.h>
 
 #include "client/examples/decoder/decoder.h"
@@ -17,14 +16,10 @@ static const decoder_config_t config = {
     .kv_heads = 2,
     .head_dim = 16,
     .inner = 64,
-    .experts = 4,
-    .top = 2,
-    .expert_inner = 32,
     .eps = 1e-6F,
     .qk_norm = true,
     .rope_frequencies = {1, 0.3F, 0.1F, 0.03F, 0.01F},
     .rope_scale = 1,
-    .mixtures = {false, true},
 };
 
 #define assert_decoder(call, wanted, part)                                                         \

@@ -118,6 +118,13 @@ def test_a_token_reads_only_its_experts(bench):
     assert result["weight_bytes"] - result["token_bytes"] == 2 * (50 * 32 + 4 * 3 * 16 * 32)
 
 
+def test_the_tokens_of_a_random_mixture_stay_unlike(bench):
+    """Tokens that are alike would all go to the same few experts."""
+    config = MIXTURE | {"hidden_size": 256, "num_hidden_layers": 6, "vocab_size": 1000}
+    (result,) = json_lines(bench(config, "--prompt", 32, "--tokens", 30, "--json"))
+    assert len(set(result["generated_ids"][0])) > 15
+
+
 def test_records_and_fleets(bench, daemon, tmp_path):
     saved, page = tmp_path / "run.json", tmp_path / "run.html"
     table = bench(LLAMA, *SHORT, "--save", saved, "--html", page).stdout

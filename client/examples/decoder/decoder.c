@@ -839,13 +839,14 @@ static uint64_t weight(loader_t *l, dev_tensor_t *tensor, dev_layout_t layout)
     return bytes;
 }
 
-static void load_norm(loader_t *l, dev_tensor_t *norm, const char *name, int64_t size)
+/* Among random weights, it is all `gain`. */
+static void load_norm(loader_t *l, dev_tensor_t *norm, const char *name, int64_t size, double gain)
 {
     weight(l, norm, LAYOUT(l->d->info.activation_dtype, size));
     if (l->state)
         part(l, *norm, 0, LAYOUT(0, size), "%s.weight", name);
     else if (l->pass == SEND)
-        CALL(l->d, dev_fill(l->d->session, 1, *norm));
+        CALL(l->d, dev_fill(l->d->session, gain, *norm));
 }
 
 typedef struct {
@@ -905,17 +906,19 @@ static void load_layer(loader_t *l, layer_t *layer, bool is_mixture)
     int64_t q = c->heads * c->head_dim, kv = c->kv_heads * c->head_dim;
     int64_t inner = is_mixture ? c->expert_inner : c->inner;
 
-    load_norm(l, &layer->attention_norm, "input_layernorm", c->hidden);
+    /* Random attention averages, so at full strength all tokens grow alike, and choose the same few
+     * experts. A mixture would then seem faster than a trained one. */
+    load_norm(l, &layer->attention_norm, "input_layernorm", c->hidden, c->experts ? 0.01 : 1);
     load_linear(
         l, &layer->qkv, dtype, c->hidden, c->qkv_bias,
         PROJECTIONS({"self_attn.q_proj", q}, {"self_attn.k_proj", kv}, {"self_attn.v_proj", kv}));
     if (c->qk_norm) {
-        load_norm(l, &layer->q_norm, "self_attn.q_norm", c->head_dim);
-        load_norm(l, &layer->k_norm, "self_attn.k_norm", c->head_dim);
+        load_norm(l, &layer->q_norm, "self_attn.q_norm", c->head_dim, 1);
+        load_norm(l, &layer->k_norm, "self_attn.k_norm", c->head_dim, 1);
     }
     load_linear(l, &layer->out, dtype, q, c->out_bias,
                 PROJECTIONS({"self_attn.o_proj", c->hidden}));
-    load_norm(l, &layer->mlp_norm, "post_attention_layernorm", c->hidden);
+    load_norm(l, &layer->mlp_norm, "post_attention_layernorm", c->hidden, 1);
     if (is_mixture) {
         load_linear(l, &layer->router, l->d->info.activation_dtype, c->hidden, false,
                     PROJECTIONS({"mlp.gate", c->experts}));
@@ -948,7 +951,7 @@ static void load_model(loader_t *l, unsigned pass)
         part(l, d->head.weight, 0, table, HEAD);
         d->info.token_bytes -= bytes;
     }
-    load_norm(l, &d->norm, "model.norm", c->hidden);
+    load_norm(l, &d->norm, "model.norm", c->hidden, 1);
     for (int i = 0; i < c->layers && !d->status; i++) {
         sprintf(l->prefix, "model.layers.%d.", i);
         load_layer(l, &d->layers[i], c->mixtures[i]);
