@@ -40,8 +40,8 @@ static void append_prompt(decoder_t *decoder, int sequence)
 static decoder_t *open_with_prompts(dev_session_t *session, int64_t cache_tokens)
 {
     decoder_t *decoder;
-    decoder_options_t options = {SEQUENCES,           PROMPT + TOKENS, cache_tokens, .seed = 7,
-                                 .temperature = 0.05F, .penalty = 1.3F};
+    decoder_options_t options = {SEQUENCES, PROMPT + TOKENS,      cache_tokens,
+                                 .seed = 7, .temperature = 0.05F, .penalty = 1.3F};
     assert_int_equal(decoder_open(session, &config, NULL, &options, &decoder), DEV_OK);
     for (int sequence = 0; sequence < SEQUENCES; sequence++)
         append_prompt(decoder, sequence);

@@ -27,7 +27,16 @@ MIXTURE = LLAMA | {
     "mlp_only_layers": [0],
 }
 SHORT = ("--prompt", 20, "--tokens", 3)
-OPS = {"gather_rows", "rms_norm", "matmul", "rope", "cache_write", "attention", "activate", "sample"}
+OPS = {
+    "gather_rows",
+    "rms_norm",
+    "matmul",
+    "rope",
+    "cache_write",
+    "attention",
+    "activate",
+    "sample",
+}
 MIXTURE_OPS = OPS | {"route", "grouped_matmul", "sum_rows"}
 
 
@@ -128,7 +137,7 @@ def test_the_tokens_of_a_random_mixture_stay_unlike(bench):
 def test_records_and_fleets(bench, daemon, tmp_path):
     saved, page = tmp_path / "run.json", tmp_path / "run.html"
     table = bench(LLAMA, *SHORT, "--save", saved, "--html", page).stdout
-    assert "llama 2x32, bf16 x bf16, 1x(20+3)" in table and "\nattention " in table
+    assert "llama 2x32, 36.6 KiB, bf16 x bf16, 1x(20+3)" in table and "\nattention " in table
     assert "generated tokens a second" in page.read_text()
     (result,) = json_lines(bench(LLAMA, *SHORT, "--compare", saved, "--threshold", 99, "--json"))
     assert result["speedup"]

@@ -335,8 +335,8 @@ static dev_status_t read_config_file(const char *path, decoder_config_t *out_con
     if (json_is_object(root))
         read_config(&reader, out_config);
     else
-        reader.status = decoder_fail(DEV_ERR_FORMAT, "%s is not a config.json: %s", path,
-                                     root ? "it holds a list" : error.text);
+        reader.status = decoder_fail(DEV_ERR_FORMAT, "%s is not a config.json: line %d: %s", path,
+                                     root ? 1 : error.line, root ? "it holds a list" : error.text);
     json_decref(root);
     return reader.status;
 }

@@ -371,8 +371,9 @@ static json_t *describe(const bench_t *b, bool verified)
     const char *weights = dev_dtype_name(info->weight_dtype);
     const char *floats = dev_dtype_name(info->activation_dtype);
     dev_text_t name =
-        ctl_text("%s %" PRId64 "x%" PRId64 ", %s x %s, %dx(%" PRId64 "+%" PRId64 ")", c->family,
-                 c->layers, c->hidden, floats, weights, b->batch, b->longest, b->decode.draws);
+        ctl_text("%s %" PRId64 "x%" PRId64 ", %s, %s x %s, %dx(%" PRId64 "+%" PRId64 ")", c->family,
+                 c->layers, c->hidden, dev_size_text(info->weight_bytes).text, floats, weights,
+                 b->batch, b->longest, b->decode.draws);
     json_t *what = json_pack("{ss so so ss ss sI sI si sI}", "case", name.text, "path",
                              ctl_json_text(b->context->words[0]), "device",
                              ctl_json_text(dev_session_device(b->session)->name), "weight_dtype",
@@ -424,7 +425,8 @@ static dev_status_t load(bench_t *b, const dev_state_t *weights, dev_error_t *er
                         "a prompt of %" PRId64 " and %" PRId64 " more tokens are past the model's "
                         "max_position_embeddings, %" PRId64 ": lower --prompt or --tokens",
                         b->longest, b->decode.draws, b->config.max_positions);
-    DEV_TRY(make_prompts(b, err));
+    if (settings.prompt_ids.count) /* random ones wait until the model is known to fit */
+        DEV_TRY(make_prompts(b, err));
     DEV_TRY(ctl_target_session(&b->context->target, err));
     b->session = b->context->target.session;
     decoder_options_t wanted = {
@@ -438,7 +440,7 @@ static dev_status_t load(bench_t *b, const dev_state_t *weights, dev_error_t *er
     ctl_progress(weights ? "sending the weights" : "making random weights");
     DECODER_TRY(decoder_open(b->session, &b->config, weights, &wanted, &b->decoder), err);
     b->info = decoder_info(b->decoder);
-    return DEV_OK;
+    return b->prompts ? DEV_OK : make_prompts(b, err);
 }
 
 /* Generation is replayed first, while the cache is as the timed run left it. */
@@ -486,8 +488,8 @@ const ctl_command_t ctl_bench_model_command = {
                "config.json alone, which gives random weights. The prompt is read, and greedy\n"
                "generation follows it. Both rates are by this host's clock, and count the whole\n"
                "batch. The last steps then run again op by op, to time each op and to check a\n"
-               "sample of them on this host. Sizes are layers x hidden, and batch x (prompt +\n"
-               "tokens).\n",
+               "sample of them on this host. Sizes are layers x hidden, the weights' bytes, and\n"
+               "batch x (prompt + tokens).\n",
     .examples = "devctl --local bench model SmolLM2-135M-Instruct\n"
                 "devctl bench model Qwen3-30B-A3B/config.json --weight-dtype mxfp4 --batch 8\n",
     .options = options,
