@@ -446,8 +446,10 @@ static void set_batch(decoder_t *d, int64_t batch)
 
 /* ---- Generating ------------------------------------------------------------------------------ */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name */
 #define FOR_EACH_SEQUENCE(s, i, d, answer)                                                         \
     for (int i = 0; (i) < (answer)->count && ((s) = &(d)->sequences[(answer)->sequences[i]]); (i)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Rounded up to a power of two: a device judges an op's cost by its shapes. */
 static int64_t width_for(int64_t tokens)
