@@ -146,11 +146,29 @@ class Tensor(Resource, ArrayLike):
         whole = as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         part = whole[parts if ... in parts else (*parts, ...)]
         first = part.ctypes.data - whole.ctypes.data if part.size else 0
-        offset = first * _native.layout_bytes(self.dtype, ())
-        handle = self._handle.tensor_view_strided(self.dtype, part.shape, part.strides, offset)
-        view = Tensor(self.session, handle, self.dtype, part.shape)
-        view._strided = not part.flags.c_contiguous
+        return self.as_strided(part.shape, part.strides, first)
+
+    def as_strided(self, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> Tensor:
+        """A view with any strides. They and the offset from this tensor's start are in elements."""
+        lengths, steps = as_shape(shape), tuple(map(operator.index, strides))
+        dense = as_strided(np.empty(1, np.uint8), lengths, steps).flags.c_contiguous
+        offset *= _native.layout_bytes(self.dtype, ())
+        handle = self._handle.tensor_view_strided(self.dtype, lengths, steps, offset)
+        view = Tensor(self.session, handle, self.dtype, lengths)
+        view._strided = not dense
         return view
+
+    def permute(self, *dimensions: int) -> Tensor:
+        """A view whose dimensions are those of this tensor, in that order."""
+        if sorted(each + self.ndim * (each < 0) for each in dimensions) != list(range(self.ndim)):
+            raise from_status(
+                "invalid argument",
+                f"{list(dimensions)} must name each dimension of {list(self.shape)} once",
+            )
+        strides = self.strides
+        return self.as_strided(
+            [self.shape[i] for i in dimensions], [strides[i] for i in dimensions]
+        )
 
     def reshape(self, *shape: Any) -> Tensor:
         """A view in another shape, one of whose lengths may be -1."""
