@@ -1,8 +1,10 @@
 /* A copy with any strides. */
+#include "kernels/cpu/elementwise/copy.h"
 #include "kernels/cpu/elementwise/walk.h"
 #include "kernels/cpu/row.h"
 
 #define TASK_BYTES (INT64_C(128) << 10)
+#define TILE_BYTES 16384
 #define BLOCK      16 /* bytes of a vector: a transpose moves squares of that many each way */
 
 #define SPECIALIZED static inline __attribute__((always_inline))
@@ -49,22 +51,38 @@ SPECIALIZED void transpose_block(int size, const char *from, int64_t from_step, 
         memcpy(to + i * to_step, &lines[i], BLOCK);
 }
 
+/* An element at a time, with the longer side inside if x is short. */
+SPECIALIZED void copy_elements(int size, const char *from, char *to, dev_side_t x, dev_side_t y)
+{
+    const bool swaps = x.count < DEV_SHORT_AXIS && x.count < y.count;
+    const dev_side_t inner = swaps ? y : x, outer = swaps ? x : y;
+    for (int64_t i = 0; i < outer.count; i++)
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < inner.count; j++)
+            memcpy(to + i * outer.to + j * inner.to, from + i * outer.from + j * inner.from, size);
+}
+
 SPECIALIZED void copy_tile(int size, const char *from, char *to, dev_side_t x, dev_side_t y)
 {
-    const int64_t side = BLOCK / size;
-    bool transposes = x.to == size && y.from == size && x.from != size;
-    int64_t rows = transposes ? y.count / side * side : 0, columns = x.count / side * side;
+    if (x.from == size && x.to == size) {
+        for (int64_t i = 0; i < y.count; i++)
+            dev_copy_run(to + i * y.to, from + i * y.from, x.count * size);
+        return;
+    }
+    const int64_t side = BLOCK / size, columns = x.count / side * side;
+    const int64_t rows = x.to == size && y.from == size && columns ? y.count / side * side : 0;
     for (int64_t i = 0; i < rows && dev_checkpoint(); i += side)
         for (int64_t j = 0; j < columns; j += side)
             transpose_block(size, from + i * size + j * x.from, x.from, to + i * y.to + j * size,
                             y.to);
-    for (int64_t i = 0; i < y.count; i++, from += y.from, to += y.to) {
-        if (x.from == size && x.to == size)
-            memcpy(to, from, x.count * size);
-        else
-            for (int64_t j = i < rows ? columns : 0; j < x.count; j++)
-                memcpy(to + j * x.to, from + j * x.from, size);
-    }
+    /* What the squares leave: beside them, and below. */
+    if (rows && columns < x.count)
+        copy_elements(size, from + columns * x.from, to + columns * x.to,
+                      (dev_side_t){x.count - columns, x.from, x.to},
+                      (dev_side_t){rows, y.from, y.to});
+    if (rows < y.count)
+        copy_elements(size, from + rows * y.from, to + rows * y.to, x,
+                      (dev_side_t){y.count - rows, y.from, y.to});
 }
 
 void dev_copy_tile(int64_t size, const char *from, char *to, dev_side_t x, dev_side_t y)
@@ -106,8 +124,9 @@ const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const de
     dev_walk_plan(&job.walk, job.operands, DEV_COUNT(job.operands));
     const bool transposes = job.walk.transposes;
     /* A transpose's tile has whole cache lines both ways, and few enough to stay in L1. */
-    int64_t columns = DEV_MIN(job.walk.axes[0].count, (transposes ? 128 : TASK_BYTES) / job.size);
-    int64_t rows = dev_round_up(16384 / job.size / columns + 1, transposes ? BLOCK : 1);
+    int64_t width = job.walk.axes[1].count < DEV_SHORT_AXIS ? TILE_BYTES / DEV_SHORT_AXIS : 128;
+    int64_t columns = DEV_MIN(job.walk.axes[0].count, (transposes ? width : TASK_BYTES) / job.size);
+    int64_t rows = dev_round_up(TILE_BYTES / job.size / columns + 1, transposes ? BLOCK : 1);
     dev_pool_run(pool, dev_walk_cut(&job.walk, columns, rows, TASK_BYTES / job.size), copy_tiles,
                  &job);
     return transposes ? "copy_transposed" : "copy_strided";

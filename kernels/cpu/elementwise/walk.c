@@ -45,16 +45,22 @@ void dev_walk_plan(dev_walk_t *walk, const dev_operand_t *operands, int count)
     for (int i = joined; i < 2; i++)
         axes[i] = (dev_axis_t){1, .tile = 1};
 
-    walk->transposes = false;
-    for (int input = 1; input < count && !walk->transposes; input++)
+    /* A tile's rows are where an input runs faster than along its columns. Or else they are the
+     * next axis that is not short, as the window of a convolution would make too small a tile. */
+    int rows = 0;
+    for (int input = 1; input < count && !rows; input++)
         for (int i = 1; i < joined; i++)
-            if (axes[i].steps[input] > 0 &&
-                axes[i].steps[input] < axes[walk->transposes].steps[input]) {
-                dev_axis_t inner = axes[i];
-                axes[i] = axes[1];
-                axes[1] = inner;
-                walk->transposes = true;
-            }
+            if (axes[i].steps[input] > 0 && axes[i].steps[input] < axes[rows].steps[input])
+                rows = i;
+    walk->transposes = rows;
+    for (int i = 1; i < joined && !rows && axes[0].count < DEV_SHORT_AXIS; i++)
+        if (axes[i].count >= DEV_SHORT_AXIS)
+            rows = i;
+    for (; rows > 1; rows--) {
+        dev_axis_t inner = axes[rows];
+        axes[rows] = axes[rows - 1];
+        axes[rows - 1] = inner;
+    }
 }
 
 int64_t dev_walk_cut(dev_walk_t *walk, int64_t columns, int64_t rows, int64_t task_elements)

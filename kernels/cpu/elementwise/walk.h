@@ -7,6 +7,7 @@
 #include "proto/ops/operand.h"
 
 #define DEV_WALK_OPERANDS 4
+#define DEV_SHORT_AXIS    8 /* a loop of fewer turns costs more to start than to run */
 
 typedef struct {
     int64_t count;
