@@ -45,14 +45,38 @@ dev_status_t dev_index_check(int64_t at, int64_t row, int64_t rows, dev_error_t 
                     at, row, rows);
 }
 
-static dev_status_t check_indices(const dev_operand_t *values, int64_t rows, bool (*proceed)(void),
+#define BATCH 256
+
+/* Whether a batch of indices is in range, without a branch for each. An index that is not has the
+ * sign bit, or gives it to its distance from the last valid one. */
+static bool batch_is_valid(const dev_operand_t *values, int64_t first, int64_t bound)
+{
+    if (values->layout.dtype == DEV_INT64) {
+        const uint64_t *indices = (const uint64_t *)values->data + first;
+        uint64_t signs = 0;
+#pragma GCC unroll 4
+        for (int i = 0; i < BATCH; i++)
+            signs |= indices[i] | (bound - 1 - indices[i]);
+        return !(signs >> 63);
+    }
+    const uint32_t *indices = (const uint32_t *)values->data + first;
+    uint32_t signs = 0, last = (uint32_t)DEV_MIN(bound - 1, INT32_MAX);
+#pragma GCC unroll 4
+    for (int i = 0; i < BATCH; i++)
+        signs |= indices[i] | (last - indices[i]);
+    return !(signs >> 31);
+}
+
+static dev_status_t check_indices(const dev_operand_t *values, int64_t bound, bool (*proceed)(void),
                                   dev_error_t *err)
 {
-    int64_t count = dev_layout_elements(&values->layout);
-    for (int64_t i = 0; i < count; i++) {
-        if (i % 65536 == 65535 && proceed && !proceed())
+    const int64_t count = dev_layout_elements(&values->layout);
+    for (int64_t first = 0; first < count; first += BATCH) {
+        if (first % 65536 == 65536 - BATCH && proceed && !proceed())
             return dev_fail(err, DEV_ERR_CANCELLED, "the op was aborted");
-        DEV_TRY(dev_index_check(i, dev_index_at(values, i), rows, err));
+        if (first + BATCH > count || !batch_is_valid(values, first, bound))
+            for (int64_t i = first; i < DEV_MIN(first + BATCH, count); i++)
+                DEV_TRY(dev_index_check(i, dev_index_at(values, i), bound, err));
     }
     return DEV_OK;
 }

@@ -1,5 +1,6 @@
 #include "kernels/cpu/indexing/plane.h"
 
+#include "kernels/cpu/elementwise/copy.h"
 #include "kernels/cpu/elementwise/strip.h"
 
 /* `dtype` is DEV_UINT8, DEV_BF16, DEV_INT32 or DEV_INT64 where only its size matters. */
@@ -53,14 +54,24 @@ DEV_SPECIALIZED void move_run(dev_move_t move, dev_dtype_t dtype, char *table, c
 {
     const int64_t size = size_of(dtype);
     if (move == DEV_MOVE_TAKE)
-        memcpy(listed, table, count * size);
+        dev_copy_run(listed, table, count * size);
     else if (move == DEV_MOVE_PUT)
-        memcpy(table, listed, count * size);
-    else if (dtype == DEV_F16 && count > 1)
+        dev_copy_run(table, listed, count * size);
+    else if (dtype == DEV_F16)
         add_f16(table, listed, count);
     else
         for (int64_t i = 0; i < count; i++)
             add(dtype, table + i * size, listed + i * size);
+}
+
+DEV_SPECIALIZED void move_one(dev_move_t move, dev_dtype_t dtype, char *table, char *listed)
+{
+    if (move == DEV_MOVE_TAKE)
+        memcpy(listed, table, size_of(dtype));
+    else if (move == DEV_MOVE_PUT)
+        memcpy(table, listed, size_of(dtype));
+    else
+        add(dtype, table, listed);
 }
 
 DEV_SPECIALIZED int64_t index_at(bool wide, const void *indices, int64_t at)
@@ -68,30 +79,53 @@ DEV_SPECIALIZED int64_t index_at(bool wide, const void *indices, int64_t at)
     return wide ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
 }
 
+/* `step` is the table's for an index, in elements. */
+DEV_SPECIALIZED void move_row(dev_move_t move, dev_dtype_t dtype, bool wide, dev_loop_t x,
+                              int64_t step, char *table, char *listed, const void *indices)
+{
+    const int64_t size = size_of(dtype);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < x.count; i++) {
+        int64_t index = index_at(wide, indices, i * x.steps[DEV_MOVE_INDICES]);
+        move_one(move, dtype, table + (index * step + i * x.steps[DEV_MOVE_TABLE]) * size,
+                 listed + i * x.steps[DEV_MOVE_LISTED] * size);
+    }
+}
+
+DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
+                               const dev_moves_t *moves, const dev_plane_t *plane)
+{
+    const dev_loop_t x = plane->x, y = plane->y;
+    const int64_t size = size_of(dtype), step = moves->step;
+    const int64_t sizes[] = {size, size, wide ? 8 : 4};
+    const bool runs =
+        x.steps[DEV_MOVE_LISTED] == 1 && x.steps[DEV_MOVE_TABLE] == 1 && !x.steps[DEV_MOVE_INDICES];
+    const bool along_last = x.steps[DEV_MOVE_INDICES] == 1 && !x.steps[DEV_MOVE_TABLE] && step == 1;
+    char *first[] = {moves->table.data, moves->listed.data, moves->indices.data};
+    for (int i = 0; i < DEV_NEST_OPERANDS; i++)
+        first[i] += plane->offsets[i] * sizes[i];
+    for (int64_t row = 0; row < y.count; row++) {
+#define START(operand) (first[operand] + row * y.steps[operand] * sizes[operand])
+        char *table = START(DEV_MOVE_TABLE), *listed = START(DEV_MOVE_LISTED);
+        const char *indices = START(DEV_MOVE_INDICES);
+        if (runs)
+            move_run(move, dtype, table + index_at(wide, indices, 0) * step * size, listed,
+                     x.count);
+        else if (along_last) /* the usual case, with constant steps */
+            move_row(move, dtype, wide, (dev_loop_t){x.count, {0, x.steps[DEV_MOVE_LISTED], 1}}, 1,
+                     table, listed, indices);
+        else
+            move_row(move, dtype, wide, x, step, table, listed, indices);
+    }
+}
+
 DEV_SPECIALIZED void move_all(dev_move_t move, dev_dtype_t dtype, const dev_moves_t *moves,
                               const dev_plane_t *plane)
 {
-    const dev_loop_t x = plane->x, y = plane->y;
-    const int64_t size = size_of(dtype), step = moves->step * size;
-    const bool wide = moves->indices.layout.dtype == DEV_INT64;
-    const bool runs = x.steps[DEV_MOVE_TABLE] == 1 && x.steps[DEV_MOVE_LISTED] == 1 &&
-                      x.steps[DEV_MOVE_INDICES] == 0;
-    const void *indices = moves->indices.data;
-    for (int64_t row = 0; row < y.count; row++) {
-#define START(operand) (plane->offsets[operand] + row * y.steps[operand])
-        char *table = (char *)moves->table.data + START(DEV_MOVE_TABLE) * size;
-        char *listed = (char *)moves->listed.data + START(DEV_MOVE_LISTED) * size;
-        const int64_t first = START(DEV_MOVE_INDICES);
-        if (runs) {
-            move_run(move, dtype, table + index_at(wide, indices, first) * step, listed, x.count);
-            continue;
-        }
-        for (int64_t i = 0; i < x.count; i++) {
-            int64_t index = index_at(wide, indices, first + i * x.steps[DEV_MOVE_INDICES]);
-            move_run(move, dtype, table + index * step + i * x.steps[DEV_MOVE_TABLE] * size,
-                     listed + i * x.steps[DEV_MOVE_LISTED] * size, 1);
-        }
-    }
+    if (moves->indices.layout.dtype == DEV_INT64)
+        move_rows(move, dtype, true, moves, plane);
+    else
+        move_rows(move, dtype, false, moves, plane);
 }
 
 DEV_SPECIALIZED void move_by_size(dev_move_t move, const dev_moves_t *moves,

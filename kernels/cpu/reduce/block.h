@@ -8,16 +8,19 @@
 
 #define DEV_BLOCK_LINES DEV_STRIP /* at most */
 
-/* Where a block lies in an operand, in elements. */
+/* Where a block lies in an operand. All but `size` count elements. */
 typedef struct {
-    const dev_operand_t *operand;
-    int64_t start; /* of its first line */
+    dev_dtype_t dtype;
+    char *data;
+    int64_t size;  /* of an element, in bytes */
+    int64_t start; /* of the first line */
     int64_t step, line_step;
 } dev_lines_t;
 
-static inline int64_t dev_lines_at(const dev_lines_t *lines, int64_t line, int64_t position)
+static inline void *dev_lines_at(const dev_lines_t *lines, int64_t line, int64_t position)
 {
-    return lines->start + line * lines->line_step + position * lines->step;
+    return lines->data +
+           (lines->start + line * lines->line_step + position * lines->step) * lines->size;
 }
 
 typedef struct {

@@ -20,7 +20,7 @@ static coding_t coding_of(const dev_block_t *block)
         [DEV_UINT8] = {.flip = INT8_MIN, .largest = UINT8_MAX},
         [DEV_BOOL] = {.largest = 1},
     };
-    coding_t coding = codings[block->in.operand->layout.dtype];
+    coding_t coding = codings[block->in.dtype];
     if (dev_reduction_picks_least(block->function))
         coding.flip = ~coding.flip;
     if (dev_reduction_is_position(block->function) && coding.magnitude)
@@ -35,11 +35,14 @@ static inline void keep_better(dev_totals_t *totals, int64_t line, int64_t key, 
     totals->keys[line] = DEV_MAX(key, best);
 }
 
-/* They are read from memory that holds other types. */
 typedef int8_t key_8;
-typedef int16_t key_16 __attribute__((may_alias));
-typedef int32_t key_32 __attribute__((may_alias));
+typedef int16_t key_16;
+typedef int32_t key_32;
 typedef int64_t key_64;
+typedef uint8_t bits_8;
+typedef uint16_t bits_16;
+typedef uint32_t bits_32;
+typedef uint64_t bits_64;
 
 /* NOLINTBEGIN(readability-duplicate-include): it is a template */
 #define KEY_BITS 8
@@ -69,7 +72,7 @@ static void fold(const dev_block_t *block, dev_totals_t *totals)
         [4] = {fold_along_32, fold_across_32},
         [8] = {fold_along_64, fold_across_64},
     };
-    folds[dev_element_bytes(block->in.operand)][block->across](block, coding_of(block), totals);
+    folds[block->in.size][block->across](block, coding_of(block), totals);
 }
 
 static void merge(const dev_block_t *block, dev_totals_t *totals, const dev_totals_t *next)
@@ -87,8 +90,8 @@ static void write_best(const dev_block_t *block, dev_totals_t *totals)
         const int64_t ordered = totals->keys[i] ^ coding.flip;
         totals->keys[i] = ordered ^ (ordered < 0 ? coding.magnitude : 0);
     }
-    dev_write_spaced(block->out.operand, block->out.start, block->out.line_step, block->lines,
-                     locates ? totals->positions : totals->keys, sizeof(int64_t));
+    dev_write_spaced(&block->out, dev_lines_at(&block->out, 0, 0), block->out.line_step,
+                     block->lines, locates ? totals->positions : totals->keys, sizeof(int64_t));
 }
 
 const dev_reducer_t DEV_ISA_SYMBOL(dev_reduce_extremes) = {

@@ -2,6 +2,7 @@
  * written for each, as the compiler then fills a vector with keys as narrow as the elements. */
 #define WIDTH(name) DEV_PASTE(name, KEY_BITS)
 #define KEY         WIDTH(key)
+#define UNSIGNED    WIDTH(bits)
 
 static inline KEY WIDTH(key_of)(coding_t coding, KEY bits)
 {
@@ -15,30 +16,46 @@ static inline KEY WIDTH(key_of)(coding_t coding, KEY bits)
     return (KEY)(bits & most) > (KEY)coding.largest ? most : key;
 }
 
-static void WIDTH(fold_along)(const dev_block_t *block, coding_t coding, dev_totals_t *totals)
+/* The best element is always among those whose bits are the greatest or the least, as signed or as
+ * unsigned integers. Finding those four takes fewer operations than making every key. */
+static inline KEY WIDTH(best_key)(coding_t coding, const KEY *from, int count)
 {
-    const int64_t most = sizeof(dev_buffer_t) / sizeof(KEY);
+    KEY top = from[0], bottom = from[0];
+    UNSIGNED high = (UNSIGNED)from[0], low = high;
+    for (int i = 0; i < count; i++) {
+        top = DEV_MAX(top, from[i]);
+        bottom = DEV_MIN(bottom, from[i]);
+        high = DEV_MAX(high, (UNSIGNED)from[i]);
+        low = DEV_MIN(low, (UNSIGNED)from[i]);
+    }
+    const KEY candidates[] = {bottom, (KEY)high, (KEY)low};
+    KEY best = WIDTH(key_of)(coding, top);
+    for (int i = 0; i < (KEY_BITS == 64 ? 1 : 3); i++) {
+        const KEY key = WIDTH(key_of)(coding, candidates[i]);
+        best = DEV_MAX(best, key);
+    }
+    return best;
+}
+
+static void WIDTH(fold_along)(const dev_block_t *block, coding_t coding,
+                              dev_totals_t *restrict totals)
+{
     const bool locates = dev_reduction_is_position(block->function);
+    /* A part that has a new best is searched for it, which is quicker if it is short. */
+    const int64_t most = locates || block->in.step != 1 ? DEV_STRIP : 16 * DEV_STRIP;
     dev_buffer_t buffer;
-    for (int64_t line = 0; line < block->lines; line++)
-        for (int64_t at = block->first; at < block->end && dev_checkpoint(); at += most) {
-            const int count = (int)DEV_MIN(most, block->end - at);
-            const KEY *from = dev_block_read(block, line, at, count, &buffer);
-            KEY best = WIDTH(key_of)(coding, from[0]);
+    FOR_EACH_CHUNK (line, at, length, block, most) {
+        const int count = (int)length;
+        const KEY *from = dev_block_read(block, line, at, count, &buffer);
+        const KEY best = WIDTH(best_key)(coding, from, count);
+        int first = count;
+        if (locates && best > totals->keys[line])
             for (int i = 0; i < count; i++) {
-                const KEY key = WIDTH(key_of)(coding, from[i]);
-                best = DEV_MAX(best, key);
-            }
-            if (best <= totals->keys[line])
-                continue;
-            int first = count;
-            for (int i = 0; i < (locates ? count : 0); i++) {
-                const int place = WIDTH(key_of)(coding, from[i]) == best ? i : count;
+                const int place = i + (WIDTH(key_of)(coding, from[i]) != best) * count;
                 first = DEV_MIN(first, place);
             }
-            totals->keys[line] = best;
-            totals->positions[line] = at + first;
-        }
+        keep_better(totals, line, best, at + first);
+    }
 }
 
 static void WIDTH(fold_across)(const dev_block_t *block, coding_t coding, dev_totals_t *totals)
@@ -68,4 +85,5 @@ static void WIDTH(fold_across)(const dev_block_t *block, coding_t coding, dev_to
 
 #undef WIDTH
 #undef KEY
+#undef UNSIGNED
 #undef KEY_BITS

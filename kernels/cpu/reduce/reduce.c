@@ -93,6 +93,13 @@ static bool is_better(const dev_loop_t *loop, const dev_loop_t *other)
     return loop->count > other->count;
 }
 
+static dev_lines_t lines_of(const dev_operand_t *operand, uint32_t along, int64_t line_step)
+{
+    const dev_dtype_t dtype = operand->layout.dtype;
+    return (dev_lines_t){dtype, operand->data, dev_dtype_bits[dtype] / 8,
+                         .step = dev_operand_stride(operand, along), line_step};
+}
+
 static void plan_blocks(job_t *job, const dev_op_t *op)
 {
     const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
@@ -109,8 +116,8 @@ static void plan_blocks(job_t *job, const dev_op_t *op)
         }
 
     dev_block_t *block = &job->whole;
-    block->in = (dev_lines_t){in, 0, dev_operand_stride(in, along), first->steps[IN]};
-    block->out = (dev_lines_t){out, 0, dev_operand_stride(out, along), first->steps[OUT]};
+    block->in = lines_of(in, along, first->steps[IN]);
+    block->out = lines_of(out, along, first->steps[OUT]);
     block->end = block->length = in->layout.shape[along];
     block->across =
         first->count >= VECTOR &&

@@ -7,7 +7,7 @@
 
 static bool is_float(const dev_block_t *block)
 {
-    return dev_dtype_is_float(block->in.operand->layout.dtype);
+    return dev_dtype_is_float(block->in.dtype);
 }
 
 /* ---- Strips ---- */
@@ -20,7 +20,7 @@ typedef struct {
 static inline const float *read_floats(const dev_block_t *block, int64_t line, int64_t position,
                                        int64_t count, reader_t *reader)
 {
-    reader->view.layout.dtype = block->in.operand->layout.dtype;
+    reader->view.layout.dtype = block->in.dtype;
     reader->view.data = (void *)dev_block_read(block, line, position, count, &reader->packed);
     return dev_strip_load(&reader->view, 0, count, reader->widened.floats);
 }
@@ -28,7 +28,7 @@ static inline const float *read_floats(const dev_block_t *block, int64_t line, i
 static const uint64_t *read_integers(const dev_block_t *block, int64_t line, int64_t position,
                                      int64_t count, reader_t *reader)
 {
-    const dev_dtype_t dtype = block->in.operand->layout.dtype;
+    const dev_dtype_t dtype = block->in.dtype;
     const void *from = dev_block_read(block, line, position, count, &reader->packed);
     uint64_t *restrict to = reader->widened.integers;
     if (dtype == DEV_INT64)
@@ -45,17 +45,15 @@ static const uint64_t *read_integers(const dev_block_t *block, int64_t line, int
     return to;
 }
 
-static void write_floats(const dev_operand_t *out, int64_t at, int64_t step, int64_t count,
+static void write_floats(const dev_lines_t *out, void *to, int64_t step, int64_t count,
                          const float *values)
 {
-    if (step == 1) {
-        dev_strip_store(out, at, count, values);
-        return;
-    }
     dev_strip_t rounded;
-    dev_strip_store(&(dev_operand_t){.layout.dtype = out->layout.dtype, .data = rounded.at}, 0,
-                    count, values);
-    dev_write_spaced(out, at, step, count, rounded.at, dev_element_bytes(out));
+    dev_strip_store(
+        &(dev_operand_t){.layout.dtype = out->dtype, .data = step == 1 ? to : rounded.at}, 0, count,
+        values);
+    if (step != 1)
+        dev_write_spaced(out, to, step, count, rounded.at, out->size);
 }
 
 /* Writes each line's total, times `factor` if it is of floats, to that position. */
@@ -63,16 +61,15 @@ static void write_totals(const dev_block_t *block, int64_t position, const dev_t
                          double factor)
 {
     const dev_lines_t *out = &block->out;
-    const int64_t at = dev_lines_at(out, 0, position);
+    void *to = dev_lines_at(out, 0, position);
     if (!is_float(block)) {
-        dev_write_spaced(out->operand, at, out->line_step, block->lines, totals->integers,
-                         sizeof(uint64_t));
+        dev_write_spaced(out, to, out->line_step, block->lines, totals->integers, sizeof(uint64_t));
         return;
     }
     dev_strip_t strip;
     for (int64_t i = 0; i < block->lines; i++)
         strip.at[i] = (float)(totals->reals[i] * factor);
-    write_floats(out->operand, at, out->line_step, block->lines, strip.at);
+    write_floats(out, to, out->line_step, block->lines, strip.at);
 }
 
 /* ---- Along a line ---- */
@@ -100,28 +97,30 @@ TEMPLATE float sum_floats(dev_dtype_t dtype, const uint8_t *from, int64_t bytes)
     return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static inline void add_strip(const dev_block_t *block, int64_t line, int64_t position,
-                             int64_t count, reader_t *reader, dev_totals_t *totals)
+TEMPLATE void add_floats(dev_dtype_t dtype, const dev_block_t *block, dev_totals_t *restrict totals)
 {
-    const dev_dtype_t dtype = block->in.operand->layout.dtype;
-    if (is_float(block)) {
-        const uint8_t *from = dev_block_read(block, line, position, count, &reader->packed);
-        totals->reals[line] += dtype == DEV_F32    ? sum_floats(DEV_F32, from, 4 * count)
-                               : dtype == DEV_BF16 ? sum_floats(DEV_BF16, from, 2 * count)
-                                                   : sum_floats(DEV_F16, from, 2 * count);
-        return;
+    dev_buffer_t buffer;
+    FOR_EACH_CHUNK (line, at, count, block, DEV_STRIP)
+        totals->reals[line] += sum_floats(dtype, dev_block_read(block, line, at, count, &buffer),
+                                          count * (dtype == DEV_F32 ? 4 : 2));
+}
+
+static void add_integers(const dev_block_t *block, dev_totals_t *restrict totals)
+{
+    reader_t reader;
+    FOR_EACH_CHUNK (line, at, count, block, DEV_STRIP) {
+        const uint64_t *terms = read_integers(block, line, at, count, &reader);
+        uint64_t sum = 0;
+        for (int64_t i = 0; i < count; i++)
+            sum += terms[i];
+        totals->integers[line] += sum;
     }
-    const uint64_t *terms = read_integers(block, line, position, count, reader);
-    uint64_t sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += terms[i];
-    totals->integers[line] += sum;
 }
 
 typedef float four_t __attribute__((vector_size(16)));
 
 /* Sums four at a time among themselves, so that only one addition in four waits for the last. */
-static double scan_floats(const float *terms, int64_t count, double base, float *sums)
+static double scan_by_fours(const float *terms, int64_t count, double base, float *sums)
 {
     four_t before = {0};
     int64_t i = 0;
@@ -139,36 +138,37 @@ static double scan_floats(const float *terms, int64_t count, double base, float 
     return base;
 }
 
-static inline void scan_strip(const dev_block_t *block, int64_t line, int64_t position,
-                              int64_t count, reader_t *reader, dev_totals_t *totals)
+static void scan_floats(const dev_block_t *block, dev_totals_t *restrict totals)
 {
     const dev_lines_t *out = &block->out;
-    const int64_t at = dev_lines_at(out, line, position);
-    dev_buffer_t *sums = &reader->widened;
-    if (is_float(block)) {
-        const float *terms = read_floats(block, line, position, count, reader);
+    reader_t reader;
+    dev_strip_t sums;
+    FOR_EACH_CHUNK (line, at, count, block, DEV_STRIP) {
+        const float *terms = read_floats(block, line, at, count, &reader);
         for (int64_t i = 0; i < count; i += SCAN_DEPTH)
-            totals->reals[line] = scan_floats(terms + i, DEV_MIN(SCAN_DEPTH, count - i),
-                                              totals->reals[line], sums->floats + i);
-        write_floats(out->operand, at, out->step, count, sums->floats);
-        return;
+            totals->reals[line] = scan_by_fours(terms + i, DEV_MIN(SCAN_DEPTH, count - i),
+                                                totals->reals[line], sums.at + i);
+        write_floats(out, dev_lines_at(out, line, at), out->step, count, sums.at);
     }
-    const uint64_t *terms = read_integers(block, line, position, count, reader);
-    uint64_t sum = totals->integers[line];
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i++)
-        sums->integers[i] = sum += terms[i];
-    totals->integers[line] = sum;
-    dev_write_spaced(out->operand, at, out->step, count, sums, sizeof sum);
 }
 
-DEV_SPECIALIZED void run_along(bool scans, const dev_block_t *block, dev_totals_t *totals)
+static void scan_integers(const dev_block_t *block, dev_totals_t *restrict totals)
 {
+    const dev_lines_t *out = &block->out;
+    const bool direct = out->step == 1 && out->dtype == DEV_INT64;
     reader_t reader;
-    for (int64_t line = 0; line < block->lines; line++)
-        for (int64_t at = block->first; at < block->end && dev_checkpoint(); at += DEV_STRIP)
-            (scans ? scan_strip : add_strip)(block, line, at, DEV_MIN(DEV_STRIP, block->end - at),
-                                             &reader, totals);
+    FOR_EACH_CHUNK (line, at, count, block, DEV_STRIP) {
+        const uint64_t *terms = read_integers(block, line, at, count, &reader);
+        void *to = dev_lines_at(out, line, at);
+        uint64_t *sums = direct ? to : reader.widened.integers;
+        uint64_t sum = totals->integers[line];
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < count; i++)
+            sums[i] = sum += terms[i];
+        totals->integers[line] = sum;
+        if (!direct)
+            dev_write_spaced(out, to, out->step, count, sums, sizeof sum);
+    }
 }
 
 /* ---- Across the lines ---- */
@@ -207,11 +207,17 @@ static void clear(const dev_block_t *block, dev_totals_t *totals)
 
 static void fold(const dev_block_t *block, dev_totals_t *totals)
 {
-    if (!block->across)
-        run_along(false, block, totals);
-    else
+    if (block->across)
         for (int64_t at = block->first; at < block->end && dev_checkpoint(); at += DEV_ACROSS_DEPTH)
             add_across(block, at, DEV_MIN(at + DEV_ACROSS_DEPTH, block->end), totals);
+    else if (block->in.dtype == DEV_F32)
+        add_floats(DEV_F32, block, totals);
+    else if (block->in.dtype == DEV_BF16)
+        add_floats(DEV_BF16, block, totals);
+    else if (block->in.dtype == DEV_F16)
+        add_floats(DEV_F16, block, totals);
+    else
+        add_integers(block, totals);
 }
 
 static void merge(const dev_block_t *block, dev_totals_t *totals, const dev_totals_t *next)
@@ -231,7 +237,7 @@ static void write_sums(const dev_block_t *block, dev_totals_t *totals)
         write_totals(block, 0, totals,
                      block->function == DEV_REDUCE_MEAN ? 1 / (double)block->length : 1);
     else if (!block->across)
-        run_along(true, block, totals);
+        (is_float(block) ? scan_floats : scan_integers)(block, totals);
     else
         for (int64_t at = block->first; at < block->end && dev_checkpoint(); at++) {
             add_across(block, at, at + 1, totals);
