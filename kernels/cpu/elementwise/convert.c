@@ -144,12 +144,14 @@ void DEV_ISA_SYMBOL(dev_cells_dequantize_int8)(void *context, const dev_cells_t 
     const int8_t *codes = (const int8_t *)in->data + dev_cells_at(&source);
     float scale;
     memcpy(&scale, (const char *)in->scales + source.row * sizeof scale, sizeof scale);
+    if (op->out.layout.dtype == DEV_F32) {
+        float *restrict out = dev_strip_at(&op->out, at);
+        for (int64_t i = 0; i < count; i++)
+            out[i] = (float)codes[i] * scale;
+        return;
+    }
     dev_strip_t strip;
-    if (op->out.layout.dtype == DEV_F32)
-        for (int64_t i = 0; i < count; i++)
-            strip.at[i] = (float)codes[i] * scale;
-    else
-        for (int64_t i = 0; i < count; i++)
-            strip.at[i] = product_to_odd(codes[i], scale);
+    for (int64_t i = 0; i < count; i++)
+        strip.at[i] = product_to_odd(codes[i], scale);
     dev_strip_store(&op->out, at, count, strip.at);
 }

@@ -8,19 +8,18 @@
 
 #define DEV_BLOCK_LINES DEV_STRIP /* at most */
 
-/* Where a block lies in an operand. All but `size` count elements. */
+/* Where a block lies in an operand. The numbers are bytes. */
 typedef struct {
     dev_dtype_t dtype;
     char *data;
-    int64_t size;  /* of an element, in bytes */
+    int64_t size;  /* of an element */
     int64_t start; /* of the first line */
     int64_t step, line_step;
 } dev_lines_t;
 
 static inline void *dev_lines_at(const dev_lines_t *lines, int64_t line, int64_t position)
 {
-    return lines->data +
-           (lines->start + line * lines->line_step + position * lines->step) * lines->size;
+    return lines->data + lines->start + line * lines->line_step + position * lines->step;
 }
 
 typedef struct {

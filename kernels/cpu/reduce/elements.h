@@ -3,8 +3,8 @@
 #ifndef DEV_KERNELS_CPU_REDUCE_ELEMENTS_H
 #define DEV_KERNELS_CPU_REDUCE_ELEMENTS_H
 
-#include "kernels/cpu/elementwise/copy.h"
 #include "kernels/cpu/elementwise/strip.h"
+#include "kernels/cpu/elementwise/walk.h"
 #include "kernels/cpu/reduce/block.h"
 
 /* Across lines, that many elements of each are reduced in a narrow type before the totals are. */
@@ -31,21 +31,20 @@ DEV_SPECIALIZED const void *dev_block_read(const dev_block_t *block, int64_t lin
 {
     const dev_lines_t *in = &block->in;
     const int64_t step = block->across ? in->line_step : in->step;
-    if (step == 1)
-        return dev_lines_at(in, line, position);
-    dev_copy_spaced(in->size, buffer, in->size, dev_lines_at(in, line, position), step * in->size,
-                    count);
+    const char *from = dev_lines_at(in, line, position);
+    if (step == in->size)
+        return from;
+    dev_copy_tile(in->size, from, (char *)buffer, (dev_side_t){count, step, in->size},
+                  (dev_side_t){.count = 1});
     return buffer;
 }
 
-/* Writes the low bytes of `count` values, which are `value_bytes` apart, `step` elements apart. */
+/* Writes `count` elements, `step` bytes apart, from the low bytes of values of that size. */
 static inline void dev_write_spaced(const dev_lines_t *out, void *to, int64_t step, int64_t count,
-                                    const void *values, int64_t value_bytes)
+                                    const void *values, int64_t value_size)
 {
-    if (step == 1 && value_bytes == out->size)
-        memcpy(to, values, count * value_bytes);
-    else
-        dev_copy_spaced(out->size, to, step * out->size, values, value_bytes, count);
+    dev_copy_tile(out->size, values, to, (dev_side_t){count, value_size, step},
+                  (dev_side_t){.count = 1});
 }
 
 #endif

@@ -42,7 +42,7 @@ static void WIDTH(fold_along)(const dev_block_t *block, coding_t coding,
 {
     const bool locates = dev_reduction_is_position(block->function);
     /* A part that has a new best is searched for it, which is quicker if it is short. */
-    const int64_t most = locates || block->in.step != 1 ? DEV_STRIP : 16 * DEV_STRIP;
+    const int64_t most = locates || block->in.step != sizeof(KEY) ? DEV_STRIP : 16 * DEV_STRIP;
     dev_buffer_t buffer;
     FOR_EACH_CHUNK (line, at, length, block, most) {
         const int count = (int)length;

@@ -1,46 +1,58 @@
 /* The row of reduce. It cuts the lines into blocks, and if those are too few to share out, cuts
  * each into stretches whose totals are merged in order. The cuts depend on the operands alone, so
  * the result is the same on any number of threads. */
-#include "kernels/cpu/indexing/nest.h"
+#include <stdalign.h>
+
+#include "kernels/cpu/elementwise/walk.h"
 #include "kernels/cpu/reduce/block.h"
 #include "kernels/cpu/row.h"
 
 #define TASK_ELEMENTS  65536
 #define VECTOR         16 /* fewer elements than this are not worth a vector loop */
+#define TURNED_BYTES   16384
 #define ENOUGH_BLOCKS  16
 #define MOST_STRETCHES 128 /* of all blocks together, each with totals in the scratch */
 
-enum { IN, OUT }; /* as the nest numbers them */
+enum { OUT, IN }; /* as the op and the walk number them */
 
 typedef struct {
     const dev_reducer_t *reducer;
-    dev_block_t whole; /* the first block */
-    dev_nest_t nest;   /* over the lines; a block is a part of its first loop */
-    int64_t blocks, blocks_a_loop, blocks_a_task;
+    dev_block_t whole; /* what all blocks share */
+    dev_walk_t walk;   /* over the lines; a block is a tile of one row */
+    bool turns;        /* the lines are short rows, which are transposed into columns */
     int64_t stretches; /* of a block */
     dev_totals_t *totals;
 } job_t;
 
-static dev_block_t block_of(const job_t *job, int64_t number)
+static dev_block_t block_of(const job_t *job, const dev_walk_tile_t *tile)
 {
-    const int64_t first = number % job->blocks_a_loop * job->whole.lines;
-    int64_t offsets[DEV_NEST_OPERANDS] = {0};
-    dev_nest_seek(&job->nest, 1, number / job->blocks_a_loop, offsets);
     dev_block_t block = job->whole;
-    block.in.start = offsets[IN] + first * block.in.line_step;
-    block.out.start = offsets[OUT] + first * block.out.line_step;
-    block.lines = DEV_MIN(block.lines, job->nest.loops[0].count - first);
+    block.in.start = tile->offsets[IN];
+    block.out.start = tile->offsets[OUT];
+    block.lines = dev_walk_side(&job->walk, tile, 0);
     return block;
+}
+
+static void turn(dev_block_t *block, char *buffer)
+{
+    const dev_lines_t *in = &block->in;
+    const dev_lines_t turned = {in->dtype, buffer, in->size, 0, block->lines * in->size, in->size};
+    dev_copy_tile(in->size, dev_lines_at(in, 0, 0), buffer,
+                  (dev_side_t){block->lines, in->line_step, turned.line_step},
+                  (dev_side_t){block->length, in->step, turned.step});
+    block->in = turned;
 }
 
 static void reduce_blocks(void *context, int64_t task, unsigned thread)
 {
     (void)thread;
     const job_t *job = context;
-    const int64_t first = task * job->blocks_a_task;
+    alignas(64) char turned[TURNED_BYTES];
     dev_totals_t totals;
-    for (int64_t i = first; i < DEV_MIN(first + job->blocks_a_task, job->blocks); i++) {
-        const dev_block_t block = block_of(job, i);
+    DEV_FOR_EACH_TILE (tile, &job->walk, task) {
+        dev_block_t block = block_of(job, &tile);
+        if (job->turns)
+            turn(&block, turned);
         job->reducer->clear(&block, &totals);
         if (block.function != DEV_REDUCE_CUMSUM)
             job->reducer->fold(&block, &totals);
@@ -52,7 +64,9 @@ static void reduce_blocks(void *context, int64_t task, unsigned thread)
 
 static dev_block_t stretch_of(const job_t *job, int64_t number)
 {
-    dev_block_t block = block_of(job, number / job->stretches);
+    dev_walk_tile_t tile;
+    dev_walk_first(&job->walk, number / job->stretches, &tile);
+    dev_block_t block = block_of(job, &tile);
     block.first = block.length * (number % job->stretches) / job->stretches;
     block.end = block.length * (number % job->stretches + 1) / job->stretches;
     return block;
@@ -84,54 +98,67 @@ static void write_stretches(void *context, int64_t task, unsigned thread)
 
 /* ---- The plan ---- */
 
-/* For a block's lines: a loop that fills a vector and steps least through `in`, or else a long one.
- */
-static bool is_better(const dev_loop_t *loop, const dev_loop_t *other)
+/* For a block's lines: an axis that fills a vector and steps least through `in`, or a long one. */
+static bool is_better(const dev_axis_t *axis, const dev_axis_t *other)
 {
-    if (loop->count >= VECTOR && other->count >= VECTOR)
-        return loop->steps[IN] < other->steps[IN];
-    return loop->count > other->count;
+    if (axis->count >= VECTOR && other->count >= VECTOR)
+        return axis->steps[IN] < other->steps[IN];
+    return axis->count > other->count;
+}
+
+/* Walks the first element of each line, with the best axis first. */
+static void plan_walk(dev_walk_t *walk, const dev_op_t *op, uint32_t along)
+{
+    dev_operand_t firsts[] = {[OUT] = op->out, [IN] = op->in[DEV_IN_SOURCE]};
+    for (int i = OUT; i <= IN; i++) {
+        for (uint32_t dimension = 0; dimension < op->out.layout.rank; dimension++)
+            firsts[i].strides[dimension] = dev_operand_stride(&op->operands[i], dimension);
+        firsts[i].strided = true;
+        firsts[i].layout.shape[along] = 1;
+    }
+    dev_walk_plan(walk, firsts, DEV_COUNT(firsts));
+    for (dev_axis_t *axis = walk->axes + 1; axis < walk->axes + walk->axis_count; axis++)
+        if (is_better(axis, walk->axes)) {
+            const dev_axis_t better = *axis;
+            *axis = walk->axes[0];
+            walk->axes[0] = better;
+        }
 }
 
 static dev_lines_t lines_of(const dev_operand_t *operand, uint32_t along, int64_t line_step)
 {
     const dev_dtype_t dtype = operand->layout.dtype;
-    return (dev_lines_t){dtype, operand->data, dev_dtype_bits[dtype] / 8,
-                         .step = dev_operand_stride(operand, along), line_step};
+    const int64_t size = dev_dtype_bits[dtype] / 8;
+    return (dev_lines_t){
+        dtype, operand->data, size, 0, dev_operand_stride(operand, along) * size, line_step};
 }
 
-static void plan_blocks(job_t *job, const dev_op_t *op)
+/* Returns the number of tasks, if the blocks stay whole. */
+static int64_t plan_blocks(job_t *job, const dev_op_t *op)
 {
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE], *out = &op->out;
     const uint32_t along = dev_op_dimension(op, DEV_REDUCE_DIMENSION);
-    dev_layout_t lines = out->layout;
-    lines.shape[along] = 1;
-    dev_nest_init(&job->nest, &lines, (const dev_operand_t *[]){in, out, NULL});
-    dev_loop_t *first = job->nest.loops;
-    for (dev_loop_t *loop = first + 1; loop < first + job->nest.depth; loop++)
-        if (is_better(loop, first)) {
-            const dev_loop_t better = *loop;
-            *loop = *first;
-            *first = better;
-        }
-
+    const dev_axis_t *axis = job->walk.axes;
     dev_block_t *block = &job->whole;
-    block->in = lines_of(in, along, first->steps[IN]);
-    block->out = lines_of(out, along, first->steps[OUT]);
-    block->end = block->length = in->layout.shape[along];
-    block->across =
-        first->count >= VECTOR &&
-        (block->length < VECTOR || (block->in.step > 1 && block->in.line_step < block->in.step));
-    const int64_t length = DEV_MAX(block->length, 1);
-    const int64_t most = block->across ? DEV_BLOCK_LINES : dev_divide_up(TASK_ELEMENTS, length);
-    block->lines = DEV_MIN(DEV_MIN(most, DEV_BLOCK_LINES), first->count);
+    const dev_lines_t *in = &block->in;
+    plan_walk(&job->walk, op, along);
+    block->in = lines_of(&op->in[DEV_IN_SOURCE], along, axis->steps[IN]);
+    block->out = lines_of(&op->out, along, axis->steps[OUT]);
+    block->end = block->length = op->in[DEV_IN_SOURCE].layout.shape[along];
 
-    job->blocks_a_loop = dev_divide_up(first->count, block->lines);
-    job->blocks = job->blocks_a_loop * dev_nest_turns(&job->nest, 1);
-    job->blocks_a_task = dev_divide_up(TASK_ELEMENTS, block->lines * length);
-    if (job->blocks < ENOUGH_BLOCKS)
+    const bool is_short = block->length < VECTOR, is_dense = in->step == in->size;
+    block->across = axis->count >= VECTOR && (is_short || (!is_dense && in->line_step < in->step));
+    job->turns = block->across && is_dense && block->length > 1;
+    const int64_t length = DEV_MAX(block->length, 1),
+                  task_lines = dev_divide_up(TASK_ELEMENTS, length);
+    const int64_t lines = job->turns      ? TURNED_BYTES / (length * in->size) / VECTOR * VECTOR
+                          : block->across ? DEV_BLOCK_LINES
+                                          : task_lines;
+    const int64_t tasks = dev_walk_cut(&job->walk, DEV_MIN(lines, DEV_BLOCK_LINES), 1, task_lines);
+    /* A block that is worth cutting is more than a task, so the walk has one to a task. */
+    if (job->walk.tiles < ENOUGH_BLOCKS)
         job->stretches =
-            DEV_MIN(MOST_STRETCHES / job->blocks, block->lines * length / TASK_ELEMENTS);
+            DEV_MIN(MOST_STRETCHES / job->walk.tiles, axis->tile * length / TASK_ELEMENTS);
+    return tasks;
 }
 
 static const char *reduce(dev_cpu_t *cpu, const dev_op_t *op)
@@ -140,18 +167,17 @@ static const char *reduce(dev_cpu_t *cpu, const dev_op_t *op)
     job_t job = {dev_reduction_picks(function) ? DEV_VECTOR_CHOOSE(cpu->isa, dev_reduce_extremes)
                                                : DEV_VECTOR_CHOOSE(cpu->isa, dev_reduce_sums),
                  .whole.function = function};
-    if (dev_layout_elements(&op->out.layout) > 0)
-        plan_blocks(&job, op);
+    const int64_t tasks = dev_layout_elements(&op->out.layout) ? plan_blocks(&job, op) : 0;
     if (job.stretches > 1) {
-        const int64_t stretches = job.blocks * job.stretches;
+        const int64_t stretches = tasks * job.stretches;
         job.totals = dev_cpu_scratch(cpu, stretches * sizeof *job.totals);
         if (!job.totals)
             return NULL;
         dev_pool_run(cpu->pool, stretches, fold_stretch, &job);
-        dev_pool_run(cpu->pool, function == DEV_REDUCE_CUMSUM ? stretches : job.blocks,
-                     write_stretches, &job);
-    } else if (job.blocks) {
-        dev_pool_run(cpu->pool, dev_divide_up(job.blocks, job.blocks_a_task), reduce_blocks, &job);
+        dev_pool_run(cpu->pool, function == DEV_REDUCE_CUMSUM ? stretches : tasks, write_stretches,
+                     &job);
+    } else {
+        dev_pool_run(cpu->pool, tasks, reduce_blocks, &job);
     }
     return job.reducer->names[job.whole.across];
 }

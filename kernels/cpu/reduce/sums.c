@@ -14,15 +14,13 @@ static bool is_float(const dev_block_t *block)
 
 typedef struct {
     dev_buffer_t packed, widened;
-    dev_operand_t view; /* only its type and its data are set */
 } reader_t;
 
 static inline const float *read_floats(const dev_block_t *block, int64_t line, int64_t position,
                                        int64_t count, reader_t *reader)
 {
-    reader->view.layout.dtype = block->in.dtype;
-    reader->view.data = (void *)dev_block_read(block, line, position, count, &reader->packed);
-    return dev_strip_load(&reader->view, 0, count, reader->widened.floats);
+    const void *from = dev_block_read(block, line, position, count, &reader->packed);
+    return dev_widen(block->in.dtype, from, count, reader->widened.floats);
 }
 
 static const uint64_t *read_integers(const dev_block_t *block, int64_t line, int64_t position,
@@ -49,10 +47,8 @@ static void write_floats(const dev_lines_t *out, void *to, int64_t step, int64_t
                          const float *values)
 {
     dev_strip_t rounded;
-    dev_strip_store(
-        &(dev_operand_t){.layout.dtype = out->dtype, .data = step == 1 ? to : rounded.at}, 0, count,
-        values);
-    if (step != 1)
+    dev_narrow(out->dtype, values, count, step == out->size ? to : rounded.at);
+    if (step != out->size)
         dev_write_spaced(out, to, step, count, rounded.at, out->size);
 }
 
@@ -155,7 +151,7 @@ static void scan_floats(const dev_block_t *block, dev_totals_t *restrict totals)
 static void scan_integers(const dev_block_t *block, dev_totals_t *restrict totals)
 {
     const dev_lines_t *out = &block->out;
-    const bool direct = out->step == 1 && out->dtype == DEV_INT64;
+    const bool direct = out->step == out->size && out->dtype == DEV_INT64;
     reader_t reader;
     FOR_EACH_CHUNK (line, at, count, block, DEV_STRIP) {
         const uint64_t *terms = read_integers(block, line, at, count, &reader);

@@ -51,7 +51,7 @@ static dev_moves_t moves_of(const dev_op_t *op, const dev_operand_t *table,
     for (uint32_t i = 0; i < shape->rank; i++)
         moves.table.strides[i] =
             i == along || table->layout.shape[i] == 1 ? 0 : dev_operand_stride(table, i);
-    moves.table.layout = *shape;
+    moves.table.layout = dev_layout_as(table->layout.dtype, shape);
     moves.table.strided = dev_layout_is_strided(shape, moves.table.strides);
     dev_operand_broadcast(&moves.listed, shape);
     dev_operand_broadcast(&moves.indices, shape);

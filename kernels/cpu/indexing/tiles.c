@@ -1,4 +1,4 @@
-#include "kernels/cpu/indexing/plane.h"
+#include "kernels/cpu/indexing/tiles.h"
 
 #include "kernels/cpu/elementwise/copy.h"
 #include "kernels/cpu/elementwise/strip.h"
@@ -33,18 +33,16 @@ DEV_SPECIALIZED void add(dev_dtype_t dtype, void *restrict sum, const void *rest
 }
 
 /* The compiler does not use the hardware's conversions of f16, but the strips do. */
-static void add_f16(void *sums, void *terms, int64_t count)
+static void add_f16(uint16_t *sums, const uint16_t *terms, int64_t count)
 {
-    const dev_operand_t to = {.layout.dtype = DEV_F16, .data = sums};
-    const dev_operand_t from = {.layout.dtype = DEV_F16, .data = terms};
     dev_strip_t a, b;
     for (int64_t at = 0; at < count; at += DEV_STRIP) {
         const int64_t length = DEV_MIN(DEV_STRIP, count - at);
-        dev_strip_load(&to, at, length, a.at);
-        dev_strip_load(&from, at, length, b.at);
+        dev_widen(DEV_F16, sums + at, length, a.at);
+        dev_widen(DEV_F16, terms + at, length, b.at);
         for (int64_t i = 0; i < length; i++)
             a.at[i] += b.at[i];
-        dev_strip_store(&to, at, length, a.at);
+        dev_narrow(DEV_F16, a.at, length, sums + at);
     }
 }
 
@@ -58,7 +56,7 @@ DEV_SPECIALIZED void move_run(dev_move_t move, dev_dtype_t dtype, char *table, c
     else if (move == DEV_MOVE_PUT)
         dev_copy_run(table, listed, count * size);
     else if (dtype == DEV_F16)
-        add_f16(table, listed, count);
+        add_f16((void *)table, (void *)listed, count);
     else
         for (int64_t i = 0; i < count; i++)
             add(dtype, table + i * size, listed + i * size);
@@ -74,88 +72,86 @@ DEV_SPECIALIZED void move_one(dev_move_t move, dev_dtype_t dtype, char *table, c
         add(dtype, table, listed);
 }
 
-DEV_SPECIALIZED int64_t index_at(bool wide, const void *indices, int64_t at)
+DEV_SPECIALIZED int64_t index_at(bool wide, const void *index)
 {
-    return wide ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+    return wide ? *(const int64_t *)index : *(const int32_t *)index;
 }
 
-/* `step` is the table's for an index, in elements. */
-DEV_SPECIALIZED void move_row(dev_move_t move, dev_dtype_t dtype, bool wide, dev_loop_t x,
-                              int64_t step, char *table, char *listed, const void *indices)
+/* `step` is the table's for an index, in bytes. */
+DEV_SPECIALIZED void move_row(dev_move_t move, dev_dtype_t dtype, bool wide, dev_axis_t x,
+                              int64_t step, char *table, char *listed, const char *indices)
 {
-    const int64_t size = size_of(dtype);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < x.count; i++) {
-        int64_t index = index_at(wide, indices, i * x.steps[DEV_MOVE_INDICES]);
-        move_one(move, dtype, table + (index * step + i * x.steps[DEV_MOVE_TABLE]) * size,
-                 listed + i * x.steps[DEV_MOVE_LISTED] * size);
+        int64_t index = index_at(wide, indices + i * x.steps[DEV_MOVE_INDICES]);
+        move_one(move, dtype, table + index * step + i * x.steps[DEV_MOVE_TABLE],
+                 listed + i * x.steps[DEV_MOVE_LISTED]);
     }
 }
 
 DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
-                               const dev_moves_t *moves, const dev_plane_t *plane)
+                               const dev_moves_t *moves, const dev_move_tile_t *tile)
 {
-    const dev_loop_t x = plane->x, y = plane->y;
-    const int64_t size = size_of(dtype), step = moves->step;
-    const int64_t sizes[] = {size, size, wide ? 8 : 4};
-    const bool runs =
-        x.steps[DEV_MOVE_LISTED] == 1 && x.steps[DEV_MOVE_TABLE] == 1 && !x.steps[DEV_MOVE_INDICES];
-    const bool along_last = x.steps[DEV_MOVE_INDICES] == 1 && !x.steps[DEV_MOVE_TABLE] && step == 1;
-    char *first[] = {moves->table.data, moves->listed.data, moves->indices.data};
-    for (int i = 0; i < DEV_NEST_OPERANDS; i++)
-        first[i] += plane->offsets[i] * sizes[i];
+    const dev_axis_t x = tile->x, y = tile->y;
+    const int64_t size = size_of(dtype), step = moves->step * size;
+    const bool runs = x.steps[DEV_MOVE_LISTED] == size && x.steps[DEV_MOVE_TABLE] == size &&
+                      x.steps[DEV_MOVE_INDICES] == 0;
+    /* The usual case, along the last dimension, gets a loop with constant steps. */
+    const dev_axis_t last = {
+        x.count,
+        .steps = {[DEV_MOVE_LISTED] = x.steps[DEV_MOVE_LISTED], [DEV_MOVE_INDICES] = wide ? 8 : 4}};
+    const bool along_last = step == size && x.steps[DEV_MOVE_TABLE] == 0 &&
+                            x.steps[DEV_MOVE_INDICES] == last.steps[DEV_MOVE_INDICES];
     for (int64_t row = 0; row < y.count; row++) {
-#define START(operand) (first[operand] + row * y.steps[operand] * sizes[operand])
-        char *table = START(DEV_MOVE_TABLE), *listed = START(DEV_MOVE_LISTED);
-        const char *indices = START(DEV_MOVE_INDICES);
+        char *table = tile->data[DEV_MOVE_TABLE] + row * y.steps[DEV_MOVE_TABLE];
+        char *listed = tile->data[DEV_MOVE_LISTED] + row * y.steps[DEV_MOVE_LISTED];
+        const char *indices = tile->data[DEV_MOVE_INDICES] + row * y.steps[DEV_MOVE_INDICES];
         if (runs)
-            move_run(move, dtype, table + index_at(wide, indices, 0) * step * size, listed,
-                     x.count);
-        else if (along_last) /* the usual case, with constant steps */
-            move_row(move, dtype, wide, (dev_loop_t){x.count, {0, x.steps[DEV_MOVE_LISTED], 1}}, 1,
-                     table, listed, indices);
+            move_run(move, dtype, table + index_at(wide, indices) * step, listed, x.count);
+        else if (along_last)
+            move_row(move, dtype, wide, last, size, table, listed, indices);
         else
             move_row(move, dtype, wide, x, step, table, listed, indices);
     }
 }
 
 DEV_SPECIALIZED void move_all(dev_move_t move, dev_dtype_t dtype, const dev_moves_t *moves,
-                              const dev_plane_t *plane)
+                              const dev_move_tile_t *tile)
 {
     if (moves->indices.layout.dtype == DEV_INT64)
-        move_rows(move, dtype, true, moves, plane);
+        move_rows(move, dtype, true, moves, tile);
     else
-        move_rows(move, dtype, false, moves, plane);
+        move_rows(move, dtype, false, moves, tile);
 }
 
 DEV_SPECIALIZED void move_by_size(dev_move_t move, const dev_moves_t *moves,
-                                  const dev_plane_t *plane)
+                                  const dev_move_tile_t *tile)
 {
     const int64_t size = size_of(moves->table.layout.dtype);
     if (size == 1)
-        move_all(move, DEV_UINT8, moves, plane);
+        move_all(move, DEV_UINT8, moves, tile);
     else if (size == 2)
-        move_all(move, DEV_BF16, moves, plane);
+        move_all(move, DEV_BF16, moves, tile);
     else if (size == 4)
-        move_all(move, DEV_INT32, moves, plane);
+        move_all(move, DEV_INT32, moves, tile);
     else
-        move_all(move, DEV_INT64, moves, plane);
+        move_all(move, DEV_INT64, moves, tile);
 }
 
-void DEV_ISA_SYMBOL(dev_move_plane)(dev_move_t move, const dev_moves_t *moves,
-                                    const dev_plane_t *plane)
+void DEV_ISA_SYMBOL(dev_move_tile)(dev_move_t move, const dev_moves_t *moves,
+                                   const dev_move_tile_t *tile)
 {
     const dev_dtype_t dtype = moves->table.layout.dtype;
     if (move == DEV_MOVE_TAKE)
-        move_by_size(DEV_MOVE_TAKE, moves, plane);
+        move_by_size(DEV_MOVE_TAKE, moves, tile);
     else if (move == DEV_MOVE_PUT)
-        move_by_size(DEV_MOVE_PUT, moves, plane);
+        move_by_size(DEV_MOVE_PUT, moves, tile);
     else if (dtype == DEV_F32)
-        move_all(DEV_MOVE_ADD, DEV_F32, moves, plane);
+        move_all(DEV_MOVE_ADD, DEV_F32, moves, tile);
     else if (dtype == DEV_F16)
-        move_all(DEV_MOVE_ADD, DEV_F16, moves, plane);
+        move_all(DEV_MOVE_ADD, DEV_F16, moves, tile);
     else if (dtype == DEV_BOOL)
-        move_all(DEV_MOVE_ADD, DEV_BOOL, moves, plane);
+        move_all(DEV_MOVE_ADD, DEV_BOOL, moves, tile);
     else
-        move_by_size(DEV_MOVE_ADD, moves, plane);
+        move_by_size(DEV_MOVE_ADD, moves, tile);
 }

@@ -1,0 +1,25 @@
+/* The loops of a gather or a scatter, which are compiled for each kernel set. */
+#ifndef DEV_KERNELS_CPU_INDEXING_TILES_H
+#define DEV_KERNELS_CPU_INDEXING_TILES_H
+
+#include "kernels/cpu/elementwise/walk.h"
+#include "kernels/cpu/isa.h"
+#include "proto/ops/defs/indexing.h"
+
+/* The operands of a dev_moves_t, as a walk numbers them. The first is a dense one with no memory,
+ * which makes the walk row-major. */
+enum { DEV_MOVE_ORDER, DEV_MOVE_TABLE, DEV_MOVE_LISTED, DEV_MOVE_INDICES };
+
+typedef enum { DEV_MOVE_TAKE, DEV_MOVE_PUT, DEV_MOVE_ADD } dev_move_t;
+
+typedef struct {
+    dev_axis_t x, y; /* x is the inner one */
+    char *data[DEV_WALK_OPERANDS];
+} dev_move_tile_t;
+
+typedef void dev_move_tile_fn(dev_move_t move, const dev_moves_t *moves,
+                              const dev_move_tile_t *tile);
+
+DEV_VECTOR_DECLARE(dev_move_tile_fn, dev_move_tile);
+
+#endif
