@@ -58,7 +58,8 @@ static inline dev_sampler_t dev_sampler(float temperature, float top_p, float pe
 DEV_FORMAT_FN int32_t dev_sample_key(dev_sampler_t sampler, float logit, bool seen)
 {
     float penalized = logit * (logit < 0 ? sampler.penalty : sampler.inverse_penalty);
-    return dev_key_of(seen & (__builtin_fabsf(logit) >= 0x1p-100F) ? penalized : logit);
+    bool applies = seen & (__builtin_fabsf(logit) >= 0x1p-100F);
+    return dev_key_of(applies ? penalized : logit);
 }
 
 /* 2^(40 - steps / 65536), rounded down after a relative error below 2^-15. The fraction's part is
