@@ -61,6 +61,14 @@ static void close_groups_may_go_either_way(void **state)
     assert_false(admits(logits, 3, VALUES(4, 5), NULL));
 }
 
+static void a_kept_group_gives_its_best(void **state)
+{
+    (void)state;
+    const double *logits = VALUES(3, 2, 1, 0, 0, 0);
+    assert_true(admits(logits, 2, VALUES(0, 1), NULL));
+    assert_false(admits(logits, 2, VALUES(0, 2), NULL));
+}
+
 static float flushed(float value)
 {
     return fabsf(value) < FLT_MIN ? 0 : value;
@@ -87,6 +95,7 @@ int main(void)
         cmocka_unit_test(close_experts_may_go_either_way),
         cmocka_unit_test(the_other_outputs_follow_the_choice),
         cmocka_unit_test(close_groups_may_go_either_way),
+        cmocka_unit_test(a_kept_group_gives_its_best),
         cmocka_unit_test(subnormals_do_not_matter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

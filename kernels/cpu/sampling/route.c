@@ -138,5 +138,5 @@ static void run(const dev_op_t *op, int64_t first, int64_t end, int32_t *scratch
     }
 }
 
-const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_route_kernel) = {DEV_KERNEL_NAME(route),
+const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_route_kernel) = {DEV_ISA_NAME(route),
                                                               5 + DEV_RANK_WORDS, run};

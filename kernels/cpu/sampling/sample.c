@@ -140,5 +140,5 @@ static void run(const dev_op_t *op, int64_t first, int64_t end, int32_t *scratch
     }
 }
 
-const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_sample_kernel) = {DEV_KERNEL_NAME(sample),
-                                                               DEV_KEYS_WORDS, run};
+const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_sample_kernel) = {DEV_ISA_NAME(sample), DEV_KEYS_WORDS,
+                                                               run};

@@ -7,10 +7,6 @@
 #include "kernels/cpu/sampling/sampling.h"
 #include "kernels/sampling.h"
 
-#define DEV_QUOTE_(word)      #word
-#define DEV_QUOTE(word)       DEV_QUOTE_(word)
-#define DEV_KERNEL_NAME(name) DEV_QUOTE(DEV_ISA_SYMBOL(name))
-
 /* Steps through `count` elements, `n` at a time from `at`, with a checkpoint before each strip. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares the names */
 #define DEV_FOR_EACH_STRIP(at, n, count)                                                           \

@@ -119,5 +119,5 @@ static void run(const dev_op_t *op, int64_t first, int64_t end, int32_t *scratch
     }
 }
 
-const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_top_k_kernel) = {DEV_KERNEL_NAME(top_k),
-                                                              DEV_RANK_WORDS, run};
+const dev_choice_kernel_t DEV_ISA_SYMBOL(dev_top_k_kernel) = {DEV_ISA_NAME(top_k), DEV_RANK_WORDS,
+                                                              run};
