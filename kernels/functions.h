@@ -124,7 +124,7 @@ DEV_FORMAT_FN float dev_pow(float x, float y)
     int32_t whole = (int32_t)(__builtin_fabsf(y) < 0x1p24F ? y : 0);
     float fraction = __builtin_fabsf(y) >= 0x1p24F ? 0 : y - (float)whole;
     uint32_t sign = fraction == 0 ? dev_f32_bits(x) & (uint32_t)whole << 31 : 0;
-    value = (x < 0) & (x > -inf) & (fraction != 0) ? __builtin_nanf("") : value;
+    value = ((x < 0) & (x > -inf) & (fraction != 0)) ? __builtin_nanf("") : value;
     return dev_f32_from_bits(dev_f32_bits(value) | sign);
 }
 

@@ -73,8 +73,8 @@ static void unary(dev_unary_t function, const float *x, int64_t count, float *ou
 static inline float floor_quotient(float a, float b)
 {
     float whole = (float)floor((double)a / b);
-    whole = (whole == 0) & (a != 0) & ((a < 0) != (b < 0)) ? -1 : whole;
-    return (fabsf(a) == INFINITY) & (b != 0) ? NAN : whole;
+    whole = ((whole == 0) & (a != 0) & ((a < 0) != (b < 0))) ? -1 : whole;
+    return ((fabsf(a) == INFINITY) & (b != 0)) ? NAN : whole;
 }
 
 static void remainders(const float *a, const float *b, int64_t count, float *out)
@@ -147,9 +147,9 @@ static void binary(dev_binary_t function, const float *a, const float *b, int64_
     case DEV_BINARY_POW:
         EACH(dev_pow(a[i], b[i]));
     case DEV_BINARY_MIN:
-        EACH((a[i] <= b[i]) | (a[i] != a[i]) ? a[i] : b[i]);
+        EACH(((a[i] <= b[i]) | (a[i] != a[i])) ? a[i] : b[i]);
     default:
-        EACH((a[i] >= b[i]) | (a[i] != a[i]) ? a[i] : b[i]);
+        EACH(((a[i] >= b[i]) | (a[i] != a[i])) ? a[i] : b[i]);
     }
 }
 

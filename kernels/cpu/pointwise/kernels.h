@@ -5,8 +5,8 @@
 #include "kernels/cpu/elementwise/strip.h"
 #include "kernels/cpu/pointwise/pointwise.h"
 
-/* Contiguous elements of each operand, in its own type: at most a strip if any is a float. `out`
- * may be an input itself. The input of arange is the columns' numbers, as int64. */
+/* Contiguous elements of each operand, in its own type: few enough for any strips that the kernel
+ * needs. `out` may be an input itself. The input of arange is the columns' numbers, as int64. */
 typedef struct {
     const dev_op_t *op;
     int64_t count;
@@ -18,8 +18,8 @@ typedef struct {
 #define DEV_POINTWISE_KERNELS(X)                                                                   \
     X(cast)                                                                                        \
     X(select)                                                                                      \
-    X(float_unary) X(float_binary) X(float_arange) X(integer_unary) X(integer_binary)              \
-        X(integer_arange)
+    X(float_unary)                                                                                 \
+    X(float_binary) X(float_arange) X(integer_unary) X(integer_binary) X(integer_arange)
 
 typedef void dev_run_fn(const dev_run_t *run);
 

@@ -5,19 +5,27 @@
 #include "kernels/cpu/row.h"
 
 #define LONG_ROW    256 /* is worth a call of its own; shorter ones are gathered into one run */
-#define SQUARE_SIDE 32  /* of a tile that transposes */
+#define LONGEST_RUN INT64_C(8192)
+#define SQUARE_SIDE 32 /* of a tile that transposes */
 
-/* The most elements of a run. Floats pass through strips, and arange counts in int64. */
-static int64_t run_length(const dev_op_t *op, int count)
+/* The most elements of a run. It must fit the strips in which a kernel keeps 16-bit floats as f32,
+ * and the buffers of operands that are not contiguous. */
+static int64_t run_length(const dev_pointwise_job_t *job)
 {
-    int64_t bits = 8;
-    for (int i = 0; i < count; i++) {
-        dev_dtype_t dtype = op->operands[i].layout.dtype;
-        if (dev_dtype_is_float(dtype) || op->code == DEV_OP_ARANGE)
-            return DEV_STRIP;
-        bits = DEV_MAX(bits, dev_dtype_bits[dtype]);
+    const dev_op_t *op = job->op;
+    const uint64_t halves = DEV_TYPE(DEV_F16) | DEV_TYPE(DEV_BF16);
+    uint64_t dtypes = 0;
+    int64_t widest = 1;
+    bool contiguous = job->walk.axes[0].count >= LONG_ROW && !job->walk.transposes;
+    for (int i = 0; i < job->operand_count; i++) {
+        const int64_t size = dev_dtype_bits[op->operands[i].layout.dtype] / 8;
+        dtypes |= DEV_TYPE(op->operands[i].layout.dtype);
+        widest = DEV_MAX(widest, size);
+        contiguous &= job->walk.axes[0].steps[i] == size;
     }
-    return DEV_RUN_BYTES * 8 / bits;
+    if (dtypes & halves && !(op->code == DEV_OP_CAST && dtypes & DEV_TYPE(DEV_F32)))
+        return DEV_STRIP;
+    return contiguous ? LONGEST_RUN : DEV_RUN_BYTES / widest;
 }
 
 /* A task is at least a microsecond or two of work. Long ones suit the prefetchers, as long as each
@@ -29,7 +37,8 @@ static int64_t task_length(const dev_cpu_t *cpu, const dev_op_t *op, int64_t ele
                           ? function >= DEV_UNARY_RSQRT
                           : op->code == DEV_OP_BINARY && function >= DEV_BINARY_FLOOR_DIV &&
                                 function <= DEV_BINARY_POW;
-    const int64_t least = slow ? 8192 : 32768, share = elements / 4 / dev_pool_threads(cpu->pool);
+    const int64_t least = (slow ? 1 : 4) * LONGEST_RUN,
+                  share = elements / 4 / dev_pool_threads(cpu->pool);
     return DEV_MAX(least, DEV_MIN(share, 8 * least));
 }
 
@@ -37,7 +46,7 @@ static const char *launch(dev_cpu_t *cpu, const dev_op_t *op, const dev_operand_
                           int count)
 {
     const dev_pointwise_set_t *set = DEV_VECTOR_CHOOSE(cpu->isa, dev_pointwise);
-    const int64_t elements = dev_layout_elements(&op->out.layout), most = run_length(op, count);
+    const int64_t elements = dev_layout_elements(&op->out.layout);
     if (!elements)
         return set->name;
     dev_pointwise_job_t job;
@@ -45,6 +54,7 @@ static const char *launch(dev_cpu_t *cpu, const dev_op_t *op, const dev_operand_
     job.operand_count = count;
     dev_walk_plan(&job.walk, operands, count);
 
+    const int64_t most = op->code == DEV_OP_ARANGE ? DEV_STRIP : run_length(&job);
     int64_t columns = DEV_MIN(job.walk.axes[0].count, most);
     if (job.walk.transposes)
         columns = DEV_MIN(columns, most / DEV_MIN(job.walk.axes[1].count, SQUARE_SIDE));

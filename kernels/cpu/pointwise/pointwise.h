@@ -7,7 +7,7 @@
 #include "kernels/cpu/elementwise/walk.h"
 #include "proto/ops/defs/pointwise.h"
 
-#define DEV_RUN_BYTES (DEV_STRIP * INT64_C(8)) /* of any one operand, at most */
+#define DEV_RUN_BYTES (DEV_STRIP * INT64_C(8)) /* of an operand's buffer */
 
 typedef struct {
     const dev_op_t *op;

@@ -1,5 +1,7 @@
 /* The loop that feeds the kernels. A tile that is contiguous is used where it lies. Any other goes
  * through a buffer, and one that is broadcast stays there for as long as it repeats. */
+#include <assert.h>
+
 #include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/pointwise/kernels.h"
 
@@ -100,20 +102,22 @@ static void run_task(void *context, int64_t task, unsigned thread)
     dev_run_fn *kernel = kernel_of(job->op);
     dev_run_t run = {.op = job->op};
     stream_t streams[DEV_WALK_OPERANDS], *out = streams;
-    for (int i = 0; i < job->operand_count; i++) {
+    const int count = job->operand_count;
+    assert(count > 1);
+    for (int i = 0; i < count; i++) {
         bool counts = i > 0 && job->op->code == DEV_OP_ARANGE;
         streams[i].data = counts ? NULL : job->op->operands[i].data;
         streams[i].size = counts ? 1 : dev_dtype_bits[job->op->operands[i].layout.dtype] / 8;
         streams[i].column_step = walk->axes[0].steps[i];
         streams[i].row_step = walk->axes[1].steps[i];
-        streams[i].offset = -1;
+        streams[i].offset = streams[i].columns = streams[i].rows = 0;
         if (i > 0)
             run.is_uniform[i - 1] = is_uniform(walk, i);
     }
     DEV_FOR_EACH_TILE (tile, walk, task) {
         int64_t columns = dev_walk_side(walk, &tile, 0), rows = dev_walk_side(walk, &tile, 1);
-        char *to = out->data + tile.offsets[0];
-        for (int i = 1; i < job->operand_count; i++)
+        char *to = (char *)job->op->out.data + tile.offsets[0];
+        for (int i = 1; i < count; i++)
             run.in[i - 1] = gather(&streams[i], tile.offsets[i], columns, rows);
         run.out = is_contiguous(out, columns, rows) ? to : out->buffer;
         run.count = columns * rows;
