@@ -126,7 +126,8 @@ const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const de
     /* A transpose's tile has whole cache lines both ways, and few enough to stay in L1. */
     int64_t width = job.walk.axes[1].count < DEV_SHORT_AXIS ? TILE_BYTES / DEV_SHORT_AXIS : 128;
     int64_t columns = DEV_MIN(job.walk.axes[0].count, (transposes ? width : TASK_BYTES) / job.size);
-    int64_t rows = dev_round_up(TILE_BYTES / job.size / columns + 1, transposes ? BLOCK : 1);
+    int64_t rows =
+        dev_round_up(TILE_BYTES / job.size / DEV_MAX(columns, 1) + 1, transposes ? BLOCK : 1);
     dev_pool_run(pool, dev_walk_cut(&job.walk, columns, rows, TASK_BYTES / job.size), copy_tiles,
                  &job);
     return transposes ? "copy_transposed" : "copy_strided";
