@@ -1,4 +1,4 @@
-"""The tables of docs/ops.md are the library's own descriptions of its ops."""
+"""The tables of docs/ops.md and operands.md are the library's own descriptions of its ops."""
 
 import ctypes as c
 import itertools
@@ -22,14 +22,22 @@ TYPES = [
     "mxfp8",
     "mxfp8_e5m2",
     "mxfp4",
+    "bool",
 ]
-GROUPS = {"any": TYPES, "float": TYPES[:3], "quantised": TYPES[7:]}
+GROUPS = {
+    "any": TYPES,
+    "plain": [*TYPES[:7], "bool"],
+    "integer": TYPES[3:7],
+    "float": TYPES[:3],
+    "quantised": TYPES[7:11],
+}
 
 
 class Operand(c.Structure):
     _fields_ = [
         *[("name", c.c_char_p), ("role", c.c_int), ("dtypes", c.c_uint64)],
         *[("strides", c.c_int), ("optional", c.c_bool), ("may_alias", c.c_uint32)],
+        *[("bound", c.c_uint32 * 2), ("type_of", c.c_uint32)],
     ]
 
 
@@ -63,7 +71,8 @@ def described():
         for info in operands:
             role = ROLES[info.role] + ", optional" * info.optional
             role += f", may be `{operands[info.may_alias].name.decode()}`" * bool(info.may_alias)
-            cells = role, types_text(info.dtypes), STRIDES[info.strides]
+            shared = info.type_of and f"as `{operands[info.type_of].name.decode()}`"
+            cells = role, shared or types_text(info.dtypes), STRIDES[info.strides]
             yield f"| `{name}` | `{info.name.decode()}` | {' | '.join(cells)} |"
         for info in each(library.dev_op_param, Param, op):
             choices = itertools.takewhile(bool, info.choices) if info.choices else ()
@@ -75,7 +84,7 @@ def described():
 def test_the_tables_are_the_descriptions():
     if "libasan" in run("ldd", BUILD / "lib" / "libdevclient.so").stdout:
         pytest.skip("a plain Python cannot load a library that has the sanitizers")
-    page = (ROOT / "docs" / "ops.md").read_text()
+    page, tables = ((ROOT / "docs" / name).read_text() for name in ("ops.md", "operands.md"))
     rows = list(described())
-    assert sorted(re.findall(r"^\| `\w+` \| `\w+` \|.*", page, re.M)) == sorted(rows)
+    assert sorted(re.findall(r"^\| `\w+` \| `\w+` \|.*", tables, re.M)) == sorted(rows)
     assert set(re.findall(r"^\| `(\w+)` \| out\b", page, re.M)) == {r.split("`")[1] for r in rows}
