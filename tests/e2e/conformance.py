@@ -8,6 +8,14 @@ from harness import BUILD
 SANITIZED = bool(re.search(r"^DEVD_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.M))
 SAMPLE_STEP = 7
 
+# The cases that no accelerator runs yet: whole ops, casts beyond dense floats, and decoding lookups.
+CPU_ONLY = re.compile(
+    r"(unary|binary|select|arange|reduce|gather|scatter|rms_norm|layer_norm|softmax|rope"
+    r"|attention|cache_write|top_k|route|sample)\."
+    r"|cast\..*(int\d+[-.]|bool|strided)"
+    r"|gather_rows\.(qint8|mx\w+)-"
+)
+
 
 def run_suite(daemon, folder, cases=None):
     """Gives the cases' rows. Without `cases` or sanitizers, every kernel must be reached."""
@@ -29,4 +37,8 @@ def run_suite(daemon, folder, cases=None):
 
 
 def unsupported(rows):
-    return {row["case"]: row["message"] for row in rows if row["outcome"] == "unsupported"}
+    """Checks that an accelerator refuses the CPU's own cases, and gives any others that it does."""
+    refused = {row["case"]: row["message"] for row in rows if row["outcome"] == "unsupported"}
+    for case in filter(CPU_ONLY.match, (row["case"] for row in rows)):
+        assert case.split(".")[0] in refused.pop(case)
+    return refused
