@@ -60,7 +60,7 @@ TEMPLATE void activate(dev_dtype_t fixed, const dev_op_t *op, const dev_cells_t 
     const row_t gates = row_from(in, from), values = row_from(in, from + split * span->columns);
     const row_t out = row_from(&op->out, start);
     dev_strip_t x, y;
-    const float *arguments = (const float *)gates.data;
+    const float *arguments = (const float *)gates.address; /* whole blocks of f32 need no copy */
     if (fixed != DEV_F32 || end % BLOCK) {
         FOR_EACH_BLOCK(at, count, 0, end, {
             const block_t block = load_side(fixed, gates, interleaved, false, at, count);

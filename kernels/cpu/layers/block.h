@@ -1,13 +1,17 @@
 /* Reads and writes a row of any float type a block at a time, as two vectors of f32.
  *
- * A block holds its even elements in one vector and its odd ones in the other. That takes bf16 to
- * f32 and back without a shuffle. A kernel whose operands are all f32 keeps their own order
- * instead.
+ * A block holds its even elements in one vector and its odd ones in the other, which takes bf16 to
+ * f32 and back without a shuffle.
  *
- * The kernels are templates over `fixed`: the type of every operand, or ANY_FLOAT. */
+ * The kernels are templates over `fixed`: DEV_BF16 or DEV_F32 if the rows have that one type, or
+ * else ANY_FLOAT. With DEV_F32 a block keeps the order of memory instead. */
 #ifndef DEV_KERNELS_CPU_LAYERS_BLOCK_H
 #define DEV_KERNELS_CPU_LAYERS_BLOCK_H
 
+/* On Arm these kernels have only the portable set, which would convert f16 a lane at a time. */
+#ifdef __aarch64__
+#define DEV_SIMD_NEON
+#endif
 #include "kernels/cpu/matmul/simd.h"
 
 #define BLOCK     (2 * LANES)
@@ -22,8 +26,8 @@ typedef struct {
 
 /* A row of an operand, and the bytes to the next. */
 typedef struct {
-    dev_dtype_t dtype;
-    uint8_t *data; /* NULL if it is absent */
+    dev_dtype_t dtype; /* 0 if it is absent */
+    uintptr_t address; /* not a pointer, as the row that it steps to need not exist */
     int64_t step;
 } row_t;
 
@@ -38,14 +42,14 @@ TEMPLATE int64_t float_bytes(dev_dtype_t dtype, int64_t count)
 TEMPLATE row_t row_from(const dev_operand_t *operand, int64_t at)
 {
     const dev_dtype_t dtype = operand->layout.dtype;
-    return (row_t){.dtype = dtype, .data = (uint8_t *)operand->data + float_bytes(dtype, at)};
+    return (row_t){.dtype = dtype, .address = (uintptr_t)operand->data + float_bytes(dtype, at)};
 }
 
 TEMPLATE row_t row_of(const dev_operand_t *operand, int64_t row)
 {
     const dev_layout_t *layout = &operand->layout;
     if (!layout->dtype)
-        return (row_t){0};
+        return row_from(operand, 0);
     int64_t step = layout->shape[layout->rank - 1], at = row * step;
     if (operand->strided) {
         uint32_t dimension = layout->rank - 2;
@@ -54,13 +58,13 @@ TEMPLATE row_t row_of(const dev_operand_t *operand, int64_t row)
         step = operand->strides[dimension];
         at = dev_strides_offset(layout, operand->strides, at);
     }
-    return (row_t){layout->dtype, row_from(operand, at).data, float_bytes(layout->dtype, step)};
+    return (row_t){layout->dtype, row_from(operand, at).address, float_bytes(layout->dtype, step)};
 }
 
 /* The row that lies `count` after it. */
 TEMPLATE row_t row_after(row_t row, int64_t count)
 {
-    return (row_t){row.dtype, row.data ? row.data + count * row.step : NULL, row.step};
+    return (row_t){row.dtype, row.address + count * row.step, row.step};
 }
 
 /* How many rows to take through one pass before the next pass begins. They stay in L1, and the wait
@@ -153,8 +157,7 @@ TEMPLATE block_t widen_pairs(dev_dtype_t dtype, uvec_t pairs)
     return block;
 }
 
-/* To nearest even. A NaN's high half must be a NaN too, as it is once arithmetic has passed it on.
- */
+/* To nearest even. A NaN's high half must be a NaN too, as it is after any arithmetic. */
 TEMPLATE uvec_t bf16_pairs(block_t block)
 {
     const uvec_t even = (uvec_t)block.even, odd = (uvec_t)block.odd;
@@ -200,11 +203,11 @@ TEMPLATE void vec_store_bytes(uint8_t *to, int64_t count, vec_t bytes)
 #endif
 }
 
-/* The block from column `at`, where the row has `left` elements more. Any others are zeros. */
+/* The block from column `at`, of which only `left` elements need exist. The rest are zeros. */
 TEMPLATE block_t block_load(dev_dtype_t fixed, row_t row, int64_t at, int64_t left)
 {
     const dev_dtype_t dtype = fixed ? fixed : row.dtype;
-    const uint8_t *from = row.data + float_bytes(dtype, at);
+    const uint8_t *from = (const uint8_t *)row.address + float_bytes(dtype, at);
     const bool whole = __builtin_expect(left >= BLOCK, 1);
     const vec_t low = whole ? vec_load(from) : vec_load_bytes(from, float_bytes(dtype, left));
     if (dtype != DEV_F32)
@@ -218,7 +221,7 @@ TEMPLATE block_t block_load(dev_dtype_t fixed, row_t row, int64_t at, int64_t le
 TEMPLATE void block_store(dev_dtype_t fixed, row_t row, int64_t at, int64_t left, block_t block)
 {
     const dev_dtype_t dtype = fixed ? fixed : row.dtype;
-    uint8_t *to = row.data + float_bytes(dtype, at);
+    uint8_t *to = (uint8_t *)row.address + float_bytes(dtype, at);
     if (dtype == DEV_BF16) {
         block = fixed ? block : (block_t){vec_quiet(block.even), vec_quiet(block.odd)};
         vec_store_bytes(to, 2 * left, (vec_t)bf16_pairs(block));
@@ -245,6 +248,13 @@ TEMPLATE block_t block_load_beside(dev_dtype_t fixed, row_t row, int64_t at, int
     return block_load(fixed == DEV_F32 ? DEV_F32 : ANY_FLOAT, row, at, left);
 }
 
+TEMPLATE void block_prefetch(dev_dtype_t fixed, row_t row, int64_t at)
+{
+    const dev_dtype_t dtype = fixed ? fixed : row.dtype;
+    for (int64_t byte = 0; byte < float_bytes(dtype, BLOCK); byte += CACHE_LINE)
+        prefetch_to_l2((const void *)row.address, float_bytes(dtype, at) + byte);
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names */
 
 /* Each chunk of a row, from `first` up to `end`, until the op is aborted. */
@@ -254,7 +264,7 @@ TEMPLATE block_t block_load_beside(dev_dtype_t fixed, row_t row, int64_t at, int
          first = end, end = DEV_MIN(end + CHUNK, columns))
 
 /* Runs the statement for each block at `at`, which has `count` elements. That is a constant for the
- * whole blocks, which so have no branches. */
+ * whole blocks, so their loop has no test of it. */
 #define FOR_EACH_BLOCK(at, count, first, end, ...)                                                 \
     do {                                                                                           \
         int64_t at = (first);                                                                      \

@@ -35,8 +35,10 @@ static const char *launch(dev_cpu_t *cpu, const dev_op_t *op, const dev_layer_ke
         kernel->run(op, 0, rows);
     } else {
         const int64_t task_rows = dev_divide_up(task_elements, columns + ROW_ELEMENTS);
-        dev_grid_run(cpu->pool, (dev_grid_t){rows / run, run, task_rows, task_rows}, run_span,
-                     &(job_t){kernel, op});
+        const int64_t spans = dev_divide_up(run, task_rows); /* of one size, and each a task */
+        const dev_grid_t grid = {rows / run, run, dev_divide_up(run, spans),
+                                 spans > 1 ? 1 : task_rows};
+        dev_grid_run(cpu->pool, grid, run_span, &(job_t){kernel, op});
     }
     return kernel->name;
 }

@@ -1,4 +1,5 @@
 /* rms_norm and layer_norm. Each pass reads a row again, which is cheaper than keeping it as f32. */
+#include <float.h>
 #include <math.h>
 
 #include "kernels/cpu/layers/block.h"
@@ -34,9 +35,9 @@ TEMPLATE block_t load_sum(dev_dtype_t fixed, const norm_t *norm, int64_t at, int
 /* What is normalised. With a fixed type, a sum has always been stored. */
 TEMPLATE block_t load_input(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count)
 {
-    if (!fixed && norm->residual.data && !norm->sum.data)
+    if (!fixed && norm->residual.dtype && !norm->sum.dtype)
         return block_round(norm->in.dtype, load_sum(fixed, norm, at, count));
-    return block_load(fixed, norm->sum.data ? norm->sum : norm->in, at, count);
+    return block_load(fixed, norm->sum.dtype ? norm->sum : norm->in, at, count);
 }
 
 TEMPLATE void store_sum(dev_dtype_t fixed, const norm_t *norm)
@@ -68,11 +69,11 @@ TEMPLATE sums_t sum_row(dev_dtype_t fixed, const norm_t *norm, float unit, float
 
 TEMPLATE block_t weigh(dev_dtype_t fixed, const norm_t *norm, int64_t at, int64_t count, block_t x)
 {
-    if (norm->weight.data) {
+    if (norm->weight.dtype) {
         const block_t weight = block_load_beside(fixed, norm->weight, at, count);
         x = (block_t){x.even * (weight.even + norm->offset), x.odd * (weight.odd + norm->offset)};
     }
-    if (norm->bias.data) {
+    if (norm->bias.dtype) {
         const block_t bias = block_load_beside(fixed, norm->bias, at, count);
         x = (block_t){x.even + bias.even, x.odd + bias.odd};
     }
@@ -87,7 +88,7 @@ TEMPLATE moments_t measure(dev_dtype_t fixed, bool centered, const norm_t *norm,
     const double rest = centered ? sums.values / (double)norm->columns : 0;
     const double variance = sums.squares * share - rest * rest;
     const double scale = 1 / sqrt((variance < 0 ? 0 : variance) + (double)norm->eps * unit * unit);
-    return (moments_t){unit, center, (float)rest, (float)scale};
+    return (moments_t){unit, center, (float)rest, scale > FLT_MAX ? FLT_MAX : (float)scale};
 }
 
 TEMPLATE void normalize(dev_dtype_t fixed, const norm_t *norm, moments_t m)
@@ -123,7 +124,7 @@ TEMPLATE void normalize_rows(dev_dtype_t fixed, bool centered, const norm_t *all
         moments_t moments[MOST_TOGETHER];
         for (int64_t i = 0; i < count; i++) {
             const norm_t norm = norm_after(*all, first + i);
-            if (norm.sum.data)
+            if (norm.sum.dtype)
                 store_sum(fixed, &norm);
             moments[i] = measure(fixed, centered, &norm, 1);
         }
@@ -152,7 +153,7 @@ TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64
         (float)dev_op_value(op, DEV_NORM_EPS),
         (float)op->params[DEV_NORM_WEIGHT_OFFSET].real,
     };
-    if (fixed && norm.residual.data && !norm.sum.data)
+    if (fixed && norm.residual.dtype && !norm.sum.dtype)
         norm.sum = norm.out; /* which has its type, and can hold it meanwhile */
     if (op->code == DEV_OP_LAYER_NORM)
         normalize_rows(fixed, true, &norm, rows);

@@ -67,8 +67,9 @@ static void copy_rest(const rope_t *rope, int64_t size)
     const int64_t bytes = float_bytes(rope->in.dtype, size) - turned;
     for (int64_t head = 0; head < rope->heads; head++)
         FOR_EACH_CHUNK (first, end, bytes)
-            memcpy(row_after(rope->out, head).data + turned + first,
-                   row_after(rope->in, head).data + turned + first, end - first);
+            memcpy((uint8_t *)row_after(rope->out, head).address + turned + first,
+                   (const uint8_t *)row_after(rope->in, head).address + turned + first,
+                   end - first);
 }
 
 static void run(const dev_op_t *op, int64_t first, int64_t heads)
@@ -91,7 +92,7 @@ static void run(const dev_op_t *op, int64_t first, int64_t heads)
         run_as(DEV_F32, &rope, interleaved);
     else
         run_as(ANY_FLOAT, &rope, interleaved);
-    if (rope.out.data != rope.in.data && 2 * rope.pairs < layout->shape[layout->rank - 1])
+    if (rope.out.address != rope.in.address && 2 * rope.pairs < layout->shape[layout->rank - 1])
         copy_rest(&rope, layout->shape[layout->rank - 1]);
 }
 

@@ -51,14 +51,20 @@ TEMPLATE block_t powers_of(dev_dtype_t fixed, row_t in, int64_t at, int64_t coun
     return (block_t){vec_exp(x.even - most), vec_exp(x.odd - most)};
 }
 
-/* A NaN or +Inf in the row, or a row of -Inf, makes the total NaN, and so every result. */
-TEMPLATE float sum_powers(dev_dtype_t fixed, row_t in, int64_t columns, float most, block_t *kept)
+/* A NaN or +Inf in the row, or a row of -Inf, makes the total NaN, and so every result.
+ *
+ * This pass is long enough to hide the fetching of the row's results, and of the row that will be
+ * read `together` rows later. */
+TEMPLATE float sum_powers(dev_dtype_t fixed, row_t in, row_t out, int64_t together, int64_t columns,
+                          float most, block_t *kept)
 {
     double total = 0;
     FOR_EACH_CHUNK (first, end, columns) {
         vec_t sum = {0};
         FOR_EACH_BLOCK(at, count, first, end, {
             const block_t powers = powers_of(fixed, in, at, count, most);
+            block_prefetch(fixed, row_after(in, together), at);
+            block_prefetch(fixed, out, at);
             sum += powers.even + powers.odd;
             if (first < KEPT)
                 kept[(size_t)at / BLOCK] = powers;
@@ -104,8 +110,8 @@ TEMPLATE void run_as(dev_dtype_t fixed, const dev_op_t *op, int64_t first, int64
         for (int64_t i = 0; i < count; i++)
             most[i] = greatest(fixed, row_after(in, done + i), columns);
         for (int64_t i = 0; i < count; i++)
-            totals[i] =
-                sum_powers(fixed, row_after(in, done + i), columns, most[i], kept + i * blocks);
+            totals[i] = sum_powers(fixed, row_after(in, done + i), row_after(out, done + i),
+                                   together, columns, most[i], kept + i * blocks);
         for (int64_t i = 0; i < count; i++) {
             const row_t from = row_after(in, done + i), to = row_after(out, done + i);
             if (op->params[DEV_SOFTMAX_LOG].integer)

@@ -90,7 +90,7 @@ TEMPLATE uvec_t e4m3_to_f16(uvec_t high_bytes)
 #include "kernels/cpu/matmul/simd_avx512.h"
 #elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
 #include "kernels/cpu/matmul/simd_avx2.h"
-#elif DEV_ISA_LEVEL >= DEV_LEVEL_NEON
+#elif DEV_ISA_LEVEL >= DEV_LEVEL_NEON || defined(DEV_SIMD_NEON)
 #include "kernels/cpu/matmul/simd_neon.h"
 #else
 #include "kernels/cpu/matmul/simd_portable.h"

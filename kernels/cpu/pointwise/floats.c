@@ -186,8 +186,8 @@ TEMPLATE vec_t operate(dev_binary_t function, vec_t a, vec_t b)
 TEMPLATE void operate_on_bf16(dev_binary_t function, const dev_run_t *run, const void *b,
                               const float *number)
 {
-    const row_t left = {.data = (uint8_t *)run->in[DEV_IN_A]}, right = {.data = (uint8_t *)b};
-    const row_t out = {.data = run->out};
+    const row_t left = {.address = (uintptr_t)run->in[DEV_IN_A]}, right = {.address = (uintptr_t)b};
+    const row_t out = {.address = (uintptr_t)run->out};
     const vec_t same = vec_quiet(vec_of(number ? *number : 0));
     const int64_t end = run->count;
     FOR_EACH_BLOCK(at, count, 0, end, {

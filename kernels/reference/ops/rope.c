@@ -1,5 +1,3 @@
-#include <math.h>
-
 #include "kernels/reference/reference.h"
 #include "proto/ops/defs/layers.h"
 
@@ -8,9 +6,7 @@ static dev_expected_t dot(double a, double b, double c, double d)
     dev_sum_t sum = {0};
     dev_sum_add(&sum, a * b);
     dev_sum_add(&sum, c * d);
-    dev_expected_t expected = dev_expect_sum(sum, 0);
-    expected.may_be_nan = sum.gains > 0x1.fffffp127 && sum.losses > 0x1.fffffp127;
-    return expected;
+    return dev_expect_sum(sum, 0);
 }
 
 /* It reads both elements of a pair before it gives either, as `out` may be `in`. */
@@ -75,23 +71,22 @@ static void store_by_head(dev_op_t *op)
     dev_operand_set_strides(in, (const int64_t[]){size, tokens * size, 1}, &impossible);
 }
 
-/* Tables of f32 are as usual as those of the type of `in`. Models give positions, so the forms for
- * bad ones reach the variants that have them. */
+/* Models turn bf16 by tables of f32. */
 static unsigned unusual(const dev_op_t *variant)
 {
     const dev_dtype_t in = variant->operands[DEV_ROPE_IN].layout.dtype;
     const dev_dtype_t cos = variant->operands[DEV_ROPE_COS].layout.dtype;
-    const bool interleaved = variant->params[DEV_ROPE_PAIRING].integer;
     return (in == DEV_BF16 && cos == DEV_F32 ? 0 : DEV_VARY_TYPES) |
-           (interleaved ? DEV_VARY_PARAMS : 0);
+           (variant->params[DEV_ROPE_PAIRING].integer ? DEV_VARY_PARAMS : 0);
 }
 
-#define POSITIONS .needs = DEV_VARY_OPTIONAL
-#define WIDE      .needs = DEV_VARY_OPTIONAL | DEV_VARY_INDICES
+#define POSITIONS       .needs = DEV_VARY_OPTIONAL
+#define INT64_POSITIONS .needs = (DEV_VARY_OPTIONAL | DEV_VARY_INDICES)
 
 static const dev_form_t forms[] = {
     {"whole", 5, 128, 64, .varies = DEV_VARY_TYPES | DEV_VARY_PARAMS},
     {"ragged", 5, 150, 75, .varies = DEV_VARY_TYPES, .needs = DEV_VARY_PARAMS},
+    {"long", 1, 8330, 4163, .varies = DEV_VARY_PARAMS},
     {"limits", 10, 38, 19, .varies = DEV_VARY_PARAMS, .values = DEV_VALUES_LIMITS},
     {"by_head", 5, 80, 16, .varies = DEV_VARY_PARAMS, .reshape = store_by_head},
     {"tasks", 401, 64, 32, POSITIONS, .varies = DEV_VARY_PARAMS},
@@ -101,7 +96,7 @@ static const dev_form_t forms[] = {
     {"negative", 21, 16, 8, POSITIONS, .indices = DEV_INDICES_NEGATIVE},
     {"past_end", 21, 16, 8, POSITIONS, .indices = DEV_INDICES_PAST_END},
     {"huge", 21, 16, 8, POSITIONS, .varies = DEV_VARY_INDICES, .indices = DEV_INDICES_HUGE},
-    {"wrapping", 21, 16, 8, WIDE, .indices = DEV_INDICES_WRAPPING},
+    {"wrapping", 21, 16, 8, INT64_POSITIONS, .indices = DEV_INDICES_WRAPPING},
 };
 
 const dev_reference_t dev_reference_rope = {
