@@ -1,4 +1,7 @@
-"""The norms, softmax, rope and the gated SiLU. Each side makes a new result."""
+"""The norms, softmax, rope and the gated SiLU.
+
+Both sides are given `out` where PyTorch takes one, and otherwise both make a new result.
+"""
 
 from functools import partial
 
@@ -32,14 +35,14 @@ def layer_norm(dtype, shape, dev):
     return ours, lambda: functional.layer_norm(x, shape[-1:], weight, bias)
 
 
-def softmax(dtype, shape, dev):
-    x = torch.randn(shape, dtype=dtype)
-    return partial(devclient.softmax, dev.tensor(x)), lambda: x.softmax(-1)
+def softmax(dtype, shape, dev, log=False):
+    x, out = torch.randn(2, *shape, dtype=dtype)
+    ours = partial(devclient.softmax, dev.tensor(x), log=log, out=dev.tensor(out))
+    return ours, partial(torch.log_softmax if log else torch.softmax, x, -1, out=out)
 
 
 def softmax_log(dtype, shape, dev):
-    x = torch.randn(shape, dtype=dtype)
-    return partial(devclient.softmax, dev.tensor(x), log=True), lambda: x.log_softmax(-1)
+    return softmax(dtype, shape, dev, log=True)
 
 
 def rope_inputs(dtype, shape):
@@ -51,23 +54,31 @@ def rope_halves(dtype, shape, dev):
     """PyTorch's tables are made ahead, with the sign that spares it a negation."""
     x, cos, sin = rope_inputs(dtype, shape)
     same, crossed = torch.cat([cos, cos], -1)[:, None], torch.cat([-sin, sin], -1)[:, None]
-    ours = partial(devclient.rope, *map(dev.tensor, (x, cos, sin)))
-    return ours, lambda: (x * same).addcmul_(x.roll(shape[-1] // 2, -1), crossed)
+    out = torch.empty_like(x)
+    ours = partial(devclient.rope, *map(dev.tensor, (x, cos, sin)), out=dev.tensor(x))
+    return ours, lambda: torch.mul(x, same, out=out).addcmul_(x.roll(shape[-1] // 2, -1), crossed)
 
 
 def rope_interleaved(dtype, shape, dev):
     """For PyTorch, a product of complex numbers, of which it has none in bf16."""
     x, cos, sin = rope_inputs(dtype, shape)
-    turns = torch.complex(cos.float(), sin.float())[:, None]
-    ours = partial(devclient.rope, *map(dev.tensor, (x, cos, sin)), pairing="interleaved")
-    return ours, lambda: (x.float().view(torch.complex64) * turns).view(torch.float32).to(dtype)
+    turns, product = torch.complex(cos.float(), sin.float())[:, None], torch.empty(shape)
+    out = product.to(dtype)
+
+    def theirs():
+        torch.mul(x.float().view(torch.complex64), turns, out=product.view(torch.complex64))
+        return out.copy_(product)  # which does nothing for f32
+
+    inputs = map(dev.tensor, (x, cos, sin))
+    return partial(devclient.rope, *inputs, pairing="interleaved", out=dev.tensor(x)), theirs
 
 
 def activate_gated_silu(dtype, shape, dev):
     x = torch.randn(shape, dtype=dtype)
     gates, values = x.chunk(2, -1)
-    ours = partial(devclient.activate, dev.tensor(x), "silu", gate="split")
-    return ours, lambda: functional.silu(gates).mul_(values)
+    out = torch.empty(values.shape, dtype=dtype)
+    ours = partial(devclient.activate, dev.tensor(x), "silu", gate="split", out=dev.tensor(out))
+    return ours, lambda: torch._C._nn.silu(gates, out=out).mul_(values)
 
 
 SHAPES = {
