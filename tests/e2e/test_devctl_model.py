@@ -93,6 +93,8 @@ def test_each_type_has_every_op_timed_and_checked(bench, words, activations, wei
     assert result["verified"] and [len(ids) for ids in result["generated_ids"]] == [4, 4]
     assert {row["op"] for row in result["ops"]} == MIXTURE_OPS
     assert all(row["judged"] >= 2 and row["decode_us"] > 0 for row in result["ops"])
+    calls = {row["op"]: (row["prefill_calls"], row["decode_calls"]) for row in result["ops"]}
+    assert (calls["attention"], calls["matmul"]) == ((2, 2), (8, 8))
     assert result["prefill_tokens_s"] == pytest.approx(40e6 / result["prefill_us"])
     assert result["decode_tokens_s"] == pytest.approx(2e6 / result["decode_us"])
 

@@ -19,10 +19,12 @@ dev_status_t ctl_audit_collect(ctl_audit_t *audit, dev_error_t *err)
     return DEV_OK;
 }
 
-static dev_status_t run_timed(ctl_audit_t *audit, const dev_op_t *op, const ctl_tensors_t *tensors,
-                              dev_error_t *err)
+static dev_status_t run(ctl_audit_t *audit, const dev_op_t *op, const ctl_tensors_t *tensors,
+                        dev_error_t *err)
 {
     dev_timer_t timer;
+    if (audit->untimed)
+        return ctl_remote_queue(audit->session, op, tensors, err);
     if (audit->timer_count == CTL_AUDIT_TIMERS)
         DEV_TRY(ctl_audit_collect(audit, err));
     CTL_TRY(dev_timer_start(audit->session, &timer), err);
@@ -123,7 +125,7 @@ static dev_status_t judge(ctl_audit_t *audit, dev_op_t *before, dev_op_t *after,
     dev_verdict_t verdict;
     DEV_TRY(ctl_room_check(NULL, 0, ctl_op_bytes(before), err));
     DEV_TRY(fetch(audit->session, tensors, false, before, err));
-    DEV_TRY(run_timed(audit, before, tensors, err));
+    DEV_TRY(run(audit, before, tensors, err));
     DEV_TRY(fetch(audit->session, tensors, true, after, err));
     DEV_TRY(verify(before, after, audit->seed, &verdict, err));
     audit->ops[DEV_OP_INDEX(before->code)].judged++;
@@ -145,7 +147,7 @@ dev_status_t ctl_audit_op(ctl_audit_t *audit, bool candidate, const dev_op_def_t
         if ((tensors.operands[i] = operands[i]).id)
             CTL_TRY(dev_tensor_layout(audit->session, operands[i], &op.operands[i].layout), err);
     if (!candidate || *audit->first_wrong.text || !is_new_kind(audit, &op))
-        return run_timed(audit, &op, &tensors, err);
+        return run(audit, &op, &tensors, err);
     dev_op_t after = op;
     dev_status_t status = judge(audit, &op, &after, &tensors, err);
     dev_example_free(&op);

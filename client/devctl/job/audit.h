@@ -12,6 +12,7 @@
 typedef struct {
     dev_session_t *session;
     uint64_t seed;
+    bool untimed; /* while it is set, ops add nothing to `calls` and `device_us` */
 
     struct {
         int64_t calls, judged;

@@ -26,13 +26,7 @@ enum {
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #define LAYOUT(type, ...)                                                                          \
-    (dev_layout_t)                                                                                 \
-    {                                                                                              \
-        type, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t),                                  \
-        {                                                                                          \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
+    ((dev_layout_t){type, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 #define OPTIONS(op, ...)                                                                           \
     (&(dev_##op##_options_t){.size = sizeof(dev_##op##_options_t), __VA_ARGS__})
 

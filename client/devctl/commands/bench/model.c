@@ -77,7 +77,7 @@ typedef struct {
     dev_operand_t logits; /* of its last step */
 
     /* Of the replay. */
-    uint64_t replayed_steps;
+    uint64_t profiled_steps;
     ctl_audit_t audit;
 } phase_t;
 
@@ -96,7 +96,7 @@ typedef struct {
     int64_t steps_left;
 
     phase_t prefill, decode, *replayed;
-    uint64_t judged_step;
+    uint64_t judged_step, profile_end;
     int64_t layers_left;
     dev_error_t hook_error;
     uint64_t memory_used;
@@ -282,6 +282,7 @@ static dev_status_t audit_op(void *context, const dev_op_def_t *op, const dev_te
     bench_t *b = context;
     ctl_audit_t *audit = &b->replayed->audit;
     bool candidate = b->info->steps == b->judged_step;
+    audit->untimed = b->info->steps == b->profile_end;
     if (candidate && op->code == DEV_OP_CACHE_WRITE && b->layers_left-- == 0)
         audit->kind_count = 0;
     return ctl_audit_op(audit, candidate, op, operands, count, params, param_count, &b->hook_error);
@@ -297,8 +298,11 @@ static dev_status_t replay_phase(bench_t *b, phase_t *phase, dev_error_t *err)
     DEV_TRY(go_back(b, first, err));
     audit->session = b->session;
     audit->seed = (uint64_t)settings.seed;
-    phase->replayed_steps = phase->steps - (uint64_t)(phase->draws - draws);
-    b->judged_step = b->info->steps + phase->replayed_steps - 1;
+    uint64_t steps = phase->steps - (uint64_t)(phase->draws - draws);
+    b->judged_step = b->info->steps + steps - 1;
+    /* A device that idles while an op is judged is slow to start the next, which short ops show. */
+    phase->profiled_steps = draws > 1 ? steps - 1 : steps;
+    b->profile_end = b->info->steps + phase->profiled_steps;
     b->layers_left = (b->config.layers / 2 + settings.seed % b->config.layers) % b->config.layers;
     b->replayed = phase;
     CTL_TRY(dev_session_set_op_hook(b->session, audit_op, b), err);
@@ -331,7 +335,7 @@ static double percent_of(const ctl_audit_t *audit, size_t op)
 static json_t *describe_ops(const bench_t *b)
 {
     const ctl_audit_t *prefill = &b->prefill.audit, *decode = &b->decode.audit;
-    int64_t steps = (int64_t)b->decode.replayed_steps;
+    int64_t steps = (int64_t)b->decode.profiled_steps;
     json_t *rows = json_array();
     DEV_FOR_EACH_OP (def) {
         size_t i = DEV_OP_INDEX(def->code), at = 0;
