@@ -8,6 +8,7 @@
 #define SPLIT_PARTIALS 4096 /* those of one sequence */
 #define FINISH_ROWS    16   /* of a task that merges partial results */
 
+#define MOST_PIECES    32
 #define PIECE_KEYS     192                  /* at least */
 #define PIECE_ELEMENTS (INT64_C(128) << 10) /* of one group's k and v, if there are over two */
 
@@ -21,13 +22,15 @@
 
 typedef struct {
     dev_attention_fn *decode, *prompt;
+    dev_attention_merge_fn *merge;
     dev_attention_finish_fn *finish;
 } kernels_t;
 
 #define KERNELS(set)                                                                               \
     (kernels_t)                                                                                    \
     {                                                                                              \
-        dev_attention_decode_##set, dev_attention_prompt_##set, dev_attention_finish_##set         \
+        dev_attention_decode_##set, dev_attention_prompt_##set, dev_attention_merge_##set,         \
+            dev_attention_finish_##set                                                             \
     }
 
 DEV_ATTENTION_DECLARE(portable);
@@ -93,8 +96,7 @@ static double work_of(const dev_attention_t *a, dev_sequence_t sequence)
 /* Few rows give too few tasks, so their keys are cut too: in a power of two, which shares well. */
 static cut_t cut_keys(const dev_attention_t *a, int64_t rows, int64_t keys)
 {
-    const int64_t most =
-        DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), DEV_MOST_PIECES);
+    const int64_t most = DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), MOST_PIECES);
     const int64_t wanted = DEV_MAX(keys * (a->key_size + a->value_size) / PIECE_ELEMENTS, 2);
     int64_t pieces = 1;
     while (2 * pieces <= DEV_MIN(wanted, most))
@@ -157,21 +159,22 @@ static void finish_task(void *context, int64_t number, unsigned thread)
     (void)thread;
     while (number >= plan->finishes_end)
         plan++;
+    const dev_attention_t *a = &wave->job.a;
     const dev_attention_task_t *whole = &plan->whole;
     const int64_t first = (plan->finishes_end - 1 - number) * FINISH_ROWS;
-    const int64_t rows = whole->groups * whole->rows;
-    const int64_t count = DEV_MIN(FINISH_ROWS, rows - first);
+    const int64_t rows = whole->groups * whole->rows, end = DEV_MIN(first + FINISH_ROWS, rows);
     /* Other cores wrote them, so they are fetched all at once. */
     for (int64_t piece = 0; piece < plan->keys.parts; piece++) {
-        const float *from =
-            &dev_partial_at(&wave->job.a, whole->partials, piece * rows + first)->top;
-        for (int64_t at = 0; at < count * dev_padded_size(wave->job.a.value_size); at += 16)
+        const float *from = &dev_partial_at(a, whole->partials, piece * rows + first)->top;
+        for (int64_t at = 0; at < (end - first) * dev_padded_size(a->value_size); at += 16)
             __builtin_prefetch(from + at);
     }
-    for (int64_t i = first; i < first + count; i++)
-        wave->kernels.finish(whole, i / whole->rows, i % whole->rows,
-                             dev_partial_at(&wave->job.a, whole->partials, i), plan->keys.parts,
-                             rows);
+    for (int64_t i = first; i < end; i++) {
+        dev_partial_t *partial = dev_partial_at(a, whole->partials, i);
+        for (int64_t piece = 1; piece < plan->keys.parts; piece++)
+            wave->kernels.merge(a, partial, dev_partial_at(a, partial, piece * rows));
+        wave->kernels.finish(whole, i / whole->rows, i % whole->rows, partial);
+    }
 }
 
 static void run_wave(dev_pool_t *pool, wave_t *wave)

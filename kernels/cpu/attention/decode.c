@@ -64,8 +64,7 @@ static unsigned find_bias(const dev_attention_task_t *task, int64_t group, int64
 {
     const dev_attention_job_t *job = task->job;
     const dev_key_range_t keys = keys_of(task, number, number);
-    const int32_t first = (int32_t)(keys.first - block->first);
-    const int32_t end = (int32_t)(keys.end - block->first);
+    int64_t first = keys.first - block->first, end = keys.end - block->first;
     unsigned found = SOME_SEEN;
     if (job->mask_dtype)
         found = dev_attention_load_bias(job, row_of(task, &job->mask, group, number), block->first,
@@ -74,9 +73,9 @@ static unsigned find_bias(const dev_attention_task_t *task, int64_t group, int64
         memset(row->bias, 0, sizeof row->bias);
     if (first <= 0 && end >= block->count)
         return found;
-    ivec_t key = {EACH_LANE(1, 0)};
-    for (int64_t v = 0; v * LANES < block->count; v++, key += (int32_t)LANES)
-        row->bias[v] = vec_select((key >= first) & (key < end), row->bias[v], vec_of(-INFINITY));
+    for (int64_t v = 0; v * LANES < block->count; v++, first -= LANES, end -= LANES)
+        row->bias[v] =
+            vec_select(lanes_before(end) & ~lanes_before(first), row->bias[v], vec_of(-INFINITY));
     return found | SOME_HIDDEN | SOME_BIASED;
 }
 
@@ -90,8 +89,8 @@ static void soften(const dev_attention_t *a, row_t *row, int64_t keys, bool bias
     for (int64_t v = 0; v < vectors && biased; v++)
         scores[v] = vec_add_bias(scores[v], row->bias[v]);
     if (keys % LANES)
-        scores[vectors - 1] = vec_select((ivec_t){EACH_LANE(1, 0)} < (int32_t)(keys % LANES),
-                                         scores[vectors - 1], vec_of(-INFINITY));
+        scores[vectors - 1] =
+            vec_select(lanes_before(keys % LANES), scores[vectors - 1], vec_of(-INFINITY));
     for (int64_t v = 0; v < vectors; v++)
         top = vec_max(top, scores[v]);
     top = vec_max_of_lanes(top);

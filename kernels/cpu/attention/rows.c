@@ -26,23 +26,31 @@ void dev_attention_find_block(const dev_attention_task_t *task, int64_t group, i
     }
 }
 
+TEMPLATE vec_t bias_at(dev_dtype_t dtype, const char *from)
+{
+    if (dtype != DEV_BOOL)
+        return vec_load_floats(dtype, from, 0);
+    return vec_select(vec_load_int8((const uint8_t *)from) == 0, vec_of(-INFINITY), vec_of(0));
+}
+
+/* The lanes after the last key repeat the first lane. */
 TEMPLATE unsigned load_bias(dev_dtype_t dtype, const char *row, int64_t step, int64_t count,
                             vec_t *out_bias)
 {
     const int64_t size = dtype == DEV_BOOL ? 1 : size_of(dtype);
     ivec_t seen = {0}, hidden = {0}, biased = {0};
-    for (int64_t at = 0; at < count; at += LANES) {
-        const char *from = row + at * step;
-        char gathered[VECTOR_BYTES];
-        if (step != size || at + LANES > count) {
-            for (int64_t i = 0; i < LANES; i++)
-                memcpy(gathered + i * size, from + DEV_MIN(i, count - 1 - at) * step, size);
-            from = gathered;
+    for (; count > 0; count -= LANES, row += LANES * step) {
+        vec_t bias;
+        if (step == size && count >= LANES) {
+            bias = bias_at(dtype, row);
+        } else {
+            vec_t bytes =
+                step == size ? vec_load_bytes((const uint8_t *)row, count * size) : vec_of(0);
+            for (int64_t i = 0; i < DEV_MIN(count, LANES) && step != size; i++)
+                memcpy((char *)&bytes + i * size, row + i * step, size);
+            bias = bias_at(dtype, (const char *)&bytes);
+            bias = vec_select(lanes_before(count), bias, vec_of(bias[0]));
         }
-        const vec_t bias =
-            dtype == DEV_BOOL
-                ? (vec_t)((vec_load_int8((const uint8_t *)from) == 0) & (ivec_t)vec_of(-INFINITY))
-                : vec_load_floats(dtype, from, 0);
         seen |= (ivec_t)bias ^ (ivec_t)vec_of(-INFINITY);
         hidden |= bias == -INFINITY;
         biased |= (ivec_t)bias;
@@ -69,11 +77,9 @@ unsigned dev_attention_load_bias(const dev_attention_job_t *job, const char *row
     }
 }
 
-/* Rounds to nearest even, into the elements of a row from `at` that are before `end`. */
-TEMPLATE void store_until(dev_dtype_t dtype, char *row, int64_t at, int64_t end, vec_t floats)
+/* Rounds to nearest even. */
+TEMPLATE void store_floats(dev_dtype_t dtype, uint8_t *to, vec_t floats)
 {
-    uint8_t part[VECTOR_BYTES], *place = (uint8_t *)row + at * size_of(dtype);
-    uint8_t *to = at + LANES <= end ? place : part;
     const ivec_t is_nan = ((ivec_t)floats & DEV_F32_MAGNITUDE) > (int32_t)DEV_F32_INF;
     const uvec_t bits = (uvec_t)vec_select(is_nan, vec_splat(DEV_F32_NAN), floats);
     if (dtype == DEV_F32)
@@ -82,38 +88,53 @@ TEMPLATE void store_until(dev_dtype_t dtype, char *row, int64_t at, int64_t end,
         vec_store_f16(to, floats);
     else
         vec_store_uint16(to, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-    if (to == part)
-        memcpy(place, part, (end - at) * size_of(dtype));
+}
+
+TEMPLATE void store_row(dev_dtype_t dtype, uint8_t *to, const float *values, int64_t size,
+                        float factor)
+{
+    for (; size >= LANES; size -= LANES, values += LANES, to += LANES * size_of(dtype))
+        store_floats(dtype, to, vec_load(values) * factor);
+    if (size) {
+        uint8_t last[VECTOR_BYTES];
+        store_floats(dtype, last, vec_load(values) * factor);
+        memcpy(to, last, size * size_of(dtype));
+    }
+}
+
+void DEV_ISA_SYMBOL(dev_attention_merge)(const dev_attention_t *a, dev_partial_t *into,
+                                         const dev_partial_t *other)
+{
+    const float top = DEV_MAX(into->top, other->top);
+    const vec_t fade = vec_exp(vec_of(into->top - top));
+    const vec_t other_fade = vec_exp(vec_of(other->top - top));
+    into->top = top;
+    into->total = into->total * fade[0] + other->total * other_fade[0];
+    for (int64_t at = 0; at < a->value_size; at += LANES)
+        vec_store(into->values + at,
+                  vec_load(into->values + at) * fade + vec_load(other->values + at) * other_fade);
 }
 
 void dev_attention_finish(const dev_attention_task_t *task, int64_t group, int64_t row,
-                          dev_partial_t *partials, int64_t count, int64_t step)
+                          const dev_partial_t *partial)
 {
     const dev_attention_job_t *job = task->job;
-    const dev_attention_t *a = &job->a;
-    float weights[DEV_MOST_PIECES], total = partials->total;
-    weights[0] = 1;
-    if (count > 1 || job->sinks) {
+    const int64_t size = job->a.value_size;
+    float total = partial->total, fade = 1;
+    if (job->sinks) {
         const int64_t head = group * job->share + row % job->share;
-        const float sink =
-            job->sinks ? vec_load_until(job->dtype, job->sinks, head, head + 1)[0] : -INFINITY;
-        float top = sink;
-        for (int64_t i = 0; i < count; i++)
-            top = DEV_MAX(top, dev_partial_at(a, partials, i * step)->top);
-        total = vec_exp(vec_of(sink - top))[0];
-        for (int64_t i = 0; i < count; i++) {
-            const dev_partial_t *partial = dev_partial_at(a, partials, i * step);
-            weights[i] = vec_exp(vec_of(partial->top - top))[0];
-            total += weights[i] * partial->total;
-        }
+        const float sink = vec_load_until(job->dtype, job->sinks, head, head + 1)[0];
+        const float top = DEV_MAX(sink, partial->top);
+        fade = vec_exp(vec_of(partial->top - top))[0];
+        total = total * fade + vec_exp(vec_of(sink - top))[0];
     }
-    char *out = row_of(task, &job->out, group, row);
-    const dev_dtype_t dtype = job->dtype;
-    const int64_t size = a->value_size, floats = step * dev_padded_size(size);
-    for (int64_t at = 0; at < size; at += LANES) {
-        vec_t sum = {0};
-        for (int64_t i = 0; i < count && total != 0; i++)
-            sum += weights[i] * vec_load(partials->values + i * floats + at);
-        store_until(dtype, out, at, size, total != 0 ? sum * (1 / total) : sum);
-    }
+    uint8_t *out = (uint8_t *)row_of(task, &job->out, group, row);
+    if (total == 0)
+        memset(out, 0, size * size_of(job->dtype));
+    else if (job->dtype == DEV_F32)
+        store_row(DEV_F32, out, partial->values, size, fade / total);
+    else if (job->dtype == DEV_F16)
+        store_row(DEV_F16, out, partial->values, size, fade / total);
+    else
+        store_row(DEV_BF16, out, partial->values, size, fade / total);
 }

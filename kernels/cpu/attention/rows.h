@@ -28,7 +28,7 @@ static inline dev_key_range_t keys_of(const dev_attention_task_t *task, int64_t 
 
 /* Hands on a row's result for the task's keys. */
 static inline void end_row(const dev_attention_task_t *task, int64_t group, int64_t row,
-                           dev_partial_t *partial)
+                           const dev_partial_t *partial)
 {
     const dev_attention_t *a = &task->job->a;
     const int64_t index = group * task->sequence.queries * task->job->share + row;
@@ -36,7 +36,7 @@ static inline void end_row(const dev_attention_task_t *task, int64_t group, int6
         memcpy(dev_partial_at(a, task->partials, index), partial,
                dev_padded_size(a->value_size) * sizeof(float));
     else
-        dev_attention_finish(task, group, row, partial, 1, 0);
+        dev_attention_finish(task, group, row, partial);
 }
 
 /* Some keys of one group. After the last, its rows repeat up to a multiple of LANES. */

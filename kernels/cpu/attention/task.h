@@ -13,7 +13,6 @@
 #define DEV_DECODE_ROWS 16  /* the most rows of a group that `decode` takes */
 #define DEV_PANEL_ROWS  48  /* whole panels of `prompt` on every kernel set */
 #define DEV_BLOCK_KEYS  128 /* whole blocks of either kernel */
-#define DEV_MOST_PIECES 32  /* that a sequence's keys are cut into */
 
 /* An operand with its strides in bytes. For k and v, a sequence is a page and a token a slot. */
 typedef struct {
@@ -71,12 +70,17 @@ static inline int64_t dev_attention_scratch_bytes(const dev_attention_t *a, int6
 
 typedef void dev_attention_fn(const dev_attention_task_t *task);
 
-/* Writes a row of `out` from `count` partial results, each `step` after the one before. */
+/* Adds a row's result for some other keys. */
+typedef void dev_attention_merge_fn(const dev_attention_t *a, dev_partial_t *into,
+                                    const dev_partial_t *other);
+
+/* Writes a row of `out`, from its result for all its keys. */
 typedef void dev_attention_finish_fn(const dev_attention_task_t *task, int64_t group, int64_t row,
-                                     dev_partial_t *partials, int64_t count, int64_t step);
+                                     const dev_partial_t *partial);
 
 #define DEV_ATTENTION_DECLARE(set)                                                                 \
     dev_attention_fn DEV_PASTE(dev_attention_decode, set), DEV_PASTE(dev_attention_prompt, set);   \
+    dev_attention_merge_fn DEV_PASTE(dev_attention_merge, set);                                    \
     dev_attention_finish_fn DEV_PASTE(dev_attention_finish, set)
 
 #endif

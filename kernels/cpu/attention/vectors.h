@@ -40,6 +40,11 @@ TEMPLATE vec_t vec_select(ivec_t mask, vec_t yes, vec_t no)
     return (vec_t)((mask & (ivec_t)yes) | (~mask & (ivec_t)no));
 }
 
+TEMPLATE ivec_t lanes_before(int64_t end)
+{
+    return (ivec_t){EACH_LANE(1, 0)} < (int32_t)end;
+}
+
 /* Either, if one is NaN. */
 TEMPLATE vec_t vec_max(vec_t a, vec_t b)
 {
