@@ -8,7 +8,8 @@ enum { PAGE = 4 };
 static struct {
     dev_session_t *session;
     dev_tensor_t q, k, v, slots, counts, lengths, pages, k_cache, v_cache, written, out;
-    dev_graph_t graph; /* 0: the ops are queued one by one */
+    bool as_graph;
+    dev_graph_t graph;
 } step;
 
 static dev_tensor_t zeros(dev_layout_t layout)
@@ -48,7 +49,7 @@ static void start(dev_session_t *session, bool as_graph)
     step.pages = zeros((dev_layout_t){DEV_INT32, 2, {1, 1}});
     step.written = zeros((dev_layout_t){.dtype = DEV_INT32});
     set(step.counts, 1);
-    step.graph = 0;
+    step.as_graph = as_graph;
     if (as_graph) {
         assert_ok(dev_graph_begin(session));
         queue_ops();
@@ -67,7 +68,7 @@ static void prepare(int sequence, int position, float value)
 
 static void run(void)
 {
-    if (step.graph)
+    if (step.as_graph)
         assert_ok(dev_graph_run(step.session, step.graph, NULL, 0));
     else
         queue_ops();

@@ -10,9 +10,9 @@
 
 #define MOST_PIECES    32
 #define PIECE_KEYS     192                  /* at least */
-#define PIECE_ELEMENTS (INT64_C(128) << 10) /* of one group's k and v, if there are over two */
+#define PIECE_ELEMENTS (INT64_C(128) << 10) /* of a group's k and v in each, beyond two */
 
-/* For each thread. Decoding's are even, and the longer each is, the faster memory streams. */
+/* For each thread. Decoding's are of equal size, and memory streams faster in long ones. */
 #define DECODE_TASKS 2
 #define PROMPT_TASKS 8
 
@@ -27,11 +27,8 @@ typedef struct {
 } kernels_t;
 
 #define KERNELS(set)                                                                               \
-    (kernels_t)                                                                                    \
-    {                                                                                              \
-        dev_attention_decode_##set, dev_attention_prompt_##set, dev_attention_merge_##set,         \
-            dev_attention_finish_##set                                                             \
-    }
+    ((kernels_t){dev_attention_decode_##set, dev_attention_prompt_##set,                           \
+                 dev_attention_merge_##set, dev_attention_finish_##set})
 
 DEV_ATTENTION_DECLARE(portable);
 DEV_ATTENTION_DECLARE(avx2);
@@ -93,7 +90,8 @@ static double work_of(const dev_attention_t *a, dev_sequence_t sequence)
            (double)(sequence.queries * a->heads + READ_WORK * a->groups);
 }
 
-/* Few rows give too few tasks, so their keys are cut too: in a power of two, which shares well. */
+/* Few rows give too few tasks, so their keys are cut too. A power of two divides among most numbers
+ * of threads. `rows` are those of all groups. */
 static cut_t cut_keys(const dev_attention_t *a, int64_t rows, int64_t keys)
 {
     const int64_t most = DEV_MIN(DEV_MIN(keys / PIECE_KEYS, SPLIT_PARTIALS / rows), MOST_PIECES);

@@ -259,10 +259,5 @@ TEMPLATE void decode(dev_dtype_t dtype, const dev_attention_task_t *task)
 
 void DEV_ISA_SYMBOL(dev_attention_decode)(const dev_attention_task_t *task)
 {
-    if (task->job->dtype == DEV_F32)
-        decode(DEV_F32, task);
-    else if (task->job->dtype == DEV_F16)
-        decode(DEV_F16, task);
-    else
-        decode(DEV_BF16, task);
+    WITH_TYPE(task->job->dtype, decode, task);
 }

@@ -16,6 +16,7 @@ typedef struct {
     line_t top, total;                   /* as in dev_partial_t */
     ivec_t first[VECTORS], end[VECTORS]; /* each row's keys */
     int64_t first_row, rows;             /* the lanes after those repeat the last */
+    bool is_last;                        /* of the task, so it prefetches the next block */
     dev_key_range_t any, all;            /* the keys that any row sees, and that all do */
     line_t *q, *sums;
 } panel_t;
@@ -31,23 +32,6 @@ typedef struct {
     line_t scores[KEYS]; /* and then their weights, as words */
     vec_t bias[PANEL][KEYS / LANES];
 } state_t;
-
-typedef struct {
-    alignas(VECTOR_BYTES) dev_word_t words[LANES * LANES];
-} square_t;
-
-/* out[i · step] gets column i. */
-TEMPLATE void transpose(const square_t *square, vec_t *out, int64_t step)
-{
-    UNROLL
-    for (int64_t i = 0; i < LANES; i += 4) {
-        vec_t four[4];
-        vec_transpose_four(square->words + i, four);
-        UNROLL
-        for (int64_t j = 0; j < 4; j++)
-            out[(i + j) * step] = four[j];
-    }
-}
 
 /* ---- Packing ---- */
 
@@ -76,11 +60,6 @@ TEMPLATE void start_panel(dev_dtype_t dtype, const state_t *state, panel_t *pane
         panel->total[v] = vec_of(0);
     }
     memset(panel->sums, 0, dev_round_up(state->job->a.value_size, LANES) * sizeof(line_t));
-}
-
-TEMPLATE ivec_t is_finite(vec_t floats)
-{
-    return ((uvec_t)floats & DEV_F32_INF) != DEV_F32_INF;
 }
 
 /* A word of values has one element of a key, or of two. A weight of 0 does not hide a NaN, so what
@@ -145,10 +124,7 @@ TEMPLATE void score(dev_word_kind_t kind, int vectors, state_t *state, const pan
     const dev_attention_t *a = &state->job->a;
     const int64_t depth = words_in(state->job->dtype, a->key_size),
                   size = size_of(state->job->dtype);
-    const int64_t ahead =
-        panel->first_row + panel->rows == state->task->first_row + state->task->rows
-            ? state->ahead->count
-            : 0;
+    const int64_t ahead = panel->is_last ? state->ahead->count : 0;
     const vec_t scale = vec_of(a->scale);
     for (int64_t j = keys.first; j < keys.end; j += TILE_ROWS) {
         line_t sums[TILE_ROWS];
@@ -228,15 +204,18 @@ static void add_biases(int vectors, state_t *state, dev_key_range_t keys)
         }
 }
 
-/* Hides from each row the keys that are outside its range. */
+TEMPLATE ivec_t has_in_range(const panel_t *panel, int64_t v, int64_t key)
+{
+    return (panel->first[v] <= (int32_t)key) & (panel->end[v] > (int32_t)key);
+}
+
+/* Hides from each row those of the keys that are outside its range. */
 static void hide(int vectors, state_t *state, const panel_t *panel, int64_t first, int64_t end)
 {
-    for (int64_t j = first; j < end; j++) {
-        const int32_t key = (int32_t)(state->block->first + j);
+    for (int64_t j = first; j < end; j++)
         for (int v = 0; v < vectors; v++)
-            state->scores[j][v] = vec_select((panel->first[v] <= key) & (panel->end[v] > key),
+            state->scores[j][v] = vec_select(has_in_range(panel, v, state->block->first + j),
                                              state->scores[j][v], vec_of(-INFINITY));
-    }
 }
 
 /* Turns scores into weights, and gives the factor by which the earlier ones fade. */
@@ -277,23 +256,18 @@ __attribute__((cold)) static void add_non_finite(const state_t *state, const pan
                                                  dev_key_range_t keys)
 {
     const dev_attention_job_t *job = state->job;
-    for (int64_t j = keys.first; j < keys.end; j++) {
-        const int32_t key = (int32_t)(state->block->first + j);
-        ivec_t sees[VECTORS] = {0};
-        for (int64_t i = 0; i < panel->rows; i++) {
-            const vec_t *bias = state->bias[mask_has_one_row(job) ? 0 : i];
-            sees[i / LANES][i % LANES] =
-                -(key >= panel->first[i / LANES][i % LANES] &&
-                  key < panel->end[i / LANES][i % LANES] &&
-                  (!job->mask_dtype || ((const float *)bias)[j - keys.first] != -INFINITY));
-        }
-        for (int64_t v = 0; v < VECTORS; v++)
-            for (int64_t at = 0; at < job->a.value_size && vec_any(sees[v]); at++) {
-                const vec_t value =
-                    vec_of(vec_load_until(job->dtype, state->block->v[j], at, at + 1)[0]);
-                panel->sums[at][v] += vec_select(sees[v] & ~is_finite(value), value, vec_of(0));
+    for (int64_t j = keys.first; j < keys.end; j++)
+        for (int64_t v = 0; v * LANES < panel->rows; v++) {
+            ivec_t sees = has_in_range(panel, v, state->block->first + j);
+            for (int64_t i = 0; i < LANES && job->mask_dtype; i++) {
+                const vec_t *bias = state->bias[mask_has_one_row(job) ? 0 : v * LANES + i];
+                sees[i] &= -(((const float *)bias)[j - keys.first] != -INFINITY);
             }
-    }
+            for (int64_t at = 0; at < job->a.value_size && vec_any(sees); at++) {
+                const vec_t value = vec_of(element_of(job->dtype, state->block->v[j], at));
+                panel->sums[at][v] += vec_select(sees & ~is_finite(value), value, vec_of(0));
+            }
+        }
 }
 
 /* ---- Panels ---- */
@@ -344,12 +318,8 @@ static void attend_block(state_t *state, panel_t *panel)
     const unsigned found = state->job->mask_dtype ? load_biases(state, panel, keys) : SOME_SEEN;
     if (!(found & SOME_SEEN))
         return;
-    if (!state->is_packed && dtype == DEV_F32)
-        pack_block(DEV_F32, state);
-    else if (!state->is_packed && dtype == DEV_F16)
-        pack_block(DEV_F16, state);
-    else if (!state->is_packed)
-        pack_block(DEV_BF16, state);
+    if (!state->is_packed)
+        WITH_TYPE(dtype, pack_block, state);
     if (word_kind(dtype) == DEV_WORD_F32)
         attend_panel(DEV_WORD_F32, state, panel, keys, found & SOME_BIASED);
     else
@@ -394,6 +364,7 @@ static void attend_group(state_t *state)
         panel_t *panel = panel_at(state, row);
         panel->first_row = task->first_row + row;
         panel->rows = DEV_MIN(PANEL, task->rows - row);
+        panel->is_last = row + PANEL >= task->rows;
         panel->q = (line_t *)(panel + 1);
         panel->sums = panel->q + dev_round_up(a->key_size, LANES);
         start_panel(state->job->dtype, state, panel);

@@ -65,16 +65,9 @@ unsigned dev_attention_load_bias(const dev_attention_job_t *job, const char *row
 {
     const int64_t step = job->mask_step;
     row += first * step;
-    switch (job->mask_dtype) {
-    case DEV_BOOL:
+    if (job->mask_dtype == DEV_BOOL)
         return load_bias(DEV_BOOL, row, step, count, out_bias);
-    case DEV_F32:
-        return load_bias(DEV_F32, row, step, count, out_bias);
-    case DEV_F16:
-        return load_bias(DEV_F16, row, step, count, out_bias);
-    default:
-        return load_bias(DEV_BF16, row, step, count, out_bias);
-    }
+    return WITH_TYPE(job->mask_dtype, load_bias, row, step, count, out_bias);
 }
 
 /* Rounds to nearest even. */
@@ -123,7 +116,7 @@ void dev_attention_finish(const dev_attention_task_t *task, int64_t group, int64
     float total = partial->total, fade = 1;
     if (job->sinks) {
         const int64_t head = group * job->share + row % job->share;
-        const float sink = vec_load_until(job->dtype, job->sinks, head, head + 1)[0];
+        const float sink = element_of(job->dtype, job->sinks, head);
         const float top = DEV_MAX(sink, partial->top);
         fade = vec_exp(vec_of(partial->top - top))[0];
         total = total * fade + vec_exp(vec_of(sink - top))[0];
@@ -131,10 +124,6 @@ void dev_attention_finish(const dev_attention_task_t *task, int64_t group, int64
     uint8_t *out = (uint8_t *)row_of(task, &job->out, group, row);
     if (total == 0)
         memset(out, 0, size * size_of(job->dtype));
-    else if (job->dtype == DEV_F32)
-        store_row(DEV_F32, out, partial->values, size, fade / total);
-    else if (job->dtype == DEV_F16)
-        store_row(DEV_F16, out, partial->values, size, fade / total);
     else
-        store_row(DEV_BF16, out, partial->values, size, fade / total);
+        WITH_TYPE(job->dtype, store_row, out, partial->values, size, fade / total);
 }

@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdalign.h>
 
 #include "kernels/cpu/matmul/simd.h"
 
@@ -43,6 +44,28 @@ TEMPLATE vec_t vec_select(ivec_t mask, vec_t yes, vec_t no)
 TEMPLATE ivec_t lanes_before(int64_t end)
 {
     return (ivec_t){EACH_LANE(1, 0)} < (int32_t)end;
+}
+
+typedef struct {
+    alignas(VECTOR_BYTES) dev_word_t words[LANES * LANES];
+} square_t;
+
+/* out[i · step] gets column i. */
+TEMPLATE void transpose(const square_t *square, vec_t *out, int64_t step)
+{
+    UNROLL
+    for (int64_t i = 0; i < LANES; i += 4) {
+        vec_t four[4];
+        vec_transpose_four(square->words + i, four);
+        UNROLL
+        for (int64_t j = 0; j < 4; j++)
+            out[(i + j) * step] = four[j];
+    }
+}
+
+TEMPLATE ivec_t is_finite(vec_t floats)
+{
+    return ((uvec_t)floats & DEV_F32_INF) != DEV_F32_INF;
 }
 
 /* Either, if one is NaN. */
@@ -109,6 +132,12 @@ TEMPLATE vec_t vec_add_bias(vec_t scores, vec_t bias)
     return vec_select(bias == -INFINITY, bias, scores + bias);
 }
 
+/* Calls a template with a float type as a constant. */
+#define WITH_TYPE(dtype, function, ...)                                                            \
+    ((dtype) == DEV_F32   ? function(DEV_F32, __VA_ARGS__)                                         \
+     : (dtype) == DEV_F16 ? function(DEV_F16, __VA_ARGS__)                                         \
+                          : function(DEV_BF16, __VA_ARGS__))
+
 TEMPLATE int64_t size_of(dev_dtype_t dtype)
 {
     return dtype == DEV_F32 ? 4 : 2;
@@ -131,6 +160,11 @@ TEMPLATE vec_t vec_load_until(dev_dtype_t dtype, const char *row, int64_t at, in
     const vec_t bytes =
         vec_load_bytes((const uint8_t *)row + at * size_of(dtype), (end - at) * size_of(dtype));
     return vec_load_floats(dtype, (const char *)&bytes, 0);
+}
+
+TEMPLATE float element_of(dev_dtype_t dtype, const char *row, int64_t at)
+{
+    return vec_load_until(dtype, row, at, at + 1)[0];
 }
 
 /* A row of q or k is multiplied as words: f32, or where the set can, pairs of bf16. */
