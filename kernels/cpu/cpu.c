@@ -4,8 +4,10 @@
 
 #include "kernels/cpu/limits.h"
 #include "kernels/cpu/row.h"
+#include "proto/ops/indices.h"
 
-#define CACHE_LINE 64
+#define CACHE_LINE   64
+#define TASK_INDICES 32768
 
 dev_status_t dev_cpu_create(const char *isa, unsigned threads, dev_cpu_t **out_cpu,
                             dev_error_t *err)
@@ -66,10 +68,43 @@ dev_status_t dev_cpu_fits(const dev_op_t *op, dev_error_t *err)
     return row->fits ? row->fits(op, err) : DEV_OK;
 }
 
+typedef struct {
+    const dev_operand_t *indices;
+    int64_t count, bound;
+    _Atomic int64_t valid_tasks;
+} check_t;
+
+static void check_some_indices(void *context, int64_t task, unsigned thread)
+{
+    (void)thread;
+    check_t *check = context;
+    int64_t first = task * TASK_INDICES, end = DEV_MIN(first + TASK_INDICES, check->count);
+    check->valid_tasks += dev_indices_are_valid(check->indices, first, end, check->bound);
+}
+
+/* Checking a gather's indices takes a third as long as the gather, so threads share that too. False
+ * if one is bad, or the op has anything but one large tensor of indices to check. */
+static bool has_many_valid_indices(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    const dev_op_def_t *def = dev_op_def(op->code);
+    const unsigned bounded = dev_op_bounded(op);
+    if (!bounded || bounded & (bounded - 1) || def->check_values)
+        return false;
+    const dev_operand_info_t *info = &def->operands[__builtin_ctz(bounded)];
+    const dev_operand_t *indices = &op->operands[__builtin_ctz(bounded)];
+    const int64_t count = dev_layout_elements(&indices->layout);
+    if (info->role != DEV_ROLE_INDICES || count <= TASK_INDICES)
+        return false;
+    check_t check = {indices, count, .bound = dev_op_bound(op, info)};
+    dev_pool_run(cpu->pool, dev_divide_up(count, TASK_INDICES), check_some_indices, &check);
+    return check.valid_tasks == dev_divide_up(count, TASK_INDICES);
+}
+
 dev_status_t dev_cpu_run(dev_cpu_t *cpu, const dev_op_t *op, const char **out_kernel,
                          dev_error_t *err)
 {
-    DEV_TRY(dev_op_check_values_while(op, dev_checkpoint, err));
+    if (!has_many_valid_indices(cpu, op))
+        DEV_TRY(dev_op_check_values_while(op, dev_checkpoint, err));
     const char *kernel = dev_cpu_list[DEV_OP_INDEX(op->code)]->run(cpu, op);
     if (!kernel)
         return dev_out_of_memory(err);

@@ -1,4 +1,6 @@
 /* The checks of counts and indices, for whoever can see their values. */
+#include "proto/ops/indices.h"
+
 #include <inttypes.h>
 
 #include "proto/ops/op.h"
@@ -67,15 +69,26 @@ static bool batch_is_valid(const dev_operand_t *values, int64_t first, int64_t b
     return !(signs >> 31);
 }
 
+bool dev_indices_are_valid(const dev_operand_t *values, int64_t first, int64_t end, int64_t bound)
+{
+    bool valid = true;
+    for (; first + BATCH <= end; first += BATCH)
+        valid &= batch_is_valid(values, first, bound);
+    for (; first < end; first++)
+        valid &= (uint64_t)dev_index_at(values, first) < (uint64_t)bound;
+    return valid;
+}
+
 static dev_status_t check_indices(const dev_operand_t *values, int64_t bound, bool (*proceed)(void),
                                   dev_error_t *err)
 {
     const int64_t count = dev_layout_elements(&values->layout);
-    for (int64_t first = 0; first < count; first += BATCH) {
-        if (first % 65536 == 65536 - BATCH && proceed && !proceed())
+    for (int64_t first = 0, end; first < count; first = end) {
+        if (first && proceed && !proceed())
             return dev_fail(err, DEV_ERR_CANCELLED, "the op was aborted");
-        if (first + BATCH > count || !batch_is_valid(values, first, bound))
-            for (int64_t i = first; i < DEV_MIN(first + BATCH, count); i++)
+        end = DEV_MIN(first + 65536, count);
+        if (!dev_indices_are_valid(values, first, end, bound))
+            for (int64_t i = first; i < end; i++)
                 DEV_TRY(dev_index_check(i, dev_index_at(values, i), bound, err));
     }
     return DEV_OK;

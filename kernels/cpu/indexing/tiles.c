@@ -92,7 +92,8 @@ DEV_SPECIALIZED void move_row(dev_move_t move, dev_dtype_t dtype, bool wide, dev
 DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
                                const dev_moves_t *moves, const dev_move_tile_t *tile)
 {
-    const dev_axis_t x = tile->x, y = tile->y;
+    const dev_move_tile_t own = *tile; /* which the stores cannot alias */
+    const dev_axis_t x = own.x, y = own.y;
     const int64_t size = size_of(dtype), step = moves->step * size;
     const bool runs = x.steps[DEV_MOVE_LISTED] == size && x.steps[DEV_MOVE_TABLE] == size &&
                       x.steps[DEV_MOVE_INDICES] == 0;
@@ -103,9 +104,9 @@ DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
     const bool along_last = step == size && x.steps[DEV_MOVE_TABLE] == 0 &&
                             x.steps[DEV_MOVE_INDICES] == last.steps[DEV_MOVE_INDICES];
     for (int64_t row = 0; row < y.count; row++) {
-        char *table = tile->data[DEV_MOVE_TABLE] + row * y.steps[DEV_MOVE_TABLE];
-        char *listed = tile->data[DEV_MOVE_LISTED] + row * y.steps[DEV_MOVE_LISTED];
-        const char *indices = tile->data[DEV_MOVE_INDICES] + row * y.steps[DEV_MOVE_INDICES];
+        char *table = own.data[DEV_MOVE_TABLE] + row * y.steps[DEV_MOVE_TABLE];
+        char *listed = own.data[DEV_MOVE_LISTED] + row * y.steps[DEV_MOVE_LISTED];
+        const char *indices = own.data[DEV_MOVE_INDICES] + row * y.steps[DEV_MOVE_INDICES];
         if (runs)
             move_run(move, dtype, table + index_at(wide, indices) * step, listed, x.count);
         else if (along_last)

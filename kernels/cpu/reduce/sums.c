@@ -3,7 +3,8 @@
 #include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/reduce/elements.h"
 
-#define SCAN_DEPTH 128 /* the elements of a running sum that are added in fp32 */
+#define AHEAD      2048 /* bytes to prefetch */
+#define SCAN_DEPTH 128  /* the elements of a running sum that are added in fp32 */
 
 static bool is_float(const dev_block_t *block)
 {
@@ -85,8 +86,11 @@ TEMPLATE float sum_floats(dev_dtype_t dtype, const uint8_t *from, int64_t bytes)
     int64_t at = 0;
     for (; at + 4 * VECTOR_BYTES <= bytes; at += 4 * VECTOR_BYTES) {
         UNROLL
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 4; i++) {
+            if (i * VECTOR_BYTES % CACHE_LINE == 0)
+                __builtin_prefetch((const void *)((uintptr_t)from + at + i * VECTOR_BYTES + AHEAD));
             sums[i] += terms_of(dtype, vec_load(from + at + i * VECTOR_BYTES));
+        }
     }
     for (; at < bytes; at += VECTOR_BYTES)
         sums[0] += terms_of(dtype, vec_load_bytes(from + at, bytes - at));

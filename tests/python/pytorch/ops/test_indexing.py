@@ -178,8 +178,8 @@ def test_bad_gathers(dev):
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
 def test_a_bad_index_is_found_among_many(dev, dtype):
     limits = torch.iinfo(dtype)
-    for bad, at in itertools.product([-1, 5, limits.min, limits.max], [0, 511, 599]):
-        indices = torch.full((600,), 4, dtype=dtype)
+    for bad, at in itertools.product([-1, 5, limits.min, limits.max], [0, 65535, 69999]):
+        indices = torch.full((70000,), 4, dtype=dtype)
         indices[at] = bad
         refused(f"index {at} is {bad},", devclient.gather, dev.zeros(5), dev.tensor(indices), 0)
 
