@@ -128,7 +128,9 @@ const char *dev_move_strided(dev_pool_t *pool, const dev_operand_t *in, const de
     int64_t columns = DEV_MIN(job.walk.axes[0].count, (transposes ? width : TASK_BYTES) / job.size);
     int64_t rows =
         dev_round_up(TILE_BYTES / job.size / DEV_MAX(columns, 1) + 1, transposes ? BLOCK : 1);
-    dev_pool_run(pool, dev_walk_cut(&job.walk, columns, rows, TASK_BYTES / job.size), copy_tiles,
-                 &job);
+    /* A task a thread: each then streams through memory, and mostly finds its part in its cache. */
+    int64_t share = dev_divide_up(dev_layout_elements(&out->layout), dev_pool_threads(pool));
+    share = DEV_MAX(share, TASK_BYTES / job.size);
+    dev_pool_run(pool, dev_walk_cut(&job.walk, columns, rows, share), copy_tiles, &job);
     return transposes ? "copy_transposed" : "copy_strided";
 }

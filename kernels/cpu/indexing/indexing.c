@@ -1,13 +1,13 @@
-/* The rows of gather and scatter. Tasks share out one axis of the walk. For a scatter that is never
- * the indexed one, so each place gets its values from one thread and in their order. */
+/* The rows of gather and scatter. Threads share out one axis of the walk, or the places that are
+ * named. A scatter's indexed axis is never cut, so a place gets its values in their order. */
 #include "kernels/cpu/indexing/tiles.h"
 #include "kernels/cpu/row.h"
 
-#define TASK_MOVES     16384 /* of single elements; a run counts by its bytes */
-#define RUN_BYTES      8     /* that take about as long as one such move */
-#define TILE_MOVES     8192  /* between checkpoints; each may fault on a new page */
-#define TASKS_A_THREAD 4
-#define LEAST_WIDTH    64 /* of a task's part of the innermost axis: a cache line or more */
+#define TASK_MOVES  16384 /* of single elements; a run counts by its bytes */
+#define RUN_BYTES   8     /* that take about as long as one such move */
+#define TILE_MOVES  8192  /* between checkpoints; each may fault on a new page */
+#define LONG_RUN    16384 /* bytes; threads that write shorter pieces of a row slow each other */
+#define LEAST_WIDTH 64    /* of a task's part of the innermost axis: a cache line or more */
 
 typedef struct {
     dev_move_t move;
@@ -17,19 +17,21 @@ typedef struct {
     dev_walk_t walk;
     int cut;       /* the axis that is shared out */
     int64_t share; /* its length in a task */
+    int64_t parts; /* if not 0, each task walks all, and takes one such part of the places */
 } job_t;
 
 static void run_task(void *context, int64_t task, unsigned thread)
 {
     (void)thread;
     const job_t *job = context;
-    const int64_t first = task * job->share;
+    const int64_t first = job->parts ? 0 : task * job->share;
     dev_walk_t walk = job->walk;
     dev_axis_t *cut = &walk.axes[job->cut];
     cut->count = DEV_MIN(job->share, cut->count - first);
     dev_walk_cut(&walk, TILE_MOVES, dev_divide_up(TILE_MOVES, walk.axes[0].count),
                  DEV_MAX_ELEMENTS);
-    dev_move_tile_t part = {.x = walk.axes[0], .y = walk.axes[1]};
+    dev_move_tile_t part = {
+        .x = walk.axes[0], .y = walk.axes[1], .part = task, .parts = job->parts};
     DEV_FOR_EACH_TILE (tile, &walk, 0) {
         part.x.count = dev_walk_side(&walk, &tile, 0);
         part.y.count = dev_walk_side(&walk, &tile, 1);
@@ -41,7 +43,7 @@ static void run_task(void *context, int64_t task, unsigned thread)
 
 /* Cuts the outermost axis that gives enough tasks, or else the one that gives the most. Returns how
  * many that is. */
-static int64_t share_out(job_t *job, int64_t wanted, int64_t threads)
+static int64_t share_out(job_t *job, int64_t wanted)
 {
     int64_t tasks = 1;
     job->share = job->walk.axes[0].count;
@@ -49,15 +51,18 @@ static int64_t share_out(job_t *job, int64_t wanted, int64_t threads)
         const dev_axis_t *axis = &job->walk.axes[i];
         if (job->move != DEV_MOVE_TAKE && axis->steps[DEV_MOVE_TABLE] == 0)
             continue;
-        /* Narrow columns read memory slowly, so there are no more of those than threads. */
-        int64_t share =
-            i ? dev_divide_up(axis->count, wanted)
-              : dev_round_up(dev_divide_up(axis->count, DEV_MIN(wanted, threads)), LEAST_WIDTH);
+        int64_t share = dev_round_up(dev_divide_up(axis->count, wanted), i ? 1 : LEAST_WIDTH);
         if (dev_divide_up(axis->count, share) > tasks) {
             tasks = dev_divide_up(axis->count, share);
             job->cut = i;
             job->share = share;
         }
+    }
+    const dev_axis_t *x = job->walk.axes;
+    if (tasks > 1 && job->cut == 0 && job->move != DEV_MOVE_TAKE && dev_moves_runs(x) &&
+        job->share * x->steps[DEV_MOVE_TABLE] < LONG_RUN) {
+        job->share = x->count;
+        return job->parts = wanted;
     }
     return tasks;
 }
@@ -71,11 +76,10 @@ static void run_moves(dev_cpu_t *cpu, dev_move_t move, const dev_moves_t *moves)
     job_t job = {move, moves, DEV_VECTOR_CHOOSE(cpu->isa, dev_move_tile),
                  .operands = {{.layout = *layout}, moves->table, moves->listed, moves->indices}};
     dev_walk_plan(&job.walk, job.operands, DEV_WALK_OPERANDS);
-    const int64_t *steps = job.walk.axes[0].steps, threads = dev_pool_threads(cpu->pool);
-    if (steps[DEV_MOVE_INDICES] == 0 && steps[DEV_MOVE_TABLE] == steps[DEV_MOVE_ORDER])
+    if (dev_moves_runs(job.walk.axes))
         work = (int64_t)dev_layout_data_bytes(layout) / RUN_BYTES;
-    const int64_t wanted = DEV_MIN(work / TASK_MOVES, TASKS_A_THREAD * threads);
-    dev_pool_run(cpu->pool, share_out(&job, wanted, threads), run_task, &job);
+    const int64_t wanted = DEV_MIN(work / TASK_MOVES, (int64_t)dev_pool_threads(cpu->pool));
+    dev_pool_run(cpu->pool, share_out(&job, wanted), run_task, &job);
 }
 
 static const char *gather(dev_cpu_t *cpu, const dev_op_t *op)

@@ -95,8 +95,7 @@ DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
     const dev_move_tile_t own = *tile; /* which the stores cannot alias */
     const dev_axis_t x = own.x, y = own.y;
     const int64_t size = size_of(dtype), step = moves->step * size;
-    const bool runs = x.steps[DEV_MOVE_LISTED] == size && x.steps[DEV_MOVE_TABLE] == size &&
-                      x.steps[DEV_MOVE_INDICES] == 0;
+    const bool runs = dev_moves_runs(&x);
     /* The usual case, along the last dimension, gets a loop with constant steps. */
     const dev_axis_t last = {
         x.count,
@@ -107,6 +106,8 @@ DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
         char *table = own.data[DEV_MOVE_TABLE] + row * y.steps[DEV_MOVE_TABLE];
         char *listed = own.data[DEV_MOVE_LISTED] + row * y.steps[DEV_MOVE_LISTED];
         const char *indices = own.data[DEV_MOVE_INDICES] + row * y.steps[DEV_MOVE_INDICES];
+        if (own.parts > 1 && index_at(wide, indices) % own.parts != own.part)
+            continue;
         if (runs)
             move_run(move, dtype, table + index_at(wide, indices) * step, listed, x.count);
         else if (along_last)

@@ -15,7 +15,16 @@ typedef enum { DEV_MOVE_TAKE, DEV_MOVE_PUT, DEV_MOVE_ADD } dev_move_t;
 typedef struct {
     dev_axis_t x, y; /* x is the inner one */
     char *data[DEV_WALK_OPERANDS];
+    int64_t part, parts; /* of whole runs, only those whose index is `part` modulo `parts` move */
 } dev_move_tile_t;
+
+/* Whether a walk's innermost axis has one index, and elements that are next to each other. */
+static inline bool dev_moves_runs(const dev_axis_t *x)
+{
+    return x->steps[DEV_MOVE_INDICES] == 0 &&
+           x->steps[DEV_MOVE_TABLE] == x->steps[DEV_MOVE_ORDER] &&
+           x->steps[DEV_MOVE_LISTED] == x->steps[DEV_MOVE_ORDER];
+}
 
 typedef void dev_move_tile_fn(dev_move_t move, const dev_moves_t *moves,
                               const dev_move_tile_t *tile);

@@ -150,7 +150,8 @@ static const dev_form_t gather_forms[] = {
 static const dev_form_t scatter_forms[] = {
     {NULL, 7, 35, 67, .needs = DEV_VARY_TYPES | DEV_VARY_PARAMS},
     {"whole_rows", 7, 67, 19, 2, .varies = DEV_VARY_TYPES | DEV_VARY_PARAMS},
-    {"long_rows", 3, 20001, 5, 1, .varies = DEV_VARY_PARAMS},
+    {"long_rows", 3, 30001, 5, 1, .varies = DEV_VARY_PARAMS},
+    {"many_rows", 7, 500, 300, 1, .varies = DEV_VARY_PARAMS},
     {"each_column", 7, 35, 19, 2, .varies = DEV_VARY_PARAMS, .reshape = index_each_column},
     {"shared_indices", 19, 35, 67, .varies = DEV_VARY_PARAMS, .reshape = share_indices},
     {"one_value", 19, 35, 67, .varies = DEV_VARY_PARAMS, .reshape = share_value},
