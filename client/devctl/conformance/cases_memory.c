@@ -128,7 +128,7 @@ static void view_parts(ctl_test_t *test)
 }
 
 #define EVERY_TYPE (~0U)
-#define QUANTIZED  (~0U << DEV_QINT8)
+#define QUANTIZED  ((unsigned)DEV_QUANTIZED_TYPES)
 #define BYTES      CTL_DTYPE(DEV_UINT8)
 #define TYPICAL    (CTL_DTYPE(DEV_BF16) | CTL_DTYPE(DEV_QINT8) | CTL_DTYPE(DEV_MXFP4))
 
