@@ -324,6 +324,12 @@ def test_bools_move_as_bytes_and_only_dense_floats_are_cast(daemon):
     assert {"copy", "fill", "gather_rows", "cast"} == {case["case"].split(".")[0] for case in cases}
 
 
+def test_a_lookup_that_dequantises_is_refused(session):
+    table, indices = session.new(MXFP4, 4, 64), session.put(INT64, [0, 3])
+    status, text = session.run([GATHER_ROWS, session.new(BF16, 2, 64), [table, indices], []])
+    assert status == wire.UNSUPPORTED and "runs this gather_rows into bf16[2, 64]" in text
+
+
 def test_copies_off_the_alignment_keep_their_order(session):
     columns = BULK + 7
     values = small_integers(1, 3, columns).astype(np.int8)

@@ -167,6 +167,8 @@ static void draw_gather_rows(dev_op_t *op, int64_t rows, int64_t columns, dev_ra
     op->out.layout.dtype = any_type(random);
     op->in[DEV_IN_SOURCE] = input(op->out.layout.dtype, 5, columns, random);
     op->in[DEV_IN_INDICES] = indices_below(5, LAYOUT(0, rows), random);
+    if (dev_dtype_is_quantized(op->out.layout.dtype) && dev_random_below(random, 3))
+        op->out.layout.dtype = PICK(floats, random);
 }
 
 static void draw_sum_rows(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *random)

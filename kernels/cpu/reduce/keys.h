@@ -6,14 +6,14 @@
 
 static inline KEY WIDTH(key_of)(coding_t coding, KEY bits)
 {
-    const KEY most = (KEY)(INT64_MAX >> (64 - KEY_BITS)), sign = (KEY)(bits >> (KEY_BITS - 1));
     if (KEY_BITS == 8)
         bits = (KEY)DEV_MIN((uint8_t)bits, (uint8_t)coding.largest);
     if (KEY_BITS == 8 || KEY_BITS == 64)
         return (KEY)(bits ^ (KEY)coding.flip);
+    const KEY most = (KEY)(INT64_MAX >> (64 - KEY_BITS)), sign = (KEY)(bits >> (KEY_BITS - 1));
     const KEY ordered = (KEY)((bits ^ (sign & (KEY)coding.magnitude)) - (sign & (KEY)coding.zeros));
     const KEY key = (KEY)(ordered ^ (KEY)coding.flip);
-    return (KEY)(bits & most) > (KEY)coding.largest ? most : key;
+    return (KEY)((KEY)(bits & most) > (KEY)coding.largest ? most : key);
 }
 
 /* The best element is always among those whose bits are the greatest or the least, as signed or as
@@ -69,7 +69,8 @@ static void WIDTH(fold_across)(const dev_block_t *block, coding_t coding, dev_to
             best[i] = WIDTH(key_of)(coding, from[i]);
             depths[i] = 0;
         }
-        for (KEY depth = 1; depth < DEV_MIN(DEV_ACROSS_DEPTH, block->end - at); depth++) {
+        const KEY count = (KEY)DEV_MIN(DEV_ACROSS_DEPTH, block->end - at);
+        for (KEY depth = 1; depth < count; depth++) {
             from = dev_block_read(block, 0, at + depth, lines, &buffer);
             for (int64_t i = 0; i < lines; i++) {
                 const KEY key = WIDTH(key_of)(coding, from[i]);
