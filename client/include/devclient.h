@@ -500,14 +500,16 @@ typedef struct {
  *   v    [P, S, G, E]
  *   out  as q, with E for D
  *
- * All four have one type. A query that sees no key, or is after the last sequence, gives zeros. */
+ * All four have one type, as do the sinks; a mask has that type, or is f32 or bool. A query that
+ * sees no key, or is after the last sequence, gives zeros. See docs/attention.md. */
 DEV_API dev_status_t dev_attention(dev_session_t *session, dev_tensor_t q, dev_tensor_t k,
                                    dev_tensor_t v, dev_tensor_t out,
                                    const dev_attention_options_t *options);
 
 /* An update, as described below: stores k[T, G, D] and v[T, G, E] in caches [P, S, G, D] and
  * [P, S, G, E] of their type. Token t goes to place slots[t] % S of page slots[t] / S.
- * `out_written` is an int32 of rank 0, which gets T, or the error. */
+ * If tokens share a slot, each element there comes from any one of them. `out_written` is an int32
+ * of rank 0, which gets T, or the error. */
 DEV_API dev_status_t dev_cache_write(dev_session_t *session, dev_tensor_t k, dev_tensor_t v,
                                      dev_tensor_t slots, dev_tensor_t k_cache, dev_tensor_t v_cache,
                                      dev_tensor_t out_written);
