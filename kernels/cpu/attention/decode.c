@@ -19,12 +19,14 @@ typedef struct {
 
 /* ---- Scores ---- */
 
+/* One vector of words from word `at`, in which there are `size` elements. */
 TEMPLATE void add_products(dev_dtype_t dtype, int count, const row_t *rows, const char *const *keys,
                            int64_t at, int64_t size, vec_t sums[TILE_ROWS][TILE_KEYS])
 {
+    const int64_t offset = at * size_of(dtype) << dev_word_shift(word_kind(dtype));
     UNROLL
     for (int j = 0; j < TILE_KEYS; j++) {
-        const vec_t key = vec_load_words(dtype, keys[j], at, size);
+        const vec_t key = vec_load_words(dtype, keys[j] + offset, 0, size);
         UNROLL
         for (int i = 0; i < count; i++)
             sums[i][j] = vec_madd(word_kind(dtype), key, vec_load(rows[i].q + at), sums[i][j]);
@@ -45,9 +47,9 @@ TEMPLATE void score(dev_dtype_t dtype, int count, const dev_attention_t *a, row_
             for (int j = 0; ahead && j < TILE_KEYS; j++)
                 prefetch_row(ahead[key + j], ahead_bytes);
             for (int64_t at = 0; at < whole; at += LANES)
-                add_products(dtype, count, rows, block->k + key, at, INT64_MAX, sums);
+                add_products(dtype, count, rows, block->k + key, at, step, sums);
             if (size % step)
-                add_products(dtype, count, rows, block->k + key, whole, size, sums);
+                add_products(dtype, count, rows, block->k + key, whole, size % step, sums);
             UNROLL
             for (int i = 0; i < count; i++)
                 folded[i][tile] = vec_fold_all(sums[i], TILE_KEYS);

@@ -160,6 +160,7 @@ static const dev_form_t forms[] = {
     {"padding", 13, 19, 150, 2, .needs = MASKED, .reshape = mask_keys},
     {"strided", 13, 19, 35, 2, true, .needs = MASKED},
     {"non_finite", 12, 19, 8, .needs = MASKED, .values = DEV_VALUES_NON_FINITE},
+    {"token_non_finite", 8, 19, 8, .needs = MASKED, .values = DEV_VALUES_NON_FINITE},
     {"batch", 9, 19, 90, 5, ANY_TYPE, .needs = SERVED},
     {"many", 1, 8, 20, 70, .needs = SERVED},
     {"window", 7, 19, 90, 5, .needs = SERVED, CAPPED, .reshape = narrow_window},
