@@ -23,6 +23,15 @@
 #define CALLER_SLEEPS  0x80000000U
 #define CACHE_LINE_GAP 128
 
+/* A job's tasks are dealt into shares. A thread starts on the same one each time, where its cache
+ * may still hold the data, and then helps with the others. */
+#define MAX_SHARES 16
+
+typedef struct {
+    alignas(CACHE_LINE_GAP) _Atomic int64_t next;
+    int64_t end;
+} share_t;
+
 typedef struct {
     dev_pool_t *pool;
     pthread_t handle;
@@ -36,12 +45,13 @@ struct dev_pool { /* NOLINT(clang-analyzer-optin.performance.Padding): it parts 
     /* The job, which changes only while the gate is shut and nobody is inside. */
     dev_task_fn *run;
     void *context;
-    int64_t tasks;
     dev_control_t *control;
+    unsigned share_count;
+    share_t shares[MAX_SHARES];
 
-    alignas(CACHE_LINE_GAP) _Atomic int64_t next_task;
     alignas(CACHE_LINE_GAP) _Atomic uint32_t gate;
     alignas(CACHE_LINE_GAP) _Atomic uint32_t epoch; /* counts jobs; idle workers watch it */
+    _Atomic int caller_cpu;
     _Atomic uint32_t sleepers;
     _Atomic bool stopping;
 };
@@ -94,12 +104,28 @@ static bool spin_for_change(_Atomic uint32_t *word, uint32_t seen, int64_t deadl
 
 static void run_tasks(dev_pool_t *pool, unsigned thread)
 {
-    int64_t task;
     dev_thread_control = pool->control;
-    while ((task = atomic_fetch_add_explicit(&pool->next_task, 1, memory_order_relaxed)) <
-               pool->tasks &&
-           dev_checkpoint())
-        pool->run(pool->context, task, thread);
+    for (unsigned i = 0; i < pool->share_count; i++) {
+        share_t *share = &pool->shares[(thread + i) % pool->share_count];
+        int64_t task;
+        while ((task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed)) <
+                   share->end &&
+               dev_checkpoint())
+            pool->run(pool->context, task, thread);
+    }
+}
+
+/* The kernel often wakes a thread on its waker's core. As neither then sleeps, they can share it
+ * for a long time while another core idles. */
+static void leave_cpu(int cpu)
+{
+    cpu_set_t allowed, others;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 static bool take_seat(dev_pool_t *pool)
@@ -115,11 +141,16 @@ static void *work(void *argument)
 {
     const worker_t *worker = argument;
     dev_pool_t *pool = worker->pool;
-    int64_t sleep_at_ns = 0;
+    int64_t sleep_at_ns = 0, may_move_ns = 0;
     for (;;) {
         uint32_t epoch = atomic_load(&pool->epoch);
         if (atomic_load(&pool->stopping))
             return NULL;
+        int cpu = atomic_load_explicit(&pool->caller_cpu, memory_order_relaxed);
+        if (epoch && cpu == sched_getcpu() && dev_now_ns() > may_move_ns) {
+            leave_cpu(cpu);
+            may_move_ns = dev_now_ns() + SPIN_NS;
+        }
         if (take_seat(pool)) {
             run_tasks(pool, worker->index);
             if (atomic_fetch_sub(&pool->gate, ONE_INSIDE) == (CALLER_SLEEPS | ONE_INSIDE))
@@ -157,11 +188,15 @@ void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *conte
     }
     pool->run = run;
     pool->context = context;
-    pool->tasks = tasks;
     pool->control = dev_thread_control;
-    atomic_store_explicit(&pool->next_task, 0, memory_order_relaxed);
-
     unsigned seats = (unsigned)DEV_MIN(tasks, (int64_t)pool->threads) - 1;
+    unsigned shares = pool->share_count = DEV_MIN(seats + 1, MAX_SHARES);
+    for (unsigned i = 0; i < shares; i++) {
+        atomic_store_explicit(&pool->shares[i].next, tasks * i / shares, memory_order_relaxed);
+        pool->shares[i].end = tasks * (i + 1) / shares;
+    }
+
+    atomic_store_explicit(&pool->caller_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store(&pool->gate, seats);
     atomic_fetch_add(&pool->epoch, 1);
     unsigned awake = pool->threads - 1 - atomic_load(&pool->sleepers);

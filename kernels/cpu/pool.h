@@ -22,9 +22,10 @@ void dev_pool_destroy(dev_pool_t **pool);
 
 unsigned dev_pool_threads(const dev_pool_t *pool);
 
-/* Runs tasks 0 to `tasks` - 1 and returns once all have ended. Each goes to whichever thread is
- * free, so a thread that is slow to wake holds nothing up. A single task runs on the caller
- * and wakes nobody. There is a checkpoint before each task, so after an abort none starts. */
+/* Runs tasks 0 to `tasks` - 1 and returns once all have ended. Each thread starts on its own run
+ * of them and then takes others', so one that is slow to wake holds nothing up. A single task runs
+ * on the caller and wakes nobody. There is a checkpoint before each task, so after an abort none
+ * starts. */
 void dev_pool_run(dev_pool_t *pool, int64_t tasks, dev_task_fn *run, void *context);
 
 /* What threads do at their next checkpoint. */
