@@ -26,7 +26,7 @@ ALLOWED = {
 # Within these, lowest first: a folder includes only those before it, so there is no circle. Folders
 # that share a place are one part, and "" is the files at the top.
 ORDERS = {
-    "proto": ["", "base", "ops", "wire", "transport"],
+    "proto": ["", "base", "ops", "ops/defs", "wire", "transport"],
     "client/lib": ["", "connect", "node", "checkpoint", "session session/queue trace", "module"],
     "client/devctl": [
         *("cli/output", "cli", "cli/fleet", "job", "conformance"),
