@@ -40,7 +40,7 @@ class Round:
         self.folder, self.model, self.threads = folder, folder / model, threads
         self.devd, self.llama = functools.cache(self._devd), functools.cache(self._llama)
 
-    def _devd(self, dtype, prompt, host=LOOPBACK):
+    def _devd(self, dtype, prompt, host):
         result = output_of(
             *(DEVCTL, "-e", f"{host}:{PORT}", "bench", "model", self.model, "--json"),
             *("--weight-dtype", dtype, "--prompt", prompt, "--tokens", TOKENS),
@@ -64,52 +64,41 @@ class Round:
         )
         return max(result["avg_ts"] for result in results)
 
-    def generating(self, *side):
-        return self.devd(*side)["decode_tokens_s"]
+    def rate(self, dtype="bf16", prompt=SHORT, host=LOOPBACK):
+        return self.devd(dtype, prompt, host)["decode_tokens_s"]
+
+    def prompt_rate(self):
+        return self.devd("bf16", PROMPT, LOOPBACK)["prefill_tokens_s"]
 
     def llama_16(self, *side):
         return max(self.llama("f16", *side), self.llama("bf16", *side))
 
     def memory_bound(self, prompt):
         """The rate at which a token's weights and cache could only be read."""
-        token_bytes = self.devd("bf16", prompt)["token_bytes"]
+        config = json.loads((self.model / "config.json").read_text())
+        head = config["hidden_size"] // config["num_attention_heads"]
+        keys = config["num_hidden_layers"] * config["num_key_value_heads"] * (prompt + TOKENS / 2)
+        token_bytes = (
+            self.devd("bf16", prompt, LOOPBACK)["token_bytes"] + keys * head * 4
+        )  # and values
         return output_of(BUILD / "tests" / "read_bandwidth", self.threads) / token_bytes
 
 
-# The name, the least ratio, and devd's rate and its peer's in a round.
+# The name, the least ratio, and devd's rate and its peer's in a round. A round measures a side when
+# a row first needs it, so the closest comparisons come first.
 ROWS = (
-    ("generating, bf16", 1.3, lambda r: (r.generating("bf16", SHORT), r.llama_16(SHORT))),
+    ("bf16 over 1 ms, against loopback", 0.95, lambda r: (r.rate(host=FAR_END), r.rate())),
+    ("bf16, against the read bandwidth", 0.8, lambda r: (r.rate(), r.memory_bound(SHORT))),
+    ("bf16", 1.3, lambda r: (r.rate(), r.llama_16(SHORT))),
+    ("bf16 over 1 ms", None, lambda r: (r.rate(host=FAR_END), r.llama_16(SHORT, 0, FAR_END))),
+    ("qint8, against Q8_0", 1.4, lambda r: (r.rate("qint8"), r.llama("q8_0", SHORT))),
+    ("bf16, a prompt of 512", 1.35, lambda r: (r.prompt_rate(), r.llama_16(0, PROMPT))),
     (
-        "  against the read bandwidth",
+        "bf16 after 4,096, against the read bandwidth",
         0.8,
-        lambda r: (r.generating("bf16", SHORT), r.memory_bound(SHORT)),
+        lambda r: (r.rate(prompt=LONG), r.memory_bound(LONG)),
     ),
-    (
-        "generating over 1 ms, bf16, against loopback",
-        0.95,
-        lambda r: (r.generating("bf16", SHORT, FAR_END), r.generating("bf16", SHORT)),
-    ),
-    (
-        "  against llama.cpp over 1 ms",
-        None,
-        lambda r: (r.generating("bf16", SHORT, FAR_END), r.llama_16(SHORT, 0, FAR_END)),
-    ),
-    (
-        "generating, qint8 and Q8_0",
-        1.4,
-        lambda r: (r.generating("qint8", SHORT), r.llama("q8_0", SHORT)),
-    ),
-    (
-        "a prompt of 512, bf16",
-        1.35,
-        lambda r: (r.devd("bf16", PROMPT)["prefill_tokens_s"], r.llama_16(0, PROMPT)),
-    ),
-    ("generating after 4,096, bf16", 1.3, lambda r: (r.generating("bf16", LONG), r.llama_16(LONG))),
-    (
-        "  against the read bandwidth",
-        0.8,
-        lambda r: (r.generating("bf16", LONG), r.memory_bound(LONG)),
-    ),
+    ("bf16 after 4,096", 1.3, lambda r: (r.rate(prompt=LONG), r.llama_16(LONG))),
 )
 
 
