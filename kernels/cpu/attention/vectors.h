@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdalign.h>
 
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define HAS_BF16_PAIRS   (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16)
 #define HAS_32_REGISTERS (MICRO_VECTORS == 4)

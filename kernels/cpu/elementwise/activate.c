@@ -1,7 +1,7 @@
 /* The ops that do float arithmetic: the activations, and the weighted sum of rows. */
 #include "kernels/activations.h"
 #include "kernels/cpu/elementwise/strip.h"
-#include "kernels/cpu/layers/block.h"
+#include "kernels/cpu/simd/block.h"
 
 static void apply(const dev_activate_args_t *args, const float *restrict x, int64_t count,
                   float *restrict out)

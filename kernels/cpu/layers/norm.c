@@ -2,8 +2,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/cpu/layers/block.h"
 #include "kernels/cpu/layers/layers.h"
+#include "kernels/cpu/simd/block.h"
 
 /* Times this, no chunk of finite floats overflows in its sum of squares. */
 #define SMALL_UNIT 0x1p-72F

@@ -1,6 +1,6 @@
 /* A block of a token's cosines and sines stays in registers while it turns each of the heads. */
-#include "kernels/cpu/layers/block.h"
 #include "kernels/cpu/layers/layers.h"
+#include "kernels/cpu/simd/block.h"
 
 typedef struct {
     row_t out, in, cos, sin;

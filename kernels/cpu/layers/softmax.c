@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "kernels/activations.h"
-#include "kernels/cpu/layers/block.h"
 #include "kernels/cpu/layers/layers.h"
+#include "kernels/cpu/simd/block.h"
 
 /* The powers of this many elements are kept for the last pass, which works out the rest again. */
 #define KEPT (2 * CHUNK)

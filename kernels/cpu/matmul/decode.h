@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_DECODE_H
 #define DEV_KERNELS_CPU_MATMUL_DECODE_H
 
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 /* Every way to decode, as X(kind of word, stored type). qint8 decodes as int8: its scales are
  * applied to the finished sums. */

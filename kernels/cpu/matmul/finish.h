@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_FINISH_H
 #define DEV_KERNELS_CPU_MATMUL_FINISH_H
 
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define dev_gemm_finish DEV_ISA_SYMBOL(dev_gemm_finish)
 

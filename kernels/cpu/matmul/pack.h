@@ -2,7 +2,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_PACK_H
 #define DEV_KERNELS_CPU_MATMUL_PACK_H
 
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define dev_pack_lines      DEV_ISA_SYMBOL(dev_pack_lines)
 #define dev_pack_strips     DEV_ISA_SYMBOL(dev_pack_strips)

@@ -1,6 +1,6 @@
 /* The tiny path: an f32 product so small that planning and packing it would cost several times its
  * arithmetic. Both operands are read where they lie. */
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define TINY_ROWS    4
 #define TINY_VECTORS 2

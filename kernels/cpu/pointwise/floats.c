@@ -1,6 +1,6 @@
 /* Arithmetic on floats, in f32. */
-#include "kernels/cpu/layers/block.h"
 #include "kernels/cpu/pointwise/kernels.h"
+#include "kernels/cpu/simd/block.h"
 #include "kernels/functions.h"
 
 /* A case of a switch, in a function that has `out` and `count`. */

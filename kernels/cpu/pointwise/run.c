@@ -1,7 +1,7 @@
 /* The loop that feeds the kernels. A tile that is contiguous is used where it lies. Any other goes
  * through a buffer, and one that is broadcast stays there for as long as it repeats. */
-#include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/pointwise/kernels.h"
+#include "kernels/cpu/simd/simd.h"
 
 typedef uint64_t words_t __attribute__((vector_size(VECTOR_BYTES)));
 

@@ -1,7 +1,7 @@
 /* Sums, means and running sums. Floats are added in fp32 a few dozen at a time, and those sums in
  * double precision, so the error does not grow with the length. */
-#include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/reduce/elements.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define AHEAD      2048 /* bytes to prefetch */
 #define SCAN_DEPTH 128  /* the elements of a running sum that are added in fp32 */

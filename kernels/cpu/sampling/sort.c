@@ -1,6 +1,6 @@
 /* A stable sort of keys and their indices. */
-#include "kernels/cpu/matmul/simd.h"
 #include "kernels/cpu/sampling/selection.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define SHORT      (64 + 8 * LANES)
 #define DIGIT_BITS 11

@@ -22,8 +22,8 @@
  *   vec_load_e4m3, vec_load_e5m2, vec_load_e2m1(from, scale, out)   an MX block, scaled, as f32
  *   vec_load_e2m1_shuffled(from, scale, out)   the same but faster, and in another order:
  *   e2m1_shuffled_source(place)                the element that lands in that place */
-#ifndef DEV_KERNELS_CPU_MATMUL_SIMD_H
-#define DEV_KERNELS_CPU_MATMUL_SIMD_H
+#ifndef DEV_KERNELS_CPU_SIMD_SIMD_H
+#define DEV_KERNELS_CPU_SIMD_SIMD_H
 
 #include <string.h>
 
@@ -87,13 +87,13 @@ TEMPLATE uvec_t e4m3_to_f16(uvec_t high_bytes)
 }
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
-#include "kernels/cpu/matmul/simd_avx512.h"
+#include "kernels/cpu/simd/simd_avx512.h"
 #elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
-#include "kernels/cpu/matmul/simd_avx2.h"
+#include "kernels/cpu/simd/simd_avx2.h"
 #elif DEV_ISA_LEVEL >= DEV_LEVEL_NEON || defined(DEV_SIMD_NEON)
-#include "kernels/cpu/matmul/simd_neon.h"
+#include "kernels/cpu/simd/simd_neon.h"
 #else
-#include "kernels/cpu/matmul/simd_portable.h"
+#include "kernels/cpu/simd/simd_portable.h"
 #endif
 
 #if DEV_ISA_LEVEL > 0

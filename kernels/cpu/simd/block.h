@@ -5,14 +5,14 @@
  *
  * The kernels are templates over `fixed`: DEV_BF16 or DEV_F32 if the rows have that one type, or
  * else ANY_FLOAT. With DEV_F32 a block keeps the order of memory instead. */
-#ifndef DEV_KERNELS_CPU_LAYERS_BLOCK_H
-#define DEV_KERNELS_CPU_LAYERS_BLOCK_H
+#ifndef DEV_KERNELS_CPU_SIMD_BLOCK_H
+#define DEV_KERNELS_CPU_SIMD_BLOCK_H
 
 /* On Arm these kernels have only the portable set, which would convert f16 a lane at a time. */
 #ifdef __aarch64__
 #define DEV_SIMD_NEON
 #endif
-#include "kernels/cpu/matmul/simd.h"
+#include "kernels/cpu/simd/simd.h"
 
 #define BLOCK     (2 * LANES)
 #define ANY_FLOAT ((dev_dtype_t)0)
