@@ -223,6 +223,7 @@ static dev_attention_job_t job_of(const dev_op_t *op)
         .a = a,
         .dtype = op->out.layout.dtype,
         .mask_dtype = mask->layout.dtype,
+        .scale = dev_attention_scale(op),
         .share = a.heads / a.groups,
         .q = heads_of(&op->operands[DEV_ATTENTION_Q]),
         .k = heads_of(&op->operands[DEV_ATTENTION_K]),

@@ -34,9 +34,10 @@ TEMPLATE void add_products(dev_dtype_t dtype, int count, const row_t *rows, cons
 }
 
 /* It prefetches one row of `ahead`, which may be NULL, for each key. */
-TEMPLATE void score(dev_dtype_t dtype, int count, const dev_attention_t *a, row_t *rows,
+TEMPLATE void score(dev_dtype_t dtype, int count, const dev_attention_job_t *job, row_t *rows,
                     const block_t *block, const char *const *ahead)
 {
+    const dev_attention_t *a = &job->a;
     const int64_t size = a->key_size, step = LANES << dev_word_shift(word_kind(dtype));
     const int64_t whole = size / step * LANES, ahead_bytes = a->value_size * size_of(dtype);
     for (int64_t first = 0; first < block->count; first += LANES) {
@@ -56,7 +57,7 @@ TEMPLATE void score(dev_dtype_t dtype, int count, const dev_attention_t *a, row_
         }
         UNROLL
         for (int i = 0; i < count; i++)
-            rows[i].scores[first / LANES] = vec_fold_all(folded[i], LANES / TILE_KEYS) * a->scale;
+            rows[i].scores[first / LANES] = vec_fold_all(folded[i], LANES / TILE_KEYS) * job->scale;
     }
 }
 
@@ -162,14 +163,14 @@ TEMPLATE void weigh_seen(dev_dtype_t dtype, const dev_attention_t *a, const row_
 /* ---- Blocks ---- */
 
 /* `ahead` is the block that comes next, if this call is to prefetch. */
-TEMPLATE void attend_tile(dev_dtype_t dtype, int count, const dev_attention_t *a, row_t *rows,
+TEMPLATE void attend_tile(dev_dtype_t dtype, int count, const dev_attention_job_t *job, row_t *rows,
                           const block_t *block, const block_t *ahead, unsigned found)
 {
-    score(dtype, count, a, rows, block, ahead ? block->v : NULL);
+    score(dtype, count, job, rows, block, ahead ? block->v : NULL);
     for (int i = 0; i < count; i++)
-        soften(a, &rows[i], block->count, found & SOME_BIASED);
+        soften(&job->a, &rows[i], block->count, found & SOME_BIASED);
     if (!(found & SOME_HIDDEN))
-        weigh(dtype, count, a, rows, block->v, block->count, ahead);
+        weigh(dtype, count, &job->a, rows, block->v, block->count, ahead);
 }
 
 TEMPLATE void attend_block(dev_dtype_t dtype, const dev_attention_task_t *task, int64_t group,
@@ -187,13 +188,13 @@ TEMPLATE void attend_block(dev_dtype_t dtype, const dev_attention_task_t *task, 
         const block_t *next = i ? NULL : ahead;
         count = left <= TILE_ROWS ? left : DEV_MIN(TILE_ROWS, (left + 1) / 2);
         if (count == 1)
-            attend_tile(dtype, 1, a, rows + i, block, next, found);
+            attend_tile(dtype, 1, task->job, rows + i, block, next, found);
         else if (count == 2)
-            attend_tile(dtype, 2, a, rows + i, block, next, found);
+            attend_tile(dtype, 2, task->job, rows + i, block, next, found);
         else if (count == 3)
-            attend_tile(dtype, 3, a, rows + i, block, next, found);
+            attend_tile(dtype, 3, task->job, rows + i, block, next, found);
         else
-            attend_tile(dtype, TILE_ROWS, a, rows + i, block, next, found);
+            attend_tile(dtype, TILE_ROWS, task->job, rows + i, block, next, found);
     }
     for (int64_t i = 0; i < task->rows && found & SOME_HIDDEN; i++)
         weigh_seen(dtype, a, &rows[i], block, i ? NULL : ahead);

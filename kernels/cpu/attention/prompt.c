@@ -125,7 +125,7 @@ TEMPLATE void score(dev_word_kind_t kind, int vectors, state_t *state, const pan
     const int64_t depth = words_in(state->job->dtype, a->key_size),
                   size = size_of(state->job->dtype);
     const int64_t ahead = panel->is_last ? state->ahead->count : 0;
-    const vec_t scale = vec_of(a->scale);
+    const vec_t scale = vec_of(state->job->scale);
     for (int64_t j = keys.first; j < keys.end; j += TILE_ROWS) {
         line_t sums[TILE_ROWS];
         for (int64_t i = j; i < DEV_MIN(j + TILE_ROWS, ahead); i++) {

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     dev_attention_t a;
     dev_dtype_t dtype, mask_dtype;
+    float scale;
     int64_t share; /* the heads of a group */
     dev_heads_t q, k, v, out, mask;
     int64_t mask_step; /* from key to key */

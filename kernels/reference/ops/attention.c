@@ -28,7 +28,8 @@ typedef struct {
     dev_attention_t a;
     dev_sequence_t sequence;
     int64_t token, head; /* `token` counts through the rows of all sequences */
-    double dot_error;    /* relative, of a scaled product of q and k */
+    double scale;
+    double dot_error; /* relative, of a scaled product of q and k */
 
     double *q, *row;
     score_t *scores; /* for each key of the range, and then the sink */
@@ -63,7 +64,7 @@ static double bias_of(const query_t *query, int64_t key)
 static score_t score_of(const query_t *query, int64_t key)
 {
     const dev_attention_t *a = &query->a;
-    const double bias = bias_of(query, key), scale = fabs((double)a->scale), cap = a->soft_cap;
+    const double bias = bias_of(query, key), scale = fabs(query->scale), cap = a->soft_cap;
     if (bias == -INFINITY)
         return (score_t){-INFINITY, .hidden = true};
     load_row(query, DEV_ATTENTION_K, key);
@@ -74,7 +75,7 @@ static score_t score_of(const query_t *query, int64_t key)
         size += q * k;
         flushed += q < FLT_MIN || k < FLT_MIN ? q * k : 0;
     }
-    score_t score = {sum * a->scale, .overflows = isinf(flushed)};
+    score_t score = {sum * query->scale, .overflows = isinf(flushed)};
     if (isfinite(size)) {
         score.error = scale * (query->dot_error * size + flushed) +
                       (scale + 1) * 2 * (double)a->key_size * FLT_MIN;
@@ -204,6 +205,7 @@ dev_status_t dev_attention_expect(const dev_op_t *op, dev_judge_t *judge, dev_er
     const dev_attention_t a = dev_attention_of(op);
     query_t query = {op,
                      a,
+                     .scale = dev_attention_scale(op),
                      .dot_error = growth(a.key_size + 3),
                      .q = calloc(a.key_size + 1, sizeof(double)),
                      .row = calloc(a.key_size + a.value_size, sizeof(double)),

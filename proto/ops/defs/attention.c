@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <math.h>
 
 #define INT32 DEV_TYPE(DEV_INT32)
 #define ROWS  .strides = DEV_STRIDES_ROWS
@@ -35,7 +34,6 @@ dev_attention_t dev_attention_of(const dev_op_t *op)
     const dev_layout_t *pages = layout_of(op, DEV_ATTENTION_PAGES);
     const int64_t table_size = pages->dtype ? pages->shape[1] : 1, room = table_size * k->shape[1];
     const int64_t window = op->params[DEV_ATTENTION_WINDOW].integer;
-    const double scale = op->params[DEV_ATTENTION_SCALE].real;
     return (dev_attention_t){
         .sequences = counts->dtype ? counts->shape[0] : q->shape[0],
         .tokens = q->shape[q->rank - 3],
@@ -49,7 +47,6 @@ dev_attention_t dev_attention_of(const dev_op_t *op)
         .window = window ? DEV_MIN(window, room) : room,
         .packed = counts->dtype,
         .causal = op->params[DEV_ATTENTION_CAUSAL].integer,
-        .scale = (float)(scale != 0 ? scale : 1 / sqrt((double)DEV_MAX(k->shape[3], 1))),
         .soft_cap = (float)op->params[DEV_ATTENTION_SOFT_CAP].real,
         .counts = values_of(op, DEV_ATTENTION_COUNTS),
         .lengths = values_of(op, DEV_ATTENTION_LENGTHS),

@@ -2,6 +2,8 @@
 #ifndef DEV_PROTO_OPS_DEFS_ATTENTION_H
 #define DEV_PROTO_OPS_DEFS_ATTENTION_H
 
+#include <math.h>
+
 #include "proto/ops/op.h"
 
 #define DEV_MAX_HEAD_SIZE 4096
@@ -30,11 +32,19 @@ typedef struct {
     int64_t room;                  /* the most keys of a sequence */
     int64_t window;                /* the most keys that a query sees */
     bool packed, causal;
-    float scale, soft_cap;
+    float soft_cap;
     const int32_t *counts, *lengths, *pages; /* NULL if absent; only for an op in host memory */
 } dev_attention_t;
 
 dev_attention_t dev_attention_of(const dev_op_t *op);
+
+/* Inline, so that the client library, which never calls it, needs no libm. */
+static inline float dev_attention_scale(const dev_op_t *op)
+{
+    const double scale = op->params[DEV_ATTENTION_SCALE].real;
+    const int64_t key_size = op->operands[DEV_ATTENTION_K].layout.shape[3];
+    return (float)(scale != 0 ? scale : 1 / sqrt((double)DEV_MAX(key_size, 1)));
+}
 
 /* From `first` to before `end`. */
 typedef struct {
