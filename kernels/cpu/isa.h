@@ -75,4 +75,9 @@ typedef struct {
 
 dev_cpuid_t dev_cpuid(void);
 
+/* A kernel's name, in a file that is compiled for each set. */
+#define DEV_QUOTE_(word)   #word
+#define DEV_QUOTE(word)    DEV_QUOTE_(word)
+#define DEV_ISA_NAME(name) DEV_QUOTE(DEV_ISA_SYMBOL(name)) /* such as "activate_avx2" */
+
 #endif

@@ -23,7 +23,7 @@ typedef struct {
 TEMPLATE void add_products(dev_dtype_t dtype, int count, const row_t *rows, const char *const *keys,
                            int64_t at, int64_t size, vec_t sums[TILE_ROWS][TILE_KEYS])
 {
-    const int64_t offset = at * size_of(dtype) << dev_word_shift(word_kind(dtype));
+    const int64_t offset = float_bytes(dtype, at) << dev_word_shift(word_kind(dtype));
     UNROLL
     for (int j = 0; j < TILE_KEYS; j++) {
         const vec_t key = vec_load_words(dtype, keys[j] + offset, 0, size);
@@ -39,7 +39,7 @@ TEMPLATE void score(dev_dtype_t dtype, int count, const dev_attention_job_t *job
 {
     const dev_attention_t *a = &job->a;
     const int64_t size = a->key_size, step = LANES << dev_word_shift(word_kind(dtype));
-    const int64_t whole = size / step * LANES, ahead_bytes = a->value_size * size_of(dtype);
+    const int64_t whole = size / step * LANES, ahead_bytes = float_bytes(dtype, a->value_size);
     for (int64_t first = 0; first < block->count; first += LANES) {
         vec_t folded[TILE_ROWS][LANES / TILE_KEYS];
         for (int64_t tile = 0; tile < LANES / TILE_KEYS; tile++) {
@@ -139,7 +139,7 @@ TEMPLATE void weigh_tile(dev_dtype_t dtype, int count, int vectors, const row_t 
 TEMPLATE void weigh(dev_dtype_t dtype, int count, const dev_attention_t *a, const row_t *rows,
                     const char *const *values, int64_t keys, const block_t *ahead)
 {
-    const int64_t size = a->value_size, bytes = a->key_size * size_of(dtype);
+    const int64_t size = a->value_size, bytes = float_bytes(dtype, a->key_size);
     int64_t at = 0;
     for (; at + TILE_VECTORS * LANES <= size; at += TILE_VECTORS * LANES, ahead = NULL)
         weigh_tile(dtype, count, TILE_VECTORS, rows, values, keys, at, size, ahead, bytes);
@@ -236,7 +236,7 @@ TEMPLATE void decode(dev_dtype_t dtype, const dev_attention_task_t *task)
     dev_attention_find_block(task, first_group, task->keys.first,
                              DEV_MIN(task->keys.first + KEYS, end), block);
     for (int64_t j = 0; j < block->count; j++)
-        prefetch_row(block->k[j], task->job->a.key_size * size_of(dtype));
+        prefetch_row(block->k[j], float_bytes(dtype, task->job->a.key_size));
     for (int64_t group = first_group; group < groups_end; group++)
         for (int64_t i = 0; i < task->rows; i++)
             start_row(dtype, task, group, i);

@@ -122,15 +122,15 @@ TEMPLATE void score(dev_word_kind_t kind, int vectors, state_t *state, const pan
                     dev_key_range_t keys)
 {
     const dev_attention_t *a = &state->job->a;
-    const int64_t depth = words_in(state->job->dtype, a->key_size),
-                  size = size_of(state->job->dtype);
+    const dev_dtype_t dtype = state->job->dtype;
+    const int64_t depth = words_in(dtype, a->key_size);
     const int64_t ahead = panel->is_last ? state->ahead->count : 0;
     const vec_t scale = vec_of(state->job->scale);
     for (int64_t j = keys.first; j < keys.end; j += TILE_ROWS) {
         line_t sums[TILE_ROWS];
         for (int64_t i = j; i < DEV_MIN(j + TILE_ROWS, ahead); i++) {
-            prefetch_row(state->ahead->k[i], a->key_size * size);
-            prefetch_row(state->ahead->v[i], a->value_size * size);
+            prefetch_row(state->ahead->k[i], float_bytes(dtype, a->key_size));
+            prefetch_row(state->ahead->v[i], float_bytes(dtype, a->value_size));
         }
         multiply(kind, vectors, state->keys + j * state->key_step, state->key_step, 1, panel->q,
                  depth, sums);

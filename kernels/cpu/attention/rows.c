@@ -37,7 +37,7 @@ TEMPLATE vec_t bias_at(dev_dtype_t dtype, const char *from)
 TEMPLATE unsigned load_bias(dev_dtype_t dtype, const char *row, int64_t step, int64_t count,
                             vec_t *out_bias)
 {
-    const int64_t size = dtype == DEV_BOOL ? 1 : size_of(dtype);
+    const int64_t size = dtype == DEV_BOOL ? 1 : float_bytes(dtype, 1);
     ivec_t seen = {0}, hidden = {0}, biased = {0};
     for (; count > 0; count -= LANES, row += LANES * step) {
         vec_t bias;
@@ -86,12 +86,12 @@ TEMPLATE void store_floats(dev_dtype_t dtype, uint8_t *to, vec_t floats)
 TEMPLATE void store_row(dev_dtype_t dtype, uint8_t *to, const float *values, int64_t size,
                         float factor)
 {
-    for (; size >= LANES; size -= LANES, values += LANES, to += LANES * size_of(dtype))
+    for (; size >= LANES; size -= LANES, values += LANES, to += float_bytes(dtype, LANES))
         store_floats(dtype, to, vec_load(values) * factor);
     if (size) {
-        uint8_t last[VECTOR_BYTES];
-        store_floats(dtype, last, vec_load(values) * factor);
-        memcpy(to, last, size * size_of(dtype));
+        vec_t last = {0};
+        store_floats(dtype, (uint8_t *)&last, vec_load(values) * factor);
+        vec_store_bytes(to, float_bytes(dtype, size), last);
     }
 }
 
@@ -123,7 +123,7 @@ void dev_attention_finish(const dev_attention_task_t *task, int64_t group, int64
     }
     uint8_t *out = (uint8_t *)row_of(task, &job->out, group, row);
     if (total == 0)
-        memset(out, 0, size * size_of(job->dtype));
+        memset(out, 0, float_bytes(job->dtype, size));
     else
         WITH_TYPE(job->dtype, store_row, out, partial->values, size, fade / total);
 }

@@ -46,10 +46,6 @@ DEV_VECTOR_DECLARE(const dev_elementwise_set_t, dev_elementwise);
 const char *dev_dequantize_rows(dev_cpu_t *cpu, const dev_op_t *op);
 
 #ifdef DEV_ISA_SUFFIX
-#define DEV_QUOTE_(word)   #word
-#define DEV_QUOTE(word)    DEV_QUOTE_(word)
-#define DEV_ISA_NAME(name) DEV_QUOTE(DEV_ISA_SYMBOL(name)) /* such as "activate_avx2" */
-
 #define DEV_DECLARE(name) dev_cells_fn DEV_ISA_SYMBOL(dev_cells_##name);
 DEV_ELEMENTWISE_KERNELS(DEV_DECLARE)
 #undef DEV_DECLARE

@@ -15,10 +15,7 @@ DEV_VECTOR_DECLARE(const dev_layer_kernel_t, dev_norm_kernel);
 DEV_VECTOR_DECLARE(const dev_layer_kernel_t, dev_softmax_kernel);
 DEV_VECTOR_DECLARE(const dev_layer_kernel_t, dev_rope_kernel);
 
-#define DEV_QUOTE_(word) #word
-#define DEV_QUOTE(word)  DEV_QUOTE_(word)
 #define DEV_LAYER_KERNEL(name, run)                                                                \
-    const dev_layer_kernel_t DEV_ISA_SYMBOL(dev_##name##_kernel) = {                               \
-        DEV_QUOTE(DEV_ISA_SYMBOL(name)), (run)}
+    const dev_layer_kernel_t DEV_ISA_SYMBOL(dev_##name##_kernel) = {DEV_ISA_NAME(name), (run)}
 
 #endif

@@ -1,26 +1,13 @@
 /* Three passes over a row: its greatest element, the sum of the powers, and the results. */
 #include <math.h>
 
-#include "kernels/activations.h"
 #include "kernels/cpu/layers/layers.h"
 #include "kernels/cpu/simd/block.h"
 
 /* The powers of this many elements are kept for the last pass, which works out the rest again. */
 #define KEPT (2 * CHUNK)
 
-/* `b` if either is NaN. */
-TEMPLATE vec_t vec_max(vec_t a, vec_t b)
-{
-    SET_LANES(b, a[i] > b[i] ? a[i] : b[i]);
-    return b;
-}
-
-#define ACROSS_8(i) (((i) ^ 8) % LANES)
-#define ACROSS_4(i) (((i) ^ 4) % LANES)
-#define ACROSS_2(i) ((i) ^ 2)
-#define ACROSS_1(i) ((i) ^ 1)
-
-/* It passes over a NaN. */
+/* Anything, if the row has a NaN. */
 TEMPLATE float greatest(dev_dtype_t fixed, row_t in, int64_t columns)
 {
     block_t most = {vec_of(-INFINITY), vec_of(-INFINITY)};
@@ -30,19 +17,7 @@ TEMPLATE float greatest(dev_dtype_t fixed, row_t in, int64_t columns)
                 block_first(fixed, block_load(fixed, in, at, count), count, -INFINITY);
             most = (block_t){vec_max(x.even, most.even), vec_max(x.odd, most.odd)};
         });
-    vec_t all = vec_max(most.even, most.odd);
-    all = vec_max(all, SHUFFLE(all, all, ACROSS_8));
-    all = vec_max(all, SHUFFLE(all, all, ACROSS_4));
-    all = vec_max(all, SHUFFLE(all, all, ACROSS_2));
-    return vec_max(all, SHUFFLE(all, all, ACROSS_1))[0];
-}
-
-/* e^x for x ≤ 0, and NaN for NaN. */
-TEMPLATE vec_t vec_exp(vec_t x)
-{
-    vec_t powers;
-    SET_LANES(powers, dev_exp_of_negative(x[i]));
-    return vec_select(x <= 0, powers, x);
+    return vec_max_of_lanes(vec_max(most.even, most.odd))[0];
 }
 
 TEMPLATE block_t powers_of(dev_dtype_t fixed, row_t in, int64_t at, int64_t count, float most)

@@ -12,7 +12,7 @@
 #ifdef __aarch64__
 #define DEV_SIMD_NEON
 #endif
-#include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/simd/floats.h"
 
 #define BLOCK     (2 * LANES)
 #define ANY_FLOAT ((dev_dtype_t)0)
@@ -32,11 +32,6 @@ typedef struct {
 } row_t;
 
 /* ---- Rows ---- */
-
-TEMPLATE int64_t float_bytes(dev_dtype_t dtype, int64_t count)
-{
-    return count * (dtype == DEV_F32 ? 4 : 2);
-}
 
 /* The row that starts that many elements from the operand's first. */
 TEMPLATE row_t row_from(const dev_operand_t *operand, int64_t at)
@@ -88,46 +83,6 @@ static inline dev_dtype_t common_type(const dev_op_t *op, unsigned operands)
 }
 
 /* ---- Lanes ---- */
-
-#define FOUR_LANES(f, i) f(i), f((i) + 1), f((i) + 2), f((i) + 3)
-#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512
-#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4), FOUR_LANES(f, 8), FOUR_LANES(f, 12)
-#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
-#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4)
-#else
-#define EACH_LANE(f) FOUR_LANES(f, 0)
-#endif
-
-/* Lane i of the result is lane source(i) of `a` followed by `b`. */
-#ifdef __clang__
-#define SHUFFLE(a, b, source) __builtin_shufflevector(a, b, EACH_LANE(source))
-#else
-#define SHUFFLE(a, b, source) __builtin_shuffle(a, b, (ivec_t){EACH_LANE(source)})
-#endif
-
-#define SAME(i)     (i)
-#define EVEN(i)     (2 * (i))
-#define ODD(i)      (2 * (i) + 1)
-#define ZIP_LOW(i)  ((i) / 2 + (i) % 2 * LANES)
-#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
-
-/* Gives each lane i of `vector` that value. Left as a loop, it vectorises. */
-#define SET_LANES(vector, value)                                                                   \
-    do {                                                                                           \
-        float lanes_[LANES];                                                                       \
-        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) lanes_[i] = (value);               \
-        (vector) = vec_load(lanes_);                                                               \
-    } while (0)
-
-TEMPLATE vec_t vec_of(float value)
-{
-    return vec_splat(dev_f32_bits(value));
-}
-
-TEMPLATE vec_t vec_select(ivec_t mask, vec_t yes, vec_t no)
-{
-    return (vec_t)((mask & (ivec_t)yes) | (~mask & (ivec_t)no));
-}
 
 /* From two vectors that have the elements in their own order. */
 TEMPLATE block_t block_from(vec_t low, vec_t high)
@@ -189,19 +144,6 @@ TEMPLATE block_t block_round(dev_dtype_t dtype, block_t block)
 }
 
 /* ---- Loads and stores ---- */
-
-/* Stores the first `count` bytes, if any. */
-TEMPLATE void vec_store_bytes(uint8_t *to, int64_t count, vec_t bytes)
-{
-    if (count >= VECTOR_BYTES)
-        vec_store(to, bytes);
-    else if (count > 0)
-#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
-        _mm512_mask_storeu_epi8(to, (UINT64_C(1) << count) - 1, (__m512i)bytes);
-#else
-        memcpy(to, &bytes, count);
-#endif
-}
 
 /* The block from column `at`, of which only `left` elements need exist. The rest are zeros. */
 TEMPLATE block_t block_load(dev_dtype_t fixed, row_t row, int64_t at, int64_t left)
