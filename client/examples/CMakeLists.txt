@@ -8,7 +8,9 @@ foreach(source ${examples})
 endforeach()
 
 # devctl bench model runs this same decoder.
-add_library(decoder OBJECT decoder/decoder.c decoder/config.c)
+file(GLOB sources CONFIGURE_DEPENDS decoder/*.c)
+list(FILTER sources EXCLUDE REGEX "/generate[.]c$")
+add_library(decoder OBJECT ${sources})
 target_include_directories(decoder PRIVATE ../include)
 target_link_libraries(decoder PRIVATE dep::jansson m)
 add_executable(example_generate decoder/generate.c)

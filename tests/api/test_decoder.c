@@ -172,7 +172,7 @@ static void test_bad_arguments_change_nothing(void **state)
 
     decoder_options_t options = {1, 1001, .top_p = 2};
     assert_decoder(decoder_open(*state, &config, NULL, &options, &decoder), DEV_ERR_RANGE,
-                   "max_position_embeddings, 1000");
+                   "the model's 1000 positions");
     options.context = 10;
     assert_int_not_equal(decoder_open(*state, &config, NULL, &options, &decoder), DEV_OK);
     assert_non_null(strstr(decoder_last_error(), "top_p"));

@@ -1,4 +1,12 @@
-/* A Llama, Qwen 2, Qwen 3 or Qwen3-MoE decoder that runs wholly on a devd device. */
+/* A Llama, Qwen 2, Qwen 3 or Qwen3-MoE decoder that runs wholly on a devd device.
+ *
+ *   model.c      the model: the ops of one step
+ *   config.c     reads its config.json
+ *   weights.c    sends its weights
+ *   scheduler.c  plans the steps, and shares out the cache
+ *   decoder.c    records the steps as graphs, and keeps several in flight
+ *   scope.c      owns their tensors, and keeps the first error
+ *   generate.c   a program on this header */
 #ifndef DECODER_H
 #define DECODER_H
 
@@ -11,7 +19,7 @@ const char *decoder_last_error(void);
 dev_status_t decoder_fail(dev_status_t status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* ---- The model's files, in config.c ---- */
+/* ---- The model's files ---- */
 
 enum { DECODER_MAX_LAYERS = 1024, DECODER_MAX_HEAD_DIM = 1024 };
 
@@ -37,7 +45,7 @@ typedef struct {
 dev_status_t decoder_read_files(const char *path, decoder_config_t *out_config,
                                 dev_state_t **out_weights);
 
-/* ---- The model, in decoder.c ---- */
+/* ---- Generating ---- */
 
 typedef struct {
     int sequences;   /* how many it holds, numbered from 0 */
