@@ -79,17 +79,29 @@ bool dev_indices_are_valid(const dev_operand_t *values, int64_t first, int64_t e
     return valid;
 }
 
-static dev_status_t check_indices(const dev_operand_t *values, int64_t bound, bool (*proceed)(void),
+dev_status_t dev_check_proceeds(bool (*proceed)(void), dev_error_t *err)
+{
+    return !proceed || proceed() ? DEV_OK : dev_fail(err, DEV_ERR_CANCELLED, "the op was aborted");
+}
+
+static dev_status_t check_indices(const dev_op_t *op, unsigned operand, bool (*proceed)(void),
                                   dev_error_t *err)
 {
+    const dev_op_def_t *def = dev_op_def(op->code);
+    const dev_operand_t *values = &op->operands[operand];
     const int64_t count = dev_layout_elements(&values->layout);
+    const int64_t bound = dev_op_bound(op, &def->operands[operand]);
     for (int64_t first = 0, end; first < count; first = end) {
-        if (first && proceed && !proceed())
-            return dev_fail(err, DEV_ERR_CANCELLED, "the op was aborted");
+        if (first)
+            DEV_TRY(dev_check_proceeds(proceed, err));
         end = DEV_MIN(first + 65536, count);
-        if (!dev_indices_are_valid(values, first, end, bound))
-            for (int64_t i = first; i < end; i++)
-                DEV_TRY(dev_index_check(i, dev_index_at(values, i), bound, err));
+        if (dev_indices_are_valid(values, first, end, bound))
+            continue;
+        for (int64_t i = first; i < end; i++) {
+            const int64_t index = dev_index_at(values, i);
+            if (dev_index_check(i, index, bound, err) != DEV_OK)
+                return def->refuse_index ? def->refuse_index(op, i, index, err) : DEV_ERR_RANGE;
+        }
     }
     return DEV_OK;
 }
@@ -98,13 +110,13 @@ __attribute__((noinline)) static dev_status_t
 check_values(const dev_op_def_t *def, const dev_op_t *op, bool (*proceed)(void), dev_error_t *err)
 {
     if (def->check_values)
-        return def->check_values(op, err);
+        return def->check_values(op, proceed, err);
     for (unsigned i = 1; i < def->operand_count; i++) {
         const dev_operand_info_t *info = &def->operands[i];
         if (info->role == DEV_ROLE_COUNTS && op->operands[i].layout.dtype)
             DEV_TRY(dev_counts_check(&op->operands[i], dev_op_bound(op, info), err));
         if (info->role == DEV_ROLE_INDICES && op->operands[i].layout.dtype)
-            DEV_TRY(check_indices(&op->operands[i], dev_op_bound(op, info), proceed, err));
+            DEV_TRY(check_indices(op, i, proceed, err));
     }
     return DEV_OK;
 }

@@ -78,11 +78,17 @@ struct dev_op_def {
      * One that bounds indices already counts only as many entries as are picked. */
     double (*cost)(const dev_op_t *op, double *bytes);
 
+    /* A floor for dev_op_work(), if short rows take much longer than their cost suggests. */
+    double (*least_work)(const dev_op_t *op);
+
     /* The bound of indices or counts, for an op in which that is not always one dimension. */
     int64_t (*bound)(const dev_op_t *op, unsigned operand);
 
-    /* Checks the indices and counts, for an op in which they do not simply keep to their bounds. */
-    dev_status_t (*check_values)(const dev_op_t *op, dev_error_t *err);
+    /* Words the error for an index that is out of its bound. */
+    dev_status_t (*refuse_index)(const dev_op_t *op, int64_t at, int64_t index, dev_error_t *err);
+
+    /* As dev_op_check_values_while(), for indices that do not simply keep to their bounds. */
+    dev_status_t (*check_values)(const dev_op_t *op, bool (*proceed)(void), dev_error_t *err);
 
     /* A bit for each operand that is cut when `out` is, along its first dimension of more than one
      * entry: its rows, or else a batch. 0 if the op cannot be cut there. */
@@ -226,8 +232,10 @@ dev_cost_t dev_op_cost(const dev_op_t *op);
 /* The same as one number, for scheduling: one a multiply-add, and 16 a byte. */
 static inline double dev_op_work(const dev_op_t *op)
 {
-    dev_cost_t cost = dev_op_cost(op);
-    return 16 * cost.bytes + cost.multiply_adds;
+    const dev_op_def_t *def = dev_op_def(op->code);
+    const dev_cost_t cost = dev_op_cost(op);
+    const double least = def->least_work ? def->least_work(op) : 0;
+    return DEV_MAX(16 * cost.bytes + cost.multiply_adds, least);
 }
 
 /* Narrows a checked op to its slice that starts at *at, of about that many, and moves *at to the
@@ -264,6 +272,9 @@ static inline unsigned dev_op_bounded(const dev_op_t *op)
             set |= 1U << i;
     return set;
 }
+
+/* For a description's `check_values`, every so many values. */
+dev_status_t dev_check_proceeds(bool (*proceed)(void), dev_error_t *err);
 
 /* Checks all of a checked op's, which are on the host. */
 dev_status_t dev_op_check_values(const dev_op_t *op, dev_error_t *err);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/cpu.h"
+#include "proto/ops/defs/attention.h"
 #include "proto/ops/footprint.h"
 #include "tests/kernels/op_builder.h"
 
@@ -151,6 +152,55 @@ static void cost_counts_what_is_touched(void **state)
     assert_true(dev_op_cost(&grouped).multiply_adds == 2 * 4 * 8);
 }
 
+/* The CPU runs an op of little work on the worker's own thread, where nothing can interrupt it. */
+static void work_counts_rows_of_one_element(void **state)
+{
+    (void)state;
+    enum { ROWS = 1 << 20 };
+    const dev_operand_t rows = {.layout = LAYOUT(DEV_BF16, ROWS, 1, 1, 1)};
+    const dev_operand_t no_table = {.layout = LAYOUT(DEV_BF16, 0)};
+    const dev_operand_t no_keys = {.layout = LAYOUT(DEV_BF16, ROWS, 0, 1, 1)};
+    const dev_op_t ops[] = {
+        {DEV_OP_RMS_NORM, .out = rows, .in = {rows}},
+        {DEV_OP_LAYER_NORM, .out = rows, .in = {rows}},
+        {DEV_OP_SOFTMAX, .out = rows, .in = {rows}},
+        {DEV_OP_ROPE, .out = rows, .in = {rows, no_table, no_table}},
+        {DEV_OP_ATTENTION, .out = rows, .in = {rows, no_keys, no_keys}},
+    };
+    for (size_t i = 0; i < DEV_COUNT(ops); i++) {
+        const dev_op_t op = checked(ops[i]);
+        assert_true(dev_op_work(&op) >= 1000.0 * ROWS);
+    }
+}
+
+static bool never(void)
+{
+    return false;
+}
+
+static void a_long_check_of_indices_can_be_stopped(void **state)
+{
+    (void)state;
+    enum { COUNT = 100000 };
+    static int32_t zeros[COUNT];
+    const dev_operand_t indices = {LAYOUT(DEV_INT32, COUNT), .data = zeros};
+    const dev_operand_t rows = {.layout = LAYOUT(DEV_F32, COUNT, 1, 2)};
+    const dev_operand_t table = {.layout = LAYOUT(DEV_F32, 1, 1)};
+    const dev_operand_t cache = {.layout = LAYOUT(DEV_F32, COUNT, 1, 1, 2)};
+    const dev_op_t ops[] = {
+        {DEV_OP_ROPE, .out = rows, .in = {rows, table, table, indices}},
+        {DEV_OP_CACHE_WRITE, .out.layout.dtype = DEV_INT32,
+         .in = {rows, rows, indices, cache, cache}},
+        {DEV_OP_ATTENTION, .out = rows,
+         .in = {rows, cache, cache, [DEV_ATTENTION_COUNTS - 1] = indices}},
+    };
+    for (size_t i = 0; i < DEV_COUNT(ops); i++) {
+        const dev_op_t op = checked(ops[i]);
+        assert_succeeds(dev_op_check_values(&op, &err), err);
+        assert_int_equal(dev_op_check_values_while(&op, never, &err), DEV_ERR_CANCELLED);
+    }
+}
+
 enum { BYTES = 1024 };
 
 /* Counts the elements on each byte. */
@@ -229,6 +279,8 @@ int main(void)
         cmocka_unit_test(a_wrong_byte_in_any_written_operand_fails),
         cmocka_unit_test(every_op_has_one_definition),
         cmocka_unit_test(cost_counts_what_is_touched),
+        cmocka_unit_test(work_counts_rows_of_one_element),
+        cmocka_unit_test(a_long_check_of_indices_can_be_stopped),
         cmocka_unit_test(footprints_never_miss_a_shared_byte),
         cmocka_unit_test(copies_take_any_order_of_dimensions),
     };

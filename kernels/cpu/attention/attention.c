@@ -261,7 +261,7 @@ static const char *attention(dev_cpu_t *cpu, const dev_op_t *op)
         return NULL;
 
     double work = 0;
-    for (int64_t b = 0; b < a->sequences; b++)
+    for (int64_t b = 0; b < a->sequences && dev_checkpoint(); b++)
         work += work_of(a, dev_attention_sequence(a, b));
     wave.thread_work = work / (double)threads;
 

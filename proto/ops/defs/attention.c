@@ -157,6 +157,14 @@ static double attention_cost(const dev_op_t *op, double *bytes)
     return (double)dev_layout_rows(&op->out.layout) * seen * (double)(a.key_size + a.value_size);
 }
 
+/* With tiny heads, the time goes on each sequence, each row and each score. */
+static double attention_least_work(const dev_op_t *op)
+{
+    const dev_attention_t a = dev_attention_of(op);
+    return 256 * (double)a.sequences +
+           (double)dev_layout_rows(&op->out.layout) * (4096 + 64 * (double)a.window);
+}
+
 static int64_t attention_bound(const dev_op_t *op, unsigned operand)
 {
     return operand == DEV_ATTENTION_LENGTHS ? dev_attention_of(op).room + 1
@@ -164,11 +172,15 @@ static int64_t attention_bound(const dev_op_t *op, unsigned operand)
                                             : layout_of(op, DEV_ATTENTION_Q)->shape[0];
 }
 
+#define CHECK_RUN 65536 /* entries of a table, between two calls of `proceed` */
+
 /* Only the pages that hold a key in `keys`. */
 static dev_status_t check_pages(const dev_attention_t *a, int64_t sequence, dev_key_range_t keys,
-                                int64_t pages, dev_error_t *err)
+                                int64_t pages, bool (*proceed)(void), dev_error_t *err)
 {
     for (int64_t i = keys.first / a->page_size; i * a->page_size < keys.end; i++) {
+        if ((i + 1) % CHECK_RUN == 0)
+            DEV_TRY(dev_check_proceeds(proceed, err));
         int64_t page = dev_attention_page(a, sequence, i);
         if (page < 0 || page >= pages)
             return dev_fail(err, DEV_ERR_RANGE,
@@ -179,13 +191,14 @@ static dev_status_t check_pages(const dev_attention_t *a, int64_t sequence, dev_
     return DEV_OK;
 }
 
-static dev_status_t check_sequences(const dev_op_t *op, dev_error_t *err)
+static dev_status_t check_sequences(const dev_op_t *op, bool (*proceed)(void), dev_error_t *err)
 {
     const dev_attention_t a = dev_attention_of(op);
     if (!a.counts && !a.lengths && !(a.pages && a.room))
         return DEV_OK;
     for (int64_t b = 0, left = a.tokens; b < a.sequences; b++) {
         const dev_sequence_t sequence = dev_attention_sequence(&a, b);
+        DEV_TRY(dev_check_proceeds(proceed, err));
         if (sequence.queries < 0 || sequence.queries > left)
             return dev_fail(err, DEV_ERR_RANGE,
                             "counts[%" PRId64 "] is %" PRId64 ", but must be from 0 to the %" PRId64
@@ -199,7 +212,7 @@ static dev_status_t check_sequences(const dev_op_t *op, dev_error_t *err)
                             b, sequence.length, a.room, a.table_size, a.page_size);
         if (a.pages && sequence.length)
             DEV_TRY(check_pages(&a, b, dev_attention_keys(&a, sequence, 0, sequence.queries),
-                                attention_bound(op, DEV_ATTENTION_PAGES), err));
+                                attention_bound(op, DEV_ATTENTION_PAGES), proceed, err));
     }
     return DEV_OK;
 }
@@ -227,6 +240,7 @@ const dev_op_def_t dev_op_attention = {
                {"soft_cap", DEV_PARAM_REAL, .least = 1e-6, .most = 1e6}),
     .infer = infer_attention,
     .cost = attention_cost,
+    .least_work = attention_least_work,
     .bound = attention_bound,
     .check_values = check_sequences,
 };
@@ -269,22 +283,15 @@ static int64_t count_slots(const dev_op_t *op, unsigned operand)
     return shape[0] * shape[1];
 }
 
-static dev_status_t check_slots(const dev_op_t *op, dev_error_t *err)
+static dev_status_t refuse_slot(const dev_op_t *op, int64_t at, int64_t slot, dev_error_t *err)
 {
-    const dev_operand_t *slots = &op->operands[DEV_CACHE_SLOTS];
     const int64_t *shape = layout_of(op, DEV_CACHE_K_CACHE)->shape;
-    const int64_t bound = count_slots(op, DEV_CACHE_SLOTS);
-    for (int64_t t = 0; t < slots->layout.shape[0]; t++) {
-        int64_t slot = dev_index_at(slots, t);
-        if (slot < 0 || slot >= bound)
-            return dev_fail(err, DEV_ERR_RANGE,
-                            "slots[%" PRId64 "] is %" PRId64 ", but the cache has %" PRId64
-                            " slots, in %" PRId64 " pages of %" PRId64 ": %s",
-                            t, slot, bound, shape[0], shape[1],
-                            slot < 0 ? "point padding at a spare slot"
-                                     : "if it is full, reuse a page or make a larger one");
-    }
-    return DEV_OK;
+    return dev_fail(err, DEV_ERR_RANGE,
+                    "slots[%" PRId64 "] is %" PRId64 ", but the cache has %" PRId64
+                    " slots, in %" PRId64 " pages of %" PRId64 ": %s",
+                    at, slot, count_slots(op, DEV_CACHE_SLOTS), shape[0], shape[1],
+                    slot < 0 ? "point padding at a spare slot"
+                             : "if it is full, reuse a page or make a larger one");
 }
 
 #define LIKE_K .type_of = DEV_CACHE_K
@@ -301,5 +308,5 @@ const dev_op_def_t dev_op_cache_write = {
     .infer = infer_cache_write,
     .cost = cache_write_cost,
     .bound = count_slots,
-    .check_values = check_slots,
+    .refuse_index = refuse_slot,
 };

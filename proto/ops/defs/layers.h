@@ -13,6 +13,12 @@ enum { DEV_SOFTMAX_LOG };
 enum { DEV_ROPE_IN = 1, DEV_ROPE_COS, DEV_ROPE_SIN, DEV_ROPE_POSITIONS };
 enum { DEV_ROPE_PAIRING };
 
+/* However short it is, a row takes about as long as 64 bytes do. */
+static inline double dev_layer_least_work(const dev_op_t *op)
+{
+    return 1024 * (double)dev_layout_rows(&op->out.layout);
+}
+
 /* The row of a checked rope's tables for a token, which counts through [..., T] of `in`. */
 int64_t dev_rope_table_row(const dev_op_t *op, int64_t token);
 

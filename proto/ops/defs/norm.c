@@ -38,7 +38,7 @@ static dev_status_t infer(dev_op_t *op, dev_layout_t *out, dev_error_t *err)
                  {"sum", DEV_OUTPUT(DEV_FLOAT_TYPES), LIKE_IN, .may_alias = DEV_NORM_RESIDUAL}),   \
         DEV_PARAMS({"eps", DEV_PARAM_REAL, .usual = 1e-5, .least = FLT_MIN, .most = FLT_MAX},      \
                    {"weight_offset", DEV_PARAM_REAL, .least = -FLT_MAX, .most = FLT_MAX}),         \
-        .infer = infer
+        .infer = infer, .least_work = dev_layer_least_work
 
 const dev_op_def_t dev_op_rms_norm = {
     DEV_OP_RMS_NORM,

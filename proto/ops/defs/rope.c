@@ -67,20 +67,14 @@ static double cost(const dev_op_t *op, double *bytes)
            (double)dev_layout_columns(&op->operands[DEV_ROPE_COS].layout);
 }
 
-static dev_status_t check_values(const dev_op_t *op, dev_error_t *err)
+static dev_status_t refuse_position(const dev_op_t *op, int64_t at, int64_t position,
+                                    dev_error_t *err)
 {
-    const dev_operand_t *positions = &op->operands[DEV_ROPE_POSITIONS];
-    const int64_t count = positions->layout.dtype ? dev_layout_elements(&positions->layout) : 0;
-    const int64_t rows = op->operands[DEV_ROPE_COS].layout.shape[0];
-    for (int64_t i = 0; i < count; i++) {
-        int64_t position = dev_index_at(positions, i);
-        if (position < 0 || position >= rows)
-            return dev_fail(
-                err, DEV_ERR_RANGE,
-                "position %" PRId64 " is %" PRId64 ", but cos and sin have %" PRId64 " rows: %s", i,
-                position, rows, position < 0 ? "positions count from 0" : "give longer tables");
-    }
-    return DEV_OK;
+    return dev_fail(err, DEV_ERR_RANGE,
+                    "position %" PRId64 " is %" PRId64 ", but cos and sin have %" PRId64
+                    " rows: %s",
+                    at, position, op->operands[DEV_ROPE_COS].layout.shape[0],
+                    position < 0 ? "positions count from 0" : "give longer tables");
 }
 
 const dev_op_def_t dev_op_rope = {
@@ -96,5 +90,6 @@ const dev_op_def_t dev_op_rope = {
     DEV_PARAMS({"pairing", DEV_CHOICE("halves", "interleaved")}),
     .infer = infer,
     .cost = cost,
-    .check_values = check_values,
+    .least_work = dev_layer_least_work,
+    .refuse_index = refuse_position,
 };

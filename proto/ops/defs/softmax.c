@@ -17,4 +17,5 @@ const dev_op_def_t dev_op_softmax = {
         {"in", DEV_INPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS}),
     DEV_PARAMS({"log", DEV_FLAG}),
     .infer = infer,
+    .least_work = dev_layer_least_work,
 };
