@@ -9,7 +9,7 @@ TEMPLATE int64_t float_bytes(dev_dtype_t dtype, int64_t count)
     return count * (dtype == DEV_F32 ? 4 : 2);
 }
 
-/* Stores the first `count` bytes, if any. */
+/* Stores the first `count` bytes, if any. It is even. */
 TEMPLATE void vec_store_bytes(uint8_t *to, int64_t count, vec_t bytes)
 {
     if (count >= VECTOR_BYTES)
@@ -17,6 +17,8 @@ TEMPLATE void vec_store_bytes(uint8_t *to, int64_t count, vec_t bytes)
     else if (count > 0)
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
         _mm512_mask_storeu_epi8(to, (UINT64_C(1) << count) - 1, (__m512i)bytes);
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2 && !defined(DEV_EMULATED)
+        vec_store_halves(to, (int32_t)count / 2, bytes);
 #else
         memcpy(to, &bytes, count);
 #endif

@@ -123,6 +123,10 @@ TEMPLATE vec_t vec_load_bytes(const uint8_t *from, int64_t count)
 {
     if (count >= VECTOR_BYTES)
         return vec_load(from);
+#if DEV_ISA_LEVEL == DEV_LEVEL_AVX2 && !defined(DEV_EMULATED)
+    if (count > 0 && count % 2 == 0)
+        return vec_load_halves(from, (int32_t)count / 2);
+#endif
     vec_t bytes = {0};
     if (count > 0)
         memcpy(&bytes, from, count);

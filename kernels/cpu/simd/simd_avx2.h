@@ -27,6 +27,32 @@ TEMPLATE vec_t vec_madd_int16(vec_t a, vec_t b, vec_t sum)
 #endif
 }
 
+#ifndef DEV_EMULATED /* SIMDe's masked loads read the whole vector */
+/* The first 1 to 15 halves of words. A call of memcpy() would spill every register. */
+TEMPLATE vec_t vec_load_halves(const uint8_t *from, int32_t count)
+{
+    const ivec_t lane = {0, 1, 2, 3, 4, 5, 6, 7};
+    uvec_t words = (uvec_t)_mm256_maskload_ps((const void *)from, (__m256i)(lane < count / 2));
+    if (count % 2) {
+        uint16_t last;
+        memcpy(&last, from + sizeof last * (count - 1), sizeof last);
+        words |= (uvec_t)(lane == count / 2) & (uint32_t)last;
+    }
+    return (vec_t)words;
+}
+
+TEMPLATE void vec_store_halves(uint8_t *to, int32_t count, vec_t halves)
+{
+    const ivec_t lane = {0, 1, 2, 3, 4, 5, 6, 7};
+    _mm256_maskstore_ps((void *)to, (__m256i)(lane < count / 2), halves);
+    if (count % 2) {
+        const uvec_t word = (uvec_t)_mm256_permutevar8x32_ps(halves, _mm256_set1_epi32(count / 2));
+        const uint16_t last = (uint16_t)word[0];
+        memcpy(to + sizeof last * (count - 1), &last, sizeof last);
+    }
+}
+#endif
+
 TEMPLATE vec_t vec_load_f16(const uint8_t *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
