@@ -206,7 +206,7 @@ typedef struct {
     uint64_t dtypes; /* bit t is set if it may have type t; the op may refuse some combinations */
     dev_strides_t strides;
     bool optional;
-    uint32_t may_alias; /* of an output: the number of the input that it may be; 0: none */
+    uint32_t may_alias; /* of an output: bit i is set if it may be the very tensor of operand i */
     /* Of indices and counts: the bound is that dimension of the operand of that number, unless the
      * op says otherwise. */
     uint32_t bound_operand, bound_dimension;

@@ -388,7 +388,7 @@ DEV_API dev_status_t dev_sum_rows(dev_session_t *session, dev_tensor_t in, dev_t
 
 /* These take any strides, and any type that is not quantised and that the function is defined for.
  * Floats may differ in type within an op, but integers may not, and their arithmetic wraps. `out`
- * may be the first input itself, or the `a` of a select. A `dimension` of -1 is the last. */
+ * may be `in`, `a` or `b` itself. A `dimension` of -1 is the last. */
 
 DEV_API dev_status_t dev_unary(dev_session_t *session, dev_unary_t function, dev_tensor_t in,
                                dev_tensor_t out);

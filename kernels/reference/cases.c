@@ -99,7 +99,7 @@ static bool takes(const dev_form_t *form, unsigned ways)
 static bool is_relevant(const dev_form_t *form, const dev_op_t *op)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
-    const dev_layout_t *alias = &op->operands[def->operands[0].may_alias].layout;
+    const dev_layout_t *alias = &op->operands[dev_op_first_alias(def)].layout;
     bool strided = false, bounded = false;
     for (unsigned i = 0; i < def->operand_count; i++) {
         strided |= op->operands[i].strided;

@@ -19,7 +19,7 @@ typedef enum {
     DEV_SETUP_GUARDED,     /* each output is a view between guard rows */
     DEV_SETUP_WHOLE,       /* each operand is a tensor of its own */
     DEV_SETUP_VIEWS,       /* each is a view from row 1, so barely aligned */
-    DEV_SETUP_IN_PLACE,    /* `out` is the input that it may alias */
+    DEV_SETUP_IN_PLACE,    /* `out` is the first input that it may alias */
     DEV_SETUP_REWRITTEN,   /* it runs again after new inputs are written, which no cache may miss */
     DEV_SETUP_RECOPIED,    /* likewise, but an op on the device brings the new inputs */
     DEV_SETUP_HOST_COUNTS, /* through dev_grouped_matmul_host() */

@@ -177,6 +177,12 @@ static inline bool dev_op_is_update(const dev_op_def_t *def)
     return def->operands[def->operand_count - 1].role == DEV_ROLE_UPDATED;
 }
 
+/* The number of the first input that `out` may be, or 0 if there is none. */
+static inline unsigned dev_op_first_alias(const dev_op_def_t *def)
+{
+    return def->operands[0].may_alias ? (unsigned)__builtin_ctz(def->operands[0].may_alias) : 0;
+}
+
 static inline bool dev_op_is_dense(const dev_op_t *op)
 {
     for (unsigned i = dev_op_def(op->code)->operand_count; i-- > 0;)

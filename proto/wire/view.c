@@ -235,8 +235,7 @@ dev_status_t dev_views_check_overlap(const dev_op_def_t *def, unsigned written,
 {
     if (!dev_operands_overlap(&written_view->operand, written_view->spans, &other_view->operand,
                               other_view->spans) ||
-        (other && def->operands[written].may_alias == other &&
-         same_elements(written_view, other_view)))
+        (def->operands[written].may_alias >> other & 1 && same_elements(written_view, other_view)))
         return DEV_OK;
     bool strided = written_view->operand.strided || other_view->operand.strided;
     return dev_fail(err, DEV_ERR_INVALID, "%s %s memory with %s: give it its own",

@@ -70,7 +70,8 @@ def described():
         name, operands = library.dev_op_name(op).decode(), each(library.dev_op_operand, Operand, op)
         for info in operands:
             role = ROLES[info.role] + ", optional" * info.optional
-            role += f", may be `{operands[info.may_alias].name.decode()}`" * bool(info.may_alias)
+            aliases = [each.name for i, each in enumerate(operands) if info.may_alias >> i & 1]
+            role += f", may be `{b'` or `'.join(aliases).decode()}`" * bool(aliases)
             shared = info.type_of and f"as `{operands[info.type_of].name.decode()}`"
             cells = role, shared or types_text(info.dtypes), STRIDES[info.strides]
             yield f"| `{name}` | `{info.name.decode()}` | {' | '.join(cells)} |"

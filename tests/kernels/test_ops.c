@@ -46,7 +46,7 @@ static int destroy_cpus(void **state)
 static dev_op_t run_on_copies(dev_cpu_t *cpu, const dev_op_t *before, bool in_place)
 {
     const dev_op_def_t *def = dev_op_def(before->code);
-    const unsigned alias = in_place ? def->operands[0].may_alias : 0;
+    const unsigned alias = in_place ? dev_op_first_alias(def) : 0;
     dev_op_t after = *before;
     DEV_FOR_EACH_WRITTEN (i, def, dev_op_inputs_end(def)) {
         const dev_operand_t *from = &before->operands[i ? i : alias];

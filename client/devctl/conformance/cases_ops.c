@@ -48,7 +48,7 @@ static void place(ctl_test_t *test, operands_t *operands, unsigned i, int64_t gu
 static void place_all(ctl_test_t *test, operands_t *operands)
 {
     dev_setup_t setup = test->entry->form.setup;
-    unsigned alias = operands->def->operands[0].may_alias;
+    unsigned alias = dev_op_first_alias(operands->def);
     FOR_EACH_OPERAND (i, &test->entry->op) {
         bool guarded = dev_role_writes(operands->def->operands[i].role) && setup != DEV_SETUP_WHOLE;
         place(test, operands, i, setup == DEV_SETUP_VIEWS ? 1 : guarded * GUARD_ROWS);

@@ -34,7 +34,7 @@ const dev_op_def_t dev_op_activate = {
     DEV_OP_ACTIVATE,
     "activate",
     "out = function(in), or function(gates) times the values beside them",
-    DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES), .may_alias = 1},
+    DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES), .may_alias = 1 << 1},
                  {"in", DEV_INPUT(DEV_FLOAT_TYPES)}),
     DEV_PARAMS({"function", DEV_CHOICE("relu", "gelu", "gelu_tanh", "silu", "swiglu_clamped")},
                {"gate", DEV_CHOICE("none", "split", "interleaved")},

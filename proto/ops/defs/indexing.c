@@ -108,7 +108,7 @@ const dev_op_def_t dev_op_scatter = {
     "scatter",
     "out = in, but out[..., indices[..., i, ...], ...] = values[..., i, ...], along a dimension",
     DEV_OPERANDS(
-        {"out", DEV_OUTPUT(DEV_PLAIN_TYPES), DEV_STRIDES_ANY, .may_alias = 1, .type_of = 1},
+        {"out", DEV_OUTPUT(DEV_PLAIN_TYPES), DEV_STRIDES_ANY, .may_alias = 1 << 1, .type_of = 1},
         {"in", DEV_INPUT(DEV_PLAIN_TYPES), DEV_STRIDES_ANY},
         {"indices", DEV_BOUNDED(DEV_ROLE_INDICES, 1, 0)},
         {"values", DEV_INPUT(DEV_PLAIN_TYPES), DEV_STRIDES_ANY, .type_of = 1}),

@@ -30,12 +30,13 @@ static dev_status_t infer(dev_op_t *op, dev_layout_t *out, dev_error_t *err)
 
 #define LIKE_IN DEV_STRIDES_ROWS, .optional = true, .type_of = DEV_NORM_IN
 #define NORM                                                                                       \
-    DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS, .may_alias = DEV_NORM_IN}, \
-                 {"in", DEV_INPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS},                             \
-                 {"weight", DEV_INPUT(DEV_FLOAT_TYPES), .optional = true},                         \
-                 {"bias", DEV_INPUT(DEV_FLOAT_TYPES), .optional = true},                           \
-                 {"residual", DEV_INPUT(DEV_FLOAT_TYPES), LIKE_IN},                                \
-                 {"sum", DEV_OUTPUT(DEV_FLOAT_TYPES), LIKE_IN, .may_alias = DEV_NORM_RESIDUAL}),   \
+    DEV_OPERANDS(                                                                                  \
+        {"out", DEV_OUTPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS, .may_alias = 1 << DEV_NORM_IN},     \
+        {"in", DEV_INPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS},                                      \
+        {"weight", DEV_INPUT(DEV_FLOAT_TYPES), .optional = true},                                  \
+        {"bias", DEV_INPUT(DEV_FLOAT_TYPES), .optional = true},                                    \
+        {"residual", DEV_INPUT(DEV_FLOAT_TYPES), LIKE_IN},                                         \
+        {"sum", DEV_OUTPUT(DEV_FLOAT_TYPES), LIKE_IN, .may_alias = 1 << DEV_NORM_RESIDUAL}),       \
         DEV_PARAMS({"eps", DEV_PARAM_REAL, .usual = 1e-5, .least = FLT_MIN, .most = FLT_MAX},      \
                    {"weight_offset", DEV_PARAM_REAL, .least = -FLT_MAX, .most = FLT_MAX}),         \
         .infer = infer, .least_work = dev_layer_least_work

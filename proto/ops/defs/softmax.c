@@ -13,7 +13,7 @@ const dev_op_def_t dev_op_softmax = {
     "softmax",
     "out = exp(in) over its sum along each row, or the logarithm of that",
     DEV_OPERANDS(
-        {"out", DEV_OUTPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS, .may_alias = DEV_SOFTMAX_IN},
+        {"out", DEV_OUTPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS, .may_alias = 1 << DEV_SOFTMAX_IN},
         {"in", DEV_INPUT(DEV_FLOAT_TYPES), DEV_STRIDES_ROWS}),
     DEV_PARAMS({"log", DEV_FLAG}),
     .infer = infer,

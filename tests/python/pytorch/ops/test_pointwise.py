@@ -173,7 +173,25 @@ def test_views_in_place(dev):
     assert_same(whole, a)
 
 
+@pytest.mark.parametrize("dtype", FLOATS.values())
+@pytest.mark.parametrize("function", ARITHMETIC)
+def test_out_may_be_b_or_both(dev, function, dtype):
+    a, b = torch.randn(2, 3, 1100).to(dtype)
+    for part in slice(None), slice(1, None, 2):
+        x, y = dev.tensor(a)[:, part], dev.tensor(b)[:, part]
+        for left in x, y:
+            expected = torch.from_dlpack(devclient.binary(left, y, function))
+            assert_same(devclient.binary(left, y, function, out=y), expected)
+
+
 # ---- select, arange and cast ----
+
+
+def test_select_into_b_is_masked_fill(dev):
+    x, mask = torch.randn(5, 70), torch.rand(70) < 0.5
+    ours = dev.tensor(x)
+    devclient.select(dev.tensor(mask), dev.tensor(-INF), ours, out=ours)
+    assert_same(ours, x.masked_fill(mask, -INF))
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values())
