@@ -63,6 +63,19 @@ void dev_walk_plan(dev_walk_t *walk, const dev_operand_t *operands, int count)
     }
 }
 
+void dev_walk_plan_lines(dev_walk_t *walk, const dev_operand_t *operands, int count, uint32_t along)
+{
+    dev_operand_t firsts[DEV_WALK_OPERANDS] = {0};
+    for (int i = 0; i < count; i++) {
+        firsts[i].layout = operands[i].layout;
+        firsts[i].layout.shape[along] = 1;
+        firsts[i].strided = true;
+        for (uint32_t dimension = 0; dimension < operands[i].layout.rank; dimension++)
+            firsts[i].strides[dimension] = dev_operand_stride(&operands[i], dimension);
+    }
+    dev_walk_plan(walk, firsts, count);
+}
+
 int64_t dev_walk_cut(dev_walk_t *walk, int64_t columns, int64_t rows, int64_t task_elements)
 {
     dev_axis_t *axes = walk->axes;

@@ -25,6 +25,10 @@ typedef struct {
 /* Lists the axes of operands that are not empty, joining dimensions that continue each other. */
 void dev_walk_plan(dev_walk_t *walk, const dev_operand_t *operands, int count);
 
+/* The same for only their first elements along one dimension, whose lengths there may differ. */
+void dev_walk_plan_lines(dev_walk_t *walk, const dev_operand_t *operands, int count,
+                         uint32_t along);
+
 /* Cuts it into tiles of at most that size, and returns the number of tasks. */
 int64_t dev_walk_cut(dev_walk_t *walk, int64_t columns, int64_t rows, int64_t task_elements);
 

@@ -1,5 +1,8 @@
 /* The rows of gather and scatter. Threads share out one axis of the walk, or the places that are
  * named. A scatter's indexed axis is never cut, so a place gets its values in their order. */
+#include <stdlib.h>
+
+#include "kernels/cpu/elementwise/kernel_set.h"
 #include "kernels/cpu/indexing/tiles.h"
 #include "kernels/cpu/row.h"
 
@@ -8,6 +11,12 @@
 #define TILE_MOVES  8192  /* between checkpoints; each may fault on a new page */
 #define LONG_RUN    16384 /* bytes; threads that write shorter pieces of a row slow each other */
 #define LEAST_WIDTH 64    /* of a task's part of the innermost axis: a cache line or more */
+
+/* A task sums at least that many 16-bit floats at once, which stay in L2. It takes more if the
+ * indices would otherwise be read too often, but then its sums are a sixteenth of the bytes of its
+ * lines. */
+#define WINDOW_SUMS  131072
+#define MOST_WINDOWS 32
 
 typedef struct {
     dev_move_t move;
@@ -89,12 +98,91 @@ static const char *gather(dev_cpu_t *cpu, const dev_op_t *op)
     return "gather";
 }
 
+static void copy_unless_in_place(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    if (op->out.data != op->in[DEV_IN_SOURCE].data)
+        dev_cpu_copy.run(cpu, op);
+}
+
+/* ---- Adding 16-bit floats ---- */
+
+typedef struct {
+    const dev_moves_t *moves;
+    dev_add_tile_fn *run;
+    dev_walk_t walk;      /* over the lines */
+    dev_add_tile_t whole; /* the first tile */
+    int64_t task_sums;
+} add_job_t;
+
+static void add_task(void *context, int64_t task, unsigned thread)
+{
+    (void)thread;
+    const add_job_t *job = context;
+    dev_add_tile_t part = job->whole;
+    part.sums += task * job->task_sums;
+    DEV_FOR_EACH_TILE (tile, &job->walk, task) {
+        part.x.count = dev_walk_side(&job->walk, &tile, 0);
+        for (int i = DEV_MOVE_TABLE; i <= DEV_MOVE_INDICES; i++)
+            part.data[i] = job->whole.data[i] + tile.offsets[i];
+        job->run(job->moves, &part);
+    }
+}
+
+/* Returns the number of tasks. */
+static int64_t plan_adding(add_job_t *job, const dev_op_t *op, int64_t threads)
+{
+    const uint32_t along = dev_op_dimension(op, DEV_INDEXING_DIMENSION);
+    const dev_moves_t *moves = job->moves;
+    const dev_layout_t *layout = &moves->listed.layout;
+    const dev_operand_t operands[] = {
+        {.layout = *layout}, moves->table, moves->listed, moves->indices};
+    dev_add_tile_t *whole = &job->whole;
+    whole->along.count = layout->shape[along];
+    for (int i = DEV_MOVE_TABLE; i <= DEV_MOVE_INDICES; i++) {
+        whole->data[i] = operands[i].data;
+        whole->along.steps[i] = dev_operand_stride(&operands[i], along) *
+                                (dev_dtype_bits[operands[i].layout.dtype] / 8);
+    }
+    dev_walk_plan_lines(&job->walk, operands, DEV_WALK_OPERANDS, along);
+    whole->x = job->walk.axes[0];
+    whole->together = whole->x.count >= DEV_SHORT_AXIS && dev_moves_runs(&whole->x) &&
+                      whole->x.steps[DEV_MOVE_TABLE] == sizeof(uint16_t);
+
+    const int64_t elements = dev_layout_elements(layout);
+    const int64_t wanted = DEV_MIN(dev_divide_up(elements, TASK_MOVES), threads);
+    const int64_t lines = dev_round_up(dev_divide_up(elements / whole->along.count, wanted),
+                                       whole->together ? LEAST_WIDTH : 1);
+    const int64_t columns = dev_divide_up(lines, dev_divide_up(lines, DEV_STRIP));
+    const int64_t tasks = dev_walk_cut(&job->walk, columns, 1, lines);
+    const int64_t width = whole->together ? job->walk.axes[0].tile : 1;
+    whole->places = op->out.layout.shape[along];
+    whole->window = DEV_MAX(WINDOW_SUMS / width, dev_divide_up(whole->places, MOST_WINDOWS));
+    job->task_sums = dev_round_up(DEV_MIN(whole->window, whole->places) * width, LEAST_WIDTH);
+    return tasks;
+}
+
+/* The sums may grow with the tensor, and so are not kept in the device's scratch. */
+static const char *add_halves(dev_cpu_t *cpu, const dev_op_t *op, const dev_moves_t *moves)
+{
+    add_job_t job = {moves, DEV_VECTOR_CHOOSE(cpu->isa, dev_add_halves), .task_sums = 0};
+    const int64_t tasks = plan_adding(&job, op, dev_pool_threads(cpu->pool));
+    job.whole.sums = malloc(tasks * job.task_sums * sizeof(float));
+    if (!job.whole.sums)
+        return NULL;
+    copy_unless_in_place(cpu, op);
+    dev_pool_run(cpu->pool, tasks, add_task, &job);
+    free(job.whole.sums);
+    return "scatter_add_halves";
+}
+
 static const char *scatter(dev_cpu_t *cpu, const dev_op_t *op)
 {
     const bool adds = op->params[DEV_SCATTER_ACCUMULATE].integer;
     const dev_moves_t moves = dev_scatter_moves(op);
-    if (op->out.data != op->in[DEV_IN_SOURCE].data)
-        dev_cpu_copy.run(cpu, op);
+    if (adds && dev_dtype_bits[op->out.layout.dtype] == 16 &&
+        dev_layout_elements(&moves.listed.layout) > 0)
+        return add_halves(cpu, op, &moves);
+    copy_unless_in_place(cpu, op);
     run_moves(cpu, adds ? DEV_MOVE_ADD : DEV_MOVE_PUT, &moves);
     return adds ? "scatter_add" : "scatter";
 }

@@ -14,14 +14,8 @@ DEV_SPECIALIZED int64_t size_of(dev_dtype_t dtype)
 
 DEV_SPECIALIZED void add(dev_dtype_t dtype, void *restrict sum, const void *restrict term)
 {
-    uint16_t *half = sum;
     if (dtype == DEV_F32)
         *(float *)sum += *(const float *)term;
-    else if (dtype == DEV_BF16)
-        *half =
-            dev_bf16_from_f32(dev_bf16_to_f32(*half) + dev_bf16_to_f32(*(const uint16_t *)term));
-    else if (dtype == DEV_F16)
-        *half = dev_f16_from_f32(dev_f16_to_f32(*half) + dev_f16_to_f32(*(const uint16_t *)term));
     else if (dtype == DEV_INT64)
         *(uint64_t *)sum += *(const uint64_t *)term;
     else if (dtype == DEV_INT32)
@@ -30,20 +24,6 @@ DEV_SPECIALIZED void add(dev_dtype_t dtype, void *restrict sum, const void *rest
         *(uint8_t *)sum += *(const uint8_t *)term;
     else
         *(uint8_t *)sum = (*(uint8_t *)sum | *(const uint8_t *)term) != 0;
-}
-
-/* The compiler does not use the hardware's conversions of f16, but the strips do. */
-static void add_f16(uint16_t *sums, const uint16_t *terms, int64_t count)
-{
-    dev_strip_t a, b;
-    for (int64_t at = 0; at < count; at += DEV_STRIP) {
-        const int64_t length = DEV_MIN(DEV_STRIP, count - at);
-        dev_widen(DEV_F16, sums + at, length, a.at);
-        dev_widen(DEV_F16, terms + at, length, b.at);
-        for (int64_t i = 0; i < length; i++)
-            a.at[i] += b.at[i];
-        dev_narrow(DEV_F16, a.at, length, sums + at);
-    }
 }
 
 /* Elements that are next to each other on both sides. */
@@ -55,8 +35,6 @@ DEV_SPECIALIZED void move_run(dev_move_t move, dev_dtype_t dtype, char *table, c
         dev_copy_run(listed, table, count * size);
     else if (move == DEV_MOVE_PUT)
         dev_copy_run(table, listed, count * size);
-    else if (dtype == DEV_F16)
-        add_f16((void *)table, (void *)listed, count);
     else
         for (int64_t i = 0; i < count; i++)
             add(dtype, table + i * size, listed + i * size);
@@ -72,18 +50,13 @@ DEV_SPECIALIZED void move_one(dev_move_t move, dev_dtype_t dtype, char *table, c
         add(dtype, table, listed);
 }
 
-DEV_SPECIALIZED int64_t index_at(bool wide, const void *index)
-{
-    return wide ? *(const int64_t *)index : *(const int32_t *)index;
-}
-
 /* `step` is the table's for an index, in bytes. */
 DEV_SPECIALIZED void move_row(dev_move_t move, dev_dtype_t dtype, bool wide, dev_axis_t x,
                               int64_t step, char *table, char *listed, const char *indices)
 {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < x.count; i++) {
-        int64_t index = index_at(wide, indices + i * x.steps[DEV_MOVE_INDICES]);
+        int64_t index = dev_move_index(wide, indices + i * x.steps[DEV_MOVE_INDICES]);
         move_one(move, dtype, table + index * step + i * x.steps[DEV_MOVE_TABLE],
                  listed + i * x.steps[DEV_MOVE_LISTED]);
     }
@@ -106,10 +79,10 @@ DEV_SPECIALIZED void move_rows(dev_move_t move, dev_dtype_t dtype, bool wide,
         char *table = own.data[DEV_MOVE_TABLE] + row * y.steps[DEV_MOVE_TABLE];
         char *listed = own.data[DEV_MOVE_LISTED] + row * y.steps[DEV_MOVE_LISTED];
         const char *indices = own.data[DEV_MOVE_INDICES] + row * y.steps[DEV_MOVE_INDICES];
-        if (own.parts > 1 && index_at(wide, indices) % own.parts != own.part)
+        if (own.parts > 1 && dev_move_index(wide, indices) % own.parts != own.part)
             continue;
         if (runs)
-            move_run(move, dtype, table + index_at(wide, indices) * step, listed, x.count);
+            move_run(move, dtype, table + dev_move_index(wide, indices) * step, listed, x.count);
         else if (along_last)
             move_row(move, dtype, wide, last, size, table, listed, indices);
         else
@@ -150,10 +123,12 @@ void DEV_ISA_SYMBOL(dev_move_tile)(dev_move_t move, const dev_moves_t *moves,
         move_by_size(DEV_MOVE_PUT, moves, tile);
     else if (dtype == DEV_F32)
         move_all(DEV_MOVE_ADD, DEV_F32, moves, tile);
-    else if (dtype == DEV_F16)
-        move_all(DEV_MOVE_ADD, DEV_F16, moves, tile);
+    else if (dtype == DEV_INT64)
+        move_all(DEV_MOVE_ADD, DEV_INT64, moves, tile);
+    else if (dtype == DEV_INT32)
+        move_all(DEV_MOVE_ADD, DEV_INT32, moves, tile);
     else if (dtype == DEV_BOOL)
         move_all(DEV_MOVE_ADD, DEV_BOOL, moves, tile);
     else
-        move_by_size(DEV_MOVE_ADD, moves, tile);
+        move_all(DEV_MOVE_ADD, DEV_UINT8, moves, tile);
 }

@@ -26,9 +26,30 @@ static inline bool dev_moves_runs(const dev_axis_t *x)
            x->steps[DEV_MOVE_LISTED] == x->steps[DEV_MOVE_ORDER];
 }
 
+/* `wide` says that it is an int64, not an int32. */
+static inline int64_t dev_move_index(bool wide, const void *index)
+{
+    return wide ? *(const int64_t *)index : *(const int32_t *)index;
+}
+
+/* It adds no 16-bit floats. */
 typedef void dev_move_tile_fn(dev_move_t move, const dev_moves_t *moves,
                               const dev_move_tile_t *tile);
 
 DEV_VECTOR_DECLARE(dev_move_tile_fn, dev_move_tile);
+
+/* Neighbouring lines of a scatter that adds 16-bit floats. A line is all that lies along the
+ * indexed dimension. */
+typedef struct {
+    dev_axis_t x, along; /* from line to line, and from index to index */
+    char *data[DEV_WALK_OPERANDS];
+    bool together;          /* the lines share their indices, and are added a row at a time */
+    int64_t places, window; /* of a line, and how many of those are summed at once */
+    float *sums;            /* a window's, for each line if they are together */
+} dev_add_tile_t;
+
+typedef void dev_add_tile_fn(const dev_moves_t *moves, const dev_add_tile_t *tile);
+
+DEV_VECTOR_DECLARE(dev_add_tile_fn, dev_add_halves);
 
 #endif

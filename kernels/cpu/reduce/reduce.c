@@ -109,14 +109,7 @@ static bool is_better(const dev_axis_t *axis, const dev_axis_t *other)
 /* Walks the first element of each line, with the best axis first. */
 static void plan_walk(dev_walk_t *walk, const dev_op_t *op, uint32_t along)
 {
-    dev_operand_t firsts[] = {[OUT] = op->out, [IN] = op->in[DEV_IN_SOURCE]};
-    for (int i = OUT; i <= IN; i++) {
-        for (uint32_t dimension = 0; dimension < op->out.layout.rank; dimension++)
-            firsts[i].strides[dimension] = dev_operand_stride(&op->operands[i], dimension);
-        firsts[i].strided = true;
-        firsts[i].layout.shape[along] = 1;
-    }
-    dev_walk_plan(walk, firsts, DEV_COUNT(firsts));
+    dev_walk_plan_lines(walk, op->operands, IN + 1, along);
     for (dev_axis_t *axis = walk->axes + 1; axis < walk->axes + walk->axis_count; axis++)
         if (is_better(axis, walk->axes)) {
             const dev_axis_t better = *axis;

@@ -1,7 +1,6 @@
 /* Gather and scatter. */
 #include "proto/ops/defs/indexing.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "kernels/reference/line.h"
@@ -34,21 +33,10 @@ static void add_to(total_t *total, const dev_operand_t *operand, dev_place_t pla
         total->wrapped += (uint64_t)dev_operand_get_integer(operand, place.row, place.column);
 }
 
-/* The additions come in any order, and each may round to the tensor's type, as atomic ones do. */
-static dev_expected_t expect_rounded_sum(dev_sum_t sum, dev_dtype_t dtype)
+/* A lone term is moved, not added, and so stays exact even if it is subnormal. */
+static dev_expected_t expect_total(dev_sum_t sum)
 {
-    if (sum.terms <= 1)
-        return (dev_expected_t){.value = sum.value};
-    const double rounding = dtype == DEV_BF16 ? 0x1p-8 : dtype == DEV_F16 ? 0x1p-11 : 0;
-    const double largest = dtype == DEV_F16 ? 65504 : 0x1.fep127;
-    /* The judge allows for the last rounding itself. */
-    const double growth = expm1((sum.terms - 2) * log1p(rounding));
-    dev_expected_t expected = dev_expect_sum(sum, 0);
-    expected.drift += growth * (sum.gains + sum.losses + expected.drift);
-    expected.may_rise |= sum.gains * (1 + growth) > largest;
-    expected.may_fall |= sum.losses * (1 + growth) > largest;
-    expected.may_be_nan = expected.may_rise && expected.may_fall;
-    return expected;
+    return sum.terms <= 1 ? (dev_expected_t){.value = sum.value} : dev_expect_sum(sum, 0);
 }
 
 static void scatter_line(const dev_op_t *op, const dev_moves_t *moves, dev_judge_t *judge,
@@ -71,8 +59,7 @@ static void scatter_line(const dev_op_t *op, const dev_moves_t *moves, dev_judge
     for (int64_t at = 0; at < out->shape[along]; at++) {
         dev_place_t place = dev_line_place(out, along, line, at);
         if (dev_dtype_is_float(out->dtype))
-            dev_expect(judge, 0, place.row, place.column,
-                       expect_rounded_sum(totals[at].sum, out->dtype));
+            dev_expect(judge, 0, place.row, place.column, expect_total(totals[at].sum));
         else
             dev_expect_integer(judge, 0, place.row, place.column, (int64_t)totals[at].wrapped);
     }
@@ -152,8 +139,11 @@ static const dev_form_t scatter_forms[] = {
     {"whole_rows", 7, 67, 19, 2, .varies = DEV_VARY_TYPES | DEV_VARY_PARAMS},
     {"long_rows", 3, 30001, 5, 1, .varies = DEV_VARY_PARAMS},
     {"many_rows", 7, 500, 300, 1, .varies = DEV_VARY_PARAMS},
+    {"many_places", 2, 140001, 3000, .needs = DEV_VARY_PARAMS},
+    {"one_sign", 2, 3, 3000, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_ONE_SIGN},
     {"each_column", 7, 35, 19, 2, .varies = DEV_VARY_PARAMS, .reshape = index_each_column},
     {"shared_indices", 19, 35, 67, .varies = DEV_VARY_PARAMS, .reshape = share_indices},
+    {"shared_square", 19, 35, 35, .needs = DEV_VARY_PARAMS, .reshape = share_indices},
     {"one_value", 19, 35, 67, .varies = DEV_VARY_PARAMS, .reshape = share_value},
     {"non_finite", 19, 35, 67, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_NON_FINITE},
 };

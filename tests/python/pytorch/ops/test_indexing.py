@@ -212,8 +212,19 @@ def test_index_add_and_index_copy(dev, dtype):
             dev.tensor(x), indices[:, None], dev.tensor(values), 0, accumulate=adds
         )
         wanted = peer(x.double(), 0, indices, values.double()).to(dtype)
-        allowance = 8 * torch.finfo(dtype).eps * adds
-        torch.testing.assert_close(torch.from_dlpack(found), wanted, rtol=0, atol=allowance)
+        rounding = torch.finfo(dtype).eps * adds
+        torch.testing.assert_close(torch.from_dlpack(found), wanted, rtol=rounding, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(3, 1), (3, 5), (5_000_000, 1), (9000, 70), (5, 1100)])
+def test_added_values_are_rounded_once(dev, dtype, shape):
+    """Rounding each sum would stop a count at 256 in bf16, and at 2,048 in f16."""
+    x, values = torch.ones(shape, dtype=dtype), torch.ones(9000, shape[1], dtype=dtype)
+    indices = torch.tensor([[0], [shape[0] // 2], [shape[0] - 1]]).repeat(3000, 1)
+    ours = dev.tensor(x)
+    devclient.scatter(ours, indices, dev.tensor(values), 0, accumulate=True, out=ours)
+    same(ours, x.float().scatter_add(0, indices.expand_as(values), values.float()).to(dtype))
 
 
 def test_index_put_by_a_flat_index(dev):
