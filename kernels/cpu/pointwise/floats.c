@@ -77,22 +77,31 @@ static inline float floor_quotient(float a, float b)
     return ((fabsf(a) == INFINITY) & (b != 0)) ? NAN : whole;
 }
 
+/* Long division in double precision, where each step is exact and gives 28 bits of the quotient. */
+DEV_SPECIALIZED float floor_remainder(int steps, float a, float b)
+{
+    double left = fabsf(a), divisor = fabsf(b) * ldexp(1, 28 * steps);
+#pragma GCC unroll 10
+    for (int step = 0; step < steps; step++) {
+        divisor *= 0x1p-28;
+        left -= floor(left / divisor) * divisor;
+    }
+    const float rest = fabsf(a) < fabsf(b) ? a : copysignf((float)left, a);
+    return ((rest != 0) & ((rest < 0) != (b < 0))) ? rest + b : rest;
+}
+
+/* No quotient of two f32 reaches 2^280. */
 static void remainders(const float *a, const float *b, int64_t count, float *out)
 {
-    int32_t inexact = 0;
+    int32_t huge = 0;
     for (int64_t i = 0; i < count; i++)
-        inexact |= !(fabsf(a[i]) * 0x1p-28F < fabsf(b[i])) | (fabsf(b[i]) == INFINITY);
-    if (inexact) {
-        for (int64_t i = 0; i < count; i++) {
-            float rest = fmodf(a[i], b[i]);
-            out[i] = rest != 0 && (rest < 0) != (b[i] < 0) ? rest + b[i] : rest;
-        }
-        return;
-    }
-    DEV_FOR_EACH_LANE (i, count) {
-        float rest = (float)(a[i] - floor((double)a[i] / b[i]) * b[i]);
-        out[i] = copysignf(rest, rest == 0 ? a[i] : rest);
-    }
+        huge |= fabsf(a[i]) >= fabsf(b[i]) * 0x1p28F;
+    if (huge)
+        DEV_FOR_EACH_LANE (i, count)
+            out[i] = floor_remainder(10, a[i], b[i]);
+    else
+        DEV_FOR_EACH_LANE (i, count)
+            out[i] = floor_remainder(1, a[i], b[i]);
 }
 
 /* The square root as a power: that of -0 is 0, and that of -Inf is Inf. */
@@ -107,7 +116,7 @@ static bool simple_powers(const float *x, float exponent, int64_t count, float *
     int halves = fabsf(exponent) <= 4 ? (int)(2 * exponent) : 0;
     switch ((float)halves == 2 * exponent ? halves : 0) {
     case -4:
-        EACH(1 / (x[i] * x[i]));
+        EACH(1 / x[i] * (1 / x[i]));
     case -2:
         EACH(1 / x[i]);
     case -1:

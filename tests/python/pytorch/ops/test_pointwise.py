@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -105,6 +106,14 @@ def test_floor_division_of_ordinary_floats(dev, function):
     assert_same(binary(dev, a, b, function), theirs(function)(a, b), zero_signs=False)
 
 
+@np.errstate(all="ignore")
+def test_a_remainder_is_exact_whatever_the_quotient(dev):
+    a, b = torch.randint(-(2**31), 2**31, (2, 20000), dtype=torch.int32).view(torch.float32)
+    a[0], b[0] = torch.finfo(torch.float32).max, 3 * 2.0**-149
+    expected = torch.from_numpy(np.remainder(a.numpy(), b.numpy()))  # PyTorch's quotient overflows
+    assert_same(binary(dev, a, b, "remainder"), expected, zero_signs=False)
+
+
 @pytest.mark.parametrize("exponent", [-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 5, 1e-46, NAN])
 def test_a_scalar_exponent_gives_what_a_tensor_does(dev, exponent):
     x, scalar = values(torch.float32), torch.tensor(exponent, dtype=torch.float32)
@@ -114,6 +123,7 @@ def test_a_scalar_exponent_gives_what_a_tensor_does(dev, exponent):
 def test_a_power_that_f32_holds_is_exact(dev):
     a, b = torch.arange(-10.0, 11)[:, None], torch.arange(8.0)
     assert_same(binary(dev, a, b, "pow"), a.double().pow(b).float())
+    assert binary(dev, 2.0**64, -2.0, "pow").numpy() == 2.0**-128
 
 
 @pytest.mark.parametrize("dtype", INTEGERS.values())
