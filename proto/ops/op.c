@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#define CACHE_LINE 64
+
 const dev_op_def_t *dev_op_next(const dev_op_def_t *op)
 {
     for (unsigned index = op ? DEV_OP_INDEX(op->code) + 1 : 0; index < DEV_MAX_OPS; index++)
@@ -59,9 +61,11 @@ double dev_op_value(const dev_op_t *op, unsigned number)
     return value == 0 && info->usual != 0 ? info->usual : value;
 }
 
-/* Of an operand that bounds indices, only the entries that those can pick are touched. */
-static void count_picked(const dev_op_t *op, const dev_op_def_t *def, double *bytes)
+/* Of an operand that bounds indices, only the entries that those can pick are touched. Returns the
+ * number of indices. */
+static double count_picked(const dev_op_t *op, const dev_op_def_t *def, double *bytes)
 {
+    double indices = 0;
     for (unsigned i = 1; i < def->operand_count; i++) {
         const dev_operand_info_t *info = &def->operands[i];
         if (info->role != DEV_ROLE_INDICES || !op->operands[i].layout.dtype)
@@ -69,7 +73,18 @@ static void count_picked(const dev_op_t *op, const dev_op_def_t *def, double *by
         int64_t picked = dev_layout_elements(&op->operands[i].layout);
         if (picked < dev_op_bound(op, info))
             bytes[info->bound_operand] *= (double)picked / (double)dev_op_bound(op, info);
+        indices += (double)picked;
     }
+    return indices;
+}
+
+/* How many pieces those bytes of a strided operand are in, if each is less than a cache line. */
+static double count_short_runs(const dev_operand_t *operand, double bytes)
+{
+    int64_t run = dev_dtype_bits[operand->layout.dtype] / 8;
+    for (uint32_t i = 0; i < operand->layout.rank; i++)
+        run *= operand->strides[i] <= 1 ? operand->layout.shape[i] : 1;
+    return run < CACHE_LINE ? bytes / (double)run : 0;
 }
 
 dev_cost_t dev_op_cost(const dev_op_t *op)
@@ -89,10 +104,15 @@ dev_cost_t dev_op_cost(const dev_op_t *op)
     for (size_t i = 0; dtypes & DEV_QUANTIZED_TYPES && i < count; i++)
         if (dev_dtype_is_quantized(op->operands[i].layout.dtype))
             bytes[i] += (double)dev_layout_scale_bytes(&op->operands[i].layout);
+    dev_cost_t cost = {0};
     if (dtypes & DEV_INDEX_TYPES)
-        count_picked(op, def, bytes);
-    dev_cost_t cost = {0, def->cost ? def->cost(op, bytes) : 0};
-    for (size_t i = 0; i < count; i++)
+        cost.misses += count_picked(op, def, bytes);
+    if (def->cost)
+        cost.multiply_adds = def->cost(op, bytes);
+    for (size_t i = 0; i < count; i++) {
         cost.bytes += bytes[i];
+        if (op->operands[i].strided)
+            cost.misses += count_short_runs(&op->operands[i], bytes[i]);
+    }
     return cost;
 }

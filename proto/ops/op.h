@@ -53,6 +53,7 @@ typedef struct {
     };
     dev_param_t params[DEV_MAX_OP_PARAMS];
     dev_op_args_t args;
+    bool in_place; /* for its cost: `out` is known to be the first input that it may be */
 } dev_op_t;
 
 /* ---- Descriptions ---- */
@@ -78,7 +79,7 @@ struct dev_op_def {
      * One that bounds indices already counts only as many entries as are picked. */
     double (*cost)(const dev_op_t *op, double *bytes);
 
-    /* A floor for dev_op_work(), if short rows take much longer than their cost suggests. */
+    /* A floor for dev_op_work(), if it may take much longer than its cost suggests. */
     double (*least_work)(const dev_op_t *op);
 
     /* The bound of indices or counts, for an op in which that is not always one dimension. */
@@ -231,9 +232,12 @@ bool dev_matmul_defined(dev_dtype_t a, dev_dtype_t b);
 typedef struct {
     double bytes; /* that it reads and writes, at most */
     double multiply_adds;
+    double misses; /* of the cache, at worst, for its indices and for views of short runs */
 } dev_cost_t;
 
 dev_cost_t dev_op_cost(const dev_op_t *op);
+
+#define DEV_MISS_WORK 512
 
 /* The same as one number, for scheduling: one a multiply-add, and 16 a byte. */
 static inline double dev_op_work(const dev_op_t *op)
@@ -241,7 +245,7 @@ static inline double dev_op_work(const dev_op_t *op)
     const dev_op_def_t *def = dev_op_def(op->code);
     const dev_cost_t cost = dev_op_cost(op);
     const double least = def->least_work ? def->least_work(op) : 0;
-    return DEV_MAX(16 * cost.bytes + cost.multiply_adds, least);
+    return DEV_MAX(16 * cost.bytes + cost.multiply_adds + DEV_MISS_WORK * cost.misses, least);
 }
 
 /* Narrows a checked op to its slice that starts at *at, of about that many, and moves *at to the

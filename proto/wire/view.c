@@ -276,5 +276,11 @@ dev_status_t dev_views_make_op(const dev_op_def_t *def, const dev_view_t *const 
     }
     memcpy(out_op->params, params, sizeof out_op->params);
     DEV_TRY(dev_op_check(out_op, err));
-    return plain ? DEV_OK : check_written(def, views, err);
+    out_op->in_place = false;
+    if (plain)
+        return DEV_OK;
+    const unsigned alias = dev_op_first_alias(def);
+    out_op->in_place =
+        alias && views[alias]->storage == out->storage && same_elements(views[alias], out);
+    return check_written(def, views, err);
 }

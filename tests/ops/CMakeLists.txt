@@ -9,7 +9,7 @@ target_link_libraries(devd_more_ops PRIVATE more_ops server)
 add_executable(devd_reference reference_rows.c backends.c ${PROJECT_SOURCE_DIR}/server/main.c)
 target_link_libraries(devd_reference PRIVATE server)
 
-devd_test(test_ops_model SOURCES test_model.c LIBRARIES more_ops)
+devd_test(test_ops_model SOURCES test_model.c LIBRARIES more_ops proto_wire)
 devd_test(test_ops_calls SOURCES test_calls.c ../api/fixture.c LIBRARIES more_ops devclient_static)
 target_compile_definitions(test_ops_calls PRIVATE DEVD_PROGRAM="$<TARGET_FILE:devd_more_ops>")
 add_dependencies(test_ops_calls devd_more_ops)

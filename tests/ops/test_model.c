@@ -4,6 +4,7 @@
 #include "kernels/cpu/cpu.h"
 #include "proto/ops/defs/attention.h"
 #include "proto/ops/footprint.h"
+#include "proto/wire/view.h"
 #include "tests/kernels/op_builder.h"
 
 static dev_error_t err;
@@ -201,6 +202,46 @@ static void a_long_check_of_indices_can_be_stopped(void **state)
     }
 }
 
+static dev_op_t binary_of(dev_binary_t function, dev_layout_t layout)
+{
+    return checked((dev_op_t){DEV_OP_BINARY, .out.layout = layout,
+                              .in = {{.layout = layout}, {.layout = layout}},
+                              .params = {{function}}});
+}
+
+static void work_counts_slow_functions_and_strides(void **state)
+{
+    (void)state;
+    dev_op_t add = binary_of(DEV_BINARY_ADD, LAYOUT(DEV_INT8, 64, 64)), view = add;
+    dev_op_t power = binary_of(DEV_BINARY_POW, add.out.layout);
+    assert_true(dev_op_work(&power) > 8 * dev_op_work(&add));
+    assert_succeeds(dev_operand_set_strides(&view.in[0], (int64_t[]){1, 4096}, &err), err);
+    assert_true(dev_op_work(&view) == dev_op_work(&add));
+    assert_succeeds(dev_operand_set_strides(&view.in[0], (int64_t[]){64, 4096}, &err), err);
+    assert_true(dev_op_work(&view) > 8 * dev_op_work(&add));
+}
+
+static dev_view_t view_of(uint64_t storage, dev_layout_t layout)
+{
+    return (dev_view_t){storage, {{0, dev_layout_bytes(&layout)}}, .layout = layout};
+}
+
+static void a_scatter_in_place_costs_what_it_touches(void **state)
+{
+    (void)state;
+    const dev_view_t table = view_of(1, LAYOUT(DEV_F32, 1 << 20, 64));
+    const dev_view_t indices = view_of(2, LAYOUT(DEV_INT32, 2, 1));
+    const dev_view_t values = view_of(3, LAYOUT(DEV_F32, 2, 64)), other = view_of(4, table.layout);
+    const dev_view_t *views[] = {&table, &table, &indices, &values};
+    const dev_param_t params[DEV_MAX_OP_PARAMS] = {{0}};
+    dev_op_t op;
+    assert_succeeds(dev_views_make_op(&dev_op_scatter, views, params, &op, &err), err);
+    assert_true(dev_op_cost(&op).bytes == 3 * 512 + 8);
+    views[0] = &other;
+    assert_succeeds(dev_views_make_op(&dev_op_scatter, views, params, &op, &err), err);
+    assert_true(dev_op_cost(&op).bytes == 2 * 0x1p28 + 512 + 8);
+}
+
 enum { BYTES = 1024 };
 
 /* Counts the elements on each byte. */
@@ -281,6 +322,8 @@ int main(void)
         cmocka_unit_test(cost_counts_what_is_touched),
         cmocka_unit_test(work_counts_rows_of_one_element),
         cmocka_unit_test(a_long_check_of_indices_can_be_stopped),
+        cmocka_unit_test(work_counts_slow_functions_and_strides),
+        cmocka_unit_test(a_scatter_in_place_costs_what_it_touches),
         cmocka_unit_test(footprints_never_miss_a_shared_byte),
         cmocka_unit_test(copies_take_any_order_of_dimensions),
     };

@@ -3,19 +3,32 @@
 
 #include <inttypes.h>
 
+#define HUGE_PAGE 0x1p21
+
 static int64_t bound(const dev_op_t *op, unsigned operand)
 {
     (void)operand;
     return op->in[DEV_IN_SOURCE].layout.shape[dev_op_dimension(op, DEV_INDEXING_DIMENSION)];
 }
 
-/* As much is read as is written. A scatter in place touches less, but its layouts do not show that.
- */
+/* As much is read as is written, which for a scatter in place is no more than its values. */
 static double cost(const dev_op_t *op, double *bytes)
 {
-    (void)op;
+    if (op->in_place)
+        bytes[0] = DEV_MIN(bytes[0], bytes[1 + DEV_IN_VALUES]);
     bytes[1 + DEV_IN_SOURCE] = bytes[0];
     return 0;
+}
+
+/* How many pieces move. The last dimensions make one piece, as long as they share an index. */
+static double count_pieces(const dev_op_t *op, const dev_layout_t *moves)
+{
+    const dev_layout_t *indices = &op->in[DEV_IN_INDICES].layout;
+    const uint32_t along = dev_op_dimension(op, DEV_INDEXING_DIMENSION);
+    dev_layout_t pieces = *moves;
+    while (pieces.rank > along + 1 && indices->shape[pieces.rank - 1] == 1)
+        pieces.rank--;
+    return (double)dev_layout_elements(&pieces);
 }
 
 /* The shape of the moves: that of the indices along the dimension, and else the broadcast one. */
@@ -68,6 +81,11 @@ static dev_status_t infer_gather(dev_op_t *op, dev_layout_t *out, dev_error_t *e
     return infer_moves(op, true, out, err);
 }
 
+static double gather_least_work(const dev_op_t *op)
+{
+    return DEV_MISS_WORK * count_pieces(op, &op->out.layout);
+}
+
 const dev_op_def_t dev_op_gather = {
     DEV_OP_GATHER,
     "gather",
@@ -78,6 +96,7 @@ const dev_op_def_t dev_op_gather = {
     DEV_PARAMS({"dimension", .kind = DEV_PARAM_INTEGER}),
     .infer = infer_gather,
     .cost = cost,
+    .least_work = gather_least_work,
     .bound = bound,
 };
 
@@ -103,6 +122,14 @@ static dev_status_t infer_scatter(dev_op_t *op, dev_layout_t *out, dev_error_t *
     return DEV_OK;
 }
 
+/* Each piece may be the first to touch its page, which is then cleared at about one a byte. */
+static double scatter_least_work(const dev_op_t *op)
+{
+    const double pieces = count_pieces(op, &op->in[DEV_IN_VALUES].layout);
+    const double whole = (double)dev_layout_data_bytes(&op->out.layout);
+    return DEV_MISS_WORK * pieces + DEV_MIN(pieces * HUGE_PAGE, whole);
+}
+
 const dev_op_def_t dev_op_scatter = {
     DEV_OP_SCATTER,
     "scatter",
@@ -115,5 +142,6 @@ const dev_op_def_t dev_op_scatter = {
     DEV_PARAMS({"dimension", .kind = DEV_PARAM_INTEGER}, {"accumulate", DEV_FLAG}),
     .infer = infer_scatter,
     .cost = cost,
+    .least_work = scatter_least_work,
     .bound = bound,
 };

@@ -103,6 +103,14 @@ static dev_status_t infer_unary(dev_op_t *op, dev_layout_t *out, dev_error_t *er
     return broadcast(op, 1, result_type(op->in[0].layout.dtype, out), out, err);
 }
 
+/* A huge angle is reduced by a scalar routine. */
+static double unary_least_work(const dev_op_t *op)
+{
+    const dev_unary_t function = (dev_unary_t)op->params[0].integer;
+    const bool is_slow = function == DEV_UNARY_SIN || function == DEV_UNARY_COS;
+    return is_slow ? 256 * (double)dev_layout_elements(&op->out.layout) : 0;
+}
+
 const dev_op_def_t dev_op_unary = {
     DEV_OP_UNARY,
     "unary",
@@ -114,6 +122,7 @@ const dev_op_def_t dev_op_unary = {
                                        "cos", "tanh", "sigmoid", "erf")}),
     .infer = infer_unary,
     .cost = cost,
+    .least_work = unary_least_work,
 };
 
 static uint64_t binary_types(dev_binary_t function)
@@ -156,6 +165,18 @@ static dev_status_t infer_binary(dev_op_t *op, dev_layout_t *out, dev_error_t *e
     return broadcast(op, 2, dtype, out, err);
 }
 
+/* An integer power loops over the bits of the exponent, and a float remainder over those of the
+ * quotient. */
+static double binary_least_work(const dev_op_t *op)
+{
+    const dev_binary_t function = (dev_binary_t)op->params[0].integer;
+    const bool floats = dev_dtype_is_float(op->out.layout.dtype);
+    if (function == DEV_BINARY_POW && !floats)
+        return 512 * (double)dev_layout_data_bytes(&op->out.layout);
+    const bool is_slow = floats && (function == DEV_BINARY_POW || function == DEV_BINARY_REMAINDER);
+    return is_slow ? 256 * (double)dev_layout_elements(&op->out.layout) : 0;
+}
+
 const dev_op_def_t dev_op_binary = {
     DEV_OP_BINARY,
     "binary",
@@ -167,6 +188,7 @@ const dev_op_def_t dev_op_binary = {
                                 "max", "and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge")}),
     .infer = infer_binary,
     .cost = cost,
+    .least_work = binary_least_work,
 };
 
 static dev_status_t infer_select(dev_op_t *op, dev_layout_t *out, dev_error_t *err)
