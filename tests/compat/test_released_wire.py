@@ -16,6 +16,8 @@ from outline import breaks, outline
 # In an answer, only these keys' values are the same on every node.
 EXACT = {"status", "protocol", "durability", "tensors", "bytes", "more", "owner", "user", "admin"}
 FROM_THE_DAEMON = {"answer", "error"}
+# The lines of a release's record that it refused, and that now work.
+NOW_ACCEPTED = {("0.1.0", 37)}  # a cast to int32
 
 
 def tables():
@@ -95,7 +97,11 @@ def step_breaks(step, got):
 def test_the_daemon_answers_as_it_did(release, tmp_path):
     with replay.node(tmp_path) as daemon, replay.Player(daemon.endpoint) as player:
         for line, step in enumerate(read_rows(release / "wire.jsonl"), 1):
-            assert step_breaks(step, player.play(step)) == [], f"line {line}: {json.dumps(step)}"
+            got = player.play(step)
+            if (release.name, line) in NOW_ACCEPTED:
+                assert {reply["status"] for reply in got} == {0}, got
+            else:
+                assert step_breaks(step, got) == [], f"line {line}: {json.dumps(step)}"
 
 
 @each_release

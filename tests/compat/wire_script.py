@@ -122,7 +122,7 @@ def quantising():
 
 def errors():
     yield batch(*op([16, [1]], F32, [5], 20))
-    yield batch(*op([18, [1]], INT32, [2, 3], 24))
+    yield batch(*op([18, [1]], QINT8, [2, 3], 6))
     yield batch(read(1, 1, 4, offset=24), read(2, 777, 4))
     yield batch(create(9, F32, 5), [16, 9, [1]], [9, 0, [], [1]], [9, 0, [], [2]], [2, 9])
     yield batch(*op([30000, [1]], F32, [2, 3], 24))

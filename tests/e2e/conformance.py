@@ -13,7 +13,7 @@ CPU_ONLY = re.compile(
     r"(unary|binary|select|arange|reduce|gather|scatter|rms_norm|layer_norm|softmax|rope"
     r"|attention|cache_write|top_k|route|sample)\."
     r"|cast\..*(int\d+[-.]|bool|strided)"
-    r"|gather_rows\.(qint8|mx\w+)-"
+    r"|gather_rows\.(qint8|mx\w+)-(?!.*[.x]0(x|$))"  # an empty output runs no kernel
 )
 
 

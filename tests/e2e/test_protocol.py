@@ -272,7 +272,7 @@ def test_a_run_from_a_newer_client_spoils_its_outputs(client):
     ("op", "end", "status"),
     [
         ([COPY, 1, [1]], {}, wire.INVALID),
-        ([31, 1], {}, wire.UNSUPPORTED),
+        ([111, 1], {}, wire.UNSUPPORTED),  # the last code that an op may take
         ([FILL, 1], {"parameters": wire.handles(1, 1)}, wire.INVALID),
         ([FILL, 1], {"parameters": wire.handles(5)}, wire.HANDLE),
         ([FILL, 1], {"parameters": wire.handles(1) * 2049}, wire.LIMIT),

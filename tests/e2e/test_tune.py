@@ -49,7 +49,7 @@ def test_the_cpus_kernel_sets_are_listed(node):
     assert {("cpu", name, name) for name in names} <= {
         (kernel["backend"], kernel["arch"], kernel["name"]) for kernel in built
     }
-    assert usable[0]["state"] == "on" and usable[0]["ops"][-1] == "sum_rows"
+    assert usable[0]["state"] == "on" and {"matmul", "attention"} <= set(usable[0]["ops"])
     missing = node.devctl("kernels", "-d", "hip:3")
     assert missing.returncode == 1 and 'no device "hip:3"; it has cpu:0' in missing.stderr
 
