@@ -27,8 +27,7 @@ void ctl_suite_add(ctl_suite_t *suite, ctl_test_case_t entry, const char *types,
     }
     if (!entry.family)
         entry.family = dev_op_def(entry.op.code)->name;
-    dev_text_t name = ctl_text("%s.%s.%s", entry.family, types, variant);
-    snprintf(entry.name, sizeof entry.name, "%.*s", (int)sizeof entry.name - 1, name.text);
+    snprintf(entry.name, sizeof entry.name, "%s.%s.%s", entry.family, types, variant);
     snprintf(entry.type, sizeof entry.type, "%.*s", (int)sizeof entry.type - 1,
              type_of(&entry).text);
     suite->cases[suite->count++] = entry;

@@ -5,12 +5,10 @@
 
 #include "kernels/reference/cases.h"
 
-#define CTL_MAX_CASE_NAME 80
-
 typedef struct ctl_test ctl_test_t;
 
 typedef struct {
-    char name[CTL_MAX_CASE_NAME];
+    char name[sizeof(dev_text_t)];
     const char *family; /* the name's first part */
     char type[32];      /* its line in the report's matrix */
 

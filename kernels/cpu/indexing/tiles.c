@@ -21,7 +21,7 @@ DEV_SPECIALIZED void add(dev_dtype_t dtype, void *restrict sum, const void *rest
     else if (dtype == DEV_INT32)
         *(uint32_t *)sum += *(const uint32_t *)term;
     else if (dtype == DEV_UINT8)
-        *(uint8_t *)sum += *(const uint8_t *)term;
+        *(uint8_t *)sum = (uint8_t)(*(uint8_t *)sum + *(const uint8_t *)term);
     else
         *(uint8_t *)sum = (*(uint8_t *)sum | *(const uint8_t *)term) != 0;
 }

@@ -9,7 +9,7 @@
 void dev_keys_place(const int32_t *keys, int32_t count, int32_t *out_places)
 {
     static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    for (int32_t first = 0; first < count; first += LANES) {
+    for (int32_t first = 0; first < count; first += (int32_t)LANES) {
         const ivec_t own = (ivec_t)vec_load(keys + first), at = (ivec_t)vec_load(lanes) + first;
         ivec_t places = {0};
         for (int32_t j = 0; j < count; j++)
