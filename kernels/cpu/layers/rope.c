@@ -49,13 +49,35 @@ TEMPLATE void turn_neighbours(dev_dtype_t fixed, const rope_t *rope, int64_t at,
     }
 }
 
+#define PARTNER(i) ((i) ^ 1)
+
+TEMPLATE vec_t turn_in_order(vec_t x, vec_t cosines, vec_t signed_sines)
+{
+    return x * cosines + SHUFFLE(x, x, PARTNER) * signed_sines;
+}
+
+/* The same for f32, which takes fewer shuffles if it stays in the order of memory. */
+TEMPLATE void turn_f32_neighbours(const rope_t *rope, int64_t at, int64_t count)
+{
+    const vec_t cosine = load_angles(rope->cos, at, count);
+    const vec_t sine = load_angles(rope->sin, at, count);
+    const block_t cosines = {SHUFFLE(cosine, cosine, ZIP_LOW), SHUFFLE(cosine, cosine, ZIP_HIGH)};
+    const block_t sines = {SHUFFLE(-sine, sine, ZIP_LOW), SHUFFLE(-sine, sine, ZIP_HIGH)};
+    for (int64_t head = 0; head < rope->heads; head++) {
+        const block_t x = block_load(DEV_F32, row_after(rope->in, head), at, count);
+        block_store(DEV_F32, row_after(rope->out, head), at, count,
+                    (block_t){turn_in_order(x.even, cosines.even, sines.even),
+                              turn_in_order(x.odd, cosines.odd, sines.odd)});
+    }
+}
+
 TEMPLATE void run_as(dev_dtype_t fixed, const rope_t *rope, bool interleaved)
 {
     FOR_EACH_CHUNK (first, end, interleaved ? 2 * rope->pairs : rope->pairs) {
-        if (interleaved)
-            FOR_EACH_BLOCK(at, count, first, end, {
-                turn_neighbours(fixed == DEV_F32 ? ANY_FLOAT : fixed, rope, at, count);
-            });
+        if (interleaved && fixed == DEV_F32)
+            FOR_EACH_BLOCK(at, count, first, end, { turn_f32_neighbours(rope, at, count); });
+        else if (interleaved)
+            FOR_EACH_BLOCK(at, count, first, end, { turn_neighbours(fixed, rope, at, count); });
         else
             FOR_EACH_BLOCK(at, count, first, end, { turn_halves(fixed, rope, at, count); });
     }
