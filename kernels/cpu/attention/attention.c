@@ -81,6 +81,11 @@ typedef struct {
 
     plan_t *plans;
     int64_t sequences, tasks, finishes, partials; /* in the wave so far */
+
+    /* Causal tasks of different rows differ in length, and end together only if the longest start
+     * first. The pool's shares would not keep that order, so they are numbered as they start. */
+    bool in_order;
+    _Atomic int64_t started;
 } wave_t;
 
 static double work_of(const dev_attention_t *a, dev_sequence_t sequence)
@@ -127,8 +132,10 @@ static plan_t plan_sequence(const wave_t *wave, dev_sequence_t sequence, int64_t
 
 static void run_task(void *context, int64_t number, unsigned thread)
 {
-    const wave_t *wave = context;
+    wave_t *wave = context;
     const plan_t *plan = wave->plans;
+    if (wave->in_order)
+        number = atomic_fetch_add_explicit(&wave->started, 1, memory_order_relaxed);
     while (number >= plan->tasks_end)
         plan++;
     number -= plan == wave->plans ? 0 : plan[-1].tasks_end;
@@ -180,6 +187,8 @@ static void run_wave(dev_pool_t *pool, wave_t *wave)
     dev_pool_run(pool, wave->tasks, run_task, wave);
     dev_pool_run(pool, wave->finishes, finish_task, wave);
     wave->sequences = wave->tasks = wave->finishes = wave->partials = 0;
+    wave->in_order = false;
+    atomic_store_explicit(&wave->started, 0, memory_order_relaxed);
 }
 
 static void add_to_wave(dev_pool_t *pool, wave_t *wave, plan_t plan)
@@ -195,6 +204,7 @@ static void add_to_wave(dev_pool_t *pool, wave_t *wave, plan_t plan)
     wave->partials += rows * plan.keys.parts;
     plan.tasks_end = wave->tasks += plan.keys.parts * plan.groups.parts * plan.rows.parts;
     plan.finishes_end = wave->finishes += dev_divide_up(rows, FINISH_ROWS);
+    wave->in_order |= wave->job.a.causal && plan.rows.parts > 1;
     wave->plans[wave->sequences++] = plan;
 }
 
