@@ -249,9 +249,12 @@ static dev_attention_job_t job_of(const dev_op_t *op)
 static void zero_rest(const dev_attention_job_t *job, int64_t token)
 {
     const size_t bytes = dev_row_bytes(job->dtype, job->a.value_size);
-    for (; token < job->a.tokens && dev_checkpoint(); token++)
-        for (int64_t head = 0; head < job->a.heads; head++)
+    for (; token < job->a.tokens; token++)
+        for (int64_t head = 0; head < job->a.heads; head++) {
+            if (!dev_checkpoint())
+                return;
             memset(job->out.data + token * job->out.token + head * job->out.head, 0, bytes);
+        }
 }
 
 static const char *attention(dev_cpu_t *cpu, const dev_op_t *op)

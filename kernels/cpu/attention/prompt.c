@@ -400,7 +400,7 @@ void DEV_ISA_SYMBOL(dev_attention_prompt)(const dev_attention_task_t *task)
     state.values = state.keys + KEYS * state.key_step;
     state.block = &blocks[0];
     state.ahead = &blocks[1];
-    for (int64_t i = 0; i < task->groups; i++) {
+    for (int64_t i = 0; i < task->groups && dev_checkpoint(); i++) {
         state.group = task->first_group + i;
         attend_group(&state);
     }

@@ -62,7 +62,7 @@ static void draw(const dev_op_t *op, dev_random_t *random)
     for (int64_t b = 0; used && b < a.sequences; b++) {
         const dev_sequence_t sequence = dev_attention_sequence(&a, b);
         const dev_key_range_t keys = dev_attention_keys(&a, sequence, 0, sequence.queries);
-        for (int64_t key = keys.first; key < keys.end; key++)
+        for (int64_t key = keys.first; key < keys.end && sequence.queries; key++)
             used[dev_attention_slot(&a, b, key)] = true;
     }
     for (int64_t row = 0; used && row < heads; row++) {

@@ -210,7 +210,7 @@ static dev_status_t check_sequences(const dev_op_t *op, bool (*proceed)(void), d
                             "lengths[%" PRId64 "] is %" PRId64 ", but must be from 0 to %" PRId64
                             ": a sequence has room for %" PRId64 " × %" PRId64 " keys",
                             b, sequence.length, a.room, a.table_size, a.page_size);
-        if (a.pages && sequence.length)
+        if (a.pages && sequence.queries && sequence.length)
             DEV_TRY(check_pages(&a, b, dev_attention_keys(&a, sequence, 0, sequence.queries),
                                 attention_bound(op, DEV_ATTENTION_PAGES), proceed, err));
     }

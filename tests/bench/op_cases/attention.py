@@ -85,6 +85,7 @@ SHAPES = {
     "attention {} prompt of 16, 9/3 × 64": (prompt, 1, 16, 16, 9, 3, 64),
     "attention {} prompt of 512, 9/3 × 64": (prompt, 1, 512, 512, 9, 3, 64),
     "attention {} prompt of 1024, 32/8 × 128": (prompt, 1, 1024, 1024, 32, 8, 128),
+    "attention {} prompt of 512, 8/8 × 80": (prompt, 1, 512, 512, 8, 8, 80),
     "attention {} 512 after 4096, 9/3 × 64": (prompt, 1, 512, 4096, 9, 3, 64),
     "attention {} BERT 8 × 128, padded": (prompt, 8, 128, 128, 12, 12, 64, "padding"),
     "attention {} ViT 4 × 197": (prompt, 4, 197, 197, 12, 12, 64, None),
@@ -93,6 +94,7 @@ SHAPES = {
     "attention {} token at 4096, 9/3 × 64, 30 layers": (token, 1, 4096, 9, 3, 64, 30),
     "attention {} token at 4096, 32/8 × 128, 4 layers": (token, 1, 4096, 32, 8, 128, 4),
     "attention {} 16 tokens at 1024, 12/12 × 64": (token, 16, 1024, 12, 12, 64),
+    "attention {} 16 tokens at 512, 32/8 × 128": (token, 16, 512, 32, 8, 128),
     "cache_write {} 1 × 3 × 64": (write, 1, 3, 64),
     "cache_write {} 2048 × 8 × 128": (write, 2048, 8, 128),
 }

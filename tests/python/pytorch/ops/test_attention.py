@@ -191,6 +191,7 @@ def test_a_prompt_and_single_tokens_over_shuffled_pages(dev, page, window):
         slots = pages[b, keys // page] * page + keys % page
         written = devclient.cache_write(*map(dev.tensor, (k[b, keys], v[b, keys], slots)), *caches)
         pages[b, : keys[0] // page] = pages[b, keys[-1] // page + 1 :] = -1
+    pages[counts.index(0)] = -1
     tables = {"counts": counts, "lengths": lengths, "pages": pages, "written": written}
     *ours, rest = attend(dev, q, *caches, **tables, causal=True, window=window).split([*counts, 2])
     assert not rest.any()
@@ -282,6 +283,36 @@ def test_bad_input_is_named(dev, change, message):
     good = tensors | {"counts": [2, 1], "lengths": [8, 5], "pages": [[0, 1], [2, 3]]}
     with pytest.raises(devclient.Error, match=message):
         attend(dev, **good | change)
+
+
+@pytest.mark.parametrize(
+    ("table", "value", "message"),
+    [
+        ("positions", 8, "rope: position 0 is 8, but cos and sin have 8 rows"),
+        ("slots", 8, r"cache_write: slots\[0\] is 8, but the cache has 8 slots"),
+        ("lengths", 5, r"attention: lengths\[0\] is 5, but must be from 0 to 4"),
+        ("counts", 2, r"attention: counts\[0\] is 2"),
+        ("pages", -(2**31), r"attention: pages\[0, 0\] is -2147483648"),
+    ],
+)
+def test_a_bad_value_that_a_graph_computes_spoils_one_run(dev, table, value, message):
+    good = {"positions": 0, "slots": 0, "lengths": 1, "counts": 1, "pages": 0}
+    reals = {name: dev.tensor([x], "f32") for name, x in good.items()}
+    x, angles = dev.tensor(torch.ones(1, 1, 8)), dev.tensor(zeros(8, 4))
+    caches = [dev.tensor(zeros(2, 4, 1, 8)) for _ in "kv"]
+    with dev.record() as graph:
+        tables = {name: devclient.cast(real, "int32") for name, real in reals.items()}
+        tables["pages"] = tables["pages"].reshape(1, 1)
+        k = devclient.rope(x, angles, angles, positions=tables.pop("positions"))
+        written = devclient.cache_write(k, x, tables.pop("slots"), *caches)
+        out = devclient.attention(x, *caches, **tables, written=written)
+    devclient.fill(reals[table], value)
+    graph.run()
+    with pytest.raises(devclient.Error, match=message):
+        out.numpy()
+    devclient.fill(reals[table], good[table])
+    graph.run()
+    assert (out.numpy() == 1).all()
 
 
 # ---- cache_write ----
