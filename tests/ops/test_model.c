@@ -174,6 +174,22 @@ static void work_counts_rows_of_one_element(void **state)
     }
 }
 
+static double work_of_a_cache_write(int64_t tokens)
+{
+    const dev_operand_t rows = {.layout = LAYOUT(DEV_BF16, tokens, 8, 128)};
+    const dev_operand_t cache = {.layout = LAYOUT(DEV_BF16, 8192, 64, 8, 128)};
+    const dev_op_t op = checked(
+        (dev_op_t){DEV_OP_CACHE_WRITE, .out.layout.dtype = DEV_INT32,
+                   .in = {rows, rows, {.layout = LAYOUT(DEV_INT32, tokens)}, cache, cache}});
+    return dev_op_work(&op);
+}
+
+static void work_counts_the_pages_that_a_cache_write_may_clear(void **state)
+{
+    (void)state;
+    assert_true(work_of_a_cache_write(1) < 1e7 && work_of_a_cache_write(512) > 1e9);
+}
+
 static bool never(void)
 {
     return false;
@@ -321,6 +337,7 @@ int main(void)
         cmocka_unit_test(every_op_has_one_definition),
         cmocka_unit_test(cost_counts_what_is_touched),
         cmocka_unit_test(work_counts_rows_of_one_element),
+        cmocka_unit_test(work_counts_the_pages_that_a_cache_write_may_clear),
         cmocka_unit_test(a_long_check_of_indices_can_be_stopped),
         cmocka_unit_test(work_counts_slow_functions_and_strides),
         cmocka_unit_test(a_scatter_in_place_costs_what_it_touches),

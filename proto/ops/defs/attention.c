@@ -3,6 +3,8 @@
 #include <float.h>
 #include <inttypes.h>
 
+#include "proto/ops/defs/indexing.h"
+
 #define INT32 DEV_TYPE(DEV_INT32)
 #define ROWS  .strides = DEV_STRIDES_ROWS
 
@@ -276,6 +278,22 @@ static double cache_write_cost(const dev_op_t *op, double *bytes)
     return 0;
 }
 
+/* A token's heads are one piece, as far as they lie within a huge page. */
+static double cache_work(const dev_op_t *op, unsigned operand)
+{
+    const dev_operand_t *cache = &op->operands[operand];
+    const double head_step =
+        (double)dev_operand_stride(cache, 2) * dev_dtype_bits[cache->layout.dtype] / 8;
+    const double pieces =
+        1 + (double)(cache->layout.shape[2] - 1) * DEV_MIN(head_step / DEV_HUGE_PAGE, 1);
+    return dev_scattered_work((double)layout_of(op, DEV_CACHE_SLOTS)->shape[0] * pieces, cache);
+}
+
+static double cache_write_least_work(const dev_op_t *op)
+{
+    return cache_work(op, DEV_CACHE_K_CACHE) + cache_work(op, DEV_CACHE_V_CACHE);
+}
+
 static int64_t count_slots(const dev_op_t *op, unsigned operand)
 {
     const int64_t *shape = layout_of(op, DEV_CACHE_K_CACHE)->shape;
@@ -307,6 +325,7 @@ const dev_op_def_t dev_op_cache_write = {
                  {"v_cache", DEV_UPDATE(DEV_FLOAT_TYPES), ROWS, LIKE_K}),
     .infer = infer_cache_write,
     .cost = cache_write_cost,
+    .least_work = cache_write_least_work,
     .bound = count_slots,
     .refuse_index = refuse_slot,
 };

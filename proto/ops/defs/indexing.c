@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#define HUGE_PAGE 0x1p21
-
 static int64_t bound(const dev_op_t *op, unsigned operand)
 {
     (void)operand;
@@ -122,12 +120,9 @@ static dev_status_t infer_scatter(dev_op_t *op, dev_layout_t *out, dev_error_t *
     return DEV_OK;
 }
 
-/* Each piece may be the first to touch its page, which is then cleared at about one a byte. */
 static double scatter_least_work(const dev_op_t *op)
 {
-    const double pieces = count_pieces(op, &op->in[DEV_IN_VALUES].layout);
-    const double whole = (double)dev_layout_data_bytes(&op->out.layout);
-    return DEV_MISS_WORK * pieces + DEV_MIN(pieces * HUGE_PAGE, whole);
+    return dev_scattered_work(count_pieces(op, &op->in[DEV_IN_VALUES].layout), &op->out);
 }
 
 const dev_op_def_t dev_op_scatter = {

@@ -46,4 +46,14 @@ typedef struct {
 dev_moves_t dev_gather_moves(const dev_op_t *op);
 dev_moves_t dev_scatter_moves(const dev_op_t *op);
 
+#define DEV_HUGE_PAGE 0x1p21
+
+/* The least work of writing that many pieces anywhere in an operand. Each may be the first to touch
+ * its page, which is then cleared at about one a byte. */
+static inline double dev_scattered_work(double pieces, const dev_operand_t *to)
+{
+    return DEV_MISS_WORK * pieces +
+           DEV_MIN(pieces * DEV_HUGE_PAGE, (double)dev_operand_data_bytes(to));
+}
+
 #endif
