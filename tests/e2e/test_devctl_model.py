@@ -169,12 +169,19 @@ def test_a_lying_device_is_caught(bench, rule):
     assert f": {rule.partition('=')[2].split()[0]} into " in result.stderr
 
 
-def test_a_fault_in_the_timed_run_alone_is_caught(bench, tmp_path):
-    """It strikes once, at the second page, which the warm-up does not reach."""
-    with faulty_daemon("once-idle=attention * int32:1x2 *", off=tmp_path / "off") as faulty:
+@pytest.mark.parametrize(
+    ("rule", "phase"),
+    [
+        ("once-idle=attention * int32:1x2 *", "generation"),  # a page that the warm-up never sees
+        ("once-idle@2=cache_write bf16:48x*", "the prompt"),  # which the warm-up has written too
+        ("once-idle@1=matmul * f32:1x50", "the prompt"),
+    ],
+)
+def test_a_fault_in_the_timed_run_alone_is_caught(bench, tmp_path, rule, phase):
+    with faulty_daemon(rule, off=tmp_path / "off") as faulty:
         result = bench(LLAMA, "--prompt", 36, "--tokens", 30, on=faulty)
     assert result.returncode == 1 and "WRONG" in result.stdout
-    assert "the timed graph's logits or tokens are not those of its ops" in result.stderr
+    assert f"{phase}: the timed graph's logits or tokens are not those of its ops" in result.stderr
 
 
 def test_a_device_that_lacks_an_op_gets_no_weights(bench, tmp_path, tmp_path_factory):
@@ -275,7 +282,7 @@ def test_the_tensors_give_the_type_and_nan_is_an_error(bench, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (("--prompt", 2040, "--tokens", 9), "past the model's max_position_embeddings, 2048"),
+        (("--prompt", 2040, "--tokens", 9), "need 2040 + 9 positions, but the model has 2048"),
         (("--activation-dtype", "int8"), "int8 is not supported yet"),
         (("--activation-dtype", "f32", "--weight-dtype", "f16"), "f16 weights need activations"),
         (("--prompt-ids", "1,50"), "from 0 to 49"),

@@ -3,7 +3,7 @@
  * That is a list like "segv=cast f32:1x1 *;wrong=matmul *". Each glob is matched against an op's
  * name, inputs and output, such as "matmul f16:3x5 f16:7x5 f32:3x7", or against "start" or "alloc".
  * While the file $DEVD_FAULTS_OFF exists there are none, and a "once-" before a fault creates that
- * file. */
+ * file. A fault such as "idle@2" spares the first two ops that match; only one rule may do so. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -51,8 +51,12 @@ static size_t submitted, returned;
 
 static fault_t parse_rule(char *rule, const char *subject, const char *off_path)
 {
-    const char *name = strsep(&rule, "=");
+    static long spared;
+    char *to_spare = strsep(&rule, "=");
+    const char *name = strsep(&to_spare, "@");
     if (!rule || fnmatch(rule, subject, 0) != 0)
+        return NONE;
+    if (to_spare && spared++ < strtol(to_spare, NULL, 10))
         return NONE;
     if (strncmp(name, "once-", strlen("once-")) == 0) {
         FILE *off = off_path ? fopen(off_path, "we") : NULL;

@@ -51,8 +51,7 @@ static bool is_new_kind(ctl_audit_t *audit, const dev_op_t *op)
     return true;
 }
 
-/* Brings the operands that the op writes, or else those that it reads, to the host as dense ones.
- */
+/* Makes dense copies on the host of the operands that the op writes, or else that it reads. */
 static dev_status_t fetch(dev_session_t *session, const ctl_tensors_t *tensors, bool written,
                           dev_op_t *op, dev_error_t *err)
 {
@@ -123,7 +122,8 @@ static dev_status_t judge(ctl_audit_t *audit, dev_op_t *before, dev_op_t *after,
                           const ctl_tensors_t *tensors, dev_error_t *err)
 {
     dev_verdict_t verdict;
-    DEV_TRY(ctl_room_check(NULL, 0, ctl_op_bytes(before), err));
+    DEV_TRY(dev_op_check(before, err));
+    DEV_TRY(ctl_room_check(NULL, 0, ctl_verify_bytes(before), err));
     DEV_TRY(fetch(audit->session, tensors, false, before, err));
     DEV_TRY(run(audit, before, tensors, err));
     DEV_TRY(fetch(audit->session, tensors, true, after, err));

@@ -35,6 +35,12 @@ uint64_t ctl_op_bytes(const dev_op_t *op)
     return bytes;
 }
 
+uint64_t ctl_verify_bytes(const dev_op_t *op)
+{
+    uint64_t copies = dev_op_is_update(dev_op_def(op->code)) ? 3 : 1;
+    return copies * ctl_op_bytes(op) + dev_verify_quickly_bytes(op);
+}
+
 static dev_role_t role_of(const ctl_job_t *job, unsigned operand)
 {
     return dev_op_def(job->op.code)->operands[operand].role;
@@ -44,9 +50,7 @@ static dev_role_t role_of(const ctl_job_t *job, unsigned operand)
 static dev_status_t create_tensors(ctl_job_t *job, dev_error_t *err)
 {
     const dev_op_t *op = &job->op;
-    uint64_t bytes = ctl_op_bytes(op), copies = dev_op_is_update(dev_op_def(op->code)) ? 3 : 1;
-    DEV_TRY(
-        ctl_room_check(job->session, bytes, copies * bytes + dev_verify_quickly_bytes(op), err));
+    DEV_TRY(ctl_room_check(job->session, ctl_op_bytes(op), ctl_verify_bytes(op), err));
     FOR_EACH_OPERAND (i, op) {
         const dev_operand_t *operand = &op->operands[i];
         dev_layout_t base = dev_operand_storage(operand);

@@ -57,4 +57,7 @@ dev_status_t ctl_job_verify(ctl_job_t *job, dev_verdict_t *out_verdict, dev_erro
 /* The bytes of all the operands. */
 uint64_t ctl_op_bytes(const dev_op_t *op);
 
+/* The most that this host needs to verify a checked op, with its operands. */
+uint64_t ctl_verify_bytes(const dev_op_t *op);
+
 #endif

@@ -47,6 +47,8 @@ dev_status_t decoder_read_files(const char *path, decoder_config_t *out_config,
 
 /* ---- Generating ---- */
 
+enum { DECODER_MAX_SEQUENCES = 4096 };
+
 typedef struct {
     int sequences;   /* how many it holds, numbered from 0 */
     int64_t context; /* the most positions in one of them */

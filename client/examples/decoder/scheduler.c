@@ -7,8 +7,9 @@
 #include "scope.h"
 
 enum {
-    CHUNK_ROWS = 512,  /* the most in a step, unless the batch is larger */
-    ROW_MULTIPLE = 16, /* that a prompt's rows are padded to */
+    CHUNK_ROWS = 512,           /* the most in a step, unless the batch is larger */
+    ROW_MULTIPLE = 16,          /* that a prompt's rows are padded to */
+    MAX_CACHE_TOKENS = 1 << 30, /* so that a slot's number fits an int32 */
 };
 
 typedef struct {
@@ -27,7 +28,7 @@ struct scheduler {
     int32_t *free_pages; /* page 0 is never one of them: padding rows write there */
 
     int sequence_count, batch_count;
-    sequence_t sequences[MAX_SEQUENCES], *batch[MAX_SEQUENCES];
+    sequence_t sequences[DECODER_MAX_SEQUENCES], *batch[DECODER_MAX_SEQUENCES];
 };
 
 static int64_t pages_for(int64_t tokens)
@@ -62,9 +63,9 @@ dev_status_t scheduler_create(const decoder_config_t *config, const decoder_opti
                             "a context of %" PRId64 " tokens is not from 1 to the model's %" PRId64
                             " positions",
                             o->context, config->max_positions);
-    if (o->sequences < 1 || o->sequences > MAX_SEQUENCES)
+    if (o->sequences < 1 || o->sequences > DECODER_MAX_SEQUENCES)
         return decoder_fail(DEV_ERR_RANGE, "%d sequences are not from 1 to %d", o->sequences,
-                            MAX_SEQUENCES);
+                            DECODER_MAX_SEQUENCES);
     int64_t tokens =
         o->cache_tokens ? o->cache_tokens : o->sequences * pages_for(o->context) * PAGE_TOKENS;
     if (tokens < 1 || tokens > MAX_CACHE_TOKENS)
@@ -184,7 +185,7 @@ dev_status_t scheduler_truncate(scheduler_t *self, int sequence, int64_t length)
 /* The last token of an answer is drawn but not read, so it takes no position. */
 dev_status_t scheduler_begin(scheduler_t *self, const decoder_answer_t *answer)
 {
-    bool taken[MAX_SEQUENCES] = {false};
+    bool taken[DECODER_MAX_SEQUENCES] = {false};
     int64_t pages = 0;
     if (answer->count < 1 || answer->tokens < 1)
         return decoder_fail(DEV_ERR_INVALID, "an answer needs a sequence, and a token to add");

@@ -5,11 +5,7 @@
 
 #include "decoder.h"
 
-enum {
-    PAGE_TOKENS = 64,
-    MAX_SEQUENCES = 4096,
-    MAX_CACHE_TOKENS = 1 << 30, /* so that a slot's number fits an int32 */
-};
+enum { PAGE_TOKENS = 64 };
 
 /* All that a step's ops depend on. The rest is in tensors, so one graph serves many steps. */
 typedef struct {
