@@ -484,8 +484,7 @@ typedef struct {
     dev_tensor_t counts;  /* int32 [B]: each sequence's queries, which then follow each other */
     dev_tensor_t lengths; /* int32 [B]: each sequence's keys; absent: all that it has room for */
     dev_tensor_t pages;   /* int32 [B, L]: each sequence's pages in order; absent: page b alone */
-    dev_tensor_t
-        written; /* from the dev_cache_write() that this needs, so that its error follows */
+    dev_tensor_t written; /* of the dev_cache_write() that this needs, so its error follows */
 
     int64_t window; /* if causal, a query sees only that many keys, its own among them; 0: all */
     float soft_cap; /* a score s becomes soft_cap·tanh(s/soft_cap), before the mask; 0: none */

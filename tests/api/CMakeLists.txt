@@ -11,6 +11,7 @@ foreach(source ${tests})
 endforeach()
 
 target_link_libraries(test_api_decoder PRIVATE decoder)
+target_link_libraries(test_api_typed_ops PRIVATE m)
 
 foreach(topic between errors faults graphs modules reads sessions tensors)
   add_test(NAME test_api_${topic}_shared COMMAND test_api_${topic})
