@@ -176,6 +176,9 @@ static void test_bad_arguments_change_nothing(void **state)
     options.context = 10;
     assert_int_not_equal(decoder_open(*state, &config, NULL, &options, &decoder), DEV_OK);
     assert_non_null(strstr(decoder_last_error(), "top_p"));
+    options = (decoder_options_t){4096, 1, 64, .memory = 8 * MIB}; /* the logits take 16 */
+    assert_decoder(decoder_open(*state, &config, NULL, &options, &decoder), DEV_ERR_NO_MEMORY,
+                   "does not fit");
     assert_ok(dev_session_wait(*state));
     daemon_await_memory(&shared_daemon, 0);
 }

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(bool(SANITIZED), reason="sanitizers add nothing 
 ASSUMED = {
     "c.md": "cmake --install build --prefix ~/devd; cp client/examples/matmul.c app.c",
     "configuration.md": "devctl keygen node.key; devctl keygen my.key; cp my.key.pub clients",
+    "models.md": "cmake --install build --prefix ~/devd --component client",
 }
 
 # The variables that fragments of C may use without declaring them.

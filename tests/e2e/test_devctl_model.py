@@ -110,6 +110,39 @@ def test_the_defaults_fit_a_short_model(bench):
     assert (result["prompt"], result["tokens"]) == (32, 32)
 
 
+@pytest.mark.parametrize(
+    ("scaling", "positions"),
+    [
+        ({"type": "linear", "factor": 4}, 256),
+        ({"type": "yarn", "factor": 4, "original_max_position_embeddings": 32}, 128),
+        ({"type": "yarn", "factor": 2, "original_max_position_embeddings": 16}, 64),
+        ({"type": "llama3", "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4}, 64),
+    ],
+)
+def test_rotary_scaling_adds_positions(bench, scaling, positions):
+    config = LLAMA | {"max_position_embeddings": 64, "rope_scaling": scaling}
+    assert bench(config, "--prompt", positions - 1, "--tokens", 1).returncode == 0
+    assert f"the model has {positions}:" in bench(config, "--prompt", positions).stderr
+
+
+def test_a_config_from_a_pipe_or_with_a_byte_order_mark(daemon):
+    text = "\ufeff" + json.dumps(LLAMA)
+    assert daemon.devctl("bench", "model", "/dev/stdin", *SHORT, input=text).returncode == 0
+
+
+def test_a_model_in_the_hugging_face_cache(daemon, tmp_path):
+    for name in ("blobs", "refs", "snapshots/0a", "snapshots/1b"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "refs/main").write_text("1b")
+    (tmp_path / "blobs/c").write_text(json.dumps(LLAMA))
+    write(tmp_path / "blobs/w", llama_tensors())
+    (tmp_path / "snapshots/1b/config.json").symlink_to("../../blobs/c")
+    (tmp_path / "snapshots/1b/model.safetensors").symlink_to("../../blobs/w")
+    for folder in (tmp_path, tmp_path / "snapshots/1b"):
+        (result,) = json_lines(daemon.devctl("bench", "model", folder, *SHORT, "--json"))
+        assert result["weight_dtype"] == "f32"
+
+
 def test_a_long_answer_takes_two_round_trips_and_little_memory(bench):
     config = LLAMA | {"hidden_size": 128, "vocab_size": 49152, "tie_word_embeddings": True}
     config |= {"num_hidden_layers": 4, "intermediate_size": 256, "num_key_value_heads": 1}
@@ -241,7 +274,7 @@ def test_a_bad_config_is_refused_by_name(bench, change, message):
 @pytest.mark.parametrize("text", ["", "[]", '{"model_type": "llama",'])
 def test_a_file_that_is_no_config(bench, text):
     result = bench(text)
-    assert result.returncode == 1 and "is not a config.json" in result.stderr
+    assert result.returncode == 1 and "as a config.json: line 1" in result.stderr
 
 
 def test_a_path_without_weights(bench, daemon, tmp_path):

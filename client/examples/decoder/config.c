@@ -9,14 +9,17 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define PI 3.14159265358979323846
+#include "scope.h"
+
+#define PI              3.14159265358979323846
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum {
     REQUIRED = -1,
     MAX_WIDTH = 1 << 18,
     MAX_EXPERTS = 1 << 12,
     MAX_COUNT = 1 << 30,
-    MAX_FILE_BYTES = 16 << 20,
+    PATH_BYTES = 4200,
 };
 
 typedef enum { LLAMA, QWEN2, QWEN3, QWEN3_MOE, FAMILIES } family_t;
@@ -176,6 +179,9 @@ static void read_rope(reader_t *r, decoder_config_t *c)
     double trained = positive(r, get(r->root, original) ? r->root : rope, original, most);
     double factor = scaled ? positive(r, rope, "factor", yarn ? most / trained : REQUIRED) : 1;
 
+    /* Linear scaling and YaRN are often added to a config that keeps its old length. */
+    if (scaled && !llama3)
+        c->max_positions = (int64_t)fmin(fmax(most, trained * factor), MAX_COUNT);
     c->rope_scale = yarn ? (float)yarn_scale(r, rope, factor) : 1;
     for (int pair = 0; pair < c->head_dim / 2; pair++) {
         double frequency = 1 / powf((float)theta, (float)(2 * pair) / (float)c->head_dim);
@@ -321,35 +327,50 @@ static void read_config(reader_t *r, decoder_config_t *c)
         read_mixtures(r, c);
 }
 
+/* ---- The files ---- */
+
 static dev_status_t read_config_file(const char *path, decoder_config_t *out_config)
 {
-    struct stat found;
-    if (stat(path, &found) != 0)
+    FILE *file = fopen(path, "r");
+    if (!file)
         return decoder_fail(DEV_ERR_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
-    if (!S_ISREG(found.st_mode) || found.st_size > MAX_FILE_BYTES)
-        return decoder_fail(DEV_ERR_FORMAT, "%s is neither a config.json nor a model's folder",
-                            path);
-    json_error_t error;
-    json_t *root = json_load_file(path, 0, &error);
+    json_error_t error = {.line = 1, .text = "it is empty, or cannot be read"};
+    json_t *root = fscanf(file, BYTE_ORDER_MARK) == EOF ? NULL : json_loadf(file, 0, &error);
+    fclose(file);
     reader_t reader = {path, root, DEV_OK};
     if (json_is_object(root))
         read_config(&reader, out_config);
     else
-        reader.status = decoder_fail(DEV_ERR_FORMAT, "%s is not a config.json: line %d: %s", path,
-                                     root ? 1 : error.line, root ? "it holds a list" : error.text);
+        reader.status =
+            decoder_fail(DEV_ERR_FORMAT, "cannot read %s as a config.json: line %d: %s", path,
+                         root ? 1 : error.line, root ? "it holds a list" : error.text);
     json_decref(root);
     return reader.status;
+}
+
+/* A model in Hugging Face's cache has its files in the snapshot that refs/main names. */
+static void find_config(const char *folder, char out_path[static PATH_BYTES])
+{
+    char revision[65];
+    snprintf(out_path, PATH_BYTES, "%s/refs/main", folder);
+    FILE *file = fopen(out_path, "r");
+    if (file && fscanf(file, "%64[0-9a-f]", revision) == 1)
+        snprintf(out_path, PATH_BYTES, "%s/snapshots/%s/config.json", folder, revision);
+    else
+        snprintf(out_path, PATH_BYTES, "%s/config.json", folder);
+    if (file)
+        fclose(file);
 }
 
 dev_status_t decoder_read_files(const char *path, decoder_config_t *out_config,
                                 dev_state_t **out_weights)
 {
     struct stat found;
-    char inside[4200];
+    char inside[PATH_BYTES];
     *out_weights = NULL;
     if (stat(path, &found) != 0 || !S_ISDIR(found.st_mode))
         return read_config_file(path, out_config);
-    snprintf(inside, sizeof inside, "%s/config.json", path);
+    find_config(path, inside);
     dev_status_t status = read_config_file(inside, out_config);
     if (status != DEV_OK)
         return status;
@@ -361,8 +382,7 @@ dev_status_t decoder_read_files(const char *path, decoder_config_t *out_config,
     const dev_contents_t *contents = dev_state_contents(*out_weights);
     for (size_t i = 0; i < contents->entry_count; i++) {
         dev_dtype_t dtype = dev_dtype_from_name(contents->entries[i]->dtype);
-        if (strcmp(contents->entries[i]->name, "model.embed_tokens.weight") == 0 &&
-            (dtype == DEV_F32 || dtype == DEV_F16 || dtype == DEV_BF16))
+        if (strcmp(contents->entries[i]->name, "model.embed_tokens.weight") == 0 && is_float(dtype))
             out_config->dtype = dtype;
     }
     return DEV_OK;

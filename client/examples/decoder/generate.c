@@ -1,10 +1,7 @@
-/* Continues a prompt of token ids, on the daemon at $DEVD_ENDPOINT, and prints ids as they come.
- *
- *   example_generate [-n TOKENS] [-e END_ID] [-t TEMPERATURE] [-k TOP_K] [-p TOP_P] [-r PENALTY]
- *                    [-s SEED] FOLDER ID... */
+/* Continues a prompt of token ids, on the daemon at $DEVD_ENDPOINT, and prints ids as they come. */
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "decoder.h"
 
@@ -16,8 +13,8 @@ static _Noreturn void die(const char *problem)
 
 static _Noreturn void usage(void)
 {
-    die("usage: example_generate [-n TOKENS] [-e END_ID] [-t TEMPERATURE] [-k TOP_K] [-p TOP_P] "
-        "[-r PENALTY] [-s SEED] FOLDER ID...");
+    die("usage: generate [-n TOKENS] [-e END_ID] [-t TEMPERATURE] [-k TOP_K] [-p TOP_P] "
+        "[-r PENALTY] [-s SEED] PATH ID...");
 }
 
 static void check(dev_status_t status)
@@ -26,12 +23,16 @@ static void check(dev_status_t status)
         die(decoder_last_error());
 }
 
-static double number(const char *text)
+static double number(const char *text, bool whole)
 {
     char *end;
     double value = strtod(text, &end);
-    if (end == text || *end || !(value >= 0 && value <= INT32_MAX))
-        usage();
+    if (end == text || *end || !(value >= 0 && value <= INT32_MAX) ||
+        (whole && value != (int32_t)value)) {
+        fprintf(stderr, "generate: \"%s\" is not a %snumber from 0 to %d\n", text,
+                whole ? "whole " : "", INT32_MAX);
+        exit(1);
+    }
     return value;
 }
 
@@ -50,25 +51,25 @@ int main(int argc, char **argv)
     for (int option; (option = getopt(argc, argv, "n:e:t:k:p:r:s:")) != -1;) {
         switch (option) {
         case 'n':
-            answer.tokens = (int64_t)number(optarg);
+            answer.tokens = (int64_t)number(optarg, true);
             break;
         case 'e':
-            end_id = (int32_t)number(optarg);
+            end_id = (int32_t)number(optarg, true);
             break;
         case 't':
-            options.temperature = (float)number(optarg);
+            options.temperature = (float)number(optarg, false);
             break;
         case 'k':
-            options.top_k = (int64_t)number(optarg);
+            options.top_k = (int64_t)number(optarg, true);
             break;
         case 'p':
-            options.top_p = (float)number(optarg);
+            options.top_p = (float)number(optarg, false);
             break;
         case 'r':
-            options.penalty = (float)number(optarg);
+            options.penalty = (float)number(optarg, false);
             break;
         case 's':
-            options.seed = (uint64_t)number(optarg);
+            options.seed = (uint64_t)number(optarg, true);
             break;
         default:
             usage();
@@ -90,7 +91,7 @@ int main(int argc, char **argv)
     dev_state_destroy(&weights);
 
     for (int i = optind + 1; i < argc; i++)
-        check(decoder_append(decoder, 0, &(int32_t){(int32_t)number(argv[i])}, 1));
+        check(decoder_append(decoder, 0, &(int32_t){(int32_t)number(argv[i], true)}, 1));
     check(decoder_generate(decoder, &answer));
 
     decoder_close(&decoder);
