@@ -203,16 +203,17 @@ def test_a_lying_device_is_caught(bench, rule):
 
 
 @pytest.mark.parametrize(
-    ("rule", "phase"),
+    ("rule", "tokens", "phase"),
     [
-        ("once-idle=attention * int32:1x2 *", "generation"),  # a page that the warm-up never sees
-        ("once-idle@2=cache_write bf16:48x*", "the prompt"),  # which the warm-up has written too
-        ("once-idle@1=matmul * f32:1x50", "the prompt"),
+        ("once-idle=attention * int32:1x2 *", 30, "generation"),  # a page past the warm-up's
+        ("once-idle@2=cache_write bf16:48x*", 30, "the prompt"),  # which the warm-up wrote too
+        ("once-idle@2=matmul * f32:1x50", 1, "the prompt"),
+        ("once-idle@3=matmul * f32:1x50", 1, "generation"),
     ],
 )
-def test_a_fault_in_the_timed_run_alone_is_caught(bench, tmp_path, rule, phase):
+def test_a_fault_in_the_timed_run_alone_is_caught(bench, tmp_path, rule, tokens, phase):
     with faulty_daemon(rule, off=tmp_path / "off") as faulty:
-        result = bench(LLAMA, "--prompt", 36, "--tokens", 30, on=faulty)
+        result = bench(LLAMA, "--prompt", 36, "--tokens", tokens, on=faulty)
     assert result.returncode == 1 and "WRONG" in result.stdout
     assert f"{phase}: the timed graph's logits or tokens are not those of its ops" in result.stderr
 

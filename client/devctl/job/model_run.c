@@ -100,15 +100,15 @@ static dev_status_t note_memory(ctl_model_run_t *run, dev_error_t *err)
     return DEV_OK;
 }
 
-/* Records the phase's graphs, and runs its first steps. The prompt is another one, so that nothing
- * that it leaves on the device can pass for the timed run's result. */
-static dev_status_t warm_up(const ctl_model_run_t *run, const ctl_phase_t *phase, dev_error_t *err)
+/* Records both phases' graphs, and runs their first steps. The prompt is another one, so that
+ * nothing that it leaves on the device can pass for the timed run's result. */
+static dev_status_t warm_up(const ctl_model_run_t *run, dev_error_t *err)
 {
-    ctl_progress("warming up for %s", phase->name);
-    if (phase->first == 0)
-        DEV_TRY(set_prompts(run, 1, err));
-    DEV_TRY(generate(run, phase->draws, WARM_UP_STEPS, false, NULL, err));
-    return go_back(run, phase->first, err);
+    ctl_progress("warming up");
+    DEV_TRY(set_prompts(run, 1, err));
+    DEV_TRY(generate(run, run->prefill.draws, WARM_UP_STEPS, false, NULL, err));
+    DEV_TRY(generate(run, run->decode.draws, WARM_UP_STEPS, false, NULL, err));
+    return set_prompts(run, 0, err);
 }
 
 static dev_status_t time_phase(ctl_model_run_t *run, ctl_phase_t *phase, dev_error_t *err)
@@ -118,7 +118,6 @@ static dev_status_t time_phase(ctl_model_run_t *run, ctl_phase_t *phase, dev_err
     int32_t *answers = run->answers + phase->first * run->prompts->batch;
     dev_timer_t timer;
     dev_timing_t timing = {.size = sizeof timing};
-    DEV_TRY(warm_up(run, phase, err));
 
     ctl_progress("timing %s", phase->name);
     uint64_t steps = info->steps, trips = round_trips(run);
@@ -209,6 +208,7 @@ dev_status_t ctl_model_run(ctl_model_run_t *run, dev_error_t *err)
         return dev_out_of_memory(err);
     run->prefill = (ctl_phase_t){.name = "the prompt", .first = 0, .draws = 1};
     run->decode = (ctl_phase_t){.name = "generation", .first = 1, .draws = run->tokens};
+    DEV_TRY(warm_up(run, err));
     DEV_TRY(time_phase(run, &run->prefill, err));
     DEV_TRY(time_phase(run, &run->decode, err));
     DEV_TRY(check_phase(run, &run->decode, err));

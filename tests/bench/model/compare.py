@@ -78,9 +78,8 @@ class Round:
         config = json.loads((self.model / "config.json").read_text())
         head = config["hidden_size"] // config["num_attention_heads"]
         keys = config["num_hidden_layers"] * config["num_key_value_heads"] * (prompt + TOKENS / 2)
-        token_bytes = (
-            self.devd("bf16", prompt, LOOPBACK)["token_bytes"] + keys * head * 4
-        )  # and values
+        cache_bytes = keys * head * 2 * 2  # keys and values, in bf16
+        token_bytes = self.devd("bf16", prompt, LOOPBACK)["token_bytes"] + cache_bytes
         return output_of(BUILD / "tests" / "read_bandwidth", self.threads) / token_bytes
 
 
@@ -139,6 +138,8 @@ def main():
         with peer_server(options.folder, device["threads"]):
             for model in MODELS:
                 rows = [row for row in ROWS if options.filter in f"{model} {row[0]}"]
+                if not rows:
+                    continue
                 rounds = [
                     Round(options.folder, model, device["threads"]) for _ in range(options.rounds)
                 ]
