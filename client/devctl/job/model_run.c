@@ -106,8 +106,7 @@ static dev_status_t warm_up(const ctl_model_run_t *run, dev_error_t *err)
 {
     ctl_progress("warming up");
     DEV_TRY(set_prompts(run, 1, err));
-    DEV_TRY(generate(run, run->prefill.draws, WARM_UP_STEPS, false, NULL, err));
-    DEV_TRY(generate(run, run->decode.draws, WARM_UP_STEPS, false, NULL, err));
+    DEV_TRY(generate(run, 1 + run->tokens, 1 + WARM_UP_STEPS, false, NULL, err));
     return set_prompts(run, 0, err);
 }
 

@@ -125,6 +125,7 @@ static void keep_graphs(decoder_t *d, uint64_t wanted)
 /* Recording waits for the daemon, so it is all done before the first step is in flight. */
 static void record_graphs(decoder_t *d, int64_t tokens)
 {
+    size_t recorded = d->graph_count;
     uint64_t wanted = 0;
     for (int64_t drawn = 0; drawn < tokens;) {
         bucket_t bucket = scheduler_plan(d->scheduler);
@@ -132,7 +133,8 @@ static void record_graphs(decoder_t *d, int64_t tokens)
         drawn += bucket.draws;
     }
     scheduler_rewind(d->scheduler);
-    keep_graphs(d, wanted);
+    if (d->graph_count > recorded)
+        keep_graphs(d, wanted);
     for (size_t i = 0; i < d->graph_count; i++)
         if (!d->graphs[i].graph.id)
             d->graphs[i].graph = record(d, d->graphs[i].bucket);
