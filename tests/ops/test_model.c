@@ -153,6 +153,12 @@ static void cost_counts_what_is_touched(void **state)
     assert_true(dev_op_cost(&grouped).multiply_adds == 2 * 4 * 8);
 }
 
+static void assert_rows_count(dev_op_t op)
+{
+    op = checked(op);
+    assert_true(dev_op_work(&op) >= 1000 * (double)dev_layout_rows(&op.out.layout));
+}
+
 /* The CPU runs an op of little work on the worker's own thread, where nothing can interrupt it. */
 static void work_counts_rows_of_one_element(void **state)
 {
@@ -161,17 +167,11 @@ static void work_counts_rows_of_one_element(void **state)
     const dev_operand_t rows = {.layout = LAYOUT(DEV_BF16, ROWS, 1, 1, 1)};
     const dev_operand_t no_table = {.layout = LAYOUT(DEV_BF16, 0)};
     const dev_operand_t no_keys = {.layout = LAYOUT(DEV_BF16, ROWS, 0, 1, 1)};
-    const dev_op_t ops[] = {
-        {DEV_OP_RMS_NORM, .out = rows, .in = {rows}},
-        {DEV_OP_LAYER_NORM, .out = rows, .in = {rows}},
-        {DEV_OP_SOFTMAX, .out = rows, .in = {rows}},
-        {DEV_OP_ROPE, .out = rows, .in = {rows, no_table, no_table}},
-        {DEV_OP_ATTENTION, .out = rows, .in = {rows, no_keys, no_keys}},
-    };
-    for (size_t i = 0; i < DEV_COUNT(ops); i++) {
-        const dev_op_t op = checked(ops[i]);
-        assert_true(dev_op_work(&op) >= 1000.0 * ROWS);
-    }
+    assert_rows_count((dev_op_t){DEV_OP_RMS_NORM, .out = rows, .in = {rows}});
+    assert_rows_count((dev_op_t){DEV_OP_LAYER_NORM, .out = rows, .in = {rows}});
+    assert_rows_count((dev_op_t){DEV_OP_SOFTMAX, .out = rows, .in = {rows}});
+    assert_rows_count((dev_op_t){DEV_OP_ROPE, .out = rows, .in = {rows, no_table, no_table}});
+    assert_rows_count((dev_op_t){DEV_OP_ATTENTION, .out = rows, .in = {rows, no_keys, no_keys}});
 }
 
 static double work_of_a_cache_write(int64_t tokens)
@@ -195,6 +195,13 @@ static bool never(void)
     return false;
 }
 
+static void assert_check_stops(dev_op_t op)
+{
+    op = checked(op);
+    assert_succeeds(dev_op_check_values(&op, &err), err);
+    assert_int_equal(dev_op_check_values_while(&op, never, &err), DEV_ERR_CANCELLED);
+}
+
 static void a_long_check_of_indices_can_be_stopped(void **state)
 {
     (void)state;
@@ -204,18 +211,12 @@ static void a_long_check_of_indices_can_be_stopped(void **state)
     const dev_operand_t rows = {.layout = LAYOUT(DEV_F32, COUNT, 1, 2)};
     const dev_operand_t table = {.layout = LAYOUT(DEV_F32, 1, 1)};
     const dev_operand_t cache = {.layout = LAYOUT(DEV_F32, COUNT, 1, 1, 2)};
-    const dev_op_t ops[] = {
-        {DEV_OP_ROPE, .out = rows, .in = {rows, table, table, indices}},
-        {DEV_OP_CACHE_WRITE, .out.layout.dtype = DEV_INT32,
-         .in = {rows, rows, indices, cache, cache}},
-        {DEV_OP_ATTENTION, .out = rows,
-         .in = {rows, cache, cache, [DEV_ATTENTION_COUNTS - 1] = indices}},
-    };
-    for (size_t i = 0; i < DEV_COUNT(ops); i++) {
-        const dev_op_t op = checked(ops[i]);
-        assert_succeeds(dev_op_check_values(&op, &err), err);
-        assert_int_equal(dev_op_check_values_while(&op, never, &err), DEV_ERR_CANCELLED);
-    }
+    assert_check_stops((dev_op_t){DEV_OP_ROPE, .out = rows, .in = {rows, table, table, indices}});
+    assert_check_stops((dev_op_t){DEV_OP_CACHE_WRITE, .out.layout.dtype = DEV_INT32,
+                                  .in = {rows, rows, indices, cache, cache}});
+    assert_check_stops(
+        (dev_op_t){DEV_OP_ATTENTION, .out = rows,
+                   .in = {rows, cache, cache, [DEV_ATTENTION_COUNTS - 1] = indices}});
 }
 
 static dev_op_t binary_of(dev_binary_t function, dev_layout_t layout)
