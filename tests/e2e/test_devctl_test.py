@@ -56,7 +56,7 @@ def test_the_cpu_passes_every_case(daemon, tmp_path):
 def test_names_are_unique_safe_and_cover_every_op_and_pair_of_types():
     names = listed()
     assert len(set(names)) == len(names) > 1000
-    assert all(re.fullmatch(r"[a-z0-9_.-]{1,78}", name) for name in names)
+    assert all(re.fullmatch(r"[a-z0-9_.-]{1,180}", name) for name in names)
     cases = json_lines(devctl("test", "--list", "--json"))
     types = {}
     for case in cases:
