@@ -223,3 +223,21 @@ def test_a_slice_of_any_dimension_is_a_view(dev, key):
     base[key].write(-array[key])
     array[key] *= -1
     np.testing.assert_array_equal(base.numpy(), array)
+
+
+def test_permute_and_as_strided_take_what_numpy_gives(dev):
+    assert_same(dev.tensor(GRID).permute((2, 0, -2)).numpy(), GRID.transpose(2, 0, 1))
+    assert dev.arange(200).as_strided(2, 3, np.uint8(100)).numpy().tolist() == [100, 103]
+    for strides, offset in ((1, 1), 0), (1, -1):
+        with pytest.raises(devclient.InvalidError, match="a stride for each dimension"):
+            dev.zeros(4).as_strided(2, strides, offset)
+
+
+def test_a_range_of_numpy_scalars_does_not_wrap(dev):
+    assert dev.arange(np.int8(-100), np.int8(100), 50.0).numpy().tolist() == [-100, -50, 0, 50]
+
+
+@pytest.mark.parametrize("bounds", [(2**70,), (1e300,), (10**400,), (0, 1, 1e-320)])
+def test_too_long_a_range_is_refused(dev, bounds):
+    with pytest.raises(devclient.InvalidError, match=r"more than 2\^48 elements|finite"):
+        dev.arange(*bounds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -47,6 +48,7 @@ _DEVICE_NAMES = {host: device for device, host in _HOST_NAMES.items()}
 _TENSOR_TYPES = frozenset((*_PLAIN, *QUANTIZED))
 _MX_OF_FP8 = {"f8_e4m3": "mxfp8", "f8_e5m2": "mxfp8_e5m2"}
 _MX_BLOCK, _MX_SCALE_ONE = 32, 127
+_MOST_ELEMENTS = 2**48
 
 # DLPack's codes for the types that NumPy lacks.
 DLPACK_UINT = 1
@@ -284,6 +286,19 @@ def _converted(host: HostData, dtype: str) -> HostData:
     if dtype not in FLOATS and not np.array_equal(result, array):
         raise from_status("out of range", f"{dtype} cannot hold every value of the array exactly")
     return HostData(dtype, host.shape, result)
+
+
+def range_length(start: float, stop: float, step: float) -> int:
+    """Exact for integers, and else rounded as in NumPy."""
+    if step == 0 or not all(abs(each) <= sys.float_info.max for each in (start, stop, step)):
+        raise from_status("invalid argument", "a range is finite, and its step is not 0")
+    span = stop - start
+    steps = -(-span // step) if isinstance(span, int) and isinstance(step, int) else span / step
+    if steps > _MOST_ELEMENTS:
+        raise from_status(
+            "out of range", f"from {start} to {stop} by {step} is more than 2^48 elements"
+        )
+    return math.ceil(max(steps, 0))
 
 
 def require_exact_range(start: float, step: float, count: int, dtype: str) -> None:

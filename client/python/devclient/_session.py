@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
@@ -82,14 +81,11 @@ class Session(Connection):
         dtype: DTypeLike | None = None,
     ) -> Tensor:
         """As NumPy's, on the device. It is int64 if all three are integers, and else f32."""
-        start, stop = (0, start) if stop is None else (start, stop)
-        if step == 0 or not all(map(math.isfinite, (start, stop, step))):
-            raise from_status("invalid argument", "a range is finite, and its step is not 0")
-        whole = all(isinstance(each, Integral) for each in (start, stop, step))
-        if whole:
-            count = len(range(int(start), int(stop), int(step)))
-        else:
-            count = max(0, math.ceil((stop - start) / step))
+        given = (0, start, step) if stop is None else (start, stop, step)
+        whole = all(isinstance(each, Integral) for each in given)
+        # As Python's own numbers, since NumPy's scalars wrap.
+        start, stop, step = (int(n) if isinstance(n, Integral) else float(n) for n in given)
+        count = _arrays.range_length(start, stop, step)
         name = _arrays.tensor_dtype(("int64" if whole else "f32") if dtype is None else dtype)
         if name in _arrays.INTEGERS and count:
             _arrays.require_exact_range(start, step, count, name)

@@ -150,25 +150,29 @@ class Tensor(Resource, ArrayLike):
 
     def as_strided(self, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> Tensor:
         """A view with any strides. They and the offset from this tensor's start are in elements."""
-        lengths, steps = as_shape(shape), tuple(map(operator.index, strides))
-        dense = as_strided(np.empty(1, np.uint8), lengths, steps).flags.c_contiguous
-        offset *= _native.layout_bytes(self.dtype, ())
-        handle = self._handle.tensor_view_strided(self.dtype, lengths, steps, offset)
-        view = Tensor(self.session, handle, self.dtype, lengths)
-        view._strided = not dense
-        return view
-
-    def permute(self, *dimensions: int) -> Tensor:
-        """A view whose dimensions are those of this tensor, in that order."""
-        if sorted(each + self.ndim * (each < 0) for each in dimensions) != list(range(self.ndim)):
+        lengths, steps, first = as_shape(shape), as_shape(strides), operator.index(offset)
+        if len(lengths) != len(steps) or first < 0:
             raise from_status(
                 "invalid argument",
-                f"{list(dimensions)} must name each dimension of {list(self.shape)} once",
+                f"the shape is {list(lengths)}, the strides {list(steps)} and the offset {first}, "
+                "but a view has a stride for each dimension, and an offset from 0",
+            )
+        first *= _native.layout_bytes(self.dtype, ())
+        handle = self._handle.tensor_view_strided(self.dtype, lengths, steps, first)
+        view = Tensor(self.session, handle, self.dtype, lengths)
+        view._strided = not as_strided(np.empty(1, np.uint8), lengths, steps).flags.c_contiguous
+        return view
+
+    def permute(self, *dimensions: Any) -> Tensor:
+        """A view whose dimensions are those of this tensor, in that order."""
+        order = as_shape(dimensions[0] if len(dimensions) == 1 else dimensions)
+        if sorted(each + self.ndim * (each < 0) for each in order) != list(range(self.ndim)):
+            raise from_status(
+                "invalid argument",
+                f"{list(order)} must name each dimension of {list(self.shape)} once",
             )
         strides = self.strides
-        return self.as_strided(
-            [self.shape[i] for i in dimensions], [strides[i] for i in dimensions]
-        )
+        return self.as_strided([self.shape[i] for i in order], [strides[i] for i in order])
 
     def reshape(self, *shape: Any) -> Tensor:
         """A view in another shape, one of whose lengths may be -1."""
