@@ -5,41 +5,49 @@
 
 #define CHECKED_MOVES 256 /* between checkpoints */
 
-typedef enum { LOAD, ADD, STORE } pass_t;
-
 DEV_SPECIALIZED float widen(dev_dtype_t dtype, const uint16_t *half)
 {
     return dtype == DEV_F16 ? dev_f16_to_f32(*half) : dev_bf16_to_f32(*half);
 }
 
-DEV_SPECIALIZED void move_one(pass_t pass, dev_dtype_t dtype, uint16_t *place,
-                              const uint16_t *value, float *sum)
+DEV_SPECIALIZED void add_element(int pass, dev_dtype_t dtype, uint16_t *place,
+                                 const uint16_t *value, float *sum)
 {
-    if (pass == LOAD)
+    if (pass == 0)
         *sum = widen(dtype, place);
-    else if (pass == ADD)
+    else if (pass == 1)
         *sum += widen(dtype, value);
     else
         *place = dtype == DEV_F16 ? dev_f16_from_f32(*sum) : dev_bf16_from_f32(*sum);
 }
 
-DEV_SPECIALIZED void move_row(pass_t pass, dev_dtype_t dtype, uint16_t *places,
-                              const uint16_t *values, float *restrict sums, int64_t count)
+/* Two passes count a row's terms, so that the third reads it once and writes it once. */
+DEV_SPECIALIZED void add_row(int pass, dev_dtype_t dtype, uint16_t *restrict row,
+                             const uint16_t *values, float *kept_sums, int64_t width,
+                             dev_terms_t *terms)
 {
-    if (pass == LOAD) {
-        dev_widen(dtype, places, count, sums);
-    } else if (pass == ADD) {
-        dev_strip_t strip;
-        const float *terms = dev_widen(dtype, values, count, strip.at);
-        for (int64_t i = 0; i < count; i++)
-            sums[i] += terms[i];
-    } else {
-        dev_narrow(dtype, sums, count, places);
+    if (pass < 2) {
+        *terms = (dev_terms_t){.count = pass == 0 ? 0 : terms->count + 1};
+        return;
     }
+    if (terms->count == 1 && dtype == DEV_BF16) { /* the compiler vectorises only bf16 well */
+        for (int64_t i = 0; i < width; i++)
+            row[i] = dev_bf16_from_f32(dev_bf16_to_f32(row[i]) + dev_bf16_to_f32(values[i]));
+        return;
+    }
+    dev_strip_t widened, only_sums;
+    float *restrict sums = terms->count == 1 ? only_sums.at : kept_sums;
+    if (terms->added++ == 0)
+        dev_widen(dtype, row, width, sums);
+    dev_widen(dtype, values, width, widened.at);
+    for (int64_t i = 0; i < width; i++)
+        sums[i] += widened.at[i];
+    if (terms->added == terms->count)
+        dev_narrow(dtype, sums, width, row);
 }
 
 /* Over `width` lines from `line`, for the window of places from `first`. False once aborted. */
-DEV_SPECIALIZED bool run_pass(pass_t pass, dev_dtype_t dtype, const dev_moves_t *moves,
+DEV_SPECIALIZED bool run_pass(int pass, dev_dtype_t dtype, const dev_moves_t *moves,
                               const dev_add_tile_t *tile, int64_t line, int64_t width,
                               int64_t first)
 {
@@ -58,9 +66,9 @@ DEV_SPECIALIZED bool run_pass(pass_t pass, dev_dtype_t dtype, const dev_moves_t 
         const void *value = values + i * along.steps[DEV_MOVE_LISTED];
         float *sum = tile->sums + (index - first) * width;
         if (width == 1)
-            move_one(pass, dtype, place, value, sum);
+            add_element(pass, dtype, place, value, sum);
         else
-            move_row(pass, dtype, place, value, sum, width);
+            add_row(pass, dtype, place, value, sum, width, &tile->terms[index - first]);
     }
     return true;
 }
@@ -70,9 +78,9 @@ DEV_SPECIALIZED void add_lines(dev_dtype_t dtype, const dev_moves_t *moves,
 {
     for (int64_t line = 0; line < tile->x.count; line += width)
         for (int64_t first = 0; first < tile->places; first += tile->window)
-            if (!run_pass(LOAD, dtype, moves, tile, line, width, first) ||
-                !run_pass(ADD, dtype, moves, tile, line, width, first) ||
-                !run_pass(STORE, dtype, moves, tile, line, width, first))
+            if (!run_pass(0, dtype, moves, tile, line, width, first) ||
+                !run_pass(1, dtype, moves, tile, line, width, first) ||
+                !run_pass(2, dtype, moves, tile, line, width, first))
                 return;
 }
 

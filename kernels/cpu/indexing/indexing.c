@@ -12,9 +12,9 @@
 #define LONG_RUN    16384 /* bytes; threads that write shorter pieces of a row slow each other */
 #define LEAST_WIDTH 64    /* of a task's part of the innermost axis: a cache line or more */
 
-/* A task sums at least that many 16-bit floats at once, which stay in L2. It takes more if the
- * indices would otherwise be read too often, but then its sums are a sixteenth of the bytes of its
- * lines. */
+/* 16-bit floats are summed a window of places at a time, and the indices are read for each. A
+ * window stays in L2, unless that would take too many: its sums are then a sixteenth of its lines'
+ * bytes. */
 #define WINDOW_SUMS  131072
 #define MOST_WINDOWS 32
 
@@ -111,7 +111,7 @@ typedef struct {
     dev_add_tile_fn *run;
     dev_walk_t walk;      /* over the lines */
     dev_add_tile_t whole; /* the first tile */
-    int64_t task_sums;
+    int64_t task_sums, task_terms;
 } add_job_t;
 
 static void add_task(void *context, int64_t task, unsigned thread)
@@ -120,6 +120,7 @@ static void add_task(void *context, int64_t task, unsigned thread)
     const add_job_t *job = context;
     dev_add_tile_t part = job->whole;
     part.sums += task * job->task_sums;
+    part.terms += task * job->task_terms;
     DEV_FOR_EACH_TILE (tile, &job->walk, task) {
         part.x.count = dev_walk_side(&job->walk, &tile, 0);
         for (int i = DEV_MOVE_TABLE; i <= DEV_MOVE_INDICES; i++)
@@ -157,7 +158,9 @@ static int64_t plan_adding(add_job_t *job, const dev_op_t *op, int64_t threads)
     const int64_t width = whole->together ? job->walk.axes[0].tile : 1;
     whole->places = op->out.layout.shape[along];
     whole->window = DEV_MAX(WINDOW_SUMS / width, dev_divide_up(whole->places, MOST_WINDOWS));
-    job->task_sums = dev_round_up(DEV_MIN(whole->window, whole->places) * width, LEAST_WIDTH);
+    whole->window = DEV_MIN(whole->window, whole->places);
+    job->task_sums = dev_round_up(whole->window * width, LEAST_WIDTH);
+    job->task_terms = whole->together ? dev_round_up(whole->window, LEAST_WIDTH) : 0;
     return tasks;
 }
 
@@ -166,9 +169,11 @@ static const char *add_halves(dev_cpu_t *cpu, const dev_op_t *op, const dev_move
 {
     add_job_t job = {moves, DEV_VECTOR_CHOOSE(cpu->isa, dev_add_halves), .task_sums = 0};
     const int64_t tasks = plan_adding(&job, op, dev_pool_threads(cpu->pool));
-    job.whole.sums = malloc(tasks * job.task_sums * sizeof(float));
+    job.whole.sums =
+        malloc(tasks * (job.task_sums * sizeof(float) + job.task_terms * sizeof(dev_terms_t)));
     if (!job.whole.sums)
         return NULL;
+    job.whole.terms = (void *)(job.whole.sums + tasks * job.task_sums);
     copy_unless_in_place(cpu, op);
     dev_pool_run(cpu->pool, tasks, add_task, &job);
     free(job.whole.sums);

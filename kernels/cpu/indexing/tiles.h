@@ -38,6 +38,10 @@ typedef void dev_move_tile_fn(dev_move_t move, const dev_moves_t *moves,
 
 DEV_VECTOR_DECLARE(dev_move_tile_fn, dev_move_tile);
 
+typedef struct {
+    int64_t count, added;
+} dev_terms_t;
+
 /* Neighbouring lines of a scatter that adds 16-bit floats. A line is all that lies along the
  * indexed dimension. */
 typedef struct {
@@ -46,6 +50,7 @@ typedef struct {
     bool together;          /* the lines share their indices, and are added a row at a time */
     int64_t places, window; /* of a line, and how many of those are summed at once */
     float *sums;            /* a window's, for each line if they are together */
+    dev_terms_t *terms;     /* and then those of each row of the window */
 } dev_add_tile_t;
 
 typedef void dev_add_tile_fn(const dev_moves_t *moves, const dev_add_tile_t *tile);
