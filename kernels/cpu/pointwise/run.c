@@ -29,6 +29,16 @@ static void spread_rows(stream_t *stream, const char *from)
     }
 }
 
+/* Repeats a contiguous row. It too writes whole vectors. */
+static void repeat_row(stream_t *stream, const char *from)
+{
+    const int64_t bytes = stream->columns * stream->size;
+    char *first = memcpy(stream->buffer, from, bytes), *to = first + bytes;
+    for (int64_t rows = stream->rows; rows > 1; rows--, to += bytes)
+        for (int64_t at = 0; at < bytes; at += VECTOR_BYTES)
+            vec_store(to + at, vec_load(first + at));
+}
+
 static void list_offsets(stream_t *stream)
 {
     int64_t *to = (int64_t *)stream->buffer;
@@ -59,6 +69,8 @@ static const void *gather(stream_t *stream, int64_t offset, int64_t columns, int
         list_offsets(stream);
     else if (stream->column_step == 0)
         spread_rows(stream, stream->data + offset);
+    else if (stream->row_step == 0 && stream->column_step == stream->size)
+        repeat_row(stream, stream->data + offset);
     else
         dev_copy_tile(stream->size, stream->data + offset, stream->buffer,
                       (dev_side_t){columns, stream->column_step, stream->size},
