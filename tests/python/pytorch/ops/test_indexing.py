@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -163,6 +164,22 @@ def test_lookup_in_a_quantised_table(dev, table_type, columns):
         decoded = torch.from_dlpack(table.astype(dtype))
         same(devclient.gather_rows(table, tokens, dtype), decoded[tokens])
     assert devclient.gather_rows(table, tokens).dtype == table_type
+
+
+@np.errstate(all="ignore")
+def test_a_lookup_rounds_once(dev):
+    """NumPy rounds a double to f16 directly, where PyTorch goes by way of f32."""
+    edges = torch.tensor([0.0, -0.0, -1.0, math.inf, math.nan, 3e38, -3e38, 1e-44])
+    scales, codes = torch.cat([edges, torch.randn(1000)]).numpy(), np.arange(-128, 128)
+    table = dev.zeros((len(scales), len(codes)), "qint8")
+    table.scales.write(scales.reshape(table.scales.shape))
+    table.elements.write(np.tile(codes, (len(scales), 1)))
+    exact = scales[:, None].astype(np.float64) * codes
+    wanted = exact.astype(np.float16)
+    assert (wanted != exact.astype(np.float32).astype(np.float16))[len(edges) :].any()
+    found = devclient.gather_rows(table, range(len(scales)), "f16")
+    same(found, torch.from_numpy(wanted))
+    assert np.array_equal(np.signbit(found.numpy()[exact == 0]), np.signbit(wanted[exact == 0]))
 
 
 def test_bad_gathers(dev):
