@@ -45,6 +45,7 @@ typedef union {
 /* One use of an op. The caller fills all but `args`. */
 typedef struct {
     dev_opcode_t code;
+    bool in_place; /* for its cost: `out` is known to be the first input that it may be */
     union {
         dev_operand_t operands[DEV_MAX_OPERANDS]; /* as its description numbers them */
         struct {
@@ -53,7 +54,6 @@ typedef struct {
     };
     dev_param_t params[DEV_MAX_OP_PARAMS];
     dev_op_args_t args;
-    bool in_place; /* for its cost: `out` is known to be the first input that it may be */
 } dev_op_t;
 
 /* ---- Descriptions ---- */
