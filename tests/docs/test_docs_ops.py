@@ -1,4 +1,4 @@
-"""The tables of docs/ops.md and operands.md are the library's own descriptions of its ops."""
+"""The tables of docs/ops.md, operands.md and protocol.md are the library's descriptions of its ops."""
 
 import ctypes as c
 import itertools
@@ -56,8 +56,13 @@ def types_text(mask):
     return ", ".join(words)
 
 
-def described():
-    library = c.CDLL(str(BUILD / "lib" / "libdevclient.so"))
+@pytest.fixture(scope="module")
+def ops():
+    """Each op's name, operands and parameters."""
+    path = BUILD / "lib" / "libdevclient.so"
+    if "libasan" in run("ldd", path).stdout:
+        pytest.skip("a plain Python cannot load a library that has the sanitizers")
+    library = c.CDLL(str(path))
     library.dev_op_next.restype, library.dev_op_name.restype = c.c_void_p, c.c_char_p
 
     def each(function, kind, op):
@@ -65,9 +70,15 @@ def described():
         found = (function(op, c.c_size_t(i)) for i in itertools.count())
         return [pointer.contents for pointer in itertools.takewhile(bool, found)]
 
-    op = c.c_void_p()
+    op, listed = c.c_void_p(), []
     while op := c.c_void_p(library.dev_op_next(op)):
-        name, operands = library.dev_op_name(op).decode(), each(library.dev_op_operand, Operand, op)
+        parts = each(library.dev_op_operand, Operand, op), each(library.dev_op_param, Param, op)
+        listed.append((library.dev_op_name(op).decode(), *parts))
+    return listed
+
+
+def described(ops):
+    for name, operands, params in ops:
         for info in operands:
             role = ROLES[info.role] + ", optional" * info.optional
             aliases = [each.name for i, each in enumerate(operands) if info.may_alias >> i & 1]
@@ -75,17 +86,26 @@ def described():
             shared = info.type_of and f"as `{operands[info.type_of].name.decode()}`"
             cells = role, shared or types_text(info.dtypes), STRIDES[info.strides]
             yield f"| `{name}` | `{info.name.decode()}` | {' | '.join(cells)} |"
-        for info in each(library.dev_op_param, Param, op):
+        for info in params:
             choices = itertools.takewhile(bool, info.choices) if info.choices else ()
             values = ", ".join(f"`{choice.decode()}`" for choice in choices) or KINDS[info.kind]
             values += f"; 0 stands for {info.usual:g}" * bool(info.usual)
             yield f"| `{name}` | `{info.name.decode()}` | {values} |"
 
 
-def test_the_tables_are_the_descriptions():
-    if "libasan" in run("ldd", BUILD / "lib" / "libdevclient.so").stdout:
-        pytest.skip("a plain Python cannot load a library that has the sanitizers")
+def test_the_tables_are_the_descriptions(ops):
     page, tables = ((ROOT / "docs" / name).read_text() for name in ("ops.md", "operands.md"))
-    rows = list(described())
+    rows = list(described(ops))
     assert sorted(re.findall(r"^\| `\w+` \| `\w+` \|.*", tables, re.M)) == sorted(rows)
     assert set(re.findall(r"^\| `(\w+)` \| out\b", page, re.M)) == {r.split("`")[1] for r in rows}
+
+
+def test_the_protocol_lists_each_op(ops):
+    page = (ROOT / "docs" / "protocol.md").read_text()
+    page = re.sub(r" \(\d [^)]*\)", "", page)  # the numbers of a choice
+    codes = itertools.chain(range(16, 32), itertools.count(64))
+    for code, (name, operands, params) in zip(codes, ops, strict=False):
+        inputs = ", ".join(info.name.decode() for info in operands[1:])
+        words = [p.name.decode() + " (real)" * (p.kind == KINDS.index("real")) for p in params]
+        row = f"| {code} | {name} | out | {inputs} | {', '.join(words)} |"
+        assert row.replace("  ", " ") in page
