@@ -1,4 +1,4 @@
-"""The tables of docs/ops.md, operands.md and protocol.md are the library's descriptions of its ops."""
+"""The tables of ops in ops.md, operands.md and protocol.md are the library's descriptions."""
 
 import ctypes as c
 import itertools
