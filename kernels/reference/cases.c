@@ -185,22 +185,52 @@ static dev_text_t variant_text(const dev_op_t *variant, const dev_form_t *form)
     return text;
 }
 
+/* ---- The cases ---- */
+
+typedef struct {
+    void (*visit)(void *context, const dev_case_t *found);
+    void *context;
+    dev_text_t types[128]; /* the combinations that have had a case */
+    size_t type_count;
+} visitor_t;
+
+static bool has_met(const visitor_t *visitor, const dev_text_t *types)
+{
+    for (size_t i = 0; i < visitor->type_count; i++)
+        if (strcmp(visitor->types[i].text, types->text) == 0)
+            return true;
+    return false;
+}
+
+static void visit_case(visitor_t *visitor, const dev_op_t *variant, const dev_form_t *form)
+{
+    dev_case_t found = {*variant, form, dev_op_types_text(variant), variant_text(variant, form)};
+    if (!shape_case(form, &found.op))
+        return;
+    if (!has_met(visitor, &found.types) && visitor->type_count < DEV_COUNT(visitor->types))
+        visitor->types[visitor->type_count++] = found.types;
+    visitor->visit(visitor->context, &found);
+}
+
 void dev_cases_visit(const dev_op_def_t *def, void (*visit)(void *context, const dev_case_t *found),
                      void *context)
 {
+    static const dev_form_t remaining_types = {"types", 9, 67, .depth = 19};
     const dev_reference_t *reference = dev_reference_list[DEV_OP_INDEX(def->code)];
+    const dev_variants_t variants = {.code = def->code};
     const size_t common = DEV_COUNT(common_forms);
-    for (dev_op_t variant = {0};
-         dev_variants_next(&(dev_variants_t){.code = def->code}, &variant);) {
+    visitor_t visitor = {.visit = visit, .context = context};
+    for (dev_op_t variant = {0}; dev_variants_next(&variants, &variant);) {
         unsigned ways = unusual_ways(&variant, reference);
         for (size_t i = 0; i < common + reference->form_count; i++) {
             const dev_form_t *form = i < common ? &common_forms[i] : &reference->forms[i - common];
-            if (!takes(form, ways))
-                continue;
-            dev_case_t found = {variant, form, dev_op_types_text(&variant),
-                                variant_text(&variant, form)};
-            if (shape_case(form, &found.op))
-                visit(context, &found);
+            if (takes(form, ways))
+                visit_case(&visitor, &variant, form);
         }
+    }
+    for (dev_op_t variant = {0}; dev_variants_next(&variants, &variant);) {
+        const dev_text_t types = dev_op_types_text(&variant);
+        if (!has_met(&visitor, &types))
+            visit_case(&visitor, &variant, &remaining_types);
     }
 }

@@ -1,5 +1,5 @@
 /* The test cases of an op. Each is a form of example, applied to one variant. Every op gets the
- * forms in cases.c, and its reference may add more. */
+ * forms in cases.c, and its reference may add more. Each combination of types gets a case. */
 #ifndef DEV_KERNELS_REFERENCE_CASES_H
 #define DEV_KERNELS_REFERENCE_CASES_H
 
