@@ -8,7 +8,7 @@ from harness import BUILD
 SANITIZED = bool(re.search(r"^DEVD_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.M))
 SAMPLE_STEP = 7
 
-# The cases that no accelerator runs yet: whole ops, casts beyond dense floats, and decoding lookups.
+# The cases that no accelerator runs: whole ops, casts beyond dense floats and decoding lookups.
 CPU_ONLY = re.compile(
     r"(unary|binary|select|arange|reduce|gather|scatter|rms_norm|layer_norm|softmax|rope"
     r"|attention|cache_write|top_k|route|sample)\."
