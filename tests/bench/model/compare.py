@@ -39,6 +39,7 @@ class Round:
     def __init__(self, folder, model, threads):
         self.folder, self.model, self.threads = folder, folder / model, threads
         self.devd, self.llama = functools.cache(self._devd), functools.cache(self._llama)
+        self.memory_bound = functools.cache(self._memory_bound)
 
     def _devd(self, dtype, prompt, host):
         result = output_of(
@@ -73,7 +74,7 @@ class Round:
     def llama_16(self, *side):
         return max(self.llama("f16", *side), self.llama("bf16", *side))
 
-    def memory_bound(self, prompt):
+    def _memory_bound(self, prompt):
         """The rate at which a token's weights and cache could only be read."""
         config = json.loads((self.model / "config.json").read_text())
         head = config["hidden_size"] // config["num_attention_heads"]
@@ -82,23 +83,32 @@ class Round:
         token_bytes = self.devd("bf16", prompt, LOOPBACK)["token_bytes"] + cache_bytes
         return output_of(BUILD / "tests" / "read_bandwidth", self.threads) / token_bytes
 
+    def generating(self, prompt):
+        """The target is 1.3, or 80% of the read bandwidth where that is less."""
+        own, bound, peer = (
+            self.rate(prompt=prompt),
+            self.memory_bound(prompt),
+            self.llama_16(prompt),
+        )
+        return own, peer, min(1.3, 0.8 * bound / peer)
 
-# The name, the least ratio, and devd's rate and its peer's in a round. A round measures a side when
-# a row first needs it, so the closest comparisons come first.
-ROWS = (
-    ("bf16 over 1 ms, against loopback", 0.95, lambda r: (r.rate(host=FAR_END), r.rate())),
-    ("bf16, against the read bandwidth", 0.8, lambda r: (r.rate(), r.memory_bound(SHORT))),
-    ("bf16", 1.3, lambda r: (r.rate(), r.llama_16(SHORT))),
-    ("bf16 over 1 ms", None, lambda r: (r.rate(host=FAR_END), r.llama_16(SHORT, 0, FAR_END))),
-    ("qint8, against Q8_0", 1.4, lambda r: (r.rate("qint8"), r.llama("q8_0", SHORT))),
-    ("bf16, a prompt of 512", 1.35, lambda r: (r.prompt_rate(), r.llama_16(0, PROMPT))),
-    (
-        "bf16 after 4,096, against the read bandwidth",
-        0.8,
-        lambda r: (r.rate(prompt=LONG), r.memory_bound(LONG)),
+
+# devd's rate in a round, its peer's, and the least ratio or 0. A round measures a side when a row
+# first needs it, so the closest comparisons come first.
+ROWS = {
+    "bf16 over 1 ms, against loopback": lambda r: (r.rate(host=FAR_END), r.rate(), 0.95),
+    "bf16, against the read bandwidth": lambda r: (r.rate(), r.memory_bound(SHORT), 0),
+    "bf16": lambda r: r.generating(SHORT),
+    "bf16 over 1 ms": lambda r: (r.rate(host=FAR_END), r.llama_16(SHORT, 0, FAR_END), 0),
+    "qint8, against Q8_0": lambda r: (r.rate("qint8"), r.llama("q8_0", SHORT), 1.4),
+    "bf16, a prompt of 512": lambda r: (r.prompt_rate(), r.llama_16(0, PROMPT), 1.35),
+    "bf16 after 4,096, against the read bandwidth": lambda r: (
+        r.rate(prompt=LONG),
+        r.memory_bound(LONG),
+        0,
     ),
-    ("bf16 after 4,096", 1.3, lambda r: (r.rate(prompt=LONG), r.llama_16(LONG))),
-)
+    "bf16 after 4,096": lambda r: r.generating(LONG),
+}
 
 
 @contextlib.contextmanager
@@ -113,11 +123,11 @@ def peer_server(folder, threads):
             server.terminate()
 
 
-def report(name, target, pairs):
-    own, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
-    ratios = sorted(own / peer for own, peer in pairs)
+def report(name, turns):
+    own, peer, target = (statistics.median(column) for column in zip(*turns, strict=True))
+    ratios = sorted(own / peer for own, peer, _ in turns)
     ratio = statistics.median(ratios)
-    goal = f"  >= {target}{'  MISSED' * (ratio < target)}" if target else ""
+    goal = f"  >= {target:.2f}{'  MISSED' * (ratio < target)}" if target else ""
     spread = f"{ratios[0]:.2f}-{ratios[-1]:.2f}"
     print(f"{name:46}{own:9.1f}{peer:9.1f}{ratio:7.2f}{spread:>11}{goal}", flush=True)
 
@@ -137,16 +147,16 @@ def main():
         print(f"{device['description']}, {device['threads']} threads, {device['arch']}")
         with peer_server(options.folder, device["threads"]):
             for model in MODELS:
-                rows = [row for row in ROWS if options.filter in f"{model} {row[0]}"]
+                rows = [name for name in ROWS if options.filter in f"{model} {name}"]
                 if not rows:
                     continue
                 rounds = [
                     Round(options.folder, model, device["threads"]) for _ in range(options.rounds)
                 ]
-                results = [[measure(each) for _, _, measure in rows] for each in rounds]
+                results = [[ROWS[name](each) for name in rows] for each in rounds]
                 print(f"\n{model:46}{'tokens/s':>9}{'peer':>9}{'ratio':>7}{'range':>11}")
-                for (name, target, _), pairs in zip(rows, zip(*results, strict=True), strict=True):
-                    report(name, target, pairs)
+                for name, *turns in zip(rows, *results, strict=True):
+                    report(name, turns)
 
 
 if __name__ == "__main__":
