@@ -77,7 +77,8 @@ DEV_SPECIALIZED void add_lines(dev_dtype_t dtype, const dev_moves_t *moves,
                                const dev_add_tile_t *tile, int64_t width)
 {
     for (int64_t line = 0; line < tile->x.count; line += width)
-        for (int64_t first = 0; first < tile->places; first += tile->window)
+        for (int64_t first = tile->part * tile->window; first < tile->places;
+             first += tile->parts * tile->window)
             if (!run_pass(0, dtype, moves, tile, line, width, first) ||
                 !run_pass(1, dtype, moves, tile, line, width, first) ||
                 !run_pass(2, dtype, moves, tile, line, width, first))

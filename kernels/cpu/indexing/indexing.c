@@ -121,7 +121,8 @@ static void add_task(void *context, int64_t task, unsigned thread)
     dev_add_tile_t part = job->whole;
     part.sums += task * job->task_sums;
     part.terms += task * job->task_terms;
-    DEV_FOR_EACH_TILE (tile, &job->walk, task) {
+    part.part = task % part.parts;
+    DEV_FOR_EACH_TILE (tile, &job->walk, task / part.parts) {
         part.x.count = dev_walk_side(&job->walk, &tile, 0);
         for (int i = DEV_MOVE_TABLE; i <= DEV_MOVE_INDICES; i++)
             part.data[i] = job->whole.data[i] + tile.offsets[i];
@@ -151,14 +152,18 @@ static int64_t plan_adding(add_job_t *job, const dev_op_t *op, int64_t threads)
 
     const int64_t elements = dev_layout_elements(layout);
     const int64_t wanted = DEV_MIN(dev_divide_up(elements, TASK_MOVES), threads);
-    const int64_t lines = dev_round_up(dev_divide_up(elements / whole->along.count, wanted),
+    const int64_t share = dev_round_up(dev_divide_up(elements / whole->along.count, wanted),
                                        whole->together ? LEAST_WIDTH : 1);
-    const int64_t columns = dev_divide_up(lines, dev_divide_up(lines, DEV_STRIP));
-    const int64_t tasks = dev_walk_cut(&job->walk, columns, 1, lines);
-    const int64_t width = whole->together ? job->walk.axes[0].tile : 1;
+    const bool short_runs = whole->together && share * (int64_t)sizeof(uint16_t) < LONG_RUN;
     whole->places = op->out.layout.shape[along];
-    whole->window = DEV_MAX(WINDOW_SUMS / width, dev_divide_up(whole->places, MOST_WINDOWS));
-    whole->window = DEV_MIN(whole->window, whole->places);
+    whole->parts = short_runs ? DEV_MIN(wanted, whole->places) : 1;
+    const int64_t lines = share * whole->parts;
+    const int64_t columns = dev_divide_up(lines, dev_divide_up(lines, DEV_STRIP));
+    const int64_t tasks = dev_walk_cut(&job->walk, columns, 1, lines) * whole->parts;
+    const int64_t width = whole->together ? job->walk.axes[0].tile : 1;
+    const int64_t places = dev_divide_up(whole->places, whole->parts);
+    whole->window = DEV_MAX(WINDOW_SUMS / width, dev_divide_up(places, MOST_WINDOWS));
+    whole->window = DEV_MIN(whole->window, places);
     job->task_sums = dev_round_up(whole->window * width, LEAST_WIDTH);
     job->task_terms = whole->together ? dev_round_up(whole->window, LEAST_WIDTH) : 0;
     return tasks;

@@ -49,6 +49,7 @@ typedef struct {
     char *data[DEV_WALK_OPERANDS];
     bool together;          /* the lines share their indices, and are added a row at a time */
     int64_t places, window; /* of a line, and how many of those are summed at once */
+    int64_t part, parts;    /* only the windows whose number is `part` modulo `parts` are summed */
     float *sums;            /* a window's, for each line if they are together */
     dev_terms_t *terms;     /* and then those of each row of the window */
 } dev_add_tile_t;
