@@ -75,6 +75,7 @@ void bench_sleep(double seconds);
 /* The rows. */
 void bench_transfers(bench_t *bench);
 void bench_far_upload(bench_t *bench, const char *name, dev_session_t *session);
+void bench_attention(bench_t *bench);
 void bench_steps(bench_t *bench);
 void bench_queues(bench_t *bench);
 void bench_ops(bench_t *bench);

@@ -31,6 +31,7 @@ int main(int argc, char **argv)
 
     bench_print_heading();
     bench_transfers(&bench); /* first, so that nothing has yet grown to hide what a transfer adds */
+    bench_attention(&bench);
     bench_steps(&bench);
     bench_queues(&bench);
     bench_sharing(&bench);
