@@ -20,7 +20,7 @@ from test_libraries import NO_ALGORITHMS
 
 GLIBC = {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 GLIBC |= {"ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1"}
-NOBODY = 65534
+USER = 54321  # not nobody, whom a daemon in a user namespace refuses
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +49,8 @@ def arm(releases):
 
 def serve(release, folder, *options, **more):
     program = release.runnable(release.devd)
+    if release.emulator and "--key" not in options:
+        options += ("--insecure",)  # qemu lacks the netlink that names a loopback client's user
     return Daemon("--device", "cpu:0", "--state-dir", folder, *options, program=program, **more)
 
 
@@ -102,7 +104,7 @@ def test_a_plain_user_runs_the_main_job_with_no_network_and_only_glibc_2_28(nati
     jail = ["bwrap", "--unshare-all", "--clearenv", "--proc", "/proc", "--dev", "/dev"]
     jail += ["--tmpfs", "/tmp", "--ro-bind", libraries, "/lib64", "--symlink", "lib64", "/lib"]
     jail += ["--ro-bind", native.prefix, "/some where"]
-    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
+    user = {"user": USER, "group": USER, "extra_groups": []} if os.getuid() == 0 else {}
 
     assert "version 2.28" in must(*jail, "/lib64/libc.so.6", **user)
     assert json_lines(run(*jail, "/some where/bin/devctl", "--local", *JOB, **user))[0]["verified"]
