@@ -73,7 +73,10 @@ void fuzz_one(const uint8_t *data, size_t size)
     wanted.columns = (int64_t)(script_number(&script, 1) % 40);
     wanted.depth = (int64_t)(script_number(&script, 1) % 40);
     wanted.batch = (int64_t)(script_number(&script, 1) % 4);
-    fuzz_check(dev_example_shape(&op, wanted, &err) == DEV_OK);
+    if (dev_example_shape(&op, wanted, &err) != DEV_OK) {
+        fuzz_check(op.code == DEV_OP_ROUTE && wanted.columns == 0); /* it needs an expert */
+        return;
+    }
 
     dev_command_t command = {.params = {{0}, {op.code}, {dev_op_def(op.code)->param_count}},
                              .data = (const char *)words,
