@@ -188,10 +188,24 @@ bool dev_object_real(const msgpack_object *object, double *out_value)
     return true;
 }
 
+bool dev_object_bytes(const msgpack_object *object, msgpack_object_str *out_bytes)
+{
+    if (object->type == MSGPACK_OBJECT_BIN)
+        *out_bytes = (msgpack_object_str){object->via.bin.size, object->via.bin.ptr};
+    else if (object->type == MSGPACK_OBJECT_STR)
+        *out_bytes = object->via.str;
+    else
+        return false;
+    if (!out_bytes->size)
+        out_bytes->ptr = "";
+    return true;
+}
+
 void dev_object_string(const msgpack_object *object, char *out_text, size_t capacity)
 {
-    if (object && object->type == MSGPACK_OBJECT_STR)
-        dev_text_copy_name(out_text, capacity, object->via.str.ptr, object->via.str.size);
+    msgpack_object_str text;
+    if (object && object->type == MSGPACK_OBJECT_STR && dev_object_bytes(object, &text))
+        dev_text_copy_name(out_text, capacity, text.ptr, text.size);
     else
         out_text[0] = '\0';
 }

@@ -50,6 +50,9 @@ bool dev_object_integer(const msgpack_object *object, int64_t *out_value);
 bool dev_object_unsigned(const msgpack_object *object, uint64_t *out_value);
 bool dev_object_real(const msgpack_object *object, double *out_value);
 
+/* The same for a str or a bin. An empty one gets an address, which msgpack-c may not give it. */
+bool dev_object_bytes(const msgpack_object *object, msgpack_object_str *out_bytes);
+
 /* Copies a string as dev_text_copy_name() does. Anything else, NULL too, gives "". */
 void dev_object_string(const msgpack_object *object, char *out_text, size_t capacity);
 

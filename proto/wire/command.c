@@ -185,12 +185,12 @@ static dev_status_t unpack_lists(const msgpack_object_array *inputs,
 static dev_status_t unpack_data(const msgpack_object *data, dev_command_t *command,
                                 dev_error_t *err)
 {
-    bool text = data->type == MSGPACK_OBJECT_STR;
-    if (!text && data->type != MSGPACK_OBJECT_BIN)
+    msgpack_object_str bytes;
+    if (!dev_object_bytes(data, &bytes))
         return dev_fail(err, DEV_ERR_PROTOCOL, "the data of %s is neither a bin nor a str",
                         dev_command_name(command->code));
-    command->data = text ? data->via.str.ptr : data->via.bin.ptr;
-    command->data_size = text ? data->via.str.size : data->via.bin.size;
+    command->data = bytes.ptr;
+    command->data_size = bytes.size;
     return DEV_OK;
 }
 
@@ -393,16 +393,18 @@ dev_status_t dev_reply_unpack(const msgpack_object *object, dev_reply_t *out_rep
                               dev_error_t *err)
 {
     uint64_t status, more;
+    msgpack_object_str text;
     const msgpack_object *fields = object->via.array.ptr;
     if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < 4 ||
         !dev_object_unsigned(&fields[0], &out_reply->id) ||
         !dev_object_unsigned(&fields[1], &status) || status > UINT16_MAX ||
-        !dev_object_unsigned(&fields[2], &out_reply->value) || fields[3].type != MSGPACK_OBJECT_STR)
+        !dev_object_unsigned(&fields[2], &out_reply->value) ||
+        fields[3].type != MSGPACK_OBJECT_STR || !dev_object_bytes(&fields[3], &text))
         return dev_fail(err, DEV_ERR_PROTOCOL,
                         "a reply must be an array [id, status, value, text]");
     out_reply->status = (dev_status_t)status;
-    out_reply->text = fields[3].via.str.ptr;
-    out_reply->text_size = fields[3].via.str.size;
+    out_reply->text = text.ptr;
+    out_reply->text_size = text.size;
     out_reply->more = object->via.array.size > 4 && dev_object_unsigned(&fields[4], &more) && more;
     return DEV_OK;
 }

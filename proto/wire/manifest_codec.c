@@ -116,15 +116,7 @@ dev_status_t dev_manifest_pack(const dev_manifest_t *manifest, bool with_hashes,
 /* A str or a bin with no NUL in it. */
 static bool get_text(const msgpack_object *object, msgpack_object_str *out_text)
 {
-    if (object->type == MSGPACK_OBJECT_BIN)
-        *out_text = (msgpack_object_str){object->via.bin.size, object->via.bin.ptr};
-    else if (object->type == MSGPACK_OBJECT_STR)
-        *out_text = object->via.str;
-    else
-        return false;
-    if (!out_text->size)
-        out_text->ptr = "";
-    return !memchr(out_text->ptr, '\0', out_text->size);
+    return dev_object_bytes(object, out_text) && !memchr(out_text->ptr, '\0', out_text->size);
 }
 
 static bool copy_text(const msgpack_object *object, char *out_text, size_t capacity)

@@ -133,9 +133,9 @@ static const request_key_t keys[] = {
 
 static bool make_text(msgpack_object *object)
 {
-    if (object->type == MSGPACK_OBJECT_BIN)
-        *object = (msgpack_object){.type = MSGPACK_OBJECT_STR,
-                                   .via.str = {object->via.bin.size, object->via.bin.ptr}};
+    msgpack_object_str text;
+    if (dev_object_bytes(object, &text))
+        *object = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = text};
     return object->type == MSGPACK_OBJECT_STR;
 }
 

@@ -61,6 +61,16 @@ static void other_encoders_numbers_are_understood(void **state)
     assert_int_equal(UNPACK("\x92\x11\xCA\x40\x20\x00\x00", &command), DEV_ERR_PROTOCOL); /* 2.5 */
 }
 
+static void empty_data_has_an_address(void **state)
+{
+    (void)state;
+    dev_command_t command = {0};
+    char bytes[] = {'\x95', DEV_CMD_MODULE_PUBLISH, 1, '\x90', '\x90', '\xA0'};
+    assert_int_equal(unpack(bytes, sizeof bytes, &command), DEV_OK);
+    assert_int_equal(command.data_size, 0);
+    assert_non_null(command.data);
+}
+
 static void only_what_can_be_ignored_is(void **state)
 {
     (void)state;
@@ -170,6 +180,7 @@ int main(void)
         cmocka_unit_test(the_largest_command_fits_and_every_prefix_is_truncated),
         cmocka_unit_test(claimed_counts_and_depth_are_bounded),
         cmocka_unit_test(other_encoders_numbers_are_understood),
+        cmocka_unit_test(empty_data_has_an_address),
         cmocka_unit_test(only_what_can_be_ignored_is),
         cmocka_unit_test(the_scan_agrees_with_msgpack_on_every_format),
         cmocka_unit_test(no_chain_of_views_leaves_its_storage),
