@@ -164,6 +164,22 @@ DEV_FORMAT_FN float dev_e2m1_to_f32(uint8_t code)
     return dev_minifloat_to_f32(dev_format_e2m1(), code);
 }
 
+/* HiFloat8 has more bits of mantissa the nearer its exponent is to 0. Its leading bits say how many
+ * bits the exponent's magnitude has: its sign stands in the place of the first, which is 1. */
+DEV_FORMAT_FN float dev_hif8_to_f32(uint8_t code)
+{
+    uint32_t rest = code & 0x7FU, sign = (uint32_t)code >> 7 << 31;
+    if (rest == 0 || rest == 0x6F)
+        return dev_f32_from_bits(rest ? sign | DEV_F32_INF : sign ? DEV_F32_NAN : 0);
+    if (rest < 8)
+        return dev_f32_from_bits(sign | (127 - 23 + rest) << 23);
+    uint32_t width = rest < 16 ? 0 : 1 + (rest >> 5), mantissa_bits = width < 3 ? 3 : 5 - width;
+    uint32_t field = rest >> mantissa_bits & ((1U << width) - 1), top = 1U << width >> 1;
+    uint32_t exponent = field & top ? 127 - field : 127 + (field | top);
+    uint32_t mantissa = rest & ((1U << mantissa_bits) - 1);
+    return dev_f32_from_bits(sign | exponent << 23 | mantissa << (23 - mantissa_bits));
+}
+
 /* ---- MX blocks ------------------------------------------------------------------------------- */
 
 #define DEV_E8M0_NAN 255

@@ -7,6 +7,7 @@ add_library(proto_type_objects OBJECT ${types})
 target_compile_definitions(proto_type_objects PRIVATE DEV_VERSION="${PROJECT_VERSION}")
 # For everything else: unlike objects, an archive follows the libraries that need it into a link.
 add_library(proto_types STATIC $<TARGET_OBJECTS:proto_type_objects>)
+target_link_libraries(proto_types PUBLIC Threads::Threads)
 
 file(GLOB wire CONFIGURE_DEPENDS base/crypto.c transport/*.c wire/*.c)
 add_library(proto_wire OBJECT ${wire})

@@ -64,7 +64,37 @@ typedef enum {
     DEV_MXFP4 = 11,      /* e2m1, scaled likewise; two a byte, the even one in the low nibble */
 
     DEV_BOOL = 12, /* a byte. Ops write 0 or 1, and take any byte but 0 for true */
+
+    /* Each of these is the usual type of a family, whose others have no constant: see
+     * dev_dtype_from_quantization(). */
+    DEV_QINT4 = 13,     /* 4 bits, and a bf16 scale and a zero point for each 32 elements */
+    DEV_QINT8_G32 = 14, /* int8, and a bf16 scale for each 32 elements */
+    DEV_FP8 = 15,       /* e4m3, and an f32 scale for each row */
+    DEV_HIF8 = 16,      /* HiFloat8, scaled likewise */
+
+    DEV_DTYPE_RANGE = 0xFFFF, /* no type: it makes room in the enum for those without a constant */
 } dev_dtype_t;
+
+/* The family of a type. A type with a constant is its own. */
+#define DEV_FAMILY(dtype) ((dev_dtype_t)(63 & (dtype)))
+
+typedef enum {
+    DEV_ELEMENT_INT8 = 1,
+    DEV_ELEMENT_UINT4 = 2, /* two a byte, the even one in the low nibble */
+    DEV_ELEMENT_E4M3 = 3,
+    DEV_ELEMENT_E5M2 = 4,
+    DEV_ELEMENT_E2M1 = 5, /* two a byte, likewise */
+    DEV_ELEMENT_HIF8 = 6,
+} dev_element_t;
+
+/* What a quantised type is made of. A value is (element - zero point) × scale. */
+typedef struct {
+    dev_element_t element;
+    uint32_t group;          /* neighbours in a row that share a scale: 32, 64, 128, or 0 for all */
+    dev_dtype_t scale_dtype; /* a float type, or uint8 for the e8m0 of an MX type */
+    bool zero_points;        /* each group has one. If not, it is 8 for uint4 and else 0 */
+    bool ordered;            /* each matrix stores its columns in an order of its own */
+} dev_quantization_t;
 
 #define DEV_MAX_RANK 8
 
@@ -78,11 +108,17 @@ typedef struct {
     int64_t shape[DEV_MAX_RANK];
 } dev_layout_t;
 
-/* "f32", "mxfp8_e5m2" and so on; NULL for a number that is no type. */
+/* "f32", "qint4_g128_zp_f16" and so on; NULL for a number that is no type. */
 DEV_API const char *dev_dtype_name(dev_dtype_t dtype);
 
 /* The type of that name, or 0. */
 DEV_API dev_dtype_t dev_dtype_from_name(const char *name);
+
+/* What a type is made of; zeros unless it is quantised. */
+DEV_API dev_quantization_t dev_dtype_quantization(dev_dtype_t dtype);
+
+/* The type that is made of that, or 0. docs/formats.md lists those that exist. */
+DEV_API dev_dtype_t dev_dtype_from_quantization(const dev_quantization_t *quantization);
 
 /* The bytes that a tensor holds, scales included; 0 for a layout that is not valid. */
 DEV_API size_t dev_layout_bytes(const dev_layout_t *layout);
@@ -90,8 +126,9 @@ DEV_API size_t dev_layout_bytes(const dev_layout_t *layout);
 /* ---- The ops' choices ------------------------------------------------------------------------ */
 
 typedef enum {
-    DEV_SCALE_FLOOR = 0, /* the OCP rule: the largest elements of a block may clip */
-    DEV_SCALE_CEIL = 1,  /* nothing clips, and small elements lose up to one bit */
+    DEV_SCALE_FLOOR = 0,  /* the OCP rule: the largest elements of a block may clip */
+    DEV_SCALE_CEIL = 1,   /* nothing clips, and small elements lose up to one bit */
+    DEV_SCALE_SEARCH = 2, /* of several scales, the one that gives the least squared error */
 } dev_scale_rounding_t;
 
 typedef enum {
@@ -203,7 +240,7 @@ typedef enum {
 typedef struct {
     const char *name;
     dev_role_t role;
-    uint64_t dtypes; /* bit t is set if it may have type t; the op may refuse some combinations */
+    uint64_t dtypes; /* bit t: it may be of family t. The op may refuse some combinations */
     dev_strides_t strides;
     bool optional;
     uint32_t may_alias; /* of an output: bit i is set if it may be the very tensor of operand i */

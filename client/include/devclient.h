@@ -245,7 +245,8 @@ DEV_API dev_status_t dev_tensor_view_strided(dev_session_t *session, dev_tensor_
                                              size_t offset, dev_tensor_t *out_view);
 
 /* The two parts of a quantised tensor [..., K]. For the MX types they are uint8 [..., bytes in a
- * row] and uint8 [..., ceil(K / 32)]; for qint8 they are int8 [..., K] and f32 [...]. */
+ * row] and uint8 [..., ceil(K / 32)]; for qint8 they are int8 [..., K] and f32 [...].
+ * docs/formats.md has the other types'. */
 DEV_API dev_status_t dev_tensor_view_elements(dev_session_t *session, dev_tensor_t tensor,
                                               dev_tensor_t *out_view);
 DEV_API dev_status_t dev_tensor_view_scales(dev_session_t *session, dev_tensor_t tensor,
@@ -354,7 +355,10 @@ typedef struct {
     uint32_t size;
     dev_scale_rounding_t scale_rounding; /* the MX types only */
     bool per_tensor;     /* qint8 only: every row gets one scale, from the whole tensor's maximum */
-    uint8_t reserved[3]; /* zero */
+    uint8_t reserved[7]; /* zero */
+    /* A given scale and zero point for all of `in`, as a checkpoint stores them for activations.
+     * Each is one float. `out` then has a scale for each row, and with the second a zero point. */
+    dev_tensor_t scale, zero_point;
 } dev_quantize_options_t;
 
 /* From a float type to a quantised one, and back, in the same shape. */
@@ -656,6 +660,10 @@ typedef struct {
     const int64_t *shape;
     uint64_t bytes;
     const char *tied_to; /* the entry whose bytes it shares; "" if they are its own */
+    /* Of a weight that another tool quantised: its scheme, such as "AWQ", and the type that its
+     * checkpoint rounds the activations to. Otherwise "" and 0. */
+    const char *scheme;
+    dev_dtype_t activation_dtype;
 } dev_entry_info_t;
 
 typedef struct {

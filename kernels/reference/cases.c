@@ -190,7 +190,7 @@ static dev_text_t variant_text(const dev_op_t *variant, const dev_form_t *form)
 typedef struct {
     void (*visit)(void *context, const dev_case_t *found);
     void *context;
-    dev_text_t types[128]; /* the combinations that have had a case */
+    dev_text_t types[256]; /* the combinations that have had a case */
     size_t type_count;
 } visitor_t;
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/reference/quantized.h"
+
 dev_status_t dev_operand_alloc(const dev_layout_t *layout, dev_operand_t *out_operand,
                                dev_error_t *err)
 {
@@ -25,19 +27,6 @@ void dev_operand_free(dev_operand_t *operand)
 }
 
 /* ---- Elements -------------------------------------------------------------------------------- */
-
-/* What each byte of an MX tensor decodes to, since verifying a large weight is mostly decoding. */
-static double e4m3_values[256], e5m2_values[256], e2m1_pairs[256][2];
-
-__attribute__((constructor)) static void tabulate_bytes(void)
-{
-    for (int byte = 0; byte < 256; byte++) {
-        e4m3_values[byte] = dev_e4m3_to_f32((uint8_t)byte);
-        e5m2_values[byte] = dev_e5m2_to_f32((uint8_t)byte);
-        e2m1_pairs[byte][0] = dev_e2m1_to_f32((uint8_t)byte);
-        e2m1_pairs[byte][1] = dev_e2m1_to_f32((uint8_t)(byte >> 4));
-    }
-}
 
 size_t dev_operand_bytes(const dev_operand_t *operand)
 {
@@ -73,9 +62,7 @@ static void *row_data(const dev_operand_t *operand, int64_t row)
 
 static uint8_t *row_scales(const dev_operand_t *operand, int64_t row)
 {
-    const dev_layout_t *layout = &operand->layout;
-    return (uint8_t *)operand->scales +
-           row * dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
+    return (uint8_t *)operand->scales + dev_layout_scales_offset(&operand->layout, row);
 }
 
 dev_operand_t dev_operand_rows(const dev_operand_t *operand, int64_t first, int64_t count)
@@ -103,41 +90,17 @@ void dev_operand_copy_row(const dev_operand_t *in, int64_t from, const dev_opera
 
 void dev_operand_copy(const dev_operand_t *in, const dev_operand_t *out)
 {
+    if (dev_dtype_is_ordered(in->layout.dtype) && dev_layout_bytes(&in->layout))
+        memcpy(out->scales, in->scales, dev_layout_scale_bytes(&in->layout));
     int64_t rows = dev_layout_bytes(&in->layout) ? dev_layout_rows(&in->layout) : 0;
     for (int64_t row = 0; row < rows; row++)
         dev_operand_copy_row(in, row, out, row);
-}
-
-static void get_mx_run(const dev_operand_t *operand, int64_t row, size_t at, size_t end,
-                       double *restrict out)
-{
-    const uint8_t *codes = row_data(operand, row), *scales = row_scales(operand, row);
-    dev_dtype_t dtype = operand->layout.dtype;
-    while (at < end) {
-        size_t block = at / DEV_MX_BLOCK, stop = DEV_MIN(end, (block + 1) * DEV_MX_BLOCK);
-        double scale = dev_e8m0_to_f32(scales[block]);
-        if (dtype != DEV_MXFP4) {
-            for (const double *values = dtype == DEV_MXFP8 ? e4m3_values : e5m2_values; at < stop;)
-                *out++ = values[codes[at++]] * scale;
-        } else if (stop - at == DEV_MX_BLOCK) {
-            for (size_t i = 0; i < DEV_MX_BLOCK / 2; i++, out += 2) {
-                const double *pair = e2m1_pairs[codes[at / 2 + i]];
-                out[0] = pair[0] * scale;
-                out[1] = pair[1] * scale;
-            }
-            at = stop;
-        } else {
-            for (; at < stop; at++)
-                *out++ = e2m1_pairs[codes[at / 2]][at % 2] * scale;
-        }
-    }
 }
 
 static void get_contiguous(const dev_operand_t *operand, int64_t row, int64_t first, int64_t count,
                            double *restrict out_values)
 {
     const void *data = row_data(operand, row);
-    float scale = 1;
     switch (operand->layout.dtype) {
     case DEV_F32:
         for (int64_t i = 0; i < count; i++)
@@ -151,12 +114,9 @@ static void get_contiguous(const dev_operand_t *operand, int64_t row, int64_t fi
         for (int64_t i = 0; i < count; i++)
             out_values[i] = dev_bf16_to_f32(((const uint16_t *)data)[first + i]);
         break;
-    case DEV_QINT8:
-        memcpy(&scale, row_scales(operand, row), sizeof scale);
-        /* fall through */
     case DEV_INT8:
         for (int64_t i = 0; i < count; i++)
-            out_values[i] = ((const int8_t *)data)[first + i] * (double)scale;
+            out_values[i] = ((const int8_t *)data)[first + i];
         break;
     case DEV_UINT8:
         for (int64_t i = 0; i < count; i++)
@@ -175,7 +135,7 @@ static void get_contiguous(const dev_operand_t *operand, int64_t row, int64_t fi
             out_values[i] = (double)((const int64_t *)data)[first + i];
         break;
     default:
-        get_mx_run(operand, row, first, first + count, out_values);
+        dev_quantized_get_run(operand, row, first, count, out_values);
     }
 }
 
@@ -303,11 +263,17 @@ void dev_operand_randomize(const dev_operand_t *operand, dev_random_t *random)
         [DEV_MXFP8] = {{LANES_8, 0xBF, 7 << 3}, {LANES_8, 3, 119}},
         [DEV_MXFP8_E5M2] = {{LANES_8, 0x9F, 23 << 2}, {LANES_8, 3, 111}},
         [DEV_MXFP4] = {{LANES_8, 0xFF, 0}, {LANES_8, 3, 124}},
+        [DEV_QINT4] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_QINT8_G32] = {.elements = {LANES_8, 0xFF, 0}},
+        [DEV_FP8] = {.elements = {LANES_8, 0xBF, 7 << 3}},
+        [DEV_HIF8] = {.elements = {LANES_8, 0xBF, 0x10}},
     };
     const dev_layout_t *layout = &operand->layout;
-    fill_pattern(operand->data, dev_layout_data_bytes(layout), patterns[layout->dtype].elements,
-                 random);
-    if (dev_dtype_is_quantized(layout->dtype))
-        fill_pattern(operand->scales, dev_layout_scale_bytes(layout),
-                     patterns[layout->dtype].scales, random);
+    const dev_dtype_t family = DEV_FAMILY(layout->dtype);
+    fill_pattern(operand->data, dev_layout_data_bytes(layout), patterns[family].elements, random);
+    if (patterns[family].scales.lanes)
+        fill_pattern(operand->scales, dev_layout_scale_bytes(layout), patterns[family].scales,
+                     random);
+    else if (dev_dtype_is_quantized(family))
+        dev_quantized_draw_groups(operand, random);
 }

@@ -21,7 +21,7 @@ dev_layout_t dev_operand_storage(const dev_operand_t *operand);
 /* The address of an element of a type that is not quantised. */
 void *dev_operand_at(const dev_operand_t *operand, int64_t row, int64_t column);
 
-/* Rows of a dense operand, as a matrix in the same memory. */
+/* Rows of a dense operand, as a matrix in the same memory: if it is ordered, a whole one. */
 dev_operand_t dev_operand_rows(const dev_operand_t *operand, int64_t first, int64_t count);
 
 /* Between operands of one type, with any strides: one row, and all of one shape. */

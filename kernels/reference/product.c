@@ -1,11 +1,12 @@
 #include "kernels/reference/product.h"
 
 #include <float.h>
+#include <math.h>
 
 #define SIDE  DEV_TILE_SIDE
 #define DEPTH 64 /* how much of K is decoded at a time */
 
-#define SCALE_STEPS 3 /* to turn an int32 into a float and apply two qint8 scales */
+#define SCALE_STEPS 3 /* to turn an int32 into a float and apply two scales */
 
 bool dev_product_next(const dev_op_t *op, dev_product_t *product)
 {
@@ -72,14 +73,35 @@ static dev_expected_t expect_scaled_int8(dev_sum_t sum, double bias)
     return expected;
 }
 
+static bool has_float_scales(dev_dtype_t dtype)
+{
+    return dev_dtype_is_quantized(dtype) && !dev_dtype_is_mx(dtype);
+}
+
+/* With 16-bit activations, a device may round a weight's scale to their type, and then the weight.
+ * That is no concession for MX weights, which bf16 holds, nor for qint8, whose scale factors out.
+ */
+static double weight_rounding(dev_dtype_t a, dev_dtype_t b)
+{
+    if (!(DEV_TYPE(b) & DEV_FAMILY_TYPES) || (a != DEV_F16 && a != DEV_BF16))
+        return 0;
+    const double step = a == DEV_F16 ? 0x1p-11 : 0x1p-8;
+    return dev_dtype_quantization(b).scale_dtype == a ? step : step * (2 + step);
+}
+
 static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double bias)
 {
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
     if (op->out.layout.dtype == DEV_INT32)
         return (dev_expected_t){.value = (int32_t)(uint32_t)(int64_t)sum.value};
-    if (a == DEV_INT8 || a == DEV_QINT8)
+    if (dev_dtype_is_int8(a) && dev_dtype_is_int8(b))
         return expect_scaled_int8(sum, bias);
-    return dev_expect_sum(sum, b == DEV_QINT8);
+    dev_expected_t expected = dev_expect_sum(sum, has_float_scales(a)   ? SCALE_STEPS
+                                                  : has_float_scales(b) ? 1
+                                                                        : 0);
+    if (weight_rounding(a, b) > 0 && isfinite(sum.gains + sum.losses))
+        expected.drift += weight_rounding(a, b) * (sum.gains + sum.losses - fabs(bias));
+    return expected;
 }
 
 void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t tile)

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/reference/quantized.h"
+
 #define SCALE_NAN 255
 
 /* ---- Floats ---------------------------------------------------------------------------------- */
@@ -59,19 +61,21 @@ static void draw_every_code(const dev_operand_t *operand, dev_random_t *random)
             ((uint8_t *)operand->data)[i] = (uint8_t)i;
     }
     size_t row_bytes = dev_row_scale_bytes(layout->dtype, dev_layout_columns(layout));
-    for (size_t i = 0; i < dev_layout_scale_bytes(layout); i++)
+    for (size_t i = 0; !dev_dtype_is_ordered(layout->dtype) && i < dev_layout_scale_bytes(layout);
+         i++)
         ((uint8_t *)operand->scales)[i] = (uint8_t)(i / row_bytes);
 }
 
 static void drop_signs(const dev_operand_t *operand)
 {
-    dev_dtype_t dtype = operand->layout.dtype;
+    const dev_element_t element = dev_dtype_quantization(operand->layout.dtype).element;
     uint8_t *bytes = operand->data;
-    /* Integers go near -128, where a sum soon passes 2^24 and a pair of products passes 2^15. */
+    /* Integers go near their end, where a sum soon passes 2^24 and a pair of products 2^15. */
     for (size_t i = 0; i < dev_layout_data_bytes(&operand->layout); i++)
-        bytes[i] = (uint8_t)(dtype == DEV_MXFP4       ? bytes[i] & 0x77
-                             : dev_dtype_is_mx(dtype) ? bytes[i] & 0x7F
-                                                      : (bytes[i] & 0x03) | 0x80);
+        bytes[i] = (uint8_t)(element == DEV_ELEMENT_E2M1    ? bytes[i] & 0x77
+                             : element == DEV_ELEMENT_UINT4 ? bytes[i] | 0xEE
+                             : element > DEV_ELEMENT_INT8   ? bytes[i] & 0x7F
+                                                            : (bytes[i] & 0x03) | 0x80);
 }
 
 static void draw_extreme_scales(const dev_operand_t *operand, dev_values_t values, int place)
@@ -95,6 +99,7 @@ static void plant_non_finite(const dev_operand_t *operand, dev_random_t *random)
     static const float planted[] = {NAN, INFINITY, -INFINITY};
     static const uint8_t e5m2_codes[] = {0x7E, 0x7C, 0xFC};
     dev_dtype_t dtype = operand->layout.dtype;
+    const int64_t group = dev_dtype_quantization(dtype).group;
     int64_t rows = dev_layout_rows(&operand->layout),
             columns = dev_layout_columns(&operand->layout);
     for (int64_t i = 0; i < (int64_t)DEV_COUNT(planted); i++) {
@@ -103,8 +108,9 @@ static void plant_non_finite(const dev_operand_t *operand, dev_random_t *random)
         uint8_t *codes = operand->data, *scales = operand->scales;
         if (dev_dtype_is_float(dtype))
             dev_operand_set(operand, row, column, planted[i]);
-        else if (dtype == DEV_QINT8)
-            memcpy(scales + scales_at, &planted[0], sizeof planted[0]);
+        else if (dev_dtype_is_quantized(dtype) && !dev_dtype_is_mx(dtype))
+            dev_quantized_set_group(operand, row, group ? column / group : 0,
+                                    (dev_group_t){.scale = NAN});
         else if (dtype == DEV_MXFP4 || (dev_dtype_is_mx(dtype) && i == 0))
             scales[scales_at + column / DEV_MX_BLOCK] = SCALE_NAN;
         else if (dev_dtype_is_mx(dtype))
@@ -132,7 +138,8 @@ void dev_draw_values(const dev_operand_t *operand, dev_values_t values, int plac
                             float_value(values, operand, i / columns, i % columns, random));
     else if (values == DEV_VALUES_ONE_SIGN)
         drop_signs(operand);
-    else if (values == DEV_VALUES_EXTREME_SCALES || values == DEV_VALUES_OPPOSITE_SCALES)
+    else if ((values == DEV_VALUES_EXTREME_SCALES || values == DEV_VALUES_OPPOSITE_SCALES) &&
+             dev_dtype_is_mx(layout->dtype))
         draw_extreme_scales(operand, values, place);
 }
 

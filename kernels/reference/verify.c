@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/reference/quantized.h"
 #include "kernels/reference/reference.h"
 
 /* ---- Ops with one right answer --------------------------------------------------------------- */
@@ -40,19 +41,24 @@ static difference_t first_difference(dev_dtype_t dtype, const char *found, const
     return (difference_t){.at = -1};
 }
 
+/* The type in which scales are compared: their own, unless there is more among them. */
+static dev_dtype_t scale_unit(const dev_layout_t *layout)
+{
+    const dev_quantization_t quantization = dev_dtype_quantization(layout->dtype);
+    return quantization.element && !quantization.zero_points && !quantization.ordered
+               ? quantization.scale_dtype
+               : DEV_UINT8;
+}
+
 /* The row-major index of the first element that a differing entry of the data or scales affects. */
 static int64_t element_of(const dev_layout_t *layout, bool in_scales, difference_t difference)
 {
     int64_t columns = dev_layout_columns(layout), at = difference.at;
-    if (in_scales && layout->dtype == DEV_QINT8)
-        return at * columns;
-    if (in_scales) {
-        int64_t blocks = (int64_t)dev_row_scale_bytes(layout->dtype, columns);
-        return at / blocks * columns + at % blocks * DEV_MX_BLOCK;
-    }
-    if (layout->dtype != DEV_MXFP4)
+    if (in_scales)
+        return dev_quantized_first_affected(layout, dev_row_bytes(scale_unit(layout), at));
+    if (dev_dtype_bits(layout->dtype) != 4)
         return at;
-    int64_t bytes = (int64_t)dev_row_bytes(DEV_MXFP4, columns);
+    int64_t bytes = (int64_t)dev_row_bytes(layout->dtype, columns);
     int64_t column = at % bytes * 2 + ((difference.found ^ difference.expected) % 16 == 0);
     return at / bytes * columns + DEV_MIN(column, columns - 1);
 }
@@ -60,9 +66,8 @@ static int64_t element_of(const dev_layout_t *layout, bool in_scales, difference
 static dev_verdict_t compare(const dev_operand_t *found, const dev_operand_t *expected)
 {
     const dev_layout_t *layout = &found->layout;
-    difference_t difference =
-        first_difference(layout->dtype == DEV_QINT8 ? DEV_F32 : DEV_UINT8, found->scales,
-                         expected->scales, dev_layout_scale_bytes(layout));
+    difference_t difference = first_difference(scale_unit(layout), found->scales, expected->scales,
+                                               dev_layout_scale_bytes(layout));
     bool in_scales = difference.at >= 0;
     if (!in_scales)
         difference = first_difference(layout->dtype, found->data, expected->data,

@@ -49,7 +49,7 @@ refuse_dtype(const dev_layout_t *layout, const char *name, uint64_t dtypes, dev_
 dev_status_t dev_require_dtype(const dev_layout_t *layout, const char *name, uint64_t dtypes,
                                dev_error_t *err)
 {
-    return dtypes >> layout->dtype & 1 ? DEV_OK : refuse_dtype(layout, name, dtypes, err);
+    return dtypes & DEV_TYPE(layout->dtype) ? DEV_OK : refuse_dtype(layout, name, dtypes, err);
 }
 
 /* Whether the elements along that dimension, counted from the end, are next to each other. */
@@ -92,7 +92,7 @@ static inline dev_status_t check_operand(const dev_op_def_t *def, const dev_op_t
 {
     const dev_operand_info_t *info = &def->operands[number];
     const dev_operand_t *operand = &op->operands[number];
-    if (info->dtypes >> operand->layout.dtype & 1) {
+    if (info->dtypes & DEV_TYPE(operand->layout.dtype)) {
         if (info->type_of && operand->layout.dtype != op->operands[info->type_of].layout.dtype)
             return refuse_other_type(def, op, number, err);
         return operand->strided ? check_strides(info, operand, err) : DEV_OK;

@@ -81,7 +81,7 @@ static double count_picked(const dev_op_t *op, const dev_op_def_t *def, double *
 /* How many pieces those bytes of a strided operand are in, if each is less than a cache line. */
 static double count_short_runs(const dev_operand_t *operand, double bytes)
 {
-    int64_t run = dev_dtype_bits[operand->layout.dtype] / 8;
+    int64_t run = dev_dtype_bits(operand->layout.dtype) / 8;
     for (uint32_t i = 0; i < operand->layout.rank; i++)
         run *= operand->strides[i] <= 1 ? operand->layout.shape[i] : 1;
     return run < CACHE_LINE ? bytes / (double)run : 0;
@@ -95,7 +95,7 @@ dev_cost_t dev_op_cost(const dev_op_t *op)
     uint64_t dtypes = 0;
     for (size_t i = 0; i < count; i++) {
         const dev_layout_t *layout = &op->operands[i].layout;
-        int64_t bits = dev_dtype_bits[layout->dtype];
+        int64_t bits = dev_dtype_bits(layout->dtype);
         for (size_t d = bits ? layout->rank : 0; d-- > 0;)
             bits *= layout->shape[d];
         bytes[i] = (double)(bits >> 3);

@@ -35,6 +35,9 @@ double dev_op_slice(dev_op_t *op, double pieces, int64_t *at)
     unsigned sliced = def->sliced_operands(op, by_rows);
     int64_t extent = out->shape[dimension], first = *at, unit = by_rows ? ROWS_UNIT : 1;
     int64_t most = DEV_MAX((int64_t)((double)extent / pieces) / unit, 1) * unit;
+    for (unsigned rest = sliced; by_rows && rest; rest &= rest - 1)
+        if (dev_dtype_is_ordered(op->operands[__builtin_ctz(rest)].layout.dtype))
+            return 1;
     if (!sliced || most + unit > extent)
         return 1;
     int64_t count = first + most + unit > extent ? extent - first : most;

@@ -40,7 +40,7 @@ dev_status_t dev_caps_check(const dev_caps_t *caps, const dev_op_t *op, dev_erro
     if (!dev_op_def(op->code)->is_matmul)
         return DEV_OK;
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
-    return caps->matmul[a][b] ? DEV_OK : refuse_types(caps, a, b, err);
+    return caps->matmul[DEV_FAMILY(a)][DEV_FAMILY(b)] ? DEV_OK : refuse_types(caps, a, b, err);
 }
 
 /* A set goes as an array of its members' numbers. */

@@ -7,7 +7,7 @@
 
 typedef struct {
     dev_op_set_t ops;
-    bool matmul[DEV_DTYPE_END][DEV_DTYPE_END]; /* by the types of a and b; grouped matmul too */
+    bool matmul[DEV_DTYPE_END][DEV_DTYPE_END]; /* by the families of a and b; grouped too */
 } dev_caps_t;
 
 /* Every op, and every pair of types that matmul is defined for. */

@@ -307,9 +307,7 @@ void dev_params_put_shape(dev_param_t *params, const dev_layout_t *layout)
 dev_status_t dev_params_get_layout(int64_t dtype, const dev_param_t *params,
                                    dev_layout_t *out_layout, dev_error_t *err)
 {
-    if (dtype < 1 || dtype >= DEV_DTYPE_END)
-        return dev_fail(err, DEV_ERR_TYPE, "%" PRId64 " is not a type: they are numbered 1 to %d",
-                        dtype, DEV_DTYPE_END - 1);
+    DEV_TRY(dev_dtype_check(dtype, err));
     int64_t rank = params[0].integer;
     if (rank < 0 || rank > DEV_MAX_RANK)
         return dev_fail(err, DEV_ERR_SHAPE, "the rank is %" PRId64 ", but must be from 0 to %d",

@@ -160,8 +160,9 @@ typedef struct {
 static bool get_entry(const msgpack_object *fields, size_t count, scratch_t *scratch,
                       dev_manifest_entry_t *entry)
 {
-    uint8_t dtype, source;
-    if (count < 6 || !get_byte(&fields[3], &dtype) || !get_byte(&fields[5], &source) ||
+    uint64_t dtype, source;
+    if (count < 6 || !dev_object_unsigned(&fields[3], &dtype) ||
+        !dev_object_unsigned(&fields[5], &source) || (dtype | source) > DEV_DTYPE_RANGE ||
         !get_shape(&fields[4], DEV_MAX_RANK, &entry->layout.rank, entry->layout.shape))
         return false;
     entry->layout.dtype = (dev_dtype_t)dtype;

@@ -43,6 +43,10 @@ static dev_status_t narrow_to_rows(dev_view_t *view, int64_t first, int64_t coun
     if (layout->rank < least_rank)
         return dev_fail(err, DEV_ERR_SHAPE, "%s has no rows to pick: it needs rank %" PRIu32,
                         dev_layout_text(layout).text, least_rank);
+    if (dev_dtype_is_ordered(layout->dtype) && layout->rank == 2)
+        return dev_fail(err, DEV_ERR_SHAPE,
+                        "%s has no rows to pick: the order of its columns belongs to all of them",
+                        dev_layout_text(layout).text);
     int64_t rows = layout->shape[0];
     if (first < 0 || count < 0 || first > rows || count > rows - first)
         return dev_fail(err, DEV_ERR_RANGE,
@@ -70,7 +74,8 @@ static dev_status_t reshape(dev_view_t *view, const dev_param_t *params, dev_err
     bool quantized = dev_dtype_is_quantized(layout.dtype);
     if (dev_layout_elements(&layout) != dev_layout_elements(old) ||
         (quantized && (dev_layout_columns(&layout) != dev_layout_columns(old) ||
-                       dev_layout_rows(&layout) != dev_layout_rows(old))))
+                       dev_layout_rows(&layout) != dev_layout_rows(old) ||
+                       dev_layout_scale_bytes(&layout) != dev_layout_scale_bytes(old))))
         return dev_fail(err, DEV_ERR_SHAPE, "%s cannot be seen as %s: the %s differ",
                         dev_layout_text(old).text, dev_layout_text(&layout).text,
                         quantized ? "rows, which the scales belong to," : "numbers of elements");
@@ -84,17 +89,20 @@ static dev_status_t narrow_to_part(dev_view_t *view, int part, dev_error_t *err)
     if (!dev_dtype_is_quantized(layout->dtype))
         return dev_fail(err, DEV_ERR_TYPE, "%s is not quantised, so it has no such part",
                         dev_layout_text(layout).text);
+    const dev_quantization_t quantization = dev_dtype_quantization(layout->dtype);
     int64_t *columns = &layout->shape[layout->rank - 1];
-    if (dev_dtype_is_mx(layout->dtype)) {
-        *columns = (int64_t)(part == DEV_SPAN_DATA ? dev_row_bytes(layout->dtype, *columns)
-                                                   : dev_row_scale_bytes(layout->dtype, *columns));
+    if (part == DEV_SPAN_DATA) {
+        *columns = (int64_t)dev_row_bytes(layout->dtype, *columns);
+        layout->dtype = quantization.element == DEV_ELEMENT_INT8 ? DEV_INT8 : DEV_UINT8;
+    } else if (quantization.ordered) {
+        *layout = (dev_layout_t){DEV_UINT8, 1, {(int64_t)view->spans[part].size}};
+    } else if (quantization.zero_points) {
+        *columns = (int64_t)dev_row_scale_bytes(layout->dtype, *columns);
         layout->dtype = DEV_UINT8;
-    } else if (part == DEV_SPAN_DATA) {
-        layout->dtype = DEV_INT8;
     } else {
-        *columns = 0;
-        layout->rank--;
-        layout->dtype = DEV_F32;
+        *columns = quantization.group ? dev_row_groups(&quantization, *columns) : 0;
+        layout->rank -= !quantization.group;
+        layout->dtype = quantization.scale_dtype;
     }
     view->spans[DEV_SPAN_DATA] = view->spans[part];
     view->spans[DEV_SPAN_SCALES] = (dev_span_t){0, 0};

@@ -151,6 +151,9 @@ dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *d
 /* For a `fits`: refuses an op with an operand that is strided or broadcast. */
 dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err);
 
+/* For `fits`: refuses an op that has an operand of one of those families. */
+dev_status_t backend_refuse_types(const dev_op_t *op, uint64_t dtypes, dev_error_t *err);
+
 /* Every back end of this build, then NULL. */
 extern const backend_t *const backend_list[];
 

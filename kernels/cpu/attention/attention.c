@@ -215,7 +215,7 @@ static int64_t step_of(const dev_operand_t *operand, uint32_t from_end)
     if (!layout->dtype || from_end > layout->rank)
         return 0;
     return dev_operand_stride(operand, layout->rank - from_end) *
-           (dev_dtype_bits[layout->dtype] / 8);
+           (dev_dtype_bits(layout->dtype) / 8);
 }
 
 static dev_heads_t heads_of(const dev_operand_t *operand)

@@ -15,7 +15,7 @@ static void write_cache(const writing_t *writing, int64_t task, unsigned from, u
 {
     const dev_operand_t *in = &writing->op->operands[from], *cache = &writing->op->operands[to];
     const dev_operand_t *slots = &writing->op->operands[DEV_CACHE_SLOTS];
-    const int64_t page_size = cache->layout.shape[1], size = dev_dtype_bits[in->layout.dtype] / 8;
+    const int64_t page_size = cache->layout.shape[1], size = dev_dtype_bits(in->layout.dtype) / 8;
     const int64_t token_step = size * dev_operand_stride(in, 0);
     const int64_t page_step = size * dev_operand_stride(cache, 0);
     const int64_t slot_step = size * dev_operand_stride(cache, 1);

@@ -22,7 +22,7 @@ static int sort_axes(const dev_operand_t *operands, int count, dev_axis_t *axes)
             continue;
         for (int j = 0; j < count; j++)
             axis.steps[j] = (operands[j].strided ? operands[j].strides[i] : dense) *
-                            (dev_dtype_bits[operands[j].layout.dtype] / 8);
+                            (dev_dtype_bits(operands[j].layout.dtype) / 8);
         int at = listed++;
         for (; at > 0 && axes[at - 1].steps[0] > axis.steps[0]; at--)
             axes[at] = axes[at - 1];

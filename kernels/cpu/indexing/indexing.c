@@ -143,7 +143,7 @@ static int64_t plan_adding(add_job_t *job, const dev_op_t *op, int64_t threads)
     for (int i = DEV_MOVE_TABLE; i <= DEV_MOVE_INDICES; i++) {
         whole->data[i] = operands[i].data;
         whole->along.steps[i] = dev_operand_stride(&operands[i], along) *
-                                (dev_dtype_bits[operands[i].layout.dtype] / 8);
+                                (dev_dtype_bits(operands[i].layout.dtype) / 8);
     }
     dev_walk_plan_lines(&job->walk, operands, DEV_WALK_OPERANDS, along);
     whole->x = job->walk.axes[0];
@@ -189,7 +189,7 @@ static const char *scatter(dev_cpu_t *cpu, const dev_op_t *op)
 {
     const bool adds = op->params[DEV_SCATTER_ACCUMULATE].integer;
     const dev_moves_t moves = dev_scatter_moves(op);
-    if (adds && dev_dtype_bits[op->out.layout.dtype] == 16 &&
+    if (adds && dev_dtype_bits(op->out.layout.dtype) == 16 &&
         dev_layout_elements(&moves.listed.layout) > 0)
         return add_halves(cpu, op, &moves);
     copy_unless_in_place(cpu, op);

@@ -18,7 +18,7 @@ static int64_t run_length(const dev_pointwise_job_t *job)
     int64_t widest = 1;
     bool contiguous = job->walk.axes[0].count >= LONG_ROW && !job->walk.transposes;
     for (int i = 0; i < job->operand_count; i++) {
-        const int64_t size = dev_dtype_bits[op->operands[i].layout.dtype] / 8;
+        const int64_t size = dev_dtype_bits(op->operands[i].layout.dtype) / 8;
         dtypes |= DEV_TYPE(op->operands[i].layout.dtype);
         widest = DEV_MAX(widest, size);
         contiguous &= job->walk.axes[0].steps[i] == size;

@@ -116,7 +116,7 @@ static void run_task(void *context, int64_t task, unsigned thread)
     for (int i = 0; i < count; i++) {
         bool counts = i > 0 && job->op->code == DEV_OP_ARANGE;
         streams[i].data = counts ? NULL : job->op->operands[i].data;
-        streams[i].size = counts ? 1 : dev_dtype_bits[job->op->operands[i].layout.dtype] / 8;
+        streams[i].size = counts ? 1 : dev_dtype_bits(job->op->operands[i].layout.dtype) / 8;
         streams[i].column_step = walk->axes[0].steps[i];
         streams[i].row_step = walk->axes[1].steps[i];
         streams[i].offset = streams[i].columns = streams[i].rows = 0;

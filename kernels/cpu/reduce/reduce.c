@@ -121,7 +121,7 @@ static void plan_walk(dev_walk_t *walk, const dev_op_t *op, uint32_t along)
 static dev_lines_t lines_of(const dev_operand_t *operand, uint32_t along, int64_t line_step)
 {
     const dev_dtype_t dtype = operand->layout.dtype;
-    const int64_t size = dev_dtype_bits[dtype] / 8;
+    const int64_t size = dev_dtype_bits(dtype) / 8;
     return (dev_lines_t){
         dtype, operand->data, size, 0, dev_operand_stride(operand, along) * size, line_step};
 }

@@ -86,7 +86,7 @@ static void store(const dev_op_t *op, const row_t *row, const int32_t *indices, 
                   int64_t at)
 {
     const dev_operand_t *out_indices = &op->operands[DEV_TOP_K_INDICES];
-    const int bits = dev_dtype_bits[op->out.layout.dtype];
+    const int bits = dev_dtype_bits(op->out.layout.dtype);
     if (bits == 8)
         pick(1, row, indices, count, &op->out, at);
     else if (bits == 16)

@@ -5,7 +5,7 @@
 
 static int64_t largest_of(dev_dtype_t dtype)
 {
-    return dtype == DEV_UINT8 ? UINT8_MAX : INT64_MAX >> (64 - dev_dtype_bits[dtype]);
+    return dtype == DEV_UINT8 ? UINT8_MAX : INT64_MAX >> (64 - dev_dtype_bits(dtype));
 }
 
 static int64_t least_of(dev_dtype_t dtype)

@@ -283,7 +283,7 @@ static double cache_work(const dev_op_t *op, unsigned operand)
 {
     const dev_operand_t *cache = &op->operands[operand];
     const double head_step =
-        (double)dev_operand_stride(cache, 2) * dev_dtype_bits[cache->layout.dtype] / 8;
+        (double)dev_operand_stride(cache, 2) * dev_dtype_bits(cache->layout.dtype) / 8;
     const double pieces =
         1 + (double)(cache->layout.shape[2] - 1) * DEV_MIN(head_step / DEV_HUGE_PAGE, 1);
     return dev_scattered_work((double)layout_of(op, DEV_CACHE_SLOTS)->shape[0] * pieces, cache);

@@ -8,10 +8,14 @@ enum { TRANSPOSE_A, TRANSPOSE_B };
 bool dev_matmul_defined(dev_dtype_t a, dev_dtype_t b)
 {
     if (dev_dtype_is_float(a))
-        return a == b || dev_dtype_is_mx(b) || dev_dtype_is_int8(b);
+        return a == b || b == DEV_INT8 || dev_dtype_is_quantized(b);
     if (dev_dtype_is_mx(a))
         return a == DEV_MXFP4 ? b == DEV_MXFP4 : dev_dtype_is_mx(b);
-    return dev_dtype_is_int8(a) && dev_dtype_is_int8(b);
+    if (DEV_TYPE(a) & DEV_QINT8_TYPES)
+        return !dev_dtype_is_ordered(a) && DEV_TYPE(b) & DEV_WHOLE_WEIGHT_TYPES;
+    if (DEV_FAMILY(a) == DEV_FP8 || a == DEV_HIF8)
+        return DEV_FAMILY(a) == DEV_FAMILY(b);
+    return a == DEV_INT8 && dev_dtype_is_int8(b);
 }
 
 static dev_status_t infer_type(const dev_op_t *op, dev_layout_t *out, dev_error_t *err)
@@ -19,11 +23,13 @@ static dev_status_t infer_type(const dev_op_t *op, dev_layout_t *out, dev_error_
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
     const dev_layout_t *bias = &op->in[DEV_IN_BIAS].layout;
     if (!dev_matmul_defined(a, b))
-        return dev_fail(err, DEV_ERR_TYPE,
-                        "%s × %s is not defined; there are f32, f16 or bf16 × the same type, any "
-                        "MX type, qint8 or int8; mxfp8 or mxfp8_e5m2 × any MX type; mxfp4 × mxfp4; "
-                        "and int8 or qint8 × int8 or qint8",
-                        dev_dtype_name(a), dev_dtype_name(b));
+        return dev_fail(
+            err, DEV_ERR_TYPE,
+            "%s × %s is not defined; there are f32, f16 or bf16 × the same type, int8 or "
+            "any quantised type; mxfp8 or mxfp8_e5m2 × any MX type; mxfp4 × mxfp4; "
+            "int8 × int8 or qint8; any qint8 that is not ordered × int8, mxfp4 or any "
+            "qint8 or qint4; any fp8 × any fp8; and hif8 × hif8",
+            dev_dtype_name(a), dev_dtype_name(b));
     bool integers = a == DEV_INT8 && b == DEV_INT8;
     out->dtype = dev_dtype_or(out, dev_dtype_is_float(a) ? a : integers ? DEV_INT32 : DEV_F32);
     if (integers && out->dtype == DEV_INT32) {
@@ -83,7 +89,7 @@ static dev_status_t infer_matrices(dev_op_t *op, dev_layout_t *out, dev_error_t 
             "K differs: a is %s%s, with K = %" PRId64 ", and b is %s%s, with K = %" PRId64,
             dev_layout_text(a).text, transpose_a ? " transposed" : "", k, dev_layout_text(b).text,
             transpose_b ? " transposed" : "", b_dims[transpose_b]);
-    if (dev_dtype_is_int8(a->dtype) && k > DEV_MAX_INT8_K)
+    if (dev_dtype_is_int8(a->dtype) && dev_dtype_is_int8(b->dtype) && k > DEV_MAX_INT8_K)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "K is %" PRId64
                         ", but an int32 holds the sum of at most %d int8 products: split K",

@@ -85,6 +85,10 @@ static dev_status_t infer_gather_rows(dev_op_t *op, dev_layout_t *out, dev_error
     DEV_TRY(dev_require_rank(in, "in", 2, err));
     DEV_TRY(dev_require_rank(indices, "indices", 1, err));
     bool decodes = dev_dtype_is_quantized(in->dtype) && dev_dtype_is_float(out->dtype);
+    if (!decodes && dev_dtype_is_ordered(in->dtype))
+        return dev_fail(err, DEV_ERR_TYPE,
+                        "in is %s, which is ordered: gather it into a float type",
+                        dev_layout_text(in).text);
     *out = (dev_layout_t){decodes ? out->dtype : in->dtype, 2, {indices->shape[0], in->shape[1]}};
     return DEV_OK;
 }

@@ -86,6 +86,7 @@ static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err
 dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &((const gpu_device_t *)base)->set;
+    DEV_TRY(backend_refuse_types(op, DEV_FAMILY_TYPES, err));
     if (!dev_gpu_op_fits(op))
         DEV_TRY(backend_require_dense(op, err));
     else
