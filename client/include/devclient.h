@@ -731,15 +731,29 @@ typedef struct {
 
 typedef struct {
     uint32_t size;
-    /* A quantised type, to which the device converts each float entry of rank 2 or more as it
-     * arrives, but for those named as a bias or a scale; 0: none. A checkpoint that is already
-     * quantised is refused. */
+    /* The quantised type to which the device converts projections and experts as they arrive; 0:
+     * none. Embeddings and the output layer get 8 bits, and small sensitive tensors stay floats:
+     * see docs/modules.md. A checkpoint that is already quantised is refused. */
     dev_dtype_t quantize;
     /* Called on the caller's thread as the work goes on, and at its end. It may not use the
      * session. */
     void (*progress)(void *context, const dev_progress_t *progress);
     void *context;
+    /* "PATTERN=TYPE" or "PATTERN=keep", then NULL. The first whose shell pattern matches a float
+     * matrix's name decides for it, with or without `quantize`. Each must match one. */
+    const char *const *overrides;
 } dev_load_options_t;
+
+/* As dev_dtype_from_name(), for weights: "int8" and "int4..." mean "qint8" and "qint4...". */
+DEV_API dev_dtype_t dev_weight_dtype_from_name(const char *name);
+
+/* A load's two choices, for a program that places its weights itself. The first gives the type in
+ * which it holds an entry: `layout`'s own if it stays as it is. The second gives the best rule for
+ * a quantised type's scales that the device has, and waits for the daemon's answer. */
+DEV_API dev_status_t dev_weight_dtype(const char *name, const dev_layout_t *layout,
+                                      const dev_load_options_t *options, dev_dtype_t *out_dtype);
+DEV_API dev_status_t dev_weight_rounding(dev_session_t *session, dev_dtype_t dtype,
+                                         dev_scale_rounding_t *out_rounding);
 
 /* Sends a state to the session's device, as a module that only this session sees. */
 DEV_API dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,

@@ -147,24 +147,27 @@ dev_status_t dev_op_infer(const dev_op_def_t *op, dev_layout_t *layouts, size_t 
     return DEV_OK;
 }
 
+dev_status_t dev_ops_ask_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err)
+{
+    dev_param_t words[DEV_OP_WORDS];
+    DEV_TRY(dev_session_blame(op->code, dev_caps_check(&session->caps, op, err)));
+    dev_command_t command = {.code = DEV_CMD_OP_SUPPORTED,
+                             .params = {{0}, {op->code}, {dev_op_def(op->code)->param_count}},
+                             .data = (const char *)words,
+                             .data_size = dev_op_put_words(op, words)};
+    return dev_queue_ask(session, command, NULL, err);
+}
+
 dev_status_t dev_op_supported(dev_session_t *session, const dev_op_def_t *op,
                               const dev_layout_t *layouts, const int64_t *const *strides,
                               size_t count, const dev_param_t *params, size_t param_count)
 {
     dev_error_t *err = dev_call_error();
     dev_op_t made;
-    dev_param_t words[DEV_OP_WORDS];
     DEV_TRY(make_op(op, layouts, strides, count, params, param_count, &made, err));
     DEV_TRY(dev_session_blame(op->code, dev_op_check(&made, err)));
-    dev_command_t command = {.code = DEV_CMD_OP_SUPPORTED,
-                             .params = {{0}, {op->code}, {op->param_count}},
-                             .data = (const char *)words,
-                             .data_size = dev_op_put_words(&made, words)};
     DEV_TRY(dev_session_enter(session));
-    dev_status_t status = dev_session_blame(op->code, dev_caps_check(&session->caps, &made, err));
-    if (status == DEV_OK)
-        status = dev_queue_ask(session, command, NULL, err);
-    return dev_session_leave(session, status);
+    return dev_session_leave(session, dev_ops_ask_supported(session, &made, err));
 }
 
 /* ---- Counts on the host ---- */

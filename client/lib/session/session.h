@@ -90,6 +90,9 @@ dev_status_t dev_tensors_read(dev_session_t *session, dev_tensor_t tensor, size_
                               void *data, size_t size, dev_error_t *failure, uint64_t *out_id,
                               dev_error_t *err);
 
+/* From ops.c: dev_op_supported(), of an op that has passed its check. */
+dev_status_t dev_ops_ask_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err);
+
 /* The outline of the graph that is being recorded, or NULL. */
 dev_outline_t *dev_graphs_recording(const dev_session_t *session);
 
