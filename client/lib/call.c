@@ -65,6 +65,17 @@ static dev_status_t check_size(const void *sized, const char *name)
                     "%s->size is %" PRIu32 ": set it to the sizeof of the struct", name, size);
 }
 
+dev_status_t dev_call_check_unused(const void *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (((const char *)bytes)[i])
+            return dev_fail(&last_error, DEV_ERR_UNSUPPORTED,
+                            "the options use a field that libdevclient %s lacks: zero the fields "
+                            "that you do not use, or upgrade it",
+                            dev_version());
+    return DEV_OK;
+}
+
 dev_status_t dev_call_options(const void *options, void *out_options, size_t size)
 {
     memset(out_options, 0, size);
@@ -72,12 +83,8 @@ dev_status_t dev_call_options(const void *options, void *out_options, size_t siz
         return DEV_OK;
     DEV_TRY(check_size(options, "options"));
     size_t given = size_of(options);
-    for (size_t i = size; i < given; i++)
-        if (((const char *)options)[i])
-            return dev_fail(&last_error, DEV_ERR_UNSUPPORTED,
-                            "the options use a field that libdevclient %s lacks: zero the fields "
-                            "that you do not use, or upgrade it",
-                            dev_version());
+    if (given > size)
+        DEV_TRY(dev_call_check_unused((const char *)options + size, given - size));
     memcpy(out_options, options, DEV_MIN(given, size));
     return DEV_OK;
 }

@@ -22,6 +22,9 @@ dev_status_t dev_call_fail_at_length(dev_status_t status, char *text);
  * A caller's padding may hold anything, so no such struct ends in any, and no later field may. */
 dev_status_t dev_call_options(const void *options, void *out_options, size_t size);
 
+/* Refuses bytes of a caller's options that are not zero, such as a `reserved` that is not last. */
+dev_status_t dev_call_check_unused(const void *bytes, size_t count);
+
 /* For a result that starts with its size. The check comes before the call changes anything. The
  * copy gives an older caller as much as it has room for, and a newer one zeros for the rest. */
 dev_status_t dev_call_check_result(const void *out_result, const char *name);

@@ -4,11 +4,7 @@
 #define DEV_KERNELS_REFERENCE_QUANTIZED_H
 
 #include "kernels/reference/host.h"
-
-typedef struct {
-    float scale;
-    int zero_point;
-} dev_group_t;
+#include "kernels/scales.h"
 
 dev_group_t dev_quantized_group(const dev_operand_t *operand, int64_t row, int64_t group);
 

@@ -13,6 +13,7 @@
 /* Places in dev_op_t.in. */
 enum { DEV_IN_A, DEV_IN_B, DEV_IN_BIAS, DEV_IN_COUNTS };
 enum { DEV_IN_SOURCE, DEV_IN_INDICES, DEV_IN_WEIGHTS };
+enum { DEV_IN_SCALE = 1, DEV_IN_ZERO_POINT };
 
 /* A batch whose entries share `b` and the bias, and whose rows of `a` and of `out` follow each
  * other evenly, arrives as one tall matmul. For a grouped matmul `batch` is the number of groups,
@@ -95,8 +96,8 @@ struct dev_op_def {
      * entry: its rows, or else a batch. 0 if the op cannot be cut there. */
     unsigned (*sliced_operands)(const dev_op_t *op, bool by_rows);
 
-    /* A qint8 row of no elements still has a scale. Back ends are spared such an `out`: this
-     * rewrites the op, which has its addresses, as one on the scales alone. */
+    /* A tensor of no elements may still have scales or places. Back ends are spared such an `out`:
+     * this rewrites the op, which has its addresses, as one on the scales alone. */
     void (*narrow_to_scales)(dev_op_t *op);
 };
 

@@ -44,6 +44,20 @@ dev_status_t backend_refuse_types(const dev_op_t *op, uint64_t dtypes, dev_error
     return DEV_OK;
 }
 
+dev_status_t backend_refuse_scales(const dev_op_t *op, bool can_search, dev_error_t *err)
+{
+    if (op->code != DEV_OP_QUANTIZE)
+        return DEV_OK;
+    if (op->in[DEV_IN_SCALE].layout.dtype)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED, "this device's quantize takes no given scale");
+    if (op->args.quantize.scale_rounding == DEV_SCALE_SEARCH && !can_search)
+        return dev_fail(
+            err, DEV_ERR_UNSUPPORTED,
+            "this device cannot search for the scales of %s: use another scale_rounding",
+            dev_dtype_name(op->out.layout.dtype));
+    return DEV_OK;
+}
+
 dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);

@@ -154,6 +154,9 @@ dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err);
 /* For `fits`: refuses an op that has an operand of one of those families. */
 dev_status_t backend_refuse_types(const dev_op_t *op, uint64_t dtypes, dev_error_t *err);
 
+/* Refuses a quantize that is given its scale, and unless `can_search` one that searches for it. */
+dev_status_t backend_refuse_scales(const dev_op_t *op, bool can_search, dev_error_t *err);
+
 /* Every back end of this build, then NULL. */
 extern const backend_t *const backend_list[];
 

@@ -109,7 +109,7 @@ static void no_sized_struct_ends_in_padding(void **state)
     assert_ends_with(dev_connect_options_t, reserved);
     assert_ends_with(dev_session_stats_t, bytes_read);
     assert_ends_with(dev_matmul_options_t, bias);
-    assert_ends_with(dev_quantize_options_t, reserved);
+    assert_ends_with(dev_quantize_options_t, zero_point);
     assert_ends_with(dev_activate_options_t, limit);
     assert_ends_with(dev_checkpoint_options_t, exclude);
     assert_ends_with(dev_load_options_t, context);

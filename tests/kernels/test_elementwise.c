@@ -3,14 +3,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "kernels/cpu/elementwise/kernel_set.h"
+#include "kernels/cpu/quantize/kernel_set.h"
 #include "kernels/cpu/row.h"
 #include "tests/kernels/op_builder.h"
 
 #define PICK(array, random) ((array)[dev_random_below(random, DEV_COUNT(array))])
 
 static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
-static const dev_dtype_t quantized[] = {DEV_QINT8, DEV_MXFP8, DEV_MXFP8_E5M2, DEV_MXFP4};
 static const dev_dtype_t index_types[] = {DEV_INT32, DEV_INT64};
 
 static dev_pool_t *pool;
@@ -99,9 +98,18 @@ static dev_operand_t indices_below(int64_t bound, dev_layout_t layout, dev_rando
     return indices;
 }
 
-static dev_dtype_t any_type(dev_random_t *random)
+/* Each family of the set is as likely as the next, and then each of its types. */
+static dev_dtype_t type_among(uint64_t families, dev_random_t *random)
 {
-    return (dev_dtype_t)(1 + dev_random_below(random, DEV_DTYPE_END - 1));
+    dev_dtype_t family, chosen = 0;
+    do
+        family = (dev_dtype_t)dev_random_below(random, DEV_DTYPE_END);
+    while (!(families & DEV_TYPE(family)));
+    int64_t seen = 0;
+    for (dev_dtype_t dtype = family; DEV_FAMILY(dtype) == family; dtype = dev_dtype_next(dtype))
+        if (dev_random_below(random, ++seen) == 0)
+            chosen = dtype;
+    return chosen;
 }
 
 /* Given the shape of op->out and a float type there, each draws the rest of a case. */
@@ -110,7 +118,7 @@ typedef void draw_fn(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *
 static void draw_copy(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *random)
 {
     op->code = DEV_OP_COPY;
-    op->out.layout.dtype = any_type(random);
+    op->out.layout.dtype = type_among(DEV_ALL_TYPES, random);
     op->in[0] = input(op->out.layout.dtype, rows, columns, random);
 }
 
@@ -136,14 +144,25 @@ static void draw_quantize(dev_op_t *op, int64_t rows, int64_t columns, dev_rando
 {
     op->code = DEV_OP_QUANTIZE;
     op->in[0] = input(op->out.layout.dtype, rows, columns, random);
-    op->out.layout.dtype = PICK(quantized, random);
-    op->params[op->out.layout.dtype == DEV_QINT8].integer = dev_random_below(random, 2);
+    do
+        op->out.layout.dtype = type_among(DEV_QUANTIZED_TYPES & ~DEV_TYPE(DEV_HIF8), random);
+    while (dev_dtype_is_ordered(op->out.layout.dtype));
+    const dev_quantization_t type = dev_dtype_quantization(op->out.layout.dtype);
+    const int64_t option = dev_random_below(random, type.group ? 3 : 4);
+    if (option == 1)
+        op->params[0].integer = DEV_SCALE_SEARCH;
+    else if (option == 2 && dev_dtype_is_mx(op->out.layout.dtype))
+        op->params[0].integer = DEV_SCALE_CEIL;
+    else if (option == 2)
+        op->params[1].integer = !type.group;
+    for (int i = 0; option == 3 && i <= type.zero_points; i++)
+        op->in[DEV_IN_SCALE + i] = input(PICK(floats, random), 1, 1, random);
 }
 
 static void draw_dequantize(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *random)
 {
     op->code = DEV_OP_DEQUANTIZE;
-    op->in[0] = input(PICK(quantized, random), rows, columns, random);
+    op->in[0] = input(type_among(DEV_QUANTIZED_TYPES, random), rows, columns, random);
 }
 
 static void draw_activate(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *random)
@@ -164,10 +183,11 @@ static void draw_activate(dev_op_t *op, int64_t rows, int64_t columns, dev_rando
 static void draw_gather_rows(dev_op_t *op, int64_t rows, int64_t columns, dev_random_t *random)
 {
     op->code = DEV_OP_GATHER_ROWS;
-    op->out.layout.dtype = any_type(random);
+    op->out.layout.dtype = type_among(DEV_ALL_TYPES, random);
     op->in[DEV_IN_SOURCE] = input(op->out.layout.dtype, 5, columns, random);
     op->in[DEV_IN_INDICES] = indices_below(5, LAYOUT(0, rows), random);
-    if (dev_dtype_is_quantized(op->out.layout.dtype) && dev_random_below(random, 3))
+    if (dev_dtype_is_ordered(op->out.layout.dtype) ||
+        (dev_dtype_is_quantized(op->out.layout.dtype) && dev_random_below(random, 3)))
         op->out.layout.dtype = PICK(floats, random);
 }
 
@@ -311,8 +331,13 @@ static void check_far_span(dev_cells_kernel_t kernel, dev_opcode_t code, dev_dty
     last_row.out = far_row_of(&op.out);
     last_row.in[0] = far_row_of(&op.in[0]);
     dev_operand_randomize(&last_row.in[0], &(dev_random_t){3});
-    kernel.run(&(dev_elementwise_job_t){.op = &op},
-               &(dev_cells_t){FAR_ROW, 0, FAR_COLUMNS, FAR_COLUMNS});
+    const dev_cells_t span = {FAR_ROW, 0, FAR_COLUMNS, FAR_COLUMNS};
+    if (code == DEV_OP_ACTIVATE) {
+        kernel.run(&(dev_elementwise_job_t){&op}, &span);
+    } else {
+        dev_quantize_job_t job = dev_quantize_job(&op, FAR_COLUMNS);
+        kernel.run(&job, &span);
+    }
     assert_true(verdict_on(&last_row).passed);
     unmap_far(&op.out);
     unmap_far(&op.in[0]);
@@ -321,12 +346,13 @@ static void check_far_span(dev_cells_kernel_t kernel, dev_opcode_t code, dev_dty
 static void kernels_reach_past_4_gib(void **state)
 {
     (void)state;
-    const dev_elementwise_set_t *set = &dev_elementwise_portable;
+    const dev_quantize_set_t *set = &dev_quantize_set_portable;
     check_far_span(set->quantize_mx, DEV_OP_QUANTIZE, DEV_BF16, DEV_MXFP4);
-    check_far_span(set->quantize_int8_row, DEV_OP_QUANTIZE, DEV_F16, DEV_QINT8);
+    check_far_span(set->quantize_groups, DEV_OP_QUANTIZE, DEV_BF16, DEV_QINT4);
+    check_far_span(set->quantize_row, DEV_OP_QUANTIZE, DEV_F16, DEV_QINT8);
     check_far_span(set->dequantize_mx, DEV_OP_DEQUANTIZE, DEV_MXFP8, DEV_BF16);
-    check_far_span(set->dequantize_int8, DEV_OP_DEQUANTIZE, DEV_QINT8, DEV_BF16);
-    check_far_span(set->activate, DEV_OP_ACTIVATE, DEV_BF16, DEV_BF16);
+    check_far_span(set->dequantize_scaled, DEV_OP_DEQUANTIZE, DEV_QINT8, DEV_BF16);
+    check_far_span(dev_elementwise_portable.activate, DEV_OP_ACTIVATE, DEV_BF16, DEV_BF16);
 }
 
 static void indices_reach_past_4_gib(void **state)

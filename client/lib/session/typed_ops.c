@@ -49,8 +49,9 @@ dev_status_t dev_quantize(dev_session_t *session, dev_tensor_t in, dev_tensor_t 
                           const dev_quantize_options_t *options)
 {
     dev_quantize_options_t given;
-    DEV_TRY(dev_call_options(options, &given, offsetof(dev_quantize_options_t, reserved)));
-    return dev_op_run(session, &dev_op_quantize, TENSORS(out, in),
+    DEV_TRY(dev_call_options(options, &given, sizeof given));
+    DEV_TRY(dev_call_check_unused(given.reserved, sizeof given.reserved));
+    return dev_op_run(session, &dev_op_quantize, TENSORS(out, in, given.scale, given.zero_point),
                       PARAMS({given.scale_rounding}, {given.per_tensor}));
 }
 

@@ -6,4 +6,4 @@ target_sources(kernels_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/elementwise.c
                                    ${CMAKE_CURRENT_SOURCE_DIR}/walk.c)
 target_link_libraries(kernels_cpu PUBLIC kernels_reference)
 
-devd_vector_sources(elementwise activate.c convert.c kernel_set.c quantize.c)
+devd_vector_sources(elementwise activate.c convert.c kernel_set.c)

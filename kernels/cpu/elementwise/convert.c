@@ -1,4 +1,4 @@
-/* Between the float types, and out of the quantised ones. */
+/* Between the float types. */
 #include "kernels/cpu/elementwise/strip.h"
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
@@ -70,88 +70,4 @@ void dev_narrow(dev_dtype_t dtype, const float *restrict values, int64_t count, 
     else
         for (int64_t i = 0; i < count; i++)
             codes[i] = dev_bf16_from_f32(values[i]);
-}
-
-DEV_SPECIALIZED void decode(dev_minifloat_t format, const uint8_t *restrict codes, int64_t count,
-                            float *restrict out)
-{
-    for (int64_t i = 0; i < count; i++)
-        out[i] = dev_minifloat_to_f32(format, codes[i]);
-}
-
-static void decode_e2m1(const uint8_t *restrict pairs, int64_t count, float *restrict out)
-{
-    uint8_t codes[DEV_STRIP] = {0};
-    int64_t bytes = (count + 1) / 2;
-    for (int64_t i = 0; i < bytes; i++) {
-        codes[2 * i] = pairs[i] & 0xF;
-        codes[2 * i + 1] = pairs[i] >> 4;
-    }
-    decode(dev_format_e2m1(), codes, count, out);
-}
-
-/* The span of the input that a span of the output is decoded from. */
-static dev_cells_t source_of(const dev_elementwise_job_t *job, const dev_cells_t *span)
-{
-    dev_cells_t source = *span;
-    if (job->indices)
-        source.row = dev_index_at(job->indices, span->row);
-    return source;
-}
-
-/* An element times its scale is exact in f32, or overflows every float type. */
-void DEV_ISA_SYMBOL(dev_cells_dequantize_mx)(void *context, const dev_cells_t *span)
-{
-    const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    const dev_cells_t source = source_of(context, span);
-    dev_mx_cells_t mx = dev_mx_cells(in, &source);
-    dev_strip_t strip;
-    if (in->layout.dtype == DEV_MXFP4)
-        decode_e2m1(mx.codes, span->count, strip.at);
-    else if (in->layout.dtype == DEV_MXFP8)
-        decode(dev_format_e4m3(), mx.codes, span->count, strip.at);
-    else
-        decode(dev_format_e5m2(), mx.codes, span->count, strip.at);
-
-    dev_strip_pad(&strip, span->count);
-    for (int64_t block = 0; block < mx.blocks; block++) {
-        float scale = dev_e8m0_to_f32(mx.scales[block]);
-        for (int i = 0; i < DEV_MX_BLOCK; i++)
-            strip.at[block * DEV_MX_BLOCK + i] *= scale;
-    }
-    dev_strip_store(&op->out, dev_cells_at(span), span->count, strip.at);
-}
-
-/* dev_f32_round_to_odd() of a product that is exact wherever f32 is subnormal. */
-static inline float product_to_odd(int8_t code, float scale)
-{
-    const uint64_t dropped = (UINT64_C(1) << 29) - 1;
-    union {
-        double value;
-        uint64_t bits;
-    } product = {code * (double)scale};
-    product.bits = (product.bits | ((product.bits & dropped) + dropped)) & ~dropped;
-    return (float)product.value;
-}
-
-void DEV_ISA_SYMBOL(dev_cells_dequantize_int8)(void *context, const dev_cells_t *span)
-{
-    const dev_op_t *op = ((const dev_elementwise_job_t *)context)->op;
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    const dev_cells_t source = source_of(context, span);
-    int64_t at = dev_cells_at(span), count = span->count;
-    const int8_t *codes = (const int8_t *)in->data + dev_cells_at(&source);
-    float scale;
-    memcpy(&scale, (const char *)in->scales + source.row * sizeof scale, sizeof scale);
-    if (op->out.layout.dtype == DEV_F32) {
-        float *restrict out = dev_strip_at(&op->out, at);
-        for (int64_t i = 0; i < count; i++)
-            out[i] = (float)codes[i] * scale;
-        return;
-    }
-    dev_strip_t strip;
-    for (int64_t i = 0; i < count; i++)
-        strip.at[i] = product_to_odd(codes[i], scale);
-    dev_strip_store(&op->out, at, count, strip.at);
 }

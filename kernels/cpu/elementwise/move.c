@@ -1,7 +1,7 @@
 /* The ops that only move bytes. The C library's memcpy() and memset() are their kernels. */
 #include <string.h>
 
-#include "kernels/cpu/elementwise/kernel_set.h"
+#include "kernels/cpu/quantize/kernel_set.h"
 #include "kernels/cpu/row.h"
 #include "kernels/reference/host.h"
 

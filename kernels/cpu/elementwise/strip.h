@@ -48,24 +48,6 @@ static inline void dev_strip_pad(dev_strip_t *strip, int64_t count)
     memset(strip->at + count, 0, -(size_t)count % DEV_MX_BLOCK * sizeof(float));
 }
 
-/* Where a span lies in an MX tensor. */
-typedef struct {
-    uint8_t *codes, *scales;
-    int64_t blocks;
-} dev_mx_cells_t;
-
-static inline dev_mx_cells_t dev_mx_cells(const dev_operand_t *operand, const dev_cells_t *span)
-{
-    int64_t row_blocks = (span->columns + DEV_MX_BLOCK - 1) / DEV_MX_BLOCK, at = dev_cells_at(span);
-    if (operand->layout.dtype == DEV_MXFP4)
-        at = span->row * ((span->columns + 1) / 2) + span->first / 2;
-    return (dev_mx_cells_t){
-        .codes = (uint8_t *)operand->data + at,
-        .scales = (uint8_t *)operand->scales + span->row * row_blocks + span->first / DEV_MX_BLOCK,
-        .blocks = (span->count + DEV_MX_BLOCK - 1) / DEV_MX_BLOCK,
-    };
-}
-
 /* dev_minifloat_round() of a magnitude no further than just past the format's range, in a form that
  * vectorises. Adding a power of two whose last place is the format's makes the adder round, and
  * leaves the mantissa and its leading bit at the bottom of the sum. */

@@ -1,4 +1,5 @@
 /* Dequantize and quantize. */
+#include "kernels/reference/quantized.h"
 #include "kernels/reference/reference.h"
 
 static void dequantize(const dev_op_t *op)
@@ -17,68 +18,108 @@ static const dev_form_t dequantize_forms[] = {
 const dev_reference_t dev_reference_dequantize = {
     .write = dequantize, .shape = dev_shape_like_result, DEV_FORMS(dequantize_forms)};
 
+/* The elements that share a scale. */
+typedef struct {
+    const dev_op_t *op;
+    dev_quantization_t type;
+    int64_t row, first, end;
+} span_t;
+
 /* Exact, for a float operand. */
-static float get_f32(const dev_operand_t *in, int64_t row, int64_t column)
+static float value_at(const span_t *span, int64_t column)
 {
-    return (float)dev_operand_get(in, row, column);
+    return (float)dev_operand_get(&span->op->in[DEV_IN_SOURCE], span->row, column);
 }
 
-/* The f32 bits of the largest magnitude in a range of columns, NaN being the largest of all. */
-static uint32_t amax_of(const dev_operand_t *in, int64_t row, int64_t first, int64_t end)
+static void widen_range(const span_t *span, dev_range_t *range)
 {
-    uint32_t amax = 0;
-    for (int64_t column = first; column < end; column++) {
-        uint32_t magnitude = dev_f32_bits(get_f32(in, row, column)) & DEV_F32_MAGNITUDE;
-        amax = DEV_MAX(amax, magnitude);
+    for (int64_t column = span->first; column < span->end; column++) {
+        const uint32_t bits = dev_f32_bits(value_at(span, column));
+        uint32_t *extreme = bits >> 31 ? &range->below : &range->above;
+        *extreme = DEV_MAX(*extreme, bits & DEV_F32_MAGNITUDE);
     }
-    return amax;
 }
 
-static void quantize_mx(const dev_operand_t *in, const dev_operand_t *out, bool round_up)
+static void set_code(const span_t *span, int64_t column, uint32_t code)
 {
-    dev_dtype_t dtype = out->layout.dtype;
-    dev_minifloat_t format = dev_mx_format(dtype);
-    int64_t rows = dev_layout_rows(&in->layout), columns = dev_layout_columns(&in->layout);
-    uint8_t *codes = out->data, *scales = out->scales;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t first = 0; first < columns; first += DEV_MX_BLOCK) {
-            int64_t end = DEV_MIN(first + DEV_MX_BLOCK, columns);
-            uint8_t scale = dev_mx_scale(format, amax_of(in, row, first, end), round_up);
-            *scales++ = scale;
-            for (int64_t column = first; column < end; column++) {
-                uint8_t code = dev_mx_encode(format, get_f32(in, row, column), scale);
-                if (dtype == DEV_MXFP4 && column % 2)
-                    codes[-1] |= (uint8_t)(code << 4);
-                else
-                    *codes++ = code;
-            }
-        }
+    const dev_layout_t *layout = &span->op->out.layout;
+    const int bits = dev_dtype_bits(layout->dtype);
+    uint8_t *byte = (uint8_t *)span->op->out.data + column * bits / 8 +
+                    span->row * dev_row_bytes(layout->dtype, dev_layout_columns(layout));
+    *byte = (uint8_t)(bits == 4 && column % 2 ? *byte | code << 4 : code);
 }
 
-static void quantize_int8(const dev_operand_t *in, const dev_operand_t *out, bool per_tensor)
+static void quantize_mx(const span_t *span, dev_range_t range)
 {
-    int64_t rows = dev_layout_rows(&in->layout), columns = dev_layout_columns(&in->layout);
-    uint32_t tensor_amax = 0;
-    for (int64_t row = 0; per_tensor && row < rows; row++) {
-        uint32_t amax = amax_of(in, row, 0, columns);
-        tensor_amax = DEV_MAX(tensor_amax, amax);
-    }
-    int8_t *codes = out->data;
-    for (int64_t row = 0; row < rows; row++) {
-        float scale = dev_qint8_scale(per_tensor ? tensor_amax : amax_of(in, row, 0, columns));
-        memcpy((char *)out->scales + row * sizeof scale, &scale, sizeof scale);
-        for (int64_t column = 0; column < columns; column++)
-            *codes++ = dev_qint8_encode(get_f32(in, row, column), scale);
+    const dev_operand_t *out = &span->op->out;
+    const dev_minifloat_t format = dev_element_format(span->type.element);
+    const uint8_t scale = dev_mx_scale(format, DEV_MAX(range.above, range.below),
+                                       span->op->args.quantize.scale_rounding == DEV_SCALE_CEIL);
+    uint8_t *scales = (uint8_t *)out->scales + dev_layout_scales_offset(&out->layout, span->row);
+    scales[span->first / DEV_MX_BLOCK] = scale;
+    for (int64_t column = span->first; column < span->end; column++)
+        set_code(span, column, dev_mx_encode(format, value_at(span, column), scale));
+}
+
+static float given(const dev_operand_t *operand)
+{
+    return operand->layout.dtype ? (float)dev_operand_get(operand, 0, 0) : 0;
+}
+
+static void quantize_scaled(const span_t *span, dev_range_t range)
+{
+    const dev_quantization_t type = span->type;
+    const dev_operand_t *in = span->op->in;
+    const bool is_given = in[DEV_IN_SCALE].layout.dtype && span->end > 0;
+    const dev_levels_t levels = dev_element_levels(type.element, type.zero_points || is_given);
+    const dev_group_t group = is_given ? dev_group_given(type, range, given(&in[DEV_IN_SCALE]),
+                                                         given(&in[DEV_IN_ZERO_POINT]))
+                                       : dev_group_covering(type, range);
+    dev_quantized_set_group(&span->op->out, span->row, type.group ? span->first / type.group : 0,
+                            group);
+    for (int64_t column = span->first; column < span->end; column++) {
+        const float value = value_at(span, column);
+        const float quotient = !dev_scale_is_usable(group.scale) ? 0
+                               : type.group                      ? value * (1 / group.scale)
+                                                                 : value / group.scale;
+        set_code(span, column,
+                 dev_element_is_integer(type.element)
+                     ? (uint32_t)dev_levels_round(levels, quotient + (float)group.zero_point)
+                     : dev_minifloat_saturate(dev_element_format(type.element), quotient));
     }
 }
 
 static void quantize(const dev_op_t *op)
 {
-    const dev_operand_t *in = &op->in[DEV_IN_SOURCE];
-    if (op->out.layout.dtype == DEV_QINT8)
-        quantize_int8(in, &op->out, op->args.quantize.per_tensor);
-    else
-        quantize_mx(in, &op->out, op->args.quantize.scale_rounding == DEV_SCALE_CEIL);
+    const dev_layout_t *layout = &op->out.layout;
+    const int64_t rows = dev_layout_rows(layout), columns = dev_layout_columns(layout);
+    const dev_quantization_t type = dev_dtype_quantization(layout->dtype);
+    const int64_t size = type.group ? type.group : columns;
+    dev_range_t of_tensor = {0, 0};
+    for (int64_t row = 0; op->args.quantize.per_tensor && row < rows; row++)
+        widen_range(&(span_t){op, type, row, 0, columns}, &of_tensor);
+
+    memset(op->out.scales, 0, dev_layout_scale_bytes(layout)); /* for the padding */
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t group = 0; group < dev_row_groups(&type, columns); group++) {
+            const span_t span = {op, type, row, group * size, DEV_MIN((group + 1) * size, columns)};
+            dev_range_t range = of_tensor;
+            widen_range(&span, &range);
+            (dev_dtype_is_mx(layout->dtype) ? quantize_mx : quantize_scaled)(&span, range);
+        }
+}
+
+/* A given scale at which some values saturate, and a zero point that is not a whole number. */
+static void draw_given(const dev_op_t *op, dev_random_t *random)
+{
+    const dev_operand_t *scale = &op->in[DEV_IN_SCALE], *zero_point = &op->in[DEV_IN_ZERO_POINT];
+    const dev_levels_t levels =
+        dev_element_levels(dev_dtype_quantization(op->out.layout.dtype).element, true);
+    if (scale->layout.dtype)
+        dev_operand_set(scale, 0, 0,
+                        (double)(50 + dev_random_below(random, 50)) / 100 / levels.most);
+    if (zero_point->layout.dtype)
+        dev_operand_set(zero_point, 0, 0, (double)(dev_random_below(random, 200) - 100) / 4);
 }
 
 static const dev_form_t quantize_forms[] = {
@@ -91,5 +132,7 @@ static const dev_form_t quantize_forms[] = {
     {"non_finite", 9, 67, .needs = DEV_VARY_PARAMS, .values = DEV_VALUES_NON_FINITE},
 };
 
-const dev_reference_t dev_reference_quantize = {
-    .write = quantize, .shape = dev_shape_like_result, DEV_FORMS(quantize_forms)};
+const dev_reference_t dev_reference_quantize = {.write = quantize,
+                                                .shape = dev_shape_like_result,
+                                                .draw = draw_given,
+                                                DEV_FORMS(quantize_forms)};

@@ -1,10 +1,16 @@
 /* The ops that compute nothing: copy, fill and gather_rows. */
 #include "proto/ops/op.h"
 
+/* A row of no columns has whole words of scales, and a matrix of no rows has its places. */
 static void see_scales(dev_operand_t *operand)
 {
-    dev_layout_t column = {DEV_F32, 2, {dev_layout_rows(&operand->layout), 1}};
-    *operand = (dev_operand_t){.layout = column, .data = operand->scales};
+    const dev_layout_t *layout = &operand->layout;
+    const bool ordered = dev_dtype_is_ordered(layout->dtype);
+    const size_t bytes =
+        ordered ? dev_layout_scale_bytes(layout) : dev_row_scale_bytes(layout->dtype, 0);
+    dev_layout_t words = {
+        DEV_F32, 2, {ordered ? 1 : dev_layout_rows(layout), (int64_t)(bytes / sizeof(float))}};
+    *operand = (dev_operand_t){.layout = words, .data = operand->scales};
 }
 
 static void move_scales(dev_op_t *op)

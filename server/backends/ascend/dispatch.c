@@ -46,6 +46,7 @@ dev_status_t dispatch_fits(const backend_device_t *base, const dev_op_t *op, dev
     (void)base;
     const route_t *route = routes[DEV_OP_INDEX(op->code)];
     DEV_TRY(backend_refuse_types(op, DEV_FAMILY_TYPES, err));
+    DEV_TRY(backend_refuse_scales(op, false, err));
     if (find_route(route, op))
         return DEV_OK;
     dev_error_set(err, DEV_ERR_UNSUPPORTED, "install a newer %s: this node lacks", acl.package);

@@ -1,14 +1,14 @@
-/* bf16 to MXFP4 at the speed of memory, in AVX2, which is wide enough for that. For quantize.c.
+/* bf16 to MXFP4 at the speed of memory, in AVX2, which is wide enough for that. For mx.c.
  *
  * It needs no f32, and so gets twice the lanes: dividing by the scale is a subtraction from the
  * exponent field. That is wrong for a subnormal, which rounds to zero all the same unless its scale
  * is one of the three least. */
-#ifndef DEV_KERNELS_CPU_ELEMENTWISE_QUANTIZE_BF16_H
-#define DEV_KERNELS_CPU_ELEMENTWISE_QUANTIZE_BF16_H
+#ifndef DEV_KERNELS_CPU_QUANTIZE_MX_BF16_H
+#define DEV_KERNELS_CPU_QUANTIZE_MX_BF16_H
 
 #include <immintrin.h>
 
-#include "kernels/cpu/elementwise/strip.h"
+#include "kernels/cpu/quantize/parts.h"
 
 #define GROUP_BLOCKS   8 /* their scales are found together */
 #define LEAST_SCALE    3
@@ -98,7 +98,7 @@ static inline __m256i encode_block(const uint16_t *values, int32_t origin)
 
 /* Quantises whole groups from the start of a span, as far as it can. Returns how many elements. */
 static inline int64_t quantize_bf16_to_mxfp4(const uint16_t *values, int64_t count, bool round_up,
-                                             dev_mx_cells_t out)
+                                             parts_t out)
 {
     int32_t origins[DEV_STRIP / DEV_MX_BLOCK];
     int64_t blocks = 0;
