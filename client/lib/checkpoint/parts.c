@@ -47,35 +47,48 @@ dev_text_t dev_parts_declaration(const dev_layout_t *layout)
                            dev_layout_columns(layout));
 }
 
+/* Scales alone keep their type. Mixed with zero points or places, they are bytes. */
+static void shape_scales(const dev_layout_t *layout, dev_part_t *scales)
+{
+    dev_quantization_t type = dev_dtype_quantization(layout->dtype);
+    int64_t columns = dev_layout_columns(layout);
+    bool mixed = type.zero_points || type.ordered;
+    scales->type = dev_file_type_named(dev_dtype_name(mixed ? DEV_UINT8 : type.scale_dtype));
+    scales->rank = layout->rank - 1;
+    memcpy(scales->shape, layout->shape, sizeof layout->shape);
+    if (type.ordered)
+        scales->shape[scales->rank - 1] =
+            (int64_t)(dev_layout_places_offset(layout, 0) + columns * sizeof(uint32_t));
+    else if (type.zero_points)
+        scales->shape[scales->rank++] = (int64_t)dev_row_scale_bytes(layout->dtype, columns);
+    else if (type.group)
+        scales->shape[scales->rank++] = dev_row_groups(&type, columns);
+}
+
 static void split_quantized(const dev_layout_t *layout, const convention_t *convention,
                             dev_parts_t *out_parts)
 {
     dev_part_t *elements = &out_parts->parts[0], *scales = &out_parts->parts[1];
-    int64_t columns = dev_layout_columns(layout);
     uint32_t last = layout->rank - 1;
-    bool is_int8 = layout->dtype == DEV_QINT8;
     out_parts->count = 2;
     out_parts->declared = convention->declared;
 
     elements->suffix = convention->suffixes[0];
-    elements->type = dev_file_type(is_int8 ? "I8" : "U8");
+    elements->type = dev_file_type(DEV_TYPE(layout->dtype) & DEV_QINT8_TYPES ? "I8" : "U8");
     elements->offset = 0;
     elements->size = dev_layout_data_bytes(layout);
     elements->rank = layout->rank;
     memcpy(elements->shape, layout->shape, sizeof layout->shape);
-    elements->shape[last] = (int64_t)dev_row_bytes(layout->dtype, columns);
+    elements->shape[last] = (int64_t)dev_row_bytes(layout->dtype, dev_layout_columns(layout));
     if (!convention->declared) {
         elements->shape[last] /= BLOCK_BYTES;
         elements->shape[elements->rank++] = BLOCK_BYTES;
     }
 
     scales->suffix = convention->suffixes[1];
-    scales->type = dev_file_type(is_int8 ? "F32" : "U8");
     scales->offset = elements->size;
     scales->size = dev_layout_scale_bytes(layout);
-    scales->rank = is_int8 ? last : layout->rank;
-    memcpy(scales->shape, layout->shape, sizeof layout->shape);
-    scales->shape[last] = dev_divide_up(columns, DEV_MX_BLOCK);
+    shape_scales(layout, scales);
 }
 
 void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)

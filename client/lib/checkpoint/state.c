@@ -195,7 +195,7 @@ static dev_status_t make_original(dev_state_t *state, const dev_entry_info_t *in
                                   const dev_source_t *source, dev_state_entry_t *entry,
                                   dev_error_t *err)
 {
-    *entry = (dev_state_entry_t){.info.tied_to = "", .source = *source};
+    *entry = (dev_state_entry_t){.info.tied_to = "", .info.scheme = "", .source = *source};
     DEV_TRY(describe(info, entry, err));
     if (source->kind == DEV_SOURCE_MEMORY && !source->memory && entry->info.bytes > 0)
         return dev_fail(err, DEV_ERR_INVALID, "data is NULL");
@@ -344,7 +344,7 @@ dev_text_t dev_entry_info_text(const dev_entry_info_t *info)
 {
     enum { ROOM_FOR_ONE_MORE = 32 };
     dev_text_t out;
-    size_t used = (size_t)sprintf(out.text, "%.16s[", info->dtype);
+    size_t used = (size_t)sprintf(out.text, "%.*s[", DEV_DTYPE_NAME_BYTES, info->dtype);
     uint32_t i = 0;
     for (; i < info->rank && used + ROOM_FOR_ONE_MORE < sizeof out.text; i++)
         used += (size_t)sprintf(out.text + used, "%s%" PRId64, i ? ", " : "", info->shape[i]);
