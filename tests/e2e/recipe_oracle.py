@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy import ndarray as Array
 
 BF16, F32, I8, I32 = map(np.dtype, (ml_dtypes.bfloat16, np.float32, np.int8, np.int32))
 FP4, FP8 = np.dtype(ml_dtypes.float4_e2m1fn), np.dtype(ml_dtypes.float8_e4m3fn)
+HIF8 = np.dtype(np.uint8)  # the codes, since ml_dtypes lacks the type
 BLOCK = 32  # elements along K that share a scale
 TILE_ROWS = 16  # rows in an NZ tile
 GROUP_FILE = "input_groupList.bin"
@@ -40,7 +42,35 @@ RECIPES = {
     "weight_quant_grouped_matmul_mxfp8fp4": Recipe(
         FP8, FP4, nz_width=32, grouped=True, expected="output_cpu.bin", result="output_npu.bin"
     ),
+    "quant_matmul_hifp8": Recipe(HIF8, HIF8),
+    "quant_grouped_matmul_hif8": Recipe(HIF8, HIF8, grouped=True),
 }
+
+
+def hif8_values() -> Array:
+    """By code. After the sign, a prefix gives the widths of the exponent and of the mantissa."""
+    values = np.zeros(128)
+    values[1:8] = 2.0 ** np.arange(-22, -15)
+    values[8:16] = 1 + np.arange(8) / 8
+    for prefix, exponent_bits, mantissa_bits in (
+        (0x10, 0, 3),
+        (0x20, 1, 3),
+        (0x40, 2, 2),
+        (0x60, 3, 1),
+    ):
+        for negative, e, m in np.ndindex(2, 2**exponent_bits, 2**mantissa_bits):
+            code = prefix | (negative << exponent_bits | e) << mantissa_bits | m
+            exponent = (2**exponent_bits + e) * (-1) ** negative
+            values[code] = 2.0**exponent * (1 + m / 2**mantissa_bits)
+    values[0x6F] = np.inf
+    return np.concatenate([values, [np.nan], -values[1:]])
+
+
+HIF8_VALUES = hif8_values()
+
+
+def decode(elements: Array) -> Array:
+    return HIF8_VALUES[elements] if elements.dtype == HIF8 else elements.astype(np.float64)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -70,7 +100,8 @@ class Operand:
     scale_nz: bool = False
 
     def files(self, folder: Path) -> tuple[Path, Path]:
-        return folder / f"input_{self.letter}.bin", folder / f"input_scale{self.letter.upper()}.bin"
+        stem = {"a": "x1", "b": "x2"}[self.letter] if self.dtype == HIF8 else f"input_{self.letter}"
+        return folder / f"{stem}.bin", folder / f"input_scale{self.letter.upper()}.bin"
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return signed elements and scale exponents (all 0 for a type without scales)."""
@@ -84,6 +115,8 @@ class Operand:
         values, exponents = rng.standard_normal(self.shape), np.zeros(per_block, int)
         if self.dtype == I8:
             values = rng.integers(-128, 128, self.shape)
+        elif self.dtype == HIF8:
+            values = rng.choice(np.flatnonzero(np.isfinite(HIF8_VALUES)), self.shape)
         elif self.dtype in (FP4, FP8):
             # The scale undoes the lift, so subnormal and saturated elements count equally.
             lift = rng.integers(*((0, 3) if self.dtype == FP4 else (-7, 9)), per_block)
@@ -126,7 +159,7 @@ class Operand:
             elements = (packed[:, at // 2] >> (at % 2 * 4).astype(np.uint8) & 15).view(FP4)
         else:
             elements = read(data_file, self.dtype, count * rows * cols).reshape(count, -1)[:, at]
-        values = elements.astype(np.float64)
+        values = decode(elements)
         if self.dtype not in (FP4, FP8):
             return values
         pair = self.slots[k] // 2
@@ -149,7 +182,8 @@ class Case:
     """A recipe with its shape and layout options."""
 
     def __init__(self, name, m, k, n, trans_a=0, trans_b=1, groups=(), nz=False, scale_nz=False):
-        self.recipe = recipe = RECIPES[name]
+        self.name, _, self.scaling = re.fullmatch("(.*?)(_split_m)?(_t[tc])?", name).groups()
+        self.recipe = recipe = RECIPES[self.name]
         self.arguments = [name, *([len(groups)] if groups else []), m, k, n]
         self.arguments += [trans_a, trans_b] if (trans_a, trans_b) != (0, 1) else []
         self.arguments += ["--nz"] * nz + ["--scale-nz"] * scale_nz
@@ -187,6 +221,34 @@ class Case:
                 yield g, slice(0, None), a[0, :, span], b[0, :, span].T
             else:
                 yield 0, span, a[0, span], b[g].T
+
+
+def write_factors(case: Case, folder: Path, rng: np.random.Generator) -> None:
+    """Those of a HiFloat8 recipe."""
+    count, n, _ = case.b.shape
+    if case.scaling == "_tt":
+        rng.uniform(-3, 3, count).astype(F32).tofile(folder / "pertoken_scale.bin")
+        rng.uniform(-3, 3, count).astype(F32).tofile(folder / "scale.bin")
+    elif case.scaling == "_tc":
+        bits = rng.uniform(-3, 3, count * n).astype(F32).view(np.uint32)
+        packed = bits.astype(np.uint64) >> 13 << 13 | 1 << 46
+        (packed if case.recipe.grouped else bits).tofile(folder / "scale.bin")
+
+
+def load_factors(case: Case, folder: Path) -> Array:
+    """What each sum is multiplied by, as [matrix][n or 1][1]."""
+    count, n, _ = case.b.shape
+    if case.scaling == "_tt":
+        both = [read(folder / name, F32, count) for name in ("pertoken_scale.bin", "scale.bin")]
+        bits = (both[0] * both[1]).view(np.uint32)
+    elif case.scaling and case.recipe.grouped:
+        bits, flags = read(folder / "scale.bin", np.uint32, 2 * count * n).reshape(-1, 2).T
+        assert (flags == 1 << 14).all() and not (bits % 2**13).any()
+    elif case.scaling:
+        bits = read(folder / "scale.bin", np.uint32, n)
+    else:
+        return np.ones((count, 1, 1))
+    return (bits >> 13 << 13).view(F32).reshape(count, -1, 1)
 
 
 def ulp(values: Array, dtype: np.dtype) -> Array:
@@ -232,9 +294,11 @@ def make(case: Case, folder: Path, seed: int = 0) -> None:
     for operand in (case.a, case.b):
         elements, exponents = operand.draw(rng)
         operand.write(inputs, elements, exponents)
-        values.append(np.ldexp(elements.astype(np.float64), exponents[..., operand.slots]))
+        values.append(np.ldexp(decode(elements), exponents[..., operand.slots]))
     if case.recipe.grouped:
         np.array(case.groups, np.int64).tofile(inputs / GROUP_FILE)
+    write_factors(case, inputs, rng)
+    values[1] *= load_factors(case, inputs)
     exact = np.zeros(case.out_shape)
     for g, rows, left, right in case.products(*values):
         exact[g, rows] = left @ right
@@ -251,7 +315,8 @@ def check(case: Case, folder: Path, name: str | None = None) -> None:
     if case.recipe.grouped:
         assert read(inputs / GROUP_FILE, np.int64, len(case.groups)).tolist() == case.groups
     result = read_output(case, folder / "output" / (name or case.recipe.result))
-    for g, rows, left, right in case.products(case.a.load(inputs), case.b.load(inputs)):
+    a, b = case.a.load(inputs), case.b.load(inputs) * load_factors(case, inputs)
+    for g, rows, left, right in case.products(a, b):
         got, exact = result[g, rows].astype(np.float64), left @ right
         wrong = np.argwhere(~(np.abs(got - exact) <= allowance(left, right, exact, dtype)))
         assert not wrong.size, f"matrix {g}, rows {rows}: {len(wrong)} wrong, first {wrong[0]}"

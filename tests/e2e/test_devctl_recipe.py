@@ -14,6 +14,7 @@ from recipe_oracle import RECIPES, Case
 TRANSPOSES = [(0, 1), (0, 0), (1, 0), (1, 1)]
 GROUPS = (3, 0, 17, 1, 0)
 GROUPED_FP8 = "quant_grouped_matmul_mxfp8"
+HIF8, GROUPED_HIF8 = "quant_matmul_hifp8", "quant_grouped_matmul_hif8_split_m"
 
 
 def every_layout():
@@ -28,6 +29,10 @@ def every_layout():
                 yield Case(GROUPED_FP8, 25, 131, 37, a, b, GROUPS, nz=nz)
         if not a:
             yield Case(GROUPED_FP8, 21, 131, 37, a, b, GROUPS, scale_nz=True)
+        for scaling in ("_tt", "_tc"):
+            yield Case(HIF8 + scaling, 19, 67, 35, a, b)
+            if not a:
+                yield Case(GROUPED_HIF8 + scaling, 25, 131, 37, a, b, GROUPS)
     for nz in (False, True):
         yield Case("quant_matmul_mxfp4", 6, 97, 10, 1, 0, nz=nz)  # the one layout with an odd K
     yield Case("weight_quant_matmul_mxfp8fp4", 19, 192, 48)
@@ -63,7 +68,7 @@ def contents(folder):
 def test_the_listing():
     assert [row["recipe"] for row in json_lines(devctl("recipe", "--json"))] == list(RECIPES)
     assert [line.split()[0] for line in devctl("recipe").stdout.splitlines()[1:]] == list(RECIPES)
-    assert {case.arguments[0] for case in CASES} == set(RECIPES)
+    assert {case.name for case in CASES} == set(RECIPES)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -87,6 +92,27 @@ def test_generated_files_are_a_case_that_passes(daemon, tmp_path, case):
     (result,) = json_lines(recipe(daemon, case, tmp_path, "--json"))
     oracle.check(case, tmp_path)
     assert result["recipe_rule"] is True
+
+
+def test_the_oracles_hif8_has_the_formats_landmarks():
+    values = oracle.HIF8_VALUES
+    assert values[[0, 1, 8, 0x10, 0x18, 0x6E, 0x7E, 0xEF]].tolist() == [
+        0, 2**-22, 1, 2, 0.5, 32768, 2**-15, -np.inf
+    ]  # fmt: skip
+    assert np.isnan(values[0x80]) and len(set(values[np.isfinite(values)])) == 253
+
+
+@pytest.mark.parametrize(("name", "groups"), [(HIF8, ()), (GROUPED_HIF8, GROUPS)])
+def test_a_hif8_recipes_own_name_takes_the_scaling_from_the_files(daemon, tmp_path, name, groups):
+    for suffix, scaling in ("_tt", "tensor"), ("_tc", "column"):  # the first one's files stay
+        case = Case(name + suffix, 25, 40, 9, groups=groups)
+        oracle.make(case, tmp_path)
+        result = daemon.devctl("recipe", case.name, *case.arguments[1:], "--json", cwd=tmp_path)
+        assert json_lines(result)[0]["scaling"] == scaling
+        oracle.check(case, tmp_path)
+    result = recipe(daemon, Case(name + "_tt", 25, 40, 9, groups=groups), tmp_path)
+    assert result.returncode == 1 and "scale.bin has " in result.stderr
+    assert "for scales per tensor" in result.stderr
 
 
 def test_generating_is_seeded_and_removes_an_old_result(tmp_path):
@@ -158,6 +184,7 @@ def test_an_expected_file_that_differs(daemon, tmp_path, name, count, change, ru
         (Case("matmul_a16w16", 9, 70, 11, 1, 0), "9 70 11", "TRANS_A 1 and TRANS_B 0\n"),
         (Case("matmul_a32w32", 9, 70, 11, 0, 0), "9 70 11 1 1", "TRANS_A 0 and TRANS_B 0\n"),
         (Case("quant_matmul_int8", 9, 70, 11), "9 70 11 0 0", "TRANS_A 0 and TRANS_B 1\n"),
+        (Case(HIF8 + "_tc", 9, 70, 11, 1, 0), "9 70 11", "TRANS_A 1 and TRANS_B 0\n"),
         (Case("quant_matmul_mxfp4", 8, 128, 64, nz=True), "8 128 64", "TRANS_B 1, with --nz"),
         (Case("quant_matmul_mxfp8", 8, 64, 32), "8 64 32 --nz", "TRANS_B 1, without --nz"),
         (Case(GROUPED_FP8, 9, 128, 16, groups=(3, 4), scale_nz=True), "2 9 128 16", "with --scale"),
@@ -287,8 +314,9 @@ def test_a_failed_write_leaves_no_result(daemon, tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("quant_matmul_hifp8 1 2 3", "quant_matmul_hifp8 is not supported"),
-        ("quant_grouped_matmul_hif8_tt 1 1 2 3", "quant_grouped_matmul_hif8 is not supported"),
+        (f"{HIF8}_tx 1 2 3", f'did you mean "{HIF8}"?'),
+        (f"{HIF8}_tt 1 2 3 --nz", "has no NZ form"),
+        (f"{GROUPED_HIF8}_tc 1 2 2 2 1 0", "only with TRANS_A 0"),
         ("matmul_a16w61 1 2 3", 'did you mean "matmul_a16w16"?'),
         ("quant_matmul_mxfp4_weight_nz 2 2 2", '"quant_matmul_mxfp4 --nz"'),
         ("matmul_a16w16 1 2", "takes M K N [TRANS_A TRANS_B], but was given 2"),

@@ -20,10 +20,10 @@ const ctl_recipe_t ctl_recipes[] = {
     {"quant_grouped_matmul_mxfp8", DEV_MXFP8, DEV_MXFP8, DEV_BF16, true, 32, USUAL_FILES},
     {"weight_quant_grouped_matmul_mxfp8fp4", DEV_MXFP8, DEV_MXFP4, DEV_BF16, true, 32,
      "output/output_npu.bin", "output/output_cpu.bin"},
+    {"quant_matmul_hifp8", DEV_HIF8, DEV_HIF8, DEV_BF16, false, 0, USUAL_FILES},
+    {"quant_grouped_matmul_hif8", DEV_HIF8, DEV_HIF8, DEV_BF16, true, 0, USUAL_FILES},
     {0},
 };
-
-static const char *const hif8_recipes[] = {"quant_matmul_hifp8", "quant_grouped_matmul_hif8"};
 
 const char *ctl_recipe_arguments(const ctl_recipe_t *recipe)
 {
@@ -49,22 +49,34 @@ static const char *option_for_program(const char *name, const ctl_recipe_t *reci
     return strstr(name + size, "_weight_nz") ? "--nz" : NULL;
 }
 
-static dev_status_t find_recipe(const char *name, const ctl_recipe_t **out_recipe, dev_error_t *err)
+/* A HiFloat8 recipe has a program for each scaling, and takes their names too. */
+static bool read_name(const char *name, const ctl_recipe_t *recipe, ctl_scaling_t *out_scaling)
 {
-    for (size_t i = 0; i < DEV_COUNT(hif8_recipes); i++)
-        if (strncmp(name, hif8_recipes[i], strlen(hif8_recipes[i])) == 0)
-            return dev_fail(err, DEV_ERR_INVALID,
-                            "%s is not supported, since devd has no hif8 type; \"devctl recipe\" "
-                            "lists the recipes that are",
-                            hif8_recipes[i]);
+    static const char grouping[] = "_split_m";
+    size_t size = strlen(recipe->name);
+    if (strncmp(name, recipe->name, size) != 0)
+        return false;
+    const char *suffix = name + size;
+    if (recipe->a != DEV_HIF8)
+        return !*suffix;
+    if (recipe->grouped && strncmp(suffix, grouping, strlen(grouping)) == 0)
+        suffix += strlen(grouping);
+    *out_scaling = strcmp(suffix, "_tt") == 0   ? CTL_PER_TENSOR
+                   : strcmp(suffix, "_tc") == 0 ? CTL_PER_COLUMN
+                                                : CTL_NO_SCALING;
+    return *out_scaling || !*suffix;
+}
+
+static dev_status_t find_recipe(const char *name, ctl_case_t *shape, dev_error_t *err)
+{
     ctl_guess_t guess = {.typed = name};
     for (const ctl_recipe_t *recipe = ctl_recipes; recipe->name; recipe++) {
         const char *option = option_for_program(name, recipe);
         if (option)
             return dev_fail(err, DEV_ERR_INVALID, "here that program is \"%s %s\"", recipe->name,
                             option);
-        if (strcmp(name, recipe->name) == 0) {
-            *out_recipe = recipe;
+        if (read_name(name, recipe, &shape->scaling)) {
+            shape->recipe = recipe;
             return DEV_OK;
         }
         ctl_guess_offer(&guess, recipe->name);
@@ -151,7 +163,7 @@ dev_status_t ctl_case_check(const ctl_case_t *shape, dev_error_t *err)
 
 dev_status_t ctl_case_parse(ctl_case_t *shape, char *const *words, size_t count, dev_error_t *err)
 {
-    DEV_TRY(find_recipe(*words++, &shape->recipe, err));
+    DEV_TRY(find_recipe(*words++, shape, err));
     const ctl_recipe_t *recipe = shape->recipe;
     size_t given = count - 1, sizes = recipe->grouped ? 4 : 3;
     if (given != sizes && given != sizes + 2)

@@ -16,12 +16,16 @@ typedef struct {
 /* Ends with a zeroed entry. */
 extern const ctl_recipe_t ctl_recipes[];
 
+/* What the factor of a HiFloat8 recipe's sums belongs to. With groups, each has its own. */
+typedef enum { CTL_NO_SCALING, CTL_PER_TENSOR, CTL_PER_COLUMN } ctl_scaling_t;
+
 typedef struct {
     const ctl_recipe_t *recipe;
     const char *folder; /* holds input/ and output/; NULL: the current one */
     int64_t groups;     /* 0 for a recipe that has none */
     int64_t m, k, n;
     bool trans_a, trans_b, nz, scale_nz;
+    ctl_scaling_t scaling; /* if the name does not say, ctl_factors_settle() does */
 } ctl_case_t;
 
 /* Reads NAME [GROUP_NUM] M K N [TRANS_A TRANS_B] into a case whose folder, nz and scale_nz are set,

@@ -13,13 +13,19 @@
 
 #define SIZES_FILE "input/input_groupList.bin"
 
-/* In the order of DEV_IN_A and DEV_IN_B. */
-static const struct {
+typedef struct {
     const char *name, *elements, *scales;
-} inputs[] = {
-    {"A", "input/input_a.bin", "input/input_scaleA.bin"},
-    {"B", "input/input_b.bin", "input/input_scaleB.bin"},
-};
+} input_t;
+
+/* `which` is DEV_IN_A or DEV_IN_B. */
+static input_t input_of(const ctl_case_t *shape, int which)
+{
+    const bool hif8 = shape->recipe->a == DEV_HIF8;
+    if (which == DEV_IN_A)
+        return (input_t){"A", hif8 ? "input/x1.bin" : "input/input_a.bin",
+                         "input/input_scaleA.bin"};
+    return (input_t){"B", hif8 ? "input/x2.bin" : "input/input_b.bin", "input/input_scaleB.bin"};
+}
 
 /* ---- The ops --------------------------------------------------------------------------------- */
 
@@ -118,6 +124,11 @@ static dev_status_t allocate(ctl_problem_t *problem, dev_error_t *err)
     DEV_TRY(ctl_room_check(NULL, 0, ctl_problem_bytes(problem) + one_file, err));
 
     DEV_TRY(dev_operand_alloc(&out, &problem->out, err));
+    for (int i = 0; i < CTL_FACTOR_FILES; i++) {
+        const dev_layout_t layout = ctl_factors_layout(&problem->shape, i);
+        if (layout.dtype)
+            DEV_TRY(dev_operand_alloc(&layout, &problem->factors[i], err));
+    }
     for (size_t i = 0; i < problem->part_count; i++) {
         dev_op_t *op = &problem->parts[i].op;
         op->out = dev_operand_rows(&problem->out, problem->parts[i].first_row, problem->shape.m);
@@ -142,6 +153,8 @@ void ctl_problem_free(ctl_problem_t *problem)
         dev_operand_free(&problem->parts[i].op.in[DEV_IN_B]);
     }
     free(problem->parts);
+    for (int i = 0; i < CTL_FACTOR_FILES; i++)
+        dev_operand_free(&problem->factors[i]);
     dev_operand_free(&problem->out);
     dev_operand_free(&problem->sizes);
 }
@@ -165,26 +178,36 @@ static dev_status_t move_sizes(ctl_problem_t *problem, ctl_direction_t direction
                      dev_layout_bytes(&problem->sizes.layout), direction, err);
 }
 
+static dev_status_t move_factors(const ctl_problem_t *problem, ctl_direction_t direction,
+                                 dev_error_t *err)
+{
+    for (int i = 0; i < CTL_FACTOR_FILES; i++)
+        DEV_TRY(move_file(&problem->shape, ctl_factor_files[i], problem->factors[i].data,
+                          dev_layout_bytes(&problem->factors[i].layout), direction, err));
+    return DEV_OK;
+}
+
 static dev_status_t move_input(const ctl_problem_t *problem, int which, ctl_direction_t direction,
                                dev_error_t *err)
 {
     const ctl_case_t *shape = &problem->shape;
+    const input_t input = input_of(shape, which);
     ctl_stored_t stored = ctl_stored_describe(shape, which);
     size_t element_bytes = ctl_stored_element_bytes(&stored);
     stored.elements = calloc(file_bytes(&stored), 1);
     if (!stored.elements)
         return dev_fail(err, DEV_ERR_NO_MEMORY, "cannot allocate %s for %s",
-                        dev_size_text(file_bytes(&stored)).text, inputs[which].elements);
+                        dev_size_text(file_bytes(&stored)).text, input.elements);
     stored.scales = stored.elements + element_bytes;
 
     const ctl_part_t *end = problem->parts + problem->part_count;
     for (const ctl_part_t *part = problem->parts; direction == CTL_TO_FILES && part < end; part++)
         ctl_stored_convert(&stored, &part->op.in[which], part->origin, direction);
     dev_status_t status =
-        move_file(shape, inputs[which].elements, stored.elements, element_bytes, direction, err);
+        move_file(shape, input.elements, stored.elements, element_bytes, direction, err);
     if (status == DEV_OK)
-        status = move_file(shape, inputs[which].scales, stored.scales,
-                           ctl_stored_scale_bytes(&stored), direction, err);
+        status = move_file(shape, input.scales, stored.scales, ctl_stored_scale_bytes(&stored),
+                           direction, err);
     if (status == DEV_OK && direction == CTL_FROM_FILES)
         for (const ctl_part_t *part = problem->parts; part < end; part++)
             ctl_stored_convert(&stored, &part->op.in[which], part->origin, direction);
@@ -209,20 +232,35 @@ static dev_status_t expect_file(const ctl_case_t *shape, const char *name, size_
 
 static dev_status_t expect_input(const ctl_case_t *shape, int which, dev_error_t *err)
 {
+    const input_t input = input_of(shape, which);
     ctl_stored_t stored = ctl_stored_describe(shape, which);
     dev_text_t x = ctl_text("%s=%" PRId64, which == DEV_IN_A ? "M" : "N", stored.xs);
     dev_text_t k = ctl_text("K=%" PRId64, stored.ks);
     dev_text_t stack =
         stored.count > 1 ? ctl_text("[%" PRId64 "]", stored.count) : (dev_text_t){""};
     dev_text_t matrix =
-        ctl_text("%s as %s %s[%s][%s]", inputs[which].name, dev_dtype_name(stored.dtype),
-                 stack.text, stored.k_first ? k.text : x.text, stored.k_first ? x.text : k.text);
-    DEV_TRY(expect_file(shape, inputs[which].elements, ctl_stored_element_bytes(&stored),
+        ctl_text("%s as %s %s[%s][%s]", input.name, dev_dtype_name(stored.dtype), stack.text,
+                 stored.k_first ? k.text : x.text, stored.k_first ? x.text : k.text);
+    DEV_TRY(expect_file(shape, input.elements, ctl_stored_element_bytes(&stored),
                         ctl_text("%s%s", matrix.text, stored.nz_width ? " in NZ tiles" : "").text,
                         err));
     return expect_file(
-        shape, inputs[which].scales, ctl_stored_scale_bytes(&stored),
+        shape, input.scales, ctl_stored_scale_bytes(&stored),
         ctl_text("the %sscales of %s", stored.scale_nz ? "tiled " : "", matrix.text).text, err);
+}
+
+static dev_status_t expect_factors(const ctl_case_t *shape, dev_error_t *err)
+{
+    for (int i = 0; i < CTL_FACTOR_FILES; i++) {
+        const dev_layout_t layout = ctl_factors_layout(shape, i);
+        if (layout.dtype)
+            DEV_TRY(expect_file(shape, ctl_factor_files[i], dev_layout_bytes(&layout),
+                                ctl_text("scales per %s as %s", ctl_scaling_name(shape->scaling),
+                                         dev_layout_text(&layout).text)
+                                    .text,
+                                err));
+    }
+    return DEV_OK;
 }
 
 dev_status_t ctl_problem_read(ctl_problem_t *problem, const ctl_case_t *shape, dev_error_t *err)
@@ -232,9 +270,13 @@ dev_status_t ctl_problem_read(ctl_problem_t *problem, const ctl_case_t *shape, d
                         ctl_text("%" PRId64 " int64 sizes", shape->groups).text, err));
     DEV_TRY(expect_input(shape, DEV_IN_A, err));
     DEV_TRY(expect_input(shape, DEV_IN_B, err));
+    DEV_TRY(expect_factors(shape, err));
     DEV_TRY(move_sizes(problem, CTL_FROM_FILES, err));
     DEV_TRY(check_sizes(problem, SIZES_FILE, DEV_ERR_RANGE, err));
     DEV_TRY(allocate(problem, err));
+    DEV_TRY(move_factors(problem, CTL_FROM_FILES, err));
+    if (shape->scaling)
+        ctl_factors_apply(shape, problem->factors, &problem->parts->op);
     DEV_TRY(move_input(problem, DEV_IN_A, CTL_FROM_FILES, err));
     return move_input(problem, DEV_IN_B, CTL_FROM_FILES, err);
 }
@@ -292,12 +334,20 @@ dev_status_t ctl_problem_generate(ctl_problem_t *problem, const ctl_case_t *shap
         draw_input(recipe, &op->in[DEV_IN_A], &random);
         draw_input(recipe, &op->in[DEV_IN_B], &random);
     }
+    if (shape->scaling) {
+        ctl_factors_draw(problem->factors, &random);
+        ctl_factors_apply(shape, problem->factors, &problem->parts->op);
+    }
     DEV_TRY(ctl_expected_compute(problem, err));
 
     /* The old results go first, so that they are never found beside the new inputs. */
     DEV_TRY(ctl_file_remove(dev_file_path_join(shape->folder, recipe->result_file).text, err));
     DEV_TRY(ctl_file_remove(dev_file_path_join(shape->folder, recipe->expected_file).text, err));
+    if (shape->scaling == CTL_PER_COLUMN)
+        DEV_TRY(ctl_file_remove(dev_file_path_join(shape->folder, ctl_factor_files[DEV_IN_A]).text,
+                                err));
     DEV_TRY(move_sizes(problem, CTL_TO_FILES, err));
+    DEV_TRY(move_factors(problem, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_A, CTL_TO_FILES, err));
     DEV_TRY(move_input(problem, DEV_IN_B, CTL_TO_FILES, err));
     return move_file(shape, recipe->expected_file, problem->out.data,

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 #define DEVCTL_COMMANDS_RECIPE_PROBLEM_H
 
-#include "client/devctl/commands/recipe/case.h"
+#include "client/devctl/commands/recipe/factors.h"
 #include "kernels/reference/verify.h"
 
 /* The whole product, or one group along K. */
@@ -14,8 +14,9 @@ typedef struct {
 
 typedef struct {
     ctl_case_t shape;
-    dev_operand_t sizes; /* int64 [groups] */
-    int64_t covered;     /* their sum; M if there are no groups */
+    dev_operand_t sizes;                     /* int64 [groups] */
+    int64_t covered;                         /* their sum; M if there are no groups */
+    dev_operand_t factors[CTL_FACTOR_FILES]; /* as a HiFloat8 recipe's files hold them */
     dev_operand_t out;
     ctl_part_t *parts; /* an empty group along K has none, and its C stays zeros */
     size_t part_count;

@@ -155,15 +155,18 @@ static json_t *describe(ctl_report_t *report, const ctl_problem_t *problem)
     const ctl_case_t *shape = &problem->shape;
     dev_text_t groups = ctl_text(", %s along %s", ctl_text_count(shape->groups, "group").text,
                                  shape->trans_a ? "K" : "M");
+    const char *scaling = ctl_scaling_name(shape->scaling);
     ctl_report_say(report,
-                   "%s: M=%" PRId64 " K=%" PRId64 " N=%" PRId64 " transA=%d transB=%d%s%s%s",
+                   "%s: M=%" PRId64 " K=%" PRId64 " N=%" PRId64 " transA=%d transB=%d%s%s%s%s",
                    shape->recipe->name, shape->m, shape->k, shape->n, shape->trans_a,
                    shape->trans_b, shape->groups ? groups.text : "", shape->nz ? ", NZ" : "",
-                   shape->scale_nz ? ", tiled scales" : "");
-    return json_pack("{ss sI sI sI sI sb sb sb sb}", "recipe", shape->recipe->name, "groups",
+                   shape->scale_nz ? ", tiled scales" : "",
+                   scaling ? ctl_text(", scales per %s", scaling).text : "");
+    return json_pack("{ss sI sI sI sI sb sb sb sb ss?}", "recipe", shape->recipe->name, "groups",
                      (json_int_t)shape->groups, "m", (json_int_t)shape->m, "k",
                      (json_int_t)shape->k, "n", (json_int_t)shape->n, "trans_a", shape->trans_a,
-                     "trans_b", shape->trans_b, "nz", shape->nz, "scale_nz", shape->scale_nz);
+                     "trans_b", shape->trans_b, "nz", shape->nz, "scale_nz", shape->scale_nz,
+                     "scaling", scaling);
 }
 
 static dev_status_t generate(ctl_report_t *report, ctl_problem_t *problem, dev_error_t *err)
@@ -281,6 +284,7 @@ static dev_status_t run(ctl_context_t *context, dev_error_t *err)
     if (context->word_count == 0)
         return list_recipes(&context->report, err);
     DEV_TRY(ctl_case_parse(&settings.shape, context->words, context->word_count, err));
+    ctl_factors_settle(&settings.shape, settings.generate);
     ctl_problem_t problem = {0};
     dev_operand_t expected = {0};
     dev_status_t status = settings.generate ? generate(&context->report, &problem, err)
@@ -298,7 +302,8 @@ const ctl_command_t ctl_recipe_command = {
                "weight_quant_grouped_matmul_mxfp8fp4), as the recipe's program does. Mind the\n"
                "order M K N. TRANS_A and TRANS_B default to 0 and 1. A result outside the error\n"
                "bound exits 1, and so does one that differs from the expected file by more than\n"
-               "rounding explains. With no NAME, it lists the recipes.\n",
+               "rounding explains. With no NAME, it lists the recipes. A HiFloat8 one has scales\n"
+               "per tensor as NAME_tt, per column as NAME_tc, and otherwise as its files do.\n",
     .examples = "devctl recipe quant_matmul_mxfp4 256 1024 512 --generate\n"
                 "devctl recipe quant_matmul_mxfp4 256 1024 512 --local\n"
                 "devctl recipe matmul_a16w16 100 200 300 true false --dir case1 -e node7\n"
