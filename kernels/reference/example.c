@@ -1,5 +1,6 @@
 #include "kernels/reference/example.h"
 
+#include "kernels/reference/product.h"
 #include "kernels/reference/reference.h"
 
 const dev_example_size_t dev_example_small = {19, 21, 70, 0, false};
@@ -155,25 +156,30 @@ dev_status_t dev_example_fill_with(dev_op_t *op, dev_values_t values, dev_indice
 }
 
 /* The error bound grows as the square of the terms in a sum. On our data it is a tenth of a typical
- * result at LONG_SUM terms, and from some 100,000 it admits nearly any result. */
-#define LONG_SUM 16384
-#define THIN_SUM 2048
+ * result at this many, and from some 100,000 it admits nearly any result. Where the weights may be
+ * rounded to 16 bits, it is that wide far sooner. */
+static int64_t long_sum(const dev_op_t *op)
+{
+    const dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
+    return dev_product_weight_rounding(a, b) > 0 ? 2048 : 16384;
+}
 
 bool dev_example_needs_thinning(const dev_op_t *op)
 {
-    return dev_op_def(op->code)->is_matmul && op->args.matmul.k > LONG_SUM;
+    return dev_op_def(op->code)->is_matmul && op->args.matmul.k > long_sum(op);
 }
 
-/* Zero bits are zero in every type, and zero terms add nothing to the bound. */
+/* Zero bits are zero in every type without zero points, and zero terms add nothing to the bound. */
 bool dev_example_thin(const dev_op_t *op, uint64_t seed)
 {
     if (!dev_example_needs_thinning(op))
         return false;
     const dev_operand_t *a = &op->in[DEV_IN_A];
     const size_t word = sizeof(float), bytes = dev_layout_data_bytes(&a->layout);
+    const int64_t terms = long_sum(op) / 8;
     dev_random_t random = {~seed};
     for (size_t at = 0, gap; at < bytes; at += gap + word) {
-        gap = word * (size_t)dev_random_below(&random, 2 * (op->args.matmul.k / THIN_SUM) - 1);
+        gap = word * (size_t)dev_random_below(&random, 2 * (op->args.matmul.k / terms) - 1);
         memset((char *)a->data + at, 0, DEV_MIN(gap, bytes - at));
     }
     return true;

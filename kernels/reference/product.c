@@ -78,10 +78,7 @@ static bool has_float_scales(dev_dtype_t dtype)
     return dev_dtype_is_quantized(dtype) && !dev_dtype_is_mx(dtype);
 }
 
-/* With 16-bit activations, a device may round a weight's scale to their type, and then the weight.
- * That is no concession for MX weights, which bf16 holds, nor for qint8, whose scale factors out.
- */
-static double weight_rounding(dev_dtype_t a, dev_dtype_t b)
+double dev_product_weight_rounding(dev_dtype_t a, dev_dtype_t b)
 {
     if (!(DEV_TYPE(b) & DEV_FAMILY_TYPES) || (a != DEV_F16 && a != DEV_BF16))
         return 0;
@@ -99,8 +96,9 @@ static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double b
     dev_expected_t expected = dev_expect_sum(sum, has_float_scales(a)   ? SCALE_STEPS
                                                   : has_float_scales(b) ? 1
                                                                         : 0);
-    if (weight_rounding(a, b) > 0 && isfinite(sum.gains + sum.losses))
-        expected.drift += weight_rounding(a, b) * (sum.gains + sum.losses - fabs(bias));
+    const double rounding = dev_product_weight_rounding(a, b);
+    if (rounding > 0 && isfinite(sum.gains + sum.losses))
+        expected.drift += rounding * (sum.gains + sum.losses - fabs(bias));
     return expected;
 }
 

@@ -40,4 +40,9 @@ dev_tile_t dev_product_tile(const dev_product_t *product, int64_t row, int64_t c
 /* Gives a judge the tile's elements, bias included, with their allowances. */
 void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t tile);
 
+/* The relative error allowed in each weight. With 16-bit activations, a device may round a weight's
+ * scale to their type, and then the weight. That is no concession for MX weights, which bf16 holds,
+ * nor for qint8, whose scale factors out. */
+double dev_product_weight_rounding(dev_dtype_t a, dev_dtype_t b);
+
 #endif

@@ -20,6 +20,9 @@ PAIRS = (
     [(a, b) for a in FLOATS for b in [a, "int8", *MX]]
     + [(a, b) for a in MX[:2] for b in MX]
     + [("mxfp4", "mxfp4"), ("int8", "int8")]
+    + [("bf16", "qint4"), ("f16", "qint4_g128_zp_f16_ordered"), ("f32", "fp8_g128")]
+    + [("qint8_g32", "qint4"), ("qint8_g32", "int8"), ("qint8_row_zp", "qint8"), ("int8", "mxfp4")]
+    + [("fp8_g128", "fp8_g128"), ("hif8", "hif8")]
 )
 
 
@@ -45,7 +48,7 @@ def test_matmul_in_every_type(daemon, a, b, groups):
     result = matmul(daemon, *shape(37, 29, 75), *options)
     wanted = {"m": 37, "n": 29, "k": 75, "dtype": a, "weight_dtype": b, "iters": 3}
     assert wanted.items() <= result.items() and result["groups"] == groups
-    assert result["out_dtype"] == (a if a in FLOATS else "int32" if a == "int8" else "bf16")
+    assert result["out_dtype"] == (a if a in FLOATS else "int32" if a == b == "int8" else "bf16")
     assert result["kernel"] and result["device_us"] > 0
     assert result["gflops"] == pytest.approx(2 * 37 * 29 * 75 / result["wall_us"] / 1e3, rel=1e-5)
 
@@ -115,6 +118,8 @@ def test_what_cannot_fit_is_refused(daemon, line):
         ("quantize", "bf16[9, 70]", "mxfp4[9, 70]"),
         ("quantize --dtype f32 --to mxfp8 --rounding ceil", "f32[9, 70]", "mxfp8[9, 70]"),
         ("quantize --to int8 --per-tensor", "bf16[9, 70]", "qint8[9, 70]"),
+        ("quantize --to QINT4_G64 --rounding search", "bf16[9, 70]", "qint4_g64[9, 70]"),
+        ("dequantize --from qint8", "qint8[9, 70]", "bf16[9, 70]"),
         ("dequantize --from mxfp8_e5m2 --dtype f16", "mxfp8_e5m2[9, 70]", "f16[9, 70]"),
         ("activate --function gelu", "bf16[9, 70]", "bf16[9, 70]"),
         ("activate --function swiglu_clamped", "bf16[9, 140]", "bf16[9, 70]"),
@@ -143,6 +148,9 @@ def test_any_op(daemon, options):
         ("cast --set in=f32 --set OUT=f16", "f32[9, 70]", "f16[9, 70]"),
         ("activate --set function=swiglu_clamped --set alpha=1.5", "bf16[9, 140]", "bf16[9, 70]"),
         ("matmul --set a=mxfp4 --set bias=f32", "mxfp4[9, 33]", "bf16[9, 70]"),
+        ("matmul --set a=qint8_g64 --set b=qint8_g32", "qint8_g64[9, 33]", "bf16[9, 70]"),
+        ("copy --set in=fp8_g32", "fp8_g32[9, 70]", "fp8_g32[9, 70]"),
+        ("gather_rows --set in=qint4_g32_ordered", "qint4_g32_ordered[33, 70]", "bf16[9, 70]"),
         ("copy --set broadcast=1", "bf16[9, 70]", "bf16[9, 70]"),
         ("fill --set out=int8 --set value=-5", "-", "int8[9, 70]"),
     ],
@@ -205,6 +213,7 @@ def test_latency(daemon):
     [
         "matmul --m 200 --n 200 --k 64",
         "matmul --m 600 --n 600 --k 600 --dtype int8",
+        "matmul --m 200 --n 200 --k 600 --weight-dtype qint4_g128_zp_f16_ordered",
         "quantize --m 256 --n 1024",
         "copy --size 100K",
     ],

@@ -21,6 +21,18 @@ def test_both_blocks(daemon, dtype, weights):
         assert 0 < row["device_us"] < row["step_us"] and 0 < row["overhead_us"] < row["step_us"]
 
 
+@pytest.mark.parametrize(
+    ("given", "rounded", "weights"),
+    [("int8", "qint8_g32", "qint4"), ("qint8", "qint8", "int8"), ("fp8_g128", "fp8_g128", "fp8")],
+)
+def test_rounded_activations(daemon, given, rounded, weights):
+    options = ("--activation-dtype", given, "--weight-dtype", weights, "--json")
+    found = json_lines(daemon.devctl(*SMALL, *options))
+    assert [(row["activation_dtype"], row["verified"]) for row in found] == [(rounded, True)] * 2
+    with faulty_daemon("idle=quantize *") as faulty:
+        assert "wrong result" in faulty.devctl(*SMALL, *options).stderr
+
+
 @pytest.mark.parametrize("op", ["matmul", "activate", "gather_rows", "grouped_matmul", "sum_rows"])
 def test_every_op_is_checked(op):
     with faulty_daemon(f"idle={op} *") as daemon:

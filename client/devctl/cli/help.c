@@ -23,6 +23,7 @@ static void print_entry(const char *term, const char *meaning)
 
 static void print_options(const char *title, const ctl_option_t *options)
 {
+    uint64_t dtypes = 0;
     if (options)
         printf("\n%s:\n", title);
     for (const ctl_option_t *option = options; option && option->name; option++) {
@@ -32,7 +33,11 @@ static void print_options(const char *title, const ctl_option_t *options)
             term = ctl_text("%s, %s", option->alias, term.text);
         print_entry(term.text,
                     ctl_text("%s%s%s", option->help, *choices.text ? ": " : "", choices.text).text);
+        dtypes |= option->dtypes;
     }
+    if (dtypes & DEV_FAMILY_TYPES)
+        printf("\nA quantised type may also be spelled out, with its group and its scales:\n%s\n",
+               CTL_OTHER_TYPES);
 }
 
 static void print_examples(const char *lines)

@@ -1,11 +1,12 @@
 #include "client/devctl/cli/option.h"
 
+#include <ctype.h>
+#include <devclient.h>
 #include <string.h>
 #include <strings.h>
 
 #include "client/devctl/cli/output/text.h"
 #include "proto/base/units.h"
-#include "proto/ops/layout.h"
 
 #define MAX_CHOICES 32
 
@@ -17,37 +18,51 @@ const ctl_option_t *ctl_option_find(const ctl_option_t *table, const char *name)
     return NULL;
 }
 
-static size_t list_choices(const ctl_option_t *option, const char *names[MAX_CHOICES])
+static bool takes_int8_for_qint8(const ctl_option_t *option)
 {
-    size_t count = 0;
-    for (; option->choices && option->choices[count] && count < MAX_CHOICES; count++)
-        names[count] = option->choices[count];
-    for (int dtype = 1; dtype < DEV_DTYPE_END && count < MAX_CHOICES; dtype++)
-        if (option->dtypes & CTL_DTYPE(dtype))
-            names[count++] = dev_dtype_name((dev_dtype_t)dtype);
-    return count;
+    return option->dtypes & DEV_TYPE(DEV_QINT8) && !(option->dtypes & DEV_TYPE(DEV_INT8));
 }
 
 dev_text_t ctl_option_choices(const ctl_option_t *option)
 {
     const char *names[MAX_CHOICES];
-    size_t count = list_choices(option, names);
+    size_t count = 0;
+    for (; option->choices && option->choices[count] && count < MAX_CHOICES; count++)
+        names[count] = option->choices[count];
+    for (dev_dtype_t dtype = 1; dtype < DEV_DTYPE_END && count < MAX_CHOICES; dtype++)
+        if (option->dtypes & DEV_TYPE(dtype) || (dtype == DEV_INT8 && takes_int8_for_qint8(option)))
+            names[count++] = dev_dtype_name(dtype);
     return ctl_text_list(names, count);
+}
+
+static dev_status_t refuse_choice(const ctl_option_t *option, const char *value, dev_error_t *err)
+{
+    return dev_fail(err, DEV_ERR_INVALID, "%s is %s, but must be %s%s", option->name,
+                    ctl_text_quoted(value).text, ctl_option_choices(option).text,
+                    option->dtypes & DEV_FAMILY_TYPES ? "; or " CTL_OTHER_TYPES : "");
 }
 
 static dev_status_t set_choice(const ctl_option_t *option, const char *value, dev_error_t *err)
 {
-    const char *names[MAX_CHOICES];
-    size_t count = list_choices(option, names), at = 0;
-    while (at < count && strcasecmp(value, names[at]) != 0)
-        at++;
-    if (at == count)
-        return dev_fail(err, DEV_ERR_INVALID, "%s is %s, but must be %s", option->name,
-                        ctl_text_quoted(value).text, ctl_text_list(names, count).text);
-    if (option->dtype)
-        *option->dtype = dev_dtype_from_name(names[at]);
-    else
-        *option->choice = (int)at;
+    for (int at = 0; option->choices[at]; at++)
+        if (strcasecmp(value, option->choices[at]) == 0) {
+            *option->choice = at;
+            return DEV_OK;
+        }
+    return refuse_choice(option, value, err);
+}
+
+static dev_status_t set_dtype(const ctl_option_t *option, const char *value, dev_error_t *err)
+{
+    dev_text_t name = ctl_text("%s", value);
+    for (char *at = name.text; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    dev_dtype_t dtype = dev_dtype_from_name(name.text);
+    if (option->dtypes & DEV_TYPE(DEV_QINT8) && !(dtype && option->dtypes & DEV_TYPE(dtype)))
+        dtype = dev_weight_dtype_from_name(name.text);
+    if (!dtype || !(option->dtypes & DEV_TYPE(dtype)))
+        return refuse_choice(option, value, err);
+    *option->dtype = dtype;
     return DEV_OK;
 }
 
@@ -94,5 +109,5 @@ dev_status_t ctl_option_set(const ctl_option_t *option, const char *value, dev_e
         *option->bytes = (int64_t)bytes;
         return DEV_OK;
     }
-    return set_choice(option, value, err);
+    return (option->dtype ? set_dtype : set_choice)(option, value, err);
 }

@@ -2,7 +2,7 @@
 #ifndef DEVCTL_CLI_OPTION_H
 #define DEVCTL_CLI_OPTION_H
 
-#include "proto/base/error.h"
+#include "proto/ops/dtype.h"
 
 #define CTL_MAX_TEXTS 256
 
@@ -32,14 +32,17 @@ typedef struct {
     int *choice;        /* an index into `choices` */
 
     int64_t least, most;
-    unsigned dtypes;            /* a CTL_DTYPE() bit for each */
+    uint64_t dtypes;            /* families. Where int8 is not among them, "int8" is qint8 */
     const char *const *choices; /* ends with NULL */
 } ctl_option_t;
 
-#define CTL_DTYPE(dtype) (1U << (dtype))
-#define CTL_FLOATS       (CTL_DTYPE(DEV_F32) | CTL_DTYPE(DEV_F16) | CTL_DTYPE(DEV_BF16))
-#define CTL_QUANTIZED                                                                              \
-    (CTL_DTYPE(DEV_INT8) | CTL_DTYPE(DEV_MXFP8) | CTL_DTYPE(DEV_MXFP8_E5M2) | CTL_DTYPE(DEV_MXFP4))
+/* What a factor of a matmul may be. */
+#define CTL_FACTOR_TYPES (DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT8) | DEV_QUANTIZED_TYPES)
+#define CTL_QUANTIZED    DEV_QUANTIZED_TYPES
+
+/* How the types are named that ctl_option_choices() leaves out. */
+#define CTL_OTHER_TYPES                                                                            \
+    "qint{4,8}_{g32,g64,g128,row}[_zp][_f16|_f32][_ordered] or fp8_{g32,g64,g128}"
 
 /* The default of a number that a command must tell from any that can be typed. */
 #define CTL_UNSET (-1)
@@ -50,7 +53,8 @@ const ctl_option_t *ctl_option_find(const ctl_option_t *table, const char *name)
 /* Reads `value`, which is NULL for a flag, into the option's variable. */
 dev_status_t ctl_option_set(const ctl_option_t *option, const char *value, dev_error_t *err);
 
-/* The words that the value may be, as "f32, f16 or bf16"; "" if it is not one of a list. */
+/* The words that the value may be, as "f32, f16 or bf16"; "" if it is not one of a list. Of a
+ * family of types it gives the usual one. */
 dev_text_t ctl_option_choices(const ctl_option_t *option);
 
 #endif

@@ -127,26 +127,24 @@ static void view_parts(ctl_test_t *test)
     ctl_test_expect(test, &whole, "a tensor written through its two parts");
 }
 
-#define EVERY_TYPE (~0U)
-#define QUANTIZED  ((unsigned)DEV_QUANTIZED_TYPES)
-#define BYTES      CTL_DTYPE(DEV_UINT8)
-#define TYPICAL    (CTL_DTYPE(DEV_BF16) | CTL_DTYPE(DEV_QINT8) | CTL_DTYPE(DEV_MXFP4))
+#define BYTES   DEV_TYPE(DEV_UINT8)
+#define TYPICAL (DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4))
 
 const ctl_script_t ctl_memory_scripts[] = {
-    {"transfer", "round_trip", round_trip, EVERY_TYPE, 7, 67},
+    {"transfer", "round_trip", round_trip, DEV_ALL_TYPES, 7, 67},
     {"transfer", "one_byte", round_trip, BYTES, 1, 1},
     {"transfer", "empty", round_trip, TYPICAL, 0, 67},
     {"transfer", "large", round_trip, BYTES, 1031, 9001},
     {"transfer", "parts", move_parts, TYPICAL, 7, 67},
-    {"transfer", "large_parts", move_parts, CTL_DTYPE(DEV_MXFP8), 1031, 2503},
+    {"transfer", "large_parts", move_parts, DEV_TYPE(DEV_MXFP8), 1031, 2503},
     {"transfer", "queued", move_queued, TYPICAL, 7, 67},
     {"transfer", "large_queued", move_queued, BYTES, 1031, 1301},
     {"memory", "zeroed", start_as_zeros, TYPICAL, 7, 67},
     {"memory", "zeroed_byte", start_as_zeros, BYTES, 1, 1},
     {"memory", "zeroed_large", start_as_zeros, BYTES, 1031, 2503},
     {"memory", "many_tensors", keep_apart, BYTES, 300, 67},
-    {"view", "rows", view_rows, EVERY_TYPE, 7, 67},
+    {"view", "rows", view_rows, DEV_ALL_TYPES, 7, 67},
     {"view", "copy_within", copy_within, TYPICAL, 7, 67},
-    {"view", "elements_and_scales", view_parts, QUANTIZED, 7, 67},
+    {"view", "elements_and_scales", view_parts, DEV_QUANTIZED_TYPES, 7, 67},
     {0},
 };

@@ -39,10 +39,12 @@ static dev_status_t run(ctl_audit_t *audit, const dev_op_t *op, const ctl_tensor
 static bool is_new_kind(ctl_audit_t *audit, const dev_op_t *op)
 {
     uint64_t kind = op->code;
-    FOR_EACH_OPERAND (i, op)
-        for (uint32_t d = 0; d < op->operands[i].layout.rank; d++)
-            kind = dev_random_next(
-                &(dev_random_t){kind ^ ((uint64_t)op->operands[i].layout.shape[d] << 8 | i)});
+    FOR_EACH_OPERAND (i, op) {
+        const dev_layout_t *layout = &op->operands[i].layout;
+        kind = dev_random_next(&(dev_random_t){kind ^ layout->dtype});
+        for (uint32_t d = 0; d < layout->rank; d++)
+            kind = dev_random_next(&(dev_random_t){kind ^ ((uint64_t)layout->shape[d] << 8 | i)});
+    }
     for (size_t i = 0; i < audit->kind_count; i++)
         if (audit->kinds[i] == kind)
             return false;

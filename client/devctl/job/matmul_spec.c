@@ -16,15 +16,16 @@ dev_status_t ctl_matmul_settle(ctl_matmul_spec_t *spec, dev_error_t *err)
                         "nor --trans-a 1");
     if (!spec->weight_dtype)
         spec->weight_dtype = spec->dtype;
-    if (dev_dtype_is_mx(spec->dtype) && spec->trans_a)
+    if (dev_dtype_is_quantized(spec->dtype) && spec->trans_a)
         return dev_fail(err, DEV_ERR_INVALID, "%s has scales along K, so it needs --trans-a 0",
                         dev_dtype_name(spec->dtype));
-    if (dev_dtype_is_mx(spec->weight_dtype) && !spec->trans_b)
+    if (dev_dtype_is_quantized(spec->weight_dtype) && !spec->trans_b)
         return dev_fail(err, DEV_ERR_INVALID, "%s has scales along K, so it needs --trans-b 1",
                         dev_dtype_name(spec->weight_dtype));
+    const bool integers = spec->dtype == DEV_INT8 && spec->weight_dtype == DEV_INT8;
     if (!spec->out_dtype)
         spec->out_dtype = dev_dtype_is_float(spec->dtype) ? spec->dtype
-                          : spec->dtype == DEV_INT8       ? DEV_INT32
+                          : integers                      ? DEV_INT32
                                                           : DEV_BF16;
     return DEV_OK;
 }

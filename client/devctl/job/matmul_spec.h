@@ -26,11 +26,11 @@ typedef struct {
     CTL_DIMENSION_OPTION("--n", "N", "Columns of the result", &(spec).shape.n),                    \
     CTL_DIMENSION_OPTION("--k", "K", "Length of each sum", &(spec).shape.k),                       \
     {"--dtype", "T", "Type of A (default bf16)", .dtype = &(spec).dtype,                           \
-     .dtypes = CTL_FLOATS | CTL_QUANTIZED},                                                        \
+     .dtypes = CTL_FACTOR_TYPES},                                                        \
     {"--weight-dtype", "T", "Type of B (default A's)", .dtype = &(spec).weight_dtype,              \
-     .dtypes = CTL_FLOATS | CTL_QUANTIZED},                                                        \
-    {"--out-dtype", "T", "Type of the result (default A's; int32 for int8, bf16 for MX)",          \
-     .dtype = &(spec).out_dtype, .dtypes = CTL_FLOATS | CTL_DTYPE(DEV_INT32)},                     \
+     .dtypes = CTL_FACTOR_TYPES},                                                        \
+    {"--out-dtype", "T", "Type of the result (default A's; int32 for int8 x int8, else bf16)",          \
+     .dtype = &(spec).out_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT32)},                     \
     {"--groups", "G", "Share the M rows unevenly among G weights, as a layer of experts does",     \
      .integer = &(spec).groups, .least = 1, .most = DEV_MAX_GROUPS},                               \
     {"--batch", "B", "B products in one call, each with its own A and B",                          \

@@ -12,13 +12,14 @@
 /* A block of a transformer as a chain of ops, with every tensor both on the host and on the device,
  * so that each op can be verified on the very inputs that the device gave it. */
 
-#define BLOCK_TENSORS 16
-#define BLOCK_OPS     5
+#define BLOCK_TENSORS 18
+#define BLOCK_OPS     7
 
 typedef struct {
     int64_t tokens, hidden, inner;
     int64_t experts, top; /* no experts: a gated MLP */
     dev_dtype_t dtype, weight_dtype;
+    dev_dtype_t activation_dtype; /* what the input of each matmul is rounded to, or 0 */
     uint64_t seed;
 } block_spec_t;
 
@@ -72,6 +73,11 @@ static size_t add_linear(block_t *block, size_t in, int64_t outputs)
         add_tensor(block, WEIGHT,
                    spec->experts ? (dev_layout_t){dtype, 3, {spec->experts, outputs, shape[1]}}
                                  : (dev_layout_t){dtype, 2, {outputs, shape[1]}});
+    if (spec->activation_dtype) {
+        in = add_op(block, (dev_op_t){.code = DEV_OP_QUANTIZE}, (size_t[DEV_MAX_INPUTS]){in},
+                    shape[0], shape[1]);
+        block->tensors[in].host.layout.dtype = spec->activation_dtype;
+    }
     dev_op_t op = {spec->experts ? DEV_OP_GROUPED_MATMUL : DEV_OP_MATMUL, .params = {{0}, {1}}};
     return add_op(block, op, (size_t[DEV_MAX_INPUTS]){in, weights, 0, block->counts}, shape[0],
                   outputs);
@@ -292,9 +298,11 @@ static const ctl_option_t options[] = {
     SIZE_OPTION("--experts", "Experts in the mixture (default 16)", &given.experts, DEV_MAX_GROUPS),
     SIZE_OPTION("--top", "Experts for each token (default 4)", &given.top, DEV_MAX_GROUPS),
     {"--dtype", "T", "Type of the activations (default bf16)", .dtype = &given.dtype,
-     .dtypes = CTL_FLOATS},
+     .dtypes = DEV_FLOAT_TYPES},
     {"--weight-dtype", "T", "Type of the weights (default the activations')",
-     .dtype = &given.weight_dtype, .dtypes = CTL_FLOATS | CTL_QUANTIZED},
+     .dtype = &given.weight_dtype, .dtypes = CTL_FACTOR_TYPES},
+    {"--activation-dtype", "T", "Round the input of each matmul to this (int8 is qint8_g32)",
+     .dtype = &given.activation_dtype, .dtypes = CTL_FACTOR_TYPES & ~DEV_FLOAT_TYPES},
     SIZE_OPTION("--iters", "Timed steps (default about a second's worth)", &settings.iters,
                 MAX_STEPS),
     CTL_SEED_OPTION(&settings.seed),
@@ -360,15 +368,17 @@ static json_t *describe(const block_spec_t *spec)
 {
     const char *block = blocks[spec->experts ? MOE : MLP];
     dev_text_t experts = ctl_text(", %" PRId64 " of %" PRId64, spec->top, spec->experts);
-    dev_text_t name =
-        ctl_text("%s %" PRId64 "x%" PRId64 "x%" PRId64 "%s, %s x %s", block, spec->tokens,
-                 spec->hidden, spec->inner, spec->experts ? experts.text : "",
-                 dev_dtype_name(spec->dtype), dev_dtype_name(spec->weight_dtype));
-    return json_pack("{ss ss sI sI sI sI sI ss ss}", "case", name.text, "block", block, "tokens",
+    const char *rounded = dev_dtype_name(spec->activation_dtype);
+    dev_text_t name = ctl_text(
+        "%s %" PRId64 "x%" PRId64 "x%" PRId64 "%s, %s%s%s x %s", block, spec->tokens, spec->hidden,
+        spec->inner, spec->experts ? experts.text : "", dev_dtype_name(spec->dtype),
+        rounded ? " as " : "", rounded ? rounded : "", dev_dtype_name(spec->weight_dtype));
+    return json_pack("{ss ss sI sI sI sI sI ss ss ss}", "case", name.text, "block", block, "tokens",
                      (json_int_t)spec->tokens, "hidden", (json_int_t)spec->hidden, "inner",
                      (json_int_t)spec->inner, "experts", (json_int_t)spec->experts, "top",
                      (json_int_t)spec->top, "dtype", dev_dtype_name(spec->dtype), "weight_dtype",
-                     dev_dtype_name(spec->weight_dtype));
+                     dev_dtype_name(spec->weight_dtype), "activation_dtype",
+                     rounded ? rounded : dev_dtype_name(spec->dtype));
 }
 
 static dev_status_t measure(ctl_context_t *context, block_t *block, dev_verdict_t *out_verdict,
@@ -396,6 +406,8 @@ static dev_status_t run_block(ctl_context_t *context, int kind, dev_error_t *err
     block_spec_t spec = given;
     spec.seed = (uint64_t)settings.seed;
     spec.weight_dtype = spec.weight_dtype ? spec.weight_dtype : spec.dtype;
+    if (spec.activation_dtype == DEV_INT8)
+        spec.activation_dtype = DEV_QINT8_G32;
     if (spec.inner == CTL_UNSET)
         spec.inner = kind == MLP ? 4 * spec.hidden : (spec.hidden + 1) / 2;
     if (kind == MLP)

@@ -174,6 +174,7 @@ const ctl_command_t ctl_bench_matmul_command = {
     .examples = "devctl --local bench matmul\n"
                 "devctl bench matmul --m 2048 --n 2048 --k 2048 --dtype mxfp8\n"
                 "devctl bench matmul --m 1 --n 8192 --k 8192 --weight-dtype mxfp4\n"
+                "devctl bench matmul --dtype qint8_g32 --weight-dtype qint4\n"
                 "devctl bench matmul --m 512 --n 2880 --k 2880 --groups 32 --dtype mxfp4\n",
     .options = options,
     .sheet = &sheet,

@@ -21,9 +21,9 @@ static struct {
 
 static const ctl_option_t options[] = {
     {"--weight-dtype", "T", "Type of the weights (default the checkpoint's)",
-     .dtype = &settings.weight_dtype, .dtypes = CTL_FLOATS | CTL_QUANTIZED | CTL_DTYPE(DEV_QINT8)},
+     .dtype = &settings.weight_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_QUANTIZED_TYPES},
     {"--activation-dtype", "T", "Type of the activations; int8 is not supported yet",
-     .dtype = &settings.activation_dtype, .dtypes = CTL_FLOATS | CTL_DTYPE(DEV_INT8)},
+     .dtype = &settings.activation_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT8)},
     {"--prompt", "N", "Random tokens in each prompt (default 512)", .integer = &settings.prompt,
      .least = 1, .most = INT32_MAX},
     {"--prompt-ids", "ID,ID,...", "A prompt of your own; repeat it for a batch",
@@ -74,7 +74,7 @@ static dev_status_t check_settings(const ctl_context_t *context, dev_error_t *er
     if (floats == DEV_INT8)
         return dev_fail(err, DEV_ERR_INVALID,
                         "--activation-dtype int8 is not supported yet: use f32, f16 or bf16");
-    if (floats && (CTL_DTYPE(weights) & CTL_FLOATS) && weights != floats)
+    if (floats && (DEV_TYPE(weights) & DEV_FLOAT_TYPES) && weights != floats)
         return dev_fail(err, DEV_ERR_INVALID,
                         "%s weights need activations of that type, not %s: leave one option out",
                         dev_dtype_name(weights), dev_dtype_name(floats));
@@ -265,7 +265,7 @@ static dev_status_t load(ctl_model_run_t *run, ctl_prompts_t *prompts, const dev
     decoder_options_t wanted = {
         .sequences = prompts->batch,
         .context = prompts->longest + run->tokens,
-        .weight_dtype = settings.weight_dtype == DEV_INT8 ? DEV_QINT8 : settings.weight_dtype,
+        .weight_dtype = settings.weight_dtype,
         .activation_dtype = settings.activation_dtype,
         .memory = ctl_room_on_device(session),
         .seed = run->seed,

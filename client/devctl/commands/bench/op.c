@@ -20,7 +20,7 @@ static struct {
     {2048, 4096, .depth = 4}, .dtype = DEV_BF16, .quantized = DEV_MXFP4, .function = DEV_SILU};
 
 /* In the order of the API's enums. */
-static const char *const roundings[] = {"floor", "ceil", NULL};
+static const char *const roundings[] = {"floor", "ceil", "search", NULL};
 static const char *const functions[] = {"relu", "gelu",           "gelu_tanh",
                                         "silu", "swiglu_clamped", NULL};
 static const char *const gates[] = {"none", "split", "interleaved", NULL};
@@ -30,7 +30,7 @@ static const char *const gates[] = {"none", "split", "interleaved", NULL};
         CTL_DIMENSION_OPTION("--n", "N", "Columns of the result (default 4096)",                   \
                              &settings.size.columns),                                              \
         {"--dtype", "T", "The float type (default bf16)", .dtype = &settings.dtype,                \
-         .dtypes = CTL_FLOATS},                                                                    \
+         .dtypes = DEV_FLOAT_TYPES},                                                               \
         CTL_ITERS_OPTION(&settings.iters), CTL_SEED_OPTION(&settings.seed), CTL_RECORD_OPTIONS
 
 static const char details[] =
@@ -137,8 +137,7 @@ static dev_status_t assign(const char *text, dev_op_t *op, dev_variants_t *varia
             continue;
         if (i < def->operand_count) {
             dev_dtype_t *dtype = &op->operands[i].layout.dtype;
-            ctl_option_t option = {names[i], .dtype = dtype,
-                                   .dtypes = (unsigned)def->operands[i].dtypes};
+            ctl_option_t option = {names[i], .dtype = dtype, .dtypes = def->operands[i].dtypes};
             DEV_TRY(ctl_option_set(&option, value + 1, err));
             variants->dtypes[i] = DEV_TYPE(*dtype);
             return DEV_OK;
@@ -153,11 +152,24 @@ static dev_status_t assign(const char *text, dev_op_t *op, dev_variants_t *varia
                     ctl_text_quoted(text).text, def->name, ctl_text_list(names, count).text);
 }
 
+/* Variants go by families. This is the type of one that an operand was given, or else another was.
+ */
+static dev_dtype_t member_of(dev_dtype_t family, const dev_op_t *given, unsigned operand)
+{
+    if (DEV_FAMILY(given->operands[operand].layout.dtype) == family)
+        return given->operands[operand].layout.dtype;
+    FOR_EACH_OPERAND (i, given)
+        if (DEV_FAMILY(given->operands[i].layout.dtype) == family)
+            return given->operands[i].layout.dtype;
+    return family;
+}
+
 /* Completes `op` as the first of the variants that have the most operands of --dtype. If there are
  * none, it stays for the job to say what is wrong with it. */
 static void choose_variant(const dev_variants_t *variants, dev_op_t *op)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
+    const dev_op_t given = *op;
     int best = -1;
     for (dev_op_t variant = {0}; dev_variants_next(variants, &variant);) {
         int score = 0;
@@ -166,7 +178,8 @@ static void choose_variant(const dev_variants_t *variants, dev_op_t *op)
         if (score <= best)
             continue;
         best = score;
-        memcpy(op->operands, variant.operands, sizeof op->operands);
+        FOR_EACH_OPERAND (i, &variant)
+            op->operands[i].layout.dtype = member_of(variant.operands[i].layout.dtype, &given, i);
         for (unsigned i = 0; i < def->param_count; i++)
             if (def->params[i].kind >= DEV_PARAM_FLAG)
                 op->params[i] = variant.params[i];
@@ -232,11 +245,9 @@ const ctl_command_t ctl_bench_op_command = {
 
 /* ---- The short forms ---- */
 
-/* "int8" is the scaled type. */
 static dev_op_t variant_of(dev_opcode_t code, dev_dtype_t in, dev_dtype_t out)
 {
-    return (dev_op_t){code, .out.layout.dtype = out == DEV_INT8 ? DEV_QINT8 : out,
-                      .in[0].layout.dtype = in == DEV_INT8 ? DEV_QINT8 : in};
+    return (dev_op_t){code, .out.layout.dtype = out, .in[0].layout.dtype = in};
 }
 
 static dev_status_t run_quantize(ctl_context_t *context, dev_error_t *err)
@@ -251,8 +262,8 @@ static dev_status_t run_quantize(ctl_context_t *context, dev_error_t *err)
 
 static const ctl_option_t quantize_options[] = {
     {"--to", "T", "The quantised type (default mxfp4)", .dtype = &settings.quantized,
-     .dtypes = CTL_QUANTIZED},
-    {"--rounding", "RULE", "Of the MX scales (default floor)", .choice = &settings.rounding,
+     .dtypes = DEV_QUANTIZED_TYPES},
+    {"--rounding", "RULE", "Of the scales (default floor)", .choice = &settings.rounding,
      .choices = roundings},
     {"--per-tensor", NULL, "One int8 scale for all rows", .flag = &settings.per_tensor},
     SHARED_OPTIONS,
@@ -278,7 +289,7 @@ static dev_status_t run_dequantize(ctl_context_t *context, dev_error_t *err)
 
 static const ctl_option_t dequantize_options[] = {
     {"--from", "T", "The quantised type (default mxfp4)", .dtype = &settings.quantized,
-     .dtypes = CTL_QUANTIZED},
+     .dtypes = DEV_QUANTIZED_TYPES},
     SHARED_OPTIONS,
     {0},
 };
