@@ -212,6 +212,46 @@ static void visit_case(visitor_t *visitor, const dev_op_t *variant, const dev_fo
     visitor->visit(visitor->context, &found);
 }
 
+/* The plainest variant with those types, if there is one. `any` stands for "*". */
+static bool find_variant(const dev_op_def_t *def, const char *const names[3], dev_dtype_t any,
+                         dev_op_t *out_variant)
+{
+    dev_variants_t variants = {.code = def->code};
+    dev_dtype_t dtypes[DEV_MAX_OPERANDS] = {0};
+    for (unsigned step = 1; step <= def->operand_count; step++) {
+        const unsigned i = step % def->operand_count; /* `out` is last */
+        variants.dtypes[i] = def->operands[i].optional;
+        if (def->operands[i].optional || dev_role_is_bounded(def->operands[i].role))
+            continue;
+        dtypes[i] = **names == '*' ? any : dev_dtype_from_name(*names);
+        variants.dtypes[i] = DEV_TYPE(dtypes[i]);
+        names++;
+    }
+    *out_variant = (dev_op_t){0};
+    if (!dev_variants_next(&variants, out_variant))
+        return false;
+    for (unsigned i = 0; i < def->operand_count; i++)
+        if (dtypes[i])
+            out_variant->operands[i].layout.dtype = dtypes[i];
+    return true;
+}
+
+static void visit_types(visitor_t *visitor, const dev_op_def_t *def, const char *const names[3],
+                        const dev_form_t *forms)
+{
+    const bool varies = *names[0] == '*' || *names[1] == '*';
+    dev_op_t variant;
+    for (dev_dtype_t any = 0; (any = dev_dtype_next(any));) {
+        if (varies && any == DEV_FAMILY(any))
+            continue;
+        if (find_variant(def, names, any, &variant))
+            for (const dev_form_t *form = forms; form->name; form++)
+                visit_case(visitor, &variant, form);
+        if (!varies)
+            return;
+    }
+}
+
 void dev_cases_visit(const dev_op_def_t *def, void (*visit)(void *context, const dev_case_t *found),
                      void *context)
 {
@@ -233,4 +273,7 @@ void dev_cases_visit(const dev_op_def_t *def, void (*visit)(void *context, const
         if (!has_met(&visitor, &types))
             visit_case(&visitor, &variant, &remaining_types);
     }
+    for (const dev_type_cases_t *cases = dev_type_cases; cases->ops; cases++)
+        for (size_t i = 0; cases->ops & DEV_OP_BIT(def->code) && cases->types[i][0]; i++)
+            visit_types(&visitor, def, cases->types[i], cases->forms);
 }

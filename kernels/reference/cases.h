@@ -51,6 +51,19 @@ typedef struct {
 void dev_cases_visit(const dev_op_def_t *def, void (*visit)(void *context, const dev_case_t *found),
                      void *context);
 
+/* In type_cases.c. Variants have only the usual type of each family, so these bring in the others,
+ * and give the main pairs of a matmul more forms. */
+typedef struct {
+    uint64_t ops;            /* DEV_OP_BIT() of each */
+    const dev_form_t *forms; /* ends with one that has no name */
+    /* Each has the names of the required inputs' types, but counts and indices, and then that of
+     * `out`. "*" is in turn each type that is not its family's usual one. It ends with NULLs. */
+    const char *const (*types)[3];
+} dev_type_cases_t;
+
+/* Ends with a zeroed entry. */
+extern const dev_type_cases_t dev_type_cases[];
+
 /* The types of an op's required inputs but counts and indices, and then that of `out`. */
 dev_text_t dev_op_types_text(const dev_op_t *op);
 

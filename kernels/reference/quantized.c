@@ -139,7 +139,7 @@ void dev_quantized_draw_groups(const dev_operand_t *operand, dev_random_t *rando
     /* The least scale's f32 exponent. They spread over four octaves. */
     static const uint32_t exponents[] = {[DEV_ELEMENT_INT8] = 118,
                                          [DEV_ELEMENT_UINT4] = 122,
-                                         [DEV_ELEMENT_E4M3] = 119,
+                                         [DEV_ELEMENT_E4M3] = 118,
                                          [DEV_ELEMENT_HIF8] = 120};
     const dev_layout_t *layout = &operand->layout;
     if (!dev_layout_scale_bytes(layout))

@@ -132,6 +132,59 @@ static void a_quantised_view_holds_its_own_elements_and_scales(void **state)
     free(sent);
 }
 
+static void assert_layout(dev_session_t *session, dev_tensor_t tensor, dev_layout_t wanted)
+{
+    dev_layout_t layout;
+    assert_ok(dev_tensor_layout(session, tensor, &layout));
+    assert_int_equal(layout.dtype, wanted.dtype);
+    assert_int_equal(layout.rank, wanted.rank);
+    assert_memory_equal(layout.shape, wanted.shape, wanted.rank * sizeof *wanted.shape);
+}
+
+static void the_parts_of_each_kind_of_type_have_their_layouts(void **state)
+{
+    dev_session_t *session = *state;
+    static const struct {
+        const char *type;
+        dev_layout_t elements, scales;
+    } kinds[] = {
+        {"qint4", {DEV_UINT8, 2, {3, 33}}, {DEV_UINT8, 2, {3, 10}}},
+        {"qint4_g64_f16", {DEV_UINT8, 2, {3, 33}}, {DEV_F16, 2, {3, 2}}},
+        {"qint8_g32", {DEV_INT8, 2, {3, 65}}, {DEV_BF16, 2, {3, 3}}},
+        {"qint8_g128_ordered", {DEV_INT8, 2, {3, 65}}, {DEV_UINT8, 1, {3 * 2 + 65 * 4}}},
+        {"fp8", {DEV_UINT8, 2, {3, 65}}, {DEV_F32, 1, {3}}},
+    };
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        dev_tensor_t whole = make_matrix(session, dev_dtype_from_name(kinds[i].type), 3, 65), part;
+        assert_ok(dev_tensor_view_elements(session, whole, &part));
+        assert_layout(session, part, kinds[i].elements);
+        assert_ok(dev_tensor_view_scales(session, whole, &part));
+        assert_layout(session, part, kinds[i].scales);
+    }
+    assert_ok(dev_session_wait(session));
+}
+
+static void an_ordered_tensor_has_views_of_whole_matrices_only(void **state)
+{
+    dev_session_t *session = *state;
+    /* A matrix is 2 × 3 bytes of elements, and then 2 × 2 of scales and 3 × 4 of places. */
+    const dev_layout_t layout = {dev_dtype_from_name("qint8_g32_ordered"), 3, {3, 2, 3}};
+    dev_tensor_t stack, second, matrix, none;
+    uint8_t *sent = make_pattern(66, 6), got[22];
+    assert_ok(dev_tensor_create(session, &layout, &stack));
+    assert_ok(dev_tensor_write(session, stack, 0, sent, 66));
+    assert_ok(dev_tensor_view_rows(session, stack, 1, 1, &second));
+    assert_ok(dev_tensor_view_shape(session, second, 2, (int64_t[]){2, 3}, &matrix));
+    assert_ok(dev_tensor_read(session, matrix, 0, got, sizeof got));
+    assert_memory_equal(got, sent + 6, 6);
+    assert_memory_equal(got + 6, sent + 18 + 16, 16);
+    assert_status(dev_tensor_view_rows(session, matrix, 0, 1, &none), DEV_ERR_SHAPE,
+                  "has no rows to pick");
+    assert_status(dev_tensor_view_shape(session, stack, 2, (int64_t[]){6, 3}, &none), DEV_ERR_SHAPE,
+                  "cannot be seen as");
+    free(sent);
+}
+
 /* The matmuls are long enough to run off the worker's main thread. */
 static void queued_work_keeps_what_it_uses(void **state)
 {
@@ -210,6 +263,8 @@ int main(void)
         session_test(reused_memory_reads_as_zeros),
         session_test(views_share_memory_and_outlive_their_base),
         session_test(a_quantised_view_holds_its_own_elements_and_scales),
+        session_test(the_parts_of_each_kind_of_type_have_their_layouts),
+        session_test(an_ordered_tensor_has_views_of_whole_matrices_only),
         session_test(queued_work_keeps_what_it_uses),
         session_test(empty_matmuls_work),
         session_test(nested_timers_add_up_and_name_the_kernel),

@@ -16,6 +16,9 @@ CPU_ONLY = re.compile(
     r"|gather_rows\.(qint8|mx\w+)-(?!.*[.x]0(x|$))"  # an empty output runs no kernel
 )
 
+# The types that only the CPU has.
+CPU_TYPES = re.compile(r"[.-](qint4|qint8_(g|row)|fp8|hif8)")
+
 
 def run_suite(daemon, folder, cases=None):
     """Gives the cases' rows. Without `cases` or sanitizers, every kernel must be reached."""
@@ -39,6 +42,9 @@ def run_suite(daemon, folder, cases=None):
 def unsupported(rows):
     """Checks that an accelerator refuses the CPU's own cases, and gives any others that it does."""
     refused = {row["case"]: row["message"] for row in rows if row["outcome"] == "unsupported"}
-    for case in filter(CPU_ONLY.match, (row["case"] for row in rows)):
-        assert case.split(".")[0] in refused.pop(case)
+    for case in (row["case"] for row in rows):
+        if CPU_TYPES.search(case) and case in refused:
+            assert CPU_TYPES.search("." + refused.pop(case).split(" is ")[1])
+        elif CPU_ONLY.match(case):
+            assert case.split(".")[0] in refused.pop(case)
     return refused

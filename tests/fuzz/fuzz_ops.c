@@ -14,6 +14,24 @@ static dev_cpu_t *cpu;
 static dev_op_t variants[DEV_MAX_OPS * MAX_VARIANTS];
 static size_t variant_count;
 
+/* Variants have only the usual type of each family. Gives each operand another, if that is valid.
+ */
+static void vary_types(dev_op_t *variant, dev_random_t *random)
+{
+    dev_error_t err;
+    for (unsigned i = 0; i < DEV_MAX_OPERANDS; i++) {
+        dev_op_t other = *variant;
+        dev_dtype_t *dtype = &other.operands[i].layout.dtype;
+        int64_t seen = 1;
+        for (dev_dtype_t next = *dtype;
+             DEV_TYPE(next) & DEV_FAMILY_TYPES &&
+             DEV_FAMILY(next = dev_dtype_next(next)) == DEV_FAMILY(*dtype);)
+            *dtype = dev_random_below(random, ++seen) ? *dtype : next;
+        if (seen > 1 && dev_example_shape(&other, dev_example_small, &err) == DEV_OK)
+            variant->operands[i].layout.dtype = *dtype;
+    }
+}
+
 unsigned fuzz_start(void)
 {
     dev_error_t err;
@@ -29,6 +47,8 @@ unsigned fuzz_start(void)
         }
         variant_count += (size_t)DEV_MIN(seen, MAX_VARIANTS);
     }
+    for (size_t i = 0; i < variant_count; i++)
+        vary_types(&variants[i], &random);
     script_seed_at_random(1000);
     return 3000;
 }

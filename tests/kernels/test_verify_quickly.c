@@ -142,6 +142,41 @@ static void finds_each_fault(void **state)
     free_op(&op);
 }
 
+/* In each pair, a result that was computed with one bit of b's scales, or of its places, changed.
+ */
+static void finds_a_weight_that_was_misread(void **state)
+{
+    (void)state;
+    enum { N = 131, K = 1024 };
+    static const struct {
+        const char *a, *b;
+        size_t byte;
+    } faults[] = {
+        {"bf16", "qint4", 1},                            /* a scale's exponent */
+        {"bf16", "qint4_g128_zp_f16", K / 128 * 2},      /* a zero point */
+        {"bf16", "qint4_g128_ordered", N * K / 128 * 2}, /* a place */
+        {"qint8_g32", "qint8_g64_zp", K / 64 * 2},
+        {"qint8_row_zp", "qint8", 2},
+        {"fp8_g128", "fp8_g128", 2},
+        {"hif8", "hif8", 2},
+    };
+    dev_random_t random = {13};
+    for (size_t i = 0; i < DEV_COUNT(faults); i++) {
+        dev_op_t op =
+            draw_op(&(shape_t){dev_dtype_from_name(faults[i].a), dev_dtype_from_name(faults[i].b),
+                               DEV_BF16, 129, N, K, .transpose_b = true},
+                    &random);
+        uint8_t *byte = (uint8_t *)op.in[DEV_IN_B].scales + faults[i].byte;
+        *byte ^= 4;
+        solve(&op);
+        assert_true(quick_verdict(&op, &random).passed);
+        *byte ^= 4;
+        if (quick_verdict(&op, &random).passed)
+            fail_msg("missed the fault in %s × %s", faults[i].a, faults[i].b);
+        free_op(&op);
+    }
+}
+
 /* NaN and Inf in the inputs spoil the screen for many tiles, and must neither fail nor hide a
  * fault. */
 static void non_finite_inputs_are_judged_fairly(void **state)
@@ -193,6 +228,10 @@ int main(void)
               .trials = 10),
         SHAPE("groups", DEV_BF16, DEV_MXFP8, DEV_BF16, 170, 201, 500, false, true, 5, true, 10),
         SHAPE("int8", DEV_INT8, DEV_INT8, DEV_INT32, 130, 131, 500, false, false, 2, .trials = 10),
+        SHAPE("qint4", DEV_BF16, DEV_QINT4, DEV_BF16, 131, 133, 1027, false, true, .trials = 3),
+        SHAPE("ordered_groups", DEV_F16, dev_dtype_from_name("qint4_g128_zp_f16_ordered"), DEV_F16,
+              170, 201, 500, false, true, 5, true, 3),
+        cmocka_unit_test(finds_a_weight_that_was_misread),
         cmocka_unit_test(non_finite_inputs_are_judged_fairly),
         cmocka_unit_test(tells_the_memory_that_it_needs),
     };

@@ -7,12 +7,13 @@
 #include "client/devctl/cli/output/text.h"
 #include "proto/base/array.h"
 
-/* The type that a device is likeliest to lack, or a product's two. */
+/* The family that a device is likeliest to lack, or a product's two. */
 static dev_text_t type_of(const ctl_test_case_t *entry)
 {
     const dev_op_t *op = &entry->op;
-    dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
-    dev_dtype_t out = op->out.layout.dtype;
+    dev_dtype_t a = DEV_FAMILY(op->in[DEV_IN_A].layout.dtype);
+    dev_dtype_t b = DEV_FAMILY(op->in[DEV_IN_B].layout.dtype);
+    dev_dtype_t out = DEV_FAMILY(op->out.layout.dtype);
     if (a != b && !entry->refusal && dev_op_def(op->code)->is_matmul)
         return ctl_text("%s × %s", dev_dtype_name(a), dev_dtype_name(b));
     return ctl_text("%s", dev_dtype_name(a && !dev_dtype_is_quantized(out) ? a : out));

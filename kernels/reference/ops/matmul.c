@@ -48,7 +48,8 @@ static unsigned unusual(const dev_op_t *variant)
     dev_dtype_t usual_out = dev_dtype_is_float(a)     ? a
                             : a == DEV_INT8 && a == b ? DEV_INT32
                                                       : DEV_BF16;
-    bool usual_pair = (a == b && a != DEV_MXFP8_E5M2) || (a == DEV_F16 && b == DEV_QINT8) ||
+    bool usual_pair = (a == b && a != DEV_MXFP8_E5M2 && !(DEV_TYPE(a) & DEV_FAMILY_TYPES)) ||
+                      (a == DEV_F16 && b == DEV_QINT8) ||
                       (b == DEV_MXFP4 && (a == DEV_BF16 || a == DEV_MXFP8));
     if (variant->in[DEV_IN_COUNTS].layout.dtype)
         usual_pair &= a != DEV_F16 && a != DEV_INT8 && a != DEV_MXFP8;
