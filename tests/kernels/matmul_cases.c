@@ -54,16 +54,29 @@ static dev_operand_t guarded_operand(dev_layout_t layout, dev_random_t *random)
     dev_operand_free(&source);
 
     int64_t columns = dev_layout_columns(&layout);
-    if (layout.dtype == DEV_MXFP4 && columns % 2)
+    if (dev_dtype_bits(layout.dtype) == 4 && columns % 2)
         for (int64_t row = 1; row <= dev_layout_rows(&layout); row++)
             data[row * (columns + 1) / 2 - 1] |= 0x70;
     return operand;
+}
+
+/* Any type of the family that can be that factor. */
+static dev_dtype_t draw_type(dev_dtype_t family, bool may_be_ordered, dev_random_t *random)
+{
+    dev_dtype_t drawn = family;
+    int64_t seen = 0;
+    for (dev_dtype_t each = family; DEV_FAMILY(each) == family; each = dev_dtype_next(each))
+        if ((may_be_ordered || !dev_dtype_is_ordered(each)) && !dev_random_below(random, ++seen))
+            drawn = each;
+    return drawn;
 }
 
 matmul_case_t matmul_case(dev_dtype_t a, dev_dtype_t b, int64_t m, int64_t n, int64_t k,
                           dev_random_t *random)
 {
     static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
+    a = draw_type(a, false, random);
+    b = draw_type(b, true, random);
     matmul_case_t spec = {.a = a, .b = b, .m = m, .n = n, .k = k, .seed = dev_random_next(random)};
     spec.transpose_a = !dev_dtype_is_quantized(a) && dev_random_below(random, 2);
     spec.transpose_b = dev_dtype_is_quantized(b) || dev_random_below(random, 2);

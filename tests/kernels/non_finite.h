@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/reference/host.h"
+#include "kernels/reference/quantized.h"
 
 typedef enum { ONE_IN_EACH_ROW, ONE_IN_EACH_COLUMN, EVERYWHERE, SPREADS } spread_t;
 
@@ -28,8 +28,14 @@ static inline void set_non_finite(const dev_operand_t *operand, int64_t row, int
     } else if (dev_dtype_is_mx(dtype)) {
         const size_t block = row * dev_row_scale_bytes(dtype, columns) + column / DEV_MX_BLOCK;
         ((uint8_t *)operand->scales)[block] = DEV_E8M0_NAN;
-    } else if (dtype == DEV_QINT8) {
-        set_row_scale(operand, row, NAN);
+    } else if (dtype == DEV_HIF8) {
+        const uint8_t infinity = value < 0 ? 0xEF : 0x6F;
+        ((uint8_t *)operand->data)[row * columns + column] = isnan(value) ? 0x80 : infinity;
+    } else if (DEV_FAMILY(dtype) == DEV_FP8 && isnan(value)) {
+        ((uint8_t *)operand->data)[row * columns + column] = 0x7F;
+    } else if (dev_dtype_is_quantized(dtype)) {
+        const int64_t group = dev_dtype_quantization(dtype).group;
+        dev_quantized_set_group(operand, row, group ? column / group : 0, (dev_group_t){NAN, 0});
     }
 }
 

@@ -259,7 +259,9 @@ static void any_bits_at_all(void **state)
         dev_op_t op = matmul_case_build(&spec);
         for (int side = DEV_IN_A; side <= DEV_IN_B; side++) {
             const dev_operand_t *in = &op.in[side];
-            randomize_bytes(in->scales, dev_layout_scale_bytes(&in->layout), &random);
+            const dev_layout_t *layout = &in->layout; /* whose places, if any, stay as they are */
+            randomize_bytes(in->scales, dev_layout_scales_offset(layout, dev_layout_rows(layout)),
+                            &random);
             if (dev_random_below(&random, 2))
                 randomize_bytes(in->data, dev_layout_data_bytes(&in->layout), &random);
         }
@@ -310,7 +312,8 @@ static dev_op_t cleared_op(pair_t pair, int64_t m, int64_t n, int64_t k)
 
 static bool has_wide_range(pair_t pair)
 {
-    return dev_dtype_is_mx(pair.b) && pair.a != DEV_F16;
+    return dev_dtype_is_mx(pair.b) &&
+           (dev_dtype_is_mx(pair.a) || pair.a == DEV_F32 || pair.a == DEV_BF16);
 }
 
 static void every_code_under_extreme_scales_is_exact(void **state)

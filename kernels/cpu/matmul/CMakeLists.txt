@@ -1,4 +1,4 @@
-foreach(source matmul.c plan.c tables.c)
+foreach(source matmul.c permute.c plan.c tables.c)
   target_sources(kernels_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/${source})
 endforeach()
 

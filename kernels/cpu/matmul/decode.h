@@ -4,30 +4,54 @@
 
 #include "kernels/cpu/simd/simd.h"
 
-/* Every way to decode, as X(kind of word, stored type). qint8 decodes as int8: its scales are
- * applied to the finished sums. */
-#define AXPY_FORMATS(X)     X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
-#define MX_FORMATS(X, kind) X(kind, MXFP8) X(kind, MXFP8_E5M2) X(kind, MXFP4)
+/* Every way to decode, as X(kind of word, family of types). qint8 decodes as int8: its scales are
+ * applied to the finished sums. Only B can be qint4, so no lines of that are packed. */
+#define AXPY_FORMATS(X) X(F32, F32) X(F32, F16) X(F32, BF16) X(F32, INT8) X(INT16_PAIR, INT8)
+#define BLOCK_FORMATS(X, kind)                                                                     \
+    X(kind, MXFP8) X(kind, MXFP8_E5M2) X(kind, MXFP4) X(kind, QINT8_G32) X(kind, FP8) X(kind, HIF8)
 
-#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
-#define DOT_FORMATS(X) AXPY_FORMATS(X) MX_FORMATS(X, F32) X(BF16_PAIR, BF16)
-#define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8) X(BF16_PAIR, INT8) MX_FORMATS(X, BF16_PAIR)
-#else
-#define DOT_FORMATS(X) AXPY_FORMATS(X) MX_FORMATS(X, F32)
 #if DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL)
-#define ALL_FORMATS(X) DOT_FORMATS(X) X(INT8_QUAD, INT8)
+#define IF_QUADS(formats) formats
 #else
-#define ALL_FORMATS(X) DOT_FORMATS(X)
+#define IF_QUADS(formats)
 #endif
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+#define IF_BF16(formats) formats
+#else
+#define IF_BF16(formats)
 #endif
+
+#define COMMON_FORMATS(X) AXPY_FORMATS(X) BLOCK_FORMATS(X, F32) IF_BF16(X(BF16_PAIR, BF16))
+#define DOT_FORMATS(X)    COMMON_FORMATS(X) X(F32, QINT4)
+#define LINE_FORMATS(X)                                                                            \
+    COMMON_FORMATS(X)                                                                              \
+    IF_QUADS(X(INT8_QUAD, INT8)) IF_BF16(X(BF16_PAIR, INT8) BLOCK_FORMATS(X, BF16_PAIR))
+#define STRIP_FORMATS(X) LINE_FORMATS(X) X(F32, QINT4) IF_BF16(X(BF16_PAIR, QINT4))
 
 /* A format as one number, and the case of a switch on it that calls a template for that format. */
 #define FORMAT(kind, dtype)                                                                        \
-    (DEV_DTYPE_END * (int)(kind) + ((dtype) == DEV_QINT8 ? DEV_INT8 : (int)(dtype)))
+    (DEV_DTYPE_END * (int)(kind) + ((dtype) == DEV_QINT8 ? DEV_INT8 : (int)DEV_FAMILY(dtype)))
 #define CASE_FORMAT(kind, dtype, function, ...)                                                    \
     case DEV_DTYPE_END *DEV_WORD_##kind + DEV_##dtype:                                             \
         function(DEV_WORD_##kind, DEV_##dtype, __VA_ARGS__);                                       \
         break;
+
+/* Whether decoding takes a float scale and a zero point, which may be the same for a whole line. */
+TEMPLATE bool has_groups(dev_dtype_t dtype)
+{
+    return DEV_TYPE(dtype) & DEV_FAMILY_TYPES;
+}
+
+/* Whether it is decoded DEV_MX_BLOCK elements at a time. No group starts within such a block. */
+TEMPLATE bool has_blocks(dev_dtype_t dtype)
+{
+    return dev_dtype_is_mx(dtype) || has_groups(dtype);
+}
+
+TEMPLATE bool has_nibbles(dev_dtype_t dtype)
+{
+    return dtype == DEV_MXFP4 || DEV_FAMILY(dtype) == DEV_QINT4;
+}
 
 TEMPLATE int64_t bytes_of(dev_dtype_t dtype, int64_t elements)
 {
@@ -35,13 +59,13 @@ TEMPLATE int64_t bytes_of(dev_dtype_t dtype, int64_t elements)
         return 4 * elements;
     if (dtype == DEV_F16 || dtype == DEV_BF16)
         return 2 * elements;
-    return dtype == DEV_MXFP4 ? (elements + 1) >> 1 : elements;
+    return has_nibbles(dtype) ? (elements + 1) >> 1 : elements;
 }
 
-/* A run is the least that is decoded at once: an MX block, or else one vector of words. */
+/* A run is the least that is decoded at once: a block, or else one vector of words. */
 TEMPLATE int64_t run_elements(dev_word_kind_t kind, dev_dtype_t dtype)
 {
-    return dev_dtype_is_mx(dtype) ? DEV_MX_BLOCK : LANES << dev_word_shift(kind);
+    return has_blocks(dtype) ? DEV_MX_BLOCK : LANES << dev_word_shift(kind);
 }
 
 TEMPLATE int64_t run_vectors(dev_word_kind_t kind, dev_dtype_t dtype)
@@ -92,25 +116,53 @@ TEMPLATE vec_t load_some_floats(dev_dtype_t dtype, const uint8_t *row, int64_t a
     return load_floats(dtype, count < LANES ? pad_run(dtype, from, count, &padded) : from);
 }
 
-/* The qint8 scale of a line, or 1. */
-static inline float line_scale(const dev_gemm_side_t *side, int64_t line)
+/* What a block is decoded with: the code of an MX scale, or else the other two. */
+typedef struct {
+    uint8_t code;
+    float scale;
+    int32_t zero_point;
+} group_t;
+
+/* Each word's low half, and each one's high half, from HiFloat8 in their low bytes. */
+TEMPLATE void split_hif8(uvec_t codes, vec_t *out_low, vec_t *out_high)
 {
-    float scale = 1;
-    if (side->dtype == DEV_QINT8)
-        memcpy(&scale, side->scales + line * side->scale_stride, sizeof scale);
-    return scale;
+    const uvec_t pairs = vec_look_up_halves(dev_mx_tables.hif8_bf16, codes);
+    *out_low = (vec_t)(pairs << 16);
+    *out_high = (vec_t)(pairs & 0xFFFF0000);
 }
 
-/* A run along K, as f32 or as integers. `scale` matters to the MX types only. */
-TEMPLATE void load_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from, uint8_t scale,
+/* A block of bytes, as f32. The scale of fp8 is 256 times the group's: see decoding_factor(). */
+TEMPLATE void load_group_bytes(dev_dtype_t dtype, const uint8_t *from, group_t group,
+                               vec_t out[BLOCK_VECTORS])
+{
+    if (dtype == DEV_FP8) {
+        vec_load_e4m3(from, group.scale, out);
+        return;
+    }
+    UNROLL
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
+        const ivec_t codes = vec_load_int8(from + v * LANES);
+        vec_t unused;
+        if (dtype == DEV_HIF8)
+            split_hif8((uvec_t)codes, &out[v], &unused);
+        else
+            out[v] = vec_from_int(codes - group.zero_point);
+        out[v] *= group.scale;
+    }
+}
+
+/* A run along K, as f32 or as integers. `group` matters to the types with blocks only. */
+TEMPLATE void load_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from, group_t group,
                        vec_t out[BLOCK_VECTORS])
 {
     if (dtype == DEV_MXFP4)
-        vec_load_e2m1(from, scale, out);
+        vec_load_e2m1(from, group.code, out);
     else if (dtype == DEV_MXFP8)
-        vec_load_e4m3(from, scale, out);
+        vec_load_e4m3(from, dev_mx_tables.scale_by_256[group.code], out);
     else if (dtype == DEV_MXFP8_E5M2)
-        vec_load_e5m2(from, scale, out);
+        vec_load_e5m2(from, group.code, out);
+    else if (has_groups(dtype))
+        load_group_bytes(dtype, from, group, out);
     else if (kind == DEV_WORD_F32)
         out[0] = load_floats(dtype, from);
     else

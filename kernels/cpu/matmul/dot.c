@@ -3,13 +3,13 @@
  *
  * Those rows of B lie far apart, one in each part of the tile, so that each part is one long stream
  * for the hardware's prefetcher. Neighbouring rows of a few KiB reach only 3/4 of the bandwidth. */
-#include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/finish.h"
+#include "kernels/cpu/matmul/groups.h"
 #include "kernels/cpu/matmul/pack.h"
 
 #define PREFETCH_BYTES 1536
 
-/* Puts each block of a panel in the order that vec_load_e2m1_shuffled() gives. */
+/* Puts each block of a panel in the order that vec_look_up_nibbles() gives. */
 static void shuffle_panel(dev_word_t *panel, int64_t rows, int64_t depth)
 {
     for (int64_t start = 0; start < depth; start += DEV_MX_BLOCK)
@@ -20,8 +20,7 @@ static void shuffle_panel(dev_word_t *panel, int64_t rows, int64_t depth)
                 vec_store(block + v * LANES, vec_load(line + v * rows * LANES));
             UNROLL
             for (int place = 0; place < DEV_MX_BLOCK; place++)
-                line[place / LANES * rows * LANES + place % LANES] =
-                    block[e2m1_shuffled_source(place)];
+                line[place / LANES * rows * LANES + place % LANES] = block[nibble_source(place)];
         }
 }
 
@@ -34,7 +33,7 @@ static void pack_panel(const dev_gemm_t *gemm, int64_t row, int64_t rows)
     int64_t used_depth = dev_pack_used_depth(&block);
     dev_pack_lines(&gemm->a, &block, rows, panel);
     memset(panel + used_depth * rows, 0, (depth - used_depth) * rows * sizeof *panel);
-    if (gemm->b.dtype == DEV_MXFP4)
+    if (has_nibbles(gemm->b.dtype))
         shuffle_panel(panel, rows, depth);
 }
 
@@ -44,9 +43,20 @@ static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
         pack_panel(gemm, row + i, DEV_MIN(DOT_ROWS, rows - i));
 }
 
+/* The groups of a line of B, converted ahead so that one kernel serves every type of a family. */
+typedef struct {
+    float scales[DEV_DOT_GROUPS];
+    int32_t zero_points[DEV_DOT_GROUPS];
+} __attribute__((may_alias)) line_groups_t;
+
+_Static_assert(DOT_COLUMNS * sizeof(line_groups_t) <= DEV_WORKSPACE_A * sizeof(dev_word_t),
+               "the groups must fit");
+
 typedef struct {
     const dev_word_t *a;
     const uint8_t *b[DOT_COLUMNS], *scales[DOT_COLUMNS];
+    line_groups_t *groups; /* of each of those lines */
+    int runs_shift;        /* from the number of a run to that of its group */
     int64_t k;
     dev_word_t *sums;
     int64_t sums_step, spread; /* from one row's sum to the next, and from one column's */
@@ -62,15 +72,56 @@ TEMPLATE hvec_t negated(hvec_t pairs)
 /* With one row, each vector of a block has its own sum, or the latency of the FMA would show. */
 #define CHAINS(rows) ((rows) == 1 ? 2 : 1)
 
-TEMPLATE void add_run(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, const dev_word_t *a,
-                      const uint8_t *b, uint8_t scale, int64_t chain, vec_t sums[DOT_ROWS],
-                      hvec_t *nearest_zero)
+TEMPLATE group_t group_of_run(dev_dtype_t dtype, const dot_t *job, int64_t line, int64_t run)
+{
+    if (dev_dtype_is_mx(dtype))
+        return (group_t){.code = job->scales[line][run]}; /* NOLINT: an MX operand has scales */
+    if (!has_groups(dtype))
+        return (group_t){0};
+    const int64_t group = run >> job->runs_shift;
+    return (group_t){0, job->groups[line].scales[group], job->groups[line].zero_points[group]};
+}
+
+TEMPLATE void load_words(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *b, group_t group,
+                         vec_t out[BLOCK_VECTORS])
+{
+    const dev_mx_tables_t *tables = &dev_mx_tables;
+    if (dtype == DEV_MXFP4)
+        vec_look_up_nibbles(b, tables->e2m1[group.code], tables->e2m1_bf16[group.code], 1, out);
+    else if (dtype == DEV_QINT4)
+        vec_look_up_nibbles(b, tables->uint4[group.zero_point],
+                            tables->uint4_bf16[group.zero_point], group.scale, out);
+    else
+        load_run(kind, dtype, b, group, out);
+}
+
+/* With fewer rows than a block has vectors, it is cheaper to scale their sums than the weights. */
+TEMPLATE void add_scaled_sums(dev_dtype_t dtype, int64_t rows, const dev_word_t *a,
+                              const uint8_t *b, group_t group, int64_t chain, vec_t sums[DOT_ROWS])
 {
     vec_t words[BLOCK_VECTORS];
-    if (dtype == DEV_MXFP4)
-        vec_load_e2m1_shuffled(b, scale, words);
-    else
-        load_run(kind, dtype, b, scale, words);
+    load_words(DEV_WORD_F32, dtype, b, (group_t){0, 1, group.zero_point}, words);
+    UNROLL
+    for (int64_t i = 0; i < rows; i++) {
+        vec_t part = vec_load(a + i * LANES) * words[0];
+        UNROLL
+        for (int64_t v = 1; v < BLOCK_VECTORS; v++)
+            part = vec_fma(vec_load(a + (v * rows + i) * LANES), words[v], part);
+        vec_t *sum = &sums[i + chain % CHAINS(rows)];
+        *sum = vec_fma(part, vec_splat(dev_f32_bits(group.scale)), *sum);
+    }
+}
+
+TEMPLATE void add_run(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, const dev_word_t *a,
+                      const uint8_t *b, group_t group, int64_t chain, vec_t sums[DOT_ROWS],
+                      hvec_t *nearest_zero)
+{
+    if (has_groups(dtype) && rows < BLOCK_VECTORS) {
+        add_scaled_sums(dtype, rows, a, b, group, chain, sums);
+        return;
+    }
+    vec_t words[BLOCK_VECTORS];
+    load_words(kind, dtype, b, group, words);
     if (kind == DEV_WORD_BF16_PAIR)
         *nearest_zero = vec_max_int16(*nearest_zero, negated((hvec_t)words[0]));
     UNROLL
@@ -99,11 +150,9 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
     const int64_t a_step = run_vectors(kind, dtype) * rows * LANES;
     const int64_t runs = job->k / run, rest = job->k % run;
     const int64_t together = DEV_MIN(CACHE_LINE / run_bytes, 2); /* runs */
-    const bool mx = dev_dtype_is_mx(dtype);
     vec_t sums[DOT_COLUMNS][DOT_ROWS] = {{{0}}};
     hvec_t nearest_zero = job->nearest_zero;
 
-    /* NOLINTBEGIN(clang-analyzer-core.NullDereference): an MX operand always has scales */
     int64_t r = 0;
     for (; r + together <= runs; r += together) {
         UNROLL
@@ -113,8 +162,8 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
                 if (u == 0)
                     prefetch_to_l1(job->b[j], r * run_bytes + PREFETCH_BYTES);
                 add_run(kind, dtype, rows, job->a + (r + u) * a_step,
-                        job->b[j] + (r + u) * run_bytes, mx ? job->scales[j][r + u] : 0, u, sums[j],
-                        &nearest_zero);
+                        job->b[j] + (r + u) * run_bytes, group_of_run(dtype, job, j, r + u), u,
+                        sums[j], &nearest_zero);
             }
         }
     }
@@ -124,11 +173,10 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
             short_run_t padded;
             const uint8_t *b = job->b[j] + r * run_bytes;
             add_run(kind, dtype, rows, job->a + r * a_step,
-                    r < runs ? b : pad_run(dtype, b, rest, &padded), mx ? job->scales[j][r] : 0, 0,
-                    sums[j], &nearest_zero);
+                    r < runs ? b : pad_run(dtype, b, rest, &padded), group_of_run(dtype, job, j, r),
+                    0, sums[j], &nearest_zero);
         }
     }
-    /* NOLINTEND(clang-analyzer-core.NullDereference) */
     job->nearest_zero = nearest_zero;
 
     UNROLL
@@ -141,50 +189,65 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
     }
 }
 
-TEMPLATE void dot_kernel_of_height(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows,
-                                   dot_t *job)
+TEMPLATE void convert_groups(dev_dtype_t dtype, const dev_gemm_side_t *b, int64_t line,
+                             int64_t count, line_groups_t *out)
 {
-    UNROLL
-    for (int64_t fixed = 1; fixed <= DOT_ROWS; fixed++)
-        if (rows == fixed)
-            dot_kernel(kind, dtype, fixed, job);
+    for (int64_t first = 0; first < count; first += LANES) {
+        prefetch_to_l1(scales_of(b, line), 4 * first + PREFETCH_BYTES / 4);
+        vec_store(out->scales + first, load_scales(dtype, b, line, first));
+        if (has_zero_points(dtype))
+            vec_store(out->zero_points + first, (vec_t)load_zero_points(dtype, b, line, first));
+    }
 }
 
-__attribute__((noinline)) static void run_dot_kernel(const dev_gemm_t *gemm, int64_t rows,
-                                                     dot_t *job)
+TEMPLATE void multiply_as(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm_t *gemm,
+                          dev_gemm_tile_t tile, dot_t *whole)
 {
-#define DOT(kind, dtype) CASE_FORMAT(kind, dtype, dot_kernel_of_height, rows, job)
-    switch (FORMAT(gemm->kind, gemm->b.dtype)) {
-        DOT_FORMATS(DOT)
+    const dev_gemm_side_t b = gemm->b; /* copies, which no store can alias */
+    dot_t job = *whole;
+    const int64_t depth = dev_packed_depth(kind, job.k);
+    const int64_t groups = dev_row_groups(&b.quantization, job.k);
+    for (int64_t column = 0; column < job.spread && dev_checkpoint(); column++) {
+        UNROLL
+        for (int64_t j = 0; j < DOT_COLUMNS; j++) { /* past the edge, the last line is repeated */
+            int64_t line = tile.column + DEV_MIN(column + j * job.spread, tile.columns - 1);
+            job.b[j] = b.data + line * b.stride;
+            if (dev_dtype_is_mx(dtype))
+                job.scales[j] = scales_of(&b, line);
+            if (has_groups(dtype))
+                convert_groups(dtype, &b, line, groups, &job.groups[j]);
+        }
+        for (int64_t i = 0; i < tile.rows; i += DOT_ROWS) {
+            job.a = gemm->packed_a + (tile.row + i) * depth;
+            job.sums = whole->sums + i * job.sums_step + column;
+            UNROLL
+            for (int64_t rows = 1; rows <= DOT_ROWS; rows++)
+                if (rows == DEV_MIN(DOT_ROWS, tile.rows - i))
+                    dot_kernel(kind, dtype, rows, &job);
+        }
     }
-#undef DOT
+    whole->nearest_zero = job.nearest_zero;
 }
 
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
-    const dev_gemm_side_t *b = &gemm->b;
-    const int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
-    dot_t job = {.k = gemm->k,
+    dot_t job = {.groups = (line_groups_t *)workspace->a,
+                 .runs_shift = group_shift(&gemm->b) - __builtin_ctz(DEV_MX_BLOCK),
+                 .k = gemm->k,
+                 .sums = workspace->sums,
                  .sums_step = dev_round_up(tile.columns, LANES),
                  .spread = dev_divide_up(tile.columns, DOT_COLUMNS)};
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
         vec_store(workspace->sums + (i + 1) * job.sums_step - LANES, (vec_t){0});
 
-    for (int64_t column = 0; column < job.spread && dev_checkpoint(); column++) {
-        for (int64_t j = 0; j < DOT_COLUMNS; j++) { /* past the edge, the last line is repeated */
-            int64_t line = tile.column + DEV_MIN(column + j * job.spread, tile.columns - 1);
-            job.b[j] = b->data + line * b->stride;
-            job.scales[j] = b->scales ? b->scales + line * b->scale_stride : NULL;
-        }
-        for (int64_t i = 0; i < tile.rows; i += DOT_ROWS) {
-            job.a = gemm->packed_a + (tile.row + i) * depth;
-            job.sums = workspace->sums + i * job.sums_step + column;
-            run_dot_kernel(gemm, DEV_MIN(DOT_ROWS, tile.rows - i), &job);
-        }
+#define DOT(kind, dtype) CASE_FORMAT(kind, dtype, multiply_as, gemm, tile, &job)
+    switch (FORMAT(gemm->kind, gemm->b.dtype)) {
+        DOT_FORMATS(DOT)
     }
+#undef DOT
     uvec_t least = LEAST_START;
     least_note_pairs(gemm->kind, (vec_t)negated(job.nearest_zero), &least);
-    least_publish(gemm->kind, b, least);
+    least_publish(gemm->kind, &gemm->b, least);
     dev_gemm_finish(gemm, tile, workspace->sums, job.sums_step);
 }
 

@@ -1,8 +1,8 @@
 /* Sums in double precision, for those that overflow f32. */
 #include <math.h>
 
-#include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/finish.h"
+#include "kernels/cpu/matmul/groups.h"
 #include "kernels/cpu/matmul/pack.h"
 
 #define MOST_BLOCKS INT64_C(4) /* decoded at a time */
@@ -17,22 +17,15 @@ typedef union {
     dvec_t halves[2];
 } across_t;
 
-static double scale_of(const dev_gemm_side_t *side, int64_t line, int64_t at)
+static dev_gemm_side_t without_scales(dev_gemm_side_t side)
 {
-    if (!dev_dtype_is_mx(side->dtype))
-        return line_scale(side, line);
-    return dev_mx_tables.scale[side->scales[line * side->scale_stride + at / DEV_MX_BLOCK]];
+    side.unscaled = true;
+    return side;
 }
 
-/* The operand from element `start` of each line, with every MX scale replaced by 1. */
-static dev_gemm_side_t unscaled_from(const dev_gemm_side_t *side, int64_t start)
+static dev_pack_block_t block_of(int64_t line, int64_t lines, int64_t start, int64_t count)
 {
-    static const uint8_t ones[MOST_BLOCKS] = {UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE};
-    dev_gemm_side_t rest = *side;
-    rest.data += side->k_first ? start * side->stride : bytes_of(side->dtype, start);
-    rest.scales = ones;
-    rest.scale_stride = 0;
-    return rest;
+    return (dev_pack_block_t){DEV_WORD_F32, start + count, start, MOST_DEPTH, line, lines};
 }
 
 /* Decodes `count` elements from `start` of each line, up to the end of their last block. */
@@ -40,12 +33,12 @@ static void decode_rows(const dev_gemm_side_t *side, int64_t line, int64_t lines
                         int64_t count, double out[MICRO_ROWS][MOST_DEPTH])
 {
     alignas(CACHE_LINE) dev_word_t words[MICRO_ROWS * MOST_DEPTH];
-    dev_gemm_side_t rest = unscaled_from(side, start);
-    dev_pack_lines(&rest, &(dev_pack_block_t){DEV_WORD_F32, count, 0, MOST_DEPTH, line, lines},
-                   lines, words);
+    const dev_gemm_side_t unscaled = without_scales(*side);
+    const dev_pack_block_t block = block_of(line, lines, start, count);
+    dev_pack_lines(&unscaled, &block, lines, words);
     for (int64_t i = 0; i < lines; i++)
         for (int64_t at = 0; at < count; at += LANES) {
-            const double scale = scale_of(side, line + i, start + at);
+            const double scale = scale_at(side, line + i, start + at);
             const vec_t elements = vec_load(words + at * lines + i * LANES);
             for (int lane = 0; lane < LANES; lane++)
                 out[i][at + lane] = elements[lane] * scale;
@@ -56,13 +49,13 @@ static void decode_columns(const dev_gemm_side_t *side, int64_t line, int64_t li
                            int64_t count, across_t out[MOST_DEPTH])
 {
     alignas(CACHE_LINE) dev_word_t words[MOST_DEPTH * LANES];
-    dev_gemm_side_t rest = unscaled_from(side, start);
-    dev_pack_strips(&rest, &(dev_pack_block_t){DEV_WORD_F32, count, 0, MOST_DEPTH, line, lines}, 0,
-                    words);
+    const dev_gemm_side_t unscaled = without_scales(*side);
+    const dev_pack_block_t block = block_of(line, lines, start, count);
+    dev_pack_strips(&unscaled, &block, 0, words);
     double scales[LANES] = {0};
     for (int64_t at = 0; at < count; at++) {
         for (int64_t j = 0; at % DEV_MX_BLOCK == 0 && j < lines; j++)
-            scales[j] = scale_of(side, line + j, start + at);
+            scales[j] = scale_at(side, line + j, start + at);
         const vec_t elements = vec_load(words + at * LANES);
         for (int j = 0; j < LANES; j++)
             out[at].lines[j] = elements[j] * scales[j];

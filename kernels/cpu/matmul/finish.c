@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "kernels/cpu/matmul/decode.h"
+#include "kernels/cpu/matmul/groups.h"
 
 #define SAFE_SUM 0x1p124 /* no sum of terms that total less overflows, however it is rounded */
 
@@ -31,6 +31,12 @@ TEMPLATE void store_some(dev_dtype_t dtype, uint8_t *to, int64_t count, vec_t va
     }
 }
 
+/* Whether the sums still lack that operand's scales. */
+TEMPLATE bool lacks_scales(const dev_gemm_t *gemm, const dev_gemm_side_t *side)
+{
+    return dev_gemm_has_line_scales(side) && gemm->kind != DEV_WORD_SCALED_GROUPS;
+}
+
 /* What up to LANES neighbouring columns apply to their sums. */
 typedef struct {
     vec_t scales, bias;
@@ -41,8 +47,13 @@ TEMPLATE columns_t load_columns(const dev_gemm_t *gemm, int64_t column, int64_t 
     columns_t columns = {(vec_t){0} + 1, {0}};
     if (gemm->bias)
         columns.bias = load_some_floats(gemm->bias_dtype, gemm->bias, column, count);
-    if (gemm->b.dtype == DEV_QINT8)
+    if (!lacks_scales(gemm, &gemm->b))
+        return columns;
+    if (!gemm->b.quantization.zero_points)
         columns.scales = load_some_floats(DEV_F32, gemm->b.scales, column, count);
+    else /* they lie between the scales */
+        for (int64_t j = 0; j < count; j++)
+            columns.scales[j] = scale_at(&gemm->b, column + j, 0);
     return columns;
 }
 
@@ -50,8 +61,8 @@ TEMPLATE vec_t scale_and_add(const dev_gemm_t *gemm, int64_t row, columns_t colu
 {
     if (dev_word_is_integer(gemm->kind))
         sums = vec_from_int((ivec_t)sums);
-    if (gemm->a.dtype == DEV_QINT8)
-        sums *= line_scale(&gemm->a, row);
+    if (lacks_scales(gemm, &gemm->a))
+        sums *= scale_at(&gemm->a, row, 0);
     return vec_fma(sums, columns.scales, columns.bias);
 }
 
@@ -100,7 +111,7 @@ static void repair_part(const dev_gemm_t *gemm, dev_gemm_tile_t part,
                     vec_any(is_non_finite(values[i]));
         /* Integer sums are exact already, but an infinite scale does not factor out of one. */
         if (wanted[i] && dev_word_is_integer(gemm->kind) && isfinite(rows[i].bound * b.bound)) {
-            const double scale = line_scale(&gemm->a, part.row + i);
+            const double scale = scale_at(&gemm->a, part.row + i, 0);
             for (int j = 0; j < LANES; j++)
                 exact[i][j] = ((ivec_t)row_sums)[j] * scale * columns.scales[j];
             store_repaired(gemm, part, i, values[i], exact[i], columns.bias);

@@ -1,4 +1,4 @@
-/* From finished sums to the result: qint8 scales, the bias, and the one rounding. */
+/* From finished sums to the result: the scales of whole lines, the bias, and the one rounding. */
 #ifndef DEV_KERNELS_CPU_MATMUL_FINISH_H
 #define DEV_KERNELS_CPU_MATMUL_FINISH_H
 
@@ -21,7 +21,7 @@ void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_wor
 #define dev_gemm_row_magnitudes DEV_ISA_SYMBOL(dev_gemm_row_magnitudes)
 
 typedef struct {
-    /* At least 1, and no less than any finite element, with or without its scale. An infinite qint8
+    /* At least 1, and no less than any finite element, with or without its scale. An infinite float
      * scale makes it infinite. */
     double bound;
     bool found_nan; /* false proves nothing */

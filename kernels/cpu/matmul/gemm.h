@@ -17,12 +17,13 @@ typedef enum {
     DEV_WORD_BF16_PAIR,
     DEV_WORD_INT16_PAIR,
     DEV_WORD_INT8_QUAD,
+    DEV_WORD_SCALED_GROUPS, /* four integers; the sums are f32, with every scale applied */
 } dev_word_kind_t;
 
 /* The base 2 logarithm of the elements in a word. */
 static inline int dev_word_shift(dev_word_kind_t kind)
 {
-    return kind == DEV_WORD_F32 ? 0 : kind == DEV_WORD_INT8_QUAD ? 2 : 1;
+    return kind == DEV_WORD_F32 ? 0 : kind >= DEV_WORD_INT8_QUAD ? 2 : 1;
 }
 
 static inline bool dev_word_is_integer(dev_word_kind_t kind)
@@ -43,13 +44,22 @@ static inline int64_t dev_packed_depth(dev_word_kind_t kind, int64_t k)
 /* One operand, as lines of K elements: the rows of A, or the columns of B. */
 typedef struct {
     dev_dtype_t dtype;
-    bool k_first; /* stored [K, lines] */
+    dev_quantization_t quantization;
+    bool k_first;  /* stored [K, lines] */
+    bool unscaled; /* decoding leaves the scales out, as it does those of whole lines */
     const uint8_t *data, *scales;
+    const uint8_t *scales_end;    /* of the whole operand: reading up to it is safe */
     int64_t stride, scale_stride; /* bytes from one stored row to the next */
+    int64_t zeros_offset;         /* from a line's scales to its zero points */
 
     /* Packing bf16 pairs lowers this to the f32 bits of the least magnitude that is not zero. */
     _Atomic uint32_t *least;
 } dev_gemm_side_t;
+
+static inline bool dev_gemm_has_line_scales(const dev_gemm_side_t *side)
+{
+    return side->scales && !side->quantization.group;
+}
 
 /* A part of the result, which one thread computes over the whole of K. */
 typedef struct {
@@ -83,6 +93,8 @@ typedef struct {
 #define DEV_SMALL_M     16  /* the most rows that the dot and axpy paths take */
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
 #define DEV_BLOCK_DEPTH 512 /* the most words of K that the blocked path packs at a time */
+
+#define DEV_DOT_GROUPS 3056 /* the most float scales in a line of B that the dot path takes */
 
 /* Panels that are packed together from an A stored K-first, so as to read whole cache lines. */
 #define DEV_K_FIRST_PANELS INT64_C(8)
@@ -131,14 +143,17 @@ extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2
 extern const dev_gemm_path_t dev_gemm_blocked, dev_gemm_dot, dev_gemm_axpy;
 void dev_gemm_tiny(const dev_op_t *op);
 
-/* Look-up tables for decoding MX blocks. The first index is a block's scale. With the scale in the
- * table, one shuffle decodes a vector. */
+/* Look-up tables for decoding. The first index is an MX block's scale, or a group's zero point.
+ * With that in the table, one shuffle decodes a vector. */
 typedef struct {
     alignas(64) float e2m1[256][16];
-    uint8_t e2m1_bf16[256][2][16]; /* the same values as bf16: the low bytes, then the high ones */
+    uint8_t e2m1_bf16[256][32]; /* the same values as bf16: the low bytes, then the high ones */
+    float uint4[16][16];
+    uint8_t uint4_bf16[16][32];
+    uint16_t hif8_bf16[256]; /* by code */
     float scale[256];
-    float scale_by_256[256];    /* for e4m3, which is 256 times the f16 of the same bits */
-    float e4m3[256], e5m2[256]; /* by code */
+    float scale_by_256[256];             /* for e4m3, which is 256 times the f16 of the same bits */
+    float e4m3_over_256[256], e5m2[256]; /* by code */
 } dev_mx_tables_t;
 
 /* Valid once dev_mx_tables_fill() has returned, which any thread may call at any time. */

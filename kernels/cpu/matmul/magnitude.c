@@ -1,10 +1,13 @@
 /* Magnitudes are compared as bf16, which is the high half of an f32, two to a word. */
-#include "kernels/cpu/matmul/decode.h"
+#include <math.h>
+
 #include "kernels/cpu/matmul/finish.h"
-#include "kernels/reference/host.h"
+#include "kernels/cpu/matmul/groups.h"
+#include "kernels/cpu/matmul/permute.h"
 
 #define INT8_BOUND 128
 #define F16_BOUND  65504
+#define F16_INF    0x7C00
 #define HALVES     (2 * LANES)
 #define BF16_ONE   0x3F80
 #define BF16_INF   0x7F80
@@ -77,20 +80,45 @@ TEMPLATE dev_gemm_magnitude_t magnitude_of(greatest_t greatest, int64_t first, i
     return (dev_gemm_magnitude_t){high_half * LOW_HALF * factor, of_all >= least_nan};
 }
 
+/* The most by which an element, less its zero point, multiplies its scale. */
+static double element_bound(const dev_quantization_t *quantization)
+{
+    static const double bounds[] = {
+        [DEV_ELEMENT_INT8] = INT8_BOUND, [DEV_ELEMENT_UINT4] = 8, [DEV_ELEMENT_E4M3] = 448,
+        [DEV_ELEMENT_E5M2] = 57344,      [DEV_ELEMENT_E2M1] = 6,  [DEV_ELEMENT_HIF8] = 32768,
+    };
+    return bounds[quantization->element] * (quantization->zero_points ? 2 : 1);
+}
+
+/* An infinite scale counts, since it does not factor out of a sum. */
+static dev_gemm_magnitude_t float_scales_magnitude(const dev_gemm_side_t *side, int64_t k,
+                                                   int64_t line, int64_t lines)
+{
+    const dev_dtype_t dtype = side->quantization.scale_dtype;
+    const int64_t groups = dev_row_groups(&side->quantization, k);
+    const int64_t runs = side->quantization.zero_points ? lines : 1;
+    const uint16_t skip_nan = dtype == DEV_F16 ? 0x7FFF - F16_INF : SKIP_NAN;
+    const greatest_t greatest = scan_floats(dtype, scales_of(side, line), groups * lines / runs,
+                                            runs, side->scale_stride, skip_nan);
+    const double factor = element_bound(&side->quantization);
+    if (dtype != DEV_F16)
+        return magnitude_of(greatest, 0, HALVES, BF16_INF + 1, factor);
+    const bool infinite = vec_any((ivec_t)((uvec_t)(greatest.with_offset == INT16_MAX) != 0));
+    return (dev_gemm_magnitude_t){.bound = infinite ? INFINITY : F16_BOUND * factor};
+}
+
 dev_gemm_magnitude_t dev_gemm_magnitude(const dev_gemm_side_t *side, int64_t k, int64_t line,
                                         int64_t lines)
 {
     if (side->dtype == DEV_F16 || side->dtype == DEV_INT8)
         return (dev_gemm_magnitude_t){.bound = side->dtype == DEV_F16 ? F16_BOUND : INT8_BOUND};
-    if (!side->scales)
-        return magnitude_of(scan_lines(side, k, line, lines), 0, HALVES, BF16_INF + 1, 1);
-    const uint8_t *scales = side->scales + line * side->scale_stride;
-    if (side->dtype == DEV_QINT8)
-        return magnitude_of(scan_floats(DEV_F32, scales, lines, 1, 0, SKIP_NAN), 0, HALVES,
-                            BF16_INF + 1, INT8_BOUND);
-    const dev_minifloat_t format = dev_mx_format(side->dtype);
-    return magnitude_of(scan_block_scales(scales, lines * side->scale_stride), 0, HALVES, BF16_INF,
-                        dev_minifloat_to_f32(format, format.largest));
+    if (dev_dtype_is_float(side->dtype))
+        return magnitude_of(scan_lines(side, k, line, lines), 0, HALVES, BF16_INF + 1,
+                            side->scales ? DEV_PERMUTED_SCALE : 1);
+    if (!dev_dtype_is_mx(side->dtype))
+        return float_scales_magnitude(side, k, line, lines);
+    return magnitude_of(scan_block_scales(scales_of(side, line), lines * side->scale_stride), 0,
+                        HALVES, BF16_INF, element_bound(&side->quantization));
 }
 
 void dev_gemm_row_magnitudes(const dev_gemm_side_t *side, int64_t k, int64_t line, int64_t lines,

@@ -1,6 +1,6 @@
 /* The outer loops. An op is cut into slabs, and as many slabs as fit the shared space form a wave:
- * one run of the pool packs their A, and a second computes their tiles. No task waits for another.
- */
+ * one run of the pool packs their A, and a second computes their tiles. For an ordered B, a run
+ * before those permutes A. No task waits for another. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,20 +10,23 @@
 #include <unistd.h>
 
 #include "kernels/cpu/limits.h"
+#include "kernels/cpu/matmul/permute.h"
 #include "kernels/cpu/matmul/plan.h"
 #include "kernels/cpu/row.h"
 #include "kernels/formats.h"
 #include "kernels/reference/host.h"
 
-#define SHARED_WORDS (INT64_C(8) << 20)
-#define WAVE_SLABS   256
-#define SHORT_SHARE  0x1p24 /* of work, for one thread: some 100 µs */
-#define TINY_SIDE    32
-#define PACKING_WORK 16 /* of a word, in multiply-adds */
+#define SHARED_WORDS   (INT64_C(8) << 20)
+#define PERMUTED_BYTES (INT64_C(16) << 20) /* of A in a wave, unless one row is more */
+#define WAVE_SLABS     256
+#define SHORT_SHARE    0x1p24 /* of work, for one thread: some 100 µs */
+#define TINY_SIDE      32
+#define PACKING_WORK   16 /* of a word, in multiply-adds */
 
-typedef enum { PACK, MULTIPLY, PHASES } phase_t;
+typedef enum { PERMUTE, PACK, MULTIPLY, PHASES } phase_t;
 
-/* A phase's items are parts of A or tiles, and a task is several of them if they are small. */
+/* A phase's items are rows of A, parts of it or tiles, and a task is several of them if they are
+ * small. */
 typedef struct {
     int64_t first_task, items, items_a_task;
 } tasks_t;
@@ -34,6 +37,7 @@ typedef struct {
     int64_t row, rows;
     dev_gemm_plan_t plan;
     dev_word_t *packed_a; /* NULL unless the plan shares it */
+    uint8_t *permuted_a;  /* NULL unless B is ordered */
     tasks_t tasks[PHASES];
 } slab_t;
 
@@ -46,7 +50,10 @@ struct dev_multiplier {
     dev_gemm_workspace_t *workspaces; /* one a thread */
 
     /* The op that is running. */
-    dev_gemm_t first; /* its first entry */
+    dev_gemm_t first;         /* its first entry, as the kernels see it */
+    dev_gemm_side_t stored_a; /* that entry's A before any permuting */
+    uint8_t *permuted;        /* scratch, if B is ordered */
+    int64_t permuted_rows;    /* that it holds */
     struct {
         int64_t a, a_scales, b, b_scales, bias, out;
     } entry_bytes;
@@ -58,7 +65,7 @@ struct dev_multiplier {
     /* The wave that is being gathered. */
     slab_t slabs[WAVE_SLABS];
     int slab_count;
-    int64_t task_counts[PHASES], shared_used;
+    int64_t task_counts[PHASES], shared_used, permuted_used;
 };
 
 /* ---- Tasks ----------------------------------------------------------------------------------- */
@@ -70,14 +77,27 @@ static void advance(dev_gemm_side_t *side, int64_t bytes, int64_t scale_bytes)
         side->scales += scale_bytes;
 }
 
-/* The product of the slab's entry number `index`. */
+/* The rows of A that the slab has of its entry number `index`, where the op stores them. */
+static dev_gemm_side_t stored_rows(const dev_multiplier_t *self, const slab_t *slab, int64_t index)
+{
+    dev_gemm_side_t a = self->stored_a;
+    int64_t entry = slab->entry + index;
+    int64_t row_bytes = a.k_first ? (int64_t)dev_row_bytes(a.dtype, 1) : a.stride;
+    advance(&a, entry * self->entry_bytes.a + slab->row * row_bytes,
+            entry * self->entry_bytes.a_scales + slab->row * a.scale_stride);
+    return a;
+}
+
+/* The product of that entry. */
 static dev_gemm_t product_of(const dev_multiplier_t *self, const slab_t *slab, int64_t index)
 {
     dev_gemm_t gemm = self->first;
-    int64_t entry = slab->entry + index;
-    int64_t row_bytes = gemm.a.k_first ? (int64_t)dev_row_bytes(gemm.a.dtype, 1) : gemm.a.stride;
-    advance(&gemm.a, entry * self->entry_bytes.a + slab->row * row_bytes,
-            entry * self->entry_bytes.a_scales + slab->row * gemm.a.scale_stride);
+    const int64_t entry = slab->entry + index;
+    const dev_gemm_side_t a = stored_rows(self, slab, index);
+    if (slab->permuted_a)
+        dev_gemm_place_permuted(&a, slab->permuted_a + index * slab->rows * gemm.a.stride, &gemm.a);
+    else
+        gemm.a = a;
     advance(&gemm.b, entry * self->entry_bytes.b, entry * self->entry_bytes.b_scales);
     if (gemm.bias)
         gemm.bias += entry * self->entry_bytes.bias;
@@ -108,6 +128,24 @@ static share_t share_of(const dev_multiplier_t *self, phase_t phase, int64_t tas
     int64_t first = (task - tasks->first_task) * tasks->items_a_task;
     return (share_t){slab, self->machine.kernels->paths[slab->plan.path], first,
                      DEV_MIN(first + tasks->items_a_task, tasks->items)};
+}
+
+static void permute_rows(void *context, int64_t task, unsigned thread)
+{
+    (void)thread;
+    const dev_multiplier_t *self = context;
+    const dev_gemm_t *first = &self->first;
+    const share_t share = share_of(self, PERMUTE, task);
+    const slab_t *slab = share.slab;
+    for (int64_t item = share.first; item < share.end; item++) {
+        const int64_t index = item / slab->rows;
+        const dev_gemm_side_t a = stored_rows(self, slab, index);
+        const uint8_t *scales =
+            first->b.scales + (slab->entry + index) * self->entry_bytes.b_scales;
+        dev_gemm_permute_row(&a, first->k, item % slab->rows,
+                             scales + first->n * first->b.scale_stride,
+                             slab->permuted_a + item * first->a.stride);
+    }
 }
 
 static void pack_parts(void *context, int64_t task, unsigned thread)
@@ -151,10 +189,14 @@ static void multiply_tiles(void *context, int64_t task, unsigned thread)
 
 static void run_wave(dev_multiplier_t *self)
 {
-    dev_pool_run(self->pool, self->task_counts[PACK], pack_parts, self);
-    dev_pool_run(self->pool, self->task_counts[MULTIPLY], multiply_tiles, self);
+    static dev_task_fn *const tasks[PHASES] = {permute_rows, pack_parts, multiply_tiles};
+    for (int phase = 0; phase < PHASES; phase++) {
+        if (self->task_counts[phase])
+            dev_pool_run(self->pool, self->task_counts[phase], tasks[phase], self);
+        self->task_counts[phase] = 0;
+    }
     self->slab_count = 0;
-    self->task_counts[PACK] = self->task_counts[MULTIPLY] = self->shared_used = 0;
+    self->shared_used = self->permuted_used = 0;
 }
 
 static void add_tasks(dev_multiplier_t *self, slab_t *slab, phase_t phase, int64_t items,
@@ -170,8 +212,12 @@ static int64_t add_slab(dev_multiplier_t *self, slab_t slab)
 {
     const dev_gemm_plan_t *plan = &slab.plan;
     if (self->slab_count == WAVE_SLABS ||
-        (plan->shares_a && self->shared_used + plan->packed_words > SHARED_WORDS))
+        (plan->shares_a && self->shared_used + plan->packed_words > SHARED_WORDS) ||
+        (self->permuted && self->permuted_used + slab.rows > self->permuted_rows))
         run_wave(self);
+    if (self->permuted)
+        slab.entries =
+            DEV_MIN(slab.entries, (self->permuted_rows - self->permuted_used) / slab.rows);
     int64_t parts = 0;
     if (plan->shares_a) {
         slab.entries =
@@ -180,6 +226,12 @@ static int64_t add_slab(dev_multiplier_t *self, slab_t slab)
         self->shared_used += slab.entries * plan->packed_words;
         parts = dev_divide_up(slab.rows, plan->pack_rows);
     }
+    if (self->permuted) {
+        slab.permuted_a = self->permuted + self->permuted_used * self->first.a.stride;
+        self->permuted_used += slab.entries * slab.rows;
+    }
+    add_tasks(self, &slab, PERMUTE, self->permuted ? slab.entries * slab.rows : 0,
+              PACKING_WORK * (double)self->first.k);
     add_tasks(self, &slab, PACK, slab.entries * parts,
               PACKING_WORK * (double)plan->packed_words / (double)DEV_MAX(parts, 1));
     add_tasks(self, &slab, MULTIPLY, slab.entries * plan->row_tiles * plan->column_tiles,
@@ -196,6 +248,8 @@ static dev_gemm_path_id_t add_products(dev_multiplier_t *self, int64_t entry, in
     shape->m = rows;
     dev_gemm_plan_t plan = dev_gemm_choose_path(&self->machine, shape, self->allow_bf16);
     int64_t slab_rows = dev_gemm_slab_rows(&self->machine, shape, &plan);
+    if (self->permuted && slab_rows > self->permuted_rows)
+        slab_rows = dev_divide_up(rows, dev_divide_up(rows, self->permuted_rows));
     for (int64_t done = 0; done < rows && dev_checkpoint(); done += slab_rows) {
         int64_t height = DEV_MIN(slab_rows, rows - done);
         dev_gemm_cut(&self->machine, shape, height,
@@ -289,15 +343,20 @@ static dev_gemm_side_t side_of(const dev_operand_t *operand, bool k_first, int64
 {
     dev_dtype_t dtype = operand->layout.dtype;
     atomic_store_explicit(least, DEV_F32_INF, memory_order_relaxed);
-    return (dev_gemm_side_t){
-        .dtype = dtype,
-        .k_first = k_first,
-        .data = operand->data,
-        .scales = dev_dtype_is_quantized(dtype) ? operand->scales : NULL,
-        .stride = row_stride(operand),
-        .scale_stride = (int64_t)dev_row_scale_bytes(dtype, k),
-        .least = least,
-    };
+    dev_gemm_side_t side = {.dtype = dtype,
+                            .k_first = k_first,
+                            .data = operand->data,
+                            .stride = row_stride(operand),
+                            .least = least};
+    if (dev_dtype_is_quantized(dtype)) {
+        side.quantization = dev_dtype_quantization(dtype);
+        side.unscaled = !side.quantization.group;
+        side.scales = operand->scales;
+        side.scales_end = side.scales + dev_layout_scale_bytes(&operand->layout);
+        side.scale_stride = (int64_t)dev_row_scale_bytes(dtype, k);
+        side.zeros_offset = (int64_t)dev_row_zeros_offset(dtype, k);
+    }
+    return side;
 }
 
 static void describe(dev_multiplier_t *self, const dev_op_t *op)
@@ -306,7 +365,7 @@ static void describe(dev_multiplier_t *self, const dev_op_t *op)
     const dev_operand_t *bias = &op->in[DEV_IN_BIAS];
     const int64_t m = args->m, n = args->n, k = args->k;
     dev_gemm_t *gemm = &self->first;
-    gemm->a = side_of(&op->in[DEV_IN_A], args->transpose_a, k, &self->least_a);
+    gemm->a = self->stored_a = side_of(&op->in[DEV_IN_A], args->transpose_a, k, &self->least_a);
     gemm->b = side_of(&op->in[DEV_IN_B], !args->transpose_b, k, &self->least_b);
     gemm->n = n;
     gemm->k = k;
@@ -321,10 +380,26 @@ static void describe(dev_multiplier_t *self, const dev_op_t *op)
     self->entry_bytes.a = entry_stride(&op->in[DEV_IN_A], a_rows * gemm->a.stride);
     self->entry_bytes.a_scales = a_rows * gemm->a.scale_stride;
     self->entry_bytes.b = entry_stride(&op->in[DEV_IN_B], b_rows * gemm->b.stride);
-    self->entry_bytes.b_scales = b_rows * gemm->b.scale_stride;
+    self->entry_bytes.b_scales =
+        (int64_t)dev_layout_scales_offset(&op->in[DEV_IN_B].layout, b_rows);
     self->entry_bytes.bias = args->batched_bias ? (int64_t)dev_row_bytes(gemm->bias_dtype, n) : 0;
     self->entry_bytes.out =
         op->code == DEV_OP_GROUPED_MATMUL ? 0 : entry_stride(&op->out, m * gemm->out_stride);
+}
+
+/* Makes room for A in the order of an ordered B. False if the host lacks the memory. */
+static bool prepare_permuting(dev_cpu_t *cpu, const dev_op_t *op)
+{
+    dev_multiplier_t *self = cpu->multiplier;
+    self->permuted = NULL;
+    if (!self->first.b.quantization.ordered)
+        return true;
+    self->first.a = dev_gemm_permuted_side(&self->stored_a, self->first.k);
+    const int64_t stride = self->first.a.stride;
+    self->permuted_rows =
+        DEV_MIN(dev_layout_rows(&op->out.layout), DEV_MAX(PERMUTED_BYTES / stride, 1));
+    self->permuted = dev_cpu_scratch(cpu, self->permuted_rows * stride);
+    return self->permuted;
 }
 
 /* vdpbf16ps takes subnormals for zero. It met none if both operands' least magnitudes are normal
@@ -350,8 +425,8 @@ typedef struct {
     char text[47];
 } name_t;
 
-/* A static string such as "bf16_mxfp4_dot_avx512": the types, the path of the largest product, and
- * the kernel set. Any thread may call it. */
+/* A static string such as "bf16_mxfp4_dot_avx512": the types' families, the path of the largest
+ * product, and the kernel set. Any thread may call it. */
 static const char *kernel_name(dev_dtype_t a, dev_dtype_t b, dev_gemm_path_id_t path, dev_isa_t isa)
 {
     static const char *const paths[DEV_PATH_END] = {"blocked", "dot", "axpy", "tiny"};
@@ -405,7 +480,6 @@ static void write_bias(const dev_op_t *op)
     }
 }
 
-/* It allocates nothing. */
 static const char *run(dev_cpu_t *cpu, const dev_op_t *op)
 {
     const dev_matmul_args_t *args = &op->args.matmul;
@@ -423,13 +497,16 @@ static const char *run(dev_cpu_t *cpu, const dev_op_t *op)
     } else if (args->m > 0 && args->n > 0 &&
                (args->batch > 0 || op->code == DEV_OP_GROUPED_MATMUL)) {
         describe(multiplier, op);
+        if (!prepare_permuting(cpu, op))
+            return NULL;
         path = run_products(multiplier, op, true);
         if (bf16_may_have_flushed(multiplier)) {
             path = run_products(multiplier, op, false);
             isa = DEV_ISA_AVX512;
         }
     }
-    return kernel_name(op->in[DEV_IN_A].layout.dtype, op->in[DEV_IN_B].layout.dtype, path, isa);
+    return kernel_name(DEV_FAMILY(op->in[DEV_IN_A].layout.dtype),
+                       DEV_FAMILY(op->in[DEV_IN_B].layout.dtype), path, isa);
 }
 
 const dev_cpu_row_t dev_cpu_matmul = {fits, run}, dev_cpu_grouped_matmul = {fits, run};

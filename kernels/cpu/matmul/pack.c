@@ -1,24 +1,26 @@
 #include "kernels/cpu/matmul/pack.h"
 
-#include "kernels/cpu/matmul/decode.h"
+#include "kernels/cpu/matmul/groups.h"
 
 #define BAND_DEPTH INT64_C(4) /* the words of K that are read together from a K-first operand */
 
+/* Of the run, only `count` elements exist. */
 TEMPLATE void decode_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from,
-                         uint8_t scale, dev_word_t *to, int64_t step, uvec_t *least)
+                         group_t group, int64_t count, dev_word_t *to, int64_t step, uvec_t *least)
 {
     vec_t words[BLOCK_VECTORS];
+    load_run(kind, dtype, from, group, words);
+    if (has_groups(dtype)) /* padding is not zero once it has lost a zero point */
+        for (int64_t at = count; at < DEV_MX_BLOCK; at++)
+            words[at / LANES][at % LANES] = 0;
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
-    /* Every scaled MX element that is not subnormal is exactly a bf16. */
-    if (kind == DEV_WORD_BF16_PAIR && dev_dtype_is_mx(dtype)) {
-        load_run(DEV_WORD_F32, dtype, from, scale, words);
+    if (kind == DEV_WORD_BF16_PAIR && has_blocks(dtype)) {
         least_note(kind, words[0], least);
         least_note(kind, words[1], least);
-        vec_store(to, vec_high_halves(words[0], words[1]));
+        vec_store(to, vec_to_bf16(words[0], words[1]));
         return;
     }
 #endif
-    load_run(kind, dtype, from, scale, words);
     least_note_pairs(kind, words[0], least);
     UNROLL
     for (int64_t v = 0; v < run_vectors(kind, dtype); v++)
@@ -33,20 +35,20 @@ TEMPLATE void decode_along(dev_word_kind_t kind, dev_dtype_t dtype, const dev_ge
     const int64_t run = run_elements(kind, dtype), run_bytes = bytes_of(dtype, run);
     const int64_t first = dev_pack_first_element(block), lines = block->lines;
     const int64_t runs = dev_pack_elements(block) / run, rest = dev_pack_elements(block) % run;
-    const int64_t stride = side->stride, scale_stride = side->scale_stride;
-    const bool mx = dev_dtype_is_mx(dtype);
-    const uint8_t *data = side->data + block->first_line * stride + bytes_of(dtype, first);
-    const uint8_t *scales =
-        mx ? side->scales + block->first_line * scale_stride + first / DEV_MX_BLOCK : NULL;
+    const dev_gemm_side_t local = *side; /* which no store can alias */
+    const int64_t stride = local.stride, first_line = block->first_line;
+    const uint8_t *data = local.data + first_line * stride + bytes_of(dtype, first);
 
     for (int64_t r = 0; r < runs; r++, data += run_bytes, to += run_vectors(kind, dtype) * step)
         for (int64_t line = 0; line < lines; line++)
-            decode_run(kind, dtype, data + line * stride, mx ? scales[line * scale_stride + r] : 0,
+            decode_run(kind, dtype, data + line * stride,
+                       group_at(dtype, &local, first_line + line, first + r * run), run,
                        to + line * LANES, step, least);
     for (int64_t line = 0; rest && line < lines; line++) {
         short_run_t padded;
         decode_run(kind, dtype, pad_run(dtype, data + line * stride, rest, &padded),
-                   mx ? scales[line * scale_stride + runs] : 0, to + line * LANES, step, least);
+                   group_at(dtype, &local, first_line + line, first + runs * run), rest,
+                   to + line * LANES, step, least);
     }
 }
 
@@ -83,7 +85,7 @@ TEMPLATE void decode_as(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm_
                         const dev_pack_block_t *block, int64_t step, dev_word_t *to)
 {
     uvec_t least = LEAST_START;
-    if (!dev_dtype_is_mx(dtype) && side->k_first)
+    if (!has_blocks(dtype) && side->k_first)
         decode_across(kind, dtype, side, block, step, to, &least);
     else
         decode_along(kind, dtype, side, block, step, to, &least);
@@ -96,7 +98,7 @@ static void decode(const dev_gemm_side_t *side, const dev_pack_block_t *block, i
 {
 #define DECODE(kind, dtype) CASE_FORMAT(kind, dtype, decode_as, side, block, step, to)
     switch (FORMAT(block->kind, side->dtype)) {
-        ALL_FORMATS(DECODE)
+        LINE_FORMATS(DECODE)
     }
 #undef DECODE
 }

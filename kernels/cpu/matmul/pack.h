@@ -8,8 +8,8 @@
 #define dev_pack_strips     DEV_ISA_SYMBOL(dev_pack_strips)
 #define dev_pack_transposed DEV_ISA_SYMBOL(dev_pack_transposed)
 
-/* A part of an operand. What lies past K packs as zeros, up to the used depth; a packer may write
- * anything from there to the full depth. */
+/* A part of an operand. What lies past K packs as zeros, up to the used depth, or in a strip with
+ * groups as what code 0 decodes to. A packer may write anything from there to the full depth. */
 typedef struct {
     dev_word_kind_t kind;
     int64_t k;            /* the elements in a whole line */

@@ -5,11 +5,24 @@
 #define AXPY_SUMS          INT64_C(8192)      /* words, which stay in L1 */
 #define FEWEST_SHARED_ROWS INT64_C(96)
 
-static dev_word_kind_t blocked_kind(dev_isa_t isa, dev_dtype_t a, bool allow_bf16)
+static bool are_int8(const dev_gemm_t *gemm)
 {
-    if (dev_dtype_is_int8(a))
+    return dev_dtype_is_int8(gemm->a.dtype) && dev_dtype_is_int8(gemm->b.dtype);
+}
+
+/* bf16 holds every float of eight bits or fewer, even times an MX scale. */
+static bool decodes_to_bf16(dev_dtype_t dtype)
+{
+    return dev_dtype_is_mx(dtype) || dtype == DEV_FP8 || dtype == DEV_HIF8;
+}
+
+static dev_word_kind_t blocked_kind(dev_isa_t isa, const dev_gemm_t *gemm, bool allow_bf16)
+{
+    if (are_int8(gemm))
         return DEV_ISA_HAS_INT8_QUADS(isa) ? DEV_WORD_INT8_QUAD : DEV_WORD_INT16_PAIR;
-    bool fits_bf16 = a == DEV_BF16 || dev_dtype_is_mx(a);
+    /* Only activations in bf16 allow the weights to be rounded to it. */
+    bool fits_bf16 = gemm->a.dtype == DEV_BF16 ||
+                     (decodes_to_bf16(gemm->a.dtype) && decodes_to_bf16(gemm->b.dtype));
     return isa >= DEV_ISA_AVX512_BF16 && fits_bf16 && allow_bf16 ? DEV_WORD_BF16_PAIR
                                                                  : DEV_WORD_F32;
 }
@@ -28,6 +41,9 @@ static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
     if (gemm->m > DEV_SMALL_M ||
         DEV_SMALL_M * dev_packed_depth(DEV_WORD_F32, gemm->k) > machine->shared_words)
         return false;
+    if (DEV_TYPE(gemm->b.dtype) & DEV_FAMILY_TYPES &&
+        dev_row_groups(&gemm->b.quantization, gemm->k) > DEV_DOT_GROUPS)
+        return false;
     bool many = gemm->m > DEV_SMALL_M / 2;
     if (many && (blocked == DEV_WORD_BF16_PAIR || blocked == DEV_WORD_INT8_QUAD) &&
         !streams_pairs(gemm, blocked))
@@ -36,22 +52,22 @@ static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
         return gemm->m <= 4 || gemm->n * gemm->k > 4096;
     /* The dot path decodes B again for every four rows, and a short one is mostly its last step,
      * the sum across the lanes. */
-    bool slow_decoding = machine->isa < DEV_ISA_AVX512 || gemm->b.dtype == DEV_MXFP8 ||
-                         gemm->b.dtype == DEV_MXFP8_E5M2;
+    const dev_element_t element = gemm->b.quantization.element;
+    bool slow_decoding = machine->isa < DEV_ISA_AVX512 || element == DEV_ELEMENT_E4M3 ||
+                         element == DEV_ELEMENT_E5M2 || element == DEV_ELEMENT_HIF8;
     return !(many && slow_decoding) && gemm->k >= 16 * gemm->m;
 }
 
 dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                                      bool allow_bf16)
 {
-    dev_word_kind_t blocked = blocked_kind(machine->isa, gemm->a.dtype, allow_bf16);
+    dev_word_kind_t blocked = blocked_kind(machine->isa, gemm, allow_bf16);
     if (!streams(machine, gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
     if (streams_pairs(gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_DOT, .kind = blocked};
     return (dev_gemm_plan_t){.path = gemm->b.k_first ? DEV_PATH_AXPY : DEV_PATH_DOT,
-                             .kind = dev_dtype_is_int8(gemm->a.dtype) ? DEV_WORD_INT16_PAIR
-                                                                      : DEV_WORD_F32};
+                             .kind = are_int8(gemm) ? DEV_WORD_INT16_PAIR : DEV_WORD_F32};
 }
 
 /* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */

@@ -19,9 +19,11 @@
  *   vec_store_f16(to, floats)       rounded to nearest even
  *   vec_store_uint16(to, words)     each below 65536
  *
- *   vec_load_e4m3, vec_load_e5m2, vec_load_e2m1(from, scale, out)   an MX block, scaled, as f32
- *   vec_load_e2m1_shuffled(from, scale, out)   the same but faster, and in another order:
- *   e2m1_shuffled_source(place)                the element that lands in that place */
+ *   vec_load_e2m1, vec_load_e5m2(from, scale, out)   an MX block, scaled, as f32
+ *   vec_load_e4m3(from, scale_by_256, out)           likewise, given 256 times any scale
+ *   vec_look_up_nibbles(from, values, bf16, scale, out)   a block of nibbles through a table, given
+ *                                   in both forms, and times the scale; but in another order:
+ *   nibble_source(place)            the element that lands in that place */
 #ifndef DEV_KERNELS_CPU_SIMD_SIMD_H
 #define DEV_KERNELS_CPU_SIMD_SIMD_H
 
@@ -107,13 +109,13 @@ TEMPLATE void vec_load_e5m2(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_
     }
 }
 
-TEMPLATE void vec_load_e4m3(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+TEMPLATE void vec_load_e4m3(const uint8_t *from, float scale_by_256, vec_t out[BLOCK_VECTORS])
 {
     UNROLL
     for (int64_t v = 0; v < BLOCK_VECTORS; v += 2) {
         uvec_t halves =
             e4m3_shifted_to_f16((uvec_t)((uhvec_t)vec_load_int8_pairs(from + v * LANES) << 7));
-        vec_scale_f16(halves, dev_mx_tables.scale_by_256[scale], out + v);
+        vec_scale_f16(halves, scale_by_256, out + v);
     }
 }
 #endif
@@ -131,6 +133,16 @@ TEMPLATE vec_t vec_load_bytes(const uint8_t *from, int64_t count)
     if (count > 0)
         memcpy(&bytes, from, count);
     return bytes;
+}
+
+/* The entry that the low byte of each half names. */
+TEMPLATE uvec_t vec_look_up_halves(const uint16_t table[256], uvec_t indices)
+{
+    uhvec_t entries = {0};
+    UNROLL
+    for (int i = 0; i < 2 * LANES; i++)
+        entries[i] = table[((uhvec_t)indices)[i] & 0xFF];
+    return (uvec_t)entries;
 }
 #endif
 

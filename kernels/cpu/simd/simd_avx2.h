@@ -158,18 +158,6 @@ TEMPLATE __m256i load_twice(const uint8_t *sixteen_bytes)
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)sixteen_bytes));
 }
 
-/* A block as bf16. Each of out[0] and out[1] has 8 even elements, then the 8 odd ones after them.
- */
-TEMPLATE void load_e2m1_as_bf16(const uint8_t *from, uint8_t scale, __m256i out[2])
-{
-    const uvec_t shifts = {0, 0, 0, 0, 4, 4, 4, 4};
-    __m256i codes = (__m256i)((uvec_t)load_twice(from) >> shifts & 0x0F0F0F0F);
-    __m256i low = _mm256_shuffle_epi8(load_twice(dev_mx_tables.e2m1_bf16[scale][0]), codes);
-    __m256i high = _mm256_shuffle_epi8(load_twice(dev_mx_tables.e2m1_bf16[scale][1]), codes);
-    out[0] = _mm256_unpacklo_epi8(low, high);
-    out[1] = _mm256_unpackhi_epi8(low, high);
-}
-
 TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
 {
     const uvec_t shifts = {0, 4, 8, 12, 16, 20, 24, 28};
@@ -181,18 +169,23 @@ TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_
     }
 }
 
-TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+TEMPLATE void vec_look_up_nibbles(const uint8_t *from, const float values[16],
+                                  const uint8_t bf16[32], float scale, vec_t out[BLOCK_VECTORS])
 {
-    __m256i pairs[2];
-    load_e2m1_as_bf16(from, scale, pairs);
+    (void)values;
+    const uvec_t shifts = {0, 0, 0, 0, 4, 4, 4, 4};
+    __m256i codes = (__m256i)((uvec_t)load_twice(from) >> shifts & 0x0F0F0F0F);
+    __m256i low = _mm256_shuffle_epi8(load_twice(bf16), codes);
+    __m256i high = _mm256_shuffle_epi8(load_twice(bf16 + 16), codes);
+    const __m256i pairs[2] = {_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)};
     UNROLL
     for (int64_t v = 0; v < 2; v++) {
-        out[2 * v] = (vec_t)((uvec_t)pairs[v] << 16);
-        out[2 * v + 1] = (vec_t)((uvec_t)pairs[v] & 0xFFFF0000);
+        out[2 * v] = (vec_t)((uvec_t)pairs[v] << 16) * scale;
+        out[2 * v + 1] = (vec_t)((uvec_t)pairs[v] & 0xFFFF0000) * scale;
     }
 }
 
-TEMPLATE int e2m1_shuffled_source(int place)
+TEMPLATE int nibble_source(int place)
 {
     return place / 16 * 16 + place % 4 * 4 + place / 8 % 2 * 2 + place / 4 % 2;
 }

@@ -52,12 +52,18 @@ TEMPLATE vec_t vec_madd_bf16(vec_t a, vec_t b, vec_t sum)
     return sum;
 }
 
-/* The high halves of 32 words, in order. */
-TEMPLATE vec_t vec_high_halves(vec_t first, vec_t second)
+/* 32 floats as bf16, in order. They round to nearest even, and subnormals become zero. */
+TEMPLATE vec_t vec_to_bf16(vec_t first, vec_t second)
+{
+    return (vec_t)_mm512_cvtne2ps_pbh(second, first);
+}
+
+/* The same, but each word has a lane of both. */
+TEMPLATE vec_t vec_to_bf16_pairs(vec_t even, vec_t odd)
 {
     const uvec_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const uvec_t odd_halves = lane * 0x40004 + 0x30001;
-    return (vec_t)_mm512_permutex2var_epi16((__m512i)first, (__m512i)odd_halves, (__m512i)second);
+    return (vec_t)_mm512_permutexvar_epi16((__m512i)(lane * 0x10001 + 0x100000),
+                                           (__m512i)vec_to_bf16(even, odd));
 }
 
 TEMPLATE uvec_t vec_min_unsigned(uvec_t a, uvec_t b)
@@ -70,6 +76,19 @@ TEMPLATE vec_t vec_load_bytes(const uint8_t *from, int64_t count)
 {
     uint64_t mask = count <= 0 ? 0 : count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
     return (vec_t)_mm512_maskz_loadu_epi8(mask, from);
+}
+
+TEMPLATE uvec_t vec_look_up_halves(const uint16_t table[256], uvec_t indices)
+{
+    __m512i quarters[4];
+    UNROLL
+    for (int64_t i = 0; i < 4; i++)
+        quarters[i] = _mm512_permutex2var_epi16((__m512i)vec_load(table + 64 * i), (__m512i)indices,
+                                                (__m512i)vec_load(table + 64 * i + 32));
+    const uint32_t odd = _mm512_movepi16_mask((__m512i)(indices << 9));
+    return (uvec_t)_mm512_mask_blend_epi16(_mm512_movepi16_mask((__m512i)(indices << 8)),
+                                           _mm512_mask_blend_epi16(odd, quarters[0], quarters[1]),
+                                           _mm512_mask_blend_epi16(odd, quarters[2], quarters[3]));
 }
 
 TEMPLATE vec_t vec_load_f16(const uint8_t *from)
@@ -175,15 +194,17 @@ TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_
     }
 }
 
-TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+TEMPLATE void vec_look_up_nibbles(const uint8_t *from, const float values[16],
+                                  const uint8_t bf16[32], float scale, vec_t out[BLOCK_VECTORS])
 {
-    vec_t values = vec_load(dev_mx_tables.e2m1[scale]);
+    (void)bf16;
+    vec_t scaled = vec_load(values) * scale;
     uvec_t bytes = (uvec_t)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
-    out[0] = _mm512_permutexvar_ps((__m512i)bytes, values);
-    out[1] = _mm512_permutexvar_ps((__m512i)(bytes >> 4), values);
+    out[0] = _mm512_permutexvar_ps((__m512i)bytes, scaled);
+    out[1] = _mm512_permutexvar_ps((__m512i)(bytes >> 4), scaled);
 }
 
-TEMPLATE int e2m1_shuffled_source(int place)
+TEMPLATE int nibble_source(int place)
 {
     return place % 16 * 2 + place / 16;
 }

@@ -129,49 +129,45 @@ TEMPLATE void vec_split_f16(uvec_t pairs, vec_t *out_low, vec_t *out_high)
     *out_high = from_f16(vshrn_n_u32((uint32x4_t)pairs, 16));
 }
 
-/* Sixteen codes, a byte each, as bf16. */
-TEMPLATE void look_up_e2m1(uint8x16_t codes, uint8_t scale, uint16x8_t out[2])
-{
-    uint8x16_t low = vqtbl1q_u8(vld1q_u8(dev_mx_tables.e2m1_bf16[scale][0]), codes);
-    uint8x16_t high = vqtbl1q_u8(vld1q_u8(dev_mx_tables.e2m1_bf16[scale][1]), codes);
-    out[0] = (uint16x8_t)vzip1q_u8(low, high);
-    out[1] = (uint16x8_t)vzip2q_u8(low, high);
-}
-
 TEMPLATE vec_t vec_from_e2m1(uvec_t codes)
 {
     /* An index past the table gives 0, which fills the low half of each word. */
     uint8x16_t places = (uint8x16_t)((codes & 15) * 0x01010000 + 0x1000FFFF);
-    const uint8_t *table = (const uint8_t *)&dev_mx_tables.e2m1_bf16[UNIT_SCALE];
+    const uint8_t *table = dev_mx_tables.e2m1_bf16[UNIT_SCALE];
     return (vec_t)vqtbl2q_u8((uint8x16x2_t){{vld1q_u8(table), vld1q_u8(table + 16)}}, places);
 }
 
-TEMPLATE void widen_e2m1(uint8x16_t codes, uint8_t scale, vec_t out[4])
+/* Sixteen codes, a byte each. */
+TEMPLATE void look_up_codes(uint8x16_t codes, const uint8_t bf16[32], float scale, vec_t out[4])
 {
-    uint16x8_t halves[2];
-    look_up_e2m1(codes, scale, halves);
+    uint8x16_t low = vqtbl1q_u8(vld1q_u8(bf16), codes);
+    uint8x16_t high = vqtbl1q_u8(vld1q_u8(bf16 + 16), codes);
+    const uint16x8_t halves[2] = {(uint16x8_t)vzip1q_u8(low, high),
+                                  (uint16x8_t)vzip2q_u8(low, high)};
     UNROLL
     for (int64_t v = 0; v < 2; v++) {
-        out[2 * v] = (vec_t)vzip1q_u16(vdupq_n_u16(0), halves[v]);
-        out[2 * v + 1] = (vec_t)vzip2q_u16(vdupq_n_u16(0), halves[v]);
+        out[2 * v] = (vec_t)vzip1q_u16(vdupq_n_u16(0), halves[v]) * scale;
+        out[2 * v + 1] = (vec_t)vzip2q_u16(vdupq_n_u16(0), halves[v]) * scale;
     }
 }
 
 TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
 {
     uint8x16_t pairs = vld1q_u8(from), even = pairs & 15, odd = pairs >> 4;
-    widen_e2m1(vzip1q_u8(even, odd), scale, out);
-    widen_e2m1(vzip2q_u8(even, odd), scale, out + 4);
+    look_up_codes(vzip1q_u8(even, odd), dev_mx_tables.e2m1_bf16[scale], 1, out);
+    look_up_codes(vzip2q_u8(even, odd), dev_mx_tables.e2m1_bf16[scale], 1, out + 4);
 }
 
-TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+TEMPLATE void vec_look_up_nibbles(const uint8_t *from, const float values[16],
+                                  const uint8_t bf16[32], float scale, vec_t out[BLOCK_VECTORS])
 {
+    (void)values;
     uint8x16_t pairs = vld1q_u8(from);
-    widen_e2m1(pairs & 15, scale, out);
-    widen_e2m1(pairs >> 4, scale, out + 4);
+    look_up_codes(pairs & 15, bf16, scale, out);
+    look_up_codes(pairs >> 4, bf16, scale, out + 4);
 }
 
-TEMPLATE int e2m1_shuffled_source(int place)
+TEMPLATE int nibble_source(int place)
 {
     return place % 16 * 2 + place / 16;
 }

@@ -117,40 +117,41 @@ TEMPLATE void vec_transpose_four(const dev_word_t *from, vec_t out[4])
             (vec_t)(uvec_t){from[i], from[i + LANES], from[i + 2 * LANES], from[i + 3 * LANES]};
 }
 
-TEMPLATE void look_up_bytes(const float values[256], const uint8_t *from, uint8_t scale,
+TEMPLATE void look_up_bytes(const float values[256], const uint8_t *from, float scale,
                             vec_t out[BLOCK_VECTORS])
 {
     UNROLL
     for (int v = 0; v < BLOCK_VECTORS; v++, from += LANES)
-        out[v] = (vec_t){values[from[0]], values[from[1]], values[from[2]], values[from[3]]} *
-                 dev_mx_tables.scale[scale];
+        out[v] =
+            (vec_t){values[from[0]], values[from[1]], values[from[2]], values[from[3]]} * scale;
 }
 
-TEMPLATE void vec_load_e4m3(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
+TEMPLATE void vec_load_e4m3(const uint8_t *from, float scale_by_256, vec_t out[BLOCK_VECTORS])
 {
-    look_up_bytes(dev_mx_tables.e4m3, from, scale, out);
+    look_up_bytes(dev_mx_tables.e4m3_over_256, from, scale_by_256, out);
 }
 
 TEMPLATE void vec_load_e5m2(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
 {
-    look_up_bytes(dev_mx_tables.e5m2, from, scale, out);
+    look_up_bytes(dev_mx_tables.e5m2, from, dev_mx_tables.scale[scale], out);
+}
+
+TEMPLATE void vec_look_up_nibbles(const uint8_t *from, const float values[16],
+                                  const uint8_t bf16[32], float scale, vec_t out[BLOCK_VECTORS])
+{
+    (void)bf16;
+    UNROLL
+    for (int v = 0; v < BLOCK_VECTORS; v++, from += LANES / 2)
+        out[v] = scale * (vec_t){values[from[0] & 15], values[from[0] >> 4], values[from[1] & 15],
+                                 values[from[1] >> 4]};
 }
 
 TEMPLATE void vec_load_e2m1(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
 {
-    const float *values = dev_mx_tables.e2m1[scale];
-    UNROLL
-    for (int v = 0; v < BLOCK_VECTORS; v++, from += LANES / 2)
-        out[v] = (vec_t){values[from[0] & 15], values[from[0] >> 4], values[from[1] & 15],
-                         values[from[1] >> 4]};
+    vec_look_up_nibbles(from, dev_mx_tables.e2m1[scale], dev_mx_tables.e2m1_bf16[scale], 1, out);
 }
 
-TEMPLATE void vec_load_e2m1_shuffled(const uint8_t *from, uint8_t scale, vec_t out[BLOCK_VECTORS])
-{
-    vec_load_e2m1(from, scale, out);
-}
-
-TEMPLATE int e2m1_shuffled_source(int place)
+TEMPLATE int nibble_source(int place)
 {
     return place;
 }

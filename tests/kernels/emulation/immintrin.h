@@ -106,6 +106,15 @@ static inline simde__m512 emulate_vdpbf16ps(simde__m512 sum, simde__m512 a, simd
     return out.floats;
 }
 
+static inline simde__m512i emulate_cvtne2ps_pbh(simde__m512 high, simde__m512 low)
+{
+    lanes_t from[2] = {{low}, {high}}, out;
+    for (int i = 0; i < 32; i++)
+        out.u16[i] = dev_bf16_from_f32(flushed(from[i / 16].f32[i % 16]));
+    return out.integers;
+}
+
+#undef _mm512_cvtne2ps_pbh
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepi32_ps
@@ -118,6 +127,7 @@ static inline simde__m512 emulate_vdpbf16ps(simde__m512 sum, simde__m512 a, simd
 #undef _mm512_reduce_add_ps
 #undef _mm512_shuffle_ps
 #undef _mm512_madd_epi16
+#define _mm512_cvtne2ps_pbh               emulate_cvtne2ps_pbh
 #define _mm512_cvtph_ps                   emulate_cvtph_ps
 #define _mm512_cvtepi32_ps                emulate_cvtepi32_ps
 #define _mm512_cvtepi32_epi16             emulate_cvtepi32_epi16
