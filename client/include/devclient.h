@@ -744,7 +744,7 @@ typedef struct {
     const char *const *overrides;
 } dev_load_options_t;
 
-/* As dev_dtype_from_name(), for weights: "int8" and "int4..." mean "qint8" and "qint4...". */
+/* As dev_dtype_from_name(), for a type of weights: "int8" means qint8. */
 DEV_API dev_dtype_t dev_weight_dtype_from_name(const char *name);
 
 /* A load's two choices, for a program that places its weights itself. The first gives the type in

@@ -53,11 +53,14 @@ static dev_status_t check_types(dev_manifest_entry_t *entry, dev_error_t *err)
     DEV_TRY(dev_layout_check(&source, err));
     if (source.dtype == DEV_BOOL) /* as every release's store and clients have it */
         return dev_fail(err, DEV_ERR_TYPE, "a bool entry must be sent as an opaque one");
-    if (source.dtype != entry->layout.dtype &&
+    if (dev_manifest_is_converted(entry) &&
         !(dev_dtype_is_float(source.dtype) && dev_dtype_is_quantized(entry->layout.dtype)))
         return dev_fail(err, DEV_ERR_TYPE,
                         "%s cannot become %s: only a float type becomes a quantised one",
                         dev_dtype_name(source.dtype), dev_dtype_name(entry->layout.dtype));
+    if (entry->rounding && !dev_manifest_is_converted(entry))
+        return dev_fail(err, DEV_ERR_INVALID, "it has a rule for its scales, but comes as %s",
+                        dev_dtype_name(source.dtype));
     entry->source_bytes = dev_layout_bytes(&source);
     return DEV_OK;
 }
@@ -159,6 +162,7 @@ void dev_manifest_set_source(dev_manifest_t *manifest, size_t index,
     dev_manifest_entry_t *entry = &manifest->entries[index];
     manifest->source_bytes += from->source_bytes - entry->source_bytes;
     entry->source = from->source;
+    entry->rounding = from->rounding;
     entry->source_bytes = from->source_bytes;
     memcpy(entry->hash, from->hash, sizeof entry->hash);
 }

@@ -29,6 +29,7 @@ typedef struct {
     dev_layout_t layout; /* as the device holds it: uint8 [bytes] if it is opaque */
     dev_dtype_t source;  /* the type that the bytes come in: a float if the device quantises them */
     uint32_t owner; /* the entry whose bytes these are: this one, or an earlier one if it is tied */
+    dev_scale_rounding_t rounding; /* the rule by which the device quantises them, or else 0 */
     uint64_t source_bytes;
     uint8_t hash[DEV_HASH_BYTES]; /* of the source bytes; zeros until it is known */
     dev_opaque_t opaque;
@@ -62,7 +63,8 @@ dev_status_t dev_manifest_add_metadata(dev_manifest_t *manifest, const char *key
 dev_status_t dev_manifest_extend_metadata(dev_manifest_t *manifest, const char *more, size_t size,
                                           dev_error_t *err);
 
-/* Gives an entry that is not tied the source and the hash of `from`, which has its layout. */
+/* Gives an entry that is not tied the source, the rule and the hash of `from`, which has its
+ * layout. */
 void dev_manifest_set_source(dev_manifest_t *manifest, size_t index,
                              const dev_manifest_entry_t *from);
 
@@ -72,6 +74,11 @@ const dev_manifest_entry_t *dev_manifest_find(const dev_manifest_t *manifest, co
 static inline bool dev_manifest_is_tied(const dev_manifest_t *manifest, size_t index)
 {
     return manifest->entries[index].owner != index;
+}
+
+static inline bool dev_manifest_is_converted(const dev_manifest_entry_t *entry)
+{
+    return entry->source != entry->layout.dtype;
 }
 
 /* Whether an entry has bytes of its own to send, and so a blob in the store. */

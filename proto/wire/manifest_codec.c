@@ -5,10 +5,13 @@
 #include "proto/wire/manifest.h"
 
 enum {
-    RECORD_ENTRY = 1, /* name, spelling, type, shape, source, hash; if opaque, its type and shape */
+    RECORD_ENTRY = 1, /* name, spelling, type, shape, source, hash, opaque type and shape, rule */
     RECORD_TIE,       /* name, spelling, the owner's number */
     RECORD_METADATA,  /* key, the start of the value */
     RECORD_MORE,      /* more of that value */
+    /* An entry with a rule and a hash, from which it can be restored. A reader that does not know
+     * of rules skips that field, which suits a client, but a daemon must refuse the record. */
+    RECORD_RULED_ENTRY,
 };
 
 #define VALUE_PIECE (DEV_MAX_RECORD_BYTES / 2)
@@ -42,6 +45,8 @@ static void pack_entry(const dev_manifest_t *manifest, size_t index, bool with_h
     bool tied = dev_manifest_is_tied(manifest, index);
     if (tied)
         start_record(writer, RECORD_TIE, 3);
+    else if (entry->rounding)
+        start_record(writer, with_hash ? RECORD_RULED_ENTRY : RECORD_ENTRY, 9);
     else
         start_record(writer, RECORD_ENTRY, entry->opaque.type ? 8 : 6);
     dev_writer_string(writer, entry->name);
@@ -54,7 +59,11 @@ static void pack_entry(const dev_manifest_t *manifest, size_t index, bool with_h
     pack_shape(writer, entry->layout.rank, entry->layout.shape);
     msgpack_pack_uint32(packer, entry->source);
     pack_bin(writer, entry->hash, with_hash ? sizeof entry->hash : 0);
-    if (entry->opaque.type) {
+    if (entry->rounding) {
+        msgpack_pack_nil(packer);
+        msgpack_pack_nil(packer);
+        msgpack_pack_uint32(packer, entry->rounding);
+    } else if (entry->opaque.type) {
         dev_writer_string(writer, entry->opaque.type);
         pack_shape(writer, entry->opaque.rank, entry->opaque.shape);
     }
@@ -170,6 +179,10 @@ static bool get_entry(const msgpack_object *fields, size_t count, scratch_t *scr
     if (count > 6 && fields[6].type == MSGPACK_OBJECT_BIN &&
         fields[6].via.bin.size == sizeof entry->hash)
         memcpy(entry->hash, fields[6].via.bin.ptr, sizeof entry->hash);
+    uint8_t rounding = 0;
+    if (count > 9 && !get_byte(&fields[9], &rounding))
+        return false;
+    entry->rounding = (dev_scale_rounding_t)rounding;
     if (count < 9 || fields[7].type == MSGPACK_OBJECT_NIL)
         return true;
     entry->opaque = (dev_opaque_t){scratch->opaque_type, 0, scratch->opaque_shape};
@@ -191,7 +204,8 @@ static dev_status_t add_record(dev_manifest_t *manifest, const msgpack_object *r
     bool spelled = named && count > 3 && get_byte(&fields[2], &entry.spelling);
     msgpack_object_str value;
 
-    if (kind == RECORD_ENTRY && spelled && get_entry(fields, count, scratch, &entry))
+    if ((kind == RECORD_ENTRY || kind == RECORD_RULED_ENTRY) && spelled &&
+        get_entry(fields, count, scratch, &entry))
         return dev_manifest_add(manifest, &entry, err);
     if (kind == RECORD_TIE && spelled && dev_object_unsigned(&fields[3], &owner) &&
         owner < manifest->entry_count) {

@@ -132,14 +132,14 @@ static void float_matrices_are_quantised_as_one_op_would(void **context)
         {DEV_F32, 2, {4, 0}},      {DEV_F32, 2, {0, 4}},
     };
     const char *const names[] = {"a", "b", "c", "d", "e"};
-    const dev_dtype_t types[] = {DEV_MXFP4, DEV_QINT8, DEV_MXFP8};
+    const dev_dtype_t types[] = {DEV_MXFP4, DEV_QINT8, DEV_MXFP8, DEV_QINT4};
     float *values = fresh_floats(1300000);
     dev_state_t *state = new_state();
     for (size_t i = 0; i < 5; i++)
         assert_ok(dev_state_add(state, names[i], &matrices[i], values + i));
     assert_ok(dev_state_tie(state, "tie", "b"));
     /* The first load comes from here, and the others from the store. */
-    for (size_t t = 0; t < 3; t++) {
+    for (size_t t = 0; t < 4; t++) {
         dev_module_t module = load(session, state, types[t], NULL);
         for (size_t i = 0; i < 5; i++)
             assert_quantized(session, module, names[i], types[t], matrices[i], values + i);
@@ -293,7 +293,8 @@ static void bytes_that_change_under_a_load_are_refused(void **context)
     add_matrix(first, "w", 3072, 1024, old);
     add_matrix(second, "w", 3072, 1024, new);
     dev_module_t module = load(session, first, 0, NULL);
-    dev_load_options_t options = {sizeof options, 0, change_under_load, new};
+    dev_load_options_t options = {
+        .size = sizeof options, .progress = change_under_load, .context = new};
     assert_status(dev_module_load_state(session, module, second, true, &options), DEV_ERR_INVALID,
                   "the bytes of \"w\" do not have the hash");
     assert_entry(session, module, "w", old);
@@ -382,7 +383,8 @@ static void an_interrupted_load_leaves_the_old_values_and_resumes(void **context
     float *old = fresh_floats(4 * MIB), *new = fresh_floats(4 * MIB);
     dev_state_t *first = many_entries(16, MIB / 4, old), *second = many_entries(16, MIB / 4, new);
     dev_module_t module = load(session, first, 0, NULL);
-    dev_load_options_t options = {sizeof options, 0, keep_progress, &progress};
+    dev_load_options_t options = {
+        .size = sizeof options, .progress = keep_progress, .context = &progress};
     assert_status(dev_module_load_state(session, module, second, true, &options),
                   DEV_ERR_INTERRUPTED, "");
     progress = (dev_progress_t){0, 0, 0};

@@ -46,7 +46,10 @@ static inline dev_module_t load(dev_session_t *session, const dev_state_t *state
                                 dev_dtype_t quantize, uint64_t *out_sent)
 {
     dev_progress_t progress = {0, 0, 0};
-    dev_load_options_t options = {sizeof options, quantize, keep_progress, &progress};
+    dev_load_options_t options = {.size = sizeof options,
+                                  .quantize = quantize,
+                                  .progress = keep_progress,
+                                  .context = &progress};
     dev_module_t module = {0};
     assert_ok(dev_module_load(session, state, &options, &module));
     assert_int_equal(progress.bytes_done, dev_state_contents(state)->bytes);
@@ -88,7 +91,7 @@ static inline void assert_entry(dev_session_t *session, dev_module_t module, con
     assert_ok(dev_tensor_free(session, &tensor));
 }
 
-/* The entry must hold what one dev_quantize() of all of `values` gives. */
+/* The entry must hold what one dev_quantize() of all of `values` gives, with searched scales. */
 static inline void assert_quantized(dev_session_t *session, dev_module_t module, const char *name,
                                     dev_dtype_t dtype, dev_layout_t layout, const void *values)
 {
@@ -97,7 +100,8 @@ static inline void assert_quantized(dev_session_t *session, dev_module_t module,
     assert_ok(dev_tensor_write(session, in, 0, values, dev_layout_bytes(&layout)));
     layout.dtype = dtype;
     assert_ok(dev_tensor_create(session, &layout, &out));
-    assert_ok(dev_quantize(session, in, out, NULL));
+    dev_quantize_options_t options = {.size = sizeof options, .scale_rounding = DEV_SCALE_SEARCH};
+    assert_ok(dev_quantize(session, in, out, &options));
     size_t size;
     void *expected = read_all(session, out, &size);
     assert_ok(dev_tensor_free(session, &in));

@@ -73,7 +73,7 @@ def test_tensors_of_new_sizes_are_stored_and_kept_under_their_hashes(tmp_path):
 
 def test_quantising_spares_biases_and_scales_of_rank_2(module, tmp_path):
     spared = ["experts.down_proj_bias", "attn.bias", "fp8.weight_scale_inv", "gptq.scales", "bias"]
-    converted = ["q_proj.weight", "upscale", "relative_attention_bias.weight"]
+    converted = ["q_proj.weight", "upscale"]
     tensors = {name: tensor("BF16", 4, 32) for name in spared + converted}
     tensors["experts.down_proj_blocks"] = tensor("U8", 4, 32, 2, 16)
     tensors["experts.down_proj_scales"] = tensor("U8", 4, 32, 2)
@@ -81,6 +81,28 @@ def test_quantising_spares_biases_and_scales_of_rank_2(module, tmp_path):
     found = {each["name"]: each["dtype"] for each in module("show", "m")[0]["entries"]}
     wanted = dict.fromkeys(spared, "bf16") | dict.fromkeys(converted, "mxfp8")
     assert found == wanted | {"experts.down_proj": "mxfp4"}
+
+
+def test_a_load_says_what_it_quantised(daemon, module, tmp_path):
+    shapes = {"embed_tokens": (8, 64), "layers.0.mlp.gate": (4, 64)}
+    shapes |= {f"layers.{i}.{name}_proj": (8, 64) for i in (0, 11) for name in "qv"}
+    tensors = {f"{name}.weight": tensor("BF16", *shape) for name, shape in shapes.items()}
+    path = write(tmp_path / "m", tensors | {"norm.weight": tensor("BF16", 64)})
+    words = "load", "m", path, "--quantize", "qint4", "--override", "*.11.v_*=int8"
+    keys = "pattern", "tensors", "source_dtype", "dtype", "scale_rounding", "bytes"
+    assert sorted(tuple(map(row.get, keys)) for row in module(*words)[0]["conversions"]) == [
+        ("embed_tokens.weight", 1, "bf16", "qint8", "search", 544),
+        ("layers.*.mlp.gate.weight", 1, "bf16", "bf16", "", 512),
+        ("layers.*.q_proj.weight", 2, "bf16", "qint4", "search", 608),
+        ("layers.*.v_proj.weight", 1, "bf16", "qint4", "search", 304),
+        ("layers.*.v_proj.weight", 1, "bf16", "qint8", "search", 544),
+    ]
+    said = daemon.devctl("module", *words).stdout
+    assert re.search(r"^layers\.\*\.q_proj\.weight +2 +bf16 +qint4 +search +608 B$", said, re.M), (
+        said
+    )
+    refused = daemon.devctl("module", "load", "m", path, "--override", "v_proj=keep")
+    assert refused.returncode == 1 and '"v_proj" matches no float matrix' in refused.stderr
 
 
 def test_list_and_show_for_people(daemon, module, path):

@@ -27,10 +27,15 @@ from wire import (
 
 BEGIN, DESCRIBE, OFFER, SEND, COMMIT, FREE, TENSOR, PUBLISH, ATTACH, SURVEY = range(40, 50)
 MXFP4, DENIED, MISMATCH = 11, 18, 23
+SEARCH = 2
 
 
 def entry(name, size=8):
     return [1, name, 0, UINT8, [size], UINT8]
+
+
+def ruled(rule, dtype=MXFP4):
+    return [1, "w", 0, dtype, [2, 32], F32, b"", None, None, rule]
 
 
 def ask(client, code, target=1, data=None):
@@ -108,6 +113,9 @@ def test_a_commit_names_what_is_still_missing(client):
         ([[1, "a", 0, F32, [2**40, 2**40], F32]], LIMIT, "overflows"),
         ([[1, "a", 0, F32, [1] * 9, F32]], PROTOCOL, "no entry"),
         ([[1, "a", 0, MXFP4, [2, 32], UINT8]], TYPE, "uint8 cannot become mxfp4"),
+        ([ruled(SEARCH, F32)], INVALID, "has a rule for its scales, but comes as f32"),
+        ([ruled(9)], INVALID, '"w": quantize'),
+        ([ruled("search")], PROTOCOL, "no entry"),
         ([[1, "a", 0, BOOL, [2], BOOL]], TYPE, "must be sent as an opaque one"),
         ([entry("a", 2**47)], NO_MEMORY, '"a", uint8[140737488355328]: cannot allocate'),
         ([[4, "more"]], PROTOCOL, "before any metadata"),

@@ -13,6 +13,7 @@ unsigned fuzz_start(void)
         {.name = "scalar", .layout = {DEV_F32, 0, {0}}, .source = DEV_F32, .owner = 1},
         {"f64", {DEV_UINT8, 1, {48}}, DEV_UINT8, .owner = 2, .opaque = {"f64", 2, shape}},
         {.name = "tie", .owner = 2, .spelling = 2},
+        {"ruled", {DEV_QINT4, 2, {3, 65}}, DEV_F16, .owner = 4, .rounding = DEV_SCALE_SEARCH},
     };
     dev_manifest_t manifest = {.entries = NULL};
     dev_error_t err;
@@ -42,7 +43,7 @@ static void check_entry(const dev_manifest_t *manifest, size_t index,
                entry->source_bytes == dev_layout_bytes(&entry->layout));
     fuzz_check(strcmp(copy->name, entry->name) == 0 && copy->owner == entry->owner &&
                copy->source == entry->source && copy->spelling == entry->spelling &&
-               copy->opaque.rank == entry->opaque.rank &&
+               copy->rounding == entry->rounding && copy->opaque.rank == entry->opaque.rank &&
                dev_layout_same_shape(&copy->layout, &entry->layout) &&
                memcmp(copy->hash, entry->hash, sizeof copy->hash) == 0);
 }

@@ -1,27 +1,36 @@
 /* Turns a state into a load: of a new module, or of new values for one. */
 #include "client/lib/module/module.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/lib/checkpoint/config.h"
+#include "client/lib/module/policy.h"
 
-static dev_status_t take_options(dev_session_t *session, const dev_load_options_t *options,
-                                 dev_reporter_t *out_reporter, dev_dtype_t *out_quantize)
+/* One call's load, and what it is planned with. */
+typedef struct {
+    dev_load_t load;
+    dev_reporter_t reporter;
+    dev_policy_t policy;
+} plan_t;
+
+/* Destroy it even after a failure. */
+static dev_status_t start_plan(plan_t *plan, dev_session_t *session,
+                               const dev_load_options_t *options, dev_error_t *err)
 {
     dev_load_options_t given;
+    *plan = (plan_t){.reporter.session = session};
     DEV_TRY(dev_call_options(options, &given, sizeof given));
-    *out_reporter =
-        (dev_reporter_t){.session = session, .report = given.progress, .context = given.context};
-    dev_dtype_t dtype = *out_quantize = given.quantize;
-    if (dtype && !dev_dtype_is_quantized(dtype))
-        return dev_fail(dev_call_error(), DEV_ERR_TYPE,
-                        "a module cannot be quantised to %s: choose qint8, mxfp8, mxfp8_e5m2 or "
-                        "mxfp4",
-                        dev_dtype_name(dtype) ? dev_dtype_name(dtype) : "a number that is no type");
-    return DEV_OK;
+    plan->reporter.report = given.progress;
+    plan->reporter.context = given.context;
+    return dev_policy_init(&plan->policy, &given, err);
+}
+
+static void destroy_plan(plan_t *plan)
+{
+    dev_manifest_destroy(&plan->load.manifest);
+    free(plan->load.sources);
+    dev_policy_destroy(&plan->policy);
 }
 
 /* The entry as a module would hold it, with the bytes of `source`. */
@@ -38,23 +47,30 @@ static dev_manifest_entry_t manifest_entry_of(const dev_state_entry_t *entry,
     return planned;
 }
 
-/* Whether that is the last word of the name, in which a dot or an underscore parts words. */
-static bool ends_in_word(const char *name, const char *word)
+static uint32_t owner_of(const dev_state_entry_t *entry)
 {
-    size_t before = strlen(name) - strlen(word);
-    return dev_ends_with(name, word) && (!before || strchr("._", name[before - 1]));
+    return entry->original ? entry->original->index : entry->index;
 }
 
-/* Experts' biases, and the scales of weights that came quantised, have a rank of 2 too. No op could
- * use them once converted. */
-static bool is_float_matrix(const dev_manifest_entry_t *planned)
+/* What the policy makes of each entry that is not tied, given all its names. With `as_floats`, a
+ * quantised entry counts as a float one. The caller frees the result, which is NULL if the host is
+ * out of memory. */
+static dev_choice_t *choose_types(dev_policy_t *policy, const dev_state_t *state, bool as_floats)
 {
-    static const char *const others[] = {"bias", "biases", "scale", "scales", "scale_inv"};
-    for (size_t i = 0; i < DEV_COUNT(others); i++)
-        if (ends_in_word(planned->name, others[i]))
-            return false;
-    return dev_dtype_is_float(planned->source) && planned->layout.rank >= 2;
+    dev_choice_t *choices = calloc(dev_state_count(state) + 1, sizeof *choices);
+    for (size_t i = 0; choices && i < dev_state_count(state); i++) {
+        const dev_state_entry_t *entry = dev_state_entry(state, i);
+        dev_layout_t layout = entry->layout;
+        if (as_floats && dev_dtype_is_quantized(layout.dtype))
+            layout.dtype = DEV_F32;
+        dev_choice_t choice = dev_policy_choose(policy, entry->info.name, &layout);
+        if (!entry->original || choice.priority < choices[owner_of(entry)].priority)
+            choices[owner_of(entry)] = choice;
+    }
+    return choices;
 }
+
+/* ---- A new module ---- */
 
 /* Entries of devd's own quantised types stay as they are. If a checkpoint has nothing else to
  * convert, the caller would get none of the type that it asked for. */
@@ -77,194 +93,80 @@ static dev_status_t check_converts(const dev_load_t *load, dev_dtype_t quantize,
         other->info.dtype, dev_dtype_name(quantize));
 }
 
-static dev_status_t plan_module(dev_load_t *load, const dev_state_t *state, dev_dtype_t quantize,
+static dev_status_t add_entries(plan_t *plan, const dev_state_t *state, const dev_choice_t *choices,
                                 dev_error_t *err)
 {
-    const dev_contents_t *contents = dev_state_contents(state);
-    if (quantize)
-        DEV_TRY(dev_scheme_refuse(state, err));
-    if (!(load->sources = calloc(contents->entry_count + 1, sizeof *load->sources)))
-        return dev_out_of_memory(err);
-    for (size_t i = 0; i < contents->entry_count; i++) {
+    dev_load_t *load = &plan->load;
+    for (size_t i = 0; i < dev_state_count(state); i++) {
         const dev_state_entry_t *entry = load->sources[i] = dev_state_entry(state, i);
-        dev_manifest_entry_t planned = manifest_entry_of(
-            entry, entry, entry->original ? entry->original->index : entry->index);
-        if (quantize && is_float_matrix(&planned))
-            planned.layout.dtype = quantize;
+        dev_manifest_entry_t planned = manifest_entry_of(entry, entry, owner_of(entry));
+        planned.layout.dtype = choices[planned.owner].dtype;
+        if (dev_manifest_is_converted(&planned))
+            DEV_TRY(dev_policy_rounding(&plan->policy, plan->reporter.session, planned.layout.dtype,
+                                        &planned.rounding, err));
         DEV_TRY(dev_manifest_add(&load->manifest, &planned, err));
     }
+    return DEV_OK;
+}
+
+static dev_status_t plan_module(plan_t *plan, const dev_state_t *state, dev_error_t *err)
+{
+    dev_load_t *load = &plan->load;
+    const dev_contents_t *contents = dev_state_contents(state);
+    const dev_dtype_t quantize = plan->policy.dtype;
+    if (quantize)
+        DEV_TRY(dev_scheme_refuse(state, err));
+    load->sources = calloc(contents->entry_count + 1, sizeof *load->sources);
+    dev_choice_t *choices = choose_types(&plan->policy, state, false);
+    dev_status_t status = load->sources && choices ? dev_policy_check_used(&plan->policy, err)
+                                                   : dev_out_of_memory(err);
+    if (status == DEV_OK)
+        status = add_entries(plan, state, choices, err);
+    free(choices);
+    DEV_TRY(status);
     for (size_t i = 0; i < contents->metadata_count; i++)
         DEV_TRY(dev_manifest_add_metadata(&load->manifest, contents->metadata[i]->key,
                                           contents->metadata[i]->value, err));
     return quantize ? check_converts(load, quantize, err) : DEV_OK;
 }
 
-/* ---- Matching a state to a module ---- */
+/* ---- New values ---- */
 
-#define COMPARED_BYTES (64 * DEV_KIB)
-
-typedef struct {
-    FILE *lines;
-    size_t count;
-} mismatches_t;
-
-static void put_name(FILE *lines, const char *name)
+/* Floats fit an entry that the module quantised, or whose type the options name or choose. */
+static dev_status_t match(plan_t *plan, const dev_remote_t *remote, const dev_state_t *state,
+                          bool strict, dev_error_t *err)
 {
-    char printable[DEV_MAX_NAME_BYTES + 1];
-    dev_text_copy(printable, sizeof printable, name, strlen(name));
-    fprintf(lines, "\"%s\"", printable);
-}
-
-static void put_side(FILE *lines, const char *side, const dev_state_entry_t *entry)
-{
-    if (!entry) {
-        fprintf(lines, "not in the %s", side);
-        return;
+    const size_t count = dev_state_count(remote->state);
+    dev_choice_t *choices = choose_types(&plan->policy, remote->state, true);
+    bool *takes_floats = calloc(count + 1, sizeof *takes_floats);
+    dev_status_t status = choices && takes_floats ? dev_policy_check_used(&plan->policy, err)
+                                                  : dev_out_of_memory(err);
+    for (size_t i = 0; status == DEV_OK && i < count; i++) {
+        const dev_dtype_t held = dev_state_entry(remote->state, i)->layout.dtype;
+        const bool is_asked_for = held == plan->policy.dtype || held == choices[i].dtype;
+        takes_floats[i] =
+            remote->conversions[i].converted || (dev_dtype_is_quantized(held) && is_asked_for);
     }
-    fprintf(lines, "%s[", entry->info.dtype);
-    for (uint32_t i = 0; i < entry->info.rank; i++)
-        fprintf(lines, "%s%" PRId64, i ? ", " : "", entry->info.shape[i]);
-    fprintf(lines, "] in the %s", side);
-}
-
-/* Either entry may be NULL. */
-static void add_mismatch(mismatches_t *mismatches, const char *kind, const dev_state_entry_t *held,
-                         const dev_state_entry_t *given)
-{
-    mismatches->count++;
-    fprintf(mismatches->lines, "\n  %s ", kind);
-    put_name(mismatches->lines, held ? held->info.name : given->info.name);
-    fputs(": ", mismatches->lines);
-    put_side(mismatches->lines, "module", held);
-    fputs(", ", mismatches->lines);
-    put_side(mismatches->lines, "state", given);
-}
-
-static const dev_state_entry_t *original_of(const dev_state_entry_t *entry)
-{
-    return entry->original ? entry->original : entry;
-}
-
-static bool same_shape(const dev_entry_info_t *a, const dev_entry_info_t *b)
-{
-    return a->rank == b->rank &&
-           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
-}
-
-/* Both have one shape. */
-static dev_status_t compare(const dev_state_entry_t *a, const dev_state_entry_t *b, bool *out_same,
-                            dev_error_t *err)
-{
-    *out_same = a->layout.dtype == b->layout.dtype;
-    if (a == b || !*out_same || (dev_entry_memory(a) && dev_entry_memory(a) == dev_entry_memory(b)))
-        return DEV_OK;
-    char *bytes = malloc(2 * COMPARED_BYTES);
-    dev_status_t status = bytes ? DEV_OK : dev_out_of_memory(err);
-    for (uint64_t at = 0; status == DEV_OK && *out_same && at < a->info.bytes;
-         at += COMPARED_BYTES) {
-        size_t size = (size_t)DEV_MIN(a->info.bytes - at, COMPARED_BYTES);
-        status = dev_entry_read(a, at, bytes, size, err);
-        if (status == DEV_OK)
-            status = dev_entry_read(b, at, bytes + size, size, err);
-        *out_same = status == DEV_OK && memcmp(bytes, bytes + size, size) == 0;
-    }
-    free(bytes);
+    if (status == DEV_OK && (plan->policy.dtype || memchr(takes_floats, true, count)))
+        status = dev_scheme_refuse(state, err);
+    if (status == DEV_OK)
+        status = dev_load_match(remote->state, takes_floats, state, strict, plan->load.sources);
+    free(choices);
+    free(takes_floats);
     return status;
 }
 
-/* Names that the module ties may be separate in the state, so long as their values agree. */
-static dev_status_t pair(mismatches_t *mismatches, const dev_state_entry_t *held,
-                         const dev_state_entry_t *given, const dev_state_entry_t **source,
-                         dev_error_t *err)
-{
-    bool same = true;
-    if (*source)
-        DEV_TRY(compare(original_of(*source), original_of(given), &same, err));
-    else
-        *source = given;
-    if (!same) {
-        add_mismatch(mismatches, "untied", held, given);
-        fputs(", where its values differ from those of ", mismatches->lines);
-        put_name(mismatches->lines, (*source)->info.name);
-    }
-    return DEV_OK;
-}
-
-static dev_status_t list_mismatches(mismatches_t *mismatches, const dev_remote_t *remote,
-                                    const dev_state_t *state, bool strict, dev_dtype_t quantize,
-                                    const dev_state_entry_t **out_sources, dev_error_t *err)
-{
-    for (size_t i = 0; i < dev_state_count(remote->state); i++) {
-        const dev_state_entry_t *held = dev_state_entry(remote->state, i);
-        const dev_state_entry_t *given = dev_state_find(state, held->info.name);
-        if (!given) {
-            if (strict)
-                add_mismatch(mismatches, "missing", held, NULL);
-            continue;
-        }
-        bool converts = dev_dtype_is_float(given->layout.dtype) &&
-                        (remote->converted[i] || held->layout.dtype == quantize);
-        bool type_fits = converts || strcmp(held->info.dtype, given->info.dtype) == 0;
-        if (!same_shape(&held->info, &given->info))
-            add_mismatch(mismatches, type_fits ? "wrong shape" : "wrong type and shape", held,
-                         given);
-        else if (!type_fits)
-            add_mismatch(mismatches, "wrong type", held, given);
-        else
-            DEV_TRY(pair(mismatches, held, given, &out_sources[original_of(held)->index], err));
-    }
-    for (size_t i = 0; strict && i < dev_state_count(state); i++) {
-        const dev_state_entry_t *given = dev_state_entry(state, i);
-        if (!dev_state_find(remote->state, given->info.name))
-            add_mismatch(mismatches, "unexpected", NULL, given);
-    }
-    return DEV_OK;
-}
-
-static dev_status_t refuse(size_t count, const char *lines, dev_error_t *err)
-{
-    char *message;
-    if (asprintf(&message, "%zu %s not fit the module, which is unchanged:%s", count,
-                 count == 1 ? "entry does" : "entries do", lines) < 0)
-        return dev_out_of_memory(err);
-    return dev_call_fail_at_length(DEV_ERR_MISMATCH, message);
-}
-
-/* Fills `out_sources`, which starts as NULLs, with the source of each of the module's entries that
- * is not tied and that the state has under any of its names. Otherwise it fails the thread's call
- * with a list of every entry that does not fit. Floats also fit entries of type `quantize`. */
-static dev_status_t match_state(const dev_remote_t *remote, const dev_state_t *state, bool strict,
-                                dev_dtype_t quantize, const dev_state_entry_t **out_sources)
-{
-    dev_error_t *err = dev_call_error();
-    char *lines = NULL;
-    size_t size;
-    mismatches_t mismatches = {open_memstream(&lines, &size), 0};
-    if (!mismatches.lines)
-        return dev_out_of_memory(err);
-    dev_status_t status =
-        list_mismatches(&mismatches, remote, state, strict, quantize, out_sources, err);
-    bool written = !ferror(mismatches.lines);
-    if ((fclose(mismatches.lines) != 0 || !written) && status == DEV_OK)
-        status = dev_out_of_memory(err);
-    if (status == DEV_OK && mismatches.count)
-        status = refuse(mismatches.count, lines, err);
-    free(lines);
-    return status;
-}
-
-/* ---- Loading ---- */
-
-static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
-                                const dev_state_t *state, bool strict, dev_dtype_t quantize,
+static dev_status_t plan_values(plan_t *plan, const dev_state_t *state, bool strict,
                                 dev_error_t *err)
 {
+    dev_load_t *load = &plan->load;
+    dev_session_t *session = plan->reporter.session;
+    dev_remote_t *remote;
+    DEV_TRY(dev_modules_find(session, load->base, &remote, err));
     size_t count = dev_state_count(remote->state);
-    if (quantize || memchr(remote->converted, true, count))
-        DEV_TRY(dev_scheme_refuse(state, err));
     if (!(load->sources = calloc(count + 1, sizeof *load->sources)))
         return dev_out_of_memory(err);
-    DEV_TRY(match_state(remote, state, strict, quantize, load->sources));
+    DEV_TRY(match(plan, remote, state, strict, err));
     for (size_t i = 0; i < count; i++) {
         if (!load->sources[i])
             continue;
@@ -272,10 +174,17 @@ static dev_status_t plan_values(dev_load_t *load, const dev_remote_t *remote,
         load->sources[place] = load->sources[i];
         dev_manifest_entry_t planned =
             manifest_entry_of(dev_state_entry(remote->state, i), load->sources[i], place);
+        if (dev_manifest_is_converted(&planned) && remote->conversions[i].converted)
+            planned.rounding = remote->conversions[i].rounding;
+        else if (dev_manifest_is_converted(&planned))
+            DEV_TRY(dev_policy_rounding(&plan->policy, session, planned.layout.dtype,
+                                        &planned.rounding, err));
         DEV_TRY(dev_manifest_add(&load->manifest, &planned, err));
     }
     return DEV_OK;
 }
+
+/* ---- Loading ---- */
 
 /* The module is described before it is sent, so that nothing can fail once it is committed. */
 static dev_status_t run_load(dev_load_t *load, dev_reporter_t *reporter, dev_error_t *err)
@@ -291,29 +200,22 @@ static dev_status_t run_load(dev_load_t *load, dev_reporter_t *reporter, dev_err
     return status;
 }
 
-static void destroy_load(dev_load_t *load)
-{
-    dev_manifest_destroy(&load->manifest);
-    free(load->sources);
-}
-
 dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
                              const dev_load_options_t *options, dev_module_t *out_module)
 {
     dev_error_t *err = dev_call_error();
-    dev_reporter_t reporter;
-    dev_dtype_t quantize;
+    plan_t plan;
     DEV_TRY(dev_call_require(state));
     DEV_TRY(dev_call_require(out_module));
-    DEV_TRY(take_options(session, options, &reporter, &quantize));
     DEV_TRY(dev_session_enter(session));
-    dev_load_t load = {.sources = NULL};
-    dev_status_t status = plan_module(&load, state, quantize, err);
+    dev_status_t status = start_plan(&plan, session, options, err);
     if (status == DEV_OK)
-        status = run_load(&load, &reporter, err);
+        status = plan_module(&plan, state, err);
     if (status == DEV_OK)
-        *out_module = load.handle;
-    destroy_load(&load);
+        status = run_load(&plan.load, &plan.reporter, err);
+    if (status == DEV_OK)
+        *out_module = plan.load.handle;
+    destroy_plan(&plan);
     return dev_session_leave(session, status);
 }
 
@@ -322,18 +224,15 @@ dev_status_t dev_module_load_state(dev_session_t *session, dev_module_t module,
                                    const dev_load_options_t *options)
 {
     dev_error_t *err = dev_call_error();
-    dev_reporter_t reporter;
-    dev_dtype_t quantize;
+    plan_t plan;
     DEV_TRY(dev_call_require(state));
-    DEV_TRY(take_options(session, options, &reporter, &quantize));
     DEV_TRY(dev_session_enter(session));
-    dev_load_t load = {.base = module};
-    dev_remote_t *remote;
-    dev_status_t status = dev_modules_find(session, module, &remote, err);
+    dev_status_t status = start_plan(&plan, session, options, err);
+    plan.load.base = module;
     if (status == DEV_OK)
-        status = plan_values(&load, remote, state, strict, quantize, err);
+        status = plan_values(&plan, state, strict, err);
     if (status == DEV_OK)
-        status = run_load(&load, &reporter, err);
-    destroy_load(&load);
+        status = run_load(&plan.load, &plan.reporter, err);
+    destroy_plan(&plan);
     return dev_session_leave(session, status);
 }

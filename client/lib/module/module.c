@@ -14,7 +14,7 @@ static void destroy_remote(void *pointer)
     if (!remote)
         return;
     dev_state_destroy(&remote->state);
-    free(remote->converted);
+    free(remote->conversions);
     free(remote);
 }
 
@@ -57,7 +57,8 @@ static dev_status_t add_entry(dev_remote_t *remote, const dev_manifest_t *manife
         .tied_to = entry->owner == index ? "" : manifest->entries[entry->owner].name};
     dev_source_t source = {.kind = DEV_SOURCE_READER, .reader = {dev_modules_read, remote}};
     DEV_TRY(dev_state_append(remote->state, &info, entry->spelling, &source, err));
-    remote->converted[index] = entry->source != entry->layout.dtype;
+    remote->conversions[index] =
+        (dev_conversion_t){dev_manifest_is_converted(entry), entry->rounding};
 
     /* Whoever published it chose the opaque type and shape, which the worker cannot check. */
     const dev_layout_t *layout = &dev_state_entry(remote->state, index)->layout;
@@ -74,8 +75,8 @@ dev_status_t dev_modules_describe(dev_session_t *session, dev_module_t module,
     dev_remote_t *remote = *slot_of(session, module) = calloc(1, sizeof *remote);
     if (!remote)
         return dev_out_of_memory(err);
-    remote->converted = malloc(manifest->entry_count + 1);
-    if (!remote->converted || dev_state_create(&remote->state) != DEV_OK)
+    remote->conversions = calloc(manifest->entry_count + 1, sizeof *remote->conversions);
+    if (!remote->conversions || dev_state_create(&remote->state) != DEV_OK)
         return dev_out_of_memory(err);
     for (size_t i = 0; i < manifest->entry_count; i++)
         DEV_TRY(add_entry(remote, manifest, i, err));

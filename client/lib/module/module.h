@@ -8,10 +8,16 @@
 #include "proto/wire/command.h"
 #include "proto/wire/manifest.h"
 
+/* How an entry came to its type. */
+typedef struct {
+    bool converted; /* the device quantised it, and so takes floats for it */
+    dev_scale_rounding_t rounding;
+} dev_conversion_t;
+
 /* What the library knows of a module. Its entries are in the worker's order. */
 typedef struct dev_remote {
-    dev_state_t *state; /* its entries' bytes can be read only while `reader` is set */
-    bool *converted;    /* for each entry: the device quantised it, and so takes floats for it */
+    dev_state_t *state;            /* its entries' bytes can be read only while `reader` is set */
+    dev_conversion_t *conversions; /* by entry */
     struct dev_module_reader *reader;
 } dev_remote_t;
 
@@ -70,6 +76,14 @@ typedef struct {
     dev_module_t handle;               /* reserved for it */
     dev_module_t base;                 /* the module that gets its values; zero for a new one */
 } dev_load_t;
+
+/* Fills `out_sources`, which starts as NULLs, with the source of each of the module's entries that
+ * is not tied and that the state has under any of its names. Otherwise it fails the thread's call
+ * with a list of every entry that does not fit. Floats fit the entries that `takes_floats` marks.
+ */
+dev_status_t dev_load_match(const dev_state_t *module, const bool *takes_floats,
+                            const dev_state_t *state, bool strict,
+                            const dev_state_entry_t **out_sources);
 
 /* Sends the manifest, each entry's hash, and the bytes that the store lacks. Returns once the
  * worker has committed it. After a failure the caller discards its handle. */

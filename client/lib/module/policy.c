@@ -122,8 +122,8 @@ static role_t role_of(const char *name, const dev_layout_t *layout)
 
 dev_dtype_t dev_weight_dtype_from_name(const char *name)
 {
-    const dev_dtype_t quantized = name ? dev_dtype_from_name(dev_text_format("q%s", name).text) : 0;
-    return quantized ? quantized : dev_dtype_from_name(name);
+    const dev_dtype_t dtype = dev_dtype_from_name(name);
+    return dtype == DEV_INT8 ? DEV_QINT8 : dtype;
 }
 
 static dev_status_t check_target(dev_dtype_t dtype, const char *spelled, dev_error_t *err)
@@ -243,8 +243,8 @@ static dev_status_t ask_for_rounding(dev_session_t *session, dev_dtype_t dtype,
                                             : DEV_ERR_UNSUPPORTED;
 }
 
-dev_status_t dev_policy_rounding(dev_session_t *session, dev_dtype_t dtype,
-                                 dev_scale_rounding_t *out_rounding, dev_error_t *err)
+static dev_status_t best_rounding(dev_session_t *session, dev_dtype_t dtype,
+                                  dev_scale_rounding_t *out_rounding, dev_error_t *err)
 {
     dev_scale_rounding_t rounding = DEV_SCALE_SEARCH;
     dev_status_t status = ask_for_rounding(session, dtype, rounding, err);
@@ -257,6 +257,17 @@ dev_status_t dev_policy_rounding(dev_session_t *session, dev_dtype_t dtype,
     return DEV_OK;
 }
 
+dev_status_t dev_policy_rounding(dev_policy_t *policy, dev_session_t *session, dev_dtype_t dtype,
+                                 dev_scale_rounding_t *out_rounding, dev_error_t *err)
+{
+    const dev_dtype_t family = DEV_FAMILY(dtype);
+    if (policy->rules[family].dtype != dtype)
+        DEV_TRY(best_rounding(session, dtype, &policy->rules[family].rounding, err));
+    policy->rules[family].dtype = dtype;
+    *out_rounding = policy->rules[family].rounding;
+    return DEV_OK;
+}
+
 dev_status_t dev_weight_rounding(dev_session_t *session, dev_dtype_t dtype,
                                  dev_scale_rounding_t *out_rounding)
 {
@@ -264,5 +275,5 @@ dev_status_t dev_weight_rounding(dev_session_t *session, dev_dtype_t dtype,
     DEV_TRY(dev_call_require(out_rounding));
     DEV_TRY(check_target(dtype, dev_dtype_name(dtype), err));
     DEV_TRY(dev_session_enter(session));
-    return dev_session_leave(session, dev_policy_rounding(session, dtype, out_rounding, err));
+    return dev_session_leave(session, best_rounding(session, dtype, out_rounding, err));
 }

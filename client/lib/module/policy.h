@@ -14,6 +14,10 @@ typedef struct {
     dev_dtype_t dtype; /* of projections; 0: none */
     dev_override_t *overrides;
     size_t override_count;
+    struct {
+        dev_dtype_t dtype;
+        dev_scale_rounding_t rounding;
+    } rules[DEV_DTYPE_END]; /* the device's latest answer for each family */
 } dev_policy_t;
 
 /* What one name asks for an entry. Among the names of a tied entry, the least `priority` wins. */
@@ -33,8 +37,8 @@ dev_choice_t dev_policy_choose(dev_policy_t *policy, const char *name, const dev
 /* Fails if an override has matched nothing so far. */
 dev_status_t dev_policy_check_used(const dev_policy_t *policy, dev_error_t *err);
 
-/* dev_weight_rounding(), for a call that has entered the session. */
-dev_status_t dev_policy_rounding(dev_session_t *session, dev_dtype_t dtype,
+/* dev_weight_rounding(), for a call that has entered the session. It remembers the answer. */
+dev_status_t dev_policy_rounding(dev_policy_t *policy, dev_session_t *session, dev_dtype_t dtype,
                                  dev_scale_rounding_t *out_rounding, dev_error_t *err);
 
 #endif

@@ -6,25 +6,7 @@
 
 #include "server/store/client/transfer.h"
 #include "server/worker/exec/commands.h"
-#include "server/worker/modules/module.h"
-
-/* Puts an entry's source bytes on the device as they arrive. One that is quantised goes through a
- * small buffer, a few rows at a time, so the device never holds the whole of it as floats.
- *
- * Zeroed but for `jobs`, it is ready. It fills one entry at a time. */
-typedef struct {
-    jobs_t *jobs;
-    storage_t *rows; /* the buffer */
-    size_t latest;   /* the entry of the latest conversion, once there is a buffer */
-} uploader_t;
-
-/* Some of an entry's source bytes. Chunks come in order. */
-typedef struct {
-    size_t entry;
-    uint64_t offset;
-    const char *data;
-    size_t size;
-} chunk_t;
+#include "server/worker/modules/uploader.h"
 
 typedef struct {
     module_t *module;

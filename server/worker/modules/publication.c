@@ -76,7 +76,7 @@ void publication_destroy(publication_t *publication)
 
 static bool is_converted(const module_t *module, size_t index)
 {
-    return module->manifest.entries[index].source != module->manifest.entries[index].layout.dtype;
+    return dev_manifest_is_converted(&module->manifest.entries[index]);
 }
 
 static bool is_supplied(const publication_t *publication, const query_t *answer, size_t index)
