@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[2]
 HEADERS = ROOT / "client/include/devclient.h", ROOT / "proto/devclient_types.h"
 CLASSES = [each for each in vars(_info).values() if hasattr(each, "__dataclass_fields__")]
 
+PLAIN = {str: "const char *", int: "uint64_t", bool: "bool", _info.DTypeName: "dev_dtype_t"}
+
 
 def struct_of(kind):
     return kind.__doc__.rstrip(".")
@@ -36,6 +38,6 @@ def test_a_class_has_the_layout_of_its_struct(kind):
             assert next(declared) == ("uint32_t", "rank")
             expected = "const int64_t *"
         else:
-            expected = {str: "const char *", int: "uint64_t", bool: "bool"}[annotation]
+            expected = PLAIN[annotation]
         assert next(declared) == (expected, name)
     assert not list(declared)

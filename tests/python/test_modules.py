@@ -60,11 +60,13 @@ def test_a_bool_entry_is_opaque(dev, state, tmp_path):
 
 
 def test_quantising_on_the_way(dev, state):
+    state["twin.weight"] = state.pop("head.weight")
     module = dev.load(state, quantize="mxfp4")
-    expected = dev.tensor(state["fc.weight"], "mxfp4").numpy()
+    floats = dev.tensor(state["fc.weight"])
+    expected = devclient.quantize(floats, "mxfp4", scale_rounding="search").numpy()
     again = dev.load(module.state_dict())
     assert (again["fc.weight"].dtype, again["fc.bias"].dtype) == ("mxfp4", "f16")
-    np.testing.assert_array_equal(again["head.weight"].numpy(), expected)
+    np.testing.assert_array_equal(again["twin.weight"].numpy(), expected)
 
 
 def test_load_state_dict_is_all_or_nothing(dev, state):

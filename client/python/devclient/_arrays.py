@@ -19,7 +19,38 @@ Shape: TypeAlias = tuple[int, ...]
 
 FLOATS = ("f32", "f16", "bf16")
 INTEGERS = ("int8", "uint8", "int32", "int64")
-QUANTIZED = ("qint8", "mxfp8", "mxfp8_e5m2", "mxfp4")
+
+
+class Quantization(NamedTuple):
+    """dev_quantization_t, with the names of the host's types for the parts."""
+
+    element: str
+    per_byte: int  # elements
+    group: int
+    scale: str
+    zero_points: bool
+    ordered: bool
+
+    def groups(self, columns: int) -> int:
+        return -(-columns // self.group) if self.group else 1
+
+
+# By dev_element_t: the host's type, and how many share a byte.
+_ELEMENTS = {
+    1: ("int8", 1),
+    2: ("uint8", 2),
+    3: ("f8_e4m3", 1),
+    4: ("f8_e5m2", 1),
+    5: ("uint8", 2),
+    6: ("uint8", 1),
+}
+QUANTIZED = {
+    name: Quantization(
+        *_ELEMENTS[element], group, scale.replace("uint8", "f8_e8m0"), bool(zeros), bool(ordered)
+    )
+    for name, element, group, scale, zeros, ordered in _native.quantized_types()
+}
+_USUAL_QUANTIZED = "qint4, qint8, fp8, mxfp8, mxfp4 or another of docs/formats.md"
 
 # devd's name for each type, and NumPy's or ml_dtypes'. No op takes an opaque one.
 _PLAIN = {
@@ -47,7 +78,7 @@ _HOST_NAMES = _PLAIN | _OPAQUE
 _DEVICE_NAMES = {host: device for device, host in _HOST_NAMES.items()}
 _TENSOR_TYPES = frozenset((*_PLAIN, *QUANTIZED))
 _MX_OF_FP8 = {"f8_e4m3": "mxfp8", "f8_e5m2": "mxfp8_e5m2"}
-_MX_BLOCK, _MX_SCALE_ONE = 32, 127
+_MX_SCALE_ONE = 127
 _MOST_ELEMENTS = 2**48
 
 # DLPack's codes for the types that NumPy lacks.
@@ -98,24 +129,34 @@ class Quantized(ArrayLike):
     _TO_ARRAY = "use its `elements` and `scales`, or Session.tensor(it).numpy() for its values"
 
     @classmethod
-    def from_parts(cls, dtype: str, shape: Shape, elements: Array, scales: Array) -> Quantized:
-        """Joins the bytes of two arrays that are laid out as `elements` and `scales` are."""
-        parts = [_bytes_of(elements), _bytes_of(scales)]
-        joined = cls(dtype, tuple(shape), np.concatenate(parts))
-        if parts[0].size != joined._element_bytes():
-            raise from_status(
-                "wrong shape",
-                f"{dtype} {list(shape)} has {joined._element_bytes()} bytes of elements, "
-                f"not {parts[0].size}",
-            )
+    def from_parts(
+        cls,
+        dtype: str,
+        shape: Shape,
+        elements: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        places: Array | None = None,
+    ) -> Quantized:
+        """Joins the bytes of arrays that are laid out as the properties of those names are."""
+        dtype, shape = _quantized_dtype(dtype, shape), tuple(shape)
+        joined = cls(dtype, shape, np.zeros(_native.layout_bytes(dtype, shape), np.uint8))
+        targets = joined._parts()
+        for name, given in zip(
+            _Parts._fields, (elements, scales, zero_points, places), strict=True
+        ):
+            target = getattr(targets, name)
+            source = np.empty(0, np.uint8) if given is None else _bytes_of(given)
+            if source.size != target.size:
+                raise from_status(
+                    "wrong shape",
+                    f"{dtype} {list(shape)} has {target.size} bytes of {name}, not {source.size}",
+                )
+            target[...] = source.reshape(target.shape)
         return joined
 
     def __post_init__(self) -> None:
-        if self.dtype not in QUANTIZED or not self.shape:
-            raise from_status(
-                "wrong type",
-                f"a quantised tensor has a dimension and one of the types {', '.join(QUANTIZED)}",
-            )
+        object.__setattr__(self, "dtype", _quantized_dtype(self.dtype, self.shape))
         size = _native.layout_bytes(self.dtype, self.shape)
         if self.data.nbytes != size:
             raise from_status(
@@ -126,27 +167,64 @@ class Quantized(ArrayLike):
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._refuse("conversion to an array")
 
-    def _row_bytes(self) -> int:
-        return (self.shape[-1] + 1) // 2 if self.dtype == "mxfp4" else self.shape[-1]
+    def _parts(self) -> _Parts:
+        """Views of the bytes. A part that the type lacks is empty."""
+        made_of, data = QUANTIZED[self.dtype], _bytes_of(self.data)
+        *outer, columns = self.shape
+        rows, groups = math.prod(outer), made_of.groups(columns)
+        row_bytes = -(-columns // made_of.per_byte)
+        scale_bytes = {"f32": 4, "f8_e8m0": 1}.get(made_of.scale, 2)
+        zeros_at, zeros = groups * scale_bytes, groups * made_of.zero_points
+        record = zeros_at + zeros + -zeros % scale_bytes
+        matrices, height = (math.prod(outer[:-1]), outer[-1]) if made_of.ordered else (1, rows)
+        rest = data[rows * row_bytes :].reshape(
+            matrices, height * record + 4 * columns * made_of.ordered
+        )
+        records = rest[:, : height * record].reshape(matrices, height, record)
+        return _Parts(
+            data[: rows * row_bytes].reshape(*outer, row_bytes),
+            records[..., :zeros_at],
+            records[..., zeros_at : zeros_at + zeros],
+            rest[:, height * record :],
+        )
 
-    def _element_bytes(self) -> int:
-        return int(np.prod(self.shape[:-1])) * self._row_bytes()
+    def _by_group(self, part: Array, dtype: str) -> Array:
+        made_of = QUANTIZED[self.dtype]
+        groups = (made_of.groups(self.shape[-1]),) if made_of.group else ()
+        return _bytes_of(part).view(host_dtype(dtype)).reshape((*self.shape[:-1], *groups))
 
     @property
     def elements(self) -> Array:
-        """int8, or fp8 from ml_dtypes; for mxfp4 uint8, with the even element in the low nibble."""
-        fp8 = {mx: element for element, mx in _MX_OF_FP8.items()}
-        name = fp8.get(self.dtype, "int8" if self.dtype == "qint8" else "uint8")
-        elements = _bytes_of(self.data)[: self._element_bytes()].view(host_dtype(name))
-        return elements.reshape(*self.shape[:-1], self._row_bytes())
+        """int8, fp8 from ml_dtypes, or uint8. Of 4-bit ones, the even one is the low nibble."""
+        return self._parts().elements.view(host_dtype(QUANTIZED[self.dtype].element))
 
     @property
     def scales(self) -> Array:
-        """For qint8 an f32 a row; else e8m0 from ml_dtypes, one for each 32 elements of a row."""
-        scales = _bytes_of(self.data)[self._element_bytes() :]
-        if self.dtype == "qint8":
-            return scales.view(np.float32).reshape(self.shape[:-1])
-        return scales.view(host_dtype("f8_e8m0")).reshape(_scale_shape(self.shape))
+        """[..., groups], or [...] if a row has one. An MX type's are e8m0 from ml_dtypes."""
+        return self._by_group(self._parts().scales, QUANTIZED[self.dtype].scale)
+
+    @property
+    def zero_points(self) -> Array | None:
+        """In the shape of the scales, if the type stores them: uint8 for 4 bits, else int8."""
+        made_of = QUANTIZED[self.dtype]
+        if not made_of.zero_points:
+            return None
+        return self._by_group(self._parts().zero_points, made_of.element)
+
+    @property
+    def places(self) -> Array | None:
+        """Of an ordered type, uint32 for each matrix: column k is stored at places[k]."""
+        if not QUANTIZED[self.dtype].ordered:
+            return None
+        places = _bytes_of(self._parts().places).view(np.uint32)
+        return places.reshape(*self.shape[:-2], self.shape[-1])
+
+
+class _Parts(NamedTuple):
+    elements: Array
+    scales: Array
+    zero_points: Array
+    places: Array
 
 
 class HostData(NamedTuple):
@@ -157,8 +235,15 @@ class HostData(NamedTuple):
     array: Array
 
 
-def _scale_shape(shape: Shape) -> Shape:
-    return (*shape[:-1], -(-shape[-1] // _MX_BLOCK))
+def _quantized_dtype(dtype: str, shape: Shape) -> str:
+    name = _native.dtype_name(dtype, False) if isinstance(dtype, str) else None
+    if name is None or name not in QUANTIZED or not shape:
+        raise from_status(
+            "wrong type", f"a quantised tensor has a dimension, and is {_USUAL_QUANTIZED}"
+        )
+    if QUANTIZED[name].ordered and len(shape) not in (2, 3):
+        raise from_status("wrong shape", f"{name} has 2 or 3 dimensions, not {list(shape)}")
+    return name
 
 
 def dense(array: Array) -> Array:
@@ -198,6 +283,8 @@ def tensor_dtype(dtype: DTypeLike) -> str:
     """devd's name for one of its own names, or for whatever np.dtype() takes."""
     if isinstance(dtype, str) and dtype in _TENSOR_TYPES:
         return dtype
+    if isinstance(dtype, str) and (spelled_out := _native.dtype_name(dtype, False)):
+        return spelled_out
     try:
         name = _DEVICE_NAMES.get(dtype if dtype == "bfloat16" else np.dtype(dtype).name)  # type: ignore[arg-type]
     except TypeError:
@@ -205,7 +292,18 @@ def tensor_dtype(dtype: DTypeLike) -> str:
     if name is None or name not in _PLAIN:
         raise from_status(
             "wrong type",
-            f"a tensor cannot be of {dtype!r}: the types are {', '.join((*_PLAIN, *QUANTIZED))}",
+            f"a tensor cannot be of {dtype!r}: the types are {', '.join(_PLAIN)}, "
+            + _USUAL_QUANTIZED,
+        )
+    return name
+
+
+def weight_dtype(dtype: DTypeLike, what: str) -> str:
+    """devd's name for a quantised type of weights, among which "int8" is qint8."""
+    name = _native.dtype_name(dtype if isinstance(dtype, str) else tensor_dtype(dtype), True)
+    if name is None or name not in QUANTIZED:
+        raise from_status(
+            "wrong type", f"{what} is {dtype!r}, but must be quantised: {_USUAL_QUANTIZED}"
         )
     return name
 
@@ -325,7 +423,8 @@ def tensor_data(source: object, dtype: str | None) -> HostData:
         return host
     mx = _MX_OF_FP8.get(host.dtype)
     if mx and host.shape and dtype in (None, mx):
-        scales = np.full(_scale_shape(host.shape), _MX_SCALE_ONE, np.uint8)
+        *rows, columns = host.shape
+        scales = np.full((*rows, QUANTIZED[mx].groups(columns)), _MX_SCALE_ONE, np.uint8)
         return host_data(Quantized.from_parts(mx, host.shape, host.array, scales))
     if dtype is None:
         dtype = "f32" if host.dtype == "f64" else host.dtype

@@ -5,6 +5,9 @@ fields in order: an int is a uint64_t, a list a size_t and a pointer, a tuple a 
 """
 
 from dataclasses import dataclass
+from typing import NewType
+
+DTypeName = NewType("DTypeName", str)  # of a dev_dtype_t; "" for none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +142,8 @@ class EntryInfo:
     shape: tuple[int, ...]
     bytes: int
     tied_to: str
+    scheme: str
+    activation_dtype: DTypeName
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -157,6 +157,7 @@ class Session(Connection):
         source: Source,
         *,
         quantize: str | None = None,
+        overrides: Mapping[str, str] | None = None,
         include: Patterns | None = None,
         exclude: Patterns = (),
         metadata: Mapping[str, str] | None = None,
@@ -164,15 +165,17 @@ class Session(Connection):
     ) -> Module:
         """Makes a module from a dict of arrays, a safetensors file or a Hugging Face folder.
 
-        The device converts each float entry of rank 2 or more to `quantize`, but for those named as
-        a bias or a scale.
+        The device converts projections and experts to `quantize`, and embeddings and the output
+        layer to 8 bits. `overrides` maps shell patterns to a type or to "keep": the first that
+        matches a float matrix's name decides for it.
 
         `include` and `exclude` are shell patterns for a checkpoint's names. `progress` may not use
         this session.
         """
-        dtype = None if quantize is None else _arrays.tensor_dtype(quantize)
+        dtype = None if quantize is None else _arrays.weight_dtype(quantize, "quantize")
+        rules = tuple(f"{pattern}={target}" for pattern, target in (overrides or {}).items())
         state = State(source, include, exclude, metadata)
-        handle = self._connection.module_load(state.native, dtype, progress)
+        handle = self._connection.module_load(state.native, dtype, rules, progress)
         return Module(self, handle)
 
     def attach(self, name: str) -> Module:

@@ -184,12 +184,12 @@ class Tensor(Resource, ArrayLike):
 
     @property
     def elements(self) -> Tensor:
-        """A view of a quantised tensor's elements: int8 for qint8, else their bytes as uint8."""
+        """A view of a quantised tensor's elements: int8 if they are, else their bytes as uint8."""
         return adopt(self.session, self._handle.tensor_view_elements())
 
     @property
     def scales(self) -> Tensor:
-        """A view of a quantised tensor's scales: f32 for qint8, else their bytes as uint8."""
+        """A view of a quantised tensor's float scales, or else of the bytes after its elements."""
         return adopt(self.session, self._handle.tensor_view_scales())
 
     @property

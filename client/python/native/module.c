@@ -91,13 +91,9 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyMethodDef *const *ta
 
 static bool fill_in(PyObject *module)
 {
-    PyMethodDef *const of_module[] = {connection_functions,
-                                      node_functions,
-                                      state_functions,
-                                      tensor_functions,
-                                      op_functions,
-                                      array_functions,
-                                      NULL};
+    PyMethodDef *const of_module[] = {
+        connection_functions, node_functions,  state_functions, tensor_functions,
+        op_functions,         array_functions, type_functions,  NULL};
     PyMethodDef *const of_connection[] = {node_methods, session_methods, session_module_methods,
                                           session_tensor_methods, NULL};
     PyMethodDef *const of_handle[] = {graph_methods, tensor_methods, module_methods, NULL};

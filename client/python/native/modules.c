@@ -113,12 +113,17 @@ static PyObject *py_module_load(connection_t *self, PyObject *args)
 {
     dev_state_t *state;
     dev_load_options_t options = {.size = sizeof options, .progress = report_progress};
-    if (!PyArg_ParseTuple(args, "O&O&O", to_state, &state, to_dtype, &options.quantize,
-                          &options.context))
+    PyObject *overrides_tuple;
+    if (!PyArg_ParseTuple(args, "O&O&O!O", to_state, &state, to_dtype, &options.quantize,
+                          &PyTuple_Type, &overrides_tuple, &options.context))
         return NULL;
-    handle_t *module = handle_new(self, MODULE);
-    return handle_if(module, module && CALL(self, dev_module_load(self->session, state, &options,
-                                                                  &module->resource->as.module)));
+    const char **overrides = to_patterns(overrides_tuple);
+    options.overrides = overrides;
+    handle_t *module = overrides ? handle_new(self, MODULE) : NULL;
+    bool loaded = module && CALL(self, dev_module_load(self->session, state, &options,
+                                                       &module->resource->as.module));
+    PyMem_Free(overrides);
+    return handle_if(module, loaded);
 }
 
 static PyObject *py_module_attach(connection_t *self, PyObject *args)

@@ -218,9 +218,9 @@ static PyObject *describe(const dev_op_def_t *op)
     const dev_param_info_t *param;
     for (size_t i = 0; operands && (operand = dev_op_operand(op, i)); i++) {
         PyObject *dtypes = PyList_New(0);
-        for (dev_dtype_t dtype = 1; dtypes && dev_dtype_name(dtype); dtype++)
-            if (operand->dtypes >> dtype & 1)
-                dtypes = append(dtypes, PyUnicode_FromString(dev_dtype_name(dtype)));
+        for (dev_dtype_t family = 1; dtypes && dev_dtype_name(family); family++)
+            if (operand->dtypes >> family & 1)
+                dtypes = append(dtypes, PyUnicode_FromString(dev_dtype_name(family)));
         operands = append(operands, Py_BuildValue("siiN", operand->name, operand->role,
                                                   operand->optional, dtypes));
     }

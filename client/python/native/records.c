@@ -32,6 +32,10 @@ static PyObject *from_member(PyObject *annotation, const char **at)
         const char *text = TAKE(at, const char *);
         return PyUnicode_DecodeUTF8(text, text ? (Py_ssize_t)strlen(text) : 0, "replace");
     }
+    if (PyObject_HasAttrString(annotation, "__supertype__")) { /* DTypeName, the one NewType */
+        const char *name = dev_dtype_name(TAKE(at, dev_dtype_t));
+        return PyUnicode_FromString(name ? name : "");
+    }
     PyObject *arguments = PyObject_GetAttrString(annotation, "__args__");
     if (!arguments)
         return NULL;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from .._arrays import QUANTIZED
 from .._errors import from_status
 from .._module import Module
 from .._session import Session
+from ._activations import Chooser
 from ._layers import Slot
 from ._left import warn_of_what_stays
 from ._match import Match, fetch
@@ -29,7 +32,9 @@ def _weight(module: Module, name: str, slot: Slot, like: torch.Tensor, transpose
     return Weight(name, like, like.dtype, tensor, transposed, module, writable=False)
 
 
-def _weights(match: Match, sites: list[Site], module: Module) -> dict[str, Weight]:
+def _weights(
+    match: Match, sites: list[Site], module: Module, chooser: Chooser
+) -> dict[str, Weight]:
     """By key. The places of a tie share a weight if they share an entry."""
     weights: dict[str, Weight] = {}
     made: dict[tuple[int, str, bool], Weight] = {}
@@ -38,7 +43,11 @@ def _weights(match: Match, sites: list[Site], module: Module) -> dict[str, Weigh
             place, entry = match.entries[key]
             identity = place.tie, entry, slot.k_last
             if identity not in made:
-                made[identity] = _weight(module, entry, slot, parameter, entry in match.transposed)
+                weight = _weight(module, entry, slot, parameter, entry in match.transposed)
+                if weight.quantized:
+                    stored = chooser.as_stored(module, entry)
+                    weight.activations = stored or chooser.as_asked(weight.quantized)
+                made[identity] = weight
             weights[key] = made[identity]
     return weights
 
@@ -79,27 +88,56 @@ def _forget_broken_ties(model: nn.Module) -> None:
             del ties[target]
 
 
-def attach(model: Model, session: Session, name: str, *, prefix: str = "") -> Model:
+@contextlib.contextmanager
+def _matched(model: nn.Module, sites: list[Site], module: Module, prefix: str) -> Iterator[Match]:
+    """Layers get the biases that a quantiser gave them, and lose them again if the `with` fails."""
+    with torch.inference_mode(False):
+        match = Match(model, sites, module, prefix)
+    grown: list[Any] = [site.module for site in sites if match.lacks_bias(site)]
+    try:
+        with torch.inference_mode(False):
+            for layer in grown:
+                bias = torch.empty(layer.weight.shape[0], dtype=layer.weight.dtype, device="meta")
+                layer.bias = nn.Parameter(bias, layer.weight.requires_grad)
+            match = Match(model, sites, module, prefix) if grown else match
+        yield match
+    except BaseException:
+        for layer in grown:
+            layer.bias = None
+        raise
+
+
+def attach(
+    model: Model,
+    session: Session,
+    name: str,
+    *,
+    prefix: str = "",
+    activation_dtype: str | None = None,
+) -> Model:
     """Runs the model's linear layers on a published module's weights, and returns the model.
 
     The module's names are the keys of the model's state dict, each after `prefix`. The model's
     other parameters and persistent buffers, such as embeddings and norms, are fetched from it. If
     anything is missing, is left over or does not fit, the model is as it was.
+
+    A layer's input is rounded as its checkpoint says, or else as `activation_dtype` does for to().
     """
+    chooser = Chooser(session, activation_dtype)
     module = session.attach(name)
     sites = sites_of(model)
-    with torch.inference_mode(False):
-        match = Match(model, sites, module, prefix)
-    if problems := match.problems():
-        raise from_status(
-            "state mismatch", f'the module "{name}" does not fit the model: {"; ".join(problems)}'
-        )
-    warn_of_what_stays(model, stacklevel=2)
+    with _matched(model, sites, module, prefix) as match:
+        if problems := match.problems():
+            raise from_status(
+                "state mismatch",
+                f'the module "{name}" does not fit the model: {"; ".join(problems)}',
+            )
+        warn_of_what_stays(model, stacklevel=2)
 
-    weights = _weights(match, sites, module)
-    session.wait()  # for the converted copies, which the device may have had no room for
-    with torch.inference_mode(False):
-        on_host = _fill_in(match, module)
+        weights = _weights(match, sites, module, chooser)
+        session.wait()  # for the converted copies, which the device may have had no room for
+        with torch.inference_mode(False):
+            on_host = _fill_in(match, module)
     kept: dict[Weight, nn.Parameter] = {}
     for key, weight in weights.items():
         place, entry = match.entries[key]

@@ -82,23 +82,26 @@ class Product(NamedTuple):
         return (columns, rows) if self.k_last else (rows, columns)
 
     def _operands(self, x: Tensor) -> dict[str, Any]:
-        """In the type of `x`, which under autocast is not their own."""
+        """Floats are in the type of `x`, which under autocast is not their own."""
 
         def cast(weight: Weight) -> Tensor:
             fits = weight.quantized or weight.tensor.dtype == x.dtype
             return weight.tensor if fits else weight.tensor.astype(x.dtype)
 
+        rounding = self.weight.activations
         return {
+            "a": rounding.round(x) if rounding else x,
+            "dtype": x.dtype if rounding else None,
             "b": cast(self.weight),
             "bias": cast(self.bias) if self.bias else None,
             "transpose_b": self.k_last != self.weight.transposed,
         }
 
     def queue(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        return _ops.matmul(x, out=out, **self._operands(x))
+        return _ops.matmul(out=out, **self._operands(x))
 
     def queue_grouped(self, x: Tensor, counts: Array) -> Tensor:
-        return _ops.grouped_matmul(x, counts=counts, **self._operands(x))
+        return _ops.grouped_matmul(counts=counts, **self._operands(x))
 
 
 class Layer(Forward):
@@ -111,6 +114,7 @@ class Layer(Forward):
         Layer.ever_made = True
         first = weights[self.slots[0].name]
         self.session, self.dtype, self.quantized = first.session, first.dtype, first.quantized
+        self.activations, self.request = first.activations, first.request
         self.fusions: weakref.WeakSet[Fusion] = weakref.WeakSet()
         self._current = module._parameters
         self._expected = [

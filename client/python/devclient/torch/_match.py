@@ -14,7 +14,7 @@ from torch import nn
 from .._arrays import FLOATS, QUANTIZED, host_dtype
 from .._module import Module
 from ._keys import Keys
-from ._layers import GptOssExperts
+from ._layers import GptOssExperts, Linear
 from ._left import listed, saved_tensors
 from ._move import Site
 from ._placeholder import Placeholder
@@ -53,6 +53,11 @@ def fetch(module: Module, name: str, dtype: torch.dtype) -> torch.Tensor:
         array = module[name].numpy().view(host_dtype(entry.dtype)).reshape(entry.shape)
         values = torch.from_numpy(array)
     return values.to(dtype)
+
+
+def _beside(name: str, leaf: str) -> str:
+    """The name of another tensor of the same layer."""
+    return name[: name.rfind(".") + 1] + leaf
 
 
 def _on_meta(module: nn.Module) -> nn.Module:
@@ -202,13 +207,30 @@ class Match:
                 self._misfits.append(f"its {earlier} and {name} differ, and are one in the model")
             self.entries[place.key] = place, earlier
 
+    def lacks_bias(self, site: Site) -> bool:
+        """Whether a checkpoint's quantiser gave a bias to a layer that had none."""
+        if site.kind is not Linear or site.module.bias is not None:
+            return False
+        name = self._entry_of(next(site.slots())[0])
+        return bool(name and self._has_scheme(name) and _beside(name, "bias") in self._module)
+
+    def _has_scheme(self, name: str) -> bool:
+        return name in self._module and bool(self._module.entries[name].scheme)
+
+    def _is_of_a_quantizer(self, name: str) -> bool:
+        """The scales of a layer's input or cache, and what is there only to be saved again."""
+        if name.rpartition(".")[2] in ("weight", "bias"):
+            return False
+        return any(self._has_scheme(_beside(name, leaf)) for leaf in ("weight", "k_proj.weight"))
+
     def problems(self) -> list[str]:
         # A further name for values that are used loses nothing, unless it is of a further layer.
         used = {self._original(name) for name in self._keys.names.values()}
         unused = [
             self._prefix + name
             for name in self._keys.unused
-            if self._original(name) not in used or re.search(r"(^|\.)\d+\.", name)
+            if (self._original(name) not in used or re.search(r"(^|\.)\d+\.", name))
+            and not self._is_of_a_quantizer(self._prefix + name)
         ]
         converted = [self._prefix + name for name in self._keys.converted]
         kinds = {

@@ -5,15 +5,17 @@ Each move first does all that can fail, and only then changes the model.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch import nn
 
-from .._arrays import QUANTIZED, HostData
-from .._errors import from_status
+from .. import _arrays
+from .._arrays import HostData
+from .._errors import InvalidError, from_status
 from .._session import Session
+from ._activations import Activations, Chooser
 from ._block import fuse_block
 from ._import_torch import share_cores_with
 from ._layers import Layer, Slot, kind_of, layer_of
@@ -24,6 +26,18 @@ from ._watch import copy_out_of_files, is_held_elsewhere
 from ._weight import DEVICE_TYPES, Weight, is_plain, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
+
+
+class Request(NamedTuple):
+    """How to quantise layers. The default leaves them floats."""
+
+    weight_dtype: str | None = None
+    activation_dtype: str | None = None
+    overrides: tuple[tuple[str, str], ...] = ()
+
+
+# From a weight's quantised type, or None.
+ActivationsOf: TypeAlias = Callable[[str | None], Activations | None]
 
 
 class Site(NamedTuple):
@@ -132,7 +146,7 @@ def _entry(
             "invalid argument",
             f"{key} is on {parameter.device}, and has no values on the host: {advice}",
         )
-    # A module quantises every entry of rank 2 or more, along its last dimension.
+    # A module quantises a matrix along its last dimension.
     transposed = quantized and slot.matrix and not slot.k_last
     data = stored_form(parameter.detach().to(dtype), transposed, flat=not slot.matrix)
     return _Entry(parameter, transposed, data)
@@ -142,9 +156,11 @@ def _send(
     model: nn.Module,
     sites: list[Site],
     session: Session,
-    weight_dtype: str | None,
+    request: Request,
+    activations_of: ActivationsOf,
     dtype: torch.dtype | None,
 ) -> list[Weight]:
+    quantizes = bool(request.weight_dtype or request.overrides)
     entries: dict[str, _Entry] = {}
     names: dict[str, str] = {}  # each key's entry
     seen: dict[tuple[int, bool], str] = {}
@@ -153,11 +169,11 @@ def _send(
             parameter = on_host(given)
             names[key] = seen.setdefault((id(parameter), slot.k_last), key)
             if names[key] == key:
-                entries[key] = _entry(
-                    key, slot, parameter, bool(weight_dtype), dtype or parameter.dtype
-                )
+                entries[key] = _entry(key, slot, parameter, quantizes, dtype or parameter.dtype)
     module = session.load(
-        {key: entry.data for key, entry in entries.items()}, quantize=weight_dtype
+        {key: entry.data for key, entry in entries.items()},
+        quantize=request.weight_dtype,
+        overrides=dict(request.overrides),
     )
     weights = {}
     for key, (parameter, transposed, _) in entries.items():
@@ -165,6 +181,8 @@ def _send(
         weights[key] = Weight(
             key, parameter, dtype or parameter.dtype, tensor, transposed, module, True
         )
+        weights[key].activations = activations_of(weights[key].quantized)
+        weights[key].request = request
 
     tied = _overlapping(_used_on_host(model, sites) + [p for p, _, _ in entries.values()])
     kept = {weights[key]: p for key, (p, _, _) in entries.items() if id(p) in tied}
@@ -180,11 +198,12 @@ def move(
     model: nn.Module,
     sites: list[Site],
     session: Session,
-    weight_dtype: str | None,
+    request: Request,
+    activations_of: ActivationsOf,
     dtype: torch.dtype | None,
 ) -> None:
     """A parameter that somebody still holds afterwards is followed, and the others are freed."""
-    weights = _send(model, sites, session, weight_dtype, dtype)
+    weights = _send(model, sites, session, request, activations_of, dtype)
     for weight in weights:
         if not is_held_elsewhere(weight.origins):
             weight.origins = []
@@ -217,42 +236,57 @@ def to(
     session: Session,
     *,
     weight_dtype: str | None = None,
+    activation_dtype: str | None = None,
+    overrides: Mapping[str, str] | None = None,
     dtype: torch.dtype | None = None,
 ) -> Model:
     """Moves the model's linear layers to the session's device as one module, and returns the model.
 
-    The device quantises their weights to `weight_dtype`, such as "mxfp4". `dtype` converts the
-    whole model, as in nn.Module.to(). A warning names the layers that cannot move. If the move
-    fails, the model is as it was.
+    The device quantises their weights as Session.load() does, given `weight_dtype`, such as
+    "qint4", and `overrides`. With `activation_dtype="int8"` it also rounds those layers' inputs.
+    `dtype` converts the whole model, as in nn.Module.to(). A warning names the layers that cannot
+    move. If the move fails, the model is as it was.
     """
     if not isinstance(model, nn.Module) or not isinstance(session, Session):
         raise TypeError("devclient.torch.to() takes an nn.Module, and a session from connect()")
-    if weight_dtype not in (None, *QUANTIZED):
+    if weight_dtype is not None:
+        try:
+            weight_dtype = _arrays.weight_dtype(weight_dtype, "weight_dtype")
+        except InvalidError as error:
+            raise from_status("wrong type", f"{error}. For a float type, give dtype=") from None
+    if activation_dtype and not (weight_dtype or overrides):
         raise from_status(
-            "wrong type",
-            f"weight_dtype is {weight_dtype!r}: give one of {', '.join(QUANTIZED)}, "
-            "or dtype= for a float type",
+            "invalid argument",
+            'activation_dtype is for quantised weights: give weight_dtype="qint8"',
         )
-    move_model(model, session, weight_dtype, dtype)
+    request = Request(weight_dtype, activation_dtype, tuple((overrides or {}).items()))
+    move_model(model, session, request, dtype)
     return model
 
 
+def _as_it_is(layer: Layer) -> Request | None:
+    """The plain request that a layer already meets, however it came to the device."""
+    return None if layer.activations else Request(layer.quantized)
+
+
 def move_model(
-    model: nn.Module, session: Session, weight_dtype: str | None, dtype: torch.dtype | None
+    model: nn.Module, session: Session, request: Request, dtype: torch.dtype | None
 ) -> None:
     """For to() and nn.Module.to(), to whose caller the warning goes."""
+    activations_of = Chooser(session, request.activation_dtype).as_asked
+    activations_of(request.weight_dtype)  # to fail before anything is sent
     warn_of_what_stays(model, stacklevel=3)
 
     def is_there(layer: Layer | None) -> bool:
         return (
             layer is not None
             and layer.session is session
-            and weight_dtype in (None, layer.quantized)
+            and request in (Request(), layer.request, _as_it_is(layer))
             and layer.is_intact()
         )
 
     sites = [site for site in sites_of(model) if not is_there(layer_of(site.module))]
     if sites:
-        move(model, sites, session, weight_dtype, dtype)
+        move(model, sites, session, request, activations_of, dtype)
     if dtype is not None:
         nn.Module.to(model, dtype)

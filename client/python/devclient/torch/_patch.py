@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from .._errors import from_status
 from .._session import Session
+from ._activations import Activations
 from ._layers import Forward, Layer, layer_of
-from ._move import Site, bring_home, has_moved, layers_of, move, move_model, sites_of
+from ._move import Request, Site, bring_home, has_moved, layers_of, move, move_model, sites_of
 from ._placeholder import Placeholder, fetch_state
-from ._weight import DEVICE_TYPES
+from ._weight import DEVICE_TYPES, exactly
 
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu
@@ -40,7 +41,7 @@ def _to(self: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
         args, kwargs = (("cpu", *args[1:]), kwargs) if args else (args, kwargs | {"device": "cpu"})
         _try(*args, **kwargs)
         _, dtype, _, memory_format = _parse_to(*args, **kwargs)
-        move_model(self, target, None, dtype)
+        move_model(self, target, Request(), dtype)
         return _torch_to(self, memory_format=memory_format) if memory_format else self  # type: ignore[call-overload]
     if Layer.ever_made and has_moved(self) and _parse_to(*args, **kwargs)[0] is not None:
         _try(*args, **kwargs)
@@ -54,6 +55,19 @@ def _cpu(self: nn.Module) -> nn.Module:
     return _torch_cpu(self)
 
 
+class _Setting(NamedTuple):
+    """What layers keep through a change of their float type, and that type."""
+
+    session: Session
+    quantized: str | None
+    activations: Activations | None
+    dtype: torch.dtype
+
+    def move(self, model: nn.Module, sites: list[Site]) -> None:
+        request = Request(overrides=tuple(exactly(self.quantized).items()))
+        move(model, sites, self.session, request, lambda _: self.activations, self.dtype)
+
+
 def _convert(model: nn.Module, fn: Callable[[torch.Tensor], torch.Tensor]) -> None:
     """Layers stay on their device through a change to a type that it has, and else come home."""
     dtypes = {layer.dtype for layer in layers_of(model)}
@@ -62,13 +76,14 @@ def _convert(model: nn.Module, fn: Callable[[torch.Tensor], torch.Tensor]) -> No
         bring_home(model)
     if all(result.dtype == dtype for dtype, result in results.items()):
         return
-    groups: dict[tuple[Session, str | None, torch.dtype], list[Site]] = defaultdict(list)
+    groups: dict[_Setting, list[Site]] = defaultdict(list)
     for site in sites_of(model):
         layer = layer_of(site.module)
         if layer and results[layer.dtype].dtype != layer.dtype:
-            groups[layer.session, layer.quantized, results[layer.dtype].dtype].append(site)
-    for place, sites in groups.items():
-        move(model, sites, *place)
+            dtype = results[layer.dtype].dtype
+            groups[_Setting(layer.session, layer.quantized, layer.activations, dtype)].append(site)
+    for setting, sites in groups.items():
+        setting.move(model, sites)
 
 
 @functools.wraps(_torch_apply)

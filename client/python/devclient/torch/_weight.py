@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .._arrays import QUANTIZED, HostData, resolved
 from .._module import Module
 from .._tensor import Tensor
+from ._activations import Activations
 from ._watch import has_aliases, is_held_elsewhere, same_bits, stamp
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
@@ -45,6 +46,11 @@ def stored_form(values: torch.Tensor, transposed: bool, flat: bool) -> HostData:
     return host_data(values.flatten() if flat else values.mT if transposed else values)
 
 
+def exactly(quantized: str | None) -> dict[str, str]:
+    """A load's overrides that give every matrix that type again. Only checkpoints have an order."""
+    return {"*": quantized.removesuffix("_ordered")} if quantized else {}
+
+
 class Weight:
     """One parameter. `tensor` has its values, with the last two dimensions swapped if `transposed`.
 
@@ -72,6 +78,8 @@ class Weight:
         self.transposed = transposed
         self.session = tensor.session
         self.quantized = tensor.dtype if tensor.dtype in QUANTIZED else None
+        self.activations: Activations | None = None  # what the layer's input is rounded to
+        self.request: object = None  # what to() was asked for, when it sent this
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.origins: list[nn.Parameter] = []  # one at most
         self.lent = False  # the origin exists only for the sake of a state dict
@@ -164,8 +172,9 @@ class Weight:
             if self._writable:
                 self._module.load_state_dict(state, strict=False)
             else:
-                self._module = self.session.load(state, quantize=self.quantized)
+                self._module = self.session.load(state, overrides=exactly(self.quantized))
                 self.tensor = self._module[self.name].reshape(self.tensor.shape)
+                self.quantized = self.quantized and self.tensor.dtype
                 self._writable = True
         finally:  # an interrupted load may yet finish
             Weight.changes += 1
