@@ -140,7 +140,7 @@ void dev_quantized_draw_groups(const dev_operand_t *operand, dev_random_t *rando
     static const uint32_t exponents[] = {[DEV_ELEMENT_INT8] = 118,
                                          [DEV_ELEMENT_UINT4] = 122,
                                          [DEV_ELEMENT_E4M3] = 118,
-                                         [DEV_ELEMENT_HIF8] = 120};
+                                         [DEV_ELEMENT_HIF8] = 119};
     const dev_layout_t *layout = &operand->layout;
     if (!dev_layout_scale_bytes(layout))
         return;
