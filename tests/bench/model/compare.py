@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from operator import methodcaller
 from pathlib import Path
 
 from harness import BUILD, DEVCTL, Daemon, eventually, run
@@ -41,26 +42,23 @@ class Round:
         self.devd, self.llama = functools.cache(self._devd), functools.cache(self._llama)
         self.memory_bound = functools.cache(self._memory_bound)
 
-    def _devd(self, dtype, prompt, host):
+    def _devd(self, dtype, prompt, host, rounded=False):
         result = output_of(
             *(DEVCTL, "-e", f"{host}:{PORT}", "bench", "model", self.model, "--json"),
             *("--weight-dtype", dtype, "--prompt", prompt, "--tokens", TOKENS),
+            *("--activation-dtype", "int8") * rounded,
         )
         if not result["verified"]:
             raise WrongResultError(result)
         return result
 
     def _llama(self, dtype, depth, prompt=0, host=LOOPBACK):
-        """The better of its two kinds of attention."""
+        """The better of its two kinds of attention. With no host, it runs in process."""
+        remote = ("--rpc", f"{host}:{PEER_PORT}", "-ngl", 99, "-t", 1)
         results = output_of(
-            *(
-                self.folder / "bin" / "llama-bench",
-                "-m",
-                f"{self.model}.{dtype}.gguf",
-                "-o",
-                "json",
-            ),
-            *("--rpc", f"{host}:{PEER_PORT}", "-ngl", 99, "-t", 1, "-r", 1, "-fa", "on,off"),
+            *(self.folder / "bin" / "llama-bench", "-m", f"{self.model}.{dtype}.gguf"),
+            *(remote if host else ("-t", self.threads)),
+            *("-r", 1, "-fa", "on,off", "-o", "json"),
             *("-d", depth, "-p", prompt, "-n", 0 if prompt else TOKENS),
         )
         return max(result["avg_ts"] for result in results)
@@ -70,6 +68,12 @@ class Round:
 
     def prompt_rate(self):
         return self.devd("bf16", PROMPT, LOOPBACK)["prefill_tokens_s"]
+
+    def rounded(self, dtype, peer_dtype, prompt, host, target):
+        """With 8-bit activations: the rate of a prompt, or if it is 0 of generating."""
+        result = self.devd(dtype, prompt or SHORT, LOOPBACK, rounded=True)
+        own = result["prefill_tokens_s" if prompt else "decode_tokens_s"]
+        return own, self.llama(peer_dtype, 0 if prompt else SHORT, prompt, host), target
 
     def llama_16(self, *side):
         return max(self.llama("f16", *side), self.llama("bf16", *side))
@@ -93,6 +97,20 @@ class Round:
         return own, peer, min(1.3, 0.8 * bound / peer)
 
 
+def rounded_rows(dtype, peer_dtype, generating_target, prompt_target):
+    rows = {}
+    for work, prompt, target in (
+        ("", 0, generating_target),
+        (", a prompt of 512", PROMPT, prompt_target),
+    ):
+        for where, host, least in ("", LOOPBACK, target), (" in process", None, 0):
+            side = {"prompt": prompt, "host": host, "target": least}
+            rows[f"int8 x {dtype}{work}, against {peer_dtype.upper()}{where}"] = methodcaller(
+                "rounded", dtype, peer_dtype, **side
+            )
+    return rows
+
+
 # devd's rate in a round, its peer's, and the least ratio or 0. A round measures a side when a row
 # first needs it, so the closest comparisons come first.
 ROWS = {
@@ -108,6 +126,8 @@ ROWS = {
         0,
     ),
     "bf16 after 4,096": lambda r: r.generating(LONG),
+    **rounded_rows("qint4", "q4_0", 2.0, 2.0),
+    **rounded_rows("qint8", "q8_0", 1.5, 1.7),
 }
 
 
@@ -129,7 +149,7 @@ def report(name, turns):
     ratio = statistics.median(ratios)
     goal = f"  >= {target:.2f}{'  MISSED' * (ratio < target)}" if target else ""
     spread = f"{ratios[0]:.2f}-{ratios[-1]:.2f}"
-    print(f"{name:46}{own:9.1f}{peer:9.1f}{ratio:7.2f}{spread:>11}{goal}", flush=True)
+    print(f"{name:56}{own:9.1f}{peer:9.1f}{ratio:7.2f}{spread:>11}{goal}", flush=True)
 
 
 def main():
@@ -154,7 +174,7 @@ def main():
                     Round(options.folder, model, device["threads"]) for _ in range(options.rounds)
                 ]
                 results = [[ROWS[name](each) for name in rows] for each in rounds]
-                print(f"\n{model:46}{'tokens/s':>9}{'peer':>9}{'ratio':>7}{'range':>11}")
+                print(f"\n{model:56}{'tokens/s':>9}{'peer':>9}{'ratio':>7}{'range':>11}")
                 for name, *turns in zip(rows, *results, strict=True):
                     report(name, turns)
 
