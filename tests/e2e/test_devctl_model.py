@@ -85,18 +85,40 @@ def llama_tensors():
         (("--weight-dtype", "qint8", "--activation-dtype", "f16"), "f16", "qint8"),
         (("--weight-dtype", "mxfp8"), "bf16", "mxfp8"),
         (("--weight-dtype", "mxfp4", "--activation-dtype", "f32"), "f32", "mxfp4"),
+        (("--weight-dtype", "qint4"), "bf16", "qint4"),
+        (("--weight-dtype", "int4_g128_f16"), "bf16", "qint4_g128_f16"),
+        (("--weight-dtype", "qint4", "--activation-dtype", "int8"), "qint8_g32", "qint4"),
+        (("--weight-dtype", "int8", "--activation-dtype", "qint8"), "qint8", "qint8"),
+        (("--weight-dtype", "mxfp4", "--activation-dtype", "int8"), "qint8_g32", "mxfp4"),
+        (("--weight-dtype", "fp8_g128", "--activation-dtype", "fp8_g128"), "fp8_g128", "fp8_g128"),
     ],
 )
 def test_each_type_has_every_op_timed_and_checked(bench, words, activations, weights):
     (result,) = json_lines(bench(MIXTURE, *SHORT, *words, "--batch", 2, "--json"))
     assert (result["activation_dtype"], result["weight_dtype"]) == (activations, weights)
     assert result["verified"] and [len(ids) for ids in result["generated_ids"]] == [4, 4]
-    assert {row["op"] for row in result["ops"]} == MIXTURE_OPS
+    rounds = result["dtype"] != activations
+    assert {row["op"] for row in result["ops"]} == MIXTURE_OPS | ({"quantize"} if rounds else set())
     assert all(row["judged"] >= 2 and row["decode_us"] > 0 for row in result["ops"])
     calls = {row["op"]: (row["prefill_calls"], row["decode_calls"]) for row in result["ops"]}
     assert (calls["attention"], calls["matmul"]) == ((2, 2), (8, 8))
+    if rounds:  # four times a layer, and for the output layer if it has such elements
+        assert calls["quantize"][1] == 8 + activations.startswith("qint8")
     assert result["prefill_tokens_s"] == pytest.approx(40e6 / result["prefill_us"])
     assert result["decode_tokens_s"] == pytest.approx(2e6 / result["decode_us"])
+
+
+def test_weights_are_held_as_a_load_would(bench):
+    config = MIXTURE | {"mlp_only_layers": [], "num_hidden_layers": 1, "moe_intermediate_size": 32}
+    (result,) = json_lines(bench(config, *SHORT, "--weight-dtype", "qint4", "--json"))
+    projections, tables, floats = 32 * 3 + 6 * 3 * 32, 2 * 50, 6 * 32 + 3 * 32 + 2 * 8
+    assert result["weight_bytes"] == projections * (16 + 4) + tables * (32 + 4) + floats * 2
+
+
+def test_a_quantised_config_alone_needs_a_type(bench):
+    config = LLAMA | {"quantization_config": {"quant_method": "gptq"}}
+    assert "quantization_config is not applied" in bench(config, *SHORT).stderr
+    assert bench(config, *SHORT, "--weight-dtype", "qint4").returncode == 0
 
 
 def test_the_seed_decides_the_answer(bench):
@@ -202,6 +224,16 @@ def test_a_lying_device_is_caught(bench, rule):
     assert f": {rule.partition('=')[2].split()[0]} into " in result.stderr
 
 
+@pytest.mark.parametrize("op", ["quantize", "matmul", "grouped_matmul"])
+def test_a_lying_device_is_caught_with_rounded_activations(bench, op):
+    words = ("--weight-dtype", "qint4", "--activation-dtype", "int8")
+    with faulty_daemon(
+        f"idle={op} * qint8_g32:*" if op == "quantize" else f"idle={op} *"
+    ) as faulty:
+        result = bench(MIXTURE, *SHORT, *words, on=faulty)
+    assert result.returncode == 1 and f": {op} into " in result.stderr
+
+
 @pytest.mark.parametrize(
     ("rule", "tokens", "phase"),
     [
@@ -216,6 +248,13 @@ def test_a_fault_in_the_timed_run_alone_is_caught(bench, tmp_path, rule, tokens,
         result = bench(LLAMA, "--prompt", 36, "--tokens", tokens, on=faulty)
     assert result.returncode == 1 and "WRONG" in result.stdout
     assert f"{phase}: the timed graph's logits or tokens are not those of its ops" in result.stderr
+
+
+def test_a_pair_that_is_not_defined_gets_no_weights(bench, tmp_path):
+    words = ("--weight-dtype", "fp8", "--activation-dtype", "int8")
+    result = bench(LLAMA, *SHORT, *words, tensors=llama_tensors())
+    assert result.returncode and "qint8_g32 × fp8 is not defined" in result.stderr
+    assert not sent_anything(tmp_path)
 
 
 def test_a_device_that_lacks_an_op_gets_no_weights(bench, tmp_path, tmp_path_factory):
@@ -234,7 +273,6 @@ def test_a_device_that_lacks_an_op_gets_no_weights(bench, tmp_path, tmp_path_fac
         ({"model_type": "gemma"}, 'model_type is "gemma", but must be llama, qwen2'),
         ({"architectures": ["LlamaForTokenClassification"]}, "must be LlamaForCausalLM"),
         ({"hidden_act": "gelu"}, 'hidden_act is "gelu"'),
-        ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config is"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_type is "dynamic"'),
         ({"rope_scaling": {"type": "linear"}}, "factor is missing"),
         ({"rope_scaling": "yarn"}, 'rope_scaling is "yarn"'),
@@ -317,7 +355,7 @@ def test_the_tensors_give_the_type_and_nan_is_an_error(bench, tmp_path):
     ("words", "message"),
     [
         (("--prompt", 2040, "--tokens", 9), "need 2040 + 9 positions, but the model has 2048"),
-        (("--activation-dtype", "int8"), "int8 is not supported yet"),
+        (("--activation-dtype", "int8"), "rounded only for quantised weights"),
         (("--activation-dtype", "f32", "--weight-dtype", "f16"), "f16 weights need activations"),
         (("--prompt-ids", "1,50"), "from 0 to 49"),
         (("--prompt-ids", "1,"), "an id of --prompt-ids"),

@@ -299,15 +299,13 @@ static void read_config(reader_t *r, decoder_config_t *c)
     const json_t *activation = get(r->root, "hidden_act");
     if (activation && !is_text(activation, "silu") && !is_text(activation, "swish"))
         refuse_key(r, "hidden_act", "silu");
-    if (get(r->root, "quantization_config") || get(r->root, "quantization"))
-        refuse_key(r, get(r->root, "quantization") ? "quantization" : "quantization_config",
-                   "absent: use the model's float checkpoint, and have the device quantise it");
     if (json_object_size(get(r->root, "per_layer_config")))
         refuse_key(r, "per_layer_config", "absent");
     if (!flag(r, r->root, "is_causal", true))
         refuse_key(r, "is_causal", "true");
 
     *c = (decoder_config_t){.family = families[family].type, .dtype = read_dtype(r)};
+    c->quantized = get(r->root, "quantization_config") || get(r->root, "quantization");
     c->vocabulary = integer(r, "vocab_size", REQUIRED, 1, 1 << 24);
     c->hidden = integer(r, "hidden_size", REQUIRED, 1, MAX_WIDTH);
     c->inner = integer(r, "intermediate_size", family == QWEN3_MOE ? 6144 : REQUIRED, 1, MAX_WIDTH);

@@ -270,15 +270,18 @@ const decoder_info_t *decoder_info(const decoder_t *d)
 
 /* ---- Opening ---- */
 
-static void choose_dtypes(decoder_t *d)
+static void choose_dtype(decoder_t *d)
 {
-    dev_dtype_t weights = d->options.weight_dtype, floats = d->options.activation_dtype;
-    floats = floats ? floats : is_float(weights) ? weights : d->model.config.dtype;
-    d->info.activation_dtype = d->model.dtype = floats;
-    d->info.weight_dtype = weights ? weights : floats;
-    if (!is_float(floats) || (is_float(weights) && weights != floats))
+    dev_dtype_t weights = d->options.weight_dtype, *activations = &d->options.activation_dtype;
+    if (*activations == DEV_INT8)
+        *activations = DEV_QINT8_G32;
+    d->info.dtype = d->model.dtype = is_float(*activations) ? *activations
+                                     : is_float(weights)    ? weights
+                                                            : d->model.config.dtype;
+    if ((*activations && *activations != d->model.dtype && !is_quantized(*activations)) ||
+        (weights && weights != d->model.dtype && !is_quantized(weights)))
         FAIL(&d->scope, DEV_ERR_INVALID,
-             "activations are f32, f16 or bf16, and weights have their type or a quantised one");
+             "activations and weights each have a quantised type, or both the same float type");
 }
 
 static dev_layout_t cache_layout(const decoder_t *d)
@@ -341,9 +344,16 @@ static void create_state(decoder_t *d, bucket_t largest)
 /* Recording the largest step shows whether the device has every op, before a weight is sent. */
 static void load(decoder_t *d, const dev_state_t *state)
 {
-    weights_t weights = {&d->model, state, d->info.weight_dtype, .random = d->options.seed};
+    const decoder_options_t *o = &d->options;
+    weights_t weights = {&d->model, state, is_quantized(o->weight_dtype) ? o->weight_dtype : 0,
+                         o->activation_dtype, .seed = o->seed};
     bucket_t largest = scheduler_largest(d->scheduler);
+    if (!state && d->model.config.quantized && !o->weight_dtype)
+        FAIL(&d->scope, DEV_ERR_INVALID,
+             "a quantization_config is not applied to random weights: ask for their type");
     weights_check(&weights);
+    d->info.weight_dtype = weights.stored ? weights.stored : d->model.dtype;
+    d->info.activation_dtype = weights.rounded ? weights.rounded : d->model.dtype;
     d->info.weight_bytes = weights.bytes;
     d->info.token_bytes = weights.token_bytes;
     check_memory(d);
@@ -367,7 +377,7 @@ dev_status_t decoder_open(dev_session_t *session, const decoder_config_t *config
     d->model.config = *config;
     d->options = *options;
     d->scope.status = scheduler_create(config, options, &d->scheduler);
-    choose_dtypes(d);
+    choose_dtype(d);
     if (!d->scope.status)
         load(d, weights);
     dev_status_t status = d->scope.status;

@@ -2,7 +2,7 @@
  *
  *   model.c      the model: the ops of one step
  *   config.c     reads its config.json
- *   weights.c    sends its weights
+ *   weights.c    lays out its weights, which checkpoint.c finds and upload.c sends
  *   scheduler.c  plans the steps, and shares out the cache
  *   decoder.c    records the steps as graphs, and keeps several in flight
  *   scope.c      owns their tensors, and keeps the first error
@@ -32,6 +32,7 @@ typedef struct {
     int64_t experts, top, expert_inner; /* a mixture's: each token goes to its `top` experts */
     float eps;
     bool tied, qkv_bias, out_bias, mlp_bias, qk_norm, normalize_top;
+    bool quantized; /* it has a quantization_config */
 
     /* The angle of each pair for a step of one position, and the factor on cosines and sines. */
     float rope_frequencies[DECODER_MAX_HEAD_DIM / 2], rope_scale;
@@ -54,17 +55,23 @@ typedef struct {
     int64_t context; /* the most positions in one of them */
 
     /* Zero gives the default of each of the rest. */
-    int64_t cache_tokens;         /* that the sequences share; by default all can be full at once */
-    dev_dtype_t weight_dtype;     /* a float or a quantised type; by default the activations' */
-    dev_dtype_t activation_dtype; /* by default the weights', if a float, else the checkpoint's */
-    uint64_t memory;              /* that it may take; by default what the device has free */
-    uint64_t seed;                /* of the draws, and of random weights */
+    int64_t cache_tokens; /* that the sequences share; by default all can be full at once */
+    /* A quantised type is applied as by a load, and a float type to all that is not stored
+     * quantised. By default they are of the activations' type. */
+    dev_dtype_t weight_dtype;
+    /* A float type; by default the weights', if that is one, else the checkpoint's. Or the type to
+     * which the inputs of quantised weights are rounded, where int8 means qint8_g32. Any choice
+     * replaces the rounding that a checkpoint asks for. */
+    dev_dtype_t activation_dtype;
+    uint64_t memory;                   /* that it may take; by default what the device has free */
+    uint64_t seed;                     /* of the draws, and of random weights */
     float temperature, top_p, penalty; /* as for dev_sample(); by default greedy */
     int64_t top_k;
 } decoder_options_t;
 
 typedef struct {
-    dev_dtype_t weight_dtype, activation_dtype;
+    dev_dtype_t dtype;                          /* of the residual stream and the cache */
+    dev_dtype_t weight_dtype, activation_dtype; /* of a projection's two factors */
     uint64_t weight_bytes, cache_bytes;
     uint64_t token_bytes; /* the weights that one token reads */
     uint64_t steps;       /* queued so far */

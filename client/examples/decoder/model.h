@@ -4,13 +4,36 @@
 
 #include "scope.h"
 
-/* The weight is [outputs, inputs], or for experts [experts, outputs, inputs]. */
+/* What a matmul's input is rounded to. */
+typedef struct {
+    dev_dtype_t dtype;              /* 0: it is not */
+    dev_tensor_t scale, zero_point; /* absent unless they are static */
+} rounding_t;
+
+/* One matmul. The weight is [outputs, inputs], or for experts [experts, outputs, inputs]. */
 typedef struct {
     dev_tensor_t weight, bias;
+    int64_t outputs;
+    rounding_t input;
+    bool shares_input; /* it takes that of the part before, as it was rounded */
+} part_t;
+
+enum { MAX_PARTS = 3 };
+
+/* The projections of one input, with their outputs side by side. They are one part, unless a
+ * checkpoint has quantised them differently. */
+typedef struct {
+    part_t parts[MAX_PARTS];
+    int count;
+    int64_t outputs;
 } linear_t;
 
 typedef struct {
-    dev_tensor_t attention_norm, q_norm, k_norm, mlp_norm;
+    dev_tensor_t weight, bias;
+} norm_t;
+
+typedef struct {
+    norm_t attention_norm, q_norm, k_norm, mlp_norm;
     linear_t qkv, out, router, gate_up, down;
     dev_tensor_t keys, values; /* its cache: [pages, tokens in a page, kv_heads, head_dim] */
 } layer_t;
@@ -19,7 +42,8 @@ typedef struct {
     scope_t *scope;
     decoder_config_t config;
     dev_dtype_t dtype; /* of the activations and the cache */
-    dev_tensor_t embedding, norm;
+    dev_tensor_t embedding;
+    norm_t norm;
     dev_tensor_t cos, sin; /* [positions, head_dim / 2] */
     linear_t head;
     layer_t layers[DECODER_MAX_LAYERS];

@@ -58,4 +58,15 @@ static inline bool is_float(dev_dtype_t dtype)
     return dtype == DEV_F32 || dtype == DEV_F16 || dtype == DEV_BF16;
 }
 
+static inline bool is_quantized(dev_dtype_t dtype)
+{
+    return dev_dtype_quantization(dtype).element;
+}
+
+/* The bytes that end a matrix of an ordered type, and say where each column is stored. */
+static inline size_t places_bytes(dev_dtype_t dtype, int64_t columns)
+{
+    return dev_dtype_quantization(dtype).ordered ? (size_t)columns * sizeof(uint32_t) : 0;
+}
+
 #endif

@@ -1,159 +1,27 @@
 /* walk_model() describes the weights once, and runs three times: to check, create and send them. */
 #include "weights.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define EMBEDDING "model.embed_tokens.weight"
-#define HEAD      "lm_head.weight"
+/* ---- Tensors and entries ---- */
 
-enum { PIECE = 2 << 20 }; /* the bytes that are sent at a time */
+typedef struct {
+    char text[128];
+} name_t;
 
-/* ---- The checkpoint's entries ---- */
-
-typedef struct weights_entry {
-    const dev_entry_info_t *info;
-    bool used;
-} entry_t;
-
-static int by_name(const void *a, const void *b)
+static name_t name_in_layer(const weights_t *w, const char *stem, const char *suffix)
 {
-    return strcmp(((const entry_t *)a)->info->name, ((const entry_t *)b)->info->name);
+    name_t name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", w->prefix, stem, suffix);
+    return name;
 }
 
-static void list_entries(weights_t *w)
+static const dev_entry_info_t *find(const weights_t *w, name_t name)
 {
-    const dev_contents_t *contents = dev_state_contents(w->state);
-    w->entries = scope_calloc(w->model->scope, (int64_t)contents->entry_count, sizeof(entry_t));
-    if (!w->entries)
-        return;
-    for (; w->entry_count < contents->entry_count; w->entry_count++)
-        w->entries[w->entry_count].info = contents->entries[w->entry_count];
-    qsort(w->entries, w->entry_count, sizeof *w->entries, by_name);
+    return checkpoint_find(&w->checkpoint, name.text);
 }
-
-static entry_t *find_entry(const weights_t *w, const char *name)
-{
-    entry_t key = {.info = &(dev_entry_info_t){.name = name}};
-    return w->entries ? bsearch(&key, w->entries, w->entry_count, sizeof key, by_name) : NULL;
-}
-
-static const char *shape_text(uint32_t rank, const int64_t *shape, char text[static 128])
-{
-    int size = sprintf(text, "[");
-    for (uint32_t i = 0; i < MIN(rank, 5); i++)
-        size += sprintf(text + size, "%s%" PRId64, i ? ", " : "", shape[i]);
-    sprintf(text + size, "]");
-    return text;
-}
-
-static void check_entry(weights_t *w, const char *name, dev_layout_t wanted)
-{
-    scope_t *s = w->model->scope;
-    char has[128], needs[128];
-    entry_t *entry = find_entry(w, name);
-    if (!entry) {
-        FAIL(s, DEV_ERR_NOT_FOUND, "the checkpoint lacks %s, which its config calls for", name);
-        return;
-    }
-    const dev_entry_info_t *info = entry->info;
-    if (!is_float(dev_dtype_from_name(info->dtype)))
-        FAIL(s, DEV_ERR_UNSUPPORTED, "%s is %s: use a checkpoint in f32, f16 or bf16", name,
-             info->dtype);
-    if (info->rank != wanted.rank ||
-        memcmp(info->shape, wanted.shape, wanted.rank * sizeof *wanted.shape) != 0)
-        FAIL(s, DEV_ERR_SHAPE, "%s is %s, but its config calls for %s", name,
-             shape_text(info->rank, info->shape, has),
-             shape_text(wanted.rank, wanted.shape, needs));
-    entry->used = true;
-}
-
-/* A checkpoint may store a tied head all the same. If that differs, transformers unties it. */
-static bool head_differs(weights_t *w, const dev_entry_info_t *head)
-{
-    scope_t *s = w->model->scope;
-    const entry_t *table = find_entry(w, EMBEDDING);
-    bool differs =
-        !table || strcmp(head->dtype, table->info->dtype) != 0 || head->bytes != table->info->bytes;
-    for (size_t at = 0; !differs && !*head->tied_to && at < head->bytes; at += PIECE) {
-        size_t size = MIN(head->bytes - at, PIECE);
-        CALL(s, dev_state_read(w->state, HEAD, at, w->buffer, size));
-        CALL(s, dev_state_read(w->state, EMBEDDING, at, w->buffer + PIECE, size));
-        differs = s->status || memcmp(w->buffer, w->buffer + PIECE, size) != 0;
-    }
-    return differs;
-}
-
-/* ---- Sending ---- */
-
-/* From 0 to below 1. */
-static double next_random(weights_t *w)
-{
-    w->random = w->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return (double)(w->random >> 11) * 0x1p-53;
-}
-
-/* Fills the stage. The values are uniform, with the deviation of 0.02 that training starts from. */
-static void send_noise(weights_t *w)
-{
-    scope_t *s = w->model->scope;
-    size_t bytes = 2 * (size_t)PIECE;
-    for (size_t i = 0; i < bytes / sizeof(float); i++)
-        ((float *)w->buffer)[i] = (float)(0.02 * sqrt(12) * (next_random(w) - 0.5));
-    CALL(s, dev_tensor_write(s->session, w->stage, 0, w->buffer, bytes));
-}
-
-/* Fills the vector or the matrix `to` a piece at a time, and the device converts each. A random
- * piece is some part of the noise that is on the stage. */
-static void send_entry(weights_t *w, const char *name, dev_tensor_t to)
-{
-    scope_t *s = w->model->scope;
-    const entry_t *entry = find_entry(w, name);
-    dev_layout_t whole = scope_layout(s, to), piece = whole;
-    piece.dtype = entry ? dev_dtype_from_name(entry->info->dtype) : DEV_F32;
-    piece.shape[0] = 1;
-    size_t row_bytes = dev_layout_bytes(&piece), mark = s->count;
-    for (int64_t row = 0; row < whole.shape[0] && !s->status; row += piece.shape[0]) {
-        piece.shape[0] = MIN(whole.shape[0] - row, (int64_t)(PIECE / row_bytes));
-        int64_t offset = entry ? 0 : (int64_t)(next_random(w) * PIECE / sizeof(float));
-        bool direct = entry && piece.dtype == whole.dtype;
-        dev_tensor_t out = scope_view_rows(s, to, row, piece.shape[0]);
-        dev_tensor_t in = direct ? out : scope_view(s, w->stage, offset, piece, NULL);
-        if (entry) {
-            size_t bytes = dev_layout_bytes(&piece);
-            CALL(s, dev_state_read(w->state, name, (size_t)row * row_bytes, w->buffer, bytes));
-            CALL(s, dev_tensor_write(s->session, in, 0, w->buffer, bytes));
-        }
-        if (!direct)
-            CALL(s, is_float(whole.dtype) ? dev_cast(s->session, in, out)
-                                          : dev_quantize(s->session, in, out, NULL));
-        scope_release(s, mark, NO_TENSOR);
-    }
-}
-
-/* In f32 throughout, as transformers has it. */
-static void send_rope_table(weights_t *w, dev_tensor_t table, float (*function)(float))
-{
-    scope_t *s = w->model->scope;
-    const decoder_config_t *c = &w->model->config;
-    float *values = (float *)w->buffer;
-    size_t pairs = (size_t)c->head_dim / 2, all = (size_t)scope_layout(s, table).shape[0] * pairs;
-    for (size_t first = 0, count; first < all && !s->status; first += count) {
-        count = MIN(all - first, PIECE / sizeof *values);
-        for (size_t i = 0; i < count; i++) {
-            size_t position = (first + i) / pairs, pair = (first + i) % pairs;
-            values[i] = c->rope_scale * function((float)position * c->rope_frequencies[pair]);
-        }
-        CALL(s, dev_tensor_write(s->session, table, first * sizeof *values, values,
-                                 count * sizeof *values));
-    }
-}
-
-/* ---- The description ---- */
 
 /* A tensor on the device. Returns its bytes, in the first pass. */
 static uint64_t walk_tensor(weights_t *w, dev_tensor_t *tensor, dev_layout_t layout)
@@ -167,91 +35,252 @@ static uint64_t walk_tensor(weights_t *w, dev_tensor_t *tensor, dev_layout_t lay
 }
 
 /* The checkpoint's entry of that shape and name, which is the rows of `to` from `first` on. */
-static __attribute__((format(printf, 5, 6))) void walk_entry(weights_t *w, dev_tensor_t to,
-                                                             int64_t first, dev_layout_t shape,
-                                                             const char *format, ...)
+static void walk_entry(weights_t *w, dev_tensor_t to, int64_t first, dev_layout_t shape,
+                       name_t name)
 {
-    scope_t *s = w->model->scope;
-    char name[128];
-    va_list arguments;
-    va_start(arguments, format);
-    int size = sprintf(name, "%s", w->prefix);
-    vsnprintf(name + size, sizeof name - (size_t)size, format, arguments);
-    va_end(arguments);
     if (w->pass == WEIGHTS_CHECK && w->state)
-        check_entry(w, name, shape);
-    if (w->pass != WEIGHTS_SEND)
-        return;
+        checkpoint_claim(&w->checkpoint, name.text, shape);
+    if (w->pass == WEIGHTS_SEND)
+        upload_entry(&w->upload, name.text, to, first,
+                     shape.shape[0] * (shape.rank == 3 ? shape.shape[1] : 1));
+}
 
-    size_t mark = s->count;
-    dev_layout_t whole = scope_layout(s, to);
-    if (whole.rank == 3) /* the experts' rows follow each other */
-        to = scope_view_shape(s, to, LAYOUT(0, whole.shape[0] * whole.shape[1], whole.shape[2]));
-    int64_t rows = shape.shape[0] * (shape.rank == 3 ? shape.shape[1] : 1);
-    send_entry(w, name, scope_view_rows(s, to, first, rows));
-    scope_release(s, mark, NO_TENSOR);
+static void walk_constant(weights_t *w, dev_tensor_t *tensor, dev_layout_t layout, double value)
+{
+    walk_tensor(w, tensor, layout);
+    if (w->pass == WEIGHTS_SEND)
+        CALL(w->model->scope, dev_fill(w->model->scope->session, value, *tensor));
+}
+
+/* Quantising may add biases that the architecture lacks, which take up offsets. */
+static bool has_added_bias(const weights_t *w, name_t name)
+{
+    return w->checkpoint.quantized && find(w, name);
+}
+
+static void walk_vector(weights_t *w, dev_tensor_t *tensor, int64_t size, name_t name)
+{
+    walk_tensor(w, tensor, LAYOUT(w->model->dtype, size));
+    walk_entry(w, *tensor, 0, LAYOUT(0, size), name);
 }
 
 /* Among random weights, it is all `gain`. */
-static void walk_norm(weights_t *w, dev_tensor_t *norm, const char *name, int64_t size, double gain)
+static void walk_norm(weights_t *w, norm_t *norm, const char *name, int64_t size, double gain)
 {
-    scope_t *s = w->model->scope;
-    walk_tensor(w, norm, LAYOUT(w->model->dtype, size));
     if (w->state)
-        walk_entry(w, *norm, 0, LAYOUT(0, size), "%s.weight", name);
-    else if (w->pass == WEIGHTS_SEND)
-        CALL(s, dev_fill(s->session, gain, *norm));
+        walk_vector(w, &norm->weight, size, name_in_layer(w, name, ".weight"));
+    else
+        walk_constant(w, &norm->weight, LAYOUT(w->model->dtype, size), gain);
+    if (has_added_bias(w, name_in_layer(w, name, ".bias")))
+        walk_vector(w, &norm->bias, size, name_in_layer(w, name, ".bias"));
 }
+
+/* ---- Projections, and how each is held ---- */
 
 typedef struct {
     const char *name;
     int64_t outputs;
 } projection_t;
 
-/* Projections of one input are merged into one matmul. The list ends with zeros. */
-#define PROJECTIONS(...) ((const projection_t[]){__VA_ARGS__, {0}})
+#define PROJECTIONS(...) .list = ((const projection_t[]){__VA_ARGS__, {0}})
 
-static int64_t outputs_of(const projection_t *list)
+/* The projections of one input. */
+typedef struct {
+    int64_t inputs;
+    bool bias;
+    const projection_t *list; /* ends with zeros */
+    int64_t experts;          /* 0: there is one of each */
+    bool stacked;             /* one entry holds a projection for all the experts */
+} group_t;
+
+static int64_t entries_of(const group_t *g)
 {
-    int64_t outputs = 0;
-    for (; list->name; list++)
-        outputs += list->outputs;
-    return outputs;
+    return g->experts && !g->stacked ? g->experts : 1;
 }
 
-static void walk_linear(weights_t *w, linear_t *linear, dev_dtype_t dtype, int64_t inputs,
-                        bool bias, const projection_t *list)
+static name_t name_of(const weights_t *w, const group_t *g, const projection_t *p, int64_t expert,
+                      const char *suffix)
 {
-    int64_t first = 0;
-    walk_tensor(w, &linear->weight, LAYOUT(dtype, outputs_of(list), inputs));
-    if (bias)
-        walk_tensor(w, &linear->bias, LAYOUT(w->model->dtype, outputs_of(list)));
-    for (const projection_t *p = list; p->name; first += p++->outputs) {
-        walk_entry(w, linear->weight, first, LAYOUT(0, p->outputs, inputs), "%s.weight", p->name);
-        if (bias)
-            walk_entry(w, linear->bias, first, LAYOUT(0, p->outputs), "%s.bias", p->name);
+    char stem[64];
+    if (!g->experts)
+        return name_in_layer(w, p->name, suffix);
+    if (g->stacked)
+        snprintf(stem, sizeof stem, "mlp.experts.%s", p->name);
+    else
+        snprintf(stem, sizeof stem, "mlp.experts.%d.%s", (int)expert, p->name);
+    return name_in_layer(w, stem, g->stacked && strcmp(suffix, ".weight") == 0 ? "" : suffix);
+}
+
+static dev_layout_t shape_of(const group_t *g, const projection_t *p, dev_dtype_t dtype)
+{
+    return g->stacked ? LAYOUT(dtype, g->experts, p->outputs, g->inputs)
+                      : LAYOUT(dtype, p->outputs, g->inputs);
+}
+
+typedef struct {
+    dev_dtype_t dtype;
+    bool bias;
+    dev_dtype_t rounded;     /* the type of its input, or 0 */
+    float scale, zero_point; /* of that; NaN unless they are static */
+} form_t;
+
+static form_t form_of_entry(weights_t *w, const group_t *g, const projection_t *p, int64_t expert)
+{
+    const name_t name = name_of(w, g, p, expert, ".weight");
+    const dev_entry_info_t *entry = find(w, name);
+    const dev_layout_t floats = shape_of(g, p, w->model->dtype);
+    form_t form = {entry_dtype(entry),
+                   g->bias || has_added_bias(w, name_of(w, g, p, expert, ".bias")), .scale = NAN,
+                   .zero_point = NAN};
+    if (!is_quantized(form.dtype))
+        form.dtype = floats.dtype;
+    if (w->quantize)
+        CALL(w->model->scope,
+             dev_weight_dtype(name.text, &floats, OPTIONS(load, .quantize = w->quantize),
+                              &form.dtype));
+    if (is_quantized(w->activations) && is_quantized(form.dtype))
+        form.rounded = w->activations;
+    if (!w->activations && entry && (form.rounded = entry->activation_dtype)) {
+        form.scale =
+            checkpoint_number(&w->checkpoint, name_of(w, g, p, expert, ".input_scale").text);
+        form.zero_point =
+            checkpoint_number(&w->checkpoint, name_of(w, g, p, expert, ".input_zero_point").text);
+    }
+    return form;
+}
+
+static bool same_number(float a, float b)
+{
+    return a == b || (isnan(a) && isnan(b));
+}
+
+static bool same_rounding(form_t a, form_t b)
+{
+    return a.rounded == b.rounded && same_number(a.scale, b.scale) &&
+           same_number(a.zero_point, b.zero_point);
+}
+
+/* The ordered type that is otherwise the same, or 0. */
+static dev_dtype_t as_ordered(dev_dtype_t dtype)
+{
+    dev_quantization_t quantization = dev_dtype_quantization(dtype);
+    quantization.ordered = true;
+    return dev_dtype_from_quantization(&quantization);
+}
+
+/* One matmul serves all the experts. If their static scales differ, each row gets its own. */
+static form_t form_of(weights_t *w, const group_t *g, const projection_t *p)
+{
+    form_t form = form_of_entry(w, g, p, 0);
+    for (int64_t e = 1; e < entries_of(g) && !w->model->scope->status; e++) {
+        const name_t name = name_of(w, g, p, e, ".weight");
+        const form_t other = form_of_entry(w, g, p, e);
+        if (other.dtype == as_ordered(form.dtype))
+            form.dtype = other.dtype;
+        if (other.dtype != form.dtype && as_ordered(other.dtype) != form.dtype && find(w, name))
+            FAIL(w->model->scope, DEV_ERR_UNSUPPORTED,
+                 "%s is %s, but the first expert's is %s: a layer's experts need one type",
+                 name.text, dev_dtype_name(other.dtype), dev_dtype_name(form.dtype));
+        form.bias |= other.bias;
+        if (!same_rounding(form, other))
+            form.scale = form.zero_point = NAN;
+    }
+    return form;
+}
+
+/* Whether two projections of one type can be rows of one matrix. */
+static bool same_places(weights_t *w, const group_t *g, const projection_t *p, dev_dtype_t dtype)
+{
+    const size_t bytes = places_bytes(dtype, g->inputs);
+    for (int64_t e = 0; bytes && e < entries_of(g); e++) {
+        const dev_entry_info_t *a = find(w, name_of(w, g, p, e, ".weight"));
+        const dev_entry_info_t *b = find(w, name_of(w, g, p + 1, e, ".weight"));
+        if (entry_dtype(a) != entry_dtype(b) ||
+            (entry_dtype(a) == dtype && !checkpoint_same_end(&w->checkpoint, a, b, bytes)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- The description ---- */
+
+/* Its rows are the projections from `first` to before `end`. */
+static void walk_part(weights_t *w, part_t *part, const group_t *g, const projection_t *first,
+                      const projection_t *end, form_t form)
+{
+    const int64_t experts = g->experts, outputs = part->outputs;
+    const dev_dtype_t bias_dtype = w->checkpoint.quantized ? DEV_F32 : w->model->dtype;
+    uint64_t bytes = walk_tensor(w, &part->weight,
+                                 experts ? LAYOUT(form.dtype, experts, outputs, g->inputs)
+                                         : LAYOUT(form.dtype, outputs, g->inputs));
+    if (form.bias)
+        bytes += walk_tensor(w, &part->bias,
+                             experts ? LAYOUT(bias_dtype, experts, outputs)
+                                     : LAYOUT(bias_dtype, outputs));
+    if (experts)
+        w->token_bytes -= bytes / (uint64_t)experts * (uint64_t)(experts - w->model->config.top);
+
+    scope_t *s = w->model->scope;
+    size_t mark = s->count;
+    dev_tensor_t biases = part->bias;
+    if (form.bias && experts && w->pass == WEIGHTS_SEND)
+        biases = scope_view_shape(s, biases, LAYOUT(0, experts * outputs));
+    for (int64_t e = 0, row = 0; e < entries_of(g) && !s->status; e++)
+        for (const projection_t *p = first; p < end; row += p++->outputs) {
+            const name_t bias = name_of(w, g, p, e, ".bias");
+            walk_entry(w, part->weight, row, shape_of(g, p, form.dtype),
+                       name_of(w, g, p, e, ".weight"));
+            if (g->bias || has_added_bias(w, bias))
+                walk_entry(w, biases, row, LAYOUT(0, p->outputs), bias);
+        }
+    scope_release(s, mark, NO_TENSOR);
+}
+
+static void walk_rounding(weights_t *w, rounding_t *rounding, form_t form)
+{
+    rounding->dtype = form.rounded;
+    if (!isnan(form.scale))
+        walk_constant(w, &rounding->scale, LAYOUT(DEV_F32, 1), form.scale);
+    if (!isnan(form.zero_point))
+        walk_constant(w, &rounding->zero_point, LAYOUT(DEV_F32, 1), form.zero_point);
+}
+
+/* Neighbours are merged into one matmul, where they are held and fed alike. */
+static void walk_linear(weights_t *w, linear_t *linear, group_t g)
+{
+    form_t forms[MAX_PARTS];
+    for (int i = 0; g.list[i].name; i++)
+        forms[i] = form_of(w, &g, &g.list[i]);
+    linear->outputs = linear->count = 0;
+    for (int first = 0, end = 1; g.list[first].name; first = end++) {
+        part_t *part = &linear->parts[linear->count++];
+        form_t form = forms[first];
+        part->outputs = g.list[first].outputs;
+        for (; g.list[end].name && forms[end].dtype == form.dtype &&
+               same_rounding(forms[end], form) && same_places(w, &g, &g.list[end - 1], form.dtype);
+             end++) {
+            part->outputs += g.list[end].outputs;
+            form.bias |= forms[end].bias;
+        }
+        linear->outputs += part->outputs;
+        part->shares_input = first && same_rounding(forms[first - 1], form);
+        if (!part->shares_input)
+            walk_rounding(w, &part->input, form);
+        walk_part(w, part, &g, &g.list[first], &g.list[end], form);
+        if (is_quantized(form.dtype)) {
+            w->stored = form.dtype;
+            w->rounded = form.rounded;
+        }
     }
 }
 
 /* A checkpoint has either one tensor of that name for all the experts, or each one's own. */
-static void walk_experts(weights_t *w, linear_t *linear, const char *name, int64_t inputs,
-                         const projection_t *list)
+static void walk_experts(weights_t *w, linear_t *linear, projection_t stacked, group_t g)
 {
-    const decoder_config_t *c = &w->model->config;
-    dev_layout_t layout = LAYOUT(w->dtype, c->experts, outputs_of(list), inputs);
-    uint64_t expert_bytes = walk_tensor(w, &linear->weight, layout) / (uint64_t)c->experts;
-    w->token_bytes -= expert_bytes * (uint64_t)(c->experts - c->top);
-
-    char stacked[128];
-    snprintf(stacked, sizeof stacked, "%smlp.experts.%s", w->prefix, name);
-    if (!w->state || find_entry(w, stacked)) {
-        walk_entry(w, linear->weight, 0, layout, "mlp.experts.%s", name);
-        return;
-    }
-    for (int64_t e = 0, first = 0; e < c->experts && !w->model->scope->status; e++)
-        for (const projection_t *p = list; p->name; first += p++->outputs)
-            walk_entry(w, linear->weight, first, LAYOUT(0, p->outputs, inputs),
-                       "mlp.experts.%" PRId64 ".%s.weight", e, p->name);
+    const projection_t list[] = {stacked, {0}};
+    const group_t as_one = {g.inputs, .list = list, w->model->config.experts, .stacked = true};
+    g.experts = as_one.experts;
+    walk_linear(w, linear, !w->state || find(w, name_of(w, &as_one, list, 0, "")) ? as_one : g);
 }
 
 static void walk_layer(weights_t *w, layer_t *layer, bool is_mixture)
@@ -262,48 +291,63 @@ static void walk_layer(weights_t *w, layer_t *layer, bool is_mixture)
     /* Random attention averages, so at full strength all tokens grow alike, and choose the same few
      * experts. A mixture would then seem faster than a trained one. */
     walk_norm(w, &layer->attention_norm, "input_layernorm", c->hidden, c->experts ? 0.01 : 1);
-    walk_linear(
-        w, &layer->qkv, w->dtype, c->hidden, c->qkv_bias,
-        PROJECTIONS({"self_attn.q_proj", q}, {"self_attn.k_proj", kv}, {"self_attn.v_proj", kv}));
+    walk_linear(w, &layer->qkv,
+                (group_t){c->hidden, c->qkv_bias,
+                          PROJECTIONS({"self_attn.q_proj", q}, {"self_attn.k_proj", kv},
+                                      {"self_attn.v_proj", kv})});
     if (c->qk_norm) {
         walk_norm(w, &layer->q_norm, "self_attn.q_norm", c->head_dim, 1);
         walk_norm(w, &layer->k_norm, "self_attn.k_norm", c->head_dim, 1);
     }
-    walk_linear(w, &layer->out, w->dtype, q, c->out_bias,
-                PROJECTIONS({"self_attn.o_proj", c->hidden}));
+    walk_linear(w, &layer->out,
+                (group_t){q, c->out_bias, PROJECTIONS({"self_attn.o_proj", c->hidden})});
     walk_norm(w, &layer->mlp_norm, "post_attention_layernorm", c->hidden, 1);
     if (is_mixture) {
-        walk_linear(w, &layer->router, w->model->dtype, c->hidden, false,
-                    PROJECTIONS({"mlp.gate", c->experts}));
-        walk_experts(w, &layer->gate_up, "gate_up_proj", c->hidden,
-                     PROJECTIONS({"gate_proj", c->expert_inner}, {"up_proj", c->expert_inner}));
-        walk_experts(w, &layer->down, "down_proj", c->expert_inner,
-                     PROJECTIONS({"down_proj", c->hidden}));
+        int64_t inner = c->expert_inner;
+        walk_linear(w, &layer->router, (group_t){c->hidden, PROJECTIONS({"mlp.gate", c->experts})});
+        walk_experts(w, &layer->gate_up, (projection_t){"gate_up_proj", 2 * inner},
+                     (group_t){c->hidden, PROJECTIONS({"gate_proj", inner}, {"up_proj", inner})});
+        walk_experts(w, &layer->down, (projection_t){"down_proj", c->hidden},
+                     (group_t){inner, PROJECTIONS({"down_proj", c->hidden})});
     } else {
-        walk_linear(w, &layer->gate_up, w->dtype, c->hidden, c->mlp_bias,
-                    PROJECTIONS({"mlp.gate_proj", c->inner}, {"mlp.up_proj", c->inner}));
-        walk_linear(w, &layer->down, w->dtype, c->inner, c->mlp_bias,
-                    PROJECTIONS({"mlp.down_proj", c->hidden}));
+        walk_linear(w, &layer->gate_up,
+                    (group_t){c->hidden, c->mlp_bias,
+                              PROJECTIONS({"mlp.gate_proj", c->inner}, {"mlp.up_proj", c->inner})});
+        walk_linear(w, &layer->down,
+                    (group_t){c->inner, c->mlp_bias, PROJECTIONS({"mlp.down_proj", c->hidden})});
     }
+}
+
+static bool holds_integers(dev_dtype_t dtype)
+{
+    return dev_dtype_quantization(dtype).element == DEV_ELEMENT_INT8;
+}
+
+static void walk_vocabulary(weights_t *w)
+{
+    model_t *m = w->model;
+    const decoder_config_t *c = &m->config;
+    const group_t table = {c->hidden, PROJECTIONS({"model.embed_tokens", c->vocabulary})};
+    linear_t *embedding = c->tied ? &m->head : &(linear_t){.parts[0].weight = m->embedding};
+    const uint64_t before = w->bytes;
+    walk_linear(w, embedding, table);
+    m->embedding = embedding->parts[0].weight;
+    if (!c->tied) {
+        w->token_bytes -= w->bytes - before; /* a token reads one row */
+        walk_linear(w, &m->head, (group_t){c->hidden, PROJECTIONS({"lm_head", c->vocabulary})});
+    }
+    /* It has 8-bit integers, also beside projections whose inputs are 8-bit floats. */
+    if (w->quantize && !holds_integers(w->rounded))
+        m->head.parts[0].input.dtype = 0;
 }
 
 static void walk_model(weights_t *w, unsigned pass)
 {
     model_t *m = w->model;
     const decoder_config_t *c = &m->config;
-    dev_layout_t table =
-        LAYOUT(is_float(w->dtype) ? w->dtype : DEV_QINT8, c->vocabulary, c->hidden);
     w->pass = pass;
     *w->prefix = 0;
-    uint64_t embedding_bytes = walk_tensor(w, &m->embedding, table);
-    walk_entry(w, m->embedding, 0, table, EMBEDDING);
-    if (c->tied) {
-        m->head.weight = m->embedding;
-    } else {
-        walk_tensor(w, &m->head.weight, table);
-        walk_entry(w, m->head.weight, 0, table, HEAD);
-        w->token_bytes -= embedding_bytes;
-    }
+    walk_vocabulary(w);
     walk_norm(w, &m->norm, "model.norm", c->hidden, 1);
     for (int i = 0; i < c->layers && !m->scope->status; i++) {
         sprintf(w->prefix, "model.layers.%d.", i);
@@ -315,22 +359,37 @@ static void walk_model(weights_t *w, unsigned pass)
 
 /* ---- The three passes ---- */
 
-/* A tensor that is left over means that the config describes another model. */
+/* A checkpoint may store a tied head all the same. If that differs, transformers unties it. */
+static void settle_tie(weights_t *w)
+{
+    decoder_config_t *c = &w->model->config;
+    const dev_entry_info_t *head = find(w, (name_t){"lm_head.weight"});
+    const dev_entry_info_t *table = find(w, (name_t){"model.embed_tokens.weight"});
+    if (!c->tied || !head)
+        return;
+    c->tied = table && entry_dtype(head) == entry_dtype(table) && head->bytes == table->bytes &&
+              (*head->tied_to || checkpoint_same_end(&w->checkpoint, head, table, head->bytes));
+    if (c->tied)
+        checkpoint_claim(&w->checkpoint, head->name,
+                         LAYOUT(entry_dtype(head), c->vocabulary, c->hidden));
+}
+
 void weights_check(weights_t *w)
 {
     scope_t *s = w->model->scope;
-    decoder_config_t *c = &w->model->config;
-    w->buffer = scope_calloc(s, 2, PIECE);
-    if (w->state)
-        list_entries(w);
-    entry_t *head = find_entry(w, HEAD);
-    if (c->tied && head)
-        head->used = c->tied = !head_differs(w, head->info);
+    w->checkpoint = (checkpoint_t){s, .state = w->state};
+    checkpoint_open(&w->checkpoint);
+    if (w->quantize && w->checkpoint.quantized)
+        FAIL(s, DEV_ERR_INVALID,
+             "the checkpoint is quantised already, to %s, and runs as it is stored: ask for no "
+             "quantised type of weights",
+             dev_dtype_name(w->checkpoint.quantized));
+    if (is_quantized(w->activations) && !w->quantize && !w->checkpoint.quantized)
+        FAIL(s, DEV_ERR_INVALID,
+             "activations are rounded only for quantised weights: ask for some, such as qint8");
+    settle_tie(w);
     walk_model(w, WEIGHTS_CHECK);
-    for (size_t i = 0; i < w->entry_count; i++)
-        if (!w->entries[i].used && !strstr(w->entries[i].info->name, "rotary_emb.inv_freq"))
-            FAIL(s, DEV_ERR_MISMATCH, "the checkpoint has %s, for which its config has no place",
-                 w->entries[i].info->name);
+    checkpoint_check_rest(&w->checkpoint);
 }
 
 void weights_create(weights_t *w, int64_t positions)
@@ -343,21 +402,19 @@ void weights_create(weights_t *w, int64_t positions)
 
 void weights_send(weights_t *w)
 {
-    scope_t *s = w->model->scope;
-    size_t mark = s->count;
-    w->stage = scope_create(s, LAYOUT(DEV_UINT8, 2 * (int64_t)PIECE));
-    if (s->status)
-        return;
-    if (!w->state)
-        send_noise(w);
-    send_rope_table(w, w->model->cos, cosf);
-    send_rope_table(w, w->model->sin, sinf);
-    walk_model(w, WEIGHTS_SEND);
-    scope_release(s, mark, NO_TENSOR);
+    model_t *m = w->model;
+    size_t mark = m->scope->count;
+    w->upload = (upload_t){&w->checkpoint, .random = w->seed};
+    upload_open(&w->upload);
+    upload_rope_table(&w->upload, &m->config, m->cos, cosf);
+    upload_rope_table(&w->upload, &m->config, m->sin, sinf);
+    if (!m->scope->status)
+        walk_model(w, WEIGHTS_SEND);
+    scope_release(m->scope, mark, NO_TENSOR);
 }
 
 void weights_close(weights_t *w)
 {
-    free(w->entries);
-    free(w->buffer);
+    upload_close(&w->upload);
+    checkpoint_close(&w->checkpoint);
 }

@@ -3,24 +3,28 @@
 #define WEIGHTS_H
 
 #include "model.h"
+#include "upload.h"
 
-/* The caller sets the first four fields and zeroes the rest, makes the calls below in their order,
+/* The caller sets the first five fields and zeroes the rest, makes the calls below in their order,
  * and ends with the last whatever has failed. Failures go to the model's scope. */
 typedef struct {
     model_t *model;
     const dev_state_t *state; /* NULL: random weights */
-    dev_dtype_t dtype;        /* of the linear layers */
-    uint64_t random;          /* the seed */
+    dev_dtype_t quantize;     /* the type of the projections, as for a load; or 0 */
+    /* What the inputs of quantised weights are rounded to. With a float type they are not, and with
+     * 0 the checkpoint decides. */
+    dev_dtype_t activations;
+    uint64_t seed;
 
-    uint64_t bytes, token_bytes; /* once checked: all of them, and those that one token reads */
+    /* Once checked. */
+    uint64_t bytes, token_bytes; /* all of them, and those that one token reads */
+    dev_dtype_t stored, rounded; /* of the last quantised projection and of its input, or 0 */
 
     /* Private. */
     enum { WEIGHTS_CHECK, WEIGHTS_CREATE, WEIGHTS_SEND } pass;
-    struct weights_entry *entries; /* the checkpoint's, sorted by name */
-    size_t entry_count;
-    char prefix[32];    /* of the names: the layer's */
-    char *buffer;       /* two pieces, on the host */
-    dev_tensor_t stage; /* and on the device */
+    checkpoint_t checkpoint;
+    upload_t upload;
+    char prefix[32]; /* of the names: the layer's */
 } weights_t;
 
 /* Compares the checkpoint's tensors with the config, without the device. */

@@ -22,8 +22,8 @@ static struct {
 static const ctl_option_t options[] = {
     {"--weight-dtype", "T", "Type of the weights (default the checkpoint's)",
      .dtype = &settings.weight_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_QUANTIZED_TYPES},
-    {"--activation-dtype", "T", "Type of the activations; int8 is not supported yet",
-     .dtype = &settings.activation_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT8)},
+    {"--activation-dtype", "T", "A float type, or what matmuls' inputs are rounded to",
+     .dtype = &settings.activation_dtype, .dtypes = CTL_FACTOR_TYPES},
     {"--prompt", "N", "Random tokens in each prompt (default 512)", .integer = &settings.prompt,
      .least = 1, .most = INT32_MAX},
     {"--prompt-ids", "ID,ID,...", "A prompt of your own; repeat it for a batch",
@@ -71,10 +71,7 @@ static dev_status_t check_settings(const ctl_context_t *context, dev_error_t *er
     if (context->word_count != 1)
         return dev_fail(err, DEV_ERR_INVALID,
                         "bench model takes one PATH: a checkpoint's folder, or a config.json");
-    if (floats == DEV_INT8)
-        return dev_fail(err, DEV_ERR_INVALID,
-                        "--activation-dtype int8 is not supported yet: use f32, f16 or bf16");
-    if (floats && (DEV_TYPE(weights) & DEV_FLOAT_TYPES) && weights != floats)
+    if (dev_dtype_is_float(floats) && dev_dtype_is_float(weights) && weights != floats)
         return dev_fail(err, DEV_ERR_INVALID,
                         "%s weights need activations of that type, not %s: leave one option out",
                         dev_dtype_name(weights), dev_dtype_name(floats));
@@ -200,16 +197,17 @@ static json_t *describe_case(const ctl_model_run_t *run, const char *path)
     const decoder_config_t *c = run->config;
     const decoder_info_t *info = decoder_info(run->decoder);
     const char *weights = dev_dtype_name(info->weight_dtype);
-    const char *floats = dev_dtype_name(info->activation_dtype);
+    const char *activations = dev_dtype_name(info->activation_dtype);
     dev_text_t name =
         ctl_text("%s %" PRId64 "x%" PRId64 ", %s, %s x %s, %dx(%" PRId64 "+%" PRId64 ")", c->family,
-                 c->layers, c->hidden, dev_size_text(info->weight_bytes).text, floats, weights,
+                 c->layers, c->hidden, dev_size_text(info->weight_bytes).text, activations, weights,
                  run->prompts->batch, run->prompts->longest, run->tokens);
-    return json_pack("{ss so so ss ss sI sI si sI}", "case", name.text, "path", ctl_json_text(path),
-                     "device", ctl_json_text(dev_session_device(run->target->session)->name),
-                     "weight_dtype", weights, "activation_dtype", floats, "prompt",
-                     (json_int_t)run->prompts->longest, "tokens", (json_int_t)run->tokens, "batch",
-                     run->prompts->batch, "seed", (json_int_t)run->seed);
+    return json_pack(
+        "{ss so so ss ss ss sI sI si sI}", "case", name.text, "path", ctl_json_text(path), "device",
+        ctl_json_text(dev_session_device(run->target->session)->name), "dtype",
+        dev_dtype_name(info->dtype), "weight_dtype", weights, "activation_dtype", activations,
+        "prompt", (json_int_t)run->prompts->longest, "tokens", (json_int_t)run->tokens, "batch",
+        run->prompts->batch, "seed", (json_int_t)run->seed);
 }
 
 static json_t *describe_results(const ctl_model_run_t *run, bool verified)
@@ -319,8 +317,10 @@ const ctl_command_t ctl_bench_model_command = {
                "generation follows it. Both rates are by this host's clock, and count the whole\n"
                "batch. The last steps then run again op by op, to time each op and to check a\n"
                "sample of them on this host. Sizes are layers x hidden, the weights' bytes, and\n"
-               "batch x (prompt + tokens).\n",
+               "batch x (prompt + tokens). A quantised checkpoint runs as it is stored.\n"
+               "Activations of int8 are qint8_g32, with a scale for each 32.\n",
     .examples = "devctl --local bench model SmolLM2-135M-Instruct\n"
+                "devctl bench model Qwen3-8B --weight-dtype qint4 --activation-dtype int8\n"
                 "devctl bench model Qwen3-30B-A3B/config.json --weight-dtype mxfp4 --batch 8\n",
     .options = options,
     .sheet = &sheet,
