@@ -16,18 +16,22 @@ def floats(*shape):
 TENSORS = {"w": floats(24, 128), "ragged": floats(5, 70), "e": floats(2, 3, 64), "b": floats(24)}
 
 
+def module(daemon, *words):
+    return json_lines(daemon.devctl("module", *words, "--json"))[0]
+
+
+def saved(daemon, name, folder):
+    module(daemon, "save", name, folder / "saved")
+    return read(folder / "saved")
+
+
 def assert_as_on_the_cpu(daemon, device, folder, *types):
-    source, saved = write(folder / "source", TENSORS), folder / "saved"
+    source = write(folder / "source", TENSORS)
     for dtype in types:
         results = []
         for each in device, "cpu:0":
-            json_lines(
-                daemon.devctl(
-                    "module", "load", each, source, "--quantize", dtype, "-d", each, "--json"
-                )
-            )
-            json_lines(daemon.devctl("module", "save", each, saved, "--json"))
-            results.append(read(saved))
+            module(daemon, "load", each, source, "--quantize", dtype, "-d", each)
+            results.append(saved(daemon, each, folder))
         assert results[0] == results[1] and "w_scales" in results[0][0], dtype
 
 
@@ -39,8 +43,35 @@ def test_a_gpu(tmp_path):
 
 @pytest.mark.parametrize("soc", SOCS)
 def test_an_ascend(tmp_path, soc):
-    with AscendNode(tmp_path, soc) as node, node.daemon("--device", "cpu:0") as daemon:
-        assert_as_on_the_cpu(daemon, "ascend:0", tmp_path, "mxfp4", "mxfp8", "int8")
+    """It has no search, so a load takes the next best rule, by which the CPU then restores it."""
+    source, results = write(tmp_path / "source", TENSORS), {}
+    with AscendNode(tmp_path, soc) as node:
+        with node.daemon("--device", "cpu:0", "--state-dir", tmp_path / "state") as daemon:
+            for dtype, rule in {"mxfp4": "floor", "mxfp8": "ceil", "int8": "floor"}.items():
+                words = "load", dtype, source, "--quantize", dtype, "--keep", "-d", "ascend:0"
+                conversions = module(daemon, *words)["conversions"]
+                assert [row["scale_rounding"] for row in conversions] == [rule] * 3
+                results[dtype] = saved(daemon, dtype, tmp_path)
+                module(daemon, "move", dtype, "cpu:0")
+        with node.daemon("--device", "cpu:0", "--state-dir", tmp_path / "state") as daemon:
+            assert {dtype: saved(daemon, dtype, tmp_path) for dtype in results} == results
+
+
+def test_a_device_without_a_modules_rule_restores_the_same_bytes(tmp_path):
+    """The rows of "w" are more than the host converts at a time."""
+    source = write(tmp_path / "source", TENSORS | {"w": floats(300, 131), "wte": floats(4, 64)})
+    load = "load", "m", source, "--quantize", "mxfp4", "--keep", "-d"
+    with AscendNode(tmp_path, "910B") as node:
+        with node.daemon("--device", "cpu:0", "--state-dir", tmp_path / "state") as daemon:
+            module(daemon, *load, "cpu:0")
+            searched = saved(daemon, "m", tmp_path)
+            module(daemon, "move", "m", "ascend:0")
+        with node.daemon("--device", "cpu:0", "--state-dir", tmp_path / "state") as daemon:
+            assert saved(daemon, "m", tmp_path) == searched
+            module(daemon, *load, "ascend:0")
+            assert saved(daemon, "m", tmp_path) != searched
+            refused = daemon.devctl("module", *load[:4], "qint4", "-d", "ascend:0")
+            assert refused.returncode == 1 and "lacks that type" in refused.stderr
 
 
 def test_a_conversion_that_fails_ends_the_load_and_spares_the_old_module(tmp_path):

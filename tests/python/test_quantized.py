@@ -66,7 +66,7 @@ def test_a_part_that_is_missing_or_too_many_is_named():
 def test_a_type_that_is_spelled_out_gets_its_short_name(dev):
     for spelled, name in {"qint4_g32_zp": "qint4", "qint8_row": "qint8", "fp8_row": "fp8"}.items():
         assert dev.tensor(FLOATS, spelled).dtype == name
-    with pytest.raises(devclient.InvalidError, match=r"'qint4_g48'.*qint4, qint8"):
+    with pytest.raises(devclient.InvalidError, match=r"'qint4_g48'.*qint8, qint4"):
         dev.zeros((2, 48), "qint4_g48")
 
 

@@ -48,7 +48,7 @@ def test_a_bad_request_sends_nothing(dev):
     state = {"fc.weight": floats(8, 64), "fc.bias": floats(8)}
     with pytest.raises(devclient.NotFoundError, match=r'"\*.bias" matches no float matrix'):
         dev.load(state, overrides={"*.bias": "qint8"})
-    with pytest.raises(devclient.InvalidError, match="'bf16', but must be quantised"):
+    with pytest.raises(devclient.InvalidError, match="'bf16': give one of qint8"):
         dev.load(state, quantize="bf16")
     assert dev.stats().bytes_written == 0
 

@@ -40,6 +40,7 @@ static const struct {
     {"*router", ROLE_SENSITIVE},
     {"*.router.*", ROLE_SENSITIVE},
     {"*expert_gate", ROLE_SENSITIVE},
+    {"*moe.gate", ROLE_SENSITIVE},
     {"*.gate.wg", ROLE_SENSITIVE},
     /* Tables of positions and of segments, and learned tokens. */
     {"*position*", ROLE_SENSITIVE},

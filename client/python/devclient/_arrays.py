@@ -50,7 +50,7 @@ QUANTIZED = {
     )
     for name, element, group, scale, zeros, ordered in _native.quantized_types()
 }
-_USUAL_QUANTIZED = "qint4, qint8, fp8, mxfp8, mxfp4 or another of docs/formats.md"
+_USUAL_QUANTIZED = "qint8, qint4, fp8, mxfp8, mxfp4 and the others of docs/formats.md"
 
 # devd's name for each type, and NumPy's or ml_dtypes'. No op takes an opaque one.
 _PLAIN = {
@@ -239,7 +239,7 @@ def _quantized_dtype(dtype: str, shape: Shape) -> str:
     name = _native.dtype_name(dtype, False) if isinstance(dtype, str) else None
     if name is None or name not in QUANTIZED or not shape:
         raise from_status(
-            "wrong type", f"a quantised tensor has a dimension, and is {_USUAL_QUANTIZED}"
+            "wrong type", f"a quantised tensor has a dimension, and is one of {_USUAL_QUANTIZED}"
         )
     if QUANTIZED[name].ordered and len(shape) not in (2, 3):
         raise from_status("wrong shape", f"{name} has 2 or 3 dimensions, not {list(shape)}")
@@ -303,7 +303,7 @@ def weight_dtype(dtype: DTypeLike, what: str) -> str:
     name = _native.dtype_name(dtype if isinstance(dtype, str) else tensor_dtype(dtype), True)
     if name is None or name not in QUANTIZED:
         raise from_status(
-            "wrong type", f"{what} is {dtype!r}, but must be quantised: {_USUAL_QUANTIZED}"
+            "wrong type", f"{what} is {dtype!r}: give one of {_USUAL_QUANTIZED}"
         )
     return name
 

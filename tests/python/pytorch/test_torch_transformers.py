@@ -1,5 +1,7 @@
 """Hugging Face's models, moved and attached."""
 
+import re
+
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -103,8 +105,10 @@ def test_attaching_a_model_from_the_meta_device(daemon, dev, tmp_path, family, q
     (twin.base_model if family == "gpt2" else twin).save_pretrained(tmp_path)
     publish(daemon, family, tmp_path, *(["--quantize", quantize] if quantize else []))
     for name, parameter in twin.named_parameters():
-        if quantize and parameter.dim() > 1 and not name.endswith("bias"):  # experts' have rank 2
-            parameter.data = torch.from_dlpack(dev.tensor(parameter.data, quantize))
+        if quantize and parameter.dim() > 1 and not re.search("bias$|wpe|router", name):
+            dtype = "qint8" if re.search("embed|wte|lm_head", name) else quantize
+            rounded = devclient.quantize(dev.tensor(parameter.data), dtype, scale_rounding="search")
+            parameter.data = torch.from_dlpack(rounded)
     before = dev.stats()
 
     model = devclient.torch.attach(on_meta(family), dev, family)

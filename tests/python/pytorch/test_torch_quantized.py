@@ -1,0 +1,89 @@
+"""Which layers are quantised, and rounding their inputs."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch_helpers import assert_close, counting, logits, randomized, remote_names, tiny
+
+import devclient
+from devclient.torch import attach, to
+from devclient.torch._layers import layer_of
+
+
+def types(model):
+    return {name: layer_of(model.get_submodule(name)).quantized for name in remote_names(model)}
+
+
+def rounded(dev, x):
+    return torch.from_dlpack(dev.tensor(x, "qint8_g32")).to(x.dtype)
+
+
+def inputs(rows):
+    return torch.randn(rows, 96, generator=torch.Generator().manual_seed(rows))
+
+
+def test_the_head_gets_8_bits_and_a_router_stays(dev):
+    model = to(tiny("qwen2_moe"), dev, weight_dtype="qint4", overrides={"*.1.*.v_proj.*": "int8"})
+    others = {name: dtype for name, dtype in types(model).items() if dtype != "qint4"}
+    assert others == {
+        "model.layers.0.mlp.shared_expert_gate": None,
+        "model.layers.1.self_attn.v_proj": "qint8",
+        "model.layers.1.mlp.shared_expert_gate": None,
+        "lm_head": "qint8",
+    }
+    before = types(model)
+    assert types(model.bfloat16()) == before
+
+
+def test_asking_again_sends_nothing(dev):
+    options = {"weight_dtype": "qint4", "activation_dtype": "int8"}
+    model = to(tiny("llama"), dev, **options)
+    written = dev.stats().bytes_written
+    to(model, dev, **options).to(dev)
+    assert dev.stats().bytes_written == written
+
+
+@pytest.mark.parametrize("weight_dtype", ["qint4", "int8", "mxfp4"])
+@pytest.mark.parametrize("rows", [1, 40])
+def test_inputs_are_rounded_only_when_asked(dev, weight_dtype, rows):
+    x = inputs(rows)
+    layer = to(randomized(nn.Linear(96, 8)), dev, weight_dtype=weight_dtype)
+    with torch.no_grad():
+        assert_close(layer(x), copy.deepcopy(layer)(x))
+        to(layer, dev, weight_dtype=weight_dtype, activation_dtype="int8")
+        twin = copy.deepcopy(layer)
+        assert_close(layer(x), twin(rounded(dev, x)))
+        assert not torch.allclose(layer(x), twin(x), rtol=0, atol=1e-3)
+
+
+def test_rounding_lasts_through_a_change_of_type_and_an_attach(dev):
+    x, layer = inputs(3), randomized(nn.Linear(96, 8)).bfloat16()
+    to(layer, dev, weight_dtype="qint8", activation_dtype="int8")
+    with torch.no_grad():
+        assert layer(x.bfloat16()).dtype == torch.bfloat16
+        assert_close(layer.float()(x), copy.deepcopy(layer)(rounded(dev, x)))
+        dev.load(layer.state_dict(), quantize="qint4").publish("rounding")
+        attach(layer, dev, "rounding", activation_dtype="int8")
+        assert_close(layer(x), copy.deepcopy(layer)(rounded(dev, x)))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_oss", "qwen3_moe"])
+def test_whole_models_with_8_bit_activations(dev, family):
+    floats = to(tiny(family), dev, weight_dtype="qint4")
+    model = to(tiny(family), dev, weight_dtype="qint4", activation_dtype="int8")
+    (expected, trips), (actual, same_trips) = (counting(dev, logits, m) for m in (floats, model))
+    assert 0 < (actual - expected).abs().median() < 0.03 * expected.abs().median()
+    assert trips == same_trips
+
+
+def test_activations_that_cannot_be_rounded_are_refused(dev):
+    layer = nn.Linear(96, 8)
+    with pytest.raises(devclient.UnsupportedError, match="int8 activations by mxfp8 weights"):
+        to(layer, dev, weight_dtype="mxfp8", activation_dtype="int8")
+    with pytest.raises(devclient.InvalidError, match="is for quantised weights"):
+        to(layer, dev, activation_dtype="int8")
+    with pytest.raises(devclient.InvalidError, match="activation_dtype is 'bf16'"):
+        to(layer, dev, weight_dtype="qint8", activation_dtype="bf16")
+    assert not remote_names(layer) and dev.stats().bytes_written == 0
