@@ -1,9 +1,10 @@
-/* The rows of grouped matmul: bf16 rows by 32 MXFP4 experts of 2880 × 2880.
+/* The rows of grouped matmul: bf16 or MXFP4 rows by 32 MXFP4 experts of 2880 × 2880.
  *
  * The device holds several copies of the experts, and each repetition takes another window of 32
  * from them, so that even the few experts of a small batch come from RAM. */
 #include <stdio.h>
 
+#include "tests/bench/peers.h"
 #include "tests/bench/remote.h"
 
 enum { GROUPS = 32, SIDE = 2880, COPIES = 5, WINDOWS = (COPIES - 1) * GROUPS + 1 };
@@ -78,10 +79,31 @@ static void queue_without_empty_groups(void *context)
                                  job->head_groups, job->out, &options));
 }
 
-/* With `head_groups`, only those first groups have rows, and the peer is a call that has no more.
- * The views live until the session ends. */
-static void measure(bench_t *bench, experts_t *experts, row_t row, int64_t counts[GROUPS],
-                    int64_t head_groups)
+/* A library's matmul for each group, with weights of its own. */
+static void multiply_by_peers(void *context)
+{
+    for (const side_t *peer = context, *end = peer + GROUPS; peer < end; peer++)
+        if (peer->start)
+            peer->start(peer->context);
+}
+
+static comparison_t compare_with_library(side_t ours, const int64_t counts[GROUPS])
+{
+    side_t peers[GROUPS] = {{0}};
+    for (int g = 0; g < GROUPS; g++)
+        if (counts[g])
+            peers[g] = peer_matmul(peer_for(DEV_BF16).dtype, counts[g], SIDE, SIDE);
+    comparison_t comparison = bench_compare(ours, (side_t){multiply_by_peers, NULL, peers});
+    for (int g = 0; g < GROUPS; g++)
+        if (counts[g])
+            peer_matmul_end(peers[g]);
+    return comparison;
+}
+
+/* The peer of MXFP4 rows is a library. With `head_groups`, only those first groups have rows, and
+ * the peer is a call that has no more. The views live until the session ends. */
+static void measure(bench_t *bench, experts_t *experts, row_t row, dev_dtype_t dtype,
+                    int64_t counts[GROUPS], int64_t head_groups)
 {
     if (!bench_wants(bench, row.name))
         return;
@@ -92,7 +114,8 @@ static void measure(bench_t *bench, experts_t *experts, row_t row, int64_t count
     for (int g = 0; g < GROUPS; g++)
         rows += counts[g];
     dev_op_t op = {.code = DEV_OP_GROUPED_MATMUL, .params = {{false}, {true}}};
-    op.out.layout = op.in[DEV_IN_A].layout = (dev_layout_t){DEV_BF16, 2, {rows, SIDE}};
+    op.out.layout = (dev_layout_t){DEV_BF16, 2, {rows, SIDE}};
+    op.in[DEV_IN_A].layout = dev_layout_as(dtype, &op.out.layout);
     job_t job = {session, experts, counts, .head_groups = head_groups};
     job.a = remote_random(session, &op.in[DEV_IN_A], 2);
     job.out = remote_random(session, &op.out, 3);
@@ -103,9 +126,11 @@ static void measure(bench_t *bench, experts_t *experts, row_t row, int64_t count
     for (int w = 0; w < WINDOWS && head_groups; w++)
         must(dev_tensor_view_rows(session, experts->all, w, head_groups, &job.heads[w]));
 
-    comparison_t comparison = bench_compare(
-        (side_t){queue_grouped, remote_wait, &job},
-        (side_t){head_groups ? queue_without_empty_groups : queue_one_by_one, remote_wait, &job});
+    const side_t ours = {queue_grouped, remote_wait, &job};
+    const side_t own_peer = {head_groups ? queue_without_empty_groups : queue_one_by_one,
+                             remote_wait, &job};
+    comparison_t comparison =
+        dtype == DEV_MXFP4 ? compare_with_library(ours, counts) : bench_compare(ours, own_peer);
 
     job.turn = 0;
     must(dev_fill(session, 0, job.out));
@@ -120,7 +145,7 @@ static void measure(bench_t *bench, experts_t *experts, row_t row, int64_t count
 
 void bench_grouped(bench_t *bench)
 {
-    static const int totals[] = {4, 64, 512, 2048};
+    static const int totals[] = {4, 64, 512, 2048, 8192};
     experts_t experts = {0};
     for (size_t i = 0; i < DEV_COUNT(totals); i++) {
         int64_t counts[GROUPS] = {0};
@@ -130,11 +155,18 @@ void bench_grouped(bench_t *bench)
                    GROUPS]++;
         char name[64];
         snprintf(name, sizeof name, "grouped bf16*mxfp4, %d rows", totals[i]);
-        measure(bench, &experts, (row_t){name, "one by one", .target = 1}, counts, 0);
+        measure(bench, &experts, (row_t){name, "one by one", .target = 1}, DEV_BF16, counts, 0);
+        const peer_kind_t peer = peer_for(DEV_BF16);
+        snprintf(name, sizeof name, "grouped mxfp4, %d rows", totals[i]);
+        if (totals[i] >= 512)
+            measure(bench, &experts,
+                    (row_t){name, peer.name, "GOP/s", 2.0 * totals[i] * SIDE * SIDE,
+                            .target = peer.dtype == DEV_BF16 ? 1.5 : 2},
+                    DEV_MXFP4, counts, 0);
     }
     /* The two do the same work, so the target leaves room for noise. */
     measure(bench, &experts,
             (row_t){"grouped, 28 of 32 groups empty", "the 4 groups alone", .target = 0.97},
-            (int64_t[GROUPS]){1, 1, 1, 1}, 4);
+            DEV_BF16, (int64_t[GROUPS]){1, 1, 1, 1}, 4);
     dev_operand_free(&experts.host);
 }

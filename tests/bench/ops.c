@@ -1,8 +1,6 @@
 /* The rows of single ops: large matmuls, decoding and quantising. */
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "kernels/cpu/isa.h"
 #include "tests/bench/floors.h"
 #include "tests/bench/peers.h"
 #include "tests/bench/remote.h"
@@ -54,9 +52,9 @@ static void measure(bench_t *bench, row_t row, dev_op_t op, bool from_ram, side_
 
 static dev_op_t matmul_of(shape_t shape)
 {
-    dev_dtype_t out = shape.a == DEV_INT8        ? DEV_INT32
-                      : dev_dtype_is_mx(shape.a) ? DEV_BF16
-                                                 : shape.a;
+    dev_dtype_t out = shape.a == DEV_INT8               ? DEV_INT32
+                      : dev_dtype_is_quantized(shape.a) ? DEV_BF16
+                                                        : shape.a;
     return (dev_op_t){
         .code = DEV_OP_MATMUL,
         .out.layout = {out, 2, {shape.m, shape.n}},
@@ -76,46 +74,34 @@ static dev_text_t name_of(const char *kind, shape_t shape)
     return name;
 }
 
-/* Targets follow the CPU's instructions, less any that a forced kernel set leaves out. */
-static bool cpu_has(dev_isa_t isa)
-{
-    const char *forced = getenv("DEVD_CPU_ISA");
-    dev_isa_t chosen;
-    dev_error_t error;
-    must_locally(dev_isa_choose(forced, &chosen, &error), &error);
-    return forced && *forced ? chosen >= isa : dev_isa_usable(isa);
-}
-
-static void large_matmul(bench_t *bench, shape_t shape)
+static void large_matmul(bench_t *bench, shape_t shape, peer_kind_t peer, double target)
 {
     dev_text_t name = name_of("matmul", shape);
     if (!bench_wants(bench, name.text))
         return;
-    row_t row = {name.text, "OpenBLAS sgemm", "GOP/s", 2.0 * (double)(shape.m * shape.n * shape.k),
-                 .target = shape.a == DEV_INT8 ? 1.3 : 0.95};
-    dev_dtype_t peer_dtype = DEV_F32;
-    if (shape.a == DEV_INT8 && cpu_has(DEV_ISA_AVX512_VNNI)) {
-        peer_dtype = DEV_INT8;
-        row.peer = "oneDNN int8";
-        row.target = 0.9;
-    } else if ((shape.a == DEV_BF16 || dev_dtype_is_mx(shape.a)) && cpu_has(DEV_ISA_AVX512_BF16)) {
-        peer_dtype = DEV_BF16;
-        row.peer = "oneDNN bf16";
-        row.target = shape.a == DEV_BF16 ? 1.1 : 1.0;
-    }
-    side_t peer = peer_matmul(peer_dtype, shape.m, shape.n, shape.k);
-    measure(bench, row, matmul_of(shape), false, peer);
-    peer_matmul_end(peer);
+    row_t row = {name.text, peer.name, "GOP/s", 2.0 * (double)(shape.m * shape.n * shape.k),
+                 .target = target};
+    side_t side = peer_matmul(peer.dtype, shape.m, shape.n, shape.k);
+    measure(bench, row, matmul_of(shape), false, side);
+    peer_matmul_end(side);
 }
 
-static void decode(bench_t *bench, dev_dtype_t weights, double target)
+static shape_t cube(dev_dtype_t a, dev_dtype_t b)
 {
-    shape_t shape = {DEV_BF16, weights, 1, 8192, 8192};
+    return (shape_t){a, b, 2048, 2048, 2048};
+}
+
+/* One row, against a read of as many bytes as the weights have. */
+static void decode(bench_t *bench, dev_dtype_t a, dev_dtype_t weights, double target)
+{
+    shape_t shape = {a, weights, 1, 8192, 8192};
     dev_text_t name = name_of("decode", shape);
     if (!bench_wants(bench, name.text))
         return;
-    side_t floor = floor_read(bench->pool, shape.n * dev_row_bytes(DEV_BF16, shape.k));
-    measure(bench, (row_t){name.text, "a read of bf16", .target = target}, matmul_of(shape), true,
+    dev_op_t op = matmul_of(shape);
+    size_t bytes = dev_layout_bytes(&op.in[DEV_IN_B].layout);
+    side_t floor = floor_read(bench->pool, bytes);
+    measure(bench, (row_t){name.text, "a read", "GB/s", (double)bytes, .target = target}, op, true,
             floor);
     floor_end(floor);
 }
@@ -135,20 +121,50 @@ static void quantize(bench_t *bench)
     floor_end(floor);
 }
 
+static void dense_matmuls(bench_t *bench)
+{
+    static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
+    for (size_t i = 0; i < DEV_COUNT(floats); i++) {
+        const peer_kind_t peer = peer_for(floats[i]);
+        const double target = peer.dtype == DEV_BF16 ? 1.1 : 0.95;
+        large_matmul(bench, cube(floats[i], floats[i]), peer, target);
+        large_matmul(bench, (shape_t){floats[i], floats[i], 512, 4096, 4096}, peer, target);
+    }
+    const peer_kind_t peer = peer_for(DEV_INT8);
+    large_matmul(bench, cube(DEV_INT8, DEV_INT8), peer, peer.dtype == DEV_INT8 ? 0.9 : 1.3);
+}
+
+static void quantized_matmuls(bench_t *bench)
+{
+    static const char *const weights[] = {
+        "qint4",     "qint4_g128_zp_f16", "qint4_g128_zp_f16_ordered",
+        "qint4_row", "qint8_g32",         "qint8_g128_zp_f16",
+        "fp8",       "fp8_g128",          "hif8"};
+    const peer_kind_t peer = peer_for(DEV_BF16);
+    const bool is_bf16 = peer.dtype == DEV_BF16;
+    large_matmul(bench, cube(DEV_MXFP4, DEV_MXFP4), peer, is_bf16 ? 1.5 : 2);
+    large_matmul(bench, cube(DEV_QINT8_G32, DEV_QINT4), peer, is_bf16 ? 1.5 : 1.7);
+    large_matmul(bench, cube(DEV_QINT8_G32, DEV_MXFP4), peer, is_bf16 ? 1.5 : 1.7);
+    large_matmul(bench, cube(DEV_MXFP8, DEV_MXFP8), peer, is_bf16 ? 1 : 0.95);
+    large_matmul(bench, cube(DEV_MXFP8, DEV_MXFP4), peer, is_bf16 ? 1 : 0.95);
+    for (size_t i = 0; i < DEV_COUNT(weights); i++)
+        large_matmul(bench, cube(DEV_BF16, dev_dtype_from_name(weights[i])), peer, 0.95);
+    large_matmul(bench, cube(DEV_F32, DEV_QINT4), peer_for(DEV_F32), 0.95);
+}
+
 void bench_ops(bench_t *bench)
 {
-    static const dev_dtype_t dense[] = {DEV_F32, DEV_F16, DEV_BF16};
-    static const dev_dtype_t quantized[][2] = {{DEV_MXFP4, DEV_MXFP4},
-                                               {DEV_MXFP8, DEV_MXFP8},
-                                               {DEV_MXFP8, DEV_MXFP4},
-                                               {DEV_INT8, DEV_INT8}};
-    for (size_t i = 0; i < DEV_COUNT(dense); i++) {
-        large_matmul(bench, (shape_t){dense[i], dense[i], 2048, 2048, 2048});
-        large_matmul(bench, (shape_t){dense[i], dense[i], 512, 4096, 4096});
+    const dev_dtype_t nibbles[] = {DEV_QINT4, dev_dtype_from_name("qint4_g128_zp_f16"), DEV_MXFP4};
+    dense_matmuls(bench);
+    quantized_matmuls(bench);
+    decode(bench, DEV_BF16, DEV_BF16, 0.85);
+    for (size_t i = 0; i < DEV_COUNT(nibbles); i++) {
+        decode(bench, DEV_QINT8_G32, nibbles[i], 0.75);
+        decode(bench, DEV_BF16, nibbles[i], 0.55);
     }
-    for (size_t i = 0; i < DEV_COUNT(quantized); i++)
-        large_matmul(bench, (shape_t){quantized[i][0], quantized[i][1], 2048, 2048, 2048});
-    decode(bench, DEV_BF16, 0.85);
-    decode(bench, DEV_MXFP4, cpu_has(DEV_ISA_AVX512) ? 2.5 : 1.1);
+    decode(bench, DEV_BF16, dev_dtype_from_name("qint4_g128_zp_f16_ordered"), 0.55);
+    decode(bench, DEV_BF16, DEV_FP8, 0.6);
+    decode(bench, DEV_BF16, dev_dtype_from_name("fp8_g128"), 0.6);
+    decode(bench, DEV_BF16, DEV_MXFP8, 0.6);
     quantize(bench);
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cpu/isa.h"
 #include "kernels/reference/host.h"
 #include "proto/base/clock.h"
 
@@ -52,6 +53,24 @@ dev_text_t peers_start(int threads)
     snprintf(versions.text, sizeof versions.text, "%s; oneDNN %d.%d.%d", openblas_get_config(),
              onednn->major, onednn->minor, onednn->patch);
     return versions;
+}
+
+static bool cpu_has(dev_isa_t isa)
+{
+    const char *forced = getenv("DEVD_CPU_ISA");
+    dev_isa_t chosen;
+    dev_error_t error;
+    must_locally(dev_isa_choose(forced, &chosen, &error), &error);
+    return forced && *forced ? chosen >= isa : dev_isa_usable(isa);
+}
+
+peer_kind_t peer_for(dev_dtype_t dtype)
+{
+    if (dtype == DEV_INT8 && cpu_has(DEV_ISA_AVX512_VNNI))
+        return (peer_kind_t){dtype, "oneDNN int8"};
+    if (dtype == DEV_BF16 && cpu_has(DEV_ISA_AVX512_BF16))
+        return (peer_kind_t){dtype, "oneDNN bf16"};
+    return (peer_kind_t){DEV_F32, "OpenBLAS sgemm"};
 }
 
 static onednn_call_t onednn_prepare(const peer_t *peer, bool transpose_b)

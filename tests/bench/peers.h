@@ -13,4 +13,13 @@ dev_text_t peers_start(int threads);
 side_t peer_matmul(dev_dtype_t dtype, int64_t m, int64_t n, int64_t k);
 void peer_matmul_end(side_t side);
 
+typedef struct {
+    dev_dtype_t dtype;
+    const char *name;
+} peer_kind_t;
+
+/* The peer of that type if the CPU has instructions for it, less any that a forced kernel set
+ * leaves out. Otherwise it is sgemm. */
+peer_kind_t peer_for(dev_dtype_t dtype);
+
 #endif
