@@ -35,11 +35,14 @@ typedef enum {
     DEV_ISA_END = DEV_LEVEL_END,
 } dev_isa_t;
 
-/* Whether a set, by its level or its dev_isa_t, multiplies int8 four to a word. */
+/* Whether a set, by its level or its dev_isa_t, multiplies int8 four to a word; and whether it does
+ * so at least if one factor has only four bits. */
 #ifdef __aarch64__
 #define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_NEON_DOT)
+#define DEV_ISA_HAS_INT4_QUADS(isa) ((isa) >= DEV_LEVEL_NEON_DOT)
 #else
 #define DEV_ISA_HAS_INT8_QUADS(isa) ((isa) >= DEV_LEVEL_AVX512_VNNI)
+#define DEV_ISA_HAS_INT4_QUADS(isa) ((isa) >= DEV_LEVEL_AVX2)
 #endif
 
 #define DEV_PASTE_(a, b)     a##_##b

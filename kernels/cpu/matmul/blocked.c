@@ -355,6 +355,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
 const dev_gemm_path_t dev_gemm_blocked = {MICRO_ROWS, MICRO_COLUMNS, pack_rows, multiply};
 
 const dev_gemm_kernels_t DEV_ISA_SYMBOL(dev_gemm_kernels) = {
-    .paths = {&dev_gemm_blocked, &dev_gemm_dot, &dev_gemm_axpy},
+    .paths = {&dev_gemm_blocked, &dev_gemm_dot, &dev_gemm_axpy, &dev_gemm_integer_blocked,
+              &dev_gemm_integer_dot},
     .tiny = dev_gemm_tiny,
 };

@@ -31,12 +31,6 @@ TEMPLATE void store_some(dev_dtype_t dtype, uint8_t *to, int64_t count, vec_t va
     }
 }
 
-/* Whether the sums still lack that operand's scales. */
-TEMPLATE bool lacks_scales(const dev_gemm_t *gemm, const dev_gemm_side_t *side)
-{
-    return dev_gemm_has_line_scales(side) && gemm->kind != DEV_WORD_SCALED_GROUPS;
-}
-
 /* What up to LANES neighbouring columns apply to their sums. */
 typedef struct {
     vec_t scales, bias;
@@ -47,7 +41,7 @@ TEMPLATE columns_t load_columns(const dev_gemm_t *gemm, int64_t column, int64_t 
     columns_t columns = {(vec_t){0} + 1, {0}};
     if (gemm->bias)
         columns.bias = load_some_floats(gemm->bias_dtype, gemm->bias, column, count);
-    if (!lacks_scales(gemm, &gemm->b))
+    if (!dev_gemm_has_line_scales(&gemm->b))
         return columns;
     if (!gemm->b.quantization.zero_points)
         columns.scales = load_some_floats(DEV_F32, gemm->b.scales, column, count);
@@ -61,7 +55,7 @@ TEMPLATE vec_t scale_and_add(const dev_gemm_t *gemm, int64_t row, columns_t colu
 {
     if (dev_word_is_integer(gemm->kind))
         sums = vec_from_int((ivec_t)sums);
-    if (lacks_scales(gemm, &gemm->a))
+    if (dev_gemm_has_line_scales(&gemm->a))
         sums *= scale_at(&gemm->a, row, 0);
     return vec_fma(sums, columns.scales, columns.bias);
 }

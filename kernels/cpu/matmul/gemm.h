@@ -17,13 +17,21 @@ typedef enum {
     DEV_WORD_BF16_PAIR,
     DEV_WORD_INT16_PAIR,
     DEV_WORD_INT8_QUAD,
-    DEV_WORD_SCALED_GROUPS, /* four integers; the sums are f32, with every scale applied */
+    /* Those of integer/: as the two above, but each 32 elements' sum is scaled, and added in f32.
+     */
+    DEV_WORD_SCALED_PAIRS,
+    DEV_WORD_SCALED_QUADS,
 } dev_word_kind_t;
 
 /* The base 2 logarithm of the elements in a word. */
 static inline int dev_word_shift(dev_word_kind_t kind)
 {
-    return kind == DEV_WORD_F32 ? 0 : kind >= DEV_WORD_INT8_QUAD ? 2 : 1;
+    return kind == DEV_WORD_F32 ? 0 : kind == DEV_WORD_INT8_QUAD ? 2 : 1;
+}
+
+static inline bool dev_word_is_scaled(dev_word_kind_t kind)
+{
+    return kind >= DEV_WORD_SCALED_PAIRS;
 }
 
 static inline bool dev_word_is_integer(dev_word_kind_t kind)
@@ -37,6 +45,8 @@ static inline bool dev_word_is_integer(dev_word_kind_t kind)
 /* The words that a packed line of `k` elements has room for. */
 static inline int64_t dev_packed_depth(dev_word_kind_t kind, int64_t k)
 {
+    if (dev_word_is_scaled(kind)) /* whole chunks in any set, with two more words for each block */
+        return dev_round_up(dev_divide_up(k, 32), 16) * (kind == DEV_WORD_SCALED_QUADS ? 10 : 18);
     int shift = dev_word_shift(kind);
     return dev_round_up((k + (1 << shift) - 1) >> shift, DEV_DEPTH_STEP);
 }
@@ -94,7 +104,8 @@ typedef struct {
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
 #define DEV_BLOCK_DEPTH 512 /* the most words of K that the blocked path packs at a time */
 
-#define DEV_DOT_GROUPS 3056 /* the most float scales in a line of B that the dot path takes */
+#define DEV_INTEGER_K  (1 << 18) /* the longest line that the integer paths take */
+#define DEV_DOT_GROUPS 3056      /* the most float scales in a line of B that the dot path takes */
 
 /* Panels that are packed together from an A stored K-first, so as to read whole cache lines. */
 #define DEV_K_FIRST_PANELS INT64_C(8)
@@ -109,10 +120,12 @@ typedef struct {
 } dev_gemm_workspace_t;
 
 typedef enum {
-    DEV_PATH_BLOCKED, /* packs both operands for a microkernel */
-    DEV_PATH_DOT,     /* few rows, and B stored [N, K] */
-    DEV_PATH_AXPY,    /* few rows, and B stored [K, N] */
-    DEV_PATH_TINY,    /* a whole small op at once, with no plan and no packing */
+    DEV_PATH_BLOCKED,         /* packs both operands for a microkernel */
+    DEV_PATH_DOT,             /* few rows, and B stored [N, K] */
+    DEV_PATH_AXPY,            /* few rows, and B stored [K, N] */
+    DEV_PATH_INTEGER_BLOCKED, /* the first two again, for integers with a scale for each group */
+    DEV_PATH_INTEGER_DOT,
+    DEV_PATH_TINY, /* a whole small op at once, with no plan and no packing */
     DEV_PATH_END,
 } dev_gemm_path_id_t;
 
@@ -135,12 +148,15 @@ extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2
     dev_gemm_kernels_neon, dev_gemm_kernels_neon_dot;
 
 /* The paths of the kernel set being compiled. */
-#define dev_gemm_blocked DEV_ISA_SYMBOL(dev_gemm_blocked)
-#define dev_gemm_dot     DEV_ISA_SYMBOL(dev_gemm_dot)
-#define dev_gemm_axpy    DEV_ISA_SYMBOL(dev_gemm_axpy)
-#define dev_gemm_tiny    DEV_ISA_SYMBOL(dev_gemm_tiny)
+#define dev_gemm_blocked         DEV_ISA_SYMBOL(dev_gemm_blocked)
+#define dev_gemm_dot             DEV_ISA_SYMBOL(dev_gemm_dot)
+#define dev_gemm_axpy            DEV_ISA_SYMBOL(dev_gemm_axpy)
+#define dev_gemm_integer_blocked DEV_ISA_SYMBOL(dev_gemm_integer_blocked)
+#define dev_gemm_integer_dot     DEV_ISA_SYMBOL(dev_gemm_integer_dot)
+#define dev_gemm_tiny            DEV_ISA_SYMBOL(dev_gemm_tiny)
 
-extern const dev_gemm_path_t dev_gemm_blocked, dev_gemm_dot, dev_gemm_axpy;
+extern const dev_gemm_path_t dev_gemm_blocked, dev_gemm_dot, dev_gemm_axpy,
+    dev_gemm_integer_blocked, dev_gemm_integer_dot;
 void dev_gemm_tiny(const dev_op_t *op);
 
 /* Look-up tables for decoding. The first index is an MX block's scale, or a group's zero point.

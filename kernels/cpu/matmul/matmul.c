@@ -422,14 +422,15 @@ static bool is_tiny(const dev_op_t *op)
 
 typedef struct {
     _Atomic bool written;
-    char text[47];
+    char text[63];
 } name_t;
 
 /* A static string such as "bf16_mxfp4_dot_avx512": the types' families, the path of the largest
  * product, and the kernel set. Any thread may call it. */
 static const char *kernel_name(dev_dtype_t a, dev_dtype_t b, dev_gemm_path_id_t path, dev_isa_t isa)
 {
-    static const char *const paths[DEV_PATH_END] = {"blocked", "dot", "axpy", "tiny"};
+    static const char *const paths[DEV_PATH_END] = {"blocked",         "dot",         "axpy",
+                                                    "integer_blocked", "integer_dot", "tiny"};
     static name_t names[DEV_ISA_END][DEV_DTYPE_END][DEV_DTYPE_END][DEV_PATH_END];
     static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 

@@ -58,9 +58,40 @@ static bool streams(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
     return !(many && slow_decoding) && gemm->k >= 16 * gemm->m;
 }
 
+/* Whether the integer paths can take it: they are for what plain int8 sums cannot do. */
+static bool has_scaled_integers(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
+{
+    return (gemm->a.dtype == DEV_MXFP4 || DEV_TYPE(gemm->a.dtype) & DEV_QINT8_TYPES) &&
+           gemm->b.scales && !are_int8(gemm) && gemm->k <= DEV_INTEGER_K &&
+           FEWEST_SHARED_ROWS * dev_packed_depth(DEV_WORD_SCALED_PAIRS, gemm->k) <=
+               machine->shared_words;
+}
+
+/* False if the floats' paths are no slower. */
+static bool choose_integer_path(dev_isa_t isa, const dev_gemm_t *gemm, dev_gemm_plan_t *out_plan)
+{
+    const bool nibbles = dev_dtype_bits(gemm->b.dtype) == 4;
+    const bool a_has_points = gemm->a.quantization.zero_points;
+    const bool b_passes_int8 = !nibbles && gemm->b.quantization.zero_points;
+    const bool quads =
+        !a_has_points && (nibbles ? DEV_ISA_HAS_INT4_QUADS(isa) : DEV_ISA_HAS_INT8_QUADS(isa));
+    if (gemm->m <= DEV_SMALL_M / 2) {
+        *out_plan = (dev_gemm_plan_t){.path = DEV_PATH_INTEGER_DOT, .kind = DEV_WORD_SCALED_QUADS};
+        return quads;
+    }
+    *out_plan = (dev_gemm_plan_t){.path = DEV_PATH_INTEGER_BLOCKED,
+                                  .kind = quads && !b_passes_int8 ? DEV_WORD_SCALED_QUADS
+                                                                  : DEV_WORD_SCALED_PAIRS};
+    /* Only x86-64 multiplies int16 whose product needs more bits. */
+    return isa >= DEV_ISA_AVX2 || !(a_has_points && b_passes_int8);
+}
+
 dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                                      bool allow_bf16)
 {
+    dev_gemm_plan_t plan;
+    if (has_scaled_integers(machine, gemm) && choose_integer_path(machine->isa, gemm, &plan))
+        return plan;
     dev_word_kind_t blocked = blocked_kind(machine->isa, gemm, allow_bf16);
     if (!streams(machine, gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
@@ -96,12 +127,16 @@ int64_t dev_gemm_slab_rows(const dev_gemm_machine_t *machine, const dev_gemm_t *
 static void choose_block(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                          int64_t column_unit, dev_gemm_plan_t *plan)
 {
-    int64_t depth = DEV_BLOCK_DEPTH, words = machine->block_words;
+    int64_t depth = DEV_BLOCK_DEPTH, step = DEV_DEPTH_STEP, words = machine->block_words;
     if (gemm->m <= DEV_FEW_ROWS) {
         depth = !gemm->b.k_first ? 256 : plan->kind == DEV_WORD_F32 ? 64 : DEV_DEPTH_STEP;
         words = gemm->b.k_first ? 8 << 10 : 16 << 10;
     }
-    plan->block_depth = even_part(dev_packed_depth(plan->kind, gemm->k), depth, DEV_DEPTH_STEP);
+    if (dev_word_is_scaled(plan->kind)) {
+        step = dev_packed_depth(plan->kind, 1);
+        depth = dev_round_up(DEV_BLOCK_DEPTH, step);
+    }
+    plan->block_depth = even_part(dev_packed_depth(plan->kind, gemm->k), depth, step);
     plan->block_columns = round_down(DEV_MIN(WIDEST_TILE, words / plan->block_depth), column_unit);
 }
 
@@ -109,6 +144,7 @@ static int64_t widest_tile(const dev_gemm_t *gemm, const dev_gemm_plan_t *plan)
 {
     switch (plan->path) {
     case DEV_PATH_DOT:
+    case DEV_PATH_INTEGER_DOT:
         return DEV_MIN(WIDEST_TILE,
                        DOT_TILE_BYTES / (int64_t)dev_row_bytes(gemm->b.dtype, gemm->k));
     case DEV_PATH_AXPY:
@@ -124,7 +160,7 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
     const dev_gemm_path_t *path = machine->kernels->paths[plan->path];
     const int64_t depth = dev_packed_depth(plan->kind, gemm->k), n = gemm->n;
     const int64_t row_unit = path->panel_rows, column_unit = path->panel_columns;
-    const bool blocked = plan->path == DEV_PATH_BLOCKED;
+    const bool blocked = plan->path == DEV_PATH_BLOCKED || plan->path == DEV_PATH_INTEGER_BLOCKED;
 
     choose_block(machine, gemm, column_unit, plan);
     int64_t width = even_part(n, round_down(widest_tile(gemm, plan), column_unit), column_unit);
@@ -149,7 +185,9 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
     plan->tile_rows = height;
     plan->tile_columns = width;
     plan->packed_words = (blocked ? dev_round_up(rows, row_unit) : rows) * depth;
-    if (blocked)
+    if (plan->path == DEV_PATH_INTEGER_BLOCKED)
+        plan->shares_a = true;
+    else if (blocked)
         plan->shares_a = plan->column_tiles > 1 && plan->packed_words <= machine->shared_words;
     else
         plan->shares_a = plan->column_tiles > 1 || plan->packed_words > DEV_WORKSPACE_B;

@@ -55,8 +55,8 @@ TEMPLATE vec_t add_products(dev_word_kind_t kind, vec_t a, vec_t b, vec_t sum)
 }
 
 /* Adds the outer products of four words of K. */
-TEMPLATE void add_outer_products(dev_word_kind_t kind, int64_t rows,
-                                 const dev_word_t *a, const vec_t *b, micro_tile_t exact)
+TEMPLATE void add_outer_products(dev_word_kind_t kind, int64_t rows, const dev_word_t *a,
+                                 const vec_t *b, micro_tile_t exact)
 {
 #if DEV_ISA_LEVEL >= DEV_LEVEL_NEON_DOT
     if (kind == DEV_WORD_SCALED_QUADS) { /* a multiply takes a lane of A at no cost */
@@ -66,8 +66,9 @@ TEMPLATE void add_outer_products(dev_word_kind_t kind, int64_t rows,
             for (int64_t v = 0; v < STRIPS; v++) {
                 UNROLL
                 for (int64_t i = 0; i < rows; i++)
-                    exact[i][v] = vec_madd_int8_lane(vec_load(a + i * BLOCK_QUADS), word,
-                                                     b[v * strip_vectors(kind) + word], exact[i][v]);
+                    exact[i][v] =
+                        vec_madd_int8_lane(vec_load(a + i * BLOCK_QUADS), word,
+                                           b[v * strip_vectors(kind) + word], exact[i][v]);
             }
         }
         return;
@@ -113,8 +114,8 @@ TEMPLATE void add_block(dev_word_kind_t kind, bool b_has_groups, int64_t rows, c
             if (kind == DEV_WORD_SCALED_QUADS)
                 exact[i][v] = (vec_t)vec_total(exact[i][v]);
 #endif
-            sums[i][v] = vec_fma(vec_from_int((ivec_t)exact[i][v]), b_has_groups ? scale * b[v * strip + words] : scale,
-                                 sums[i][v]);
+            sums[i][v] = vec_fma(vec_from_int((ivec_t)exact[i][v]),
+                                 b_has_groups ? scale * b[v * strip + words] : scale, sums[i][v]);
         }
     }
 }
@@ -191,8 +192,7 @@ static void pack_part(const dev_gemm_t *gemm, const lines_t *lines, part_t part,
     const int64_t strips = dev_round_up(part.lines, MICRO_COLUMNS) / LANES;
     for (int64_t s = 0; s < strips; s++)
         dev_integer_pack_b(gemm, lines, part.line + s * LANES, part.first, part.blocks,
-                           to + s / STRIPS * panel_vectors(gemm, part) +
-                               s % STRIPS * strip,
+                           to + s / STRIPS * panel_vectors(gemm, part) + s % STRIPS * strip,
                            STRIPS * strip);
 }
 
@@ -215,9 +215,11 @@ static void fetch_next_lines(const dev_gemm_t *gemm, dev_gemm_tile_t tile, part_
 static void multiply_part(const dev_gemm_t *gemm, dev_gemm_tile_t tile, part_t part,
                           dev_gemm_workspace_t *workspace)
 {
-    const int64_t depth = dev_packed_depth(gemm->kind, gemm->k), panels = dev_divide_up(part.lines, MICRO_COLUMNS);
+    const int64_t depth = dev_packed_depth(gemm->kind, gemm->k),
+                  panels = dev_divide_up(part.lines, MICRO_COLUMNS);
     const bool first = part.first == 0, last = (part.first + part.blocks) * BLOCK >= gemm->k;
-    const int64_t periods = panels * dev_divide_up(part.blocks, FETCH_PERIOD); /* in a row of them */
+    const int64_t periods =
+        panels * dev_divide_up(part.blocks, FETCH_PERIOD); /* in a row of them */
     const int64_t fetch_rows = DEV_MIN(tile.rows, FETCH_ROWS);
     micro_t job = {
         .blocks = part.blocks, .sums_step = panels * MICRO_COLUMNS, .accumulate = !first};
@@ -231,8 +233,8 @@ static void multiply_part(const dev_gemm_t *gemm, dev_gemm_tile_t tile, part_t p
                 fetch_over(periods, job.a + MICRO_ROWS * depth,
                            part.blocks * panel_step(gemm->kind) * (int64_t)sizeof *job.a);
         if (i == (tile.rows - fetch_rows) / MICRO_ROWS * MICRO_ROWS)
-            fetch_next_lines(gemm, tile, part,
-                             periods * dev_divide_up(fetch_rows, MICRO_ROWS), &job);
+            fetch_next_lines(gemm, tile, part, periods * dev_divide_up(fetch_rows, MICRO_ROWS),
+                             &job);
         for (int64_t panel = 0; panel < panels; panel++) {
             job.b = (const vec_t *)workspace->b + panel * panel_vectors(gemm, part);
             job.sums = sums + panel * MICRO_COLUMNS;
@@ -245,7 +247,7 @@ static void multiply_part(const dev_gemm_t *gemm, dev_gemm_tile_t tile, part_t p
 
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
-    const lines_t lines = lines_of(&gemm->b, gemm->n, gemm->k);
+    const lines_t lines = lines_of(&gemm->b, gemm->n);
     const int64_t blocks = dev_divide_up(gemm->k, BLOCK), end = tile.column + tile.columns;
     const int64_t deepest = gemm->block_depth / strip_vectors(gemm->kind);
     for (int64_t line = tile.column; line < end; line += gemm->block_columns)

@@ -64,27 +64,29 @@ typedef struct {
  * packed A is zero there. The last few lines are read through a copy. */
 typedef struct {
     const dev_gemm_side_t *side;
-    int64_t zeros_offset, first_copied;
+    int64_t first_copied;
 } lines_t;
 
-static inline lines_t lines_of(const dev_gemm_side_t *side, int64_t count, int64_t k)
+static inline lines_t lines_of(const dev_gemm_side_t *side, int64_t count)
 {
     const int64_t copied = DEV_MAX(dev_divide_up(CHUNK, side->stride),
                                    dev_divide_up(VECTOR_BYTES, side->scale_stride));
-    return (lines_t){side, (int64_t)dev_row_zeros_offset(side->dtype, k), count - copied};
+    return (lines_t){side, count - copied};
 }
 
 TEMPLATE chunk_t first_chunk(const lines_t *lines, int64_t line)
 {
     const dev_gemm_side_t *side = lines->side;
     const uint8_t *scales = side->scales + line * side->scale_stride;
-    return (chunk_t){side->data + line * side->stride, scales, scales + lines->zeros_offset};
+    return (chunk_t){side->data + line * side->stride, scales, scales + side->zeros_offset};
 }
 
 TEMPLATE chunk_t later_chunk(format_t format, chunk_t first, int64_t number)
 {
     const int64_t group = number * LANES >> format.group_shift;
-    const int64_t size = format.scale_dtype == DEV_F32 ? 4 : format.scale_dtype == DEV_UINT8 ? 1 : 2;
+    const int64_t size = format.scale_dtype == DEV_F32     ? 4
+                         : format.scale_dtype == DEV_UINT8 ? 1
+                                                           : 2;
     return (chunk_t){first.elements + number * chunk_bytes(format), first.scales + group * size,
                      format.zero_points ? first.zero_points + group : first.zero_points};
 }

@@ -1,13 +1,13 @@
 /* The integer path for few rows. A line of B streams by as it is stored, and its products with A
- * are gathered into one lane for each block, where zero points and scales apply to a whole chunk. */
+ * are gathered into one lane for each block, where zero points and scales apply to a whole chunk.
+ */
 #include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/integer/blocks.h"
 
 #if HAS_QUADS
 
-#define DEV_INTEGER_DOT_K (1<<18)
-#define PANEL_ROWS 4
-#define STREAMS 4 /* lines are taken from as many parts of the tile: see ../dot.c */
+#define PANEL_ROWS     4
+#define STREAMS        4 /* lines are taken from as many parts of the tile: see ../dot.c */
 #define PREFETCH_BYTES 1024
 
 /* A row of A is one of these for each chunk. Its bytes lie as load_activations() leaves them. */
@@ -50,8 +50,9 @@ TEMPLATE uvec_t multiply_chunk(bool nibbles, int vectors, const vec_t *a,
 
 static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
 {
-    const int64_t chunks = dev_divide_up(gemm->k, CHUNK), depth = dev_packed_depth(gemm->kind, gemm->k);
-    const lines_t lines = lines_of(&gemm->a, gemm->m, gemm->k);
+    const int64_t chunks = dev_divide_up(gemm->k, CHUNK),
+                  depth = dev_packed_depth(gemm->kind, gemm->k);
+    const lines_t lines = lines_of(&gemm->a, gemm->m);
     const bool nibbles = has_nibbles(format_of(&gemm->b));
     vec_t ones[BLOCK_QUADS];
     for (int v = 0; v < BLOCK_QUADS; v++)
@@ -62,8 +63,9 @@ static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
             activations_t chunk;
             load_activations(gemm, &lines, i, number, &chunk);
             memcpy(packed->quads, chunk.bytes, CHUNK);
-            packed->negated_sums = (vec_t)-(nibbles ? multiply_chunk(true, 4, packed->quads, ones)
-                                                    : multiply_chunk(false, 8, packed->quads, ones));
+            packed->negated_sums =
+                (vec_t) - (nibbles ? multiply_chunk(true, 4, packed->quads, ones)
+                                   : multiply_chunk(false, 8, packed->quads, ones));
             packed->scales = chunk.scales;
         }
     }
@@ -81,7 +83,8 @@ typedef struct {
     int64_t sums_step, spread; /* from one row's sum to the next, and from one line's */
 } dot_t;
 
-/* `part` is 1 for the whole chunk, and 2 if its second half is past K. `exists` marks its blocks. */
+/* `part` is 1 for the whole chunk, and 2 if its second half is past K. `exists` marks its blocks.
+ */
 TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, const dot_t *job,
                         int64_t number, chunk_t chunk, vec_t sums[PANEL_ROWS])
 {
@@ -172,7 +175,7 @@ __attribute__((noinline)) static void run_dot_kernel(dev_dtype_t dtype, int64_t 
 }
 
 #define COPY_WORDS (DEV_WORKSPACE_SUMS / 2 / STREAMS)
-_Static_assert(DEV_INTEGER_DOT_K / 4 * 5 + 2 * CHUNK <= 4 * COPY_WORDS, "a copied line must fit");
+_Static_assert(DEV_INTEGER_K / 4 * 5 + 2 * CHUNK <= 4 * COPY_WORDS, "a copied line must fit");
 
 static chunk_t copy_line(const lines_t *lines, int64_t line, dev_word_t to[COPY_WORDS])
 {
@@ -180,12 +183,12 @@ static chunk_t copy_line(const lines_t *lines, int64_t line, dev_word_t to[COPY_
     uint8_t *elements = (uint8_t *)to, *scales = elements + lines->side->stride;
     memcpy(elements, first.elements, lines->side->stride);
     memcpy(scales, first.scales, lines->side->scale_stride);
-    return (chunk_t){elements, scales, scales + lines->zeros_offset};
+    return (chunk_t){elements, scales, scales + lines->side->zeros_offset};
 }
 
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
-    const lines_t lines = lines_of(&gemm->b, gemm->n, gemm->k);
+    const lines_t lines = lines_of(&gemm->b, gemm->n);
     const int64_t blocks = dev_divide_up(gemm->k, BLOCK), rest = blocks % LANES;
     dev_word_t *copies = workspace->sums + DEV_WORKSPACE_SUMS / 2; /* few rows never reach it */
     dot_t job = {.format = format_of(&gemm->b),

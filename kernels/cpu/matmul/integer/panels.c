@@ -6,7 +6,8 @@ typedef int16_t half_block_t __attribute__((vector_size(BLOCK / 2)));
 typedef uint16_t unsigned_half_block_t __attribute__((vector_size(BLOCK / 2)));
 
 /* Half of a block's bytes. As pairs they are bytes 0 and 2 of each word, and then bytes 1 and 3. */
-TEMPLATE void pack_half(dev_word_kind_t kind, const int8_t *from, int16_t zero_point, dev_word_t *to)
+TEMPLATE void pack_half(dev_word_kind_t kind, const int8_t *from, int16_t zero_point,
+                        dev_word_t *to)
 {
     half_block_t bytes;
     memcpy(&bytes, from, sizeof bytes);
@@ -23,7 +24,7 @@ TEMPLATE void pack_half(dev_word_kind_t kind, const int8_t *from, int16_t zero_p
 TEMPLATE void pack_a_as(dev_word_kind_t kind, const dev_gemm_t *gemm, int64_t row, int64_t rows)
 {
     const int64_t blocks = dev_divide_up(gemm->k, BLOCK), words = block_words(kind);
-    const lines_t lines = lines_of(&gemm->a, gemm->m, gemm->k);
+    const lines_t lines = lines_of(&gemm->a, gemm->m);
     const bool split = has_nibbles(format_of(&gemm->b));
     const int64_t block_bytes = split ? BLOCK / 2 : BLOCK, second = split ? CHUNK / 2 : BLOCK / 2;
     for (int64_t i = 0; i < dev_round_up(rows, MICRO_ROWS); i++) {
@@ -70,7 +71,8 @@ TEMPLATE void load_squares(format_t format, const dev_gemm_t *gemm, const lines_
         UNROLL
         for (int64_t v = 0; v < BLOCK_QUADS; v++)
             if (v < chunk_bytes(format) / VECTOR_BYTES)
-                vec_store(out->elements[v] + i * LANES, vec_load(chunk.elements + v * VECTOR_BYTES));
+                vec_store(out->elements[v] + i * LANES,
+                          vec_load(chunk.elements + v * VECTOR_BYTES));
         vec_store(out->scales + i * LANES, load_scales(format, chunk));
         vec_store(out->zero_points + i * LANES, (vec_t)load_zero_points(format, chunk));
     }

@@ -15,7 +15,7 @@
 
 #include "kernels/cpu/simd/simd.h"
 
-#define HAS_QUADS DEV_ISA_MULTIPLIES_BYTES(DEV_ISA_LEVEL)
+#define HAS_QUADS DEV_ISA_HAS_INT4_QUADS(DEV_ISA_LEVEL)
 
 typedef uint8_t bvec_t __attribute__((vector_size(VECTOR_BYTES)));
 
