@@ -126,6 +126,15 @@ DEV_FORMAT_FN uint32_t dev_minifloat_round(dev_minifloat_t format, float value)
     return shift > 24 ? 0 : dev_shift_to_even((magnitude & 0x7FFFFF) | 0x800000, shift);
 }
 
+/* A power of two whose last place is the format's at that magnitude, so that adding it rounds. */
+DEV_FORMAT_FN float dev_minifloat_adder(dev_minifloat_t format, float magnitude)
+{
+    int32_t least_normal = (int32_t)(128 - format.bias) << 23;
+    int32_t exponent = (int32_t)(dev_f32_bits(magnitude) & DEV_F32_INF);
+    exponent = exponent > least_normal ? exponent : least_normal;
+    return dev_f32_from_bits((uint32_t)exponent + ((23 - format.mantissa_bits) << 23));
+}
+
 /* To nearest even. A magnitude that is too large, Inf or NaN becomes the largest finite one. */
 DEV_FORMAT_FN uint32_t dev_minifloat_saturate(dev_minifloat_t format, float value)
 {

@@ -35,6 +35,11 @@ DEV_FORMAT_FN bool dev_element_is_integer(dev_element_t element)
     return element == DEV_ELEMENT_INT8 || element == DEV_ELEMENT_UINT4;
 }
 
+DEV_FORMAT_FN bool dev_element_is_nibble(dev_element_t element)
+{
+    return element == DEV_ELEMENT_UINT4 || element == DEV_ELEMENT_E2M1;
+}
+
 /* int8 is symmetric unless it has a zero point or a given scale: `whole_range` says so. */
 DEV_FORMAT_FN dev_levels_t dev_element_levels(dev_element_t element, bool whole_range)
 {

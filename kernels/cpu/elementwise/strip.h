@@ -49,16 +49,13 @@ static inline void dev_strip_pad(dev_strip_t *strip, int64_t count)
 }
 
 /* dev_minifloat_round() of a magnitude no further than just past the format's range, in a form that
- * vectorises. Adding a power of two whose last place is the format's makes the adder round, and
- * leaves the mantissa and its leading bit at the bottom of the sum. */
+ * vectorises. The adder leaves the mantissa and its leading bit at the bottom of the sum. */
 DEV_SPECIALIZED uint32_t dev_round_by_adding(dev_minifloat_t format, float magnitude)
 {
-    int32_t least_normal = (int32_t)(128 - format.bias) << 23;
-    int32_t exponent = (int32_t)(dev_f32_bits(magnitude) & DEV_F32_INF);
-    exponent = DEV_MAX(exponent, least_normal);
-    uint32_t shift = 23 - format.mantissa_bits, adder = (uint32_t)exponent + (shift << 23);
-    uint32_t significand = dev_f32_bits(magnitude + dev_f32_from_bits(adder)) - adder;
-    return ((uint32_t)(exponent - least_normal) >> shift) + significand;
+    const float adder = dev_minifloat_adder(format, magnitude);
+    const uint32_t binades = dev_f32_bits(adder) - dev_f32_bits(dev_minifloat_adder(format, 0));
+    const uint32_t significand = dev_f32_bits(magnitude + adder) - dev_f32_bits(adder);
+    return (binades >> (23 - format.mantissa_bits)) + significand;
 }
 
 #endif

@@ -31,11 +31,11 @@ static void load_elements(dev_element_t element, const uint8_t *restrict codes, 
                           dev_strip_t *out)
 {
     uint8_t nibbles[DEV_STRIP] = {0};
-    for (int64_t i = 0; has_nibbles(element) && i < (count + 1) / 2; i++) {
+    for (int64_t i = 0; dev_element_is_nibble(element) && i < (count + 1) / 2; i++) {
         nibbles[2 * i] = codes[i] & 0xF;
         nibbles[2 * i + 1] = codes[i] >> 4;
     }
-    decode(element, has_nibbles(element) ? nibbles : codes, count, out->at);
+    decode(element, dev_element_is_nibble(element) ? nibbles : codes, count, out->at);
     dev_strip_pad(out, count);
 }
 
@@ -127,8 +127,9 @@ static void load_by_places(const dev_quantize_job_t *job, const dev_cells_t *sou
     const int shift = __builtin_ctz(job->type.group);
     for (int64_t i = 0; i < source->count; i++) {
         const int64_t at = dev_column_place(places, source->first + i, source->columns);
-        const int element = has_nibbles(job->type.element) ? row.codes[at / 2] >> at % 2 * 4 & 0xF
-                                                           : (int8_t)row.codes[at];
+        const int element = dev_element_is_nibble(job->type.element)
+                                ? row.codes[at / 2] >> at % 2 * 4 & 0xF
+                                : (int8_t)row.codes[at];
         out->at[i] = value_of((float)element, load_group(&job->type, &row, at >> shift), to_odd);
     }
 }

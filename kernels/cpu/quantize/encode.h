@@ -1,42 +1,8 @@
-/* The steps that the quantising kernels share. Each gives the bits of kernels/scales.h. */
+/* From values and their scales to stored elements. */
 #ifndef DEV_KERNELS_CPU_QUANTIZE_ENCODE_H
 #define DEV_KERNELS_CPU_QUANTIZE_ENCODE_H
 
 #include "kernels/cpu/quantize/parts.h"
-
-/* One word a code, which is in its low byte. */
-typedef struct {
-    alignas(64) uint32_t at[DEV_STRIP];
-} codes_t;
-
-/* Which values an extreme is taken over. */
-typedef enum { MAGNITUDES, ABOVE, BELOW } side_t;
-
-/* A value's magnitude, or a negative number if it is on the other side. Every vector unit can
- * compare signed lanes. */
-DEV_SPECIALIZED int32_t magnitude_on(side_t side, float value)
-{
-    const uint32_t bits = dev_f32_bits(value);
-    return (int32_t)(side == ABOVE   ? bits
-                     : side == BELOW ? bits ^ ~DEV_F32_MAGNITUDE
-                                     : bits & DEV_F32_MAGNITUDE);
-}
-
-DEV_SPECIALIZED uint32_t extreme_of(side_t side, const float *values, int64_t count)
-{
-    int32_t extreme = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const int32_t magnitude = magnitude_on(side, values[i]);
-        extreme = DEV_MAX(extreme, magnitude);
-    }
-    return (uint32_t)extreme;
-}
-
-/* If so, the largest magnitude can stand for both ends of a range. */
-static inline bool is_symmetric(const dev_quantization_t *type)
-{
-    return type->element != DEV_ELEMENT_UINT4 && !type->zero_points;
-}
 
 /* A span of the input as f32, with zeros after it up to a multiple of `size`. */
 static inline const float *load_padded(const dev_op_t *op, const dev_cells_t *span, int64_t size,
@@ -51,31 +17,82 @@ static inline const float *load_padded(const dev_op_t *op, const dev_cells_t *sp
     return memmove(strip->at, values, span->count * sizeof *values);
 }
 
-/* Of a value over its scale. */
-DEV_SPECIALIZED uint32_t code_of(dev_element_t element, dev_levels_t levels, float quotient,
-                                 float zero_point)
+/* The code of a value over its scale, with any zero point added, in the low byte. */
+DEV_SPECIALIZED uint32_t code_of(dev_element_t element, dev_levels_t levels, float quotient)
 {
     if (dev_element_is_integer(element))
-        return dev_f32_bits(dev_levels_clamp(levels, quotient + zero_point) + DEV_INTEGER_ADDER);
+        return dev_f32_bits(dev_levels_clamp(levels, quotient) + DEV_INTEGER_ADDER);
     const dev_minifloat_t format = dev_element_format(element);
     const float magnitude = fabsf(quotient);
     return dev_f32_bits(quotient) >> 31 << format.sign_at |
            dev_round_by_adding(format, DEV_MIN(magnitude, levels.most));
 }
 
-static inline void store_codes(dev_element_t element, const uint32_t *restrict codes, int64_t count,
-                               uint8_t *restrict out)
+/* The low byte of each of a block's words. */
+DEV_SPECIALIZED void narrow_block(const uint32_t *restrict words, uint8_t *restrict out)
 {
-    /* NOLINTBEGIN(clang-analyzer-core.*): it does not see that the blocks cover `count` codes */
-    if (!has_nibbles(element)) {
-        for (int64_t i = 0; i < count; i++)
-            out[i] = (uint8_t)codes[i];
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
+    for (int64_t i = 0; i < BLOCK; i += LANES)
+        _mm_storeu_si128((void *)(out + i), _mm512_cvtepi32_epi8((__m512i)vec_load(words + i)));
+#elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
+    __m256i low[BLOCK_VECTORS];
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++)
+        low[v] = (__m256i)((uvec_t)vec_load(words + v * LANES) & 0xFF);
+    const __m256i bytes = _mm256_packus_epi16(_mm256_packus_epi32(low[0], low[1]),
+                                              _mm256_packus_epi32(low[2], low[3]));
+    const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256((void *)out, _mm256_permutevar8x32_epi32(bytes, in_order));
+#else
+    for (int i = 0; i < BLOCK; i++)
+        out[i] = (uint8_t)words[i];
+#endif
+}
+
+/* How a block's values become elements. */
+typedef struct {
+    dev_element_t element;
+    dev_levels_t levels;
+    bool divides, shifts; /* by the scale, rather than multiply by its inverse; by a zero point */
+} encoding_t;
+
+/* One byte a code. */
+DEV_SPECIALIZED void encode_block(encoding_t how, const float *restrict values, float factor,
+                                  float zero_point, uint8_t *restrict out)
+{
+    alignas(64) uint32_t words[BLOCK];
+    KEEP_LOOP
+    for (int i = 0; i < BLOCK; i++) {
+        const float quotient = how.divides ? values[i] / factor : values[i] * factor;
+        words[i] = code_of(how.element, how.levels, how.shifts ? quotient + zero_point : quotient);
+    }
+    narrow_block(words, out);
+}
+
+typedef struct {
+    alignas(64) uint8_t at[DEV_STRIP];
+} codes_t;
+
+/* Where to encode `count` elements in whole groups of that size: in their place if they fit. */
+static inline uint8_t *room_for_codes(dev_element_t element, int64_t count, int64_t size,
+                                      uint8_t *place, codes_t *buffer)
+{
+    return dev_element_is_nibble(element) || count & (size - 1) ? buffer->at : place;
+}
+
+/* Moves them from that room to their place. */
+static inline void store_codes(dev_element_t element, const uint8_t *codes, int64_t count,
+                               uint8_t *place)
+{
+    if (!dev_element_is_nibble(element)) {
+        if (codes != place)
+            memcpy(place, codes, count);
         return;
     }
+    /* NOLINTBEGIN(clang-analyzer-core.*): it does not see that the blocks cover `count` codes */
     for (int64_t i = 0; i < count / 2; i++)
-        out[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+        place[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
     if (count % 2)
-        out[count / 2] = (uint8_t)codes[count - 1];
+        place[count / 2] = codes[count - 1];
     /* NOLINTEND(clang-analyzer-core.*) */
 }
 

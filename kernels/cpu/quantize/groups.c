@@ -1,49 +1,39 @@
 /* Into the types with a float scale for each group. Each step has a loop of its own, so that no
  * group waits for its own range, and the scales vectorise too. */
 #include "kernels/cpu/quantize/encode.h"
+#include "kernels/cpu/quantize/measure.h"
 
-typedef struct {
-    float scales[STRIP_BLOCKS];
-    int32_t zero_points[STRIP_BLOCKS];
-} groups_t;
-
-DEV_SPECIALIZED void find_extremes(side_t side, const float *values, int64_t size, int64_t count,
-                                   uint32_t *restrict out)
+DEV_SPECIALIZED void cover(dev_quantization_t type, groups_t *groups)
 {
-    for (int64_t group = 0; group < count; group++)
-        out[group] = extreme_of(side, values + group * size, size);
-}
-
-DEV_SPECIALIZED void cover(dev_quantization_t type, const float *values, int64_t count,
-                           groups_t *restrict out)
-{
-    uint32_t above[STRIP_BLOCKS], below[STRIP_BLOCKS];
-    const bool symmetric = is_symmetric(&type);
-    find_extremes(symmetric ? MAGNITUDES : ABOVE, values, type.group, count, above);
-    if (!symmetric)
-        find_extremes(BELOW, values, type.group, count, below);
-    for (int64_t i = 0; i < count; i++) {
-        const dev_group_t group =
-            dev_group_covering(type, (dev_range_t){above[i], symmetric ? 0 : below[i]});
-        out->scales[i] = group.scale;
-        out->zero_points[i] = group.zero_point;
+    FOR_EACH_GROUP(i, groups)
+    {
+        const dev_group_t group = dev_group_covering(type, range_at(type, groups, i));
+        groups->scales[i] = group.scale;
+        groups->zero_points[i] = group.zero_point;
     }
 }
 
-DEV_SPECIALIZED void encode(dev_quantization_t type, const float *restrict values, int64_t count,
-                            const groups_t *groups, uint32_t *restrict codes)
+DEV_SPECIALIZED void encode(dev_quantization_t type, const float *values, const groups_t *groups,
+                            uint8_t *restrict codes)
 {
-    const dev_levels_t levels = dev_element_levels(type.element, type.zero_points);
-    for (int64_t group = 0; group < count; group++) {
-        const float inverse = 1 / groups->scales[group];
-        const float zero_point = (float)groups->zero_points[group];
-        for (int64_t i = 0; i < type.group; i++)
-            codes[i] = dev_scale_is_usable(groups->scales[group])
-                           ? code_of(type.element, levels, values[i] * inverse, zero_point)
-                           : (uint32_t)groups->zero_points[group];
-        values += type.group;
-        codes += type.group;
+    const encoding_t how = {type.element, dev_element_levels(type.element, type.zero_points), false,
+                            !is_symmetric(&type)};
+    const int shift = __builtin_ctz(type.group / BLOCK);
+    float inverses[STRIP_BLOCKS];
+    int32_t unusable = 0;
+    FOR_EACH_GROUP(i, groups)
+    {
+        inverses[i] = 1 / groups->scales[i];
+        unusable += !dev_scale_is_usable(groups->scales[i]);
     }
+    for (int64_t block = 0; block < groups->blocks; block++)
+        encode_block(how, values + block * BLOCK, inverses[block >> shift],
+                     (float)groups->zero_points[block >> shift], codes + block * BLOCK);
+    if (unusable == (-groups->count & (LANES - 1))) /* only those past the last */
+        return;
+    for (int64_t i = 0; i < groups->count; i++)
+        if (!dev_scale_is_usable(groups->scales[i]))
+            memset(codes + i * type.group, groups->zero_points[i], type.group);
 }
 
 static void store_groups(const dev_quantize_job_t *job, const dev_cells_t *span,
@@ -67,12 +57,16 @@ DEV_SPECIALIZED void quantize(const dev_quantize_job_t *job, const dev_cells_t *
     const parts_t parts = parts_of(job, &job->op->out, span);
     dev_strip_t strip;
     groups_t groups;
-    codes_t codes;
+    codes_t buffer;
     const float *values = load_padded(job->op, span, type.group, &strip);
-    cover(type, values, parts.groups, &groups);
+    uint8_t *codes = room_for_codes(element, span->count, type.group, parts.codes, &buffer);
+    find_ranges(type, values, parts.groups, &groups);
+    cover(type, &groups);
+    if (job->op->args.quantize.scale_rounding == DEV_SCALE_SEARCH)
+        search_groups(type, values, &groups);
     store_groups(job, span, &parts, &groups);
-    encode(type, values, parts.groups, &groups, codes.at);
-    store_codes(element, codes.at, span->count, parts.codes);
+    encode(type, values, &groups, codes);
+    store_codes(element, codes, span->count, parts.codes);
 }
 
 void DEV_ISA_SYMBOL(dev_cells_quantize_groups)(void *context, const dev_cells_t *span)

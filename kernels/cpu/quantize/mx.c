@@ -1,47 +1,47 @@
 /* Into the MX types. Every path gives the bits of the rules in kernels/formats.h. */
 #include "kernels/cpu/quantize/encode.h"
+#include "kernels/cpu/quantize/measure.h"
 
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX2
 #include "kernels/cpu/quantize/mx_bf16.h"
 #endif
 
-/* Each step has a loop of its own, so that no block waits for its own maximum and the scales
- * vectorise too. */
-DEV_SPECIALIZED void encode_blocks(dev_element_t element, const float *restrict values,
-                                   int64_t blocks, dev_scale_rounding_t rounding,
-                                   uint32_t *restrict codes, uint8_t *restrict scales)
+DEV_SPECIALIZED void choose_scales(dev_quantization_t type, dev_scale_rounding_t rounding,
+                                   const float *values, groups_t *blocks, uint8_t *restrict out)
 {
-    const dev_minifloat_t format = dev_element_format(element);
-    const dev_levels_t levels = dev_element_levels(element, false);
-    uint32_t amaxes[STRIP_BLOCKS];
-    for (int64_t block = 0; block < blocks; block++)
-        amaxes[block] = extreme_of(MAGNITUDES, values + block * BLOCK, BLOCK);
-    for (int64_t block = 0; block < blocks; block++)
-        scales[block] = dev_mx_scale(format, amaxes[block], rounding == DEV_SCALE_CEIL);
-    for (int64_t block = 0; block < blocks; block++, values += BLOCK, codes += BLOCK) {
-        const bool is_nan = scales[block] == DEV_E8M0_NAN;
-        const uint32_t kept = is_nan ? 0 : UINT32_MAX; /* a NaN block has codes of 0 */
-        float inverse = is_nan ? 1 : dev_e8m0_to_f32((uint8_t)(254 - scales[block]));
-        for (int i = 0; i < BLOCK; i++)
-            codes[i] = kept & code_of(element, levels, values[i] * inverse, 0);
+    const dev_minifloat_t format = dev_element_format(type.element);
+    FOR_EACH_GROUP(i, blocks)
+    { /* each code as the exponent of an f32 */
+        const uint32_t code = dev_mx_scale(format, blocks->above.at[i], rounding == DEV_SCALE_CEIL);
+        blocks->scales[i] = dev_f32_from_bits(code << 23);
+        blocks->zero_points[i] = 0;
     }
+    if (rounding == DEV_SCALE_SEARCH)
+        search_groups(type, values, blocks);
+    for (int64_t i = 0; i < blocks->count; i++)
+        out[i] = (uint8_t)(dev_f32_bits(blocks->scales[i]) >> 23);
 }
 
-static void quantize_as_f32(const dev_quantize_job_t *job, const dev_cells_t *span)
+DEV_SPECIALIZED void quantize(const dev_quantize_job_t *job, const dev_cells_t *span,
+                              dev_element_t element)
 {
-    const dev_scale_rounding_t rounding = job->op->args.quantize.scale_rounding;
-    const dev_element_t element = job->type.element;
+    const dev_quantization_t type = {element, BLOCK, DEV_UINT8, false, false};
+    const encoding_t how = {element, dev_element_levels(element, false), false, false};
     const parts_t mx = parts_of(job, &job->op->out, span);
     dev_strip_t strip;
-    codes_t codes;
+    groups_t blocks;
+    codes_t buffer;
     const float *values = load_padded(job->op, span, BLOCK, &strip);
-    if (element == DEV_ELEMENT_E2M1)
-        encode_blocks(DEV_ELEMENT_E2M1, values, mx.groups, rounding, codes.at, mx.scales);
-    else if (element == DEV_ELEMENT_E4M3)
-        encode_blocks(DEV_ELEMENT_E4M3, values, mx.groups, rounding, codes.at, mx.scales);
-    else
-        encode_blocks(DEV_ELEMENT_E5M2, values, mx.groups, rounding, codes.at, mx.scales);
-    store_codes(element, codes.at, span->count, mx.codes);
+    uint8_t *codes = room_for_codes(element, span->count, BLOCK, mx.codes, &buffer);
+    find_ranges(type, values, mx.groups, &blocks);
+    choose_scales(type, job->op->args.quantize.scale_rounding, values, &blocks, mx.scales);
+    for (int64_t i = 0; i < mx.groups; i++)
+        if (mx.scales[i] == DEV_E8M0_NAN)
+            memset(codes + i * BLOCK, 0, BLOCK);
+        else
+            encode_block(how, values + i * BLOCK, dev_e8m0_to_f32((uint8_t)(254 - mx.scales[i])), 0,
+                         codes + i * BLOCK);
+    store_codes(element, codes, span->count, mx.codes);
 }
 
 void DEV_ISA_SYMBOL(dev_cells_quantize_mx)(void *context, const dev_cells_t *span)
@@ -61,6 +61,12 @@ void DEV_ISA_SYMBOL(dev_cells_quantize_mx)(void *context, const dev_cells_t *spa
         rest.count -= done;
     }
 #endif
-    if (rest.count > 0)
-        quantize_as_f32(job, &rest);
+    if (rest.count == 0)
+        return;
+    if (job->type.element == DEV_ELEMENT_E2M1)
+        quantize(job, &rest, DEV_ELEMENT_E2M1);
+    else if (job->type.element == DEV_ELEMENT_E4M3)
+        quantize(job, &rest, DEV_ELEMENT_E4M3);
+    else
+        quantize(job, &rest, DEV_ELEMENT_E5M2);
 }

@@ -79,7 +79,7 @@ static inline __m256i steps_of(__m256i values, __m256i origin)
 }
 
 /* A block's 16 bytes, one a word, with the second and third quarters swapped. */
-static inline __m256i encode_block(const uint16_t *values, int32_t origin)
+static inline __m256i encode_bf16_block(const uint16_t *values, int32_t origin)
 {
     /* For steps 3 to 18, the code less 1. */
     const __m256i table =
@@ -114,8 +114,8 @@ static inline int64_t quantize_bf16_to_mxfp4(const uint16_t *values, int64_t cou
         /* This loop reads only from L1, so memory would otherwise stand idle. */
         __builtin_prefetch((const void *)((uintptr_t)first + PREFETCH_BYTES));
         __builtin_prefetch((const void *)((uintptr_t)second + PREFETCH_BYTES));
-        __m256i bytes = _mm256_packus_epi16(encode_block(first, origins[block]),
-                                            encode_block(second, origins[block + 1]));
+        __m256i bytes = _mm256_packus_epi16(encode_bf16_block(first, origins[block]),
+                                            encode_bf16_block(second, origins[block + 1]));
         _mm256_storeu_si256((void *)(out.codes + block * (DEV_MX_BLOCK / 2)),
                             _mm256_permutevar8x32_epi32(bytes, in_order));
     }

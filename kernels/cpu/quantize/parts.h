@@ -5,20 +5,19 @@
 
 #include "kernels/cpu/elementwise/strip.h"
 #include "kernels/cpu/quantize/kernel_set.h"
+#include "kernels/cpu/simd/floats.h"
 
 /* Every size of group is whole blocks, and a strip is whole groups. */
 #define BLOCK        DEV_MX_BLOCK
 #define STRIP_BLOCKS (DEV_STRIP / BLOCK)
 
+/* For a loop over a block, which vectorises only if it has not been unrolled first. */
+#define KEEP_LOOP _Pragma("GCC unroll 8")
+
 typedef struct {
     uint8_t *codes, *scales, *zero_points;
     int64_t groups;
 } parts_t;
-
-static inline bool has_nibbles(dev_element_t element)
-{
-    return element == DEV_ELEMENT_UINT4 || element == DEV_ELEMENT_E2M1;
-}
 
 static inline int64_t scale_size(dev_dtype_t dtype)
 {
@@ -37,7 +36,7 @@ static inline parts_t parts_of(const dev_quantize_job_t *job, const dev_operand_
                        : span->row * job->row_scale_bytes);
     return (parts_t){
         .codes = (uint8_t *)operand->data + span->row * job->row_bytes +
-                 (span->first >> has_nibbles(type->element)),
+                 (span->first >> dev_element_is_nibble(type->element)),
         .scales = scales + group * scale_size(type->scale_dtype),
         .zero_points = type->zero_points ? scales + job->row_zeros_offset + group : NULL,
         .groups = ((span->count - 1) >> shift) + 1,

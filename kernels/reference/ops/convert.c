@@ -1,6 +1,7 @@
 /* Dequantize and quantize. */
 #include "kernels/reference/quantized.h"
 #include "kernels/reference/reference.h"
+#include "kernels/scale_search.h"
 
 static void dequantize(const dev_op_t *op)
 {
@@ -49,12 +50,36 @@ static void set_code(const span_t *span, int64_t column, uint32_t code)
     *byte = (uint8_t)(bits == 4 && column % 2 ? *byte | code << 4 : code);
 }
 
+/* The number of the candidate that wins: 0, the plain rule's, unless the op searches. */
+static int choose(const span_t *span, dev_range_t range)
+{
+    const dev_quantization_t type = span->type;
+    if (span->op->args.quantize.scale_rounding != DEV_SCALE_SEARCH ||
+        !dev_search_applies(type, range))
+        return 0;
+    int best = 0;
+    uint64_t least = UINT64_MAX;
+    for (int number = 0; number < dev_search_count(type); number++) {
+        const dev_trial_t trial =
+            dev_search_trial(type, range, dev_search_candidate(type, range, number));
+        uint64_t error = dev_search_handicap(number, type.group ? type.group : (uint64_t)span->end);
+        for (int64_t column = span->first; column < span->end; column++)
+            error += dev_search_error(type.element, trial, value_at(span, column));
+        if (error < least) {
+            least = error;
+            best = number;
+        }
+    }
+    return best;
+}
+
 static void quantize_mx(const span_t *span, dev_range_t range)
 {
     const dev_operand_t *out = &span->op->out;
     const dev_minifloat_t format = dev_element_format(span->type.element);
-    const uint8_t scale = dev_mx_scale(format, DEV_MAX(range.above, range.below),
-                                       span->op->args.quantize.scale_rounding == DEV_SCALE_CEIL);
+    const bool round_up = span->op->args.quantize.scale_rounding == DEV_SCALE_CEIL;
+    const uint8_t scale =
+        (uint8_t)(dev_mx_scale(format, dev_range_amax(range), round_up) + choose(span, range));
     uint8_t *scales = (uint8_t *)out->scales + dev_layout_scales_offset(&out->layout, span->row);
     scales[span->first / DEV_MX_BLOCK] = scale;
     for (int64_t column = span->first; column < span->end; column++)
@@ -74,7 +99,7 @@ static void quantize_scaled(const span_t *span, dev_range_t range)
     const dev_levels_t levels = dev_element_levels(type.element, type.zero_points || is_given);
     const dev_group_t group = is_given ? dev_group_given(type, range, given(&in[DEV_IN_SCALE]),
                                                          given(&in[DEV_IN_ZERO_POINT]))
-                                       : dev_group_covering(type, range);
+                                       : dev_search_candidate(type, range, choose(span, range));
     dev_quantized_set_group(&span->op->out, span->row, type.group ? span->first / type.group : 0,
                             group);
     for (int64_t column = span->first; column < span->end; column++) {
