@@ -9,11 +9,6 @@
 
 #define DEV_SEARCH_CANDIDATES 17
 
-DEV_FORMAT_FN uint32_t dev_range_amax(dev_range_t range)
-{
-    return range.above > range.below ? range.above : range.below;
-}
-
 /* A group that is far out in the range of its scale's type keeps the plain rule. */
 DEV_FORMAT_FN bool dev_search_applies(dev_quantization_t type, dev_range_t range)
 {
@@ -56,21 +51,28 @@ DEV_FORMAT_FN dev_group_t dev_search_float_candidate(dev_quantization_t type, de
                          : dev_f32_from_bits(dev_range_amax(range)) / (levels.zero - levels.least);
     const float scale = dev_scale_stored(type, step * factor);
     const float centre = (levels.least + levels.most + (below - above) / scale) / 2;
-    const bool flips = type.element == DEV_ELEMENT_UINT4 && !type.zero_points && above > below;
-    const dev_group_t group = {flips ? -scale : scale, type.zero_points
-                                                           ? dev_levels_round(levels, centre)
-                                                           : (int32_t)levels.zero};
+    const uint32_t flips =
+        type.element == DEV_ELEMENT_UINT4 && !type.zero_points ? range.above > range.below : 0;
+    const dev_group_t group = {dev_f32_from_bits(dev_f32_bits(scale) | flips << 31),
+                               type.zero_points ? dev_levels_round(levels, centre)
+                                                : (int32_t)levels.zero};
     return group;
+}
+
+/* The candidates from 1 on. */
+DEV_FORMAT_FN dev_group_t dev_search_other(dev_quantization_t type, dev_range_t range, int number)
+{
+    return type.scale_dtype == DEV_UINT8
+               ? dev_search_mx_candidate(type.element, dev_range_amax(range), number)
+               : dev_search_float_candidate(type, range, dev_search_factor(type, number));
 }
 
 /* Candidate 0 is the plain rule's. */
 DEV_FORMAT_FN dev_group_t dev_search_candidate(dev_quantization_t type, dev_range_t range,
                                                int number)
 {
-    if (type.scale_dtype == DEV_UINT8)
-        return dev_search_mx_candidate(type.element, dev_range_amax(range), number);
-    return number ? dev_search_float_candidate(type, range, dev_search_factor(type, number))
-                  : dev_group_covering(type, range);
+    return number || type.scale_dtype == DEV_UINT8 ? dev_search_other(type, range, number)
+                                                   : dev_group_covering(type, range);
 }
 
 /* A candidate, prepared for measuring. */
@@ -95,18 +97,18 @@ DEV_FORMAT_FN dev_trial_t dev_search_trial(dev_quantization_t type, dev_range_t 
 DEV_FORMAT_FN uint32_t dev_search_error(dev_element_t element, dev_trial_t trial, float value)
 {
     const dev_levels_t levels = {trial.least, trial.most, 0};
-    float exact = value * trial.inverse, limited, adder;
+    float exact = value * trial.inverse, rounded;
     if (dev_element_is_integer(element)) {
-        limited = dev_levels_clamp(levels, exact);
-        adder = DEV_INTEGER_ADDER;
+        rounded = dev_f32_from_bits(dev_levels_sum(levels, exact)) - DEV_INTEGER_ADDER;
     } else {
+        const float limited = dev_levels_magnitude(levels, exact);
+        const float adder = dev_minifloat_adder(dev_element_format(element), limited);
         exact = dev_f32_from_bits(dev_f32_bits(exact) & DEV_F32_MAGNITUDE);
-        limited = exact < levels.most ? exact : levels.most;
-        adder = dev_minifloat_adder(dev_element_format(element), limited);
+        rounded = limited + adder - adder;
     }
-    const float error = (exact - (limited + adder - adder)) * trial.weight;
-    const float square = error * error, most = 16777216;
-    return (uint32_t)(int32_t)(square < most ? square : most);
+    const float error = (exact - rounded) * trial.weight;
+    const uint32_t square = dev_f32_bits(error * error), most = (127 + 24U) << 23;
+    return (uint32_t)(int32_t)dev_f32_from_bits(square < most ? square : most);
 }
 
 /* What a candidate's sum over a group of that size is raised by before it is compared. The plain

@@ -21,19 +21,20 @@ static inline const float *load_padded(const dev_op_t *op, const dev_cells_t *sp
 DEV_SPECIALIZED uint32_t code_of(dev_element_t element, dev_levels_t levels, float quotient)
 {
     if (dev_element_is_integer(element))
-        return dev_f32_bits(dev_levels_clamp(levels, quotient) + DEV_INTEGER_ADDER);
+        return dev_levels_sum(levels, quotient);
     const dev_minifloat_t format = dev_element_format(element);
-    const float magnitude = fabsf(quotient);
     return dev_f32_bits(quotient) >> 31 << format.sign_at |
-           dev_round_by_adding(format, DEV_MIN(magnitude, levels.most));
+           dev_round_by_adding(format, dev_levels_magnitude(levels, quotient));
 }
 
 /* The low byte of each of a block's words. */
 DEV_SPECIALIZED void narrow_block(const uint32_t *restrict words, uint8_t *restrict out)
 {
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
-    for (int64_t i = 0; i < BLOCK; i += LANES)
-        _mm_storeu_si128((void *)(out + i), _mm512_cvtepi32_epi8((__m512i)vec_load(words + i)));
+    const uvec_t low_halves = (uvec_t){EACH_LANE(SAME)} * 0x40004 + 0x20000;
+    const __m512i halves = _mm512_permutex2var_epi16((__m512i)vec_load(words), (__m512i)low_halves,
+                                                     (__m512i)vec_load(words + LANES));
+    _mm256_storeu_si256((void *)out, _mm512_cvtepi16_epi8(halves));
 #elif DEV_ISA_LEVEL == DEV_LEVEL_AVX2
     __m256i low[BLOCK_VECTORS];
     for (int64_t v = 0; v < BLOCK_VECTORS; v++)

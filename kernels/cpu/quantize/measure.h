@@ -95,8 +95,6 @@ DEV_SPECIALIZED uvec_t block_errors(dev_element_t element, dev_trial_t trial,
 typedef struct {
     int64_t count, blocks;
     lanes_t above, below;
-    alignas(64) float scales[STRIP_BLOCKS];
-    alignas(64) int32_t zero_points[STRIP_BLOCKS];
 } groups_t;
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name */
@@ -119,51 +117,63 @@ DEV_SPECIALIZED dev_range_t range_at(dev_quantization_t type, const groups_t *gr
     return (dev_range_t){groups->above.at[i], is_symmetric(&type) ? 0 : groups->below.at[i]};
 }
 
-/* Replaces the plain scales and zero points of the groups that the search applies to. */
-DEV_SPECIALIZED void search_groups(dev_quantization_t type, const float *values,
-                                   groups_t *restrict groups)
+typedef struct {
+    alignas(64) float scales[STRIP_BLOCKS];
+    alignas(64) int32_t zero_points[STRIP_BLOCKS];
+} choices_t;
+
+DEV_SPECIALIZED void store_where(ivec_t mask, vec_t value, void *to)
+{
+    vec_store(to, vec_select(mask, value, vec_load(to)));
+}
+
+DEV_SPECIALIZED void measure(dev_quantization_t type, const float *values, const groups_t *groups,
+                             const choices_t *candidates, lanes_t *restrict out_errors)
 {
     const int shift = __builtin_ctz(type.group / BLOCK);
-    uint32_t best[STRIP_BLOCKS];
-    memset(best, 0xFF, sizeof best);
-    for (int number = 0; number < dev_search_count(type); number++) {
-        const bool mx = type.scale_dtype == DEV_UINT8;
-        const float factor = dev_search_factor(type, number);
-        float scales[STRIP_BLOCKS], inverses[STRIP_BLOCKS], weights[STRIP_BLOCKS];
-        float least[STRIP_BLOCKS], most[STRIP_BLOCKS];
-        int32_t zero_points[STRIP_BLOCKS];
-        FOR_EACH_GROUP(i, groups)
-        {
-            const dev_range_t range = range_at(type, groups, i);
-            const dev_group_t candidate =
-                mx ? dev_search_mx_candidate(type.element, range.above, number)
-                   : dev_search_float_candidate(type, range, factor);
-            scales[i] = mx || number ? candidate.scale : groups->scales[i];
-            zero_points[i] = mx || number ? candidate.zero_point : groups->zero_points[i];
-            const dev_trial_t trial =
-                dev_search_trial(type, range, (dev_group_t){scales[i], zero_points[i]});
-            inverses[i] = trial.inverse;
-            weights[i] = trial.weight;
-            least[i] = trial.least;
-            most[i] = trial.most;
-        }
-        lanes_t errors;
-        for (int64_t block = 0; block < groups->blocks; block++) {
-            const int64_t i = block >> shift;
-            const dev_trial_t trial = {inverses[i], weights[i], least[i], most[i]};
-            vec_store(errors.at + block * LANES,
-                      (vec_t)block_errors(type.element, trial, values + block * BLOCK));
-        }
-        fold(true, &errors, groups->blocks, type.group);
+    float inverses[STRIP_BLOCKS], weights[STRIP_BLOCKS], least[STRIP_BLOCKS], most[STRIP_BLOCKS];
+    FOR_EACH_GROUP(i, groups)
+    {
+        const dev_group_t candidate = {candidates->scales[i], candidates->zero_points[i]};
+        const dev_trial_t trial = dev_search_trial(type, range_at(type, groups, i), candidate);
+        inverses[i] = trial.inverse;
+        weights[i] = trial.weight;
+        least[i] = trial.least;
+        most[i] = trial.most;
+    }
+    for (int64_t block = 0; block < groups->blocks; block++) {
+        const int64_t i = block >> shift, limits = type.zero_points ? i : 0;
+        const dev_trial_t trial = {inverses[i], weights[i], least[limits], most[limits]};
+        vec_store(out_errors->at + block * LANES,
+                  (vec_t)block_errors(type.element, trial, values + block * BLOCK));
+    }
+    fold(true, out_errors, groups->blocks, type.group);
+}
+
+/* Given the plain rule's choices, replaces those of the groups that the search applies to. */
+DEV_SPECIALIZED void search_groups(dev_quantization_t type, const float *values,
+                                   const groups_t *groups, choices_t *restrict chosen)
+{
+    lanes_t least, errors;
+    measure(type, values, groups, chosen, &least);
+    FOR_EACH_GROUP(i, groups)
+    least.at[i] &= -(uint32_t)dev_search_applies(type, range_at(type, groups, i));
+    for (int number = 1; number < dev_search_count(type); number++) {
         const uint32_t handicap = (uint32_t)dev_search_handicap(number, type.group);
+        choices_t candidates;
         FOR_EACH_GROUP(i, groups)
         {
-            const uint32_t error = errors.at[i] + handicap;
-            const bool wins =
-                dev_search_applies(type, range_at(type, groups, i)) & (error < best[i]);
-            best[i] = wins ? error : best[i];
-            groups->scales[i] = wins ? scales[i] : groups->scales[i];
-            groups->zero_points[i] = wins ? zero_points[i] : groups->zero_points[i];
+            const dev_group_t candidate = dev_search_other(type, range_at(type, groups, i), number);
+            candidates.scales[i] = candidate.scale;
+            candidates.zero_points[i] = candidate.zero_point;
+        }
+        measure(type, values, groups, &candidates, &errors);
+        for (int64_t i = 0; i < groups->count; i += LANES) {
+            const uvec_t error = (uvec_t)vec_load(errors.at + i) + handicap;
+            const ivec_t wins = error < (uvec_t)vec_load(least.at + i);
+            store_where(wins, (vec_t)error, least.at + i);
+            store_where(wins, vec_load(candidates.scales + i), chosen->scales + i);
+            store_where(wins, vec_load(candidates.zero_points + i), chosen->zero_points + i);
         }
     }
 }

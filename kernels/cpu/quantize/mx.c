@@ -7,19 +7,21 @@
 #endif
 
 DEV_SPECIALIZED void choose_scales(dev_quantization_t type, dev_scale_rounding_t rounding,
-                                   const float *values, groups_t *blocks, uint8_t *restrict out)
+                                   const float *values, const groups_t *blocks,
+                                   uint8_t *restrict out)
 {
     const dev_minifloat_t format = dev_element_format(type.element);
+    choices_t chosen;
     FOR_EACH_GROUP(i, blocks)
     { /* each code as the exponent of an f32 */
         const uint32_t code = dev_mx_scale(format, blocks->above.at[i], rounding == DEV_SCALE_CEIL);
-        blocks->scales[i] = dev_f32_from_bits(code << 23);
-        blocks->zero_points[i] = 0;
+        chosen.scales[i] = dev_f32_from_bits(code << 23);
+        chosen.zero_points[i] = 0;
     }
     if (rounding == DEV_SCALE_SEARCH)
-        search_groups(type, values, blocks);
+        search_groups(type, values, blocks, &chosen);
     for (int64_t i = 0; i < blocks->count; i++)
-        out[i] = (uint8_t)(dev_f32_bits(blocks->scales[i]) >> 23);
+        out[i] = (uint8_t)(dev_f32_bits(chosen.scales[i]) >> 23);
 }
 
 DEV_SPECIALIZED void quantize(const dev_quantize_job_t *job, const dev_cells_t *span,
