@@ -21,7 +21,7 @@ static void generalize(const char *name, char out_pattern[DEV_MAX_NAME_BYTES + 1
     for (const char *at = name; *at;) {
         size_t digits = at == name || at[-1] == '.' ? strspn(at, "0123456789") : 0;
         bool is_number = digits && (!at[digits] || at[digits] == '.');
-        *out_pattern++ = is_number ? '*' : *at;
+        *out_pattern++ = *(is_number ? "*" : at);
         at += is_number ? digits : 1;
     }
     *out_pattern = '\0';
