@@ -80,13 +80,14 @@ static dev_status_t answer_hello(requests_t *requests, request_t *request, dev_e
     DEV_TRY(status);
 
     dev_writer_t *answer = &request->answer;
-    msgpack_pack_map(&answer->packer, 8);
+    msgpack_pack_map(&answer->packer, 9);
     dev_writer_key_integer(answer, "protocol", protocol);
     dev_writer_key_string(answer, "version", dev_version());
     dev_writer_key_integer(answer, "max_body", DEV_MAX_BODY);
     dev_writer_key_integer(answer, "max_bulk", DEV_MAX_BULK);
     dev_writer_key_integer(answer, "window", DEV_WINDOW);
     dev_writer_key_integer(answer, "lease_ms", (uint64_t)(requests->relays->lease_ns / DEV_MS));
+    dev_writer_key_integer(answer, "op_supported", 1);
     dev_writer_string(answer, "device");
     pack_device(device, answer);
     dev_writer_string(answer, "capabilities");

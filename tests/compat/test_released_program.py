@@ -12,8 +12,9 @@ import other_daemons
 import pytest
 import replay
 from baselines import HEADER, HERE, LIBRARY, each_release
+from checkpoint_files import tensor, write
 from consumer import must
-from harness import BUILD, Daemon, run
+from harness import BUILD, Daemon, devctl, json_lines, run
 
 
 def compile_program(release, out):
@@ -83,6 +84,15 @@ def test_it_runs_on_a_daemon_of_its_release(release, node, check):
     with other_daemons.Released(node.endpoint, release) as older:
         check(older.endpoint)
     assert older.refused == []
+
+
+@each_release
+def test_a_load_quantises_by_a_rule_that_a_daemon_of_the_release_has(release, node, folder):
+    path = write(folder / "m", {"fc.weight": tensor("F16", 4, 32)})
+    with other_daemons.Released(node.endpoint, release) as older:
+        words = "module", "load", "m", path, "--quantize", "mxfp8", "--json"
+        [loaded] = json_lines(devctl("-e", older.endpoint, *words))
+    assert older.refused == [] and loaded["conversions"][0]["scale_rounding"] == "floor"
 
 
 @each_release

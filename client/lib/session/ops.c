@@ -151,6 +151,9 @@ dev_status_t dev_ops_ask_supported(dev_session_t *session, const dev_op_t *op, d
 {
     dev_param_t words[DEV_OP_WORDS];
     DEV_TRY(dev_session_blame(op->code, dev_caps_check(&session->caps, op, err)));
+    if (!session->has_op_supported)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED,
+                        "this daemon cannot say which ops its device runs: upgrade it");
     dev_command_t command = {.code = DEV_CMD_OP_SUPPORTED,
                              .params = {{0}, {op->code}, {dev_op_def(op->code)->param_count}},
                              .data = (const char *)words,

@@ -30,6 +30,7 @@ static dev_status_t take_welcome(dev_session_t *session, dev_message_t *welcome,
     if (!session->device)
         return dev_out_of_memory(err);
     session->caps = dev_caps_unpack(dev_map_find(&map, "capabilities", MSGPACK_OBJECT_MAP));
+    session->has_op_supported = dev_map_unsigned(&map, "op_supported");
     session->link.lease_ns = (uint32_t)dev_map_unsigned(&map, "lease_ms") * DEV_MS;
     session->reconnects = session->link.reconnects;
     dev_stream_init(&session->stream, &welcome->envelope.token);

@@ -30,6 +30,7 @@ struct dev_session {
 
     dev_device_info_t *device;
     dev_caps_t caps;
+    bool has_op_supported; /* a daemon that lacks the command would never answer it */
 
     dev_handles_t tensors; /* of dev_view_t */
     uint64_t storages;
