@@ -301,10 +301,10 @@ def test_a_quantised_module_reloads_as_quantised(load, save, tmp_path, option, d
     random = np.random.default_rng(1)
     exact = np.array([-6, -3, -1.5, 0, 0.5, 1, 2, 4], "f4")  # in each MX type
     arrays = {"even": random.choice(exact, (5, 64)), "ragged": random.choice(exact, (3, 45))}
-    save_file(arrays | {"bias": exact}, tmp_path / "m", {"head": "ragged"})
+    save_file(arrays | {"bias": exact}, tmp_path / "m", {"twin": "ragged"})
     entries = load(tmp_path / "m", "--quantize", option)
     types = {name: entry["dtype"] for name, entry in entries.items()}
-    assert types == {"even": dtype, "ragged": dtype, "head": dtype, "bias": "f32"}
+    assert types == {"even": dtype, "ragged": dtype, "twin": dtype, "bias": "f32"}
 
     saved = save()
     for name, array in arrays.items():

@@ -17,7 +17,7 @@ ALLOWED = {
     "kernels": TYPES,
     "server": ["proto/*", "kernels/*"],
     "client/include": PUBLIC,
-    "client/lib": ["proto/*"],
+    "client/lib": ["proto/*", "kernels/formats.h"],
     "client/devctl": ["proto/*", *REFERENCE, "client/examples/decoder/decoder.h"],
     "client/python": [],
     "client/examples": [],
@@ -27,7 +27,10 @@ ALLOWED = {
 # that share a place are one part, and "" is the files at the top.
 ORDERS = {
     "proto": ["", "base", "ops", "ops/defs", "wire", "transport"],
-    "client/lib": ["", "connect", "node", "checkpoint", "session session/queue trace", "module"],
+    "client/lib": [
+        *("", "connect", "node", "checkpoint checkpoint/quantized"),
+        *("session session/queue trace", "module"),
+    ],
     "client/devctl": [
         *("cli/output", "cli", "cli/fleet", "job", "conformance"),
         *(f"commands/{name}" for name in ("bench", "doctor", "module", "recipe", "top")),

@@ -102,23 +102,24 @@ dev_status_t dev_json_file_load(const dev_file_t *file, json_t **out_object, dev
     return status;
 }
 
-/* ---- config.json ---- */
-
-dev_status_t dev_config_load(const char *folder, json_t **out_config, dev_error_t *err)
+dev_status_t dev_json_load_beside(const char *folder, const char *name, json_t **out_object,
+                                  dev_error_t *err)
 {
-    dev_file_path_t path = dev_file_path_join(folder, "config.json");
+    dev_file_path_t path = dev_file_path_join(folder, name);
     struct stat link;
-    *out_config = NULL;
+    *out_object = NULL;
     if (lstat(path.text, &link) != 0 && errno == ENOENT)
         return DEV_OK;
     dev_files_t files = {0};
     const dev_file_t *file;
     dev_status_t status = dev_files_open(&files, path.text, &file, err);
-    if (status == DEV_OK && dev_json_file_load(file, out_config, err) != DEV_OK)
+    if (status == DEV_OK && dev_json_file_load(file, out_object, err) != DEV_OK)
         status = dev_file_damaged(file, err);
     dev_files_close(&files);
     return status;
 }
+
+/* ---- config.json ---- */
 
 const json_t *dev_config_text_model(const json_t *config)
 {

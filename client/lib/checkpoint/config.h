@@ -14,8 +14,9 @@
 dev_status_t dev_json_file_load(const dev_file_t *file, json_t **out_object, dev_error_t *err);
 
 /* Gives NULL if the folder has no such file, and fails if it has one that cannot be read or parsed.
- * The caller releases *out_config. */
-dev_status_t dev_config_load(const char *folder, json_t **out_config, dev_error_t *err);
+ * The caller releases *out_object. */
+dev_status_t dev_json_load_beside(const char *folder, const char *name, json_t **out_object,
+                                  dev_error_t *err);
 
 /* The language model's settings: nested in a multimodal model's config, and else the config. */
 const json_t *dev_config_text_model(const json_t *config);
@@ -25,19 +26,17 @@ const char *dev_config_string(const json_t *object, const char *key);
 
 /* ---- tied_head.c ---- */
 
-/* The token embeddings, if they have one of the usual names; else NULL. */
-const dev_state_entry_t *dev_tied_head_embeddings(const dev_state_t *state);
+/* The token embeddings among tensors or entries, if they have one of the usual names; else NULL. */
+const void *dev_tied_head_embeddings(const dev_names_t *names);
 
 /* Ties the output layer, or head, to the token embeddings, if `config` implies it and the state has
  * no head of its own. */
 dev_status_t dev_tied_head_add(const json_t *config, dev_state_t *state, dev_error_t *err);
 
-/* ---- scheme.c: quantisation by other tools ---- */
+/* ---- quantized/scheme.c ---- */
 
-/* The scheme that the config or another file of the folder names, with that file; or "". */
-dev_text_t dev_scheme_described(const char *folder, const json_t *config);
-
-/* Fails, naming the scheme, if the state's folder described one or its tensors show one. */
+/* For a state that is to be quantised. Fails, naming the scheme, if another tool has done so: its
+ * float matrices are then those that the tool chose to leave. */
 dev_status_t dev_scheme_refuse(const dev_state_t *state, dev_error_t *err);
 
 #endif

@@ -13,6 +13,11 @@
 /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
+bool dev_starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 bool dev_ends_with(const char *text, const char *end)
 {
     size_t length = strlen(text), end_length = strlen(end);
@@ -32,6 +37,15 @@ dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err)
                         "the folder with `cp -rL`, which follows links",
                         shown, (int)length, target);
     return dev_fail(err, DEV_ERR_NOT_FOUND, "%s does not exist", shown);
+}
+
+dev_status_t dev_file_cannot_write(const char *path, int error, dev_error_t *err)
+{
+    const char *shown = dev_file_path_shown(path);
+    if (error == ENOENT)
+        return dev_fail(err, DEV_ERR_NOT_FOUND, "cannot write %s: its folder does not exist",
+                        shown);
+    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: %s", shown, strerror(error));
 }
 
 dev_status_t dev_file_damaged(const dev_file_t *file, dev_error_t *err)
@@ -128,10 +142,13 @@ static bool is_unchanged(const dev_file_t *file, int descriptor)
            now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
 }
 
-static dev_status_t read_range(const dev_file_t *file, int descriptor, uint64_t offset, char *data,
-                               size_t size, dev_error_t *err)
+static dev_status_t read_runs(const dev_file_t *file, int descriptor, dev_region_t region,
+                              char *data, dev_error_t *err)
 {
-    int error = dev_file_read_at(descriptor, data, size, offset);
+    int error = 0;
+    for (size_t i = 0; i < region.count && !error; i++)
+        error = dev_file_read_at(descriptor, data + i * region.run, region.run,
+                                 region.offset + i * region.stride);
     if (error && error != ENODATA)
         return dev_file_refusal(file->path, error, err);
     /* Looking afterwards catches a write that raced with this read. */
@@ -143,17 +160,23 @@ static dev_status_t read_range(const dev_file_t *file, int descriptor, uint64_t 
     return DEV_OK;
 }
 
-dev_status_t dev_file_read(const dev_file_t *file, uint64_t offset, void *data, size_t size,
-                           dev_error_t *err)
+dev_status_t dev_file_read_region(const dev_file_t *file, dev_region_t region, void *data,
+                                  dev_error_t *err)
 {
     if (file->descriptor >= 0)
-        return read_range(file, file->descriptor, offset, data, size, err);
+        return read_runs(file, file->descriptor, region, data, err);
     int descriptor = open(file->real_path, OPEN_FLAGS);
     if (descriptor < 0)
         return dev_file_refusal(file->path, errno, err);
-    dev_status_t status = read_range(file, descriptor, offset, data, size, err);
+    dev_status_t status = read_runs(file, descriptor, region, data, err);
     close(descriptor);
     return status;
+}
+
+dev_status_t dev_file_read(const dev_file_t *file, uint64_t offset, void *data, size_t size,
+                           dev_error_t *err)
+{
+    return dev_file_read_region(file, dev_region_run(offset, size), data, err);
 }
 
 /* ---- Files that are no checkpoint ---- */
@@ -239,11 +262,14 @@ static dev_status_t find_matches(const char *folder, const char *pattern, matche
     return DEV_OK;
 }
 
-bool dev_folder_has(const char *folder, const char *pattern)
+bool dev_folder_first(const char *folder, const char *pattern, dev_file_path_t *out_path)
 {
     matches_t matches;
     dev_error_t ignored;
-    return find_matches(folder, pattern, &matches, &ignored) == DEV_OK && matches.count > 0;
+    if (find_matches(folder, pattern, &matches, &ignored) != DEV_OK || matches.count == 0)
+        return false;
+    *out_path = dev_file_path_join(folder, matches.names[0]);
+    return true;
 }
 
 static dev_status_t take_only(const char *folder, const matches_t *matches,
@@ -266,9 +292,11 @@ static bool is_one_of_several_shards(const char *name)
 
 static dev_status_t find_weights(const char *folder, dev_file_path_t *out_path, dev_error_t *err)
 {
-    /* The first two are in the order that transformers tries them. */
-    static const char *const wanted[] = {"model.safetensors", "model.safetensors.index.json",
-                                         "*.safetensors.index.json", "*.safetensors"};
+    /* ModelSlim's come first, since it may copy the float model's index beside them. The next two
+     * are in the order that transformers tries them. */
+    static const char *const wanted[] = {
+        "quant_model_weight*.index.json", "quant_model_weight*.safetensors", "model.safetensors",
+        "model.safetensors.index.json",   "*.safetensors.index.json",        "*.safetensors"};
     static const char *const foreign[] = {"*model*.bin", "*.gguf", "*.pt",
                                           "*.pth",       "*.ckpt", "*.h5"};
     matches_t matches;

@@ -10,6 +10,7 @@
 
 #define DEV_MAX_JSON_BYTES 100000000 /* of a header, as in the reference reader, or of a file */
 
+bool dev_starts_with(const char *text, const char *start);
 bool dev_ends_with(const char *text, const char *end);
 
 typedef struct dev_file {
@@ -32,6 +33,24 @@ typedef struct {
     uint64_t offset, size;
 } dev_extent_t;
 
+/* `count` runs of `run` bytes, each `stride` after the one before. */
+typedef struct {
+    uint64_t offset, stride;
+    size_t run, count;
+} dev_region_t;
+
+static inline dev_region_t dev_region_run(uint64_t offset, size_t size)
+{
+    return (dev_region_t){offset, size, size, 1};
+}
+
+/* The same bytes as one run, if they have no gaps. */
+static inline dev_region_t dev_region_merged(dev_region_t region)
+{
+    return region.run == region.stride ? dev_region_run(region.offset, region.run * region.count)
+                                       : region;
+}
+
 /* Opens a regular file, which `files` then owns. */
 dev_status_t dev_files_open(dev_files_t *files, const char *path, const dev_file_t **out_file,
                             dev_error_t *err);
@@ -42,8 +61,13 @@ void dev_files_close(dev_files_t *files);
 dev_status_t dev_file_read(const dev_file_t *file, uint64_t offset, void *data, size_t size,
                            dev_error_t *err);
 
-/* Says why `path` cannot be opened, given the errno. */
+/* The same for several runs, which it puts end to end. */
+dev_status_t dev_file_read_region(const dev_file_t *file, dev_region_t region, void *data,
+                                  dev_error_t *err);
+
+/* Each says why `path` cannot be opened, or written, given the errno. */
 dev_status_t dev_file_refusal(const char *path, int error, dev_error_t *err);
+dev_status_t dev_file_cannot_write(const char *path, int error, dev_error_t *err);
 
 /* Says that `file` is damaged, for the cause in `err`, unless the fault is the host's. */
 dev_status_t dev_file_damaged(const dev_file_t *file, dev_error_t *err);
@@ -59,7 +83,7 @@ dev_status_t dev_refuse_wrong_format(const dev_file_t *file, dev_error_t *err);
  * snapshot. If there are only weights of another format it gives those, for the reader to name. */
 dev_status_t dev_folder_find(const char *folder, dev_file_path_t *out_path, dev_error_t *err);
 
-/* Whether a name in the folder matches a shell pattern. */
-bool dev_folder_has(const char *folder, const char *pattern);
+/* The first name in the folder that matches a shell pattern. False if none does. */
+bool dev_folder_first(const char *folder, const char *pattern, dev_file_path_t *out_path);
 
 #endif

@@ -156,12 +156,12 @@ dev_status_t dev_tensor_table_add_missing(const dev_tensor_table_t *table, bool 
         if (dev_names_find(&table->tensors, listed) ||
             (!ties_are_added && may_be_tie(table, listed)))
             continue;
-        dev_part_name_t name = dev_parts_entry_name(table->weight_map, listed);
-        dev_entry_info_t empty = {
-            .name = name.text, .dtype = "uint8", .rank = 1, .shape = &(int64_t){0}};
+        dev_part_name_t name;
+        if (!dev_layer_entry_name(table->weight_map, listed, &name))
+            name = dev_parts_entry_name(table->weight_map, listed);
         dev_source_t source = {.kind = DEV_SOURCE_MISSING, .listed = listed};
         if (!dev_state_find(state, name.text))
-            DEV_TRY(dev_state_append(state, &empty, DEV_SPELLING_USUAL, &source, err));
+            DEV_TRY(dev_tensor_table_add_absent(name.text, &source, state, err));
     }
     return DEV_OK;
 }

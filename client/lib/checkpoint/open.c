@@ -3,7 +3,7 @@
 #include "client/lib/call.h"
 #include "client/lib/checkpoint/config.h"
 #include "client/lib/checkpoint/files.h"
-#include "client/lib/checkpoint/tensor_table.h"
+#include "client/lib/checkpoint/quantized/description.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -89,17 +89,15 @@ static dev_status_t filter(const dev_state_t *whole, const dev_checkpoint_option
     return DEV_OK;
 }
 
-/* Replaces *state, even on failure, with one that has its files and the chosen entries. */
+/* Replaces *state, even on failure, with one that owns it and has the chosen entries. */
 static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *patterns,
                            dev_error_t *err)
 {
     dev_state_t *whole = *state;
     DEV_TRY(dev_state_create(state));
-    (*state)->files = whole->files;
-    whole->files = (dev_files_t){0};
-    dev_status_t status = filter(whole, patterns, *state, err);
-    dev_state_destroy(&whole);
-    return status;
+    (*state)->whole = whole;
+    (*state)->scheme = whole->scheme;
+    return filter(whole, patterns, *state, err);
 }
 
 /* ---- Opening ---- */
@@ -110,16 +108,40 @@ static dev_status_t refuse_contents(const dev_file_t *file, dev_error_t *err)
     return dev_error_prefix(err, "cannot load %s: ", file->shown);
 }
 
-/* Takes from the folder's other files what the tensors do not say. */
-static dev_status_t read_description(const char *folder, dev_state_t *state, dev_text_t *out_scheme,
-                                     dev_error_t *err)
+/* With `described`, the files beside it add what the tensors do not say. */
+static dev_status_t fill_state(const dev_file_t *file, bool described, dev_tensor_table_t *table,
+                               dev_state_t *state, dev_error_t *err)
 {
-    json_t *config;
-    DEV_TRY(dev_config_load(folder, &config, err));
-    *out_scheme = dev_scheme_described(folder, config);
-    dev_status_t status = dev_tied_head_add(config, state, err);
+    json_t *config = NULL;
+    if (described)
+        DEV_TRY(dev_json_load_beside(dev_file_path_folder(file->path).text, "config.json", &config,
+                                     err));
+    dev_description_t description = {.rules = NULL};
+    dev_status_t status =
+        described ? dev_description_read(file->path, config, table, &description, err) : DEV_OK;
+    if (status == DEV_OK)
+        status = dev_tensor_table_to_state(table, &description, state, err);
+    if (status == DEV_OK)
+        status = dev_tied_head_add(config, state, err);
+    if (status == DEV_OK)
+        status = dev_tensor_table_add_missing(table, true, state, err);
+    state->scheme = description.scheme;
+    dev_description_clear(&description);
     json_decref(config);
-    return status;
+    return status == DEV_OK ? DEV_OK : refuse_contents(file, err);
+}
+
+static dev_status_t check_none_refused(const dev_file_t *file, const dev_state_t *state,
+                                       dev_error_t *err)
+{
+    for (size_t i = 0; i < dev_state_count(state); i++) {
+        const dev_state_entry_t *entry = dev_state_entry(state, i);
+        if (entry->source.kind == DEV_SOURCE_REFUSED)
+            return dev_fail(err, DEV_ERR_FORMAT, "cannot load \"%s\" of %s: %s",
+                            dev_text_shown(entry->info.name).text, file->shown,
+                            entry->source.reason);
+    }
+    return DEV_OK;
 }
 
 static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_options_t *patterns,
@@ -138,20 +160,15 @@ static dev_status_t read_checkpoint(const char *path, const dev_checkpoint_optio
     DEV_TRY(dev_files_open(&(*state)->files, path, &file, err));
     DEV_TRY(is_index ? dev_tensor_table_read_index(table, file, &(*state)->files, err)
                      : dev_tensor_table_read_header(table, file, &table->tensors, err));
-    if (dev_tensor_table_to_state(table, *state, err) != DEV_OK)
-        return refuse_contents(file, err);
 
     /* A lone file of other tensors may lie beside any program's config.json. */
-    dev_text_t scheme = {""};
-    if (is_folder || is_index || strcmp(basename(path), "model.safetensors") == 0 ||
-        dev_tied_head_embeddings(*state))
-        DEV_TRY(read_description(dev_file_path_folder(path).text, *state, &scheme, err));
-    if (dev_tensor_table_add_missing(table, true, *state, err) != DEV_OK)
-        return refuse_contents(file, err);
+    bool described = is_folder || is_index || strcmp(basename(path), "model.safetensors") == 0 ||
+                     dev_tied_head_embeddings(&table->tensors) || dev_scheme_shown(table);
+    DEV_TRY(fill_state(file, described, table, *state, err));
     if (patterns->include || patterns->exclude)
         DEV_TRY(narrow(state, patterns, err));
-    (*state)->scheme = scheme;
-    return dev_tensor_table_refuse_missing(table, *state, err);
+    DEV_TRY(dev_tensor_table_refuse_missing(table, *state, err));
+    return check_none_refused(file, *state, err);
 }
 
 dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,

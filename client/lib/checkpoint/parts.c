@@ -24,7 +24,8 @@ static const convention_t conventions[] = {
 
 bool dev_key_declares(const char *key)
 {
-    return strncmp(key, DEV_DECLARATION, strlen(DEV_DECLARATION)) == 0;
+    return dev_starts_with(key, DEV_DECLARATION) || dev_starts_with(key, DEV_SCHEME_KEY) ||
+           dev_starts_with(key, DEV_PACKING_KEY);
 }
 
 /* Nearly every file has "format": "pt", whatever its tensors are called. */
@@ -38,6 +39,16 @@ dev_part_name_t dev_part_name(const char *first, const char *second)
 {
     dev_part_name_t name;
     snprintf(name.text, sizeof name.text, "%s%s", first, second);
+    return name;
+}
+
+dev_part_name_t dev_member_name(const char *entry, const char *word)
+{
+    if (dev_word_is_suffix(word))
+        return dev_part_name(entry, word);
+    const char *dot = strrchr(entry, '.');
+    dev_part_name_t name;
+    snprintf(name.text, sizeof name.text, "%.*s%s", dot ? (int)(dot + 1 - entry) : 0, entry, word);
     return name;
 }
 
@@ -73,6 +84,7 @@ static void split_quantized(const dev_layout_t *layout, const convention_t *conv
     out_parts->count = 2;
     out_parts->declared = convention->declared;
 
+    elements->role = scales->role = DEV_MEMBER_END;
     elements->suffix = convention->suffixes[0];
     elements->type = dev_file_type(DEV_TYPE(layout->dtype) & DEV_QINT8_TYPES ? "I8" : "U8");
     elements->offset = 0;
@@ -91,9 +103,37 @@ static void split_quantized(const dev_layout_t *layout, const convention_t *conv
     shape_scales(layout, scales);
 }
 
-void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)
+static void split_packed(const dev_state_entry_t *entry, dev_parts_t *out_parts)
+{
+    const dev_packing_t *packing = entry->packing;
+    bool is_weight = packing->kind == DEV_PACKING_WEIGHT;
+    dev_member_role_t end = is_weight ? DEV_MEMBER_END : packing->kind == DEV_PACKING_NUMBER;
+    out_parts->count = 0;
+    out_parts->declared = false;
+    for (dev_member_role_t role = 0; role < end; role++) {
+        const dev_member_t *member = &packing->members[role];
+        if (!member->type || (is_weight && member->kept))
+            continue;
+        dev_part_t *part = &out_parts->parts[out_parts->count++];
+        *part = (dev_part_t){member->word, role, member->type, .rank = member->rank};
+        for (uint32_t i = 0; i < part->rank; i++)
+            part->shape[i] = 1;
+        if (is_weight)
+            dev_member_shape(packing, &entry->layout, role, part->shape);
+        part->size = member->type->bits / 8;
+        for (uint32_t i = 0; i < part->rank; i++)
+            part->size *= part->shape[i];
+    }
+}
+
+void dev_parts_split(const dev_state_entry_t *entry, bool packed, dev_parts_t *out_parts)
 {
     const dev_layout_t *layout = &entry->layout;
+    const dev_packing_t *packing = packed ? entry->packing : NULL;
+    if (packing && packing->kind != DEV_PACKING_RENAMED) {
+        split_packed(entry, out_parts);
+        return;
+    }
     if (dev_dtype_is_quantized(layout->dtype)) {
         bool in_blocks =
             layout->dtype == DEV_MXFP4 && dev_layout_columns(layout) % DEV_MX_BLOCK == 0;
@@ -104,7 +144,8 @@ void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts)
     dev_part_t *whole = &out_parts->parts[0];
     out_parts->count = 1;
     out_parts->declared = false;
-    whole->suffix = "";
+    whole->suffix = packing ? packing->members[DEV_MEMBER_ELEMENTS].word : "";
+    whole->role = DEV_MEMBER_END;
     whole->type = dev_file_type_named(entry->info.dtype);
     whole->offset = 0;
     whole->size = entry->info.bytes;

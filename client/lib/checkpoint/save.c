@@ -6,8 +6,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/lib/call.h"
+#include "client/lib/checkpoint/quantized/weight.h"
 #include "client/lib/checkpoint/tensor_table.h"
 #include "proto/base/file.h"
 
@@ -19,21 +21,17 @@ typedef struct {
     bool opened;     /* an object has just been, so no comma is due */
     size_t pairs;    /* of metadata, so far */
     uint64_t offset; /* of the next tensor */
+    uint64_t start;  /* of the tensors in the file */
     char *piece;
+    /* For each entry, where its members go. NULL if packings are not used. */
+    uint64_t (*members)[DEV_MEMBER_END];
 } writer_t;
-
-static dev_status_t cannot_write(const writer_t *writer, int error, dev_error_t *err)
-{
-    const char *path = dev_file_path_shown(writer->draft.path);
-    if (error == ENOENT)
-        return dev_fail(err, DEV_ERR_NOT_FOUND, "cannot write %s: its folder does not exist", path);
-    return dev_fail(err, DEV_ERR_SYSTEM, "cannot write %s: %s", path, strerror(error));
-}
 
 /* Call it before anything else can change errno. */
 static dev_status_t check_stream(const writer_t *writer, dev_error_t *err)
 {
-    return ferror(writer->draft.stream) ? cannot_write(writer, errno, err) : DEV_OK;
+    return ferror(writer->draft.stream) ? dev_file_cannot_write(writer->draft.path, errno, err)
+                                        : DEV_OK;
 }
 
 typedef dev_status_t part_writer_t(writer_t *writer, const dev_state_entry_t *entry,
@@ -47,7 +45,7 @@ static dev_status_t for_each_part(writer_t *writer, part_writer_t *write, dev_er
             if (entry->original)
                 continue;
             dev_parts_t parts;
-            dev_parts_split(entry, &parts);
+            dev_parts_split(entry, writer->members, &parts);
             for (size_t j = 0; j < parts.count; j++)
                 if (DEV_MAX(parts.parts[j].type->bits, 8) == bits)
                     DEV_TRY(write(writer, entry, &parts.parts[j], err));
@@ -95,13 +93,25 @@ static dev_status_t write_tie(writer_t *writer, const dev_entry_info_t *tie, dev
     return noted ? DEV_OK : write_pair(writer, tie->name, tie->tied_to, err);
 }
 
+static dev_status_t write_scheme(writer_t *writer, const dev_state_entry_t *entry, dev_error_t *err)
+{
+    char *text = dev_packing_text(entry->packing, false);
+    dev_status_t status =
+        text ? write_pair(writer, dev_part_name(DEV_SCHEME_KEY, entry->info.name).text, text, err)
+             : dev_out_of_memory(err);
+    free(text);
+    return status;
+}
+
 static dev_status_t write_entry_metadata(writer_t *writer, const dev_state_entry_t *entry,
                                          dev_error_t *err)
 {
     if (entry->original)
         return write_tie(writer, &entry->info, err);
+    if (writer->members && *entry->info.scheme)
+        return write_scheme(writer, entry, err);
     dev_parts_t parts;
-    dev_parts_split(entry, &parts);
+    dev_parts_split(entry, writer->members, &parts);
     if (!parts.declared)
         return DEV_OK;
     return write_pair(writer, dev_part_name(DEV_DECLARATION, entry->info.name).text,
@@ -113,6 +123,8 @@ static dev_status_t write_metadata(writer_t *writer, dev_error_t *err)
     const dev_contents_t *contents = dev_state_contents(writer->state);
     for (size_t i = 0; i < contents->metadata_count; i++) {
         const dev_metadata_t *pair = contents->metadata[i];
+        if (dev_starts_with(pair->key, DEV_PACKING_KEY))
+            continue;
         if (dev_key_declares(pair->key))
             return dev_fail(err, DEV_ERR_INVALID,
                             "the metadata key \"%s\" is of the kind that describes a quantised "
@@ -131,8 +143,11 @@ static dev_status_t write_description(writer_t *writer, const dev_state_entry_t 
                                       const dev_part_t *part, dev_error_t *err)
 {
     FILE *stream = writer->draft.stream;
-    dev_part_name_t name = dev_part_name(entry->info.name, part->suffix);
-    if (*part->suffix && dev_state_find(writer->state, name.text))
+    dev_part_name_t name = dev_member_name(entry->info.name, part->suffix);
+    bool is_packed = writer->members && entry->packing;
+    if (part->role != DEV_MEMBER_END)
+        writer->members[entry->index][part->role] = writer->offset;
+    if (!is_packed && *part->suffix && dev_state_find(writer->state, name.text))
         return dev_fail(err, DEV_ERR_INVALID,
                         "a part of the quantised \"%s\" is saved as \"%s\", which is another "
                         "entry's name: rename or leave out one of them",
@@ -162,7 +177,8 @@ static dev_status_t write_header(writer_t *writer, dev_error_t *err)
     fflush(stream);
     DEV_TRY(check_stream(writer, err));
 
-    length = (uint64_t)padded - sizeof length;
+    writer->start = (uint64_t)padded;
+    length = writer->start - sizeof length;
     if (length > DEV_MAX_JSON_BYTES)
         return dev_fail(err, DEV_ERR_LIMIT,
                         "the header would take %" PRIu64 " bytes, and safetensors allows %d: save "
@@ -178,6 +194,10 @@ static dev_status_t write_header(writer_t *writer, dev_error_t *err)
 static dev_status_t write_bytes(writer_t *writer, const dev_state_entry_t *entry,
                                 const dev_part_t *part, dev_error_t *err)
 {
+    if (part->role != DEV_MEMBER_END)
+        return fseeko(writer->draft.stream, (off_t)part->size, SEEK_CUR) == 0
+                   ? DEV_OK
+                   : dev_file_cannot_write(writer->draft.path, errno, err);
     const char *memory = dev_entry_memory(entry);
     for (uint64_t at = part->offset, end = at + part->size; at < end; at += PIECE_BYTES) {
         size_t size = DEV_MIN(end - at, PIECE_BYTES);
@@ -189,18 +209,69 @@ static dev_status_t write_bytes(writer_t *writer, const dev_state_entry_t *entry
     return DEV_OK;
 }
 
-static dev_status_t write_file(writer_t *writer, const char *path, dev_error_t *err)
+/* A weight's members are written together, each at its own place. */
+static dev_status_t write_packed(writer_t *writer, bool *exact, dev_error_t *err)
 {
-    DEV_TRY(dev_file_check_replaceable(path, err));
-    writer->draft = (dev_draft_t){AT_FDCWD, path, .mode = 0666, .durable = true};
+    if (ftruncate(fileno(writer->draft.stream), (off_t)(writer->start + writer->offset)) != 0)
+        return dev_file_cannot_write(writer->draft.path, errno, err);
+    for (size_t i = 0; i < dev_state_count(writer->state) && *exact; i++) {
+        const dev_state_entry_t *entry = dev_state_entry(writer->state, i);
+        for (dev_member_role_t role = 0; role < DEV_MEMBER_END; role++)
+            writer->members[i][role] += writer->start;
+        if (entry->packing && !entry->original)
+            DEV_TRY(dev_packed_write(writer->state, entry, &writer->draft, writer->members[i],
+                                     exact, err));
+    }
+    return DEV_OK;
+}
+
+/* It leaves `path` alone if it clears *exact. */
+static dev_status_t write_draft(writer_t *writer, bool *exact, dev_error_t *err)
+{
     int error = dev_draft_open(&writer->draft);
     if (error)
-        return cannot_write(writer, error, err);
+        return dev_file_cannot_write(writer->draft.path, error, err);
     DEV_TRY(write_header(writer, err));
+    if (writer->members)
+        DEV_TRY(write_packed(writer, exact, err));
+    if (!*exact)
+        return DEV_OK;
     DEV_TRY(for_each_part(writer, write_bytes, err));
     /* Not every file system can sync a folder, and by then the file is whole under its name. */
     error = dev_draft_commit(&writer->draft);
-    return writer->draft.renamed ? DEV_OK : cannot_write(writer, error, err);
+    return writer->draft.renamed ? DEV_OK : dev_file_cannot_write(writer->draft.path, error, err);
+}
+
+static dev_status_t write_file(const dev_state_t *state, const char *path, bool packed,
+                               bool *out_exact, dev_error_t *err)
+{
+    writer_t writer = {.state = state,
+                       .draft = {AT_FDCWD, path, .mode = 0666, .durable = true},
+                       .piece = malloc(PIECE_BYTES)};
+    writer.members = packed ? calloc(dev_state_count(state), sizeof *writer.members) : NULL;
+    *out_exact = true;
+    dev_status_t status = writer.piece && (writer.members || !packed)
+                              ? write_draft(&writer, out_exact, err)
+                              : dev_out_of_memory(err);
+    dev_draft_close(&writer.draft);
+    free(writer.members);
+    free(writer.piece);
+    return status;
+}
+
+/* Whether it has entries that another tool stored, and all can be written that way again. */
+static bool can_pack(const dev_state_t *state)
+{
+    bool any = false;
+    for (size_t i = 0; i < dev_state_count(state); i++) {
+        const dev_state_entry_t *entry = dev_state_entry(state, i);
+        if (!entry->packing || entry->original)
+            continue;
+        if (!dev_packed_can_write(state, entry))
+            return false;
+        any = true;
+    }
+    return any;
 }
 
 dev_status_t dev_state_save(const dev_state_t *state, const char *path)
@@ -210,11 +281,8 @@ dev_status_t dev_state_save(const dev_state_t *state, const char *path)
     DEV_TRY(dev_call_require(path));
     if (!*path)
         return dev_fail(err, DEV_ERR_INVALID, "the path to save to is empty");
-    writer_t writer = {.state = state, .piece = malloc(PIECE_BYTES)};
-    if (!writer.piece)
-        return dev_out_of_memory(err);
-    dev_status_t status = write_file(&writer, path, err);
-    dev_draft_close(&writer.draft);
-    free(writer.piece);
-    return status;
+    DEV_TRY(dev_file_check_replaceable(path, err));
+    bool exact;
+    DEV_TRY(write_file(state, path, can_pack(state), &exact, err));
+    return exact ? DEV_OK : write_file(state, path, false, &exact, err);
 }

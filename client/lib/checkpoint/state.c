@@ -8,6 +8,8 @@
 #include <strings.h>
 
 #include "client/lib/call.h"
+#include "client/lib/checkpoint/quantized/weight.h"
+#include "proto/base/units.h"
 
 /* ---- Types ---- */
 
@@ -96,6 +98,8 @@ void dev_state_destroy(dev_state_t **state)
     dev_names_clear(&(*state)->metadata);
     dev_arena_clear(&(*state)->arena);
     dev_files_close(&(*state)->files);
+    dev_band_cache_destroy(&(*state)->cache);
+    dev_state_destroy(&(*state)->whole);
     free(*state);
     *state = NULL;
 }
@@ -195,7 +199,7 @@ static dev_status_t make_original(dev_state_t *state, const dev_entry_info_t *in
                                   const dev_source_t *source, dev_state_entry_t *entry,
                                   dev_error_t *err)
 {
-    *entry = (dev_state_entry_t){.info.tied_to = "", .info.scheme = "", .source = *source};
+    *entry = (dev_state_entry_t){.info.tied_to = "", .source = *source};
     DEV_TRY(describe(info, entry, err));
     if (source->kind == DEV_SOURCE_MEMORY && !source->memory && entry->info.bytes > 0)
         return dev_fail(err, DEV_ERR_INVALID, "data is NULL");
@@ -223,6 +227,19 @@ static dev_status_t make_tied(const dev_state_t *state, const char *to, dev_stat
     return DEV_OK;
 }
 
+/* A module's entries are described before its metadata, and a checkpoint's after. */
+static void apply_packing(const dev_state_t *state, dev_state_entry_t *entry)
+{
+    const dev_packing_t *packing = state->packings[entry->spelling];
+    if (entry->original)
+        packing = entry->original->packing;
+    else if (packing && !dev_packing_suits(packing, &entry->layout))
+        packing = NULL;
+    entry->packing = packing;
+    entry->info.scheme = packing ? dev_maker_name(packing->maker) : "";
+    entry->info.activation_dtype = packing ? packing->activation_dtype : 0;
+}
+
 dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, uint8_t spelling,
                               const dev_source_t *source, dev_error_t *err)
 {
@@ -238,6 +255,7 @@ dev_status_t dev_state_append(dev_state_t *state, const dev_entry_info_t *info, 
     entry->info.name = name;
     entry->index = (uint32_t)state->entries.count;
     entry->spelling = spelling;
+    apply_packing(state, entry);
     DEV_TRY(add_to(state, &state->entries, entry, err));
     state->contents.bytes += tied ? 0 : entry->info.bytes;
     return DEV_OK;
@@ -277,6 +295,28 @@ dev_status_t dev_state_tie(dev_state_t *state, const char *name, const char *to)
     return dev_state_append(state, &info, DEV_SPELLING_USUAL, NULL, dev_call_error());
 }
 
+/* A packing that cannot be read, as a later release may write, leaves its entries plain. */
+static dev_status_t note_packing(dev_state_t *state, const char *key, const char *value,
+                                 dev_error_t *err)
+{
+    int64_t spelling;
+    dev_error_t ignored;
+    dev_packing_t packing;
+    if (!dev_starts_with(key, DEV_PACKING_KEY) ||
+        dev_parse_integer("", key + strlen(DEV_PACKING_KEY), DEV_SPELLING_PACKED, UINT8_MAX,
+                          &spelling, &ignored) != DEV_OK ||
+        state->packings[spelling] || !dev_packing_parse(value, &packing))
+        return DEV_OK;
+    if (!(state->packings[spelling] = dev_arena_copy(&state->arena, &packing, sizeof packing)))
+        return dev_out_of_memory(err);
+    for (size_t i = 0; i < state->entries.count; i++) {
+        dev_state_entry_t *entry = state->entries.items[i];
+        if (entry->spelling == spelling || entry->original)
+            apply_packing(state, entry);
+    }
+    return DEV_OK;
+}
+
 dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const char *value)
 {
     dev_error_t *err = dev_call_error();
@@ -285,6 +325,7 @@ dev_status_t dev_state_set_metadata(dev_state_t *state, const char *key, const c
     DEV_TRY(dev_call_require(value));
     DEV_TRY(check_utf8("metadata key", key, err));
     DEV_TRY(check_utf8("metadata value", value, err));
+    DEV_TRY(note_packing(state, key, value, err));
     const char *copy = dev_arena_string(&state->arena, value);
     if (!copy)
         return dev_out_of_memory(err);
@@ -325,6 +366,8 @@ dev_status_t dev_entry_read(const dev_state_entry_t *entry, uint64_t offset, voi
     if (size == 0)
         return DEV_OK;
     const dev_source_t *source = &entry->source;
+    if (source->packed)
+        return dev_packed_read(source->packed, source->is_bias, offset, data, size, err);
     if (source->kind == DEV_SOURCE_FILES)
         return read_pieces(source->pieces, offset, data, size, err);
     if (source->kind == DEV_SOURCE_READER)

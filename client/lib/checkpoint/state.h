@@ -33,20 +33,35 @@ typedef enum {
     DEV_SPELLING_USUAL = 0,
     DEV_SPELLING_DOTTED = 1, /* mxfp4 as NAME.blocks and NAME.scales */
     /* 2 is on some ties in stored modules, and means the same as 0. */
+    DEV_SPELLING_PACKED = 3, /* this and any above: the number of a packing in the metadata */
 } dev_spelling_t;
 
 typedef struct dev_state_entry dev_state_entry_t;
+typedef struct dev_packing dev_packing_t;
+typedef struct dev_packed_weight dev_packed_weight_t;
+typedef struct dev_band_cache dev_band_cache_t;
 
 /* Copies `size` bytes of `entry` from byte `offset`. The range is inside it, and is not empty. */
 typedef dev_status_t dev_entry_reader_t(void *context, const dev_state_entry_t *entry,
                                         uint64_t offset, void *data, size_t size, dev_error_t *err);
 
 typedef struct {
-    enum { DEV_SOURCE_MEMORY, DEV_SOURCE_FILES, DEV_SOURCE_READER, DEV_SOURCE_MISSING } kind;
+    enum {
+        DEV_SOURCE_MEMORY,
+        DEV_SOURCE_FILES,
+        DEV_SOURCE_READER,
+        /* These are only inside dev_state_open(). */
+        DEV_SOURCE_MISSING,
+        DEV_SOURCE_REFUSED,
+    } kind;
+    /* If not NULL, the files hold it as another tool packed it: it is this weight, or its bias. */
+    const dev_packed_weight_t *packed;
+    bool is_bias;
     union {
         const void *memory;     /* borrowed, or in the state's arena */
         dev_extent_t pieces[2]; /* the elements, then a quantised entry's scales */
-        const char *listed;     /* a missing tensor's name; only inside dev_state_open() */
+        const char *listed;     /* a missing tensor's name */
+        const char *reason;     /* why it is refused */
         struct {
             dev_entry_reader_t *read;
             void *context;
@@ -61,15 +76,19 @@ struct dev_state_entry {
     dev_layout_t layout;   /* as a device holds it: uint8 [bytes] if it is opaque */
     const dev_state_entry_t *original; /* NULL unless it is tied */
     dev_source_t source;
-    uint32_t index; /* its place in the state */
+    const dev_packing_t *packing; /* the one that its spelling names, if that suits it; or NULL */
+    uint32_t index;               /* its place in the state */
     uint8_t spelling;
     bool opaque;
 };
 
 struct dev_state {
-    dev_arena_t arena; /* may also hold entries' bytes */
-    dev_files_t files; /* that its pieces lie in. They are closed with it */
-    dev_text_t scheme; /* how the files beside its checkpoint say that it is quantised, or "" */
+    dev_arena_t arena;  /* may also hold entries' bytes */
+    dev_files_t files;  /* that its pieces lie in. They are closed with it */
+    dev_text_t scheme;  /* how the files beside its checkpoint say that it is quantised, or "" */
+    dev_state_t *whole; /* that it was chosen from, whose sources it uses. It is destroyed too */
+    dev_band_cache_t *cache;                      /* for its packed weights */
+    const dev_packing_t *packings[UINT8_MAX + 1]; /* by spelling, as its metadata has them */
 
     /* The rest is private. */
     dev_names_t entries, metadata;

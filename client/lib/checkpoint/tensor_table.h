@@ -4,7 +4,9 @@
 
 #include <jansson.h>
 
-#include "client/lib/checkpoint/state.h"
+#include "client/lib/checkpoint/quantized/packing.h"
+
+struct dev_description;
 
 /* Twice DEV_MAX_ENTRIES, since a quantised entry is stored as two tensors. */
 #define DEV_MAX_FILE_TENSORS 2000000
@@ -57,18 +59,27 @@ dev_status_t dev_tensor_table_refuse_missing(const dev_tensor_table_t *table,
                                              const dev_state_t *state, dev_error_t *err);
 
 /* Adds the entries, the ties and the rest of the metadata to a state that has none. */
-dev_status_t dev_tensor_table_to_state(dev_tensor_table_t *table, dev_state_t *state,
-                                       dev_error_t *err);
+dev_status_t dev_tensor_table_to_state(dev_tensor_table_t *table,
+                                       const struct dev_description *description,
+                                       dev_state_t *state, dev_error_t *err);
+
+/* Each adds one entry: a tensor as it is, or an empty one whose source says what is wrong. */
+dev_status_t dev_tensor_table_add_plain(dev_file_tensor_t *tensor, dev_state_t *state,
+                                        dev_error_t *err);
+dev_status_t dev_tensor_table_add_absent(const char *name, const dev_source_t *source,
+                                         dev_state_t *state, dev_error_t *err);
 
 /* ---- parts.c ---- */
 
 /* How an entry is written as safetensors' tensors, and found again. A quantised entry is two of
- * them, and any other is one. docs/checkpoints.md has the conventions. */
+ * them, one with a packing is its members, and any other is one. docs/checkpoints.md has the
+ * conventions. */
 /* With an entry's name, the metadata key that declares its type and its last dimension. */
 #define DEV_DECLARATION "devd.quantized."
 
 typedef struct {
-    const char *suffix; /* after the entry's name */
+    const char *suffix;     /* for dev_member_name() */
+    dev_member_role_t role; /* DEV_MEMBER_END unless it is a member, which has no offset */
     const dev_file_type_t *type;
     uint64_t offset, size; /* within the entry's bytes */
     uint32_t rank;
@@ -77,19 +88,32 @@ typedef struct {
 
 typedef struct {
     size_t count;
-    dev_part_t parts[2];
+    dev_part_t parts[DEV_MEMBER_END];
     bool declared; /* its shapes do not tell its layout, so the metadata must */
 } dev_parts_t;
 
 typedef struct {
-    char text[sizeof DEV_DECLARATION + DEV_MAX_NAME_BYTES];
+    char text[sizeof(dev_member_t) + DEV_MAX_NAME_BYTES];
 } dev_part_name_t;
 
-/* For an entry that is not tied. */
-void dev_parts_split(const dev_state_entry_t *entry, dev_parts_t *out_parts);
+/* For an entry that is not tied. Its packing counts only if `packed`. */
+void dev_parts_split(const dev_state_entry_t *entry, bool packed, dev_parts_t *out_parts);
 
 /* One of the two is an entry's name, and the other a suffix or DEV_DECLARATION. */
 dev_part_name_t dev_part_name(const char *first, const char *second);
+
+/* A word that starts with a letter takes the place of what follows the name's last dot. Any other
+ * is a suffix. */
+dev_part_name_t dev_member_name(const char *entry, const char *word);
+
+static inline bool dev_word_is_suffix(const char *word)
+{
+    return !*word || *word == '_' || *word == '.';
+}
+
+/* The words for the entries of a layer's static activations. */
+#define DEV_INPUT_SCALE      "input_scale"
+#define DEV_INPUT_ZERO_POINT "input_zero_point"
 
 /* The value of that key: "mxfp8 70". */
 dev_text_t dev_parts_declaration(const dev_layout_t *layout);
@@ -102,8 +126,22 @@ dev_status_t dev_parts_join(dev_tensor_table_t *table, const dev_file_tensor_t *
  * without its suffix if it is one of a quantised entry's two parts, and else its own. */
 dev_part_name_t dev_parts_entry_name(const json_t *names, const char *tensor);
 
-/* Whether a metadata key is such a declaration, and whether it may be the name of a tie. */
+/* Whether a metadata key is one that devd describes entries with, and whether it may be the name of
+ * a tie. */
 bool dev_key_declares(const char *key);
 bool dev_key_can_tie(const char *key);
+
+/* ---- quantized/join.c ---- */
+
+/* Adds the entries of each layer that another tool quantised, and takes its tensors. */
+dev_status_t dev_layers_join(dev_tensor_table_t *table, const struct dev_description *description,
+                             dev_state_t *state, dev_error_t *err);
+
+/* Fails if the description says that weights are quantised, and the state's are all floats. */
+dev_status_t dev_layers_check_any(const struct dev_description *description,
+                                  const dev_state_t *state, dev_error_t *err);
+
+/* Like dev_parts_entry_name(), for a member of such a layer's weight. False if it is none. */
+bool dev_layer_entry_name(const json_t *names, const char *tensor, dev_part_name_t *out_name);
 
 #endif

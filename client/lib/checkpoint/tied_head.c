@@ -119,11 +119,11 @@ static bool ties_its_head(const json_t *config)
     return true;
 }
 
-const dev_state_entry_t *dev_tied_head_embeddings(const dev_state_t *state)
+const void *dev_tied_head_embeddings(const dev_names_t *names)
 {
-    const dev_state_entry_t *found = NULL;
+    const void *found = NULL;
     for (size_t i = 0; i < DEV_COUNT(usual_embeddings) && !found; i++)
-        found = dev_state_find(state, usual_embeddings[i]);
+        found = dev_names_find(names, usual_embeddings[i]);
     return found;
 }
 
@@ -202,7 +202,7 @@ dev_status_t dev_tied_head_add(const json_t *config, dev_state_t *state, dev_err
                         ": write true or false, without quotes");
     if (!ties_its_head(config))
         return DEV_OK;
-    const dev_state_entry_t *embeddings = dev_tied_head_embeddings(state);
+    const dev_state_entry_t *embeddings = dev_tied_head_embeddings(&state->entries);
     if (!embeddings && !(embeddings = embeddings_by_shape(config, state)))
         return DEV_OK;
     dev_part_name_t head = head_name(config, state, embeddings->info.name);

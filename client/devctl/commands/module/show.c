@@ -7,9 +7,14 @@
 #include "client/devctl/commands/module/published.h"
 
 static const ctl_column_t columns[] = {
-    {"name", "tensor", CTL_CELL_TEXT},     {"dtype", "type", CTL_CELL_TEXT},
-    {"shape", "shape", CTL_CELL_TEXT},     {"bytes", "size", CTL_CELL_BYTES},
-    {"tied_to", "tied to", CTL_CELL_TEXT}, {0},
+    {"name", "tensor", CTL_CELL_TEXT},
+    {"dtype", "type", CTL_CELL_TEXT},
+    {"shape", "shape", CTL_CELL_TEXT},
+    {"bytes", "size", CTL_CELL_BYTES},
+    {"tied_to", "tied to", CTL_CELL_TEXT},
+    {"scheme", "scheme", CTL_CELL_TEXT},
+    {"activation_dtype", "activations", CTL_CELL_TEXT},
+    {0},
 };
 
 static json_t *shape_list(const dev_entry_info_t *entry)
@@ -34,9 +39,27 @@ static json_t *shape_text(const dev_entry_info_t *entry)
 
 static json_t *describe_entry(const dev_entry_info_t *entry, json_t *shape)
 {
-    return json_pack("{so so so sI so}", "name", ctl_json_text(entry->name), "dtype",
+    const char *activations = dev_dtype_name(entry->activation_dtype);
+    return json_pack("{so so so sI so ss ss}", "name", ctl_json_text(entry->name), "dtype",
                      ctl_json_text(entry->dtype), "shape", shape, "bytes", (json_int_t)entry->bytes,
-                     "tied_to", ctl_json_text(entry->tied_to));
+                     "tied_to", ctl_json_text(entry->tied_to), "scheme", entry->scheme,
+                     "activation_dtype", activations ? activations : "");
+}
+
+/* That of the first entry that has one, or "". */
+static const char *scheme_of(const dev_contents_t *contents)
+{
+    for (size_t i = 0; i < contents->entry_count; i++)
+        if (*contents->entries[i]->scheme)
+            return contents->entries[i]->scheme;
+    return "";
+}
+
+/* The library's notes on how entries were stored say nothing that their rows do not. */
+static bool is_shown(const dev_metadata_t *pair)
+{
+    static const char notes[] = "devd.packing.";
+    return strncmp(pair->key, notes, sizeof notes - 1) != 0;
 }
 
 static json_t *describe_metadata(const dev_contents_t *contents)
@@ -44,7 +67,8 @@ static json_t *describe_metadata(const dev_contents_t *contents)
     json_t *metadata = json_object();
     for (size_t i = 0; i < contents->metadata_count; i++) {
         const dev_metadata_t *pair = contents->metadata[i];
-        if (json_object_set_new(metadata, pair->key, ctl_json_text(pair->value)) != 0) {
+        if (is_shown(pair) &&
+            json_object_set_new(metadata, pair->key, ctl_json_text(pair->value)) != 0) {
             json_decref(metadata);
             return NULL;
         }
@@ -70,7 +94,8 @@ static dev_status_t show_json(ctl_report_t *report, const dev_module_info_t *inf
 {
     json_t *head = json_pack("{so}", "endpoint", ctl_json_text(report->target->reached));
     head = ctl_json_merge(head, ctl_module_json(info));
-    head = ctl_json_merge(head, json_pack("{so}", "metadata", describe_metadata(contents)));
+    head = ctl_json_merge(head, json_pack("{ss so}", "scheme", scheme_of(contents), "metadata",
+                                          describe_metadata(contents)));
     DEV_TRY(print_members("", head, err));
     fputs(", \"entries\": [", stdout);
     for (size_t i = 0; i < contents->entry_count; i++) {
@@ -107,9 +132,12 @@ static dev_status_t show_text(ctl_report_t *report, const dev_module_info_t *inf
     ctl_report_say(report, "attached by %s%s%s", ctl_text_count(info->sessions, "session").text,
                    *info->users ? " of " : "", info->users);
     ctl_module_say_detail(report, info);
+    if (*scheme_of(contents))
+        ctl_report_say(report, "quantised with %s", scheme_of(contents));
     for (size_t i = 0; i < contents->metadata_count; i++)
-        ctl_report_say(report, "metadata %s: %s", contents->metadata[i]->key,
-                       contents->metadata[i]->value);
+        if (is_shown(contents->metadata[i]))
+            ctl_report_say(report, "metadata %s: %s", contents->metadata[i]->key,
+                           contents->metadata[i]->value);
     if (contents->entry_count == 0)
         return DEV_OK;
     ctl_table_t table = {.columns = columns};
