@@ -104,8 +104,9 @@ typedef struct {
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
 #define DEV_BLOCK_DEPTH 512 /* the most words of K that the blocked path packs at a time */
 
-#define DEV_INTEGER_K  (1 << 18) /* the longest line that the integer paths take */
-#define DEV_DOT_GROUPS 3056      /* the most float scales in a line of B that the dot path takes */
+#define DEV_INTEGER_DOT_ROWS 4         /* beyond these, packing B is faster */
+#define DEV_INTEGER_K        (1 << 18) /* the longest line that the integer paths take */
+#define DEV_DOT_GROUPS       3056 /* the most float scales in a line of B that the dot path takes */
 
 /* Panels that are packed together from an A stored K-first, so as to read whole cache lines. */
 #define DEV_K_FIRST_PANELS INT64_C(8)

@@ -75,7 +75,7 @@ static bool choose_integer_path(dev_isa_t isa, const dev_gemm_t *gemm, dev_gemm_
     const bool b_passes_int8 = !nibbles && gemm->b.quantization.zero_points;
     const bool quads =
         !a_has_points && (nibbles ? DEV_ISA_HAS_INT4_QUADS(isa) : DEV_ISA_HAS_INT8_QUADS(isa));
-    if (gemm->m <= DEV_SMALL_M / 2) {
+    if (gemm->m <= (quads ? DEV_INTEGER_DOT_ROWS : DEV_SMALL_M / 2)) {
         *out_plan = (dev_gemm_plan_t){.path = DEV_PATH_INTEGER_DOT, .kind = DEV_WORD_SCALED_QUADS};
         return quads;
     }

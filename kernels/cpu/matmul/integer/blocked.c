@@ -94,7 +94,7 @@ TEMPLATE void add_block(dev_word_kind_t kind, bool b_has_groups, int64_t rows, c
                         const vec_t *b, micro_tile_t sums)
 {
     const int64_t words = block_words(kind), strip = strip_vectors(kind);
-    const bool is_offset = kind == DEV_WORD_SCALED_QUADS && UNSIGNED_OFFSET;
+    const bool is_offset = kind == DEV_WORD_SCALED_QUADS && UNSIGNED_OFFSET != 0;
     micro_tile_t exact;
     UNROLL
     for (int64_t i = 0; i < rows; i++) {

@@ -6,7 +6,6 @@
 
 #if HAS_QUADS
 
-#define PANEL_ROWS     4
 #define STREAMS        4 /* lines are taken from as many parts of the tile: see ../dot.c */
 #define PREFETCH_BYTES 1024
 
@@ -23,7 +22,7 @@ TEMPLATE uvec_t block_sums(uvec_t parts[BLOCK_QUADS], int count)
     UNROLL
     for (int half = 4; half > 0; half /= 2) {
         UNROLL
-        for (int i = 0; i < 4; i++)
+        for (int64_t i = 0; i < 4; i++)
             if (i < half && half < count)
                 parts[i] = vec_add_neighbours(parts[2 * i], parts[2 * i + 1]);
     }
@@ -72,13 +71,13 @@ static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
 }
 
 typedef struct {
+    ivec_t last_blocks; /* a mask of those that the last chunk has */
     format_t format;
     chunk_t lines[STREAMS];
     const dev_word_t *a;
     int64_t a_step;
     int64_t whole_chunks, chunks; /* those with a block in every lane, and in over half of them */
     bool has_half;                /* a chunk follows those */
-    ivec_t last_blocks;           /* a mask of those that the last chunk has */
     dev_word_t *sums;
     int64_t sums_step, spread; /* from one row's sum to the next, and from one line's */
 } dot_t;
@@ -86,7 +85,7 @@ typedef struct {
 /* `part` is 1 for the whole chunk, and 2 if its second half is past K. `exists` marks its blocks.
  */
 TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, const dot_t *job,
-                        int64_t number, chunk_t chunk, vec_t sums[PANEL_ROWS])
+                        int64_t number, chunk_t chunk, vec_t sums[DEV_INTEGER_DOT_ROWS])
 {
     const bool nibbles = has_nibbles(format);
     const int stored = (int)(chunk_bytes(format) / VECTOR_BYTES);
@@ -125,7 +124,7 @@ TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, cons
 TEMPLATE void multiply_together(format_t format, int rows, int count, const dot_t *job, int first)
 {
     const chunk_t *lines = job->lines + first;
-    vec_t sums[STREAMS][PANEL_ROWS] = {{{0}}};
+    vec_t sums[STREAMS][DEV_INTEGER_DOT_ROWS] = {{{0}}};
     int64_t number = 0;
     for (; number < job->chunks; number++) {
         const ivec_t exists = number < job->whole_chunks ? ~(ivec_t){0} : job->last_blocks;
@@ -152,7 +151,7 @@ TEMPLATE void multiply_together(format_t format, int rows, int count, const dot_
 TEMPLATE void dot_kernel(format_t format, int64_t rows, const dot_t *job)
 {
     UNROLL
-    for (int fixed = 1; fixed <= PANEL_ROWS; fixed++)
+    for (int fixed = 1; fixed <= DEV_INTEGER_DOT_ROWS; fixed++)
         for (int j = 0; rows == fixed && j < STREAMS; j += DEV_MAX(DOT_COLUMNS / fixed, 1))
             multiply_together(format, fixed, DEV_MAX(DOT_COLUMNS / fixed, 1), job, j);
 }
@@ -174,8 +173,9 @@ __attribute__((noinline)) static void run_dot_kernel(dev_dtype_t dtype, int64_t 
         dot_kernel(with_element(any, DEV_ELEMENT_INT8), rows, job);
 }
 
-#define COPY_WORDS (DEV_WORKSPACE_SUMS / 2 / STREAMS)
-_Static_assert(DEV_INTEGER_K / 4 * 5 + 2 * CHUNK <= 4 * COPY_WORDS, "a copied line must fit");
+#define COPY_WORDS ((int64_t)DEV_WORKSPACE_SUMS / 2 / STREAMS)
+_Static_assert(DEV_INTEGER_K / INT64_C(4) * 5 + 2 * CHUNK <= 4 * COPY_WORDS,
+               "a copied line must fit");
 
 static chunk_t copy_line(const lines_t *lines, int64_t line, dev_word_t to[COPY_WORDS])
 {
@@ -192,6 +192,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     const int64_t blocks = dev_divide_up(gemm->k, BLOCK), rest = blocks % LANES;
     dev_word_t *copies = workspace->sums + DEV_WORKSPACE_SUMS / 2; /* few rows never reach it */
     dot_t job = {.format = format_of(&gemm->b),
+                 .a = gemm->packed_a,
                  .a_step = dev_packed_depth(gemm->kind, gemm->k),
                  .whole_chunks = blocks / LANES,
                  .chunks = blocks / LANES + (rest > LANES / 2),
@@ -209,16 +210,13 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
                                ? first_chunk(&lines, line)
                                : copy_line(&lines, line, copies + j * COPY_WORDS);
         }
-        for (int64_t i = 0; i < tile.rows; i += PANEL_ROWS) {
-            job.a = gemm->packed_a + (tile.row + i) * job.a_step;
-            job.sums = workspace->sums + i * job.sums_step + column;
-            run_dot_kernel(gemm->b.dtype, DEV_MIN(PANEL_ROWS, tile.rows - i), &job);
-        }
+        job.sums = workspace->sums + column;
+        run_dot_kernel(gemm->b.dtype, tile.rows, &job);
     }
     dev_gemm_finish(gemm, tile, workspace->sums, job.sums_step);
 }
 
-const dev_gemm_path_t dev_gemm_integer_dot = {PANEL_ROWS, LANES, pack_rows, multiply};
+const dev_gemm_path_t dev_gemm_integer_dot = {DEV_INTEGER_DOT_ROWS, LANES, pack_rows, multiply};
 
 #else
 const dev_gemm_path_t dev_gemm_integer_dot = {0};

@@ -116,7 +116,7 @@ TEMPLATE void store_block(dev_word_kind_t kind, const vec_t bytes[BLOCK_QUADS], 
 #endif
     (void)kind;
     UNROLL
-    for (int w = 0; w < BLOCK_QUADS; w++) {
+    for (int64_t w = 0; w < BLOCK_QUADS; w++) {
         vec_t *pairs = to + w / 4 * 8 + w % 4;
         pairs[0] = (vec_t)(((hvec_t)((uhvec_t)bytes[w] << 8) >> 8) - (hvec_t)in_halves);
         pairs[4] = (vec_t)(((hvec_t)bytes[w] >> 8) - (hvec_t)in_halves);
