@@ -223,12 +223,6 @@ DEV_FORMAT_FN uint8_t dev_mx_encode(dev_minifloat_t format, float value, uint8_t
 
 /* ---- qint8 rows ------------------------------------------------------------------------------ */
 
-/* The scale of a row whose largest magnitude has the f32 bits `amax`; NaN if that is not finite. */
-DEV_FORMAT_FN float dev_qint8_scale(uint32_t amax)
-{
-    return amax < DEV_F32_INF ? dev_f32_from_bits(amax) / 127 : dev_f32_from_bits(DEV_F32_NAN);
-}
-
 /* The f32 quotient, to the nearest even integer within ±127; 0 under a scale of 0 or NaN. */
 DEV_FORMAT_FN int8_t dev_qint8_encode(float value, float scale)
 {

@@ -13,7 +13,8 @@ find_program(DEVD_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin DOC "Compiles DEV
 
 set(DEVD_BUILD_KERNELS ${CMAKE_CURRENT_SOURCE_DIR}/devd-build-kernels CACHE INTERNAL "")
 set(DEVD_GPU_DEVICE ${CMAKE_CURRENT_SOURCE_DIR}/device CACHE INTERNAL "")
-set(shared_headers ${PROJECT_SOURCE_DIR}/kernels/activations.h ${PROJECT_SOURCE_DIR}/kernels/formats.h)
+set(shared_headers activations.h formats.h scale_search.h scales.h)
+list(TRANSFORM shared_headers PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
 file(GLOB device_files CONFIGURE_DEPENDS ${DEVD_GPU_DEVICE}/*)
 
 # Adds a bundle for each architecture to `bundles`, `blobs` and `entries`, or says why there is none.

@@ -172,11 +172,11 @@ static void dequantize_rounds_a_qint8_once(void **state)
     expect_right(unary(DEV_OP_DEQUANTIZE, in, DEV_BF16));
 }
 
-/* `option` is ceil for an MX type, and per_tensor for qint8. */
-static void expect_quantized(dev_operand_t in, dev_dtype_t out, bool option)
+/* Option 1 is ceil for an MX type and per_tensor for qint8, and option 2 the search. */
+static void expect_quantized(dev_operand_t in, dev_dtype_t out, int option)
 {
     dev_op_t op = unary(DEV_OP_QUANTIZE, in, out);
-    op.params[out == DEV_QINT8].integer = option;
+    op.params[out == DEV_QINT8 && option == 1].integer = option;
     expect_right(op);
 }
 
@@ -184,7 +184,7 @@ static void quantize_every_type_and_option(void **state)
 {
     (void)state;
     for (dev_dtype_t out = DEV_QINT8; out <= DEV_MXFP4; out++)
-        for (int option = 0; option < 2; option++) {
+        for (int option = 0; option <= DEV_SCALE_SEARCH; option++) {
             for (size_t in = 0; in < DEV_COUNT(floats); in++) {
                 for (size_t s = 0; s < DEV_COUNT(shapes); s++)
                     expect_quantized(matrix(floats[in], shapes[s][0], shapes[s][1]), out, option);

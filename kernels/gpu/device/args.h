@@ -91,7 +91,7 @@ typedef struct {
 typedef struct {
     dev_gpu_grid_t grid;
     dev_gpu_tensor_t in, out;
-    uint64_t round_up; /* MX only */
+    uint64_t rounding; /* a dev_scale_rounding_t */
     uint32_t *maxima;  /* with per_tensor, DEV_GPU_MAXIMA words of scratch; else NULL */
 } dev_gpu_quantize_args_t;
 

@@ -1,6 +1,7 @@
 /* The ops that change a tensor's type: cast, dequantize and quantize. All give the reference's
  * bits. */
 #include "kernels/gpu/device/rows.h"
+#include "kernels/scale_search.h"
 
 DEV_KERNEL(dev_cast_floats, dev_gpu_convert_args_t)
 {
@@ -61,6 +62,7 @@ DEV_FN uint32_t neighbours_amax(uint32_t amax, uint32_t threads)
 
 typedef struct {
     uint32_t amax[DEV_THREADS / DEV_TEAM];
+    uint64_t error[DEV_THREADS / DEV_TEAM];
 } teams_t;
 
 DEV_FN uint32_t block_amax(uint32_t amax, teams_t *shared)
@@ -86,14 +88,69 @@ DEV_FN uint32_t strided_amax(const dev_gpu_tensor_t *in, int64_t row, int64_t fi
     return amax;
 }
 
+/* ---- Errors, for the search ------------------------------------------------------------------ */
+
+DEV_FN uint32_t octet_error(dev_quantization_t type, uint32_t amax, int candidate,
+                            dev_octet_t octet)
+{
+    dev_range_t range = {amax, 0};
+    dev_trial_t trial = dev_search_trial(type, range, dev_search_candidate(type, range, candidate));
+    uint32_t error = 0;
+    DEV_UNROLLED
+    for (uint32_t i = 0; i < DEV_OCTET; i++)
+        error += dev_search_error(type.element, trial, octet.values[i]);
+    return error;
+}
+
+DEV_FN uint64_t neighbours_error(uint64_t error, uint32_t threads)
+{
+    DEV_UNROLLED
+    for (uint32_t mask = 1; mask < threads; mask *= 2)
+        error += (uint64_t)dev_exchange((uint32_t)(error >> 32), mask) << 32 |
+                 dev_exchange((uint32_t)error, mask);
+    return error;
+}
+
+DEV_FN uint64_t block_error(uint64_t error, teams_t *shared)
+{
+    error = neighbours_error(error, DEV_TEAM);
+    dev_barrier(); /* the last sums have been read */
+    if (dev_thread() % DEV_TEAM == 0)
+        shared->error[dev_thread() / DEV_TEAM] = error;
+    dev_barrier();
+    error = 0;
+    DEV_UNROLLED
+    for (uint32_t team = 0; team < DEV_THREADS / DEV_TEAM; team++)
+        error += shared->error[team];
+    return error;
+}
+
 /* ---- Quantising ------------------------------------------------------------------------------ */
 
 #define BLOCK_THREADS 4 /* to an MX block */
 
-DEV_FN void quantize_octet(const dev_gpu_quantize_args_t *args, dev_minifloat_t format,
-                           dev_place_t place, dev_octet_t octet, uint32_t amax)
+/* Every thread calls this, since it exchanges. */
+DEV_FN uint8_t choose_mx_scale(dev_element_t element, uint64_t rounding, dev_octet_t octet)
 {
-    uint8_t scale = dev_mx_scale(format, amax, args->round_up);
+    dev_quantization_t type = {element, BLOCK_THREADS * DEV_OCTET, DEV_UINT8, false, false};
+    dev_range_t range = {neighbours_amax(octet_amax(octet), BLOCK_THREADS), 0};
+    uint8_t scale =
+        dev_mx_scale(dev_element_format(element), range.above, rounding == DEV_SCALE_CEIL);
+    if (rounding != DEV_SCALE_SEARCH)
+        return scale;
+    uint64_t plain = neighbours_error(octet_error(type, range.above, 0, octet), BLOCK_THREADS);
+    uint64_t doubled = neighbours_error(octet_error(type, range.above, 1, octet), BLOCK_THREADS) +
+                       dev_search_handicap(1, type.group);
+    return (uint8_t)(scale + (dev_search_applies(type, range) && doubled < plain));
+}
+
+DEV_FN void quantize_octet(const dev_gpu_quantize_args_t *args, dev_element_t element,
+                           dev_place_t place, dev_octet_t octet)
+{
+    dev_minifloat_t format = dev_element_format(element);
+    uint8_t scale = choose_mx_scale(element, args->rounding, octet);
+    if (place.count == 0)
+        return;
     uint32_t bits = format.sign_at + 1;
     dev_run_t run = {{0}};
     DEV_UNROLLED
@@ -110,15 +167,12 @@ DEV_KERNEL(dev_quantize_mx, dev_gpu_quantize_args_t)
 {
     dev_place_t place = dev_place(&args.grid, dev_block(), BLOCK_THREADS, DEV_OCTET);
     dev_octet_t octet = dev_floats_load(&args.in, place.row, place.column, place.count);
-    uint32_t amax = neighbours_amax(octet_amax(octet), BLOCK_THREADS);
-    if (place.count == 0)
-        return;
     if (args.out.dtype == DEV_MXFP4)
-        quantize_octet(&args, dev_format_e2m1(), place, octet, amax);
+        quantize_octet(&args, DEV_ELEMENT_E2M1, place, octet);
     else if (args.out.dtype == DEV_MXFP8)
-        quantize_octet(&args, dev_format_e4m3(), place, octet, amax);
+        quantize_octet(&args, DEV_ELEMENT_E4M3, place, octet);
     else
-        quantize_octet(&args, dev_format_e5m2(), place, octet, amax);
+        quantize_octet(&args, DEV_ELEMENT_E5M2, place, octet);
 }
 
 #if DEV_GPU_MAXIMA != DEV_THREADS
@@ -137,7 +191,32 @@ DEV_KERNEL(dev_find_maxima, dev_gpu_quantize_args_t)
         args.maxima[dev_block()] = amax;
 }
 
-/* A block takes a row, which it reads twice: the second time from the cache. */
+/* Every thread of a row's block calls this. */
+DEV_FN float choose_int8_scale(const dev_gpu_quantize_args_t *args, int64_t row, uint32_t amax,
+                               teams_t *shared)
+{
+    dev_quantization_t type = {DEV_ELEMENT_INT8, 0, DEV_F32, false, false};
+    dev_range_t range = {amax, 0};
+    bool searches = args->rounding == DEV_SCALE_SEARCH && dev_search_applies(type, range);
+    int64_t columns = args->grid.columns;
+    uint64_t least = UINT64_MAX;
+    int best = 0;
+    DEV_ROLLED
+    for (int candidate = 0; searches && candidate < DEV_SEARCH_CANDIDATES; candidate++) {
+        uint64_t error = 0;
+        for (int64_t at = (int64_t)dev_thread() * DEV_OCTET; at < columns;
+             at += (int64_t)DEV_THREADS * DEV_OCTET)
+            error += octet_error(
+                type, amax, candidate,
+                dev_floats_load(&args->in, row, at, dev_within(columns - at, DEV_OCTET)));
+        error = block_error(error, shared) + dev_search_handicap(candidate, (uint64_t)columns);
+        best = error < least ? candidate : best;
+        least = error < least ? error : least;
+    }
+    return dev_search_candidate(type, range, best).scale;
+}
+
+/* A block takes a row, which it reads again from the cache. */
 DEV_KERNEL(dev_quantize_int8, dev_gpu_quantize_args_t)
 {
     DEV_SHARED(teams_t, shared);
@@ -147,7 +226,7 @@ DEV_KERNEL(dev_quantize_int8, dev_gpu_quantize_args_t)
         return;
     uint32_t amax = args.maxima ? args.maxima[dev_thread()]
                                 : strided_amax(&args.in, row, first, step, args.grid.columns);
-    float scale = dev_qint8_scale(block_amax(amax, shared));
+    float scale = choose_int8_scale(&args, row, block_amax(amax, shared), shared);
     if (dev_thread() == 0)
         *dev_row_scale_at(&args.out, row) = scale;
     for (int64_t column = first; column < args.grid.columns; column += step) {

@@ -225,11 +225,15 @@ static dev_status_t convert(dev_gpu_stream_t *stream, const dev_op_t *op, dev_er
     return run_blocks(stream, (dev_gpu_launch_t){ARGS(args)}, tile(stream, &args.grid), err);
 }
 
+static bool finds_its_scales(const dev_op_t *op)
+{
+    return !op->in[DEV_IN_SCALE].layout.dtype;
+}
+
 static dev_status_t quantize(dev_gpu_stream_t *stream, const dev_op_t *op, dev_error_t *err)
 {
     dev_gpu_quantize_args_t args = {grid_of(&op->out), tensor_of(&op->in[DEV_IN_SOURCE]),
-                                    tensor_of(&op->out),
-                                    op->args.quantize.scale_rounding == DEV_SCALE_CEIL, NULL};
+                                    tensor_of(&op->out), op->args.quantize.scale_rounding, NULL};
     if (op->args.quantize.per_tensor) {
         void *maxima;
         DEV_TRY(stream->scratch(stream, DEV_GPU_MAXIMA * sizeof *args.maxima, &maxima, err));
@@ -265,7 +269,7 @@ static const struct {
     [DEV_OP_INDEX(DEV_OP_CAST)] = {dev_cast_is_dense_floats, convert},
     [DEV_OP_INDEX(DEV_OP_MATMUL)] = {dev_op_has_even_rows, matmul},
     [DEV_OP_INDEX(DEV_OP_GROUPED_MATMUL)] = {dev_op_has_even_rows, matmul},
-    [DEV_OP_INDEX(DEV_OP_QUANTIZE)] = {NULL, quantize},
+    [DEV_OP_INDEX(DEV_OP_QUANTIZE)] = {finds_its_scales, quantize},
     [DEV_OP_INDEX(DEV_OP_DEQUANTIZE)] = {NULL, convert},
     [DEV_OP_INDEX(DEV_OP_ACTIVATE)] = {NULL, activate},
     [DEV_OP_INDEX(DEV_OP_GATHER_ROWS)] = {keeps_type, gather_rows},

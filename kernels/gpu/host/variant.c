@@ -14,6 +14,9 @@ bool dev_gpu_filter_matches(const dev_gpu_filter_t *filter, const dev_op_t *op)
     if (!(filter->ops >> DEV_OP_INDEX(op->code) & filter->a >> op->in[0].layout.dtype &
           filter->b >> op->in[1].layout.dtype & filter->out >> op->out.layout.dtype & 1))
         return false;
+    if (op->code == DEV_OP_QUANTIZE && op->args.quantize.scale_rounding == DEV_SCALE_SEARCH &&
+        !filter->searches)
+        return false;
     if (!dev_op_def(op->code)->is_matmul)
         return holds(filter->m, dev_layout_rows(&op->out.layout)) &&
                holds(filter->n, dev_layout_columns(&op->out.layout));
@@ -254,7 +257,7 @@ static dev_status_t parse_variant(json_t *object, dev_gpu_variant_t *variant, de
 {
     static const char *const keys[] = {"name",     "code",    "symbol", "more_symbols",
                                        "portable", "threads", "tile",   "tiles_per_block",
-                                       NULL};
+                                       "searches", NULL};
     *variant = (dev_gpu_variant_t){0};
     DEV_TRY(check_keys(object, keys, err));
     DEV_TRY(read_name(json_object_get(object, "name"), "name", &variant->name, err));
@@ -266,6 +269,8 @@ static dev_status_t parse_variant(json_t *object, dev_gpu_variant_t *variant, de
     variant->symbol_count++;
     DEV_TRY(read_flag(json_object_get(object, "portable"), "portable", &variant->portable, err));
     DEV_TRY(parse_filter(object, &variant->serves, err));
+    DEV_TRY(
+        read_flag(json_object_get(object, "searches"), "searches", &variant->serves.searches, err));
     return parse_geometry(object, variant, err);
 }
 
@@ -300,6 +305,7 @@ static dev_status_t parse_rule(json_t *object, dev_gpu_rule_t *rule, dev_error_t
 {
     DEV_TRY(check_keys(object, (const char *const[]){"prefer", NULL}, err));
     DEV_TRY(parse_filter(object, &rule->when, err));
+    rule->when.searches = true;
     return read_names(object, "prefer", DEV_GPU_MAX_PREFERRED, rule->prefer, &rule->count, err);
 }
 

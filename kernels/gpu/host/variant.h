@@ -30,6 +30,7 @@ typedef struct {
     /* For a grouped matmul, m is the rows divided by the groups, rounded up. For an op that is no
      * matmul, m and n are the rows and columns of the output, and the others do not apply. */
     dev_gpu_range_t transpose_a, transpose_b, m, n, k;
+    bool searches; /* it admits a quantize with DEV_SCALE_SEARCH */
 } dev_gpu_filter_t;
 
 /* `op` is checked. Its addresses do not matter. */

@@ -87,7 +87,7 @@ dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_erro
 {
     const gpu_kernel_set_t *set = &((const gpu_device_t *)base)->set;
     DEV_TRY(backend_refuse_types(op, DEV_FAMILY_TYPES, err));
-    DEV_TRY(backend_refuse_scales(op, false, err));
+    DEV_TRY(backend_refuse_scales(op, true, err));
     if (!dev_gpu_op_fits(op))
         DEV_TRY(backend_require_dense(op, err));
     else

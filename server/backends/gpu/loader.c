@@ -248,7 +248,8 @@ static dev_status_t load_blas(gpu_device_t *device, dev_error_t *err)
                                              either,
                                              an_int,
                                              an_int,
-                                             an_int};
+                                             an_int,
+                                             false};
         snprintf(variant->name.text, sizeof variant->name.text, "%s_%s", name,
                  dev_dtype_name(types[i]));
         set->kernels[i] = (gpu_kernel_t){.variant = variant};
