@@ -106,7 +106,7 @@ static dev_status_t narrow_to_part(dev_view_t *view, int part, dev_error_t *err)
     }
     view->spans[DEV_SPAN_DATA] = view->spans[part];
     view->spans[DEV_SPAN_SCALES] = (dev_span_t){0, 0};
-    return DEV_OK;
+    return dev_layout_check(layout, err); /* bytes of scales can outnumber the elements */
 }
 
 static dev_status_t restride(dev_view_t *view, const dev_command_t *command, dev_error_t *err)

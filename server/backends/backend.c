@@ -34,13 +34,16 @@ dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *d
     return caps;
 }
 
-dev_status_t backend_refuse_types(const dev_op_t *op, uint64_t dtypes, dev_error_t *err)
+dev_status_t backend_refuse_types(const dev_op_t *op, dev_error_t *err)
 {
     const dev_op_def_t *def = dev_op_def(op->code);
     for (unsigned i = 0; i < def->operand_count; i++)
-        if (DEV_TYPE(op->operands[i].layout.dtype) & dtypes)
+        if (DEV_TYPE(op->operands[i].layout.dtype) & DEV_FAMILY_TYPES)
             return dev_fail(err, DEV_ERR_UNSUPPORTED, "%s is %s, but this device lacks that type",
                             def->operands[i].name, dev_layout_text(&op->operands[i].layout).text);
+    if (def->is_matmul && op->in[DEV_IN_A].layout.dtype == DEV_QINT8 &&
+        op->in[DEV_IN_B].layout.dtype == DEV_MXFP4)
+        return dev_fail(err, DEV_ERR_UNSUPPORTED, "this device lacks qint8 × mxfp4");
     return DEV_OK;
 }
 

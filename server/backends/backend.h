@@ -151,8 +151,8 @@ dev_caps_t backend_find_caps(const backend_t *backend, const backend_device_t *d
 /* For a `fits`: refuses an op with an operand that is strided or broadcast. */
 dev_status_t backend_require_dense(const dev_op_t *op, dev_error_t *err);
 
-/* For `fits`: refuses an op that has an operand of one of those families. */
-dev_status_t backend_refuse_types(const dev_op_t *op, uint64_t dtypes, dev_error_t *err);
+/* For `fits`: refuses an operand of the DEV_FAMILY_TYPES, and a product of qint8 and mxfp4. */
+dev_status_t backend_refuse_types(const dev_op_t *op, dev_error_t *err);
 
 /* Refuses a quantize that is given its scale, and unless `can_search` one that searches for it. */
 dev_status_t backend_refuse_scales(const dev_op_t *op, bool can_search, dev_error_t *err);

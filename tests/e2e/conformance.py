@@ -16,8 +16,9 @@ CPU_ONLY = re.compile(
     r"|gather_rows\.(qint8|mx\w+)-(?!.*[.x]0(x|$))"  # an empty output runs no kernel
 )
 
-# The types that only the CPU has.
-CPU_TYPES = re.compile(r"[.-](qint4|qint8_(g|row)|fp8|hif8)")
+# The types that only the CPU has, which still go to any device as bytes; and its other ways to scale.
+CPU_TYPES = re.compile(r"\b(qint4|qint8_(g|row)|fp8|hif8)|qint8(-| × )mxfp4")
+CPU_SCALES = re.compile(r"quantize\..*\.(search|\w+_scale)\.")
 
 
 def run_suite(daemon, folder, cases=None):
@@ -44,7 +45,9 @@ def unsupported(rows):
     refused = {row["case"]: row["message"] for row in rows if row["outcome"] == "unsupported"}
     for case in (row["case"] for row in rows):
         if CPU_TYPES.search(case) and case in refused:
-            assert CPU_TYPES.search("." + refused.pop(case).split(" is ")[1])
+            assert CPU_TYPES.search(refused.pop(case))
+        elif CPU_SCALES.match(case) and case in refused:
+            assert "scale" in refused.pop(case)
         elif CPU_ONLY.match(case):
             assert case.split(".")[0] in refused.pop(case)
     return refused

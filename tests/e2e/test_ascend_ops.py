@@ -74,7 +74,11 @@ def put(session, dtype, values):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_recipes(daemon, tmp_path, case):
     oracle.make(case, tmp_path)
-    (result,) = json_lines(daemon.devctl("recipe", *case.arguments, "--dir", tmp_path, "--json"))
+    ran = daemon.devctl("recipe", *case.arguments, "--dir", tmp_path, "--json")
+    if case.scaling:
+        assert ran.returncode == 1 and "this device lacks hif8 × hif8" in ran.stderr
+        return
+    (result,) = json_lines(ran)
     oracle.check(case, tmp_path)
     assert result["verified"] is True
 

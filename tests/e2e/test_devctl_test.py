@@ -62,14 +62,14 @@ def test_names_are_unique_safe_and_cover_every_op_and_pair_of_types():
     for case in cases:
         types.setdefault(case["op"], set()).add(case["type"])
     counts = {op: len(found) for op, found in types.items()}
-    assert counts["matmul"] == counts["grouped_matmul"] == 29
+    assert counts["matmul"] == counts["grouped_matmul"] == 51
     ops = json_lines(devctl("--local", "ops", "--json"))
     assert len(ops) >= 10
     for op in ops:
         found = [name.split(".") for name in names if name.startswith(f"{op['name']}.")]
         dense = {types for types in op["runs"] if "strided" not in types}
         assert op["supported"] and op["lacks"] == []
-        assert {parts[1] for parts in found} == dense != set(), op["name"]
+        assert {parts[1] for parts in found} >= dense != set(), op["name"]
         assert any(parts[-1] == "strided" for parts in found) == (len(dense) < len(op["runs"]))
 
 

@@ -42,4 +42,11 @@ typedef struct {
 
 dev_op_t rig_matmul(rig_matmul_t shape, uint64_t seed);
 
+/* The defined pairs of a matmul that the back end gives its kernels. */
+static inline bool rig_has_pair(dev_dtype_t a, dev_dtype_t b)
+{
+    return dev_matmul_defined(a, b) && !((DEV_TYPE(a) | DEV_TYPE(b)) & DEV_FAMILY_TYPES) &&
+           !(a == DEV_QINT8 && b == DEV_MXFP4);
+}
+
 #endif

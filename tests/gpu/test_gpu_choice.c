@@ -76,7 +76,7 @@ static void every_pair_of_types_has_one_portable_variant(void **state)
         const dev_gpu_variant_t *variants = bundle->variants.list;
         for (dev_dtype_t a = DEV_F32; a < DEV_DTYPE_END; a++)
             for (dev_dtype_t b = DEV_F32; b < DEV_DTYPE_END; b++)
-                for (int groups = 0; groups < 2 && dev_matmul_defined(a, b); groups++) {
+                for (int groups = 0; groups < 2 && rig_has_pair(a, b); groups++) {
                     dev_op_t op = matmul(a, b, 5, 7, groups);
                     int portable = 0;
                     for (size_t v = 0; v < bundle->variants.count; v++)

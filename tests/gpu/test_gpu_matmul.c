@@ -77,7 +77,7 @@ static bool next_types(rig_matmul_t *shape)
         shape->a += shape->b == 0;
         if (shape->a == DEV_DTYPE_END)
             return false;
-    } while (!dev_matmul_defined(shape->a, shape->b));
+    } while (!rig_has_pair(shape->a, shape->b));
     seed++;
     shape->transpose_b = true;
     shape->out = !dev_dtype_is_float(shape->a) ? floats[seed % 3] : seed % 2 ? shape->a : DEV_F32;

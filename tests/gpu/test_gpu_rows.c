@@ -135,7 +135,7 @@ static void cast_and_dequantize_any_bytes(void **state)
 {
     (void)state;
     for (dev_dtype_t in = DEV_F32; in < DEV_DTYPE_END; in++) {
-        if (!dev_dtype_is_float(in) && !dev_dtype_is_quantized(in))
+        if (!(DEV_TYPE(in) & (DEV_FLOAT_TYPES | DEV_QUANTIZED_TYPES) & ~DEV_FAMILY_TYPES))
             continue;
         dev_opcode_t code = dev_dtype_is_float(in) ? DEV_OP_CAST : DEV_OP_DEQUANTIZE;
         for (size_t out = 0; out < DEV_COUNT(floats); out++)

@@ -185,8 +185,9 @@ static void ops_are_found_inferred_and_asked_about(void **state)
     assert_ok(dev_op_infer(op, pair, 2, NULL, 0));
     assert_true(pair[0].dtype == DEV_MXFP4 && pair[0].rank == 2 && pair[0].shape[1] == 64);
     assert_string_equal(dev_op_param(op, 0)->choices[DEV_SCALE_CEIL], "ceil");
-    assert_status(dev_op_infer(op, pair, 2, &(dev_param_t){2}, 1), DEV_ERR_INVALID, "floor, ceil");
-    assert_status(dev_op_infer(op, pair, 3, NULL, 0), DEV_ERR_INVALID, "has 2 operands");
+    assert_status(dev_op_infer(op, pair, 2, &(dev_param_t){3}, 1), DEV_ERR_INVALID, "floor, ceil");
+    assert_status(dev_op_infer(op, (dev_layout_t[5]){{0}}, 5, NULL, 0), DEV_ERR_INVALID,
+                  "has 4 operands");
 
     assert_ok(dev_op_find("matmul", &op));
     dev_layout_t layouts[] = {{0}, {DEV_BF16, 4, {2, 3, 4, 5}}, {DEV_BF16, 2, {5, 6}}};

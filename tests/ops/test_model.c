@@ -107,8 +107,9 @@ static void a_wrong_byte_in_any_written_operand_fails(void **state)
     DEV_FOR_EACH_OP (def) {
         dev_variants_t all = {.code = def->code};
         dev_op_t op = {0}, before, after;
-        for (unsigned i = 0; i < def->operand_count; i++)
-            all.dtypes[i] = DEV_ALL_TYPES;
+        for (unsigned i = 0; i < def->operand_count;
+             i++) /* quantize's usual types take no zero point */
+            all.dtypes[i] = DEV_ALL_TYPES | (def->code == DEV_OP_QUANTIZE);
         assert_true(dev_variants_next(&all, &op));
         assert_succeeds(dev_example_shape(&op, dev_example_small, &err), err);
         run_example(&op, 1, &before, &after);

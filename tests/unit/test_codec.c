@@ -134,6 +134,8 @@ static void no_chain_of_views_leaves_its_storage(void **state)
     for (int round = 0; round < 20000; round++) {
         dev_command_t command = random_command(DEV_CMD_CREATE, &random);
         command.params[0].integer = dev_random_below(&random, DEV_DTYPE_END + 1);
+        while (round % 2 && command.params[0].integer >= DEV_QINT4 && dev_random_below(&random, 16))
+            command.params[0].integer = dev_dtype_next((dev_dtype_t)command.params[0].integer);
         dev_view_t view, next;
         if (dev_view_create(&command, 1, &view, &err) != DEV_OK)
             continue;

@@ -26,6 +26,10 @@ static void verify_weights(ctl_test_t *test, const dev_operand_t *dense, ctl_mir
     weights->host = ctl_test_host(test, ctl_matrix(type, OUTPUTS, COLUMNS));
     dev_op_t op = {type == DEV_BF16 ? DEV_OP_COPY : DEV_OP_QUANTIZE, .out = weights->host,
                    .in = {*dense}};
+    dev_scale_rounding_t rounding = 0;
+    if (type != DEV_BF16)
+        ctl_must(test, dev_weight_rounding(test->session, type, &rounding));
+    op.params[0].integer = rounding;
     ctl_step(test, dev_op_check(&op, &test->err));
     ctl_test_verify(test, &op, weights->tensor);
 }
@@ -69,9 +73,8 @@ static void new_state(ctl_test_t *test)
 
 const ctl_script_t ctl_module_scripts[] = {
     {"module", "load", outlives_its_handle,
-     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP8) |
-              DEV_TYPE(DEV_MXFP8_E5M2) | DEV_TYPE(DEV_MXFP4)},
+     .types = DEV_TYPE(DEV_BF16) | (DEV_QUANTIZED_TYPES & ~DEV_TYPE(DEV_HIF8))},
     {"module", "new_state", new_state,
-     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4)},
+     .types = DEV_TYPE(DEV_BF16) | DEV_TYPE(DEV_QINT8) | DEV_TYPE(DEV_MXFP4) | DEV_TYPE(DEV_QINT4)},
     {0},
 };

@@ -11,8 +11,9 @@ static bool holds(dev_gpu_range_t range, int64_t value)
 
 bool dev_gpu_filter_matches(const dev_gpu_filter_t *filter, const dev_op_t *op)
 {
-    if (!(filter->ops >> DEV_OP_INDEX(op->code) & filter->a >> op->in[0].layout.dtype &
-          filter->b >> op->in[1].layout.dtype & filter->out >> op->out.layout.dtype & 1))
+    if (!(filter->ops & DEV_OP_BIT(op->code) && filter->a & DEV_TYPE(op->in[0].layout.dtype) &&
+          filter->b & DEV_TYPE(op->in[1].layout.dtype) &&
+          filter->out & DEV_TYPE(op->out.layout.dtype)))
         return false;
     if (op->code == DEV_OP_QUANTIZE && op->args.quantize.scale_rounding == DEV_SCALE_SEARCH &&
         !filter->searches)

@@ -29,7 +29,8 @@ typedef struct route_record {
 
 static bool fits(const route_t *route, const dev_op_t *op)
 {
-    return !route->fits || route->fits(route, op);
+    dev_error_t ignored;
+    return backend_refuse_types(op, &ignored) == DEV_OK && (!route->fits || route->fits(route, op));
 }
 
 /* The first from `route` on that fits and is installed, or NULL. */
@@ -45,7 +46,7 @@ dev_status_t dispatch_fits(const backend_device_t *base, const dev_op_t *op, dev
 {
     (void)base;
     const route_t *route = routes[DEV_OP_INDEX(op->code)];
-    DEV_TRY(backend_refuse_types(op, DEV_FAMILY_TYPES, err));
+    DEV_TRY(backend_refuse_types(op, err));
     DEV_TRY(backend_refuse_scales(op, false, err));
     if (find_route(route, op))
         return DEV_OK;

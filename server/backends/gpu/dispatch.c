@@ -86,7 +86,7 @@ static dev_status_t refuse(const char *who, const dev_op_t *op, dev_error_t *err
 dev_status_t gpu_fits(const backend_device_t *base, const dev_op_t *op, dev_error_t *err)
 {
     const gpu_kernel_set_t *set = &((const gpu_device_t *)base)->set;
-    DEV_TRY(backend_refuse_types(op, DEV_FAMILY_TYPES, err));
+    DEV_TRY(backend_refuse_types(op, err));
     DEV_TRY(backend_refuse_scales(op, true, err));
     if (!dev_gpu_op_fits(op))
         DEV_TRY(backend_require_dense(op, err));
@@ -224,7 +224,9 @@ dev_status_t gpu_dispatch(backend_device_t *base, backend_job_t *job, size_t slo
 static bool serves_example(void *context, const dev_op_t *op)
 {
     const stream_t *stream = context;
-    return dev_gpu_op_fits(op) && serves(&stream->device->set, stream->kernel, op);
+    dev_error_t ignored;
+    return backend_refuse_types(op, &ignored) == DEV_OK && dev_gpu_op_fits(op) &&
+           serves(&stream->device->set, stream->kernel, op);
 }
 
 static dev_status_t run_example(void *context, const dev_op_t *op, const dev_op_t *host,
