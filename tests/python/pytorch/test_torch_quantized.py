@@ -1,9 +1,11 @@
 """Which layers are quantised, and rounding their inputs."""
 
 import copy
+import json
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from torch_helpers import assert_close, counting, logits, randomized, remote_names, tiny
 
@@ -87,3 +89,62 @@ def test_activations_that_cannot_be_rounded_are_refused(dev):
     with pytest.raises(devclient.InvalidError, match="activation_dtype is 'bf16'"):
         to(layer, dev, weight_dtype="qint8", activation_dtype="bf16")
     assert not remote_names(layer) and dev.stats().bytes_written == 0
+
+
+ELEMENTS = (torch.arange(8 * 96).reshape(8, 96) * 37 % 255 - 127).to(torch.int8)
+SCALES = torch.arange(1, 9)[:, None] / 256
+
+
+def publish_checkpoint(dev, folder, file, description, **tensors):
+    tensors |= {"weight": ELEMENTS, "weight_scale": SCALES}
+    save_file({f"fc.{name}": each for name, each in tensors.items()}, folder / "model.safetensors")
+    (folder / file).write_text(json.dumps(description))
+    dev.load(folder).publish("quantised")
+
+
+def publish_modelslim(dev, folder, bias):
+    """Its inputs have a scale of 1/32, and a zero point of 90."""
+    product = SCALES[:, 0] / 32
+    tensors = {
+        "weight_offset": torch.zeros(8, 1),
+        "input_scale": torch.tensor([1 / 32]),
+        "input_offset": torch.tensor([90.0]),
+        "deq_scale": product,
+        "quant_bias": (bias / product - ELEMENTS.sum(1) * 90).round().int(),
+    }
+    names = (f"fc.{name}" for name in (*tensors, "weight", "weight_scale"))
+    description = dict.fromkeys(("model_quant_type", *names), "W8A8")
+    publish_checkpoint(dev, folder, "quant_model_description.json", description, **tensors)
+
+
+def without_bias(**others):
+    return nn.ModuleDict({"fc": nn.Linear(96, 8, bias=False, device="meta"), **others})
+
+
+def test_a_checkpoint_says_how_its_inputs_are_rounded(dev, tmp_path):
+    eight = {"num_bits": 8, "type": "int", "symmetric": True}
+    group = {
+        "targets": ["Linear"],
+        "weights": eight | {"strategy": "channel"},
+        "input_activations": eight | {"strategy": "token", "dynamic": True},
+    }
+    config = {"quant_method": "compressed-tensors", "format": "int-quantized"}
+    config["config_groups"] = {"group_0": group}
+    publish_checkpoint(dev, tmp_path, "config.json", {"quantization_config": config})
+    entry, x = dev.attach("quantised").entries["fc.weight"], inputs(3)
+    assert (entry.scheme, entry.activation_dtype) == ("compressed-tensors", "qint8")
+    layer = attach(without_bias(), dev, "quantised").fc
+    assert_close(layer(x), torch.from_dlpack(dev.tensor(x, "qint8")) @ (ELEMENTS * SCALES).T)
+
+
+def test_static_inputs_and_the_bias_that_a_quantiser_adds(dev, tmp_path):
+    bias, x = torch.arange(8.0) / 4, inputs(3)
+    publish_modelslim(dev, tmp_path, bias)
+    layer = attach(without_bias(), dev, "quantised").fc
+    clamped = (((x * 32).round() + 90).clamp(-128, 127) - 90) / 32
+    torch.testing.assert_close(layer(x), clamped @ (ELEMENTS * SCALES).T + bias, rtol=0, atol=1e-3)
+
+    model = without_bias(other=nn.Linear(2, 2))
+    with pytest.raises(devclient.InvalidError, match="fit the model: it lacks other"):
+        attach(model, dev, "quantised")
+    assert model.fc.bias is None
