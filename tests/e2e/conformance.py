@@ -16,7 +16,7 @@ CPU_ONLY = re.compile(
     r"|gather_rows\.(qint8|mx\w+)-(?!.*[.x]0(x|$))"  # an empty output runs no kernel
 )
 
-# The types that only the CPU has, which still go to any device as bytes; and its other ways to scale.
+# The types that only the CPU has, and the scales that not every accelerator can give.
 CPU_TYPES = re.compile(r"\b(qint4|qint8_(g|row)|fp8|hif8)|qint8(-| × )mxfp4")
 CPU_SCALES = re.compile(r"quantize\..*\.(search|\w+_scale)\.")
 

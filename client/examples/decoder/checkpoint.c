@@ -79,19 +79,25 @@ void checkpoint_claim(checkpoint_t *c, const char *name, dev_layout_t wanted)
     entry->claimed = true;
 }
 
-/* A quantised checkpoint also has tensors for its maker's own kernels, such as a cache's scales. */
-static bool needs_a_place(const checkpoint_t *c, const char *name)
+/* What a quantised layer keeps for its maker's kernels, or one of attention's scales. */
+static bool is_left_by_quantizing(const checkpoint_t *c, const char *name)
 {
     const char *last = strrchr(name, '.');
-    if (!c->quantized)
-        return !strstr(name, "rotary_emb.inv_freq");
-    return !last || strcmp(last, ".weight") == 0 || strcmp(last, ".bias") == 0;
+    char weight[256];
+    if (!last || !c->quantized)
+        return false;
+    snprintf(weight, sizeof weight, "%.*s.weight", (int)(last - name), name);
+    if (is_quantized(entry_dtype(checkpoint_find(c, weight))))
+        return strcmp(last, ".weight") != 0;
+    return strstr(name, ".self_attn.") && !strstr(name, "_proj.") &&
+           (strstr(last, "scale") || strstr(last, "zero_point") || strstr(last, "offset"));
 }
 
 void checkpoint_check_rest(const checkpoint_t *c)
 {
     for (size_t i = 0; i < c->count; i++)
-        if (!c->entries[i].claimed && needs_a_place(c, c->entries[i].info->name))
+        if (!c->entries[i].claimed && !strstr(c->entries[i].info->name, "rotary_emb.inv_freq") &&
+            !is_left_by_quantizing(c, c->entries[i].info->name))
             FAIL(c->scope, DEV_ERR_MISMATCH,
                  "the checkpoint has %s, for which its config has no place",
                  c->entries[i].info->name);
