@@ -1,4 +1,4 @@
-"""Random layers as each maker of quantised checkpoints stores them, with the values they stand for."""
+"""Random layers as each maker of quantised checkpoints stores them, with their values."""
 
 import json
 from dataclasses import dataclass, field

@@ -2,7 +2,7 @@
 #ifndef DEV_TESTS_FUZZ_CHECKPOINTS_H
 #define DEV_TESTS_FUZZ_CHECKPOINTS_H
 
-#include "client/lib/checkpoint/state.h"
+#include "client/lib/checkpoint/quantized/packing.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <endian.h>
@@ -28,7 +28,11 @@ static inline void check_same_entry(const dev_state_entry_t *a, const dev_state_
 {
     fuzz_check(b && strcmp(a->info.dtype, b->info.dtype) == 0 && a->info.rank == b->info.rank);
     fuzz_check(memcmp(a->info.shape, b->info.shape, a->info.rank * sizeof(int64_t)) == 0);
-    fuzz_check(strcmp(a->info.tied_to, b->info.tied_to) == 0 && a->spelling == b->spelling);
+    fuzz_check(strcmp(a->info.tied_to, b->info.tied_to) == 0);
+    /* Packings are numbered in the order of the file. */
+    fuzz_check(a->packing ? b->packing != NULL : a->spelling == b->spelling);
+    fuzz_check(strcmp(a->info.scheme, b->info.scheme) == 0 &&
+               a->info.activation_dtype == b->info.activation_dtype);
     dev_error_t err;
     size_t size = a->info.bytes;
     char *bytes = malloc(2 * size + 1);
@@ -55,7 +59,8 @@ static inline void check_round_trip(const dev_state_t *state)
     fuzz_check(before->metadata_count == after->metadata_count);
     for (size_t i = 0; i < before->metadata_count; i++) {
         const char *value = dev_state_metadata(again, before->metadata[i]->key);
-        fuzz_check(value && strcmp(value, before->metadata[i]->value) == 0);
+        fuzz_check(value && (strcmp(value, before->metadata[i]->value) == 0 ||
+                             dev_starts_with(before->metadata[i]->key, DEV_PACKING_KEY)));
     }
     dev_state_destroy(&again);
 }

@@ -24,6 +24,10 @@ static const struct {
     {17, "{\"__metadata__\":{\"devd.quantized.q\":\"qint8 3\",\"devd.quantized.m\":\"mxfp4 3\",\"t\":\"q\"},"
          TENSOR("q_scales", "F32", "2", "0,8") "," TENSOR("q_elements", "I8", "2,3", "8,14") ","
          TENSOR("m_elements", "U8", "1,2", "14,16") "," TENSOR("m_scales", "U8", "1,1", "16,17") "}"},
+    {46, "{\"__metadata__\":{\"devd.quantized.o\":\"qint4_g32_zp_ordered 2\",\"t.weight\":\"a.weight\","
+         "\"devd.scheme.a.weight\":\"{\\\"scheme\\\":\\\"fp8\\\",\\\"type\\\":\\\"fp8\\\",\\\"group\\\":-1}\"},"
+         TENSOR("o_scales", "U8", "12", "0,12") "," TENSOR("o_elements", "U8", "1,1", "12,13") ","
+         TENSOR("a.weight", "F8_E4M3", "1,29", "13,42") "," TENSOR("a.weight_scale", "F32", "1", "42,46") "}"},
 };
 // clang-format on
 

@@ -1,11 +1,11 @@
-"""Checkpoints that other tools quantised load with their very values, and are saved as they came."""
+"""Checkpoints that other tools quantised load exactly, and are saved as they came."""
 
 import json
 
 import numpy as np
 import pytest
 from checkpoint_files import read, tensor, write, write_index, write_shards
-from harness import json_lines
+from harness import Daemon, json_lines
 from quantized_layers import (
     BF16,
     E4M3,
@@ -156,9 +156,21 @@ def test_configs_as_people_have_them(dev, tmp_path, layer, file, config):
 
 
 def test_gptq_format_may_be_only_in_its_own_file(dev, tmp_path):
-    layer = gptq(v2=True).said(checkpoint_format=None)
+    layer = gptq(v2=True)
     del layer.config["checkpoint_format"]
     (layer.write(tmp_path) / "quantize_config.json").write_text('{"checkpoint_format": "gptq_v2"}')
+    assert has_values(dev.load(tmp_path), layer)
+
+
+def test_another_program_may_have_a_file_of_that_name(dev, tmp_path):
+    layer = Layer({"weight": np.ones((2, 8), "f4")}, 1, {"levels": 7}, "quant_config.json")
+    assert list(dev.load(layer.write(tmp_path))) == ["fc.weight"]
+
+
+def test_modelslim_shards_may_have_the_usual_index(dev, tmp_path):
+    layer, shard = modelslim("W8A8"), "quant_model_weights-00001-of-00002.safetensors"
+    write(tmp_path / shard, layer.stored())
+    write_index(tmp_path, dict.fromkeys(layer.stored(), shard))
     assert has_values(dev.load(tmp_path), layer)
 
 
@@ -281,6 +293,16 @@ def test_another_session_sees_the_scheme_and_saves_what_came(daemon, dev, tmp_pa
     assert read(tmp_path / "saved")[0] == layer.stored() | {"norm": norm}
 
 
+def test_a_kept_module_comes_back_with_its_scheme(tmp_path):
+    layer, node = gptq(ordered=True), ("--device", "cpu:0", "--state-dir", tmp_path / "state")
+    with Daemon(*node) as first:
+        json_lines(first.devctl("module", "load", "m", layer.write(tmp_path), "--keep", "--json"))
+    with Daemon(*node) as second, devclient.connect(second.endpoint) as dev:
+        module = dev.attach("m")
+        assert described(module)[0] == "GPTQ" and has_values(module, layer)
+        assert read(saved(module, tmp_path))[0] == layer.stored()
+
+
 def contents(module):
     return {
         name: getattr(value, "data", value).tobytes() for name, value in module.state_dict().items()
@@ -315,7 +337,7 @@ def test_a_weight_without_its_deq_scale_keeps_its_scales(dev, tmp_path):
     assert has_values(dev.load(saved(module, tmp_path)), layer)
 
 
-@pytest.mark.parametrize("case", LAYERS)
+@pytest.mark.parametrize("case", {each[2]: case for case, each in LAYERS.items()}.values())
 def test_each_type_saves_as_its_own(dev, tmp_path, case):
     layer = LAYERS[case][0]()
     weight = dev.load(layer.write(tmp_path)).state_dict()["fc.weight"]

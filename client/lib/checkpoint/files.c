@@ -302,12 +302,13 @@ static dev_status_t find_weights(const char *folder, dev_file_path_t *out_path, 
     matches_t matches;
     for (size_t i = 0; i < DEV_COUNT(wanted); i++) {
         DEV_TRY(find_matches(folder, wanted[i], &matches, err));
-        if (is_one_of_several_shards(matches.names[0]))
+        bool are_shards = is_one_of_several_shards(matches.names[0]);
+        if (are_shards && i + 1 == DEV_COUNT(wanted))
             return dev_fail(err, DEV_ERR_NOT_FOUND,
                             "%s has shards, such as %s, but no index: download "
                             "model.safetensors.index.json too",
                             dev_file_path_shown(folder), matches.names[0]);
-        if (matches.count > 0)
+        if (matches.count > 0 && !are_shards)
             return take_only(folder, &matches, out_path, err);
     }
     for (size_t i = 0; i < DEV_COUNT(foreign); i++) {

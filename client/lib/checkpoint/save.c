@@ -145,7 +145,7 @@ static dev_status_t write_description(writer_t *writer, const dev_state_entry_t 
     FILE *stream = writer->draft.stream;
     dev_part_name_t name = dev_member_name(entry->info.name, part->suffix);
     bool is_packed = writer->members && entry->packing;
-    if (part->role != DEV_MEMBER_END)
+    if (is_packed && part->role != DEV_MEMBER_END)
         writer->members[entry->index][part->role] = writer->offset;
     if (!is_packed && *part->suffix && dev_state_find(writer->state, name.text))
         return dev_fail(err, DEV_ERR_INVALID,

@@ -92,16 +92,16 @@ dev_status_t dev_state_create(dev_state_t **out_state)
 
 void dev_state_destroy(dev_state_t **state)
 {
-    if (!state || !*state)
-        return;
-    dev_names_clear(&(*state)->entries);
-    dev_names_clear(&(*state)->metadata);
-    dev_arena_clear(&(*state)->arena);
-    dev_files_close(&(*state)->files);
-    dev_band_cache_destroy(&(*state)->cache);
-    dev_state_destroy(&(*state)->whole);
-    free(*state);
-    *state = NULL;
+    while (state && *state) {
+        dev_state_t *gone = *state;
+        *state = gone->whole;
+        dev_names_clear(&gone->entries);
+        dev_names_clear(&gone->metadata);
+        dev_arena_clear(&gone->arena);
+        dev_files_close(&gone->files);
+        dev_band_cache_destroy(&gone->cache);
+        free(gone);
+    }
 }
 
 const dev_contents_t *dev_state_contents(const dev_state_t *state)

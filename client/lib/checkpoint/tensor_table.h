@@ -131,7 +131,7 @@ dev_part_name_t dev_parts_entry_name(const json_t *names, const char *tensor);
 bool dev_key_declares(const char *key);
 bool dev_key_can_tie(const char *key);
 
-/* ---- quantized/join.c ---- */
+/* ---- quantized/ ---- */
 
 /* Adds the entries of each layer that another tool quantised, and takes its tensors. */
 dev_status_t dev_layers_join(dev_tensor_table_t *table, const struct dev_description *description,

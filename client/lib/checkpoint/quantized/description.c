@@ -13,13 +13,14 @@
 #define MODELSLIM_WEIGHTS   "quant_model_weight"
 #define QUANTIZATION_CONFIG "the quantization_config of " CONFIG
 
-/* Files of their own, from before config.json had a place for this. */
+/* Files of their own, from before config.json had a place for this. Other programs use
+ * these names too, so one counts only if it has the key. */
 static const struct {
-    const char *name, *method;
+    const char *name, *method, *key;
 } side_files[] = {
-    {"quantize_config.json", "gptq"},
-    {"quant_config.json", "awq"},
-    {"hf_quant_config.json", "modelopt"},
+    {"quantize_config.json", "gptq", "bits"},
+    {"quant_config.json", "awq", "w_bit"},
+    {"hf_quant_config.json", "modelopt", "quantization"},
 };
 
 /* Tensors of ModelSlim's that have to be applied to the activations. */
@@ -57,8 +58,11 @@ static dev_status_t merge_side_file(const char *folder, json_t **settings, const
         json_t *side = NULL;
         if (!*settings || strcasecmp(method, side_files[i].method) == 0)
             DEV_TRY(dev_json_load_beside(folder, side_files[i].name, &side, err));
-        if (!side)
+        if (!side || (!*settings && !json_object_get(side, side_files[i].key) &&
+                      !json_object_get(side, "quant_method"))) {
+            json_decref(side);
             continue;
+        }
         json_t *implied = json_pack("{ss}", "quant_method", side_files[i].method);
         if (!*settings) {
             *settings = json_object();

@@ -90,7 +90,9 @@ dev_status_t dev_method_read(dev_description_t *description, const json_t *confi
 /* What ModelSlim means by the type of a weight, such as "W8A8". */
 void dev_modelslim_settings(const char *type, dev_settings_t *settings);
 
-/* Says that `source` names a scheme that devd lacks. */
+/* ---- config_reader.c ---- */
+
+/* Says that `source` shows a scheme that devd lacks. */
 dev_status_t dev_refuse_scheme(const char *scheme, const char *source, dev_error_t *err);
 
 /* ---- scheme.c ---- */

@@ -52,7 +52,7 @@ static dev_status_t infer_zero_points(dev_layer_t *layer, dev_error_t *err)
     const dev_settings_t *settings = &layer->settings;
     dev_packing_t *packing = &layer->packing;
     dev_zeros_survey_t survey, as_v2;
-    if (!dev_packing_has(packing, DEV_MEMBER_ZEROS))
+    if (!zeros)
         return DEV_OK;
     DEV_TRY(dev_zeros_survey(&layer->weight, &survey, err));
     if (packing->maker == DEV_MAKER_GPTQ && !settings->maker && survey.other != 0) {
@@ -98,7 +98,7 @@ static dev_status_t infer_order(dev_layer_t *layer, dev_error_t *err)
             layer->type.ordered |= places[column] != column;
         free(places);
     }
-    if (layer->type.ordered && layer->settings.ordered == DEV_NO)
+    if (g_idx && layer->type.ordered && layer->settings.ordered == DEV_NO)
         return dev_layer_contradicted(layer, g_idx, "its columns in activation order",
                                       "that desc_act is false", err);
     return DEV_OK;

@@ -1,149 +1,16 @@
-/* Finds the layers that another tool quantised among a checkpoint's tensors, and adds their entries
- * to the state. One that is wrong becomes a refused entry, which the patterns may yet leave out. */
+/* Adds the entries of the layers that another tool quantised to the state.
+ * One that is wrong becomes a refused entry, which the patterns may yet leave out. */
 #include "client/lib/checkpoint/quantized/layer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_WORDS 3
-
-/* The names of the members beside a qweight, and beside any other weight. */
-static const char *const qweight_words[DEV_MEMBER_END][MAX_WORDS] = {
-    {"qweight"}, {"scales"}, {"qzeros"}, {"g_idx"}};
-static const char *const weight_words[DEV_MEMBER_END][MAX_WORDS] = {
-    {"_packed", ""},
-    {"_scale", "_scale_inv", "scale"},
-    {"_zero_point", "_offset"},
-    {"_g_idx"},
-    {"_shape"},
-    {"deq_scale"},
-    {"quant_bias"}};
-
 typedef struct {
     dev_tensor_table_t *table;
     const dev_description_t *description;
     dev_state_t *state;
-    const char *missing; /* a tensor of this layer that the index lists and no shard has */
 } joiner_t;
-
-/* ---- Names ---- */
-
-static bool is_called(const char *name, const char *word)
-{
-    const char *dot = strrchr(name, '.');
-    return strcmp(dot ? dot + 1 : name, word) == 0;
-}
-
-/* The weight that would have a member of that name and word. False if the word does not fit. */
-static bool weight_of(const char *tensor, const char *word, dev_part_name_t *out_name)
-{
-    if (!word || strlen(tensor) > DEV_MAX_NAME_BYTES ||
-        !(dev_word_is_suffix(word) ? dev_ends_with(tensor, word) : is_called(tensor, word)))
-        return false;
-    *out_name = dev_member_name(tensor, dev_word_is_suffix(word) ? "" : "weight");
-    if (dev_word_is_suffix(word))
-        out_name->text[strlen(tensor) - strlen(word)] = '\0';
-    return *out_name->text;
-}
-
-bool dev_layer_entry_name(const json_t *names, const char *tensor, dev_part_name_t *out_name)
-{
-    for (dev_member_role_t role = 0; role <= DEV_MEMBER_SHAPE; role++) {
-        if (weight_of(tensor, qweight_words[role][0], out_name) &&
-            json_object_get(names, dev_member_name(out_name->text, "qweight").text))
-            return true;
-        for (size_t i = 0; i < 2; i++)
-            if (weight_of(tensor, weight_words[role][i], out_name) && *weight_words[role][i] &&
-                (json_object_get(names, out_name->text) ||
-                 json_object_get(names, dev_member_name(out_name->text, "_packed").text)))
-                return true;
-    }
-    return false;
-}
-
-/* A name that was dropped for a tie stands for the tensor that was kept. */
-static dev_file_tensor_t *find_tensor(joiner_t *joiner, const char *name)
-{
-    const dev_tensor_table_t *table = joiner->table;
-    dev_file_tensor_t *tensor = dev_names_find(&table->tensors, name);
-    const dev_metadata_t *tie = dev_names_find(&table->metadata, name);
-    if (!tensor && (tie || (tie = dev_names_find(&table->index_metadata, name))))
-        tensor = dev_names_find(&table->tensors, tie->value);
-    void *listed = tensor ? NULL : json_object_iter_at(table->weight_map, name);
-    if (listed)
-        joiner->missing = json_object_iter_key(listed);
-    return tensor;
-}
-
-/* The first of the words that names a tensor. */
-static dev_found_t find(joiner_t *joiner, const char *weight, const char *const words[MAX_WORDS])
-{
-    for (size_t i = 0; i < MAX_WORDS && words[i]; i++) {
-        if (!dev_word_is_suffix(words[i]) && !is_called(weight, "weight"))
-            continue;
-        dev_file_tensor_t *tensor = find_tensor(joiner, dev_member_name(weight, words[i]).text);
-        if (tensor)
-            return (dev_found_t){tensor, words[i]};
-    }
-    return (dev_found_t){NULL, words[0] ? words[0] : ""};
-}
-
-static bool is_fp8(const dev_file_tensor_t *tensor)
-{
-    return strncmp(tensor->type->stored, "F8", 2) == 0;
-}
-
-/* Fills in the tensors of the layer whose elements would be `tensor`, by that name. */
-static void find_layer(joiner_t *joiner, const char *name, dev_file_tensor_t *tensor,
-                       dev_layer_t *out_layer)
-{
-    bool is_qweight = weight_of(name, "qweight", &out_layer->name);
-    bool is_packed = !is_qweight && weight_of(name, "_packed", &out_layer->name);
-    if (!is_qweight && !is_packed)
-        out_layer->name = dev_part_name(name, "");
-    const char *weight = out_layer->name.text;
-    dev_found_t *members = out_layer->members;
-    joiner->missing = NULL;
-    members[0] = (dev_found_t){tensor, is_qweight ? "qweight" : is_packed ? "_packed" : ""};
-    for (dev_member_role_t role = 1; role < DEV_MEMBER_END; role++)
-        members[role] = find(joiner, weight, (is_qweight ? qweight_words : weight_words)[role]);
-    dev_found_t *scales = &members[DEV_MEMBER_SCALES];
-    dev_maker_t maker = joiner->description->common.maker;
-    if (strcmp(scales->word, "scale") == 0 && !is_fp8(tensor)) /* only DeepSeek's is known */
-        *scales = (dev_found_t){NULL, "_scale"};
-    if (!scales->tensor && maker == DEV_MAKER_FP8 && joiner->description->common.block)
-        scales->word = "_scale_inv";
-    bool is_modelslim = maker == DEV_MAKER_MODELSLIM || members[DEV_MEMBER_DEQ_SCALE].tensor;
-    out_layer->input_scale = find(joiner, weight, (const char *[MAX_WORDS]){DEV_INPUT_SCALE});
-    out_layer->input_zero_point =
-        find(joiner, weight,
-             (const char *[MAX_WORDS]){is_modelslim ? "input_offset" : DEV_INPUT_ZERO_POINT});
-    out_layer->bias = members[DEV_MEMBER_DEQ_SCALE].tensor
-                          ? find(joiner, weight, (const char *[MAX_WORDS]){"bias"})
-                          : (dev_found_t){NULL, ""};
-}
-
-static const dev_metadata_t *declaration_of(const joiner_t *joiner, const dev_layer_t *layer)
-{
-    return dev_names_find(&joiner->table->metadata,
-                          dev_part_name(DEV_SCHEME_KEY, layer->name.text).text);
-}
-
-/* Any program may store integers, and name another tensor their scale. So they count as quantised
- * only under the makers' names, or if a file says that the checkpoint is. */
-static bool is_quantized(const joiner_t *joiner, const dev_layer_t *layer)
-{
-    const dev_found_t *elements = &layer->members[DEV_MEMBER_ELEMENTS];
-    bool described = joiner->description->common.maker || declaration_of(joiner, layer);
-    bool has_others = joiner->missing;
-    for (dev_member_role_t role = 1; role < DEV_MEMBER_END; role++)
-        has_others |= layer->members[role].tensor && role != DEV_MEMBER_SHAPE;
-    if (is_called(layer->name.text, "weight"))
-        return *elements->word || has_others || layer->input_scale.tensor ||
-               (described && elements->tensor->type->bits == 8);
-    return has_others && (described || is_fp8(elements->tensor));
-}
 
 /* ---- Entries ---- */
 
@@ -257,8 +124,8 @@ static dev_status_t add_layer(joiner_t *joiner, const dev_layer_t *layer, dev_er
 static dev_status_t add_refused(joiner_t *joiner, const dev_layer_t *layer, const dev_error_t *why,
                                 dev_error_t *err)
 {
-    dev_source_t source = {.kind = DEV_SOURCE_MISSING, .listed = joiner->missing};
-    if (!joiner->missing) {
+    dev_source_t source = {.kind = DEV_SOURCE_MISSING, .listed = layer->missing};
+    if (!layer->missing) {
         if (why->status != DEV_ERR_FORMAT)
             return dev_error_pass(err, why);
         source = (dev_source_t){.kind = DEV_SOURCE_REFUSED,
@@ -294,9 +161,8 @@ static dev_status_t infer_declared(dev_layer_t *layer, const char *text, dev_err
 /* Rules may name classes, which a checkpoint does not show: the first that fits is the layer's. */
 static dev_status_t infer(const joiner_t *joiner, dev_layer_t *layer, dev_error_t *err)
 {
-    const dev_metadata_t *declaration = declaration_of(joiner, layer);
-    if (declaration)
-        return infer_declared(layer, declaration->value, err);
+    if (layer->declaration)
+        return infer_declared(layer, layer->declaration->value, err);
     dev_settings_t settings;
     dev_error_t later;
     size_t cursor = 0;
@@ -317,15 +183,15 @@ static dev_status_t join_packed(joiner_t *joiner, const char *name, dev_file_ten
     dev_layer_t layer;
     dev_error_t why;
     const char *lacking = dev_scheme_lacking(joiner->table, tensor);
-    find_layer(joiner, name, tensor, &layer);
-    if (!lacking && !is_quantized(joiner, &layer))
+    dev_layer_find(joiner->table, joiner->description, name, tensor, &layer);
+    if (!lacking && !layer.is_quantized)
         return DEV_OK;
     if (*layer.members[0].word && dev_names_find(&joiner->table->tensors, layer.name.text))
         return dev_fail(err, DEV_ERR_FORMAT, "it has both \"%s\" and its quantised form, %s",
                         dev_text_shown(layer.name.text).text, dev_tensor_text(tensor).text);
     if (lacking)
         dev_layer_unsupported(tensor, lacking, &why);
-    else if (!joiner->missing && infer(joiner, &layer, &why) == DEV_OK)
+    else if (!layer.missing && infer(joiner, &layer, &why) == DEV_OK)
         return add_layer(joiner, &layer, err);
     return add_refused(joiner, &layer, &why, err);
 }
@@ -336,12 +202,12 @@ static dev_status_t check_float(joiner_t *joiner, dev_file_tensor_t *tensor, dev
 {
     const dev_description_t *description = joiner->description;
     if (!description->common.maker || description->simulated || tensor->rank < 2 ||
-        !is_called(tensor->name, "weight"))
+        !dev_name_ends_in(tensor->name, "weight"))
         return DEV_OK;
     dev_layer_t layer;
     dev_error_t why;
     size_t cursor = 0;
-    find_layer(joiner, tensor->name, tensor, &layer);
+    dev_layer_find(joiner->table, joiner->description, tensor->name, tensor, &layer);
     dev_description_next(description, tensor->name, &cursor, &layer.settings);
     if (layer.settings.quantized != DEV_YES ||
         (!description->types && !layer.members[DEV_MEMBER_SCALES].tensor))
@@ -366,8 +232,8 @@ static dev_status_t join_ties(joiner_t *joiner, const dev_names_t *pairs, dev_er
             !dev_key_can_tie(pair->key) || dev_names_find(&joiner->table->tensors, pair->key))
             continue;
         dev_layer_t tie, kept;
-        find_layer(joiner, tensor->name, tensor, &kept);
-        find_layer(joiner, pair->key, tensor, &tie);
+        dev_layer_find(joiner->table, joiner->description, tensor->name, tensor, &kept);
+        dev_layer_find(joiner->table, joiner->description, pair->key, tensor, &tie);
         const dev_state_entry_t *original = dev_state_find(joiner->state, kept.name.text);
         if (!original || original->original || dev_state_find(joiner->state, tie.name.text) ||
             dev_names_find(&joiner->table->tensors, tie.name.text) ||
@@ -388,7 +254,7 @@ static dev_status_t join_ties(joiner_t *joiner, const dev_names_t *pairs, dev_er
 dev_status_t dev_layers_join(dev_tensor_table_t *table, const struct dev_description *description,
                              dev_state_t *state, dev_error_t *err)
 {
-    joiner_t joiner = {table, description, state, NULL};
+    joiner_t joiner = {table, description, state};
     for (size_t i = 0; i < table->tensors.count; i++) {
         dev_file_tensor_t *tensor = table->tensors.items[i];
         if (tensor->taken || strlen(tensor->name) > DEV_MAX_NAME_BYTES)
@@ -408,7 +274,7 @@ static bool is_projection(const dev_state_entry_t *entry)
         if (strstr(entry->info.name, others[i]))
             return false;
     return dev_dtype_is_float(entry->layout.dtype) && entry->info.rank == 2 &&
-           is_called(entry->info.name, "weight");
+           dev_name_ends_in(entry->info.name, "weight");
 }
 
 dev_status_t dev_layers_check_any(const struct dev_description *description,

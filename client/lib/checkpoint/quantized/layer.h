@@ -15,6 +15,9 @@ typedef struct {
 typedef struct {
     dev_part_name_t name; /* of the weight's entry */
     dev_found_t members[DEV_MEMBER_END], input_scale, input_zero_point, bias;
+    const char *missing; /* one of those that the index lists and no shard has, or NULL */
+    const dev_metadata_t *declaration; /* under DEV_SCHEME_KEY, or NULL */
+    bool is_quantized;                 /* and not just integers that some program stores */
 
     /* dev_layer_infer() fills the rest. */
     dev_settings_t settings;
@@ -23,6 +26,13 @@ typedef struct {
     dev_packed_weight_t weight; /* of that packing */
     bool is_static;             /* the input scale and any zero point are numbers in `weight` */
 } dev_layer_t;
+
+/* Starts the layer whose elements would be `tensor`, by that name. */
+void dev_layer_find(const dev_tensor_table_t *table, const dev_description_t *description,
+                    const char *name, dev_file_tensor_t *tensor, dev_layer_t *out_layer);
+
+/* Whether that is all of the name, or all after its last dot. */
+bool dev_name_ends_in(const char *name, const char *word);
 
 /* Works out the packing from the tensors and `settings`. Fails with DEV_ERR_FORMAT where they
  * disagree, or make a weight that devd has no type for. */

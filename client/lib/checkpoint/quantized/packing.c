@@ -158,7 +158,7 @@ static bool weight_suits(const dev_packing_t *packing, const dev_layout_t *layou
     if ((type.zero_points && !dev_packing_has(packing, DEV_MEMBER_ZEROS)) ||
         (type.ordered && !dev_packing_has(packing, DEV_MEMBER_G_IDX)))
         return false;
-    int per_word = 32 / dev_dtype_bits(layout->dtype);
+    int per_word = dev_dtype_bits(layout->dtype) == 4 ? 8 : 4;
     if (dev_maker_transposes(packing->maker) &&
         (!dev_packing_in_words(packing, DEV_MEMBER_ELEMENTS) ||
          dev_layout_columns(layout) % per_word || layout->shape[layout->rank - 2] % per_word ||

@@ -132,7 +132,7 @@ static dev_status_t open_table(const dev_packed_weight_t *weight, dev_band_t ban
         grid_t *grid = &out_table->grids[roles[i]];
         *grid = describe_grid(weight, roles[i]);
         place_grid(out_table, grid);
-        if (!(grid->bytes = calloc(grid->region.count, grid->region.run)))
+        if (!(grid->bytes = calloc(grid->region.count * grid->region.run + 1, 1)))
             return dev_out_of_memory(err);
         if (member->kept || !only_kept)
             DEV_TRY(dev_stored_read(weight, roles[i], grid->region, grid->bytes, err));

@@ -79,7 +79,7 @@ static dev_status_t infer_gptq_bits(const dev_layer_t *layer, int64_t *out_bits,
     const dev_settings_t *settings = &layer->settings;
     int64_t rows = from_end(elements, 1), all_bits = 32 * from_end(elements, 2);
     int64_t zero_bits = 32 * from_end(tensor_of(layer, DEV_MEMBER_ZEROS), 1);
-    int64_t bits = zero_bits % rows == 0 && zero_bits / rows <= 8 ? zero_bits / rows : 0;
+    int64_t bits = rows && zero_bits % rows == 0 && zero_bits / rows <= 8 ? zero_bits / rows : 0;
     int64_t groups = from_end(tensor_of(layer, DEV_MEMBER_SCALES), 2);
     int64_t columns = bits ? all_bits / bits : 0;
     bool agree = g_idx ? from_end(g_idx, 1) == columns

@@ -93,7 +93,7 @@ dev_status_t dev_places_pack(const dev_packed_weight_t *weight, int64_t matrix,
 
 /* ---- scales.c ---- */
 
-#define DEV_SCALES_BAND_ROWS (8 * DEV_MAX_BLOCK)
+#define DEV_SCALES_BAND_ROWS (INT64_C(8) * DEV_MAX_BLOCK)
 
 /* The rows' scales and zero points, as the entry has them. */
 dev_status_t dev_scales_unpack(const dev_packed_weight_t *weight, dev_band_t band,
