@@ -23,6 +23,7 @@ devd_test(test_ops_emulated SOURCES test_ops.c LIBRARIES kernels_cpu_emulated)
 
 devd_test(test_pointwise SOURCES test_pointwise.c LIBRARIES kernels_cpu)
 
-devd_test(test_matmul SOURCES test_matmul.c matmul_cases.c LIBRARIES kernels_cpu)
-devd_test(test_matmul_emulated SOURCES test_matmul.c matmul_cases.c
-          LIBRARIES kernels_cpu_emulated)
+set(matmul cases.c check.c extremes.c interface.c quantized.c shapes.c sizes.c)
+list(TRANSFORM matmul PREPEND matmul/)
+devd_test(test_matmul SOURCES ${matmul} LIBRARIES kernels_cpu)
+devd_test(test_matmul_emulated SOURCES ${matmul} LIBRARIES kernels_cpu_emulated)

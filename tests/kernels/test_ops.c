@@ -12,7 +12,7 @@
 #define LEAST_WORK 4e6
 #define MOST_WORK  2e7
 
-/* These have test_elementwise.c, as the matmuls have test_matmul.c. */
+/* These have test_elementwise.c, as the matmuls have matmul/. */
 static const dev_op_set_t tested_elsewhere =
     DEV_OP_BIT(DEV_OP_COPY) | DEV_OP_BIT(DEV_OP_FILL) | DEV_OP_BIT(DEV_OP_QUANTIZE) |
     DEV_OP_BIT(DEV_OP_DEQUANTIZE) | DEV_OP_BIT(DEV_OP_ACTIVATE) | DEV_OP_BIT(DEV_OP_GATHER_ROWS) |

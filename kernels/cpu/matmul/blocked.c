@@ -356,6 +356,6 @@ const dev_gemm_path_t dev_gemm_blocked = {MICRO_ROWS, MICRO_COLUMNS, pack_rows, 
 
 const dev_gemm_kernels_t DEV_ISA_SYMBOL(dev_gemm_kernels) = {
     .paths = {&dev_gemm_blocked, &dev_gemm_dot, &dev_gemm_axpy, &dev_gemm_integer_blocked,
-              &dev_gemm_integer_dot},
-    .tiny = dev_gemm_tiny,
+              &dev_gemm_integer_dot, &dev_gemm_direct},
+    .finish_pieces = dev_gemm_finish_pieces,
 };

@@ -95,7 +95,13 @@ TEMPLATE void load_words(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t 
         load_run(kind, dtype, b, group, out);
 }
 
-/* With fewer rows than a block has vectors, it is cheaper to scale their sums than the weights. */
+/* Whether it is cheaper to scale the rows' sums than the weights. AVX-512 scales a table of
+ * nibbles. */
+TEMPLATE bool scales_sums(dev_dtype_t dtype, int64_t rows)
+{
+    return has_groups(dtype) && rows < BLOCK_VECTORS && !(LANES == 16 && dtype == DEV_QINT4);
+}
+
 TEMPLATE void add_scaled_sums(dev_dtype_t dtype, int64_t rows, const dev_word_t *a,
                               const uint8_t *b, group_t group, int64_t chain, vec_t sums[DOT_ROWS])
 {
@@ -116,7 +122,7 @@ TEMPLATE void add_run(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, con
                       const uint8_t *b, group_t group, int64_t chain, vec_t sums[DOT_ROWS],
                       hvec_t *nearest_zero)
 {
-    if (has_groups(dtype) && rows < BLOCK_VECTORS) {
+    if (scales_sums(dtype, rows)) {
         add_scaled_sums(dtype, rows, a, b, group, chain, sums);
         return;
     }

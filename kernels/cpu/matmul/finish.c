@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "kernels/cpu/matmul/groups.h"
+#include "kernels/cpu/simd/floats.h"
 
 #define SAFE_SUM 0x1p124 /* no sum of terms that total less overflows, however it is rounded */
 
@@ -11,6 +12,10 @@ TEMPLATE void store_rounded(dev_dtype_t dtype, uint8_t *to, vec_t values)
     if (dtype == DEV_F16) {
         vec_store_f16(to, values);
     } else if (dtype == DEV_BF16) {
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+        if (vec_try_store_bf16(to, values))
+            return;
+#endif
         uvec_t bits = (uvec_t)values;
         uvec_t is_nan = (uvec_t)((ivec_t)(bits & DEV_F32_MAGNITUDE) > (int32_t)DEV_F32_INF);
         uvec_t rounded = bits + ((0x7FFF + (bits >> 16 & 1)) & ~is_nan);
@@ -25,9 +30,9 @@ TEMPLATE void store_some(dev_dtype_t dtype, uint8_t *to, int64_t count, vec_t va
     if (count == LANES) {
         store_rounded(dtype, to, values);
     } else {
-        uint8_t whole[VECTOR_BYTES];
-        store_rounded(dtype, whole, values);
-        memcpy(to, whole, bytes_of(dtype, count));
+        vec_t whole = {0};
+        store_rounded(dtype, (uint8_t *)&whole, values);
+        vec_store_bytes(to, bytes_of(dtype, count), whole);
     }
 }
 
@@ -153,8 +158,53 @@ __attribute__((noinline)) static void repair(const dev_gemm_t *gemm, dev_gemm_ti
 
 /* ---- The finish ------------------------------------------------------------------------------ */
 
-TEMPLATE void finish_as(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile_t tile,
-                        const dev_word_t *sums, int64_t step)
+/* Sums of floats need only the bias, and are written a row at a time. */
+TEMPLATE void finish_floats(dev_dtype_t dtype, const uint8_t *bias, const dev_gemm_t *gemm,
+                            dev_gemm_tile_t tile, const dev_word_t *sums, int64_t step)
+{
+    const dev_dtype_t bias_dtype = gemm->bias_dtype;
+    const int64_t stride = gemm->out_stride, count = DEV_MIN(tile.columns, LANES);
+    const int64_t last = tile.columns - count; /* the last vector may overlap the one before */
+    const vec_t last_bias =
+        bias ? load_some_floats(bias_dtype, bias, tile.column + last, count) : (vec_t){0};
+    uint8_t *out = gemm->out + tile.row * stride + bytes_of(dtype, tile.column);
+    for (int64_t i = 0; i < tile.rows; i++, sums += step) {
+        for (int64_t j = 0; j < last; j += LANES) {
+            vec_t values = vec_load(sums + j);
+            if (bias)
+                values += load_floats(bias_dtype, bias + float_bytes(bias_dtype, tile.column + j));
+            store_rounded(dtype, out + i * stride + bytes_of(dtype, j), values);
+        }
+        store_some(dtype, out + i * stride + bytes_of(dtype, last), count,
+                   vec_load(sums + last) + last_bias);
+    }
+}
+
+/* Each row of sums is a column of the result. */
+TEMPLATE void finish_transposed(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile_t tile,
+                                const dev_word_t *sums, int64_t step)
+{
+    const int64_t size = bytes_of(dtype, 1), stride = gemm->out_stride;
+    for (int64_t i = 0; i < tile.rows; i++, sums += step) {
+        const float bias =
+            gemm->bias ? load_some_floats(gemm->bias_dtype, gemm->bias, tile.row + i, 1)[0] : 0;
+        uint8_t *out = gemm->out + tile.column * stride + (tile.row + i) * size;
+        for (int64_t j = 0; j < tile.columns; j += LANES) {
+            const int64_t count = DEV_MIN(LANES, tile.columns - j);
+            uint8_t rounded[VECTOR_BYTES];
+            if (stride == size) {
+                store_some(dtype, out + j * size, count, vec_load(sums + j) + bias);
+                continue;
+            }
+            store_rounded(dtype, rounded, vec_load(sums + j) + bias);
+            for (int64_t lane = 0; lane < count; lane++)
+                memcpy(out + (j + lane) * stride, rounded + lane * size, size);
+        }
+    }
+}
+
+TEMPLATE void finish_scaled(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile_t tile,
+                            const dev_word_t *sums, int64_t step)
 {
     const dev_gemm_t local = *gemm; /* which no store to the result can alias */
     ivec_t non_finite = {0};
@@ -177,6 +227,19 @@ TEMPLATE void finish_as(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile
         repair(gemm, tile, sums, step);
 }
 
+TEMPLATE void finish_as(dev_dtype_t dtype, const dev_gemm_t *gemm, dev_gemm_tile_t tile,
+                        const dev_word_t *sums, int64_t step)
+{
+    if (dtype == DEV_INT32 || !dev_gemm_is_of_floats(gemm))
+        finish_scaled(dtype, gemm, tile, sums, step);
+    else if (gemm->transposed_out)
+        finish_transposed(dtype, gemm, tile, sums, step);
+    else if (gemm->bias)
+        finish_floats(dtype, gemm->bias, gemm, tile, sums, step);
+    else
+        finish_floats(dtype, NULL, gemm, tile, sums, step);
+}
+
 void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_word_t *sums,
                      int64_t step)
 {
@@ -193,4 +256,13 @@ void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_wor
     default:
         finish_as(DEV_F32, gemm, tile, sums, step);
     }
+}
+
+void dev_gemm_finish_pieces(const dev_gemm_t *gemm, int64_t row, dev_word_t *sums, int64_t pieces)
+{
+    const int64_t piece_step = dev_piece_words(gemm->n);
+    for (int64_t piece = 1; piece < pieces; piece++)
+        for (int64_t j = 0; j < gemm->n; j += LANES)
+            vec_store(sums + j, vec_load(sums + j) + vec_load(sums + piece * piece_step + j));
+    dev_gemm_finish(gemm, (dev_gemm_tile_t){row, 0, 1, gemm->n}, sums, 0);
 }

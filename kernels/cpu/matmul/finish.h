@@ -15,6 +15,11 @@
 void dev_gemm_finish(const dev_gemm_t *gemm, dev_gemm_tile_t tile, const dev_word_t *sums,
                      int64_t step);
 
+#define dev_gemm_finish_pieces DEV_ISA_SYMBOL(dev_gemm_finish_pieces)
+
+/* As dev_gemm_kernels_t says. */
+void dev_gemm_finish_pieces(const dev_gemm_t *gemm, int64_t row, dev_word_t *sums, int64_t pieces);
+
 /* ---- How large an operand's finite values are, which tells whether its sums can overflow ----- */
 
 #define dev_gemm_magnitude      DEV_ISA_SYMBOL(dev_gemm_magnitude)

@@ -92,13 +92,26 @@ typedef struct {
     dev_dtype_t out_dtype, bias_dtype;
     uint8_t *out;
     int64_t out_stride;
+    bool transposed_out; /* it is stored [n, m], and the bias goes by m */
     const uint8_t *bias; /* NULL if there is none */
 
     /* All of A, a panel after another, so that row i's panel starts at word i × the packed depth.
-     * NULL: the kernel packs what it needs, which only the blocked path can do. */
+     * NULL: the kernel packs what it needs, which those that stream B cannot do. */
     dev_word_t *packed_a;
     dev_gemm_overflow_t *overflow; /* of the tile that is being computed */
 } dev_gemm_t;
+
+/* Whether its sums are f32 that need no scale. */
+static inline bool dev_gemm_is_of_floats(const dev_gemm_t *gemm)
+{
+    return dev_dtype_is_float(gemm->a.dtype) && gemm->b.dtype == gemm->a.dtype;
+}
+
+/* From a row's sums over one piece of K to those over the next: whole vectors in any set. */
+static inline int64_t dev_piece_words(int64_t n)
+{
+    return dev_round_up(n, 16);
+}
 
 #define DEV_SMALL_M     16  /* the most rows that the dot and axpy paths take */
 #define DEV_FEW_ROWS    64  /* up to this, the blocked path's A and sums stay in the cache */
@@ -126,9 +139,15 @@ typedef enum {
     DEV_PATH_AXPY,            /* few rows, and B stored [K, N] */
     DEV_PATH_INTEGER_BLOCKED, /* the first two again, for integers with a scale for each group */
     DEV_PATH_INTEGER_DOT,
-    DEV_PATH_TINY, /* a whole small op at once, with no plan and no packing */
+    DEV_PATH_DIRECT, /* floats, with a short K or a small result */
     DEV_PATH_END,
 } dev_gemm_path_id_t;
+
+/* Such a path has all of A packed for it, and does not cut between its rows. */
+static inline bool dev_path_streams_b(dev_gemm_path_id_t path)
+{
+    return path == DEV_PATH_DOT || path == DEV_PATH_AXPY || path == DEV_PATH_INTEGER_DOT;
+}
 
 typedef struct {
     /* A tile starts at a multiple of each, and its sums take whole multiples of each. */
@@ -140,8 +159,10 @@ typedef struct {
 } dev_gemm_path_t;
 
 typedef struct {
-    const dev_gemm_path_t *paths[DEV_PATH_TINY];
-    void (*tiny)(const dev_op_t *op);
+    const dev_gemm_path_t *paths[DEV_PATH_END];
+
+    /* Adds up a row's sums over each piece of K, in order and in place, and finishes the row. */
+    void (*finish_pieces)(const dev_gemm_t *gemm, int64_t row, dev_word_t *sums, int64_t pieces);
 } dev_gemm_kernels_t;
 
 extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2,
@@ -154,11 +175,10 @@ extern const dev_gemm_kernels_t dev_gemm_kernels_portable, dev_gemm_kernels_avx2
 #define dev_gemm_axpy            DEV_ISA_SYMBOL(dev_gemm_axpy)
 #define dev_gemm_integer_blocked DEV_ISA_SYMBOL(dev_gemm_integer_blocked)
 #define dev_gemm_integer_dot     DEV_ISA_SYMBOL(dev_gemm_integer_dot)
-#define dev_gemm_tiny            DEV_ISA_SYMBOL(dev_gemm_tiny)
+#define dev_gemm_direct          DEV_ISA_SYMBOL(dev_gemm_direct)
 
 extern const dev_gemm_path_t dev_gemm_blocked, dev_gemm_dot, dev_gemm_axpy,
-    dev_gemm_integer_blocked, dev_gemm_integer_dot;
-void dev_gemm_tiny(const dev_op_t *op);
+    dev_gemm_integer_blocked, dev_gemm_integer_dot, dev_gemm_direct;
 
 /* Look-up tables for decoding. The first index is an MX block's scale, or a group's zero point.
  * With that in the table, one shuffle decodes a vector. */

@@ -15,8 +15,7 @@ dev_gemm_side_t dev_gemm_permuted_side(const dev_gemm_side_t *a, int64_t k);
 /* Points that description at the copy of the rows of `a`. */
 void dev_gemm_place_permuted(const dev_gemm_side_t *a, const uint8_t *data, dev_gemm_side_t *copy);
 
-/* Writes one row of the copy. A place that no column has becomes zero. */
-void dev_gemm_permute_row(const dev_gemm_side_t *a, int64_t k, int64_t row, const uint8_t *places,
-                          uint8_t *to);
+/* Writes the copy of a product's first row. A place that no column has becomes zero. */
+void dev_gemm_permute_row(const dev_gemm_t *gemm, uint8_t *to);
 
 #endif

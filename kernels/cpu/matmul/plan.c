@@ -4,6 +4,54 @@
 #define DOT_TILE_BYTES     (INT64_C(1) << 20) /* of B */
 #define AXPY_SUMS          INT64_C(8192)      /* words, which stay in L1 */
 #define FEWEST_SHARED_ROWS INT64_C(96)
+#define SMALL_SIDE         INT64_C(128) /* of a result */
+#define SHORT_DEPTH        128          /* words */
+#define CACHED_WORDS       INT64_C(131072)
+#define PIECE_WORK         (4 * DEV_TASK_WORK)
+#define LEAST_PIECE        INT64_C(1024)
+#define MOST_PIECE         INT64_C(16384) /* so that a thread can pack its own rows of one */
+#define USUAL_PIECES       128            /* the most, unless they would be too long */
+
+_Static_assert(DEV_SMALL_M *MOST_PIECE <= DEV_WORKSPACE_B, "a piece of A must fit");
+
+/* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
+static int64_t even_part(int64_t whole, int64_t most, int64_t unit)
+{
+    if (whole <= most)
+        return whole;
+    return dev_round_up(dev_divide_up(whole, dev_divide_up(whole, most)), unit);
+}
+
+static int64_t round_down(int64_t value, int64_t unit)
+{
+    return DEV_MAX(value / unit, 1) * unit;
+}
+
+bool dev_gemm_prefers_transpose(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
+{
+    const int64_t m = gemm->m, n = gemm->n;
+    if (!dev_gemm_is_of_floats(gemm) || n > DEV_SMALL_M)
+        return false;
+    /* The results are then stored one at a time, which takes as long as some of K. */
+    const bool repays_stores = gemm->k >= (n <= 4 ? n : 3 * n);
+    if (gemm->a.k_first) /* it is then read as it lies, where it would have been transposed */
+        return (gemm->b.k_first ? m > n : 2 * m > n) && (repays_stores || gemm->a.dtype != DEV_F32);
+    const bool fills_vectors = n > DEV_SMALL_M / 2 && machine->isa < DEV_ISA_AVX512;
+    return repays_stores && !fills_vectors && m > (gemm->b.k_first ? 4 * n : n);
+}
+
+int64_t dev_gemm_piece_k(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
+{
+    const int64_t k = gemm->k;
+    if (k < 2 * LEAST_PIECE || DEV_MAX(gemm->m, gemm->n) > SMALL_SIDE ||
+        !dev_gemm_is_of_floats(gemm))
+        return k;
+    const int64_t worth_a_task = (int64_t)(PIECE_WORK / (double)((gemm->m + 8) * (gemm->n + 8)));
+    const int64_t wanted = DEV_MAX(DEV_MAX(worth_a_task, LEAST_PIECE), k / USUAL_PIECES);
+    const int64_t piece = even_part(k, round_down(DEV_MIN(wanted, MOST_PIECE), LEAST_PIECE), 64);
+    const int64_t sums = dev_divide_up(k, piece) * gemm->m * dev_piece_words(gemm->n);
+    return sums <= machine->shared_words ? piece : k;
+}
 
 static bool are_int8(const dev_gemm_t *gemm)
 {
@@ -86,6 +134,24 @@ static bool choose_integer_path(dev_isa_t isa, const dev_gemm_t *gemm, dev_gemm_
     return isa >= DEV_ISA_AVX2 || !(a_has_points && b_passes_int8);
 }
 
+static bool goes_direct(const dev_gemm_t *gemm, dev_word_kind_t kind, bool would_stream)
+{
+    const int64_t m = gemm->m, n = gemm->n, k = gemm->k, depth = dev_packed_depth(kind, k);
+    const bool in_place = gemm->a.dtype == DEV_F32 && gemm->b.k_first;
+    if (!dev_gemm_is_of_floats(gemm) || (depth > DEV_BLOCK_DEPTH && !in_place))
+        return false;
+    /* It reads B in narrow strips, which suits a B that is narrow or in the cache. */
+    const bool strips_suit = n <= SMALL_SIDE || n * k <= CACHED_WORDS;
+    if (would_stream && in_place)
+        return n <= SMALL_SIDE || (m > 2 && strips_suit);
+    if (would_stream)
+        return gemm->b.k_first ? m > 8 && n <= SMALL_SIDE : k <= 16;
+    if (gemm->a.k_first && gemm->a.dtype != DEV_F32) /* it would transpose a few rows at a time */
+        return depth <= SHORT_DEPTH;
+    return depth <= SHORT_DEPTH || (in_place && m <= DEV_FEW_ROWS && strips_suit) ||
+           (n <= SMALL_SIDE && n * depth <= CACHED_WORDS / 4);
+}
+
 dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                                      bool allow_bf16)
 {
@@ -93,7 +159,10 @@ dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const de
     if (has_scaled_integers(machine, gemm) && choose_integer_path(machine->isa, gemm, &plan))
         return plan;
     dev_word_kind_t blocked = blocked_kind(machine->isa, gemm, allow_bf16);
-    if (!streams(machine, gemm, blocked))
+    const bool would_stream = streams(machine, gemm, blocked);
+    if (goes_direct(gemm, blocked, would_stream))
+        return (dev_gemm_plan_t){.path = DEV_PATH_DIRECT, .kind = blocked};
+    if (!would_stream)
         return (dev_gemm_plan_t){.path = DEV_PATH_BLOCKED, .kind = blocked};
     if (streams_pairs(gemm, blocked))
         return (dev_gemm_plan_t){.path = DEV_PATH_DOT, .kind = blocked};
@@ -101,22 +170,11 @@ dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const de
                              .kind = are_int8(gemm) ? DEV_WORD_INT16_PAIR : DEV_WORD_F32};
 }
 
-/* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
-static int64_t even_part(int64_t whole, int64_t most, int64_t unit)
-{
-    if (whole <= most)
-        return whole;
-    return dev_round_up(dev_divide_up(whole, dev_divide_up(whole, most)), unit);
-}
-
-static int64_t round_down(int64_t value, int64_t unit)
-{
-    return DEV_MAX(value / unit, 1) * unit;
-}
-
 int64_t dev_gemm_slab_rows(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                            const dev_gemm_plan_t *plan)
 {
+    if (plan->path == DEV_PATH_DIRECT)
+        return gemm->m;
     int64_t unit = machine->kernels->paths[plan->path]->panel_rows;
     int64_t most = machine->shared_words / dev_packed_depth(plan->kind, gemm->k);
     return most < FEWEST_SHARED_ROWS ? gemm->m : even_part(gemm->m, round_down(most, unit), unit);
@@ -149,6 +207,8 @@ static int64_t widest_tile(const dev_gemm_t *gemm, const dev_gemm_plan_t *plan)
                        DOT_TILE_BYTES / (int64_t)dev_row_bytes(gemm->b.dtype, gemm->k));
     case DEV_PATH_AXPY:
         return DEV_MAX(WIDEST_TILE, AXPY_SUMS / gemm->m);
+    case DEV_PATH_DIRECT: /* its B stays in L2 */
+        return DEV_MIN(WIDEST_TILE, CACHED_WORDS / 2 / dev_packed_depth(plan->kind, gemm->k));
     default: /* each block prefetches the next, within a tile */
         return DEV_MAX(plan->block_columns, gemm->m <= DEV_FEW_ROWS ? WIDEST_TILE / 2 : 0);
     }
@@ -160,7 +220,7 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
     const dev_gemm_path_t *path = machine->kernels->paths[plan->path];
     const int64_t depth = dev_packed_depth(plan->kind, gemm->k), n = gemm->n;
     const int64_t row_unit = path->panel_rows, column_unit = path->panel_columns;
-    const bool blocked = plan->path == DEV_PATH_BLOCKED || plan->path == DEV_PATH_INTEGER_BLOCKED;
+    const bool blocked = !dev_path_streams_b(plan->path);
 
     choose_block(machine, gemm, column_unit, plan);
     int64_t width = even_part(n, round_down(widest_tile(gemm, plan), column_unit), column_unit);
@@ -185,7 +245,9 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
     plan->tile_rows = height;
     plan->tile_columns = width;
     plan->packed_words = (blocked ? dev_round_up(rows, row_unit) : rows) * depth;
-    if (plan->path == DEV_PATH_INTEGER_BLOCKED)
+    if (plan->path == DEV_PATH_DIRECT || plan->pieces > 1)
+        plan->shares_a = false;
+    else if (plan->path == DEV_PATH_INTEGER_BLOCKED)
         plan->shares_a = true;
     else if (blocked)
         plan->shares_a = plan->column_tiles > 1 && plan->packed_words <= machine->shared_words;

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     dev_gemm_path_id_t path;
     dev_word_kind_t kind;
+    int64_t pieces, piece_k; /* of K, which are summed apart; the last may be shorter */
     int64_t block_depth, block_columns;
     int64_t tile_rows, tile_columns;
     int64_t row_tiles, column_tiles;
@@ -32,8 +33,17 @@ static inline double dev_gemm_work(int64_t m, int64_t n, int64_t k)
 /* Below this, a task is not worth another thread's trouble: some ten microseconds. */
 #define DEV_TASK_WORK 0x1p19
 
-/* The path and the kind of word. They alone decide the order of the additions, and they depend on
- * nothing but the kernel set, the types and the shape. */
+/* The next three alone decide the order of the additions. They depend on nothing but the kernel
+ * set, the types and the shape. */
+
+/* Whether to compute the transpose, so that the vectors run along the result's long side. */
+bool dev_gemm_prefers_transpose(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm);
+
+/* The length of a piece of K, which is all of it unless the result is too small to share out. The
+ * calls below take the product of one piece. */
+int64_t dev_gemm_piece_k(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm);
+
+/* The path and the kind of word. */
 dev_gemm_plan_t dev_gemm_choose_path(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm,
                                      bool allow_bf16);
 

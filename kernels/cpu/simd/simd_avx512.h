@@ -58,7 +58,17 @@ TEMPLATE vec_t vec_to_bf16(vec_t first, vec_t second)
     return (vec_t)_mm512_cvtne2ps_pbh(second, first);
 }
 
-/* The same, but each word has a lane of both. */
+/* Stores LANES of them, unless one is subnormal. */
+TEMPLATE bool vec_try_store_bf16(uint8_t *to, vec_t floats)
+{
+    enum { SUBNORMAL = 0x20 };
+    if (__builtin_expect(_mm512_fpclass_ps_mask(floats, SUBNORMAL), 0))
+        return false;
+    _mm256_storeu_si256((void *)to, (__m256i)_mm512_cvtneps_pbh(floats));
+    return true;
+}
+
+/* As vec_to_bf16(), but each word has a lane of both. */
 TEMPLATE vec_t vec_to_bf16_pairs(vec_t even, vec_t odd)
 {
     const uvec_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -114,6 +114,20 @@ static inline simde__m512i emulate_cvtne2ps_pbh(simde__m512 high, simde__m512 lo
     return out.integers;
 }
 
+EMULATE_UNARY(emulate_cvtneps_pbh, half, u16, floats, 16, dev_bf16_from_f32(flushed(x.f32[i])))
+
+/* Only the class of subnormals. */
+static inline uint16_t emulate_fpclass_ps_mask(simde__m512 floats, int classes)
+{
+    lanes_t x = {floats};
+    unsigned mask = 0;
+    for (int i = 0; i < 16; i++)
+        mask |= (unsigned)(classes & 0x20 && fpclassify(x.f32[i]) == FP_SUBNORMAL) << i;
+    return (uint16_t)mask;
+}
+
+#undef _mm512_cvtneps_pbh
+#undef _mm512_fpclass_ps_mask
 #undef _mm512_cvtne2ps_pbh
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
@@ -128,6 +142,8 @@ static inline simde__m512i emulate_cvtne2ps_pbh(simde__m512 high, simde__m512 lo
 #undef _mm512_shuffle_ps
 #undef _mm512_madd_epi16
 #define _mm512_cvtne2ps_pbh               emulate_cvtne2ps_pbh
+#define _mm512_cvtneps_pbh                emulate_cvtneps_pbh
+#define _mm512_fpclass_ps_mask            emulate_fpclass_ps_mask
 #define _mm512_cvtph_ps                   emulate_cvtph_ps
 #define _mm512_cvtepi32_ps                emulate_cvtepi32_ps
 #define _mm512_cvtepi32_epi16             emulate_cvtepi32_epi16

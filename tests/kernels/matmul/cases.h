@@ -11,6 +11,7 @@ typedef struct {
     bool transpose_a, transpose_b;
     bool batched_a, batched_b, batched_bias;
     const int64_t *counts; /* of a grouped matmul, else NULL */
+    int64_t out_gap;       /* elements between the rows of a result that is no batch */
     uint64_t seed;
 } matmul_case_t;
 

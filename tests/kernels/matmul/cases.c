@@ -1,4 +1,4 @@
-#include "tests/kernels/matmul_cases.h"
+#include "tests/kernels/matmul/cases.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -60,23 +60,10 @@ static dev_operand_t guarded_operand(dev_layout_t layout, dev_random_t *random)
     return operand;
 }
 
-/* Any type of the family that can be that factor. */
-static dev_dtype_t draw_type(dev_dtype_t family, bool may_be_ordered, dev_random_t *random)
-{
-    dev_dtype_t drawn = family;
-    int64_t seen = 0;
-    for (dev_dtype_t each = family; DEV_FAMILY(each) == family; each = dev_dtype_next(each))
-        if ((may_be_ordered || !dev_dtype_is_ordered(each)) && !dev_random_below(random, ++seen))
-            drawn = each;
-    return drawn;
-}
-
 matmul_case_t matmul_case(dev_dtype_t a, dev_dtype_t b, int64_t m, int64_t n, int64_t k,
                           dev_random_t *random)
 {
     static const dev_dtype_t floats[] = {DEV_F32, DEV_F16, DEV_BF16};
-    a = draw_type(a, false, random);
-    b = draw_type(b, true, random);
     matmul_case_t spec = {.a = a, .b = b, .m = m, .n = n, .k = k, .seed = dev_random_next(random)};
     spec.transpose_a = !dev_dtype_is_quantized(a) && dev_random_below(random, 2);
     spec.transpose_b = dev_dtype_is_quantized(b) || dev_random_below(random, 2);
@@ -105,8 +92,15 @@ dev_op_t matmul_case_build(const matmul_case_t *spec)
     bool batched_out = !grouped && (spec->batched_a || spec->batched_b);
     dev_op_t op = {.code = grouped ? DEV_OP_GROUPED_MATMUL : DEV_OP_MATMUL,
                    .params = {{spec->transpose_a}, {spec->transpose_b}}};
-    op.out = guarded_operand(matrices(spec->out, batched_out, spec->batch, spec->m, spec->n, false),
-                             &random);
+    op.out = guarded_operand(
+        matrices(spec->out, batched_out, spec->batch, spec->m, spec->n + spec->out_gap, false),
+        &random);
+    if (spec->out_gap) {
+        dev_error_t err;
+        op.out.layout.shape[1] = spec->n;
+        assert_succeeds(
+            dev_operand_set_strides(&op.out, (int64_t[]){spec->n + spec->out_gap, 1}, &err), err);
+    }
     op.in[DEV_IN_A] = guarded_operand(
         matrices(spec->a, spec->batched_a, spec->batch, spec->m, spec->k, spec->transpose_a),
         &random);

@@ -1,0 +1,163 @@
+/* The direct path, for floats with a short K or a small result, where packing and finishing would
+ * cost more than the arithmetic. It takes all of K at once, reads f32 operands where they lie, and
+ * writes f32 results from its registers. */
+#include "kernels/cpu/matmul/finish.h"
+#include "kernels/cpu/matmul/pack.h"
+#include "kernels/cpu/simd/floats.h"
+
+#define MICRO_COLUMNS (MICRO_VECTORS * LANES)
+#define MOST_ROWS     (INT64_C(16) * MICRO_ROWS) /* that are packed or finished together */
+#define SUMS_IN_L1    INT64_C(4096)              /* words */
+#define UNPACKED_ROWS 48 /* with more, B is read often enough to gain by being packed */
+
+/* Where the words of A and of B lie. Steps count words. */
+typedef struct {
+    const dev_word_t *words;
+    int64_t row, word, vector; /* `vector` is from one LANES words of K to the next */
+} rows_t;
+
+typedef struct {
+    const dev_word_t *words;
+    int64_t word, vector; /* `vector` is from one LANES columns to the next */
+} columns_t;
+
+typedef struct {
+    rows_t a;
+    columns_t b;
+    int64_t depth;
+    dev_word_t *sums;
+    int64_t sums_step;
+} direct_t;
+
+/* A part with `vectors` vectors of columns, of which the last has `last_bytes`. Rows past the last
+ * repeat it. */
+TEMPLATE void multiply_part(dev_word_kind_t kind, int64_t height, int64_t vectors,
+                            const direct_t *job, dev_gemm_tile_t part, int64_t last_bytes)
+{
+    const dev_word_t *a[MICRO_ROWS];
+    const dev_word_t *b = job->b.words + part.column / LANES * job->b.vector;
+    vec_t sums[MICRO_ROWS][MICRO_VECTORS];
+    UNROLL
+    for (int64_t i = 0; i < height; i++) {
+        a[i] = job->a.words + (part.row + DEV_MIN(i, part.rows - 1)) * job->a.row;
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[i][v] = (vec_t){0};
+    }
+
+    for (int64_t done = 0, in_b = 0; done < job->depth; done += LANES) {
+        int64_t in_a = done / LANES * job->a.vector;
+        UNROLL
+        for (int64_t i = 0; i < height; i++)
+            prefetch_to_l2(a[i], 4 * (in_a + MICRO_ROWS * job->a.row));
+        for (int64_t left = DEV_MIN(LANES, job->depth - done); left > 0; left--) {
+            vec_t columns[MICRO_VECTORS];
+            UNROLL
+            for (int64_t v = 0; v < vectors; v++)
+                columns[v] = vec_load_bytes((const uint8_t *)(b + in_b + v * job->b.vector),
+                                            v + 1 < vectors ? VECTOR_BYTES : last_bytes);
+            UNROLL
+            for (int64_t i = 0; i < height; i++) {
+                const vec_t row = vec_splat(a[i][in_a]);
+                UNROLL
+                for (int64_t v = 0; v < vectors; v++)
+                    sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
+            }
+            in_a += job->a.word;
+            in_b += job->b.word;
+        }
+    }
+
+    const int64_t step = job->sums_step;
+    dev_word_t *to = job->sums + part.row * step + part.column;
+    UNROLL
+    for (int64_t i = 0; i < height; i++) {
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            if (i < part.rows)
+                vec_store_bytes((uint8_t *)(to + i * step + v * LANES),
+                                v + 1 < vectors ? VECTOR_BYTES : last_bytes, sums[i][v]);
+    }
+}
+
+TEMPLATE void multiply_panel(dev_word_kind_t kind, int64_t height, const direct_t *job,
+                             dev_gemm_tile_t part)
+{
+    const int64_t columns = part.columns;
+    for (; part.column + MICRO_COLUMNS <= columns; part.column += MICRO_COLUMNS)
+        multiply_part(kind, height, MICRO_VECTORS, job, part, VECTOR_BYTES);
+    const int64_t rest = columns - part.column;
+    UNROLL
+    for (int64_t vectors = 1; vectors <= MICRO_VECTORS; vectors++)
+        if (vectors == dev_divide_up(rest, LANES))
+            multiply_part(kind, height, vectors, job, part, 4 * (rest - (vectors - 1) * LANES));
+}
+
+TEMPLATE void multiply_rows(dev_word_kind_t kind, const direct_t *shared, int64_t rows,
+                            int64_t columns)
+{
+    const direct_t job = *shared; /* which no store can alias */
+    for (int64_t row = 0; row < rows; row += MICRO_ROWS) {
+        const dev_gemm_tile_t part = {row, 0, DEV_MIN(MICRO_ROWS, rows - row), columns};
+        UNROLL
+        for (int64_t height = 2; height <= MICRO_ROWS; height += 2)
+            if (height == dev_round_up(part.rows, 2))
+                multiply_panel(kind, height, &job, part);
+    }
+}
+
+static rows_t rows_of(const dev_gemm_t *gemm, int64_t row, int64_t rows, dev_word_t *scratch)
+{
+    const dev_gemm_side_t *a = &gemm->a;
+    if (a->dtype == DEV_F32) {
+        const int64_t step = a->stride / 4, word = a->k_first ? step : 1;
+        const int64_t row_step = a->k_first ? 1 : step;
+        return (rows_t){(const dev_word_t *)a->data + row * row_step, row_step, word, LANES * word};
+    }
+    const int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
+    dev_pack_lines(a, &(dev_pack_block_t){gemm->kind, gemm->k, 0, depth, row, rows}, rows, scratch);
+    return (rows_t){scratch, LANES, 1, rows * LANES};
+}
+
+static columns_t columns_of(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_word_t *scratch)
+{
+    const dev_gemm_side_t *b = &gemm->b;
+    const int64_t depth = dev_packed_depth(gemm->kind, gemm->k);
+    if (b->dtype == DEV_F32 && b->k_first &&
+        (tile.rows <= UNPACKED_ROWS || depth > DEV_BLOCK_DEPTH))
+        return (columns_t){(const dev_word_t *)b->data + tile.column, b->stride / 4, LANES};
+    const dev_pack_block_t block = {gemm->kind, gemm->k, 0, depth, tile.column, tile.columns};
+    /* An odd number of vectors, so that the strips do not compete for one set of the cache. */
+    const int64_t strip_step = (dev_pack_used_depth(&block) + 1) * LANES;
+    dev_pack_strips(b, &block, strip_step, scratch);
+    return (columns_t){scratch, LANES, strip_step};
+}
+
+static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
+{
+    const bool finishes = gemm->out_dtype != DEV_F32 || gemm->bias || gemm->transposed_out;
+    const int64_t width = dev_round_up(tile.columns, LANES);
+    direct_t job = {.b = columns_of(gemm, tile, workspace->b),
+                    .depth = ((gemm->k - 1) >> dev_word_shift(gemm->kind)) + 1,
+                    .sums = workspace->sums,
+                    .sums_step = finishes ? width : gemm->out_stride / 4};
+    int64_t height = MOST_ROWS;
+    while (height > MICRO_ROWS && height * DEV_MAX(width, job.depth) > SUMS_IN_L1)
+        height /= 2;
+
+    for (int64_t i = 0; i < tile.rows && dev_checkpoint(); i += height) {
+        const dev_gemm_tile_t part = {tile.row + i, tile.column, DEV_MIN(height, tile.rows - i),
+                                      tile.columns};
+        job.a = rows_of(gemm, part.row, part.rows, workspace->a);
+        if (!finishes)
+            job.sums = (dev_word_t *)(gemm->out + part.row * gemm->out_stride) + part.column;
+        if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16 && gemm->kind == DEV_WORD_BF16_PAIR)
+            multiply_rows(DEV_WORD_BF16_PAIR, &job, part.rows, part.columns);
+        else
+            multiply_rows(DEV_WORD_F32, &job, part.rows, part.columns);
+        if (finishes)
+            dev_gemm_finish(gemm, part, job.sums, width);
+    }
+}
+
+const dev_gemm_path_t dev_gemm_direct = {MICRO_ROWS, MICRO_COLUMNS, NULL, multiply};
