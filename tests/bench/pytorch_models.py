@@ -90,7 +90,7 @@ def accuracy(name, local, remote, endpoint):
     local(load, name, "float32")
     expected, tokens, right = local(logits), local(generate, 32)[0], True
     print(f"{'weights':14}{'largest error':>14}{'RMS error':>11}{'KL':>10}{'same top token':>16}")
-    for weight_dtype in (None, "mxfp8", "mxfp4"):
+    for weight_dtype in (None, "qint8", "mxfp8", "qint4", "mxfp4"):
         remote(load, name, "float32", endpoint, weight_dtype)
         actual, remark = remote(logits), ""
         error, p, q = np.abs(actual - expected), log_softmax(expected), log_softmax(actual)
