@@ -30,7 +30,6 @@ struct dev_session {
 
     dev_device_info_t *device;
     dev_caps_t caps;
-    bool has_op_supported; /* a daemon that lacks the command would never answer it */
 
     dev_handles_t tensors; /* of dev_view_t */
     uint64_t storages;
@@ -50,6 +49,7 @@ struct dev_session {
     dev_op_hook_t *op_hook;
     void *op_hook_context;
     bool in_op_hook;
+    bool has_op_supported; /* a daemon that lacks the command would never answer it */
 
     uint64_t round_trips, questions_sent;
     dev_replies_t replies;
