@@ -353,8 +353,8 @@ DEV_API dev_status_t dev_grouped_matmul_host(dev_session_t *session, dev_tensor_
 
 typedef struct {
     uint32_t size;
-    dev_scale_rounding_t scale_rounding; /* the MX types only */
-    bool per_tensor;     /* qint8 only: every row gets one scale, from the whole tensor's maximum */
+    dev_scale_rounding_t scale_rounding; /* DEV_SCALE_CEIL is for the MX types only */
+    bool per_tensor;     /* with a scale for each row: all get one, from the whole tensor's range */
     uint8_t reserved[7]; /* zero */
     /* A given scale and zero point for all of `in`, as a checkpoint stores them for activations.
      * Each is one float. `out` then has a scale for each row, and with the second a zero point. */

@@ -23,13 +23,19 @@ TYPES = [
     "mxfp8_e5m2",
     "mxfp4",
     "bool",
+    "qint4",
+    "qint8_g32",
+    "fp8",
+    "hif8",
 ]
+QUANTISED = [*TYPES[7:11], *TYPES[12:]]
 GROUPS = {
     "any": TYPES,
     "plain": [*TYPES[:7], "bool"],
     "integer": TYPES[3:7],
     "float": TYPES[:3],
-    "quantised": TYPES[7:11],
+    "quantised": QUANTISED,
+    "quantised but hif8": QUANTISED[:-1],
 }
 
 

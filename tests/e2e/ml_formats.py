@@ -24,8 +24,8 @@ def for_each_element(per_block, columns):
     return np.repeat(per_block, BLOCK, axis=-1)[..., :columns]
 
 
-def mx_encode(values, name, ceil=False):
-    """Returns the codes, one a byte, and the scales."""
+def mx_encode(values, name, ceil=False, raised=False):
+    """Returns the codes, one a byte, and the scales: doubled for the blocks that are `raised`."""
     element = MX_ELEMENTS[name]
     largest, columns = float(ml_dtypes.finfo(element).max), values.shape[-1]
     values = values.astype(np.float64)
@@ -33,7 +33,7 @@ def mx_encode(values, name, ceil=False):
     exponent = np.frexp(amax)[1] - np.frexp(largest)[1]
     if ceil:
         exponent += amax > np.ldexp(largest, exponent)
-    exponent = np.where(amax == 0, -127, np.clip(exponent, -127, 127))
+    exponent = np.where(amax == 0, -127, np.clip(exponent, -127, 127)) + raised
     finite = np.isfinite(amax)
     scaled = np.clip(np.ldexp(values, -for_each_element(exponent, columns)), -largest, largest)
     scaled = np.where(for_each_element(finite, columns), scaled, 0).astype(np.float32)

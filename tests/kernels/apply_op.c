@@ -1,7 +1,9 @@
 /* Applies an op of one input to standard input, so that tests in Python can reach every kernel set.
  *
  *   apply_op                                             lists the usable sets
- *   apply_op SET OP FROM TO ROWS IN_COLUMNS OUT_COLUMNS [PARAM]...      SET may be "reference" */
+ *   apply_op SET OP FROM TO ROWS IN_COLUMNS OUT_COLUMNS [PARAM]... [SCALAR]...
+ *
+ * SET may be "reference". Numbers after the op's parameters are further inputs, each one f32. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +45,12 @@ static dev_status_t parse(int argc, char **argv, dev_op_t *op, dev_error_t *err)
     }
     DEV_TRY(allocate(argv[ARG_FROM], argv[ARG_ROWS], argv[ARG_IN_COLUMNS], &op->in[0], err));
     DEV_TRY(allocate(argv[ARG_TO], argv[ARG_ROWS], argv[ARG_OUT_COLUMNS], &op->out, err));
+    static float scalars[DEV_MAX_INPUTS];
+    for (int at = ARG_PARAMS + (int)def->param_count, i = 1; at < argc && i < DEV_MAX_INPUTS;
+         at++, i++) {
+        scalars[i] = strtof(argv[at], NULL);
+        op->in[i] = (dev_operand_t){.layout.dtype = DEV_F32, .data = &scalars[i]};
+    }
     return dev_op_check(op, err);
 }
 

@@ -6,8 +6,7 @@
 DEV_SPECIALIZED void cover(dev_quantization_t type, const groups_t *groups,
                            choices_t *restrict chosen)
 {
-    FOR_EACH_GROUP(i, groups)
-    {
+    FOR_EACH_GROUP (i, groups) {
         const dev_group_t group = dev_group_covering(type, range_at(type, groups, i));
         chosen->scales[i] = group.scale;
         chosen->zero_points[i] = group.zero_point;
@@ -22,8 +21,7 @@ DEV_SPECIALIZED void encode(dev_quantization_t type, const float *values, const 
     const int shift = __builtin_ctz(type.group / BLOCK);
     float inverses[STRIP_BLOCKS];
     int32_t unusable = 0;
-    FOR_EACH_GROUP(i, groups)
-    {
+    FOR_EACH_GROUP (i, groups) {
         inverses[i] = 1 / chosen->scales[i];
         unusable += !dev_scale_is_usable(chosen->scales[i]);
     }

@@ -50,10 +50,10 @@ static inline bool is_symmetric(const dev_quantization_t *type)
 /* A vector for each block of a strip, and room for one more. */
 typedef struct {
     alignas(64) uint32_t at[(STRIP_BLOCKS + 1) * LANES];
-} lanes_t;
+} partials_t;
 
 /* Leaves the maximum or the sum of each group of that size at the start, in whole vectors. */
-DEV_SPECIALIZED void fold(bool sums, lanes_t *lanes, int64_t blocks, int64_t size)
+DEV_SPECIALIZED void fold(bool sums, partials_t *lanes, int64_t blocks, int64_t size)
 {
     for (int64_t vectors = blocks, left = size / BLOCK * LANES; left > 1; left /= 2) {
         vec_store(lanes->at + vectors * LANES, (vec_t){0});
@@ -70,7 +70,7 @@ DEV_SPECIALIZED void fold(bool sums, lanes_t *lanes, int64_t blocks, int64_t siz
 
 /* Of each group of that size, as f32 bits. */
 DEV_SPECIALIZED void find_extremes(side_t side, const float *values, int64_t blocks, int64_t size,
-                                   lanes_t *out)
+                                   partials_t *out)
 {
     for (int64_t block = 0; block < blocks; block++)
         vec_store(out->at + block * LANES, (vec_t)block_extremes(side, values + block * BLOCK));
@@ -94,17 +94,21 @@ DEV_SPECIALIZED uvec_t block_errors(dev_element_t element, dev_trial_t trial,
 /* A strip's groups. Past its last, up to a whole vector of them, they are as if of zeros. */
 typedef struct {
     int64_t count, blocks;
-    lanes_t above, below;
+    partials_t above, below;
 } groups_t;
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name */
 #define FOR_EACH_GROUP(i, groups)                                                                  \
     for (int64_t i = 0, end_ = ((groups)->count + LANES - 1) & -LANES; i < end_; i++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 DEV_SPECIALIZED void find_ranges(dev_quantization_t type, const float *values, int64_t count,
                                  groups_t *out)
 {
     const bool symmetric = is_symmetric(&type);
+#ifdef __clang_analyzer__ /* it does not see that folding leaves a word for each group */
+    *out = (groups_t){0};
+#endif
     out->count = count;
     out->blocks = count * (type.group / BLOCK);
     find_extremes(symmetric ? MAGNITUDES : ABOVE, values, out->blocks, type.group, &out->above);
@@ -128,12 +132,11 @@ DEV_SPECIALIZED void store_where(ivec_t mask, vec_t value, void *to)
 }
 
 DEV_SPECIALIZED void measure(dev_quantization_t type, const float *values, const groups_t *groups,
-                             const choices_t *candidates, lanes_t *restrict out_errors)
+                             const choices_t *candidates, partials_t *restrict out_errors)
 {
     const int shift = __builtin_ctz(type.group / BLOCK);
     float inverses[STRIP_BLOCKS], weights[STRIP_BLOCKS], least[STRIP_BLOCKS], most[STRIP_BLOCKS];
-    FOR_EACH_GROUP(i, groups)
-    {
+    FOR_EACH_GROUP (i, groups) {
         const dev_group_t candidate = {candidates->scales[i], candidates->zero_points[i]};
         const dev_trial_t trial = dev_search_trial(type, range_at(type, groups, i), candidate);
         inverses[i] = trial.inverse;
@@ -154,15 +157,14 @@ DEV_SPECIALIZED void measure(dev_quantization_t type, const float *values, const
 DEV_SPECIALIZED void search_groups(dev_quantization_t type, const float *values,
                                    const groups_t *groups, choices_t *restrict chosen)
 {
-    lanes_t least, errors;
+    partials_t least, errors;
     measure(type, values, groups, chosen, &least);
-    FOR_EACH_GROUP(i, groups)
-    least.at[i] &= -(uint32_t)dev_search_applies(type, range_at(type, groups, i));
+    FOR_EACH_GROUP (i, groups)
+        least.at[i] &= -(uint32_t)dev_search_applies(type, range_at(type, groups, i));
     for (int number = 1; number < dev_search_count(type); number++) {
         const uint32_t handicap = (uint32_t)dev_search_handicap(number, type.group);
         choices_t candidates;
-        FOR_EACH_GROUP(i, groups)
-        {
+        FOR_EACH_GROUP (i, groups) {
             const dev_group_t candidate = dev_search_other(type, range_at(type, groups, i), number);
             candidates.scales[i] = candidate.scale;
             candidates.zero_points[i] = candidate.zero_point;

@@ -11,12 +11,10 @@ DEV_SPECIALIZED void choose_scales(dev_quantization_t type, dev_scale_rounding_t
                                    uint8_t *restrict out)
 {
     const dev_minifloat_t format = dev_element_format(type.element);
-    choices_t chosen;
-    FOR_EACH_GROUP(i, blocks)
-    { /* each code as the exponent of an f32 */
+    choices_t chosen = {0};
+    FOR_EACH_GROUP (i, blocks) { /* each code as the exponent of an f32 */
         const uint32_t code = dev_mx_scale(format, blocks->above.at[i], rounding == DEV_SCALE_CEIL);
         chosen.scales[i] = dev_f32_from_bits(code << 23);
-        chosen.zero_points[i] = 0;
     }
     if (rounding == DEV_SCALE_SEARCH)
         search_groups(type, values, blocks, &chosen);

@@ -11,7 +11,7 @@ static dev_status_t infer_dequantize(dev_op_t *op, dev_layout_t *out, dev_error_
 const dev_op_def_t dev_op_dequantize = {
     DEV_OP_DEQUANTIZE,
     "dequantize",
-    "out = each element of in, times its scale",
+    "out = each element of in, less its zero point, times its scale",
     DEV_OPERANDS({"out", DEV_OUTPUT(DEV_FLOAT_TYPES)}, {"in", DEV_INPUT(DEV_QUANTIZED_TYPES)}),
     .infer = infer_dequantize,
 };
@@ -70,6 +70,13 @@ static dev_status_t infer_quantize(dev_op_t *op, dev_layout_t *out, dev_error_t 
     return check_given(zero_point, "zero_point", err);
 }
 
+/* The search rounds each element under every candidate. */
+static double least_work(const dev_op_t *op)
+{
+    const bool searches = op->args.quantize.scale_rounding == DEV_SCALE_SEARCH;
+    return searches ? 256 * (double)dev_layout_elements(&op->out.layout) : 0;
+}
+
 static void zero_scales(dev_op_t *op)
 {
     const size_t words = dev_layout_scale_bytes(&op->out.layout) / sizeof(float);
@@ -87,5 +94,6 @@ const dev_op_def_t dev_op_quantize = {
                  {"zero_point", DEV_INPUT(DEV_FLOAT_TYPES), .optional = true}),
     DEV_PARAMS({"scale_rounding", DEV_CHOICE("floor", "ceil", "search")}, {"per_tensor", DEV_FLAG}),
     .infer = infer_quantize,
+    .least_work = least_work,
     .narrow_to_scales = zero_scales,
 };
