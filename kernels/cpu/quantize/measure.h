@@ -55,6 +55,9 @@ typedef struct {
 /* Leaves the maximum or the sum of each group of that size at the start, in whole vectors. */
 DEV_SPECIALIZED void fold(bool sums, partials_t *lanes, int64_t blocks, int64_t size)
 {
+#ifdef __clang_analyzer__ /* it does not see that a word is left for each group */
+    *lanes = (partials_t){0};
+#endif
     for (int64_t vectors = blocks, left = size / BLOCK * LANES; left > 1; left /= 2) {
         vec_store(lanes->at + vectors * LANES, (vec_t){0});
         vectors = (vectors + 1) / 2;
@@ -106,9 +109,6 @@ DEV_SPECIALIZED void find_ranges(dev_quantization_t type, const float *values, i
                                  groups_t *out)
 {
     const bool symmetric = is_symmetric(&type);
-#ifdef __clang_analyzer__ /* it does not see that folding leaves a word for each group */
-    *out = (groups_t){0};
-#endif
     out->count = count;
     out->blocks = count * (type.group / BLOCK);
     find_extremes(symmetric ? MAGNITUDES : ABOVE, values, out->blocks, type.group, &out->above);
