@@ -101,6 +101,10 @@ def test_a_load_says_what_it_quantised(daemon, module, tmp_path):
     assert re.search(r"^layers\.\*\.q_proj\.weight +2 +bf16 +qint4 +search +608 B$", said, re.M), (
         said
     )
+    [only] = module("load", "m", path, "--quantize", "qint4", "--include", "embed*")[0][
+        "conversions"
+    ]
+    assert only["dtype"] == "qint8"
     refused = daemon.devctl("module", "load", "m", path, "--override", "v_proj=keep")
     assert refused.returncode == 1 and '"v_proj" matches no float matrix' in refused.stderr
 

@@ -78,10 +78,11 @@ static dev_status_t check_converts(const dev_load_t *load, dev_dtype_t quantize,
 {
     const dev_state_entry_t *other = NULL;
     for (size_t i = 0; i < load->manifest.entry_count; i++) {
-        dev_dtype_t dtype = load->manifest.entries[i].layout.dtype;
-        if (dtype == quantize)
+        const dev_manifest_entry_t *entry = &load->manifest.entries[i];
+        if (entry->layout.dtype == quantize)
             return DEV_OK;
-        if (dev_dtype_is_quantized(dtype) && load->sources[i]->source.kind == DEV_SOURCE_FILES)
+        if (dev_dtype_is_quantized(entry->source) &&
+            load->sources[i]->source.kind == DEV_SOURCE_FILES)
             other = load->sources[i];
     }
     if (!other)

@@ -302,9 +302,7 @@ def weight_dtype(dtype: DTypeLike, what: str) -> str:
     """devd's name for a quantised type of weights, among which "int8" is qint8."""
     name = _native.dtype_name(dtype if isinstance(dtype, str) else tensor_dtype(dtype), True)
     if name is None or name not in QUANTIZED:
-        raise from_status(
-            "wrong type", f"{what} is {dtype!r}: give one of {_USUAL_QUANTIZED}"
-        )
+        raise from_status("wrong type", f"{what} is {dtype!r}: give one of {_USUAL_QUANTIZED}")
     return name
 
 
