@@ -2,7 +2,7 @@
 #include "kernels/reference/cases.h"
 
 #define TYPES(...) ((const char *const[][3]){__VA_ARGS__, {NULL}})
-#define FORMS(...) ((const dev_form_t[]){__VA_ARGS__, {NULL}})
+#define FORMS(...) ((const dev_form_t[]){__VA_ARGS__, {0}})
 
 /* An ordered matrix has no views of rows, so one that is written has no guard rows either. */
 #define WHOLE .setup = DEV_SETUP_WHOLE

@@ -2,7 +2,10 @@
  *
  *   model.c      the model: the ops of one step
  *   config.c     reads its config.json
- *   weights.c    lays out its weights, which checkpoint.c finds and upload.c sends
+ *   weights.c    lays out its weights
+ *   projection.c decides the type of each, and how its input is rounded
+ *   checkpoint.c finds them by name
+ *   upload.c     sends them
  *   scheduler.c  plans the steps, and shares out the cache
  *   decoder.c    records the steps as graphs, and keeps several in flight
  *   scope.c      owns their tensors, and keeps the first error

@@ -3,25 +3,10 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
+
+#include "projection.h"
 
 /* ---- Tensors and entries ---- */
-
-typedef struct {
-    char text[128];
-} name_t;
-
-static name_t name_in_layer(const weights_t *w, const char *stem, const char *suffix)
-{
-    name_t name;
-    snprintf(name.text, sizeof name.text, "%s%s%s", w->prefix, stem, suffix);
-    return name;
-}
-
-static const dev_entry_info_t *find(const weights_t *w, name_t name)
-{
-    return checkpoint_find(&w->checkpoint, name.text);
-}
 
 /* A tensor on the device. Returns its bytes, in the first pass. */
 static uint64_t walk_tensor(weights_t *w, dev_tensor_t *tensor, dev_layout_t layout)
@@ -52,12 +37,6 @@ static void walk_constant(weights_t *w, dev_tensor_t *tensor, dev_layout_t layou
         CALL(w->model->scope, dev_fill(w->model->scope->session, value, *tensor));
 }
 
-/* Quantising may add biases that the architecture lacks, which take up offsets. */
-static bool has_added_bias(const weights_t *w, name_t name)
-{
-    return w->checkpoint.quantized && find(w, name);
-}
-
 static void walk_vector(weights_t *w, dev_tensor_t *tensor, int64_t size, name_t name)
 {
     walk_tensor(w, tensor, LAYOUT(w->model->dtype, size));
@@ -73,133 +52,6 @@ static void walk_norm(weights_t *w, norm_t *norm, const char *name, int64_t size
         walk_constant(w, &norm->weight, LAYOUT(w->model->dtype, size), gain);
     if (has_added_bias(w, name_in_layer(w, name, ".bias")))
         walk_vector(w, &norm->bias, size, name_in_layer(w, name, ".bias"));
-}
-
-/* ---- Projections, and how each is held ---- */
-
-typedef struct {
-    const char *name;
-    int64_t outputs;
-} projection_t;
-
-#define PROJECTIONS(...) .list = ((const projection_t[]){__VA_ARGS__, {0}})
-
-/* The projections of one input. */
-typedef struct {
-    int64_t inputs;
-    bool bias;
-    const projection_t *list; /* ends with zeros */
-    int64_t experts;          /* 0: there is one of each */
-    bool stacked;             /* one entry holds a projection for all the experts */
-} group_t;
-
-static int64_t entries_of(const group_t *g)
-{
-    return g->experts && !g->stacked ? g->experts : 1;
-}
-
-static name_t name_of(const weights_t *w, const group_t *g, const projection_t *p, int64_t expert,
-                      const char *suffix)
-{
-    char stem[64];
-    if (!g->experts)
-        return name_in_layer(w, p->name, suffix);
-    if (g->stacked)
-        snprintf(stem, sizeof stem, "mlp.experts.%s", p->name);
-    else
-        snprintf(stem, sizeof stem, "mlp.experts.%d.%s", (int)expert, p->name);
-    return name_in_layer(w, stem, g->stacked && strcmp(suffix, ".weight") == 0 ? "" : suffix);
-}
-
-static dev_layout_t shape_of(const group_t *g, const projection_t *p, dev_dtype_t dtype)
-{
-    return g->stacked ? LAYOUT(dtype, g->experts, p->outputs, g->inputs)
-                      : LAYOUT(dtype, p->outputs, g->inputs);
-}
-
-typedef struct {
-    dev_dtype_t dtype;
-    bool bias;
-    dev_dtype_t rounded;     /* the type of its input, or 0 */
-    float scale, zero_point; /* of that; NaN unless they are static */
-} form_t;
-
-static form_t form_of_entry(weights_t *w, const group_t *g, const projection_t *p, int64_t expert)
-{
-    const name_t name = name_of(w, g, p, expert, ".weight");
-    const dev_entry_info_t *entry = find(w, name);
-    const dev_layout_t floats = shape_of(g, p, w->model->dtype);
-    form_t form = {entry_dtype(entry),
-                   g->bias || has_added_bias(w, name_of(w, g, p, expert, ".bias")), .scale = NAN,
-                   .zero_point = NAN};
-    if (!is_quantized(form.dtype))
-        form.dtype = floats.dtype;
-    if (w->quantize)
-        CALL(w->model->scope,
-             dev_weight_dtype(name.text, &floats, OPTIONS(load, .quantize = w->quantize),
-                              &form.dtype));
-    if (is_quantized(w->activations) && is_quantized(form.dtype))
-        form.rounded = w->activations;
-    if (!w->activations && entry && (form.rounded = entry->activation_dtype)) {
-        form.scale =
-            checkpoint_number(&w->checkpoint, name_of(w, g, p, expert, ".input_scale").text);
-        form.zero_point =
-            checkpoint_number(&w->checkpoint, name_of(w, g, p, expert, ".input_zero_point").text);
-    }
-    return form;
-}
-
-static bool same_number(float a, float b)
-{
-    return a == b || (isnan(a) && isnan(b));
-}
-
-static bool same_rounding(form_t a, form_t b)
-{
-    return a.rounded == b.rounded && same_number(a.scale, b.scale) &&
-           same_number(a.zero_point, b.zero_point);
-}
-
-/* The ordered type that is otherwise the same, or 0. */
-static dev_dtype_t as_ordered(dev_dtype_t dtype)
-{
-    dev_quantization_t quantization = dev_dtype_quantization(dtype);
-    quantization.ordered = true;
-    return dev_dtype_from_quantization(&quantization);
-}
-
-/* One matmul serves all the experts. If their static scales differ, each row gets its own. */
-static form_t form_of(weights_t *w, const group_t *g, const projection_t *p)
-{
-    form_t form = form_of_entry(w, g, p, 0);
-    for (int64_t e = 1; e < entries_of(g) && !w->model->scope->status; e++) {
-        const name_t name = name_of(w, g, p, e, ".weight");
-        const form_t other = form_of_entry(w, g, p, e);
-        if (other.dtype == as_ordered(form.dtype))
-            form.dtype = other.dtype;
-        if (other.dtype != form.dtype && as_ordered(other.dtype) != form.dtype && find(w, name))
-            FAIL(w->model->scope, DEV_ERR_UNSUPPORTED,
-                 "%s is %s, but the first expert's is %s: a layer's experts need one type",
-                 name.text, dev_dtype_name(other.dtype), dev_dtype_name(form.dtype));
-        form.bias |= other.bias;
-        if (!same_rounding(form, other))
-            form.scale = form.zero_point = NAN;
-    }
-    return form;
-}
-
-/* Whether two projections of one type can be rows of one matrix. */
-static bool same_places(weights_t *w, const group_t *g, const projection_t *p, dev_dtype_t dtype)
-{
-    const size_t bytes = places_bytes(dtype, g->inputs);
-    for (int64_t e = 0; bytes && e < entries_of(g); e++) {
-        const dev_entry_info_t *a = find(w, name_of(w, g, p, e, ".weight"));
-        const dev_entry_info_t *b = find(w, name_of(w, g, p + 1, e, ".weight"));
-        if (entry_dtype(a) != entry_dtype(b) ||
-            (entry_dtype(a) == dtype && !checkpoint_same_end(&w->checkpoint, a, b, bytes)))
-            return false;
-    }
-    return true;
 }
 
 /* ---- The description ---- */
@@ -225,11 +77,11 @@ static void walk_part(weights_t *w, part_t *part, const group_t *g, const projec
     dev_tensor_t biases = part->bias;
     if (form.bias && experts && w->pass == WEIGHTS_SEND)
         biases = scope_view_shape(s, biases, LAYOUT(0, experts * outputs));
-    for (int64_t e = 0, row = 0; e < entries_of(g) && !s->status; e++)
+    for (int64_t e = 0, row = 0; e < group_entries(g) && !s->status; e++)
         for (const projection_t *p = first; p < end; row += p++->outputs) {
-            const name_t bias = name_of(w, g, p, e, ".bias");
-            walk_entry(w, part->weight, row, shape_of(g, p, form.dtype),
-                       name_of(w, g, p, e, ".weight"));
+            const name_t bias = projection_name(w, g, p, e, ".bias");
+            walk_entry(w, part->weight, row, projection_shape(g, p, form.dtype),
+                       projection_name(w, g, p, e, ".weight"));
             if (g->bias || has_added_bias(w, bias))
                 walk_entry(w, biases, row, LAYOUT(0, p->outputs), bias);
         }
@@ -250,7 +102,7 @@ static void walk_linear(weights_t *w, linear_t *linear, group_t g)
 {
     form_t forms[MAX_PARTS];
     for (int i = 0; g.list[i].name; i++)
-        forms[i] = form_of(w, &g, &g.list[i]);
+        forms[i] = projection_form(w, &g, &g.list[i]);
     linear->outputs = linear->count = 0;
     for (int first = 0, end = 1; g.list[first].name; first = end++) {
         part_t *part = &linear->parts[linear->count++];
@@ -280,7 +132,8 @@ static void walk_experts(weights_t *w, linear_t *linear, projection_t stacked, g
     const projection_t list[] = {stacked, {0}};
     const group_t as_one = {g.inputs, .list = list, w->model->config.experts, .stacked = true};
     g.experts = as_one.experts;
-    walk_linear(w, linear, !w->state || find(w, name_of(w, &as_one, list, 0, "")) ? as_one : g);
+    walk_linear(w, linear,
+                !w->state || entry_named(w, projection_name(w, &as_one, list, 0, "")) ? as_one : g);
 }
 
 static void walk_layer(weights_t *w, layer_t *layer, bool is_mixture)
@@ -363,8 +216,8 @@ static void walk_model(weights_t *w, unsigned pass)
 static void settle_tie(weights_t *w)
 {
     decoder_config_t *c = &w->model->config;
-    const dev_entry_info_t *head = find(w, (name_t){"lm_head.weight"});
-    const dev_entry_info_t *table = find(w, (name_t){"model.embed_tokens.weight"});
+    const dev_entry_info_t *head = entry_named(w, (name_t){"lm_head.weight"});
+    const dev_entry_info_t *table = entry_named(w, (name_t){"model.embed_tokens.weight"});
     if (!c->tied || !head)
         return;
     c->tied = table && entry_dtype(head) == entry_dtype(table) && head->bytes == table->bytes &&
