@@ -86,7 +86,7 @@ def llama_tensors():
         (("--weight-dtype", "mxfp8"), "bf16", "mxfp8"),
         (("--weight-dtype", "mxfp4", "--activation-dtype", "f32"), "f32", "mxfp4"),
         (("--weight-dtype", "qint4"), "bf16", "qint4"),
-        (("--weight-dtype", "int4_g128_f16"), "bf16", "qint4_g128_f16"),
+        (("--weight-dtype", "qint4_g128_f16"), "bf16", "qint4_g128_f16"),
         (("--weight-dtype", "qint4", "--activation-dtype", "int8"), "qint8_g32", "qint4"),
         (("--weight-dtype", "int8", "--activation-dtype", "qint8"), "qint8", "qint8"),
         (("--weight-dtype", "mxfp4", "--activation-dtype", "int8"), "qint8_g32", "mxfp4"),

@@ -38,7 +38,6 @@ typedef struct {
 
 /* What a factor of a matmul may be. */
 #define CTL_FACTOR_TYPES (DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT8) | DEV_QUANTIZED_TYPES)
-#define CTL_QUANTIZED    DEV_QUANTIZED_TYPES
 
 /* How the types are named that ctl_option_choices() leaves out. */
 #define CTL_OTHER_TYPES                                                                            \
