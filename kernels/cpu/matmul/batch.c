@@ -99,16 +99,17 @@ void dev_gemm_batch_transpose(dev_gemm_batch_t *batch)
     batch->entry_bytes.b = a_bytes;
 }
 
-static void advance(dev_gemm_side_t *side, int64_t bytes, int64_t scale_bytes)
+static void advance(dev_gemm_side_t *side, int64_t data_bytes, int64_t scale_bytes)
 {
-    side->data += bytes;
+    side->data += data_bytes;
     if (side->scales)
         side->scales += scale_bytes;
 }
 
-static int64_t element_bytes(const dev_gemm_side_t *side)
+/* Of a type whose elements are whole bytes. */
+static int64_t bytes(dev_dtype_t dtype, int64_t elements)
 {
-    return dev_dtype_bits(side->dtype) / 8;
+    return dev_dtype_bits(dtype) / 8 * elements;
 }
 
 void dev_gemm_batch_entry(const dev_gemm_batch_t *batch, int64_t entry, int64_t row, int64_t rows,
@@ -116,18 +117,20 @@ void dev_gemm_batch_entry(const dev_gemm_batch_t *batch, int64_t entry, int64_t 
 {
     *out_gemm = batch->first;
     dev_gemm_side_t *a = &out_gemm->a;
-    advance(a, entry * batch->entry_bytes.a + row * (a->k_first ? element_bytes(a) : a->stride),
+    advance(a, entry * batch->entry_bytes.a + row * (a->k_first ? bytes(a->dtype, 1) : a->stride),
             entry * batch->entry_bytes.a_scales + row * a->scale_stride);
     advance(&out_gemm->b, entry * batch->entry_bytes.b, entry * batch->entry_bytes.b_scales);
+    const int64_t out_column = out_gemm->transposed_out ? row : 0;
     if (out_gemm->bias)
-        out_gemm->bias += entry * batch->entry_bytes.bias;
-    out_gemm->out += entry * batch->entry_bytes.out + row * out_gemm->out_stride;
+        out_gemm->bias += entry * batch->entry_bytes.bias + bytes(out_gemm->bias_dtype, out_column);
+    out_gemm->out += entry * batch->entry_bytes.out + (row - out_column) * out_gemm->out_stride +
+                     bytes(out_gemm->out_dtype, out_column);
     out_gemm->m = rows;
 }
 
 void dev_gemm_narrow(dev_gemm_t *gemm, int64_t first, int64_t count)
 {
-    gemm->a.data += first * (gemm->a.k_first ? gemm->a.stride : element_bytes(&gemm->a));
-    gemm->b.data += first * (gemm->b.k_first ? gemm->b.stride : element_bytes(&gemm->b));
+    gemm->a.data += first * (gemm->a.k_first ? gemm->a.stride : bytes(gemm->a.dtype, 1));
+    gemm->b.data += first * (gemm->b.k_first ? gemm->b.stride : bytes(gemm->b.dtype, 1));
     gemm->k = DEV_MIN(count, gemm->k - first);
 }

@@ -32,6 +32,10 @@ TEMPLATE void store_some(dev_dtype_t dtype, uint8_t *to, int64_t count, vec_t va
     } else {
         vec_t whole = {0};
         store_rounded(dtype, (uint8_t *)&whole, values);
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512 && !defined(DEV_EMULATED)
+        if (bytes_of(dtype, 1) == 2) /* a load wider than that store would wait for it */
+            whole = (vec_t)_mm512_castsi256_si512(_mm256_loadu_si256((const void *)&whole));
+#endif
         vec_store_bytes(to, bytes_of(dtype, count), whole);
     }
 }

@@ -12,7 +12,7 @@
 #define MOST_PIECE         INT64_C(16384) /* so that a thread can pack its own rows of one */
 #define USUAL_PIECES       128            /* the most, unless they would be too long */
 
-_Static_assert(DEV_SMALL_M *MOST_PIECE <= DEV_WORKSPACE_B, "a piece of A must fit");
+_Static_assert(MOST_PIECE <= DEV_WORKSPACE_B / DEV_SMALL_M, "a piece of A must fit");
 
 /* The size of the fewest equal parts of at most `most`, which is a multiple of `unit`. */
 static int64_t even_part(int64_t whole, int64_t most, int64_t unit)
@@ -30,8 +30,11 @@ static int64_t round_down(int64_t value, int64_t unit)
 bool dev_gemm_prefers_transpose(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm)
 {
     const int64_t m = gemm->m, n = gemm->n;
-    if (!dev_gemm_is_of_floats(gemm) || n > DEV_SMALL_M)
+    if (!dev_gemm_is_of_floats(gemm))
         return false;
+    if (n > DEV_SMALL_M) /* with a long K, less transposing of the operands is worth the result's */
+        return gemm->a.k_first && n <= SMALL_SIDE && gemm->k >= 4 * SMALL_SIDE &&
+               m > (gemm->b.k_first ? n : DEV_SMALL_M);
     /* The results are then stored one at a time, which takes as long as some of K. */
     const bool repays_stores = gemm->k >= (n <= 4 ? n : 3 * n);
     if (gemm->a.k_first) /* it is then read as it lies, where it would have been transposed */
@@ -75,8 +78,7 @@ static dev_word_kind_t blocked_kind(dev_isa_t isa, const dev_gemm_t *gemm, bool 
                                                                  : DEV_WORD_F32;
 }
 
-/* Whether the dot path can multiply B's words as they are stored, and has the rows to gain by it.
- */
+/* Whether the dot path can multiply B's words as they are stored, with the rows to gain by it. */
 static bool streams_pairs(const dev_gemm_t *gemm, dev_word_kind_t blocked)
 {
     return blocked == DEV_WORD_BF16_PAIR && gemm->b.dtype == DEV_BF16 && !gemm->b.k_first &&

@@ -36,7 +36,7 @@ static inline double dev_gemm_work(int64_t m, int64_t n, int64_t k)
 /* The next three alone decide the order of the additions. They depend on nothing but the kernel
  * set, the types and the shape. */
 
-/* Whether to compute the transpose, so that the vectors run along the result's long side. */
+/* Whether to compute the transpose, which exchanges the operands' roles. */
 bool dev_gemm_prefers_transpose(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm);
 
 /* The length of a piece of K, which is all of it unless the result is too small to share out. The

@@ -49,7 +49,7 @@ static void scaled_integers_take_the_integer_paths(void **state)
     dev_random_t random = {21};
     for (int blocked = 0; blocked < 2; blocked++) {
         count_runs("");
-        for (size_t i = 0; i < 2 * ROUNDS * DEV_COUNT(usual); i++)
+        for (size_t i = 0; i < DEV_COUNT(usual) * 2 * ROUNDS; i++)
             check_types(usual[i % DEV_COUNT(usual)], shapes[blocked], &random);
         const size_t runs = count_runs(blocked ? "_integer_blocked_" : "_integer_dot_");
         assert_true(runs > 0 || (!blocked && !DEV_ISA_HAS_INT4_QUADS(isa_end - 1)));

@@ -138,8 +138,10 @@ static void a_short_k_or_a_small_result(void **state)
 static void few_columns(void **state)
 {
     (void)state;
-    static const int64_t shapes[][6] = {
-        {2, 1200, 1, 1, 1, 100}, {20, 300, 2, 16, 40, 300}, {20, 300, 2, 4, 1, 12}};
+    static const int64_t shapes[][6] = {{2, 1200, 1, 1, 1, 100},
+                                        {20, 300, 2, 16, 40, 300},
+                                        {20, 300, 2, 4, 1, 12},
+                                        {17, 200, 17, 40, 512, 600}};
     dev_random_t random = {10};
     for (size_t s = 0; s < DEV_COUNT(shapes); s++)
         check_floats_within(shapes[s], 8 * ROUNDS, &random);

@@ -12,6 +12,7 @@ static void a_outgrows_the_shared_scratch(void **state)
         {DEV_F16, DEV_F16, DEV_F32, .m = 3, .n = 20, .k = 600001, .transpose_b = true},
         {DEV_F16, DEV_F16, DEV_F32, .m = 16, .n = 3, .k = 20001, .transpose_b = true, .batch = 30,
          .batched_b = true},
+        {DEV_F16, DEV_F16, DEV_F32, DEV_F16, .m = 130, .n = 120, .k = 80001, .transpose_a = true},
         {DEV_F32, DEV_QINT4, DEV_F32, .m = 1, .n = 5, .k = 100001, .transpose_b = true},
         {DEV_F32, ordered, DEV_F32, .m = 70, .n = 5, .k = 40001, .transpose_b = true, .batch = 3,
          .batched_b = true},
