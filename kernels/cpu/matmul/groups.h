@@ -15,6 +15,11 @@ static inline const uint8_t *scales_of(const dev_gemm_side_t *side, int64_t line
     return side->scales + line * side->scale_stride;
 }
 
+static inline const uint8_t *zero_points_of(const dev_gemm_side_t *side, int64_t line)
+{
+    return scales_of(side, line) + side->zeros_offset;
+}
+
 /* What decoding multiplies by is this times the scale, since e4m3 is read as an f16. */
 TEMPLATE float decoding_factor(dev_dtype_t dtype)
 {
@@ -51,8 +56,8 @@ TEMPLATE group_t group_at(dev_dtype_t dtype, const dev_gemm_side_t *side, int64_
     if (has_groups(dtype) && !side->unscaled)
         group.scale *= scale_at(side, line, at);
     if (dtype == DEV_QINT8_G32 && side->quantization.zero_points)
-        group.zero_point = /* NOLINT(bugprone-signed-char-misuse): it is signed */
-            (int8_t)scales_of(side, line)[side->zeros_offset + (at >> group_shift(side))];
+        /* NOLINTNEXTLINE(bugprone-signed-char-misuse,cert-str34-c): it is a signed number */
+        group.zero_point = (int8_t)zero_points_of(side, line)[at >> group_shift(side)];
     return group;
 }
 
@@ -84,8 +89,7 @@ TEMPLATE ivec_t load_zero_points(dev_dtype_t dtype, const dev_gemm_side_t *side,
     if (!side->quantization.zero_points)
         return (ivec_t){0} + (dtype == DEV_QINT4 ? DEV_UINT4_ZERO : 0);
     short_run_t padded;
-    const ivec_t bytes =
-        vec_load_int8(readable(side, scales_of(side, line) + side->zeros_offset + first, &padded));
+    const ivec_t bytes = vec_load_int8(readable(side, zero_points_of(side, line) + first, &padded));
     return dtype == DEV_QINT4 ? bytes & 15 : bytes;
 }
 

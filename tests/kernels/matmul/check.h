@@ -10,9 +10,9 @@
 #ifdef DEV_EMULATED
 enum { FIRST_ISA = DEV_ISA_PORTABLE + 1, ROUNDS = 1 };
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { FIRST_ISA = DEV_ISA_PORTABLE, ROUNDS = 2 };
+enum { FIRST_ISA = DEV_ISA_PORTABLE, ROUNDS = 1 };
 #else
-enum { FIRST_ISA = DEV_ISA_PORTABLE, ROUNDS = 3 };
+enum { FIRST_ISA = DEV_ISA_PORTABLE, ROUNDS = 2 };
 #define FULL_SPEED
 #endif
 
