@@ -78,6 +78,15 @@ WRONG = {
     "no input offset": (SLIM.but(input_offset=None), '"fc.input_offset" is missing'),
     "no deq_scale": (SLIM.but(deq_scale=None), '"fc.deq_scale" is missing', "[20]"),
     "no quant_bias": (bare(SLIM).but(quant_bias=None), '"fc.quant_bias" is missing'),
+    "no qweight": (awq().but(qweight=None), '"fc.qweight" is missing', "fc.qzeros"),
+    "float qweight": (awq().but(qweight=np.ones((256, 3), "f4")), "fc.qweight", "f32", "int32"),
+    "few offsets": (
+        cut(SLIM, "weight_offset", slice(19)),
+        "fc.weight_offset",
+        "[19, 1]",
+        "[20, 1]",
+    ),
+    "few bare blocks": (cut(bare(fp8_blocks()), "weight_scale_inv", FIRST), "[1, 3]", "[2, 3]"),
     "few scales": (cut(awq(), "scales", FIRST), "fc.scales", "[1, 24]", "[2, 24]"),
     "narrow scales": (cut(gptq(), "scales", (ALL, slice(8))), "fc.scales", "[2, 8]", "[2, 24]"),
     "few zeros": (cut(gptq(), "qzeros", FIRST), "fc.qzeros", "[1, 3]", "[2, 3]"),
@@ -109,6 +118,8 @@ WRONG = {
     "not in order": (gptq(ordered=True).said(desc_act=False), "fc.g_idx", "desc_act"),
     "not dynamic": (w8a8().but(input_scale=np.ones(1, "f4")), "fc.input_scale", "dynamic"),
     "ignored": (w8a8().said(ignore=["re:.*c$"]), "fc.weight", "ignore"),
+    "not converted": (awq().said(modules_to_not_convert=["fc"]), "fc.qweight", "ignore"),
+    "ignored layer": (fp8_blocks().said(ignored_layers=["fc"]), "fc.weight", "ignore"),
     "floats beside scales": (w8a8().but(weight=np.ones((20, 96), "f2")), "f16[20, 96]", "floats"),
     "modelslim floats": (SLIM.but(weight=np.ones((20, 96), "f2")), "has floats", "says W8A8"),
     "all floats": (Layer({"weight": np.ones((2, 8), "f2")}, None, awq().config), "AWQ", "f16"),
@@ -150,6 +161,12 @@ def test_bad_input_is_named_with_both_values(refusal, tmp_path, case):
     assert all(word in message for word in words), message
 
 
+def test_scales_that_fit_no_grid_are_given_none(refusal, tmp_path):
+    layer = awq()
+    message = refusal(layer.but(scales=layer.tensors["scales"][[0, 1, 0, 1], :8]).write(tmp_path))
+    assert "[4, 8] should have the shape [2, 24]" in message and "its own" not in message
+
+
 @pytest.mark.parametrize("scheme", LACKING)
 def test_a_scheme_that_devd_lacks_is_named(refusal, tmp_path, scheme):
     message = refusal(LACKING[scheme].write(tmp_path, **FLOATS)).replace(str(tmp_path), "")
@@ -167,6 +184,7 @@ def test_a_scheme_that_devd_lacks_is_named(refusal, tmp_path, scheme):
         ("NVFP4", {"weight_packed": "U8", "weight_scale": "F8_E4M3", "weight_global_scale": "F32"}),
         ("MLX", {"weight": "U32", "scales": "F16", "biases": "F16"}),
         ("HQQ", {"W_q": "U8", "scale": "F16"}),
+        ("AQLM", {"codes": "I16", "codebooks": "F16"}),
         ("Marlin", {"B": "I32", "s": "F16"}),
         ("fnuz", {"weight": "F8_E4M3FNUZ", "weight_scale": "F32"}),
     ],

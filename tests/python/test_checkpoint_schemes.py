@@ -33,6 +33,15 @@ def with_negative_zeros():
     return layer.but(weight_offset=-layer.tensors["weight_offset"])
 
 
+def static_fp8_of_transformers():
+    layer = fp8((), "tensor", static=True)
+    tensors = dict(
+        zip(("weight", "weight_scale_inv", "activation_scale"), layer.tensors.values(), strict=True)
+    )
+    config = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}
+    return Layer(tensors, layer.values, config)
+
+
 def mxfp8():
     layer = fp8((20, 3), "group", block=(1, 32), dtype=E8M0)
     layer = layer.but(weight_scale=layer.tensors["weight_scale"].view("u1"))
@@ -45,6 +54,7 @@ LAYERS = {
     "awq in tiles": (lambda: awq((264, 416), 32, BF16), "AWQ", "qint4", ""),
     "awq in bands": (lambda: awq((16400, 32), 32), "AWQ", "qint4_g32_zp_f16", ""),
     "awq by rows": (lambda: awq((8, 200), -1), "AWQ", "qint4_row_zp", ""),
+    "awq by short rows": (lambda: awq((8, 64), -1), "AWQ", "qint4_g64_zp_f16", ""),
     "awq stack": (lambda: awq((3, 16, 128), 64), "AWQ", "qint4_g64_zp_f16", ""),
     "gptq": (gptq, "GPTQ", "qint4_g128_zp_f16", ""),
     "gptq sym": (lambda: gptq(sym=True), "GPTQ", "qint4_g128_f16", ""),
@@ -88,11 +98,16 @@ LAYERS = {
     "fp8 all experts": (lambda: fp8((1,), "tensor", (3, 8, 64)), CT, "fp8", "fp8"),
     "deepseek": (lambda: fp8_blocks((1100, 300)), "FP8", "fp8_g128", "fp8_g128"),
     "qwen": (lambda: fp8_blocks((2, 130, 256), BF16), "FP8", "fp8_g128", "fp8_g128"),
+    "ministral": (static_fp8_of_transformers, "FP8", "fp8", "fp8"),
     "fp8 e8m0": (lambda: fp8_blocks((64, 256), E8M0), "FP8", "fp8_g128", "fp8_g128"),
     "mxfp8": (mxfp8, CT, "mxfp8", ""),
     "mxfp4": (mxfp4, CT, "mxfp4", ""),
     "quark": (lambda: mxfp4((2, 20, 96), quark=True), "Quark", "mxfp4", "mxfp4"),
     "modelslim": (lambda: modelslim("W8A8", (24, 512)), "ModelSlim", "qint8", "qint8_row_zp"),
+    "modelslim unused offsets": (
+        lambda: modelslim("W8A8", (24, 512)).but(weight_offset=np.ones((24, 1), "f4")),
+        *("ModelSlim", "qint8", "qint8_row_zp"),
+    ),
     "modelslim dynamic": (lambda: modelslim("W8A8_DYNAMIC"), "ModelSlim", "qint8", "qint8"),
     "modelslim w8a16": (
         lambda: modelslim("W8A16", (20, 256), 64, sym=False),
@@ -148,6 +163,9 @@ def test_the_tensors_are_enough(dev, tmp_path, case):
         (awq(), "config.json", {"bits": 4, "group_size": 128}),
         (awq(), "config.json", {"quant_method": "AWQ", "bits": None, "zero_point": 1}),
         (modelslim("W8A16"), "config.json", {"model_quant_type": "W8A16", "fc.weight": "W8A16"}),
+        (modelslim("W8A8"), "config.json", {"dev_type": "npu", "w_bit": 8, "group_size": 0}),
+        (modelslim("W8A8"), "config.json", {"quant_method": "msmodelslim"}),
+        (awq(), "config.json", {"quant_method": "awq", "modules_to_not_convert": ["f", "fc.gate"]}),
     ],
 )
 def test_configs_as_people_have_them(dev, tmp_path, layer, file, config):
@@ -165,6 +183,13 @@ def test_gptq_format_may_be_only_in_its_own_file(dev, tmp_path):
 def test_another_program_may_have_a_file_of_that_name(dev, tmp_path):
     layer = Layer({"weight": np.ones((2, 8), "f4")}, 1, {"levels": 7}, "quant_config.json")
     assert list(dev.load(layer.write(tmp_path))) == ["fc.weight"]
+
+
+def test_integers_of_a_float_model_are_no_scheme(dev, tmp_path):
+    tensors = {name: tensor("F32", 4) for name in ("vq.codebooks", "lora_s", "ids.weight_offset")}
+    tensors |= {name: tensor("I32", 4, 4) for name in ("vq.codes", "lora_B")}
+    tensors["ids.weight"] = tensor("I64", 4, 4)
+    assert set(dev.load(write(tmp_path / "m", tensors))) == set(tensors)
 
 
 def test_modelslim_shards_may_have_the_usual_index(dev, tmp_path):

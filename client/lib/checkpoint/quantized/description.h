@@ -42,8 +42,7 @@ typedef struct {
     bool maybe_any;
 } dev_targets_t;
 
-/* Adds a layer's name, a class's, "re:" and a regular expression of Python's, or a shell pattern.
- */
+/* Adds a layer's or a class's name, a shell pattern, or "re:" and a Python regular expression. */
 dev_status_t dev_targets_add(dev_targets_t *targets, const char *target, dev_error_t *err);
 dev_match_t dev_targets_match(const dev_targets_t *targets, const char *layer);
 void dev_targets_clear(dev_targets_t *targets);
@@ -97,7 +96,7 @@ dev_status_t dev_refuse_scheme(const char *scheme, const char *source, dev_error
 
 /* ---- scheme.c ---- */
 
-/* Whether a tensor is a matrix that is not floats. */
+/* Whether a tensor is a matrix of a type that elements are packed in. */
 bool dev_tensor_is_packed(const dev_file_tensor_t *tensor);
 
 /* The scheme that a packed tensor and its neighbours show, if devd lacks it; else NULL. */

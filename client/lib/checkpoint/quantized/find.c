@@ -119,7 +119,10 @@ void dev_layer_find(const dev_tensor_table_t *table, const dev_description_t *de
     if (!scales->tensor && maker == DEV_MAKER_FP8 && description->common.block)
         scales->word = "_scale_inv";
     bool is_modelslim = maker == DEV_MAKER_MODELSLIM || members[DEV_MEMBER_DEQ_SCALE].tensor;
-    out_layer->input_scale = find(table, out_layer, (const char *[MAX_WORDS]){DEV_INPUT_SCALE});
+    out_layer->input_scale = find(/* transformers' own FP8 has the second name */
+                                  table, out_layer,
+                                  (const char *[MAX_WORDS]){
+                                      DEV_INPUT_SCALE, is_fp8(tensor) ? "activation_scale" : NULL});
     out_layer->input_zero_point =
         find(table, out_layer,
              (const char *[MAX_WORDS]){is_modelslim ? "input_offset" : DEV_INPUT_ZERO_POINT,

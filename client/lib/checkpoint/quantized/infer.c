@@ -55,6 +55,10 @@ static dev_status_t infer_zero_points(dev_layer_t *layer, dev_error_t *err)
     if (!zeros)
         return DEV_OK;
     DEV_TRY(dev_zeros_survey(&layer->weight, &survey, err));
+    if (dev_packing_has(packing, DEV_MEMBER_DEQ_SCALE)) { /* its kernels ignore them */
+        packing->members[DEV_MEMBER_ZEROS].kept = survey.other != 0 || survey.negative_zero;
+        return DEV_OK;
+    }
     if (packing->maker == DEV_MAKER_GPTQ && !settings->maker && survey.other != 0) {
         packing->maker = DEV_MAKER_GPTQ_V2;
         DEV_TRY(dev_zeros_survey(&layer->weight, &as_v2, err));
@@ -125,9 +129,13 @@ static dev_status_t infer_dtype(dev_layer_t *layer, dev_error_t *err)
 {
     dev_packing_t *packing = &layer->packing;
     dev_layout_t layout = layer->weight.layout;
-    if (packing->block == 1 && packing->group == dev_layout_columns(&layout) &&
-        (packing->group > 128 || packing->group % 32))
+    int64_t columns = dev_layout_columns(&layout);
+    if (packing->block == 1 && packing->group == columns && (columns > 128 || columns % 32))
         packing->group = DEV_WHOLE;
+    /* A row's scale is f32, which would add over a tenth to so few nibbles. */
+    if (packing->block == 1 && packing->group == DEV_WHOLE && (columns == 32 || columns == 64) &&
+        layer->type.element == DEV_ELEMENT_UINT4)
+        packing->group = columns;
     layout.dtype = packing->dtype = dev_packing_dtype(packing, layer->type);
     if (!packing->dtype)
         return refuse_grid(layer, err);
@@ -240,8 +248,6 @@ static void take_members(dev_layer_t *layer)
     bool is_folded = members[DEV_MEMBER_DEQ_SCALE].tensor;
     if (members[DEV_MEMBER_G_IDX].tensor && is_blank_g_idx(&members[DEV_MEMBER_G_IDX]))
         members[DEV_MEMBER_G_IDX].tensor = NULL;
-    if (is_folded) /* its kernels take no zero points for the weight */
-        members[DEV_MEMBER_ZEROS].tensor = NULL;
     for (dev_member_role_t role = 0; role < DEV_MEMBER_END; role++) {
         const dev_file_tensor_t *tensor = members[role].tensor;
         dev_member_t *member = &layer->packing.members[role];

@@ -222,6 +222,31 @@ static dev_status_t check_float(joiner_t *joiner, dev_file_tensor_t *tensor, dev
     return add_refused(joiner, &layer, &why, err);
 }
 
+/* Zero points that no layer has taken, since its qweight is missing or holds no packed elements. */
+static dev_status_t check_stray_zeros(joiner_t *joiner, dev_file_tensor_t *zeros, dev_error_t *err)
+{
+    const dev_tensor_table_t *table = joiner->table;
+    if (zeros->taken || strlen(zeros->name) > DEV_MAX_NAME_BYTES ||
+        !dev_name_ends_in(zeros->name, "qzeros"))
+        return DEV_OK;
+    dev_layer_t layer;
+    dev_error_t why;
+    dev_part_name_t name = dev_member_name(zeros->name, "qweight");
+    dev_file_tensor_t *elements = dev_names_find(&table->tensors, name.text);
+    if (!elements && json_object_get(table->weight_map, name.text)) /* its shard is at fault */
+        return DEV_OK;
+    dev_part_name_t weight = dev_member_name(zeros->name, "weight");
+    if (dev_state_find(joiner->state, weight.text) || dev_names_find(&table->tensors, weight.text))
+        return DEV_OK;
+    dev_layer_find(table, joiner->description, name.text, elements ? elements : zeros, &layer);
+    if (elements)
+        dev_error_set(&why, DEV_ERR_FORMAT, "%s should be a matrix of int32",
+                      dev_tensor_text(elements).text);
+    else
+        dev_layer_missing(&layer, &layer.members[DEV_MEMBER_ELEMENTS], "a matrix of int32", &why);
+    return add_refused(joiner, &layer, &why, err);
+}
+
 /* Elements that were dropped for a tie make a tied weight if its scales were too. */
 static dev_status_t join_ties(joiner_t *joiner, const dev_names_t *pairs, dev_error_t *err)
 {
@@ -263,7 +288,10 @@ dev_status_t dev_layers_join(dev_tensor_table_t *table, const struct dev_descrip
                                              : check_float(&joiner, tensor, err));
     }
     DEV_TRY(join_ties(&joiner, &table->metadata, err));
-    return join_ties(&joiner, &table->index_metadata, err);
+    DEV_TRY(join_ties(&joiner, &table->index_metadata, err));
+    for (size_t i = 0; i < table->tensors.count; i++)
+        DEV_TRY(check_stray_zeros(&joiner, table->tensors.items[i], err));
+    return DEV_OK;
 }
 
 /* Embeddings and output layers are often left as floats, and a shard may hold only those. */

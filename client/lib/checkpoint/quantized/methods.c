@@ -16,7 +16,7 @@ static dev_claim_t opposite(dev_claim_t claim)
     return claim == DEV_UNSAID ? claim : claim == DEV_YES ? DEV_NO : DEV_YES;
 }
 
-/* Activations of a tensor's or a token's scale dev_config_get one for each row. */
+/* Activations with a scale for the tensor or for each token get one for each row. */
 static void round_activations(dev_settings_t *settings, bool floats, int64_t bits, int64_t group,
                               bool is_mx)
 {
@@ -56,6 +56,13 @@ static void read_strategy(dev_config_reader_t *reader, const json_t *spec, const
 
 /* ---- AWQ, GPTQ and FP8 ---- */
 
+/* Its makers also match parts of names, each in its own way. Only a whole name is sure. */
+static void read_ignored(dev_config_reader_t *reader, const json_t *config)
+{
+    dev_config_targets(reader, config, either(config, "modules_to_not_convert", "ignored_layers"),
+                       &reader->description->ignored);
+}
+
 static void read_awq(dev_config_reader_t *reader, const json_t *config, dev_settings_t *settings)
 {
     const char *layout = dev_config_text(reader, config, either(config, "version", "format"));
@@ -67,6 +74,7 @@ static void read_awq(dev_config_reader_t *reader, const json_t *config, dev_sett
     settings->group =
         dev_config_group(reader, config, either(config, "group_size", "q_group_size"));
     settings->symmetric = opposite(dev_config_claim(reader, config, "zero_point"));
+    read_ignored(reader, config);
 }
 
 static void read_gptq(dev_config_reader_t *reader, const json_t *config, dev_settings_t *settings)
@@ -79,8 +87,8 @@ static void read_gptq(dev_config_reader_t *reader, const json_t *config, dev_set
         settings->maker = DEV_MAKER_GPTQ_V2;
     else if (*format && !dev_word_among(format, "gptq"))
         dev_config_refuse_scheme(reader, dev_text_format("GPTQ in the %.64s layout", format).text);
-    if (json_object_size(
-            dev_config_get(config, "dynamic"))) /* GPTQModel's settings for single layers */
+    /* GPTQModel's settings for single layers overrule the rest, so the tensors decide. */
+    if (json_object_size(dev_config_get(config, "dynamic")))
         return;
     settings->bits = dev_config_bits(reader, config, "bits");
     settings->group = dev_config_group(reader, config, "group_size");
@@ -104,6 +112,7 @@ static void read_fp8(dev_config_reader_t *reader, const json_t *config, dev_sett
     if (*activations)
         settings->static_activations = dev_word_among(activations, "static") ? DEV_YES : DEV_NO;
     round_activations(settings, true, 8, settings->group, false);
+    read_ignored(reader, config);
 }
 
 /* ---- compressed-tensors ---- */
@@ -195,8 +204,8 @@ static void read_compressed(dev_config_reader_t *reader, const json_t *config,
     if (*sparse && !dev_word_among(sparse, "dense"))
         dev_config_refuse_scheme(reader, dev_text_format("compressed-tensors' %.64s", sparse).text);
     refuse_transforms(reader, dev_config_get(config, "transform_config"));
-    if (json_is_object(
-            dev_config_get(config, "quantization_config"))) /* as its first versions nested it */
+    /* Its first versions nested the rest. */
+    if (json_is_object(dev_config_get(config, "quantization_config")))
         config = dev_config_get(config, "quantization_config");
     read_format(reader, config, settings);
     const char *name, *format = dev_config_string(config, "format");
@@ -310,7 +319,7 @@ static const struct {
      read_compressed},
     {"quark", DEV_MAKER_QUARK, read_quark},
     {"fp8 fbgemm_fp8", DEV_MAKER_FP8, read_fp8},
-    {"ascend modelslim", DEV_MAKER_MODELSLIM, read_modelslim},
+    {"ascend modelslim msmodelslim", DEV_MAKER_MODELSLIM, read_modelslim},
 };
 
 /* For a config that does not name its method, the keys that give it away. */
@@ -320,6 +329,7 @@ static const struct {
     {"load_in_4bit", "bitsandbytes"},
     {"load_in_8bit", "bitsandbytes"},
     {"model_quant_type", "ascend"},
+    {"dev_type", "ascend"},
     {"config_groups", "compressed-tensors"},
     {"global_quant_config", "quark"},
     {"weight_block_size", "fp8"},

@@ -19,7 +19,7 @@ static const sign_t lacking[] = {
     {"weight_packed", "", "weight_global_scale", "NVFP4"},
     {"weight_packed", "", "meta", "Marlin 2:4 sparsity"},
     {"bitmask", "", "compressed", "compressed-tensors' sparse bitmasks"},
-    {"B", "int32", "s", "Marlin"},
+    {".B", "int32", ".s", "Marlin"},
     {"weight", "", "weight_scale_second", "ModelSlim's W4A8"},
     {"weight", "", "scale_bias", "ModelSlim's W4A8"},
     {"weight", "u32", "scales", "MLX"},
@@ -27,7 +27,8 @@ static const sign_t lacking[] = {
     {"W_q", "", "W_q", "HQQ"},
     {"q_weight", "", "q_scale", "EXL2 or MLC"},
     {"trellis", "", "suh", "EXL3"},
-    {"codes", "", "codebooks", "AQLM"},
+    {"codes", "int8", "codebooks", "AQLM"},
+    {"codes", "i16", "codebooks", "AQLM"},
     {"_qdata", "", "_scale", "torchao"},
 };
 
@@ -74,7 +75,8 @@ static const char *find_any_sign(const dev_names_t *tensors, const char *name, c
 bool dev_tensor_is_packed(const dev_file_tensor_t *tensor)
 {
     const dev_file_type_t *type = tensor->type;
-    return tensor->rank >= 2 && (type->bits <= 8 || strchr("IU", *type->stored));
+    return tensor->rank >= 2 &&
+           (type->bits <= 8 || (type->bits <= 32 && strchr("IU", *type->stored)));
 }
 
 const char *dev_scheme_lacking(const dev_tensor_table_t *table, const dev_file_tensor_t *tensor)

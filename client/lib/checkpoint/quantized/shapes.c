@@ -103,8 +103,7 @@ static dev_status_t infer_qweight(dev_layer_t *layer, dev_error_t *err)
     if (!settings->maker && height >= 8 && from_end(scales, 2) == height)
         return dev_layer_unsupported(elements, "AWQ in the GEMV layout", err);
 
-    /* Scales have a column for each row of the weight, and zero points one for each word of rows.
-     */
+    /* Scales have a column for each row of the weight, and zero points for each word of rows. */
     int64_t zeros_width = from_end(tensor_of(layer, DEV_MEMBER_ZEROS), 1);
     bool like_awq = zeros_width == width && from_end(scales, 1) != width;
     bool like_gptq = from_end(scales, 1) == width && zeros_width != width;
@@ -273,6 +272,8 @@ static void guess_grid(const dev_layer_t *layer, int64_t *out_group, int64_t *ou
                 *out_group = *out_block = size;
                 return;
             }
+        if (inverse && rows != height && (rows > 1 || groups > 1)) /* the shape is wrong */
+            *out_group = *out_block = DEV_MAX_BLOCK;
     }
 }
 
@@ -308,6 +309,11 @@ static dev_status_t infer_grid(dev_layer_t *layer, dev_error_t *err)
     return DEV_OK;
 }
 
+static bool has_shape(const dev_file_tensor_t *tensor, uint32_t rank, const int64_t *shape)
+{
+    return rank == tensor->rank && memcmp(shape, tensor->shape, rank * sizeof *shape) == 0;
+}
+
 static dev_status_t wrong_shape(const dev_layer_t *layer, dev_member_role_t role,
                                 const char *wanted, dev_error_t *err)
 {
@@ -320,11 +326,13 @@ static dev_status_t wrong_shape(const dev_layer_t *layer, dev_member_role_t role
                   grid_text(packing->group, packing->block).text);
     if (!layer->settings.group)
         return DEV_ERR_FORMAT;
-    int64_t group, block;
-    guess_grid(layer, &group, &block);
     dev_error_append(err, ", as %s says", layer->settings.source);
-    if (role == DEV_MEMBER_SCALES && group && (group != packing->group || block != packing->block))
-        dev_error_append(err, "; its own is that of %s", grid_text(group, block).text);
+    dev_packing_t own = *packing;
+    int64_t shape[3];
+    guess_grid(layer, &own.group, &own.block);
+    if (role == DEV_MEMBER_SCALES && own.group &&
+        has_shape(tensor_of(layer, role), dev_member_shape(&own, layout, role, shape), shape))
+        dev_error_append(err, "; its own is that of %s", grid_text(own.group, own.block).text);
     return DEV_ERR_FORMAT;
 }
 
@@ -370,7 +378,7 @@ static dev_status_t check_member(dev_layer_t *layer, dev_member_role_t role, dev
         return dev_fail(err, DEV_ERR_FORMAT, "%s should have one of the types %s",
                         dev_tensor_text(tensor).text,
                         dev_member_types(&packing, layer->type.element, role));
-    if (rank != tensor->rank || memcmp(shape, tensor->shape, rank * sizeof *shape) != 0)
+    if (!has_shape(tensor, rank, shape))
         return wrong_shape(layer, role, shape_text(rank, shape).text, err);
     return DEV_OK;
 }
