@@ -65,6 +65,7 @@ void dev_gemm_batch_describe(const dev_op_t *op, dev_gemm_batch_t *out_batch)
         .m = m,
         .n = n,
         .k = k,
+        .kind = DEV_WORD_F32,
         .out_dtype = op->out.layout.dtype,
         .bias_dtype = bias->layout.dtype,
         .out = op->out.data,

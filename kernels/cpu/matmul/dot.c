@@ -235,6 +235,15 @@ TEMPLATE void multiply_as(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gem
     whole->nearest_zero = job.nearest_zero;
 }
 
+/* A function for each format: in one for all, the compiler runs short of registers in the loops. */
+#define DEFINE_MULTIPLY(kind, dtype)                                                               \
+    __attribute__((noinline)) static void multiply_##kind##_##dtype(                               \
+        const dev_gemm_t *gemm, dev_gemm_tile_t tile, dot_t *job)                                  \
+    {                                                                                              \
+        multiply_as(DEV_WORD_##kind, DEV_##dtype, gemm, tile, job);                                \
+    }
+DOT_FORMATS(DEFINE_MULTIPLY)
+
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
     dot_t job = {.groups = (line_groups_t *)workspace->a,
@@ -246,7 +255,10 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
         vec_store(workspace->sums + (i + 1) * job.sums_step - LANES, (vec_t){0});
 
-#define DOT(kind, dtype) CASE_FORMAT(kind, dtype, multiply_as, gemm, tile, &job)
+#define DOT(kind, dtype)                                                                           \
+    case FORMAT(DEV_WORD_##kind, DEV_##dtype):                                                     \
+        multiply_##kind##_##dtype(gemm, tile, &job);                                               \
+        break;
     switch (FORMAT(gemm->kind, gemm->b.dtype)) {
         DOT_FORMATS(DOT)
     }

@@ -15,7 +15,8 @@
 
 #define SHARED_WORDS   (INT64_C(8) << 20)
 #define PERMUTED_BYTES (INT64_C(16) << 20) /* of A in a wave, unless one row is more */
-#define SHORT_SHARE    0x1p24              /* of work, for one thread: some 100 µs */
+#define TINY_SIDE      32
+#define SHORT_SHARE    0x1p24 /* of work, for one thread: some 100 µs */
 
 struct dev_multiplier {
     void *mapping;
@@ -108,6 +109,13 @@ static dev_gemm_path_id_t run_products(dev_multiplier_t *self, const dev_op_t *o
     dev_gemm_path_id_t path = add_products(self, 0, args->batch, 0, self->wave.batch.first.m);
     dev_gemm_wave_run(&self->wave);
     return path;
+}
+
+/* Planning such a product would take longer than computing it. */
+static bool is_tiny(const dev_matmul_args_t *args, const dev_gemm_t *gemm)
+{
+    return args->batch == 1 && !args->grouped && gemm->b.dtype == DEV_F32 &&
+           DEV_MAX(DEV_MAX(gemm->m, gemm->n), gemm->k) <= TINY_SIDE;
 }
 
 /* Makes room for A in the order of an ordered B. False if the host lacks the memory. */
@@ -210,7 +218,13 @@ static const char *run(dev_cpu_t *cpu, const dev_op_t *op)
     atomic_store_explicit(&wave->exact_products, 0, memory_order_relaxed);
     if (args->m > 0 && args->n > 0 && (args->batch > 0 || args->grouped)) {
         dev_gemm_batch_describe(op, &wave->batch);
-        if (!args->grouped && dev_gemm_prefers_transpose(&wave->machine, &wave->batch.first))
+        const dev_gemm_t *first = &wave->batch.first;
+        if (is_tiny(args, first)) {
+            wave->machine.kernels->paths[DEV_PATH_DIRECT]->multiply(
+                first, (dev_gemm_tile_t){0, 0, first->m, first->n}, wave->workspaces);
+            return kernel_name(DEV_F32, DEV_F32, DEV_PATH_DIRECT, isa);
+        }
+        if (!args->grouped && dev_gemm_prefers_transpose(&wave->machine, first))
             dev_gemm_batch_transpose(&wave->batch);
         if (!prepare_permuting(cpu, op))
             return NULL;

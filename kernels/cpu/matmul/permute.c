@@ -34,50 +34,54 @@ void dev_gemm_place_permuted(const dev_gemm_side_t *a, const uint8_t *data, dev_
     copy->scales = a->quantization.group ? data + copy->stride - sizeof(float) : a->scales;
 }
 
-TEMPLATE void scatter(int64_t size, const uint8_t *from, int64_t step, int64_t first, int64_t end,
-                      int64_t k, const uint8_t *places, uint8_t *to)
+TEMPLATE void scatter(int64_t size, int64_t rows, const dev_gemm_t *gemm, const uint8_t *places,
+                      uint8_t *to, int64_t stride)
 {
-#pragma GCC unroll 4
-    for (int64_t at = first; at < end; at++)
-        memcpy(to + dev_column_place(places, at, k) * size, from + at * step, size);
+    const uint8_t *from = gemm->a.data;
+    const int64_t k = gemm->k, column_step = gemm->a.k_first ? gemm->a.stride : size;
+    const int64_t row_step = gemm->a.k_first ? size : gemm->a.stride;
+    for (int64_t at = 0; at < k && dev_checkpoint();)
+        for (const int64_t end = DEV_MIN(at + STRETCH, k); at < end; at++) {
+            const int64_t place = dev_column_place(places, at, k);
+            UNROLL
+            for (int64_t i = 0; i < rows; i++)
+                memcpy(to + i * stride + place * size, from + i * row_step + at * column_step,
+                       size);
+        }
 }
 
-static void permute_dequantized(const dev_gemm_side_t *a, int64_t k, const uint8_t *places,
-                                float *to)
+static void permute_dequantized(const dev_gemm_side_t *a, int64_t k, int64_t row,
+                                const uint8_t *places, float *to)
 {
-    const int8_t *codes = (const int8_t *)a->data;
+    const int8_t *codes = (const int8_t *)a->data + row * a->stride;
     float row_scale = 1;
     for (int64_t at = 0; at < k && dev_checkpoint(); at += a->quantization.group)
-        if (fabsf(scale_at(a, 0, at)) > FLT_MAX / DEV_PERMUTED_SCALE)
+        if (fabsf(scale_at(a, row, at)) > FLT_MAX / DEV_PERMUTED_SCALE)
             row_scale = DEV_PERMUTED_SCALE;
-    memset(to, 0, k * sizeof *to);
     to[dequantized_stride(k) / sizeof *to - 1] = row_scale;
     for (int64_t at = 0; at < k && dev_checkpoint();) {
-        const group_t group = group_at(DEV_QINT8_G32, a, 0, at);
+        const group_t group = group_at(DEV_QINT8_G32, a, row, at);
         const float scale = group.scale / row_scale;
         for (const int64_t end = DEV_MIN(k, at + a->quantization.group); at < end; at++)
             to[dev_column_place(places, at, k)] = (float)(codes[at] - group.zero_point) * scale;
     }
 }
 
-void dev_gemm_permute_row(const dev_gemm_t *gemm, uint8_t *to)
+void dev_gemm_permute_rows(const dev_gemm_t *gemm, uint8_t *to, int64_t stride)
 {
-    const dev_gemm_side_t *a = &gemm->a;
     const uint8_t *places = scales_of(&gemm->b, gemm->n);
-    const int64_t k = gemm->k;
-    if (a->quantization.group) {
-        permute_dequantized(a, k, places, (float *)to);
+    memset(to, 0, gemm->m * stride);
+    if (gemm->a.quantization.group) {
+        for (int64_t i = 0; i < gemm->m; i++)
+            permute_dequantized(&gemm->a, gemm->k, i, places, (float *)(to + i * stride));
         return;
     }
-    const int64_t size = bytes_of(a->dtype, 1), step = a->k_first ? a->stride : size;
-    memset(to, 0, k * size);
-    for (int64_t first = 0; first < k && dev_checkpoint(); first += STRETCH) {
-        const int64_t end = DEV_MIN(first + STRETCH, k);
-        if (size == 1)
-            scatter(1, a->data, step, first, end, k, places, to);
-        else if (size == 2)
-            scatter(2, a->data, step, first, end, k, places, to);
-        else
-            scatter(4, a->data, step, first, end, k, places, to);
+    UNROLL
+    for (int shift = 0; shift <= 2; shift++) {
+        const int64_t size = INT64_C(1) << shift;
+        UNROLL
+        for (int64_t rows = 1; rows <= DEV_PERMUTED_ROWS; rows++)
+            if (size == bytes_of(gemm->a.dtype, 1) && rows == gemm->m)
+                scatter(size, rows, gemm, places, to, stride);
     }
 }

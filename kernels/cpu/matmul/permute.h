@@ -15,7 +15,10 @@ dev_gemm_side_t dev_gemm_permuted_side(const dev_gemm_side_t *a, int64_t k);
 /* Points that description at the copy of the rows of `a`. */
 void dev_gemm_place_permuted(const dev_gemm_side_t *a, const uint8_t *data, dev_gemm_side_t *copy);
 
-/* Writes the copy of a product's first row. A place that no column has becomes zero. */
-void dev_gemm_permute_row(const dev_gemm_t *gemm, uint8_t *to);
+#define DEV_PERMUTED_ROWS 4 /* that share the reading of the places */
+
+/* Writes the copy of a product's rows, `stride` bytes apart. It has at most DEV_PERMUTED_ROWS. A
+ * place that no column has becomes zero. */
+void dev_gemm_permute_rows(const dev_gemm_t *gemm, uint8_t *to, int64_t stride);
 
 #endif

@@ -72,11 +72,15 @@ static void permute_rows(void *context, int64_t task, unsigned thread)
     const dev_gemm_wave_t *wave = context;
     const share_t share = share_of(wave, DEV_PHASE_PERMUTE, task);
     const dev_gemm_slab_t *slab = share.slab;
+    const int64_t parts = dev_divide_up(slab->rows, DEV_PERMUTED_ROWS),
+                  stride = wave->permuted.stride;
     for (int64_t item = share.first; item < share.end; item++) {
-        dev_gemm_t row;
-        dev_gemm_batch_entry(&wave->batch, slab->entry + item / slab->rows,
-                             slab->row + item % slab->rows, 1, &row);
-        dev_gemm_permute_row(&row, slab->permuted_a + item * wave->permuted.stride);
+        const int64_t index = item / parts, row = item % parts * DEV_PERMUTED_ROWS;
+        dev_gemm_t part;
+        dev_gemm_batch_entry(&wave->batch, slab->entry + index, slab->row + row,
+                             DEV_MIN(DEV_PERMUTED_ROWS, slab->rows - row), &part);
+        dev_gemm_permute_rows(&part, slab->permuted_a + (index * slab->rows + row) * stride,
+                              stride);
     }
 }
 
@@ -210,8 +214,9 @@ int64_t dev_gemm_wave_add(dev_gemm_wave_t *wave, const dev_gemm_slab_t *slab)
 
     const dev_gemm_plan_t *plan = &slab->plan;
     const int64_t parts = plan->shares_a ? dev_divide_up(slab->rows, plan->pack_rows) : 0;
-    add_tasks(wave, added, DEV_PHASE_PERMUTE, wave->permuted_room ? slab->rows : 0,
-              PACKING_WORK * (double)plan->piece_k);
+    add_tasks(wave, added, DEV_PHASE_PERMUTE,
+              wave->permuted_room ? dev_divide_up(slab->rows, DEV_PERMUTED_ROWS) : 0,
+              PACKING_WORK * DEV_PERMUTED_ROWS * (double)plan->piece_k);
     add_tasks(wave, added, DEV_PHASE_PACK, parts,
               PACKING_WORK * (double)words / (double)DEV_MAX(parts, 1));
     add_tasks(wave, added, DEV_PHASE_MULTIPLY, plan->pieces * plan->row_tiles * plan->column_tiles,
