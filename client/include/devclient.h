@@ -755,6 +755,10 @@ DEV_API dev_status_t dev_weight_dtype(const char *name, const dev_layout_t *layo
 DEV_API dev_status_t dev_weight_rounding(dev_session_t *session, dev_dtype_t dtype,
                                          dev_scale_rounding_t *out_rounding);
 
+/* Replaces int8, as a type to round activations to, by the most exact one that the device has:
+ * qint8_g32, or else qint8. That waits for the daemon's answer. Any other type stays. */
+DEV_API dev_status_t dev_activation_dtype(dev_session_t *session, dev_dtype_t *dtype);
+
 /* Sends a state to the session's device, as a module that only this session sees. */
 DEV_API dev_status_t dev_module_load(dev_session_t *session, const dev_state_t *state,
                                      const dev_load_options_t *options, dev_module_t *out_module);

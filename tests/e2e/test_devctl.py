@@ -64,6 +64,8 @@ def test_help_for_a_family_lists_only_its_commands():
         ("info --timeout 0", '--timeout is "0"'),
         ("bench copy --size 12Q", '--size is "12Q"'),
         ("bench matmul --dtype fp16", "must be f32, f16, bf16, int8, qint8, mxfp8, mxfp8_e5m2, "),
+        ("module load m x --quantize int4", "qint4, qint8_g32 or fp8; or"),
+        ("bench model x --activation-dtype qint4", "mxfp4, qint8_g32 or fp8; or"),
         ("bench matmul --weight-dtype qint4_g16", "fp8 or hif8; or qint{4,8}_{g32,g64,g128,row}"),
         ("bench matmul --weight-dtype qint4 --trans-b 0", "needs --trans-b 1"),
         ("bench matmul --m -1 --n 1 --k 1", '--m is "-1"'),

@@ -1,6 +1,7 @@
 """devctl bench layer, and the parts of bench latency."""
 
 import pytest
+from ascend_node import AscendNode
 from faults import faulty_daemon
 from harness import json_lines
 
@@ -31,6 +32,13 @@ def test_rounded_activations(daemon, given, rounded, weights):
     assert [(row["activation_dtype"], row["verified"]) for row in found] == [(rounded, True)] * 2
     with faulty_daemon("idle=quantize *") as faulty:
         assert "wrong result" in faulty.devctl(*SMALL, *options).stderr
+
+
+def test_int8_activations_have_row_scales_on_a_device_without_groups(tmp_path):
+    options = ("--activation-dtype", "int8", "--weight-dtype", "qint8", "--block", "mlp", "--json")
+    with AscendNode(tmp_path) as node, node.daemon() as ascend:
+        (row,) = json_lines(ascend.devctl(*SMALL, *options))
+    assert (row["activation_dtype"], row["verified"]) == ("qint8", True)
 
 
 @pytest.mark.parametrize("op", ["matmul", "activate", "gather_rows", "grouped_matmul", "sum_rows"])

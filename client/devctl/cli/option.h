@@ -39,6 +39,10 @@ typedef struct {
 /* What a factor of a matmul may be. */
 #define CTL_FACTOR_TYPES (DEV_FLOAT_TYPES | DEV_TYPE(DEV_INT8) | DEV_QUANTIZED_TYPES)
 
+/* What floats can be quantised to, and what the input of a matmul can be rounded to. */
+#define CTL_QUANTIZE_TYPES (DEV_QUANTIZED_TYPES & ~DEV_TYPE(DEV_HIF8))
+#define CTL_ROUNDED_TYPES  (DEV_TYPE(DEV_INT8) | (CTL_QUANTIZE_TYPES & ~DEV_TYPE(DEV_QINT4)))
+
 /* How the types are named that ctl_option_choices() leaves out. */
 #define CTL_OTHER_TYPES                                                                            \
     "qint{4,8}_{g32,g64,g128,row}[_zp][_f16|_f32][_ordered] or fp8_{g32,g64,g128}"

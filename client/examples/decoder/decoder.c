@@ -273,8 +273,7 @@ const decoder_info_t *decoder_info(const decoder_t *d)
 static void choose_dtype(decoder_t *d)
 {
     dev_dtype_t weights = d->options.weight_dtype, *activations = &d->options.activation_dtype;
-    if (*activations == DEV_INT8)
-        *activations = DEV_QINT8_G32;
+    CALL(&d->scope, dev_activation_dtype(d->scope.session, activations));
     d->info.dtype = d->model.dtype = is_float(*activations) ? *activations
                                      : is_float(weights)    ? weights
                                                             : d->model.config.dtype;

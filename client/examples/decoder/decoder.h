@@ -63,8 +63,8 @@ typedef struct {
      * quantised. By default they are of the activations' type. */
     dev_dtype_t weight_dtype;
     /* A float type; by default the weights', if that is one, else the checkpoint's. Or the type to
-     * which the inputs of quantised weights are rounded, where int8 means qint8_g32. Any choice
-     * replaces the rounding that a checkpoint asks for. */
+     * which the inputs of quantised weights are rounded, as dev_activation_dtype() takes it. Any
+     * choice replaces the rounding that a checkpoint asks for. */
     dev_dtype_t activation_dtype;
     uint64_t memory;                   /* that it may take; by default what the device has free */
     uint64_t seed;                     /* of the draws, and of random weights */

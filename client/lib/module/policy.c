@@ -278,3 +278,18 @@ dev_status_t dev_weight_rounding(dev_session_t *session, dev_dtype_t dtype,
     DEV_TRY(dev_session_enter(session));
     return dev_session_leave(session, best_rounding(session, dtype, out_rounding, err));
 }
+
+dev_status_t dev_activation_dtype(dev_session_t *session, dev_dtype_t *dtype)
+{
+    DEV_TRY(dev_call_require(dtype));
+    if (*dtype != DEV_INT8)
+        return DEV_OK;
+    DEV_TRY(dev_session_enter(session));
+    dev_status_t status =
+        ask_for_rounding(session, DEV_QINT8_G32, DEV_SCALE_FLOOR, dev_call_error());
+    if (status == DEV_OK || status == DEV_ERR_UNSUPPORTED) {
+        *dtype = status == DEV_OK ? DEV_QINT8_G32 : DEV_QINT8;
+        status = DEV_OK;
+    }
+    return dev_session_leave(session, status);
+}

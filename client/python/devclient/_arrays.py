@@ -139,7 +139,7 @@ class Quantized(ArrayLike):
         places: Array | None = None,
     ) -> Quantized:
         """Joins the bytes of arrays that are laid out as the properties of those names are."""
-        dtype, shape = _quantized_dtype(dtype, shape), tuple(shape)
+        dtype, shape = _dtype_for_shape(dtype, shape), tuple(shape)
         joined = cls(dtype, shape, np.zeros(_native.layout_bytes(dtype, shape), np.uint8))
         targets = joined._parts()
         for name, given in zip(
@@ -156,7 +156,7 @@ class Quantized(ArrayLike):
         return joined
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", _quantized_dtype(self.dtype, self.shape))
+        object.__setattr__(self, "dtype", _dtype_for_shape(self.dtype, self.shape))
         size = _native.layout_bytes(self.dtype, self.shape)
         if self.data.nbytes != size:
             raise from_status(
@@ -235,7 +235,7 @@ class HostData(NamedTuple):
     array: Array
 
 
-def _quantized_dtype(dtype: str, shape: Shape) -> str:
+def _dtype_for_shape(dtype: str, shape: Shape) -> str:
     name = _native.dtype_name(dtype, False) if isinstance(dtype, str) else None
     if name is None or name not in QUANTIZED or not shape:
         raise from_status(
@@ -298,8 +298,8 @@ def tensor_dtype(dtype: DTypeLike) -> str:
     return name
 
 
-def weight_dtype(dtype: DTypeLike, what: str) -> str:
-    """devd's name for a quantised type of weights, among which "int8" is qint8."""
+def quantized_dtype(dtype: DTypeLike, what: str) -> str:
+    """devd's name for the quantised type that the option `what` gives. "int8" is qint8."""
     name = _native.dtype_name(dtype if isinstance(dtype, str) else tensor_dtype(dtype), True)
     if name is None or name not in QUANTIZED:
         raise from_status("wrong type", f"{what} is {dtype!r}: give one of {_USUAL_QUANTIZED}")

@@ -172,7 +172,7 @@ class Session(Connection):
         `include` and `exclude` are shell patterns for a checkpoint's names. `progress` may not use
         this session.
         """
-        dtype = None if quantize is None else _arrays.weight_dtype(quantize, "quantize")
+        dtype = None if quantize is None else _arrays.quantized_dtype(quantize, "quantize")
         rules = tuple(f"{pattern}={target}" for pattern, target in (overrides or {}).items())
         state = State(source, include, exclude, metadata)
         handle = self._connection.module_load(state.native, dtype, rules, progress)

@@ -18,8 +18,8 @@ def types(model):
     return {name: layer_of(model.get_submodule(name)).quantized for name in remote_names(model)}
 
 
-def rounded(dev, x):
-    return torch.from_dlpack(dev.tensor(x, "qint8_g32")).to(x.dtype)
+def rounded(dev, x, dtype="qint8_g32"):
+    return torch.from_dlpack(dev.tensor(x, dtype)).to(x.dtype)
 
 
 def inputs(rows):
@@ -60,6 +60,23 @@ def test_inputs_are_rounded_only_when_asked(dev, weight_dtype, rows):
         assert not torch.allclose(layer(x), twin(x), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("weights", "activations"),
+    [("qint4", "qint8"), ("int8", "qint8_g128"), ("fp8_g128", "fp8_row"), ("mxfp4", "mxfp4")],
+)
+def test_a_type_of_activations_means_what_it_does_to_devctl(dev, weights, activations):
+    x, layer = inputs(3), randomized(nn.Linear(96, 8))
+    to(layer, dev, weight_dtype=weights, activation_dtype=activations)
+    with torch.no_grad():
+        assert_close(layer(x), copy.deepcopy(layer)(rounded(dev, x, activations)))
+
+
+def test_the_head_takes_floats_beside_fp8(dev):
+    model = to(tiny("llama"), dev, weight_dtype="fp8", activation_dtype="fp8")
+    layers = {name: layer_of(model.get_submodule(name)) for name in remote_names(model)}
+    assert [name for name, layer in layers.items() if not layer.activations] == ["lm_head"]
+
+
 def test_rounding_lasts_through_a_change_of_type_and_an_attach(dev):
     x, layer = inputs(3), randomized(nn.Linear(96, 8)).bfloat16()
     to(layer, dev, weight_dtype="qint8", activation_dtype="int8")
@@ -84,11 +101,17 @@ def test_activations_that_cannot_be_rounded_are_refused(dev):
     layer = nn.Linear(96, 8)
     with pytest.raises(devclient.UnsupportedError, match="int8 activations by mxfp8 weights"):
         to(layer, dev, weight_dtype="mxfp8", activation_dtype="int8")
+    with pytest.raises(devclient.UnsupportedError, match="fp8 activations by qint8 weights"):
+        to(layer, dev, weight_dtype="qint8", activation_dtype="fp8")
     with pytest.raises(devclient.InvalidError, match="is for quantised weights"):
         to(layer, dev, activation_dtype="int8")
     with pytest.raises(devclient.InvalidError, match="activation_dtype is 'bf16'"):
         to(layer, dev, weight_dtype="qint8", activation_dtype="bf16")
     assert not remote_names(layer) and dev.stats().bytes_written == 0
+    dev.load(layer.state_dict()).publish("floats")
+    with pytest.raises(devclient.InvalidError, match="is for quantised weights"):
+        attach(layer, dev, "floats", activation_dtype="int8")
+    assert not remote_names(layer)
 
 
 ELEMENTS = (torch.arange(8 * 96).reshape(8, 96) * 37 % 255 - 127).to(torch.int8)
@@ -134,7 +157,9 @@ def test_a_checkpoint_says_how_its_inputs_are_rounded(dev, tmp_path):
     entry, x = dev.attach("quantised").entries["fc.weight"], inputs(3)
     assert (entry.scheme, entry.activation_dtype) == ("compressed-tensors", "qint8")
     layer = attach(without_bias(), dev, "quantised").fc
-    assert_close(layer(x), torch.from_dlpack(dev.tensor(x, "qint8")) @ (ELEMENTS * SCALES).T)
+    assert_close(layer(x), rounded(dev, x, "qint8") @ (ELEMENTS * SCALES).T)
+    layer = attach(without_bias(), dev, "quantised", activation_dtype="int8").fc
+    assert_close(layer(x), rounded(dev, x) @ (ELEMENTS * SCALES).T)
 
 
 def test_static_inputs_and_the_bias_that_a_quantiser_adds(dev, tmp_path):

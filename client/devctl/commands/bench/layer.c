@@ -301,8 +301,8 @@ static const ctl_option_t options[] = {
      .dtypes = DEV_FLOAT_TYPES},
     {"--weight-dtype", "T", "Type of the weights (default the activations')",
      .dtype = &given.weight_dtype, .dtypes = CTL_FACTOR_TYPES},
-    {"--activation-dtype", "T", "Round the input of each matmul to this (int8 is qint8_g32)",
-     .dtype = &given.activation_dtype, .dtypes = CTL_FACTOR_TYPES & ~DEV_FLOAT_TYPES},
+    {"--activation-dtype", "T", "Round the input of each matmul to this",
+     .dtype = &given.activation_dtype, .dtypes = CTL_ROUNDED_TYPES},
     SIZE_OPTION("--iters", "Timed steps (default about a second's worth)", &settings.iters,
                 MAX_STEPS),
     CTL_SEED_OPTION(&settings.seed),
@@ -406,8 +406,6 @@ static dev_status_t run_block(ctl_context_t *context, int kind, dev_error_t *err
     block_spec_t spec = given;
     spec.seed = (uint64_t)settings.seed;
     spec.weight_dtype = spec.weight_dtype ? spec.weight_dtype : spec.dtype;
-    if (spec.activation_dtype == DEV_INT8)
-        spec.activation_dtype = DEV_QINT8_G32;
     if (spec.inner == CTL_UNSET)
         spec.inner = kind == MLP ? 4 * spec.hidden : (spec.hidden + 1) / 2;
     if (kind == MLP)
@@ -416,6 +414,10 @@ static dev_status_t run_block(ctl_context_t *context, int kind, dev_error_t *err
     block_t block;
     dev_verdict_t verdict;
     bool first = !context->target.session;
+    if (spec.activation_dtype == DEV_INT8) {
+        DEV_TRY(ctl_target_session(&context->target, err));
+        CTL_TRY(dev_activation_dtype(context->target.session, &spec.activation_dtype), err);
+    }
     ctl_progress("%s: preparing the weights", blocks[kind]);
     dev_status_t status = block_open(&block, &context->target, &spec, err);
     if (status == DEV_OK && first)

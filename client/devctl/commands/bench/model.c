@@ -21,9 +21,9 @@ static struct {
 
 static const ctl_option_t options[] = {
     {"--weight-dtype", "T", "Type of the weights (default the checkpoint's)",
-     .dtype = &settings.weight_dtype, .dtypes = DEV_FLOAT_TYPES | DEV_QUANTIZED_TYPES},
+     .dtype = &settings.weight_dtype, .dtypes = DEV_FLOAT_TYPES | CTL_QUANTIZE_TYPES},
     {"--activation-dtype", "T", "A float type, or what matmuls' inputs are rounded to",
-     .dtype = &settings.activation_dtype, .dtypes = CTL_FACTOR_TYPES},
+     .dtype = &settings.activation_dtype, .dtypes = DEV_FLOAT_TYPES | CTL_ROUNDED_TYPES},
     {"--prompt", "N", "Random tokens in each prompt (default 512)", .integer = &settings.prompt,
      .least = 1, .most = INT32_MAX},
     {"--prompt-ids", "ID,ID,...", "A prompt of your own; repeat it for a batch",
@@ -318,7 +318,7 @@ const ctl_command_t ctl_bench_model_command = {
                "batch. The last steps then run again op by op, to time each op and to check a\n"
                "sample of them on this host. Sizes are layers x hidden, the weights' bytes, and\n"
                "batch x (prompt + tokens). A quantised checkpoint runs as it is stored.\n"
-               "Activations of int8 are qint8_g32, with a scale for each 32.\n",
+               "Activations of int8 are qint8_g32 if the device has it, and else qint8.\n",
     .examples = "devctl --local bench model SmolLM2-135M-Instruct\n"
                 "devctl bench model Qwen3-8B --weight-dtype qint4 --activation-dtype int8\n"
                 "devctl bench model Qwen3-30B-A3B/config.json --weight-dtype mxfp4 --batch 8\n",

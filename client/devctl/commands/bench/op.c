@@ -262,7 +262,7 @@ static dev_status_t run_quantize(ctl_context_t *context, dev_error_t *err)
 
 static const ctl_option_t quantize_options[] = {
     {"--to", "T", "The quantised type (default mxfp4)", .dtype = &settings.quantized,
-     .dtypes = DEV_QUANTIZED_TYPES},
+     .dtypes = CTL_QUANTIZE_TYPES},
     {"--rounding", "RULE", "Of the scales (default floor)", .choice = &settings.rounding,
      .choices = roundings},
     {"--per-tensor", NULL, "One int8 scale for all rows", .flag = &settings.per_tensor},

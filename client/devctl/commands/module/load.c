@@ -11,7 +11,7 @@ static ctl_texts_t include, exclude, overrides;
 
 static const ctl_option_t options[] = {
     {"--quantize", "T", "Convert the projections and experts on the device", .dtype = &quantize,
-     .dtypes = DEV_QUANTIZED_TYPES},
+     .dtypes = CTL_QUANTIZE_TYPES},
     {"--override", "GLOB=T",
      "Convert the float matrices that match to T, or with GLOB=keep leave them; may be repeated",
      .texts = &overrides},

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from .. import _ops
+from .. import _arrays, _ops
 from .._errors import InvalidError, from_status
 from .._module import Module
 from .._session import Session
 from .._tensor import Tensor
-
-_INT8 = ("qint8_g32", "qint8")  # the more exact first
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +26,21 @@ class Activations:
         return _ops.quantize(x, self.dtype, scale=self.scale, zero_point=self.zero_point)
 
 
+def _candidates(activation_dtype: str | None) -> tuple[str, ...]:
+    """As dev_activation_dtype() has them, the more exact first."""
+    if activation_dtype is None:
+        return ()
+    if activation_dtype == "int8":
+        return "qint8_g32", "qint8"
+    return (_arrays.quantized_dtype(activation_dtype, "activation_dtype"),)
+
+
 class Chooser:
     """Chooses the activations of each weight, and asks the device once about each pair of types."""
 
     def __init__(self, session: Session, activation_dtype: str | None) -> None:
-        if activation_dtype not in (None, "int8", "qint8"):
-            raise from_status(
-                "wrong type",
-                f'activation_dtype is {activation_dtype!r}: give "int8", or dtype= for floats',
-            )
-        self._session = session
-        self._asked = [Activations(dtype) for dtype in _INT8 if activation_dtype]
+        self._session, self._name = session, activation_dtype
+        self._asked = [Activations(dtype) for dtype in _candidates(activation_dtype)]
         self._answers: dict[tuple[str, str], bool] = {}
 
     def _multiplies(self, activations: str, weights: str) -> bool:
@@ -50,18 +53,28 @@ class Chooser:
             self._answers[activations, weights] = runs
         return self._answers[activations, weights]
 
+    def _first_for(self, weights: str) -> Activations | None:
+        return next((each for each in self._asked if self._multiplies(each.dtype, weights)), None)
+
+    def check(self, weights: Collection[str]) -> None:
+        """Refuses activations that go with none of those quantised types."""
+        if self._asked and not weights:
+            raise from_status(
+                "invalid argument", "activation_dtype is for quantised weights, and none is"
+            )
+        if self._asked and not any(map(self._first_for, weights)):
+            raise from_status(
+                "unsupported",
+                f"{self._session.device.name} cannot multiply {self._name} activations by "
+                f"{' or '.join(sorted(weights))} weights: leave activation_dtype out, or choose "
+                "a pair such as int8 and qint8",
+            )
+
     def as_asked(self, weights: str | None) -> Activations | None:
-        """For weights of that quantised type. Floats keep float activations."""
-        if not (weights and self._asked):
-            return None
-        for activations in self._asked:
-            if self._multiplies(activations.dtype, weights):
-                return activations
-        raise from_status(
-            "unsupported",
-            f"{self._session.device.name} cannot multiply int8 activations by {weights} weights: "
-            "leave activation_dtype out, or choose integer weights such as qint8",
-        )
+        """Floats keep float activations. So does an output layer, which is qint8 beside any fp8."""
+        if weights and weights != "qint8":
+            self.check([weights])
+        return self._first_for(weights) if weights else None
 
     def as_stored(self, module: Module, name: str) -> Activations | None:
         """What the checkpoint says, if the device can do it. Floats are then more exact."""

@@ -45,10 +45,11 @@ def _weights(
             if identity not in made:
                 weight = _weight(module, entry, slot, parameter, entry in match.transposed)
                 if weight.quantized:
-                    stored = chooser.as_stored(module, entry)
-                    weight.activations = stored or chooser.as_asked(weight.quantized)
+                    asked = chooser.as_asked(weight.quantized)
+                    weight.activations = asked or chooser.as_stored(module, entry)
                 made[identity] = weight
             weights[key] = made[identity]
+    chooser.check({weight.quantized for weight in made.values() if weight.quantized})
     return weights
 
 
@@ -121,7 +122,7 @@ def attach(
     other parameters and persistent buffers, such as embeddings and norms, are fetched from it. If
     anything is missing, is left over or does not fit, the model is as it was.
 
-    A layer's input is rounded as its checkpoint says, or else as `activation_dtype` does for to().
+    A layer's input is rounded to `activation_dtype`, as by to(), or else as its checkpoint says.
     """
     chooser = Chooser(session, activation_dtype)
     module = session.attach(name)

@@ -243,7 +243,7 @@ def to(
     """Moves the model's linear layers to the session's device as one module, and returns the model.
 
     The device quantises their weights as Session.load() does, given `weight_dtype`, such as
-    "qint4", and `overrides`. With `activation_dtype="int8"` it also rounds those layers' inputs.
+    "qint4", and `overrides`. It rounds those layers' inputs to `activation_dtype`, such as "int8".
     `dtype` converts the whole model, as in nn.Module.to(). A warning names the layers that cannot
     move. If the move fails, the model is as it was.
     """
@@ -251,7 +251,7 @@ def to(
         raise TypeError("devclient.torch.to() takes an nn.Module, and a session from connect()")
     if weight_dtype is not None:
         try:
-            weight_dtype = _arrays.weight_dtype(weight_dtype, "weight_dtype")
+            weight_dtype = _arrays.quantized_dtype(weight_dtype, "weight_dtype")
         except InvalidError as error:
             raise from_status("wrong type", f"{error}. For a float type, give dtype=") from None
     if activation_dtype and not (weight_dtype or overrides):
@@ -273,8 +273,9 @@ def move_model(
     model: nn.Module, session: Session, request: Request, dtype: torch.dtype | None
 ) -> None:
     """For to() and nn.Module.to(), to whose caller the warning goes."""
-    activations_of = Chooser(session, request.activation_dtype).as_asked
-    activations_of(request.weight_dtype)  # to fail before anything is sent
+    chooser = Chooser(session, request.activation_dtype)
+    if request.weight_dtype:
+        chooser.check([request.weight_dtype])  # to fail before anything is sent
     warn_of_what_stays(model, stacklevel=3)
 
     def is_there(layer: Layer | None) -> bool:
@@ -287,6 +288,6 @@ def move_model(
 
     sites = [site for site in sites_of(model) if not is_there(layer_of(site.module))]
     if sites:
-        move(model, sites, session, request, activations_of, dtype)
+        move(model, sites, session, request, chooser.as_asked, dtype)
     if dtype is not None:
         nn.Module.to(model, dtype)
