@@ -85,3 +85,17 @@ def test_a_static_scale_and_zero_point(dev):
 def test_matmul(dev, activations, weights):
     a, b = dev.tensor(FLOATS[0], activations), dev.tensor(FLOATS[1], weights)
     assert_close((a @ b.T).numpy(), a.numpy() @ b.numpy().T, 1e-5)
+
+
+def test_scales_of_another_float_type_are_not_misread():
+    codes, scales = np.zeros((1, 16), np.uint8), np.ones((1, 1), np.float16)
+    assert devclient.Quantized.from_parts("qint4_g32_f16", (1, 32), codes, scales).scales == 1
+    with pytest.raises(devclient.InvalidError, match="qint4_g32 has scales of bf16, not f16"):
+        devclient.Quantized.from_parts("qint4_g32", (1, 32), codes, scales)
+
+
+def test_an_override_takes_the_types_that_quantize_does(dev):
+    state = {"w": FLOATS[0]}
+    assert dev.load(state, overrides={"w": np.int8})["w"].dtype == "qint8"
+    with pytest.raises(TypeError, match="overrides maps patterns to types"):
+        dev.load(state, overrides=["w=qint8"])

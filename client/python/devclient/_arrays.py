@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -140,6 +141,9 @@ class Quantized(ArrayLike):
     ) -> Quantized:
         """Joins the bytes of arrays that are laid out as the properties of those names are."""
         dtype, shape = _dtype_for_shape(dtype, shape), tuple(shape)
+        wanted, given_type = QUANTIZED[dtype].scale, _DEVICE_NAMES.get(scales.dtype.name)
+        if wanted in FLOATS and given_type in FLOATS and given_type != wanted:
+            raise from_status("wrong type", f"{dtype} has scales of {wanted}, not {given_type}")
         joined = cls(dtype, shape, np.zeros(_native.layout_bytes(dtype, shape), np.uint8))
         targets = joined._parts()
         for name, given in zip(
@@ -304,6 +308,16 @@ def quantized_dtype(dtype: DTypeLike, what: str) -> str:
     if name is None or name not in QUANTIZED:
         raise from_status("wrong type", f"{what} is {dtype!r}: give one of {_USUAL_QUANTIZED}")
     return name
+
+
+def overrides(given: Mapping[str, str] | None) -> dict[str, str]:
+    """A load's overrides, with devd's name for each type."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError('overrides maps patterns to types, as in {"lm_head.*": "keep"}')
+    return {
+        pattern: to if to == "keep" else quantized_dtype(to, f"the override of {pattern!r}")
+        for pattern, to in (given or {}).items()
+    }
 
 
 class _Capsule:

@@ -173,7 +173,7 @@ class Session(Connection):
         this session.
         """
         dtype = None if quantize is None else _arrays.quantized_dtype(quantize, "quantize")
-        rules = tuple(f"{pattern}={target}" for pattern, target in (overrides or {}).items())
+        rules = tuple(f"{pattern}={to}" for pattern, to in _arrays.overrides(overrides).items())
         state = State(source, include, exclude, metadata)
         handle = self._connection.module_load(state.native, dtype, rules, progress)
         return Module(self, handle)

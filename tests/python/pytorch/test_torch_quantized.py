@@ -105,6 +105,8 @@ def test_activations_that_cannot_be_rounded_are_refused(dev):
         to(layer, dev, weight_dtype="qint8", activation_dtype="fp8")
     with pytest.raises(devclient.InvalidError, match="is for quantised weights"):
         to(layer, dev, activation_dtype="int8")
+    with pytest.raises(devclient.InvalidError, match="is for quantised weights"):
+        to(layer, dev, overrides={"*": "keep"}, activation_dtype="int8")
     with pytest.raises(devclient.InvalidError, match="activation_dtype is 'bf16'"):
         to(layer, dev, weight_dtype="qint8", activation_dtype="bf16")
     assert not remote_names(layer) and dev.stats().bytes_written == 0

@@ -117,10 +117,9 @@ const ctl_command_t ctl_module_load_command = {
                "--quantize keeps embeddings and the output layer at 8 bits, and leaves routers,\n"
                "position tables and convolutions alone. A GLOB matches whole names, and the\n"
                "first --override that matches decides.\n",
-    .examples =
-        "devctl -e node7 module load llm ./SmolLM2-135M --keep\n"
-        "devctl module load mlp ./SmolLM2-135M --quantize mxfp4 --include '*.mlp.*'\n"
-        "devctl module load llm ./SmolLM2-135M --quantize qint4 --override '*.v_proj.*=qint8'\n",
+    .examples = "devctl -e node7 module load llm ./SmolLM2-135M --keep\n"
+                "devctl module load mlp ./SmolLM2-135M --quantize mxfp4 --include '*.mlp.*'\n"
+                "devctl module load llm ./model --quantize qint4 --override '*.v_proj.*=qint8'\n",
     .options = options,
     .sheet = &sheet,
     .run = run,

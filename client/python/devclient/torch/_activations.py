@@ -60,7 +60,7 @@ class Chooser:
         """Refuses activations that go with none of those quantised types."""
         if self._asked and not weights:
             raise from_status(
-                "invalid argument", "activation_dtype is for quantised weights, and none is"
+                "invalid argument", "activation_dtype is for quantised weights, such as qint8 ones"
             )
         if self._asked and not any(map(self._first_for, weights)):
             raise from_status(

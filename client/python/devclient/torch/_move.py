@@ -254,12 +254,7 @@ def to(
             weight_dtype = _arrays.quantized_dtype(weight_dtype, "weight_dtype")
         except InvalidError as error:
             raise from_status("wrong type", f"{error}. For a float type, give dtype=") from None
-    if activation_dtype and not (weight_dtype or overrides):
-        raise from_status(
-            "invalid argument",
-            'activation_dtype is for quantised weights: give weight_dtype="qint8"',
-        )
-    request = Request(weight_dtype, activation_dtype, tuple((overrides or {}).items()))
+    request = Request(weight_dtype, activation_dtype, tuple(_arrays.overrides(overrides).items()))
     move_model(model, session, request, dtype)
     return model
 
@@ -274,8 +269,8 @@ def move_model(
 ) -> None:
     """For to() and nn.Module.to(), to whose caller the warning goes."""
     chooser = Chooser(session, request.activation_dtype)
-    if request.weight_dtype:
-        chooser.check([request.weight_dtype])  # to fail before anything is sent
+    overridden = {dtype for _, dtype in request.overrides} - {"keep"}
+    chooser.check([request.weight_dtype] if request.weight_dtype else overridden)
     warn_of_what_stays(model, stacklevel=3)
 
     def is_there(layer: Layer | None) -> bool:
