@@ -1,6 +1,6 @@
 /* The direct path, for floats with a short K or a small result, where packing and finishing would
  * cost more than the arithmetic. It takes all of K at once, reads f32 operands where they lie, and
- * writes f32 results from its registers. */
+ * writes from its registers the results that need no finishing. */
 #include "kernels/cpu/matmul/finish.h"
 #include "kernels/cpu/matmul/pack.h"
 #include "kernels/cpu/simd/floats.h"
@@ -8,6 +8,7 @@
 #define MICRO_COLUMNS (MICRO_VECTORS * LANES)
 #define MOST_ROWS     (INT64_C(16) * MICRO_ROWS) /* that are packed or finished together */
 #define SUMS_IN_L1    INT64_C(4096)              /* words */
+#define FEWEST_SUMS   4                          /* vectors, that keep the FMAs busy */
 #define UNPACKED_ROWS 48 /* with more, B is read often enough to gain by being packed */
 
 /* Where the words of A and of B lie. Steps count words. */
@@ -25,21 +26,68 @@ typedef struct {
     rows_t a;
     columns_t b;
     int64_t depth;
-    dev_word_t *sums;
-    int64_t sums_step;
+    uint8_t *out; /* the result, or sums that will be finished */
+    int64_t out_stride;
+    bool out_is_bf16;
 } direct_t;
 
+/* Adds the products of one word of K. */
+TEMPLATE void add_word(dev_word_kind_t kind, int64_t height, int64_t vectors,
+                       const dev_word_t *const a[], int64_t in_a, const dev_word_t *b,
+                       int64_t b_step, int64_t last_bytes, vec_t sums[][MICRO_VECTORS])
+{
+    vec_t columns[MICRO_VECTORS];
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        columns[v] = vec_load_bytes((const uint8_t *)(b + v * b_step),
+                                    v + 1 < vectors ? VECTOR_BYTES : last_bytes);
+    UNROLL
+    for (int64_t i = 0; i < height; i++) {
+        const vec_t row = vec_splat(a[i][in_a]);
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
+    }
+}
+
+TEMPLATE void store_row(dev_word_kind_t kind, int64_t vectors, const direct_t *job, int64_t row,
+                        int64_t column, int64_t last_bytes, const vec_t sums[MICRO_VECTORS])
+{
+    uint8_t *to = job->out + row * job->out_stride;
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+    if (kind == DEV_WORD_BF16_PAIR && job->out_is_bf16) { /* no sum of pairs is subnormal */
+        UNROLL
+        for (int64_t v = 0; v < vectors; v += 2)
+            vec_store_bytes(to + 2 * (column + v * LANES),
+                            v + 2 < vectors ? VECTOR_BYTES
+                                            : ((vectors - 1 - v) * VECTOR_BYTES + last_bytes) / 2,
+                            vec_to_bf16(sums[v], sums[DEV_MIN(v + 1, vectors - 1)]));
+        return;
+    }
+#else
+    (void)kind;
+#endif
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        vec_store_bytes(to + 4 * (column + v * LANES), v + 1 < vectors ? VECTOR_BYTES : last_bytes,
+                        sums[v]);
+}
+
 /* A part with `vectors` vectors of columns, of which the last has `last_bytes`. Rows past the last
- * repeat it. */
+ * repeat it. A small part has several chains of sums, or the latency of the FMA would show. Tiles
+ * are whole parts, so the order of the additions does not depend on them. */
 TEMPLATE void multiply_part(dev_word_kind_t kind, int64_t height, int64_t vectors,
                             const direct_t *job, dev_gemm_tile_t part, int64_t last_bytes)
 {
     const dev_word_t *a[MICRO_ROWS];
     const dev_word_t *b = job->b.words + part.column / LANES * job->b.vector;
-    vec_t sums[MICRO_ROWS][MICRO_VECTORS];
+    const int64_t chains = DEV_MAX(FEWEST_SUMS / (height * vectors), 1);
+    vec_t sums[MICRO_ROWS][MICRO_VECTORS]; /* the rows of each chain in turn */
     UNROLL
-    for (int64_t i = 0; i < height; i++) {
+    for (int64_t i = 0; i < height; i++)
         a[i] = job->a.words + (part.row + DEV_MIN(i, part.rows - 1)) * job->a.row;
+    UNROLL
+    for (int64_t i = 0; i < chains * height; i++) {
         UNROLL
         for (int64_t v = 0; v < vectors; v++)
             sums[i][v] = (vec_t){0};
@@ -50,34 +98,27 @@ TEMPLATE void multiply_part(dev_word_kind_t kind, int64_t height, int64_t vector
         UNROLL
         for (int64_t i = 0; i < height; i++)
             prefetch_to_l2(a[i], 4 * (in_a + MICRO_ROWS * job->a.row));
-        for (int64_t left = DEV_MIN(LANES, job->depth - done); left > 0; left--) {
-            vec_t columns[MICRO_VECTORS];
+        int64_t left = DEV_MIN(LANES, job->depth - done);
+        for (; chains > 1 && left >= chains; left -= chains) {
             UNROLL
-            for (int64_t v = 0; v < vectors; v++)
-                columns[v] = vec_load_bytes((const uint8_t *)(b + in_b + v * job->b.vector),
-                                            v + 1 < vectors ? VECTOR_BYTES : last_bytes);
-            UNROLL
-            for (int64_t i = 0; i < height; i++) {
-                const vec_t row = vec_splat(a[i][in_a]);
-                UNROLL
-                for (int64_t v = 0; v < vectors; v++)
-                    sums[i][v] = vec_madd(kind, row, columns[v], sums[i][v]);
-            }
-            in_a += job->a.word;
-            in_b += job->b.word;
+            for (int64_t c = 0; c < chains; c++, in_a += job->a.word, in_b += job->b.word)
+                add_word(kind, height, vectors, a, in_a, b + in_b, job->b.vector, last_bytes,
+                         sums + c * height);
         }
+        for (; left > 0; left--, in_a += job->a.word, in_b += job->b.word)
+            add_word(kind, height, vectors, a, in_a, b + in_b, job->b.vector, last_bytes, sums);
     }
 
-    const int64_t step = job->sums_step;
-    dev_word_t *to = job->sums + part.row * step + part.column;
     UNROLL
-    for (int64_t i = 0; i < height; i++) {
+    for (int64_t i = height; i < chains * height; i++) {
         UNROLL
         for (int64_t v = 0; v < vectors; v++)
-            if (i < part.rows)
-                vec_store_bytes((uint8_t *)(to + i * step + v * LANES),
-                                v + 1 < vectors ? VECTOR_BYTES : last_bytes, sums[i][v]);
+            sums[i % height][v] += sums[i][v];
     }
+    UNROLL
+    for (int64_t i = 0; i < height; i++)
+        if (i < part.rows)
+            store_row(kind, vectors, job, part.row + i, part.column, last_bytes, sums[i]);
 }
 
 TEMPLATE void multiply_panel(dev_word_kind_t kind, int64_t height, const direct_t *job,
@@ -99,9 +140,11 @@ TEMPLATE void multiply_rows(dev_word_kind_t kind, const direct_t *shared, int64_
     const direct_t job = *shared; /* which no store can alias */
     for (int64_t row = 0; row < rows; row += MICRO_ROWS) {
         const dev_gemm_tile_t part = {row, 0, DEV_MIN(MICRO_ROWS, rows - row), columns};
+        if (part.rows == 1)
+            multiply_panel(kind, 1, &job, part);
         UNROLL
         for (int64_t height = 2; height <= MICRO_ROWS; height += 2)
-            if (height == dev_round_up(part.rows, 2))
+            if (part.rows > 1 && height == dev_round_up(part.rows, 2))
                 multiply_panel(kind, height, &job, part);
     }
 }
@@ -135,12 +178,15 @@ static columns_t columns_of(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_wo
 
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
-    const bool finishes = gemm->out_dtype != DEV_F32 || gemm->bias || gemm->transposed_out;
+    const bool pairs = DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16 && gemm->kind == DEV_WORD_BF16_PAIR;
+    const bool finishes =
+        (gemm->out_dtype != DEV_F32 && !pairs) || gemm->bias || gemm->transposed_out;
     const int64_t width = dev_round_up(tile.columns, LANES);
     direct_t job = {.b = columns_of(gemm, tile, workspace->b),
                     .depth = ((gemm->k - 1) >> dev_word_shift(gemm->kind)) + 1,
-                    .sums = workspace->sums,
-                    .sums_step = finishes ? width : gemm->out_stride / 4};
+                    .out = (uint8_t *)workspace->sums,
+                    .out_stride = finishes ? 4 * width : gemm->out_stride,
+                    .out_is_bf16 = !finishes && gemm->out_dtype == DEV_BF16};
     int64_t height = MOST_ROWS;
     while (height > MICRO_ROWS && height * DEV_MAX(width, job.depth) > SUMS_IN_L1)
         height /= 2;
@@ -150,13 +196,14 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
                                       tile.columns};
         job.a = rows_of(gemm, part.row, part.rows, workspace->a);
         if (!finishes)
-            job.sums = (dev_word_t *)(gemm->out + part.row * gemm->out_stride) + part.column;
-        if (DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16 && gemm->kind == DEV_WORD_BF16_PAIR)
+            job.out =
+                gemm->out + part.row * gemm->out_stride + float_bytes(gemm->out_dtype, part.column);
+        if (pairs)
             multiply_rows(DEV_WORD_BF16_PAIR, &job, part.rows, part.columns);
         else
             multiply_rows(DEV_WORD_F32, &job, part.rows, part.columns);
         if (finishes)
-            dev_gemm_finish(gemm, part, job.sums, width);
+            dev_gemm_finish(gemm, part, workspace->sums, width);
     }
 }
 
