@@ -60,6 +60,14 @@ static void decode(const dev_factor_t *factor, int64_t line, int64_t lines, int6
     }
 }
 
+static void add_magnitudes(double values[DEPTH][SIDE], int64_t lines, int64_t depth,
+                           double sums[SIDE])
+{
+    for (int64_t d = 0; d < depth; d++)
+        for (int64_t x = 0; x < lines; x++)
+            sums[x] += fabs(values[d][x]);
+}
+
 /* int8 products add up exactly, so only the scales and the bias round. The reference, which scales
  * each product, is the less exact of the two when the sum cancels. */
 static dev_expected_t expect_scaled_int8(dev_sum_t sum, double bias)
@@ -86,7 +94,15 @@ double dev_product_weight_rounding(dev_dtype_t a, dev_dtype_t b)
     return dev_dtype_quantization(b).scale_dtype == a ? step : step * (2 + step);
 }
 
-static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double bias)
+/* Their elements have fractions, so an element times a scale or the other factor can underflow,
+ * and the rest of the term then magnifies the loss. */
+static bool may_underflow_midway(dev_dtype_t b)
+{
+    return DEV_FAMILY(b) == DEV_FP8 || b == DEV_HIF8;
+}
+
+/* `factors` is the sum of the magnitudes in the row of A and the column of B. */
+static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double bias, double factors)
 {
     dev_dtype_t a = op->in[DEV_IN_A].layout.dtype, b = op->in[DEV_IN_B].layout.dtype;
     if (op->out.layout.dtype == DEV_INT32)
@@ -99,6 +115,8 @@ static dev_expected_t expect_product(const dev_op_t *op, dev_sum_t sum, double b
     const double rounding = dev_product_weight_rounding(a, b);
     if (rounding > 0 && isfinite(sum.gains + sum.losses))
         expected.drift += rounding * (sum.gains + sum.losses - fabs(bias));
+    if (may_underflow_midway(b) && isfinite(factors))
+        expected.drift += FLT_MIN * factors;
     return expected;
 }
 
@@ -107,11 +125,13 @@ void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t
     /* The fields of the sums lie apart, so that the compiler vectorises the inner loop. */
     double value[SIDE][SIDE] = {{0}}, terms[SIDE][SIDE] = {{0}};
     double gains[SIDE][SIDE] = {{0}}, losses[SIDE][SIDE] = {{0}};
-    double a[DEPTH][SIDE], b[DEPTH][SIDE];
+    double a[DEPTH][SIDE], b[DEPTH][SIDE], a_magnitudes[SIDE] = {0}, b_magnitudes[SIDE] = {0};
     for (int64_t k = 0; k < product->k; k += DEPTH) {
         int64_t depth = DEV_MIN(DEPTH, product->k - k);
         decode(&product->a, tile.row, tile.rows, k, depth, a);
         decode(&product->b, tile.column, tile.columns, k, depth, b);
+        add_magnitudes(a, tile.rows, depth, a_magnitudes);
+        add_magnitudes(b, tile.columns, depth, b_magnitudes);
         for (int64_t i = 0; i < tile.rows; i++)
             for (int64_t d = 0; d < depth; d++)
                 for (int64_t j = 0; j < tile.columns; j++) {
@@ -131,6 +151,6 @@ void dev_judge_tile(dev_judge_t *judge, const dev_product_t *product, dev_tile_t
             dev_sum_t sum = {value[i][j], gains[i][j], losses[i][j], terms[i][j]};
             dev_sum_add(&sum, bias[j]);
             dev_expect(judge, 0, product->out_row + tile.row + i, tile.column + j,
-                       expect_product(judge->op, sum, bias[j]));
+                       expect_product(judge->op, sum, bias[j], a_magnitudes[i] + b_magnitudes[j]));
         }
 }

@@ -179,8 +179,9 @@ TEMPLATE void finish_floats(dev_dtype_t dtype, const uint8_t *bias, const dev_ge
                 values += load_floats(bias_dtype, bias + float_bytes(bias_dtype, tile.column + j));
             store_rounded(dtype, out + i * stride + bytes_of(dtype, j), values);
         }
+        const vec_t values = vec_load(sums + last); /* adding no bias must not change a -0 */
         store_some(dtype, out + i * stride + bytes_of(dtype, last), count,
-                   vec_load(sums + last) + last_bias);
+                   bias ? values + last_bias : values);
     }
 }
 

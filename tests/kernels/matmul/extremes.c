@@ -244,6 +244,48 @@ static void bf16_subnormals_count(void **state)
     }
 }
 
+/* The exponents of A's values, or of its scales, and of B's scales. Each pair's product is normal,
+ * but that of one factor and the other's element is not. */
+static void small_floats_may_underflow_before_a_scale(void **state)
+{
+    (void)state;
+    enum { N = 19, K = 70 };
+    static const int exponents[][2] = {{-145, 100}, {100, -145}};
+    const dev_dtype_t fp8_g32 = dev_dtype_from_quantization(
+        &(dev_quantization_t){DEV_ELEMENT_E4M3, 32, DEV_F32, false, false});
+    const pair_t types[] = {{DEV_F32, DEV_FP8}, {DEV_F32, fp8_g32}, {DEV_F32, DEV_HIF8},
+                            {DEV_FP8, DEV_FP8}, {fp8_g32, DEV_FP8}, {DEV_HIF8, DEV_HIF8}};
+    for (size_t i = 0; i < 2 * DEV_COUNT(types) * DEV_COUNT(heights); i++) {
+        const pair_t pair = types[i / 2 % DEV_COUNT(types)];
+        const int64_t m = heights[i / 2 / DEV_COUNT(types)];
+        dev_op_t op = matmul_case_build(
+            &(matmul_case_t){pair.a, pair.b, DEV_F32, 0, m, N, K, .transpose_b = true, .seed = i});
+        for (int side = DEV_IN_A; side <= DEV_IN_B; side++) {
+            const dev_operand_t *in = &op.in[side];
+            const float value = ldexpf(1.375F, exponents[i % 2][side - DEV_IN_A]);
+            const size_t scales = dev_layout_scale_bytes(&in->layout) / sizeof value;
+            for (size_t at = 0; at < scales; at++)
+                ((float *)in->scales)[at] = value;
+            for (int64_t at = 0; !scales && at < m * K; at++)
+                dev_operand_set(in, at / K, at % K, value);
+        }
+        check(op);
+    }
+}
+
+/* Every product rounds to -0, whose sign must not depend on where the tiles end. */
+static void a_zero_has_one_sign_on_any_number_of_threads(void **state)
+{
+    (void)state;
+    enum { M = 70, N = 256, K = 160 };
+    dev_op_t op = cleared_op((pair_t){DEV_F32, DEV_F32}, M, N, K);
+    for (int64_t at = 0; at < (int64_t)N * K; at++) {
+        dev_operand_set(&op.in[DEV_IN_A], at / K % M, at % K, -0x1p-100);
+        dev_operand_set(&op.in[DEV_IN_B], at / K, at % K, 0x1p-100);
+    }
+    check(op);
+}
+
 static void the_longest_int8_sums_are_exact(void **state)
 {
     (void)state;
@@ -288,6 +330,8 @@ int test_extremes(void)
         cmocka_unit_test(an_infinite_scale_is_summed_only_until_a_nan),
         cmocka_unit_test(int8_scales_that_overflow_on_the_way_need_no_second_sum),
         cmocka_unit_test(bf16_subnormals_count),
+        cmocka_unit_test(small_floats_may_underflow_before_a_scale),
+        cmocka_unit_test(a_zero_has_one_sign_on_any_number_of_threads),
         cmocka_unit_test(the_longest_int8_sums_are_exact),
         cmocka_unit_test(a_long_sum_rounds_once),
     };
