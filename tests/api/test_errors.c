@@ -112,7 +112,7 @@ static void no_sized_struct_ends_in_padding(void **state)
     assert_ends_with(dev_quantize_options_t, zero_point);
     assert_ends_with(dev_activate_options_t, limit);
     assert_ends_with(dev_checkpoint_options_t, exclude);
-    assert_ends_with(dev_load_options_t, context);
+    assert_ends_with(dev_load_options_t, overrides);
     assert_ends_with(dev_fetch_options_t, context);
     assert_ends_with(dev_publish_options_t, reserved);
     assert_ends_with(dev_timing_t, kernel);

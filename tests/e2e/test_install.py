@@ -64,7 +64,7 @@ def test_the_example_builds_with_find_package(prefix, daemon, tmp_path):
 
 def test_fetch_content_builds_the_library_alone_and_leaves_its_parent_as_it_was(daemon, tmp_path):
     repository = tmp_path / "devd"
-    for folder in ("client", "cmake", "proto"):
+    for folder in ("client", "cmake", "kernels", "proto"):
         shutil.copytree(ROOT / folder, repository / folder)
     shutil.copy(ROOT / "CMakeLists.txt", repository)
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
