@@ -269,7 +269,7 @@ static void fetch_for_rows(const dev_gemm_t *gemm, const dev_pack_block_t *block
     if (more_rows && block->depth < whole_depth)
         job->fetches[FETCH_SUMS] = fetch_over(periods, job->sums + MICRO_ROWS * job->sums_step, 1,
                                               job->sums_step * panel_bytes, 0);
-    if (block->start + block->depth == whole_depth)
+    if (block->start + block->depth == whole_depth && !gemm->transposed_out)
         job->fetches[FETCH_OUT] = fetch_over(
             periods,
             gemm->out + part.row * gemm->out_stride + bytes_of(gemm->out_dtype, part.column),

@@ -175,6 +175,15 @@ TEMPLATE vec_t load_across(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_
                            int64_t stride, int64_t rows, int64_t lines)
 {
     const int count = 1 << dev_word_shift(kind), bits = 32 / count;
+#if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
+    if (kind == DEV_WORD_BF16_PAIR && dtype == DEV_BF16 && rows >= count) {
+        short_run_t even, odd;
+        if (lines >= LANES)
+            return vec_load_bf16_pairs(from, from + stride);
+        return vec_load_bf16_pairs(pad_run(dtype, from, lines, &even),
+                                   pad_run(dtype, from + stride, lines, &odd));
+    }
+#endif
     uvec_t word = {0};
     UNROLL
     for (int i = 0; i < count; i++) {

@@ -55,7 +55,8 @@ TEMPLATE void store_row(dev_word_kind_t kind, int64_t vectors, const direct_t *j
 {
     uint8_t *to = job->out + row * job->out_stride;
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
-    if (kind == DEV_WORD_BF16_PAIR && job->out_is_bf16) { /* no sum of pairs is subnormal */
+    if (kind == DEV_WORD_BF16_PAIR && job->out_is_bf16) {
+        /* This flushes subnormals, but the op runs again if a sum can be one. */
         UNROLL
         for (int64_t v = 0; v < vectors; v += 2)
             vec_store_bytes(to + 2 * (column + v * LANES),

@@ -60,14 +60,8 @@ typedef struct {
     int64_t k;
     dev_word_t *sums;
     int64_t sums_step, spread; /* from one row's sum to the next, and from one column's */
-    hvec_t nearest_zero;       /* of the bf16 pairs of B so far, as negated() gives them */
+    least_t least;             /* of B so far */
 } dot_t;
-
-/* Each half's magnitude, negated modulo 2^15: the least that is not zero becomes the greatest. */
-TEMPLATE hvec_t negated(hvec_t pairs)
-{
-    return (hvec_t)(-(uhvec_t)pairs & 0x7FFF);
-}
 
 /* With one row, each vector of a block has its own sum, or the latency of the FMA would show. */
 #define CHAINS(rows) ((rows) == 1 ? 2 : 1)
@@ -120,7 +114,7 @@ TEMPLATE void add_scaled_sums(dev_dtype_t dtype, int64_t rows, const dev_word_t 
 
 TEMPLATE void add_run(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, const dev_word_t *a,
                       const uint8_t *b, group_t group, int64_t chain, vec_t sums[DOT_ROWS],
-                      hvec_t *nearest_zero)
+                      least_t *least)
 {
     if (scales_sums(dtype, rows)) {
         add_scaled_sums(dtype, rows, a, b, group, chain, sums);
@@ -128,8 +122,7 @@ TEMPLATE void add_run(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, con
     }
     vec_t words[BLOCK_VECTORS];
     load_words(kind, dtype, b, group, words);
-    if (kind == DEV_WORD_BF16_PAIR)
-        *nearest_zero = vec_max_int16(*nearest_zero, negated((hvec_t)words[0]));
+    least_note_pairs(kind, words[0], least);
     UNROLL
     for (int64_t v = 0; v < run_vectors(kind, dtype); v++) {
         UNROLL
@@ -157,7 +150,7 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
     const int64_t runs = job->k / run, rest = job->k % run;
     const int64_t together = DEV_MIN(CACHE_LINE / run_bytes, 2); /* runs */
     vec_t sums[DOT_COLUMNS][DOT_ROWS] = {{{0}}};
-    hvec_t nearest_zero = job->nearest_zero;
+    least_t least = job->least;
 
     int64_t r = 0;
     for (; r + together <= runs; r += together) {
@@ -169,7 +162,7 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
                     prefetch_to_l1(job->b[j], r * run_bytes + PREFETCH_BYTES);
                 add_run(kind, dtype, rows, job->a + (r + u) * a_step,
                         job->b[j] + (r + u) * run_bytes, group_of_run(dtype, job, j, r + u), u,
-                        sums[j], &nearest_zero);
+                        sums[j], &least);
             }
         }
     }
@@ -180,10 +173,10 @@ TEMPLATE void dot_kernel(dev_word_kind_t kind, dev_dtype_t dtype, int64_t rows, 
             const uint8_t *b = job->b[j] + r * run_bytes;
             add_run(kind, dtype, rows, job->a + r * a_step,
                     r < runs ? b : pad_run(dtype, b, rest, &padded), group_of_run(dtype, job, j, r),
-                    0, sums[j], &nearest_zero);
+                    0, sums[j], &least);
         }
     }
-    job->nearest_zero = nearest_zero;
+    job->least = least;
 
     UNROLL
     for (int64_t j = 0; j < DOT_COLUMNS; j++) {
@@ -232,7 +225,7 @@ TEMPLATE void multiply_as(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gem
                     dot_kernel(kind, dtype, rows, &job);
         }
     }
-    whole->nearest_zero = job.nearest_zero;
+    whole->least = job.least;
 }
 
 /* A function for each format: in one for all, the compiler runs short of registers in the loops. */
@@ -251,7 +244,8 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
                  .k = gemm->k,
                  .sums = workspace->sums,
                  .sums_step = dev_round_up(tile.columns, LANES),
-                 .spread = dev_divide_up(tile.columns, DOT_COLUMNS)};
+                 .spread = dev_divide_up(tile.columns, DOT_COLUMNS),
+                 .least = LEAST_START};
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
         vec_store(workspace->sums + (i + 1) * job.sums_step - LANES, (vec_t){0});
 
@@ -263,9 +257,7 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
         DOT_FORMATS(DOT)
     }
 #undef DOT
-    uvec_t least = LEAST_START;
-    least_note_pairs(gemm->kind, (vec_t)negated(job.nearest_zero), &least);
-    least_publish(gemm->kind, &gemm->b, least);
+    least_publish(gemm->kind, &gemm->b, job.least);
     dev_gemm_finish(gemm, tile, workspace->sums, job.sums_step);
 }
 

@@ -6,7 +6,7 @@
 
 /* Of the run, only `count` elements exist. */
 TEMPLATE void decode_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t *from,
-                         group_t group, int64_t count, dev_word_t *to, int64_t step, uvec_t *least)
+                         group_t group, int64_t count, dev_word_t *to, int64_t step, least_t *least)
 {
     vec_t words[BLOCK_VECTORS];
     load_run(kind, dtype, from, group, words);
@@ -30,7 +30,7 @@ TEMPLATE void decode_run(dev_word_kind_t kind, dev_dtype_t dtype, const uint8_t 
 /* Lines that are stored K-last, as dev_pack_lines() writes them. `step` is a vector of each. */
 TEMPLATE void decode_along(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm_side_t *side,
                            const dev_pack_block_t *block, int64_t step, dev_word_t *to,
-                           uvec_t *least)
+                           least_t *least)
 {
     const int64_t run = run_elements(kind, dtype), run_bytes = bytes_of(dtype, run);
     const int64_t first = dev_pack_first_element(block), lines = block->lines;
@@ -55,7 +55,7 @@ TEMPLATE void decode_along(dev_word_kind_t kind, dev_dtype_t dtype, const dev_ge
 /* Lines that are stored K-first, as dev_pack_strips() writes them. `step` is a strip. */
 TEMPLATE void decode_across(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm_side_t *side,
                             const dev_pack_block_t *block, int64_t step, dev_word_t *to,
-                            uvec_t *least)
+                            least_t *least)
 {
     const int shift = dev_word_shift(kind);
     const int64_t lines = block->lines, stride = side->stride, rows = dev_pack_elements(block);
@@ -84,7 +84,7 @@ TEMPLATE void decode_across(dev_word_kind_t kind, dev_dtype_t dtype, const dev_g
 TEMPLATE void decode_as(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm_side_t *side,
                         const dev_pack_block_t *block, int64_t step, dev_word_t *to)
 {
-    uvec_t least = LEAST_START;
+    least_t least = LEAST_START;
     if (!has_blocks(dtype) && side->k_first)
         decode_across(kind, dtype, side, block, step, to, &least);
     else

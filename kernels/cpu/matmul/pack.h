@@ -50,32 +50,47 @@ void dev_pack_strips(const dev_gemm_side_t *side, const dev_pack_block_t *block,
 void dev_pack_transposed(const dev_gemm_side_t *side, const dev_pack_block_t *block,
                          int64_t strip_step, dev_word_t *to);
 
-/* The packers track the least magnitude, other than zero, that is packed into bf16 pairs. For other
- * kinds of word, and in sets without them, these compile to nothing.
- *
- * Each lane holds the f32 bits of a magnitude less one, so that zero counts as the greatest. */
-#define LEAST_START (~(uvec_t){0})
+/* The least magnitude, other than zero, that has gone into bf16 pairs. For other kinds of word, and
+ * in sets without them, the functions below compile to nothing. */
+typedef struct {
+    uvec_t
+        of_floats;   /* the f32 bits of a magnitude less one, so that zero counts as the greatest */
+    hvec_t of_pairs; /* as negated() gives them */
+} least_t;
 
-TEMPLATE void least_note(dev_word_kind_t kind, vec_t floats, uvec_t *least)
+#define LEAST_START ((least_t){~(uvec_t){0}, {0}})
+
+/* Each half's magnitude, negated modulo 2^15: the least that is not zero becomes the greatest. */
+TEMPLATE hvec_t negated(hvec_t pairs)
+{
+    return (hvec_t)(-(uhvec_t)pairs & 0x7FFF);
+}
+
+TEMPLATE void least_note(dev_word_kind_t kind, vec_t floats, least_t *least)
 {
 #if DEV_ISA_LEVEL >= DEV_LEVEL_AVX512_BF16
     if (kind == DEV_WORD_BF16_PAIR)
-        *least = vec_min_unsigned(*least, ((uvec_t)floats & DEV_F32_MAGNITUDE) - 1);
+        least->of_floats =
+            vec_min_unsigned(least->of_floats, ((uvec_t)floats & DEV_F32_MAGNITUDE) - 1);
 #else
     (void)kind, (void)floats, (void)least;
 #endif
 }
 
-TEMPLATE void least_note_pairs(dev_word_kind_t kind, vec_t pairs, uvec_t *least)
+TEMPLATE void least_note_pairs(dev_word_kind_t kind, vec_t pairs, least_t *least)
 {
-    least_note(kind, (vec_t)((uvec_t)pairs << 16), least);
-    least_note(kind, (vec_t)((uvec_t)pairs & 0xFFFF0000), least);
+    if (kind == DEV_WORD_BF16_PAIR)
+        least->of_pairs = vec_max_int16(least->of_pairs, negated((hvec_t)pairs));
 }
 
-TEMPLATE void least_publish(dev_word_kind_t kind, const dev_gemm_side_t *side, uvec_t least)
+TEMPLATE void least_publish(dev_word_kind_t kind, const dev_gemm_side_t *side, least_t noted)
 {
     if (kind != DEV_WORD_BF16_PAIR)
         return;
+    const uvec_t pairs = (uvec_t)negated(noted.of_pairs);
+    least_note(kind, (vec_t)(pairs << 16), &noted);
+    least_note(kind, (vec_t)(pairs & 0xFFFF0000), &noted);
+    const uvec_t least = noted.of_floats;
     uint32_t known = atomic_load_explicit(side->least, memory_order_relaxed);
     if (!vec_any(least < known - 1))
         return;

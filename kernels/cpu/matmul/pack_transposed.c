@@ -50,7 +50,7 @@ TEMPLATE void expand_to_floats(dev_dtype_t dtype, uvec_t stored, groups_t groups
 
 /* Stores the words that each lane's 32 stored bits make, a vector for each. */
 TEMPLATE void expand(dev_word_kind_t kind, dev_dtype_t dtype, uvec_t stored, groups_t groups,
-                     dev_word_t *to, uvec_t *least)
+                     dev_word_t *to, least_t *least)
 {
     const int64_t words = stored_elements(dtype) >> dev_word_shift(kind);
     if (words == 1) {
@@ -161,13 +161,14 @@ TEMPLATE void pack_strip(dev_word_kind_t kind, dev_dtype_t dtype, const dev_gemm
     if (has_groups(dtype))
         gather_groups(dtype, side, strip, all_groups);
 
-    uvec_t least = LEAST_START;
+    least_t least = LEAST_START;
     for (int64_t at = 0; at < padded;) {
         alignas(CACHE_LINE) dev_word_t square[LANES * LANES];
         stage_square(dtype, from + bytes_of(dtype, at), stride, lines, elements - at, square);
         for (int64_t column = 0; column < LANES && at < padded; column += 4, at += 4 * each) {
-            vec_t stored[4];
-            vec_transpose_four(square + column, stored);
+            vec_t stored[4] = {{0}};
+            if (has_blocks(dtype) || at < elements) /* a short K of floats is mostly padding */
+                vec_transpose_four(square + column, stored);
             groups_t groups = {{0}, {0}};
             if (has_blocks(dtype))
                 groups.scales = all_groups[(into_group + at) >> shift].scales;

@@ -68,12 +68,25 @@ TEMPLATE bool vec_try_store_bf16(uint8_t *to, vec_t floats)
     return true;
 }
 
+/* Each word gets a bf16 from the vector's first half, and then one from its second. */
+TEMPLATE vec_t vec_interleave_halves(vec_t halves)
+{
+    const uvec_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vec_t)_mm512_permutexvar_epi16((__m512i)(lane * 0x10001 + 0x100000), (__m512i)halves);
+}
+
 /* As vec_to_bf16(), but each word has a lane of both. */
 TEMPLATE vec_t vec_to_bf16_pairs(vec_t even, vec_t odd)
 {
-    const uvec_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (vec_t)_mm512_permutexvar_epi16((__m512i)(lane * 0x10001 + 0x100000),
-                                           (__m512i)vec_to_bf16(even, odd));
+    return vec_interleave_halves(vec_to_bf16(even, odd));
+}
+
+/* Such pairs, from LANES bf16 at each place. */
+TEMPLATE vec_t vec_load_bf16_pairs(const uint8_t *even, const uint8_t *odd)
+{
+    const __m512i low = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)even));
+    return vec_interleave_halves(
+        (vec_t)_mm512_inserti64x4(low, _mm256_loadu_si256((const void *)odd), 1));
 }
 
 TEMPLATE uvec_t vec_min_unsigned(uvec_t a, uvec_t b)
