@@ -30,10 +30,10 @@ typedef struct {
     dev_dtype_t source;  /* the type that the bytes come in: a float if the device quantises them */
     uint32_t owner; /* the entry whose bytes these are: this one, or an earlier one if it is tied */
     dev_scale_rounding_t rounding; /* the rule by which the device quantises them, or else 0 */
+    uint8_t spelling; /* how its checkpoint wrote it, which only clients give a meaning */
     uint64_t source_bytes;
     uint8_t hash[DEV_HASH_BYTES]; /* of the source bytes; zeros until it is known */
     dev_opaque_t opaque;
-    uint8_t spelling; /* how its checkpoint wrote it, which only clients give a meaning */
 } dev_manifest_entry_t;
 
 /* Zeroed, it is empty. Only the calls below change it, but for an entry's `hash`. */

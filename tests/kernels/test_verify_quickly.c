@@ -150,7 +150,7 @@ static void finds_a_weight_that_was_misread(void **state)
     enum { N = 131, K = 1024 };
     static const struct {
         const char *a, *b;
-        size_t byte;
+        int byte;
     } faults[] = {
         {"bf16", "qint4", 1},                            /* a scale's exponent */
         {"bf16", "qint4_g128_zp_f16", K / 128 * 2},      /* a zero point */

@@ -290,7 +290,8 @@ dev_status_t dev_multiplier_create(dev_pool_t *pool, dev_isa_t isa,
     madvise(mapping, bytes, slack ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     dev_mx_tables_fill();
     self->wave.pool = pool;
-    self->wave.machine = (dev_gemm_machine_t){isa, kernel_sets[isa], block_words(), SHARED_WORDS};
+    self->wave.machine = (dev_gemm_machine_t){isa, kernel_sets[isa], block_words(), SHARED_WORDS,
+                                              dev_pool_threads(pool)};
     self->mapping = mapping;
     self->mapping_bytes = bytes;
     self->wave.shared = (dev_word_t *)((char *)mapping + (slack ? -(uintptr_t)mapping % slack : 0));

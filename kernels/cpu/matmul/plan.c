@@ -216,6 +216,24 @@ static int64_t widest_tile(const dev_gemm_t *gemm, const dev_gemm_plan_t *plan)
     }
 }
 
+/* The columns that the busiest thread gets of tiles that wide. */
+static int64_t busiest_share(int64_t threads, int64_t row_tiles, int64_t n, int64_t width)
+{
+    return dev_divide_up(row_tiles * dev_divide_up(n, width), threads) * width;
+}
+
+/* With a few large tiles, an odd one out leaves threads idle. Narrower ones may come out even. */
+static int64_t balanced_width(int64_t threads, int64_t row_tiles, int64_t n, int64_t widest,
+                              int64_t unit)
+{
+    int64_t best = widest;
+    for (int64_t width = dev_round_up(widest, unit) - unit; 2 * width >= widest; width -= unit)
+        if (33 * busiest_share(threads, row_tiles, n, width) <
+            32 * busiest_share(threads, row_tiles, n, best))
+            best = width;
+    return best;
+}
+
 void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int64_t rows,
                   double tiles, dev_gemm_plan_t *plan)
 {
@@ -242,6 +260,10 @@ void dev_gemm_cut(const dev_gemm_machine_t *machine, const dev_gemm_t *gemm, int
             width = dev_round_up(dev_divide_up(width, 2), column_unit);
         else
             break;
+    }
+    if (blocked && rows > DEV_FEW_ROWS && plan->column_tiles > 1 && machine->threads > 1) {
+        width = balanced_width(machine->threads, plan->row_tiles, n, width, column_unit);
+        plan->column_tiles = dev_divide_up(n, width);
     }
     plan->pack_rows = gemm->a.k_first ? DEV_K_FIRST_PANELS * row_unit : row_unit;
     plan->tile_rows = height;

@@ -10,6 +10,7 @@ typedef struct {
     const dev_gemm_kernels_t *kernels;
     int64_t block_words;  /* of B, that stay in a core's L2 */
     int64_t shared_words; /* of packed A */
+    int64_t threads;
 } dev_gemm_machine_t;
 
 typedef struct {

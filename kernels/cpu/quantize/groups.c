@@ -38,7 +38,9 @@ DEV_SPECIALIZED void encode(dev_quantization_t type, const float *values, const 
 static void store_groups(const dev_quantize_job_t *job, const dev_cells_t *span,
                          const parts_t *parts, const choices_t *chosen)
 {
-    dev_narrow(job->type.scale_dtype, chosen->scales, parts->groups, parts->scales);
+    uint32_t narrowed[STRIP_BLOCKS]; /* their own place may be unaligned */
+    dev_narrow(job->type.scale_dtype, chosen->scales, parts->groups, narrowed);
+    memcpy(parts->scales, narrowed, dev_row_bytes(job->type.scale_dtype, parts->groups));
     if (!parts->zero_points)
         return;
     for (int64_t i = 0; i < parts->groups; i++)

@@ -78,6 +78,8 @@ typedef struct {
     int64_t a_step;
     int64_t whole_chunks, chunks; /* those with a block in every lane, and in over half of them */
     bool has_half;                /* a chunk follows those */
+    /* A line's scales and zero points are read side by side, but prefetched as one run. */
+    int64_t scales_ahead, scales_pace;
     dev_word_t *sums;
     int64_t sums_step, spread; /* from one row's sum to the next, and from one line's */
 } dot_t;
@@ -85,10 +87,13 @@ typedef struct {
 /* `part` is 1 for the whole chunk, and 2 if its second half is past K. `exists` marks its blocks.
  */
 TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, const dot_t *job,
-                        int64_t number, chunk_t chunk, vec_t sums[DEV_INTEGER_DOT_ROWS])
+                        int64_t number, chunk_t line, vec_t sums[DEV_INTEGER_DOT_ROWS])
 {
     const bool nibbles = has_nibbles(format);
     const int stored = (int)(chunk_bytes(format) / VECTOR_BYTES);
+    const chunk_t chunk = later_chunk(format, line, number);
+    if (format.group_shift != ROW_SHIFT)
+        prefetch_to_l1(line.scales, job->scales_ahead + number * job->scales_pace);
     vec_t b[BLOCK_QUADS];
     UNROLL
     for (int v = 0; v < BLOCK_QUADS; v++) {
@@ -106,8 +111,6 @@ TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, cons
             b[v] = (vec_t)((bvec_t)b[v] ^ UNSIGNED_OFFSET);
         }
     }
-    if (format.group_shift != ROW_SHIFT)
-        prefetch_to_l1(chunk.scales, PREFETCH_BYTES / 4);
     const vec_t scales = (vec_t)((ivec_t)load_scales(format, chunk) & exists);
     const ivec_t points = load_zero_points(format, chunk) + (nibbles ? 0 : UNSIGNED_OFFSET);
     UNROLL
@@ -130,14 +133,12 @@ TEMPLATE void multiply_together(format_t format, int rows, int count, const dot_
         const ivec_t exists = number < job->whole_chunks ? ~(ivec_t){0} : job->last_blocks;
         UNROLL
         for (int j = 0; j < count; j++)
-            add_chunk(format, rows, 1, exists, job, number, later_chunk(format, lines[j], number),
-                      sums[j]);
+            add_chunk(format, rows, 1, exists, job, number, lines[j], sums[j]);
     }
     if (job->has_half) {
         UNROLL
         for (int j = 0; j < count; j++)
-            add_chunk(format, rows, 2, job->last_blocks, job, number,
-                      later_chunk(format, lines[j], number), sums[j]);
+            add_chunk(format, rows, 2, job->last_blocks, job, number, lines[j], sums[j]);
     }
     UNROLL
     for (int j = 0; j < count; j++) {
@@ -198,6 +199,8 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
                  .chunks = blocks / LANES + (rest > LANES / 2),
                  .has_half = rest > 0 && rest <= LANES / 2,
                  .last_blocks = lane_numbers() < (uint32_t)rest,
+                 .scales_ahead = DEV_MAX(gemm->b.scale_stride, PREFETCH_BYTES / 4),
+                 .scales_pace = gemm->b.scale_stride / dev_divide_up(blocks, LANES),
                  .sums_step = dev_round_up(tile.columns, LANES),
                  .spread = dev_divide_up(tile.columns, STREAMS)};
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
