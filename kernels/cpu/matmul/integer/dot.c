@@ -7,7 +7,7 @@
 #if HAS_QUADS
 
 #define STREAMS        4 /* lines are taken from as many parts of the tile: see ../dot.c */
-#define PREFETCH_BYTES 1024
+#define PREFETCH_BYTES 1536
 
 /* A row of A is one of these for each chunk. Its bytes lie as load_activations() leaves them. */
 typedef struct {
@@ -187,6 +187,19 @@ static chunk_t copy_line(const lines_t *lines, int64_t line, dev_word_t to[COPY_
     return (chunk_t){elements, scales, scales + lines->side->zeros_offset};
 }
 
+/* The kernel prefetches from some way ahead. This covers the start of each stream. */
+static void start_streams(const lines_t *lines, int64_t first_line, const dot_t *job)
+{
+    for (int64_t j = 0; j < STREAMS; j++) {
+        const int64_t line = first_line + j * job->spread;
+        const dev_gemm_side_t *b = lines->side;
+        for (int64_t at = 0; at < job->scales_ahead; at += CACHE_LINE)
+            prefetch_to_l1(b->scales, line * b->scale_stride + at);
+        for (int64_t at = 0; at < PREFETCH_BYTES; at += CACHE_LINE)
+            prefetch_to_l1(b->data, line * b->stride + at);
+    }
+}
+
 static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_workspace_t *workspace)
 {
     const lines_t lines = lines_of(&gemm->b, gemm->n);
@@ -199,10 +212,11 @@ static void multiply(const dev_gemm_t *gemm, dev_gemm_tile_t tile, dev_gemm_work
                  .chunks = blocks / LANES + (rest > LANES / 2),
                  .has_half = rest > 0 && rest <= LANES / 2,
                  .last_blocks = lane_numbers() < (uint32_t)rest,
-                 .scales_ahead = DEV_MAX(gemm->b.scale_stride, PREFETCH_BYTES / 4),
+                 .scales_ahead = DEV_MAX(gemm->b.scale_stride, PREFETCH_BYTES / 6),
                  .scales_pace = gemm->b.scale_stride / dev_divide_up(blocks, LANES),
                  .sums_step = dev_round_up(tile.columns, LANES),
                  .spread = dev_divide_up(tile.columns, STREAMS)};
+    start_streams(&lines, tile.column, &job);
     for (int64_t i = 0; i < tile.rows; i++) /* finishing reads whole vectors */
         vec_store(workspace->sums + (i + 1) * job.sums_step - LANES, (vec_t){0});
 
