@@ -153,7 +153,7 @@ void dev_quantized_draw_groups(const dev_operand_t *operand, dev_random_t *rando
             set_group(
                 &parts, group,
                 (dev_group_t){
-                    dev_f32_from_bits((exponents[element] << 23) + (bits & 0x01FFFFFF)),
+                    dev_f32_from_bits((exponents[element] << 23) + ((uint32_t)bits & 0x01FFFFFF)),
                     (int)element_values[element == DEV_ELEMENT_UINT4 ? element : DEV_ELEMENT_INT8]
                                        [bits >> 56]});
         }

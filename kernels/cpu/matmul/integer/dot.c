@@ -16,20 +16,14 @@ typedef struct {
     vec_t scales;
 } packed_t;
 
-/* Of each block, from vectors whose lanes have its parts side by side. `count` is 4 or 8. */
-TEMPLATE uvec_t block_sums(uvec_t parts[BLOCK_QUADS], int count)
+/* The sum of each four neighbouring lanes. */
+TEMPLATE uvec_t add_fours(const uvec_t parts[4])
 {
-    UNROLL
-    for (int half = 4; half > 0; half /= 2) {
-        UNROLL
-        for (int64_t i = 0; i < 4; i++)
-            if (i < half && half < count)
-                parts[i] = vec_add_neighbours(parts[2 * i], parts[2 * i + 1]);
-    }
-    return parts[0];
+    return vec_add_neighbours(vec_add_neighbours(parts[0], parts[1]),
+                              vec_add_neighbours(parts[2], parts[3]));
 }
 
-/* The products of A's chunk with the bytes of B's, of which `vectors` stored ones matter. */
+/* Each block's sum of products, for a chunk of which `vectors` stored ones matter. */
 TEMPLATE uvec_t multiply_chunk(bool nibbles, int vectors, const vec_t *a,
                                const vec_t b[BLOCK_QUADS])
 {
@@ -44,7 +38,7 @@ TEMPLATE uvec_t multiply_chunk(bool nibbles, int vectors, const vec_t *a,
             partial = vec_madd_quads(b[stored + v], vec_load(a + stored + v), partial);
         parts[v] = vec_total(partial);
     }
-    return block_sums(parts, stored);
+    return nibbles ? add_fours(parts) : vec_add_neighbours(add_fours(parts), add_fours(parts + 4));
 }
 
 static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
