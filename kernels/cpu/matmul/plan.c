@@ -127,7 +127,7 @@ static bool choose_integer_path(dev_isa_t isa, const dev_gemm_t *gemm, dev_gemm_
         !a_has_points && (nibbles ? DEV_ISA_HAS_INT4_QUADS(isa) : DEV_ISA_HAS_INT8_QUADS(isa));
     if (gemm->m <= (quads ? DEV_INTEGER_DOT_ROWS : DEV_SMALL_M / 2)) {
         *out_plan = (dev_gemm_plan_t){.path = DEV_PATH_INTEGER_DOT, .kind = DEV_WORD_SCALED_QUADS};
-        return quads;
+        return quads && (gemm->m > 1 || gemm->b.dtype != DEV_QINT8);
     }
     *out_plan = (dev_gemm_plan_t){.path = DEV_PATH_INTEGER_BLOCKED,
                                   .kind = quads && !b_passes_int8 ? DEV_WORD_SCALED_QUADS
