@@ -51,12 +51,6 @@ static dev_group_t group_of(const row_t *row, int64_t group)
     return value;
 }
 
-dev_group_t dev_quantized_group(const dev_operand_t *operand, int64_t row, int64_t group)
-{
-    const row_t parts = row_of(operand, row);
-    return group_of(&parts, group);
-}
-
 static void set_group(const row_t *row, int64_t group, dev_group_t value)
 {
     const dev_dtype_t dtype = row->type.scale_dtype;

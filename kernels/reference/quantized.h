@@ -6,8 +6,6 @@
 #include "kernels/reference/host.h"
 #include "kernels/scales.h"
 
-dev_group_t dev_quantized_group(const dev_operand_t *operand, int64_t row, int64_t group);
-
 /* For a type with float scales, to which `value.scale` is rounded. One without zero points ignores
  * that. */
 void dev_quantized_set_group(const dev_operand_t *operand, int64_t row, int64_t group,

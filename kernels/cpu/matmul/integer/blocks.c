@@ -53,12 +53,12 @@ void load_activations(const dev_gemm_t *gemm, const lines_t *rows, int64_t row, 
                       activations_t *out)
 {
     const format_t format = format_of(&gemm->a);
-    const bool split = has_nibbles(format_of(&gemm->b));
+    const bool split = is_four_bit(format_of(&gemm->b));
     chunk_copy_t copy;
     const chunk_t chunk = readable_chunk(format, rows, row, first_chunk(rows, row), number, &copy);
     out->scales = load_scales(format, chunk);
-    out->zero_points = has_nibbles(format) ? (ivec_t){0} : load_zero_points(format, chunk);
-    if (has_nibbles(format))
+    out->zero_points = is_four_bit(format) ? (ivec_t){0} : load_zero_points(format, chunk);
+    if (is_four_bit(format))
         load_nibbles(format, chunk.elements, out);
     else if (split)
         split_bytes(chunk.elements, out->bytes);

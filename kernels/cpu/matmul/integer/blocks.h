@@ -3,6 +3,7 @@
 #ifndef DEV_KERNELS_CPU_MATMUL_INTEGER_BLOCKS_H
 #define DEV_KERNELS_CPU_MATMUL_INTEGER_BLOCKS_H
 
+#include "kernels/cpu/matmul/decode.h"
 #include "kernels/cpu/matmul/integer/quads.h"
 
 #define BLOCK       INT64_C(32)
@@ -33,14 +34,14 @@ TEMPLATE format_t with_element(format_t format, dev_element_t element)
     return format;
 }
 
-TEMPLATE bool has_nibbles(format_t format)
+TEMPLATE bool is_four_bit(format_t format)
 {
     return format.element != DEV_ELEMENT_INT8;
 }
 
 TEMPLATE int64_t chunk_bytes(format_t format)
 {
-    return has_nibbles(format) ? CHUNK / 2 : CHUNK;
+    return is_four_bit(format) ? CHUNK / 2 : CHUNK;
 }
 
 TEMPLATE uvec_t lane_numbers(void)
@@ -84,10 +85,8 @@ TEMPLATE chunk_t first_chunk(const lines_t *lines, int64_t line)
 TEMPLATE chunk_t later_chunk(format_t format, chunk_t first, int64_t number)
 {
     const int64_t group = number * LANES >> format.group_shift;
-    const int64_t size = format.scale_dtype == DEV_F32     ? 4
-                         : format.scale_dtype == DEV_UINT8 ? 1
-                                                           : 2;
-    return (chunk_t){first.elements + number * chunk_bytes(format), first.scales + group * size,
+    return (chunk_t){first.elements + number * chunk_bytes(format),
+                     first.scales + bytes_of(format.scale_dtype, group),
                      format.zero_points ? first.zero_points + group : first.zero_points};
 }
 
@@ -126,11 +125,9 @@ TEMPLATE vec_t load_scales(format_t format, chunk_t chunk)
 {
     if (format.group_shift == ROW_SHIFT)
         return (vec_t){0} + 1;
-    return spread_groups(format, format.scale_dtype == DEV_BF16
-                                     ? (vec_t)(vec_load_uint16(chunk.scales) << 16)
-                                 : format.scale_dtype == DEV_UINT8 ? load_halved_e8m0(chunk.scales)
-                                 : format.scale_dtype == DEV_F16   ? vec_load_f16(chunk.scales)
-                                                                   : vec_load(chunk.scales));
+    return spread_groups(format, format.scale_dtype == DEV_UINT8
+                                     ? load_halved_e8m0(chunk.scales)
+                                     : load_floats(format.scale_dtype, chunk.scales));
 }
 
 /* Of each block, for the bytes that split_nibbles() gives, or else for those that are stored. */
@@ -141,7 +138,7 @@ TEMPLATE ivec_t load_zero_points(format_t format, chunk_t chunk)
                               : format.element == DEV_ELEMENT_UINT4 ? DEV_UINT4_ZERO
                                                                     : 0);
     const ivec_t points = vec_load_int8(chunk.zero_points);
-    return (ivec_t)spread_groups(format, (vec_t)(has_nibbles(format) ? points & 15 : points));
+    return (ivec_t)spread_groups(format, (vec_t)(is_four_bit(format) ? points & 15 : points));
 }
 
 /* A byte from 0 to 24 for each even element, and one for each odd one. */
@@ -158,12 +155,10 @@ TEMPLATE void split_nibbles(format_t format, vec_t stored, bvec_t out[2])
 
 /* ---- A --------------------------------------------------------------------------------------- */
 
-/* A chunk as signed bytes, with values and scales of zero past K. For a B of nibbles, halves[0] has
- * the 16 even elements of each block and halves[1] the odd ones. Otherwise `bytes` is in order. */
+/* A chunk as signed bytes, with values and scales of zero past K. For a B of nibbles, all its even
+ * elements come first, and then the odd ones. Otherwise they are in order. */
 typedef struct {
-    union {
-        int8_t bytes[CHUNK], halves[2][LANES][BLOCK / 2];
-    };
+    int8_t bytes[CHUNK];
     vec_t scales;
     ivec_t zero_points;
 } activations_t;

@@ -46,7 +46,7 @@ static void pack_rows(const dev_gemm_t *gemm, int64_t row, int64_t rows)
     const int64_t chunks = dev_divide_up(gemm->k, CHUNK),
                   depth = dev_packed_depth(gemm->kind, gemm->k);
     const lines_t lines = lines_of(&gemm->a, gemm->m);
-    const bool nibbles = has_nibbles(format_of(&gemm->b));
+    const bool nibbles = is_four_bit(format_of(&gemm->b));
     vec_t ones[BLOCK_QUADS];
     for (int v = 0; v < BLOCK_QUADS; v++)
         ones[v] = vec_splat(0x01010101);
@@ -83,7 +83,7 @@ typedef struct {
 TEMPLATE void add_chunk(format_t format, int rows, int part, ivec_t exists, const dot_t *job,
                         int64_t number, chunk_t line, vec_t sums[DEV_INTEGER_DOT_ROWS])
 {
-    const bool nibbles = has_nibbles(format);
+    const bool nibbles = is_four_bit(format);
     const int stored = (int)(chunk_bytes(format) / VECTOR_BYTES);
     const chunk_t chunk = later_chunk(format, line, number);
     if (format.group_shift != ROW_SHIFT)
@@ -160,7 +160,7 @@ __attribute__((noinline)) static void run_dot_kernel(dev_dtype_t dtype, int64_t 
         dot_kernel((format_t){DEV_ELEMENT_UINT4, DEV_BF16, true, 0}, rows, job);
     else if (dtype == DEV_MXFP4)
         dot_kernel((format_t){DEV_ELEMENT_E2M1, DEV_UINT8, false, 0}, rows, job);
-    else if (!DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL) || has_nibbles(any))
+    else if (!DEV_ISA_HAS_INT8_QUADS(DEV_ISA_LEVEL) || is_four_bit(any))
         dot_kernel(with_element(any, DEV_ELEMENT_UINT4), rows, job);
     else if (dtype == DEV_QINT8)
         dot_kernel((format_t){DEV_ELEMENT_INT8, DEV_F32, false, ROW_SHIFT}, rows, job);

@@ -25,7 +25,7 @@ TEMPLATE void pack_a_as(dev_word_kind_t kind, const dev_gemm_t *gemm, int64_t ro
 {
     const int64_t blocks = dev_divide_up(gemm->k, BLOCK), words = block_words(kind);
     const lines_t lines = lines_of(&gemm->a, gemm->m);
-    const bool split = has_nibbles(format_of(&gemm->b));
+    const bool split = is_four_bit(format_of(&gemm->b));
     const int64_t block_bytes = split ? BLOCK / 2 : BLOCK, second = split ? CHUNK / 2 : BLOCK / 2;
     for (int64_t i = 0; i < dev_round_up(rows, MICRO_ROWS); i++) {
         const int64_t place = i % MICRO_ROWS;
@@ -82,9 +82,9 @@ TEMPLATE void load_squares(format_t format, const dev_gemm_t *gemm, const lines_
 TEMPLATE void load_block(format_t format, const squares_t *squares, int64_t block,
                          vec_t out[BLOCK_QUADS])
 {
-    const int64_t word = block * (has_nibbles(format) ? BLOCK_QUADS / 2 : BLOCK_QUADS);
+    const int64_t word = block * (is_four_bit(format) ? BLOCK_QUADS / 2 : BLOCK_QUADS);
     vec_transpose_four(squares->elements[word / LANES] + word % LANES, out);
-    if (!has_nibbles(format)) {
+    if (!is_four_bit(format)) {
         vec_transpose_four(squares->elements[(word + 4) / LANES] + (word + 4) % LANES, out + 4);
         return;
     }
