@@ -11,9 +11,9 @@ from . import _import_torch  # noqa: F401  It must come first.
 
 # isort: split
 from . import _patch
-from ._attach import attach
-from ._move import session_of, to
+from ._checkpoint.attach import attach
 from ._trip import GradientError
+from ._weights.move import session_of, to
 
 _patch.install()
 

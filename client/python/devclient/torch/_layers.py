@@ -13,9 +13,9 @@ from .. import _ops
 from .._arrays import Array
 from .._errors import from_status
 from .._tensor import Tensor
-from ._placeholder import Placeholder, fetch_state
 from ._trip import Trip, finish, prepare
-from ._weight import Weight, host_data
+from ._weights.placeholder import Placeholder, fetch_state
+from ._weights.weight import Weight, host_data
 
 if TYPE_CHECKING:
     from ._siblings import Siblings

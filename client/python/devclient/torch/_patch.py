@@ -12,11 +12,20 @@ from torch import nn
 
 from .._errors import from_status
 from .._session import Session
-from ._activations import Activations
 from ._layers import Forward, Layer, layer_of
-from ._move import Request, Site, bring_home, has_moved, layers_of, move, move_model, sites_of
-from ._placeholder import Placeholder, fetch_state
-from ._weight import DEVICE_TYPES, exactly
+from ._weights.activations import Activations
+from ._weights.move import (
+    Request,
+    Site,
+    bring_home,
+    has_moved,
+    layers_of,
+    move,
+    move_model,
+    sites_of,
+)
+from ._weights.placeholder import Placeholder, fetch_state
+from ._weights.weight import DEVICE_TYPES, exactly
 
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu

@@ -18,7 +18,7 @@ from .. import _native
 from .._tensor import Tensor
 from ._layers import Linear, Product, layer_of
 from ._trip import Trip
-from ._weight import Weight
+from ._weights.weight import Weight
 
 _USUAL_NAMES = (
     ("q_proj", "k_proj", "v_proj"),

@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._arrays import QUANTIZED
-from .._errors import from_status
-from .._module import Module
-from .._session import Session
-from ._activations import Chooser
-from ._layers import Slot
-from ._left import warn_of_what_stays
-from ._match import Match, fetch
-from ._move import Model, Site, install, sites_of
-from ._placeholder import Placeholder
-from ._watch import set_data
-from ._weight import DEVICE_TYPES, Weight
+from ..._arrays import QUANTIZED
+from ..._errors import from_status
+from ..._module import Module
+from ..._session import Session
+from .._layers import Slot
+from .._weights.activations import Chooser
+from .._weights.left import warn_of_what_stays
+from .._weights.move import Model, Site, install, sites_of
+from .._weights.placeholder import Placeholder
+from .._weights.watch import set_data
+from .._weights.weight import DEVICE_TYPES, Weight
+from .match import Match, fetch
 
 
 def _weight(module: Module, name: str, slot: Slot, like: torch.Tensor, transposed: bool) -> Weight:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .._arrays import FLOATS, QUANTIZED, host_dtype
-from .._module import Module
-from ._keys import Keys
-from ._layers import GptOssExperts, Linear
-from ._left import listed, saved_tensors
-from ._move import Site
-from ._placeholder import Placeholder
-from ._weight import DEVICE_TYPES, download, is_plain
+from ..._arrays import FLOATS, QUANTIZED, host_dtype
+from ..._module import Module
+from .._layers import GptOssExperts, Linear
+from .._weights.left import listed, saved_tensors
+from .._weights.move import Site
+from .._weights.placeholder import Placeholder
+from .._weights.weight import DEVICE_TYPES, download, is_plain
+from .keys import Keys
 
 _MOST_NAMED = 8  # of each kind of problem
 

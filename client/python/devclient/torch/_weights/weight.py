@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._arrays import QUANTIZED, HostData, resolved
-from .._module import Module
-from .._tensor import Tensor
-from ._activations import Activations
-from ._watch import has_aliases, is_held_elsewhere, same_bits, stamp
+from ..._arrays import QUANTIZED, HostData, resolved
+from ..._module import Module
+from ..._tensor import Tensor
+from .activations import Activations
+from .watch import has_aliases, is_held_elsewhere, same_bits, stamp
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _PLAIN = frozenset((torch.Tensor, nn.Parameter))

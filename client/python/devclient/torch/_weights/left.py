@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from .._errors import printable
-from ._layers import has_own_forward, kind_of, kind_of_class
-from ._placeholder import Placeholder
+from ..._errors import printable
+from .._layers import has_own_forward, kind_of, kind_of_class
+from .placeholder import Placeholder
 
 # Ordinary models have small matrices outside their layers: routers, positions, patch projections.
 _LEAST_SHARE = 0.1

@@ -11,19 +11,19 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import torch
 from torch import nn
 
-from .. import _arrays
-from .._arrays import HostData
-from .._errors import InvalidError, from_status
-from .._session import Session
-from ._activations import Activations, Chooser
-from ._block import fuse_block
-from ._import_torch import share_cores_with
-from ._layers import Layer, Slot, kind_of, layer_of
-from ._left import warn_of_what_stays
-from ._placeholder import Placeholder, on_host, parameter_for
-from ._siblings import join_siblings
-from ._watch import copy_out_of_files, is_held_elsewhere
-from ._weight import DEVICE_TYPES, Weight, is_plain, stored_form
+from ... import _arrays
+from ..._arrays import HostData
+from ..._errors import InvalidError, from_status
+from ..._session import Session
+from .._block import fuse_block
+from .._import_torch import share_cores_with
+from .._layers import Layer, Slot, kind_of, layer_of
+from .._siblings import join_siblings
+from .activations import Activations, Chooser
+from .left import warn_of_what_stays
+from .placeholder import Placeholder, on_host, parameter_for
+from .watch import copy_out_of_files, is_held_elsewhere
+from .weight import DEVICE_TYPES, Weight, is_plain, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 

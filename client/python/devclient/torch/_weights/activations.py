@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .. import _arrays, _ops
-from .._errors import InvalidError, from_status
-from .._module import Module
-from .._session import Session
-from .._tensor import Tensor
+from ... import _arrays, _ops
+from ..._errors import InvalidError, from_status
+from ..._module import Module
+from ..._session import Session
+from ..._tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)

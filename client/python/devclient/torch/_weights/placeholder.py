@@ -11,9 +11,9 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from .._arrays import resolved
-from .._errors import from_status, printable
-from ._weight import Weight
+from ..._arrays import resolved
+from ..._errors import from_status, printable
+from .weight import Weight
 
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten

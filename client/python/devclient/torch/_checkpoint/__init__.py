@@ -1,0 +1,1 @@
+"""Giving a model the weights of a checkpoint or of a published module."""

@@ -1,0 +1,1 @@
+"""Parameters whose values are on a device."""
