@@ -1,0 +1,70 @@
+"""The `forward` of a moved module, which runs the module's own under a trace."""
+
+from __future__ import annotations
+
+import weakref
+from types import MethodType
+from typing import Any
+
+from torch import nn
+
+
+class Forward:
+    """It refers to its module weakly, so that dropping a model frees the device at once."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = weakref.ref(module)
+        self.own = vars(module).get("forward")  # what the instance had in place of its class's
+        self.host_ops: dict[str, str] = {}
+
+    @property
+    def __self__(self) -> nn.Module:
+        module = self._module()
+        if module is None:
+            raise ReferenceError("the module of this `forward` no longer exists")
+        return module
+
+    @property
+    def __wrapped__(self) -> Any:
+        """This gives inspect.signature() the module's own arguments."""
+        module = self.__self__
+        return self.own or MethodType(type(module).forward, module)
+
+    def __reduce__(self) -> Any:
+        """For whoever has kept it: a copy is the plain `forward` of the module's copy."""
+        return _plain, (self.__self__, self.own)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+def _plain(module: nn.Module, own: Any) -> Any:
+    return own or MethodType(type(module).forward, module)
+
+
+def is_wrapped(module: nn.Module) -> bool:
+    return isinstance(vars(module).get("forward"), Forward)
+
+
+def wrap(module: nn.Module) -> None:
+    if not is_wrapped(module) and hasattr(type(module), "forward"):  # a scripted one has none
+        vars(module)["forward"] = Forward(module)
+
+
+def without_wrapper(state: dict[str, Any]) -> None:
+    """Takes the wrapper out of a module's attributes."""
+    forward = state.get("forward")
+    if isinstance(forward, Forward):
+        del state["forward"]
+        if forward.own is not None:
+            state["forward"] = forward.own
+
+
+def unwrap(module: nn.Module) -> None:
+    without_wrapper(vars(module))
+
+
+def host_ops(module: nn.Module) -> dict[str, str]:
+    """The ops that calls of this module have run on the host, each with the reason."""
+    forward = vars(module).get("forward")
+    return forward.host_ops if isinstance(forward, Forward) else {}
