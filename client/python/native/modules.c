@@ -126,6 +126,19 @@ static PyObject *py_module_load(connection_t *self, PyObject *args)
     return handle_if(module, loaded);
 }
 
+static PyObject *py_weight_dtype(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    const char *name, *overrides[] = {NULL, NULL};
+    dev_layout_t layout = {0};
+    dev_load_options_t options = {.size = sizeof options, .overrides = overrides};
+    dev_dtype_t dtype;
+    if (!PyArg_ParseTuple(args, "sO&O&O&z", &name, to_dtype, &layout.dtype, to_shape, &layout,
+                          to_dtype, &options.quantize, &overrides[0]) ||
+        !check(dev_weight_dtype(name, &layout, &options, &dtype)))
+        return NULL;
+    return PyUnicode_FromString(dev_dtype_name(dtype));
+}
+
 static PyObject *py_module_attach(connection_t *self, PyObject *args)
 {
     const char *name;
@@ -253,9 +266,13 @@ static PyObject *py_module_move(handle_t *self, PyObject *args)
     return handle_if(moved, arrived);
 }
 
-PyMethodDef state_functions[] = {FUNCTION(state_create),       FUNCTION(state_open),
-                                 FUNCTION(state_add),          FUNCTION(state_tie),
-                                 FUNCTION(state_set_metadata), {0}};
+PyMethodDef state_functions[] = {FUNCTION(state_create),
+                                 FUNCTION(state_open),
+                                 FUNCTION(state_add),
+                                 FUNCTION(state_tie),
+                                 FUNCTION(state_set_metadata),
+                                 FUNCTION(weight_dtype),
+                                 {0}};
 PyMethodDef session_module_methods[] = {FUNCTION(module_load), FUNCTION(module_attach), {0}};
 PyMethodDef module_methods[] = {
     FUNCTION(module_load_state), FUNCTION(module_contents), FUNCTION(module_tensor),
