@@ -7,7 +7,7 @@ from . import _info
 
 _Shape: TypeAlias = tuple[int, ...]
 _Progress: TypeAlias = Callable[[_info.Progress], object] | None
-_Operand: TypeAlias = tuple[str, int, int, list[str]]  # name, role, optional, types
+_Operand: TypeAlias = tuple[str, int, int, int, list[str]]  # name, role, optional, strides, types
 _Param: TypeAlias = tuple[str, int, float, list[str]]  # name, kind, usual value, choices
 _Quantization: TypeAlias = tuple[str, int, int, str, int, int]  # name, then dev_quantization_t
 OpDescription: TypeAlias = tuple[int, str, str, list[_Operand], list[_Param]]

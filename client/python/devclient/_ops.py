@@ -53,7 +53,7 @@ def _define(description: _native.OpDescription, call: Callable[..., object]) -> 
     address, name, summary, operands, params = description
     placed, named, values, notes = [], [], [], []
     inputs = [_identifier(each[0]) for each in operands if _ROLES[each[1]] != "written"]
-    for operand, number, optional, dtypes in operands:
+    for operand, number, optional, _, dtypes in operands:
         word, role = _identifier(operand), _ROLES[number]
         if optional or (role == "written" and inputs):
             named.append(f"{word}=None")

@@ -221,8 +221,8 @@ static PyObject *describe(const dev_op_def_t *op)
         for (dev_dtype_t family = 1; dtypes && dev_dtype_name(family); family++)
             if (operand->dtypes >> family & 1)
                 dtypes = append(dtypes, PyUnicode_FromString(dev_dtype_name(family)));
-        operands = append(operands, Py_BuildValue("siiN", operand->name, operand->role,
-                                                  operand->optional, dtypes));
+        operands = append(operands, Py_BuildValue("siiiN", operand->name, operand->role,
+                                                  operand->optional, operand->strides, dtypes));
     }
     for (size_t i = 0; params && (param = dev_op_param(op, i)); i++)
         params = append(params, Py_BuildValue("sidN", param->name, param->kind, param->usual,
