@@ -17,6 +17,7 @@ from ._errors import Error, UnsupportedError, from_status
 from ._graph import Graph, Timer
 from ._info import SessionStats
 from ._module import Module, OnProgress, Patterns, Source, State
+from ._node import Node
 from ._tensor import Tensor, as_shape
 
 
@@ -36,11 +37,17 @@ class Session(Connection):
     ) -> None:
         super().__init__(False, endpoint, device, module, key, server_key, timeout, shared_memory)
         self.device = self._connection.session_device()
+        self._keys = key, server_key
         self._recorder: int | None = None  # the thread that is recording a graph
         self._unread_timers: set[Timer] = set()
 
     def __repr__(self) -> str:
         return f"<devclient.Session on {self.device.name} at {self.endpoint}>"
+
+    def node(self) -> Node:
+        """A new connection to the session's node, as the same user."""
+        key, server_key = self._keys
+        return Node(self.endpoint, key=key, server_key=server_key)
 
     def set_timeout(self, timeout: float | None) -> None:
         """In seconds, for each later wait. None is two minutes."""

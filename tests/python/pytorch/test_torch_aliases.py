@@ -15,7 +15,7 @@ from torch import nn
 from torch_helpers import assert_close, randomized
 
 import devclient.torch
-from devclient.torch import _weight
+from devclient.torch._weights import weight as _weight
 
 IDS = torch.tensor([1, 2, 3])
 X = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))

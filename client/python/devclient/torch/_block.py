@@ -11,8 +11,8 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 
 from .. import _ops
 from .._tensor import Tensor
-from ._layers import Forward, Layer, has_own_forward, layer_of
 from ._block_trace import Mlp, Step, trace
+from ._layers import Forward, Layer, has_own_forward, layer_of
 from ._trip import Trip, finish, prepare
 
 

@@ -14,7 +14,8 @@ from .._arrays import resolved
 from .._errors import UnsupportedError
 from .._session import Session
 from .._tensor import Tensor
-from ._weights.weight import DEVICE_TYPES, Weight, is_plain
+from ._weights.watch import is_plain
+from ._weights.weight import DEVICE_TYPES, Weight
 
 # Decoding repeats a few small shapes, which are worth a graph and buffers of their own.
 _MOST_PLANNED_ROWS = 16

@@ -13,20 +13,27 @@ from ..._arrays import QUANTIZED
 from ..._errors import from_status
 from ..._module import Module
 from ..._session import Session
-from .._layers import Slot
 from .._weights.activations import Chooser
 from .._weights.left import warn_of_what_stays
-from .._weights.move import Model, Site, install, sites_of
+from .._weights.move import Model, install
 from .._weights.placeholder import Placeholder
+from .._weights.places import Place as Site
+from .._weights.places import Use, ties_of
 from .._weights.watch import set_data
 from .._weights.weight import DEVICE_TYPES, Weight
 from .match import Match, fetch
 
 
-def _weight(module: Module, name: str, slot: Slot, like: torch.Tensor, transposed: bool) -> Weight:
+def _sites(model: nn.Module) -> list[Site]:
+    return [place for tie in ties_of(model) for place in tie.places]
+
+
+def _weight(
+    module: Module, name: str, use: Use | None, like: torch.Tensor, transposed: bool
+) -> Weight:
     """What no matmul can use as it is gets a converted copy on the device."""
     tensor = module[name]
-    usable = tensor.dtype in QUANTIZED and slot.matrix and slot.k_last != transposed
+    usable = tensor.dtype in QUANTIZED and use and (use is Use.K_FIRST) == transposed
     if not usable and tensor.dtype != DEVICE_TYPES[like.dtype]:
         tensor = tensor.astype(DEVICE_TYPES[like.dtype])
     return Weight(name, like, like.dtype, tensor, transposed, module, writable=False)
@@ -37,18 +44,17 @@ def _weights(
 ) -> dict[str, Weight]:
     """By key. The places of a tie share a weight if they share an entry."""
     weights: dict[str, Weight] = {}
-    made: dict[tuple[int, str, bool], Weight] = {}
+    made: dict[tuple[int, str], Weight] = {}
     for site in sites:
-        for key, slot, parameter in site.slots():
-            place, entry = match.entries[key]
-            identity = place.tie, entry, slot.k_last
-            if identity not in made:
-                weight = _weight(module, entry, slot, parameter, entry in match.transposed)
-                if weight.quantized:
-                    asked = chooser.as_asked(weight.quantized)
-                    weight.activations = asked or chooser.as_stored(module, entry)
-                made[identity] = weight
-            weights[key] = made[identity]
+        place, entry = match.entries[site.key]
+        identity = place.tie, entry
+        if identity not in made:
+            weight = _weight(module, entry, site.use, site.parameter, entry in match.transposed)
+            if weight.quantized:
+                asked = chooser.as_asked(weight.quantized)
+                weight.activations = asked or chooser.as_stored(module, entry)
+            made[identity] = weight
+        weights[site.key] = made[identity]
     chooser.check({weight.quantized for weight in made.values() if weight.quantized})
     return weights
 
@@ -100,7 +106,7 @@ def _matched(model: nn.Module, sites: list[Site], module: Module, prefix: str) -
             for layer in grown:
                 bias = torch.empty(layer.weight.shape[0], dtype=layer.weight.dtype, device="meta")
                 layer.bias = nn.Parameter(bias, layer.weight.requires_grad)
-            match = Match(model, sites, module, prefix) if grown else match
+            match = Match(model, _sites(model), module, prefix) if grown else match
         yield match
     except BaseException:
         for layer in grown:
@@ -126,7 +132,7 @@ def attach(
     """
     chooser = Chooser(session, activation_dtype)
     module = session.attach(name)
-    sites = sites_of(model)
+    sites = _sites(model)
     with _matched(model, sites, module, prefix) as match:
         if problems := match.problems():
             raise from_status(
@@ -135,16 +141,10 @@ def attach(
             )
         warn_of_what_stays(model, stacklevel=2)
 
-        weights = _weights(match, sites, module, chooser)
+        weights = _weights(match, _sites(model), module, chooser)
         session.wait()  # for the converted copies, which the device may have had no room for
         with torch.inference_mode(False):
-            on_host = _fill_in(match, module)
-    kept: dict[Weight, nn.Parameter] = {}
-    for key, weight in weights.items():
-        place, entry = match.entries[key]
-        if (place.tie, entry) in on_host:
-            kept[weight] = on_host[place.tie, entry]
-            weight.follow(kept[weight])
-    install(model, sites, weights, kept)
+            _fill_in(match, module)
+    install(model, weights)
     _forget_broken_ties(model)
     return model

@@ -13,11 +13,12 @@ from torch import nn
 
 from ..._arrays import FLOATS, QUANTIZED, host_dtype
 from ..._module import Module
-from .._layers import GptOssExperts, Linear
 from .._weights.left import listed, saved_tensors
-from .._weights.move import Site
 from .._weights.placeholder import Placeholder
-from .._weights.weight import DEVICE_TYPES, download, is_plain
+from .._weights.places import Place as Site
+from .._weights.places import Use
+from .._weights.watch import is_plain
+from .._weights.weight import DEVICE_TYPES, download
 from .keys import Keys
 
 _MOST_NAMED = 8  # of each kind of problem
@@ -109,7 +110,7 @@ class Match:
         self._misfits: list[str] = []
         self._lacking: list[str] = []
 
-        moving = {(site.module, slot.name) for site in sites for _, slot, _ in site.slots()}
+        moving = {(site.module, site.name) for site in sites}
         ties: dict[int, list[Place]] = defaultdict(list)
         unsaved: list[Place] = []
         for path, owner in model.named_modules(remove_duplicate=False):
@@ -123,9 +124,9 @@ class Match:
 
         names = [name.removeprefix(prefix) for name in module if name.startswith(prefix)]
         self._keys = Keys(model, {place.key for tie in ties.values() for place in tie}, names)
-        for site in sites:
-            if site.kind is GptOssExperts:
-                self._find_layout(site)
+        stacks = [s for s in sites if s.use is Use.K_FIRST and s.parameter.dim() == 3]
+        for owner in {site.module for site in stacks}:
+            self._find_layout([site for site in stacks if site.module is owner])
         for tie in ties.values():
             self._match(tie)
         for place in unsaved:
@@ -139,11 +140,12 @@ class Match:
         name = self._keys.names.get(key)
         return None if name is None else self._original(name)
 
-    def _find_layout(self, site: Site) -> None:
+    def _find_layout(self, sites: list[Site]) -> None:
         """gpt-oss is released with quantised experts as [E, N, K]. The model has [E, K, N]."""
         names, votes = [], set()
-        for key, slot, parameter in site.slots():
-            if slot.matrix and (name := self._entry_of(key)):
+        for site in sites:
+            parameter = site.parameter
+            if name := self._entry_of(site.key):
                 names.append(name)
                 entry = self._module.entries[name]
                 if entry.dtype in QUANTIZED:
@@ -209,9 +211,9 @@ class Match:
 
     def lacks_bias(self, site: Site) -> bool:
         """Whether a checkpoint's quantiser gave a bias to a layer that had none."""
-        if site.kind is not Linear or site.module.bias is not None:
+        if not isinstance(site.module, nn.Linear) or site.module.bias is not None:
             return False
-        name = self._entry_of(next(site.slots())[0])
+        name = self._entry_of(site.key)
         return bool(name and self._has_scheme(name) and _beside(name, "bias") in self._module)
 
     def _has_scheme(self, name: str) -> bool:

@@ -20,6 +20,23 @@ class Activations:
     scale: Tensor | None = None
     zero_point: Tensor | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Activations)
+            and self.dtype == other.dtype
+            and self.scale is other.scale
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, id(self.scale)))
+
+    def on(self, session: Session) -> Activations:
+        """The same rounding, on that device."""
+        if self.scale is None or self.scale.session is session:
+            return self
+        parts = (self.scale, self.zero_point)
+        return Activations(self.dtype, *(session.tensor(p.numpy()) for p in parts if p is not None))
+
     def round(self, x: Tensor) -> Tensor:
         if self.scale is None:
             return _ops.quantize(x, self.dtype)

@@ -1,288 +1,228 @@
-"""Moving a model's layers to a device and back.
+"""Moving a model's parameters to devices and back.
 
 Each move first does all that can fail, and only then changes the model.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+import glob
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
-from ... import _arrays
-from ..._arrays import HostData
-from ..._errors import InvalidError, from_status
+from ..._errors import from_status
 from ..._session import Session
-from .._block import fuse_block
 from .._import_torch import share_cores_with
-from .._layers import Layer, Slot, kind_of, layer_of
-from .._siblings import join_siblings
+from .._trace import pending
+from .._trace.forward import is_wrapped, unwrap, wrap
 from .activations import Activations, Chooser
+from .forms import Form, Quantizing
 from .left import warn_of_what_stays
-from .placeholder import Placeholder, on_host, parameter_for
-from .watch import copy_out_of_files, is_held_elsewhere
-from .weight import DEVICE_TYPES, Weight, is_plain, stored_form
+from .placeholder import Placeholder, fetch_state, on_host, parameter_for
+from .placement import place
+from .places import Tie, places_of, ties_of
+from .watch import copy_out_of_files, is_held_elsewhere, overlapping
+from .weight import Weight, exact_type, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-class Request(NamedTuple):
-    """How to quantise layers. The default leaves them floats."""
+class Target(NamedTuple):
+    """Where a parameter is, and as what."""
 
-    weight_dtype: str | None = None
-    activation_dtype: str | None = None
-    overrides: tuple[tuple[str, str], ...] = ()
-
-
-# From a weight's quantised type, or None.
-ActivationsOf: TypeAlias = Callable[[str | None], Activations | None]
+    session: Session
+    form: Form
+    activations: Activations | None
 
 
-class Site(NamedTuple):
-    """A module that can move."""
-
-    path: str
-    module: nn.Module
-    kind: type[Layer]
-
-    def slots(self) -> Iterator[tuple[str, Slot, nn.Parameter]]:
-        """Each parameter, after its key in the model's state dict."""
-        for slot in self.kind.slots:
-            parameter = self.module._parameters[slot.name]
-            if parameter is not None:
-                yield f"{self.path}.{slot.name}" if self.path else slot.name, slot, parameter
+def target_of(tie: Tie) -> Target | None:
+    """None unless all its places have the one weight."""
+    parameter = tie.parameter
+    if not isinstance(parameter, Placeholder) or parameter._is_alias():
+        return None
+    if any(place.parameter is not parameter for place in tie.places):
+        return None
+    weight = parameter.weight
+    form = Form(weight.dtype, weight.quantized, weight.transposed)
+    return Target(weight.session, form, weight.activations)
 
 
-def sites_of(model: nn.Module) -> list[Site]:
-    found = ((path, module, kind_of(module)) for path, module in model.named_modules())
-    return [Site(path, module, kind) for path, module, kind in found if kind]
-
-
-def layers_of(model: nn.Module) -> list[Layer]:
-    return [layer for layer in map(layer_of, model.modules()) if layer]
+def weights_of(model: nn.Module) -> Iterator[Weight]:
+    return (p.weight for p in model.parameters() if isinstance(p, Placeholder))
 
 
 def session_of(module: nn.Module) -> Session | None:
-    """Where this layer is, or None if it is on the host."""
-    layer = layer_of(module)
-    return layer.session if layer else None
+    """Where the module's own parameters are. None if they are on the host, or it has none."""
+    own = module._parameters.values()
+    return next((p.weight.session for p in own if isinstance(p, Placeholder)), None)
 
 
-def _used_on_host(model: nn.Module, sites: list[Site]) -> list[torch.Tensor]:
-    """The model's tensors, but for the places of those that are about to move."""
-    moving = {(id(site.module), slot.name) for site in sites for _, slot, _ in site.slots()}
-    tensors = [
-        tensor.weight.origin if isinstance(tensor, Placeholder) else tensor
-        for module in model.modules()
-        for name, tensor in (*module._parameters.items(), *module._buffers.items())
-        if (id(module), name) not in moving
-        or (isinstance(tensor, Placeholder) and tensor._is_alias())
-    ]
-    return [tensor for tensor in tensors if tensor is not None]
+def has_moved(model: nn.Module) -> bool:
+    return Weight.ever_made and (any(map(is_wrapped, model.modules())) or any(weights_of(model)))
 
 
-def install(
-    model: nn.Module,
-    sites: list[Site],
-    weights: dict[str, Weight],
-    kept: dict[Weight, nn.Parameter],
-) -> None:
-    """`weights` is by key. A weight's parameter stays on the host if it is in `kept`."""
-    parameters = dict(kept)
-    for site in sites:
-        if old := layer_of(site.module):
-            old.dissolve()
-        own = {slot.name: weights[key] for key, slot, _ in site.slots()}
-        for name, weight in own.items():
-            if weight not in parameters:
-                parameters[weight] = parameter_for(weight)
-            site.module._parameters[name] = parameters[weight]
-        site.kind(site.module, own)
+def install(model: nn.Module, weights: Mapping[str, Weight]) -> None:
+    """Puts a placeholder under each key. Keys of one weight are tied. It cannot fail."""
+    parameters = {weight: parameter_for(weight) for weight in set(weights.values())}
+    for key, module, name in list(places_of(model)):
+        if key in weights:
+            module._parameters[name] = parameters[weights[key]]
+            if fetch_state not in module._state_dict_hooks.values():
+                module._register_state_dict_hook(fetch_state)  # type: ignore[no-untyped-call]
     for module in model.modules():
-        join_siblings(module)
-        fuse_block(module)
-    for session in {weight.session for weight in weights.values()}:
+        wrap(module)
+    for session in {weight.session for weight in parameters}:
         share_cores_with(session)
 
 
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    """Its first and last address, or its identity if it has no memory."""
-    if not is_plain(tensor) or tensor.is_nested or not tensor.numel() or not tensor.data_ptr():
-        return id(tensor), id(tensor)
-    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + last * tensor.element_size()
-
-
-def _overlapping(tensors: list[torch.Tensor]) -> set[int]:
-    """The ids of those that share memory with another of the list."""
-    found: set[int] = set()
-    end, furthest = -1, 0
-    for (first, last), identity in sorted((_span(tensor), id(tensor)) for tensor in tensors):
-        if first <= end:
-            found |= {identity, furthest}
-        if last > end:
-            end, furthest = last, identity
-    return found
-
-
-class _Entry(NamedTuple):
-    parameter: nn.Parameter
-    transposed: bool
-    data: HostData
-
-
-def _entry(
-    key: str, slot: Slot, parameter: nn.Parameter, quantized: bool, dtype: torch.dtype
-) -> _Entry:
-    if dtype not in DEVICE_TYPES:
-        raise from_status(
-            "wrong type", f"{key} is {dtype}: a device takes float32, float16 or bfloat16"
-        )
+def _on_host(tie: Tie) -> nn.Parameter:
+    parameter = on_host(tie.parameter)
     if not parameter.is_cpu:
         advice = "devclient.torch.attach() needs none" if parameter.is_meta else 'move it to "cpu"'
         raise from_status(
             "invalid argument",
-            f"{key} is on {parameter.device}, and has no values on the host: {advice}",
+            f"{tie.key} is on {parameter.device}, and has no values on the host: {advice}",
         )
-    # A module quantises a matrix along its last dimension.
-    transposed = quantized and slot.matrix and not slot.k_last
-    data = stored_form(parameter.detach().to(dtype), transposed, flat=not slot.matrix)
-    return _Entry(parameter, transposed, data)
+    return parameter
 
 
-def _send(
-    model: nn.Module,
-    sites: list[Site],
-    session: Session,
-    request: Request,
-    activations_of: ActivationsOf,
-    dtype: torch.dtype | None,
-) -> list[Weight]:
-    quantizes = bool(request.weight_dtype or request.overrides)
-    entries: dict[str, _Entry] = {}
-    names: dict[str, str] = {}  # each key's entry
-    seen: dict[tuple[int, bool], str] = {}
-    for site in sites:
-        for key, slot, given in site.slots():
-            parameter = on_host(given)
-            names[key] = seen.setdefault((id(parameter), slot.k_last), key)
-            if names[key] == key:
-                entries[key] = _entry(key, slot, parameter, quantizes, dtype or parameter.dtype)
-    module = session.load(
-        {key: entry.data for key, entry in entries.items()},
-        quantize=request.weight_dtype,
-        overrides=dict(request.overrides),
-    )
+def _send(session: Session, targets: Mapping[Tie, Target]) -> dict[Tie, Weight]:
+    """As one module. Each weight has the host's parameter for an origin that it does not follow."""
+    origins = {tie: _on_host(tie) for tie in targets}
+    state, types = {}, {}
+    for tie, (_, form, _) in targets.items():
+        state[tie.key] = stored_form(origins[tie].detach().to(form.dtype), form.transposed)
+        if form.quantized:
+            types[glob.escape(tie.key).replace("\\", "\\\\")] = exact_type(form.quantized)
+    module = session.load(state, overrides=types)
+    # Parameters with the same memory share an entry, until one of them is written.
+    shared = {n for e in module.entries.values() if e.tied_to for n in (e.name, e.tied_to)}
     weights = {}
-    for key, (parameter, transposed, _) in entries.items():
-        tensor = module[key] if transposed else module[key].reshape(parameter.shape)
-        weights[key] = Weight(
-            key, parameter, dtype or parameter.dtype, tensor, transposed, module, True
+    for tie, (_, form, activations) in targets.items():
+        key, origin = tie.key, origins[tie]
+        weight = Weight(
+            key, origin, form.dtype, module[key], form.transposed, module, key not in shared
         )
-        weights[key].activations = activations_of(weights[key].quantized)
-        weights[key].request = request
-
-    tied = _overlapping(_used_on_host(model, sites) + [p for p, _, _ in entries.values()])
-    kept = {weights[key]: p for key, (p, _, _) in entries.items() if id(p) in tied}
-    for key, (parameter, _, _) in entries.items():
-        if parameter.dtype != weights[key].dtype:
-            parameter.data = parameter.data.to(dtype)
-        weights[key].origins = [parameter]
-    install(model, sites, {key: weights[name] for key, name in names.items()}, kept)
-    return list(weights.values())
+        weight.activations, weight.origins = activations, [origin]
+        weights[tie] = weight
+    return weights
 
 
-def move(
-    model: nn.Module,
-    sites: list[Site],
-    session: Session,
-    request: Request,
-    activations_of: ActivationsOf,
-    dtype: torch.dtype | None,
-) -> None:
+def _sharing_memory(model: nn.Module, weights: Mapping[Tie, Weight]) -> set[int]:
+    """The ids of the model's tensors on the host that are views of one another."""
+    moving = {id(place.parameter) for tie in weights for place in tie.places}
+    staying = [
+        tensor.weight.origin if isinstance(tensor, Placeholder) else tensor
+        for tensor in (*model.parameters(), *model.buffers())
+        if id(tensor) not in moving
+    ]
+    tensors = (*staying, *(weight.origin for weight in weights.values()))
+    return overlapping([tensor for tensor in tensors if tensor is not None])
+
+
+def _convert_origin(weight: Weight) -> None:
+    if (origin := weight.origin) is not None and origin.dtype != weight.dtype:
+        origin.data = origin.data.to(weight.dtype)
+
+
+def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     """A parameter that somebody still holds afterwards is followed, and the others are freed."""
-    weights = _send(model, sites, session, request, activations_of, dtype)
-    for weight in weights:
-        if not is_held_elsewhere(weight.origins):
+    pending.flush()
+    by_session: dict[Session, dict[Tie, Target]] = defaultdict(dict)
+    for tie, target in targets.items():
+        by_session[target.session][tie] = target
+    weights: dict[Tie, Weight] = {}
+    for session, own in by_session.items():
+        weights |= _send(session, own)
+
+    shared = _sharing_memory(model, weights)
+    install(model, {place.key: weights[tie] for tie in weights for place in tie.places})
+    for weight in weights.values():
+        if id(weight.origin) not in shared and not is_held_elsewhere(weight.origins):
             weight.origins = []
-    copy_out_of_files([origin for weight in weights for origin in weight.origins])
-    for weight in weights:
+        _convert_origin(weight)
+    copy_out_of_files([origin for weight in weights.values() for origin in weight.origins])
+    for weight in weights.values():
         if weight.origins:
             weight.follow(weight.origins[0])
 
 
-def has_moved(model: nn.Module) -> bool:
-    """A layer that has been wrapped since the move is known only by its placeholders."""
-    return bool(layers_of(model)) or any(isinstance(p, Placeholder) for p in model.parameters())
-
-
 def bring_home(model: nn.Module) -> None:
+    pending.flush()
     arrived = [
-        (module, name, on_host(parameter))  # type: ignore[arg-type]
-        for module in model.modules()
-        for name, parameter in module._parameters.items()
-        if isinstance(parameter, Placeholder)
+        (place, on_host(place.parameter))
+        for place in places_of(model)
+        if isinstance(place.parameter, Placeholder)
     ]
-    for layer in layers_of(model):
-        layer.dissolve()
-    for module, name, parameter in arrived:
+    for (_, module, name), parameter in arrived:
         module._parameters[name] = parameter
+    for module in model.modules():
+        unwrap(module)
+        hooks = module._state_dict_hooks
+        for key in [key for key, hook in hooks.items() if hook is fetch_state]:
+            del hooks[key]
+
+
+def sessions_in(devices: Session | Sequence[Session]) -> list[Session]:
+    sessions = list(devices) if isinstance(devices, list | tuple) else [devices]
+    if not sessions or not all(isinstance(each, Session) for each in sessions):
+        raise TypeError("a model goes to a session from connect(), or to a list of them")
+    return list(dict.fromkeys(sessions))  # type: ignore[arg-type]
 
 
 def to(
     model: Model,
-    session: Session,
+    session: Session | Sequence[Session],
     *,
     weight_dtype: str | None = None,
     activation_dtype: str | None = None,
     overrides: Mapping[str, str] | None = None,
     dtype: torch.dtype | None = None,
 ) -> Model:
-    """Moves the model's linear layers to the session's device as one module, and returns the model.
+    """Moves the model to the session's device, and returns the model.
 
-    The device quantises their weights as Session.load() does, given `weight_dtype`, such as
-    "qint4", and `overrides`. It rounds those layers' inputs to `activation_dtype`, such as "int8".
-    `dtype` converts the whole model, as in nn.Module.to(). A warning names the layers that cannot
-    move. If the move fails, the model is as it was.
+    With a list of sessions, each gets consecutive layers, in proportion to its free memory.
+
+    The device quantises weights as Session.load() does, given `weight_dtype`, such as "qint4", and
+    `overrides`. It rounds those layers' inputs to `activation_dtype`, such as "int8". `dtype`
+    converts the whole model, as in nn.Module.to(). If the move fails, the model is as it was.
     """
-    if not isinstance(model, nn.Module) or not isinstance(session, Session):
+    if not isinstance(model, nn.Module):
         raise TypeError("devclient.torch.to() takes an nn.Module, and a session from connect()")
-    if weight_dtype is not None:
-        try:
-            weight_dtype = _arrays.quantized_dtype(weight_dtype, "weight_dtype")
-        except InvalidError as error:
-            raise from_status("wrong type", f"{error}. For a float type, give dtype=") from None
-    request = Request(weight_dtype, activation_dtype, tuple(_arrays.overrides(overrides).items()))
-    move_model(model, session, request, dtype)
+    quantizing = Quantizing(weight_dtype, overrides)
+    move_model(model, sessions_in(session), quantizing, activation_dtype, dtype)
     return model
 
 
-def _as_it_is(layer: Layer) -> Request | None:
-    """The plain request that a layer already meets, however it came to the device."""
-    return None if layer.activations else Request(layer.quantized)
-
-
 def move_model(
-    model: nn.Module, session: Session, request: Request, dtype: torch.dtype | None
+    model: nn.Module,
+    sessions: Sequence[Session],
+    quantizing: Quantizing,
+    activation_dtype: str | None,
+    dtype: torch.dtype | None,
 ) -> None:
     """For to() and nn.Module.to(), to whose caller the warning goes."""
-    chooser = Chooser(session, request.activation_dtype)
-    overridden = {dtype for _, dtype in request.overrides} - {"keep"}
-    chooser.check([request.weight_dtype] if request.weight_dtype else overridden)
+    choosers = {session: Chooser(session, activation_dtype) for session in sessions}
+    for chooser in choosers.values():
+        chooser.check(quantizing.types)
+    ties = ties_of(model)
+    forms = quantizing.forms(ties, dtype)
     warn_of_what_stays(model, stacklevel=3)
 
-    def is_there(layer: Layer | None) -> bool:
-        return (
-            layer is not None
-            and layer.session is session
-            and request in (Request(), layer.request, _as_it_is(layer))
-            and layer.is_intact()
-        )
-
-    sites = [site for site in sites_of(model) if not is_there(layer_of(site.module))]
-    if sites:
-        move(model, sites, session, request, chooser.as_asked, dtype)
+    present = {tie: target for tie in ties if (target := target_of(tie))}
+    # With no type asked for, what is on these devices keeps its own.
+    kept = {} if quantizing else {t: at for t, at in present.items() if at.session in sessions}
+    forms |= {tie: at.form._replace(dtype=forms[tie].dtype) for tie, at in kept.items()}
+    sizes = {tie: form.nbytes(tie.parameter.shape) for tie, form in forms.items()}
+    targets = {}
+    for tie, session in place(model, sizes, sessions).items():
+        activations = choosers[session].as_asked(forms[tie].quantized)
+        if tie in kept and kept[tie].activations:
+            activations = kept[tie].activations.on(session)
+        targets[tie] = Target(session, forms[tie], activations)
+    move(model, {tie: target for tie, target in targets.items() if target != present.get(tie)})
     if dtype is not None:
         nn.Module.to(model, dtype)

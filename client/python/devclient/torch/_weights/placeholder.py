@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from ..._arrays import resolved
 from ..._errors import from_status, printable
-from .weight import Weight
+from .weight import Weight, follower_of, untraced
 
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten
@@ -22,9 +22,9 @@ aten = torch.ops.aten
 class Placeholder(torch.Tensor):
     """It has the shape and type of a weight, or of a view of one, and no memory.
 
-    It claims to be on the CPU, since that is where the layer's inputs belong. The layer itself
-    never touches it. Any other op on it fetches the values, and one that writes sends them back.
-    That is slow but right, and it is how PyTorch's own load_state_dict() comes to work.
+    It claims to be on the CPU, since that is where the layer's inputs belong. In a call of the
+    model, the tracer takes the ops that read it. Any other op fetches the values, and one that
+    writes sends them back. That is slow but right, and it is how load_state_dict() comes to work.
     """
 
     weight: Weight
@@ -35,7 +35,7 @@ class Placeholder(torch.Tensor):
     ) -> Placeholder:
         with torch.inference_mode(False):
             if like is None:
-                like = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
+                like = untraced(torch.empty)(weight.shape, dtype=weight.dtype, device="meta")
             self: Placeholder = torch.Tensor._make_wrapper_subclass(
                 cls,
                 like.shape,
@@ -64,18 +64,22 @@ class Placeholder(torch.Tensor):
         """Whether it is anything but the layer's own parameter."""
         return id(self) in self.weight.aliases
 
+    @untraced
     def _shared(self, lent: bool = False) -> torch.Tensor:
         """The values in memory of the host's, where a write reaches the device."""
         return self._part_of(self.weight.on_host(lent).detach())
 
+    @untraced
     def cpu(self, *_: Any, **__: Any) -> torch.Tensor:
         return self._part_of(self.weight.load())
 
+    @untraced
     def numpy(self, *, force: bool = False) -> Any:
         array = self.cpu().numpy()
         array.flags.writeable = False  # a write to this copy would be lost
         return array
 
+    @untraced
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
@@ -95,6 +99,7 @@ class Placeholder(torch.Tensor):
     def __dlpack_device__(self) -> Any:
         return torch.empty(0, device="cpu").__dlpack_device__()
 
+    @untraced
     def _copy(self) -> torch.Tensor:
         if not isinstance(self, nn.Parameter):
             return self.cpu()
@@ -153,6 +158,7 @@ class Placeholder(torch.Tensor):
             raise from_status("unsupported", f"{func} cannot reshape a weight that is on a device")
         return _compute(func, args, kwargs)
 
+    @untraced
     def _derive(self, step: Callable[[torch.Tensor], Any], func: Any) -> Any:
         """Views stay placeholders, so that a write through one is not lost."""
         weight, before = self.weight, self._view
@@ -181,6 +187,7 @@ def _written(func: Any, args: Any, kwargs: Any) -> list[Placeholder]:
     return found
 
 
+@untraced
 def _compute(func: Any, args: Any, kwargs: Any) -> Any:
     written = _written(func, args, kwargs)
     wholes: dict[Weight, torch.Tensor] = {}
@@ -195,7 +202,7 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
             if not written:
                 warnings.warn(
                     f"{printable(weight.name)} is on a device, "
-                    "and is fetched for each use outside its layer",
+                    "and is fetched for each use outside the model",
                     stacklevel=1,
                 )
             wholes[weight] = weight.load()
@@ -206,6 +213,15 @@ def _compute(func: Any, args: Any, kwargs: Any) -> Any:
     for weight in {placeholder.weight for placeholder in written}:
         weight.store(wholes[weight])
     return written[0] if written and isinstance(result, torch.Tensor) else result
+
+
+def weight_of(tensor: torch.Tensor) -> Weight | None:
+    """The weight of a placeholder, or the one that follows a parameter on the host; up to date."""
+    if isinstance(tensor, Placeholder):
+        tensor.weight.refresh()
+        return tensor.weight
+    weight = follower_of(tensor) if type(tensor) is nn.Parameter else None
+    return weight if weight is not None and weight.refresh() else None
 
 
 def on_host(parameter: nn.Parameter) -> nn.Parameter:

@@ -11,7 +11,7 @@ import ctypes
 import sys
 import threading
 import weakref
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -19,6 +19,12 @@ _C: Any = torch._C
 _INTEGERS = {2: torch.int16, 4: torch.int32}
 _tokens: weakref.WeakKeyDictionary[torch.UntypedStorage, object] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
+_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+
+
+def is_plain(x: Any) -> TypeGuard[torch.Tensor]:
+    """Whether it is a tensor whose values are in its memory."""
+    return type(x) in _PLAIN and x.layout is torch.strided
 
 
 def _references_from_cpp() -> int:
@@ -76,6 +82,26 @@ def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     """For floats of one shape and type. It takes no writable pointer, so it changes no stamp."""
     bits = _INTEGERS[a.element_size()]
     return torch.equal(a.detach().resolve_neg().view(bits), b.view(bits))
+
+
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    """Its first and last address, or its identity if it has no memory."""
+    if not is_plain(tensor) or tensor.is_nested or not tensor.numel() or not tensor.data_ptr():
+        return id(tensor), id(tensor)
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + last * tensor.element_size()
+
+
+def overlapping(tensors: list[torch.Tensor]) -> set[int]:
+    """The ids of those that share memory with another of the list."""
+    found: set[int] = set()
+    end, furthest = -1, 0
+    for (first, last), identity in sorted((_span(tensor), id(tensor)) for tensor in tensors):
+        if first <= end:
+            found |= {identity, furthest}
+        if last > end:
+            end, furthest = last, identity
+    return found
 
 
 def set_data(tensor: torch.Tensor, values: torch.Tensor) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 import weakref
-from typing import Any, TypeGuard
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
@@ -12,16 +15,30 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ..._arrays import QUANTIZED, HostData, resolved
 from ..._module import Module
 from ..._tensor import Tensor
+from .._trace import pending
 from .activations import Activations
 from .watch import has_aliases, is_held_elsewhere, same_bits, stamp
 
 DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-_PLAIN = frozenset((torch.Tensor, nn.Parameter))
+_MOST_CACHED_BYTES = 1 << 16
+_followers: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()  # by origin
 
 
-def is_plain(x: Any) -> TypeGuard[torch.Tensor]:
-    """Whether it is a tensor whose values are in its memory."""
-    return type(x) in _PLAIN and x.layout is torch.strided
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Its ops run on the host at once, whatever dispatch mode is open."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if not torch._C._len_torch_dispatch_stack():
+            return function(*args, **kwargs)
+        with _disable_current_modes():
+            return function(*args, **kwargs)
+
+    return call
 
 
 def host_data(values: torch.Tensor) -> HostData:
@@ -31,34 +48,41 @@ def host_data(values: torch.Tensor) -> HostData:
     return HostData(DEVICE_TYPES[values.dtype], tuple(values.shape), raw.numpy())
 
 
+@untraced
 def download(tensor: Tensor, dtype: torch.dtype) -> torch.Tensor:
     """The values of a float or quantised tensor, as one of DEVICE_TYPES."""
     if tensor.dtype != DEVICE_TYPES[dtype]:
         tensor.session._require_running("converting a weight")
         tensor = tensor.astype(DEVICE_TYPES[dtype])
-    with _disable_current_modes():  # a tracer would record the empty(), and not the read
-        values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
+    values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
     tensor._handle.tensor_read(values.data_ptr(), values.nbytes)
     return values
 
 
-def stored_form(values: torch.Tensor, transposed: bool, flat: bool) -> HostData:
-    return host_data(values.flatten() if flat else values.mT if transposed else values)
+def stored_form(values: torch.Tensor, transposed: bool) -> HostData:
+    return host_data(values.mT if transposed else values)
 
 
-def exactly(quantized: str | None) -> dict[str, str]:
-    """A load's overrides that give every matrix that type again. Only checkpoints have an order."""
-    return {"*": quantized.removesuffix("_ordered")} if quantized else {}
+def exact_type(quantized: str) -> str:
+    """The type to ask a load for, to get that one again. Only checkpoints have an order."""
+    return quantized.removesuffix("_ordered")
+
+
+def follower_of(tensor: torch.Tensor) -> Weight | None:
+    weight = _followers.get(id(tensor))
+    return weight if weight is not None and weight.origin is tensor else None
 
 
 class Weight:
     """One parameter. `tensor` has its values, with the last two dimensions swapped if `transposed`.
 
-    Something else may hold a parameter on the host with the same values: a tied embedding, an
-    optimiser or a state dict. While it does, that `origin` and the device follow each other.
+    Something else may hold a parameter on the host with the same values: a layer that has not
+    moved, an optimiser or a state dict. While it does, that `origin` and the device follow each
+    other. Its methods hide their own ops from any dispatch mode.
     """
 
     changes = 0  # counts the writes to all weights, so that what was derived from one can tell
+    ever_made = False
 
     def __init__(
         self,
@@ -67,9 +91,11 @@ class Weight:
         dtype: torch.dtype,
         tensor: Tensor,
         transposed: bool,
-        module: Module,
-        writable: bool,
+        module: Module | None = None,
+        writable: bool = False,
     ) -> None:
+        """If `writable`, it is the entry `name` of `module`, which takes its new values."""
+        Weight.ever_made = True
         self.name = name
         self.shape = like.shape
         self.requires_grad = like.requires_grad
@@ -79,22 +105,24 @@ class Weight:
         self.session = tensor.session
         self.quantized = tensor.dtype if tensor.dtype in QUANTIZED else None
         self.activations: Activations | None = None  # what the layer's input is rounded to
-        self.request: object = None  # what to() was asked for, when it sent this
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.origins: list[nn.Parameter] = []  # one at most
         self.lent = False  # the origin exists only for the sake of a state dict
-        self._module = module
-        self._writable = writable
+        self._module = module if writable else None
         self._stamp: object = None  # of the origin, when the device last had its values
         self._sent: torch.Tensor | None = None  # those values, while no stamp holds
+        self._cached: torch.Tensor | None = None
+        self._lock = threading.RLock()
 
     @property
     def origin(self) -> nn.Parameter | None:
         return next(iter(self.origins), None)
 
+    @untraced
     def follow(self, origin: nn.Parameter, lent: bool = False) -> None:
         """`origin` has the values that the device has."""
         self.origins, self.lent, self._stamp, self._sent = [origin], lent, stamp(origin), None
+        _followers[id(origin)] = self
 
     def _fits(self, origin: torch.Tensor) -> bool:
         return origin.shape == self.shape and origin.dtype == self.dtype and origin.is_cpu
@@ -102,8 +130,10 @@ class Weight:
     def refresh(self) -> bool:
         """Takes any new values of the origin. False if that has become another kind of tensor."""
         origins = self.origins
-        if not origins:
-            return True
+        return self._refresh(origins) if origins else True
+
+    @untraced
+    def _refresh(self, origins: list[nn.Parameter]) -> bool:
         if not self._fits(origins[0]):
             return False
         abandoned = not is_held_elsewhere(origins) and not has_aliases(origins[0])
@@ -116,7 +146,7 @@ class Weight:
         return True
 
     def _compare(self, origin: torch.Tensor) -> None:
-        with self.session._connection:
+        with self._lock:
             current = stamp(origin)
             sent = self._download() if self._sent is None else self._sent
             if not same_bits(origin, sent):
@@ -128,6 +158,7 @@ class Weight:
         values = download(self.tensor, self.dtype)
         return values.mT.contiguous() if self.transposed else values
 
+    @untraced
     def load(self) -> torch.Tensor:
         """A contiguous copy of the values, on the host."""
         origin = self.origin
@@ -135,6 +166,17 @@ class Weight:
             return origin.detach().clone(memory_format=torch.contiguous_format)
         return self._download()
 
+    def load_cached(self) -> torch.Tensor:
+        """As load(), for reading only. A small weight is fetched once."""
+        self.refresh()
+        if self.shape.numel() * self.dtype.itemsize > _MOST_CACHED_BYTES:
+            return self.load()
+        with self._lock, torch.inference_mode(False):
+            if self._cached is None:
+                self._cached = self.load()
+            return self._cached
+
+    @untraced
     def store(self, values: torch.Tensor) -> None:
         self._upload(values)
         origin = self.origin
@@ -147,6 +189,7 @@ class Weight:
         elif not same_bits(origin, values):  # a state dict that is loaded back stays the model's
             self.origins = []
 
+    @untraced
     def replace(self, values: torch.Tensor) -> None:
         """As `parameter.data = values`: it takes their memory, and its aliases keep the old."""
         if aliases := list(self.aliases.values()):
@@ -164,22 +207,21 @@ class Weight:
 
     def _upload(self, values: torch.Tensor) -> None:
         """A published module is everybody's, so a weight of one becomes a private copy."""
-        flat = self.quantized is None and not self.transposed
-        if self._writable:
-            flat = len(self._module.entries[self.name].shape) == 1
-        state = {self.name: stored_form(values, self.transposed, flat)}
+        pending.flush()
+        state = {self.name: stored_form(values, self.transposed)}
         try:
-            if self._writable:
+            if self._module is not None:
                 self._module.load_state_dict(state, strict=False)
             else:
-                self._module = self.session.load(state, overrides=exactly(self.quantized))
-                self.tensor = self._module[self.name].reshape(self.tensor.shape)
+                types = {"*": exact_type(self.quantized)} if self.quantized else None
+                self._module = self.session.load(state, overrides=types)
+                self.tensor = self._module[self.name]
                 self.quantized = self.quantized and self.tensor.dtype
-                self._writable = True
         finally:  # an interrupted load may yet finish
             Weight.changes += 1
-            self._stamp = self._sent = None
+            self._stamp = self._sent = self._cached = None
 
+    @untraced
     def on_host(self, lent: bool = False) -> nn.Parameter:
         """The origin, which is made if there is none.
 
@@ -204,4 +246,4 @@ class Former(Weight):
         self.origins = [nn.Parameter(values, self.requires_grad)]
 
     def _upload(self, values: torch.Tensor) -> None:
-        pass
+        self._cached = None
