@@ -591,6 +591,9 @@ DEV_API dev_status_t dev_op_find(const char *name, const dev_op_def_t **out_op);
 DEV_API dev_status_t dev_op_infer(const dev_op_def_t *op, dev_layout_t *layouts, size_t count,
                                   const dev_param_t *params, size_t param_count);
 
+/* Whether the session's device has the op at all, for some types and strides. It never waits. */
+DEV_API bool dev_session_has_op(const dev_session_t *session, const dev_op_def_t *op);
+
 /* DEV_OK if the session's device runs this very op, DEV_ERR_UNSUPPORTED with the reason if it does
  * not, and otherwise what is wrong with the op. It needs no tensors, and waits for the daemon's
  * answer. `strides` has an array for each operand; NULL, or an entry that is NULL, means dense. */

@@ -193,6 +193,7 @@ static void ops_are_found_inferred_and_asked_about(void **state)
     dev_layout_t layouts[] = {{0}, {DEV_BF16, 4, {2, 3, 4, 5}}, {DEV_BF16, 2, {5, 6}}};
     assert_ok(dev_op_infer(op, layouts, 3, NULL, 0));
     assert_true(layouts[0].dtype == DEV_BF16 && layouts[0].rank == 4 && layouts[0].shape[3] == 6);
+    assert_true(dev_session_has_op(session, op) && !dev_session_has_op(NULL, op));
     assert_ok(dev_op_supported(session, op, layouts, NULL, 3, NULL, 0));
     const int64_t *strides[] = {NULL, STRIDES(60, 5, 15, 1), NULL};
     assert_status(dev_op_supported(session, op, layouts, strides, 3, NULL, 0), DEV_ERR_UNSUPPORTED,

@@ -21,7 +21,7 @@ BINARY = ("eq", "ne", "lt", "ge", "add", "sub", "mul", "and_", "matmul", "contai
 UNARY = [
     *(bool, len, list, float, int, abs, sum, any, all, max, operator.neg),
     *(np.asarray, np.array, np.shape, np.ndim, np.size, np.transpose, np.ravel, np.copy),
-    *(np.sum, np.mean, np.any, np.count_nonzero, np.argmax, np.exp, np.isnan, np.zeros_like),
+    *(np.sum, np.mean, np.any, np.count_nonzero, np.argmax, np.sqrt, np.isnan, np.zeros_like),
 ]
 # Each takes the object, and an array of the same values.
 USES = {
@@ -79,7 +79,7 @@ def test_the_answers_that_are_given(dev):
     with pytest.raises(ValueError, match="ambiguous"):
         bool(tensor)
     with pytest.raises(TypeError, match=r"== or !=: np.asarray\(\)"):
-        operator.ne(batch, tensor)
+        operator.ne(tensor.astype("mxfp8").mT, batch)
     with pytest.raises(TypeError, match=r"result\(\)"):
         np.asarray(tensor.start_read())
     tensor.free()

@@ -55,8 +55,7 @@ def test_t_never_means_something_else_than_numpys(dev):
     a = random(2, 5, 7)
     batch = dev.tensor(a)
     assert_close(batch @ batch.mT, a @ a.swapaxes(1, 2))
-    with pytest.raises(devclient.InvalidError, match="mT swaps"):
-        batch @ batch.T
+    assert_close(batch.T, a.T)
 
 
 def test_a_dtype_that_contradicts_out_is_refused(dev):
@@ -127,8 +126,6 @@ def test_errors_carry_the_librarys_message(dev):
         a @ a
     copied = pickle.loads(pickle.dumps(caught.value))
     assert (type(copied), copied.status) == (devclient.InvalidError, "wrong shape")
-    with pytest.raises(TypeError, match="Session.tensor"):
-        a @ np.zeros((3, 2))
     with pytest.raises(devclient.InvalidError, match="'swish' is not one of"):
         devclient.activate(a, "swish")
     with dev.zeros(2) as bias:
@@ -193,6 +190,8 @@ def test_the_functions_come_from_the_descriptions(dev):
 
 
 def test_asking_whether_the_device_runs_an_op(dev):
+    trips = dev.stats().round_trips
+    assert dev.ops == set(devclient.ops()) and dev.stats().round_trips == trips
     a = dev.zeros((2, 3))
     assert dev.supports(devclient.matmul, a, a.T) and dev.supports("activate", a, "gelu")
     with pytest.raises(devclient.InvalidError, match="K differs"):

@@ -147,6 +147,11 @@ dev_status_t dev_op_infer(const dev_op_def_t *op, dev_layout_t *layouts, size_t 
     return DEV_OK;
 }
 
+bool dev_session_has_op(const dev_session_t *session, const dev_op_def_t *op)
+{
+    return session && op && session->caps.ops & DEV_OP_BIT(op->code);
+}
+
 dev_status_t dev_ops_ask_supported(dev_session_t *session, const dev_op_t *op, dev_error_t *err)
 {
     dev_param_t words[DEV_OP_WORDS];

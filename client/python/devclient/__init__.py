@@ -37,12 +37,13 @@ from ._info import (
     SessionStats,
     WarningInfo,
 )
+from ._matmul import Transposed
 from ._module import Module
 from ._node import Node
 from ._ops import Op as _Op
 from ._ops import ops
 from ._session import Session, connect
-from ._tensor import Read, Tensor, Transposed
+from ._tensor import Read, Tensor
 
 __version__ = _native.version
 __all__ = [

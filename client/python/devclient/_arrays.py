@@ -94,7 +94,7 @@ class ArrayLike:
     """Looks like an array, so Python's defaults, which ignore the values, would be wrong."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # NumPy's operators must not download it behind the caller's back
+    __array_ufunc__: Any = None  # NumPy's operators must not download it behind the caller's back
     _TO_ARRAY = "np.asarray() fetches its values"
 
     def _refuse(self, what: str) -> NoReturn:
@@ -105,14 +105,14 @@ class ArrayLike:
             np.asarray(self)  # they would answer False if this fails
         return func.__wrapped__(*args, **kwargs)
 
-    def __eq__(self, other: object) -> NoReturn:
+    def __eq__(self, other: object) -> Any:
         self._refuse("== or !=")
 
     def __hash__(self) -> int:
         """As a key or in a set it stands for itself, like a PyTorch tensor."""
         return id(self)
 
-    def __contains__(self, value: object) -> NoReturn:
+    def __contains__(self, value: object) -> bool:
         self._refuse("`in`")
 
     def __bool__(self) -> bool:
@@ -290,7 +290,7 @@ def tensor_dtype(dtype: DTypeLike) -> str:
     if isinstance(dtype, str) and (spelled_out := _native.dtype_name(dtype, False)):
         return spelled_out
     try:
-        name = _DEVICE_NAMES.get(dtype if dtype == "bfloat16" else np.dtype(dtype).name)  # type: ignore[arg-type]
+        name = _DEVICE_NAMES.get("bfloat16" if dtype == "bfloat16" else np.dtype(dtype).name)
     except TypeError:
         name = None
     if name is None or name not in _PLAIN:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
@@ -18,7 +19,8 @@ from ._graph import Graph, Timer
 from ._info import SessionStats
 from ._module import Module, OnProgress, Patterns, Source, State
 from ._node import Node
-from ._tensor import Tensor, as_shape
+from ._tensor import Tensor
+from ._views import as_shape
 
 
 class Session(Connection):
@@ -110,6 +112,11 @@ class Session(Connection):
         tensor._write(host)
         return tensor
 
+    @functools.cached_property
+    def ops(self) -> frozenset[str]:
+        """The names of the ops that the device has, for some types at least. It never waits."""
+        return frozenset(self._connection.session_ops())
+
     def supports(self, op: _ops.Op | str, /, *args: object, **kwargs: object) -> bool:
         """Whether the device runs the op with these arguments. It waits for the daemon's answer.
 
@@ -153,10 +160,11 @@ class Session(Connection):
         return self._recorder == threading.get_ident()
 
     def _require_running(self, what: str) -> None:
-        """For a call whose hidden op would be recorded, when its result is needed now."""
+        """For a call that needs the results of ops now, when they would only be recorded."""
         if self._is_recording():
             raise from_status(
-                "invalid argument", f"{what} takes an op, so do it outside the graph's recording"
+                "invalid argument",
+                f"{what} needs ops to run, so do it outside the graph's recording",
             )
 
     def load(

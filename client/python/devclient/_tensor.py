@@ -1,17 +1,16 @@
-"""Tensors on a device, their views, and their bytes in both directions."""
+"""Tensors on a device, and their bytes in both directions."""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from . import _arrays, _native, _ops
+from . import _arrays, _indexing, _matmul, _native, _ops, _reductions, _ufuncs, _views
 from ._arrays import QUANTIZED, Array, ArrayLike, HostData, Quantized, Shape, address
 from ._connection import Connection
 from ._errors import Error, TimedOutError, from_status
@@ -22,12 +21,6 @@ if TYPE_CHECKING:
     from ._session import Session
 
 _DLPACK_CPU = (1, 0)
-
-
-def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
-    if isinstance(shape, Iterable):
-        return tuple(map(operator.index, shape))
-    return (operator.index(shape),)
 
 
 def require_session(target: object, to_the_host: str) -> None:
@@ -63,10 +56,11 @@ class Resource:
         )
 
 
-class Tensor(Resource, ArrayLike):
+class Tensor(Resource, NDArrayOperatorsMixin, ArrayLike):
     """A tensor on a session's device. Make one with Session.tensor() or Session.zeros()."""
 
     __slots__ = ("_strided", "dtype", "shape")
+    shape: Shape
 
     def __init__(self, session: Session, handle: _native.Handle, dtype: str, shape: Shape) -> None:
         self.session = session
@@ -86,19 +80,18 @@ class Tensor(Resource, ArrayLike):
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
-    def __bool__(self) -> bool:
-        """Waits for the value of a tensor of one element."""
-        if math.prod(self.shape) != 1:
-            raise from_status(
-                "wrong shape",
-                f"the truth of a tensor of {list(self.shape)} is ambiguous: "
-                "use `is None`, numpy().any() or numpy().all()",
-            )
-        return bool(self.numpy())
+    def __contains__(self, value: object) -> bool:
+        return bool((self == value).any())
+
+    __hash__ = ArrayLike.__hash__
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -110,7 +103,53 @@ class Tensor(Resource, ArrayLike):
         """In elements, as in PyTorch."""
         return self._handle.tensor_layout()[2]
 
-    # Views share their base's memory.
+    # NumPy's ways. The mixin's operators call the ufuncs.
+
+    __array_ufunc__ = _ufuncs.array_ufunc
+    __getitem__ = _indexing.getitem
+    __setitem__ = _indexing.setitem
+    clip = _ufuncs.clip
+
+    sum = _reductions.sum
+    cumsum = _reductions.cumsum
+    prod = _reductions.prod
+    mean = _reductions.mean
+    var = _reductions.var
+    std = _reductions.std
+    max = _reductions.max
+    min = _reductions.min
+    argmax = _reductions.argmax
+    argmin = _reductions.argmin
+    any = _reductions.any
+    all = _reductions.all
+
+    as_strided = _views.as_strided
+    permute = _views.permute
+    transpose = _views.transpose
+    swapaxes = _views.swapaxes
+    squeeze = _views.squeeze
+    reshape = _views.reshape
+    ravel = _views.ravel
+    flatten = _views.flatten
+
+    @property
+    def T(self) -> Tensor | _matmul.Transposed:
+        return _views.transpose(self)
+
+    @property
+    def mT(self) -> Tensor | _matmul.Transposed:
+        return _views.matrix_transpose(self)
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return _matmul.multiply(self, other)
+
+    def __imatmul__(self, other: Any) -> Tensor:
+        return _ops.copy(self @ other, out=self)
+
+    # Views and copies on the device.
+
+    def _view(self, handle: _native.Handle, shape: Shape) -> Tensor:
+        return Tensor(self.session, handle, self.dtype, shape)
 
     def _dense(self) -> Tensor:
         return _ops.copy(self) if self._strided else self
@@ -118,69 +157,6 @@ class Tensor(Resource, ArrayLike):
     def _is_worth_copying(self) -> bool:
         """A transfer goes a contiguous run at a time, so a copy on the device is much faster."""
         return not self.session._is_recording() and self.session.supports("copy", self)
-
-    def __getitem__(self, key: Any) -> Tensor:
-        """A view, by integers, slices that go forward, None and `...`, as in NumPy."""
-        parts = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(p, bool) or "bool" in str(getattr(p, "dtype", "")) for p in parts):
-            raise from_status("invalid argument", "a view takes an integer or a slice, not a mask")
-        parts = tuple(
-            p if p is None or p is ... or isinstance(p, slice) else operator.index(p) for p in parts
-        )
-        if len(parts) == 1 and self.shape and not self._strided:
-            if isinstance(parts[0], int):
-                first = range(len(self))[parts[0]]
-                return self[first : first + 1].reshape(self.shape[1:])
-            if isinstance(parts[0], slice) and (rows := range(len(self))[parts[0]]).step == 1:
-                handle = self._handle.tensor_view_rows(rows.start, len(rows))
-                return Tensor(self.session, handle, self.dtype, (len(rows), *self.shape[1:]))
-        if self.dtype in QUANTIZED:
-            raise from_status(
-                "invalid argument",
-                f"a view of {self.dtype} is an entry or a run of the first dimension: "
-                "use gather_rows(), or slice its `elements` and `scales`",
-            )
-        if any(isinstance(p, slice) and (p.step or 1) < 0 for p in parts):
-            raise from_status("invalid argument", "a view cannot go backward: use gather_rows()")
-        # NumPy does the arithmetic, on an array of bytes that is never read.
-        whole = as_strided(np.empty(1, np.uint8), self.shape, self.strides)
-        part = whole[parts if ... in parts else (*parts, ...)]
-        first = part.ctypes.data - whole.ctypes.data if part.size else 0
-        return self.as_strided(part.shape, part.strides, first)
-
-    def as_strided(self, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> Tensor:
-        """A view with any strides. They and the offset from this tensor's start are in elements."""
-        lengths, steps, first = as_shape(shape), as_shape(strides), operator.index(offset)
-        if len(lengths) != len(steps) or first < 0:
-            raise from_status(
-                "invalid argument",
-                f"the shape is {list(lengths)}, the strides {list(steps)} and the offset {first}, "
-                "but a view has a stride for each dimension, and an offset from 0",
-            )
-        first *= _native.layout_bytes(self.dtype, ())
-        handle = self._handle.tensor_view_strided(self.dtype, lengths, steps, first)
-        view = Tensor(self.session, handle, self.dtype, lengths)
-        view._strided = not as_strided(np.empty(1, np.uint8), lengths, steps).flags.c_contiguous
-        return view
-
-    def permute(self, *dimensions: Any) -> Tensor:
-        """A view whose dimensions are those of this tensor, in that order."""
-        order = as_shape(dimensions[0] if len(dimensions) == 1 else dimensions)
-        if sorted(each + self.ndim * (each < 0) for each in order) != list(range(self.ndim)):
-            raise from_status(
-                "invalid argument",
-                f"{list(order)} must name each dimension of {list(self.shape)} once",
-            )
-        strides = self.strides
-        return self.as_strided([self.shape[i] for i in order], [strides[i] for i in order])
-
-    def reshape(self, *shape: Any) -> Tensor:
-        """A view in another shape, one of whose lengths may be -1."""
-        lengths = as_shape(shape[0] if len(shape) == 1 else shape)
-        if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
-            lengths = tuple(math.prod(self.shape) // known if n == -1 else n for n in lengths)
-        view = self._handle.tensor_view_shape(lengths)
-        return Tensor(self.session, view, self.dtype, lengths)
 
     @property
     def elements(self) -> Tensor:
@@ -192,42 +168,8 @@ class Tensor(Resource, ArrayLike):
         """A view of a quantised tensor's float scales, or else of the bytes after its elements."""
         return adopt(self.session, self._handle.tensor_view_scales())
 
-    @property
-    def mT(self) -> Tensor | Transposed:
-        """A view with the last two dimensions swapped."""
-        if self.ndim < 2:
-            raise from_status(
-                "wrong shape", f"mT takes two dimensions or more, and this is {list(self.shape)}"
-            )
-        return self._transpose((*self.shape[:-2], self.shape[-1], self.shape[-2]))
-
-    @property
-    def T(self) -> Tensor | Transposed:
-        """mT, for rank 2 at most. Above that NumPy's would reverse every dimension."""
-        if len(self.shape) > 2:
-            raise from_status(
-                "wrong shape",
-                f"T is for matrices, and this is {list(self.shape)}: "
-                "mT swaps the last two dimensions",
-            )
-        return self._transpose(self.shape[::-1])
-
-    def _transpose(self, shape: Shape) -> Tensor | Transposed:
-        if self.dtype in QUANTIZED:
-            return Transposed(self) if self.ndim > 1 else self[:]
-        view = Tensor(self.session, self._handle.tensor_transpose(), self.dtype, shape)
-        view._strided = True
-        return view
-
-    # Ops.
-
-    def __matmul__(self, other: Tensor | Transposed) -> Tensor:
-        if type(other) is Tensor and len(self.shape) > 1 and len(other.shape) > 1:
-            return _ops.matmul(self, other)
-        return _multiply(self, other)
-
-    def __imatmul__(self, other: Tensor | Transposed) -> Tensor:
-        return _ops.copy(self @ other, out=self)
+    def copy(self) -> Tensor:
+        return _ops.copy(self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """A new tensor: a copy, or cast, quantised or dequantised on the device."""
@@ -309,6 +251,43 @@ class Tensor(Resource, ArrayLike):
         source, array = self._readable(out)
         return source._read_into(array)
 
+    def tolist(self) -> Any:
+        """Waits for the values, as nested lists of Python's numbers."""
+        self.session._require_running("waiting for a tensor's values")
+        return (self.astype("f32") if self.dtype == "bf16" else self).numpy().tolist()
+
+    def item(self) -> Any:
+        """Waits for the value of a tensor of one element, as Python's number."""
+        if self.size != 1:
+            raise from_status(
+                "wrong shape",
+                f"one value of a tensor of {list(self.shape)} is ambiguous: "
+                "use an index, any(), all() or `is None`",
+            )
+        return np.array(self.tolist()).item()
+
+    def _scalar(self) -> Any:
+        if self.shape:
+            raise TypeError(f"a tensor of {list(self.shape)} is not a number, as one of rank 0 is")
+        return self.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __index__(self) -> int:
+        if self.dtype not in _arrays.INTEGERS:
+            raise TypeError(f"a tensor of {self.dtype} is not an index")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar(), spec) if spec else str(self)
+
     def start_read(self, out: Array | None = None) -> Read:
         """numpy() without the wait. It sends the queue."""
         return Read(*self._readable(out))
@@ -340,46 +319,6 @@ class Tensor(Resource, ArrayLike):
 
 def adopt(session: Session, handle: _native.Handle) -> Tensor:
     return Tensor(session, handle, *handle.tensor_layout()[:2])
-
-
-class Transposed(ArrayLike):
-    """T and mT of a quantised tensor, which has no strides. Of the ops only `@` takes it."""
-
-    __slots__ = ("_base",)
-
-    def __init__(self, base: Tensor) -> None:
-        self._base = base
-
-    def __matmul__(self, other: Tensor | Transposed) -> Tensor:
-        return _multiply(self, other)
-
-    def __imatmul__(self, other: object) -> NoReturn:
-        self._refuse("@=")
-
-    def __bool__(self) -> bool:
-        return bool(self._base)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return self._base.__array__(dtype, copy).swapaxes(-1, -2)
-
-
-def _multiply(left: Tensor | Transposed, right: object) -> Tensor:
-    """As NumPy's `@`, where a vector is a row on the left and a column on the right."""
-    a, transpose_a = (left, False) if isinstance(left, Tensor) else (left._base, True)
-    b, transpose_b = (right._base, True) if isinstance(right, Transposed) else (right, False)
-    if not isinstance(b, Tensor):
-        raise TypeError(f"@ takes tensors, not {type(b).__name__}: upload it with Session.tensor()")
-    row, column = len(a.shape) == 1, len(b.shape) == 1
-    if not (row or column):
-        return _ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-    out = _ops.matmul(
-        a._dense().reshape(1, *a.shape) if row else a,
-        b._dense().reshape(1, *b.shape) if column else b,
-        transpose_a=transpose_a,
-        transpose_b=transpose_b or column,
-    )
-    *batch, m, n = out.shape
-    return out.reshape(batch + [m] * (not row) + [n] * (not column))
 
 
 class Read(Resource):

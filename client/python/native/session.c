@@ -6,6 +6,20 @@ static PyObject *py_session_device(connection_t *self, PyObject *Py_UNUSED(args)
     return ASK(self, DEV_OK, from_record("DeviceInfo", dev_session_device(self->session)));
 }
 
+static PyObject *op_names(const dev_session_t *session)
+{
+    PyObject *names = PyList_New(0);
+    for (const dev_op_def_t *op = NULL; names && (op = dev_op_next(op));)
+        if (dev_session_has_op(session, op))
+            names = append(names, PyUnicode_FromString(dev_op_name(op)));
+    return names;
+}
+
+static PyObject *py_session_ops(connection_t *self, PyObject *Py_UNUSED(args))
+{
+    return ASK(self, DEV_OK, op_names(self->session));
+}
+
 static PyObject *py_session_set_timeout(connection_t *self, PyObject *args)
 {
     unsigned timeout_ms;
@@ -120,11 +134,10 @@ static PyObject *py_timer_finish(connection_t *self, PyObject *args)
                Py_BuildValue("ds", timing.device_us, timing.kernel));
 }
 
-PyMethodDef session_methods[] = {FUNCTION(session_device),     FUNCTION(session_set_timeout),
-                                 FUNCTION(session_flush),      FUNCTION(session_wait),
-                                 FUNCTION(session_cancel),     FUNCTION(session_stats),
-                                 FUNCTION(session_descriptor), FUNCTION(graph_begin),
-                                 FUNCTION(graph_drop),         FUNCTION(graph_end),
-                                 FUNCTION(timer_start),        FUNCTION(timer_stop),
-                                 FUNCTION(timer_finish),       {0}};
+PyMethodDef session_methods[] = {
+    FUNCTION(session_device), FUNCTION(session_ops),        FUNCTION(session_set_timeout),
+    FUNCTION(session_flush),  FUNCTION(session_wait),       FUNCTION(session_cancel),
+    FUNCTION(session_stats),  FUNCTION(session_descriptor), FUNCTION(graph_begin),
+    FUNCTION(graph_drop),     FUNCTION(graph_end),          FUNCTION(timer_start),
+    FUNCTION(timer_stop),     FUNCTION(timer_finish),       {0}};
 PyMethodDef graph_methods[] = {FUNCTION(graph_run), {0}};
