@@ -12,7 +12,7 @@ from . import _import_torch  # noqa: F401  It must come first.
 # isort: split
 from . import _patch
 from ._checkpoint.attach import attach
-from ._trip import GradientError
+from ._trace.gradient import GradientError
 from ._weights.move import session_of, to
 
 _patch.install()

@@ -8,6 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from . import pending
+from .call import call
+
 
 class Forward:
     """It refers to its module weakly, so that dropping a model frees the device at once."""
@@ -35,7 +38,9 @@ class Forward:
         return _plain, (self.__self__, self.own)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
+        if pending.current.trace is not None:
+            return self.__wrapped__(*args, **kwargs)
+        return call(self.__self__, self.__wrapped__, args, kwargs, self.host_ops)
 
 
 def _plain(module: nn.Module, own: Any) -> Any:

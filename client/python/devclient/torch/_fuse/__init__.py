@@ -1,0 +1,1 @@
+"""Patterns that put one fused op in the place of several. Importing a module registers them."""

@@ -1,0 +1,70 @@
+"""The table of rules. An op with none is decomposed by PyTorch, or else runs on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from ..._arrays import Shape
+from .._graph.graph import Unsupported
+
+aten: Any = torch.ops.aten
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+RULES: dict[Any, Callable[..., Any]] = {}
+METAS: dict[Any, Callable[..., Any]] = {}
+
+
+class Result(NamedTuple):
+    """What PyTorch says that an op gives."""
+
+    dtype: str
+    shape: Shape
+
+
+def _register(table: dict[Any, Any], ops: tuple[Any, ...]) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        table.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def rule(*ops: Any) -> Callable[[_Function], _Function]:
+    """Registers `function(graph, out, *args, **kwargs)` for overloads, or for whole packets.
+
+    It is given the op's arguments with a View for each tensor, once PyTorch has checked them, and
+    as `out` a Result, or a tuple of them. It returns a View for each, with that type and shape and
+    any strides, or raises Unsupported, which may depend on anything but strides.
+
+    Views, forms that work in place, and results with no elements need no rule.
+    """
+    return _register(RULES, ops)
+
+
+def meta(*ops: Any) -> Callable[[_Function], _Function]:
+    """Registers a stand-in for an op's meta kernel, where that does not do as the CPU's does."""
+    return _register(METAS, ops)
+
+
+def find(table: dict[Any, Callable[..., Any]], op: Any) -> Callable[..., Any] | None:
+    return table.get(op) or table.get(op.overloadpacket)
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    """PyTorch's own definition of the op, in terms of others."""
+    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        return op.decompose  # type: ignore[no-any-return]
+    if torch.Tag.nondeterministic_seeded in op.tags:  # it would draw other numbers than PyTorch
+        return None
+    return torch._decomp.decomposition_table.get(op) if op in _DECOMPOSED else None
+
+
+_DECOMPOSED = set(torch._decomp.core_aten_decompositions())

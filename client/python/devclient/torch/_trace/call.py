@@ -1,0 +1,114 @@
+"""One call of a moved module: its Python runs under a trace, and its results come to the host."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
+
+from ..._session import Session
+from .._weights.placeholder import weight_of
+from . import gradient
+from .lazy import Lazy, fetch
+from .trace import Trace
+
+_C: Any = torch._C
+_CACHE_DEPTH = 3  # an encoder-decoder's cache has two caches, which have layers
+
+
+def _session_for(module: nn.Module) -> Session | None:
+    """None if PyTorch must run the module's own ops. Its moved children still make their calls."""
+    if _C._is_tracing() or _C._len_torch_dispatch_stack():  # another tracer wants to see the ops
+        return None
+    session, learning = None, torch.is_grad_enabled()
+    for each in module.modules():
+        for parameter in each._parameters.values():
+            if parameter is None:
+                continue
+            if weight := weight_of(parameter):
+                session = session or weight.session
+                if not learning:
+                    return session
+            elif learning and parameter.requires_grad and not _has_moved_parameters(each):
+                return None  # such as a new head, which can be trained on the host
+    return session
+
+
+def _has_moved_parameters(module: nn.Module) -> bool:
+    return any(each is not None and weight_of(each) for each in module._parameters.values())
+
+
+def _in_caches(value: Any, depth: int = 0) -> Iterator[Lazy]:
+    """The tensors of any of transformers' caches among a call's arguments or results."""
+    caches: Any = sys.modules.get("transformers.cache_utils")
+    if isinstance(value, Lazy):
+        if depth:
+            yield value
+    elif isinstance(value, list | tuple | Mapping):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _in_caches(each, depth)
+    elif caches and depth < _CACHE_DEPTH:
+        if isinstance(value, caches.Cache) or (depth and hasattr(value, "__dict__")):
+            yield from _in_caches(vars(value), depth + 1)
+
+
+def _finish(trace: Trace, reachable: Any) -> None:
+    staying = {id(tensor) for tensor in _in_caches(reachable)}
+    leaving = [tensor for tensor in trace.living() if id(tensor) not in staying]
+    trace.flush()
+    fetch([tensor.memory for tensor in leaving])
+    origin = None
+    for tensor in leaving:
+        plain = tensor.on_host(expose=True)
+        if tensor.tracked and plain.is_floating_point():
+            if origin is None:
+                origin = gradient.derived(torch.empty(0, device="cpu"), trace.sources.values())
+            plain = gradient.derived(plain, [origin])
+        tensor.become(plain)
+
+
+def _warn(new: dict[str, str], known: dict[str, str]) -> None:
+    fresh = {name: reason for name, reason in new.items() if name not in known}
+    known |= fresh
+    if fresh:
+        listed = "; ".join(f"{name}, as {reason}" for name, reason in fresh.items())
+        warnings.warn(f"these ops run on the host, at a round trip each: {listed}", stacklevel=4)
+
+
+def _refuse_transforms(args: Any, kwargs: Any) -> None:
+    if _C._are_functorch_transforms_active():
+        gradient.refuse()
+    if forward_ad._current_level >= 0:
+        for each in tree_leaves((args, kwargs)):
+            if isinstance(each, torch.Tensor) and forward_ad.unpack_dual(each).tangent is not None:
+                gradient.refuse()
+
+
+def call(
+    module: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any, host_ops: dict[str, str]
+) -> Any:
+    session = _session_for(module)
+    if session is None:
+        return forward(*args, **kwargs)
+    _refuse_transforms(args, kwargs)
+    trace = Trace(session)
+    try:
+        try:
+            with trace.open():
+                result = forward(*args, **kwargs)
+        except Exception:  # a hook may raise once it has what it wants
+            with contextlib.suppress(Exception):
+                _finish(trace, (args, kwargs))
+            raise
+        _finish(trace, (args, kwargs, result))
+    finally:
+        trace.abandon()
+    _warn(trace.host_ops, host_ops)
+    return result

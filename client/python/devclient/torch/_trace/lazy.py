@@ -1,0 +1,170 @@
+"""Tensors whose values are yet to be computed, or are on a device."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from ..._arrays import Shape
+from ..._errors import from_status
+from ..._session import Session
+from ..._tensor import Tensor
+from .._graph.dtypes import TORCH_TYPES
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+_C: Any = torch._C
+_CPU = torch.device("cpu")
+
+
+class Spec(NamedTuple):
+    """All that PyTorch knows of a tensor, but its values."""
+
+    dtype: torch.dtype
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Spec:
+        return Spec(tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        """How many elements its storage needs."""
+        last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + last + 1 if self.size else 0
+
+
+class Storage:
+    """The memory that a tensor shares with its views. Its values are in one of three places."""
+
+    __slots__ = ("__weakref__", "exposed", "host", "resident", "session", "size", "trace", "value")
+
+    def __init__(self, session: Session, size: int) -> None:
+        self.session, self.size = session, size
+        self.trace: Trace | None = None  # pending, as `value` on that trace's tape
+        self.value = 0
+        self.resident: Tensor | None = None  # on a device, where they never change
+        self.host: torch.Tensor | None = None  # on the host, in any tensor with that storage
+        self.exposed = False  # something else has the host's memory, so it must stay there
+
+
+class Lazy(torch.Tensor):
+    """It has the shape, strides and type that the op would have given on the CPU."""
+
+    spec: Spec
+    memory: Storage
+    tracked: bool  # PyTorch would have given it a gradient
+
+    __torch_function__ = _C._disabled_torch_function_impl
+
+    @staticmethod
+    def over(memory: Storage, spec: Spec, tracked: bool) -> Lazy:
+        dtype, shape, strides, offset = spec
+        self: Lazy = _make(Lazy, shape, strides, offset, None, dtype, torch.strided, _CPU)
+        self.spec, self.memory, self.tracked = spec, memory, tracked
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """For an op outside any call of a model, as on a cache."""
+        from .trace import run_alone  # it makes these tensors
+
+        return run_alone(func, args, kwargs or {})
+
+    def on_host(self, expose: bool = False) -> torch.Tensor:
+        """A plain view of its memory, which is fetched if need be."""
+        memory = self.memory
+        if memory.host is None:
+            fetch([memory])
+        assert memory.host is not None
+        memory.exposed |= expose
+        with _C._DisableTorchDispatch(), _C._AutoDispatchBelowADInplaceOrView():
+            return memory.host.as_strided(*self.spec[1:])
+
+    def become(self, plain: torch.Tensor) -> None:
+        """In place, so that whoever holds it holds an ordinary tensor."""
+        del self.spec, self.memory, self.tracked
+        _C._swap_tensor_impl(self, plain)
+        self.__class__, plain.__class__ = torch.Tensor, Lazy  # type: ignore[assignment]
+
+    # These reach a tensor's memory without an op.
+
+    def numpy(self, *, force: bool = False) -> Any:
+        plain = self.on_host(expose=True)
+        with _C._DisableTorchDispatch():
+            return plain.numpy()
+
+    def tolist(self) -> Any:
+        plain = self.on_host()
+        with _C._DisableTorchDispatch():
+            return plain.tolist()
+
+    def data_ptr(self) -> int:
+        return self.on_host(expose=True).data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return self.on_host(expose=True).untyped_storage()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.on_host(expose=True).__dlpack__(**options)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        plain = self.on_host()
+        with _C._DisableTorchDispatch():
+            return repr(plain)
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item() if not self.spec.shape else repr(self), format_spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.on_host().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if self.memory.resident is None:
+            return self.clone()
+        memory = memo.setdefault(id(self.memory), copy.copy(self.memory))
+        return Lazy.over(memory, self.spec, self.tracked)
+
+
+_make: Any = torch.Tensor._make_wrapper_subclass
+
+
+def fetch(storages: list[Storage]) -> None:
+    """Moves them to the host, in one round trip to each device."""
+    for trace in {memory.trace for memory in storages}:
+        if trace is not None:
+            trace.flush()
+    sources = {memory: memory.resident for memory in storages if memory.resident is not None}
+    last = {tensor.session: memory for memory, tensor in sources.items()}
+    targets, reads = {}, []
+    for memory, tensor in sources.items():
+        with _C._DisableTorchDispatch():
+            target = torch.empty(memory.size, dtype=TORCH_TYPES[tensor.dtype], device=_CPU)
+            targets[memory] = target
+            if last[tensor.session] is memory:
+                tensor._handle.tensor_read(target.data_ptr(), target.nbytes)
+            else:
+                reads.append(tensor._handle.read_start(target.data_ptr(), target.nbytes, target))
+    for read in reads:
+        read.read_finish()
+    for memory, target in targets.items():
+        memory.host, memory.resident = target, None
+    for memory in storages:
+        if memory.host is None:
+            raise lost()
+
+
+def lost() -> Exception:
+    return from_status(
+        "invalid argument", "this tensor has no values: the call that was to compute them failed"
+    )

@@ -1,0 +1,173 @@
+"""The ops that a trace has recorded. Tapes that are equal share a program."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from ..._session import Session
+from ..._tensor import Tensor
+from .._graph.dtypes import DEVICE_TYPES
+from .._graph.graph import Graph
+from .._graph.program import Program
+from .._graph.schedule import schedule
+from .._graph.view import Layout, View
+from .._lower import weights
+from .._weights.weight import Weight
+from .signature import Signature, empty
+from .support import runs_every_op
+
+_MOST_STEPS = 50_000  # in all the programs that are kept
+_programs: OrderedDict[Hashable, tuple[Program, int]] = OrderedDict()
+_lock = threading.Lock()
+
+Operand: TypeAlias = tuple[int, Layout]  # a value, and a layout in a dense copy of it
+
+
+class Compiled(NamedTuple):
+    """A program, with what its inputs stand for."""
+
+    program: Program
+    sessions: list[Session]
+    inputs: dict[Hashable, Callable[[Session], Tensor]]
+
+    def bind(self, key: Hashable, session: Session) -> Tensor:
+        return self.inputs[key](session)
+
+    def run(self) -> list[Tensor]:
+        return self.program.run(self.sessions, self.bind)
+
+
+class Tape:
+    """Each entry is a function that adds values to a graph, and then its arguments."""
+
+    def __init__(self, session: Session) -> None:
+        self.entries: list[tuple[Any, ...]] = []
+        self.sessions = [session]
+        self.inputs: dict[Hashable, Callable[[Session], Tensor]] = {}
+        self._count = 0
+        self._known: dict[object, int] = {}  # the values of weights and resident tensors
+
+    def _append(self, *entry: Any, values: int = 1) -> int:
+        self.entries.append(entry)
+        self._count += values
+        return self._count - values
+
+    def _device(self, session: Session) -> int:
+        if session not in self.sessions:
+            self.sessions.append(session)
+        return self.sessions.index(session)
+
+    def _key(self, tensor: Tensor) -> int:
+        self.inputs[len(self.inputs)] = lambda _: tensor
+        return len(self.inputs) - 1
+
+    def external(self, key: Hashable, dtype: str, shape: Sequence[int]) -> int:
+        """An input that each device asks `inputs` for."""
+        return self._append(_input, key, dtype, tuple(shape), None)
+
+    def upload(self, dtype: str, shape: Sequence[int], send: Callable[[Session], Tensor]) -> int:
+        self.inputs[len(self.inputs)] = send
+        return self.external(len(self.inputs) - 1, dtype, shape)
+
+    def resident(self, tensor: Tensor) -> int:
+        if id(tensor) not in self._known:
+            device = self._device(tensor.session)
+            value = self._append(_input, self._key(tensor), tensor.dtype, tensor.shape, device)
+            self._known[id(tensor)] = value
+        return self._known[id(tensor)]
+
+    def weight(self, weight: Weight) -> int:
+        if weight not in self._known:
+            tensor, rounding = weight.tensor, None
+            if activations := weight.activations:
+                given = {"scale": activations.scale, "zero_point": activations.zero_point}
+                operands = [
+                    (role, self._key(each), each.dtype, each.shape)
+                    for role, each in given.items()
+                    if each is not None
+                ]
+                rounding = weights.Rounding(activations.dtype, tuple(operands))
+            self._known[weight] = self._append(
+                _weight,
+                self._key(tensor),
+                self._device(weight.session),
+                (tensor.dtype, tensor.shape),
+                DEVICE_TYPES[weight.dtype],
+                weight.transposed,
+                rounding,
+            )
+        return self._known[weight]
+
+    def empty(self, dtype: torch.dtype) -> int:
+        return self._append(_empty, DEVICE_TYPES[dtype])
+
+    def call(self, signature: Signature, operands: tuple[Operand, ...]) -> int:
+        """Returns the first of its results, which the others follow."""
+        return self._append(_call, signature, operands, values=len(signature.results))
+
+    def write(self, target: Operand, source: Operand) -> int:
+        """The target's whole value, with that part of it replaced."""
+        return self._append(_write, target, source)
+
+    def compile(self, outputs: Sequence[int]) -> Compiled:
+        fuse = all(map(runs_every_op, self.sessions))
+        key = (tuple(self.entries), tuple(outputs), fuse)
+        with _lock:
+            found = _programs.get(key)
+            if found:
+                _programs.move_to_end(key)
+        if not found:
+            with Graph(fuse) as g:
+                values: list[View] = []
+                for add, *arguments in self.entries:
+                    values += add(g, values, *arguments)
+                program = schedule(g, [values[each] for each in outputs])
+            found = program, len(self.entries) + len(program.steps)
+            with _lock:
+                _programs[key] = found
+                kept = sum(size for _, size in _programs.values())
+                while kept > _MOST_STEPS and len(_programs) > 1:
+                    kept -= _programs.popitem(last=False)[1][1]
+        return Compiled(found[0], self.sessions, self.inputs)
+
+
+def _view(g: Graph, values: list[View], operand: Operand) -> View:
+    value, (shape, strides, offset) = values[operand[0]], operand[1]
+    if 0 in shape:
+        return empty(g, value.dtype, shape)
+    view = value.strided(shape, strides, offset)
+    if value.is_dense:
+        return view
+    layout = shape, view.strides, offset  # of a weight that is stored transposed
+    return value.part(layout) or g.dense(value).strided(*layout)
+
+
+def _input(g: Graph, _: list[View], *arguments: Any) -> list[View]:
+    return [g.input(*arguments)]
+
+
+def _weight(g: Graph, _: list[View], *arguments: Any) -> list[View]:
+    return [weights.weight(g, *arguments)]
+
+
+def _empty(g: Graph, _: list[View], dtype: str) -> list[View]:
+    return [empty(g, dtype, (0,))]
+
+
+def _call(g: Graph, values: list[View], call: Signature, operands: list[Operand]) -> list[View]:
+    return call.lower(g, [_view(g, values, operand) for operand in operands])
+
+
+def _write(g: Graph, values: list[View], target: Operand, source: Operand) -> list[View]:
+    base, where = values[target[0]], _view(g, values, target)
+    new = g.cast(_view(g, values, source), base.dtype)
+    while new.ndim > where.ndim:  # copy_() takes further dimensions of length 1
+        new = new.select(0)
+    if where.size == base.size and where.permute(where.order).is_dense:
+        return [g.dense(new.expand(where.shape).permute(where.order))]
+    return [g.write(base, (where.shape, where.strides, target[1][2]), new)]

@@ -1,0 +1,89 @@
+"""Tensors of the host's that an op on the device reads."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+import torch
+
+from ..._session import Session
+from ..._tensor import Tensor
+from .._graph.dtypes import DEVICE_TYPES
+from .._graph.view import dense_strides
+from .._weights.watch import stamp
+from .tape import Operand, Tape
+
+_LEAST_KEPT_BYTES = 1 << 14
+
+# The copies of parameters that have not moved, such as an adapter's, while they stay unchanged.
+_kept: weakref.WeakKeyDictionary[torch.UntypedStorage, tuple[object, Upload]]
+_kept = weakref.WeakKeyDictionary()
+
+
+class Upload:
+    """A tensor's values as they were when the op was called. Each device gets them once."""
+
+    def __init__(self, values: torch.Tensor) -> None:
+        self.values = values.clone(memory_format=torch.contiguous_format)
+        self._sent: dict[Session, Tensor] = {}
+
+    def holds(self, values: torch.Tensor) -> bool:
+        mine = self.values
+        if (values.shape, values.dtype) != (mine.shape, mine.dtype):
+            return False
+        return torch.equal(_bytes(values.contiguous()), _bytes(mine))
+
+    def __call__(self, session: Session) -> Tensor:
+        if session not in self._sent:
+            values = self.values
+            tensor = session._create(DEVICE_TYPES[values.dtype], tuple(values.shape))
+            tensor._handle.tensor_write(values.data_ptr(), values.nbytes)
+            self._sent[session] = tensor
+        return self._sent[session]
+
+
+def _bytes(dense: torch.Tensor) -> torch.Tensor:
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def _kept_upload(parameter: torch.Tensor, make: Callable[[], Upload]) -> Upload:
+    storage, now = parameter.untyped_storage(), (stamp(parameter), parameter.shape, parameter.dtype)
+    before, upload = _kept.get(storage, (None, None))
+    if upload is None or before != now:
+        upload = make()
+        _kept[storage] = now, upload
+    return upload
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """With a length of 1 wherever it repeats, and as f32 if it is a scalar in double precision."""
+    if tensor.dtype is torch.float64:
+        return tensor.float()
+    strides = tensor.stride()
+    if 0 not in strides:
+        return tensor
+    lengths = [n if stride else 1 for n, stride in zip(tensor.shape, strides, strict=True)]
+    return tensor.as_strided(lengths, strides)
+
+
+class Uploads:
+    """Those of one tape. A tensor that each layer reads, such as a mask, is sent once."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._made: dict[object, tuple[Upload, int]] = {}
+
+    def operand(self, tensor: torch.Tensor, identity: object) -> Operand:
+        """Tensors of one `identity` are likely to have the same values."""
+        upload, value = self._made.get(identity, (None, 0))
+        if isinstance(tensor, torch.nn.Parameter) and tensor.nbytes >= _LEAST_KEPT_BYTES:
+            new = _kept_upload(tensor, lambda: Upload(_compact(tensor)))
+        else:
+            values = _compact(tensor)
+            new = upload if upload and upload.holds(values) else Upload(values)
+        shape = new.values.shape
+        if new is not upload:
+            value = self._tape.upload(DEVICE_TYPES[new.values.dtype], shape, new)
+            self._made[identity] = new, value
+        return value, (tuple(tensor.shape), dense_strides(shape), 0)
