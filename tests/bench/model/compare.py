@@ -1,67 +1,27 @@
 """devctl bench model against llama.cpp with every layer on its RPC server, both over TCP.
 
-It runs under `delayed`, in a private network. All the sides of a model take turns, and a ratio is
-the median over the rounds. It exits 1 on a wrong result; a missed target is only marked.
+It runs under `delayed`, in a private network. All the sides of a model take turns.
 """
 
-import argparse
-import contextlib
 import functools
 import json
-import statistics
-import subprocess
-import sys
-import tempfile
 from operator import methodcaller
-from pathlib import Path
 
-from harness import BUILD, DEVCTL, Daemon, eventually, run
-
-MODELS = ("SmolLM2-135M", "SmolLM2-360M")
-LOOPBACK, NEAR_END, FAR_END = "127.0.0.1", "192.0.2.1", "192.0.2.2"  # the last two as in delay.h
-PORT, PEER_PORT = 7717, 50052
-TOKENS, SHORT, PROMPT, LONG = 128, 8, 512, 4096
-
-
-class WrongResultError(Exception):
-    pass
-
-
-def output_of(*command):
-    result = run(*command, timeout=1800)
-    if result.returncode:
-        raise WrongResultError(f"{command[0]} failed: {result.stderr}")
-    return json.loads(result.stdout)
+import peers
+import rows
+from harness import BUILD
+from peers import FAR_END, LONG, LOOPBACK, PROMPT, SHORT, TOKENS, output_of
+from rows import Ratio
 
 
 class Round:
     """One turn of each side that is asked for. The rates are in tokens a second."""
 
-    def __init__(self, folder, model, threads):
-        self.folder, self.model, self.threads = folder, folder / model, threads
-        self.devd, self.llama = functools.cache(self._devd), functools.cache(self._llama)
+    def __init__(self, model, threads):
+        self.model, self.threads = peers.FOLDER / model, threads
+        self.devd = functools.cache(functools.partial(peers.devctl, model))
+        self.llama = functools.cache(functools.partial(peers.llama, model, threads))
         self.memory_bound = functools.cache(self._memory_bound)
-
-    def _devd(self, dtype, prompt, host, rounded=False):
-        result = output_of(
-            *(DEVCTL, "-e", f"{host}:{PORT}", "bench", "model", self.model, "--json"),
-            *("--weight-dtype", dtype, "--prompt", prompt, "--tokens", TOKENS),
-            *("--activation-dtype", "int8") * rounded,
-        )
-        if not result["verified"]:
-            raise WrongResultError(result)
-        return result
-
-    def _llama(self, dtype, depth, prompt=0, host=LOOPBACK):
-        """The better of its two kinds of attention. With no host, it runs in process."""
-        remote = ("--rpc", f"{host}:{PEER_PORT}", "-ngl", 99, "-t", 1)
-        results = output_of(
-            *(self.folder / "bin" / "llama-bench", "-m", f"{self.model}.{dtype}.gguf"),
-            *(remote if host else ("-t", self.threads)),
-            *("-r", 1, "-fa", "on,off", "-o", "json"),
-            *("-d", depth, "-p", prompt, "-n", 0 if prompt else TOKENS),
-        )
-        return max(result["avg_ts"] for result in results)
 
     def rate(self, dtype="bf16", prompt=SHORT, host=LOOPBACK):
         return self.devd(dtype, prompt, host)["decode_tokens_s"]
@@ -73,7 +33,7 @@ class Round:
         """With 8-bit activations: the rate of a prompt, or if it is 0 of generating."""
         result = self.devd(dtype, prompt or SHORT, LOOPBACK, rounded=True)
         own = result["prefill_tokens_s" if prompt else "decode_tokens_s"]
-        return own, self.llama(peer_dtype, 0 if prompt else SHORT, prompt, host), target
+        return Ratio(own, self.llama(peer_dtype, 0 if prompt else SHORT, prompt, host), target)
 
     def llama_16(self, *side):
         return max(self.llama("f16", *side), self.llama("bf16", *side))
@@ -94,36 +54,33 @@ class Round:
             self.memory_bound(prompt),
             self.llama_16(prompt),
         )
-        return own, peer, min(1.3, 0.8 * bound / peer)
+        return Ratio(own, peer, min(1.3, 0.8 * bound / peer))
 
 
 def rounded_rows(dtype, peer_dtype, generating_target, prompt_target):
-    rows = {}
+    made = {}
     for work, prompt, target in (
         ("", 0, generating_target),
         (", a prompt of 512", PROMPT, prompt_target),
     ):
         for where, host, least in ("", LOOPBACK, target), (" in process", None, 0):
             side = {"prompt": prompt, "host": host, "target": least}
-            rows[f"int8 x {dtype}{work}, against {peer_dtype.upper()}{where}"] = methodcaller(
+            made[f"int8 x {dtype}{work}, against {peer_dtype.upper()}{where}"] = methodcaller(
                 "rounded", dtype, peer_dtype, **side
             )
-    return rows
+    return made
 
 
-# devd's rate in a round, its peer's, and the least ratio or 0. A round measures a side when a row
-# first needs it, so the closest comparisons come first.
+# A round measures a side when a row first needs it, so the closest comparisons come first.
 ROWS = {
-    "bf16 over 1 ms, against loopback": lambda r: (r.rate(host=FAR_END), r.rate(), 0.95),
-    "bf16, against the read bandwidth": lambda r: (r.rate(), r.memory_bound(SHORT), 0),
+    "bf16 over 1 ms, against loopback": lambda r: Ratio(r.rate(host=FAR_END), r.rate(), 0.95),
+    "bf16, against the read bandwidth": lambda r: Ratio(r.rate(), r.memory_bound(SHORT)),
     "bf16": lambda r: r.generating(SHORT),
-    "bf16 over 1 ms": lambda r: (r.rate(host=FAR_END), r.llama_16(SHORT, 0, FAR_END), 0),
-    "qint8, against Q8_0": lambda r: (r.rate("qint8"), r.llama("q8_0", SHORT), 1.4),
-    "bf16, a prompt of 512": lambda r: (r.prompt_rate(), r.llama_16(0, PROMPT), 1.35),
-    "bf16 after 4,096, against the read bandwidth": lambda r: (
-        r.rate(prompt=LONG),
-        r.memory_bound(LONG),
-        0,
+    "bf16 over 1 ms": lambda r: Ratio(r.rate(host=FAR_END), r.llama_16(SHORT, 0, FAR_END)),
+    "qint8, against Q8_0": lambda r: Ratio(r.rate("qint8"), r.llama("q8_0", SHORT), 1.4),
+    "bf16, a prompt of 512": lambda r: Ratio(r.prompt_rate(), r.llama_16(0, PROMPT), 1.35),
+    "bf16 after 4,096, against the read bandwidth": lambda r: Ratio(
+        r.rate(prompt=LONG), r.memory_bound(LONG)
     ),
     "bf16 after 4,096": lambda r: r.generating(LONG),
     **rounded_rows("qint4", "q4_0", 2.0, 2.0),
@@ -131,56 +88,13 @@ ROWS = {
 }
 
 
-@contextlib.contextmanager
-def peer_server(folder, threads):
-    command = [folder / "bin" / "ggml-rpc-server", "-t", threads, "-H", "0.0.0.0", "-p", PEER_PORT]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([str(word) for word in command], **quiet) as server:
-        try:
-            eventually(lambda: f":{PEER_PORT:04X} " in Path("/proc/net/tcp").read_text())
-            yield
-        finally:
-            server.terminate()
-
-
-def report(name, turns):
-    own, peer, target = (statistics.median(column) for column in zip(*turns, strict=True))
-    ratios = sorted(own / peer for own, peer, _ in turns)
-    ratio = statistics.median(ratios)
-    goal = f"  >= {target:.2f}{'  MISSED' * (ratio < target)}" if target else ""
-    spread = f"{ratios[0]:.2f}-{ratios[-1]:.2f}"
-    print(f"{name:56}{own:9.1f}{peer:9.1f}{ratio:7.2f}{spread:>11}{goal}", flush=True)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="where run.sh has put llama.cpp and the models")
-    parser.add_argument("filter", nargs="?", default="", help="run the rows whose names have this")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    listen = [f"tcp://{host}:{PORT}" for host in (LOOPBACK, NEAR_END)]
-    with (
-        tempfile.TemporaryDirectory() as state,
-        Daemon("--device", "cpu:0", "--insecure", "--state-dir", state, listen=listen) as daemon,
-    ):
-        device = json.loads(daemon.devctl("info", "--json").stdout)["devices"][0]
-        print(f"{device['description']}, {device['threads']} threads, {device['arch']}")
-        with peer_server(options.folder, device["threads"]):
-            for model in MODELS:
-                rows = [name for name in ROWS if options.filter in f"{model} {name}"]
-                if not rows:
-                    continue
-                rounds = [
-                    Round(options.folder, model, device["threads"]) for _ in range(options.rounds)
-                ]
-                results = [[ROWS[name](each) for name in rows] for each in rounds]
-                print(f"\n{model:56}{'tokens/s':>9}{'peer':>9}{'ratio':>7}{'range':>11}")
-                for name, *turns in zip(rows, *results, strict=True):
-                    report(name, turns)
+    options = rows.parser(__doc__).parse_args()
+    with peers.servers() as threads:
+        for model in peers.MODELS:
+            rounds = (Round(model, threads) for _ in range(options.rounds))
+            rows.measure(model, ROWS, rounds, options)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except WrongResultError as error:
-        sys.exit(str(error))
+    main()

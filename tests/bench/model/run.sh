@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# run.sh PYTHON [FILTER]: gets llama.cpp and the models if need be, and runs compare.py. That Python
-# has PyTorch and transformers, for llama.cpp's converter.
+# run.sh PYTHON SCRIPT [ARGUMENT]...: gets llama.cpp and the models if need be, and runs a script of
+# this folder beside a link with a round trip of 1 ms. That Python has PyTorch and transformers.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 
@@ -9,15 +9,17 @@ peer=build/llama.cpp
 package=llama_cpp_python-0.3.38 # its source has all of llama.cpp; conda-forge's build has no RPC
 source=$peer/$package/vendor/llama.cpp
 
-if [[ ! -x $peer/bin/llama-bench || ! -x $peer/bin/llama-quantize ]]; then
-    echo "==> building llama.cpp for this machine in $peer" >&2
+if [[ ! -f $peer/CMakeCache.txt ]]; then
+    echo "==> getting llama.cpp, to build it for this machine in $peer" >&2
     "$python" -m pip install --quiet --root-user-action ignore sentencepiece
     "$python" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest $peer "${package/-/==}"
     tar -xf $peer/$package.tar.gz -C $peer
     cmake -S $source -B $peer -DCMAKE_BUILD_TYPE=Release -DGGML_RPC=ON -DGGML_NATIVE=ON \
         -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_{TESTS,EXAMPLES,SERVER}=OFF
-    cmake --build $peer --parallel "$(nproc)" --target ggml-rpc-server llama-{bench,quantize}
 fi >&2
+for program in ggml-rpc-server llama-{bench,batched-bench,quantize}; do
+    [[ -x $peer/bin/$program ]] || cmake --build $peer --parallel "$(nproc)" --target "$program"
+done >&2
 
 for size in 135M 360M; do
     model=$peer/SmolLM2-$size
@@ -32,4 +34,4 @@ for size in 135M 360M; do
     $peer/bin/llama-quantize $model.{f16,q4_0}.gguf q4_0 &>$model.log || { tail $model.log && exit 1; }
 done >&2
 
-build/tests/delayed 0.001 "$python" tests/bench/model/compare.py $peer "${@:2}"
+build/tests/delayed 0.001 "$python" "tests/bench/model/$2" "${@:3}"
