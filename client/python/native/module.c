@@ -94,8 +94,9 @@ static bool fill_in(PyObject *module)
     PyMethodDef *const of_module[] = {
         connection_functions, node_functions,  state_functions, tensor_functions,
         op_functions,         array_functions, type_functions,  NULL};
-    PyMethodDef *const of_connection[] = {node_methods, session_methods, session_module_methods,
-                                          session_tensor_methods, NULL};
+    PyMethodDef *const of_connection[] = {node_methods,           session_methods,
+                                          session_module_methods, session_tensor_methods,
+                                          session_op_methods,     NULL};
     PyMethodDef *const of_handle[] = {graph_methods, tensor_methods, module_methods, NULL};
     for (PyMethodDef *const *table = of_module; *table; table++)
         if (PyModule_AddFunctions(module, *table) != 0)

@@ -154,7 +154,7 @@ PyObject *from_records(const char *type_name, const void *records, size_t most);
 extern PyMethodDef connection_functions[], node_functions[], state_functions[], tensor_functions[],
     op_functions[], array_functions[], type_functions[];
 extern PyMethodDef node_methods[], session_methods[], session_module_methods[],
-    session_tensor_methods[];                                           /* of a connection */
+    session_tensor_methods[], session_op_methods[];                     /* of a connection */
 extern PyMethodDef graph_methods[], tensor_methods[], module_methods[]; /* of a handle */
 
 #define METHOD(name, flags)                                                                        \

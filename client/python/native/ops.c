@@ -211,6 +211,36 @@ static PyObject *py_op_require(PyObject *Py_UNUSED(self), PyObject *const *args,
     return none_if(parse(&call, args, given) && CALL(call.connection, ask(&call)));
 }
 
+/* As op_require, with a (type, shape, strides) or None in the place of each tensor. */
+static PyObject *py_op_require_layouts(connection_t *self, PyObject *args)
+{
+    const dev_op_def_t *op;
+    PyObject *operands, *values;
+    if (!PyArg_ParseTuple(args, "O&O!O!", to_address, &op, &PyList_Type, &operands, &PyList_Type,
+                          &values))
+        return NULL;
+    dev_layout_t layouts[DEV_MAX_OPERANDS] = {0}, steps[DEV_MAX_OPERANDS];
+    const int64_t *strides[DEV_MAX_OPERANDS] = {NULL};
+    dev_param_t params[DEV_MAX_OP_PARAMS];
+    size_t count = 0, param_count = 0;
+    for (; dev_op_operand(op, count); count++) {
+        PyObject *operand = PyList_GetItem(operands, (Py_ssize_t)count);
+        if (operand == Py_None)
+            continue;
+        if (!operand || !PyArg_ParseTuple(operand, "O&O&O&", to_dtype, &layouts[count].dtype,
+                                          to_shape, &layouts[count], to_shape, &steps[count]))
+            return NULL;
+        strides[count] = steps[count].shape;
+    }
+    for (const dev_param_info_t *info; (info = dev_op_param(op, param_count)); param_count++) {
+        PyObject *value = PyList_GetItem(values, (Py_ssize_t)param_count);
+        if (!value || !to_param(value, info, &params[param_count]))
+            return NULL;
+    }
+    return none_if(CALL(
+        self, dev_op_supported(self->session, op, layouts, strides, count, params, param_count)));
+}
+
 static PyObject *describe(const dev_op_def_t *op)
 {
     PyObject *operands = PyList_New(0), *params = PyList_New(0);
@@ -243,3 +273,4 @@ static PyObject *py_op_list(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)
 
 PyMethodDef op_functions[] = {
     FUNCTION(op_list), METHOD(op_run, METH_FASTCALL), METHOD(op_require, METH_FASTCALL), {0}};
+PyMethodDef session_op_methods[] = {FUNCTION(op_require_layouts), {0}};

@@ -152,11 +152,11 @@ def _view(whole: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
         rows = whole[offset // entry : (offset + math.prod(shape)) // entry]
         return rows.reshape(shape)
     first = offset * _native.layout_bytes(whole.dtype, ())
-    handle = whole._handle.tensor_view_strided(whole.dtype, shape, _filled(shape, strides), first)
+    handle = whole._handle.tensor_view_strided(whole.dtype, shape, filled_strides(shape, strides), first)
     return Tensor(whole.session, handle, whole.dtype, shape)
 
 
-def _filled(shape: Shape, strides: Shape) -> Shape:
+def filled_strides(shape: Shape, strides: Shape) -> Shape:
     """With a dense tensor's stride for each dimension of length 1."""
     filled, step = list(strides), 1
     for d in reversed(range(len(shape))):

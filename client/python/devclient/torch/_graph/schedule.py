@@ -68,7 +68,7 @@ class _Lister:
     def __init__(self, graph: Graph, outputs: Sequence[View]) -> None:
         self._graph = graph
         ops = _live(graph, outputs)
-        self._homes = _homes(ops, outputs)
+        self._homes = _homes(ops, outputs) if graph.fuse else {}
         self._made: set[tuple[Buffer, int]] = set()
         self._copies: dict[tuple[View, int], View] = {}
         self.stages: list[_Listed] = []

@@ -13,6 +13,7 @@ from ..._errors import from_status
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.dtypes import TORCH_TYPES
+from .._weights.placeholder import Placeholder
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -91,6 +92,18 @@ class Lazy(torch.Tensor):
         with _C._DisableTorchDispatch(), _C._AutoDispatchBelowADInplaceOrView():
             return memory.host.as_strided(*self.spec[1:])
 
+    def change_layout(self, spec: Spec) -> None:
+        """In place. Its memory grows if it must, as for resize_()."""
+        memory = self.memory
+        with _C._DisableTorchDispatch():
+            if spec.end > memory.size:
+                memory.host, memory.size = self.on_host().as_strided((0,), (1,), 0), spec.end
+                memory.host.resize_(spec.end)
+            with _C._IncludeDispatchKeyGuard(_C.DispatchKey.Meta):  # the wrapper has no memory
+                torch.ops.aten.resize_(self, (spec.end,))
+                torch.ops.aten.as_strided_(self, *spec[1:])
+        self.spec = spec
+
     def become(self, plain: torch.Tensor) -> None:
         """In place, so that whoever holds it holds an ordinary tensor."""
         del self.spec, self.memory, self.tracked
@@ -139,6 +152,10 @@ class Lazy(torch.Tensor):
 _make: Any = torch.Tensor._make_wrapper_subclass
 
 
+def is_remote(tensor: Any) -> bool:
+    return tensor.memory.host is None if type(tensor) is Lazy else isinstance(tensor, Placeholder)
+
+
 def fetch(storages: list[Storage]) -> None:
     """Moves them to the host, in one round trip to each device."""
     for trace in {memory.trace for memory in storages}:
@@ -159,12 +176,7 @@ def fetch(storages: list[Storage]) -> None:
         read.read_finish()
     for memory, target in targets.items():
         memory.host, memory.resident = target, None
-    for memory in storages:
-        if memory.host is None:
-            raise lost()
-
-
-def lost() -> Exception:
-    return from_status(
-        "invalid argument", "this tensor has no values: the call that was to compute them failed"
-    )
+    if any(memory.host is None for memory in storages):
+        raise from_status(
+            "invalid argument", "this tensor has no values: the call that was to make them failed"
+        )

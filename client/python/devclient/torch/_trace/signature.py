@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -56,16 +57,17 @@ def _describe(values: Any, tensors: list[Any]) -> tuple[Any, ...]:
             key.append(_describe(value, tensors))
         elif isinstance(value, torch.Tensor):
             tensors.append(value)
-            key.append(Spec.of(value) if _is_ordinary(value) else None)
+            key.append(Spec.of(value) if is_ordinary(value) else None)
         else:  # True is not 1, nor is -0.0 0.0
             key.append(value.hex() if kind is float else (kind, value))
     return tuple(key)
 
 
-def _is_ordinary(tensor: torch.Tensor) -> bool:
+def is_ordinary(tensor: torch.Tensor) -> bool:
     if not is_plain(tensor):
         return isinstance(tensor, Placeholder)
-    return tensor.is_cpu and not (tensor.is_nested or tensor.is_neg() or tensor.is_quantized)
+    odd = tensor.is_nested or tensor.is_neg() or tensor.is_conj() or tensor.is_quantized
+    return tensor.is_cpu and not odd
 
 
 def signature_of(op: Any, args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
@@ -107,9 +109,10 @@ class Signature:
         self.is_identity = False
         self.is_small = False  # not worth a device, if its inputs are on the host
         self.functional: Any = None
+        self.refusals: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
         self.decomposition = rules.decomposition(op)
         self.specs: list[Spec] = []
-        if all(type(tensor) is Lazy or _is_ordinary(tensor) for tensor in tensors):
+        if all(type(tensor) is Lazy or is_ordinary(tensor) for tensor in tensors):
             self.specs = [Spec.of(tensor) for tensor in tensors]
             self._args, self._kwargs = map_tensors(_on_meta, args, kwargs)
             self._choose()
@@ -169,7 +172,9 @@ class Signature:
         results = list(result) if isinstance(result, list | tuple) else [result]
         if not all(isinstance(each, torch.Tensor) and each.is_meta for each in results):
             return False
-        if any(each.layout is not torch.strided or each.is_neg() for each in results):
+        if any(
+            each.layout is not torch.strided or each.is_neg() or each.is_conj() for each in results
+        ):
             return False
         self.results = [Spec.of(each) for each in results]
         if isinstance(result, list | tuple):

@@ -165,7 +165,7 @@ def _call(g: Graph, values: list[View], call: Signature, operands: list[Operand]
 
 def _write(g: Graph, values: list[View], target: Operand, source: Operand) -> list[View]:
     base, where = values[target[0]], _view(g, values, target)
-    new = g.cast(_view(g, values, source), base.dtype)
+    new = _view(g, values, source)
     while new.ndim > where.ndim:  # copy_() takes further dimensions of length 1
         new = new.select(0)
     if where.size == base.size and where.permute(where.order).is_dense:

@@ -15,10 +15,10 @@ from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
 from .._lower.rules import aten
 from .._weights.placeholder import Placeholder, weight_of
-from . import pending
-from .lazy import Lazy, Spec, Storage, fetch
-from .signature import How, Signature, map_tensors, signature_of
-from .support import refusal
+from . import host, pending
+from .lazy import Lazy, Spec, Storage, is_remote
+from .signature import How, Signature, is_ordinary, map_tensors, signature_of
+from .support import refusal, runs_every_op
 from .tape import Compiled, Operand, Tape
 from .uploads import Uploads
 
@@ -26,6 +26,7 @@ _C: Any = torch._C
 
 # They bring values to the host, and compute next to nothing.
 _READS = frozenset((aten._local_scalar_dense.default, aten.equal.default, aten.copy_.default))
+_EMBEDDING = aten.embedding.default
 _DETACHING = frozenset((aten.detach.default, aten.detach_.default))
 
 
@@ -42,6 +43,7 @@ class Trace(TorchDispatchMode):
         self.sources: dict[int, torch.Tensor] = {}  # the inputs and weights that want a gradient
         self.externals: dict[Hashable, Callable[[Session], Tensor]] = {}
         self._tensors: list[weakref.ref[Lazy]] = []
+        self._asks = not runs_every_op(session)
         self._start_tape()
 
     @classmethod
@@ -118,34 +120,41 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         call, tensors = signature_of(op, args, kwargs)
-        how = call.how
+        how, reason = call.how, call.reason
         tracked = torch.is_grad_enabled() and self._tracks(op, tensors)
         if how is How.VIEW:
             return self._view(call, args, kwargs, tracked)
-        if call.is_small and not any(map(_is_remote, tensors)):
-            return self._on_host(call, args, kwargs, tensors, tracked, None)
-        if how is How.RULE and not (why := refusal(self.session, call)):
-            _check_indices(op, args)
-            first = self._tape.call(call, tuple([self._operand(each) for each in tensors]))
-            if not call.container:
-                return self._result(first, call.results[0], tracked)
-            results = enumerate(call.results, first)
-            return call.container([self._result(*each, tracked) for each in results])
-        if how is How.IN_PLACE and type(args[0]) is Lazy and not args[0].memory.exposed:
-            with self._active():
-                new = args[1] if op is aten.copy_.default else call.functional(*args, **kwargs)
-            return self._write(args[0], new, tracked)
-        if how is How.DECOMPOSED and call.decomposition:
+        if (call.is_small or how is How.IN_PLACE) and not any(map(is_remote, tensors)):
+            return self._on_host(op, args, kwargs, tracked)
+        if how is How.RULE:
+            if self._asks and (refused := refusal(self.session, call)):
+                reason = refused
+            else:
+                return self._record(call, args, tensors, tracked)
+        elif how is How.IN_PLACE:
+            return self._in_place(call, args, kwargs, tracked)
+        elif how is How.DECOMPOSED and call.decomposition:
             with self._active(), torch.overrides.enable_reentrant_dispatch():  # for autocast
                 result = call.decomposition(*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        reason = why if how is How.RULE else call.reason
-        if how is How.IN_PLACE:
-            reason = (
-                "it writes to a tensor of the host's" if any(map(_is_remote, tensors)) else None
-            )
-        return self._on_host(call, args, kwargs, tensors, tracked, reason)
+        result = self._on_host(op, args, kwargs, tracked)
+        if op not in _READS and (tensors or call.results):
+            self.host_ops.setdefault(str(op.overloadpacket), reason)
+        return result
+
+    def _record(self, call: Signature, args: Any, tensors: list[Any], tracked: bool) -> Any:
+        if call.op is _EMBEDDING:
+            _check_ids(*args[:2])
+        tape = self._tape
+        operands = tuple([self._operand(each) for each in tensors])
+        if tape is not self._tape:  # a weight has taken new values, which ended that tape
+            return self._record(call, args, tensors, tracked)
+        first = tape.call(call, operands)
+        if not call.container:
+            return self._result(first, call.results[0], tracked)
+        results = enumerate(call.results, first)
+        return call.container([self._result(*each, tracked) for each in results])
 
     def _tracks(self, op: Any, tensors: list[Any]) -> bool:
         tracked = False
@@ -199,97 +208,44 @@ class Trace(TorchDispatchMode):
                 return op(*args, **kwargs)
             base = self._adopt(aten.alias(base), tracked, exposed=True)
         if op._schema.is_mutable:  # such as unsqueeze_()
-            return self._change_layout(base, call.results[0], tracked)
+            base.change_layout(call.results[0])
+            base.tracked = tracked
+            return base
         if call.is_identity:
             return args[0]
         if not call.container:
             return self._lazy(base.memory, call.results[0], tracked)
         return call.container([self._lazy(base.memory, spec, tracked) for spec in call.results])
 
-    def _change_layout(self, tensor: Lazy, spec: Spec, tracked: bool) -> Lazy:
-        if spec.end > tensor.memory.size:
-            memory, plain = tensor.memory, tensor.on_host()
-            memory.host, memory.size = plain.resize_(spec.end), spec.end
-        with _C._DisableTorchDispatch():
-            aten.as_strided_(tensor, *spec[1:])
-        tensor.spec, tensor.tracked = spec, tracked
-        return tensor
-
-    def _write(self, target: Lazy, source: torch.Tensor, tracked: bool) -> Lazy:
+    def _in_place(self, call: Signature, args: Any, kwargs: Any, tracked: bool) -> Any:
+        target = args[0]
+        with self._active():
+            new = args[1] if call.op is aten.copy_.default else call.functional(*args, **kwargs)
+            if type(target) is Lazy and not target.memory.exposed:
+                new = aten._to_copy(new, dtype=target.dtype)
+        if type(target) is not Lazy or target.memory.exposed:
+            return self._on_host(aten.copy_.default, (target, new), {}, tracked)
         memory, spec = target.memory, target.spec
         if spec.size:
-            if memory.host is not None:
+            if memory.host is None:
+                base = self._operand(target)[0]
+            else:
                 whole = memory.host.as_strided((memory.size,), (1,), 0)
                 base = self._uploads.operand(whole, id(memory))[0]
-            else:
-                base = self._operand(target)[0]
-            self._hold(memory, self._tape.write((base, spec[1:]), self._operand(source)))
+            self._hold(memory, self._tape.write((base, spec[1:]), self._operand(new)))
         target.tracked |= tracked
         return target
 
-    # ---- On the host ----
-
-    def _adopt(self, plain: Any, tracked: bool, exposed: bool) -> Any:
-        """So that a later write of the device's values can take it there."""
-        if type(plain) is not torch.Tensor or plain.dtype not in DEVICE_TYPES and not tracked:
-            return plain
-        if plain.layout is not torch.strided or not plain.is_cpu or plain.is_nested:
-            return plain
-        if plain.is_neg() or plain.is_conj() or not plain.numel():
+    def _adopt(self, plain: torch.Tensor, tracked: bool, exposed: bool) -> torch.Tensor:
+        """A result of the host's, as a tensor that a write in place can take to the device."""
+        if not (self is pending.current.trace and is_ordinary(plain) and plain.numel()):
             return plain
         memory = Storage(self.session, plain.untyped_storage().nbytes() // plain.itemsize)
         memory.host, memory.exposed = plain, exposed
         return self._lazy(memory, Spec.of(plain), tracked)
 
-    def _on_host(
-        self,
-        call: Signature,
-        args: Any,
-        kwargs: Any,
-        tensors: list[Any],
-        tracked: bool,
-        reason: str | None,
-    ) -> Any:
-        """It is reported if there is a `reason`."""
-        op, schema = call.op, call.op._schema
-        remote = [each.memory for each in tensors if type(each) is Lazy and _is_remote(each)]
-        if remote:
-            fetch(remote)
-        plain: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-
-        def on_host(tensor: Any) -> Any:
-            if type(tensor) is Lazy:
-                view = tensor.on_host()
-                plain[id(view)] = view, tensor
-                return view
-            if isinstance(tensor, Placeholder) and not schema.is_mutable:
-                return tensor._part_of(tensor.weight.load_cached())
-            return tensor
-
-        host_args, host_kwargs = map_tensors(on_host, args, kwargs)
-        result = op(*host_args, **host_kwargs)
-        if reason and op not in _READS and (tensors or call.results):
-            self.host_ops.setdefault(str(op.overloadpacket), reason)
-
-        def returned(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return (list if isinstance(value, list) else tuple)(map(returned, value))
-            if not isinstance(value, torch.Tensor) or any(value is each for each in tensors):
-                return value
-            if id(value) in plain:
-                lazy: Any = plain[id(value)][1]
-                lazy.tracked |= tracked
-                if Spec.of(value) != lazy.spec:  # an `out` that the op has resized
-                    lazy.memory.size = max(lazy.memory.size, Spec.of(value).end)
-                    self._change_layout(lazy, Spec.of(value), tracked)
-                return lazy
-            aliased = [lazy for view, lazy in plain.values() if _C._is_alias_of(value, view)]
-            for lazy in aliased:
-                lazy.memory.exposed = True
-            exposed = any(each.alias_info for each in schema.returns)
-            return self._adopt(value, tracked, exposed or bool(aliased))
-
-        return returned(result)
+    def _on_host(self, op: Any, args: Any, kwargs: Any, tracked: bool) -> Any:
+        return host.run(op, args, kwargs, lambda plain, alias: self._adopt(plain, tracked, alias))
 
 
 class _Pushed:
@@ -305,28 +261,27 @@ class _Pushed:
         _C._pop_torch_dispatch_stack(None)
 
 
-def _is_remote(tensor: Any) -> bool:
-    return tensor.memory.host is None if type(tensor) is Lazy else isinstance(tensor, Placeholder)
-
-
-def _check_indices(op: Any, args: Any) -> None:
+def _check_ids(table: torch.Tensor, ids: torch.Tensor) -> None:
     """The device would find a bad token id too, but could not say that it is one."""
-    if op is aten.embedding.default and not _is_remote(args[1]) and args[1].numel():
-        ids = args[1].on_host() if type(args[1]) is Lazy else args[1]
-        rows = args[0].shape[0]
-        for extreme in map(int, ids.aminmax()):
-            if not 0 <= extreme < rows:
+    if ids.numel() and not is_remote(ids):
+        for extreme in map(int, (ids.on_host() if type(ids) is Lazy else ids).aminmax()):
+            if not 0 <= extreme < len(table):
                 raise IndexError(
-                    f"index out of range: the id {extreme} is not from 0 to {rows - 1}, "
+                    f"index out of range: the id {extreme} is not from 0 to {len(table) - 1}, "
                     "which are the rows of the embedding"
                 )
 
 
 def run_alone(op: Any, args: Any, kwargs: Any) -> Any:
-    """One op on tensors that a call has left on the device. Its results stay there too."""
-    lazies: list[Lazy] = []
-    map_tensors(lambda each: type(each) is Lazy and lazies.append(each), args, kwargs)
-    trace = Trace(lazies[0].memory.session)
+    """One op on tensors that a call has left on the device, such as a cache's.
+
+    Its results stay there too, unless it is also given floats of the host's.
+    """
+    tensors: list[Any] = []
+    map_tensors(tensors.append, args, kwargs)
+    if not all(is_remote(each) or not each.is_floating_point() for each in tensors):
+        return host.run(op, args, kwargs, lambda plain, _: plain)
+    trace = Trace(next(each.memory.session for each in tensors if type(each) is Lazy))
     result = trace.__torch_dispatch__(op, (), args, kwargs)
     trace.flush()
     return result

@@ -1,0 +1,51 @@
+"""Running one op with PyTorch's own kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._weights.placeholder import Placeholder
+from .lazy import Lazy, Spec, fetch
+from .signature import map_tensors
+
+_C: Any = torch._C
+
+
+def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], Any]) -> Any:
+    """`adopt` is given each new tensor, and whether that shares an argument's memory."""
+    given: list[Any] = []
+    map_tensors(given.append, args, kwargs)
+    fetch([each.memory for each in given if type(each) is Lazy])
+
+    def plain(tensor: Any) -> Any:
+        if type(tensor) is Lazy:
+            return tensor.on_host()
+        if isinstance(tensor, Placeholder) and not op._schema.is_mutable:
+            return tensor._part_of(tensor.weight.load_cached())
+        return tensor
+
+    plains = list(map(plain, given))
+    remaining = iter(plains)
+    args, kwargs = map_tensors(lambda _: next(remaining), args, kwargs)
+
+    def returned(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(returned, value))
+        if not isinstance(value, torch.Tensor):
+            return value
+        shares = False
+        for before, used in zip(given, plains, strict=True):
+            if value is used:
+                if type(before) is Lazy and Spec.of(value) != before.spec:  # a resized `out`
+                    before.change_layout(Spec.of(value))
+                return before
+            if value.layout is used.layout is torch.strided and _C._is_alias_of(value, used):
+                shares = True
+                if type(before) is Lazy:
+                    before.memory.exposed = True
+        return adopt(value, shares)
+
+    return returned(op(*args, **kwargs))
