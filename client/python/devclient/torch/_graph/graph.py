@@ -99,6 +99,18 @@ class Graph:
         """Adds an op whose only output is `out`."""
         return self.add(name, {"out": (dtype, shape)}, inputs, **params)["out"]
 
+    def like(
+        self,
+        out: View,
+        inputs: Mapping[str, View | None],
+        dtype: str | None = None,
+        shape: Sequence[int] | None = None,
+    ) -> View:
+        """Adds the op that made `out` again, with some other inputs, type or shape."""
+        op, made = out.op, out.buffer
+        inputs = {**op.inputs, **inputs}
+        return self.op(op.name, dtype or made.dtype, shape or made.shape, inputs, **op.params)
+
     # ---- Where values come from ----
 
     def input(

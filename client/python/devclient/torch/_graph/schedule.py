@@ -218,7 +218,7 @@ def schedule(graph: Graph, outputs: Sequence[View]) -> Program:
             for buffer, source in stage.arrivals
         ]
         for name, views, params in stage.calls:
-            address, roles, defaults = DEFINITIONS[name]
+            address, roles, defaults, _ = DEFINITIONS[name]
             operands = [allocator.operand(views[r], device) if r in views else None for r in roles]
             values = [params.get(param, default) for param, default in defaults.items()]
             steps.append(Step(name, address, operands, values, allocator.release(time)))

@@ -50,7 +50,7 @@ def meta(*ops: Any) -> Callable[[_Function], _Function]:
 
 
 def find(table: dict[Any, Callable[..., Any]], op: Any) -> Callable[..., Any] | None:
-    return table.get(op) or table.get(op.overloadpacket)
+    return table.get(op) or table.get(op.overloadpacket) or table.get(str(op.overloadpacket))
 
 
 def require(condition: object, reason: str) -> None:
