@@ -52,6 +52,9 @@ ALIASES = {
 @pytest.mark.parametrize("alias", ALIASES.values(), ids=ALIASES)
 @pytest.mark.parametrize("whole", [True, False], ids=["model", "head"])
 def test_one_element_of_a_tied_weight(dev, whole, alias, made, mode):
+    if whole and made != "before" and alias is ALIASES["storage"]:
+        pytest.skip("a weight that is only on a device has no storage")
+
     def script(move):
         model = tied()
         held = alias(model[0].weight) if made == "before" else None

@@ -1,16 +1,17 @@
-"""to(dev) says which layers stay on the host and why, and is silent about an ordinary model."""
+"""What moves and what stays on the host, and what to(dev) and report() say about it."""
 
 import functools
+import types
 import warnings
 
 import pytest
 import torch
-import transformers
 from torch import nn
 from torch.nn.utils import prune
 from torch_helpers import assert_close, randomized, remote_names, tiny
 
 import devclient.torch
+from devclient.torch import report
 
 X = torch.randn(1, 3, 32, generator=torch.Generator().manual_seed(0))
 
@@ -21,87 +22,126 @@ class Doubled(nn.Linear):
 
 
 class Mixture(nn.Module):
-    def __init__(self):
+    def __init__(self, dtype=torch.float32):
         super().__init__()
-        self.stack = nn.Parameter(torch.ones(4, 32, 32))
+        self.stack = nn.Parameter(torch.ones(4, 32, 32, dtype=dtype), False)
 
     def forward(self, x):
-        return x @ self.stack.mean(0)
+        return x @ self.stack.float().mean(0)
 
 
-def replaced(**attributes):
+def replaced():
     layer = nn.Linear(32, 32)
-    vars(layer).update(attributes, forward=functools.partial(layer.forward))
+    layer.forward = functools.partial(layer.forward)
     return layer
 
 
-LAYERS = {
-    "1: Doubled is a subclass": lambda: Doubled(32, 32),
-    "1: the weight is parametrised": lambda: nn.utils.parametrizations.weight_norm(
-        nn.Linear(32, 32)
-    ),
-    "1: the weight or bias is not a plain": lambda: prune.identity(nn.Linear(32, 32), "weight"),
-    "1: the layer's forward has been replaced": replaced,
-    "1: accelerate has hooked": lambda: replaced(_hf_hook=object()),
-    "1.self_attn: nn.MultiheadAttention": lambda: nn.TransformerEncoderLayer(32, 4, 64),
-    "1: a device cannot run Mixture": Mixture,
-    "1: a device cannot run RecursiveScriptModule": lambda: torch.jit.script(nn.Linear(32, 32)),
+def around(layer):
+    return randomized(nn.Sequential(nn.Linear(32, 32), layer, nn.LayerNorm(32)))
+
+
+MOVING = {
+    "subclass": lambda: Doubled(32, 32),
+    "parametrised": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(32, 32)),
+    "pruned": lambda: prune.l1_unstructured(nn.Linear(32, 32), "weight", 0.5),
+    "replaced": replaced,
+    "attention": lambda: nn.TransformerEncoderLayer(32, 4, 64),
+    "mixture": Mixture,
+}
+STAYING = {
+    "1.stack: of type torch.int8": lambda: Mixture(torch.int8),
+    "1.weight: kept by TorchScript": lambda: torch.jit.script(nn.Linear(32, 32)),
 }
 
 
+@pytest.mark.filterwarnings("error:.*stay on the host")
+@pytest.mark.filterwarnings("ignore:.*runs on the host")
+@pytest.mark.parametrize("kind", MOVING)
+def test_any_kind_of_layer_moves(dev, kind):
+    model = around(MOVING[kind]())
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    with torch.no_grad():
+        expected = model(X)
+        assert_close(model.to(dev)(X), expected)
+    assert report(model).device_bytes == size
+
+
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
-@pytest.mark.parametrize("reason", LAYERS)
+@pytest.mark.parametrize("reason", STAYING)
 def test_what_stays_is_named_with_its_reason(dev, reason):
-    model = randomized(nn.Sequential(nn.Linear(32, 32), LAYERS[reason](), nn.LayerNorm(32)))
+    model = around(STAYING[reason]())
     with torch.no_grad():
         expected = model(X)
         with pytest.warns(UserWarning, match=reason) as said:
             model.to(dev)
         assert_close(model(X), expected)
     assert [warning.filename for warning in said] == [__file__]
-    assert len(str(said[0].message).splitlines()) == 2
-    assert remote_names(model)[0] == "0" and "1" not in remote_names(model)
+    assert remote_names(model) == ["0", "2"]
+    key, why = reason.split(": ")
+    assert f"{why}: {key}" in str(report(model))
+    assert_close(model.cpu()(X), expected)
 
 
-def test_the_share_and_the_first_names_are_given(dev):
-    model = nn.Sequential(
-        nn.Embedding(99, 32), *(Doubled(32, 32) for _ in range(6)), nn.Linear(32, 64)
-    )
-    with pytest.warns(UserWarning, match=r"^75% .*\n  1, 2, 3 and 3 more: Doubled") as said:
+def test_the_first_names_are_given(dev):
+    model = nn.Sequential(*(nn.LazyLinear(4, bias=False) for _ in range(5)))
+    with pytest.warns(UserWarning, match=r"0.weight, 1.weight, 2.weight and 2 more: lazy") as said:
         devclient.torch.to(model, dev)
-    assert said[0].filename == __file__
-    with pytest.warns(UserWarning, match="LayerNorm has no linear layer"):
-        nn.LayerNorm(4).to(dev)
-    with pytest.warns(UserWarning, match="lazy"):
-        nn.LazyLinear(4).to(dev)
-    dev.load(model.state_dict()).publish("left")
-    with pytest.warns(UserWarning, match="Doubled"):
-        devclient.torch.attach(model, dev, "left")
+    assert said[0].filename == __file__ and report(model).host_bytes == 0
 
 
 def test_a_warning_that_is_an_error_leaves_the_model_as_it_was(dev):
-    model = nn.Sequential(nn.Linear(32, 32), Doubled(32, 32))
+    model = around(Mixture(torch.int8))
     with warnings.catch_warnings(), pytest.raises(UserWarning):
         warnings.simplefilter("error")
         model.to(dev)
     assert not remote_names(model)
 
 
-def test_experts_that_cannot_move_are_named(dev):
-    with pytest.warns(UserWarning, match=r"layers\.0\.mlp\.experts.*cannot run MixtralExperts"):
-        tiny("mixtral", hidden_act="gelu_10").to(dev)
-
-
-@pytest.mark.filterwarnings("error:.*stays? on the host")
-@pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_oss", "falcon", "bert", "t5", "vit"])
-def test_an_ordinary_model_moves_in_silence(dev, family):
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 99}
-    sizes |= {"intermediate_size": 64, "d_ff": 64, "image_size": 8, "patch_size": 2}
-    if family in ("llama", "gpt2", "gpt_oss"):
-        model = tiny(family)
-    else:
-        model = transformers.AutoModel.from_config(
-            transformers.AutoConfig.for_model(family, **sizes)
+def offloaded(model):
+    """As accelerate leaves a model between calls."""
+    for layer in model:
+        state = layer.state_dict()
+        layer._hf_hook = types.SimpleNamespace(
+            offload=True, place_submodules=False, weights_map=state
         )
-    linear = {name for name, module in model.named_modules() if isinstance(module, nn.Linear)}
-    assert linear <= set(remote_names(model.to(dev).to(dev)))
+        layer.to("meta")
+    return model
+
+
+def test_offloaded_weights_move(dev):
+    model = offloaded(around(nn.Linear(32, 32)))
+    with pytest.raises(devclient.NotFoundError):
+        devclient.torch.to(model, dev, overrides={"nothing": "keep"})
+    assert all(layer.weight.is_meta and layer._hf_hook.offload for layer in model)
+    assert_close(model.to(dev)(X), around(nn.Linear(32, 32))(X))
+    assert not any(layer._hf_hook.offload or layer._hf_hook.weights_map for layer in model)
+
+
+def test_the_report_counts_each_byte_once(dev):
+    model = tiny("llama", tie_word_embeddings=True)
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    buffers = sum(buffer.nbytes for buffer in model.buffers())
+    assert (report(model).device_bytes, report(model).host_bytes) == (0, size + buffers)
+    assert (report(model.to(dev)).device_bytes, report(model).host_bytes) == (size, buffers)
+
+    state = model.state_dict()
+    assert report(model).host_bytes == size + buffers and "a state dict" in str(report(model))
+    del state
+    assert report(model).host_bytes == buffers
+
+    text = str(report(devclient.torch.to(model, dev, weight_dtype="qint4")))
+    assert f"cpu:0 at {dev.endpoint}" in text and "qint8: model.embed_tokens.weight\n" in text
+    assert report(model).device_bytes < size / 4
+
+
+def test_the_report_names_the_ops_on_the_host(dev):
+    class Spectrum(nn.Linear):
+        def forward(self, x):
+            return torch.linalg.svdvals(super().forward(x))
+
+    model = nn.Sequential(Spectrum(32, 32)).to(dev)
+    assert report(model).host_ops == []
+    with torch.no_grad(), pytest.warns(UserWarning, match="svd"):
+        model[0](X)
+    (name,) = report(model).host_ops
+    assert "svd" in name and f"  {name}: " in str(report(model))

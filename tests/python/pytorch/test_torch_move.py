@@ -40,7 +40,7 @@ def test_to_moves_in_place_and_frees_the_host(dev):
     storage = weakref.ref(model[0].weight.untyped_storage())
     assert model.to(dev) is model
     assert storage() is None
-    assert remote_names(model) == ["0", "2.0", "3"] and type(model[0]) is nn.Linear
+    assert remote_names(model) == ["0", "1", "2.0", "3"] and type(model[0]) is nn.Linear
     assert list(dict(model.named_parameters())) == keys
     assert (model[0].weight.shape, model[0].weight.dtype) == ((64, 32), torch.float32)
     assert_close(model(X), expected)
@@ -78,7 +78,7 @@ def test_nested_moves_keep_their_own_types(dev, daemon):
         dev.close()
         assert_close(model(X), expected)
         model[0].cpu()
-        assert remote_names(model) == ["2.0", "3"]
+        assert remote_names(model) == ["1", "2.0", "3"]
         assert_close(model(X), expected)
 
 
@@ -101,15 +101,85 @@ def test_other_arguments_are_pytorchs(dev):
             model.to(wrong)
     with pytest.raises((RuntimeError, AssertionError, ImportError)):
         model.to("cuda:99")
-    assert len(remote_names(model.float().to(torch.float32).requires_grad_(False))) == 3
+    assert len(remote_names(model.float().to(torch.float32).requires_grad_(False))) == 4
     assert not model.to("cpu")[0].weight.requires_grad
+
+
+class Encoder(nn.Sequential):
+    """It treats its device as sentence-transformers' models do."""
+
+    @property
+    def device(self):
+        return next(self.parameters()).device
+
+    def to(self, *args, **kwargs):
+        return super().to(*args, **kwargs)
+
+    def encode(self, device=None):
+        return self.to(device or self.device)
+
+    def predict(self, device=None):
+        return self.to(device or str(self.device))
+
+    def forward(self, x):
+        return self[0].to(x.device)(x)
+
+
+STAYING = {
+    "its device": lambda model: model.encode(),
+    "its device as text": lambda model: model.predict(),
+    "with a type": lambda model: model.to(device=model.device, dtype=torch.float16),
+    "a type": lambda model: model.to(torch.float16),
+    "its weight": lambda model: model.to(model[0][0].weight.T),
+    "an input's device, in a call": lambda model: model(X),
+}
+LEAVING = {
+    "text": lambda model: model.to("cpu"),
+    "computed text": lambda model: model.to("CPU".lower()),
+    "text that is handed on": lambda model: model.predict("cpu"),
+    "device": lambda model: model.encode(torch.device("cpu")),
+    "tensor": lambda model: model.to(X),
+    "cpu()": lambda model: model.cpu(),
+}
+
+
+@pytest.mark.parametrize("way", STAYING | LEAVING)
+def test_only_an_explicit_cpu_undoes_a_move(dev, way):
+    model = Encoder(network()).to(dev)
+    assert model.device == torch.device("cpu")
+    (STAYING | LEAVING)[way](model)
+    assert len(remote_names(model)) == (4 if way in STAYING else 0)
+    assert model[0][0].weight.dtype == (torch.float16 if "type" in way else torch.float32)
+
+
+def test_parameters_of_any_shape_move(dev):
+    shapes = [(), (0,), (0, 4), (1, 1, 5), (2, 3, 2, 2, 2)]
+    model = randomized(nn.ParameterList(torch.empty(shape) for shape in shapes))
+    expected = copy.deepcopy(model).state_dict()
+    devclient.torch.to(model, dev, weight_dtype="qint4")
+    assert devclient.torch.report(model).host_bytes == 0
+    torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+
+
+def test_a_weight_takes_data_of_another_shape_or_type(dev):
+    model, rows = tied().to(dev), torch.cat([X] * 4)
+    before, twin = model[0].weight.data, tied()
+    for each in model, twin:
+        each[4].bias = None
+        each[0].weight.data = rows.clone()
+    assert_close(model(IDS + 8), twin(IDS + 8))
+    assert_close(before.cpu(), tied()[0].weight.data)
+    model[1].bias.data = X[0].half()
+    assert model[1].bias.dtype == model.state_dict()["1.bias"].dtype == torch.float16
+    with pytest.raises(devclient.UnsupportedError, match=r"cannot become torch\.float64"):
+        model[1].bias.data = X[0].double()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_new_float_type_stays_on_the_device(dev, dtype):
     expected = tied().to(dtype)
     for model in tied().to(dev).to(dtype), tied().to(dev, dtype), tied().to(dtype).to(dev):
-        assert remote_names(model) == ["1", "3", "4"] and model[4].weight is model[0].weight
+        assert remote_names(model) == ["0", "1", "3", "4"] and model[4].weight is model[0].weight
         torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
         torch.testing.assert_close(model(IDS), expected(IDS), rtol=0.05, atol=0.05)
     assert not remote_names(model.double()) and model(IDS).dtype == torch.float64
@@ -214,7 +284,7 @@ def test_load_state_dict(dev):
     model = network().to(dev)
     model(X)
     model.load_state_dict(network(1).state_dict())
-    assert len(remote_names(model)) == 3
+    assert len(remote_names(model)) == 4
     assert_close(model(X), network(1)(X))
     model.load_state_dict(network(2).state_dict(), assign=True)
     assert_close(model(X), network(2)(X))
@@ -250,12 +320,12 @@ def test_ties_hold(dev):
     assert is_tied(model.to("cpu"))
 
 
-@pytest.mark.filterwarnings("ignore:.*stay on the host")
 def test_a_memory_format_goes_with_a_session(dev):
     model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.Linear(4, 4))
+    model.register_buffer("table", torch.ones(2, 3, 2, 2))
     model.to(dev, memory_format=torch.channels_last)
-    assert model[0].weight.is_contiguous(memory_format=torch.channels_last)
-    assert remote_names(model) == ["1"]
+    assert model.table.is_contiguous(memory_format=torch.channels_last)
+    assert remote_names(model) == ["0", "1"] and model[0].weight.shape == (4, 3, 2, 2)
     with pytest.raises(TypeError, match="floating point or complex"):
         network().to(dev, torch.int8)
 
@@ -330,12 +400,12 @@ def test_weights_used_outside_their_layer(dev, mode):
         with pytest.warns(UserWarning, match="0.weight is on a device"):
             assert_close(X @ model[0].weight.T, X @ twin[0].weight.T)
         assert model[0].bias.tolist() == [1] * 64
-        with pytest.raises(ValueError, match="read-only"):
-            model[0].bias.data.numpy()[0] = 2
+        for layer in model[0], twin[0]:
+            layer.bias.data.numpy()[0] = 2
+        assert_close(model(X), twin(X))
     for each in model, twin:
         each[3].weight = nn.Parameter(torch.ones(8, 32))
-    with pytest.warns(UserWarning, match="3.bias is on a device"):
-        assert_close(model(X), twin(X))
+    assert_close(model(X), twin(X))
 
 
 def test_copies_are_on_the_host(dev):
@@ -347,7 +417,7 @@ def test_copies_are_on_the_host(dev):
         assert not remote_names(twin) and twin[3].weight is twin[1].weight
         assert not any(parameter.requires_grad for parameter in twin.parameters())
         assert_close(twin(IDS), tied()(IDS))
-        assert len(remote_names(twin.to(dev))) == 3
+        assert len(remote_names(twin.to(dev))) == 4
 
 
 @pytest.mark.parametrize("leave", ["drop", "cpu"])
@@ -361,6 +431,14 @@ def test_the_device_is_freed_without_the_cycle_collector(dev, memory_used, leave
         eventually(lambda: memory_used() < 8 << 20)
     finally:
         gc.enable()
+
+
+def test_a_layer_that_comes_home_frees_its_own_memory(dev, memory_used):
+    model = nn.Sequential(nn.Linear(32, 1 << 17), nn.Linear(8, 8)).to(dev)
+    eventually(lambda: memory_used() > 16 << 20)
+    model[0].cpu()
+    eventually(lambda: memory_used() < 8 << 20)
+    assert remote_names(model) == ["1"]
 
 
 def test_a_layer_works_after_ctrl_c_and_a_cancel(dev, stalled):

@@ -11,11 +11,16 @@ from torch_helpers import assert_close, counting, logits, randomized, remote_nam
 
 import devclient
 from devclient.torch import attach, to
-from devclient.torch._layers import layer_of
+
+
+def weights(model):
+    return {key: parameter.weight for key, parameter in model.named_parameters()}
 
 
 def types(model):
-    return {name: layer_of(model.get_submodule(name)).quantized for name in remote_names(model)}
+    return {
+        key: weight.quantized for key, weight in weights(model).items() if len(weight.shape) > 1
+    }
 
 
 def rounded(dev, x, dtype="qint8_g32"):
@@ -30,13 +35,68 @@ def test_the_head_gets_8_bits_and_a_router_stays(dev):
     model = to(tiny("qwen2_moe"), dev, weight_dtype="qint4", overrides={"*.1.*.v_proj.*": "int8"})
     others = {name: dtype for name, dtype in types(model).items() if dtype != "qint4"}
     assert others == {
-        "model.layers.0.mlp.shared_expert_gate": None,
-        "model.layers.1.self_attn.v_proj": "qint8",
-        "model.layers.1.mlp.shared_expert_gate": None,
-        "lm_head": "qint8",
+        "model.embed_tokens.weight": "qint8",
+        "model.layers.1.self_attn.v_proj.weight": "qint8",
+        "lm_head.weight": "qint8",
+    } | {
+        f"model.layers.{layer}.mlp.{router}.weight": None
+        for layer in range(2)
+        for router in ("gate", "shared_expert_gate")
     }
     before = types(model)
     assert types(model.bfloat16()) == before
+
+
+def test_a_layers_class_counts_for_more_than_its_name(dev):
+    model = nn.ModuleDict(
+        {
+            "words": nn.Embedding(64, 64),
+            "positions": nn.Embedding(64, 64),
+            "filter": nn.Conv1d(64, 64, 64),
+            "tables": nn.ParameterList([torch.ones(64, 64), torch.ones(64, 64)]),
+            "fc[0]": nn.Linear(64, 64),
+            "tied": nn.Linear(64, 64),
+            "attention": nn.MultiheadAttention(64, 2),
+        }
+    )
+    model.tied.weight = model.words.weight
+    assert types(to(model, dev, weight_dtype="qint4", overrides={"tables.1": "mxfp8"})) == {
+        "words.weight": "qint8",
+        "positions.weight": None,
+        "filter.weight": None,
+        "tables.0": None,
+        "tables.1": "mxfp8",
+        "fc[0].weight": "qint4",
+        "attention.in_proj_weight": "qint4",
+        "attention.out_proj.weight": "qint4",
+    }
+    assert types(to(model, dev, overrides={"tied.*": "mxfp4"}))["words.weight"] == "mxfp4"
+    with pytest.raises(devclient.NotFoundError, match=r'"\*\.bias" matches no float matrix'):
+        to(model, dev, overrides={"*.bias": "qint8"})
+
+
+class Experts(nn.Module):
+    def __init__(self, k_first):
+        super().__init__()
+        up, down = torch.empty(2, 64, 192), torch.empty(2, 96, 64)
+        self.up, self.down = (nn.Parameter(w if k_first else w.mT) for w in (up, down))
+
+
+@pytest.mark.parametrize(
+    ("build", "key", "k"),
+    [
+        (lambda: tiny("gpt2"), "transformer.h.0.mlp.c_fc.weight", -2),
+        (lambda: tiny("gpt_oss"), "model.layers.0.mlp.experts.down_proj", -2),
+        (lambda: tiny("mixtral"), "model.layers.0.mlp.experts.down_proj", -1),
+        (lambda: randomized(Experts(k_first=True)), "down", -2),
+        (lambda: randomized(Experts(k_first=False)), "down", -1),
+    ],
+)
+def test_weights_are_quantised_along_k(dev, build, key, k):
+    values = build().state_dict()[key].transpose(k, -1).contiguous()
+    expected = torch.from_dlpack(dev.load({"w": values}, overrides={"w": "qint4"})["w"])
+    found = to(build(), dev, weight_dtype="qint4").state_dict()[key]
+    assert torch.equal(found.transpose(k, -1), expected)
 
 
 def test_asking_again_sends_nothing(dev):
@@ -73,8 +133,8 @@ def test_a_type_of_activations_means_what_it_does_to_devctl(dev, weights, activa
 
 def test_the_head_takes_floats_beside_fp8(dev):
     model = to(tiny("llama"), dev, weight_dtype="fp8", activation_dtype="fp8")
-    layers = {name: layer_of(model.get_submodule(name)) for name in remote_names(model)}
-    assert [name for name, layer in layers.items() if not layer.activations] == ["lm_head"]
+    unrounded = [key for key, w in weights(model).items() if w.quantized and not w.activations]
+    assert unrounded == ["model.embed_tokens.weight", "lm_head.weight"]
 
 
 def test_rounding_lasts_through_a_change_of_type_and_an_attach(dev):

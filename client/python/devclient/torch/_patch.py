@@ -12,6 +12,7 @@ from torch import nn
 
 from .._errors import from_status
 from .._session import Session
+from ._home import stays
 from ._trace.forward import without_wrapper
 from ._weights.forms import Quantizing
 from ._weights.move import (
@@ -44,19 +45,32 @@ def _try(*args: Any, **kwargs: Any) -> None:
     _torch_to(trial, *args, **kwargs)
 
 
+def _in_format(tensor: torch.Tensor, memory_format: torch.memory_format) -> torch.Tensor:
+    if isinstance(tensor, Placeholder) or tensor.dim() not in (4, 5):
+        return tensor
+    return tensor.to(memory_format=memory_format)  # type: ignore[call-overload, no-any-return]
+
+
 @functools.wraps(_torch_to)
 def _to(self: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
-    target = args[0] if args else kwargs.get("device")
-    if isinstance(target, Session | list | tuple):
+    target = args[0] if args else kwargs.get("device", kwargs.get("tensor"))
+    to_sessions = isinstance(target, Session | list | tuple)
+    if to_sessions:
         args, kwargs = (("cpu", *args[1:]), kwargs) if args else (args, kwargs | {"device": "cpu"})
-        _try(*args, **kwargs)
-        _, dtype, _, memory_format = _parse_to(*args, **kwargs)
+    elif not has_moved(self):
+        return _torch_to(self, *args, **kwargs)
+    _try(*args, **kwargs)
+    device, dtype, _, memory_format = _parse_to(*args, **kwargs)
+    if to_sessions:
         move_model(self, sessions_in(target), Quantizing(), None, dtype)
-        return _torch_to(self, memory_format=memory_format) if memory_format else self  # type: ignore[call-overload]
-    if has_moved(self) and _parse_to(*args, **kwargs)[0] is not None:
-        _try(*args, **kwargs)
+    elif device is not None and not (device.type == "cpu" and stays(self, target)):
         bring_home(self)
-    return _torch_to(self, *args, **kwargs)
+        return _torch_to(self, *args, **kwargs)
+    elif dtype is not None:
+        _torch_to(self, dtype)
+    if memory_format is not None:  # a device has its own layouts
+        self._apply(lambda t: _in_format(t, memory_format))  # type: ignore[no-untyped-call]
+    return self
 
 
 @functools.wraps(_torch_cpu)

@@ -36,7 +36,7 @@ def _weight(
     usable = tensor.dtype in QUANTIZED and use and (use is Use.K_FIRST) == transposed
     if not usable and tensor.dtype != DEVICE_TYPES[like.dtype]:
         tensor = tensor.astype(DEVICE_TYPES[like.dtype])
-    return Weight(name, like, like.dtype, tensor, transposed, module, writable=False)
+    return Weight(name, like, like.dtype, tensor, transposed)
 
 
 def _weights(

@@ -21,10 +21,11 @@ from .._trace.forward import is_wrapped, unwrap, wrap
 from .activations import Activations, Chooser
 from .forms import Form, Quantizing
 from .left import warn_of_what_stays
+from .offloaded import taking_offloaded
 from .placeholder import Placeholder, fetch_state, on_host, parameter_for
 from .placement import place
 from .places import Tie, places_of, ties_of
-from .watch import copy_out_of_files, is_held_elsewhere, overlapping
+from .watch import copy_out_of_files, has_aliases, is_held_elsewhere, overlapping
 from .weight import Weight, exact_type, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -78,49 +79,48 @@ def install(model: nn.Module, weights: Mapping[str, Weight]) -> None:
         share_cores_with(session)
 
 
-def _on_host(tie: Tie) -> nn.Parameter:
-    parameter = on_host(tie.parameter)
-    if not parameter.is_cpu:
-        advice = "devclient.torch.attach() needs none" if parameter.is_meta else 'move it to "cpu"'
+def _require_values(tie: Tie) -> None:
+    if not tie.parameter.is_cpu:
+        advice = "from_pretrained() and attach() of devclient.torch need none"
         raise from_status(
             "invalid argument",
-            f"{tie.key} is on {parameter.device}, and has no values on the host: {advice}",
+            f"{tie.key} is on {tie.parameter.device}, and has no values on the host: "
+            + (advice if tie.parameter.is_meta else 'move it to "cpu"'),
         )
-    return parameter
 
 
 def _send(session: Session, targets: Mapping[Tie, Target]) -> dict[Tie, Weight]:
     """As one module. Each weight has the host's parameter for an origin that it does not follow."""
-    origins = {tie: _on_host(tie) for tie in targets}
+    origins = {tie: on_host(tie.parameter) for tie in targets}
     state, types = {}, {}
     for tie, (_, form, _) in targets.items():
         state[tie.key] = stored_form(origins[tie].detach().to(form.dtype), form.transposed)
         if form.quantized:
             types[glob.escape(tie.key).replace("\\", "\\\\")] = exact_type(form.quantized)
     module = session.load(state, overrides=types)
-    # Parameters with the same memory share an entry, until one of them is written.
-    shared = {n for e in module.entries.values() if e.tied_to for n in (e.name, e.tied_to)}
     weights = {}
     for tie, (_, form, activations) in targets.items():
-        key, origin = tie.key, origins[tie]
-        weight = Weight(
-            key, origin, form.dtype, module[key], form.transposed, module, key not in shared
-        )
-        weight.activations, weight.origins = activations, [origin]
+        weight = Weight(tie.key, origins[tie], form.dtype, module[tie.key], form.transposed)
+        weight.activations, weight.origins = activations, [origins[tie]]
         weights[tie] = weight
     return weights
 
 
-def _sharing_memory(model: nn.Module, weights: Mapping[Tie, Weight]) -> set[int]:
-    """The ids of the model's tensors on the host that are views of one another."""
+def _tied_on_host(model: nn.Module, weights: Mapping[Tie, Weight]) -> set[Weight]:
+    """Those that share memory with another tensor of the model, and the ties that have any view."""
     moving = {id(place.parameter) for tie in weights for place in tie.places}
-    staying = [
+    tensors = [
         tensor.weight.origin if isinstance(tensor, Placeholder) else tensor
         for tensor in (*model.parameters(), *model.buffers())
-        if id(tensor) not in moving
+        if id(tensor) not in moving or (isinstance(tensor, Placeholder) and tensor._is_alias())
     ]
-    tensors = (*staying, *(weight.origin for weight in weights.values()))
-    return overlapping([tensor for tensor in tensors if tensor is not None])
+    tensors += [weight.origin for weight in weights.values()]
+    shared = overlapping([tensor for tensor in tensors if tensor is not None])
+    return {
+        weight
+        for tie, weight in weights.items()
+        if id(weight.origin) in shared or (len(tie.places) > 1 and has_aliases(weight.origin))
+    }
 
 
 def _convert_origin(weight: Weight) -> None:
@@ -133,15 +133,16 @@ def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     pending.flush()
     by_session: dict[Session, dict[Tie, Target]] = defaultdict(dict)
     for tie, target in targets.items():
+        _require_values(tie)
         by_session[target.session][tie] = target
     weights: dict[Tie, Weight] = {}
     for session, own in by_session.items():
         weights |= _send(session, own)
 
-    shared = _sharing_memory(model, weights)
+    tied = _tied_on_host(model, weights)
     install(model, {place.key: weights[tie] for tie in weights for place in tie.places})
     for weight in weights.values():
-        if id(weight.origin) not in shared and not is_held_elsewhere(weight.origins):
+        if weight not in tied and not is_held_elsewhere(weight.origins):
             weight.origins = []
         _convert_origin(weight)
     copy_out_of_files([origin for weight in weights.values() for origin in weight.origins])
@@ -197,6 +198,27 @@ def to(
     return model
 
 
+def _targets(
+    model: nn.Module,
+    choosers: Mapping[Session, Chooser],
+    quantizing: Quantizing,
+    dtype: torch.dtype | None,
+) -> dict[Tie, Target]:
+    """Of what has to be sent. With no type asked for, what is on these devices keeps its own."""
+    forms = quantizing.forms(ties_of(model), dtype)
+    present = {tie: target for tie in forms if (target := target_of(tie))}
+    kept = {} if quantizing else {t: at for t, at in present.items() if at.session in choosers}
+    forms |= {tie: at.form._replace(dtype=forms[tie].dtype) for tie, at in kept.items()}
+    sizes = {tie: form.nbytes(tie.parameter.shape) for tie, form in forms.items()}
+    targets = {}
+    for tie, session in place(model, sizes, list(choosers)).items():
+        activations = choosers[session].as_asked(forms[tie].quantized)
+        if tie in kept and (own := kept[tie].activations):
+            activations = own.on(session)
+        targets[tie] = Target(session, forms[tie], activations)
+    return {tie: target for tie, target in targets.items() if target != present.get(tie)}
+
+
 def move_model(
     model: nn.Module,
     sessions: Sequence[Session],
@@ -208,21 +230,8 @@ def move_model(
     choosers = {session: Chooser(session, activation_dtype) for session in sessions}
     for chooser in choosers.values():
         chooser.check(quantizing.types)
-    ties = ties_of(model)
-    forms = quantizing.forms(ties, dtype)
-    warn_of_what_stays(model, stacklevel=3)
-
-    present = {tie: target for tie in ties if (target := target_of(tie))}
-    # With no type asked for, what is on these devices keeps its own.
-    kept = {} if quantizing else {t: at for t, at in present.items() if at.session in sessions}
-    forms |= {tie: at.form._replace(dtype=forms[tie].dtype) for tie, at in kept.items()}
-    sizes = {tie: form.nbytes(tie.parameter.shape) for tie, form in forms.items()}
-    targets = {}
-    for tie, session in place(model, sizes, sessions).items():
-        activations = choosers[session].as_asked(forms[tie].quantized)
-        if tie in kept and kept[tie].activations:
-            activations = kept[tie].activations.on(session)
-        targets[tie] = Target(session, forms[tie], activations)
-    move(model, {tie: target for tie, target in targets.items() if target != present.get(tie)})
+    with taking_offloaded(model):
+        warn_of_what_stays(model, stacklevel=3)
+        move(model, _targets(model, choosers, quantizing, dtype))
     if dtype is not None:
         nn.Module.to(model, dtype)

@@ -13,10 +13,12 @@ from torch.utils._pytree import tree_map_only
 
 from ..._arrays import resolved
 from ..._errors import from_status, printable
-from .weight import Weight, follower_of, untraced
+from .weight import DEVICE_TYPES, Weight, follower_of, untraced
 
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten
+_data: Any = torch.Tensor.data
+HERE = torch.device("cpu")  # the device of every placeholder, which to() knows by its identity
 
 
 class Placeholder(torch.Tensor):
@@ -42,7 +44,7 @@ class Placeholder(torch.Tensor):
                 like.stride(),
                 like.storage_offset(),
                 dtype=like.dtype,
-                device=torch.device("cpu"),
+                device=HERE,
             )
         torch._C._set_throw_on_mutable_data_ptr(self)  # else C code would use a null pointer
         self.weight = weight
@@ -56,6 +58,10 @@ class Placeholder(torch.Tensor):
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         name, kind = printable(self.weight.name), self.weight.tensor.dtype
         return f"<{name}: {kind} {list(self.shape)} on {self.weight.session!r}>"
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return HERE
 
     def _part_of(self, whole: torch.Tensor) -> torch.Tensor:
         return self._view(whole) if self._view else whole
@@ -75,9 +81,7 @@ class Placeholder(torch.Tensor):
 
     @untraced
     def numpy(self, *, force: bool = False) -> Any:
-        array = self.cpu().numpy()
-        array.flags.writeable = False  # a write to this copy would be lost
-        return array
+        return self._shared(lent=True).numpy()
 
     @untraced
     def tolist(self) -> Any:
@@ -130,15 +134,18 @@ class Placeholder(torch.Tensor):
                 f"this is a view of {self.weight.name}, which is on a device: "
                 "write to it with copy_(), or assign to the parameter's own .data",
             )
-        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+        if not values.is_cpu or values.dtype not in DEVICE_TYPES:
             raise from_status(
                 "unsupported",
-                f"{self.weight.name} is on a device, where it keeps its shape and type: "
-                'move the model to "cpu" first',
+                f"{self.weight.name} is on a device, and cannot become {values.dtype} on "
+                f'{values.device}: move the model to "cpu" first',
             )
         self.weight.replace(
             values._shared() if isinstance(values, Placeholder) else resolved(values).detach()
         )
+        if (values.shape, values.dtype) != (self.shape, self.dtype):
+            with torch._C.DisableTorchFunctionSubclass():
+                _data.__set__(self, Placeholder(self.weight))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -7,23 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torch import nn
 
-from ..._errors import from_status
+from ..._errors import Error, from_status
 from ..._session import Session
+from .memory import available, free_memory, size_text
 from .placeholder import Placeholder
 from .places import Tie
 
 _LISTS = (nn.ModuleList, nn.Sequential)
 
 
-def size_text(nbytes: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB"):
-        if nbytes < 1024:
-            return f"{nbytes:.0f} {unit}" if unit == "bytes" else f"{nbytes:.1f} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.1f} TiB"
-
-
-def _layers(module: nn.Module) -> Iterator[list[nn.Module]]:
+def layers_of(module: nn.Module) -> Iterator[list[nn.Module]]:
     """The pieces that are never cut, in order, each as its modules.
 
     A model may be cut on the way down to a list of like modules, and between those.
@@ -37,13 +30,13 @@ def _layers(module: nn.Module) -> Iterator[list[nn.Module]]:
         if repeats or not any(isinstance(each, _LISTS) for each in inside):
             yield inside
         else:
-            yield from _layers(child)
+            yield from layers_of(child)
 
 
 def _ties_by_layer(model: nn.Module, ties: Sequence[Tie]) -> list[list[Tie]]:
     """A tie belongs to the first layer that has it."""
     numbers: dict[nn.Module, int] = {}
-    for number, modules in enumerate(_layers(model)):
+    for number, modules in enumerate(layers_of(model)):
         for module in modules:
             numbers.setdefault(module, number)
     layers: dict[int, list[Tie]] = {}
@@ -64,10 +57,9 @@ def _pack(sizes: Sequence[int], rooms: Sequence[float]) -> list[int]:
 
 
 def _excess(sizes: Sequence[int], rooms: Sequence[float]) -> float:
-    last = [
-        size for size, at in zip(sizes, _pack(sizes, rooms), strict=True) if at == len(rooms) - 1
-    ]
-    return sum(last) - rooms[-1]
+    """How much larger the last room would have to be."""
+    packed = zip(sizes, _pack(sizes, rooms), strict=True)
+    return sum(size for size, at in packed if at == len(rooms) - 1) - rooms[-1]
 
 
 def _split(sizes: Sequence[int], rooms: Sequence[int]) -> list[int]:
@@ -80,25 +72,27 @@ def _split(sizes: Sequence[int], rooms: Sequence[int]) -> list[int]:
     return _pack(sizes, [room * high for room in rooms])
 
 
-def free_memory(session: Session) -> int:
-    session.wait()  # for what it has freed
-    with session.node() as node:
-        devices = node.info().devices
-    device = next(each for each in devices if each.name == session.device.name)
-    return max(device.memory_total - device.memory_used, 0)
-
-
-def _rooms(sessions: Sequence[Session], ties: Sequence[Tie]) -> list[int]:
-    """Sessions of one device share its memory. What the model already has there counts as free."""
-    sharing = Counter((session.endpoint, session.device.name) for session in sessions)
+def _held(sizes: Mapping[Tie, int], sessions: Sequence[Session]) -> list[int]:
+    """What each session already has, in the form that is wanted."""
     held: Counter[Session] = Counter()
-    for tie in ties:
-        if isinstance(tie.parameter, Placeholder):
-            held[tie.parameter.weight.session] += tie.parameter.weight.tensor.nbytes
-    return [
-        free_memory(session) // sharing[session.endpoint, session.device.name] + held[session]
-        for session in sessions
-    ]
+    for tie, size in sizes.items():
+        if isinstance(tie.parameter, Placeholder) and tie.parameter.weight.tensor.nbytes == size:
+            held[tie.parameter.weight.session] += size
+    return [held[session] for session in sessions]
+
+
+def _too_large(needs: Sequence[int], rooms: Sequence[int], sessions: Sequence[Session]) -> Error:
+    free = ", ".join(
+        f"{size_text(room)} on {session.device.name} at {session.endpoint}"
+        for session, room in zip(sessions, rooms, strict=True)
+    )
+    return from_status(
+        "out of memory",
+        f"the model is {size_text(_excess(needs, rooms))} too large: its weights take "
+        f"{size_text(sum(needs))}{', in whole layers' * (len(sessions) > 1)}, and free memory and "
+        f'the limits of devd leave room for {free}. Give a smaller weight_dtype, such as "qint8" '
+        'or "qint4", or a list of more devices',
+    )
 
 
 def place(
@@ -110,20 +104,23 @@ def place(
     """
     layers = _ties_by_layer(model, list(sizes))
     needs = [sum(sizes[tie] for tie in layer) for layer in layers]
-    rooms = _rooms(sessions, list(sizes))
-    if (excess := _excess(needs, rooms)) > 0:
-        free = ", ".join(
-            f"{size_text(room)} on {session.device.name} at {session.endpoint}"
-            for session, room in zip(sessions, rooms, strict=True)
-        )
-        raise from_status(
-            "out of memory",
-            f"the model is {size_text(excess)} too large: its weights take {size_text(sum(needs))}"
-            f"{', in whole layers' * (len(sessions) > 1)}, and there is room for {free}. Give a "
-            'smaller weight_dtype, such as "qint8" or "qint4", or a list of more devices',
-        )
-    return {
-        tie: sessions[at]
-        for layer, at in zip(layers, _split(needs, rooms), strict=True)
-        for tie in layer
-    }
+    held = _held(sizes, sessions)
+    free = free_memory(sessions) if len(sessions) > 1 else [sum(needs)]
+    rooms = [a + b for a, b in zip(free, held, strict=True)]
+
+    def grants(at: int, share: int) -> bool:
+        """If not, that room shrinks to what the session can have."""
+        granted = held[at] + available(sessions[at], share - held[at])
+        if granted < share:
+            rooms[at] = granted
+        return granted == share
+
+    while _excess(needs, rooms) <= 0:
+        split = _split(needs, rooms)
+        shares = [0] * len(sessions)
+        for need, at in zip(needs, split, strict=True):
+            shares[at] += need
+        if all([grants(at, share) for at, share in enumerate(shares)]):
+            pairs = zip(layers, split, strict=True)
+            return {tie: sessions[at] for layer, at in pairs for tie in layer}
+    raise _too_large(needs, rooms, sessions)

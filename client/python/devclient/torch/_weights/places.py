@@ -79,13 +79,13 @@ def why_it_stays(module: nn.Module, parameter: torch.Tensor) -> str | None:
     if isinstance(parameter, Placeholder):
         return None
     if isinstance(module, torch.jit.ScriptModule):
-        return "TorchScript holds it"
+        return "kept by TorchScript"
     if nn.parameter.is_lazy(parameter):
-        return "it is lazy, and has no shape before the first call"
+        return "lazy, with no shape before the first call"
     if not is_plain(parameter) or parameter.is_nested:
-        return "it is sparse, nested or of a subclass"
+        return "sparse, nested or of a subclass"
     if not parameter.is_floating_point() or parameter.element_size() == 1:
-        return f"it is {parameter.dtype}"
+        return f"of type {parameter.dtype}"
     return None
 
 

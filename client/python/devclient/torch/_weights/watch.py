@@ -58,7 +58,7 @@ def has_aliases(tensor: Any) -> bool:
         return True
     # All autograd graphs hold a leaf through one node. With this one alive, that node exists.
     with torch.inference_mode(False), torch.enable_grad():
-        graph = tensor[:0].clone()
+        graph = tensor[None][:0].clone()
     return bool(tensor._use_count() > 1 + graph.requires_grad)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import weakref
@@ -13,7 +14,6 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._arrays import QUANTIZED, HostData, resolved
-from ..._module import Module
 from ..._tensor import Tensor
 from .._trace import pending
 from .activations import Activations
@@ -91,10 +91,7 @@ class Weight:
         dtype: torch.dtype,
         tensor: Tensor,
         transposed: bool,
-        module: Module | None = None,
-        writable: bool = False,
     ) -> None:
-        """If `writable`, it is the entry `name` of `module`, which takes its new values."""
         Weight.ever_made = True
         self.name = name
         self.shape = like.shape
@@ -108,7 +105,6 @@ class Weight:
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.origins: list[nn.Parameter] = []  # one at most
         self.lent = False  # the origin exists only for the sake of a state dict
-        self._module = module if writable else None
         self._stamp: object = None  # of the origin, when the device last had its values
         self._sent: torch.Tensor | None = None  # those values, while no stamp holds
         self._cached: torch.Tensor | None = None
@@ -144,6 +140,12 @@ class Weight:
         if abandoned:
             self.origins, self._sent = [], None
         return True
+
+    @untraced
+    def forget_abandoned_origin(self) -> None:
+        """As refresh() does, but only where that needs no device."""
+        if self.origins and stamp(self.origins[0]) == self._stamp:
+            self.refresh()
 
     def _compare(self, origin: torch.Tensor) -> None:
         with self._lock:
@@ -192,34 +194,30 @@ class Weight:
     @untraced
     def replace(self, values: torch.Tensor) -> None:
         """As `parameter.data = values`: it takes their memory, and its aliases keep the old."""
-        if aliases := list(self.aliases.values()):
-            former = Former(self)
-            for alias in aliases:
-                alias.weight = former
-            self.aliases = weakref.WeakValueDictionary()
+        self.refresh()
+        former = copy.copy(self)
         self._upload(values)
+        self.shape, self.dtype = values.shape, values.dtype
+        self.aliases = weakref.WeakValueDictionary()
+        for alias in list(former.aliases.values()):
+            alias.weight = former
         origin = self.origin
         if origin is None or self.lent:
             origin = nn.Parameter(values, self.requires_grad)
         else:
+            former.origins = [nn.Parameter(origin.detach(), self.requires_grad)]
             origin.data = values
         self.follow(origin)
 
     def _upload(self, values: torch.Tensor) -> None:
-        """A published module is everybody's, so a weight of one becomes a private copy."""
+        """The values get new memory, since the old may be a published module's, or be in use."""
         pending.flush()
         state = {self.name: stored_form(values, self.transposed)}
-        try:
-            if self._module is not None:
-                self._module.load_state_dict(state, strict=False)
-            else:
-                types = {"*": exact_type(self.quantized)} if self.quantized else None
-                self._module = self.session.load(state, overrides=types)
-                self.tensor = self._module[self.name]
-                self.quantized = self.quantized and self.tensor.dtype
-        finally:  # an interrupted load may yet finish
-            Weight.changes += 1
-            self._stamp = self._sent = self._cached = None
+        types = {"*": exact_type(self.quantized)} if self.quantized else None
+        self.tensor = self.session.load(state, overrides=types)[self.name]
+        self.quantized = self.quantized and self.tensor.dtype
+        self._stamp = self._sent = self._cached = None
+        Weight.changes += 1
 
     @untraced
     def on_host(self, lent: bool = False) -> nn.Parameter:
@@ -235,15 +233,3 @@ class Weight:
                 origin = nn.Parameter(self.load(), self.requires_grad)
             self.follow(origin, lent)
         return origin
-
-
-class Former(Weight):
-    """What a weight's aliases refer to once it has been replaced. It is on the host alone."""
-
-    def __init__(self, weight: Weight) -> None:
-        values = weight.on_host().detach()
-        vars(self).update(vars(weight))
-        self.origins = [nn.Parameter(values, self.requires_grad)]
-
-    def _upload(self, values: torch.Tensor) -> None:
-        self._cached = None

@@ -1,0 +1,69 @@
+"""Taking over the tensors that accelerate or compressed-tensors has offloaded.
+
+Both fetch a module's tensors for each call. Once those are on a device, there is nothing to fetch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def _set(undo: contextlib.ExitStack, items: dict[str, Any], name: str, value: object) -> None:
+    undo.callback(items.__setitem__, name, items[name])
+    items[name] = value
+
+
+def _offloading_hooks(model: nn.Module) -> Iterator[tuple[nn.Module, Any]]:
+    for module in model.modules():
+        outer = vars(module).get("_hf_hook")
+        for hook in getattr(outer, "hooks", [outer]):
+            if getattr(hook, "offload", False):
+                yield module, hook
+
+
+def _on_meta(module: nn.Module, recurse: bool) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each tensor's key, and the dict and the name that it is under."""
+    for path, owner in module.named_modules() if recurse else [("", module)]:
+        for tensors in owner._parameters, owner._buffers:
+            for name, tensor in tensors.items():
+                if tensor is not None and tensor.is_meta:
+                    yield f"{path}.{name}" if path else name, tensors, name
+
+
+def _take_from_hooks(model: nn.Module, undo: contextlib.ExitStack) -> None:
+    """accelerate's have the values of tensors on the meta device."""
+    loaded: dict[int, torch.Tensor] = {}  # by the tensor that it replaces, so that ties hold
+    for module, hook in _offloading_hooks(model):
+        for key, tensors, name in _on_meta(module, hook.place_submodules):
+            old = tensors[name]
+            if id(old) not in loaded:
+                values = hook.weights_map[key].detach().to("cpu", old.dtype)
+                if isinstance(old, nn.Parameter):
+                    values = nn.Parameter(values, old.requires_grad)
+                loaded[id(old)] = values
+            _set(undo, tensors, name, loaded[id(old)])
+        _set(undo, vars(hook), "offload", False)
+        _set(undo, vars(hook), "weights_map", None)
+
+
+def _take_from_caches(model: nn.Module, undo: contextlib.ExitStack) -> None:
+    """compressed-tensors' stand in for a module's dicts of tensors."""
+    for module in model.modules():
+        for name in "_parameters", "_buffers":
+            if hasattr(cache := getattr(module, name), "onload_device"):
+                _set(undo, vars(module), name, dict(cache))
+
+
+@contextlib.contextmanager
+def taking_offloaded(model: nn.Module) -> Iterator[None]:
+    """The model gets ordinary tensors for them, and keeps those unless the `with` fails."""
+    with contextlib.ExitStack() as undo:
+        _take_from_hooks(model, undo)
+        _take_from_caches(model, undo)
+        yield
+        undo.pop_all()
