@@ -49,12 +49,16 @@ def free_memory(sessions: Sequence[Session]) -> list[int]:
     return [_free(session) // sharing[_pool(session)] for session in sessions]
 
 
+def is_available(session: Session, wanted: int) -> bool:
+    return wanted <= 0 or not _refusal(session, wanted)
+
+
 def available(session: Session, wanted: int) -> int:
     """How many of that many bytes the session can have.
 
     A daemon does not tell its limits for sessions and users, so they are found by trying.
     """
-    if wanted <= 0 or not _refusal(session, wanted):
+    if is_available(session, wanted):
         return wanted
     low, high = 0, min(wanted, _free(session))
     if not high or _refusal(session, high) != "limit reached":

@@ -9,7 +9,7 @@ from torch import nn
 
 from ..._errors import Error, from_status
 from ..._session import Session
-from .memory import available, free_memory, size_text
+from .memory import available, free_memory, is_available, size_text
 from .placeholder import Placeholder
 from .places import Tie
 
@@ -81,6 +81,26 @@ def _held(sizes: Mapping[Tie, int], sessions: Sequence[Session]) -> list[int]:
     return [held[session] for session in sessions]
 
 
+def _rooms(needs: Sequence[int], sessions: Sequence[Session], held: Sequence[int]) -> list[int]:
+    """What the model can have of each device. Limits are looked for once a share is refused."""
+    total = sum(needs)
+    free = free_memory(sessions) if len(sessions) > 1 else [total]
+    rooms = [a + b for a, b in zip(free, held, strict=True)]
+    if _excess(needs, rooms) > 0:
+        return rooms
+
+    shares: Counter[int] = Counter()
+    for need, at in zip(needs, _split(needs, rooms), strict=True):
+        shares[at] += need
+    if all(is_available(sessions[at], share - held[at]) for at, share in shares.items()):
+        return rooms
+    for at, session in enumerate(sessions):
+        granted = held[at] + available(session, min(rooms[at], total) - held[at])
+        if granted < total:
+            rooms[at] = granted
+    return rooms
+
+
 def _too_large(needs: Sequence[int], rooms: Sequence[int], sessions: Sequence[Session]) -> Error:
     free = ", ".join(
         f"{size_text(room)} on {session.device.name} at {session.endpoint}"
@@ -104,23 +124,8 @@ def place(
     """
     layers = _ties_by_layer(model, list(sizes))
     needs = [sum(sizes[tie] for tie in layer) for layer in layers]
-    held = _held(sizes, sessions)
-    free = free_memory(sessions) if len(sessions) > 1 else [sum(needs)]
-    rooms = [a + b for a, b in zip(free, held, strict=True)]
-
-    def grants(at: int, share: int) -> bool:
-        """If not, that room shrinks to what the session can have."""
-        granted = held[at] + available(sessions[at], share - held[at])
-        if granted < share:
-            rooms[at] = granted
-        return granted == share
-
-    while _excess(needs, rooms) <= 0:
-        split = _split(needs, rooms)
-        shares = [0] * len(sessions)
-        for need, at in zip(needs, split, strict=True):
-            shares[at] += need
-        if all([grants(at, share) for at, share in enumerate(shares)]):
-            pairs = zip(layers, split, strict=True)
-            return {tie: sessions[at] for layer, at in pairs for tie in layer}
-    raise _too_large(needs, rooms, sessions)
+    rooms = _rooms(needs, sessions, _held(sizes, sessions))
+    if _excess(needs, rooms) > 0:
+        raise _too_large(needs, rooms, sessions)
+    pairs = zip(layers, _split(needs, rooms), strict=True)
+    return {tie: sessions[at] for layer, at in pairs for tie in layer}
