@@ -56,6 +56,8 @@ static const struct {
     {"a_log", ROLE_SENSITIVE},
     {"*norm", ROLE_SENSITIVE},
     {"*_coefs", ROLE_SENSITIVE},
+    /* Low-rank adapters. */
+    {"*.lora_[ab]*", ROLE_SENSITIVE},
 
     {"*embed*proj*", ROLE_PROJECTION},
     {"*embed*", ROLE_VOCABULARY},

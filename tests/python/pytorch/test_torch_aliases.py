@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
-from torch_helpers import assert_close, randomized
+from torch_helpers import assert_close, counting, randomized
 
 import devclient.torch
 from devclient.torch._weights import weight as _weight
@@ -203,6 +203,35 @@ def test_swapping_data_out_and_back(dev, build):
         yield model(x)
 
     assert_as_on_the_host(dev, script)
+
+
+class Rounding(nn.Linear):
+    """As compressed-tensors quantises a weight for the length of a call."""
+
+    restores = True
+
+    def forward(self, x):
+        original = self.weight.data
+        self.weight.data = original.abs() * 2
+        result = super().forward(x)
+        if self.restores:
+            self.weight.data = original
+        return result
+
+
+def test_data_that_is_assigned_in_a_call(dev):
+    def script(move):
+        layer = move(randomized(Rounding(32, 8)))
+        yield layer(X)
+        yield layer.weight.cpu()[:3, :8].clone()
+        layer.restores = False
+        yield layer(X)
+        yield layer(X)
+        yield layer.weight.cpu()[:3, :8]
+
+    with torch.no_grad():
+        assert_as_on_the_host(dev, script)
+    assert counting(dev, Rounding(32, 8).to(dev), X)[1] == 1
 
 
 def test_aliases_of_a_weight_that_is_on_the_device(dev):

@@ -55,6 +55,7 @@ def test_a_layers_class_counts_for_more_than_its_name(dev):
             "filter": nn.Conv1d(64, 64, 64),
             "tables": nn.ParameterList([torch.ones(64, 64), torch.ones(64, 64)]),
             "fc[0]": nn.Linear(64, 64),
+            "head": nn.ModuleDict({name: nn.Linear(64, 64) for name in ("base_layer", "lora_A")}),
             "tied": nn.Linear(64, 64),
             "attention": nn.MultiheadAttention(64, 2),
         }
@@ -67,6 +68,8 @@ def test_a_layers_class_counts_for_more_than_its_name(dev):
         "tables.0": None,
         "tables.1": "mxfp8",
         "fc[0].weight": "qint4",
+        "head.base_layer.weight": "qint8",
+        "head.lora_A.weight": None,
         "attention.in_proj_weight": "qint4",
         "attention.out_proj.weight": "qint4",
     }

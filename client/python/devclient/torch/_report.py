@@ -99,13 +99,14 @@ def _on_host(model: nn.Module, keys: Mapping[Weight, str]) -> dict[str, dict[str
 
 
 def report(model: nn.Module) -> Report:
-    """What of the model is on each device and on the host. It asks no device."""
+    """What of the model is on each device and on the host."""
     keys: dict[Weight, str] = {}
     for key, parameter in model.named_parameters():
         if isinstance(parameter, Placeholder):
             keys.setdefault(parameter.weight, key)
     for weight in keys:
-        weight.forget_abandoned_origin()
+        if not weight.session.closed:
+            weight.refresh()  # which frees a copy that nothing holds any more
     devices, runs, host = _on_devices(keys), _runs(model, keys), _on_host(model, keys)
     ops = {op: why for module in model.modules() for op, why in host_ops(module).items()}
 

@@ -72,6 +72,8 @@ def _finish(trace: Trace, reachable: Any) -> None:
                 origin = gradient.derived(torch.empty(0, device="cpu"), trace.sources.values())
             plain = gradient.derived(plain, [origin])
         tensor.become(plain)
+    for parameter, values in trace.assigned.values():
+        parameter.data = values
 
 
 def _warn(new: dict[str, str], known: dict[str, str]) -> None:

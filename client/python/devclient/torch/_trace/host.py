@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from .._weights.placeholder import Placeholder
 from .lazy import Lazy, Spec, fetch
@@ -31,11 +32,7 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
     remaining = iter(plains)
     args, kwargs = map_tensors(lambda _: next(remaining), args, kwargs)
 
-    def returned(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(returned, value))
-        if not isinstance(value, torch.Tensor):
-            return value
+    def returned(value: torch.Tensor) -> Any:
         shares = False
         for before, used in zip(given, plains, strict=True):
             if value is used:
@@ -48,4 +45,4 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
                     before.memory.exposed = True
         return adopt(value, shares)
 
-    return returned(op(*args, **kwargs))
+    return tree_map_only(torch.Tensor, returned, op(*args, **kwargs))

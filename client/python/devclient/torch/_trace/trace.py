@@ -42,6 +42,7 @@ class Trace(TorchDispatchMode):
         self.host_ops: dict[str, str] = {}  # each with its reason
         self.sources: dict[int, torch.Tensor] = {}  # the inputs and weights that want a gradient
         self.externals: dict[Hashable, Callable[[Session], Tensor]] = {}
+        self.assigned: dict[int, tuple[Placeholder, torch.Tensor]] = {}  # weights, with new .data
         self._tensors: list[weakref.ref[Lazy]] = []
         self._asks = not runs_every_op(session)
         self._start_tape()
@@ -80,6 +81,8 @@ class Trace(TorchDispatchMode):
 
     def compile(self, outputs: Sequence[torch.Tensor]) -> Compiled:
         """The program that gives those tensors, each dense and in any shape of as many elements."""
+        if self.assigned:
+            raise NotRecordable
         with self._active():
             dense = [aten.clone(each, memory_format=torch.contiguous_format) for each in outputs]
         with _C._DisableTorchDispatch():

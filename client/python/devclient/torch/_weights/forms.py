@@ -57,7 +57,8 @@ class Quantizing:
         """The most careful of its names decides, and a table has the name of an embedding too."""
         if not uses or (Use.K_FIRST in uses and len(uses) > 1):
             return None
-        keys = [place.key for place in tie.places] + ["embedding"] * (Use.TABLE in uses)
+        keys = [place.key.replace(".base_layer.", ".") for place in tie.places]  # within PEFT's
+        keys += ["embedding"] * (Use.TABLE in uses)
         choices = {_loaded_as(key, tie, self.weight_dtype) for key in keys}
         if None in choices:
             return None

@@ -1,7 +1,8 @@
-"""How much memory a session can have."""
+"""How much memory a session can have, and giving back the host's."""
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,6 +20,12 @@ def size_text(nbytes: float) -> str:
         if nbytes < 1024:
             return f"{nbytes:.1f} {unit}"
     return f"{nbytes / 1024:.1f} TiB"
+
+
+def trim_heap() -> None:
+    """glibc would keep most of the host memory that a model's parameters had."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _refusal(session: Session, nbytes: int) -> str | None:

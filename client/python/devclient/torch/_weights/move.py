@@ -6,7 +6,7 @@ Each move first does all that can fail, and only then changes the model.
 from __future__ import annotations
 
 import glob
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from .._trace.forward import is_wrapped, unwrap, wrap
 from .activations import Activations, Chooser
 from .forms import Form, Quantizing
 from .left import warn_of_what_stays
+from .memory import trim_heap
 from .offloaded import taking_offloaded
 from .placeholder import Placeholder, fetch_state, on_host, parameter_for
 from .placement import place
@@ -67,7 +68,9 @@ def has_moved(model: nn.Module) -> bool:
 
 def install(model: nn.Module, weights: Mapping[str, Weight]) -> None:
     """Puts a placeholder under each key. Keys of one weight are tied. It cannot fail."""
-    parameters = {weight: parameter_for(weight) for weight in set(weights.values())}
+    parameters = {}
+    for weight, keys in Counter(weights.values()).items():
+        parameters[weight], weight.tied = parameter_for(weight), keys > 1
     for key, module, name in list(places_of(model)):
         if key in weights:
             module._parameters[name] = parameters[weights[key]]
@@ -149,6 +152,7 @@ def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     for weight in weights.values():
         if weight.origins:
             weight.follow(weight.origins[0])
+    trim_heap()
 
 
 def bring_home(model: nn.Module) -> None:

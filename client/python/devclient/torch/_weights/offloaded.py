@@ -37,7 +37,7 @@ def _on_meta(module: nn.Module, recurse: bool) -> Iterator[tuple[str, dict[str, 
 
 def _take_from_hooks(model: nn.Module, undo: contextlib.ExitStack) -> None:
     """accelerate's have the values of tensors on the meta device."""
-    loaded: dict[int, torch.Tensor] = {}  # by the tensor that it replaces, so that ties hold
+    loaded: dict[object, torch.Tensor] = {}  # a tie is one tensor, or has the same memory
     for module, hook in _offloading_hooks(model):
         for key, tensors, name in _on_meta(module, hook.place_submodules):
             old = tensors[name]
@@ -45,7 +45,8 @@ def _take_from_hooks(model: nn.Module, undo: contextlib.ExitStack) -> None:
                 values = hook.weights_map[key].detach().to("cpu", old.dtype)
                 if isinstance(old, nn.Parameter):
                     values = nn.Parameter(values, old.requires_grad)
-                loaded[id(old)] = values
+                memory = values.data_ptr(), values.dtype, values.shape, values.stride()
+                loaded[id(old)] = loaded.setdefault(memory, values)
             _set(undo, tensors, name, loaded[id(old)])
         _set(undo, vars(hook), "offload", False)
         _set(undo, vars(hook), "weights_map", None)

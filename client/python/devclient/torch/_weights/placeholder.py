@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from ..._arrays import resolved
 from ..._errors import from_status, printable
+from .._trace import pending
 from .weight import DEVICE_TYPES, Weight, follower_of, untraced
 
 View = Callable[[torch.Tensor], torch.Tensor]
@@ -120,10 +121,20 @@ class Placeholder(torch.Tensor):
 
     @property
     def data(self) -> torch.Tensor:
-        return self.detach()
+        assigned = _as_assigned(self)
+        return untraced(self.detach)() if assigned is self else assigned.detach()
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
+        if (trace := pending.current.trace) is not None and not self._is_alias():
+            trace.assigned.pop(id(self), None)
+            if not isinstance(values, Placeholder) and _kind(values) == _kind(self):
+                trace.assigned[id(self)] = self, values
+                return
+        self._take(values)
+
+    @untraced
+    def _take(self, values: torch.Tensor) -> None:
         if isinstance(values, Placeholder) and (
             values.weight is self.weight and values._view is self._view
         ):
@@ -143,13 +154,15 @@ class Placeholder(torch.Tensor):
         self.weight.replace(
             values._shared() if isinstance(values, Placeholder) else resolved(values).detach()
         )
-        if (values.shape, values.dtype) != (self.shape, self.dtype):
+        if _kind(values) != _kind(self):
             with torch._C.DisableTorchFunctionSubclass():
                 _data.__set__(self, Placeholder(self.weight))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # That this exists keeps nn.TransformerEncoderLayer off a fused path that skips its layers.
+        if (trace := pending.current.trace) is not None and trace.assigned:
+            args, kwargs = tree_map_only(Placeholder, _as_assigned, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
 
@@ -182,6 +195,20 @@ class Placeholder(torch.Tensor):
             Placeholder(weight, part, lambda whole, i=i: view(whole)[i])
             for i, part in enumerate(like)
         ]
+
+
+def _kind(tensor: torch.Tensor) -> object:
+    return tensor.shape, tensor.dtype, tensor.device
+
+
+def _as_assigned(placeholder: Placeholder) -> torch.Tensor:
+    """Fake quantisation gives a weight other .data for the length of a layer's call.
+
+    So within a trace such values only stand in for it. They are sent if they outlast the trace.
+    """
+    trace = pending.current.trace
+    found = trace.assigned.get(id(placeholder)) if trace is not None else None
+    return found[1] if found else placeholder
 
 
 def _written(func: Any, args: Any, kwargs: Any) -> list[Placeholder]:

@@ -104,6 +104,7 @@ class Weight:
         self.activations: Activations | None = None  # what the layer's input is rounded to
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.origins: list[nn.Parameter] = []  # one at most
+        self.tied = False  # several modules have it
         self.lent = False  # the origin exists only for the sake of a state dict
         self._stamp: object = None  # of the origin, when the device last had its values
         self._sent: torch.Tensor | None = None  # those values, while no stamp holds
@@ -133,6 +134,8 @@ class Weight:
         if not self._fits(origins[0]):
             return False
         abandoned = not is_held_elsewhere(origins) and not has_aliases(origins[0])
+        if abandoned and self.tied and not self.lent:  # NumPy's memory may have holders of its own
+            abandoned = stamp(origins[0]) == stamp(origins[0])
         if stamp(origins[0]) == self._stamp:
             self._sent = None
         else:
@@ -140,12 +143,6 @@ class Weight:
         if abandoned:
             self.origins, self._sent = [], None
         return True
-
-    @untraced
-    def forget_abandoned_origin(self) -> None:
-        """As refresh() does, but only where that needs no device."""
-        if self.origins and stamp(self.origins[0]) == self._stamp:
-            self.refresh()
 
     def _compare(self, origin: torch.Tensor) -> None:
         with self._lock:
