@@ -18,11 +18,11 @@ def _set(undo: contextlib.ExitStack, items: dict[str, Any], name: str, value: ob
     items[name] = value
 
 
-def _offloading_hooks(model: nn.Module) -> Iterator[tuple[nn.Module, Any]]:
+def _hooks(model: nn.Module) -> Iterator[tuple[nn.Module, Any]]:
     for module in model.modules():
         outer = vars(module).get("_hf_hook")
         for hook in getattr(outer, "hooks", [outer]):
-            if getattr(hook, "offload", False):
+            if hasattr(hook, "weights_map"):
                 yield module, hook
 
 
@@ -38,7 +38,11 @@ def _on_meta(module: nn.Module, recurse: bool) -> Iterator[tuple[str, dict[str, 
 def _take_from_hooks(model: nn.Module, undo: contextlib.ExitStack) -> None:
     """accelerate's have the values of tensors on the meta device."""
     loaded: dict[object, torch.Tensor] = {}  # a tie is one tensor, or has the same memory
-    for module, hook in _offloading_hooks(model):
+    for module, hook in _hooks(model):
+        if hasattr(hook, "tied_params_map"):  # a cache, which would keep them on the host
+            _set(undo, vars(hook), "tied_params_map", None)
+        if not hook.offload:
+            continue
         for key, tensors, name in _on_meta(module, hook.place_submodules):
             old = tensors[name]
             if id(old) not in loaded:
