@@ -693,6 +693,11 @@ typedef struct {
 DEV_API dev_status_t dev_state_open(const char *path, const dev_checkpoint_options_t *options,
                                     dev_state_t **out_state);
 
+/* A state of those entries, with their ties and all the metadata. It reads their bytes through
+ * `state`, which must outlive it. The caller ends *out_state with dev_state_destroy(). */
+DEV_API dev_status_t dev_state_select(const dev_state_t *state, const char *const *names,
+                                      size_t count, dev_state_t **out_state);
+
 /* Sets *state to NULL. Accepts a NULL *state. */
 DEV_API void dev_state_destroy(dev_state_t **state);
 
@@ -782,6 +787,13 @@ DEV_API dev_status_t dev_module_contents(dev_session_t *session, dev_module_t mo
  */
 DEV_API dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module,
                                        const char *name, dev_tensor_t *out_tensor);
+
+/* The same, of `count` entries of one type and shape, along a new first dimension. A published
+ * module moves the entries into the first stack that each is in, so all sessions share that. Any
+ * other stack is a copy. */
+DEV_API dev_status_t dev_module_stack(dev_session_t *session, dev_module_t module,
+                                      const char *const *names, size_t count,
+                                      dev_tensor_t *out_tensor);
 
 typedef struct {
     uint32_t size;

@@ -54,6 +54,7 @@ static const dev_signature_t commands[DEV_CODES_END] = {
     [DEV_CMD_MODULE_PUBLISH] = {"module_publish", 0, "ai", DEV_CARRIES_DATA},
     [DEV_CMD_MODULE_ATTACH] = {"module_attach", 0, "a", DEV_CARRIES_DATA},
     [DEV_CMD_MODULE_MOVE_NAME] = {"module_move_name", 0, "ai", DEV_CARRIES_DATA},
+    [DEV_CMD_MODULE_STACK] = {"module_stack", 1, "", DEV_CARRIES_DATA},
 
     [DEV_CMD_EXPORT] = {"export", 1, "a", DEV_CARRIES_NOTHING},
     [DEV_CMD_EXPORT_MODULE] = {"export_module", 1, "a", DEV_CARRIES_NOTHING},

@@ -62,7 +62,10 @@ enum {
     DEV_CMD_MODULE_ATTACH,     /* new                   id                   name     records */
     DEV_CMD_MODULE_SURVEY,     /* load                  id                   sizes    flags */
     DEV_CMD_MODULE_MOVE_NAME,  /* module               id, replace          device and name */
+    DEV_CMD_MODULE_STACK,      /* new tensor  module                         entries */
 };
+
+#define DEV_MAX_STACKED 4000 /* entries, which are listed as handles are */
 
 /* The commands that move bytes between devices. None names two: one session exports, and gets a
  * ticket with which another imports. A session has one export and one import at most.

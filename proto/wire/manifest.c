@@ -44,6 +44,40 @@ dev_view_t dev_manifest_view(const dev_layout_t *layout)
     return view;
 }
 
+static dev_layout_t stack_of(const dev_layout_t *entry, int64_t count)
+{
+    dev_layout_t stack = {entry->dtype, entry->rank + 1, {count}};
+    memcpy(stack.shape + 1, entry->shape, entry->rank * sizeof *entry->shape);
+    return stack;
+}
+
+dev_status_t dev_stack_grow(dev_layout_t *stack, const char *name, const dev_layout_t *entry,
+                            dev_error_t *err)
+{
+    if (entry->rank == DEV_MAX_RANK)
+        return dev_fail(err, DEV_ERR_SHAPE, "\"%s\" is %s, so a stack's rank would be above %d",
+                        dev_text_shown(name).text, dev_layout_text(entry).text, DEV_MAX_RANK);
+    const dev_layout_t same = stack_of(entry, stack->shape[0]);
+    if (stack->dtype && (same.dtype != stack->dtype || !dev_layout_same_shape(&same, stack)))
+        return dev_fail(err, same.dtype == stack->dtype ? DEV_ERR_SHAPE : DEV_ERR_TYPE,
+                        "\"%s\" is %s, but the entries before it make %s: a stack's have one type "
+                        "and one shape",
+                        dev_text_shown(name).text, dev_layout_text(entry).text,
+                        dev_layout_text(stack).text);
+    *stack = stack_of(entry, stack->shape[0] + 1);
+    return dev_layout_check(stack, err);
+}
+
+dev_view_t dev_stack_view(const dev_layout_t *entry, size_t count, size_t place)
+{
+    const dev_layout_t layout = stack_of(entry, (int64_t)count);
+    const dev_view_t stack = dev_manifest_view(&layout);
+    dev_view_t view = dev_manifest_view(entry);
+    for (int i = 0; i < DEV_SPAN_COUNT; i++)
+        view.spans[i].offset = stack.spans[i].offset + place * view.spans[i].size;
+    return view;
+}
+
 /* Also works out `source_bytes`. */
 static dev_status_t check_types(dev_manifest_entry_t *entry, dev_error_t *err)
 {

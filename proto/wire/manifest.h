@@ -90,6 +90,13 @@ static inline bool dev_manifest_has_bytes(const dev_manifest_t *manifest, size_t
 /* The whole of an entry's storage, as a read-only tensor. */
 dev_view_t dev_manifest_view(const dev_layout_t *layout);
 
+/* Adds an entry to the layout of a stack, which starts as zeros. */
+dev_status_t dev_stack_grow(dev_layout_t *stack, const char *name, const dev_layout_t *entry,
+                            dev_error_t *err);
+
+/* The entry at `place` of a storage that holds a stack of `count`, as a read-only tensor. */
+dev_view_t dev_stack_view(const dev_layout_t *entry, size_t count, size_t place);
+
 /* A published name is 1 to DEV_MAX_MODULE_NAME bytes of printable UTF-8. */
 dev_status_t dev_module_name_check(const char *name, size_t size, dev_error_t *err);
 

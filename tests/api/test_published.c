@@ -116,6 +116,56 @@ static void a_module_that_was_published_never_changes(void **context)
     free(values);
 }
 
+static dev_tensor_t stack(dev_session_t *session, dev_module_t module, const char *first,
+                          const char *second)
+{
+    dev_tensor_t tensor = {0};
+    assert_ok(dev_module_stack(session, module, (const char *[]){first, second}, 2, &tensor));
+    return tensor;
+}
+
+/* Two matrices that follow each other in `values`, a tie, and a row. */
+static dev_module_t load_experts(dev_session_t *session, const float *values, dev_dtype_t quantize)
+{
+    dev_state_t *state = state_of(values);
+    add_matrix(state, "next", ROWS, COLUMNS, values + BYTES / 4);
+    add_matrix(state, "row", 1, COLUMNS, values);
+    dev_module_t module = load(session, state, quantize, NULL);
+    dev_state_destroy(&state);
+    return module;
+}
+
+static void sessions_share_the_first_stack_of_a_published_module(void **context)
+{
+    dev_session_t *early = *context, *late = daemon_session(&shared_daemon);
+    const uint64_t held = 2 * (uint64_t)BYTES + sizeof(float[COLUMNS]);
+    float *values = fresh_floats(BYTES / 2);
+    dev_module_t module = load_experts(early, values, 0);
+    dev_tensor_t copies[3] = {stack(early, module, "w", "next")};
+    assert_ok(dev_module_publish(early, module, "experts", NULL));
+    copies[1] = stack(early, module, "w", "tie");
+    assert_holds(early, stack(early, module, "tie", "next"), values);
+    copies[2] = stack(early, module, "next", "w");
+    assert_holds(early, copies[0], values);
+    assert_holds(late, stack(late, attach(late, "experts"), "w", "next"), values);
+    assert_ok(dev_session_wait(early));
+    daemon_await_memory(&shared_daemon, held + 6 * (uint64_t)BYTES);
+    for (size_t i = 0; i < 3; i++)
+        assert_ok(dev_tensor_free(early, &copies[i]));
+    assert_entry(early, module, "next", values + BYTES / 4);
+    assert_ok(dev_session_wait(early));
+    daemon_await_memory(&shared_daemon, held);
+
+    const char *names[] = {"w", "row", "absent"};
+    assert_status(dev_module_stack(early, module, names, 2, copies), DEV_ERR_SHAPE, "one shape");
+    assert_status(dev_module_stack(early, module, names + 1, 2, copies), DEV_ERR_NOT_FOUND,
+                  "absent");
+    assert_status(dev_module_stack(early, module, names, 0, copies), DEV_ERR_RANGE, "1 to 4000");
+    drop(&shared_daemon, "experts");
+    dev_session_close(&late);
+    free(values);
+}
+
 static void a_published_module_is_not_charged_to_a_session(void **context)
 {
     (void)context;
@@ -293,11 +343,33 @@ static void a_move_loses_nothing_that_was_published_meanwhile(void **context)
     free(values);
 }
 
+static void stacked_entries_keep_their_values_and_can_move(void **context)
+{
+    (void)context;
+    daemon_t daemon = daemon_start((const char *[]){"--device", "cpu:1", NULL});
+    dev_session_t *from = session_on(&daemon, "cpu:0"), *to = session_on(&daemon, "cpu:1");
+    float *values = fresh_floats(BYTES / 2);
+    dev_module_t module = load_experts(from, values, DEV_QINT4);
+    assert_ok(dev_module_publish(from, module, "experts", NULL));
+    stack(from, module, "w", "next");
+    const dev_layout_t matrix = {DEV_F32, 2, {ROWS, COLUMNS}};
+    assert_quantized(from, module, "next", DEV_QINT4, matrix, values + BYTES / 4);
+    assert_ok(dev_module_move(from, &module, to));
+    assert_quantized(to, module, "tie", DEV_QINT4, matrix, values);
+    assert_quantized(to, module, "next", DEV_QINT4, matrix, values + BYTES / 4);
+    dev_session_close(&from);
+    dev_session_close(&to);
+    daemon_stop(&daemon);
+    free(values);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         session_test(sessions_share_one_copy_and_keep_their_version),
         session_test(a_module_that_was_published_never_changes),
+        session_test(sessions_share_the_first_stack_of_a_published_module),
+        cmocka_unit_test(stacked_entries_keep_their_values_and_can_move),
         cmocka_unit_test(a_published_module_is_not_charged_to_a_session),
         cmocka_unit_test(modules_come_back_as_they_were_last_given),
         cmocka_unit_test(a_damaged_entry_is_sent_again_or_fails_a_restore),

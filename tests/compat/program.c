@@ -192,6 +192,8 @@ static void use_modules(dev_session_t *session, dev_session_t *other)
     OK(dev_module_attach(session, "model", &module));
     OK(dev_module_tensor(session, module, "head", &head));
     HOLDS(head, 1, -2, 3, 4);
+    OK(dev_module_stack(session, module, (const char *[]){"weight", "head"}, 2, &head));
+    HOLDS(head, 1, -2, 3, 4, 1, -2, 3, 4);
 
     float value;
     dev_fetch_options_t fetch = {
@@ -207,6 +209,12 @@ static void use_modules(dev_session_t *session, dev_session_t *other)
     OK(dev_module_save(other, module, "module.safetensors", NULL));
     OK(dev_state_open("module.safetensors", &some, &state));
     CHECK(dev_state_contents(state)->entry_count == 2);
+    dev_state_t *part;
+    OK(dev_state_select(state, (const char *[]){"head"}, 1, &part));
+    OK(dev_state_read(part, "head", 8, &value, sizeof value));
+    CHECK(value == 3 && dev_state_contents(part)->entry_count == 1);
+    SAME(dev_state_contents(part)->metadata[0]->value, "kept");
+    dev_state_destroy(&part);
     dev_state_destroy(&state);
 }
 

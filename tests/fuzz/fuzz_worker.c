@@ -133,6 +133,7 @@ static void seed_modules(void)
         {DEV_CMD_MODULE_PUBLISH, 1, .params = {{6}, {1}}, .data = "m", .data_size = 1},
         {DEV_CMD_MODULE_MOVE_NAME, 1, .params = {{8}, {1}}, .data = "cpu:1 m", .data_size = 7},
         {DEV_CMD_MODULE_ATTACH, 3, .params = {{7}}, .data = "m", .data_size = 1},
+        {DEV_CMD_MODULE_STACK, 3, .inputs = {3}, .data = zeros, .data_size = 4},
         {DEV_CMD_MODULE_FREE, .target = 1},
         {DEV_CMD_GRAPH_RUN, .target = 1},
         {DEV_CMD_EXPORT_MODULE, .inputs = {3}, .params = {{8}}},

@@ -1,5 +1,5 @@
 /* dev_state_open(): from a path to files, from the files to a table of tensors, and from that to a
- * state. */
+ * state. And dev_state_select(), which takes a part of one as the patterns do. */
 #include "client/lib/call.h"
 #include "client/lib/checkpoint/config.h"
 #include "client/lib/checkpoint/files.h"
@@ -70,6 +70,16 @@ static dev_status_t take_entries(const dev_state_t *whole, const dev_checkpoint_
     return status;
 }
 
+static dev_status_t take_metadata(const dev_state_t *whole, dev_state_t *chosen)
+{
+    const dev_contents_t *contents = dev_state_contents(whole);
+    chosen->scheme = whole->scheme;
+    for (size_t i = 0; i < contents->metadata_count; i++)
+        DEV_TRY(dev_state_set_metadata(chosen, contents->metadata[i]->key,
+                                       contents->metadata[i]->value));
+    return DEV_OK;
+}
+
 /* Adds the entries that the patterns take, and all the metadata, to an empty state. */
 static dev_status_t filter(const dev_state_t *whole, const dev_checkpoint_options_t *patterns,
                            dev_state_t *chosen, dev_error_t *err)
@@ -83,10 +93,7 @@ static dev_status_t filter(const dev_state_t *whole, const dev_checkpoint_option
             err, DEV_ERR_NOT_FOUND,
             "the patterns leave none of the %zu tensors: include more, or exclude fewer",
             contents->entry_count);
-    for (size_t i = 0; i < contents->metadata_count; i++)
-        DEV_TRY(dev_state_set_metadata(chosen, contents->metadata[i]->key,
-                                       contents->metadata[i]->value));
-    return DEV_OK;
+    return take_metadata(whole, chosen);
 }
 
 /* Replaces *state, even on failure, with one that owns it and has the chosen entries. */
@@ -96,8 +103,41 @@ static dev_status_t narrow(dev_state_t **state, const dev_checkpoint_options_t *
     dev_state_t *whole = *state;
     DEV_TRY(dev_state_create(state));
     (*state)->whole = whole;
-    (*state)->scheme = whole->scheme;
     return filter(whole, patterns, *state, err);
+}
+
+/* ---- Choosing by name ---- */
+
+static dev_status_t take_named(const dev_state_t *whole, const char *const *names, size_t count,
+                               const char **owners, dev_state_t *chosen, dev_error_t *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const dev_state_entry_t *entry;
+        DEV_TRY(dev_state_require(whole, names[i], &entry, err));
+        DEV_TRY(take(entry, owners, chosen, err));
+    }
+    return take_metadata(whole, chosen);
+}
+
+dev_status_t dev_state_select(const dev_state_t *state, const char *const *names, size_t count,
+                              dev_state_t **out_state)
+{
+    dev_error_t *err = dev_call_error();
+    dev_state_t *chosen;
+    DEV_TRY(dev_call_require(state));
+    DEV_TRY(dev_call_require(out_state));
+    if (count > 0)
+        DEV_TRY(dev_call_require(names));
+    DEV_TRY(dev_state_create(&chosen));
+    const char **owners = calloc(dev_state_count(state) + 1, sizeof *owners);
+    dev_status_t status =
+        owners ? take_named(state, names, count, owners, chosen, err) : dev_out_of_memory(err);
+    free(owners);
+    if (status == DEV_OK)
+        *out_state = chosen;
+    else
+        dev_state_destroy(&chosen);
+    return status;
 }
 
 /* ---- Opening ---- */

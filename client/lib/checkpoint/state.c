@@ -114,6 +114,16 @@ const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *na
     return dev_names_find(&state->entries, name);
 }
 
+dev_status_t dev_state_require(const dev_state_t *state, const char *name,
+                               const dev_state_entry_t **out_entry, dev_error_t *err)
+{
+    DEV_TRY(dev_call_require(name));
+    if ((*out_entry = dev_state_find(state, name)))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_NOT_FOUND, "the state has no entry \"%s\"",
+                    dev_text_shown(name).text);
+}
+
 const char *dev_state_metadata(const dev_state_t *state, const char *key)
 {
     const dev_metadata_t *pair = dev_names_find(&state->metadata, key);
@@ -402,9 +412,7 @@ dev_status_t dev_state_read(const dev_state_t *state, const char *name, size_t o
     DEV_TRY(dev_call_require(name));
     if (size > 0)
         DEV_TRY(dev_call_require(data));
-    const dev_state_entry_t *entry = dev_state_find(state, name);
-    if (!entry)
-        return dev_fail(dev_call_error(), DEV_ERR_NOT_FOUND, "the state has no entry \"%s\"",
-                        dev_text_shown(name).text);
+    const dev_state_entry_t *entry;
+    DEV_TRY(dev_state_require(state, name, &entry, dev_call_error()));
     return dev_entry_read(entry, offset, data, size, dev_call_error());
 }

@@ -109,6 +109,10 @@ static inline const dev_state_entry_t *dev_state_entry(const dev_state_t *state,
 const dev_state_entry_t *dev_state_find(const dev_state_t *state, const char *name);
 const char *dev_state_metadata(const dev_state_t *state, const char *key);
 
+/* As dev_state_find(), for a caller's name. */
+dev_status_t dev_state_require(const dev_state_t *state, const char *name,
+                               const dev_state_entry_t **out_entry, dev_error_t *err);
+
 /* Checks and adds the entry that `info` describes, and copies what that points to. Its `bytes` is
  * ignored. If its `tied_to` is neither NULL nor "", so is all but its name, and `source` too. A
  * failure changes nothing. */

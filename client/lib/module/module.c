@@ -143,25 +143,29 @@ dev_status_t dev_modules_tensor(dev_session_t *session, dev_module_t module,
                                 dev_error_t *err)
 {
     dev_view_t view = dev_manifest_view(&entry->layout);
-    DEV_TRY(dev_queue_reserve(session, 1, 0, err));
-    DEV_TRY(dev_handles_add(&session->tensors, &view, &out_tensor->id, err));
     dev_command_t command = {.code = DEV_CMD_MODULE_TENSOR,
-                             .target = dev_handle_slot(out_tensor->id),
                              .inputs = {dev_handle_slot(module.id)},
                              .params = {{entry->index}}};
-    dev_outbox_add(&session->outbox, &command, NULL, 0);
-    return DEV_OK;
+    return dev_tensors_adopt(session, &view, &command, out_tensor, err);
+}
+
+static dev_status_t find_entry(const dev_remote_t *remote, const char *name,
+                               const dev_state_entry_t **out_entry, dev_error_t *err)
+{
+    DEV_TRY(dev_call_require(name));
+    if ((*out_entry = dev_state_find(remote->state, name)))
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_NOT_FOUND, "none of the module's %zu entries is named \"%s\"",
+                    dev_state_count(remote->state), dev_text_shown(name).text);
 }
 
 static dev_status_t look_up(dev_session_t *session, dev_module_t module, const char *name,
                             dev_tensor_t *out_tensor, dev_error_t *err)
 {
     dev_remote_t *remote;
+    const dev_state_entry_t *entry;
     DEV_TRY(dev_modules_find(session, module, &remote, err));
-    const dev_state_entry_t *entry = dev_state_find(remote->state, name);
-    if (!entry)
-        return dev_fail(err, DEV_ERR_NOT_FOUND, "none of the module's %zu entries is named \"%s\"",
-                        dev_state_count(remote->state), dev_text_shown(name).text);
+    DEV_TRY(find_entry(remote, name, &entry, err));
     return dev_modules_tensor(session, module, entry, out_tensor, err);
 }
 
@@ -172,6 +176,40 @@ dev_status_t dev_module_tensor(dev_session_t *session, dev_module_t module, cons
     DEV_TRY(dev_call_require(out_tensor));
     DEV_TRY(dev_session_enter(session));
     return dev_session_leave(session, look_up(session, module, name, out_tensor, dev_call_error()));
+}
+
+static dev_status_t stack(dev_session_t *session, dev_module_t module, const char *const *names,
+                          size_t count, dev_tensor_t *out_tensor, dev_error_t *err)
+{
+    dev_remote_t *remote;
+    DEV_TRY(dev_modules_find(session, module, &remote, err));
+    if (count < 1 || count > DEV_MAX_STACKED)
+        return dev_fail(err, DEV_ERR_RANGE, "a stack has 1 to %d entries, not %zu", DEV_MAX_STACKED,
+                        count);
+    char list[DEV_MAX_STACKED * DEV_LISTED_HANDLE_BYTES];
+    _Static_assert(sizeof list <= DEV_MAX_COMMAND_DATA, "one command lists them all");
+    dev_layout_t layout = {0};
+    for (size_t i = 0; i < count; i++) {
+        const dev_state_entry_t *entry;
+        DEV_TRY(find_entry(remote, names[i], &entry, err));
+        DEV_TRY(dev_stack_grow(&layout, names[i], &entry->layout, err));
+        dev_handle_list_put(list, i, entry->index);
+    }
+    dev_view_t view = dev_manifest_view(&layout);
+    dev_command_t command = {.code = DEV_CMD_MODULE_STACK,
+                             .inputs = {dev_handle_slot(module.id)},
+                             .data = list,
+                             .data_size = count * DEV_LISTED_HANDLE_BYTES};
+    return dev_tensors_adopt(session, &view, &command, out_tensor, err);
+}
+
+dev_status_t dev_module_stack(dev_session_t *session, dev_module_t module, const char *const *names,
+                              size_t count, dev_tensor_t *out_tensor)
+{
+    DEV_TRY(dev_call_require(names));
+    DEV_TRY(dev_session_enter(session));
+    return dev_session_leave(session,
+                             stack(session, module, names, count, out_tensor, dev_call_error()));
 }
 
 /* ---- Published names ---- */

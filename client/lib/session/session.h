@@ -83,6 +83,9 @@ dev_status_t dev_session_blame(uint64_t code, dev_status_t status);
 /* What a call that has entered may use, from tensor.c and transfer.c. */
 dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layout,
                                 dev_tensor_t *out_tensor, dev_error_t *err);
+/* Gives a checked view a handle, and queues the command that makes it. */
+dev_status_t dev_tensors_adopt(dev_session_t *session, const dev_view_t *view,
+                               dev_command_t *command, dev_tensor_t *out_tensor, dev_error_t *err);
 dev_status_t dev_tensors_free(dev_session_t *session, dev_tensor_t *tensor, dev_error_t *err);
 dev_status_t dev_tensors_write(dev_session_t *session, dev_tensor_t tensor, size_t offset,
                                const void *data, size_t size, bool wait, dev_error_t *err);

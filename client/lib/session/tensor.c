@@ -1,12 +1,12 @@
 /* Making and freeing tensors and views. */
 #include "client/lib/session/queue/queue.h"
 
-/* Gives a checked view a handle, and queues the command that makes it. */
-static dev_status_t adopt(dev_session_t *session, const dev_view_t *view, dev_command_t *command,
-                          dev_tensor_t *out_tensor, dev_error_t *err)
+dev_status_t dev_tensors_adopt(dev_session_t *session, const dev_view_t *view,
+                               dev_command_t *command, dev_tensor_t *out_tensor, dev_error_t *err)
 {
     DEV_TRY(dev_call_require(out_tensor));
-    DEV_TRY(dev_queue_reserve(session, command->data_size ? 2 : 1, 0, err));
+    const int64_t room = dev_divide_up((int64_t)dev_command_bytes(command), DEV_MAX_COMMAND_BYTES);
+    DEV_TRY(dev_queue_reserve(session, (size_t)room, 0, err));
     DEV_TRY(dev_handles_add(&session->tensors, view, &out_tensor->id, err));
     command->target = dev_handle_slot(out_tensor->id);
     dev_outbox_add(&session->outbox, command, NULL, 0);
@@ -21,7 +21,7 @@ dev_status_t dev_tensors_create(dev_session_t *session, const dev_layout_t *layo
     dev_params_put_shape(command.params + 1, layout);
     dev_view_t view;
     DEV_TRY(dev_view_create(&command, ++session->storages, &view, err));
-    return adopt(session, &view, &command, out_tensor, err);
+    return dev_tensors_adopt(session, &view, &command, out_tensor, err);
 }
 
 dev_status_t dev_tensor_create(dev_session_t *session, const dev_layout_t *layout,
@@ -96,7 +96,7 @@ static dev_status_t derive(dev_session_t *session, dev_tensor_t tensor, dev_comm
     dev_view_t view;
     DEV_TRY(dev_view_derive(base, command, &view, err));
     command->inputs[0] = dev_handle_slot(tensor.id);
-    return adopt(session, &view, command, out_view, err);
+    return dev_tensors_adopt(session, &view, command, out_view, err);
 }
 
 static dev_status_t make_view(dev_session_t *session, dev_tensor_t tensor, dev_command_t command,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
@@ -27,6 +28,11 @@ def _patterns(patterns: Patterns) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
 
 
+def pattern_for(name: str) -> str:
+    """The shell pattern that matches that name alone."""
+    return glob.escape(name).replace("\\", "\\\\")
+
+
 class State:
     """A dev_state_t, and the arrays that it borrows."""
 
@@ -48,6 +54,27 @@ class State:
             self._add(source)
         for key, value in (metadata or {}).items():
             _native.state_set_metadata(self.native, key, value)
+
+    def entries(self) -> dict[str, EntryInfo]:
+        return {entry.name: entry for entry in _native.state_contents(self.native).entries}
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        piece = np.empty(size, np.uint8)
+        _native.state_read(self.native, name, offset, _arrays.address(piece), size)
+        return piece.tobytes()
+
+    def load(
+        self,
+        session: Session,
+        names: Iterable[str],
+        quantize: str | None = None,
+        overrides: Iterable[str] = (),
+    ) -> Module:
+        """A module of those entries. Each override is "PATTERN=TYPE" or "PATTERN=keep"."""
+        part = _native.state_select(self.native, tuple(names))
+        return Module(
+            session, session._connection.module_load(part, quantize, tuple(overrides), None)
+        )
 
     def _add(self, source: Mapping[str, object]) -> None:
         """Entries that are one object, or the same memory in the same layout, are tied."""
@@ -96,6 +123,14 @@ class Module(Resource):
 
     def __getitem__(self, name: str) -> Tensor:
         return adopt(self.session, self._handle.module_tensor(name))
+
+    def stack(self, names: Iterable[str]) -> Tensor:
+        """Those entries, of one type and shape, as a read-only tensor with a new first dimension.
+
+        A published module moves the entries into the first stack that each is in, so all sessions
+        share that. Any other stack is a copy.
+        """
+        return adopt(self.session, self._handle.module_stack(_patterns(names)))
 
     def _value(self, entry: EntryInfo) -> Array | Quantized:
         tensor = self[entry.name]

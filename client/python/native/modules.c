@@ -29,18 +29,18 @@ static PyObject *py_state_create(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(
 }
 
 /* Borrows the strings, and ends them with NULL. The caller frees the list with PyMem_Free(). */
-static const char **to_patterns(PyObject *tuple)
+static const char **to_strings(PyObject *tuple)
 {
     Py_ssize_t count = PyTuple_Size(tuple);
-    const char **patterns = PyMem_Calloc((size_t)count + 1, sizeof *patterns);
-    if (!patterns)
+    const char **strings = PyMem_Calloc((size_t)count + 1, sizeof *strings);
+    if (!strings)
         return (const char **)PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &patterns[i])) {
-            PyMem_Free(patterns);
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i])) {
+            PyMem_Free(strings);
             return NULL;
         }
-    return patterns;
+    return strings;
 }
 
 static PyObject *py_state_open(PyObject *Py_UNUSED(self), PyObject *args)
@@ -50,8 +50,8 @@ static PyObject *py_state_open(PyObject *Py_UNUSED(self), PyObject *args)
     if (!PyArg_ParseTuple(args, "yO!O!", &path, &PyTuple_Type, &include_tuple, &PyTuple_Type,
                           &exclude_tuple))
         return NULL;
-    const char **include = to_patterns(include_tuple);
-    const char **exclude = include ? to_patterns(exclude_tuple) : NULL;
+    const char **include = to_strings(include_tuple);
+    const char **exclude = include ? to_strings(exclude_tuple) : NULL;
     PyObject *result = NULL;
     if (exclude) {
         dev_checkpoint_options_t options = {
@@ -65,6 +65,42 @@ static PyObject *py_state_open(PyObject *Py_UNUSED(self), PyObject *args)
     PyMem_Free(include);
     PyMem_Free(exclude);
     return result;
+}
+
+static PyObject *py_state_select(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    dev_state_t *state, *chosen;
+    PyObject *tuple;
+    if (!PyArg_ParseTuple(args, "O&O!", to_state, &state, &PyTuple_Type, &tuple))
+        return NULL;
+    const char **names = to_strings(tuple);
+    bool made =
+        names && check(dev_state_select(state, names, (size_t)PyTuple_Size(tuple), &chosen));
+    PyMem_Free(names);
+    return made ? from_state(chosen) : NULL;
+}
+
+static PyObject *py_state_contents(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    dev_state_t *state;
+    if (!PyArg_ParseTuple(args, "O&", to_state, &state))
+        return NULL;
+    return from_record("Contents", dev_state_contents(state));
+}
+
+static PyObject *py_state_read(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    dev_state_t *state;
+    const char *name;
+    Py_ssize_t offset, size;
+    void *data;
+    if (!PyArg_ParseTuple(args, "O&snO&n", to_state, &state, &name, &offset, to_address, &data,
+                          &size))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    dev_status_t status = dev_state_read(state, name, (size_t)offset, data, (size_t)size);
+    PyEval_RestoreThread(thread);
+    return none_if(check(status));
 }
 
 static PyObject *py_state_add(PyObject *Py_UNUSED(self), PyObject *args)
@@ -117,7 +153,7 @@ static PyObject *py_module_load(connection_t *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&O!O", to_state, &state, to_dtype, &options.quantize,
                           &PyTuple_Type, &overrides_tuple, &options.context))
         return NULL;
-    const char **overrides = to_patterns(overrides_tuple);
+    const char **overrides = to_strings(overrides_tuple);
     options.overrides = overrides;
     handle_t *module = overrides ? handle_new(self, MODULE) : NULL;
     bool loaded = module && CALL(self, dev_module_load(self->session, state, &options,
@@ -137,6 +173,18 @@ static PyObject *py_weight_dtype(PyObject *Py_UNUSED(self), PyObject *args)
         !check(dev_weight_dtype(name, &layout, &options, &dtype)))
         return NULL;
     return PyUnicode_FromString(dev_dtype_name(dtype));
+}
+
+static PyObject *py_weight_rounding(connection_t *self, PyObject *args)
+{
+    dev_dtype_t dtype;
+    dev_scale_rounding_t rounding;
+    const dev_op_def_t *quantize;
+    if (!PyArg_ParseTuple(args, "O&", to_dtype, &dtype) ||
+        !check(dev_op_find("quantize", &quantize)))
+        return NULL;
+    return ASK(self, dev_weight_rounding(self->session, dtype, &rounding),
+               PyUnicode_FromString(dev_op_param(quantize, 0)->choices[rounding]));
 }
 
 static PyObject *py_module_attach(connection_t *self, PyObject *args)
@@ -177,6 +225,22 @@ static PyObject *py_module_tensor(handle_t *self, PyObject *args)
     view->resource->large = true;
     return handle_if(view,
                      CALL_ON(self, module, dev_module_tensor, name, &view->resource->as.tensor));
+}
+
+static PyObject *py_module_stack(handle_t *self, PyObject *args)
+{
+    PyObject *tuple;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &tuple))
+        return NULL;
+    const size_t count = (size_t)PyTuple_Size(tuple);
+    const char **names = to_strings(tuple);
+    handle_t *stack = names ? handle_new(self->connection, TENSOR) : NULL;
+    if (stack)
+        stack->resource->large = true;
+    bool made =
+        stack && CALL_ON(self, module, dev_module_stack, names, count, &stack->resource->as.tensor);
+    PyMem_Free(names);
+    return handle_if(stack, made);
 }
 
 static PyObject *py_module_save(handle_t *self, PyObject *args)
@@ -266,15 +330,15 @@ static PyObject *py_module_move(handle_t *self, PyObject *args)
     return handle_if(moved, arrived);
 }
 
-PyMethodDef state_functions[] = {FUNCTION(state_create),
-                                 FUNCTION(state_open),
-                                 FUNCTION(state_add),
-                                 FUNCTION(state_tie),
-                                 FUNCTION(state_set_metadata),
-                                 FUNCTION(weight_dtype),
-                                 {0}};
-PyMethodDef session_module_methods[] = {FUNCTION(module_load), FUNCTION(module_attach), {0}};
-PyMethodDef module_methods[] = {
-    FUNCTION(module_load_state), FUNCTION(module_contents), FUNCTION(module_tensor),
-    FUNCTION(module_save),       FUNCTION(module_publish),  FUNCTION(module_move_name),
-    FUNCTION(module_move),       FUNCTION(copy_between),    {0}};
+PyMethodDef state_functions[] = {FUNCTION(state_create), FUNCTION(state_open),
+                                 FUNCTION(state_select), FUNCTION(state_contents),
+                                 FUNCTION(state_read),   FUNCTION(state_add),
+                                 FUNCTION(state_tie),    FUNCTION(state_set_metadata),
+                                 FUNCTION(weight_dtype), {0}};
+PyMethodDef session_module_methods[] = {
+    FUNCTION(module_load), FUNCTION(module_attach), FUNCTION(weight_rounding), {0}};
+PyMethodDef module_methods[] = {FUNCTION(module_load_state), FUNCTION(module_contents),
+                                FUNCTION(module_tensor),     FUNCTION(module_stack),
+                                FUNCTION(module_save),       FUNCTION(module_publish),
+                                FUNCTION(module_move_name),  FUNCTION(module_move),
+                                FUNCTION(copy_between),      {0}};

@@ -1,5 +1,6 @@
 #include "server/worker/modules/module.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,24 @@ static void discharge(module_t *module)
     account_charge(module->account, RESOURCE_HOST_MEMORY, -(int64_t)module->footprint);
     module->footprint = 0;
     account_release(&module->account);
+}
+
+dev_status_t module_check_index(const module_t *module, uint64_t index, dev_error_t *err)
+{
+    if (index < module->manifest.entry_count)
+        return DEV_OK;
+    return dev_fail(err, DEV_ERR_RANGE, "the module has %zu entries, so none is number %" PRId64,
+                    module->manifest.entry_count, (int64_t)index);
+}
+
+tensor_t module_tensor(const module_t *module, size_t index)
+{
+    const dev_manifest_entry_t *entry = &module->manifest.entries[index];
+    const holding_t *holding = &module->holdings[entry->owner];
+    return (tensor_t){.storage = holding->storage,
+                      .view = holding->stacked
+                                  ? dev_stack_view(&entry->layout, holding->stacked, holding->place)
+                                  : dev_manifest_view(&entry->layout)};
 }
 
 blob_key_t module_key(const module_t *module, size_t index)
@@ -67,11 +86,11 @@ void module_release(module_t **module)
     *module = NULL;
     if (!released || --released->references)
         return;
-    for (size_t i = 0; i < released->storage_count; i++)
-        storage_release(&released->storages[i]);
+    for (size_t i = 0; i < released->holding_count; i++)
+        storage_release(&released->holdings[i].storage);
     discharge(released);
     dev_manifest_destroy(&released->manifest);
-    free(released->storages);
+    free(released->holdings);
     free(released->document);
     free(released);
 }
@@ -79,12 +98,12 @@ void module_release(module_t **module)
 static dev_status_t allocate_entry(module_t *module, size_t index, dev_error_t *err)
 {
     const dev_manifest_entry_t *entry = &module->manifest.entries[index];
-    module->storages[index] = NULL;
+    module->holdings[index] = (holding_t){.storage = NULL};
     if (dev_manifest_is_tied(&module->manifest, index))
         return DEV_OK;
     dev_view_t view = dev_manifest_view(&entry->layout);
     dev_status_t status = storage_create(module->account, dev_view_storage_bytes(&view),
-                                         &module->storages[index], err);
+                                         &module->holdings[index].storage, err);
     if (status != DEV_OK)
         dev_error_prefix(err, "\"%s\", %s: ", module_entry_name(module, index).text,
                          dev_layout_text(&entry->layout).text);
@@ -98,10 +117,10 @@ dev_status_t module_allocate(module_t *module, dev_error_t *err)
         return dev_error_prefix(err, "the module's names and metadata: ");
     recharge(module);
     size_t count = module->manifest.entry_count;
-    if (!DEV_ARRAY_RESERVE(module->storages, module->storage_capacity, count))
+    if (!DEV_ARRAY_RESERVE(module->holdings, module->holding_capacity, count))
         return dev_out_of_memory(err);
-    for (; module->storage_count < count; module->storage_count++)
-        DEV_TRY(allocate_entry(module, module->storage_count, err));
+    for (; module->holding_count < count; module->holding_count++)
+        DEV_TRY(allocate_entry(module, module->holding_count, err));
     return DEV_OK;
 }
 
@@ -113,9 +132,9 @@ void module_publish(module_t *module, const char *owner)
     account_t *account = account_of_user(module->account->device, owner);
     if (!account)
         return; /* the storages keep the session's account alive, and it rolls up to its user */
-    for (size_t i = 0; i < module->storage_count; i++)
-        if (module->storages[i])
-            storage_give(module->storages[i], account);
+    for (size_t i = 0; i < module->holding_count; i++)
+        if (module->holdings[i].storage)
+            storage_give(module->holdings[i].storage, account);
     discharge(module);
     module->account = account;
     recharge(module);

@@ -1,4 +1,4 @@
-/* A module in its worker: a manifest, and a storage for each entry that is not tied. Handles,
+/* A module in its worker: a manifest, and storage for each entry that is not tied. Handles,
  * published names and loads each hold a reference. A tensor holds only its own storage. */
 #ifndef DEV_SERVER_WORKER_MODULES_MODULE_H
 #define DEV_SERVER_WORKER_MODULES_MODULE_H
@@ -7,16 +7,22 @@
 #include "server/store/format.h"
 #include "server/worker/memory/storage.h"
 
+/* Where an entry's bytes are. */
+typedef struct {
+    storage_t *storage;      /* NULL for a tied entry */
+    uint32_t stacked, place; /* it is one of that many in the storage; or 0, if it has all of it */
+} holding_t;
+
 typedef struct {
     dev_manifest_t manifest;
-    storage_t **storages; /* by entry; NULL for a tied one */
-    size_t storage_count; /* the entries that module_allocate() has allocated */
+    holding_t *holdings;  /* by entry. Only a published module has stacks */
+    size_t holding_count; /* the entries that module_allocate() has allocated */
     /* Whose blobs its hashes name. That is its creator, unless it is a copy of another's. */
     char blob_owner[MAX_USER_NAME + 1];
     bool published; /* now or ever: others may be using it, so it never changes again */
 
     /* Private. */
-    size_t references, storage_capacity;
+    size_t references, holding_capacity;
     account_t *account;
     size_t footprint; /* the host memory that `account` is charged */
     char *document;
@@ -30,6 +36,11 @@ void module_release(module_t **module);
 
 /* Gives storage to the entries that have been added to the manifest since the last call. */
 dev_status_t module_allocate(module_t *module, dev_error_t *err);
+
+dev_status_t module_check_index(const module_t *module, uint64_t index, dev_error_t *err);
+
+/* An entry, read-only. It holds no reference to the storage. */
+tensor_t module_tensor(const module_t *module, size_t index);
 
 /* The key of an entry's blob. Its size is 0 if the entry is tied or empty. */
 blob_key_t module_key(const module_t *module, size_t index);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/worker/modules/stacking.h"
+
 typedef struct session_modules {
     session_t *session;
     table_t handles; /* of binding_t. Each counts as one of the session's against the quotas */
@@ -18,6 +20,8 @@ typedef struct session_modules {
     bool publishing;            /* the current command has started a publication */
     publication_t *publication; /* NULL once it is decided */
     dev_error_t publish_result;
+
+    stacking_t stacking; /* of the current command */
 
     bool waiting;
     LIST_ENTRY(session_modules) load_link, wait_link;
@@ -314,7 +318,7 @@ static dev_status_t swap_values(module_t *base, module_t *values, dev_error_t *e
     DEV_TRY(check_changeable(base, err));
     for (size_t i = 0; i < values->manifest.entry_count; i++) {
         size_t index = counterpart(base, values, i)->owner;
-        storage_swap(base->storages[index], values->storages[i]);
+        storage_swap(base->holdings[index].storage, values->holdings[i].storage);
         dev_manifest_set_source(&base->manifest, index, &values->manifest.entries[i]);
     }
     return DEV_OK;
@@ -375,15 +379,36 @@ static dev_status_t run_tensor(attempt_t *attempt)
     module_t *module;
     DEV_TRY(session_prepare_handle(session, command->target, &attempt->err));
     DEV_TRY(modules_find(session, command->inputs[0], &module, &attempt->err));
-    int64_t index = command->params[0].integer;
-    if ((uint64_t)index >= module->manifest.entry_count)
-        return dev_fail(&attempt->err, DEV_ERR_RANGE,
-                        "the module has %zu entries, so none is number %" PRId64,
-                        module->manifest.entry_count, index);
-    const dev_manifest_entry_t *entry = &module->manifest.entries[index];
-    tensor_t tensor = {.view = dev_manifest_view(&entry->layout),
-                       .storage = storage_retain(module->storages[entry->owner])};
+    uint64_t index = (uint64_t)command->params[0].integer;
+    DEV_TRY(module_check_index(module, index, &attempt->err));
+    tensor_t tensor = module_tensor(module, index);
+    storage_retain(tensor.storage);
     return session_bind(session, command->target, tensor, &attempt->err);
+}
+
+static dev_status_t stack(attempt_t *attempt, stacking_t *stacking)
+{
+    session_t *session = attempt->session;
+    const dev_command_t *command = attempt->command;
+    dev_error_t *err = &attempt->err;
+    DEV_TRY(session_prepare_handle(session, command->target, err));
+    if (!stacking->module) {
+        module_t *module;
+        DEV_TRY(modules_find(session, command->inputs[0], &module, err));
+        DEV_TRY(stacking_open(stacking, module, command->data,
+                              count_items(command, DEV_LISTED_HANDLE_BYTES), session->account,
+                              err));
+    }
+    return stacking_continue(stacking, attempt);
+}
+
+static dev_status_t run_stack(attempt_t *attempt)
+{
+    stacking_t *stacking = &attempt->session->modules->stacking;
+    dev_status_t status = stack(attempt, stacking);
+    if (status != DEV_OK || (attempt->step == STEP_DONE && !attempt->unfinished))
+        stacking_close(stacking);
+    return status;
 }
 
 /* The name is the command's data, from that offset on. */
@@ -524,6 +549,7 @@ static void close_session(session_t *session)
         return;
     stop_waiting(own);
     end_load(own);
+    stacking_close(&own->stacking);
     if (own->publication)
         own->publication->requester = NULL;
     for (size_t handle = 0; handle < own->handles.capacity; handle++)
@@ -570,6 +596,7 @@ static const handler_t handlers[] = {
     [DEV_CMD_MODULE_ATTACH] = {run_attach, IS_ANSWERED, false},
     [DEV_CMD_MODULE_SURVEY] = {run_load_command, IS_ANSWERED, false},
     [DEV_CMD_MODULE_MOVE_NAME] = {run_publish, IS_ANSWERED, true},
+    [DEV_CMD_MODULE_STACK] = {run_stack, BINDS_TARGET, true},
 };
 
 const command_group_t modules_group = {

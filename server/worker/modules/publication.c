@@ -90,15 +90,13 @@ static dev_status_t put_piece(publication_t *publication, device_t *device, bool
 {
     supply_t *supply = publication->supply;
     const module_t *module = publication->module;
-    const dev_layout_t *layout = &module->manifest.entries[supply->entry].layout;
-    size_t bytes = dev_layout_bytes(layout);
+    const tensor_t entry = module_tensor(module, supply->entry);
+    size_t bytes = dev_layout_bytes(&entry.view.layout);
     if (!supply->size) {
-        dev_view_t view = dev_manifest_view(layout);
-        dev_span_t span = dev_view_locate(&view, supply->offset,
+        dev_span_t span = dev_view_locate(&entry.view, supply->offset,
                                           DEV_MIN(bytes - supply->offset, sizeof supply->piece));
-        const storage_t *storage = module->storages[supply->entry];
         dev_status_t status = device->backend->download(
-            device->handle, supply->piece, storage->address + span.offset, span.size, err);
+            device->handle, supply->piece, entry.storage->address + span.offset, span.size, err);
         DEV_TRY(device_outcome(device, status, err));
         supply->size = span.size;
     }

@@ -26,7 +26,7 @@ dev_status_t uploader_check(const uploader_t *uploader, const module_t *module, 
 {
     if (!uploader->rows)
         return DEV_OK;
-    const storage_t *storage = module->storages[uploader->latest];
+    const storage_t *storage = module->holdings[uploader->latest].storage;
     const fault_t *fault =
         marks_find(&storage->marks, &(dev_footprint_t){.span = {0, storage->size}});
     if (!fault)
@@ -150,7 +150,7 @@ static dev_status_t convert_on_device(uploader_t *uploader, const module_t *modu
                                       dev_error_t *err)
 {
     const dev_manifest_entry_t *entry = &module->manifest.entries[chunk->entry];
-    storage_t *storage = module->storages[chunk->entry];
+    storage_t *storage = module->holdings[chunk->entry].storage;
     while (chunk->size && uploader_idle(uploader)) {
         DEV_TRY(uploader_check(uploader, module, err));
         uploader->latest = chunk->entry;
@@ -207,7 +207,7 @@ static dev_status_t convert_on_host(uploader_t *uploader, const module_t *module
         DEV_TRY(dev_cpu_create(NULL, 1, &uploader->host.cpu, err));
     while (chunk->size)
         if (convert_piece_on_host(uploader, &module->manifest.entries[chunk->entry],
-                                  module->storages[chunk->entry], chunk, err) != DEV_OK)
+                                  module->holdings[chunk->entry].storage, chunk, err) != DEV_OK)
             return blame(module, chunk->entry, err);
     return DEV_OK;
 }
@@ -219,7 +219,7 @@ dev_status_t uploader_feed(uploader_t *uploader, const module_t *module, chunk_t
     device_t *device = uploader->jobs->device;
     dev_error_t why_not;
     if (!dev_manifest_is_converted(entry))
-        return copy(device, entry, module->storages[chunk->entry], chunk, err);
+        return copy(device, entry, module->holdings[chunk->entry].storage, chunk, err);
     return fits(device, entry, entry->rounding, &why_not) == DEV_OK
                ? convert_on_device(uploader, module, chunk, err)
                : convert_on_host(uploader, module, chunk, err);

@@ -34,11 +34,11 @@ bool payload_seek(payload_t *payload)
 {
     const module_t *module = payload->module;
     while (payload->offset == payload->size && module &&
-           payload->next_entry < module->storage_count) {
+           payload->next_entry < module->holding_count) {
         size_t index = payload->next_entry++;
-        if (module->storages[index])
-            set_view(payload, module->storages[index],
-                     dev_manifest_view(&module->manifest.entries[index].layout));
+        const tensor_t entry = module_tensor(module, index);
+        if (!dev_manifest_is_tied(&module->manifest, index))
+            set_view(payload, entry.storage, entry.view);
     }
     return payload->offset < payload->size;
 }
