@@ -96,7 +96,8 @@ def test_every_tensor_takes_the_modules_value(dev, start):
     with torch.no_grad():
         assert_close(model(TOKENS[0] % 8), network()(TOKENS[0] % 8))
     assert model[3].weight is model[0].weight
-    assert (model[0].weight is embedding) == (start != "meta")
+    if start in ("cpu", "inference"):  # its other holders see the new values
+        assert torch.equal(embedding, network()[0].weight)
 
 
 def test_one_message_lists_every_kind_of_offender(dev):
@@ -198,9 +199,7 @@ def test_names_that_transformers_renames(dev, family, auto, names):
     assert_close(logits(model), logits(build(auto, family)))
 
 
-def test_values_that_transformers_converts_are_refused(dev, tmp_path):
-    tiny("mixtral").save_pretrained(tmp_path)
-    assert_refused(tiny("mixtral"), dev, tmp_path, r"would convert its \S*experts.0.w1.weight")
+def test_experts_that_are_already_stacked(dev):
     model = attached(randomized(tiny("mixtral"), 1), dev, tiny("mixtral").state_dict())
     assert_close(logits(model), logits(tiny("mixtral")))
 
@@ -228,8 +227,7 @@ def test_controls_in_names_are_escaped(dev):
     model = nn.ModuleDict({name: nn.Linear(4, 4), name * 2: nn.MultiheadAttention(4, 1)})
     with pytest.raises(devclient.InvalidError, match=f"lacks {shown}.weight.*its {shown}$"):
         attached(model, dev, {name: torch.ones(1)})
-    with pytest.warns(UserWarning, match=f"{shown}: nn.Multi"):
-        model.to(dev)
+    model.to(dev)
     with pytest.warns(UserWarning, match=f"{shown}.weight is on a device"):
         model[name].weight.sum()
     assert "\n" not in repr(model[name].weight)

@@ -12,13 +12,14 @@ from . import _import_torch  # noqa: F401  It must come first.
 # isort: split
 from . import _patch
 from ._checkpoint.attach import attach
+from ._checkpoint.pretrained import from_pretrained
 from ._report import report
 from ._trace.gradient import GradientError
 from ._weights.move import session_of, to
 
 _patch.install()
 
-__all__ = ["GradientError", "attach", "report", "session_of", "to"]
+__all__ = ["GradientError", "attach", "from_pretrained", "report", "session_of", "to"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__

@@ -1,89 +1,102 @@
-"""Giving a model the weights of a published module."""
+"""Giving a model the values of a published module, or of any other source."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import nn
 
-from ..._arrays import QUANTIZED
-from ..._errors import from_status
-from ..._module import Module
+from ..._arrays import FLOATS, QUANTIZED, host_dtype
+from ..._errors import from_status, printable
 from ..._session import Session
 from .._weights.activations import Chooser
+from .._weights.forms import Quantizing
 from .._weights.left import warn_of_what_stays
-from .._weights.move import Model, install
+from .._weights.move import Model, install, sessions_in
 from .._weights.placeholder import Placeholder
-from .._weights.places import Place as Site
-from .._weights.places import Use, ties_of
-from .._weights.watch import set_data
-from .._weights.weight import DEVICE_TYPES, Weight
-from .match import Match, fetch
+from .._weights.places import Tie
+from .._weights.watch import is_held_elsewhere, set_data
+from .._weights.weight import DEVICE_TYPES, Weight, download
+from .assemble import assemble
+from .computed import put, tensor_at
+from .match import Match
+from .need import Need
+from .recipe import Recipe
+from .source import Published, Source
 
 
-def _sites(model: nn.Module) -> list[Site]:
-    return [place for tie in ties_of(model) for place in tie.places]
-
-
-def _weight(
-    module: Module, name: str, use: Use | None, like: torch.Tensor, transposed: bool
-) -> Weight:
-    """What no matmul can use as it is gets a converted copy on the device."""
-    tensor = module[name]
-    usable = tensor.dtype in QUANTIZED and use and (use is Use.K_FIRST) == transposed
-    if not usable and tensor.dtype != DEVICE_TYPES[like.dtype]:
-        tensor = tensor.astype(DEVICE_TYPES[like.dtype])
-    return Weight(name, like, like.dtype, tensor, transposed)
+@contextlib.contextmanager
+def _matched(model: nn.Module, source: Source, prefix: str) -> Iterator[Match]:
+    """Layers get the biases that a quantiser gave them, and lose them again if the `with` fails."""
+    match = Match(model, source, prefix)
+    grown = match.lacking_biases()
+    try:
+        for layer in grown:
+            bias = torch.empty(layer.weight.shape[0], dtype=layer.weight.dtype, device="meta")
+            layer.bias = nn.Parameter(bias, layer.weight.requires_grad)
+        yield Match(model, source, prefix) if grown else match
+    except BaseException:
+        for layer in grown:
+            layer.register_parameter("bias", None)
+        raise
 
 
 def _weights(
-    match: Match, sites: list[Site], module: Module, chooser: Chooser
-) -> dict[str, Weight]:
-    """By key. The places of a tie share a weight if they share an entry."""
-    weights: dict[str, Weight] = {}
-    made: dict[tuple[int, str], Weight] = {}
-    for site in sites:
-        place, entry = match.entries[site.key]
-        identity = place.tie, entry
-        if identity not in made:
-            weight = _weight(module, entry, site.use, site.parameter, entry in match.transposed)
-            if weight.quantized:
-                asked = chooser.as_asked(weight.quantized)
-                weight.activations = asked or chooser.as_stored(module, entry)
-            made[identity] = weight
-        weights[site.key] = made[identity]
-    chooser.check({weight.quantized for weight in made.values() if weight.quantized})
-    return weights
+    model: nn.Module,
+    match: Match,
+    source: Source,
+    quantizing: Quantizing,
+    choosers: Mapping[Session, Chooser],
+) -> dict[Tie, Weight]:
+    forms = quantizing.forms(list(match.moving))
+    needs = [Need(tie, recipe, forms[tie]) for tie, recipe in match.moving.items()]
+    weights: dict[Tie, Weight] = {}
+    for module, share in source.modules(model, needs):
+        weights |= {need.tie: need.weight(module, choosers[module.session]) for need in share}
+        module.session.wait()  # for the copies, which the device may have had no room for
+    types = {weight.quantized for weight in weights.values() if weight.quantized}
+    for chooser in choosers.values():
+        chooser.check(types)
+    return {tie: weights[tie] for tie in match.moving}
 
 
-def _like(old: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    return nn.Parameter(values, old.requires_grad) if isinstance(old, nn.Parameter) else values
+def _fetch(source: Source, recipe: Recipe, dtype: torch.dtype) -> torch.Tensor:
+    module, entry = source.module_with(recipe.names), recipe.entry
+    if entry and entry.dtype not in (*FLOATS, *QUANTIZED):
+        array = module[entry.name].numpy().view(host_dtype(entry.dtype)).reshape(entry.shape)
+        return torch.from_numpy(array).to(dtype)
+    tensor, transposed = assemble(recipe, module, "f32")
+    values = download(tensor, dtype if dtype in DEVICE_TYPES else torch.float32).to(dtype)
+    return values.mT.contiguous() if transposed else values
 
 
-def _fill_in(match: Match, module: Module) -> dict[tuple[int, str], Any]:
-    """Gives values to all that stays on the host, and returns those tensors by tie and entry."""
-    staying = [(place, entry) for place, entry in match.entries.values() if not place.moves]
-    olds = {(place.tie, entry): place.tensor for place, entry in staying}
-    fetched = {key: fetch(module, key[1], old.dtype) for key, old in olds.items()}
-
-    # Nothing can fail from here on. What has values stays the same object, for its other holders.
-    tensors: dict[tuple[int, str], Any] = {}
+def _fill_in(values: Sequence[tuple[Tie, torch.Tensor]]) -> None:
+    """What has values on the host stays the same object, for its other holders."""
     reused: set[int] = set()
-    for (tie, entry), old in olds.items():
-        if old.is_meta or isinstance(old, Placeholder) or tie in reused:
-            tensors[tie, entry] = _like(old, fetched[tie, entry])
-        else:
-            set_data(old, fetched[tie, entry])
-            tensors[tie, entry] = old
-            reused.add(tie)
-    for place, entry in staying:
-        place.put(tensors[place.tie, entry])
-    for place, values in match.computed:
-        place.put(_like(place.tensor, values))
-    return tensors
+    for tie, new in values:
+        old = tensor_at(tie.places[0])
+        if not (old.is_meta or isinstance(old, Placeholder) or id(old) in reused):
+            set_data(old, new)
+            reused.add(id(old))
+            continue
+        new = nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
+        for place in tie.places:
+            put(place, new)
+
+
+def _origins(weights: Mapping[Tie, Weight]) -> dict[Weight, list[nn.Parameter]]:
+    """The parameters on the host that the weights replace, each once, and in a list of its own."""
+    found: dict[int, tuple[Weight, list[nn.Parameter]]] = {}
+    for tie, weight in weights.items():
+        old = tie.parameter
+        if isinstance(old, Placeholder):
+            old = None if old._is_alias() or old.weight.lent else old.weight.origin
+        if old is not None and old.is_cpu:
+            found.setdefault(id(old), (weight, [old]))
+    return dict(found.values())
 
 
 def _forget_broken_ties(model: nn.Module) -> None:
@@ -95,56 +108,58 @@ def _forget_broken_ties(model: nn.Module) -> None:
             del ties[target]
 
 
-@contextlib.contextmanager
-def _matched(model: nn.Module, sites: list[Site], module: Module, prefix: str) -> Iterator[Match]:
-    """Layers get the biases that a quantiser gave them, and lose them again if the `with` fails."""
+def take_values(
+    model: nn.Module,
+    source: Source,
+    choosers: Mapping[Session, Chooser],
+    quantizing: Quantizing,
+    *,
+    prefix: str = "",
+    strict: bool = True,
+) -> None:
+    """Unless `strict`, entries that are left over give a warning, to the caller's caller."""
     with torch.inference_mode(False):
-        match = Match(model, sites, module, prefix)
-    grown: list[Any] = [site.module for site in sites if match.lacks_bias(site)]
-    try:
-        with torch.inference_mode(False):
-            for layer in grown:
-                bias = torch.empty(layer.weight.shape[0], dtype=layer.weight.dtype, device="meta")
-                layer.bias = nn.Parameter(bias, layer.weight.requires_grad)
-            match = Match(model, _sites(model), module, prefix) if grown else match
-        yield match
-    except BaseException:
-        for layer in grown:
-            layer.bias = None
-        raise
+        with _matched(model, source, prefix) as match:
+            grave, slight = match.problems()
+            message = f"{source.title} does not fit the model: {'; '.join(grave + slight)}"
+            if grave or (slight and strict):
+                raise from_status("state mismatch", message)
+            if slight:
+                warnings.warn(printable(message), stacklevel=3)
+            warn_of_what_stays(model, stacklevel=3)
+            on_host = [
+                (tie, _fetch(source, recipe, tensor_at(tie.places[0]).dtype))
+                for tie, recipe in match.staying.items()
+            ]
+            weights = _weights(model, match, source, quantizing, choosers)
+
+        _fill_in(on_host + [(Tie([place]), values) for place, values in match.computed])
+        origins = _origins(weights)
+        install(model, {place.key: weights[tie] for tie in weights for place in tie.places})
+        _forget_broken_ties(model)
+        for weight, holder in origins.items():
+            if is_held_elsewhere(holder):
+                set_data(holder[0], weight.load())
+                weight.follow(holder[0])
 
 
 def attach(
     model: Model,
-    session: Session,
+    session: Session | Sequence[Session],
     name: str,
     *,
     prefix: str = "",
     activation_dtype: str | None = None,
 ) -> Model:
-    """Runs the model's linear layers on a published module's weights, and returns the model.
+    """Runs the model on a published module's memory, and returns the model.
 
-    The module's names are the keys of the model's state dict, each after `prefix`. The model's
-    other parameters and persistent buffers, such as embeddings and norms, are fetched from it. If
-    anything is missing, is left over or does not fit, the model is as it was.
+    The module's names are those of the model's checkpoint or state dict, each after `prefix`. With
+    a list of sessions, each weight comes from the first whose module has it. If anything is
+    missing, is left over or does not fit, the model is as it was.
 
     A layer's input is rounded to `activation_dtype`, as by to(), or else as its checkpoint says.
     """
-    chooser = Chooser(session, activation_dtype)
-    module = session.attach(name)
-    sites = _sites(model)
-    with _matched(model, sites, module, prefix) as match:
-        if problems := match.problems():
-            raise from_status(
-                "state mismatch",
-                f'the module "{name}" does not fit the model: {"; ".join(problems)}',
-            )
-        warn_of_what_stays(model, stacklevel=2)
-
-        weights = _weights(match, _sites(model), module, chooser)
-        session.wait()  # for the converted copies, which the device may have had no room for
-        with torch.inference_mode(False):
-            _fill_in(match, module)
-    install(model, weights)
-    _forget_broken_ties(model)
+    sessions = sessions_in(session)
+    choosers = {each: Chooser(each, activation_dtype) for each in sessions}
+    take_values(model, Published(sessions, name), choosers, Quantizing(), prefix=prefix)
     return model

@@ -2,53 +2,67 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from torch import nn
+
+from ..._info import EntryInfo
+from .._weights.left import listed
+from .recipe import Recipe, Recorder
 
 # Positions and causal masks, which older versions of transformers saved.
 _OBSOLETE = re.compile(r"(^|\.)(rotary_emb\.inv_freq|position_ids|masked_bias|attn\.bias)$")
 _HEAD = re.compile(r"\w*head|classifier|score|qa_outputs")
 
 
-def _renamed(model: nn.Module, names: Collection[str]) -> Iterator[tuple[str, str, bool]]:
-    """Each name, what transformers 5 renames it to, and whether it converts the values too."""
+def _renamed(model: nn.Module, names: Collection[str]) -> Iterator[tuple[str, str, Any, str]]:
+    """Each name, what transformers 5 renames it to, and any converter and pattern that take it."""
+    library: Any = sys.modules.get("transformers.modeling_utils")
     mapping: Any = sys.modules.get("transformers.conversion_mapping")
-    if mapping is None or not isinstance(model, sys.modules["transformers"].PreTrainedModel):
-        yield from ((name, name, False) for name in names)
+    if mapping is None or not isinstance(model, library.PreTrainedModel):
+        yield from ((name, name, None, "") for name in names)
         return
     loading: Any = sys.modules["transformers.core_model_loading"]
     rules = mapping.get_model_conversion_mapping(model)
     renamings = [rule for rule in rules if isinstance(rule, loading.WeightRenaming)]
     converters = [rule for rule in rules if isinstance(rule, loading.WeightConverter)]
+    by_pattern = {pattern: rule for rule in converters for pattern in rule.source_patterns}
     for name in sorted(names, key=loading.dot_natural_key):  # some rules depend on the order
-        renamed, converter = loading.rename_source_key(name, renamings, converters)
-        yield name, renamed, converter is not None
+        renamed, pattern = loading.rename_source_key(name, renamings, converters)
+        yield name, renamed, by_pattern.get(pattern), pattern
 
 
 class Keys:
-    """Sorts a checkpoint's `names` by what a model with those `keys` does with them."""
+    """Sorts a checkpoint's `entries`, by name, by what a model with those `keys` does with them."""
 
-    def __init__(self, model: nn.Module, keys: Collection[str], names: Collection[str]) -> None:
-        self.names: dict[str, str] = {}  # by key
-        self.converted: list[str] = []  # transformers would stack, split or reorder their values
+    def __init__(
+        self, model: nn.Module, keys: Collection[str], entries: Mapping[str, EntryInfo]
+    ) -> None:
+        self.recipes: dict[str, Recipe] = {}  # by key
+        self.failures: list[str] = []
         self._model = model
         self._base = getattr(model, "base_model_prefix", "") + "."
+        recorder = Recorder()
+        converters: dict[str, Any] = {}  # by the first key that each makes
         rest: dict[str, str] = {}
-        for name, renamed, converted in _renamed(model, names):
+        for name, renamed, rule, pattern in _renamed(model, entries):
             key = next((key for key in self._spellings(renamed) if key in keys), None)
-            if key and converted:
-                self.converted.append(name)
+            if key and rule:
+                converter = converters[key] = converters.get(key) or copy.deepcopy(rule)
+                converter.add_tensor(key, name, pattern, recorder.tensor(entries[name]))
                 continue
             key = key or next((key for key in self._spellings(name) if key in keys), None)
-            if key and key not in self.names:
-                self.names[key] = name
+            if key and key not in self.recipes:
+                self.recipes[key] = Recipe.of(entries[name])
             else:
                 rest[name] = renamed
-        self._has_base = any(name.startswith(self._base) for name in names)
+        for key, converter in converters.items():
+            self._convert(key, converter, recorder)
+        self._has_base = any(name.startswith(self._base) for name in entries)
         self._computed = {key for key, _ in model.named_buffers(remove_duplicate=False)} - {*keys}
         self._left_out = {  # as by bias=False
             f"{path}.{name}".removeprefix(".")
@@ -59,6 +73,19 @@ class Keys:
         self._unexpected = self._patterns("_keys_to_ignore_on_load_unexpected")
         self._missing = self._patterns("_keys_to_ignore_on_load_missing")
         self.unused = [name for name, key in rest.items() if not self._may_be_unused(key)]
+
+    def _convert(self, key: str, converter: Any, recorder: Recorder) -> None:
+        names = listed(sorted(converter.layer_targets[key]), 1)
+        try:
+            with recorder:
+                made = converter.convert(key, model=self._model, config=self._model.config)
+        except (RuntimeError, ValueError, IndexError) as error:
+            self.failures.append(f"its {names} cannot be converted to {key}: {error}")
+            return
+        for target, tensor in made.items():
+            if target in self.recipes:
+                self.failures.append(f"it has {target} both whole and as {names}")
+            self.recipes[target] = recorder.recipe(tensor[0] if type(tensor) is list else tensor)
 
     def _spellings(self, key: str) -> tuple[str, ...]:
         """Hugging Face saves some models with the base model's name before each key, some not."""

@@ -1,59 +1,27 @@
-"""Finding a module's entry for each of a model's tensors, and everything that does not fit."""
+"""Finding a recipe for each of a model's tensors, and everything that does not fit."""
 
 from __future__ import annotations
 
-import copy
-import functools
 import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import nn
 
-from ..._arrays import FLOATS, QUANTIZED, host_dtype
-from ..._module import Module
+from ..._arrays import FLOATS, QUANTIZED
 from .._weights.left import listed, saved_tensors
 from .._weights.placeholder import Placeholder
-from .._weights.places import Place as Site
-from .._weights.places import Use
+from .._weights.places import Place, Tie, Use, ties_of
 from .._weights.watch import is_plain
-from .._weights.weight import DEVICE_TYPES, download
+from .._weights.weight import DEVICE_TYPES
+from .computed import compute, tensor_at
 from .keys import Keys
+from .recipe import Recipe
+from .source import Source
 
 _MOST_NAMED = 8  # of each kind of problem
-
-
-class Place(NamedTuple):
-    """Where a model has a parameter or a buffer."""
-
-    key: str
-    owner: nn.Module
-    name: str
-    tensor: torch.Tensor
-    moves: bool = False
-
-    @property
-    def tie(self) -> int:
-        """The same for places that share one tensor."""
-        tensor = self.tensor
-        if isinstance(tensor, Placeholder) and tensor.weight.origins and not tensor._is_alias():
-            return id(tensor.weight.origin)
-        return id(tensor)
-
-    def put(self, tensor: Any) -> None:
-        is_buffer = self.name in self.owner._buffers
-        (self.owner._buffers if is_buffer else self.owner._parameters)[self.name] = tensor
-
-
-def fetch(module: Module, name: str, dtype: torch.dtype) -> torch.Tensor:
-    entry = module.entries[name]
-    if entry.dtype in (*FLOATS, *QUANTIZED):
-        values = download(module[name], dtype if dtype in DEVICE_TYPES else torch.float32)
-    else:
-        array = module[name].numpy().view(host_dtype(entry.dtype)).reshape(entry.shape)
-        values = torch.from_numpy(array)
-    return values.to(dtype)
 
 
 def _beside(name: str, leaf: str) -> str:
@@ -61,163 +29,138 @@ def _beside(name: str, leaf: str) -> str:
     return name[: name.rfind(".") + 1] + leaf
 
 
-def _on_meta(module: nn.Module) -> nn.Module:
-    """A copy with no values."""
-
-    def empty(table: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: None if old is None else torch.empty(old.shape, dtype=old.dtype, device="meta")
-            for name, old in table.items()
-        }
-
-    twin = copy.copy(module)
-    twin._parameters, twin._buffers = empty(module._parameters), empty(module._buffers)
-    twin._modules = {
-        name: None if child is None else _on_meta(child) for name, child in module._modules.items()
-    }
-    return twin
+def _title(recipe: Recipe) -> str:
+    return listed(recipe.names, 1)
 
 
-def _compute(model: nn.Module, place: Place) -> torch.Tensor | None:
-    """What no checkpoint has, such as rotary frequencies, if transformers can make it.
-
-    That is tried on a copy of its owner, over two backgrounds, to see that all of it was written,
-    and not at random.
-    """
-    initialize: Any = getattr(model, "_init_weights", None)
-    if initialize is None:
-        return None
-    results = []
-    for background in (0, 1):
-        twin = _on_meta(place.owner)
-        start = torch.full_like(getattr(twin, place.name), background, device="cpu")
-        place._replace(owner=twin).put(start)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(background)
-            initialize(twin)
-        results.append(getattr(twin, place.name))
-    return results[0] if not results[0].is_meta and results[0].equal(results[1]) else None
+def _places(model: nn.Module) -> Iterator[tuple[Place, bool]]:
+    """Of every parameter and buffer, and whether a state dict has it."""
+    for path, module in model.named_modules(remove_duplicate=False):
+        saved = dict(saved_tensors(module))
+        for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+            if tensor is not None:
+                yield Place(f"{path}.{name}" if path else name, module, name), name in saved
 
 
 class Match:
-    """It changes nothing. Unless there are problems(), each place has an entry or is computed."""
+    """It changes nothing. Unless there are problems(), each place has a recipe or is computed."""
 
-    def __init__(self, model: nn.Module, sites: list[Site], module: Module, prefix: str) -> None:
-        self.entries: dict[str, tuple[Place, str]] = {}  # by key
+    def __init__(self, model: nn.Module, source: Source, prefix: str) -> None:
+        self.moving: dict[Tie, Recipe] = {}
+        self.staying: dict[Tie, Recipe] = {}  # persistent buffers, and what no device takes
         self.computed: list[tuple[Place, torch.Tensor]] = []
-        self.transposed: set[str] = set()  # entries
-        self._model, self._module, self._prefix = model, module, prefix
-        self._misfits: list[str] = []
+        self._model, self._source, self._prefix = model, source, prefix
         self._lacking: list[str] = []
 
-        moving = {(site.module, site.name) for site in sites}
-        ties: dict[int, list[Place]] = defaultdict(list)
+        movers = {place.key: tie for tie in ties_of(model) for place in tie.places}
+        ties: dict[Tie | int, list[Place]] = defaultdict(list)
         unsaved: list[Place] = []
-        for path, owner in model.named_modules(remove_duplicate=False):
-            start = f"{path}." if path else ""
-            for name, tensor in saved_tensors(owner):
-                place = Place(start + name, owner, name, tensor, (owner, name) in moving)
-                ties[place.tie].append(place)
-            for name, buffer in owner._buffers.items():
-                if name in owner._non_persistent_buffers_set and buffer is not None:
-                    unsaved.append(Place(start + name, owner, name, buffer))
+        for place, saved in _places(model):
+            (ties[movers.get(place.key, id(tensor_at(place)))] if saved else unsaved).append(place)
 
-        names = [name.removeprefix(prefix) for name in module if name.startswith(prefix)]
-        self._keys = Keys(model, {place.key for tie in ties.values() for place in tie}, names)
-        stacks = [s for s in sites if s.use is Use.K_FIRST and s.parameter.dim() == 3]
-        for owner in {site.module for site in stacks}:
-            self._find_layout([site for site in stacks if site.module is owner])
-        for tie in ties.values():
-            self._match(tie)
+        entries = {
+            name.removeprefix(prefix): source.entries[entry.tied_to or name]
+            for name, entry in source.entries.items()
+            if name.startswith(prefix)
+        }
+        self._keys = Keys(model, {place.key for tie in ties.values() for place in tie}, entries)
+        self._recipes, self._misfits = self._keys.recipes, self._keys.failures
+        stacks: dict[nn.Module, list[Place]] = defaultdict(list)
+        for place in (place for tie in dict.fromkeys(movers.values()) for place in tie.places):
+            if place.parameter.dim() == 3 and place.use is Use.K_FIRST:
+                stacks[place.module].append(place)
+        for places in stacks.values():
+            self._orient([place for place in places if place.key in self._recipes])
+        for tie, places in ties.items():
+            self._match(places, moves=isinstance(tie, Tie))
         for place in unsaved:
-            if place.tensor.is_meta and not self._try_computing(place):
+            if tensor_at(place).is_meta and not self._try_computing(place):
                 self._misfits.append(f"no checkpoint has the buffer {place.key}: give it values")
 
-    def _original(self, name: str) -> str:
-        return self._module.entries[self._prefix + name].tied_to or self._prefix + name
-
-    def _entry_of(self, key: str) -> str | None:
-        name = self._keys.names.get(key)
-        return None if name is None else self._original(name)
-
-    def _find_layout(self, sites: list[Site]) -> None:
-        """gpt-oss is released with quantised experts as [E, N, K]. The model has [E, K, N]."""
-        names, votes = [], set()
-        for site in sites:
-            parameter = site.parameter
-            if name := self._entry_of(site.key):
-                names.append(name)
-                entry = self._module.entries[name]
-                if entry.dtype in QUANTIZED:
-                    square = parameter.shape[-1] == parameter.shape[-2]
-                    votes.add(None if square else entry.shape != parameter.shape)
+    def _orient(self, places: list[Place]) -> None:
+        """Experts that a model has as [E, K, N] are released as [E, N, K] if they are quantised."""
+        votes = set()
+        for place in places:
+            entry, shape = self._recipes[place.key].entry, place.parameter.shape
+            if entry and entry.dtype in QUANTIZED and len(entry.shape) == 3:
+                votes.add(None if shape[-1] == shape[-2] else entry.shape != shape)
         if votes == {None}:
-            self._misfits.append(f"the shapes of {site.path} do not show which way round it is")
-        if True in votes:
-            self.transposed.update(names)
+            self._misfits.append(f"the shapes of {places[0].key} do not show which way round it is")
+        for place in places if True in votes else ():
+            if len(self._recipes[place.key].shape) == 3:
+                self._recipes[place.key] = self._recipes[place.key].mT
 
-    def _misfit(self, place: Place, name: str) -> str | None:
-        entry, tensor = self._module.entries[name], place.tensor
+    def _misfit(self, place: Place, recipe: Recipe, moves: bool) -> str | None:
+        tensor = tensor_at(place)
         if not (is_plain(tensor) or isinstance(tensor, Placeholder)):
             return f"the model's {place.key} is a {type(tensor).__name__}, not a plain tensor"
-        shape = tuple(tensor.shape)
-        if entry.shape != ((*shape[:-2], *shape[:-3:-1]) if name in self.transposed else shape):
-            return f"its {name} is {list(entry.shape)}, not {list(shape)}"
-        is_float = entry.dtype in (*FLOATS, *QUANTIZED)
-        if place.moves:
-            if tensor.dtype not in DEVICE_TYPES:
-                return f"the model's {place.key} is {tensor.dtype}, which no device takes"
-            fits = is_float
-        else:
-            fits = tensor.is_floating_point() == (is_float or entry.dtype == "f64")
-        return None if fits else f"its {name} is {entry.dtype}, and the model's {tensor.dtype}"
+        if recipe.shape != tuple(tensor.shape):
+            return f"its {_title(recipe)} is {list(recipe.shape)}, not {list(tensor.shape)}"
+        if moves and tensor.dtype not in DEVICE_TYPES:
+            return f"the model's {place.key} is {tensor.dtype}, which no device takes"
+        for entry in recipe.entries:
+            fits = entry.dtype in FLOATS or entry.dtype in QUANTIZED
+            if recipe.entry and not moves:
+                fits = tensor.is_floating_point() == (fits or entry.dtype == "f64")
+            if not fits:
+                return f"its {entry.name} is {entry.dtype}, and the model's {tensor.dtype}"
+        return None
 
     def _try_computing(self, place: Place) -> bool:
-        values = _compute(self._model, place)
+        values = compute(self._model, place)
         if values is not None:
             self.computed.append((place, values))
         return values is not None
 
-    def _match(self, tie: list[Place]) -> None:
-        """As in from_pretrained(), places that the checkpoint gives different values are untied."""
-        found = {place.key: name for place in tie if (name := self._entry_of(place.key))}
+    def _are_equal(self, first: Recipe, second: Recipe) -> bool:
+        a, b = first.entry, second.entry
+        if first == second or not (a and b) or a.dtype != b.dtype:
+            return first == second
+        pairs = zip(self._source.pieces(a.name), self._source.pieces(b.name), strict=True)
+        return all(one == other for one, other in pairs)
+
+    def _match(self, tie: list[Place], moves: bool) -> None:
+        """As in transformers, places that the checkpoint gives different values are untied."""
+        found = {place.key: self._recipes[place.key] for place in tie if place.key in self._recipes}
         if not found:
-            for place in tie:
-                optional = not place.moves and self._keys.may_be_missing(place.key)
-                if not (optional and self._try_computing(place)):
-                    self._lacking.append(self._prefix + tie[0].key)
+            if not all(self._keys.may_be_missing(p.key) and self._try_computing(p) for p in tie):
+                self._lacking.append(self._prefix + tie[0].key)
             return
         first = next(iter(found.values()))
-        misfits = [self._misfit(place, found.get(place.key, first)) for place in tie]
+        misfits = [self._misfit(place, found.get(place.key, first), moves) for place in tie]
         if any(misfits):
             self._misfits += filter(None, misfits)
             return
 
-        values = functools.cache(lambda name: fetch(self._module, name, tie[0].tensor.dtype))
-        for key, name in found.items():
-            found[key] = next(
-                other
-                for other in found.values()
-                if other == name or values(other).equal(values(name))
-            )
+        for key, recipe in found.items():
+            found[key] = next(other for other in found.values() if self._are_equal(other, recipe))
         sources = getattr(self._model, "all_tied_weights_keys", {})
-        chosen: dict[tuple[nn.Module, str], str] = {}  # a submodule may be at several paths
+        chosen: dict[tuple[nn.Module, str], Recipe] = {}  # a submodule may be at several paths
         for place in sorted(tie, key=lambda place: place.key not in found):
-            name = found.get(place.key) or found.get(sources.get(place.key, ""), first)
-            earlier = chosen.setdefault((place.owner, place.name), name)
-            if earlier != name and place.key in found:
-                self._misfits.append(f"its {earlier} and {name} differ, and are one in the model")
-            self.entries[place.key] = place, earlier
-
-    def lacks_bias(self, site: Site) -> bool:
-        """Whether a checkpoint's quantiser gave a bias to a layer that had none."""
-        if not isinstance(site.module, nn.Linear) or site.module.bias is not None:
-            return False
-        name = self._entry_of(site.key)
-        return bool(name and self._has_scheme(name) and _beside(name, "bias") in self._module)
+            recipe = found.get(place.key) or found.get(sources.get(place.key, ""), first)
+            earlier = chosen.setdefault((place.module, place.name), recipe)
+            if earlier != recipe and place.key in found:
+                self._misfits.append(
+                    f"its {_title(earlier)} and {_title(recipe)} differ, and are one in the model"
+                )
+        parts: dict[Recipe, Tie] = defaultdict(Tie)
+        for place in tie:
+            parts[chosen[place.module, place.name]].places.append(place)
+        (self.moving if moves else self.staying).update({t: r for r, t in parts.items()})
 
     def _has_scheme(self, name: str) -> bool:
-        return name in self._module and bool(self._module.entries[name].scheme)
+        return name in self._source.entries and bool(self._source.entries[name].scheme)
+
+    def lacking_biases(self) -> list[nn.Linear]:
+        """The layers that have none, and were given one by a checkpoint's quantiser."""
+        return [
+            place.module
+            for tie, recipe in self.moving.items()
+            if (entry := recipe.entry) and entry.scheme
+            if _beside(entry.name, "bias") in self._source.entries
+            for place in tie.places
+            if isinstance(place.module, nn.Linear) and place.module.bias is None
+        ]
 
     def _is_of_a_quantizer(self, name: str) -> bool:
         """The scales of a layer's input or cache, and what is there only to be saved again."""
@@ -225,24 +168,36 @@ class Match:
             return False
         return any(self._has_scheme(_beside(name, leaf)) for leaf in ("weight", "k_proj.weight"))
 
-    def problems(self) -> list[str]:
+    def _is_added_bias(self, name: str) -> bool:
+        return name.rpartition(".")[2] == "bias" and self._has_scheme(_beside(name, "weight"))
+
+    def _is_zero(self, name: str) -> bool:
+        return not any(np.frombuffer(piece, np.uint8).any() for piece in self._source.pieces(name))
+
+    def _left_over(self) -> list[str]:
         # A further name for values that are used loses nothing, unless it is of a further layer.
-        used = {self._original(name) for name in self._keys.names.values()}
-        unused = [
-            self._prefix + name
-            for name in self._keys.unused
-            if (self._original(name) not in used or re.search(r"(^|\.)\d+\.", name))
-            and not self._is_of_a_quantizer(self._prefix + name)
-        ]
-        converted = [self._prefix + name for name in self._keys.converted]
-        kinds = {
-            "{}": self._misfits,
-            "it lacks {}": self._lacking,
-            "the model has no place for its {}": unused,
-            "transformers would convert its {}: use from_pretrained() and to()": converted,
-        }
+        used = {name for recipe in self._recipes.values() for name in recipe.names}
         return [
-            text.format(listed(list(dict.fromkeys(names)), _MOST_NAMED))
-            for text, names in kinds.items()
-            if names
+            name
+            for name in (self._prefix + name for name in self._keys.unused)
+            if (self._source.entries[name].tied_to or name) not in used
+            or re.search(r"(^|\.)\d+\.", name.removeprefix(self._prefix))
+            if not self._is_of_a_quantizer(name)
         ]
+
+    def problems(self) -> tuple[list[str], list[str]]:
+        """Those that transformers would not pass over, and those that it would."""
+        left = self._left_over()
+        weights = {name for recipe in self.moving.values() for name in recipe.names}
+        biases = {n for n in left if self._is_added_bias(n) and _beside(n, "weight") in weights}
+        lost = [name for name in left if name in biases and not self._is_zero(name)]
+
+        def told(text: str, names: list[str]) -> list[str]:
+            return [text.format(listed(list(dict.fromkeys(names)), _MOST_NAMED))] if names else []
+
+        return (
+            told("{}", self._misfits)
+            + told("it lacks {}", self._lacking)
+            + told("its quantiser added {}, for which the model has no place", lost),
+            told("the model has no place for its {}", [n for n in left if n not in biases]),
+        )

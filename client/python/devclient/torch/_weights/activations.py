@@ -11,6 +11,8 @@ from ..._module import Module
 from ..._session import Session
 from ..._tensor import Tensor
 
+INPUT_SCALES = ("input_scale", "input_zero_point")  # entries beside a weight
+
 
 @dataclass(frozen=True, eq=False)
 class Activations:
@@ -98,5 +100,5 @@ class Chooser:
         entry = module.entries[name]
         if not (entry.activation_dtype and self._multiplies(entry.activation_dtype, entry.dtype)):
             return None
-        parts = [name.removesuffix("weight") + part for part in ("input_scale", "input_zero_point")]
+        parts = [name.removesuffix("weight") + part for part in INPUT_SCALES]
         return Activations(entry.activation_dtype, *(module[p] for p in parts if p in module))

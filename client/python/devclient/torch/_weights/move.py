@@ -5,7 +5,6 @@ Each move first does all that can fail, and only then changes the model.
 
 from __future__ import annotations
 
-import glob
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -14,6 +13,7 @@ import torch
 from torch import nn
 
 from ..._errors import from_status
+from ..._module import pattern_for
 from ..._session import Session
 from .._import_torch import share_cores_with
 from .._trace import pending
@@ -99,7 +99,7 @@ def _send(session: Session, targets: Mapping[Tie, Target]) -> dict[Tie, Weight]:
     for tie, (_, form, _) in targets.items():
         state[tie.key] = stored_form(origins[tie].detach().to(form.dtype), form.transposed)
         if form.quantized:
-            types[glob.escape(tie.key).replace("\\", "\\\\")] = exact_type(form.quantized)
+            types[pattern_for(tie.key)] = exact_type(form.quantized)
     module = session.load(state, overrides=types)
     weights = {}
     for tie, (_, form, activations) in targets.items():
