@@ -47,7 +47,7 @@ def _broadcast_product(
     a, b = a.unsqueeze(0) if a.ndim == 1 else a, b.unsqueeze(1) if b.ndim == 1 else b
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = a.expand((*batch, *a.shape[-2:])), b.expand((*batch, *b.shape[-2:]))
-    if b.ndim > 2 and (b.buffer.shape != b.shape[-2:] or any(b.strides[:-2])):
+    if b.ndim > 2 and (sorted(b.buffer.shape) != sorted(b.shape[-2:]) or any(b.strides[:-2])):
         return product(g, a, b, bias, dtype=dtype)
     rows = g.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))  # one matrix serves them all
     result = product(g, rows, b.strided(b.shape[-2:], b.strides[-2:]), bias, dtype=dtype)
