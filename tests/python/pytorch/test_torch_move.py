@@ -422,6 +422,7 @@ def test_copies_are_on_the_host(dev):
 
 @pytest.mark.parametrize("leave", ["drop", "cpu"])
 def test_the_device_is_freed_without_the_cycle_collector(dev, memory_used, leave):
+    network().to(dev)(X)  # what PyTorch imports in a process's first call keeps that call's frames
     model = nn.Sequential(nn.Linear(32, 1 << 16), nn.ReLU(), nn.Linear(1 << 16, 32)).to(dev)
     model(X)
     eventually(lambda: memory_used() > 16 << 20)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from .._weights.placeholder import Placeholder
 from .lazy import Lazy, Spec, fetch
@@ -45,4 +44,6 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
                     before.memory.exposed = True
         return adopt(value, shares)
 
-    return tree_map_only(torch.Tensor, returned, op(*args, **kwargs))
+    result = op(*args, **kwargs)
+    (mapped,), _ = map_tensors(returned, [result], {})
+    return tuple(mapped) if isinstance(result, tuple) else mapped

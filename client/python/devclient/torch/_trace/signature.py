@@ -33,15 +33,15 @@ class How(enum.Enum):
     HOST = enum.auto()
 
 
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    return [_mapped(function, each) for each in value] if isinstance(value, list | tuple) else value
+
+
 def map_tensors(function: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
     """An op's arguments, with the function of each tensor, in order."""
-
-    def mapped(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return function(value)
-        return [mapped(each) for each in value] if isinstance(value, list | tuple) else value
-
-    return mapped(args), {name: mapped(value) for name, value in kwargs.items()}
+    return _mapped(function, args), {name: _mapped(function, v) for name, v in kwargs.items()}
 
 
 def _describe(values: Any, tensors: list[Any]) -> tuple[Any, ...]:
