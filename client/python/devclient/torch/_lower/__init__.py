@@ -1,3 +1,13 @@
 """A rule for each ATen op that the device runs. Importing a module registers its rules."""
 
-from . import attention, indexing, matmul, pointwise, reductions  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    convolution,
+    creation,
+    indexing,
+    layers,
+    layout,
+    matmul,
+    pointwise,
+    reductions,
+)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -42,6 +43,21 @@ def rule(*ops: Any) -> Callable[[_Function], _Function]:
     Views, forms that work in place, and results with no elements need no rule.
     """
     return _register(RULES, ops)
+
+
+def rules(table: Mapping[Any, Any]) -> Callable[[_Function], _Function]:
+    """Registers one function for several ops. Its first argument is the op's entry in the table."""
+
+    def register(function: _Function) -> _Function:
+        RULES.update({op: functools.partial(function, entry) for op, entry in table.items()})
+        return function
+
+    return register
+
+
+def named(names: str, form: str = "{}") -> dict[Any, str]:
+    """A table of names, each for the op that is called so in that form."""
+    return {getattr(aten, form.format(name)): name for name in names.split()}
 
 
 def meta(*ops: Any) -> Callable[[_Function], _Function]:
