@@ -82,6 +82,12 @@ def test_what_stays_is_named_with_its_reason(dev, reason):
     assert_close(model.cpu()(X), expected)
 
 
+def test_a_stray_float64_parameter_stays_unless_it_is_converted(dev):
+    model = around(Mixture(torch.float64))
+    assert "of type torch.float64: 1.stack" in str(report(model.to(dev)))
+    assert report(model.to(dev, torch.float32)).host_bytes == 0
+
+
 def test_the_first_names_are_given(dev):
     model = nn.Sequential(*(nn.LazyLinear(4, bias=False) for _ in range(5)))
     with pytest.warns(UserWarning, match=r"0.weight, 1.weight, 2.weight and 2 more: lazy") as said:

@@ -344,6 +344,24 @@ def test_a_tie_holds_across_the_edge_of_a_move(dev):
     assert model[4].weight is model[0].weight and model[3].weight is model[1].weight
 
 
+def test_a_new_type_spares_what_a_quantised_weight_is_tied_to(dev):
+    model = tied()
+    devclient.torch.to(model[4], dev, weight_dtype="qint4")
+    assert torch.equal(model.half()[0].weight, tied().half()[0].weight)
+    assert remote_names(model) == ["4"] and model[4].weight.weight.quantized == "qint4"
+
+
+@pytest.mark.filterwarnings("ignore:.*fetched for each use")
+@pytest.mark.parametrize("kind", ["weight_norm", "orthogonal"])
+def test_parametrising_a_moved_layer(dev, kind):
+    layer, twin = (randomized(nn.Linear(32, 32)) for _ in range(2))
+    for each in layer.to(dev), twin:
+        getattr(nn.utils.parametrizations, kind)(each)
+    with torch.no_grad():
+        assert_close(layer(X), twin(X))
+        assert_close(layer.to(dev).half().state_dict(), twin.half().state_dict())
+
+
 def test_a_failed_move_changes_nothing(small_daemon, dev):
     def check(model, error, message, session, **options):
         before, names = list(model.parameters()), remote_names(model)

@@ -17,16 +17,14 @@ from ._trace.forward import without_wrapper
 from ._weights.forms import Quantizing
 from ._weights.move import (
     bring_home,
+    convert,
     has_moved,
-    move,
     move_model,
     session_of,
     sessions_in,
-    target_of,
     weights_of,
 )
 from ._weights.placeholder import Placeholder, fetch_state
-from ._weights.places import ties_of
 from ._weights.weight import DEVICE_TYPES, Weight
 
 _torch_to = nn.Module.to
@@ -48,7 +46,7 @@ def _try(*args: Any, **kwargs: Any) -> None:
 def _in_format(tensor: torch.Tensor, memory_format: torch.memory_format) -> torch.Tensor:
     if isinstance(tensor, Placeholder) or tensor.dim() not in (4, 5):
         return tensor
-    return tensor.to(memory_format=memory_format)  # type: ignore[call-overload, no-any-return]
+    return tensor.to(memory_format=memory_format)
 
 
 @functools.wraps(_torch_to)
@@ -86,12 +84,8 @@ def _convert(model: nn.Module, fn: Callable[[torch.Tensor], torch.Tensor]) -> No
     results = {dtype: fn(torch.empty(0, dtype=dtype, device="cpu")) for dtype in dtypes}
     if not all(result.is_cpu and result.dtype in DEVICE_TYPES for result in results.values()):
         bring_home(model)
-    elif any(result.dtype != dtype for dtype, result in results.items()):
-        targets = {}
-        for tie in ties_of(model):
-            if (at := target_of(tie)) and (dtype := results[at.form.dtype].dtype) != at.form.dtype:
-                targets[tie] = at._replace(form=at.form._replace(dtype=dtype))
-        move(model, targets)
+    elif changes := {old: new.dtype for old, new in results.items() if new.dtype != old}:
+        convert(model, changes)
 
 
 @functools.wraps(_torch_apply)

@@ -17,7 +17,7 @@ from ._weights.memory import size_text
 from ._weights.placeholder import Placeholder
 from ._weights.placement import layers_of
 from ._weights.places import places_of, why_it_stays
-from ._weights.weight import Weight
+from ._weights.weight import DEVICE_TYPES, Weight
 
 _NAMES_SHOWN = 3
 
@@ -83,7 +83,11 @@ def _on_host(model: nn.Module, keys: Mapping[Weight, str]) -> dict[str, dict[str
     for key, module, name in places_of(model):
         parameter = module._parameters[name]
         if parameter is not None and not isinstance(parameter, Placeholder):
-            why = why_it_stays(module, parameter) or "not moved, or replaced since the move"
+            why = why_it_stays(module, parameter) or (
+                "not moved, or replaced since the move"
+                if parameter.dtype in DEVICE_TYPES
+                else f"of type {parameter.dtype}"
+            )
             tensors.setdefault(id(parameter), (why, key, parameter))
     for key, buffer in model.named_buffers():
         tensors.setdefault(id(buffer), ("buffers, sent when they are used", key, buffer))

@@ -6,8 +6,8 @@ Each move first does all that can fail, and only then changes the model.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
@@ -27,7 +27,7 @@ from .placeholder import Placeholder, fetch_state, on_host, parameter_for
 from .placement import place
 from .places import Tie, places_of, ties_of
 from .watch import copy_out_of_files, has_aliases, is_held_elsewhere, overlapping
-from .weight import Weight, exact_type, stored_form
+from .weight import DEVICE_TYPES, Weight, exact_type, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -58,7 +58,7 @@ def weights_of(model: nn.Module) -> Iterator[Weight]:
 
 def session_of(module: nn.Module) -> Session | None:
     """Where the module's own parameters are. None if they are on the host, or it has none."""
-    own = module._parameters.values()
+    own: Iterable[object] = module._parameters.values()
     return next((p.weight.session for p in own if isinstance(p, Placeholder)), None)
 
 
@@ -74,9 +74,9 @@ def install(model: nn.Module, weights: Mapping[str, Weight]) -> None:
     for key, module, name in list(places_of(model)):
         if key in weights:
             module._parameters[name] = parameters[weights[key]]
-            if fetch_state not in module._state_dict_hooks.values():
-                module._register_state_dict_hook(fetch_state)  # type: ignore[no-untyped-call]
     for module in model.modules():
+        if session_of(module) and fetch_state not in module._state_dict_hooks.values():
+            module._register_state_dict_hook(fetch_state)  # type: ignore[no-untyped-call]
         wrap(module)
     for session in {weight.session for weight in parameters}:
         share_cores_with(session)
@@ -155,10 +155,24 @@ def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     trim_heap()
 
 
+def convert(model: nn.Module, dtypes: Mapping[torch.dtype, torch.dtype]) -> None:
+    """Gives the weights of some float types others, where they are."""
+    ties: dict[int, Tie] = {}
+    for each in places_of(model):
+        if isinstance(each.parameter, Placeholder) and each.parameter.dtype in dtypes:
+            ties.setdefault(id(each.parameter), Tie()).places.append(each)
+    targets = {}
+    for tie in ties.values():
+        dtype = dtypes[tie.parameter.dtype]
+        at = target_of(tie) or Target(tie.parameter.weight.session, Form(dtype), None)
+        targets[tie] = at._replace(form=at.form._replace(dtype=dtype))
+    move(model, targets)
+
+
 def bring_home(model: nn.Module) -> None:
     pending.flush()
     arrived = [
-        (place, on_host(place.parameter))
+        (place, on_host(place.parameter))  # type: ignore[arg-type]
         for place in places_of(model)
         if isinstance(place.parameter, Placeholder)
     ]
@@ -171,11 +185,11 @@ def bring_home(model: nn.Module) -> None:
             del hooks[key]
 
 
-def sessions_in(devices: Session | Sequence[Session]) -> list[Session]:
+def sessions_in(devices: Any) -> list[Session]:
     sessions = list(devices) if isinstance(devices, list | tuple) else [devices]
     if not sessions or not all(isinstance(each, Session) for each in sessions):
         raise TypeError("a model goes to a session from connect(), or to a list of them")
-    return list(dict.fromkeys(sessions))  # type: ignore[arg-type]
+    return list(dict.fromkeys(sessions))
 
 
 def to(
@@ -202,6 +216,11 @@ def to(
     return model
 
 
+def _may_stay(tie: Tie) -> bool:
+    """A stray float64 parameter does. A whole layer of them is refused."""
+    return tie.parameter.dtype not in DEVICE_TYPES and not any(place.use for place in tie.places)
+
+
 def _targets(
     model: nn.Module,
     choosers: Mapping[Session, Chooser],
@@ -209,7 +228,7 @@ def _targets(
     dtype: torch.dtype | None,
 ) -> dict[Tie, Target]:
     """Of what has to be sent. With no type asked for, what is on these devices keeps its own."""
-    forms = quantizing.forms(ties_of(model), dtype)
+    forms = quantizing.forms([tie for tie in ties_of(model) if dtype or not _may_stay(tie)], dtype)
     present = {tie: target for tie in forms if (target := target_of(tie))}
     kept = {} if quantizing else {t: at for t, at in present.items() if at.session in choosers}
     forms |= {tie: at.form._replace(dtype=forms[tie].dtype) for tie, at in kept.items()}

@@ -174,6 +174,9 @@ class Placeholder(torch.Tensor):
             return result
         if func.is_view and isinstance(args[0], cls):
             return args[0]._derive(lambda base: func(base, *args[1:], **kwargs), func)
+        if func is aten.set_.source_Tensor and isinstance(args[0], cls):
+            args[0]._take(args[1])
+            return args[0]
         if torch.Tag.inplace_view in func.tags:
             raise from_status("unsupported", f"{func} cannot reshape a weight that is on a device")
         return _compute(func, args, kwargs)
