@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from .. import _generate
 from . import pending
 from .call import call
 
@@ -54,6 +55,7 @@ def is_wrapped(module: nn.Module) -> bool:
 def wrap(module: nn.Module) -> None:
     if not is_wrapped(module) and hasattr(type(module), "forward"):  # a scripted one has none
         vars(module)["forward"] = Forward(module)
+        _generate.install()
 
 
 def without_wrapper(state: dict[str, Any]) -> None:

@@ -1,0 +1,198 @@
+"""Stands in for a model's forward during one answer, with a recorded step wherever one is right."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import sys
+from typing import Any
+
+import numpy as np
+from torch import nn
+from transformers.cache_utils import DynamicLayer
+
+from ..._errors import Error, InvalidError, ResourceError, from_status
+from ..._tensor import Read
+from .._graph.dtypes import TORCH_TYPES
+from .._trace.trace import NotRecordable
+from .._weights.placement import size_text
+from .._weights.weight import download
+from . import caches
+from .call import Call, parse
+from .decoder import Decoder
+from .guard import Guard
+from .pages import Pages
+from .step import Steps, guard_of
+
+
+def log_general(model: nn.Module, why: object) -> None:
+    log = logging.getLogger("devclient.torch")
+    log.info("generate() calls %s without a recorded step: %s", type(model).__name__, why)
+
+
+class _SameForEachBeam(DynamicLayer):  # type: ignore[misc]
+    """A layer of the cross-attention's cache. The beams of one input have the same entries."""
+
+    def __init__(self, layer: DynamicLayer) -> None:
+        vars(self).update(vars(layer))
+
+    def reorder_cache(self, beam_idx: object) -> None:
+        pass
+
+
+class Answer:
+    """`model` is the stand-in. While `decoder` is set, its pages have the cache's contents."""
+
+    def __init__(self, model: nn.Module, guard: Guard, most: int, keeps_cache: bool) -> None:
+        """It has `most` tokens at most. With `keeps_cache`, someone will look at the cache."""
+        self._model, self.guard, self._most, self.keeps_cache = model, guard, most, keeps_cache
+        config = model.config.get_text_config(decoder=True)
+        self._vocabulary = getattr(config, "vocab_size", 0)
+        self.positions = getattr(config, "max_position_embeddings", None) or sys.maxsize
+        self.reads_logits = True  # or else the caller takes them from the decoder
+        self.decoder: Decoder | None = None
+        self._call: Call | None = None  # the latest
+        self._prompt: Read | None = None
+        self._undo = contextlib.ExitStack()
+        # Other threads may be using the model, so this is a second one with the same attributes.
+        self.model = object.__new__(type(model))
+        forward = functools.update_wrapper(functools.partial(self._forward), model.forward, (), ())
+        vars(self.model).update(vars(model), forward=forward)
+
+    def __enter__(self) -> Answer:
+        return self
+
+    def __exit__(self, kind: object, failure: BaseException | None, _: object) -> None:
+        try:
+            if isinstance(failure, Error):
+                self._explain(failure)
+            elif failure is None and self.keeps_cache:
+                self._repay()
+        finally:
+            self._close()
+            del self.model  # it refers to this
+
+    def _forward(self, **arguments: Any) -> Any:
+        call = parse(arguments, self._model.config.is_encoder_decoder)
+        try:
+            if call is None:
+                raise NotRecordable("no step takes these arguments")
+            if call.ids.min() < 0 or call.ids.max() >= self._vocabulary:
+                raise NotRecordable("a token is not in the vocabulary")
+            decoder = self._continuing(call) or self._start(call)
+            decoder.positions[:] = call.positions[:, -1]
+            self.step(call.ids[:, -1])
+        except NotRecordable as why:
+            log_general(self._model, why)
+            self._repay()
+            return self._model.forward(**arguments)
+        scores = decoder.logits
+        logits = download(scores, TORCH_TYPES[scores.dtype])[:, None] if self.reads_logits else None
+        return self._returns(logits=logits, **{call.signature.cache_name: call.cache})
+
+    def step(self, ids: Any) -> None:
+        assert self.decoder is not None
+        self.decoder.step(ids)
+        self._loan.columns += 1
+        if self._prompt is not None:
+            prompt, self._prompt = self._prompt, None
+            prompt.result()
+
+    def rewind(self, steps: int) -> None:
+        assert self.decoder is not None
+        self.decoder.rewind(steps)
+        self._loan.columns -= steps
+
+    def is_current(self) -> bool:
+        """Whether the model is as it was when its steps were looked up."""
+        if self.guard.holds():
+            return True
+        before, self.guard = self.guard, guard_of(self._model)
+        if not self.guard.is_like(before):
+            self._call = None
+        return self._call is not None
+
+    def _continuing(self, call: Call) -> Decoder | None:
+        last = self._call if self.is_current() else None
+        if self.decoder is None or last is None or call.ids.shape != (len(last.ids), 1):
+            return None
+        if call.cache is not last.cache or call.signature != last.signature:
+            return None
+        if call.mask is not None and not np.array_equal(call.mask, self._loan.real(1)):
+            return None
+        self._call = call
+        return self.decoder
+
+    def _start(self, call: Call) -> Decoder:
+        """Takes the cache, and reads all of the call's tokens but the last."""
+        self._repay()
+        batch, new = call.ids.shape
+        steps = Steps(self._model, self.guard, call.signature, batch)
+        past = call.own_cache.get_seq_length()
+        real = np.ones((batch, past + new), bool) if call.mask is None else call.mask
+        _require_suitable(steps, call, real, past)
+        if new > 1:
+            steps.chunks()  # before anything is queued, since it may raise
+        self._call, self._returns = call, steps.first.returns
+        pages = Pages(steps.forms, real[:, :past].sum(1))
+        self.decoder = decoder = Decoder(steps, pages, call.context, self._most)
+        decoder.reserve(real[:, past:-1].sum(1))
+        self._loan = caches.Loan(call.own_cache, real, pages, decoder.reorder)
+        self._undo.callback(self._loan.cancel)
+        if call.context:
+            cross = call.cache.cross_attention_cache
+            self._undo.callback(setattr, cross, "layers", cross.layers)
+            cross.layers = list(map(_SameForEachBeam, cross.layers))
+        self._prompt = decoder.read_prompts(
+            call.ids[:, :-1], call.positions[:, :-1], real[:, past:-1]
+        )
+        self._loan.columns += new - 1
+        return decoder
+
+    def _repay(self) -> None:
+        if self.decoder is not None:
+            self._loan.repay()
+            self._close()
+
+    def _close(self) -> None:
+        self._undo.close()
+        if self.decoder is not None:
+            self.decoder.close()
+        self.decoder = self._prompt = None
+        vars(self).pop("_loan", None)
+
+    def _explain(self, failure: Error) -> None:
+        """Raises a better error, if there is one. The steps behind this one fail unheard."""
+        if self.decoder is None or not isinstance(failure, InvalidError | ResourceError):
+            return
+        pages = self.decoder.pages
+        for session in {form.session for form in pages.forms.values()}:
+            for _ in range(2 * len(pages.forms)):
+                with contextlib.suppress(Error):
+                    session.wait()
+                    break
+        if isinstance(failure, ResourceError):
+            cause = (
+                f"the cache does not fit: it needs {size_text(pages.nbytes)}, so shorten the text "
+                "or the batch, or move the model with a smaller weight_dtype or to more devices"
+            )
+        elif self.decoder.positions.max() > self.positions:
+            cause = f"the text is longer than the model's {self.positions} positions"
+        else:
+            return
+        raise from_status(failure.status, f"{cause} ({failure})") from None
+
+
+def _require_suitable(steps: Steps, call: Call, real: Any, past: int) -> None:
+    new, cache = call.ids.shape[1], call.own_cache
+    if real.shape != (len(call.ids), past + new) or not real[:, -1].all():
+        raise NotRecordable("the mask does not end with the last token")
+    if new > 1 and not steps.packs:
+        raise NotRecordable("its prompt cannot go in chunks")
+    if steps.first.reads_past and not real.all():
+        raise NotRecordable("it counts the padding among the positions")
+    if any(steps.first.windows) and (real[:, :-1] > real[:, 1:]).any():
+        raise NotRecordable("its sliding window has padding within it")
+    if not caches.fits(cache, steps.forms, len(call.ids), steps.first.windows):
+        raise NotRecordable("the cache is not the usual one for this model")

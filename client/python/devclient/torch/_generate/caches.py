@@ -1,0 +1,135 @@
+"""Lends the contents of one of transformers' caches to pages, for the length of an answer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from ..._arrays import Array
+from ..._session import Session
+from ..._tensor import Tensor
+from .._graph.dtypes import TORCH_TYPES
+from .._trace.lazy import Lazy, Spec, Storage
+from .._trace.uploads import Upload
+from .._weights.weight import untraced
+from .pages import Form, Pages, Part
+
+_KINDS = ("keys", "values")
+
+
+def is_plain(cache: DynamicCache) -> bool:
+    kinds = (DynamicLayer, DynamicSlidingWindowLayer)
+    return not cache.offloading and all(type(layer) in kinds for layer in cache.layers)
+
+
+def window_of(layer: DynamicLayer) -> int:
+    return int(layer.sliding_window) if layer.is_sliding else 0
+
+
+def on_device(tensor: torch.Tensor, session: Session) -> Tensor:
+    """Dense. What a call has left on that device does not pass through the host."""
+    if type(tensor) is Lazy:
+        resident, (_, shape, strides, offset) = tensor.memory.resident, tensor.spec
+        if resident is not None and resident.session is session:
+            return resident.as_strided(shape, strides, offset)._dense()
+        tensor = tensor.on_host()
+    return untraced(Upload)(tensor)(session)
+
+
+def as_torch(tensor: Tensor) -> Lazy:
+    """It stays on the device until its values are read, and must never change."""
+    spec = Spec.of(torch.empty(tensor.shape, dtype=TORCH_TYPES[tensor.dtype], device="meta"))
+    memory = Storage(tensor.session, spec.size)
+    memory.resident = tensor
+    return Lazy.over(memory, spec, False)
+
+
+def fits(cache: DynamicCache, forms: Mapping[Part, Form], batch: int, windows: set[int]) -> bool:
+    """Whether it is empty, or else has what the model would have put there."""
+    if not is_plain(cache) or not set(map(window_of, cache.layers)) <= windows | {0}:
+        return False
+    if not cache.get_seq_length():
+        return True
+    for (number, kind), form in forms.items():
+        tensor = getattr(cache.layers[number], kind) if number < len(cache.layers) else None
+        if tensor is None or cache.get_seq_length(number) != cache.get_seq_length():
+            return False
+        found = (tensor.dtype, *tensor.shape[:2], *tensor.shape[3:])
+        if found != (TORCH_TYPES[form.dtype], batch, form.heads, form.size):
+            return False
+    return True
+
+
+class _Lent(DynamicLayer):  # type: ignore[misc]
+    """What a decoding loop, or a user's callback, finds in the place of a layer."""
+
+    def __init__(self, loan: Loan, number: int) -> None:
+        self._loan, self._number = loan, number
+        self.is_sliding = loan.layers[number].is_sliding
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loan.filled(self._number), name)
+
+    def get_seq_length(self) -> int:
+        return self._loan.columns
+
+    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
+        if self._number == 0:  # one page table serves every layer
+            self._loan.reorder(beam_idx.numpy())
+
+
+class Loan:
+    """The cache counts `columns`, with the padding, whereas the pages hold only real tokens."""
+
+    def __init__(
+        self, cache: DynamicCache, mask: Array, pages: Pages, reorder: Callable[[Array], None]
+    ) -> None:
+        """Any columns after the mask's will be real."""
+        self._cache, self._mask, self._pages, self.reorder = cache, mask, pages, reorder
+        self._before = cache.layers
+        self.columns = past = cache.get_seq_length()
+        numbers = sorted({part.layer for part in pages.forms})
+        missing = numbers[-1] + 1 - len(self._before)
+        self.layers = [*self._before, *(DynamicLayer() for _ in range(missing))]
+        for number in numbers if past else ():
+            session, layer = pages.forms[Part(number, "keys")].session, self.layers[number]
+            keys, values = (on_device(getattr(layer, kind), session) for kind in _KINDS)
+            pages.store(number, keys, values, self.real())
+        self._cache.layers = [_Lent(self, number) for number in range(len(self.layers))]
+
+    def real(self, more: int = 0) -> Array:
+        real = np.ones((len(self._mask), self.columns + more), bool)
+        real[:, : self._mask.shape[1]] = self._mask[:, : real.shape[1]]
+        return real
+
+    def filled(self, number: int) -> DynamicLayer:
+        """A copy of the layer, with what it would hold by now."""
+        layer, real = copy.copy(self.layers[number]), self.real()
+        if Part(number, "keys") not in self._pages.forms:
+            return layer
+        if layer.is_sliding:
+            layer.cumulative_length = real.shape[1]
+            if not getattr(layer, "record_past", False):
+                real = real[:, 1 - layer.sliding_window :]
+        layer.keys, layer.values = (
+            as_torch(self._pages.load(Part(number, k), real)) for k in _KINDS
+        )
+        layer.dtype, layer.device, layer.is_initialized = layer.keys.dtype, layer.keys.device, True
+        return layer
+
+    def repay(self) -> None:
+        filled = [self.filled(number) for number in range(len(self.layers))]
+        for layer, new in zip(self.layers, filled, strict=True):
+            vars(layer).update(vars(new))
+        self._before[:] = self.layers
+        self.cancel()
+
+    def cancel(self) -> None:
+        """The cache is as it was."""
+        self._cache.layers = self._before

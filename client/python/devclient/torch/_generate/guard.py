@@ -1,0 +1,228 @@
+"""Everything that a model's Python could read, so that a traced step is never stale."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Mapping
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+from transformers import PreTrainedConfig, masking_utils, modeling_rope_utils
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from .._trace.forward import Forward
+from .._weights.placeholder import weight_of
+from .._weights.weight import Weight
+
+# The code of these depends only on the model and on its arguments, and has no other effect.
+_LIBRARIES = {"torch", "transformers", "peft", "accelerate", "compressed_tensors", "devclient"}
+_THEIR_IMPORTS = {"huggingface_hub", "safetensors", "typing_extensions", "packaging", "kernels"}
+_THEIR_IMPORTS |= sys.stdlib_module_names - {"unittest"}
+
+_ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device}
+_HOOKS = {"_forward_hooks", "_forward_pre_hooks"}
+_UNREAD = {  # by a forward pass
+    *(vars(nn.Module()).keys() - {"training", "_parameters", "_buffers", "_modules"}),
+    "__init__",
+    "generate",
+    "generation_config",
+    "prepare_inputs_for_generation",
+    "_prepare_encoder_decoder_kwargs_for_generation",
+    "_output_capturing_hooks_installed",
+}
+_MOST_COMPARED_BYTES = 1 << 16  # of a tensor; a larger one is told by its version
+_EVERY_MODULE = nn.modules.module
+
+
+class _Edits:
+    count = 0  # of the attributes of any module
+
+
+def count_edits() -> None:
+    """After this, Guard.holds() need not walk the model to know that it is as it was."""
+
+    def counted(method: Any) -> Any:
+        @functools.wraps(method)
+        def edit(*args: Any, **kwargs: Any) -> Any:
+            method(*args, **kwargs)
+            if not torch.compiler.is_compiling():
+                _Edits.count += 1
+
+        return edit
+
+    for name in ("__setattr__", "__delattr__", "add_module", "register_parameter"):
+        setattr(nn.Module, name, counted(getattr(nn.Module, name)))
+    nn.modules.module.register_module_buffer_registration_hook(counted(lambda *_: None))
+
+
+def _package(code: Any) -> str:
+    """A function's is that of its globals, which functools.wraps() does not copy."""
+    name = code.__globals__.get("__name__") if type(code) is FunctionType else code.__module__
+    return str(name).partition(".")[0]
+
+
+def _values(tensor: torch.Tensor) -> object:
+    if tensor.nbytes > _MOST_COMPARED_BYTES or not tensor.is_cpu:
+        return tensor.is_inference() or tensor._version
+    return tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
+
+
+class Guard:
+    """The state of a model. Two with equal `marks` compute the same, and those hold no weight.
+
+    `obstacle` says why the model's Python must run for every token, if it must.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.marks: list[object] = [_modes()]
+        self._changes = Weight.changes
+        self.obstacle: str | None = None
+        self.weights: list[Weight] = []  # in an order that equal marks imply
+        self._seen: dict[int, int] = {}
+        self._configs: list[PreTrainedConfig] = []
+        self._tensors: list[torch.Tensor] = []  # on the host, and not part of any weight
+        self._followed: list[Weight] = []
+        if _EVERY_MODULE._global_forward_hooks or _EVERY_MODULE._global_forward_pre_hooks:
+            self.obstacle = "there are global hooks"
+        if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+            self.obstacle = "a mode of PyTorch's watches the ops"
+        self._visit(model)
+        for module in (nn.functional, masking_utils, modeling_rope_utils):
+            self._namespace(vars(module))
+        if not self.weights:
+            self.obstacle = "it has no weights on a device"
+        self._glance = self._look()
+
+    def holds(self) -> bool:
+        """A check that is cheap enough for every token. It may say no when nothing has changed."""
+        return self._look() == self._glance
+
+    def is_like(self, other: Guard) -> bool:
+        """Whether a recording is as good for one as for the other."""
+        mine, theirs = ((each.marks, each.obstacle, each._changes) for each in (self, other))
+        return mine == theirs
+
+    def _look(self) -> object:
+        for weight in self._followed:
+            weight.refresh()
+        return (
+            (_Edits.count, RemovableHandle.next_id, Weight.changes),
+            [vars(config).copy() for config in self._configs],
+            [tensor.is_inference() or tensor._version for tensor in self._tensors],
+        )
+
+    def _visit(self, x: Any) -> None:
+        kind, marks = type(x), self.marks
+        if kind in _ATOMS:
+            marks.append(x)
+        elif isinstance(x, dict):
+            marks.append(tuple(x))
+            for each in x.values():
+                self._visit(each)
+        elif isinstance(x, list | tuple | set | frozenset):
+            marks.append(len(x))
+            for each in x:
+                self._visit(each)
+        elif isinstance(x, torch.Tensor):
+            self._tensor(x)
+        elif kind is Forward:
+            self._visit(x.own)
+        elif kind is MethodType:
+            self._visit([x.__func__, x.__self__])
+        elif kind is functools.partial:
+            self._visit([x.func, x.args, x.keywords])
+        elif id(x) in self._seen:
+            marks.append(self._seen[id(x)])
+        else:
+            self._seen[id(x)] = len(marks)
+            self._object(x)
+
+    def _tensor(self, tensor: torch.Tensor) -> None:
+        weight = weight_of(tensor)
+        if weight is None:
+            self._tensors.append(tensor)
+            self.marks.append((id(tensor), tensor.dtype, tensor.shape, _values(tensor)))
+        else:
+            self.marks.append((weakref.ref(weight), weight.tensor.dtype, id(weight.activations)))
+            self.weights.append(weight)
+            if weight.origins:
+                self._followed.append(weight)
+
+    def _object(self, x: Any) -> None:
+        if isinstance(x, nn.Module):
+            self._module(x)
+        elif isinstance(x, PreTrainedConfig):
+            self._configs.append(x)
+            registries = (ALL_ATTENTION_FUNCTIONS, masking_utils.ALL_MASK_ATTENTION_FUNCTIONS)
+            self._visit([type(x), vars(x), *(r.get(x._attn_implementation) for r in registries)])
+        elif isinstance(x, type):
+            self._class(x)
+        elif callable(x):
+            self.marks.append(id(x))
+            self._require_known(x if hasattr(x, "__name__") else type(x), _LIBRARIES)
+            if self.obstacle is None and type(x) is FunctionType:
+                self._namespace(x.__globals__)
+        elif _package(type(x)) in _LIBRARIES - {"transformers"} and hasattr(x, "__dict__"):
+            self._visit([type(x), vars(x)])  # such as accelerate's hooks, and PEFT's settings
+        else:
+            self.marks.append((type(x), id(x)))
+
+    def _module(self, module: nn.Module) -> None:
+        self._visit(type(module))
+        for name, value in vars(module).items():
+            if name not in _UNREAD:
+                self.marks.append(name)
+                self._visit(value)
+            elif value and name in _HOOKS and not all(map(_only_captures, value.values())):
+                self.obstacle = f"a {type(module).__name__} has a hook"
+
+    def _class(self, cls: type) -> None:
+        """A user's class may add methods, since the libraries call only those that they know."""
+        self.marks.append(cls)
+        known = [base for base in cls.__mro__ if _package(base) in _LIBRARIES]
+        for base in cls.__mro__:
+            if base in known:
+                self._namespace(vars(base), base)
+                self._namespace(vars(sys.modules.get(base.__module__, nn)))
+            elif _package(base) not in _THEIR_IMPORTS:
+                names = [name for name in vars(base) if name not in _UNREAD]
+                names = [n for n in names if n == "__getattribute__" or _is_used(n, known)]
+                self._namespace({name: vars(base)[name] for name in names}, base)
+
+    def _namespace(self, names: Mapping[str, Any], owner: object = None) -> None:
+        """A class's or a Python module's code and constants, which a user may have patched."""
+        if (identity := id(names if owner is None else owner)) + 1 in self._seen:
+            return
+        self._seen[identity + 1] = 0  # no object has an odd address
+        for name, value in names.items():
+            code = value.fget if type(value) is property else getattr(value, "__func__", value)
+            if type(code) in _ATOMS or type(code) is ModuleType:
+                self.marks.append(code)
+            elif callable(code) and name not in _UNREAD:
+                self.marks.append(code)
+                if not isinstance(code, type):
+                    origin = code if hasattr(code, "__name__") else type(code)
+                    self._require_known(origin, _LIBRARIES | _THEIR_IMPORTS)
+
+    def _require_known(self, code: Any, packages: set[str]) -> None:
+        if _package(code) not in packages:
+            self.obstacle = f"{code.__name__} is not a library's own code"
+
+
+def _is_used(name: str, classes: list[type]) -> bool:
+    return any(name in vars(cls) for cls in classes)
+
+
+def _only_captures(hook: Any) -> bool:
+    """transformers leaves these behind. They act only when hidden states or the like are wanted."""
+    return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
+
+
+def _modes() -> object:
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return autocast, torch.get_default_dtype()

@@ -1,0 +1,168 @@
+"""A recorded step is never stale, and an answer that fails leaves the model usable."""
+
+import gc
+import os
+import signal
+
+import pytest
+import torch
+from conftest import running
+from generate_helpers import Streamer, assert_same_answers, pair, prompt, python_calls
+from torch import nn
+from transformers import DynamicCache
+from transformers.models.llama import modeling_llama
+
+import devclient
+from devclient.torch._generate import decoder, step
+
+ONE = prompt(1, 1)  # no chunk of a prompt is traced for it
+
+
+@pytest.fixture(autouse=True)
+def one_size_of_chunk(monkeypatch):
+    monkeypatch.setattr(step, "CHUNKS", step.CHUNKS[:1])
+    monkeypatch.setattr(decoder, "CHUNKS", step.CHUNKS)
+
+
+class Doubled(nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+
+def _mlp(model):
+    return model.model.layers[0].mlp
+
+
+CHANGES = {
+    "attribute": lambda model: setattr(model.model.layers[0].self_attn, "scaling", -3.0),
+    "config": lambda model: setattr(model.config, "num_hidden_layers", 1),
+    "layer": lambda model: setattr(_mlp(model), "act_fn", nn.Tanh()),
+    "own layer": lambda model: setattr(_mlp(model), "act_fn", Doubled()),
+    "own forward": lambda model: setattr(_mlp(model), "forward", torch.neg),
+    "weight": lambda model: _mlp(model).up_proj.weight.data.neg_(),
+    "buffer": lambda model: model.model.rotary_emb.inv_freq.add_(2),
+    "hook": lambda model: _mlp(model).register_forward_hook(lambda _, args, out: -out),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_in_mid_answer_takes_effect_at_the_next_token(dev, change):
+    def answer(model):
+        streamer = Streamer(3, lambda: CHANGES[change](model))
+        return model.generate(**ONE, max_new_tokens=8, streamer=streamer).tolist()
+
+    local, moved = pair(dev, "llama")
+    before = assert_same_answers(local, moved, ONE, tokens=8).tolist()
+    assert answer(moved) == answer(local) != before
+    assert_same_answers(local, moved, ONE, tokens=3)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "code"),
+    [
+        (modeling_llama, "rotate_half", torch.square),
+        (modeling_llama.LlamaMLP, "forward", lambda self, x: x),
+        (nn.functional, "silu", lambda x, inplace=False: -x),
+    ],
+    ids=["function", "method", "functional"],
+)
+def test_patched_code(dev, monkeypatch, owner, name, code):
+    local, moved = pair(dev, "llama")
+    before = assert_same_answers(local, moved, ONE)
+    monkeypatch.setattr(owner, name, code)
+    assert not torch.equal(assert_same_answers(local, moved, ONE), before)
+
+
+def test_hooks_run_for_every_token_until_they_are_removed(dev):
+    local, moved = pair(dev, "llama")
+    moved.generate(**ONE, max_new_tokens=2)
+    moved(**ONE, output_hidden_states=True)  # transformers leaves hooks of its own
+    shapes = []
+    with _mlp(moved).register_forward_pre_hook(lambda _, args: shapes.append(args[0].shape[1])):
+        assert_same_answers(local, moved, prompt(4), tokens=3)
+    assert shapes == [4, 1, 1]
+    with python_calls(moved) as calls:
+        assert_same_answers(local, moved, ONE)
+    assert not calls
+
+
+def test_memory_follows_the_text_and_is_given_back(dev, memory_used):
+    def used():
+        dev.wait()
+        return memory_used()
+
+    empty = used()
+    moved = pair(dev, "llama")[1]
+    weights, during = used(), []
+    stop = [lambda ids, _: torch.tensor([ids.shape[1] > 5])]
+    streamer = Streamer(2, lambda: during.append(used()))
+    gc.disable()
+    try:
+        moved.generate(**prompt(3), max_new_tokens=10**6, streamer=streamer, stopping_criteria=stop)
+        assert weights < during[0] < weights + (1 << 20)
+        assert used() == weights
+        moved.to("cpu")
+        assert used() == empty
+    finally:
+        gc.enable()
+
+
+def test_an_interrupt_leaves_the_model_and_the_cache_usable(dev):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    local, moved = pair(dev, "llama")
+    cache = DynamicCache()
+    inputs = {"input_ids": moved.generate(**prompt(4), cache=cache, max_new_tokens=3)}
+    with pytest.raises(KeyboardInterrupt):
+        moved.generate(**inputs, cache=cache, max_new_tokens=50, streamer=Streamer(2, interrupt))
+    dev.wait()
+    expected = local.generate(**inputs, max_new_tokens=5)
+    assert torch.equal(moved.generate(**inputs, cache=cache, max_new_tokens=5), expected)
+
+
+@pytest.mark.parametrize("ids", [[5, 96, 7], [5, 7, -1], [2**32 + 5]])
+def test_a_token_out_of_range(dev, ids):
+    local, moved = pair(dev, "llama")
+    with pytest.raises(
+        IndexError, match=f"{max(ids, key=lambda i: i % 2**40)} is not from 0 to 95"
+    ):
+        moved.generate(torch.tensor([ids]), max_new_tokens=3)
+    dev.wait()
+    assert_same_answers(local, moved, prompt(3))
+
+
+def test_a_text_past_the_positions(dev):
+    local, moved = pair(dev, "gpt2", n_positions=16)
+    for length in (14, 20):
+        with pytest.raises(devclient.InvalidError, match="longer than the model's 16 positions"):
+            moved.generate(**prompt(length), max_new_tokens=9)
+        dev.wait()
+    stop = [lambda ids, _: torch.tensor([ids.shape[1] == 17])]
+    assert_same_answers(local, moved, prompt(12), tokens=50, stopping_criteria=stop)
+    dev.wait()
+
+
+def test_a_cache_that_does_not_fit(small_daemon):
+    with devclient.connect(small_daemon.endpoint) as dev:
+        local, moved = pair(dev, "llama")
+        with pytest.raises(devclient.ResourceError, match=r"cache .* needs 9\.8 MiB"):
+            moved.generate(**prompt(20_000), max_new_tokens=3)
+        dev.wait()
+        assert_same_answers(local, moved, prompt(3))
+
+
+def test_logits_that_are_nan(dev):
+    moved = pair(dev, "llama")[1]
+    moved.model.norm.weight.data.fill_(torch.nan)
+    with pytest.raises(devclient.InvalidError, match="logits are NaN"):
+        moved.generate(**ONE, max_new_tokens=9)
+    dev.wait()
+
+
+def test_a_device_lost_in_mid_answer():
+    with running() as daemon, devclient.connect(daemon.endpoint) as dev:
+        moved = pair(dev, "llama")[1]
+        streamer = Streamer(2, lambda: os.kill(dev.device.worker_pid, signal.SIGKILL))
+        with pytest.raises(devclient.DisconnectedError, match="worker|lost"):
+            moved.generate(**ONE, max_new_tokens=500, streamer=streamer)
