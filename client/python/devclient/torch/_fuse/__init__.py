@@ -1,3 +1,4 @@
 """Patterns that put one fused op in the place of several. Importing a module registers them."""
 
-from . import attention  # noqa: F401
+from . import rows  # isort: skip  Its rewrite is the first.  # noqa: F401
+from . import activations, attention, experts, identities, norms, rope  # noqa: F401

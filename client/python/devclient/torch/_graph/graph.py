@@ -55,8 +55,8 @@ class Graph:
 
     def source(self, view: View) -> View:
         """The same values, from before any copies that strides can replace."""
-        while self.fuse and (op := view.op).name == "copy":
-            earlier = op.inputs["in"].part(view.layout)
+        while self.fuse and (op := view.op).name in ("copy", "cat"):
+            earlier = op.inputs["in"].part(view.layout) if op.name == "copy" else _in_part(view)
             if earlier is None:
                 break
             view = earlier
@@ -105,11 +105,12 @@ class Graph:
         inputs: Mapping[str, View | None],
         dtype: str | None = None,
         shape: Sequence[int] | None = None,
+        **params: Any,
     ) -> View:
-        """Adds the op that made `out` again, with some other inputs, type or shape."""
-        op, made = out.op, out.buffer
-        inputs = {**op.inputs, **inputs}
-        return self.op(op.name, dtype or made.dtype, shape or made.shape, inputs, **op.params)
+        """Adds the op that made `out` again, but for what is given."""
+        op = out.op
+        inputs, shape = {**op.inputs, **inputs}, shape or op.outputs["out"].shape
+        return self.op(op.name, dtype or out.dtype, shape, inputs, **op.params | params)
 
     # ---- Where values come from ----
 
@@ -197,6 +198,24 @@ def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
             pairs = zip((1,) * more + first, (1,) * -more + other, strict=True)
             first = tuple([b if a == 1 else a for a, b in pairs])
     return first
+
+
+def _in_part(view: View) -> View | None:
+    """A view of a `cat`, as one of the part that it lies in."""
+    if not 0 < view.size < view.buffer.size and view.is_dense:
+        return None
+    whole, dim = view.op.outputs["out"], view.op.params["dim"]
+    along = View(view.buffer, whole.shape, tuple([int(d == dim) for d in range(whole.ndim)]), 0)
+    places = along.part(view.layout)  # as though each element lay at its index along `dim`
+    if places is None:
+        return None
+    reach = sum([(n - 1) * s for n, s in zip(places.shape, places.strides, strict=True)])
+    start = 0
+    for part in view.op.inputs.values():
+        if start <= places.offset < start + part.shape[dim] - reach:
+            return part.slice(dim, -start, whole.shape[dim]).part(view.layout)
+        start += part.shape[dim]
+    return None
 
 
 def _place(op: Op) -> None:

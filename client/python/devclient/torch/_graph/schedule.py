@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from ..._arrays import Shape
 from .graph import Graph
 from .operands import DEFINITIONS
 from .program import Operand, Program, Slot, Stage, Step
+from .rewrite import Readers, finish
 from .view import Buffer, Op, View, dense_strides
 
 _LEAVES = ("input", "constant")
-
-
-def _live(graph: Graph, outputs: Iterable[View]) -> list[Op]:
-    needed = {view.buffer.number for view in outputs}
-    live = []
-    for op in reversed(graph.ops):
-        if op.number in needed:
-            live.append(op)
-            needed.update([view.buffer.number for view in op.inputs.values()])
-    return live[::-1]
 
 
 def _pieces(op: Op, out: View) -> list[tuple[View, View]]:
@@ -36,10 +27,8 @@ def _pieces(op: Op, out: View) -> list[tuple[View, View]]:
     return pieces
 
 
-def _homes(ops: list[Op], outputs: Sequence[View]) -> dict[Buffer, View]:
+def _homes(ops: list[Op], readers: Readers) -> dict[Buffer, View]:
     """The buffers that can be written straight into the `cat` or `write` that alone reads them."""
-    uses = Counter([view.buffer for op in ops for view in op.inputs.values()])
-    uses.update([view.buffer for view in outputs])
     homes: dict[Buffer, View] = {}
     for op in reversed(ops):
         if op.name not in ("cat", "write"):
@@ -48,9 +37,10 @@ def _homes(ops: list[Op], outputs: Sequence[View]) -> dict[Buffer, View]:
         pieces = _pieces(op, homes.get(out.buffer, out))
         for target, part in pieces[:1] if op.name == "write" else pieces:
             maker, order = part.op, part.order
-            if uses[part.buffer] > 1 or maker.name in _LEAVES or maker.device != op.device:
+            if len(readers[part.buffer]) > 1 or maker.name in _LEAVES or maker.device != op.device:
                 continue
-            home = part.permute(order).is_whole and target.permute(order).view(part.buffer.shape)
+            written = maker.outputs[part.buffer.role].shape
+            home = part.permute(order).is_whole and target.permute(order).view(written)
             if home and _can_write(maker, part.buffer.role, home):
                 homes[part.buffer] = home
     return homes
@@ -67,8 +57,8 @@ class _Lister:
 
     def __init__(self, graph: Graph, outputs: Sequence[View]) -> None:
         self._graph = graph
-        ops = _live(graph, outputs)
-        self._homes = _homes(ops, outputs) if graph.fuse else {}
+        ops, readers = finish(graph, outputs)
+        self._homes = _homes(ops, readers) if graph.fuse else {}
         self._made: set[tuple[Buffer, int]] = set()
         self._copies: dict[tuple[View, int], View] = {}
         self.stages: list[_Listed] = []

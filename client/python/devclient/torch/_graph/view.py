@@ -34,9 +34,15 @@ class Op:
         self.inputs = inputs
         self.params = params
         self.outputs: dict[str, View] = {}
-        self.number = number  # its place in the graph, which is after the ops that it reads
+        self.number = number  # its place in the graph
         self.device: int | None = None  # None: on each device that needs it
         self.static = False  # it depends only on weights and constants
+
+    def take(self, role: str, view: View) -> None:
+        """Becomes what writes another op's buffer, all of which the view is."""
+        view.op.outputs = {r: each for r, each in view.op.outputs.items() if r != view.buffer.role}
+        self.outputs = self.outputs | {role: view}
+        view.buffer.number, view.buffer.role = self.number, role
 
     def __repr__(self) -> str:
         operands = [f"{name}={view!r}" for name, view in {**self.inputs, **self.params}.items()]

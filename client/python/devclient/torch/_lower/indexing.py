@@ -137,7 +137,11 @@ def _is_natural(x: View) -> bool:
         return _is_natural(op.inputs["in"])
     if op.kind in ("floor_div", "remainder"):
         return all(map(_is_natural, op.inputs.values()))
-    if op.name == "constant":
+    if op.name == "scatter" and not op.params["accumulate"]:
+        return _is_natural(op.inputs["in"]) and _is_natural(op.inputs["values"])
+    if op.name == "top_k" and x.buffer.role == "out":
+        return _is_natural(op.inputs["in"])
+    if x.constant is not None:
         return bool(x.constant >= 0)
     return op.kind in ("argmax", "argmin") or x.buffer.role == "indices"
 

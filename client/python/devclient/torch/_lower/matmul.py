@@ -43,15 +43,15 @@ def product(
 def _broadcast_product(
     g: Graph, a: View, b: View, bias: View | None = None, dtype: str | None = None
 ) -> View:
-    """As torch.matmul, but a vector stays a row of `a`, or a column of `b`."""
+    """The elements of torch.matmul's result, in some shape."""
     a, b = a.unsqueeze(0) if a.ndim == 1 else a, b.unsqueeze(1) if b.ndim == 1 else b
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = a.expand((*batch, *a.shape[-2:])), b.expand((*batch, *b.shape[-2:]))
-    if b.ndim > 2 and (sorted(b.buffer.shape) != sorted(b.shape[-2:]) or any(b.strides[:-2])):
+    a = a.expand((*batch, *a.shape[-2:]))
+    if b.ndim > 2 and (any(b.strides[:-2]) or not b.op.static):  # else one matrix serves them all
+        b = b.expand((*batch, *b.shape[-2:]))
         return product(g, a, b, bias, dtype=dtype)
-    rows = g.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))  # one matrix serves them all
-    result = product(g, rows, b.strided(b.shape[-2:], b.strides[-2:]), bias, dtype=dtype)
-    return g.reshape(result, (*a.shape[:-1], b.shape[-1]))
+    rows = g.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+    return product(g, rows, b.strided(b.shape[-2:], b.strides[-2:]), bias, dtype=dtype)
 
 
 @rule(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)

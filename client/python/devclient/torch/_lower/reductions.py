@@ -136,6 +136,5 @@ def histc(g: Graph, out: Result, x: View, bins: int = 100, low: float = 0, high:
         "indices": places,
         "values": convert(g, 1, "f32"),
     }
-    return g.op("scatter", "f32", (bins + 1,), inputs, dimension=0, accumulate=True).slice(
-        0, 0, bins
-    )
+    params = {"dimension": 0, "accumulate": True, "histogram": (x, bins, low, high)}  # for patterns
+    return g.op("scatter", "f32", (bins + 1,), inputs, **params).slice(0, 0, bins)

@@ -1,0 +1,84 @@
+"""Ops that change nothing, and ops that the one before can do as it writes its result."""
+
+from __future__ import annotations
+
+from ..._arrays import FLOATS
+from .._graph.graph import Graph, pattern
+from .._graph.rewrite import Readers, rewrite
+from .._graph.view import Op, View
+from .match import has_rows, operand, reduced_rows, unwidened, vector, with_constant
+
+# They compute in f32 whatever the type of their result.
+_ROUND_TO_ANY = ("rms_norm", "layer_norm", "softmax", "route", "activate", "sum_rows")
+
+
+@pattern("mul", "div")
+def by_one(g: Graph, out: View) -> View | None:
+    found = with_constant(out, out.op.kind)
+    return g.cast(found[0], out.dtype) if found and found[1] == 1 else None
+
+
+@pattern("cast")
+def there_and_back(g: Graph, out: View) -> View | None:
+    wide = out.op.inputs["in"]
+    before = operand(wide, "cast") if wide.dtype == "int64" else unwidened(wide)
+    if before is None or before is wide or (wide.dtype == "int64" and before.dtype in FLOATS):
+        return None
+    return before if before.dtype == out.dtype else None
+
+
+@pattern("softmax")
+def less_the_greatest(g: Graph, out: View) -> View | None:
+    """The op subtracts each row's greatest by itself."""
+    found = out.op.inputs["in"].operands("sub")
+    if found and found[0].dtype in FLOATS and reduced_rows(found[1], "max") == found[0]:
+        return g.like(out, {"in": found[0]})
+    return None
+
+
+@pattern("softmax", "rms_norm", "layer_norm")
+def narrow_input(g: Graph, out: View) -> View | None:
+    """They read any float as f32."""
+    x = out.op.inputs["in"]
+    narrow = unwidened(x)
+    if narrow is x or "residual" in out.op.inputs or narrow.strides[-1] != 1:
+        return None
+    return g.like(out, {"in": narrow})
+
+
+def _write_into(op: Op, out: View) -> None:
+    op.take("out", op.outputs["out"]._replace(buffer=out.buffer))
+
+
+@rewrite("add")
+def product_with_bias(g: Graph, add: Op, readers: Readers) -> bool:
+    out = add.outputs["out"]
+    for product, addend in (add.inputs.values(), reversed(add.inputs.values())):
+        op = product.op
+        if op.name != "matmul" or "bias" in op.inputs or readers[product.buffer] != [add]:
+            continue
+        bias = vector(addend)
+        if not (bias and bias.op.static and bias.op.device in (None, op.device)):
+            continue
+        if product.is_whole and has_rows(product) and out.dtype == product.dtype:
+            op.inputs["bias"] = bias
+            _write_into(op, out)
+            return True
+    return False
+
+
+@rewrite("cast")
+def result_in_its_type(g: Graph, cast: Op, readers: Readers) -> bool:
+    """The op before writes the type that its result is cast to."""
+    x, out = cast.inputs["in"], cast.outputs["out"]
+    op = x.op
+    if x.buffer.role != "out" or readers[x.buffer] != [cast] or not x.is_whole:
+        return False
+    if op.name == "matmul":
+        fits = out.dtype == "f32"
+    else:
+        fits = x.dtype == "f32" and op.name in _ROUND_TO_ANY
+    if fits and x.dtype in FLOATS and out.dtype in FLOATS:
+        _write_into(op, out)
+        return True
+    return False

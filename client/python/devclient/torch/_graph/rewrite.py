@@ -1,0 +1,69 @@
+"""Changes to a finished graph, which need to know what else reads a value."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from .graph import Graph
+from .view import Buffer, Op, View
+
+# For each buffer, the op of each operand that it is, in order. Last, None if it is an output.
+Readers: TypeAlias = dict[Buffer, list["Op | None"]]
+Rewrite: TypeAlias = Callable[[Graph, Op, Readers], bool]
+_Rewrite = TypeVar("_Rewrite", bound=Rewrite)
+_rewrites: list[tuple[tuple[str, ...], Rewrite]] = []
+
+
+def rewrite(*kinds: str) -> Callable[[_Rewrite], _Rewrite]:
+    """Registers a function that is given each needed op of those kinds, before the next function is.
+
+    It may add ops, change an op's inputs, and let an op take() a buffer, so long as each buffer
+    that is read keeps its values. It returns whether it did.
+    """
+
+    def register(function: _Rewrite) -> _Rewrite:
+        _rewrites.append((kinds, function))
+        return function
+
+    return register
+
+
+def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
+    """In the order that they were added, but for those that an earlier one has come to read."""
+    ops, needed = graph.ops, {view.buffer.number for view in outputs}
+    unread = list(needed)
+    while unread:
+        for view in ops[unread.pop()].inputs.values():
+            if (number := view.buffer.number) not in needed:
+                needed.add(number)
+                unread.append(number)
+
+    ordered: list[Op] = []
+    readers: Readers = defaultdict(list)
+
+    def append(op: Op) -> None:
+        needed.remove(op.number)
+        for view in op.inputs.values():
+            if view.buffer.number in needed:
+                append(view.op)
+        for view in op.inputs.values():
+            readers[view.buffer].append(op)
+        ordered.append(op)
+
+    for number in sorted(needed):
+        if number in needed:
+            append(ops[number])
+    for view in outputs:
+        readers[view.buffer].append(None)
+    return ordered, readers
+
+
+def finish(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
+    """The ops that the outputs need, in an order that they can run in."""
+    ops, readers = _needed(graph, outputs)
+    for kinds, function in _rewrites if graph.fuse else ():
+        if any([function(graph, op, readers) for op in ops if op.kind in kinds]):
+            ops, readers = _needed(graph, outputs)
+    return ops, readers
