@@ -99,8 +99,7 @@ def spelled_out(g: Graph, out: View) -> View | None:
     if not (rows and scores and factors):
         return None
     q, k, v, sinks = scores.q, scores.k, factors[1], None
-    if q.dtype != v.dtype:
-        q, k = unwidened(q), unwidened(k)
+    q, k = (g.cast(each, "f32") if v.dtype == "f32" else unwidened(each) for each in (q, k))
     if not q.dtype == k.dtype == v.dtype or max(q.shape[-1], v.shape[-1]) > MOST_HEAD_SIZE:
         return None
     if has_sinks:
@@ -109,7 +108,9 @@ def spelled_out(g: Graph, out: View) -> View | None:
         if not sinks or (sinks := unwidened(sinks)).dtype != q.dtype:
             return None
     mask = _one_mask(g, scores, q.dtype)
-    return g.cast(attend(g, q, k, v, mask, scores.scale, sinks, soft_cap=scores.soft_cap), out.dtype)
+    return g.cast(
+        attend(g, q, k, v, mask, scores.scale, sinks, soft_cap=scores.soft_cap), out.dtype
+    )
 
 
 @pattern("attention")

@@ -46,6 +46,34 @@ def narrow_input(g: Graph, out: View) -> View | None:
     return g.like(out, {"in": narrow})
 
 
+@pattern("matmul")
+def narrow_factors(g: Graph, out: View) -> View | None:
+    """It multiplies in f32 whatever their type, so a weight need not be cast at each call."""
+    if out.op.inputs["b"].dtype != "f32":
+        return None
+    a, b = (unwidened(out.op.inputs[role]) for role in "ab")
+    return g.like(out, {"a": a, "b": b}) if a.dtype == b.dtype != "f32" else None
+
+
+@pattern("write")
+def written_in_halves(g: Graph, out: View) -> View | None:
+    """Two writes that leave nothing of the tensor before them are a `cat`."""
+    second, base = out.op, out.op.inputs["base"]
+    if base.op.name != "write" or not base.is_whole:
+        return None
+    parts = [op.inputs["values"] for op in (base.op, second)]
+    if not parts[0].shape or parts[0].shape[:-1] != parts[1].shape[:-1]:
+        return None
+    left, right = (part.shape[-1] for part in parts)
+    if out.size != parts[0].size + parts[1].size:
+        return None
+    whole = g.reshape(out, (*parts[0].shape[:-1], left + right))
+    places = [out.strided(*op.params["where"]) for op in (base.op, second)]
+    if places != [whole.slice(-1, 0, left), whole.slice(-1, left, right)]:
+        return None
+    return g.reshape(g.cat(parts, -1), out.shape)
+
+
 def _write_into(op: Op, out: View) -> None:
     op.take("out", op.outputs["out"]._replace(buffer=out.buffer))
 

@@ -122,5 +122,3 @@ def joined(first: View, second: View, interleaved: bool = False) -> View | None:
         return None
     whole = first.strided((*first.shape[:-1], 2 * first.shape[-1]), (*first.strides[:-1], 1))
     return whole if halves(whole, interleaved) == (first, second) else None
-
-

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._arrays import FLOATS
 from .._graph.graph import Graph, pattern
 from .._graph.view import View
-from .match import either_way, halves, has_rows, joined, operand, same
+from .match import either_way, halves, has_rows, joined, operand, same, unwidened
 
 
 def _factors(g: Graph, x: View) -> list[tuple[View, View]]:
@@ -90,6 +90,15 @@ def by_halves(g: Graph, out: View) -> View | None:
     return turned and g.reshape(turned, out.shape)
 
 
+@pattern("cast")
+def in_f32(g: Graph, out: View) -> View | None:
+    """The op computes in f32 without casts there and back."""
+    turned = out.op.inputs["in"]
+    if turned.op.name != "rope" or (x := unwidened(turned.op.inputs["in"])).dtype != out.dtype:
+        return None
+    return g.like(turned, {"in": x}, out.dtype).part(turned.layout)
+
+
 @pattern("cat")
 def partial(g: Graph, out: View) -> View | None:
     """The start of each head, turned, and then the rest of it."""
@@ -98,7 +107,9 @@ def partial(g: Graph, out: View) -> View | None:
         return None
     start, size = turned.op.inputs["in"], turned.shape[-1]
     x = start.part(turned.layout)
-    if not (x and has_rows(turned) and x.strides[-1] == 1 and turned.permute(turned.order).is_whole):
+    if not (
+        x and has_rows(turned) and x.strides[-1] == 1 and turned.permute(turned.order).is_whole
+    ):
         return None
     if x.slice(-1, size, out.shape[-1] - size) != others[0]:
         return None

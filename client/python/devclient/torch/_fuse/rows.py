@@ -40,8 +40,12 @@ def _region(g: Graph, last: Op, readers: Readers) -> list[Op]:
         if op in region or roles is None or not out.shape:
             continue
         # Quantised rows have no strides to pick them by, so they are always made again.
-        if op is last or op.name == "quantize" or all(
-            each and each in region and _reads_by_row(each, out) for each in readers[out.buffer]
+        if (
+            op is last
+            or op.name == "quantize"
+            or all(
+                each and each in region and _reads_by_row(each, out) for each in readers[out.buffer]
+            )
         ):
             region[op] = None
             for role in roles:

@@ -143,7 +143,7 @@ class Graph:
         """Broadcasts the inputs. As in PyTorch, the result is in the order of the first in memory."""
         views = list(inputs.values())
         shape = broadcast_shapes(*[view.shape for view in views])
-        views = [view.expand(shape) for view in views]
+        views = [self.source(view).expand(shape) for view in views]
         order = max(views, key=lambda view: -view.strides.count(0)).order
         if order == sorted(order):
             return self.op(name, dtype, shape, dict(zip(inputs, views, strict=True)), **params)

@@ -152,7 +152,9 @@ def _view(whole: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
         rows = whole[offset // entry : (offset + math.prod(shape)) // entry]
         return rows.reshape(shape)
     first = offset * _native.layout_bytes(whole.dtype, ())
-    handle = whole._handle.tensor_view_strided(whole.dtype, shape, filled_strides(shape, strides), first)
+    handle = whole._handle.tensor_view_strided(
+        whole.dtype, shape, filled_strides(shape, strides), first
+    )
     return Tensor(whole.session, handle, whole.dtype, shape)
 
 

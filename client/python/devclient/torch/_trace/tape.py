@@ -17,6 +17,7 @@ from .._graph.program import Program
 from .._graph.schedule import schedule
 from .._graph.view import Layout, View
 from .._lower import weights
+from .._lower.creation import count
 from .._weights.weight import Weight
 from .signature import Signature, empty
 from .support import runs_every_op
@@ -103,6 +104,9 @@ class Tape:
             )
         return self._known[weight]
 
+    def count(self, length: int) -> int:
+        return self._append(_count, length)
+
     def empty(self, dtype: torch.dtype) -> int:
         return self._append(_empty, DEVICE_TYPES[dtype])
 
@@ -153,6 +157,10 @@ def _input(g: Graph, _: list[View], *arguments: Any) -> list[View]:
 
 def _weight(g: Graph, _: list[View], *arguments: Any) -> list[View]:
     return [weights.weight(g, *arguments)]
+
+
+def _count(g: Graph, _: list[View], length: int) -> list[View]:
+    return [count(g, length)]
 
 
 def _empty(g: Graph, _: list[View], dtype: str) -> list[View]:

@@ -67,6 +67,13 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided(lengths, strides)
 
 
+def _counts_up(tensor: torch.Tensor) -> bool:
+    """Whether it is an `arange`, which the host makes if it is short, and which patterns look for."""
+    if tensor.dtype is not torch.int64 or tensor.ndim != 1 or len(tensor) < 2:
+        return False
+    return torch.equal(tensor, torch.arange(len(tensor), device="cpu"))
+
+
 class Uploads:
     """Those of one tape. A tensor that each layer reads, such as a mask, is sent once."""
 
@@ -76,6 +83,8 @@ class Uploads:
 
     def operand(self, tensor: torch.Tensor, identity: object) -> Operand:
         """Tensors of one `identity` are likely to have the same values."""
+        if _counts_up(tensor):
+            return self._tape.count(len(tensor)), ((len(tensor),), (1,), 0)
         upload, value = self._made.get(identity, (None, 0))
         if isinstance(tensor, torch.nn.Parameter) and tensor.nbytes >= _LEAST_KEPT_BYTES:
             new = _kept_upload(tensor, lambda: Upload(_compact(tensor)))
