@@ -1,11 +1,15 @@
-"""The C decoder on real checkpoints, which are downloaded. It is too slow for CI."""
+"""Real checkpoints, which are downloaded. They are too slow for CI."""
 
+import re
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from test_torch_decoder import assert_same_tokens
+from torch_helpers import TOKENS, publish
+
+from devclient.torch import attach, from_pretrained
 
 
 @pytest.mark.parametrize("size", ["135M", "360M"])
@@ -21,3 +25,42 @@ def test_the_real_smollm2(daemon, size):
         for text in ("Why is the sky blue?", "Write a C function that reverses a linked list.")
     ]
     assert_same_tokens(daemon, folder, model, chats, tokens=100)
+
+
+INPUTS = {
+    "google-bert/bert-base-uncased": {"input_ids": TOKENS},
+    "sentence-transformers/all-MiniLM-L6-v2": {"input_ids": TOKENS},
+    "distilbert/distilgpt2": {"input_ids": TOKENS},
+    "google-t5/t5-small": {"input_ids": TOKENS, "decoder_input_ids": TOKENS},
+    "google/vit-base-patch16-224": {"pixel_values": torch.eye(224).expand(1, 3, -1, -1)},
+    "openai/whisper-tiny": {
+        "input_features": torch.eye(80, 3000)[None],
+        "decoder_input_ids": TOKENS[:1],
+    },
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+@torch.no_grad()
+def test_stock_checkpoints_load_and_attach(daemon, dev, name):
+    loaded = from_pretrained(name, dev)
+    twin = type(loaded).from_pretrained(name)
+    publish(daemon, "stock", Path(transformers.utils.cached_file(name, "config.json")).parent)
+    with torch.device("meta"):
+        empty = type(twin)(twin.config)
+    for model in loaded, attach(empty, dev, "stock").eval():
+        actual, expected = (each(**INPUTS[name])[0] for each in (model, twin))
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": "float32"}, {"weight_dtype": "qint4"}])
+def test_the_host_never_holds_the_weights(dev, options):
+    def mebibytes(field):
+        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+    name = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    from_pretrained(name, dev)  # for the download and the imports
+    Path("/proc/self/clear_refs").write_text("5")
+    before = mebibytes("VmRSS")
+    from_pretrained(name, dev, **options)
+    assert mebibytes("VmHWM") - before < 32

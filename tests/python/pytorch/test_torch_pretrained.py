@@ -112,7 +112,7 @@ def test_quantising_gives_what_a_move_does(dev, tmp_path, family):
     if family == "gpt2":
         del options["overrides"]["*.0.*up*"]
     twin = to(saved(tmp_path, family), dev, **options)
-    for name in None, f"quantised {family}":
+    for name in None, *[f"quantised {family}"] * 2:  # alone, publishing, and attaching
         model = from_pretrained(tmp_path, dev, name=name, **options)
         assert types(model) == types(twin)
         assert_same(model, twin)
@@ -228,6 +228,11 @@ def test_each_device_gets_its_own_entries(daemon, dev, tmp_path, name):
         models = [from_pretrained(tmp_path, [dev, other], name=name)]
         if name:
             models.append(attached(tmp_path, [dev, other], name))
+            with (
+                devclient.connect(dev.endpoint) as same,
+                pytest.raises(ValueError, match="one session for each"),
+            ):
+                from_pretrained(tmp_path, [dev, same], name="twice")
             assert sum(each.attach(name).nbytes for each in (dev, other)) == device_bytes(models[0])
         for model in models:
             assert [session_of(layer.mlp.experts) for layer in model.model.layers] == [dev, other]

@@ -21,9 +21,8 @@ _HEAD = re.compile(r"\w*head|classifier|score|qa_outputs")
 
 def _renamed(model: nn.Module, names: Collection[str]) -> Iterator[tuple[str, str, Any, str]]:
     """Each name, what transformers 5 renames it to, and any converter and pattern that take it."""
-    library: Any = sys.modules.get("transformers.modeling_utils")
     mapping: Any = sys.modules.get("transformers.conversion_mapping")
-    if mapping is None or not isinstance(model, library.PreTrainedModel):
+    if mapping is None or not isinstance(model, sys.modules["transformers"].PreTrainedModel):
         yield from ((name, name, None, "") for name in names)
         return
     loading: Any = sys.modules["transformers.core_model_loading"]

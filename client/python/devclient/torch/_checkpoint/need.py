@@ -25,8 +25,10 @@ class Need:
         usable = rows is not None and self._takes_quantized(rows.transposed)
         are_floats = all(entry.dtype in FLOATS for entry in entries)
 
-        # The type for a load to give the entries, so that the device never holds their floats.
-        self.on_load = form.quantized if usable and are_floats else None
+        # The type that was asked for, if the entries can have it as they lie. A load gives floats
+        # that, so that the device never holds them.
+        self.entry_dtype = form.quantized if usable else None
+        self.on_load = self.entry_dtype if are_floats else None
         if rows and usable and not are_floats:
             stored = next(entry.dtype for entry in entries if entry.dtype in QUANTIZED)
             form = Form(form.dtype, stored, rows.transposed)

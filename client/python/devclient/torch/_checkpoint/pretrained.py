@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ..._arrays import QUANTIZED
 from ..._connection import Path
 from ..._errors import NotFoundError, from_status
 from ..._session import Session
@@ -96,14 +95,6 @@ def _check_quantizing(source: Source, quantizing: Quantizing) -> None:
             f"{source.title} is already quantised, by {scheme}: leave weight_dtype and overrides "
             "out, or quantise the model's float checkpoint",
         )
-    types = {entry.dtype for entry in entries if entry.dtype in QUANTIZED}
-    if isinstance(source, Published) and quantizing.types - types:
-        raise from_status(
-            "wrong type",
-            f"{source.title} is published with {' and '.join(sorted(types)) or 'float'} weights, "
-            f"not {' and '.join(sorted(quantizing.types - types))} ones: drop it, or give another "
-            "name",
-        )
 
 
 def from_pretrained(
@@ -134,6 +125,8 @@ def from_pretrained(
     """
     sessions, quantizing = sessions_in(dev), Quantizing(weight_dtype, overrides)
     choosers = {session: Chooser(session, activation_dtype) for session in sessions}
+    for chooser in choosers.values() if quantizing.types else ():
+        chooser.check(quantizing.types)
     if keep and name is None:
         raise from_status("invalid argument", "keep is for a published module: give it a name")
     import transformers

@@ -63,6 +63,13 @@ class Published:
         )
 
     def modules(self, model: nn.Module, needs: list[Need]) -> Iterator[tuple[Module, list[Need]]]:
+        held = {entry.dtype for entry in self.entries.values() if entry.dtype in QUANTIZED}
+        if absent := {need.entry_dtype for need in needs if need.entry_dtype} - held:
+            raise from_status(
+                "wrong type",
+                f"{self.title} is published with {' and '.join(sorted(held)) or 'float'} weights, "
+                f"not {' and '.join(sorted(absent))} ones: drop it, or give another name",
+            )
         shares: dict[Module, list[Need]] = defaultdict(list)
         for need in needs:
             shares[self.module_with(need.names)].append(need)
@@ -137,6 +144,10 @@ class Publishing(Files):
         weight_dtype: str | None,
         keep: bool,
     ) -> None:
+        if len({(each.endpoint, each.device.name) for each in sessions}) < len(sessions):
+            raise from_status(
+                "invalid argument", "a name has one module on a device: give one session for each"
+            )
         super().__init__(sessions, path, title)
         self._name, self._quantize, self._keep = name, weight_dtype, keep
 
