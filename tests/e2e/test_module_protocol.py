@@ -17,6 +17,7 @@ from wire import (
     OK,
     PROTOCOL,
     RANGE,
+    SHAPE,
     TYPE,
     UINT8,
     WRITE,
@@ -26,6 +27,7 @@ from wire import (
 )
 
 BEGIN, DESCRIBE, OFFER, SEND, COMMIT, FREE, TENSOR, PUBLISH, ATTACH, SURVEY = range(40, 50)
+STACK = 51
 MXFP4, DENIED, MISMATCH = 11, 18, 23
 SEARCH = 2
 
@@ -253,3 +255,25 @@ def test_a_damaged_entry_of_the_store_is_asked_for_at_the_commit(tmp_path):
         send(client, 0, blob)
         assert ask(client, COMMIT) == (OK, b"")
         assert weight(client, len(blob)) == blob
+
+
+def test_a_stack_is_checked_and_may_be_cut_short(daemon, client):
+    a, b, wide = os.urandom(8), os.urandom(8), os.urandom(9)
+    begin(client, entry("a"), entry("b"), entry("wide", 9))
+    offer(client, a, b, wide)
+    for index, blob in enumerate((a, b, wide)):
+        send(client, index, blob)
+    assert ask(client, COMMIT) == (OK, b"")
+
+    def stack(target, *entries, more=b""):
+        client.batch(
+            pack([STACK, target, [1], [], struct.pack(f"<{len(entries)}I", *entries) + more])
+        )
+
+    stack(2, 1, 0, 1)
+    stack(3, 0, 3)
+    stack(4, 0, more=b"\0")
+    stack(5, 0, 2)
+    assert client.read(2, 24) == b + a + b
+    assert [client.read(target, 1)[0] for target in (3, 4, 5)] == [RANGE, RANGE, SHAPE]
+    stack(6, *[0] * 4000)

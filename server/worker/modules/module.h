@@ -19,11 +19,11 @@ typedef struct {
     size_t holding_count; /* the entries that module_allocate() has allocated */
     /* Whose blobs its hashes name. That is its creator, unless it is a copy of another's. */
     char blob_owner[MAX_USER_NAME + 1];
-    bool published; /* now or ever: others may be using it, so it never changes again */
+    account_t *account; /* that it and its storages are charged to */
+    bool published;     /* now or ever: others may be using it, so it never changes again */
 
     /* Private. */
     size_t references, holding_capacity;
-    account_t *account;
     size_t footprint; /* the host memory that `account` is charged */
     char *document;
     size_t document_size;

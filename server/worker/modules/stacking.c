@@ -50,7 +50,7 @@ static void share(stacking_t *stacking)
         storage_release(own);
         *own = storage_retain(shared);
     } else if (stacking->module->published && claim_places(stacking)) {
-        storage_give(*own, holding_at(stacking, 0)->storage->account);
+        storage_give(*own, stacking->module->account);
         for (size_t i = 0; i < stacking->count; i++) {
             holding_t *holding = holding_at(stacking, i);
             storage_release(&holding->storage);

@@ -154,12 +154,12 @@ class Match:
     def lacking_biases(self) -> list[nn.Linear]:
         """The layers that have none, and were given one by a checkpoint's quantiser."""
         return [
-            place.module
+            layer
             for tie, recipe in self.moving.items()
             if (entry := recipe.entry) and entry.scheme
             if _beside(entry.name, "bias") in self._source.entries
             for place in tie.places
-            if isinstance(place.module, nn.Linear) and place.module.bias is None
+            if isinstance(layer := place.module, nn.Linear) and layer.bias is None
         ]
 
     def _is_of_a_quantizer(self, name: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from torch import nn
@@ -26,7 +26,7 @@ _BATCH_BYTES = 64 << 20  # of entries that the device holds only until they are 
 
 class Source(Protocol):
     title: str
-    entries: Mapping[str, EntryInfo]
+    entries: dict[str, EntryInfo]
 
     def pieces(self, name: str) -> Iterator[bytes]:
         """An entry's bytes, a few at a time."""
