@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import torch
@@ -81,7 +83,13 @@ def _warn(new: dict[str, str], known: dict[str, str]) -> None:
     known |= fresh
     if fresh:
         listed = "; ".join(f"{name}, as {reason}" for name, reason in fresh.items())
-        warnings.warn(f"these ops run on the host, at a round trip each: {listed}", stacklevel=4)
+        frames = enumerate(traceback.walk_stack(sys._getframe()), 1)
+        level = next((n for n, (frame, _) in frames if not _is_internal(frame)), 1)
+        warnings.warn(f"these ops run on the host, at a round trip each: {listed}", stacklevel=level)
+
+
+def _is_internal(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("devclient", "torch")
 
 
 def _refuse_transforms(args: Any, kwargs: Any) -> None:
