@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._weights.placeholder import Placeholder
-from .lazy import Lazy, Spec, fetch
+from .lazy import Lazy, Spec, Storage, fetch
 from .signature import map_tensors
 
 _C: Any = torch._C
@@ -35,8 +35,8 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
         shares = False
         for before, used in zip(given, plains, strict=True):
             if value is used:
-                if type(before) is Lazy and Spec.of(value) != before.spec:  # a resized `out`
-                    before.change_layout(Spec.of(value))
+                if type(before) is Lazy:
+                    _follow(before, value)
                 return before
             if value.layout is used.layout is torch.strided and _C._is_alias_of(value, used):
                 shares = True
@@ -47,3 +47,11 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
     result = op(*args, **kwargs)
     (mapped,), _ = map_tensors(returned, [result], {})
     return tuple(mapped) if isinstance(result, tuple) else mapped
+
+
+def _follow(lazy: Lazy, plain: torch.Tensor) -> None:
+    """An op may resize its `out`, and set_() gives a tensor other memory."""
+    if not _C._is_alias_of(plain, lazy.memory.host):
+        lazy.memory = Storage.of(plain, lazy.memory.session, exposed=True)
+    if Spec.of(plain) != lazy.spec:
+        lazy.change_layout(Spec.of(plain))

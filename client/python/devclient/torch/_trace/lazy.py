@@ -58,6 +58,12 @@ class Storage:
         self.host: torch.Tensor | None = None  # on the host, in any tensor with that storage
         self.exposed = False  # something else has the host's memory, so it must stay there
 
+    @staticmethod
+    def of(plain: torch.Tensor, session: Session, exposed: bool) -> Storage:
+        memory = Storage(session, plain.untyped_storage().nbytes() // plain.itemsize)
+        memory.host, memory.exposed = plain, exposed
+        return memory
+
 
 class Lazy(torch.Tensor):
     """It has the shape, strides and type that the op would have given on the CPU."""

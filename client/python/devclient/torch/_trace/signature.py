@@ -21,6 +21,9 @@ from .lazy import Lazy, Spec
 
 _MOST_SIGNATURES = 4096
 _MOST_SMALL = 4096  # elements
+_VALUES = frozenset(
+    (type(None), bool, str, complex, torch.dtype, torch.device, torch.layout, torch.memory_format)
+)
 _META = torch.device("meta")
 _signatures: dict[Any, Signature] = {}
 
@@ -58,8 +61,10 @@ def _describe(values: Any, tensors: list[Any]) -> tuple[Any, ...]:
         elif isinstance(value, torch.Tensor):
             tensors.append(value)
             key.append(Spec.of(value) if is_ordinary(value) else None)
-        else:  # True is not 1, nor is -0.0 0.0
-            key.append(value.hex() if kind is float else (kind, value))
+        elif kind is float:  # -0.0 is not 0.0
+            key.append(value.hex())
+        else:  # nor is True 1. Anything else, such as a generator, keeps the op on the host
+            key.append((kind, value) if kind in _VALUES else kind)
     return tuple(key)
 
 
@@ -112,7 +117,9 @@ class Signature:
         self.refusals: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
         self.decomposition = rules.decomposition(op)
         self.specs: list[Spec] = []
-        if all(type(tensor) is Lazy or is_ordinary(tensor) for tensor in tensors):
+        if any(isinstance(each, type) for each in key[1] + key[2]):
+            self.reason = "it is given an object of the host's"
+        elif all(type(tensor) is Lazy or is_ordinary(tensor) for tensor in tensors):
             self.specs = [Spec.of(tensor) for tensor in tensors]
             self._args, self._kwargs = map_tensors(_on_meta, args, kwargs)
             self._choose()

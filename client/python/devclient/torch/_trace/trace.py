@@ -25,7 +25,7 @@ from .uploads import Uploads
 _C: Any = torch._C
 
 # They bring values to the host, and compute next to nothing.
-_READS = frozenset((aten._local_scalar_dense.default, aten.equal.default, aten.copy_.default))
+_READS = frozenset((aten._local_scalar_dense, aten.equal, aten.copy_, aten.is_pinned, aten.set_))
 _EMBEDDING = aten.embedding.default
 _DETACHING = frozenset((aten.detach.default, aten.detach_.default))
 
@@ -142,7 +142,7 @@ class Trace(TorchDispatchMode):
             if result is not NotImplemented:
                 return result
         result = self._on_host(op, args, kwargs, tracked)
-        if op not in _READS and (tensors or call.results):
+        if op.overloadpacket not in _READS and (tensors or call.results):
             self.host_ops.setdefault(str(op.overloadpacket), reason)
         return result
 
@@ -243,9 +243,7 @@ class Trace(TorchDispatchMode):
         """A result of the host's, as a tensor that a write in place can take to the device."""
         if not (self is pending.current.trace and is_ordinary(plain) and plain.numel()):
             return plain
-        memory = Storage(self.session, plain.untyped_storage().nbytes() // plain.itemsize)
-        memory.host, memory.exposed = plain, exposed
-        return self._lazy(memory, Spec.of(plain), tracked)
+        return self._lazy(Storage.of(plain, self.session, exposed), Spec.of(plain), tracked)
 
     def _on_host(self, op: Any, args: Any, kwargs: Any, tracked: bool) -> Any:
         return host.run(op, args, kwargs, lambda plain, alias: self._adopt(plain, tracked, alias))
