@@ -218,40 +218,36 @@ def _some_view(choose, x):
     )()
 
 
-def _shuffle(seed):
+def _some_step(choose, x, y):
+    return choose.choice(
+        [
+            lambda: _some_view(choose, x),
+            lambda: _some_view(choose, x),
+            lambda: x * 0.5,
+            lambda: x.clone(),
+            lambda: x.mul_(-1),
+            lambda: x.copy_(y.float().sum().tanh() * 3 + x.cumsum(-1)),
+            lambda: x.fill_(2),
+            lambda: x.unsqueeze_(0),
+            lambda: torch.stack([x + 1, x, x * 2], -1),
+            lambda: (x.tolist(), x)[1],
+        ]
+    )()
+
+
+def test_random_views_and_writes(dev):
     def code(m, h):
-        choose = random.Random(seed)
+        choose = random.Random(m.scale)
         pool = [h, m.second(h).T, torch.zeros(3, 4, 2), torch.arange(12).view(2, 6)]
         for _ in range(30):
-            x, y = choose.choice(pool), choose.choice(pool).float().sum()
-            x = x if x.ndim < 6 else x.flatten()
-            step = choose.choice(
-                [
-                    lambda: _some_view(choose, x),  # noqa: B023
-                    lambda: _some_view(choose, x),  # noqa: B023
-                    lambda: x * 0.5,  # noqa: B023
-                    lambda: x.clone(),  # noqa: B023
-                    lambda: x.mul_(-1),  # noqa: B023
-                    lambda: x.copy_(y.tanh() * 3 + x.flip(-1)),  # noqa: B023
-                    lambda: x.fill_(2),  # noqa: B023
-                    lambda: x.unsqueeze_(0),  # noqa: B023
-                    lambda: torch.stack([x + 1, x, x * 2], -1),  # noqa: B023
-                    lambda: (x.tolist(), x)[1],  # noqa: B023
-                ]
-            )
-            pool.append(step())
+            x, y = choose.choices(pool, k=2)
+            pool.append(_some_step(choose, x if x.ndim < 6 else x.flatten(), y))
         return choose.sample(pool, 8)
 
-    return code
-
-
-@pytest.mark.parametrize("seeds", [range(40)])
-def test_random_views_and_writes(dev, seeds):
-    for seed in seeds:
-        local, moved = pair(dev, _shuffle(seed))
-        with torch.no_grad():
-            for actual, expected in zip(moved(X), local(X), strict=True):
-                torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, msg=f"{seed=}")
+    local, moved = pair(dev, code)
+    for seed in range(40):
+        local.scale = moved.scale = seed
+        agree(local, moved)
 
 
 def test_a_write_to_an_input_or_a_buffer_reaches_it(dev):
@@ -284,10 +280,10 @@ def test_an_op_that_the_device_lacks_runs_on_the_host_with_one_warning(dev):
     assert "aten.lgamma" in devclient.torch.report(models[1]).host_ops
 
 
-@pytest.mark.filterwarnings("ignore:these ops run on the host")
 def test_random_numbers_are_pytorchs(dev):
     local, moved = pair(dev, lambda m, h: nn.functional.dropout(h) + torch.randn_like(h))
-    results = [(torch.manual_seed(1), model(X).detach())[1] for model in (local, moved)]
+    with pytest.warns(UserWarning, match="on the host"):
+        results = [(torch.manual_seed(1), model(X).detach())[1] for model in (local, moved)]
     assert_close(*results)
 
 
@@ -307,14 +303,14 @@ def test_an_index_that_the_device_refuses_leaves_the_model_usable(dev):
     agree(local, moved)
 
 
-@pytest.mark.filterwarnings("ignore:these ops run on the host")
 def test_a_device_with_few_ops_runs_those(tmp_path):
     with (
         GpuNode(tmp_path, "rocm7", "gfx906").daemon() as daemon,
         devclient.connect(daemon.endpoint) as dev,
     ):
         model = tiny("llama", num_hidden_layers=1).to(dev)
-        assert_close(logits(model), logits(tiny("llama", num_hidden_layers=1)))
+        with pytest.warns(UserWarning, match="on the host"):
+            assert_close(logits(model), logits(tiny("llama", num_hidden_layers=1)))
         report = devclient.torch.report(model)
         assert "hip:0 has no binary" in str(report)
         assert not {"aten.linear", "aten.mm", "aten.embedding"} & set(report.host_ops)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
 from .._graph.view import dense_strides
-from .._weights.watch import stamp
 from .tape import Operand, Tape
 
 _LEAST_KEPT_BYTES = 1 << 14
 
 # The copies of parameters that have not moved, such as an adapter's, while they stay unchanged.
-_kept: weakref.WeakKeyDictionary[torch.UntypedStorage, tuple[object, Upload]]
-_kept = weakref.WeakKeyDictionary()
+_kept: Any = WeakTensorKeyDictionary()
 
 
 class Upload:
@@ -45,15 +43,6 @@ class Upload:
 
 def _bytes(dense: torch.Tensor) -> torch.Tensor:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
-
-
-def _kept_upload(parameter: torch.Tensor, make: Callable[[], Upload]) -> Upload:
-    storage, now = parameter.untyped_storage(), (stamp(parameter), parameter.shape, parameter.dtype)
-    before, upload = _kept.get(storage, (None, None))
-    if upload is None or before != now:
-        upload = make()
-        _kept[storage] = now, upload
-    return upload
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
@@ -85,14 +74,17 @@ class Uploads:
         """Tensors of one `identity` are likely to have the same values."""
         if _counts_up(tensor):
             return self._tape.count(len(tensor)), ((len(tensor),), (1,), 0)
-        upload, value = self._made.get(identity, (None, 0))
-        if isinstance(tensor, torch.nn.Parameter) and tensor.nbytes >= _LEAST_KEPT_BYTES:
-            new = _kept_upload(tensor, lambda: Upload(_compact(tensor)))
-        else:
-            values = _compact(tensor)
-            new = upload if upload and upload.holds(values) else Upload(values)
-        shape = new.values.shape
-        if new is not upload:
-            value = self._tape.upload(DEVICE_TYPES[new.values.dtype], shape, new)
-            self._made[identity] = new, value
+        values = _compact(tensor)
+        upload, value = self._made.get(identity, (None, None))
+        keeps = isinstance(tensor, torch.nn.Parameter) and values.nbytes >= _LEAST_KEPT_BYTES
+        if keeps and upload is None:
+            upload = _kept.get(tensor)
+        if upload is None or not upload.holds(values):
+            upload, value = Upload(values), None
+        shape = upload.values.shape
+        if value is None:
+            value = self._tape.upload(DEVICE_TYPES[values.dtype], shape, upload)
+            self._made[identity] = upload, value
+            if keeps:
+                _kept[tensor] = upload
         return value, (tuple(tensor.shape), dense_strides(shape), 0)
