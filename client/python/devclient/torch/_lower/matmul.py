@@ -77,6 +77,14 @@ def add_product(
     return g.binary("add", result, scaled(addend, beta), out.dtype)
 
 
+@meta(aten.linear.default)
+def _linear_result(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
+    """PyTorch's own takes half a millisecond, for each layer of each new shape."""
+    if weight.shape[1:] == x.shape[-1:] != () and (bias is None or bias.shape == weight.shape[:1]):
+        return x.new_empty((*x.shape[:-1], len(weight)))
+    return torch.nn.functional.linear(x, weight, bias)
+
+
 @rule(aten.linear.default)
 def linear(g: Graph, out: Result, x: View, weight: View, bias: View | None = None) -> View:
     require(weight.ndim == 2, "its weight is no matrix")
