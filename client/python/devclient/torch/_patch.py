@@ -13,7 +13,7 @@ from torch import nn
 from .._errors import from_status
 from .._session import Session
 from ._home import stays
-from ._trace.forward import without_wrapper
+from ._trace.forward import is_wrapped, kept_outermost, without_wrapper
 from ._weights.forms import Quantizing
 from ._weights.move import (
     bring_home,
@@ -27,13 +27,28 @@ from ._weights.move import (
 from ._weights.placeholder import Placeholder, fetch_state
 from ._weights.weight import DEVICE_TYPES, Weight
 
+_SESSIONS = Session | list | tuple
+
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu
 _torch_apply: Any = nn.Module._apply
 _torch_getstate: Any = nn.Module.__getstate__
-_parse_to: Any = torch._C._nn._parse_to
+_torch_compile: Any = torch.compile
+_torch_parse_to: Any = torch._C._nn._parse_to
 _torch_can_take_data = torch.ops.aten._has_compatible_shallow_copy_type.default
 _aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+
+
+def _target(args: Any, kwargs: Any) -> Any:
+    return args[0] if args else kwargs.get("device", kwargs.get("tensor"))
+
+
+@functools.wraps(_torch_parse_to)
+def _parse_to(*args: Any, **kwargs: Any) -> Any:
+    """Sessions parse as no device. Wrappers of to(), such as accelerate's, call this too."""
+    if isinstance(_target(args, kwargs), _SESSIONS):
+        args, kwargs = ((None, *args[1:]), kwargs) if args else (args, kwargs | {"device": None})
+    return _torch_parse_to(*args, **kwargs)
 
 
 def _try(*args: Any, **kwargs: Any) -> None:
@@ -51,11 +66,9 @@ def _in_format(tensor: torch.Tensor, memory_format: torch.memory_format) -> torc
 
 @functools.wraps(_torch_to)
 def _to(self: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
-    target = args[0] if args else kwargs.get("device", kwargs.get("tensor"))
-    to_sessions = isinstance(target, Session | list | tuple)
-    if to_sessions:
-        args, kwargs = (("cpu", *args[1:]), kwargs) if args else (args, kwargs | {"device": "cpu"})
-    elif not has_moved(self):
+    target = _target(args, kwargs)
+    to_sessions = isinstance(target, _SESSIONS)
+    if not (to_sessions or has_moved(self)):
         return _torch_to(self, *args, **kwargs)
     _try(*args, **kwargs)
     device, dtype, _, memory_format = _parse_to(*args, **kwargs)
@@ -108,6 +121,31 @@ def _getstate(self: nn.Module) -> Any:
     return state
 
 
+def _keeping_the_wrapper(edit: Any) -> Any:
+    """Libraries replace a module's `forward` to hook it, and put the old one back to unhook it."""
+
+    @functools.wraps(edit)
+    def method(self: nn.Module, name: str, *value: Any) -> None:
+        if name == "forward" and is_wrapped(self):
+            with kept_outermost(self):
+                edit(self, name, *value)
+        else:
+            edit(self, name, *value)
+
+    return method
+
+
+@functools.wraps(_torch_compile)
+def _compile(model: Any = None, **options: Any) -> Any:
+    """A moved module's calls are one graph already, and Dynamo sees nothing of them."""
+    owner = getattr(model, "__self__", model)
+    if isinstance(owner, nn.Module) and has_moved(owner):
+        if owner is not model and is_wrapped(owner):
+            return model
+        options["fullgraph"] = False
+    return _torch_compile(model, **options)
+
+
 def _can_take_data(target: torch.Tensor, source: torch.Tensor) -> Any:
     """PyTorch asks this for `target.data = source`, and then takes the source's memory."""
     if isinstance(source, Placeholder) and not isinstance(target, Placeholder):
@@ -120,7 +158,9 @@ def _can_take_data(target: torch.Tensor, source: torch.Tensor) -> Any:
 
 
 def install() -> None:
-    for method in (_to, _cpu, _apply, _getstate):
+    edits = map(_keeping_the_wrapper, (nn.Module.__setattr__, nn.Module.__delattr__))
+    for method in (_to, _cpu, _apply, _getstate, *edits):
         setattr(nn.Module, method.__name__, method)
+    torch.compile, torch._C._nn._parse_to = _compile, _parse_to
     # That key is the first for a tensor subclass with __torch_dispatch__. Plain tensors lack it.
     _aten.impl(_torch_can_take_data, _can_take_data, "PythonTLSSnapshot")

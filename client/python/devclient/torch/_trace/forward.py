@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterator
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import nn
 
 from .. import _generate
@@ -34,10 +37,16 @@ class Forward:
         module = self.__self__
         return self.own or MethodType(type(module).forward, module)
 
+    @property
+    def __func__(self) -> Any:
+        """For libraries that wrap it as the method that it stands for."""
+        return self.__wrapped__.__func__
+
     def __reduce__(self) -> Any:
         """For whoever has kept it: a copy is the plain `forward` of the module's copy."""
         return _plain, (self.__self__, self.own)
 
+    @torch._disable_dynamo  # so torch.compile takes only the code around the call
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if pending.current.trace is not None:
             return self.__wrapped__(*args, **kwargs)
@@ -56,6 +65,15 @@ def wrap(module: nn.Module) -> None:
     if not is_wrapped(module) and hasattr(type(module), "forward"):  # a scripted one has none
         vars(module)["forward"] = Forward(module)
         _generate.install()
+
+
+@contextlib.contextmanager
+def kept_outermost(module: nn.Module) -> Iterator[None]:
+    """For a change to a wrapped module's `forward`. Whoever kept the old one can still call it."""
+    known = host_ops(module)
+    yield
+    wrap(module)
+    vars(module)["forward"].host_ops = known
 
 
 def without_wrapper(state: dict[str, Any]) -> None:

@@ -47,10 +47,6 @@ class Trace(TorchDispatchMode):
         self._asks = not runs_every_op(session)
         self._start_tape()
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # else PyTorch imports its compiler, and wraps each op's dispatch
-
     def _start_tape(self) -> None:
         self._tape = Tape(self.session)
         self._uploads = Uploads(self._tape)
@@ -208,7 +204,8 @@ class Trace(TorchDispatchMode):
             if isinstance(base, Placeholder) and call.is_identity and not op._schema.is_mutable:
                 return base
             if not tracked or isinstance(base, Placeholder) or op._schema.is_mutable:
-                return op(*args, **kwargs)
+                others, kwargs = map_tensors(_like, args[1:], kwargs)  # as for expand_as()
+                return op(base, *others, **kwargs)
             base = self._adopt(aten.alias(base), tracked, exposed=True)
         if op._schema.is_mutable:  # such as unsqueeze_()
             base.change_layout(call.results[0])
@@ -271,6 +268,13 @@ def _check_ids(table: torch.Tensor, ids: torch.Tensor) -> None:
                     f"index out of range: the id {extreme} is not from 0 to {len(table) - 1}, "
                     "which are the rows of the embedding"
                 )
+
+
+def _like(tensor: Any) -> Any:
+    """For an op that reads only the shape and the type of a lazy tensor."""
+    if type(tensor) is not Lazy:
+        return tensor
+    return torch.empty((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
 
 
 def run_alone(op: Any, args: Any, kwargs: Any) -> Any:
