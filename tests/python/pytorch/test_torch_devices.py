@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from torch import nn
-from torch_helpers import TOKENS, assert_close, counting, logits, remote_names, tiny
+from torch_helpers import TOKENS, assert_close, logits, remote_names, tiny
 
 import devclient
 from devclient.torch import report, session_of, to
@@ -128,16 +128,17 @@ def test_only_the_hidden_state_crosses(dev, second, small, nodes, tied):
     assert runs(model.model.layers) == [(dev, 2), (other, 2)]
     assert session_of(model.lm_head) is (dev if tied else other)
 
-    def read():
-        return dev.stats().bytes_read + other.stats().bytes_read
-
-    found, trips = counting(dev, logits, model)
-    assert_close(found, expected)
-    assert trips <= 1 + tied
-    before = read()
+    assert_close(logits(model), expected)
+    before = [session.stats() for session in (dev, other)]
     logits(model)
-    hidden = TOKENS.numel() * model.config.hidden_size * 4
-    assert read() - before == expected.nbytes + (nodes - 1) * (1 + tied) * hidden
+    after = [session.stats() for session in (dev, other)]
+
+    def spent(what):
+        return sum(getattr(b, what) - getattr(a, what) for a, b in zip(before, after, strict=True))
+
+    crossings, hidden = 1 + tied, TOKENS.numel() * model.config.hidden_size * 4
+    assert spent("bytes_read") == expected.nbytes + (nodes - 1) * crossings * hidden
+    assert spent("round_trips") <= 1 + crossings * (1 if nodes == 2 else 3)
 
 
 def test_generating_on_two_nodes(dev, small):
