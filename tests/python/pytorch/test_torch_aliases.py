@@ -105,7 +105,7 @@ def test_loading_and_assigning_a_tied_weight(dev, mode):
     def script(move):
         model = move(tied())
         yield model(IDS)
-        values = model[0].weight.clone()
+        values = model[0].weight.cpu().clone()
         for key in "0.weight", "1.weight":
             values[ONE] += 1
             model.load_state_dict({key: values}, strict=False)

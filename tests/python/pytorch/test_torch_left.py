@@ -55,7 +55,7 @@ STAYING = {
 
 
 @pytest.mark.filterwarnings("error:.*stay on the host")
-@pytest.mark.filterwarnings("ignore:.*runs on the host")
+@pytest.mark.filterwarnings("ignore:these ops run on the host")
 @pytest.mark.parametrize("kind", MOVING)
 def test_any_kind_of_layer_moves(dev, kind):
     model = around(MOVING[kind]())

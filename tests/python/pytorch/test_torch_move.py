@@ -229,6 +229,7 @@ LAZY = {
 
 
 @pytest.mark.parametrize("lazy", LAZY.values(), ids=LAZY)
+@pytest.mark.filterwarnings("ignore:these ops run on the host")
 def test_lazy_flags_count(dev, lazy):
     for x in X, X[:1, :1]:  # the imaginary part of one element is contiguous
         values = lazy(x).clone()
@@ -353,6 +354,7 @@ def test_a_new_type_spares_what_a_quantised_weight_is_tied_to(dev):
 
 @pytest.mark.filterwarnings("ignore:.*fetched for each use")
 @pytest.mark.parametrize("kind", ["weight_norm", "orthogonal"])
+@pytest.mark.filterwarnings("ignore:these ops run on the host")
 def test_parametrising_a_moved_layer(dev, kind):
     layer, twin = (randomized(nn.Linear(32, 32)) for _ in range(2))
     for each in layer.to(dev), twin:
