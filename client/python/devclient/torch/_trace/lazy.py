@@ -105,7 +105,8 @@ class Lazy(torch.Tensor):
             if spec.end > memory.size:
                 memory.host, memory.size = self.on_host().as_strided((0,), (1,), 0), spec.end
                 memory.host.resize_(spec.end)
-            with _C._IncludeDispatchKeyGuard(_C.DispatchKey.Meta):  # the wrapper has no memory
+            with _C._PreserveDispatchKeyGuard():
+                _C._set_meta_in_tls_dispatch_include(True)  # the wrapper has no memory
                 torch.ops.aten.resize_(self, (spec.end,))
                 torch.ops.aten.as_strided_(self, *spec[1:])
         self.spec = spec
