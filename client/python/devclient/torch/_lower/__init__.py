@@ -9,5 +9,6 @@ from . import (  # noqa: F401
     layout,
     matmul,
     pointwise,
+    pooling,
     reductions,
 )

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from .._graph.graph import Graph
 from .._graph.view import View, dense_strides
+from .creation import count, full
 from .promotion import Operand, binary, compare, held
-from .reductions import ranked
+from .reductions import cumsum, ranked
 from .rules import Result, aten, require, rule, rules
 from .weights import quantized
 
@@ -125,6 +126,22 @@ def index_fill(g: Graph, out: Result, x: View, dim: int, indices: View, value: O
     return g.reshape(put(g, x, dim, places, held(g, value, x.dtype), False), out.shape)
 
 
+@rule(aten.one_hot)
+def one_hot(g: Graph, out: Result, indices: View, classes: int) -> View:
+    zeros, one = full(g, 0, *out), convert(g, 1, out.dtype)
+    return put(g, zeros, indices.ndim, indices.unsqueeze(-1), one, False)
+
+
+@rule(aten.masked_scatter)
+def masked_scatter(g: Graph, out: Result, x: View, mask: View, values: View) -> View:
+    """Entry 0 of the table is for the places before the first that the mask picks."""
+    require((mask.dtype, values.dtype) == ("bool", x.dtype), "of its types")
+    flat = g.reshape(mask.expand(out.shape), (-1,))
+    places = cumsum(g, Result("int64", flat.shape), flat, 0)
+    table = g.cat([full(g, 0, x.dtype, (1,)), g.reshape(values, (values.size,))], 0)
+    return g.select(mask, g.reshape(take(g, table, 0, places), out.shape), x)
+
+
 # ---- With subscripts, which may be negative ----
 
 
@@ -156,7 +173,7 @@ def _from_start(g: Graph, indices: View, length: int) -> View:
 
 def _offsets(g: Graph, indices: View, length: int, stride: int) -> View:
     """They are looked up, since a sum of products would hide an index that is out of range."""
-    table = g.op("arange", "int64", (length,), {}, start=0, step=stride)
+    table = count(g, length, 0, stride)
     return g.reshape(take(g, table, 0, _from_start(g, indices, length)), indices.shape)
 
 

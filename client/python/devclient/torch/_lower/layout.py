@@ -8,7 +8,9 @@ from typing import Any
 from .._graph.graph import Graph
 from .._graph.view import View, dense_strides
 from .creation import count, full
+from .indexing import take
 from .promotion import compare, convert
+from .reductions import ranked
 from .rules import Result, aten, rule, rules
 
 
@@ -37,6 +39,23 @@ def repeat(g: Graph, out: Result, x: View, times: Sequence[int]) -> View:
                 shape.append(n)
                 strides.append(s)
     return g.reshape(x.strided(shape, strides), out.shape)
+
+
+@rule(aten.flip)
+def flip(g: Graph, out: Result, x: View, dims: Sequence[int]) -> View:
+    for dim in dims if x.ndim else ():
+        x = take(g, x, dim % x.ndim, count(g, x.shape[dim], x.shape[dim] - 1, -1))
+    return x
+
+
+@rule(aten.roll)
+def roll(g: Graph, out: Result, x: View, shifts: Sequence[int], dims: Sequence[int] = ()) -> View:
+    x = x if dims else g.reshape(x, (x.size,))
+    for shift, dim in zip(shifts, dims or (0,), strict=True):
+        length = x.shape[dim]
+        if tail := shift % length:
+            x = g.cat([x.slice(dim, length - tail, tail), x.slice(dim, 0, length - tail)], dim)
+    return g.reshape(x, out.shape)
 
 
 def pad(g: Graph, x: View, margins: Sequence[tuple[int, int]], value: float = 0) -> View:

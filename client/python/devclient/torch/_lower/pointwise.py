@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..._arrays import FLOATS
-from .._graph.graph import Graph
+import torch
+
+from ..._arrays import FLOATS, INTEGERS
+from .._graph.dtypes import TORCH_TYPES
+from .._graph.graph import Graph, Unsupported
 from .._graph.view import View
 from .promotion import Operand, binary, compare, convert, held, operand
 from .rules import Result, aten, named, require, rule, rules
@@ -161,6 +164,18 @@ def comparison(function: str, g: Graph, out: Result, a: View, b: Operand) -> Vie
 def bitwise(function: str, g: Graph, out: Result, a: Operand, b: Operand) -> View:
     require(out.dtype not in FLOATS, "it is given floats")
     return binary(g, function, a, b, out.dtype)
+
+
+@rules(
+    dict.fromkeys((aten.bitwise_left_shift, aten.__lshift__), "mul")
+    | dict.fromkeys((aten.bitwise_right_shift, aten.__rshift__), "floor_div")
+)
+def shift(function: str, g: Graph, out: Result, a: Operand, bits: Operand) -> View:
+    require(out.dtype in INTEGERS, f"it is given {out.dtype}")
+    most = torch.iinfo(TORCH_TYPES[out.dtype]).max.bit_length()
+    if not isinstance(bits, int) or not 0 <= bits < most:
+        raise Unsupported("it may shift every bit out")
+    return binary(g, function, a, 1 << bits, out.dtype)
 
 
 @rules(named("and or xor", "logical_{}"))

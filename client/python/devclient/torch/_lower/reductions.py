@@ -93,6 +93,53 @@ def truth(function: str, g: Graph, out: Result, x: View, dims: Dims = None, *_: 
     return g.reshape(g.cast(result, out.dtype), out.shape)
 
 
+def _moments(g: Graph, x: View, dims: Dims, correction: float | None) -> tuple[View, View]:
+    """The variance and the mean, in f32."""
+    require(x.dtype in FLOATS and x.size, "of its input")
+    mean = reduce(g, "mean", x, dims, "f32")
+    deviations = g.binary("sub", x, mean, "f32")
+    squares = reduce(g, "sum", g.binary("mul", deviations, deviations), dims, "f32")
+    freedom = x.size // mean.size - (1 if correction is None else correction)
+    return binary(g, "div", squares, max(freedom, 0), "f32"), mean
+
+
+@rules({aten.var_mean.correction: False, aten.std_mean.correction: True})
+def spread_and_mean(
+    root: bool,
+    g: Graph,
+    out: Sequence[Result],
+    x: View,
+    dims: Dims = None,
+    *,
+    correction: float | None = None,
+    **_: Any,
+) -> list[View]:
+    variance, mean = _moments(g, x, dims, correction)
+    found = g.unary("sqrt", variance) if root else variance, mean
+    return [g.reshape(g.cast(each, x.dtype), out[0].shape) for each in found]
+
+
+@rules({aten.var.correction: False, aten.std.correction: True})
+def spread(root: bool, g: Graph, out: Result, *args: Any, **kwargs: Any) -> View:
+    return spread_and_mean(root, g, [out], *args, **kwargs)[0]
+
+
+@rule(aten.linalg_vector_norm)
+def norm(
+    g: Graph, out: Result, x: View, order: float = 2, dims: Dims = None, *_: Any, **__: Any
+) -> View:
+    if order == 2:
+        result = g.unary("sqrt", reduce(g, "sum", g.binary("mul", x, x, "f32"), dims, "f32"))
+    elif order == 0:
+        result = reduce(g, "sum", g.cast(x, "bool"), dims, "int64")
+    elif math.isinf(order):
+        result = reduce(g, "max" if order > 0 else "min", g.unary("abs", x), dims, x.dtype)
+    else:
+        powers = binary(g, "pow", g.unary("abs", x), order, "f32")
+        result = binary(g, "pow", reduce(g, "sum", powers, dims, "f32"), 1 / order, "f32")
+    return g.reshape(g.cast(result, out.dtype), out.shape)
+
+
 # ---- Sorting ----
 
 

@@ -72,15 +72,3 @@ def find(table: dict[Any, Callable[..., Any]], op: Any) -> Callable[..., Any] | 
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
-
-
-def decomposition(op: Any) -> Callable[..., Any] | None:
-    """PyTorch's own definition of the op, in terms of others."""
-    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-        return op.decompose  # type: ignore[no-any-return]
-    if torch.Tag.nondeterministic_seeded in op.tags:  # it would draw other numbers than PyTorch
-        return None
-    return torch._decomp.decomposition_table.get(op) if op in _DECOMPOSED else None
-
-
-_DECOMPOSED = set(torch._decomp.core_aten_decompositions())

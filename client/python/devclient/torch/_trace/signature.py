@@ -14,6 +14,7 @@ from .._graph.dtypes import DEVICE_TYPES
 from .._graph.graph import MOST_DIMENSIONS, Graph, Unsupported
 from .._graph.view import View
 from .._lower import rules
+from .._lower.decompositions import decomposition
 from .._lower.rules import Result, aten
 from .._weights.placeholder import Placeholder
 from .._weights.watch import is_plain
@@ -115,7 +116,7 @@ class Signature:
         self.is_small = False  # not worth a device, if its inputs are on the host
         self.functional: Any = None
         self.refusals: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
-        self.decomposition = rules.decomposition(op)
+        self.decomposition = decomposition(op)
         self.specs: list[Spec] = []
         if any(isinstance(each, type) for each in key[1] + key[2]):
             self.reason = "it is given an object of the host's"

@@ -1,0 +1,86 @@
+"""Ops that have no rule, but a definition in terms of ops that do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .rules import RULES, aten, find, named
+
+# Those of PyTorch's decompositions that end in ops with rules, and are as exact as its kernels.
+_BORROWED = named("""
+    celu elu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid_forward mish
+    _prelu_kernel softplus softshrink threshold _safe_softmax
+    addcdiv addcmul deg2rad rad2deg fmax fmin frac heaviside isneginf isposinf lerp logaddexp logit
+    nan_to_num xlogy
+    aminmax count_nonzero logsumexp nansum trace addr linalg_cross vdot _euclidean_dist
+    _weight_norm_interface bucketize isin
+    binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss smooth_l1_loss
+    nll_loss_forward nll_loss2d_forward
+    eye linspace block_diag diag_embed rot90 take select_scatter slice_scatter
+    channel_shuffle pixel_shuffle pixel_unshuffle im2col col2im
+    reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+    affine_grid_generator grid_sampler_2d
+""")
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """The quotient undoes the rounding of 1 + x."""
+    rounded = (1 + x) - 1
+    log = (1 + x).log()
+    return x.where(rounded == 0, log.where(rounded == x, log * (x / rounded)))
+
+
+def _log2(x: Tensor) -> Tensor:
+    """It is exact for powers of two, since programs take its floor."""
+    log = x.log() / math.log(2)
+    whole = log.round()
+    return whole.where(2**whole == x, log)
+
+
+def _cosh(x: Tensor) -> Tensor:
+    root = (x.abs() / 2).exp()  # exp(x) overflows before the result does
+    return root / 2 * root + 0.5 / root / root
+
+
+_FORMULAS: dict[Any, Callable[[Tensor], Tensor]] = {
+    aten.log1p: _log1p,
+    aten.log2: _log2,
+    aten.log10: lambda x: x.log() / math.log(10),
+    aten.exp2: lambda x: 2**x,
+    aten.expm1: lambda x: (x / 2).tanh() * (x.exp() + 1),
+    aten.tan: lambda x: x.sin() / x.cos(),
+    aten.cosh: _cosh,
+    aten.sinh: lambda x: x.tanh() * _cosh(x),
+}
+
+
+def _in_f32(formula: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: formula(x.float()).to(torch.result_type(x, 1.0))
+
+
+DEFINITIONS = {op: _in_f32(formula) for op, formula in _FORMULAS.items()}
+DECOMPOSED = frozenset((*_BORROWED, *DEFINITIONS))
+
+
+def is_composite(op: Any) -> bool:
+    """Whether PyTorch itself runs it as other ops."""
+    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    if is_composite(op):
+        return op.decompose  # type: ignore[no-any-return]
+    if op.namespace == "prims":  # which some of PyTorch's decompositions call
+        return getattr(op, "impl_aten", None)
+    if op.overloadpacket in _BORROWED:
+        return torch._decomp.decomposition_table.get(op)
+    return find(DEFINITIONS, op)

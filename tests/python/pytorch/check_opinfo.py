@@ -1,0 +1,175 @@
+"""PyTorch's own samples of each operator, on the device and on the CPU: `./run check opinfo`.
+
+OPINFO_SAMPLES=N takes at most N samples of each operator and type.
+"""
+
+import collections
+import functools
+import os
+import random
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
+from tracing import copied, traced
+
+from devclient.torch._graph.dtypes import DEVICE_TYPES
+from devclient.torch._lower.decompositions import DECOMPOSED
+from devclient.torch._lower.rules import RULES
+
+MOST_SAMPLES = int(os.environ.get("OPINFO_SAMPLES", 1 << 30))
+OPERATORS = {info.full_name: info for info in op_db}
+torch.set_num_threads(1)
+
+
+def _exceptions():
+    """The ways in which each operator may differ."""
+    listed = collections.defaultdict(set)
+    for line in Path(__file__).with_name("opinfo_exceptions.txt").read_text().splitlines():
+        if line and not line.startswith("#"):
+            kind, *names = line.split()
+            for name in names:
+                listed[name].add(kind)
+    return listed
+
+
+EXCEPTIONS = _exceptions()
+reached, checked, tally = set(), set(), collections.Counter()
+
+
+def _is_close(actual, expected, precise):
+    """Floats that are not close to the CPU's must be about as near as those to the truth."""
+    if not expected.is_floating_point() or expected.dtype not in DEVICE_TYPES:
+        return torch.allclose(actual, expected, equal_nan=True)
+    unit = max(torch.finfo(expected.dtype).eps, 2**-20)
+    tiny = torch.finfo(expected.dtype).tiny
+    actual, expected = actual.double(), expected.double()
+    close = torch.isclose(actual, expected, rtol=2 * unit, atol=tiny, equal_nan=True)
+    if close.all():
+        return True
+    truth = precise()
+    scale = truth.abs().nan_to_num(0, 0, 0).max().clamp(min=1)
+    slack = 2 * (expected - truth).abs().nan_to_num(0, 0, 0).max() + 2 * unit * scale
+    return bool((close | ((actual - truth).abs() <= slack)).all())
+
+
+def _strides(tensor):
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    return [stride for length, stride in pairs if length > 1 and tensor.numel()]
+
+
+def _differences(actual, expected, precise):
+    actual, expected = tree_leaves(actual), tree_leaves(expected)
+    for i, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if not isinstance(theirs, torch.Tensor):
+            mine, theirs = (torch.tensor(x) if isinstance(x, float) else x for x in (mine, theirs))
+        if not isinstance(theirs, torch.Tensor):
+            if mine != theirs:
+                yield "values", f"{mine} for {theirs}"
+        elif (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):
+            yield "shape", f"{mine.dtype}{[*mine.shape]} for {theirs.dtype}{[*theirs.shape]}"
+        elif theirs.layout is torch.strided:
+            if not _is_close(mine, theirs, functools.partial(precise, i)):
+                yield "values", f"{mine.flatten()[:8]} for {theirs.flatten()[:8]}"
+            if _strides(mine) != _strides(theirs):
+                yield "strides", f"{mine.stride()} for {theirs.stride()}"
+
+
+def _compare(dev, function, args, kwargs):
+    """Yields the kind of each difference, and a description."""
+
+    def run(*args, **kwargs):
+        torch.manual_seed(0)
+        return function(*args, **kwargs), args[0]
+
+    def precise(i):
+        wide = tree_map_only(
+            torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, copied((args, kwargs))
+        )
+        try:
+            return torch.as_tensor(tree_leaves(run(*wide[0], **wide[1]))[i]).double()
+        except RuntimeError:
+            return tree_leaves(expected)[i].double()
+
+    try:
+        expected = run(*copied(args), **copied(kwargs))
+    except Exception as error:
+        expected = error
+    try:
+        actual = traced(dev, run, *args, **kwargs)
+    except Exception as error:
+        tally["refused by both"] += 1
+        if not isinstance(expected, Exception) or isinstance(error, AssertionError):
+            if type(error) is not type(expected):
+                yield "raises", repr(error)
+        return
+    on_device = bool(actual.lowered) and not actual.host_ops
+    tally["on the device" if on_device else "on the host" if actual.host_ops else "views"] += 1
+    if isinstance(expected, Exception):
+        yield "accepts", repr(expected)
+    else:
+        reached.update(actual.lowered)
+        yield from _differences(actual.result, expected, precise)
+
+
+def _turned(x):
+    """With its dimensions in the opposite order in memory."""
+    order = [*reversed(range(x.ndim))]
+    return x.permute(order).contiguous().permute(order) if x.layout is torch.strided else x
+
+
+def _is_small(sample):
+    return all(x.numel() < 100_000 for x in tree_leaves(sample.input) if torch.is_tensor(x))
+
+
+def _cases(info):
+    """Each is a function and a sample."""
+    choose = random.Random(info.full_name)
+    for dtype in DEVICE_TYPES:
+        if dtype not in info.supported_dtypes("cpu"):
+            continue
+        torch.manual_seed(0)
+        make = info.reference_inputs_func or info.sample_inputs_func  # with NaN and the like
+        samples = [each for each in make(info, "cpu", dtype, False) if _is_small(each)]
+        for sample in choose.sample(samples, min(len(samples), MOST_SAMPLES)):
+            yield info.op, sample
+            if "as_strided" not in info.name:
+                yield info.op, sample.noncontiguous()
+                yield info.op, sample.transform(lambda x: _turned(x) if torch.is_tensor(x) else x)
+            if info.inplace_variant and not sample.broadcasts_input:
+                yield info.inplace_variant, sample
+    if info.error_inputs_func:
+        for bad in info.error_inputs_func(info, "cpu"):
+            yield info.op, bad.sample_input
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_does_as_on_the_cpu(dev, name):
+    found = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for function, sample in _cases(OPERATORS[name]):
+            for kind, what in _compare(dev, function, (sample.input, *sample.args), sample.kwargs):
+                variant = getattr(function, "__name__", "")
+                found.setdefault(kind, f"{what[:300]} from {variant} {sample.summary()[:400]}")
+    checked.add(name)
+    unlisted = [f"{kind}: {what}" for kind, what in found.items() if kind not in EXCEPTIONS[name]]
+    if unlisted:
+        pytest.fail("\n".join(unlisted), pytrace=False)
+    if "OPINFO_SAMPLES" not in os.environ:
+        assert EXCEPTIONS[name] == set(found), "an exception is stale"
+
+
+def test_each_exception_names_an_operator():
+    assert set(EXCEPTIONS) <= set(OPERATORS)
+
+
+def test_the_samples_reach_every_op_that_is_lowered():
+    if checked != set(OPERATORS):
+        pytest.skip("not every operator has run")
+    print(dict(tally))
+    names = {str(each) for op in reached for each in (op, op.overloadpacket)}
+    assert {str(op) for op in (*RULES, *DECOMPOSED)} - names == set()
