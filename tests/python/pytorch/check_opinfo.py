@@ -20,7 +20,7 @@ from devclient.torch._graph.dtypes import DEVICE_TYPES
 from devclient.torch._lower.decompositions import DECOMPOSED
 from devclient.torch._lower.rules import RULES
 
-MOST_SAMPLES = int(os.environ.get("OPINFO_SAMPLES", 1 << 30))
+MOST_SAMPLES = int(os.environ.get("OPINFO_SAMPLES", 0))
 OPERATORS = {info.full_name: info for info in op_db}
 torch.set_num_threads(1)
 
@@ -87,7 +87,9 @@ def _compare(dev, function, args, kwargs):
 
     def precise(i):
         wide = tree_map_only(
-            torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, copied((args, kwargs))
+            torch.Tensor,
+            lambda x: x.double() if x.is_floating_point() else x,
+            copied((args, kwargs)),
         )
         try:
             return torch.as_tensor(tree_leaves(run(*wide[0], **wide[1]))[i]).double()
@@ -106,7 +108,7 @@ def _compare(dev, function, args, kwargs):
             if type(error) is not type(expected):
                 yield "raises", repr(error)
         return
-    on_device = bool(actual.lowered) and not actual.host_ops
+    on_device = bool(actual.lowered - {torch.ops.aten._to_copy.default}) and not actual.host_ops
     tally["on the device" if on_device else "on the host" if actual.host_ops else "views"] += 1
     if isinstance(expected, Exception):
         yield "accepts", repr(expected)
@@ -125,25 +127,36 @@ def _is_small(sample):
     return all(x.numel() < 100_000 for x in tree_leaves(sample.input) if torch.is_tensor(x))
 
 
+def _samples(info, dtype):
+    torch.manual_seed(0)
+    # The reference inputs add NaN, infinities, huge values and mixed types.
+    make = (not MOST_SAMPLES and info.reference_inputs_func) or info.sample_inputs_func
+    samples = [each for each in make(info, "cpu", dtype, False) if _is_small(each)]
+    count = min(len(samples), MOST_SAMPLES or len(samples))
+    return random.Random(f"{info.full_name} {dtype}").sample(samples, count)
+
+
 def _cases(info):
-    """Each is a function and a sample."""
-    choose = random.Random(info.full_name)
+    """Each is a function and a sample. An operator that only the host runs gets just a few."""
+    before = tally.copy()
     for dtype in DEVICE_TYPES:
-        if dtype not in info.supported_dtypes("cpu"):
-            continue
-        torch.manual_seed(0)
-        make = info.reference_inputs_func or info.sample_inputs_func  # with NaN and the like
-        samples = [each for each in make(info, "cpu", dtype, False) if _is_small(each)]
-        for sample in choose.sample(samples, min(len(samples), MOST_SAMPLES)):
+        for sample in _samples(info, dtype) if dtype in info.supported_dtypes("cpu") else ():
             yield info.op, sample
             if "as_strided" not in info.name:
                 yield info.op, sample.noncontiguous()
                 yield info.op, sample.transform(lambda x: _turned(x) if torch.is_tensor(x) else x)
             if info.inplace_variant and not sample.broadcasts_input:
                 yield info.inplace_variant, sample
+        if (tally - before)["on the host"] and not (tally - before)["on the device"]:
+            return
     if info.error_inputs_func:
         for bad in info.error_inputs_func(info, "cpu"):
             yield info.op, bad.sample_input
+
+
+def _summary(sample):
+    given = sample.input, *sample.args, sample.kwargs
+    return tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{[*x.shape]}", given)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -154,12 +167,12 @@ def test_an_operator_does_as_on_the_cpu(dev, name):
         for function, sample in _cases(OPERATORS[name]):
             for kind, what in _compare(dev, function, (sample.input, *sample.args), sample.kwargs):
                 variant = getattr(function, "__name__", "")
-                found.setdefault(kind, f"{what[:300]} from {variant} {sample.summary()[:400]}")
+                found.setdefault(kind, f"{what[:300]} from {variant} {_summary(sample)}")
     checked.add(name)
     unlisted = [f"{kind}: {what}" for kind, what in found.items() if kind not in EXCEPTIONS[name]]
     if unlisted:
         pytest.fail("\n".join(unlisted), pytrace=False)
-    if "OPINFO_SAMPLES" not in os.environ:
+    if not MOST_SAMPLES:
         assert EXCEPTIONS[name] == set(found), "an exception is stale"
 
 

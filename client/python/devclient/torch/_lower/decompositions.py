@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .rules import RULES, aten, find, named
+from .rules import aten, find, named
 
 # Those of PyTorch's decompositions that end in ops with rules, and are as exact as its kernels.
 _BORROWED = named("""
     celu elu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid_forward mish
     _prelu_kernel softplus softshrink threshold _safe_softmax
-    addcdiv addcmul deg2rad rad2deg fmax fmin frac heaviside isneginf isposinf lerp logaddexp logit
+    addcdiv addcmul deg2rad rad2deg frac heaviside isneginf isposinf lerp logaddexp logit
     nan_to_num xlogy
     aminmax count_nonzero logsumexp nansum trace addr linalg_cross vdot _euclidean_dist
     _weight_norm_interface bucketize isin

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._graph.graph import Graph
 from .._graph.view import View, dense_strides
 from .creation import count, full
-from .promotion import Operand, binary, compare, held
+from .promotion import Operand, binary, compare, convert, held
 from .reductions import cumsum, ranked
 from .rules import Result, aten, require, rule, rules
 from .weights import quantized

@@ -120,7 +120,10 @@ def batch_norm(
     if measures or not mean or not variance:
         raise Unsupported("it takes the statistics of its batch")
     _check_types(x, weight, bias, mean, variance)
-    require(all(each.shape == x.shape[1:2] for each in (weight, bias, mean, variance) if each), "of its shapes")
+    require(
+        all(each.shape == x.shape[1:2] for each in (weight, bias, mean, variance) if each),
+        "of its shapes",
+    )
     scale = g.unary("rsqrt", binary(g, "add", variance, eps, "f32"))
     scale = g.binary("mul", scale, weight) if weight else scale
     shift = binary(g, "sub", bias or 0, g.binary("mul", scale, mean), "f32")

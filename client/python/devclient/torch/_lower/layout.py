@@ -10,7 +10,6 @@ from .._graph.view import View, dense_strides
 from .creation import count, full
 from .indexing import take
 from .promotion import compare, convert
-from .reductions import ranked
 from .rules import Result, aten, rule, rules
 
 

@@ -75,11 +75,9 @@ def activate(function: str, g: Graph, out: Result, x: View, *, approximate: str 
 # ---- Of two ----
 
 
-def _scaling(g: Graph, function: str, a: Operand, b: Operand, dtype: str) -> View:
+def _factor_type(b: Operand, dtype: str) -> str:
     """Only a product or a quotient takes a scalar without rounding it to 16 bits."""
-    is_scalar = not isinstance(b, View) or b.size == 1
-    factor = operand(g, b, "f32" if is_scalar and dtype in FLOATS else dtype)
-    return g.binary(function, operand(g, a, dtype), factor, dtype)
+    return "f32" if dtype in FLOATS and (not isinstance(b, View) or b.size == 1) else dtype
 
 
 @rules(named("add sub"))
@@ -100,7 +98,8 @@ def rsub(g: Graph, out: Result, a: View, b: Operand, alpha: float = 1) -> View:
 
 @rule(aten.mul)
 def mul(g: Graph, out: Result, a: Operand, b: Operand) -> View:
-    return _scaling(g, "mul", a, b, out.dtype)
+    factor = operand(g, b, _factor_type(b, out.dtype))
+    return g.binary("mul", operand(g, a, out.dtype), factor, out.dtype)
 
 
 def _check_divisor(g: Graph, b: Operand, dtype: str) -> None:
@@ -112,8 +111,11 @@ def _check_divisor(g: Graph, b: Operand, dtype: str) -> None:
 @rule(aten.div, aten.true_divide)
 def div(g: Graph, out: Result, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> View:
     _check_divisor(g, b, out.dtype)
-    quotient = _scaling(g, "floor_div" if rounding_mode == "floor" else "div", a, b, out.dtype)
-    return rounding("trunc", g, out, quotient) if rounding_mode == "trunc" else quotient
+    wide = _factor_type(b, out.dtype)
+    operands = operand(g, a, out.dtype), operand(g, b, wide)
+    if rounding_mode == "trunc" and wide in FLOATS:
+        return g.unary("trunc", g.binary("div", *operands, wide), out.dtype)
+    return g.binary("floor_div" if rounding_mode == "floor" else "div", *operands, out.dtype)
 
 
 @rule(aten.floor_divide)
@@ -148,6 +150,14 @@ def power(g: Graph, out: Result, x: Operand, exponent: Operand) -> View:
 @rule(aten.square)
 def square(g: Graph, out: Result, x: View) -> View:
     return power(g, out, x, 2)
+
+
+@rules({aten.fmax: "max", aten.fmin: "min"})
+def extreme_number(function: str, g: Graph, out: Result, a: View, b: View) -> View:
+    """It is NaN only where both are."""
+    a, b = convert(g, a, out.dtype), convert(g, b, out.dtype)
+    either = g.select(isnan(g, out, b), a, g.binary(function, a, b))
+    return g.select(isnan(g, out, a), b, either)
 
 
 @rules({aten.maximum: "max", aten.minimum: "min"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ..._arrays import FLOATS
 from .._graph.graph import Graph
@@ -11,7 +11,6 @@ from .._graph.view import View
 from .convolution import per_dimension
 from .creation import full
 from .layout import pad
-from .promotion import binary
 from .reductions import reduce
 from .rules import Result, aten, require, rules
 

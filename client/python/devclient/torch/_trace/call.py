@@ -85,7 +85,9 @@ def _warn(new: dict[str, str], known: dict[str, str]) -> None:
         listed = "; ".join(f"{name}, as {reason}" for name, reason in fresh.items())
         frames = enumerate(traceback.walk_stack(sys._getframe()), 1)
         level = next((n for n, (frame, _) in frames if not _is_internal(frame)), 1)
-        warnings.warn(f"these ops run on the host, at a round trip each: {listed}", stacklevel=level)
+        warnings.warn(
+            f"these ops run on the host, at a round trip each: {listed}", stacklevel=level
+        )
 
 
 def _is_internal(frame: FrameType) -> bool:

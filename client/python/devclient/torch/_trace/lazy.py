@@ -44,6 +44,16 @@ class Spec(NamedTuple):
         last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
         return self.offset + last + 1 if self.size else 0
 
+    @property
+    def may_overlap(self) -> bool:
+        """Whether some stride does not step over all that the smaller ones reach."""
+        reach = 0
+        for stride, length in sorted(zip(self.strides, self.shape, strict=True)):
+            if length > 1 and stride <= reach:
+                return bool(self.size)
+            reach += (length - 1) * stride
+        return False
+
 
 class Storage:
     """The memory that a tensor shares with its views. Its values are in one of three places."""

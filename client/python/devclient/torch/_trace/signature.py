@@ -14,7 +14,7 @@ from .._graph.dtypes import DEVICE_TYPES
 from .._graph.graph import MOST_DIMENSIONS, Graph, Unsupported
 from .._graph.view import View
 from .._lower import rules
-from .._lower.decompositions import decomposition
+from .._lower.decompositions import decomposition, is_composite
 from .._lower.rules import Result, aten
 from .._weights.placeholder import Placeholder
 from .._weights.watch import is_plain
@@ -117,6 +117,7 @@ class Signature:
         self.functional: Any = None
         self.refusals: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
         self.decomposition = decomposition(op)
+        self.is_composite = is_composite(op)
         self.specs: list[Spec] = []
         if any(isinstance(each, type) for each in key[1] + key[2]):
             self.reason = "it is given an object of the host's"
@@ -138,7 +139,7 @@ class Signature:
         self._rule = rules.find(rules.RULES, op)
         if not (self._rule or op.namespace in ("aten", "prims")) or not self._infer():
             # The host's kernel raises the right error for arguments that are wrong.
-            if self.decomposition and not self._rule and not op._schema.is_mutable:
+            if self.is_composite and not self._rule and not op._schema.is_mutable:
                 self.how = How.DECOMPOSED
             return
         if self.how is How.VIEW:
@@ -152,6 +153,8 @@ class Signature:
         odd += [spec for spec in self.results if spec.dtype not in DEVICE_TYPES]
         if odd:
             self.reason = f"no device computes in {odd[0].dtype}"
+        elif op._schema.is_mutable and self.specs[0].may_overlap:
+            self.reason = "it writes a tensor that may overlap itself"
         elif op._schema.is_mutable:
             self.functional = _functional(op)
             self.how = How.IN_PLACE if self.functional else How.HOST

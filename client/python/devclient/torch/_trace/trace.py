@@ -135,8 +135,8 @@ class Trace(TorchDispatchMode):
         elif how is How.DECOMPOSED and call.decomposition:
             with self._active(), torch.overrides.enable_reentrant_dispatch():  # for autocast
                 result = call.decomposition(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
+                if result is not NotImplemented:
+                    return result if call.is_composite else _as_promised(call, result, tensors)
         result = self._on_host(op, args, kwargs, tracked)
         if op.overloadpacket not in _READS and (tensors or call.results):
             self.host_ops.setdefault(str(op.overloadpacket), reason)
@@ -219,12 +219,17 @@ class Trace(TorchDispatchMode):
 
     def _in_place(self, call: Signature, args: Any, kwargs: Any, tracked: bool) -> Any:
         target = args[0]
+        copies = call.op is aten.copy_.default
         with self._active():
-            new = args[1] if call.op is aten.copy_.default else call.functional(*args, **kwargs)
-            if type(target) is Lazy and not target.memory.exposed:
-                new = aten._to_copy(new, dtype=target.dtype)
+            new = args[1] if copies else call.functional(*args, **kwargs)
+        if not copies and (
+            new.shape != target.shape or not torch.can_cast(new.dtype, target.dtype)
+        ):
+            return self._on_host(call.op, args, kwargs, tracked)  # which raises PyTorch's error
         if type(target) is not Lazy or target.memory.exposed:
             return self._on_host(aten.copy_.default, (target, new), {}, tracked)
+        with self._active():
+            new = aten._to_copy(new, dtype=target.dtype)
         memory, spec = target.memory, target.spec
         if spec.size:
             if memory.host is None:
@@ -257,6 +262,20 @@ class _Pushed:
 
     def __exit__(self, *_: object) -> None:
         _C._pop_torch_dispatch_stack(None)
+
+
+def _as_promised(call: Signature, found: Any, given: list[Any]) -> Any:
+    """A decomposition may give other strides than the op's own kernel, or a view of an input."""
+    inputs = [each.memory for each in given if type(each) is Lazy]
+
+    def conform(x: Any, spec: Spec) -> Any:
+        if type(x) is Lazy and x.spec == spec and x.memory not in inputs:
+            return x
+        return torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype).copy_(x)
+
+    if call.container:
+        return call.container(map(conform, found, call.results))
+    return conform(found, call.results[0])
 
 
 def _check_ids(table: torch.Tensor, ids: torch.Tensor) -> None:
