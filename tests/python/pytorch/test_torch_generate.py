@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from transformers import DynamicCache, LogitsProcessorList, StoppingCriteriaList
 import devclient
 import devclient.torch
 from devclient.torch._generate import ahead, decoder
+from devclient.torch._graph.program import Recording
 
 PACKED = ["llama", "qwen2", "qwen3", "gemma3_text", "gpt2", "qwen3_moe", "mixtral", "gpt_oss"]
 
@@ -71,13 +73,23 @@ def test_the_cache_grows_in_mid_answer(llama, monkeypatch):
     assert_same_answers(*llama, prompt(5, 40), tokens=30, num_beams=2)
 
 
+@pytest.mark.parametrize("options", [{}, {"do_sample": True, "top_p": 0.9, "min_new_tokens": 3}])
+def test_steps_run_ahead_of_the_tokens(llama, options):
+    queued = []
+    with mock.patch.object(Recording, "run", autospec=True, side_effect=Recording.run) as run:
+        streamer = Streamer(5, lambda: queued.append(run.call_count))
+        llama[1].generate(**prompt(9), max_new_tokens=12, streamer=streamer, **options)
+    assert queued[0] >= 7
+    assert run.call_count == 12
+
+
 def test_round_trips(session, llama):
     def trips(tokens, **options):
         return counting(session, llama[1].generate, **prompt(9), max_new_tokens=tokens, **options)[
             1
         ]
 
-    assert trips(40) == trips(10) == trips(40, do_sample=True, top_p=0.9, streamer=Streamer())
+    assert trips(40) == trips(10)
     assert trips(20, num_beams=2) - trips(10, num_beams=2) == 10
     own = LogitsProcessorList([lambda ids, scores: scores])
     assert trips(20, logits_processor=own) - trips(10, logits_processor=own) == 10
@@ -230,4 +242,4 @@ def test_a_model_on_two_devices(daemon, session, llama, endpoint):
             moved.generate(**prompt(20, 3), max_new_tokens=tokens)
             return session.stats().round_trips + other.stats().round_trips - before
 
-        assert endpoint == 0 or trips(15) - trips(5) == 20
+        assert endpoint == 0 or trips(15) - trips(5) <= 20

@@ -1,4 +1,4 @@
-"""transformers' generate() from recorded steps, on a paged cache. docs/generation.md describes it."""
+"""transformers' generate() from recorded steps, on a paged cache: see docs/generation.md."""
 
 from __future__ import annotations
 

@@ -40,6 +40,7 @@ class Text:
     def __init__(self, prompt: torch.Tensor, criteria: Any, pad: Any, streamer: Any) -> None:
         self.length, self.is_done = prompt.shape[1], False
         self._ids = prompt.numpy().astype(np.int64)
+        self._latest: list[list[int]] = []  # the columns that have yet to join those
         self._criteria, self._streamer = criteria, streamer
         self._ended = np.zeros(len(prompt), bool)
         self._pad = pad if any(hasattr(each, "eos_token_id") for each in criteria) else None
@@ -58,7 +59,10 @@ class Text:
 
     @property
     def ids(self) -> Array:
-        return self._ids[:, : self.length]
+        if self._latest:
+            self._ids = np.concatenate([self._ids, np.transpose(self._latest)], axis=1)
+            self._latest.clear()
+        return self._ids
 
     def tensor(self) -> torch.Tensor:
         return torch.from_numpy(self.ids.copy())
@@ -74,16 +78,14 @@ class Text:
             )
         if self._is_padded:
             taken = np.where(self._ended, self._pad.numpy(), drawn).tolist()
-        if self.length == self._ids.shape[1]:
-            self._ids = np.pad(self._ids, ((0, 0), (0, self.length + 1)))
-        self._ids[:, self.length] = taken
+        self._latest.append(taken)
         self.length += 1
         if self.length >= self._unasked_below or not self._ends.isdisjoint(taken):
             self._ended |= self._criteria(self.tensor(), None).numpy().astype(bool)
             self.is_done = bool(self._ended.all())
             self._is_padded = self._pad is not None and bool(self._ended.any())
         if self._streamer is not None:
-            self._streamer.put(torch.from_numpy(self._ids[:, self.length - 1].copy()))
+            self._streamer.put(torch.from_numpy(np.array(taken)))
         return bool(taken == tokens)
 
 
@@ -104,7 +106,7 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
     while flights:
         while decoder and len(flights) < min(depth, most - taken):
             try:
-                answer.step(None)
+                decoder.step(None)
             except NotRecordable:  # for a longer text
                 most = 0
                 break
@@ -120,8 +122,8 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
         else:
             covering = 2 * delay * (taken - 1) / (time.perf_counter() - start)
             depth = min(_LEAST_AHEAD + int(covering), _MOST_AHEAD)
-    if flights:
-        answer.rewind(len(flights))
+    if decoder:
+        decoder.pages.steps -= len(flights)
 
 
 def _is_stock(model: Any, *names: str) -> bool:

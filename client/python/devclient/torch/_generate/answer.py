@@ -81,28 +81,18 @@ class Answer:
             if call.ids.min() < 0 or call.ids.max() >= self._vocabulary:
                 raise NotRecordable("a token is not in the vocabulary")
             decoder = self._continuing(call) or self._start(call)
-            decoder.positions[:] = call.positions[:, -1]
-            self.step(call.ids[:, -1])
+            decoder.positions = call.positions[:, -1]
+            decoder.step(call.ids[:, -1])
         except NotRecordable as why:
             log_general(self._model, why)
             self._repay()
             return self._model.forward(**arguments)
-        scores = decoder.logits
-        logits = download(scores, TORCH_TYPES[scores.dtype])[:, None] if self.reads_logits else None
-        return self._returns(logits=logits, **{call.signature.cache_name: call.cache})
-
-    def step(self, ids: Any) -> None:
-        assert self.decoder is not None
-        self.decoder.step(ids)
-        self._loan.columns += 1
         if self._prompt is not None:
             prompt, self._prompt = self._prompt, None
             prompt.result()
-
-    def rewind(self, steps: int) -> None:
-        assert self.decoder is not None
-        self.decoder.rewind(steps)
-        self._loan.columns -= steps
+        scores = decoder.logits
+        logits = download(scores, TORCH_TYPES[scores.dtype])[:, None] if self.reads_logits else None
+        return self._returns(logits=logits, **{call.signature.cache_name: call.cache})
 
     def is_current(self) -> bool:
         """Whether the model is as it was when its steps were looked up."""
@@ -147,7 +137,7 @@ class Answer:
         self._prompt = decoder.read_prompts(
             call.ids[:, :-1], call.positions[:, :-1], real[:, past:-1]
         )
-        self._loan.columns += new - 1
+        self._loan.extend(new - 1)
         return decoder
 
     def _repay(self) -> None:

@@ -19,7 +19,7 @@ _library: Any = torch.library.Library("devclient", "FRAGMENT")  # type: ignore[n
 _library.define("cached(Tensor k, Tensor v, int layer, int width) -> (Tensor, Tensor, Tensor)")
 _library.define("causal_mask(Tensor ends, int width, int window, ScalarType dtype) -> Tensor")
 
-# Adds [rows, heads, 1, size] to a layer. Gives all that `width` pages hold, and cache_write's output.
+# Adds [rows, heads, 1, size] to a layer. Gives what `width` pages hold, and cache_write's output.
 cached = torch.ops.devclient.cached.default
 # [rows, 1, 1, keys], to add. A window of 0 is none.
 causal_mask = torch.ops.devclient.causal_mask.default

@@ -93,7 +93,7 @@ class Loan:
         """Any columns after the mask's will be real."""
         self._cache, self._mask, self._pages, self.reorder = cache, mask, pages, reorder
         self._before = cache.layers
-        self.columns = past = cache.get_seq_length()
+        self._columns = past = cache.get_seq_length()
         numbers = sorted({part.layer for part in pages.forms})
         missing = numbers[-1] + 1 - len(self._before)
         self.layers = [*self._before, *(DynamicLayer() for _ in range(missing))]
@@ -102,6 +102,13 @@ class Loan:
             keys, values = (on_device(getattr(layer, kind), session) for kind in _KINDS)
             pages.store(number, keys, values, self.real())
         self._cache.layers = [_Lent(self, number) for number in range(len(self.layers))]
+
+    @property
+    def columns(self) -> int:
+        return int(self._columns + self._pages.steps)
+
+    def extend(self, columns: int) -> None:
+        self._columns += columns
 
     def real(self, more: int = 0) -> Array:
         real = np.ones((len(self._mask), self.columns + more), bool)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Hashable, Mapping
 
 import numpy as np
@@ -18,29 +20,34 @@ from .step import CHUNKS, Step, Steps
 from .tracing import Context
 
 _LEAST_ROOM = 256  # tokens that a sequence gets at once, since growing means recording again
+_PLANNED = 64  # steps whose inputs are worked out together, which costs little more than one
 
 
 class _Inputs:
-    """Arrays of int32 that reach each device in one write."""
+    """Arrays of int32 that reach each device in one write. The host holds `versions` of them."""
 
-    def __init__(self, **shapes: Shape) -> None:
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()]).tolist()
+    def __init__(self, versions: int = 1, **shapes: Shape) -> None:
+        ends = list(itertools.accumulate(map(math.prod, shapes.values())))
         self._spans = dict(zip(shapes, map(slice, [0, *ends], ends), strict=False))
-        self._words = np.zeros(ends[-1], np.int32)
-        self._address = address(self._words)
-        self.arrays = {n: self._words[span].reshape(shapes[n]) for n, span in self._spans.items()}
+        self._words = np.zeros((versions, ends[-1]), np.int32)
+        self._address, self._nbytes = address(self._words), self._words[0].nbytes
+        self.shapes = shapes
         self.copies: dict[Session, Tensor] = {}
 
     def tensor(self, name: str, session: Session) -> Tensor:
         if session not in self.copies:
-            self.copies[session] = session.tensor(self._words)
-        return self.copies[session][self._spans[name]].reshape(self.arrays[name].shape)
+            self.copies[session] = session.tensor(self._words[0])
+        return self.copies[session][self._spans[name]].reshape(self.shapes[name])
 
-    def write(self, **values: Array | int) -> None:
+    def set(self, **values: Array) -> None:
+        """Each is cut short if it lacks the padding at its end."""
         for name, value in values.items():
-            self.arrays[name][...] = value
+            rows = value.reshape(len(self._words), -1)
+            self._words[:, self._spans[name]][:, : rows.shape[1]] = rows
+
+    def send(self, version: int = 0) -> None:
         for tensor in self.copies.values():
-            tensor._handle.tensor_write(self._address, self._words.nbytes)
+            tensor._handle.tensor_write(self._address + version * self._nbytes, self._nbytes)
 
 
 def _chunk_for(tokens: int) -> int:
@@ -57,49 +64,54 @@ class Decoder:
     ) -> None:
         """`most` is how many steps there can be."""
         self.pages = pages
-        self.positions = np.zeros_like(pages.lengths)  # of the tokens that the next step reads
         self._steps, self._context, self._most = steps, context, most
         self._everyone = np.arange(batch := len(pages.lengths))
-        self._room = 0  # for that many more steps
+        self._shifts = np.zeros(batch, np.int64)  # from a token's place to its position
+        self._roomy = self._planned = range(0)  # the steps that have pages, and inputs
         self._recording: Recording | None = None
         self._ids = _Inputs(ids=(batch,))
-        each = (batch,)
-        self._moving = _Inputs(positions=each, slots=each, lengths=each, ends=each, past=())
+        each = dict.fromkeys(("positions", "slots", "lengths", "ends"), (batch,))
+        self._moving = _Inputs(_PLANNED, **each, past=())
 
-    def reserve(self, prompts: Array | int = 0) -> None:
+    @property
+    def positions(self) -> Array:
+        """Of the tokens that the next step reads."""
+        return self.pages.lengths + self._shifts
+
+    @positions.setter
+    def positions(self, positions: Array) -> None:
+        if not np.array_equal(positions, self.positions):
+            self._shifts, self._planned = positions - self.pages.lengths, range(0)
+
+    def reserve(self, prompts: Array) -> None:
         """Makes room for that many tokens in each sequence, and for some steps after them."""
         self._recording = None  # it holds the old stores
         pages = self.pages
-        pages.lengths += prompts
-        longest = int(pages.lengths.max())
-        self._room = max(1, min(self._most, max(_LEAST_ROOM, longest // 2)))
-        width = pages_for(longest + self._room)
+        longest = int((pages.lengths + prompts).max())
+        room = max(1, min(self._most - pages.steps, max(_LEAST_ROOM, longest // 2)))
+        width = pages_for(longest + room)
         if self._steps.first.is_wide:  # each width costs a trace, and each step reads all of it
             width = 1 << (pages_for(longest + 1) - 1).bit_length()
-            self._room = min(self._room, width * PAGE - longest)
-        pages.reserve(self._room, max(width, pages.table.shape[1]))
-        pages.lengths -= prompts
+            room = min(room, width * PAGE - longest)
+        pages.reserve(prompts + room, max(width, pages.table.shape[1]))
+        self._roomy = range(pages.steps + room)
         self._fixed = _Inputs(counts=self._everyone.shape, pages=pages.table.shape)
-        self._fixed.write(counts=1, pages=pages.table)
+        self._fixed.set(counts=np.ones_like(self._everyone), pages=pages.table)
 
     def read_prompts(self, ids: Array, positions: Array, real: Array) -> Read | None:
         """Queues the tokens for which `real` is true. The result tells whether that failed."""
         sequences, pages = real.nonzero()[0], self.pages
-        ids, positions = ids[real], positions[real]
         slots = pages.slots(sequences, (pages.lengths[:, None] + real.cumsum(1) - 1)[real])
+        tokens = {"ids": ids[real], "positions": positions[real], "slots": slots}
         start, done = 0, None
-        while start < len(ids):
-            rows = _chunk_for(len(ids) - start)
+        while start < len(slots):
+            rows = _chunk_for(len(slots) - start)
             part = slice(start, start + rows)
             counts = np.bincount(sequences[part], minlength=len(real))
-            pages.lengths += counts
-            inputs = _Inputs(
-                **dict.fromkeys(("ids", "positions", "slots"), (rows,)),
-                **dict.fromkeys(("counts", "lengths"), counts.shape),
-            )
-            for name, values in (("ids", ids), ("positions", positions), ("slots", slots)):
-                inputs.arrays[name][: counts.sum()] = values[part]
-            inputs.write(counts=counts, lengths=pages.lengths)
+            pages.extend(counts)
+            inputs = _Inputs(**dict.fromkeys(tokens, (rows,)), counts=counts.shape, lengths=counts.shape)
+            inputs.set(counts=counts, lengths=pages.lengths)
+            inputs.set(**{name: values[part] for name, values in tokens.items()})
             step = self._steps.chunks()[rows]
             written = step.program.run(*self._operands(step, inputs, self._fixed))
             earlier, done = done, written[-1].start_read()
@@ -110,36 +122,40 @@ class Decoder:
 
     def step(self, ids: Array | None) -> None:
         """Without `ids` it reads what has been put in `tokens`."""
-        if not self._room:
-            self.reserve()
-        recording, pages = self._recording or self._record(), self.pages
+        number = self.pages.steps
+        if number not in self._planned:
+            self._plan()
+        recording = self._recording or self._record()
         if ids is not None:
-            self._ids.write(ids=ids)
-        slots, past = pages.slots(self._everyone, pages.lengths), pages.lengths[0]
-        ends = pages.lengths + 1
-        self._moving.write(
-            positions=self.positions, slots=slots, lengths=ends, ends=ends, past=past
-        )
+            self._ids.set(ids=ids)
+            self._ids.send()
+        self._moving.send(number - self._planned.start)
         recording.run()
-        self._advance(1)
+        self.pages.steps += 1
 
-    def rewind(self, steps: int) -> None:
-        self._advance(-steps)
-
-    def _advance(self, steps: int) -> None:
-        self.pages.lengths += steps
-        self.positions += steps
-        self._room -= steps
-        self._most -= steps
+    def _plan(self) -> None:
+        pages = self.pages
+        if pages.steps not in self._roomy:
+            self.reserve(np.zeros_like(self._everyone))
+        self._planned = self._roomy[pages.steps : pages.steps + _PLANNED]
+        places = pages.lengths + np.arange(_PLANNED).clip(max=len(self._planned) - 1)[:, None]
+        self._moving.set(
+            positions=places + self._shifts,
+            slots=pages.slots(self._everyone, places),
+            lengths=places + 1,
+            ends=places + 1,
+            past=places[:, 0],
+        )
 
     def reorder(self, sources: Array) -> None:
         self.pages.reorder(sources)
-        self._fixed.write(pages=self.pages.table)
+        self._fixed.set(pages=self.pages.table)
+        self._fixed.send()
 
     def close(self) -> None:
         """Frees the cache, even if a traceback still refers to this."""
         self._recording = None
-        self.pages.stores.clear()
+        self.pages.free()
 
     def _record(self) -> Recording:
         step = self._steps.token(self.pages.table.shape[1])
@@ -159,6 +175,6 @@ class Decoder:
                 return self.pages.by_row(key.part)
             if isinstance(key, Context):
                 return on_device(self._context[key.name], session)
-            return next(each for each in inputs if key in each.arrays).tensor(str(key), session)
+            return next(each for each in inputs if key in each.shapes).tensor(str(key), session)
 
         return self._steps.sessions(step), self._steps.binding(step, bind)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import weakref
 from collections.abc import Mapping
@@ -25,7 +26,6 @@ _THEIR_IMPORTS = {"huggingface_hub", "safetensors", "typing_extensions", "packag
 _THEIR_IMPORTS |= sys.stdlib_module_names - {"unittest"}
 
 _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device}
-_HOOKS = {"_forward_hooks", "_forward_pre_hooks"}
 _UNREAD = {  # by a forward pass
     *(vars(nn.Module()).keys() - {"training", "_parameters", "_buffers", "_modules"}),
     "__init__",
@@ -37,6 +37,10 @@ _UNREAD = {  # by a forward pass
 }
 _MOST_COMPARED_BYTES = 1 << 16  # of a tensor; a larger one is told by its version
 _EVERY_MODULE = nn.modules.module
+
+# What each of the libraries' namespaces last held, the code in that, and any obstacle.
+_namespaces: dict[int, tuple[list[Any], list[Any], str | None]] = {}
+_UNSEEN: tuple[list[Any], list[Any], None] = ([], [], None)
 
 
 class _Edits:
@@ -84,7 +88,7 @@ class Guard:
         self.obstacle: str | None = None
         self.weights: list[Weight] = []  # in an order that equal marks imply
         self._seen: dict[int, int] = {}
-        self._configs: list[PreTrainedConfig] = []
+        self._configs: list[dict[str, Any]] = []
         self._tensors: list[torch.Tensor] = []  # on the host, and not part of any weight
         self._followed: list[Weight] = []
         if _EVERY_MODULE._global_forward_hooks or _EVERY_MODULE._global_forward_pre_hooks:
@@ -112,40 +116,35 @@ class Guard:
             weight.refresh()
         return (
             (_Edits.count, RemovableHandle.next_id, Weight.changes),
-            [vars(config).copy() for config in self._configs],
-            [tensor.is_inference() or tensor._version for tensor in self._tensors],
+            list(map(dict.copy, self._configs)),
+            [tensor._version for tensor in self._tensors],
         )
 
-    def _visit(self, x: Any) -> None:
-        kind, marks = type(x), self.marks
-        if kind in _ATOMS:
-            marks.append(x)
-        elif isinstance(x, dict):
-            marks.append(tuple(x))
-            for each in x.values():
-                self._visit(each)
-        elif isinstance(x, list | tuple | set | frozenset):
-            marks.append(len(x))
-            for each in x:
-                self._visit(each)
-        elif isinstance(x, torch.Tensor):
-            self._tensor(x)
-        elif kind is Forward:
-            self._visit(x.own)
-        elif kind is MethodType:
-            self._visit([x.__func__, x.__self__])
-        elif kind is functools.partial:
-            self._visit([x.func, x.args, x.keywords])
-        elif id(x) in self._seen:
-            marks.append(self._seen[id(x)])
-        else:
-            self._seen[id(x)] = len(marks)
-            self._object(x)
+    def _visit(self, *values: Any) -> None:
+        marks = self.marks
+        for x in values:
+            kind = type(x)
+            if kind in _ATOMS:
+                marks.append(x)
+            elif kind is dict or isinstance(x, dict):
+                marks.append(tuple(x))
+                if x:
+                    self._visit(*x.values())
+            elif kind is Forward:
+                self._visit(x.own)
+            elif id(x) in self._seen:
+                marks.append(self._seen[id(x)])
+            elif isinstance(x, list | tuple | set | frozenset):
+                marks.append(len(x))
+                self._visit(*x)
+            else:
+                self._seen[id(x)] = len(marks)
+                self._object(x)
 
     def _tensor(self, tensor: torch.Tensor) -> None:
         weight = weight_of(tensor)
         if weight is None:
-            self._tensors.append(tensor)
+            self._tensors += [tensor] * (not tensor.is_inference())  # which have no version
             self.marks.append((id(tensor), tensor.dtype, tensor.shape, _values(tensor)))
         else:
             self.marks.append((weakref.ref(weight), weight.tensor.dtype, id(weight.activations)))
@@ -156,29 +155,35 @@ class Guard:
     def _object(self, x: Any) -> None:
         if isinstance(x, nn.Module):
             self._module(x)
+        elif isinstance(x, torch.Tensor):
+            self._tensor(x)
+        elif type(x) is MethodType:
+            self._visit(x.__func__, x.__self__)
+        elif type(x) is functools.partial:
+            self._visit(x.func, x.args, x.keywords)
         elif isinstance(x, PreTrainedConfig):
-            self._configs.append(x)
+            self._configs.append(vars(x))
             registries = (ALL_ATTENTION_FUNCTIONS, masking_utils.ALL_MASK_ATTENTION_FUNCTIONS)
-            self._visit([type(x), vars(x), *(r.get(x._attn_implementation) for r in registries)])
+            self._visit(type(x), vars(x), *(r.get(x._attn_implementation) for r in registries))
         elif isinstance(x, type):
             self._class(x)
         elif callable(x):
             self.marks.append(id(x))
-            self._require_known(x if hasattr(x, "__name__") else type(x), _LIBRARIES)
+            self.obstacle = _stranger([x], _LIBRARIES) or self.obstacle
             if self.obstacle is None and type(x) is FunctionType:
                 self._namespace(x.__globals__)
         elif _package(type(x)) in _LIBRARIES - {"transformers"} and hasattr(x, "__dict__"):
-            self._visit([type(x), vars(x)])  # such as accelerate's hooks, and PEFT's settings
+            self._visit(type(x), vars(x))  # such as accelerate's hooks, and PEFT's settings
         else:
             self.marks.append((type(x), id(x)))
 
     def _module(self, module: nn.Module) -> None:
-        self._visit(type(module))
-        for name, value in vars(module).items():
-            if name not in _UNREAD:
-                self.marks.append(name)
-                self._visit(value)
-            elif value and name in _HOOKS and not all(map(_only_captures, value.values())):
+        state = vars(module)
+        names = [name for name in state if name not in _UNREAD]
+        self.marks.append(names)
+        self._visit(type(module), *map(state.get, names))
+        for hook in (*state["_forward_hooks"].values(), *state["_forward_pre_hooks"].values()):
+            if not _only_captures(hook):
                 self.obstacle = f"a {type(module).__name__} has a hook"
 
     def _class(self, cls: type) -> None:
@@ -192,26 +197,37 @@ class Guard:
             elif _package(base) not in _THEIR_IMPORTS:
                 names = [name for name in vars(base) if name not in _UNREAD]
                 names = [n for n in names if n == "__getattribute__" or _is_used(n, known)]
-                self._namespace({name: vars(base)[name] for name in names}, base)
+                self.marks.append(code := _code_in({name: vars(base)[name] for name in names}))
+                self.obstacle = _stranger(code, _LIBRARIES | _THEIR_IMPORTS) or self.obstacle
 
     def _namespace(self, names: Mapping[str, Any], owner: object = None) -> None:
         """A class's or a Python module's code and constants, which a user may have patched."""
         if (identity := id(names if owner is None else owner)) + 1 in self._seen:
             return
         self._seen[identity + 1] = 0  # no object has an odd address
-        for name, value in names.items():
-            code = value.fget if type(value) is property else getattr(value, "__func__", value)
-            if type(code) in _ATOMS or type(code) is ModuleType:
-                self.marks.append(code)
-            elif callable(code) and name not in _UNREAD:
-                self.marks.append(code)
-                if not isinstance(code, type):
-                    origin = code if hasattr(code, "__name__") else type(code)
-                    self._require_known(origin, _LIBRARIES | _THEIR_IMPORTS)
+        values, (before, code, stranger) = [*names.values()], _namespaces.get(identity, _UNSEEN)
+        if len(values) != len(before) or not all(map(operator.is_, values, before)):
+            code = _code_in(names)
+            stranger = _stranger(code, _LIBRARIES | _THEIR_IMPORTS)
+            _namespaces[identity] = values, code, stranger
+        self.marks.append(code)
+        self.obstacle = stranger or self.obstacle
 
-    def _require_known(self, code: Any, packages: set[str]) -> None:
-        if _package(code) not in packages:
-            self.obstacle = f"{code.__name__} is not a library's own code"
+
+def _code_in(names: Mapping[str, Any]) -> list[Any]:
+    values = [value for name, value in names.items() if name not in _UNREAD]
+    values = [x.fget if type(x) is property else getattr(x, "__func__", x) for x in values]
+    return [x for x in values if callable(x) or type(x) in _ATOMS or type(x) is ModuleType]
+
+
+def _stranger(code: list[Any], packages: set[str]) -> str | None:
+    """An obstacle, if any of those functions is from elsewhere."""
+    for each in code:
+        if callable(each) and not isinstance(each, type):
+            named = each if hasattr(each, "__name__") else type(each)
+            if _package(named) not in packages:
+                return f"{named.__name__} is not a library's own code"
+    return None
 
 
 def _is_used(name: str, classes: list[type]) -> bool:

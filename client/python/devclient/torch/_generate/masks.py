@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from transformers import masking_utils
 
-from .._trace.trace import NotRecordable
-
 
 def _is_same(a: Any, b: Any) -> bool:
     """Functions are the same if their code is, and what they have captured."""
@@ -26,17 +24,20 @@ def _is_same(a: Any, b: Any) -> bool:
     return type(a) is int and a == b
 
 
-def _window(function: Any, size: int | None) -> int:
+def _window(function: Any, size: int | None) -> int | None:
     if function is masking_utils.causal_mask_function:
         return 0
     if size and _is_same(function, masking_utils.sliding_window_causal_mask_function(size)):
         return size
-    raise NotRecordable("its mask is neither causal nor a sliding window")
+    return None
 
 
 @contextlib.contextmanager
-def causal_masks_by(make: Callable[[int, torch.dtype], torch.Tensor]) -> Iterator[None]:
-    """`make` is given the window and the type. One thread at a time; the others see no change."""
+def causal_masks_by(make: Callable[[int | None, torch.dtype], torch.Tensor]) -> Iterator[None]:
+    """`make` is given the window, or None for another kind of mask, and the type.
+
+    One thread may be within it at a time. The others see no change.
+    """
     thread = threading.get_ident()
 
     def replacing(original: Any) -> Any:

@@ -39,15 +39,28 @@ class Form(NamedTuple):
 class Pages:
     """Each part has a store [pages, heads, PAGE, size], and all of them share one page table.
 
-    Page 0 belongs to no sequence. Padding is written there, and unused entries of the table name it.
+    Page 0 belongs to no sequence. Padding is written there, and the table's unused entries are 0.
     """
 
     def __init__(self, forms: Mapping[Part, Form], lengths: Array) -> None:
         self.forms = forms
-        self.lengths = lengths
+        self._lengths = lengths
+        self.steps = 0  # each has added a token to every sequence
         self.table = np.zeros((len(lengths), 0), np.int32)
         self.stores: dict[Part, Tensor] = {}
         self.count = 0
+        self._by_token: dict[Part, Tensor] = {}
+
+    @property
+    def lengths(self) -> Array:
+        return self._lengths + self.steps
+
+    def extend(self, counts: Array) -> None:
+        self._lengths = self._lengths + counts
+
+    def free(self) -> None:
+        self.stores.clear()
+        self._by_token.clear()
 
     @property
     def nbytes(self) -> int:
@@ -55,13 +68,13 @@ class Pages:
         token = sum(_native.layout_bytes(form.dtype, (form.heads, form.size)) for form in forms)
         return self.count * PAGE * token
 
-    def reserve(self, tokens: int, width: int) -> None:
-        """Makes room for more tokens in each sequence, in a table of that width.
+    def reserve(self, tokens: Array, width: int) -> None:
+        """Makes room for that many more tokens in each sequence, in a table of that width.
 
         This replaces the stores. Whatever still holds the old ones keeps their memory in use.
         """
         self.table = np.pad(self.table, ((0, 0), (0, width - self.table.shape[1])))
-        wanted = (np.arange(width) * PAGE < self.lengths[:, None] + tokens) & (self.table == 0)
+        wanted = (np.arange(width) * PAGE < (self.lengths + tokens)[:, None]) & (self.table == 0)
         used = np.union1d(self.table, [0])
         self.count = max(self.count, len(used) + int(wanted.sum()))
         self.table[wanted] = np.setdiff1d(np.arange(self.count), used)[: wanted.sum()]
@@ -69,6 +82,7 @@ class Pages:
             old = self.stores.get(part)
             if old is None or len(old) < self.count:
                 self.stores[part] = session._create(dtype, (self.count, heads, PAGE, size))
+                self._by_token[part] = _swapped(self.stores[part])
                 if old is not None:
                     _ops.copy(old, out=self.stores[part][: len(old)])
 
@@ -79,13 +93,13 @@ class Pages:
 
     def by_token(self, part: Part) -> Tensor:
         """The store as [pages, PAGE, heads, size], which is how the ops take it."""
-        return _swapped(self.stores[part])
+        return self._by_token[part]
 
     def by_row(self, part: Part) -> Tensor:
         return self.stores[part].reshape(-1, self.forms[part].size)
 
     def reorder(self, sources: Array) -> None:
-        """Each sequence becomes its source, which is as long. They share the pages that are full."""
+        """Each sequence becomes its source, which is as long. They share their full pages."""
         everyone, last = np.arange(len(sources)), self.lengths // PAGE
         full = np.arange(self.table.shape[1]) < last[:, None]
         self.table = np.where(full, self.table[sources], self.table)
@@ -111,8 +125,8 @@ class Pages:
         """They are the last columns of the mask `real`, and `lengths` counts them already."""
         slots = self._slots_of(real[:, -keys.shape[2] :])
         caches = [self.by_token(Part(layer, kind)) for kind in ("keys", "values")]
-        for k, v, row in zip(_swapped(keys), _swapped(values), slots, strict=True):
-            _ops.cache_write(k, v, row, *caches)
+        for k, v, row in zip(keys, values, slots, strict=True):
+            _ops.cache_write(k.permute(1, 0, 2), v.permute(1, 0, 2), row, *caches)
 
     def load(self, part: Part, real: Array) -> Tensor:
         """The last columns, for as many as the mask has. Its padding gets finite values."""
@@ -129,4 +143,6 @@ class Pages:
 def _swapped(dense: Tensor) -> Tensor:
     first, heads, tokens, size = dense.shape
     strides = (math.prod(dense.shape[1:]), size, tokens * size, 1)
-    return dense.as_strided((first, tokens, heads, size), strides)
+    shape = (first, tokens, heads, size)
+    handle = dense._handle.tensor_view_strided(dense.dtype, shape, strides, 0)
+    return Tensor(dense.session, handle, dense.dtype, shape)

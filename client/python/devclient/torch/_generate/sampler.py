@@ -13,6 +13,8 @@ from ... import _ops
 from ..._arrays import Array
 from ..._tensor import Tensor
 
+_NEVER = 2**62
+
 
 class Ban(NamedTuple):
     """Tokens that may not follow a text of some lengths."""
@@ -21,7 +23,7 @@ class Ban(NamedTuple):
     lengths: range
 
 
-def _ban(tokens: torch.Tensor, start: int = 0, stop: int = 2**62) -> Ban:
+def _ban(tokens: torch.Tensor, start: int = 0, stop: int = _NEVER) -> Ban:
     return Ban(tuple(tokens.flatten().tolist()), range(start, stop))
 
 
@@ -72,8 +74,8 @@ class Sampler:
         self._parameters["temperature"] = self._parameters.get("temperature", 1.0) * random
         self._unseen = getattr(named.get("penalty"), "prompt_ignore_length", None)
         self._seed = int(torch.randint(2**62, (), device="cpu")) if random else None
-        self._banned: list[Ban] = []
         self._bias: Tensor | None = None
+        self._steady = range(0)  # the lengths for which that is right
 
     def begin(self, logits: Tensor, text: Array) -> None:
         """The next draws continue `text`, from logits [batch, vocabulary] like these."""
@@ -82,7 +84,7 @@ class Sampler:
         self._seeds = None if self._seed is None else session.zeros(batch, "int64")
         self._seen = None
         if self._bias is not None and self._bias.session is not session:
-            self._banned = []
+            self._steady = range(0)
         if "penalty" in self._parameters:
             first = np.asarray(0 if self._unseen is None else self._unseen).reshape(-1, 1)
             counted = (np.arange(self._length) >= first) & (text >= 0) & (text < vocabulary)
@@ -92,12 +94,9 @@ class Sampler:
 
     def draw(self, logits: Tensor, tokens: Tensor) -> None:
         """Queues a draw into `tokens`. It may overwrite the logits."""
-        banned = [ban for ban in self._bans if self._length in ban.lengths]
-        if banned:
-            if banned != self._banned:
-                hidden = np.isin(np.arange(logits.shape[1]), [t for b in banned for t in b.tokens])
-                self._bias = logits.session.tensor(np.where(hidden, -np.inf, 0))
-                self._banned = banned
+        if self._length not in self._steady:
+            self._choose_bias(logits)
+        if self._bias is not None:
             _ops.binary(logits, self._bias, "add", out=logits)
         if self._seeds is not None:
             self._seeds.write(np.arange(len(tokens)) + (self._seed + self._length * len(tokens)))
@@ -105,3 +104,11 @@ class Sampler:
         if self._seen is not None:
             _ops.scatter(self._seen, tokens.reshape(-1, 1), self._true, -1, out=self._seen)
         self._length += 1
+
+    def _choose_bias(self, logits: Tensor) -> None:
+        edges = [n for _, lengths in self._bans for n in (lengths.start, lengths.stop)]
+        self._steady = range(self._length, min([n for n in edges if n > self._length] + [_NEVER]))
+        banned = [n for tokens, lengths in self._bans if self._length in lengths for n in tokens]
+        bias = np.zeros(logits.shape[1], np.float32)
+        bias[[n for n in banned if 0 <= n < len(bias)]] = -np.inf
+        self._bias = logits.session.tensor(bias) if banned else None

@@ -24,6 +24,8 @@ from .call import Signature
 from .masks import causal_masks_by
 from .pages import PAGE, Part
 
+_ODD_MASK = "odd mask"
+
 
 class Context(NamedTuple):
     """The key of an input that is an entry of Call.context."""
@@ -70,7 +72,9 @@ class _Tracer:
     def column(self, name: str) -> torch.Tensor:
         return self.trace.external(name, (self.rows,), torch.int32).long()[:, None]
 
-    def mask(self, window: int, dtype: torch.dtype) -> Any:
+    def mask(self, window: int | None, dtype: torch.dtype) -> Any:
+        if window is None:  # a model may make masks that none of its layers uses
+            return self.trace.external(_ODD_MASK, (self.rows, 1, 1, self.width * PAGE), dtype)
         self.windows.add(window)
         ends = self.trace.external("ends", (self.rows,), torch.int32)
         return attention.causal_mask(ends, self.width, window, dtype)
@@ -121,6 +125,9 @@ def trace_step(
         if extra != {"logits", signature.cache_name} or result.logits.shape[:-1] != (rows, 1):
             raise NotRecordable("it returns more than a token's logits")
         outputs = [*tracer.written.values(), *[result.logits] * logits]
-        return Traced(tracer.trace.compile(outputs), tracer.windows, type(result))
+        compiled = tracer.trace.compile(outputs)
+        if any(slot.value == _ODD_MASK for slot in compiled.program.slots):
+            raise NotRecordable("its mask is neither causal nor a sliding window")
+        return Traced(compiled, tracer.windows, type(result))
     finally:
         tracer.trace.abandon()
