@@ -153,14 +153,14 @@ class Match:
 
     def lacking_biases(self) -> list[nn.Linear]:
         """The layers that have none, and were given one by a checkpoint's quantiser."""
-        return [
-            layer
+        layers = [
+            place.module
             for tie, recipe in self.moving.items()
             if (entry := recipe.entry) and entry.scheme
             if _beside(entry.name, "bias") in self._source.entries
             for place in tie.places
-            if isinstance(layer := place.module, nn.Linear) and layer.bias is None
         ]
+        return [layer for layer in layers if isinstance(layer, nn.Linear) and layer.bias is None]
 
     def _is_of_a_quantizer(self, name: str) -> bool:
         """The scales of a layer's input or cache, and what is there only to be saved again."""
