@@ -40,7 +40,7 @@ def _matched(model: nn.Module, source: Source, prefix: str) -> Iterator[Match]:
         yield Match(model, source, prefix) if grown else match
     except BaseException:
         for layer in grown:
-            layer.register_parameter("bias", None)
+            layer.bias = None
         raise
 
 

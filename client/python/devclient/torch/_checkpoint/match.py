@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -151,7 +152,7 @@ class Match:
     def _has_scheme(self, name: str) -> bool:
         return name in self._source.entries and bool(self._source.entries[name].scheme)
 
-    def lacking_biases(self) -> list[nn.Linear]:
+    def lacking_biases(self) -> list[Any]:
         """The layers that have none, and were given one by a checkpoint's quantiser."""
         layers = [
             place.module
