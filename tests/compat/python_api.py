@@ -3,7 +3,7 @@
 import ast
 
 BUILT_BY_USERS = {"Node", "Quantized"}  # the package alone makes the other classes' objects
-CALLED_BY_PYTHON = {"__contains__", "__exit__", "__getitem__", "__matmul__"}
+CALLED_BY_PYTHON = {"__array_ufunc__", "__contains__", "__exit__", "__getitem__", "__matmul__"}
 
 
 def find(path, name):
@@ -36,6 +36,15 @@ def decorators(statement):
     return " ".join(ast.unparse(each) for each in statement.decorator_list)
 
 
+def function_of(path, statement):
+    """A def, or the one that `name = module.function` binds. None for any other statement."""
+    value = getattr(statement, "value", None)
+    if isinstance(value, ast.Attribute):
+        module = path.with_name(f"{ast.unparse(value.value)}.py")
+        _, statement = find(module, value.attr) if module.exists() else (path, None)
+    return statement if isinstance(statement, ast.FunctionDef) else None
+
+
 def members(path, definition):
     """Each is its parameters, or None for an attribute."""
     found = {}
@@ -49,10 +58,11 @@ def members(path, definition):
             found |= {node.attr: None} if ast.unparse(node.value) == "self" else {}
     for statement in definition.body:
         found |= dict.fromkeys(targets(statement))
-        if isinstance(statement, ast.FunctionDef):
-            is_attribute = any(word in decorators(statement) for word in ("property", "setter"))
-            no_call = is_attribute or statement.name in CALLED_BY_PYTHON
-            found[statement.name] = None if no_call else parameters(statement)
+        if function := function_of(path, statement):
+            (name,) = targets(statement) or [function.name]
+            is_attribute = any(word in decorators(function) for word in ("property", "setter"))
+            no_call = is_attribute or name in CALLED_BY_PYTHON
+            found[name] = None if no_call else parameters(function)
     if "dataclass" in decorators(definition):
         fields = [each for each in definition.body if isinstance(each, ast.AnnAssign)]
         found["__init__"] = ", ".join(

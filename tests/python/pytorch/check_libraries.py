@@ -19,7 +19,7 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = ["A fine day.", "The river carries stones from the mountains down to the grey sea."]
 
 pytestmark = pytest.mark.filterwarnings("error:these ops run on the host")
-reads_weights = pytest.mark.filterwarnings("ignore:.*is fetched")  # as merging does
+reads_weights = pytest.mark.filterwarnings("ignore:.*is fetched")  # to merge or decompress them
 
 
 def assert_on_the_device(model):
@@ -30,8 +30,9 @@ def assert_on_the_device(model):
 def assert_same(dev, model, local, trips=1):
     """In a call, and in an answer."""
     assert_close(counting(dev, logits, model), (logits(local), trips))
-    answers = [each.generate(input_ids=TOKENS, max_new_tokens=6) for each in (model, local)]
-    assert torch.equal(*answers)
+    answer, trips = counting(dev, model.generate, input_ids=TOKENS, max_new_tokens=12)
+    assert torch.equal(answer, local.generate(input_ids=TOKENS, max_new_tokens=12))
+    print("TRIPS", trips)
 
 
 # ---- transformers ----
@@ -235,7 +236,8 @@ def test_a_model_that_accelerate_has_offloaded(dev, tmp_path, where):
 
 @pytest.mark.parametrize("state", ["wrapped", "saved"])
 @pytest.mark.parametrize("scheme", ["W4A16", "W8A8", "FP8_DYNAMIC"])
-@pytest.mark.filterwarnings("ignore:some of the model", "ignore:.*computes in torch.float8")
+@pytest.mark.filterwarnings("ignore:some of the model", "ignore:.*float8")
+@reads_weights
 def test_layers_that_compressed_tensors_has_wrapped(dev, tmp_path, scheme, state):
     from compressed_tensors import ModelCompressor, quantization
 
