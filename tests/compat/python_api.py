@@ -41,7 +41,8 @@ def function_of(path, statement):
     value = getattr(statement, "value", None)
     if isinstance(value, ast.Attribute):
         module = path.with_name(f"{ast.unparse(value.value)}.py")
-        _, statement = find(module, value.attr) if module.exists() else (path, None)
+        found = module.exists() and find(module, value.attr)
+        statement = found and found[1]
     return statement if isinstance(statement, ast.FunctionDef) else None
 
 

@@ -11,6 +11,8 @@ import pytest
 from harness import ROOT, Daemon, run
 from manual import Page
 
+import devclient
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
 
@@ -48,7 +50,7 @@ def test_the_manuals_server_answers(daemon, tmp_path):
             while not is_listening(port):
                 assert process.poll() is None
                 time.sleep(0.2)
-            ops = daemon.info()["devices"][0]["ops"]
+            ops = devclient.Node(daemon.endpoint).info().devices[0].ops
             assert "Paris" in python("-c", client)
             chat = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused").chat
             asked = {"model": SMOLLM2, "messages": [{"role": "user", "content": QUESTION}]}
@@ -56,7 +58,7 @@ def test_the_manuals_server_answers(daemon, tmp_path):
             chunks = chat.completions.create(**asked, temperature=0, stream=True)
             parts = [each.choices[0].delta.content or "" for each in chunks]
             assert len(parts) > 5 and "".join(parts) == whole
-            assert daemon.info()["devices"][0]["ops"] > ops
+            assert devclient.Node(daemon.endpoint).info().devices[0].ops > ops
         finally:
             process.terminate()
 

@@ -18,8 +18,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = ["A fine day.", "The river carries stones from the mountains down to the grey sea."]
 
-pytestmark = pytest.mark.filterwarnings("error:these ops run on the host")
-reads_weights = pytest.mark.filterwarnings("ignore:.*is fetched")  # to merge or decompress them
+pytestmark = pytest.mark.filterwarnings("error:these ops run on the host(?!.*float8)")
+reads_weights = pytest.mark.filterwarnings("ignore:.*is fetched")  # as merging does
 
 
 def assert_on_the_device(model):
@@ -30,9 +30,8 @@ def assert_on_the_device(model):
 def assert_same(dev, model, local, trips=1):
     """In a call, and in an answer."""
     assert_close(counting(dev, logits, model), (logits(local), trips))
-    answer, trips = counting(dev, model.generate, input_ids=TOKENS, max_new_tokens=12)
-    assert torch.equal(answer, local.generate(input_ids=TOKENS, max_new_tokens=12))
-    print("TRIPS", trips)
+    answers = [each.generate(input_ids=TOKENS, max_new_tokens=12) for each in (model, local)]
+    assert torch.equal(*answers)
 
 
 # ---- transformers ----
@@ -179,6 +178,14 @@ def test_a_saved_adapter_loads_on_quantised_weights(dev, tmp_path, by):
     assert_same(dev, model, local)
 
 
+def test_an_answer_with_an_adapter_replays_its_steps(dev):
+    model = adapted(tiny("llama").to(dev))
+    for _ in range(2):
+        before = dev.stats().commands
+        model.generate(input_ids=TOKENS, max_new_tokens=40)
+    assert dev.stats().commands - before < 40 * 20  # a step that is traced takes over a hundred
+
+
 def test_an_adapter_on_a_moved_model_cannot_be_trained(dev):
     model = adapted(tiny("llama").to(dev))
     with pytest.raises(devclient.torch.GradientError):
@@ -236,8 +243,7 @@ def test_a_model_that_accelerate_has_offloaded(dev, tmp_path, where):
 
 @pytest.mark.parametrize("state", ["wrapped", "saved"])
 @pytest.mark.parametrize("scheme", ["W4A16", "W8A8", "FP8_DYNAMIC"])
-@pytest.mark.filterwarnings("ignore:some of the model", "ignore:.*float8")
-@reads_weights
+@pytest.mark.filterwarnings("ignore:some of the model")
 def test_layers_that_compressed_tensors_has_wrapped(dev, tmp_path, scheme, state):
     from compressed_tensors import ModelCompressor, quantization
 
@@ -264,4 +270,6 @@ def test_layers_that_compressed_tensors_has_wrapped(dev, tmp_path, scheme, state
     # An activation that is rounded may fall on the other side of a tie.
     assert (actual - logits(local)).abs().max() < (1e-4 if scheme == "W4A16" else 0.05)
     assert trips == 1 or scheme == "FP8_DYNAMIC"
+    report = devclient.torch.report(model)
+    assert report.device_bytes > 20 * report.host_bytes
     assert model.generate(TOKENS, max_new_tokens=3).shape == (2, 12)

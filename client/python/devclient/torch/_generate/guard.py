@@ -66,9 +66,9 @@ def count_edits() -> None:
 
 def _package(code: Any) -> str:
     """A function's is that of its globals, which functools.wraps() does not copy."""
-    code = getattr(code, "__objclass__", code)  # a built-in type's method names no module
-    name = code.__globals__.get("__name__") if type(code) is FunctionType else code.__module__
-    return str(name).partition(".")[0]
+    if type(code) is FunctionType:
+        return str(code.__globals__.get("__name__")).partition(".")[0]
+    return (getattr(code, "__module__", None) or "builtins").partition(".")[0]  # as for str.__new__
 
 
 def _values(tensor: torch.Tensor) -> object:

@@ -64,9 +64,17 @@ def _take_from_caches(model: nn.Module, undo: contextlib.ExitStack) -> None:
                 _set(undo, vars(module), name, dict(cache))
 
 
+def _decompress(model: nn.Module) -> None:
+    """compressed-tensors would do it in the first call, and so put the weights on the host."""
+    for module in list(model.modules()):
+        if handle := vars(module).get("ct_decompress_hook"):
+            module._forward_pre_hooks[handle.id](module, ())
+
+
 @contextlib.contextmanager
 def taking_offloaded(model: nn.Module) -> Iterator[None]:
     """The model gets ordinary tensors for them, and keeps those unless the `with` fails."""
+    _decompress(model)
     with contextlib.ExitStack() as undo:
         _take_from_hooks(model, undo)
         _take_from_caches(model, undo)
