@@ -79,8 +79,8 @@ def test_steps_run_ahead_of_the_tokens(llama, options):
     with mock.patch.object(Recording, "run", autospec=True, side_effect=Recording.run) as run:
         streamer = Streamer(5, lambda: queued.append(run.call_count))
         llama[1].generate(**prompt(9), max_new_tokens=12, streamer=streamer, **options)
-    assert queued[0] >= 7
-    assert run.call_count == 12
+    assert queued[0] >= 6
+    assert run.call_count == 11  # the prompt gives the first
 
 
 def test_round_trips(session, llama):

@@ -96,7 +96,7 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
         scores = on_device(logits[:, -1], answer.guard.weights[-1].session)
     else:
         scores = decoder.logits
-    tokens = None if decoder is None else decoder.tokens
+    tokens = None if decoder is None else decoder.tokens()
     if tokens is None:
         tokens, most = scores.session.zeros(len(scores), "int32"), 1
     sampler.begin(scores, text.ids)

@@ -13,7 +13,6 @@ from torch import nn
 from transformers.cache_utils import DynamicLayer
 
 from ..._errors import Error, InvalidError, ResourceError, from_status
-from ..._tensor import Read
 from .._graph.dtypes import TORCH_TYPES
 from .._trace.trace import NotRecordable
 from .._weights.placement import size_text
@@ -23,7 +22,7 @@ from .call import Call, parse
 from .decoder import Decoder
 from .guard import Guard
 from .pages import Pages
-from .step import Steps, guard_of
+from .step import CHUNKS, Steps, guard_of
 
 
 def log_general(model: nn.Module, why: object) -> None:
@@ -53,7 +52,6 @@ class Answer:
         self.reads_logits = True  # or else the caller takes them from the decoder
         self.decoder: Decoder | None = None
         self._call: Call | None = None  # the latest
-        self._prompt: Read | None = None
         self._undo = contextlib.ExitStack()
         # Other threads may be using the model, so this is a second one with the same attributes.
         self.model = object.__new__(type(model))
@@ -80,16 +78,11 @@ class Answer:
                 raise NotRecordable("no step takes these arguments")
             if call.ids.min() < 0 or call.ids.max() >= self._vocabulary:
                 raise NotRecordable("a token is not in the vocabulary")
-            decoder = self._continuing(call) or self._start(call)
-            decoder.positions = call.positions[:, -1]
-            decoder.step(call.ids[:, -1])
+            decoder = self._step(call) if self._continues(call) else self._start(call)
         except NotRecordable as why:
             log_general(self._model, why)
             self._repay()
             return self._model.forward(**arguments)
-        if self._prompt is not None:
-            prompt, self._prompt = self._prompt, None
-            prompt.result()
         scores = decoder.logits
         logits = download(scores, TORCH_TYPES[scores.dtype])[:, None] if self.reads_logits else None
         return self._returns(logits=logits, **{call.signature.cache_name: call.cache})
@@ -103,42 +96,57 @@ class Answer:
             self._call = None
         return self._call is not None
 
-    def _continuing(self, call: Call) -> Decoder | None:
+    def _continues(self, call: Call) -> bool:
         last = self._call if self.is_current() else None
-        if self.decoder is None or last is None or call.ids.shape != (len(last.ids), 1):
-            return None
-        if call.cache is not last.cache or call.signature != last.signature:
-            return None
-        if call.mask is not None and not np.array_equal(call.mask, self._loan.real(1)):
-            return None
-        self._call = call
+        return (
+            self.decoder is not None
+            and last is not None
+            and call.cache is last.cache
+            and (call.signature, call.ids.shape) == (last.signature, (len(last.ids), 1))
+            and (call.mask is None or np.array_equal(call.mask, self._loan.real(1)))
+        )
+
+    def _step(self, call: Call) -> Decoder:
+        assert self.decoder is not None
+        self.decoder.positions = call.positions[:, -1]
+        self.decoder.step(call.ids[:, -1])
         return self.decoder
 
     def _start(self, call: Call) -> Decoder:
-        """Takes the cache, and reads all of the call's tokens but the last."""
+        """Takes the cache, and reads the call's tokens."""
         self._repay()
         batch, new = call.ids.shape
         steps = Steps(self._model, self.guard, call.signature, batch)
         past = call.own_cache.get_seq_length()
         real = np.ones((batch, past + new), bool) if call.mask is None else call.mask
         _require_suitable(steps, call, real, past)
-        if new > 1:
-            steps.chunks()  # before anything is queued, since it may raise
+        # A chunk gives the logits of its last row, so a batch's last tokens take a step.
+        is_whole = new > 1 and steps.chunks()[CHUNKS[0]].has_logits and batch == 1
+        chunked = new if is_whole and new % CHUNKS[0] != 1 else new - 1
+        prompts = real[:, past : past + chunked]
+
         self._call, self._returns = call, steps.first.returns
         pages = Pages(steps.forms, real[:, :past].sum(1))
         self.decoder = decoder = Decoder(steps, pages, call.context, self._most)
-        decoder.reserve(real[:, past:-1].sum(1))
-        self._loan = caches.Loan(call.own_cache, real, pages, decoder.reorder)
-        self._undo.callback(self._loan.cancel)
+        decoder.reserve(prompts.sum(1))
+        self._borrow(call, caches.Loan(call.own_cache, real, pages, decoder.reorder))
+        done = decoder.read_prompts(call.ids[:, :chunked], call.positions[:, :chunked], prompts)
+        self._loan.extend(chunked)
+        if chunked < new:
+            self._step(call)
+        else:
+            decoder.positions = call.positions[:, -1] + 1
+        if done is not None and chunked < new:  # or else the logits carry its errors
+            done.result()
+        return decoder
+
+    def _borrow(self, call: Call, loan: caches.Loan) -> None:
+        self._loan = loan
+        self._undo.callback(loan.cancel)
         if call.context:
             cross = call.cache.cross_attention_cache
             self._undo.callback(setattr, cross, "layers", cross.layers)
             cross.layers = list(map(_SameForEachBeam, cross.layers))
-        self._prompt = decoder.read_prompts(
-            call.ids[:, :-1], call.positions[:, :-1], real[:, past:-1]
-        )
-        self._loan.extend(new - 1)
-        return decoder
 
     def _repay(self) -> None:
         if self.decoder is not None:
@@ -149,7 +157,7 @@ class Answer:
         self._undo.close()
         if self.decoder is not None:
             self.decoder.close()
-        self.decoder = self._prompt = None
+        self.decoder = None
         vars(self).pop("_loan", None)
 
     def _explain(self, failure: Error) -> None:

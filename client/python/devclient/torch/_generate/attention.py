@@ -19,9 +19,9 @@ _library: Any = torch.library.Library("devclient", "FRAGMENT")  # type: ignore[n
 _library.define("cached(Tensor k, Tensor v, int layer, int width) -> (Tensor, Tensor, Tensor)")
 _library.define("causal_mask(Tensor ends, int width, int window, ScalarType dtype) -> Tensor")
 
-# Adds [rows, heads, 1, size] to a layer. Gives what `width` pages hold, and cache_write's output.
+# Adds keys and values to a layer. Gives all that `width` pages hold, and cache_write's output.
 cached = torch.ops.devclient.cached.default
-# [rows, 1, 1, keys], to add. A window of 0 is none.
+# [batch, 1, tokens, keys], to add, where each token sees `ends` keys. A window of 0 is none.
 causal_mask = torch.ops.devclient.causal_mask.default
 
 
@@ -47,11 +47,15 @@ def _cached_meta(k: torch.Tensor, v: torch.Tensor, layer: int, width: int) -> An
 
 @meta(causal_mask)
 def _mask_meta(ends: torch.Tensor, width: int, window: int, dtype: torch.dtype) -> torch.Tensor:
-    return ends.new_empty(len(ends), 1, 1, width * PAGE, dtype=dtype)
+    return ends.new_empty(len(ends), 1, ends.shape[1], width * PAGE, dtype=dtype)
 
 
 def _store(g: Graph, part: Part, like: View) -> View:
     return g.input(Store(part), like.dtype, (1, PAGE, like.shape[1], like.shape[3]))
+
+
+def _packed(g: Graph, x: View) -> View:
+    return g.reshape(x, (-1, *x.shape[2:]))
 
 
 def _arange(g: Graph, length: int, step: int = 1) -> View:
@@ -60,18 +64,18 @@ def _arange(g: Graph, length: int, step: int = 1) -> View:
 
 @rule(cached)
 def _cached(g: Graph, out: tuple[Result, ...], k: View, v: View, layer: int, width: int) -> Any:
-    rows, heads, tokens, _ = k.shape
-    require(tokens == 1 and v.shape[:3] == k.shape[:3], "the keys are not one for each row")
-    require(k.dtype == v.dtype, "the keys and values differ in type")
+    batch, heads, tokens, _ = k.shape
+    require((k.dtype, k.shape[:3]) == (v.dtype, v.shape[:3]), "the keys and values differ")
     parts = {Part(layer, "keys"): k, Part(layer, "values"): v}
     stores = [_store(g, part, new) for part, new in parts.items()]
-    operands = {"k": k.select(2), "v": v.select(2), "slots": g.input("slots", "int32", (rows,))}
+    operands = {"k": _packed(g, k.transpose(1, 2)), "v": _packed(g, v.transpose(1, 2))}
+    operands["slots"] = g.input("slots", "int32", (batch * tokens,))
     operands |= {"k_cache": stores[0], "v_cache": stores[1]}
     written = g.op("cache_write", "int32", (), operands)
 
-    table = g.input("pages", "int32", (rows, width)).strided((rows, 1, width, 1), (width, 0, 1, 0))
+    pages = g.input("pages", "int32", (batch, width)).unsqueeze(1).unsqueeze(3)
     within = _arange(g, heads * PAGE).strided((heads, 1, PAGE), (PAGE, 0, 1))
-    places = g.binary("add", g.binary("mul", table, g.constant(heads * PAGE, "int32")), within)
+    places = g.binary("add", g.binary("mul", pages, g.constant(heads * PAGE, "int32")), within)
     copies = []
     for (part, new), store, whole in zip(parts.items(), stores, out, strict=False):
         table = g.input(Rows(part), new.dtype, (1, new.shape[3]))
@@ -85,7 +89,7 @@ def _cached(g: Graph, out: tuple[Result, ...], k: View, v: View, layer: int, wid
 
 @rule(causal_mask)
 def _causal_mask(g: Graph, out: Result, ends: View, width: int, window: int, dtype: Any) -> View:
-    behind = g.binary("sub", ends.unsqueeze(1), _arange(g, width * PAGE))  # 1 for the query's own
+    behind = g.binary("sub", ends.unsqueeze(2), _arange(g, width * PAGE))  # 1 for the query's own
     seen = g.binary("gt", behind, g.constant(0, "int32"), "bool")
     if window:
         seen = g.binary("and", seen, g.binary("le", behind, g.constant(window, "int32"), "bool"))
@@ -109,22 +113,22 @@ def _over_pages(g: Graph, out: View) -> View | None:
     k, v, mask = _paged(inputs["k"]), _paged(inputs["v"]), inputs.get("mask")
     if not (k and v and mask) or k[1] != v[1] or mask.op.name != "select" or params.get("causal"):
         return None
-    rows, tokens, heads, _ = inputs["q"].shape
-    keys = inputs["k"].shape[1]
-    whole = mask.op.outputs["out"].view((rows, 1, 1, keys))
-    if "window" not in mask.op.params or mask.unexpand() != whole or tokens != 1:
+    (batch, tokens, _, _), keys = inputs["q"].shape, inputs["k"].shape[1]
+    whole = mask.op.outputs["out"].unsqueeze(1)
+    if "window" not in mask.op.params or whole.shape != (batch, 1, tokens, keys):
+        return None
+    if mask != whole.expand(mask.shape):
         return None
     operands = {
-        "q": inputs["q"].select(1),
+        "q": _packed(g, inputs["q"]),
         "k": k[0],
         "v": v[0],
         "written": k[1],
         "sinks": inputs.get("sinks"),
-        "counts": g.input("counts", "int32", (rows,)),
-        "lengths": g.input("lengths", "int32", (rows,)),
-        "pages": g.input("pages", "int32", (rows, keys // PAGE)),
+        "counts": g.input("counts", "int32", (batch,)),
+        "lengths": g.input("lengths", "int32", (batch,)),
+        "pages": g.input("pages", "int32", (batch, keys // PAGE)),
     }
     params = params | {"causal": True, "window": mask.op.params["window"]}
-    return g.op("attention", out.dtype, (rows, heads, out.shape[3]), operands, **params).unsqueeze(
-        1
-    )
+    packed = g.op("attention", out.dtype, (batch * tokens, *out.shape[2:]), operands, **params)
+    return g.reshape(packed, out.shape)

@@ -26,7 +26,7 @@ _PLANNED = 64  # steps whose inputs are worked out together, which costs little 
 class _Inputs:
     """Arrays of int32 that reach each device in one write. The host holds `versions` of them."""
 
-    def __init__(self, versions: int = 1, **shapes: Shape) -> None:
+    def __init__(self, versions: int, /, **shapes: Shape) -> None:
         ends = list(itertools.accumulate(map(math.prod, shapes.values())))
         self._spans = dict(zip(shapes, map(slice, [0, *ends], ends), strict=False))
         self._words = np.zeros((versions, ends[-1]), np.int32)
@@ -39,11 +39,15 @@ class _Inputs:
             self.copies[session] = session.tensor(self._words[0])
         return self.copies[session][self._spans[name]].reshape(self.shapes[name])
 
+    @classmethod
+    def of(cls, **values: Array) -> _Inputs:
+        inputs = cls(1, **{name: value.shape for name, value in values.items()})
+        inputs.set(**values)
+        return inputs
+
     def set(self, **values: Array) -> None:
-        """Each is cut short if it lacks the padding at its end."""
         for name, value in values.items():
-            rows = value.reshape(len(self._words), -1)
-            self._words[:, self._spans[name]][:, : rows.shape[1]] = rows
+            self._words[:, self._spans[name]] = value.reshape(len(self._words), -1)
 
     def send(self, version: int = 0) -> None:
         for tensor in self.copies.values():
@@ -51,7 +55,7 @@ class _Inputs:
 
 
 def _chunk_for(tokens: int) -> int:
-    """Rows that hold them all with little padding, or else as many of them as possible."""
+    """Rows that hold them all with less than a page of padding, or else as many of them as possible."""
     fitting = [rows for rows in CHUNKS if rows <= tokens + max(CHUNKS[0], tokens // 8)]
     return next((rows for rows in fitting if rows >= tokens), fitting[-1])
 
@@ -62,14 +66,14 @@ class Decoder:
     def __init__(
         self, steps: Steps, pages: Pages, context: Mapping[Hashable, torch.Tensor], most: int
     ) -> None:
-        """`most` is how many steps there can be."""
+        """`most` is how many tokens there can be."""
         self.pages = pages
         self._steps, self._context, self._most = steps, context, most
         self._everyone = np.arange(batch := len(pages.lengths))
         self._shifts = np.zeros(batch, np.int64)  # from a token's place to its position
         self._roomy = self._planned = range(0)  # the steps that have pages, and inputs
         self._recording: Recording | None = None
-        self._ids = _Inputs(ids=(batch,))
+        self._ids = _Inputs(1, ids=(batch,))
         each = dict.fromkeys(("positions", "slots", "lengths", "ends"), (batch,))
         self._moving = _Inputs(_PLANNED, **each, past=())
 
@@ -95,33 +99,51 @@ class Decoder:
             room = min(room, width * PAGE - longest)
         pages.reserve(prompts + room, max(width, pages.table.shape[1]))
         self._roomy = range(pages.steps + room)
-        self._fixed = _Inputs(counts=self._everyone.shape, pages=pages.table.shape)
-        self._fixed.set(counts=np.ones_like(self._everyone), pages=pages.table)
+        self._fixed = _Inputs.of(counts=np.ones_like(self._everyone), pages=pages.table)
 
     def read_prompts(self, ids: Array, positions: Array, real: Array) -> Read | None:
-        """Queues the tokens for which `real` is true. The result tells whether that failed."""
+        """Queues the tokens for which `real` is true. The result tells whether that failed.
+
+        If the chunks have logits, that leaves those of the last token.
+        """
         sequences, pages = real.nonzero()[0], self.pages
         slots = pages.slots(sequences, (pages.lengths[:, None] + real.cumsum(1) - 1)[real])
-        tokens = {"ids": ids[real], "positions": positions[real], "slots": slots}
-        start, done = 0, None
+        tokens, start, done = np.stack([ids[real], positions[real], slots]), 0, None
         while start < len(slots):
             rows = _chunk_for(len(slots) - start)
             part = slice(start, start + rows)
-            counts = np.bincount(sequences[part], minlength=len(real))
-            pages.extend(counts)
-            inputs = _Inputs(**dict.fromkeys(tokens, (rows,)), counts=counts.shape, lengths=counts.shape)
-            inputs.set(counts=counts, lengths=pages.lengths)
-            inputs.set(**{name: values[part] for name, values in tokens.items()})
-            step = self._steps.chunks()[rows]
-            written = step.program.run(*self._operands(step, inputs, self._fixed))
-            earlier, done = done, written[-1].start_read()
+            outputs = self._read_chunk(rows, tokens[:, part], sequences[part])
+            earlier, done = done, outputs[-1].start_read()
             if earlier is not None:  # with two in flight at most, Ctrl-C leaves little behind
                 earlier.result()
             start += rows
         return done
 
+    def _read_chunk(self, rows: int, tokens: Array, sequences: Array) -> list[Tensor]:
+        """Its padding comes first, as a sequence of its own in page 0."""
+        pages, step, padding = self.pages, self._steps.chunks()[rows], rows - len(sequences)
+        counts = np.bincount(sequences, minlength=len(self._everyone))
+        pages.extend(counts)
+        ids, positions, slots = np.hstack([np.arange(padding) * np.c_[[0, 0, 1]], tokens])
+        inputs = _Inputs.of(
+            ids=ids,
+            positions=positions,
+            slots=slots,
+            counts=np.append(padding, counts),
+            lengths=np.append(padding, pages.lengths),
+            pages=np.vstack([np.zeros_like(pages.table[0]), pages.table]),
+        )
+        outputs = step.program.run(*self._operands(step, inputs))
+        if step.has_logits:
+            self.logits = outputs.pop().reshape(1, -1)
+        return outputs
+
+    def tokens(self) -> Tensor | None:
+        """Where a draw from `logits` can be the next step's input, if anywhere."""
+        return self._ids.tensor("ids", self.logits.session) if self._steps.first.loops else None
+
     def step(self, ids: Array | None) -> None:
-        """Without `ids` it reads what has been put in `tokens`."""
+        """Without `ids` it reads what has been put in tokens()."""
         number = self.pages.steps
         if number not in self._planned:
             self._plan()
@@ -162,9 +184,6 @@ class Decoder:
         operands = self._operands(step, self._ids, self._moving, self._fixed)
         self._recording = step.program.record(*operands)
         self.logits = self._recording.outputs[-1].reshape(len(self._everyone), -1)
-        # A token can be the next step's input only where one device has both ends of the model.
-        session = self.logits.session
-        self.tokens = self._ids.tensor("ids", session) if [*self._ids.copies] == [session] else None
         return self._recording
 
     def _operands(self, step: Step, *inputs: _Inputs) -> tuple[list[Session], Bind]:

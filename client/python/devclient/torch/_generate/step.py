@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..._arrays import Shape
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.program import Bind
@@ -21,7 +22,7 @@ from .._weights.weight import Weight
 from .attention import Rows, Store
 from .call import Signature
 from .guard import Guard
-from .pages import Form, Part
+from .pages import Form, Part, pages_for
 from .tracing import Traced, trace_step
 
 CHUNKS = (16, 32, 64, 128, 256, 512)  # the rows of a prompt that go at once
@@ -50,12 +51,13 @@ class Step:
     """A program, which names weights and devices by their places in a guard's list of weights."""
 
     def __init__(self, traced: Traced, weights: list[Weight]) -> None:
-        compiled, self.windows, self.returns = traced
+        compiled, self.has_logits, self.windows, self.returns = traced
         self.program = compiled.program
         sessions = [weight.session for weight in weights]
         self.devices = [sessions.index(session) for session in compiled.sessions]
         places = {id(tensor): place for place, tensor in enumerate(_tensors_of(weights))}
-        self.inputs = {slot.value: slot for slot in self.program.slots if slot.source == "input"}
+        slots = self.program.slots
+        self.inputs = {slot.value: slot for slot in slots if slot.source == "input"}
         self.constants: dict[Hashable, int | torch.Tensor] = {}
         for key, slot in self.inputs.items():
             if isinstance(key, int):
@@ -65,6 +67,9 @@ class Step:
                     if isinstance(source, Upload)
                     else places[id(source(compiled.sessions[slot.device]))]
                 )
+        # Whether it can read its own draws, with both ends of the model on one device.
+        ends = [slot for slot in slots if slot.value == "ids"] + [slots[self.program.outputs[-1]]]
+        self.loops = len({slot.device for slot in ends}) == 1
         # It counts all sequences as equally long.
         self.reads_past = "past" in self.inputs
         # It is right for only one width of the page table.
@@ -112,16 +117,16 @@ class Steps:
             if model not in _kept or _kept[model][0] != guard.marks:
                 _kept[model] = guard.marks, OrderedDict()
             self._kept = _kept[model][1]
-        self.first = self._get(batch, 1, logits=True)
+        self.first = self._get((batch, 1), 1)
         # Whether any rows may be one sequence's, so that a prompt can go in chunks.
         self.packs = not (self.first.is_wide or self.first.reads_past or signature.context)
 
     def token(self, width: int) -> Step:
-        return self._get(self._batch, width, logits=True) if self.first.is_wide else self.first
+        return self._get((self._batch, 1), width) if self.first.is_wide else self.first
 
     def chunks(self) -> dict[int, Step]:
         """All are traced at once, so that no later prompt waits for one."""
-        return {rows: self._get(rows, 1, logits=False) for rows in CHUNKS}
+        return {rows: self._get((1, rows), pages_for(rows) + 1) for rows in CHUNKS}
 
     @property
     def forms(self) -> dict[Part, Form]:
@@ -150,11 +155,11 @@ class Steps:
 
         return bind
 
-    def _get(self, rows: int, width: int, logits: bool) -> Step:
-        key = (self._signature, rows, width, logits)
+    def _get(self, shape: Shape, width: int) -> Step:
+        key = (self._signature, shape, width)
         with _lock:
             if key not in self._kept:
-                self._kept[key] = self._try(rows, width, logits)
+                self._kept[key] = self._try(shape, width)
                 if len(self._kept) > _MOST_KEPT:
                     self._kept.popitem(last=False)
             self._kept.move_to_end(key)
@@ -163,21 +168,23 @@ class Steps:
             raise NotRecordable(found)
         return found
 
-    def _try(self, rows: int, width: int, logits: bool) -> Step | str:
+    def _try(self, shape: Shape, width: int) -> Step | str:
         try:
-            step = self._trace(rows, width, logits)
-            if not logits:
+            step = self._trace(shape, width)
+            if shape[1] > 1:
                 is_sound = not (step.is_wide or step.reads_past)
+            elif not step.has_logits:
+                return "it gives no logits for a token"
             elif step.is_wide:  # the model vouches that it takes the keys' number for no length
                 is_sound = getattr(self._model, "_can_compile_fullgraph", False)
             else:
-                is_sound = step.is_like(self._trace(rows, _ANOTHER_WIDTH, logits))
+                is_sound = step.is_like(self._trace(shape, _ANOTHER_WIDTH))
         except Exception as error:  # of any class: the model's own call has the last word
             return str(error) or "it reads a value back from the device"
         return step if is_sound else "its ops depend on the length of the text"
 
-    def _trace(self, rows: int, width: int, logits: bool) -> Step:
+    def _trace(self, shape: Shape, width: int) -> Step:
         model, weights = self._model, self._weights
         with _leaving_no_trace(model):
-            traced = trace_step(model, weights[0].session, self._signature, rows, width, logits)
+            traced = trace_step(model, weights[0].session, self._signature, shape, width)
         return Step(traced, weights)

@@ -1,11 +1,12 @@
-"""Traces one step of a model. Each row is a sequence's next token, and an entry of the batch.
+"""Traces one step of a model: a token of each sequence, or a chunk of a prompt.
 
-So only attention can join the rows, and once that is paged, any of them may be one sequence's.
+Only attention joins the tokens. So once that is paged, a chunk's may be those of any sequences.
 """
 
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from ..._arrays import Shape
 from ..._session import Session
 from .._trace.tape import Compiled
 from .._trace.trace import NotRecordable, Trace
@@ -36,6 +38,7 @@ class Context(NamedTuple):
 
 class Traced(NamedTuple):
     compiled: Compiled  # it gives the output of each layer's cache_write, and then any logits
+    has_logits: bool  # of each entry's last token
     windows: set[int]  # of its masks
     returns: type  # what the model's results are
 
@@ -50,7 +53,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         tracer = self._tracer
-        if self._number in tracer.written or len(keys) != tracer.rows:
+        if self._number in tracer.written or (len(keys), keys.shape[2]) != tracer.shape:
             raise NotRecordable("it does not cache one key for each token and layer")
         *whole, written = attention.cached(keys, values, self._number, tracer.width)
         tracer.written[self._number] = written
@@ -64,28 +67,28 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 
 
 class _Tracer:
-    def __init__(self, session: Session, rows: int, width: int) -> None:
-        self.trace, self.rows, self.width = Trace(session, recording=True), rows, width
+    def __init__(self, session: Session, shape: Shape, width: int) -> None:
+        self.trace, self.shape, self.width = Trace(session, recording=True), shape, width
         self.written: dict[int, torch.Tensor] = {}
         self.windows: set[int] = set()
 
-    def column(self, name: str) -> torch.Tensor:
-        return self.trace.external(name, (self.rows,), torch.int32).long()[:, None]
+    def table(self, name: str) -> torch.Tensor:
+        """Of a number for each token."""
+        return self.trace.external(name, (math.prod(self.shape),), torch.int32).view(self.shape)
 
     def mask(self, window: int | None, dtype: torch.dtype) -> Any:
         if window is None:  # a model may make masks that none of its layers uses
-            return self.trace.external(_ODD_MASK, (self.rows, 1, 1, self.width * PAGE), dtype)
+            return self.trace.external(_ODD_MASK, (*self.shape, self.width * PAGE), dtype)[:, None]
         self.windows.add(window)
-        ends = self.trace.external("ends", (self.rows,), torch.int32)
-        return attention.causal_mask(ends, self.width, window, dtype)
+        return attention.causal_mask(self.table("ends"), self.width, window, dtype)
 
     def arguments(self, model: nn.Module, signature: Signature, cache: Any) -> dict[str, Any]:
         prefix, given = signature.prefix, dict(signature.settings)
-        given[prefix + "input_ids"] = self.column("ids")
+        given[prefix + "input_ids"] = self.table("ids").long()
         if signature.has_positions:
-            given[prefix + "position_ids"] = self.column("positions")
+            given[prefix + "position_ids"] = self.table("positions").long()
         if prefix + "attention_mask" in inspect.signature(model.forward).parameters:
-            real = torch.arange(self.width * PAGE) < self.column("ends")
+            real = torch.arange(self.width * PAGE) < self.table("ends")[:, -1:]
             given[prefix + "attention_mask"] = real.long()
         context = {n: self.trace.external(Context(n), *form) for n, *form in signature.context}
         if context:
@@ -106,13 +109,16 @@ def _cross_cache(parts: dict[Hashable, Any]) -> DynamicCache:
 
 
 def trace_step(
-    model: nn.Module, session: Session, signature: Signature, rows: int, width: int, logits: bool
+    model: nn.Module, session: Session, signature: Signature, shape: Shape, width: int
 ) -> Traced:
-    """For a page table of that width. Raises NotRecordable, or whatever the model does."""
+    """For ids of that shape, and a page table of that width.
+
+    Raises NotRecordable, or whatever the model does.
+    """
     cache = DynamicCache(config=model.config.get_text_config(decoder=True))
     if not is_plain(cache):
         raise NotRecordable("it caches more than keys and values")
-    tracer, kept = _Tracer(session, rows, width), {window_of(layer) for layer in cache.layers}
+    tracer, kept = _Tracer(session, shape, width), {window_of(layer) for layer in cache.layers}
     cache.layers = [_Layer(tracer, *each) for each in enumerate(cache.layers)]
     try:
         with torch.no_grad(), causal_masks_by(tracer.mask), tracer.trace.open():
@@ -122,12 +128,13 @@ def trace_step(
         if tracer.trace.host_ops:
             raise NotRecordable(f"it runs {', '.join(tracer.trace.host_ops)} on the host")
         extra = {name for name in result if not name.startswith("encoder_")}
-        if extra != {"logits", signature.cache_name} or result.logits.shape[:-1] != (rows, 1):
-            raise NotRecordable("it returns more than a token's logits")
-        outputs = [*tracer.written.values(), *[result.logits] * logits]
+        if extra != {"logits", signature.cache_name} or result.logits.ndim != 3:
+            raise NotRecordable("it returns more than logits")
+        has_logits = result.logits.shape[:2] == (shape[0], 1)  # a whole chunk's cost too much
+        outputs = [*tracer.written.values(), *[result.logits] * has_logits]
         compiled = tracer.trace.compile(outputs)
         if any(slot.value == _ODD_MASK for slot in compiled.program.slots):
             raise NotRecordable("its mask is neither causal nor a sliding window")
-        return Traced(compiled, tracer.windows, type(result))
+        return Traced(compiled, has_logits, tracer.windows, type(result))
     finally:
         tracer.trace.abandon()
