@@ -16,6 +16,7 @@ from .._weights.activations import Chooser
 from .._weights.forms import Quantizing
 from .._weights.left import warn_of_what_stays
 from .._weights.move import Model, install, sessions_in
+from .._weights.neighbours import join_neighbours
 from .._weights.placeholder import Placeholder
 from .._weights.places import Tie
 from .._weights.watch import is_held_elsewhere, set_data
@@ -132,10 +133,13 @@ def take_values(
                 for tie, recipe in match.staying.items()
             ]
             weights = _weights(model, match, source, quantizing, choosers)
+            by_key = {place.key: weights[tie] for tie in weights for place in tie.places}
+            if not source.is_shared:
+                join_neighbours(model, by_key)
 
         _fill_in(on_host + [(Tie([place]), values) for place, values in match.computed])
         origins = _origins(weights)
-        install(model, {place.key: weights[tie] for tie in weights for place in tie.places})
+        install(model, by_key)
         _forget_broken_ties(model)
         for weight, holder in origins.items():
             if is_held_elsewhere(holder):

@@ -26,6 +26,7 @@ _BATCH_BYTES = 64 << 20  # of entries that the device holds only until they are 
 
 class Source(Protocol):
     title: str
+    is_shared: bool  # with other sessions, so that to copy an entry would not free it
     entries: dict[str, EntryInfo]
 
     def pieces(self, name: str) -> Iterator[bytes]:
@@ -40,6 +41,8 @@ class Source(Protocol):
 
 class Published:
     """The modules of one name. An entry comes from the first device that has it."""
+
+    is_shared = True
 
     def __init__(self, sessions: Sequence[Session], name: str) -> None:
         self.title = f'the module "{name}"'
@@ -78,6 +81,8 @@ class Published:
 
 class Files:
     """A checkpoint, which goes to the devices a piece at a time, for these sessions alone."""
+
+    is_shared = False
 
     def __init__(self, sessions: Sequence[Session], path: Path, title: str) -> None:
         self.title, self._sessions, self._state = title, sessions, State(path)
@@ -134,6 +139,8 @@ def _batches(needs: list[Need]) -> list[list[Need]]:
 
 class Publishing(Files):
     """A checkpoint that is published as `devctl module load` would, each device with its share."""
+
+    is_shared = True
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._arrays import FLOATS
 from .._graph.graph import Graph, pattern
-from .._graph.rewrite import Readers, rewrite
+from .._graph.rewrite import Readers, replace, rewrite
 from .._graph.view import Op, View
 from .match import either_way, operand, unwidened
 from .routing import chosen_by, routing
@@ -120,5 +120,5 @@ def routed(g: Graph, total: Op, readers: Readers) -> bool:
         elif op.name == "gather_rows" and (quotient := op.inputs["indices"].operands("floor_div")):
             if (quotient[0], quotient[1].constant) == (sort.outputs["indices"], shape[1]):
                 op.inputs["indices"] = route["rows"]
-    g.cast(route["experts"], "int64").op.take("out", top.outputs["indices"])
+    replace(g, top.outputs["indices"], g.cast(route["experts"], "int64"), readers)
     return True

@@ -122,3 +122,15 @@ def joined(first: View, second: View, interleaved: bool = False) -> View | None:
         return None
     whole = first.strided((*first.shape[:-1], 2 * first.shape[-1]), (*first.strides[:-1], 1))
     return whole if halves(whole, interleaved) == (first, second) else None
+
+
+def adjoined(first: View, second: View, dim: int) -> View | None:
+    """The view that has one and then the other along that dimension."""
+    if first.buffer is not second.buffer or first.ndim != second.ndim or not first.size:
+        return None
+    shape, strides, length = list(first.shape), list(first.strides), first.shape[dim]
+    shape[dim] += second.shape[dim]
+    strides[dim] = (second.offset - first.offset) // length
+    whole = first.strided(shape, strides)
+    parts = whole.slice(dim, 0, length), whole.slice(dim, length, second.shape[dim])
+    return whole if strides[dim] > 0 and parts == (first, second) else None

@@ -148,7 +148,9 @@ class Guard:
             self._tensors += [tensor] * (not tensor.is_inference())  # which have no version
             self.marks.append((id(tensor), tensor.dtype, tensor.shape, _values(tensor)))
         else:
-            self.marks.append((weakref.ref(weight), weight.tensor.dtype, id(weight.activations)))
+            stored, first = weight.place
+            form = stored.dtype, stored.shape, first, id(weight.activations)
+            self.marks.append((weakref.ref(weight), *form))
             self.weights.append(weight)
             if weight.origins:
                 self._followed.append(weight)

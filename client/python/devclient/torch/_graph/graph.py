@@ -42,7 +42,7 @@ class Graph:
         """Without `fuse` it has just the ops that it is given, on the very views."""
         self.ops: list[Op] = []
         self.fuse = fuse
-        self._known: dict[Hashable, Mapping[str, View]] = {}
+        self.known: dict[Hashable, Mapping[str, View]] = {}  # the outputs of each op so far
 
     def __str__(self) -> str:
         return "\n".join(map(repr, self.ops))
@@ -69,8 +69,8 @@ class Graph:
         operands = {role: self.source(view) for role, view in inputs.items() if view is not None}
         types = [(role, dtype, tuple(shape)) for role, (dtype, shape) in outputs.items()]
         key = (name, *types, *operands.items(), repr(params))  # 0.0 and -0.0 are equal
-        if key in self._known:
-            return self._known[key]
+        if key in self.known:
+            return self.known[key]
         op = Op(name, operands, params, len(self.ops))
         for role, dtype, shape in types:
             if len(shape) > MOST_DIMENSIONS:
@@ -79,11 +79,11 @@ class Graph:
             op.outputs[role] = View(buffer, shape, dense_strides(shape), 0)
         self.ops.append(op)
         _place(op)
-        results = self._known[key] = op.outputs
+        results = self.known[key] = op.outputs
         if self.fuse and op.kind in _patterns and results["out"].size:
             for replace in _patterns[op.kind]:
                 if better := replace(self, results["out"]):
-                    results = self._known[key] = results | {"out": better}
+                    results = self.known[key] = results | {"out": better}
                     break
         return results
 

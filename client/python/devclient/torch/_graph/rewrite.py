@@ -30,6 +30,14 @@ def rewrite(*kinds: str) -> Callable[[_Rewrite], _Rewrite]:
     return register
 
 
+def replace(graph: Graph, old: View, new: View, readers: Readers) -> None:
+    """`old` is an op's output. What reads it reads `new` instead, or if it must, a copy of that."""
+    copy = graph.op("copy", old.dtype, old.shape, {"in": new}, replaces=old.buffer.number)
+    copy.op.take("out", old)
+    for op in filter(None, readers[old.buffer]):
+        op.inputs = {role: graph.source(view) for role, view in op.inputs.items()}
+
+
 def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
     """In the order that they were added, but for those that an earlier one has come to read."""
     ops, needed = graph.ops, {view.buffer.number for view in outputs}
@@ -65,5 +73,6 @@ def finish(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
     ops, readers = _needed(graph, outputs)
     for kinds, function in _rewrites if graph.fuse else ():
         if any([function(graph, op, readers) for op in ops if op.kind in kinds]):
+            graph.known.clear()
             ops, readers = _needed(graph, outputs)
     return ops, readers

@@ -22,11 +22,14 @@ def weight(
     key: int,
     device: int,
     stored: tuple[str, Shape],
+    rows: tuple[int, int] | None,
     dtype: str,
     transposed: bool,
     rounding: Rounding | None,
 ) -> View:
+    """It is all of what is stored, or `rows` gives its first row in that, and how many it has."""
     values = g.input(key, *stored, device, static=True, rounding=rounding)
+    values = values.slice(0, *rows) if rows else values
     if values.dtype in QUANTIZED:
         values = g.op("dequantize", dtype, values.shape, {"in": values})
     values = g.cast(values, dtype)
@@ -46,7 +49,7 @@ def quantized(g: Graph, values: View) -> View | None:
         return None
     if stored.dtype.endswith("_ordered") and values.shape[-2:] != stored.shape[-2:]:
         return None
-    return values._replace(buffer=stored.buffer)
+    return values._replace(buffer=stored.buffer, offset=stored.offset + values.offset)
 
 
 def rounded_for(g: Graph, stored: View, x: View) -> View:

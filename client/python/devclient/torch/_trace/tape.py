@@ -51,6 +51,7 @@ class Tape:
         self.sessions = [session]
         self.inputs: dict[Hashable, Callable[[Session], Tensor]] = {}
         self._count = 0
+        self._keys: dict[int, int] = {}  # of the tensors in `inputs`
         self._known: dict[object, int] = {}  # the values of weights and resident tensors
 
     def _append(self, *entry: Any, values: int = 1) -> int:
@@ -64,8 +65,10 @@ class Tape:
         return self.sessions.index(session)
 
     def _key(self, tensor: Tensor) -> int:
-        self.inputs[len(self.inputs)] = lambda _: tensor
-        return len(self.inputs) - 1
+        if id(tensor) not in self._keys:
+            key = self._keys[id(tensor)] = len(self.inputs)
+            self.inputs[key] = lambda _: tensor
+        return self._keys[id(tensor)]
 
     def external(self, key: Hashable, dtype: str, shape: Sequence[int]) -> int:
         """An input that each device asks `inputs` for."""
@@ -84,7 +87,7 @@ class Tape:
 
     def weight(self, weight: Weight) -> int:
         if weight not in self._known:
-            tensor, rounding = weight.tensor, None
+            (tensor, first), rounding = weight.place, None
             if activations := weight.activations:
                 given = {"scale": activations.scale, "zero_point": activations.zero_point}
                 operands = [
@@ -98,6 +101,7 @@ class Tape:
                 self._key(tensor),
                 self._device(weight.session),
                 (tensor.dtype, tensor.shape),
+                weight.joined and (first, len(weight.tensor)),
                 DEVICE_TYPES[weight.dtype],
                 weight.transposed,
                 rounding,

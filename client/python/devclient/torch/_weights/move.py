@@ -22,6 +22,7 @@ from .activations import Activations, Chooser
 from .forms import Form, Quantizing
 from .left import warn_of_what_stays
 from .memory import trim_heap
+from .neighbours import join_neighbours
 from .offloaded import taking_offloaded
 from .placeholder import Placeholder, fetch_state, on_host, parameter_for
 from .placement import place
@@ -141,9 +142,11 @@ def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     weights: dict[Tie, Weight] = {}
     for session, own in by_session.items():
         weights |= _send(session, own)
+    by_key = {place.key: weights[tie] for tie in weights for place in tie.places}
+    join_neighbours(model, by_key)
 
     tied = _tied_on_host(model, weights)
-    install(model, {place.key: weights[tie] for tie in weights for place in tie.places})
+    install(model, by_key)
     for weight in weights.values():
         if weight not in tied and not is_held_elsewhere(weight.origins):
             weight.origins = []

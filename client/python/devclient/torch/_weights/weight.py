@@ -98,6 +98,7 @@ class Weight:
         self.requires_grad = like.requires_grad
         self.dtype = dtype
         self.tensor = tensor
+        self.joined: tuple[Tensor, int] | None = None  # what `tensor` is rows of, and the first
         self.transposed = transposed
         self.session = tensor.session
         self.quantized = tensor.dtype if tensor.dtype in QUANTIZED else None
@@ -110,6 +111,11 @@ class Weight:
         self._sent: torch.Tensor | None = None  # those values, while no stamp holds
         self._cached: torch.Tensor | None = None
         self._lock = threading.RLock()
+
+    @property
+    def place(self) -> tuple[Tensor, int]:
+        """The tensor that a program is given for it, and its first row in that."""
+        return self.joined or (self.tensor, 0)
 
     @property
     def origin(self) -> nn.Parameter | None:
@@ -212,7 +218,7 @@ class Weight:
         state = {self.name: stored_form(values, self.transposed)}
         types = {"*": exact_type(self.quantized)} if self.quantized else None
         self.tensor = self.session.load(state, overrides=types)[self.name]
-        self.quantized = self.quantized and self.tensor.dtype
+        self.joined, self.quantized = None, self.quantized and self.tensor.dtype
         self._stamp = self._sent = self._cached = None
         Weight.changes += 1
 
