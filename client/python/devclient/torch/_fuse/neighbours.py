@@ -8,7 +8,9 @@ from .._graph.view import Op, View
 from .match import adjoined
 
 
-def _run(first: Op, others: list[Op | None], dims: dict[str, int]) -> tuple[list[Op], dict[str, View]]:
+def _run(
+    first: Op, others: list[Op | None], dims: dict[str, int]
+) -> tuple[list[Op], dict[str, View]]:
     """It and the like ops whose operands of those roles come before and after its own, in order,
     and those operands joined along those dimensions."""
 
@@ -21,7 +23,9 @@ def _run(first: Op, others: list[Op | None], dims: dict[str, int]) -> tuple[list
         return {r: view for r, view in both.items() if view} if all(both.values()) else None
 
     run, whole = [first], first.inputs
-    alike = [op for op in others if op and op is not first and op.outputs and rest(op) == rest(first)]
+    alike = [
+        op for op in others if op and op is not first and op.outputs and rest(op) == rest(first)
+    ]
     for op in alike * len(alike):  # they may come in any order
         if found := join(whole, op.inputs):
             run, whole = [*run, op], found
@@ -30,7 +34,9 @@ def _run(first: Op, others: list[Op | None], dims: dict[str, int]) -> tuple[list
     return run, whole
 
 
-def _merge(g: Graph, first: Op, shared: str, dims: dict[str, int], dim: int, readers: Readers) -> bool:
+def _merge(
+    g: Graph, first: Op, shared: str, dims: dict[str, int], dim: int, readers: Readers
+) -> bool:
     """The results lie side by side along `dim`."""
     if not first.outputs:  # it has been merged
         return False

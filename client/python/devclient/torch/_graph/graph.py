@@ -140,11 +140,12 @@ class Graph:
     def pointwise(
         self, name: str, dtype: str, inputs: Mapping[str, View], /, **params: Any
     ) -> View:
-        """Broadcasts the inputs. As in PyTorch, the result is in the order of the first in memory."""
+        """Broadcasts the inputs. The result lies in memory as one of them does: if possible one
+        with dense rows, which most other ops need."""
         views = list(inputs.values())
         shape = broadcast_shapes(*[view.shape for view in views])
         views = [self.source(view).expand(shape) for view in views]
-        order = max(views, key=lambda view: -view.strides.count(0)).order
+        order = max(views, key=lambda x: (x.strides[-1:] == (1,), -x.strides.count(0))).order
         if order == sorted(order):
             return self.op(name, dtype, shape, dict(zip(inputs, views, strict=True)), **params)
         turned = {role: view.permute(order) for role, view in zip(inputs, views, strict=True)}
