@@ -86,6 +86,25 @@ def test_hooks_run_for_every_token_until_they_are_removed(dev):
     assert not calls
 
 
+def test_a_write_to_a_large_tensor_on_the_host(dev):
+    local, moved = pair(dev, "llama")
+    for model in (local, moved):
+        torch.manual_seed(0)
+        model.lm_head = nn.Linear(64, 96)
+    before = assert_same_answers(local, moved, ONE)
+    for model in (local, moved):
+        model.lm_head.weight.data.neg_()
+    assert not torch.equal(assert_same_answers(local, moved, ONE), before)
+
+
+def test_modules_have_their_own_methods_again_after_an_answer(dev):
+    """torch.compile refuses any others."""
+    before = dict(vars(nn.Module))
+    pair(dev, "llama")[1].generate(**ONE, max_new_tokens=2)
+    assert vars(nn.Module) == before
+    assert not hasattr(nn.Module.__setattr__, "__wrapped__")
+
+
 def test_memory_follows_the_text_and_is_given_back(dev, memory_used):
     def used():
         dev.wait()

@@ -27,10 +27,12 @@ _delays: weakref.WeakKeyDictionary[Session, float] = weakref.WeakKeyDictionary()
 
 
 def _measure_delay(session: Session) -> None:
-    """Of a round trip, in seconds. Work in the queue adds to it, which only costs some steps."""
+    """Of a round trip, in seconds. Other threads' work adds to it, which only costs some steps."""
     if session not in _delays:
+        probe = session.zeros(1)
+        probe.numpy()  # it waits for what is queued
         start = time.perf_counter()
-        session.zeros(1).numpy()
+        probe.numpy()
         _delays[session] = time.perf_counter() - start
 
 

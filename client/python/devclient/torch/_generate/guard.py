@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import operator
 import sys
 import weakref
@@ -18,7 +19,9 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from .._trace.forward import Forward
 from .._weights.placeholder import weight_of
+from .._weights.watch import is_plain, stamp
 from .._weights.weight import Weight
+from . import edits
 
 # The code of these depends only on the model and on its arguments, and has no other effect.
 _LIBRARIES = {"torch", "transformers", "peft", "accelerate", "compressed_tensors", "devclient"}
@@ -35,33 +38,12 @@ _UNREAD = {  # by a forward pass
     "_prepare_encoder_decoder_kwargs_for_generation",
     "_output_capturing_hooks_installed",
 }
-_MOST_COMPARED_BYTES = 1 << 16  # of a tensor; a larger one is told by its version
+_MOST_READ_BYTES = 1 << 14  # of a tensor, if its storage can show whether it has been written
 _EVERY_MODULE = nn.modules.module
 
 # What each of the libraries' namespaces last held, the code in that, and any obstacle.
 _namespaces: dict[int, tuple[list[Any], list[Any], str | None]] = {}
 _UNSEEN: tuple[list[Any], list[Any], None] = ([], [], None)
-
-
-class _Edits:
-    count = 0  # of the attributes of any module
-
-
-def count_edits() -> None:
-    """After this, Guard.holds() need not walk the model to know that it is as it was."""
-
-    def counted(method: Any) -> Any:
-        @functools.wraps(method)
-        def edit(*args: Any, **kwargs: Any) -> Any:
-            method(*args, **kwargs)
-            if not torch.compiler.is_compiling():
-                _Edits.count += 1
-
-        return edit
-
-    for name in ("__setattr__", "__delattr__", "add_module", "register_parameter"):
-        setattr(nn.Module, name, counted(getattr(nn.Module, name)))
-    nn.modules.module.register_module_buffer_registration_hook(counted(lambda *_: None))
 
 
 def _package(code: Any) -> str:
@@ -72,9 +54,13 @@ def _package(code: Any) -> str:
 
 
 def _values(tensor: torch.Tensor) -> object:
-    if tensor.nbytes > _MOST_COMPARED_BYTES or not tensor.is_cpu:
+    """Equal to an earlier result only if the values are."""
+    if not is_plain(tensor) or not tensor.is_cpu:
         return tensor.is_inference() or tensor._version
-    return tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
+    if tensor.nbytes > _MOST_READ_BYTES and isinstance(stamped := stamp(tensor), tuple):
+        return stamped
+    copy = tensor.detach().clone(memory_format=torch.contiguous_format).view(-1)
+    return hashlib.sha256(copy.view(torch.uint8).numpy()).digest()
 
 
 class Guard:
@@ -104,7 +90,7 @@ class Guard:
         self._glance = self._look()
 
     def holds(self) -> bool:
-        """A check that is cheap enough for every token. It may say no when nothing has changed."""
+        """Cheap enough for each token, within edits.counted(). It may say no without a change."""
         return self._look() == self._glance
 
     def is_like(self, other: Guard) -> bool:
@@ -116,7 +102,7 @@ class Guard:
         for weight in self._followed:
             weight.refresh()
         return (
-            (_Edits.count, RemovableHandle.next_id, Weight.changes),
+            (edits.count(), RemovableHandle.next_id, Weight.changes),
             list(map(dict.copy, self._configs)),
             [tensor._version for tensor in self._tensors],
         )
@@ -148,9 +134,9 @@ class Guard:
             self._tensors += [tensor] * (not tensor.is_inference())  # which have no version
             self.marks.append((id(tensor), tensor.dtype, tensor.shape, _values(tensor)))
         else:
-            stored, first = weight.place
-            form = stored.dtype, stored.shape, first, id(weight.activations)
-            self.marks.append((weakref.ref(weight), *form))
+            (stored, first), rounding = weight.place, weight.activations
+            how = rounding and (rounding.dtype, rounding.scale is None, rounding.zero_point is None)
+            self.marks.append((weakref.ref(weight), stored.dtype, stored.shape, first, how))
             self.weights.append(weight)
             if weight.origins:
                 self._followed.append(weight)

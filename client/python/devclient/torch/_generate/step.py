@@ -16,6 +16,7 @@ from ..._arrays import Shape
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.program import Bind
+from .._trace.lazy import Lazy
 from .._trace.trace import NotRecordable
 from .._trace.uploads import Upload
 from .._weights.weight import Weight
@@ -88,7 +89,7 @@ class Step:
 
 @contextlib.contextmanager
 def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
-    """A step that sets an attribute cannot be replayed, and what it set is not a real value."""
+    """A step that sets an attribute cannot be replayed, and a tensor that it set has no values."""
     states = [state for each in model.modules() for state in (vars(each), each._buffers)]
     copies = [state.copy() for state in states]
     changed = False
@@ -96,10 +97,12 @@ def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for state, copy in zip(states, copies, strict=True):
-            if len(state) != len(copy) or any(state.get(n) is not x for n, x in copy.items()):
-                state.clear()
-                state.update(copy)
+            for name in [name for name, x in state.items() if copy.get(name) is not x]:
                 changed = True
+                if type(state[name]) is Lazy and name in copy:
+                    state[name] = copy[name]
+                elif type(state[name]) is Lazy:
+                    del state[name]
     if changed:
         raise NotRecordable("it changes the model")
 
@@ -180,7 +183,7 @@ class Steps:
             else:
                 is_sound = step.is_like(self._trace(shape, _ANOTHER_WIDTH))
         except Exception as error:  # of any class: the model's own call has the last word
-            return str(error) or "it reads a value back from the device"
+            return str(error) or "it needs a value on the host in mid-step"
         return step if is_sound else "its ops depend on the length of the text"
 
     def _trace(self, shape: Shape, width: int) -> Step:
