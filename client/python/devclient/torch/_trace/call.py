@@ -15,10 +15,12 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
+from ..._errors import Error
 from ..._session import Session
 from .._weights.placeholder import weight_of
 from . import gradient
-from .lazy import Lazy, fetch
+from .lazy import Lazy
+from .settle import settle
 from .trace import Trace
 
 _C: Any = torch._C
@@ -63,9 +65,9 @@ def _in_caches(value: Any, depth: int = 0) -> Iterator[Lazy]:
 
 def _finish(trace: Trace, reachable: Any) -> None:
     staying = {id(tensor) for tensor in _in_caches(reachable)}
-    leaving = [tensor for tensor in trace.living() if id(tensor) not in staying]
-    trace.flush()
-    fetch([tensor.memory for tensor in leaving])
+    living = trace.living()
+    leaving = [tensor for tensor in living if id(tensor) not in staying]
+    settle([tensor.memory.tape for tensor in living], [tensor.memory for tensor in leaving])
     origin = None
     for tensor in leaving:
         plain = tensor.on_host(expose=True)
@@ -115,12 +117,13 @@ def call(
         try:
             with trace.open():
                 result = forward(*args, **kwargs)
-        except Exception:  # a hook may raise once it has what it wants
+        finally:
+            trace.close()
+    except Exception as error:  # a hook may raise once it has what it wants
+        if not isinstance(error, Error):
             with contextlib.suppress(Exception):
                 _finish(trace, (args, kwargs))
-            raise
-        _finish(trace, (args, kwargs, result))
-    finally:
-        trace.abandon()
+        raise
+    _finish(trace, (args, kwargs, result))
     _warn(trace.host_ops, host_ops)
     return result

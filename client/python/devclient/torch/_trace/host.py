@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from .._weights.placeholder import Placeholder
-from .lazy import Lazy, Spec, Storage, fetch
+from .lazy import Lazy, Spec, Storage
+from .settle import fetch
 from .signature import map_tensors
 
 _C: Any = torch._C

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from ..._arrays import Shape
-from ..._errors import from_status
 from ..._session import Session
 from ..._tensor import Tensor
-from .._graph.dtypes import TORCH_TYPES
 from .._weights.placeholder import Placeholder
+from . import pending
+from .settle import fetch
 
 if TYPE_CHECKING:
-    from .trace import Trace
+    from .tape import Tape
 
 _C: Any = torch._C
 _CPU = torch.device("cpu")
@@ -58,11 +58,11 @@ class Spec(NamedTuple):
 class Storage:
     """The memory that a tensor shares with its views. Its values are in one of three places."""
 
-    __slots__ = ("__weakref__", "exposed", "host", "resident", "session", "size", "trace", "value")
+    __slots__ = ("__weakref__", "exposed", "host", "resident", "session", "size", "tape", "value")
 
     def __init__(self, session: Session, size: int) -> None:
         self.session, self.size = session, size
-        self.trace: Trace | None = None  # pending, as `value` on that trace's tape
+        self.tape: Tape | None = None  # pending, as `value` on that tape
         self.value = 0
         self.resident: Tensor | None = None  # on a device, where they never change
         self.host: torch.Tensor | None = None  # on the host, in any tensor with that storage
@@ -160,7 +160,7 @@ class Lazy(torch.Tensor):
         return self.on_host().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if self.memory.resident is None:
+        if self.memory.resident is None or pending.current.trace is not None:
             return self.clone()
         memory = memo.setdefault(id(self.memory), copy.copy(self.memory))
         return Lazy.over(memory, self.spec, self.tracked)
@@ -171,29 +171,3 @@ _make: Any = torch.Tensor._make_wrapper_subclass
 
 def is_remote(tensor: Any) -> bool:
     return tensor.memory.host is None if type(tensor) is Lazy else isinstance(tensor, Placeholder)
-
-
-def fetch(storages: list[Storage]) -> None:
-    """Moves them to the host, in one round trip to each device."""
-    for trace in {memory.trace for memory in storages}:
-        if trace is not None:
-            trace.flush()
-    sources = {memory: memory.resident for memory in storages if memory.resident is not None}
-    last = {tensor.session: memory for memory, tensor in sources.items()}
-    targets, reads = {}, []
-    for memory, tensor in sources.items():
-        with _C._DisableTorchDispatch():
-            target = torch.empty(memory.size, dtype=TORCH_TYPES[tensor.dtype], device=_CPU)
-            targets[memory] = target
-            if last[tensor.session] is memory:
-                tensor._handle.tensor_read(target.data_ptr(), target.nbytes)
-            else:
-                reads.append(tensor._handle.read_start(target.data_ptr(), target.nbytes, target))
-    for read in reads:
-        read.read_finish()
-    for memory, target in targets.items():
-        memory.host, memory.resident = target, None
-    if any(memory.host is None for memory in storages):
-        raise from_status(
-            "invalid argument", "this tensor has no values: the call that was to make them failed"
-        )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
+from ..._errors import from_status
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
@@ -21,6 +23,10 @@ from .._lower.creation import count
 from .._weights.weight import Weight
 from .signature import Signature, empty
 from .support import runs_every_op
+
+if TYPE_CHECKING:
+    from .lazy import Storage
+    from .uploads import Upload
 
 _MOST_STEPS = 50_000  # in all the programs that are kept
 _programs: OrderedDict[Hashable, tuple[Program, int]] = OrderedDict()
@@ -37,22 +43,33 @@ class Compiled(NamedTuple):
     inputs: dict[Hashable, Callable[[Session], Tensor]]
 
     def bind(self, key: Hashable, session: Session) -> Tensor:
+        if key not in self.inputs:
+            raise from_status(
+                "invalid argument",
+                "this tensor has no values: it was kept from a step that generate() only recorded",
+            )
         return self.inputs[key](session)
-
-    def run(self) -> list[Tensor]:
-        return self.program.run(self.sessions, self.bind)
 
 
 class Tape:
-    """Each entry is a function that adds values to a graph, and then its arguments."""
+    """Each entry is a function that adds values to a graph, and then its arguments.
 
-    def __init__(self, session: Session) -> None:
+    Entries are only added, and what they read never changes. So any thread may run it at any time.
+    """
+
+    def __init__(self, session: Session, refusal: type[Exception] | None = None) -> None:
+        self.refusal = refusal  # what run() raises
+        self.is_spent = False  # it has run, so further ops belong on another
         self.entries: list[tuple[Any, ...]] = []
-        self.sessions = [session]
+        self.sessions: list[Session] = []
+        self.limited: list[Session] = []  # those that may lack an op
+        self.pending: list[weakref.ref[Storage]] = []
+        self._uploads: list[Upload] = []
         self.inputs: dict[Hashable, Callable[[Session], Tensor]] = {}
         self._count = 0
         self._keys: dict[int, int] = {}  # of the tensors in `inputs`
         self._known: dict[object, int] = {}  # the values of weights and resident tensors
+        self._device(session)
 
     def _append(self, *entry: Any, values: int = 1) -> int:
         self.entries.append(entry)
@@ -62,6 +79,7 @@ class Tape:
     def _device(self, session: Session) -> int:
         if session not in self.sessions:
             self.sessions.append(session)
+            self.limited += [] if runs_every_op(session) else [session]
         return self.sessions.index(session)
 
     def _key(self, tensor: Tensor) -> int:
@@ -74,7 +92,8 @@ class Tape:
         """An input that each device asks `inputs` for."""
         return self._append(_input, key, dtype, tuple(shape), None)
 
-    def upload(self, dtype: str, shape: Sequence[int], send: Callable[[Session], Tensor]) -> int:
+    def upload(self, dtype: str, shape: Sequence[int], send: Upload) -> int:
+        self._uploads.append(send)
         self.inputs[len(self.inputs)] = send
         return self.external(len(self.inputs) - 1, dtype, shape)
 
@@ -86,7 +105,8 @@ class Tape:
         return self._known[id(tensor)]
 
     def weight(self, weight: Weight) -> int:
-        if weight not in self._known:
+        version = weight, id(weight.place[0])
+        if version not in self._known:
             (tensor, first), rounding = weight.place, None
             if activations := weight.activations:
                 given = {"scale": activations.scale, "zero_point": activations.zero_point}
@@ -96,7 +116,7 @@ class Tape:
                     if each is not None
                 ]
                 rounding = weights.Rounding(activations.dtype, tuple(operands))
-            self._known[weight] = self._append(
+            self._known[version] = self._append(
                 _weight,
                 self._key(tensor),
                 self._device(weight.session),
@@ -106,7 +126,7 @@ class Tape:
                 weight.transposed,
                 rounding,
             )
-        return self._known[weight]
+        return self._known[version]
 
     def count(self, length: int) -> int:
         return self._append(_count, length)
@@ -122,9 +142,26 @@ class Tape:
         """The target's whole value, with that part of it replaced."""
         return self._append(_write, target, source)
 
+    def run(self) -> dict[Storage, Tensor]:
+        """Queues the ops that living tensors need, and gives what their storages are to hold."""
+        if self.refusal:
+            raise self.refusal
+        alive = [each() for each in self.pending]
+        values = {memory: memory.value for memory in alive if memory and memory.tape is self}
+        if not values:
+            return {}
+        compiled = self.compile([*values.values()])
+        results = compiled.program.run(compiled.sessions, compiled.bind)
+        return dict(zip(values, results, strict=True))
+
+    def forget_uploads(self) -> None:
+        """For a run that failed, as they may have too."""
+        for upload in self._uploads:
+            upload.sent.clear()
+
     def compile(self, outputs: Sequence[int]) -> Compiled:
-        fuse = all(map(runs_every_op, self.sessions))
-        key = (tuple(self.entries), tuple(outputs), fuse)
+        entries, fuse = tuple(self.entries), not self.limited
+        key = (entries, tuple(outputs), fuse)
         with _lock:
             found = _programs.get(key)
             if found:
@@ -132,10 +169,10 @@ class Tape:
         if not found:
             with Graph(fuse) as g:
                 values: list[View] = []
-                for add, *arguments in self.entries:
+                for add, *arguments in entries:
                     values += add(g, values, *arguments)
                 program = schedule(g, [values[each] for each in outputs])
-            found = program, len(self.entries) + len(program.steps)
+            found = program, len(entries) + len(program.steps)
             with _lock:
                 _programs[key] = found
                 kept = sum(size for _, size in _programs.values())

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._session import Session
-from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
 from .._lower.rules import aten
 from .._weights.placeholder import Placeholder, weight_of
 from . import host, pending
 from .lazy import Lazy, Spec, Storage, is_remote
+from .settle import settle
 from .signature import How, Signature, is_ordinary, map_tensors, signature_of
-from .support import refusal, runs_every_op
+from .support import refusal
 from .tape import Compiled, Operand, Tape
 from .uploads import Uploads
 
@@ -38,32 +38,37 @@ class Trace(TorchDispatchMode):
     """Ops are recorded within open(). With `recording`, none may run before compile()."""
 
     def __init__(self, session: Session, recording: bool = False) -> None:
-        self.session, self._recording = session, recording
+        self.session = session
         self.host_ops: dict[str, str] = {}  # each with its reason
         self.sources: dict[int, torch.Tensor] = {}  # the inputs and weights that want a gradient
-        self.externals: dict[Hashable, Callable[[Session], Tensor]] = {}
         self.assigned: dict[int, tuple[Placeholder, torch.Tensor]] = {}  # weights, with new .data
         self._tensors: list[weakref.ref[Lazy]] = []
-        self._asks = not runs_every_op(session)
-        self._start_tape()
+        self._outside: tuple[Trace | None, bool, int, Any] | None = None  # what close() restores
+        self._start_tape(NotRecordable if recording else None)
 
-    def _start_tape(self) -> None:
-        self._tape = Tape(self.session)
+    def _start_tape(self, refusal: type[Exception] | None = None) -> None:
+        self._tape = Tape(self.session, refusal)
         self._uploads = Uploads(self._tape)
-        self._pending: list[weakref.ref[Storage]] = []
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[Trace]:
+    def open(self) -> contextlib.closing[Trace]:
         """Below autograd, composite ops such as `linear` arrive whole, and nothing is saved."""
-        outer, caches = pending.current.trace, torch.is_autocast_cache_enabled()
-        try:
-            pending.current.trace = self
-            torch.set_autocast_cache_enabled(False)
-            with _C._AutoDispatchBelowADInplaceOrView(), self._active():
-                yield self
-        finally:
+        guard, depth = _C._AutoDispatchBelowADInplaceOrView(), _C._len_torch_dispatch_stack()
+        self._outside = pending.current.trace, torch.is_autocast_cache_enabled(), depth, guard
+        pending.current.trace = self
+        torch.set_autocast_cache_enabled(False)
+        guard.__enter__()
+        _C._push_on_torch_dispatch_stack(self)
+        return contextlib.closing(self)
+
+    def close(self) -> None:
+        """Ctrl-C may cut it or open() short. Calling it again then leaves the thread as it was."""
+        if self._outside is not None:
+            pending.current.trace, caches, depth, guard = self._outside
+            while _C._len_torch_dispatch_stack() > depth:
+                _C._pop_torch_dispatch_stack(None)
+            guard.__exit__(None, None, None)
             torch.set_autocast_cache_enabled(caches)
-            pending.current.trace = outer
+            self._outside = None
 
     def _active(self) -> _Pushed:
         return _Pushed(self)
@@ -71,7 +76,7 @@ class Trace(TorchDispatchMode):
     # ---- Running ----
 
     def external(self, key: Hashable, shape: Sequence[int], dtype: torch.dtype) -> Lazy:
-        """An input that `externals[key]` gives for each device. The key is not an integer."""
+        """An input that a run of the program is given for `key`. The key is not an integer."""
         spec = Spec.of(torch.empty(tuple(shape), dtype=dtype, device="meta"))
         return self._result(self._tape.external(key, DEVICE_TYPES[dtype], shape), spec, False)
 
@@ -82,33 +87,16 @@ class Trace(TorchDispatchMode):
         with self._active():
             dense = [aten.clone(each, memory_format=torch.contiguous_format) for each in outputs]
         with _C._DisableTorchDispatch():
-            return self._compile([self._operand(each)[0] for each in dense])
-
-    def _compile(self, values: Sequence[int]) -> Compiled:
-        compiled = self._tape.compile(values)
-        return compiled._replace(inputs=compiled.inputs | self.externals)
+            return self._tape.compile([self._operand(each)[0] for each in dense])
 
     def flush(self) -> None:
         """Queues the ops that any living tensor needs. Their results stay on the device."""
-        if self._recording:
-            raise NotRecordable
-        alive = (each() for each in self._pending)
-        storages = list(dict.fromkeys(each for each in alive if each and each.trace is self))
-        try:
-            if storages:
-                with _C._DisableTorchDispatch():
-                    results = self._compile([memory.value for memory in storages]).run()
-                for memory, tensor in zip(storages, results, strict=True):
-                    memory.resident = tensor
-        finally:
-            self.abandon()
+        settle([self._tape])
 
     def abandon(self) -> None:
-        """Forgets the ops that have not been queued. Their results are lost."""
-        for each in self._pending:
-            if (memory := each()) and memory.trace is self:
-                memory.trace = None
-        self._start_tape()
+        """Ends a recording. What the model has kept of it may now be computed."""
+        self.close()
+        self._tape.refusal = None
 
     def living(self) -> list[Lazy]:
         """Its tensors that something still holds."""
@@ -126,14 +114,15 @@ class Trace(TorchDispatchMode):
         if (call.is_small or how is How.IN_PLACE) and not any(map(is_remote, tensors)):
             return self._on_host(op, args, kwargs, tracked)
         if how is How.RULE:
-            if self._asks and (refused := refusal(self.session, call)):
-                reason = refused
-            else:
-                return self._record(call, args, tensors, tracked)
+            if self._tape.is_spent:
+                self._start_tape()
+            operands = tuple([self._operand(each) for each in tensors])
+            if not (self._tape.limited and (reason := self._refusal(call))):
+                return self._record(call, args, operands, tracked)
         elif how is How.IN_PLACE:
             return self._in_place(call, args, kwargs, tracked)
         elif how is How.DECOMPOSED and call.decomposition:
-            with self._active(), torch.overrides.enable_reentrant_dispatch():  # for autocast
+            with self._active(), _C._RestorePythonTLSSnapshot():  # for autocast
                 result = call.decomposition(*args, **kwargs)
                 if result is not NotImplemented:
                     return result if call.is_composite else _as_promised(call, result, tensors)
@@ -142,14 +131,13 @@ class Trace(TorchDispatchMode):
             self.host_ops.setdefault(str(op.overloadpacket), reason)
         return result
 
-    def _record(self, call: Signature, args: Any, tensors: list[Any], tracked: bool) -> Any:
+    def _refusal(self, call: Signature) -> str:
+        return next(filter(None, (refusal(each, call) for each in self._tape.limited)), "")
+
+    def _record(self, call: Signature, args: Any, operands: Any, tracked: bool) -> Any:
         if call.op is _EMBEDDING:
             _check_ids(*args[:2])
-        tape = self._tape
-        operands = tuple([self._operand(each) for each in tensors])
-        if tape is not self._tape:  # a weight has taken new values, which ended that tape
-            return self._record(call, args, tensors, tracked)
-        first = tape.call(call, operands)
+        first = self._tape.call(call, operands)
         if not call.container:
             return self._result(first, call.results[0], tracked)
         results = enumerate(call.results, first)
@@ -170,8 +158,8 @@ class Trace(TorchDispatchMode):
         return tensor
 
     def _hold(self, memory: Storage, value: int) -> None:
-        memory.trace, memory.value, memory.resident, memory.host = self, value, None, None
-        self._pending.append(weakref.ref(memory))
+        memory.value, memory.tape, memory.resident, memory.host = value, self._tape, None, None
+        self._tape.pending.append(weakref.ref(memory))
 
     def _result(self, value: int, spec: Spec, tracked: bool) -> Lazy:
         memory = Storage(self.session, spec.size)
@@ -181,12 +169,12 @@ class Trace(TorchDispatchMode):
     def _operand(self, tensor: Any) -> Operand:
         if type(tensor) is Lazy:
             memory, spec = tensor.memory, tensor.spec
-            if memory.trace is self:
+            if memory.tape is self._tape:
                 return memory.value, spec[1:]
-            if memory.trace is not None:  # another thread's
-                memory.trace.flush()
-            if memory.resident is not None:
-                return self._tape.resident(memory.resident), spec[1:]
+            if memory.tape is not None:  # of another thread, or of a call that failed
+                settle([memory.tape])
+            if (resident := memory.resident) is not None:
+                return self._tape.resident(resident), spec[1:]
             tensor, identity = tensor.on_host(), (id(memory), spec)
         elif weight := weight_of(tensor):
             whole = not isinstance(tensor, Placeholder)
@@ -232,6 +220,8 @@ class Trace(TorchDispatchMode):
             new = aten._to_copy(new, dtype=target.dtype)
         memory, spec = target.memory, target.spec
         if spec.size:
+            if self._tape.is_spent:
+                self._start_tape()
             if memory.host is None:
                 base = self._operand(target)[0]
             else:

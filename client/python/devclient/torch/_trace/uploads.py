@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ class Upload:
 
     def __init__(self, values: torch.Tensor) -> None:
         self.values = values.clone(memory_format=torch.contiguous_format)
-        self._sent: dict[Session, Tensor] = {}
+        self.sent: dict[Session, Tensor] = {}
 
     def holds(self, values: torch.Tensor) -> bool:
         mine = self.values
@@ -33,12 +34,18 @@ class Upload:
         return torch.equal(_bytes(values.contiguous()), _bytes(mine))
 
     def __call__(self, session: Session) -> Tensor:
-        if session not in self._sent:
+        tensor = self.sent.get(session)
+        if tensor is None:
             values = self.values
             tensor = session._create(DEVICE_TYPES[values.dtype], tuple(values.shape))
             tensor._handle.tensor_write(values.data_ptr(), values.nbytes)
-            self._sent[session] = tensor
-        return self._sent[session]
+            self.sent[session] = tensor
+        return tensor
+
+
+def forget_kept(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        _kept.pop(tensor, None)
 
 
 def _bytes(dense: torch.Tensor) -> torch.Tensor:

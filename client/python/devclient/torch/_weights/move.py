@@ -18,6 +18,7 @@ from ..._session import Session
 from .._import_torch import share_cores_with
 from .._trace import pending
 from .._trace.forward import is_wrapped, unwrap, wrap
+from .._trace.uploads import forget_kept
 from .activations import Activations, Chooser
 from .forms import Form, Quantizing
 from .left import warn_of_what_stays
@@ -181,6 +182,7 @@ def bring_home(model: nn.Module) -> None:
     ]
     for (_, module, name), parameter in arrived:
         module._parameters[name] = parameter
+    forget_kept(model.parameters())
     for module in model.modules():
         unwrap(module)
         hooks = module._state_dict_hooks

@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._arrays import QUANTIZED, HostData, resolved
 from ..._tensor import Tensor
@@ -33,10 +32,14 @@ def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if not torch._C._len_torch_dispatch_stack():
+        modes: list[Any] = []
+        try:
+            while torch._C._len_torch_dispatch_stack():
+                modes.append(torch._C._pop_torch_dispatch_stack(None))
             return function(*args, **kwargs)
-        with _disable_current_modes():
-            return function(*args, **kwargs)
+        finally:
+            while modes:
+                torch._C._push_on_torch_dispatch_stack(modes.pop())
 
     return call
 
