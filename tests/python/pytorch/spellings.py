@@ -79,12 +79,12 @@ def softmax_of_top(logits, *, dim=-1):
     return best.softmax(dim), chosen
 
 
-def in_groups(logits, bias, *, left_out=-math.inf, biased_weights=False, best=True, top=2):
+def in_groups(logits, bias, *, left_out=-math.inf, biased_weights=False, best=True, top=2, count=2):
     scores = logits.sigmoid()
     biased = scores + bias
-    groups = biased.view(len(logits), 2, -1).topk(top)[0].sum(-1)
+    groups = biased.view(len(logits), count, -1).topk(top)[0].sum(-1)
     kept = torch.zeros_like(groups).scatter_(1, groups.topk(1, largest=best)[1], 1)
-    kept = kept.unsqueeze(-1).expand(-1, -1, len(bias) // 2).reshape(len(logits), -1)
+    kept = kept.unsqueeze(-1).expand(-1, -1, len(bias) // count).reshape(len(logits), -1)
     chosen = biased.masked_fill(~kept.bool(), left_out).topk(2)[1]
     weights = (biased if biased_weights else scores).gather(1, chosen)
     return weights / (weights.sum(-1, keepdim=True) + 1e-20) * 2.5, chosen

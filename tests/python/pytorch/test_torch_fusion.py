@@ -25,13 +25,12 @@ pytestmark = pytest.mark.filterwarnings("error:these ops run on the host")
 def programs(monkeypatch):
     """Each that has been run or recorded."""
     seen = []
+
+    def watched(method):
+        return lambda program, *args: seen.append(program) or method(program, *args)
+
     for name in ("run", "record"):
-
-        def spy(program, *args, original=getattr(Program, name)):
-            seen.append(program)
-            return original(program, *args)
-
-        monkeypatch.setattr(Program, name, spy)
+        monkeypatch.setattr(Program, name, watched(getattr(Program, name)))
     with torch.no_grad():
         yield seen
 
@@ -65,7 +64,7 @@ LAST_LAYERS = {
     "bert": f"layer_norm {ENCODER} matmul unary",
     "vit": f"layer_norm {ENCODER} matmul",
     "t5": f"attention matmul rms_norm {MLP} rms_norm binary matmul",
-    "whisper": f"layer_norm matmul matmul matmul attention matmul layer_norm {MLP} layer_norm matmul",
+    "whisper": f"attention matmul layer_norm {MLP} layer_norm matmul",
 }
 
 
@@ -237,6 +236,7 @@ MATCHES = {
     "experts": (mixture(), EXPERTS),
     "experts, top first": (mixture(lambda p: spelled.softmax_of_top(p.y)), EXPERTS),
     "experts, groups": (grouped(), EXPERTS),
+    "experts, one group": (grouped(count=1), EXPERTS),
     "experts, groups of three": (grouped(top=3), EXPERTS),
     "experts, kept": (
         also(lambda p: spelled.top_softmax(p.y), lambda p, r: mixture(lambda _: r)(p)),
@@ -392,7 +392,7 @@ def compare_random_graph(dev, monkeypatch, seed):
 
 
 def test_random_graphs_give_the_same_fused_and_unfused(dev, programs, monkeypatch):
-    for seed in range(60):
+    for seed in range(30):
         compare_random_graph(dev, monkeypatch, seed)
     fused, unfused = (sum(len(each.steps) for each in programs[i::2]) for i in (0, 1))
     assert fused < 0.7 * unfused

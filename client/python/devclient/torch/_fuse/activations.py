@@ -61,10 +61,10 @@ def gelu(g: Graph, out: View) -> View | None:
         curve = shifted[0]
         function, wanted = _GELUS.get(curve.op.kind, ("", {}))
         argument = operand(curve, curve.op.kind) if function else None
-        found = argument and _polynomial(argument, x)
-        if found and found.keys() == wanted.keys():
-            if all(math.isclose(found[d], wanted[d], rel_tol=_F32_ROUNDING) for d in wanted):
-                return _activate(g, out, function, x)
+        found = (argument and _polynomial(argument, x)) or {}
+        close = (math.isclose(found[d], wanted[d], rel_tol=_F32_ROUNDING) for d in wanted)
+        if found and found.keys() == wanted.keys() and all(close):
+            return _activate(g, out, function, x)
     return None
 
 
@@ -124,7 +124,9 @@ def clamped_swiglu(g: Graph, out: View) -> View | None:
         values, limit = clamped
         swish = _swish(swished)
         capped = swish and with_constant(swish[0], "min")
-        if swish and capped and capped[1] == limit and is_positive(limit) and is_positive(swish[1]):
-            if found := _side_by_side(g, capped[0], values):
-                return _activate(g, out, "swiglu_clamped", *found, alpha=swish[1], limit=limit)
+        if not (swish and capped and capped[1] == limit):
+            continue
+        found = is_positive(limit) and is_positive(swish[1]) and _side_by_side(g, capped[0], values)
+        if found:
+            return _activate(g, out, "swiglu_clamped", *found, alpha=swish[1], limit=limit)
     return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..._arrays import FLOATS
 from .._graph.graph import Graph, pattern
 from .._graph.view import View
-from .._lower.attention import MOST_HEAD_SIZE, attend
+from .._lower.attention import attend
 from .match import (
     either_way,
     has_rows,
@@ -100,7 +100,7 @@ def spelled_out(g: Graph, out: View) -> View | None:
         return None
     q, k, v, sinks = scores.q, scores.k, factors[1], None
     q, k = (g.cast(each, "f32") if v.dtype == "f32" else unwidened(each) for each in (q, k))
-    if not q.dtype == k.dtype == v.dtype or max(q.shape[-1], v.shape[-1]) > MOST_HEAD_SIZE:
+    if not q.dtype == k.dtype == v.dtype:
         return None
     if has_sinks:
         column = g.source(rows.select(-1, keys))

@@ -117,8 +117,8 @@ def routed(g: Graph, total: Op, readers: Readers) -> bool:
     for op in g.ops[sort.number : total.number]:
         if op.name == "grouped_matmul" and _sort_counted_by(op.inputs["counts"]) is sort:
             op.inputs["counts"] = route["counts"]
-        elif op.name == "gather_rows" and (quotient := op.inputs["indices"].operands("floor_div")):
-            if (quotient[0], quotient[1].constant) == (sort.outputs["indices"], shape[1]):
-                op.inputs["indices"] = route["rows"]
+        quotient = op.name == "gather_rows" and op.inputs["indices"].operands("floor_div")
+        if quotient and (quotient[0], quotient[1].constant) == (sort.outputs["indices"], shape[1]):
+            op.inputs["indices"] = route["rows"]
     replace(g, top.outputs["indices"], g.cast(route["experts"], "int64"), readers)
     return True

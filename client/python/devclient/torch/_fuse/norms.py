@@ -1,4 +1,4 @@
-"""RMS and layer norms. Each starts bare, and then takes in its weight, its bias and its residual."""
+"""RMS and layer norms. Each starts bare, and then takes in its weight, bias and residual."""
 
 from __future__ import annotations
 
@@ -58,9 +58,10 @@ def _norm_and_vector(out: View, role: str) -> tuple[View, View] | None:
     """The operands, if they are all of a norm that lacks that role and a bias, and a row."""
     for x, other in either_way(out, out.op.kind):
         row = vector(other)
-        if row and row.dtype in FLOATS and (x := unrounded(x)).op.name in NORMS:
-            if x.is_whole and has_rows(x) and not x.op.inputs.keys() & {role, "bias"}:
-                return x, row
+        if not (row and row.dtype in FLOATS and (x := unrounded(x)).op.name in NORMS):
+            continue
+        if x.is_whole and has_rows(x) and not x.op.inputs.keys() & {role, "bias"}:
+            return x, row
     return None
 
 

@@ -55,12 +55,14 @@ def _in_best_groups(x: View) -> tuple[View, float, dict[str, int]] | None:
     kept, scores, other = choice
     if inverse := operand(kept, "not"):
         kept, scores, other = inverse, other, scores
-    copy = operand(kept, "cast") or kept
-    if other.constant is None or copy.op.name != "copy" or copy.op.inputs["in"].ndim != 3:
+    marks = operand(kept, "cast") or kept  # one for each group, repeated for its experts
+    marks = (
+        marks.op.inputs["in"] if marks.op.name == "copy" and marks.is_whole else marks.unsqueeze(1)
+    )
+    if other.constant is None or marks.op.name != "scatter" or marks.ndim != 3:
         return None
-    marks = copy.op.inputs["in"]  # one for each group, repeated for its experts
     scatter, (tokens, groups, size) = marks.op, marks.shape
-    if scatter.name != "scatter" or not copy.is_whole or x.shape != (tokens, groups * size):
+    if x.shape != (tokens, groups * size):
         return None
     blank, indices, mark = (scatter.inputs[role] for role in ("in", "indices", "values"))
     if marks != scatter.outputs["out"].unsqueeze(-1).expand(marks.shape):

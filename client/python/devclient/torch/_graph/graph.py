@@ -81,11 +81,18 @@ class Graph:
         _place(op)
         results = self.known[key] = op.outputs
         if self.fuse and op.kind in _patterns and results["out"].size:
-            for replace in _patterns[op.kind]:
-                if better := replace(self, results["out"]):
-                    results = self.known[key] = results | {"out": better}
-                    break
+            better = self._replacement(results["out"])
+            results = self.known[key] = results | {"out": better} if better else results
         return results
+
+    def _replacement(self, out: View) -> View | None:
+        for match in _patterns[out.op.kind]:
+            try:
+                if better := match(self, out):
+                    return better
+            except Unsupported:  # the fused op has limits that its parts do not
+                continue
+        return None
 
     def op(
         self,

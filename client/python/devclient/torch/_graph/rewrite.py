@@ -17,7 +17,7 @@ _rewrites: list[tuple[tuple[str, ...], Rewrite]] = []
 
 
 def rewrite(*kinds: str) -> Callable[[_Rewrite], _Rewrite]:
-    """Registers a function that is given each needed op of those kinds, before the next function is.
+    """Registers a function that is given each needed op of those kinds, before the next one is.
 
     It may add ops, change an op's inputs, and let an op take() a buffer, so long as each buffer
     that is read keeps its values. It returns whether it did.
@@ -38,6 +38,16 @@ def replace(graph: Graph, old: View, new: View, readers: Readers) -> None:
         op.inputs = {role: graph.source(view) for role, view in op.inputs.items()}
 
 
+def _append(op: Op, waiting: set[int], ordered: list[Op]) -> None:
+    """If it is still waiting, and after those of its sources that are."""
+    if op.number in waiting:
+        waiting.remove(op.number)
+        for view in op.inputs.values():
+            if view.buffer.number in waiting:
+                _append(view.op, waiting, ordered)
+        ordered.append(op)
+
+
 def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
     """In the order that they were added, but for those that an earlier one has come to read."""
     ops, needed = graph.ops, {view.buffer.number for view in outputs}
@@ -49,20 +59,12 @@ def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
                 unread.append(number)
 
     ordered: list[Op] = []
+    for number in sorted(needed):
+        _append(ops[number], needed, ordered)
     readers: Readers = defaultdict(list)
-
-    def append(op: Op) -> None:
-        needed.remove(op.number)
-        for view in op.inputs.values():
-            if view.buffer.number in needed:
-                append(view.op)
+    for op in ordered:
         for view in op.inputs.values():
             readers[view.buffer].append(op)
-        ordered.append(op)
-
-    for number in sorted(needed):
-        if number in needed:
-            append(ops[number])
     for view in outputs:
         readers[view.buffer].append(None)
     return ordered, readers

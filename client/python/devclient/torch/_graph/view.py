@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._arrays import Shape
 
-# Each element of their result depends on the same element of their inputs, which all have its shape.
+# Each element of their result depends on that element of their inputs, which all have its shape.
 POINTWISE = frozenset(("copy", "cast", "unary", "binary", "select"))
 
 

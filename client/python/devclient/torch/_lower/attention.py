@@ -12,7 +12,7 @@ from .._graph.graph import Graph, broadcast_shapes
 from .._graph.view import View
 from .rules import Result, aten, meta, require, rule
 
-MOST_HEAD_SIZE = 4096
+_MOST_HEAD_SIZE = 4096
 
 _COMPOSITE = aten.scaled_dot_product_attention.default
 _FLASH = aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -31,7 +31,7 @@ def attend(
 ) -> View:
     """In PyTorch's order, [..., heads, tokens, size], with one batch shape. The op's own is
     [batch, tokens, heads, size]. The mask broadcasts to the scores."""
-    require(max(q.shape[-1], v.shape[-1]) <= MOST_HEAD_SIZE, "its heads are too large")
+    require(max(q.shape[-1], v.shape[-1]) <= _MOST_HEAD_SIZE, "its heads are too large")
     shape = (*q.shape[:-1], v.shape[-1])
     if scale <= 0:  # to the op, 0 stands for the usual scale
         q, scale = g.binary("mul", q, g.constant(-1 if scale else 0, "f32")), -scale or 1.0

@@ -54,7 +54,7 @@ def _join(run: list[Weight]) -> None:
 
 
 def join_neighbours(model: nn.Module, weights: Mapping[str, Weight]) -> None:
-    """For weights that nothing else holds. They stay apart if the device lacks room to join them."""
+    """For weights that nothing else holds. They stay apart if the device lacks the room."""
     for run in _runs(model, weights):
         if len(run) < 2 or not runs_every_op(run[0].session):
             continue
