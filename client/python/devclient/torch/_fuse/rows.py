@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from typing import Any
 
 from .._graph.graph import Graph
 from .._graph.rewrite import Readers, rewrite
@@ -77,7 +78,7 @@ def needed_rows(g: Graph, matmul: Op, readers: Readers) -> bool:
     for op in region:
         out = op.outputs["out"]
         inputs = {role: picked(op.inputs[role]) for role in _row_operands(op) or ()}
-        along = {"dim": 1} if op.name == "cat" else {}
+        along: dict[str, Any] = {"dim": 1} if op.name == "cat" else {}
         fewer[op] = g.like(out, inputs, shape=(count, out.shape[-1]), **along)
     reader.inputs[role] = g.reshape(fewer[x.op], x.shape)
     return True

@@ -145,7 +145,7 @@ def flash_attention(
     if attn_mask:
         scores = g.binary("add", scores, attn_mask)
     if is_causal:
-        scores = _causal_mask(g, *shape[2:], scores)
+        scores = _causal_mask(g, shape[2], keys, scores)
 
     def reduced(function: str, x: View) -> View:
         return g.op("reduce", "f32", (*shape[:3], 1), {"in": x}, function=function, dimension=3)

@@ -90,7 +90,7 @@ def linear(g: Graph, out: Result, x: View, weight: View, bias: View | None = Non
     require(weight.ndim == 2, "its weight is no matrix")
     if bias:
         return add_product(g, out, bias, x, weight.transpose())
-    return matmul(g, out, x, weight.transpose())  # type: ignore[no-any-return]
+    return matmul(g, out, x, weight.transpose())
 
 
 @meta(*_GROUPED)
