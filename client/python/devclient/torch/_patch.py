@@ -12,6 +12,7 @@ from torch import nn
 
 from .._errors import from_status
 from .._session import Session
+from ._generate.edits import note as note_edit
 from ._home import stays
 from ._trace.forward import is_wrapped, kept_outermost, without_wrapper
 from ._weights.forms import Quantizing
@@ -131,6 +132,7 @@ def _keeping_the_wrapper(edit: Any) -> Any:
                 edit(self, name, *value)
         else:
             edit(self, name, *value)
+        note_edit()
 
     return method
 

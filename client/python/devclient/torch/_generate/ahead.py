@@ -45,7 +45,7 @@ class Text:
         self._latest: list[list[int]] = []  # the columns that have yet to join those
         self._criteria, self._streamer = criteria, streamer
         self._ended = np.zeros(len(prompt), bool)
-        self._pad = pad if any(hasattr(each, "eos_token_id") for each in criteria) else None
+        self._pad: Any = pad if any(hasattr(each, "eos_token_id") for each in criteria) else None
         self._is_padded = False
         # The criteria are not asked when it is plain that they would say no.
         self._ends: set[int] = set()
@@ -136,8 +136,8 @@ def _is_stock(model: Any, *names: str) -> bool:
 
 
 def run_ahead(
-    answer: Answer, text: Text, sampler: Sampler, config: Any, arguments: dict[str, Any]
-) -> dict[str, Any]:
+    answer: Answer, text: Text, sampler: Sampler, config: Any, arguments: Any
+) -> Any:
     """As transformers' loop, but each call of the model may be followed by a run of steps.
 
     Returns the model's arguments as they are at the end.

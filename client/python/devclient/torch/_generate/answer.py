@@ -15,7 +15,7 @@ from transformers.cache_utils import DynamicLayer
 from ..._errors import Error, InvalidError, ResourceError, from_status
 from .._graph.dtypes import TORCH_TYPES
 from .._trace.trace import NotRecordable
-from .._weights.placement import size_text
+from .._weights.memory import size_text
 from .._weights.weight import download
 from . import caches
 from .call import Call, parse
@@ -30,10 +30,10 @@ def log_general(model: nn.Module, why: object) -> None:
     log.info("generate() calls %s without a recorded step: %s", type(model).__name__, why)
 
 
-class _SameForEachBeam(DynamicLayer):  # type: ignore[misc]
+class _SameForEachBeam(DynamicLayer):  # type: ignore[no-untyped-call]
     """A layer of the cross-attention's cache. The beams of one input have the same entries."""
 
-    def __init__(self, layer: DynamicLayer) -> None:
+    def __init__(self, layer: Any) -> None:
         vars(self).update(vars(layer))
 
     def reorder_cache(self, beam_idx: object) -> None:
@@ -43,7 +43,7 @@ class _SameForEachBeam(DynamicLayer):  # type: ignore[misc]
 class Answer:
     """`model` is the stand-in. While `decoder` is set, its pages have the cache's contents."""
 
-    def __init__(self, model: nn.Module, guard: Guard, most: int, keeps_cache: bool) -> None:
+    def __init__(self, model: Any, guard: Guard, most: int, keeps_cache: bool) -> None:
         """It has `most` tokens at most. With `keeps_cache`, someone will look at the cache."""
         self._model, self.guard, self._most, self.keeps_cache = model, guard, most, keeps_cache
         config = model.config.get_text_config(decoder=True)
@@ -54,7 +54,7 @@ class Answer:
         self._call: Call | None = None  # the latest
         self._undo = contextlib.ExitStack()
         # Other threads may be using the model, so this is a second one with the same attributes.
-        self.model = object.__new__(type(model))
+        self.model: Any = object.__new__(type(model))
         forward = functools.update_wrapper(functools.partial(self._forward), model.forward, (), ())
         vars(self.model).update(vars(model), forward=forward)
 

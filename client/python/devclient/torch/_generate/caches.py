@@ -21,6 +21,7 @@ from .._weights.weight import untraced
 from .pages import Form, Pages, Part
 
 _KINDS = ("keys", "values")
+empty_layer: Callable[[], Any] = DynamicLayer
 
 
 def is_plain(cache: DynamicCache) -> bool:
@@ -28,7 +29,7 @@ def is_plain(cache: DynamicCache) -> bool:
     return not cache.offloading and all(type(layer) in kinds for layer in cache.layers)
 
 
-def window_of(layer: DynamicLayer) -> int:
+def window_of(layer: Any) -> int:
     return int(layer.sliding_window) if layer.is_sliding else 0
 
 
@@ -66,7 +67,7 @@ def fits(cache: DynamicCache, forms: Mapping[Part, Form], batch: int, windows: s
     return True
 
 
-class _Lent(DynamicLayer):  # type: ignore[misc]
+class _Lent(DynamicLayer):  # type: ignore[no-untyped-call]
     """What a decoding loop, or a user's callback, finds in the place of a layer."""
 
     def __init__(self, loan: Loan, number: int) -> None:
@@ -96,7 +97,7 @@ class Loan:
         self._columns = past = cache.get_seq_length()
         numbers = sorted({part.layer for part in pages.forms})
         missing = numbers[-1] + 1 - len(self._before)
-        self.layers = [*self._before, *(DynamicLayer() for _ in range(missing))]
+        self.layers: list[Any] = [*self._before, *(empty_layer() for _ in range(missing))]
         for number in numbers if past else ():
             session, layer = pages.forms[Part(number, "keys")].session, self.layers[number]
             keys, values = (on_device(getattr(layer, kind), session) for kind in _KINDS)
@@ -115,7 +116,7 @@ class Loan:
         real[:, : self._mask.shape[1]] = self._mask[:, : real.shape[1]]
         return real
 
-    def filled(self, number: int) -> DynamicLayer:
+    def filled(self, number: int) -> Any:
         """A copy of the layer, with what it would hold by now."""
         layer, real = copy.copy(self.layers[number]), self.real()
         if Part(number, "keys") not in self._pages.forms:

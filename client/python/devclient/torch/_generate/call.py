@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from transformers import DynamicCache, EncoderDecoderCache
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from ..._arrays import Array
 from .pages import Part
@@ -31,11 +31,11 @@ class Call(NamedTuple):
     ids: Array  # [batch, new tokens]
     positions: Array  # likewise
     mask: Array | None  # [batch, all tokens]
-    cache: DynamicCache | EncoderDecoderCache
+    cache: Any  # a DynamicCache, or an EncoderDecoderCache of two
     context: Mapping[Hashable, torch.Tensor]  # the encoder's part, which no step changes
 
     @property
-    def own_cache(self) -> DynamicCache:
+    def own_cache(self) -> Any:
         return getattr(self.cache, "self_attention_cache", self.cache)
 
 
@@ -43,7 +43,7 @@ def parse(arguments: Mapping[str, Any], has_encoder: bool) -> Call | None:
     given = {name: value for name, value in arguments.items() if value is not None}
     prefix = "decoder_" * has_encoder
     cache_name = "cache" if "cache" in given else "past_key_values"
-    cache = given.pop(cache_name, None)
+    cache: Any = given.pop(cache_name, None)
     ids, positions, mask = (
         given.pop(prefix + name, None) for name in ("input_ids", "position_ids", "attention_mask")
     )
@@ -77,9 +77,7 @@ def _is_table(x: Any) -> bool:
     return type(x) is torch.Tensor and x.ndim == 2 and x.is_cpu
 
 
-def _take_context(
-    given: dict[str, Any], cache: EncoderDecoderCache
-) -> dict[Hashable, torch.Tensor] | None:
+def _take_context(given: dict[str, Any], cache: Any) -> dict[Hashable, torch.Tensor] | None:
     """None until a first call has filled the cache of the cross-attention."""
     encoded = given.pop("encoder_outputs", None)
     layers = cache.cross_attention_cache.layers

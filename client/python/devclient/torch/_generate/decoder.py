@@ -55,7 +55,7 @@ class _Inputs:
 
 
 def _chunk_for(tokens: int) -> int:
-    """Rows that hold them all with less than a page of padding, or else as many of them as possible."""
+    """Rows that hold them all, with less than a page of padding, or else as many as possible."""
     fitting = [rows for rows in CHUNKS if rows <= tokens + max(CHUNKS[0], tokens // 8)]
     return next((rows for rows in fitting if rows >= tokens), fitting[-1])
 

@@ -90,7 +90,7 @@ class Guard:
         self._glance = self._look()
 
     def holds(self) -> bool:
-        """Cheap enough for each token, within edits.counted(). It may say no without a change."""
+        """A check that is cheap enough for each token. It may say no when nothing has changed."""
         return self._look() == self._glance
 
     def is_like(self, other: Guard) -> bool:

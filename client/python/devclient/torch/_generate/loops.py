@@ -13,7 +13,6 @@ from transformers.generation import utils
 from .._trace.forward import is_wrapped
 from . import ahead, edits, sampler
 from .answer import Answer, log_general
-from .guard import Guard
 from .step import guard_of
 
 _EACH_STEPS = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
@@ -24,41 +23,29 @@ _ARE_MARKED = _USERS in GenerationMixin._prepare_cache_for_generation.__code__.c
 
 def _taking_over(original: Callable[..., Any], can_run_ahead: bool) -> Callable[..., Any]:
     @functools.wraps(original)
-    def loop(model: Any, *args: Any, **options: Any) -> Any:
-        if len(args) == 1 and is_wrapped(model) and not options.get("synced_gpus"):
-            with edits.counted():
-                guard = guard_of(model)
-                if not guard.obstacle:
-                    return _answer(original, can_run_ahead, model, guard, args[0], options)
+    def loop(model: Any, input_ids: torch.Tensor, *args: Any, **options: Any) -> Any:
+        if args or not is_wrapped(model) or options.get("synced_gpus"):
+            return original(model, input_ids, *args, **options)
+        config, guard = options["generation_config"], guard_of(model)
+        if guard.obstacle:
             log_general(model, guard.obstacle)
-        return original(model, *args, **options)
+            return original(model, input_ids, **options)
+        name = next((name for name in _CACHE_NAMES if name in options), "")
+        may_be_users = not _ARE_MARKED or hasattr(options.get(name), _USERS)
+        is_kept = config.return_dict_in_generate or may_be_users
+        with Answer(model, guard, config.max_length - input_ids.shape[1], is_kept) as answer:
+            if (
+                can_run_ahead
+                and name
+                and config.use_cache
+                and input_ids.ndim == 2
+                and not any(getattr(config, each) for each in _EACH_STEPS)
+                and sampler.runs_on_device(options["logits_processor"])
+            ):
+                return _sample(answer, name, input_ids, **options)
+            return original(answer.model, input_ids, **options)
 
     return loop
-
-
-def _answer(
-    loop: Callable[..., Any],
-    can_run_ahead: bool,
-    model: Any,
-    guard: Guard,
-    input_ids: torch.Tensor,
-    options: dict[str, Any],
-) -> Any:
-    config = options["generation_config"]
-    name = next((name for name in _CACHE_NAMES if name in options), "")
-    may_be_users = not _ARE_MARKED or hasattr(options.get(name), _USERS)
-    is_kept = config.return_dict_in_generate or may_be_users
-    with Answer(model, guard, config.max_length - input_ids.shape[1], is_kept) as answer:
-        if (
-            can_run_ahead
-            and name
-            and config.use_cache
-            and input_ids.ndim == 2
-            and not any(getattr(config, each) for each in _EACH_STEPS)
-            and sampler.runs_on_device(options["logits_processor"])
-        ):
-            return _sample(answer, name, input_ids, **options)
-        return loop(answer.model, input_ids, **options)
 
 
 def _sample(
@@ -83,10 +70,13 @@ def _sample(
     if not config.return_dict_in_generate:
         return text.tensor()
     has_encoder = answer.model.config.is_encoder_decoder
-    result = utils.GenerateEncoderDecoderOutput if has_encoder else utils.GenerateDecoderOnlyOutput
+    result: Any = (
+        utils.GenerateEncoderDecoderOutput if has_encoder else utils.GenerateDecoderOnlyOutput
+    )
     return result(sequences=text.tensor(), **{cache_name: arguments[cache_name]})
 
 
 def install() -> None:
-    GenerationMixin._sample = _taking_over(GenerationMixin._sample, can_run_ahead=True)
-    GenerationMixin._beam_search = _taking_over(GenerationMixin._beam_search, can_run_ahead=False)
+    edits.note_registrations()
+    for name, can_run_ahead in (("_sample", True), ("_beam_search", False)):
+        setattr(GenerationMixin, name, _taking_over(getattr(GenerationMixin, name), can_run_ahead))

@@ -44,7 +44,7 @@ def _tensors_of(weights: list[Weight]) -> list[Tensor | None]:
     tensors: list[Tensor | None] = []
     for weight in weights:
         rounding = weight.activations
-        tensors += (weight.place[0], rounding and rounding.scale, rounding and rounding.zero_point)
+        tensors += [weight.place[0], *((rounding.scale, rounding.zero_point) if rounding else ())]
     return tensors
 
 

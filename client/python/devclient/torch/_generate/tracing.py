@@ -11,7 +11,6 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
@@ -21,7 +20,7 @@ from ..._session import Session
 from .._trace.tape import Compiled
 from .._trace.trace import NotRecordable, Trace
 from . import attention
-from .caches import is_plain, window_of
+from .caches import empty_layer, is_plain, window_of
 from .call import Signature
 from .masks import causal_masks_by
 from .pages import PAGE, Part
@@ -43,23 +42,25 @@ class Traced(NamedTuple):
     returns: type  # what the model's results are
 
 
-class _Layer(DynamicLayer):  # type: ignore[misc]
+class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
     """As in a static cache, its length is a tensor, and it gives more keys than it has."""
 
-    def __init__(self, tracer: _Tracer, number: int, like: DynamicLayer) -> None:
-        super().__init__()
+    def __init__(self, tracer: _Tracer, number: int, like: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
         self._tracer, self._number = tracer, number
         self.is_sliding, self.is_initialized = like.is_sliding, True
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
+    ) -> Any:
         tracer = self._tracer
-        if self._number in tracer.written or (len(keys), keys.shape[2]) != tracer.shape:
+        if self._number in tracer.written or (len(key_states), key_states.shape[2]) != tracer.shape:
             raise NotRecordable("it does not cache one key for each token and layer")
-        *whole, written = attention.cached(keys, values, self._number, tracer.width)
+        *whole, written = attention.cached(key_states, value_states, self._number, tracer.width)
         tracer.written[self._number] = written
         return tuple(whole)
 
-    def get_seq_length(self) -> torch.Tensor:
+    def get_seq_length(self) -> Any:
         return self._tracer.trace.external("past", (), torch.int32).long()
 
     def get_mask_sizes(self, _: object) -> tuple[int, int]:
@@ -82,7 +83,7 @@ class _Tracer:
         self.windows.add(window)
         return attention.causal_mask(self.table("ends"), self.width, window, dtype)
 
-    def arguments(self, model: nn.Module, signature: Signature, cache: Any) -> dict[str, Any]:
+    def arguments(self, model: Any, signature: Signature, cache: Any) -> dict[str, Any]:
         prefix, given = signature.prefix, dict(signature.settings)
         given[prefix + "input_ids"] = self.table("ids").long()
         if signature.has_positions:
@@ -90,7 +91,10 @@ class _Tracer:
         if prefix + "attention_mask" in inspect.signature(model.forward).parameters:
             real = torch.arange(self.width * PAGE) < self.table("ends")[:, -1:]
             given[prefix + "attention_mask"] = real.long()
-        context = {n: self.trace.external(Context(n), *form) for n, *form in signature.context}
+        context = {
+            name: self.trace.external(Context(name), shape, dtype)
+            for name, shape, dtype in signature.context
+        }
         if context:
             given["encoder_outputs"] = BaseModelOutput(context.pop("encoder_outputs"))
             given["attention_mask"] = context.pop("attention_mask", None)
@@ -101,7 +105,7 @@ class _Tracer:
 def _cross_cache(parts: dict[Hashable, Any]) -> DynamicCache:
     cache = DynamicCache()
     for number in range(len(parts) // 2):
-        layer = DynamicLayer()
+        layer = empty_layer()
         layer.keys, layer.values = parts[Part(number, "keys")], parts[Part(number, "values")]
         layer.is_initialized = True
         cache.layers.append(layer)
@@ -109,7 +113,7 @@ def _cross_cache(parts: dict[Hashable, Any]) -> DynamicCache:
 
 
 def trace_step(
-    model: nn.Module, session: Session, signature: Signature, shape: Shape, width: int
+    model: Any, session: Session, signature: Signature, shape: Shape, width: int
 ) -> Traced:
     """For ids of that shape, and a page table of that width.
 
