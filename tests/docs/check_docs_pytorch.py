@@ -5,6 +5,11 @@ from manual import PAGES, name_of
 from reader import follow
 from transformers import LlamaConfig, LlamaForCausalLM
 
+PRINTED = {
+    "pytorch.md": ["the script ran", "torch.Size([1, 3, 96])"],
+    "generation.md": ["torch.Size([1, 21])"],
+}
+
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.needs_torch()], ids=name_of)
 def test_the_examples_with_pytorch_run(page, folder):
@@ -13,4 +18,4 @@ def test_the_examples_with_pytorch_run(page, folder):
     LlamaForCausalLM(config).save_pretrained(folder / "checkpoint")
     (folder / "script.py").write_text("print('the script ran')")
     output = follow(page, folder)
-    assert "the script ran" in output and "torch.Size([1, 3, 96])" in output
+    assert all(each in output for each in PRINTED[name_of(page)])

@@ -106,7 +106,7 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
     flights: deque[Read] = deque([tokens.start_read()])
     taken, depth, start, delay = 0, _LEAST_AHEAD, 0.0, _delays.get(scores.session, 0)
     while flights:
-        while decoder and len(flights) < min(depth, most - taken):
+        while decoder and len(flights) < min(2 if decoder.waits else depth, most - taken):
             try:
                 decoder.step(None)
             except NotRecordable:  # for a longer text
@@ -135,9 +135,7 @@ def _is_stock(model: Any, *names: str) -> bool:
     )
 
 
-def run_ahead(
-    answer: Answer, text: Text, sampler: Sampler, config: Any, arguments: Any
-) -> Any:
+def run_ahead(answer: Answer, text: Text, sampler: Sampler, config: Any, arguments: Any) -> Any:
     """As transformers' loop, but each call of the model may be followed by a run of steps.
 
     Returns the model's arguments as they are at the end.

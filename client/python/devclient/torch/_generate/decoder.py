@@ -69,6 +69,7 @@ class Decoder:
         """`most` is how many tokens there can be."""
         self.pages = pages
         self._steps, self._context, self._most = steps, context, most
+        self.waits = len(steps.first.program.stages) > 1  # in each step, for values that cross
         self._everyone = np.arange(batch := len(pages.lengths))
         self._shifts = np.zeros(batch, np.int64)  # from a token's place to its position
         self._roomy = self._planned = range(0)  # the steps that have pages, and inputs
