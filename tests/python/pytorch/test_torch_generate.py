@@ -16,7 +16,7 @@ from generate_helpers import (
     python_calls,
 )
 from torch_helpers import counting
-from transformers import DynamicCache, LogitsProcessorList, StoppingCriteriaList
+from transformers import DynamicCache, LogitsProcessorList, MaxLengthCriteria, StoppingCriteriaList
 
 import devclient
 import devclient.torch
@@ -114,6 +114,11 @@ def test_round_trips(session, llama):
 )
 def test_options(llama, options):
     assert_same_answers(*llama, prompt(9, 4), tokens=12, **options)
+
+
+def test_a_callers_limit_replaces_the_configurations(llama):
+    criteria = StoppingCriteriaList([MaxLengthCriteria(20)])
+    assert assert_same_answers(*llama, prompt(9), 2, stopping_criteria=criteria).shape == (1, 20)
 
 
 def test_beams_cross_a_page(llama):

@@ -145,10 +145,10 @@ def run_ahead(answer: Answer, text: Text, sampler: Sampler, config: Any, argumen
         model, "prepare_inputs_for_generation", "_update_model_kwargs_for_generation"
     )
     _measure_delay(answer.guard.weights[0].session)
-    first = not config.is_assistant
+    first, longest = not config.is_assistant, text.length + answer.most
     outputs = model._prefill(text.tensor(), config, arguments, is_first_iteration=first)
     while True:
-        before, most = text.length, config.max_length - text.length if foreseeable else 1
+        before, most = text.length, longest - text.length if foreseeable else 1
         if answer.decoder and (left := answer.positions - int(answer.decoder.positions.max())) >= 0:
             most = min(
                 most, left + 1

@@ -45,7 +45,7 @@ class Answer:
 
     def __init__(self, model: Any, guard: Guard, most: int, keeps_cache: bool) -> None:
         """It has `most` tokens at most. With `keeps_cache`, someone will look at the cache."""
-        self._model, self.guard, self._most, self.keeps_cache = model, guard, most, keeps_cache
+        self._model, self.guard, self.most, self.keeps_cache = model, guard, most, keeps_cache
         config = model.config.get_text_config(decoder=True)
         self._vocabulary = getattr(config, "vocab_size", 0)
         self.positions = getattr(config, "max_position_embeddings", None) or sys.maxsize
@@ -56,7 +56,7 @@ class Answer:
         # Other threads may be using the model, so this is a second one with the same attributes.
         self.model: Any = object.__new__(type(model))
         forward = functools.update_wrapper(functools.partial(self._forward), model.forward, (), ())
-        vars(self.model).update(vars(model), forward=forward)
+        vars(self.model).update(vars(model), forward=forward, _compiled_call_impl=None)
 
     def __enter__(self) -> Answer:
         return self
@@ -127,7 +127,7 @@ class Answer:
 
         self._call, self._returns = call, steps.first.returns
         pages = Pages(steps.forms, real[:, :past].sum(1))
-        self.decoder = decoder = Decoder(steps, pages, call.context, self._most)
+        self.decoder = decoder = Decoder(steps, pages, call.context, self.most)
         decoder.reserve(prompts.sum(1))
         self._borrow(call, caches.Loan(call.own_cache, real, pages, decoder.reorder))
         done = decoder.read_prompts(call.ids[:, :chunked], call.positions[:, :chunked], prompts)

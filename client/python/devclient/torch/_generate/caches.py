@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,8 @@ from .._graph.dtypes import TORCH_TYPES
 from .._trace.lazy import Lazy, Spec, Storage
 from .._trace.uploads import Upload
 from .._weights.weight import untraced
-from .pages import Form, Pages, Part
+from .pages import KINDS, Form, Pages, Part
 
-_KINDS = ("keys", "values")
 empty_layer: Callable[[], Any] = DynamicLayer
 
 
@@ -31,6 +30,12 @@ def is_plain(cache: DynamicCache) -> bool:
 
 def window_of(layer: Any) -> int:
     return int(layer.sliding_window) if layer.is_sliding else 0
+
+
+def _kept(layer: Any, columns: int) -> int:
+    """A sliding layer keeps what the next token will see, unless it may have to be cropped."""
+    window = 0 if getattr(layer, "record_past", False) else window_of(layer)
+    return min(columns, window - 1) if window > 1 else columns
 
 
 def on_device(tensor: torch.Tensor, session: Session) -> Tensor:
@@ -75,7 +80,7 @@ class _Lent(DynamicLayer):  # type: ignore[no-untyped-call]
         self.is_sliding = loan.layers[number].is_sliding
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loan.filled(self._number), name)
+        return getattr(self._loan.filled([self._number])[0], name)
 
     def get_seq_length(self) -> int:
         return self._loan.columns
@@ -95,13 +100,14 @@ class Loan:
         self._cache, self._mask, self._pages, self.reorder = cache, mask, pages, reorder
         self._before = cache.layers
         self._columns = past = cache.get_seq_length()
-        numbers = sorted({part.layer for part in pages.forms})
-        missing = numbers[-1] + 1 - len(self._before)
+        missing = max(part.layer for part in pages.forms) + 1 - len(self._before)
         self.layers: list[Any] = [*self._before, *(empty_layer() for _ in range(missing))]
-        for number in numbers if past else ():
-            session, layer = pages.forms[Part(number, "keys")].session, self.layers[number]
-            keys, values = (on_device(getattr(layer, kind), session) for kind in _KINDS)
-            pages.store(number, keys, values, self.real())
+        if past:
+            tensors = {
+                part: on_device(getattr(self.layers[part.layer], part.kind), form.session)
+                for part, form in pages.forms.items()
+            }
+            pages.store(tensors, self.real())
         self._cache.layers = [_Lent(self, number) for number in range(len(self.layers))]
 
     @property
@@ -116,23 +122,21 @@ class Loan:
         real[:, : self._mask.shape[1]] = self._mask[:, : real.shape[1]]
         return real
 
-    def filled(self, number: int) -> Any:
-        """A copy of the layer, with what it would hold by now."""
-        layer, real = copy.copy(self.layers[number]), self.real()
-        if Part(number, "keys") not in self._pages.forms:
-            return layer
-        if layer.is_sliding:
-            layer.cumulative_length = real.shape[1]
-            if not getattr(layer, "record_past", False):
-                real = real[:, 1 - layer.sliding_window :]
-        layer.keys, layer.values = (
-            as_torch(self._pages.load(Part(number, k), real)) for k in _KINDS
-        )
-        layer.dtype, layer.device, layer.is_initialized = layer.keys.dtype, layer.keys.device, True
-        return layer
+    def filled(self, numbers: Sequence[int]) -> list[Any]:
+        """Copies of those layers, with what they would hold by now."""
+        layers = {number: copy.copy(self.layers[number]) for number in numbers}
+        parts = [Part(number, kind) for number in numbers for kind in KINDS]
+        kept = {p: _kept(layers[p.layer], self.columns) for p in parts if p in self._pages.forms}
+        for (number, kind), tensor in self._pages.load(kept, self.real()).items():
+            layer, values = layers[number], as_torch(tensor)
+            setattr(layer, kind, values)
+            layer.dtype, layer.device, layer.is_initialized = values.dtype, values.device, True
+            if layer.is_sliding:
+                layer.cumulative_length = self.columns
+        return list(layers.values())
 
     def repay(self) -> None:
-        filled = [self.filled(number) for number in range(len(self.layers))]
+        filled = self.filled(range(len(self.layers)))
         for layer, new in zip(self.layers, filled, strict=True):
             vars(layer).update(vars(new))
         self._before[:] = self.layers

@@ -11,7 +11,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.utils.generic import ModelOutput
 
 from ..._arrays import Array
-from .pages import Part
+from .pages import KINDS, Part
 
 _WANT_MORE = ("output_attentions", "output_hidden_states", "output_router_logits")
 
@@ -87,5 +87,5 @@ def _take_context(given: dict[str, Any], cache: Any) -> dict[Hashable, torch.Ten
     if "attention_mask" in given:
         context["attention_mask"] = given.pop("attention_mask")
     for number, layer in enumerate(layers):
-        context |= {Part(number, kind): getattr(layer, kind) for kind in ("keys", "values")}
+        context |= {Part(number, kind): getattr(layer, kind) for kind in KINDS}
     return context if all(isinstance(x, torch.Tensor) for x in context.values()) else None

@@ -33,7 +33,8 @@ def _taking_over(original: Callable[..., Any], can_run_ahead: bool) -> Callable[
         name = next((name for name in _CACHE_NAMES if name in options), "")
         may_be_users = not _ARE_MARKED or hasattr(options.get(name), _USERS)
         is_kept = config.return_dict_in_generate or may_be_users
-        with Answer(model, guard, config.max_length - input_ids.shape[1], is_kept) as answer:
+        longest = options["stopping_criteria"].max_length or config.max_length
+        with Answer(model, guard, longest - input_ids.shape[1], is_kept) as answer:
             if (
                 can_run_ahead
                 and name

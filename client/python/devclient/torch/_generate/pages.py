@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ..._session import Session
 from ..._tensor import Tensor
 
 PAGE = 64  # tokens
+KINDS = ("keys", "values")
 
 
 def pages_for(tokens: int) -> int:
@@ -24,7 +26,7 @@ class Part(NamedTuple):
     """Names a layer's keys or its values."""
 
     layer: int
-    kind: str  # "keys" or "values"
+    kind: str  # one of KINDS
 
 
 class Form(NamedTuple):
@@ -121,19 +123,33 @@ class Pages:
         places = np.where(real, self.lengths[:, None] - following, 0)
         return np.where(real, self.slots(np.arange(len(real))[:, None], places), 0)
 
-    def store(self, layer: int, keys: Tensor, values: Tensor, real: Array) -> None:
-        """They are the last columns of the mask `real`, and `lengths` counts them already."""
-        slots = self._slots_of(real[:, -keys.shape[2] :])
-        caches = [self.by_token(Part(layer, kind)) for kind in ("keys", "values")]
-        for k, v, row in zip(keys, values, slots, strict=True):
-            _ops.cache_write(k.permute(1, 0, 2), v.permute(1, 0, 2), row, *caches)
+    def store(self, tensors: Mapping[Part, Tensor], real: Array) -> None:
+        """Each has the last columns of the mask `real`, which `lengths` counts already."""
 
-    def load(self, part: Part, real: Array) -> Tensor:
-        """The last columns, for as many as the mask has. Its padding gets finite values."""
-        _, _, heads, size = self.forms[part]
-        page, place = np.divmod(self._slots_of(real)[:, None, :], PAGE)
-        rows = (page * heads + np.arange(heads)[:, None]) * PAGE + place
-        return _ops.gather_rows(self.by_row(part), rows.ravel()).reshape(*rows.shape, size)
+        @functools.cache
+        def slots(session: Session, columns: int) -> Tensor:
+            return session.tensor(self._slots_of(real[:, -columns:]))
+
+        for layer in {part.layer for part in tensors}:
+            parts = [Part(layer, kind) for kind in KINDS]
+            keys, values = (tensors[part].permute(0, 2, 1, 3) for part in parts)
+            for each in zip(keys, values, slots(keys.session, keys.shape[1]), strict=True):
+                _ops.cache_write(*each, *map(self.by_token, parts))
+
+    def load(self, columns: Mapping[Part, int], real: Array) -> dict[Part, Tensor]:
+        """That many of the mask's last columns, of each part. Padding gets finite values."""
+
+        @functools.cache
+        def rows(session: Session, heads: int, count: int) -> Tensor:
+            page, place = np.divmod(self._slots_of(real[:, real.shape[1] - count :])[:, None], PAGE)
+            return session.tensor(((page * heads + np.c_[:heads]) * PAGE + place).ravel())
+
+        tensors = {}
+        for part, count in columns.items():
+            session, _, heads, size = self.forms[part]
+            gathered = _ops.gather_rows(self.by_row(part), rows(session, heads, count))
+            tensors[part] = gathered.reshape(len(real), heads, count, size)
+        return tensors
 
     def _by_session(self) -> Iterator[tuple[Session, list[Part]]]:
         for session in dict.fromkeys(form.session for form in self.forms.values()):
