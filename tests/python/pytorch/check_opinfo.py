@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 from tracing import copied, traced
 
@@ -40,19 +41,22 @@ EXCEPTIONS = _exceptions()
 reached, checked, tally = set(), set(), collections.Counter()
 
 
-def _is_close(actual, expected, precise):
-    """Floats that are not close to the CPU's must be about as near as those to the truth."""
+def _is_close(actual, expected, precise, is_pointwise):
+    """Floats that are not close to the CPU's must be about as near as those to the truth.
+
+    That is judged for each element of a pointwise op, and else beside the largest.
+    """
     if not expected.is_floating_point() or expected.dtype not in DEVICE_TYPES:
         return torch.allclose(actual, expected, equal_nan=True)
-    unit = max(torch.finfo(expected.dtype).eps, 2**-20)
-    tiny = torch.finfo(expected.dtype).tiny
+    limits = torch.finfo(expected.dtype)
+    unit = 2 * max(limits.eps, 2**-20)
     actual, expected = actual.double(), expected.double()
-    close = torch.isclose(actual, expected, rtol=2 * unit, atol=tiny, equal_nan=True)
+    close = torch.isclose(actual, expected, rtol=unit, atol=limits.tiny, equal_nan=True)
     if close.all():
         return True
     truth = precise()
-    scale = truth.abs().nan_to_num(0, 0, 0).max().clamp(min=1)
-    slack = 2 * (expected - truth).abs().nan_to_num(0, 0, 0).max() + 2 * unit * scale
+    slack = (2 * (expected - truth).abs() + unit * truth.abs()).nan_to_num(0, 0, 0)
+    slack = slack + 2**-22 if is_pointwise else slack.max().clamp(min=unit)
     return bool((close | ((actual - truth).abs() <= slack)).all())
 
 
@@ -61,7 +65,7 @@ def _strides(tensor):
     return [stride for length, stride in pairs if length > 1 and tensor.numel()]
 
 
-def _differences(actual, expected, precise):
+def _differences(actual, expected, precise, is_pointwise):
     actual, expected = tree_leaves(actual), tree_leaves(expected)
     for i, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
         if not isinstance(theirs, torch.Tensor):
@@ -72,13 +76,15 @@ def _differences(actual, expected, precise):
         elif (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):
             yield "shape", f"{mine.dtype}{[*mine.shape]} for {theirs.dtype}{[*theirs.shape]}"
         elif theirs.layout is torch.strided:
-            if not _is_close(mine, theirs, functools.partial(precise, i)):
-                yield "values", f"{mine.flatten()[:8]} for {theirs.flatten()[:8]}"
+            if not _is_close(mine, theirs, functools.partial(precise, i), is_pointwise):
+                at = ~torch.isclose(mine, theirs, rtol=0, atol=0, equal_nan=True)
+                worst = (mine[at].cdouble() / theirs[at] - 1).abs().argsort(descending=True)[:4]
+                yield "values", f"{mine[at][worst].tolist()} for {theirs[at][worst].tolist()}"
             if _strides(mine) != _strides(theirs):
                 yield "strides", f"{mine.stride()} for {theirs.stride()}"
 
 
-def _compare(dev, function, args, kwargs):
+def _compare(dev, function, args, kwargs, is_pointwise):
     """Yields the kind of each difference, and a description."""
 
     def run(*args, **kwargs):
@@ -114,7 +120,7 @@ def _compare(dev, function, args, kwargs):
         yield "accepts", repr(expected)
     else:
         reached.update(actual.lowered)
-        yield from _differences(actual.result, expected, precise)
+        yield from _differences(actual.result, expected, precise, is_pointwise)
 
 
 def _turned(x):
@@ -127,20 +133,18 @@ def _is_small(sample):
     return all(x.numel() < 100_000 for x in tree_leaves(sample.input) if torch.is_tensor(x))
 
 
-def _samples(info, dtype):
+def _samples(info, make, dtype):
     torch.manual_seed(0)
-    # The reference inputs add NaN, infinities, huge values and mixed types.
-    make = (not MOST_SAMPLES and info.reference_inputs_func) or info.sample_inputs_func
     samples = [each for each in make(info, "cpu", dtype, False) if _is_small(each)]
     count = min(len(samples), MOST_SAMPLES or len(samples))
     return random.Random(f"{info.full_name} {dtype}").sample(samples, count)
 
 
 def _cases(info):
-    """Each is a function and a sample. An operator that only the host runs gets just a few."""
+    """Each is a function and a sample. An operator that only the host runs gets one type."""
     before = tally.copy()
-    for dtype in DEVICE_TYPES:
-        for sample in _samples(info, dtype) if dtype in info.supported_dtypes("cpu") else ():
+    for dtype in filter(info.supported_dtypes("cpu").__contains__, DEVICE_TYPES):
+        for sample in _samples(info, info.sample_inputs_func, dtype):
             yield info.op, sample
             if "as_strided" not in info.name:
                 yield info.op, sample.noncontiguous()
@@ -149,6 +153,9 @@ def _cases(info):
                 yield info.inplace_variant, sample
         if (tally - before)["on the host"] and not (tally - before)["on the device"]:
             return
+        if info.reference_inputs_func and not MOST_SAMPLES:  # NaN, huge values, mixed types
+            for sample in _samples(info, info.reference_inputs_func, dtype):
+                yield info.op, sample
     if info.error_inputs_func:
         for bad in info.error_inputs_func(info, "cpu"):
             yield info.op, bad.sample_input
@@ -161,11 +168,13 @@ def _summary(sample):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_operator_does_as_on_the_cpu(dev, name):
-    found = {}
+    info, found = OPERATORS[name], {}
+    is_pointwise = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for function, sample in _cases(OPERATORS[name]):
-            for kind, what in _compare(dev, function, (sample.input, *sample.args), sample.kwargs):
+        for function, sample in _cases(info):
+            args = sample.input, *sample.args
+            for kind, what in _compare(dev, function, args, sample.kwargs, is_pointwise):
                 variant = getattr(function, "__name__", "")
                 found.setdefault(kind, f"{what[:300]} from {variant} {_summary(sample)}")
     checked.add(name)

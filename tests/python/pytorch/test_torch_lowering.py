@@ -1,4 +1,4 @@
-"""What PyTorch's samples, which check_opinfo.py runs, leave out."""
+"""A quick pass over the rules, and what PyTorch's samples in check_opinfo.py leave out."""
 
 import math
 
@@ -22,6 +22,44 @@ def assert_same(dev, function, *args, **tolerances):
     assert lowered and not host_ops
     exact = {"rtol": 0, "atol": 0, "equal_nan": True}
     torch.testing.assert_close(result, function(*args), **exact | tolerances)
+
+
+# Of x[2, 4, 5, 6], and of indices i[2, 4, 5, 6] that are below 4.
+USES = {
+    "elements": lambda x, i: (x.abs().rsqrt(), x**3, 2**x, x.add(i, alpha=2), x.fmax(x.log())),
+    "integers": lambda x, i: ((i - 2) // 3, (i - 2) % 3, i << 3, ~i ^ 5, (i > 1) & (x < 0), i / 2),
+    "activations": lambda x, i: (functional.gelu(x), functional.mish(x), functional.elu(x)),
+    "sums": lambda x, i: (x.sum((0, 2)), x.mean(), i.cumsum(1), x.var(1), x.norm(dim=-1)),
+    "extremes": lambda x, i: (*x.max(1), i.argmin(), *x.topk(2, 1), *i.sort(stable=True), i.all(2)),
+    "histogram": lambda x, i: x.histc(7, -1, 1),
+    "gathers": lambda x, i: (x.gather(1, i[:1]), x[:, i[0, 0], :, i[1, 1]], x[..., i[0, 0, 0]]),
+    "scatters": lambda x, i: (x.scatter_add(2, i[:, :3], x), x.masked_scatter(i > 1, -x)),
+    "layout": lambda x, i: (x.flip(1, 3), x.roll(2, -1), x.repeat(2, 1, 1, 3), x.tril(-1)),
+    "pads": lambda x, i: (functional.pad(x, (2, -1, 0, 3)), functional.pad(x, (1,) * 4, "reflect")),
+    "norms": lambda x, i: (
+        x.log_softmax(1),
+        functional.layer_norm(x, (5, 6), x[0, 0], x[0, 1]),
+        functional.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]),
+        functional.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0].exp(), x[0, :, 1, 1], x[1, :, 1, 1]),
+    ),
+    "convolutions": lambda x, i: (
+        functional.conv2d(x, x.view(4, 1, 10, 6)[..., :2, :3], dilation=2, groups=4),
+        functional.conv_transpose2d(x, x.view(4, 2, 5, 6), None, 2, 1, 1, groups=2),
+    ),
+    "pools": lambda x, i: (
+        functional.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+        functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        functional.adaptive_avg_pool2d(x, 3),
+        functional.interpolate(x, (7, 9), mode="bilinear"),
+    ),
+    "loss": lambda x, i: functional.cross_entropy(x, i[:, 0], ignore_index=2),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_ops_give_what_they_do_on_the_cpu(dev, use):
+    x = random(2, 4, 5, 6)
+    assert_same(dev, USES[use], x, (x * 100).long() % 4, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -118,8 +156,10 @@ def test_a_large_convolution_is_unfolded_in_parts(dev, monkeypatch, most):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-def test_a_write_in_place_keeps_the_shape_and_kind_of_its_tensor(dev):
+def test_an_odd_write_in_place_does_as_in_pytorch(dev):
     with pytest.raises(RuntimeError, match="can't be cast"):
         traced(dev, lambda x: x.addcmul_(x.float(), x.float()), torch.arange(4))
     with pytest.raises(RuntimeError, match="shape"):
         traced(dev, lambda x: x.clamp_(x[None] - 1, x + 1), random(4))
+    overlapping = torch.arange(5.0).as_strided((3, 3), (1, 1))
+    assert torch.equal(traced(dev, torch.abs_, overlapping).result, overlapping)

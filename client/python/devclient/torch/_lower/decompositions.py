@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from .rules import aten, find, named
+from .rules import aten, find, meta, named
 
 # Those of PyTorch's decompositions that end in ops with rules, and are as exact as its kernels.
 _BORROWED = named("""
@@ -27,9 +29,10 @@ _BORROWED = named("""
     replication_pad1d replication_pad2d replication_pad3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
     affine_grid_generator grid_sampler_2d
 """)
+# The CPU interpolates bytes in fixed point, so these are borrowed only for floats.
+_INTERPOLATING = named("linear1d bilinear2d trilinear3d bicubic2d", "upsample_{}")
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -68,7 +71,7 @@ def _in_f32(formula: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 
 
 DEFINITIONS = {op: _in_f32(formula) for op, formula in _FORMULAS.items()}
-DECOMPOSED = frozenset((*_BORROWED, *DEFINITIONS))
+DECOMPOSED = frozenset((*_BORROWED, *_INTERPOLATING, *DEFINITIONS))
 
 
 def is_composite(op: Any) -> bool:
@@ -81,6 +84,16 @@ def decomposition(op: Any) -> Callable[..., Any] | None:
         return op.decompose  # type: ignore[no-any-return]
     if op.namespace == "prims":  # which some of PyTorch's decompositions call
         return getattr(op, "impl_aten", None)
-    if op.overloadpacket in _BORROWED:
-        return torch._decomp.decomposition_table.get(op)
-    return find(DEFINITIONS, op)
+    theirs = torch._decomp.decomposition_table.get(op)
+    if theirs and op.overloadpacket in _INTERPOLATING:
+        return lambda x, *rest: theirs(x, *rest) if x.is_floating_point() else NotImplemented
+    return theirs if op.overloadpacket in _BORROWED else find(DEFINITIONS, op)
+
+
+def _contiguous_results(op: Any, *args: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.contiguous, op(*args))
+
+
+# Their meta kernels follow the strides of their inputs, where the CPU's do not.
+for _packet in named("upsample_nearest1d _upsample_nearest_exact1d nll_loss2d_forward"):
+    meta(_packet.default)(functools.partial(_contiguous_results, _packet.default))
