@@ -110,9 +110,9 @@ def _compare(dev, function, args, kwargs, is_pointwise):
         actual = traced(dev, run, *args, **kwargs)
     except Exception as error:
         tally["refused by both"] += 1
-        if not isinstance(expected, Exception) or isinstance(error, AssertionError):
-            if type(error) is not type(expected):
-                yield "raises", repr(error)
+        is_ours = isinstance(error, AssertionError) and type(error) is not type(expected)
+        if is_ours or not isinstance(expected, Exception):
+            yield "raises", repr(error)
         return
     on_device = bool(actual.lowered - {torch.ops.aten._to_copy.default}) and not actual.host_ops
     tally["on the device" if on_device else "on the host" if actual.host_ops else "views"] += 1
@@ -126,22 +126,23 @@ def _compare(dev, function, args, kwargs, is_pointwise):
 def _turned(x):
     """With its dimensions in the opposite order in memory."""
     order = [*reversed(range(x.ndim))]
-    return x.permute(order).contiguous().permute(order) if x.layout is torch.strided else x
+    return x.permute(order).contiguous().permute(order)
 
 
-def _is_small(sample):
-    return all(x.numel() < 100_000 for x in tree_leaves(sample.input) if torch.is_tensor(x))
+def _is_small_and_dense(sample):
+    tensors = filter(torch.is_tensor, tree_leaves((sample.input, sample.args)))
+    return all(x.numel() < 100_000 and x.layout is torch.strided for x in tensors)
 
 
 def _samples(info, make, dtype):
     torch.manual_seed(0)
-    samples = [each for each in make(info, "cpu", dtype, False) if _is_small(each)]
+    samples = [each for each in make(info, "cpu", dtype, False) if _is_small_and_dense(each)]
     count = min(len(samples), MOST_SAMPLES or len(samples))
     return random.Random(f"{info.full_name} {dtype}").sample(samples, count)
 
 
 def _cases(info):
-    """Each is a function and a sample. An operator that only the host runs gets one type."""
+    """Each is a function and a sample. An operator that only the host runs gets a few."""
     before = tally.copy()
     for dtype in filter(info.supported_dtypes("cpu").__contains__, DEVICE_TYPES):
         for sample in _samples(info, info.sample_inputs_func, dtype):
@@ -151,9 +152,10 @@ def _cases(info):
                 yield info.op, sample.transform(lambda x: _turned(x) if torch.is_tensor(x) else x)
             if info.inplace_variant and not sample.broadcasts_input:
                 yield info.inplace_variant, sample
-        if (tally - before)["on the host"] and not (tally - before)["on the device"]:
-            return
-        if info.reference_inputs_func and not MOST_SAMPLES:  # NaN, huge values, mixed types
+            if (tally - before)["on the host"] > 40 and not (tally - before)["on the device"]:
+                return
+        runs = (tally - before)["on the device"] or not (tally - before)["on the host"]
+        if runs and info.reference_inputs_func and not MOST_SAMPLES:  # NaN, extremes, mixed types
             for sample in _samples(info, info.reference_inputs_func, dtype):
                 yield info.op, sample
     if info.error_inputs_func:

@@ -52,6 +52,7 @@ USES = {
         functional.adaptive_avg_pool2d(x, 3),
         functional.interpolate(x, (7, 9), mode="bilinear"),
     ),
+    "dropout": lambda x, i: functional.dropout(x + 1, training=False, inplace=True),
     "loss": lambda x, i: functional.cross_entropy(x, i[:, 0], ignore_index=2),
 }
 

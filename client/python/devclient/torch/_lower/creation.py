@@ -44,3 +44,17 @@ def arange(g: Graph, out: Result, *limits: float, **_: Any) -> View:
     require(all(abs(each) <= 2**53 for each in limits), "its limits are too large")
     require(out.dtype in FLOATS or not any(n % 1 for n in limits), "its limits are not whole")
     return g.op("arange", *out, {}, start=start, step=step)
+
+
+@rule(aten.linspace.default)
+def linspace(g: Graph, out: Result, start: float, end: float, length: int, **_: Any) -> View:
+    """Each half counts from its own end, so that both ends are exact."""
+    require(out.dtype == "f32", f"it counts in {out.dtype}")
+    first, last = held(g, start, "f32"), held(g, end, "f32")
+    if length == 1:
+        return first.expand(out.shape)
+    step, half = held(g, (end - start) / (length - 1), "f32"), length // 2
+    halves = (first, count(g, half)), (last, count(g, length - half, half + 1 - length))
+    return g.cat(
+        [g.binary("add", g.binary("mul", g.cast(i, "f32"), step), x) for x, i in halves], 0
+    )

@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_map_only
 
 from .rules import aten, find, meta, named
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
 # Those of PyTorch's decompositions that end in ops with rules, and are as exact as its kernels.
 _BORROWED = named("""
     celu elu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid_forward mish
@@ -23,7 +25,7 @@ _BORROWED = named("""
     _weight_norm_interface bucketize isin
     binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss smooth_l1_loss
     nll_loss_forward nll_loss2d_forward
-    eye linspace block_diag diag_embed rot90 take select_scatter slice_scatter
+    eye block_diag diagonal_copy diag_embed rot90 take select_scatter slice_scatter
     channel_shuffle pixel_shuffle pixel_unshuffle im2col col2im
     reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d
@@ -76,12 +78,13 @@ DECOMPOSED = frozenset((*_BORROWED, *_INTERPOLATING, *DEFINITIONS))
 
 def is_composite(op: Any) -> bool:
     """Whether PyTorch itself runs it as other ops."""
-    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
 
 
 def decomposition(op: Any) -> Callable[..., Any] | None:
     if is_composite(op):
-        return op.decompose  # type: ignore[no-any-return]
+        # op.decompose() would prefer the stand-ins that PyTorch has for its compiler.
+        return functools.partial(op._op_dk, _COMPOSITE)
     if op.namespace == "prims":  # which some of PyTorch's decompositions call
         return getattr(op, "impl_aten", None)
     theirs = torch._decomp.decomposition_table.get(op)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from ..._arrays import FLOATS
 from .._graph.graph import Graph, Unsupported
 from .._graph.view import View
 from .promotion import binary, operand
 from .reductions import ranked
-from .rules import Result, aten, named, require, rule, rules
+from .rules import Result, aten, meta, named, require, rule, rules
 
 _LEAST_EPS = 2.0**-126  # devd takes 0 for its default
 
@@ -98,6 +99,11 @@ def group_norm(
     _check_types(x, weight, bias)
     normed = _normalize(g, "layer_norm", "f32", x, math.prod(x.shape[1:]) // groups, eps)
     return _affine(g, out.dtype, normed, weight, bias)
+
+
+@meta(aten.batch_norm)
+def _batch_norm_result(x: torch.Tensor, *args: Any) -> Any:
+    return aten.batch_norm(x, *args).contiguous(memory_format=suggest_memory_format(x))
 
 
 @rules({aten.batch_norm: False, aten.instance_norm: True})

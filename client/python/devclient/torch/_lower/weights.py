@@ -1,4 +1,4 @@
-"""A weight in a graph. Any op can read its float values, and some can use what is stored instead."""
+"""A weight in a graph. Any op can read its float values, and some can use what is stored."""
 
 from __future__ import annotations
 

@@ -157,7 +157,8 @@ class Signature:
             self.reason = "it writes a tensor that may overlap itself"
         elif op._schema.is_mutable:
             self.functional = _functional(op)
-            self.how = How.IN_PLACE if self.functional else How.HOST
+            otherwise = How.DECOMPOSED if self.is_composite else How.HOST  # such as dropout_()
+            self.how = How.IN_PLACE if self.functional else otherwise
         elif self._rule and self._lowers():
             self.how = How.RULE
         elif self.decomposition:

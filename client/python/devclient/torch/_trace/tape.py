@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -29,7 +28,8 @@ if TYPE_CHECKING:
     from .uploads import Upload
 
 _MOST_STEPS = 50_000  # in all the programs that are kept
-_programs: OrderedDict[Hashable, tuple[Program, int]] = OrderedDict()
+# The latest used is last. An OrderedDict would hash each tape again to list its values.
+_programs: dict[Hashable, tuple[Program, int]] = {}
 _lock = threading.Lock()
 
 Operand: TypeAlias = tuple[int, Layout]  # a value, and a layout in a dense copy of it
@@ -163,9 +163,9 @@ class Tape:
         entries, fuse = tuple(self.entries), not self.limited
         key = (entries, tuple(outputs), fuse)
         with _lock:
-            found = _programs.get(key)
+            found = _programs.pop(key, None)
             if found:
-                _programs.move_to_end(key)
+                _programs[key] = found
         if not found:
             with Graph(fuse) as g:
                 values: list[View] = []
@@ -177,7 +177,7 @@ class Tape:
                 _programs[key] = found
                 kept = sum(size for _, size in _programs.values())
                 while kept > _MOST_STEPS and len(_programs) > 1:
-                    kept -= _programs.popitem(last=False)[1][1]
+                    kept -= _programs.pop(next(iter(_programs)))[1]
         return Compiled(found[0], self.sessions, self.inputs)
 
 
