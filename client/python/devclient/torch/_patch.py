@@ -14,7 +14,8 @@ from .._errors import from_status
 from .._session import Session
 from ._generate.edits import note as note_edit
 from ._home import stays
-from ._trace.forward import is_wrapped, kept_outermost, without_wrapper
+from ._trace.forward import is_wrapped, kept_outermost, outlive, without_wrapper
+from ._trace.lazy import Lazy
 from ._weights.forms import Quantizing
 from ._weights.move import (
     bring_home,
@@ -122,6 +123,13 @@ def _getstate(self: nn.Module) -> Any:
     return state
 
 
+def _finalize(self: nn.Module, outlive: Any = outlive, base: Any = nn.Module) -> None:
+    """The defaults are for the interpreter's exit, when globals are gone."""
+    outlive(self)
+    if inherited := getattr(super(base, self), "__del__", None):
+        inherited()
+
+
 def _keeping_the_wrapper(edit: Any) -> Any:
     """Libraries replace a module's `forward` to hook it, and put the old one back to unhook it."""
 
@@ -156,6 +164,8 @@ def _can_take_data(target: torch.Tensor, source: torch.Tensor) -> Any:
             f"{source.weight.name} is on a device, and has no memory that another tensor could "
             "take as its .data: assign its cpu(), which is a copy",
         )
+    if type(source) is Lazy and type(target) is not Lazy:
+        source.pin()
     return _torch_can_take_data.decompose(target, source)
 
 
@@ -163,6 +173,7 @@ def install() -> None:
     edits = map(_keeping_the_wrapper, (nn.Module.__setattr__, nn.Module.__delattr__))
     for method in (_to, _cpu, _apply, _getstate, *edits):
         setattr(nn.Module, method.__name__, method)
+    nn.Module.__del__ = _finalize  # type: ignore[attr-defined]
     torch.compile, torch._C._nn._parse_to = _compile, _parse_to
     # That key is the first for a tensor subclass with __torch_dispatch__. Plain tensors lack it.
     _aten.impl(_torch_can_take_data, _can_take_data, "PythonTLSSnapshot")

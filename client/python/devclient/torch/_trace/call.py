@@ -49,18 +49,27 @@ def _has_moved_parameters(module: nn.Module) -> bool:
     return any(each is not None and weight_of(each) for each in module._parameters.values())
 
 
-def _in_caches(value: Any, depth: int = 0) -> Iterator[Lazy]:
+def _in_caches(reachable: Any) -> Iterator[Lazy]:
     """The tensors of any of transformers' caches among a call's arguments or results."""
     caches: Any = sys.modules.get("transformers.cache_utils")
-    if isinstance(value, Lazy):
-        if depth:
-            yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _in_caches(each, depth)
-    elif caches and depth < _CACHE_DEPTH:
-        if isinstance(value, caches.Cache) or (depth and hasattr(value, "__dict__")):
-            yield from _in_caches(vars(value), depth + 1)
+    seen: dict[tuple[int, int], Any] = {}
+    stack = [(reachable, 0)] if caches else []
+    while stack:
+        value, depth = stack.pop()
+        if isinstance(value, torch.Tensor):
+            if depth and type(value) is Lazy:
+                yield value
+        elif (id(value), depth) not in seen:
+            seen[id(value), depth] = value
+            if isinstance(value, list | tuple | Mapping):
+                items = value.values() if isinstance(value, Mapping) else value
+                stack += [(each, depth) for each in items]
+            elif isinstance(value, caches.Cache) or (depth and hasattr(value, "__dict__")):
+                stack += [(vars(value), depth + 1)] if depth < _CACHE_DEPTH else []
+
+
+def _is_differentiable(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _finish(trace: Trace, reachable: Any) -> None:
@@ -71,9 +80,11 @@ def _finish(trace: Trace, reachable: Any) -> None:
     origin = None
     for tensor in leaving:
         plain = tensor.on_host(expose=True)
-        if tensor.tracked and plain.is_floating_point():
-            if origin is None:
-                origin = gradient.derived(torch.empty(0, device="cpu"), trace.sources.values())
+        if tensor.requires_grad and tensor.is_leaf:  # such as a parameter that the call made
+            with torch.inference_mode(plain.is_inference()):
+                plain.requires_grad_()
+        elif (tensor.tracked or tensor.requires_grad) and _is_differentiable(plain):
+            origin = gradient.origin(trace.sources.values()) if origin is None else origin
             plain = gradient.derived(plain, [origin])
         tensor.become(plain)
     for parameter, values in trace.assigned.values():
@@ -97,7 +108,8 @@ def _is_internal(frame: FrameType) -> bool:
 
 
 def _refuse_transforms(args: Any, kwargs: Any) -> None:
-    if _C._are_functorch_transforms_active():
+    transforms = _C._functorch.get_interpreter_stack() or ()
+    if any(each.key() != _C._functorch.TransformType.Vmap for each in transforms):
         gradient.refuse()
     if forward_ad._current_level >= 0:
         for each in tree_leaves((args, kwargs)):
@@ -112,6 +124,8 @@ def call(
     if session is None:
         return forward(*args, **kwargs)
     _refuse_transforms(args, kwargs)
+    if _C._are_functorch_transforms_active():  # vmap, whose tensors only PyTorch can unwrap
+        return forward(*args, **kwargs)
     trace = Trace(session)
     try:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -20,7 +20,7 @@ class Forward:
     """It refers to its module weakly, so that dropping a model frees the device at once."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._module = weakref.ref(module)
+        self._module: Callable[[], nn.Module | None] = weakref.ref(module)
         self.own = vars(module).get("forward")  # what the instance had in place of its class's
         self.host_ops: dict[str, str] = {}
 
@@ -37,10 +37,11 @@ class Forward:
         module = self.__self__
         return self.own or MethodType(type(module).forward, module)
 
-    @property
-    def __func__(self) -> Any:
-        """For libraries that wrap it as the method that it stands for."""
-        return self.__wrapped__.__func__
+    def __getattr__(self, name: str) -> Any:
+        """For libraries that wrap or inspect it as the method that it stands for."""
+        if name not in ("__func__", "__code__", "__globals__", "__name__", "__qualname__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> Any:
         """For whoever has kept it: a copy is the plain `forward` of the module's copy."""
@@ -55,6 +56,14 @@ class Forward:
 
 def _plain(module: nn.Module, own: Any) -> Any:
     return own or MethodType(type(module).forward, module)
+
+
+def outlive(module: nn.Module) -> None:
+    """For a module that is being freed. It lives on if its `forward` is held, as with a method."""
+    if "forward" in module.__dict__ and is_wrapped(module):
+        forward = vars(module)["forward"]
+        unwrap(module)
+        forward._module = lambda: module
 
 
 def is_wrapped(module: nn.Module) -> bool:

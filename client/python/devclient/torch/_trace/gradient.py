@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
 
 from ..._errors import UnsupportedError
+
+_C: Any = torch._C
 
 
 class GradientError(UnsupportedError, RuntimeError):
@@ -32,6 +34,34 @@ class _NoGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
         refuse()
+
+
+class _Overwritten(_NoGradient):
+    @staticmethod
+    def forward(ctx: Any, target: Any, *sources: torch.Tensor) -> Any:
+        ctx.mark_dirty(target)
+        return target
+
+
+def recorded(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it with autograd back on, from the dispatch of an op."""
+    with (
+        _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.AutogradFunctionality, False),
+        _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.ADInplaceOrView, False),
+    ):
+        return function(*args)
+
+
+def origin(sources: Iterable[torch.Tensor]) -> torch.Tensor:
+    """A tensor that depends on them all, and wants a gradient even if there are none."""
+    anything = torch.empty(0, device="cpu", requires_grad=True)
+    return derived(torch.empty(0, device="cpu"), [anything, *sources])
+
+
+def overwritten(target: torch.Tensor, sources: Iterable[torch.Tensor]) -> None:
+    """As if PyTorch had computed its values from the sources, in place."""
+    if target.is_floating_point():
+        _Overwritten.apply(target, origin(sources))  # type: ignore[no-untyped-call]
 
 
 def derived(result: torch.Tensor, sources: Iterable[torch.Tensor]) -> torch.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._weights.placeholder import Placeholder
-from .lazy import Lazy, Spec, Storage
+from .lazy import Lazy, Spec
 from .settle import fetch
 from .signature import map_tensors
 
@@ -21,10 +21,12 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
     map_tensors(given.append, args, kwargs)
     fetch([each.memory for each in given if type(each) is Lazy])
 
+    writes = hasattr(op, "_schema") and op._schema.is_mutable
+
     def plain(tensor: Any) -> Any:
         if type(tensor) is Lazy:
             return tensor.on_host()
-        if isinstance(tensor, Placeholder) and not op._schema.is_mutable:
+        if isinstance(tensor, Placeholder) and not writes:
             return tensor._part_of(tensor.weight.load_cached())
         return tensor
 
@@ -33,17 +35,19 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
     args, kwargs = map_tensors(lambda _: next(remaining), args, kwargs)
 
     def returned(value: torch.Tensor) -> Any:
-        shares = False
+        same, shares = None, False
         for before, used in zip(given, plains, strict=True):
             if value is used:
-                if type(before) is Lazy:
-                    _follow(before, value)
-                return before
-            if value.layout is used.layout is torch.strided and _C._is_alias_of(value, used):
+                same = before
+            elif value.layout is used.layout is torch.strided and _C._is_alias_of(value, used):
                 shares = True
                 if type(before) is Lazy:
                     before.memory.exposed = True
-        return adopt(value, shares)
+        if same is None:
+            return adopt(value, shares)
+        if type(same) is Lazy:
+            _follow(same, value)
+        return same
 
     result = op(*args, **kwargs)
     (mapped,), _ = map_tensors(returned, [result], {})
@@ -53,6 +57,6 @@ def run(op: Any, args: Any, kwargs: Any, adopt: Callable[[torch.Tensor, bool], A
 def _follow(lazy: Lazy, plain: torch.Tensor) -> None:
     """An op may resize its `out`, and set_() gives a tensor other memory."""
     if not _C._is_alias_of(plain, lazy.memory.host):
-        lazy.memory = Storage.of(plain, lazy.memory.session, exposed=True)
-    if Spec.of(plain) != lazy.spec:
+        lazy.data = plain
+    elif Spec.of(plain) != lazy.spec:
         lazy.change_layout(Spec.of(plain))

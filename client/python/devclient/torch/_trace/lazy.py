@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+from torch import nn
 
 from ..._arrays import Shape
 from ..._session import Session
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from .tape import Tape
 
 _C: Any = torch._C
+_data: Any = torch.Tensor.data
 _CPU = torch.device("cpu")
 
 
@@ -75,6 +78,19 @@ class Storage:
         return memory
 
 
+def _by_memory(name: str, expose: bool = False) -> Callable[..., Any]:
+    """A method that reaches a tensor's memory without an op. It is given plain views."""
+
+    def method(self: Lazy, *args: Any, **kwargs: Any) -> Any:
+        plain = self.on_host(expose)
+        others = [each.on_host() if type(each) is Lazy else each for each in args]
+        with _C._DisableTorchDispatch():
+            result = getattr(plain, name)(*others, **kwargs)
+        return self if result is plain else result
+
+    return method
+
+
 class Lazy(torch.Tensor):
     """It has the shape, strides and type that the op would have given on the CPU."""
 
@@ -88,6 +104,7 @@ class Lazy(torch.Tensor):
     def over(memory: Storage, spec: Spec, tracked: bool) -> Lazy:
         dtype, shape, strides, offset = spec
         self: Lazy = _make(Lazy, shape, strides, offset, None, dtype, torch.strided, _CPU)
+        _C._set_throw_on_mutable_data_ptr(self)  # else C code would use a null pointer
         self.spec, self.memory, self.tracked = spec, memory, tracked
         return self
 
@@ -122,42 +139,61 @@ class Lazy(torch.Tensor):
         self.spec = spec
 
     def become(self, plain: torch.Tensor) -> None:
-        """In place, so that whoever holds it holds an ordinary tensor."""
-        del self.spec, self.memory, self.tracked
+        """In place, so that whoever holds it holds an ordinary tensor.
+
+        C++ code that holds it, such as autocast's cache, is left with `plain`, which turns lazy.
+        """
+        state = vars(self)
+        kind = nn.Parameter if state.get("_is_param") else torch.Tensor
+        vars(plain).update(state)
+        plain.__class__ = Lazy
         _C._swap_tensor_impl(self, plain)
-        self.__class__, plain.__class__ = torch.Tensor, Lazy  # type: ignore[assignment]
+        self.__class__ = kind  # type: ignore[assignment]
+        for name in ("spec", "memory", "tracked", "_is_param"):
+            state.pop(name, None)
 
-    # These reach a tensor's memory without an op.
+    def pin(self) -> None:
+        """Gives the tensor itself its memory, on the host, for C++ code that is about to take it."""
+        _data.__set__(self, self.on_host(expose=True))
 
-    def numpy(self, *, force: bool = False) -> Any:
-        plain = self.on_host(expose=True)
-        with _C._DisableTorchDispatch():
-            return plain.numpy()
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
 
-    def tolist(self) -> Any:
-        plain = self.on_host()
-        with _C._DisableTorchDispatch():
-            return plain.tolist()
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        if type(values) is Lazy:
+            memory = values.memory
+        else:
+            with _C._DisableTorchDispatch():
+                values = values.cpu().detach()
+            memory = Storage.of(values, self.memory.session, exposed=True)
+        spec = Spec.of(values)
+        _data.__set__(self, Lazy.over(memory, spec, False))
+        self.memory, self.spec = memory, spec
 
-    def data_ptr(self) -> int:
-        return self.on_host(expose=True).data_ptr()
-
-    def untyped_storage(self) -> torch.UntypedStorage:
-        return self.on_host(expose=True).untyped_storage()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.on_host(expose=True).__dlpack__(**options)
-
-    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        plain = self.on_host()
-        with _C._DisableTorchDispatch():
-            return repr(plain)
+    item = _by_memory("item")
+    tolist = _by_memory("tolist")
+    __bool__ = _by_memory("__bool__")
+    __int__ = _by_memory("__int__")
+    __index__ = _by_memory("__index__")
+    __float__ = _by_memory("__float__")
+    __complex__ = _by_memory("__complex__")
+    __repr__ = _by_memory("__repr__")
+    apply_ = _by_memory("apply_")
+    map_ = _by_memory("map_")
+    map2_ = _by_memory("map2_")
+    numpy = _by_memory("numpy", expose=True)
+    data_ptr = _by_memory("data_ptr", expose=True)
+    untyped_storage = _by_memory("untyped_storage", expose=True)
+    as_subclass = _by_memory("as_subclass", expose=True)
+    __dlpack__ = _by_memory("__dlpack__", expose=True)
 
     def __format__(self, format_spec: str) -> str:
         return format(self.item() if not self.spec.shape else repr(self), format_spec)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.on_host().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.on_host(expose=True).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if self.memory.resident is None or pending.current.trace is not None:

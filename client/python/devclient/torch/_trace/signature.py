@@ -26,6 +26,7 @@ _VALUES = frozenset(
     (type(None), bool, str, complex, torch.dtype, torch.device, torch.layout, torch.memory_format)
 )
 _META = torch.device("meta")
+_default_dtype = torch.get_default_dtype
 _signatures: dict[Any, Signature] = {}
 
 
@@ -79,7 +80,8 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 def signature_of(op: Any, args: Any, kwargs: Any) -> tuple[Signature, list[Any]]:
     """With the op's tensors."""
     tensors: list[Any] = []
-    key = (op, _describe(args, tensors), _describe(kwargs.values(), tensors), *kwargs)
+    given, named = _describe(args, tensors), _describe(kwargs.values(), tensors)
+    key = (op, given, named, _default_dtype(), *kwargs)
     signature = _signatures.get(key)
     if signature is None:
         if len(_signatures) >= _MOST_SIGNATURES:
@@ -116,10 +118,15 @@ class Signature:
         self.is_small = False  # not worth a device, if its inputs are on the host
         self.functional: Any = None
         self.refusals: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
-        self.decomposition = decomposition(op)
-        self.is_composite = is_composite(op)
         self.specs: list[Spec] = []
-        if any(isinstance(each, type) for each in key[1] + key[2]):
+        if not isinstance(op, torch._ops.OpOverload):  # such as torch.cond
+            self.reason = "it is given functions"
+            return
+        self.decomposition: Any = decomposition(op)
+        self.is_composite = is_composite(op)
+        if op.overloadpacket is aten.set_:
+            self.reason = "it gives a tensor other memory"
+        elif any(isinstance(each, type) for each in key[1] + key[2]):
             self.reason = "it is given an object of the host's"
         elif all(type(tensor) is Lazy or is_ordinary(tensor) for tensor in tensors):
             self.specs = [Spec.of(tensor) for tensor in tensors]

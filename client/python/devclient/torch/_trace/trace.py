@@ -14,7 +14,8 @@ from ..._session import Session
 from .._graph.dtypes import DEVICE_TYPES
 from .._lower.rules import aten
 from .._weights.placeholder import Placeholder, weight_of
-from . import host, pending
+from .._weights.watch import is_plain
+from . import gradient, host, pending
 from .lazy import Lazy, Spec, Storage, is_remote
 from .settle import settle
 from .signature import How, Signature, is_ordinary, map_tensors, signature_of
@@ -36,6 +37,8 @@ class NotRecordable(Exception):  # noqa: N818  It is no error: the step runs in 
 
 class Trace(TorchDispatchMode):
     """Ops are recorded within open(). With `recording`, none may run before compile()."""
+
+    supports_higher_order_operators = True
 
     def __init__(self, session: Session, recording: bool = False) -> None:
         self.session = session
@@ -107,8 +110,20 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         call, tensors = signature_of(op, args, kwargs)
-        how, reason = call.how, call.reason
         tracked = torch.is_grad_enabled() and self._tracks(op, tensors)
+        if not tracked:
+            return self._run(call, args, kwargs, tensors, False)
+        writes = hasattr(op, "_schema") and op._schema.is_mutable
+        target = kwargs.get("out", args[0] if args else None) if writes else None
+        if type(target) is not Lazy and all(map(_can_learn, tensors)):
+            return gradient.recorded(host.run, op, args, kwargs, lambda plain, _: plain)
+        result = self._run(call, args, kwargs, tensors, True)
+        if is_plain(target) and call.how is not How.VIEW:
+            gradient.recorded(gradient.overwritten, target, self.sources.values())
+        return result
+
+    def _run(self, call: Signature, args: Any, kwargs: Any, tensors: Any, tracked: bool) -> Any:
+        op, how, reason = call.op, call.how, call.reason
         if how is How.VIEW:
             return self._view(call, args, kwargs, tracked)
         if (call.is_small or how is How.IN_PLACE) and not any(map(is_remote, tensors)):
@@ -122,14 +137,29 @@ class Trace(TorchDispatchMode):
         elif how is How.IN_PLACE:
             return self._in_place(call, args, kwargs, tracked)
         elif how is How.DECOMPOSED and call.decomposition:
+            result = self._decomposed(call, args, kwargs, tensors)
+            if result is not NotImplemented:
+                return result
+        result = self._on_host(op, args, kwargs, tracked)
+        packet = getattr(op, "overloadpacket", op)
+        if packet not in _READS and (tensors or call.results):
+            self.host_ops.setdefault(str(packet), reason)
+        return result
+
+    def _decomposed(self, call: Signature, args: Any, kwargs: Any, tensors: Any) -> Any:
+        """One that the meta device cannot follow may read memory, as a packed sequence's lengths."""
+        if not call.results:
+            args, kwargs = map_tensors(_plain_if_integers, args, kwargs)
+        try:
             with self._active(), _C._RestorePythonTLSSnapshot():  # for autocast
                 result = call.decomposition(*args, **kwargs)
-                if result is not NotImplemented:
-                    return result if call.is_composite else _as_promised(call, result, tensors)
-        result = self._on_host(op, args, kwargs, tracked)
-        if op.overloadpacket not in _READS and (tensors or call.results):
-            self.host_ops.setdefault(str(op.overloadpacket), reason)
-        return result
+                if call.is_composite or result is NotImplemented:
+                    return result
+                return _as_promised(call, result, tensors)
+        except RuntimeError:
+            if call.results:
+                raise
+            return NotImplemented  # the host's kernel has the last word
 
     def _refusal(self, call: Signature) -> str:
         return next(filter(None, (refusal(each, call) for each in self._tape.limited)), "")
@@ -147,7 +177,7 @@ class Trace(TorchDispatchMode):
         tracked = False
         for tensor in tensors:
             if type(tensor) is Lazy:
-                tracked |= tensor.tracked
+                tracked |= tensor.tracked or tensor.requires_grad
             elif tensor.requires_grad:
                 tracked, self.sources[id(tensor)] = True, tensor
         return tracked and op not in _DETACHING
@@ -252,6 +282,19 @@ class _Pushed:
 
     def __exit__(self, *_: object) -> None:
         _C._pop_torch_dispatch_stack(None)
+
+
+def _can_learn(tensor: torch.Tensor) -> bool:
+    """Whether an op on it, on the host, loses no gradient and fetches no weight."""
+    if type(tensor) is Lazy:
+        return not (tensor.tracked or tensor.requires_grad)
+    return weight_of(tensor) is None
+
+
+def _plain_if_integers(tensor: Any) -> Any:
+    if type(tensor) is Lazy and tensor.dtype is torch.int64 and not is_remote(tensor):
+        return tensor.on_host(expose=True)
+    return tensor
 
 
 def _as_promised(call: Signature, found: Any, given: list[Any]) -> Any:

@@ -88,6 +88,9 @@ class Placeholder(torch.Tensor):
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
+    def __float__(self) -> float:
+        return float(self.cpu().item())  # torch.tensor() calls this with dispatch off
+
     def data_ptr(self) -> int:
         return 0  # as on the meta device
 
@@ -151,9 +154,12 @@ class Placeholder(torch.Tensor):
                 f"{self.weight.name} is on a device, and cannot become {values.dtype} on "
                 f'{values.device}: move the model to "cpu" first',
             )
-        self.weight.replace(
-            values._shared() if isinstance(values, Placeholder) else resolved(values).detach()
-        )
+        if isinstance(values, Placeholder):
+            self.weight.replace(values._shared())
+        else:
+            plain = torch.empty(0, dtype=values.dtype, device="cpu")
+            plain.data = resolved(values)  # which takes the memory of a lazy tensor too
+            self.weight.replace(plain)
         if _kind(values) != _kind(self):
             with torch._C.DisableTorchFunctionSubclass():
                 _data.__set__(self, Placeholder(self.weight))
