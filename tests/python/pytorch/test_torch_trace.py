@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 import torch
+from custom_module import Custom, X, agree, pair
 from gpu_node import GpuNode
 from torch import nn
 from torch_helpers import TOKENS, assert_close, counting, logits, randomized, tiny
@@ -16,31 +17,6 @@ from torch_helpers import TOKENS, assert_close, counting, logits, randomized, ti
 import devclient.torch
 
 pytestmark = pytest.mark.filterwarnings("error:these ops run on the host")
-X = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
-
-
-class Custom(nn.Module):
-    """`code(self, h)` is given the first layer's output."""
-
-    def __init__(self, code):
-        super().__init__()
-        self.first, self.second = nn.Linear(6, 6), nn.Linear(6, 6)
-        self.code, self.scale = code, 2.0
-
-    def forward(self, x):
-        return self.code(self, self.first(x))
-
-
-def pair(dev, code):
-    local = randomized(Custom(code))
-    return local, copy.deepcopy(local).to(dev)
-
-
-def agree(local, moved, x=X):
-    with torch.no_grad():
-        actual, expected = moved(x.clone()), local(x.clone())
-    assert_close(actual, expected)
-    return actual
 
 
 # ---- Never stale ----
@@ -130,7 +106,9 @@ def test_hooks_run_on_every_call_and_keep_plain_tensors(dev, mode):
         assert out.requires_grad == (mode is torch.enable_grad)
         assert out.is_inference() == (mode is torch.inference_mode)
     dev.close()
-    assert_close([each.numpy() for each in kept], [local.first(X * s).detach().numpy() for s in (1, 2, 3)])
+    assert_close(
+        [each.numpy() for each in kept], [local.first(X * s).detach().numpy() for s in (1, 2, 3)]
+    )
 
 
 def test_a_hook_that_raises_keeps_what_it_took(dev):
@@ -276,7 +254,7 @@ def test_an_op_that_the_device_lacks_runs_on_the_host_with_one_warning(dev):
             agree(*models, X[:rows])
     (warning,) = said
     assert "aten.lgamma, as devd has no such op" in str(warning.message)
-    assert warning.filename == __file__
+    assert warning.filename == agree.__code__.co_filename
     assert "aten.lgamma" in devclient.torch.report(models[1]).host_ops
 
 

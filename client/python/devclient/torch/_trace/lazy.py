@@ -153,7 +153,7 @@ class Lazy(torch.Tensor):
             state.pop(name, None)
 
     def pin(self) -> None:
-        """Gives the tensor itself its memory, on the host, for C++ code that is about to take it."""
+        """Gives the tensor itself its memory, on the host, for C++ code that will take it."""
         _data.__set__(self, self.on_host(expose=True))
 
     @property

@@ -103,7 +103,10 @@ class Trace(TorchDispatchMode):
 
     def living(self) -> list[Lazy]:
         """Its tensors that something still holds."""
-        return [tensor for each in self._tensors if type(tensor := each()) is Lazy]
+        tensors = [tensor for each in self._tensors if type(tensor := each()) is Lazy]
+        for tensor in tensors:
+            tensor._fix_weakref()  # type: ignore[attr-defined]  # if only C++ held it
+        return tensors
 
     # ---- Recording ----
 
@@ -147,7 +150,7 @@ class Trace(TorchDispatchMode):
         return result
 
     def _decomposed(self, call: Signature, args: Any, kwargs: Any, tensors: Any) -> Any:
-        """One that the meta device cannot follow may read memory, as a packed sequence's lengths."""
+        """One that the meta device cannot follow may read memory, such as packed lengths."""
         if not call.results:
             args, kwargs = map_tensors(_plain_if_integers, args, kwargs)
         try:

@@ -64,7 +64,7 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _counts_up(tensor: torch.Tensor) -> bool:
-    """Whether it is an `arange`, which the host makes if it is short, and which patterns look for."""
+    """Whether it is an `arange`, which the host makes if it is short, and patterns look for."""
     if tensor.dtype is not torch.int64 or tensor.ndim != 1 or len(tensor) < 2:
         return False
     return torch.equal(tensor, torch.arange(len(tensor), device="cpu"))
