@@ -83,6 +83,17 @@ def test_steps_run_ahead_of_the_tokens(llama, options):
     assert run.call_count == 11  # the prompt gives the first
 
 
+def test_a_sequence_that_ends_early_costs_the_others_few_steps(llama):
+    def first_ends(ids, _):
+        return torch.tensor([True, False])
+
+    options = {"stopping_criteria": [first_ends], "eos_token_id": 96, "max_new_tokens": 30}
+    with mock.patch.object(Recording, "run", autospec=True, side_effect=Recording.run) as run:
+        result = llama[1].generate(**prompt(9, 9), return_dict_in_generate=True, **options)
+    assert result.sequences.tolist() == llama[0].generate(**prompt(9, 9), **options).tolist()
+    assert run.call_count < 60
+
+
 def test_round_trips(session, llama):
     def trips(tokens, **options):
         return counting(session, llama[1].generate, **prompt(9), max_new_tokens=tokens, **options)[

@@ -46,7 +46,7 @@ class Text:
         self._criteria, self._streamer = criteria, streamer
         self._ended = np.zeros(len(prompt), bool)
         self._pad: Any = pad if any(hasattr(each, "eos_token_id") for each in criteria) else None
-        self._is_padded = False
+        self.padding: Array | None = None  # for each sequence that has ended, and else -1
         # The criteria are not asked when it is plain that they would say no.
         self._ends: set[int] = set()
         self._unasked_below = math.inf
@@ -78,14 +78,15 @@ class Text:
                 f"sequence {tokens.index(-1)} has no token after its first {self.length}: its "
                 "logits are NaN or all -inf, so check the weights, or try a wider float type",
             )
-        if self._is_padded:
-            taken = np.where(self._ended, self._pad.numpy(), drawn).tolist()
+        if self.padding is not None:
+            taken = np.where(self._ended, self.padding, drawn).tolist()
         self._latest.append(taken)
         self.length += 1
         if self.length >= self._unasked_below or not self._ends.isdisjoint(taken):
             self._ended |= self._criteria(self.tensor(), None).numpy().astype(bool)
             self.is_done = bool(self._ended.all())
-            self._is_padded = self._pad is not None and bool(self._ended.any())
+            if self._pad is not None and self._ended.any():
+                self.padding = np.where(self._ended, self._pad.numpy(), -1)
         if self._streamer is not None:
             self._streamer.put(torch.from_numpy(np.array(taken)))
         return bool(taken == tokens)
@@ -101,7 +102,7 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
     tokens = None if decoder is None else decoder.tokens()
     if tokens is None:
         tokens, most = scores.session.zeros(len(scores), "int32"), 1
-    sampler.begin(scores, text.ids)
+    sampler.begin(scores, text.ids, text.padding)
     sampler.draw(scores, tokens)
     flights: deque[Read] = deque([tokens.start_read()])
     taken, depth, start, delay = 0, _LEAST_AHEAD, 0.0, _delays.get(scores.session, 0)
@@ -150,9 +151,8 @@ def run_ahead(answer: Answer, text: Text, sampler: Sampler, config: Any, argumen
     while True:
         before, most = text.length, longest - text.length if foreseeable else 1
         if answer.decoder and (left := answer.positions - int(answer.decoder.positions.max())) >= 0:
-            most = min(
-                most, left + 1
-            )  # a step past the last position may fail, if it is not needed
+            # A step past the last position may fail, so it is not taken until it is needed.
+            most = min(most, left + 1)
         _draw(answer, outputs.logits, sampler, text, most)
         arguments = model._update_model_kwargs_for_generation(
             outputs,

@@ -77,12 +77,17 @@ class Sampler:
         self._bias: Tensor | None = None
         self._steady = range(0)  # the lengths for which that is right
 
-    def begin(self, logits: Tensor, text: Array) -> None:
-        """The next draws continue `text`, from logits [batch, vocabulary] like these."""
+    def begin(self, logits: Tensor, text: Array, padding: Array | None) -> None:
+        """The next draws continue `text`, from logits [batch, vocabulary] like these.
+
+        Where `padding` is not negative, it is a sequence's every token.
+        """
         session, (batch, vocabulary) = logits.session, logits.shape
         self._length = text.shape[1]
         self._seeds = None if self._seed is None else session.zeros(batch, "int64")
-        self._seen = None
+        self._seen = self._padding = None
+        if padding is not None:
+            self._padding = session.tensor(padding >= 0), session.tensor(padding, "int32")
         if self._bias is not None and self._bias.session is not session:
             self._steady = range(0)
         if "penalty" in self._parameters:
@@ -101,6 +106,8 @@ class Sampler:
         if self._seeds is not None:
             self._seeds.write(np.arange(len(tokens)) + (self._seed + self._length * len(tokens)))
         _ops.sample(logits, out=tokens, seeds=self._seeds, seen=self._seen, **self._parameters)
+        if self._padding is not None:
+            _ops.select(*self._padding, tokens, out=tokens)
         if self._seen is not None:
             _ops.scatter(self._seen, tokens.reshape(-1, 1), self._true, -1, out=self._seen)
         self._length += 1
