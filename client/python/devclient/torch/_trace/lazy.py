@@ -14,6 +14,7 @@ from ..._arrays import Shape
 from ..._session import Session
 from ..._tensor import Tensor
 from .._weights.placeholder import Placeholder
+from .._weights.watch import is_plain
 from . import pending
 from .settle import fetch
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _C: Any = torch._C
 _data: Any = torch.Tensor.data
+_STATE = ("spec", "memory", "tracked")
 _CPU = torch.device("cpu")
 
 
@@ -117,13 +119,13 @@ class Lazy(torch.Tensor):
 
     def on_host(self, expose: bool = False) -> torch.Tensor:
         """A plain view of its memory, which is fetched if need be."""
-        memory = self.memory
+        memory, spec = self.memory, self.spec
         if memory.host is None:
             fetch([memory])
         assert memory.host is not None
         memory.exposed |= expose
         with _C._DisableTorchDispatch(), _C._AutoDispatchBelowADInplaceOrView():
-            return memory.host.as_strided(*self.spec[1:])
+            return memory.host.as_strided(*spec[1:])
 
     def change_layout(self, spec: Spec) -> None:
         """In place. Its memory grows if it must, as for resize_()."""
@@ -149,7 +151,7 @@ class Lazy(torch.Tensor):
         plain.__class__ = Lazy
         _C._swap_tensor_impl(self, plain)
         self.__class__ = kind  # type: ignore[assignment]
-        for name in ("spec", "memory", "tracked", "_is_param"):
+        for name in (*_STATE, "_is_param"):
             state.pop(name, None)
 
     def pin(self) -> None:
@@ -203,6 +205,11 @@ class Lazy(torch.Tensor):
 
 
 _make: Any = torch.Tensor._make_wrapper_subclass
+
+
+def has_become_plain(error: AttributeError) -> bool:
+    """Whether an op met a tensor of another thread's call, such as a table, as that call ended."""
+    return is_plain(error.obj) and error.name in (*_STATE, "on_host")
 
 
 def is_remote(tensor: Any) -> bool:

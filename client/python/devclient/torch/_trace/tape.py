@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .lazy import Storage
     from .uploads import Upload
 
+_MOST_PROGRAMS = 256
 _MOST_STEPS = 50_000  # in all the programs that are kept
 # The latest used is last. An OrderedDict would hash each tape again to list its values.
 _programs: dict[Hashable, tuple[Program, int]] = {}
@@ -176,7 +177,7 @@ class Tape:
             with _lock:
                 _programs[key] = found
                 kept = sum(size for _, size in _programs.values())
-                while kept > _MOST_STEPS and len(_programs) > 1:
+                while len(_programs) > (1 if kept > _MOST_STEPS else _MOST_PROGRAMS):
                     kept -= _programs.pop(next(iter(_programs)))[1]
         return Compiled(found[0], self.sessions, self.inputs)
 

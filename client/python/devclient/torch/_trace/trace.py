@@ -16,7 +16,7 @@ from .._lower.rules import aten
 from .._weights.placeholder import Placeholder, weight_of
 from .._weights.watch import is_plain
 from . import gradient, host, pending
-from .lazy import Lazy, Spec, Storage, is_remote
+from .lazy import Lazy, Spec, Storage, has_become_plain, is_remote
 from .settle import settle
 from .signature import How, Signature, is_ordinary, map_tensors, signature_of
 from .support import refusal
@@ -112,10 +112,19 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        call, tensors = signature_of(op, args, kwargs)
-        tracked = torch.is_grad_enabled() and self._tracks(op, tensors)
-        if not tracked:
+        try:
+            call, tensors = signature_of(op, args, kwargs)
+            if torch.is_grad_enabled() and self._tracks(op, tensors):
+                return self._run_tracked(call, args, kwargs, tensors)
             return self._run(call, args, kwargs, tensors, False)
+        except AttributeError as error:
+            if not has_become_plain(error):
+                raise
+        return self.__torch_dispatch__(op, types, args, kwargs)
+
+    def _run_tracked(self, call: Signature, args: Any, kwargs: Any, tensors: Any) -> Any:
+        """An op that PyTorch would differentiate. It can, if nothing on a device leads to it."""
+        op = call.op
         writes = hasattr(op, "_schema") and op._schema.is_mutable
         target = kwargs.get("out", args[0] if args else None) if writes else None
         if type(target) is not Lazy and all(map(_can_learn, tensors)):
