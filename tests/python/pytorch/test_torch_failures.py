@@ -94,6 +94,34 @@ def test_another_thread_reads_what_a_call_has_yet_to_run(dev):
     agree(*pair(dev, code))
 
 
+def test_a_table_is_read_as_the_call_that_made_it_ends(dev):
+    reading, ended, found = threading.Event(), threading.Event(), []
+
+    def pause(frame, event, _):
+        if frame.f_code.co_name == "_operand" and frame.f_locals.get("spec") == table:
+            reading.set()
+            ended.wait()
+
+    def other():
+        sys.setprofile(pause)
+        found.append(moved(-X))
+
+    def code(m, h):
+        if m.table is None:
+            m.table = torch.arange(6.0).cos()
+            thread.start()
+            assert reading.wait(30)
+        return h * m.table
+
+    table, thread = (torch.float32, (6,), (1,), 0), threading.Thread(target=other, daemon=True)
+    local, moved = pair(dev, code)
+    local.table, moved.table = torch.arange(6.0).cos(), None
+    agree(local, moved)
+    ended.set()
+    thread.join()
+    assert_close(found, [local(-X)])
+
+
 def test_coming_home_frees_the_copies_of_parameters_on_the_host(dev, memory_used):
     dev.wait()
     before = memory_used()

@@ -112,6 +112,14 @@ def test_parameters_that_a_call_makes(dev):
     assert_close(*found)
 
 
+def test_a_parameter_keeps_its_attributes(dev):
+    layer = nn.Linear(6, 6)
+    layer.weight.decays = False
+    assert layer.to(dev).half().weight.decays is False
+    layer.weight.rate = 2
+    assert vars(layer.cpu().weight) == {"decays": False, "rate": 2}
+
+
 def test_a_forward_that_is_held_keeps_its_module(dev):
     local, moved = pair(dev, lambda m, h: m.second(h))
     forward, module = moved.forward, weakref.ref(moved)
@@ -151,6 +159,27 @@ def test_what_follows_the_frozen_layers_can_learn(dev):
     assert_close(*found)
 
 
+def test_an_optimiser_from_after_the_move_trains_the_model_at_home(dev):
+    local, moved = pair(dev, lambda m, h: m.second(h))
+    for model in local, moved:
+        optimiser = torch.optim.SGD(model.parameters(), 0.1)
+        model(X)
+        model.cpu()(X).sum().backward()
+        optimiser.step()
+    agree(local, moved)
+
+
+def test_a_hook_may_wait_for_a_gradient(dev):
+    def code(m, h):
+        h.retain_grad()
+        h.register_hook(torch.neg)
+        return h
+
+    local, moved = pair(dev, code)
+    assert_close(moved(X), local(X))
+    pytest.raises(devclient.torch.GradientError, moved(X).sum().backward)
+
+
 class Double(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -166,6 +195,7 @@ class Double(torch.autograd.Function):
     [
         lambda m, h: m.given.add_(h),
         lambda m, h: (m.given[1:].copy_(h[1:]), m.given)[1],
+        lambda m, h: (out := torch.zeros(2, 6), out[1].copy_(h[0]))[0],
         lambda m, h: m.second(Double.apply(m.given)),
     ],
 )

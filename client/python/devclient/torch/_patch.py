@@ -29,7 +29,7 @@ from ._weights.move import (
 from ._weights.placeholder import Placeholder, fetch_state
 from ._weights.weight import DEVICE_TYPES, Weight
 
-_SESSIONS = Session | list | tuple
+_SESSIONS = (Session, list, tuple)
 
 _torch_to = nn.Module.to
 _torch_cpu = nn.Module.cpu
@@ -171,7 +171,8 @@ def _can_take_data(target: torch.Tensor, source: torch.Tensor) -> Any:
 
 def install() -> None:
     edits = map(_keeping_the_wrapper, (nn.Module.__setattr__, nn.Module.__delattr__))
-    for method in (_to, _cpu, _apply, _getstate, *edits):
+    methods: list[Any] = [_to, _cpu, _apply, _getstate, *edits]
+    for method in methods:
         setattr(nn.Module, method.__name__, method)
     nn.Module.__del__ = _finalize  # type: ignore[attr-defined]
     torch.compile, torch._C._nn._parse_to = _compile, _parse_to

@@ -24,6 +24,7 @@ from .settle import settle
 from .trace import Trace
 
 _C: Any = torch._C
+_unpack_dual: Any = forward_ad.unpack_dual
 _CACHE_DEPTH = 3  # an encoder-decoder's cache has two caches, which have layers
 
 
@@ -68,10 +69,6 @@ def _in_caches(reachable: Any) -> Iterator[Lazy]:
                 stack += [(vars(value), depth + 1)] if depth < _CACHE_DEPTH else []
 
 
-def _is_differentiable(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def _finish(trace: Trace, reachable: Any) -> None:
     staying = {id(tensor) for tensor in _in_caches(reachable)}
     living = trace.living()
@@ -80,10 +77,10 @@ def _finish(trace: Trace, reachable: Any) -> None:
     origin = None
     for tensor in leaving:
         plain = tensor.on_host(expose=True)
-        if tensor.requires_grad and tensor.is_leaf:  # such as a parameter that the call made
+        if tensor.requires_grad and tensor.is_leaf and not tensor.tracked:  # a new parameter
             with torch.inference_mode(plain.is_inference()):
                 plain.requires_grad_()
-        elif (tensor.tracked or tensor.requires_grad) and _is_differentiable(plain):
+        elif (tensor.tracked or tensor.requires_grad) and gradient.can_have(plain):
             origin = gradient.origin(trace.sources.values()) if origin is None else origin
             plain = gradient.derived(plain, [origin])
         tensor.become(plain)
@@ -113,7 +110,7 @@ def _refuse_transforms(args: Any, kwargs: Any) -> None:
         gradient.refuse()
     if forward_ad._current_level >= 0:
         for each in tree_leaves((args, kwargs)):
-            if isinstance(each, torch.Tensor) and forward_ad.unpack_dual(each).tangent is not None:
+            if isinstance(each, torch.Tensor) and _unpack_dual(each).tangent is not None:
                 gradient.refuse()
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
-import torch
 from torch import nn
+from torch._compile import _disable_dynamo
 
 from .. import _generate
 from . import pending
@@ -47,7 +47,7 @@ class Forward:
         """For whoever has kept it: a copy is the plain `forward` of the module's copy."""
         return _plain, (self.__self__, self.own)
 
-    @torch._disable_dynamo  # so torch.compile takes only the code around the call
+    @_disable_dynamo  # so torch.compile takes only the code around the call
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if pending.current.trace is not None:
             return self.__wrapped__(*args, **kwargs)

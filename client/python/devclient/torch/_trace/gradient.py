@@ -43,6 +43,10 @@ class _Overwritten(_NoGradient):
         return target
 
 
+def can_have(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def recorded(function: Callable[..., Any], *args: Any) -> Any:
     """Calls it with autograd back on, from the dispatch of an op."""
     with (
@@ -60,7 +64,7 @@ def origin(sources: Iterable[torch.Tensor]) -> torch.Tensor:
 
 def overwritten(target: torch.Tensor, sources: Iterable[torch.Tensor]) -> None:
     """As if PyTorch had computed its values from the sources, in place."""
-    if target.is_floating_point():
+    if can_have(target):
         _Overwritten.apply(target, origin(sources))  # type: ignore[no-untyped-call]
 
 

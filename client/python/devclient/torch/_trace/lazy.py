@@ -174,6 +174,17 @@ class Lazy(torch.Tensor):
         _data.__set__(self, Lazy.over(memory, spec, False))
         self.memory, self.spec = memory, spec
 
+    def register_hook(self, hook: Any) -> Any:
+        """It is never called, as backward() raises."""
+        if self.tracked:
+            self.requires_grad_()
+        return super().register_hook(hook)  # type: ignore[no-untyped-call]
+
+    def retain_grad(self) -> None:
+        if self.tracked:
+            self.requires_grad_()
+        super().retain_grad()
+
     item = _by_memory("item")
     tolist = _by_memory("tolist")
     __bool__ = _by_memory("__bool__")
@@ -181,7 +192,7 @@ class Lazy(torch.Tensor):
     __index__ = _by_memory("__index__")
     __float__ = _by_memory("__float__")
     __complex__ = _by_memory("__complex__")
-    __repr__ = _by_memory("__repr__")
+    __repr__ = _by_memory("__repr__")  # type: ignore[assignment]
     apply_ = _by_memory("apply_")
     map_ = _by_memory("map_")
     map2_ = _by_memory("map2_")

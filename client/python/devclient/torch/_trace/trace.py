@@ -35,7 +35,7 @@ class NotRecordable(Exception):  # noqa: N818  It is no error: the step runs in 
     """The Python of a step that was to be recorded needs a value from the device."""
 
 
-class Trace(TorchDispatchMode):
+class Trace(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Ops are recorded within open(). With `recording`, none may run before compile()."""
 
     supports_higher_order_operators = True
@@ -129,6 +129,9 @@ class Trace(TorchDispatchMode):
         target = kwargs.get("out", args[0] if args else None) if writes else None
         if type(target) is not Lazy and all(map(_can_learn, tensors)):
             return gradient.recorded(host.run, op, args, kwargs, lambda plain, _: plain)
+        if type(target) is Lazy and not target.tracked:
+            for tensor in (target, *self.living()):
+                tensor.tracked |= tensor.memory is target.memory
         result = self._run(call, args, kwargs, tensors, True)
         if is_plain(target) and call.how is not How.VIEW:
             gradient.recorded(gradient.overwritten, target, self.sources.values())
@@ -270,7 +273,6 @@ class Trace(TorchDispatchMode):
                 whole = memory.host.as_strided((memory.size,), (1,), 0)
                 base = self._uploads.operand(whole, id(memory))[0]
             self._hold(memory, self._tape.write((base, spec[1:]), self._operand(new)))
-        target.tracked |= tracked
         return target
 
     def _adopt(self, plain: torch.Tensor, tracked: bool, exposed: bool) -> torch.Tensor:

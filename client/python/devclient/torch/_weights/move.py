@@ -25,7 +25,7 @@ from .left import warn_of_what_stays
 from .memory import trim_heap
 from .neighbours import join_neighbours
 from .offloaded import taking_offloaded
-from .placeholder import Placeholder, fetch_state, on_host, parameter_for
+from .placeholder import Placeholder, become, copy_attributes, fetch_state, on_host, parameter_for
 from .placement import place
 from .places import Tie, places_of, ties_of
 from .watch import copy_out_of_files, has_aliases, is_held_elsewhere, overlapping
@@ -72,9 +72,10 @@ def install(model: nn.Module, weights: Mapping[str, Weight]) -> None:
     """Puts a placeholder under each key. Keys of one weight are tied. It cannot fail."""
     parameters = {}
     for weight, keys in Counter(weights.values()).items():
-        parameters[weight], weight.tied = parameter_for(weight), keys > 1
+        parameters[weight], weight.keys = parameter_for(weight), keys
     for key, module, name in list(places_of(model)):
         if key in weights:
+            copy_attributes(module._parameters[name], parameters[weights[key]])  # type: ignore[arg-type]
             module._parameters[name] = parameters[weights[key]]
     for module in model.modules():
         if session_of(module) and fetch_state not in module._state_dict_hooks.values():
@@ -159,29 +160,42 @@ def move(model: nn.Module, targets: Mapping[Tie, Target]) -> None:
     trim_heap()
 
 
-def convert(model: nn.Module, dtypes: Mapping[torch.dtype, torch.dtype]) -> None:
-    """Gives the weights of some float types others, where they are."""
+def _moved_ties(model: nn.Module) -> list[Tie]:
+    """One for each placeholder."""
     ties: dict[int, Tie] = {}
     for each in places_of(model):
-        if isinstance(each.parameter, Placeholder) and each.parameter.dtype in dtypes:
+        if isinstance(each.parameter, Placeholder):
             ties.setdefault(id(each.parameter), Tie()).places.append(each)
+    return list(ties.values())
+
+
+def convert(model: nn.Module, dtypes: Mapping[torch.dtype, torch.dtype]) -> None:
+    """Gives the weights of some float types others, where they are."""
     targets = {}
-    for tie in ties.values():
-        dtype = dtypes[tie.parameter.dtype]
-        at = target_of(tie) or Target(tie.parameter.weight.session, Form(dtype), None)
-        targets[tie] = at._replace(form=at.form._replace(dtype=dtype))
+    for tie in _moved_ties(model):
+        if dtype := dtypes.get(tie.parameter.dtype):
+            at = target_of(tie) or Target(tie.parameter.weight.session, Form(dtype), None)
+            targets[tie] = at._replace(form=at.form._replace(dtype=dtype))
     move(model, targets)
+
+
+def _is_all_of_it(tie: Tie) -> bool:
+    """Whether no other module, and no parameter from before the move, stands for its weight."""
+    weight = tie.parameter.weight
+    weight.refresh()
+    alone = weight.origin is None or weight.lent
+    return alone and not tie.parameter._is_alias() and len(tie.places) >= weight.keys
 
 
 def bring_home(model: nn.Module) -> None:
     pending.flush()
-    arrived = [
-        (place, on_host(place.parameter))  # type: ignore[arg-type]
-        for place in places_of(model)
-        if isinstance(place.parameter, Placeholder)
-    ]
-    for (_, module, name), parameter in arrived:
-        module._parameters[name] = parameter
+    arrived = [(tie, _is_all_of_it(tie), on_host(tie.parameter)) for tie in _moved_ties(model)]
+    for tie, in_place, parameter in arrived:
+        if in_place:
+            become(tie.parameter, parameter)
+        else:
+            for _, module, name in tie.places:
+                module._parameters[name] = parameter
     forget_kept(model.parameters())
     for module in model.modules():
         unwrap(module)

@@ -19,6 +19,7 @@ from .weight import DEVICE_TYPES, Weight, follower_of, untraced
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten
 _data: Any = torch.Tensor.data
+_OWN_ATTRIBUTES = ("weight", "_view", "_is_param")
 HERE = torch.device("cpu")  # the device of every placeholder, which to() knows by its identity
 
 
@@ -274,7 +275,22 @@ def on_host(parameter: nn.Parameter) -> nn.Parameter:
         return nn.Parameter(parameter._shared(), parameter.requires_grad)
     origin = parameter.weight.on_host()
     origin.requires_grad = parameter.requires_grad
+    copy_attributes(parameter, origin)
     return origin
+
+
+def copy_attributes(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Those that a program has given a parameter."""
+    vars(target).update({k: v for k, v in vars(source).items() if k not in _OWN_ATTRIBUTES})
+
+
+def become(placeholder: Any, origin: Any) -> None:
+    """It changes places with its origin, so that an optimiser that holds it holds that."""
+    weight = placeholder.weight
+    torch._C._swap_tensor_impl(placeholder, origin)
+    placeholder.__class__, origin.__class__ = origin.__class__, placeholder.__class__
+    placeholder.__dict__, origin.__dict__ = origin.__dict__, placeholder.__dict__
+    weight.follow(placeholder)
 
 
 def parameter_for(weight: Weight) -> nn.Parameter:

@@ -108,7 +108,7 @@ class Weight:
         self.activations: Activations | None = None  # what the layer's input is rounded to
         self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.origins: list[nn.Parameter] = []  # one at most
-        self.tied = False  # several modules have it
+        self.keys = 1  # how many the model has it under
         self.lent = False  # the origin exists only for the sake of a state dict
         self._stamp: object = None  # of the origin, when the device last had its values
         self._sent: torch.Tensor | None = None  # those values, while no stamp holds
@@ -143,7 +143,7 @@ class Weight:
         if not self._fits(origins[0]):
             return False
         abandoned = not is_held_elsewhere(origins) and not has_aliases(origins[0])
-        if abandoned and self.tied and not self.lent:  # NumPy's memory may have holders of its own
+        if abandoned and self.keys > 1 and not self.lent:  # NumPy's memory may have other holders
             abandoned = stamp(origins[0]) == stamp(origins[0])
         if stamp(origins[0]) == self._stamp:
             self._sent = None
