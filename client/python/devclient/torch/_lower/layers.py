@@ -68,6 +68,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> View:
     require(out.dtype == x.dtype, "of its types")
+    require(eps is not None or x.dtype == "f32", "its default eps depends on PyTorch's version")
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     return _normalize(g, "rms_norm", x.dtype, x, math.prod(shape), eps, weight=weight)
 

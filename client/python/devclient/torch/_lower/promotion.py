@@ -24,7 +24,7 @@ def common_type(a: View, b: Operand) -> str:
 
     if isinstance(b, View) and a.dtype == b.dtype:
         return a.dtype
-    dtype = torch.result_type(like(a), like(b))  # type: ignore[arg-type]
+    dtype = torch.result_type(like(a), like(b))
     require(dtype in DEVICE_TYPES, f"no device computes in {dtype}")
     return DEVICE_TYPES[dtype]
 
@@ -37,7 +37,7 @@ def _converted(value: float, dtype: str) -> float:
     if dtype == "f32":
         return float(value)
     if dtype in FLOATS:
-        return torch.tensor(float(value), dtype=TORCH_TYPES[dtype], device="cpu").item()
+        return float(torch.tensor(float(value), dtype=TORCH_TYPES[dtype], device="cpu"))
     require(math.isfinite(value), f"{dtype} cannot hold {value}")
     limits = torch.iinfo(TORCH_TYPES[dtype])
     return (int(value) - limits.min) % 2**limits.bits + limits.min
