@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.utils import rnn
 from tracing import traced
 
 import devclient
@@ -164,3 +165,14 @@ def test_an_odd_write_in_place_does_as_in_pytorch(dev):
         traced(dev, lambda x: x.clamp_(x[None] - 1, x + 1), random(4))
     overlapping = torch.arange(5.0).as_strided((3, 3), (1, 1))
     assert torch.equal(traced(dev, torch.abs_, overlapping).result, overlapping)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_ops_that_read_the_memory_of_their_tensors_still_run(dev, kind):
+    def run(x, lengths):
+        packed = rnn.pack_padded_sequence(x * 2, lengths + 1)
+        return rnn.pad_packed_sequence(layer(packed)[0]), layer(x)[0], x.tensor_split(lengths)
+
+    torch.manual_seed(0)
+    layer, args = kind(4, 3), (random(5, 2, 4), torch.tensor([4, 2]))
+    torch.testing.assert_close(traced(dev, run, *args).result, run(*args))

@@ -75,9 +75,21 @@ def _in_f32(formula: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 DEFINITIONS = {op: _in_f32(formula) for op, formula in _FORMULAS.items()}
 DECOMPOSED = frozenset((*_BORROWED, *_INTERPOLATING, *DEFINITIONS))
 
+# Composite ops that read a tensor's memory themselves, so that only the host can run them.
+_READING = frozenset(
+    (
+        aten.tensor_split.tensor_indices_or_sections,
+        aten._pad_packed_sequence.default,
+        aten.ctc_loss.Tensor,
+        *(packet.data for packet in named("lstm gru rnn_relu rnn_tanh")),
+    )
+)
+
 
 def is_composite(op: Any) -> bool:
     """Whether PyTorch itself runs it as other ops."""
+    if op in _READING:
+        return False
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
 
 
@@ -98,5 +110,7 @@ def _contiguous_results(op: Any, *args: Any) -> Any:
 
 
 # Their meta kernels follow the strides of their inputs, where the CPU's do not.
-for _packet in named("upsample_nearest1d _upsample_nearest_exact1d nll_loss2d_forward"):
+for _packet in named("""
+    upsample_nearest1d _upsample_nearest_exact1d nll_loss2d_forward one_hot log_sigmoid_forward
+"""):
     meta(_packet.default)(functools.partial(_contiguous_results, _packet.default))
