@@ -40,8 +40,8 @@ def _line(turns):
     else:
         figures = [turn.value for turn in turns]
         sides, goal, missed = "", f"<= {medians.most:g}", medians.value > medians.most
-    spread = f"{min(figures):.2f}-{max(figures):.2f}"
-    return f"{sides:18}{statistics.median(figures):8.2f}{spread:>14}  {goal}{'  MISSED' * missed}"
+    spread = f"{min(figures):.2f} to {max(figures):.2f}"
+    return f"{sides:18}{statistics.median(figures):8.2f}{spread:>17}  {goal}{'  MISSED' * missed}"
 
 
 def measure(title, rows, rounds, options):
@@ -50,6 +50,6 @@ def measure(title, rows, rounds, options):
     if not names:
         return
     results = [[rows[name](each) for name in names] for each in rounds]
-    print(f"\n{title:62}{'devd':>9}{'peer':>9}{'result':>8}{'range':>14}  target")
+    print(f"\n{title:62}{'devd':>9}{'peer':>9}{'result':>8}{'range':>17}  target")
     for name, *turns in zip(names, *results, strict=True):
         print(f"{name:62}{_line(turns)}".rstrip(), flush=True)
