@@ -107,6 +107,7 @@ class Round:
         self.llama = functools.cache(functools.partial(peers.llama, name, threads))
         self.llama_batched = functools.cache(functools.partial(peers.llama_batched, name))
         self.phases, self.extra_ms = functools.cache(self._phases), functools.cache(self._extra_ms)
+        self.split_trips = functools.cache(self._split_trips)
 
     def model(self, kind, host=LOOPBACK, ports=(PORT,)):
         return moved(self.name, kind, tuple(f"{host}:{port}" for port in ports))
@@ -144,11 +145,16 @@ class Round:
         peer = self.llama_batched("q8_0", SEQUENCES, BATCH_PROMPT, BATCH_TOKENS)
         return Ratio(SEQUENCES / step.seconds, peer, 1.5)
 
-    def split(self):
+    def _split_trips(self):
+        """Those of each further token, and those of an answer whatever its length."""
         model, ids = self.model("f32", ports=(PORT, SECOND_PORT)), torch.arange(500, 508)[None]
         if not torch.equal(model.answer(ids, 32), self.model("f32").answer(ids, 32)):
             sys.exit("the model gives other tokens when it is split")
-        return Limited(model.cost(SHORT, TOKENS).trips / TOKENS, 2)
+        short, long = (model.cost(SHORT, tokens).trips for tokens in (TOKENS // 2, TOKENS))
+        return Limited((long - short) / (TOKENS // 2), 2), Limited(2 * short - long)
+
+    def split(self, which):
+        return self.split_trips()[which]
 
     def host_time(self, prompt):
         return Limited(1e3 * self.phases("bf16", prompt)[1].cpu_seconds, 1)
@@ -178,7 +184,8 @@ def all_rows():
         yield f"{kind} over 1 ms, against loopback", "over_the_link", kind
     for kind in "qint8", "int8 x qint8":
         yield f"{kind}, {SEQUENCES} sequences, against llama's Q8_0", "batched", kind
-    yield "split over two daemons: round trips a token", "split"
+    yield "split over two daemons: round trips a token", "split", 0
+    yield "split over two daemons: further round trips an answer", "split", 1
     for prompt in SHORT, PROMPT, LONG:
         yield f"the host's CPU after {prompt:,} tokens: ms a token", "host_time", prompt
     yield "the first generate(): seconds", "first"

@@ -1,18 +1,23 @@
-"""How memory grows from the 100th call of a moved model to the 1,000th, with no shape twice."""
+"""How memory grows over 1,000 calls of a moved model, with no shape twice.
+
+The client's bounded caches fill in about the first 200, so the target is for those after the 250th.
+"""
 
 import functools
 import itertools
+import math
 import random
 import resource
 from pathlib import Path
 
+import numpy as np
 import rows
 from encoders import MINILM, embed
 from sides import load, process, tcp_daemon
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM"
-SETTLED, CALLS = 100, 1000
-MOST_MIB = 16
+SETTLED, CALLS = 250, 1000
+PARTS = {f"calls 2 to {SETTLED}": math.inf, "the later calls": 16}  # the most growth, in MiB
 PLACES = ("the device", "the client's process", "the device's worker")
 
 
@@ -33,7 +38,7 @@ def resident_bytes(pid):
 
 
 def growth(endpoint, source, weight_dtype, work, ranges):
-    """In MiB, for each of the places. The largest shape is first, so that no peak is growth."""
+    """In MiB, by part and by place. The largest shape is first, so that no peak is growth."""
     import torch
 
     import devclient
@@ -42,20 +47,23 @@ def growth(endpoint, source, weight_dtype, work, ranges):
     *others, largest = itertools.product(*ranges)
     shapes = [largest, *random.Random(0).sample(others, CALLS - 1)]
     used = []
-    for part in shapes[:SETTLED], shapes[SETTLED:]:
+    for part in shapes[:1], shapes[1:SETTLED], shapes[SETTLED:]:
         with torch.inference_mode():
             for shape in part:
                 work(model, torch, *shape)()
         device = node.info().devices[0]
         used.append((device.memory_used, *map(resident_bytes, ("self", device.worker_pid))))
-    return [(after - before) / 2**20 for before, after in zip(*used, strict=True)]
+    return (np.diff(used, axis=0) / 2**20).tolist()
 
 
 def main():
     options = rows.parser(__doc__).parse_args()
     table = {
-        f"MiB of growth in {place}": lambda run, i=i: rows.Limited(run()[i], MOST_MIB)
-        for i, place in enumerate(PLACES)
+        f"MiB more in {place}, {part}": lambda run, i=i, j=j, most=most: rows.Limited(
+            run()[i][j], most
+        )
+        for i, (part, most) in enumerate(PARTS.items())
+        for j, place in enumerate(PLACES)
     }
     for name, work in WORK.items():
         with tcp_daemon() as daemon, process() as side:

@@ -5,6 +5,7 @@ A row is a function of a round. A figure is the median over the rounds. A wrong 
 """
 
 import argparse
+import math
 import re
 import statistics
 from typing import NamedTuple
@@ -20,7 +21,7 @@ class Ratio(NamedTuple):
 
 class Limited(NamedTuple):
     value: float
-    most: float
+    most: float = math.inf
 
 
 def parser(description):
@@ -40,6 +41,7 @@ def _line(turns):
     else:
         figures = [turn.value for turn in turns]
         sides, goal, missed = "", f"<= {medians.most:g}", medians.value > medians.most
+        goal *= math.isfinite(medians.most)
     spread = f"{min(figures):.2f} to {max(figures):.2f}"
     return f"{sides:18}{statistics.median(figures):8.2f}{spread:>17}  {goal}{'  MISSED' * missed}"
 
