@@ -1,11 +1,14 @@
 """A call that is cut short leaves the thread as it was, and the model usable."""
 
 import itertools
+import os
+import signal
 import sys
 import threading
 
 import pytest
 import torch
+from conftest import running
 from custom_module import X, agree, pair
 from torch import nn
 from torch_helpers import assert_close, randomized
@@ -98,7 +101,7 @@ def test_a_table_is_read_as_the_call_that_made_it_ends(dev):
     reading, ended, found = threading.Event(), threading.Event(), []
 
     def pause(frame, event, _):
-        if frame.f_code.co_name == "_operand" and frame.f_locals.get("spec") == table:
+        if frame.f_code.co_name == "settle":
             reading.set()
             ended.wait()
 
@@ -113,7 +116,7 @@ def test_a_table_is_read_as_the_call_that_made_it_ends(dev):
             assert reading.wait(30)
         return h * m.table
 
-    table, thread = (torch.float32, (6,), (1,), 0), threading.Thread(target=other, daemon=True)
+    thread = threading.Thread(target=other, daemon=True)
     local, moved = pair(dev, code)
     local.table, moved.table = torch.arange(6.0).cos(), None
     agree(local, moved)
@@ -131,3 +134,18 @@ def test_coming_home_frees_the_copies_of_parameters_on_the_host(dev, memory_used
     assert_close(moved.cpu()(X), expected)
     dev.wait()
     assert memory_used() == before
+
+
+def test_a_device_that_is_lost_in_a_call():
+    def code(m, h):
+        total = h.sum().item()
+        if m.worker:
+            os.kill(m.worker, signal.SIGKILL)
+        return m.second(h) * total
+
+    with running() as daemon, devclient.connect(daemon.endpoint) as dev:
+        moved = pair(dev, code)[1]
+        for worker in dev.device.worker_pid, None:
+            moved.worker = worker
+            pytest.raises(devclient.DisconnectedError, moved, X)
+        assert type(torch.ones(9) * 2) is torch.Tensor

@@ -294,6 +294,17 @@ def test_a_device_with_few_ops_runs_those(tmp_path):
         assert not {"aten.linear", "aten.mm", "aten.embedding"} & set(report.host_ops)
 
 
+def test_a_later_device_with_few_ops_is_asked_too(dev, tmp_path):
+    with (
+        GpuNode(tmp_path, "rocm7", "gfx906").daemon() as daemon,
+        devclient.connect(daemon.endpoint) as few,
+    ):
+        local, moved = pair(dev, lambda m, h: m.second(h).cumsum(-1))
+        moved.second.to(few)
+        with pytest.warns(UserWarning, match="on the host"):
+            agree(local, moved)
+
+
 # ---- Threads and memory ----
 
 
