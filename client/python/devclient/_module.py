@@ -53,7 +53,10 @@ class State:
             self.native = _native.state_create()
             self._add(source)
         for key, value in (metadata or {}).items():
-            _native.state_set_metadata(self.native, key, value)
+            self.set_metadata(key, value)
+
+    def set_metadata(self, key: str, value: str) -> None:
+        _native.state_set_metadata(self.native, key, value)
 
     def entries(self) -> dict[str, EntryInfo]:
         return {entry.name: entry for entry in _native.state_contents(self.native).entries}

@@ -1,6 +1,7 @@
 """from_pretrained() and attach() make of a checkpoint what transformers does, on devices."""
 
 import json
+import shutil
 
 import pytest
 import schemes
@@ -15,6 +16,8 @@ from transformers import core_model_loading as ops
 
 import devclient
 from devclient.torch import attach, from_pretrained, session_of, to
+from devclient.torch._checkpoint.folder import Folder
+from devclient.torch._checkpoint.sharing import Sharing
 from devclient.torch._weights.move import weights_of
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -38,6 +41,7 @@ OTHERS = {
     "vit": ("AutoModelForImageClassification", {"intermediate_size": 32, "image_size": 32}),
     "whisper": ("AutoModelForSpeechSeq2Seq", SPEECH),
 }
+KEPT = {"*.up_proj.*": "keep"}
 GREEDY = {"max_new_tokens": 4, "do_sample": False}
 
 
@@ -200,18 +204,59 @@ def test_sessions_share_the_experts_that_devctl_published(
     assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
 
 
-def test_a_name_publishes_once(daemon, dev, grown, node, tmp_path):
+def test_a_name_publishes_once(daemon, dev, grown, monkeypatch, node, tmp_path):
     twin = saved(tmp_path, "qwen3_moe")
     with devclient.connect(daemon.endpoint) as first:
         from_pretrained(tmp_path, first, "qint8", name="once", keep=True)
     assert [each.durability for each in node.modules() if each.name == "once"] == ["kept"]
-    (tmp_path / "model.safetensors").unlink()
+    monkeypatch.delattr(Folder, "weights")
     grown()
     model = from_pretrained(tmp_path, dev, "qint8", name="once")
     assert grown() <= 0 and dev.stats().bytes_written == 0
     assert_same(model, to(twin, dev, weight_dtype="qint8"))
-    with pytest.raises(devclient.InvalidError, match="published with qint8 weights, not qint4"):
-        from_pretrained(tmp_path, dev, "qint4", name="once")
+
+
+def test_a_name_is_never_taken_for_other_weights(daemon, dev, tmp_path):
+    folder, copy = tmp_path / "folder", tmp_path / "copy"
+    twin = to(saved(folder, "llama"), dev, weight_dtype="qint4")
+    from_pretrained(folder, dev, "qint4", name="taken")
+    shutil.copytree(folder, copy)
+    assert_same(from_pretrained(copy, dev, "qint4", name="taken"), twin)
+    for asked in {}, {"weight_dtype": "qint8"}, {"weight_dtype": "qint4", "overrides": KEPT}:
+        with pytest.raises(devclient.InvalidError, match="with weight_dtype='qint4', not"):
+            from_pretrained(folder, dev, name="taken", **asked)
+
+    def train(tensors):
+        tensors["model.layers.1.mlp.up_proj.weight"][-1, -1] += 1
+        return tensors
+
+    edit(folder, train)
+    with devclient.connect(daemon.endpoint, "cpu:1") as other:
+        for devices in dev, [other, dev]:
+            with pytest.raises(devclient.InvalidError, match="cpu:0 holds other weights"):
+                from_pretrained(folder, devices, "qint4", name="taken")
+    publish(daemon, "taken", copy)
+    with pytest.raises(devclient.InvalidError, match=r"use attach\(\)"):
+        from_pretrained(folder, dev, name="taken")
+
+
+def test_processes_that_race_for_a_name_end_with_one_copy(
+    daemon, dev, grown, monkeypatch, tmp_path
+):
+    twin, load, models = saved(tmp_path, "mixtral"), Sharing._load, []
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        models.append(from_pretrained(tmp_path, other, name="raced"))
+        return load(*arguments)
+
+    grown()
+    monkeypatch.setattr(Sharing, "_load", overtaken)
+    with devclient.connect(daemon.endpoint) as other:
+        models.append(from_pretrained(tmp_path, dev, name="raced"))
+        assert grown() <= device_bytes(models[0])
+        for model in models:
+            assert_same(model, twin)
 
 
 def test_the_device_keeps_nothing_that_was_converted(dev, grown, tmp_path):
@@ -234,6 +279,7 @@ def test_each_device_gets_its_own_entries(daemon, dev, tmp_path, name):
             ):
                 from_pretrained(tmp_path, [dev, same], name="twice")
             assert sum(each.attach(name).nbytes for each in (dev, other)) == device_bytes(models[0])
+            assert_same(from_pretrained(tmp_path, other, name=name), twin)  # it had only a share
         for model in models:
             assert [session_of(layer.mlp.experts) for layer in model.model.layers] == [dev, other]
             assert_close(logits(model), logits(twin))
@@ -260,6 +306,7 @@ def test_options(dev, tmp_path):
     )
 
     folder = tmp_path / "part"
+    assert from_pretrained(folder, dev, eos_token_id=5).generation_config.eos_token_id == 5
     (folder / "generation_config.json").unlink()
     settings = json.loads((folder / "config.json").read_text()) | {"num_beams": 2, "dtype": None}
     (folder / "config.json").write_text(json.dumps(settings))
@@ -275,6 +322,32 @@ def test_options(dev, tmp_path):
         from_pretrained(folder, dev, dtype="float64")
     with pytest.raises(devclient.NotFoundError, match=r"names Unknown.*model_class"):
         from_pretrained(folder, dev, architectures=["Unknown"])
+    with pytest.raises(devclient.NotFoundError, match=r"no architectures.*model_class"):
+        from_pretrained(folder, dev, architectures=None)
+
+
+def test_the_files_that_transformers_would_take(dev, tmp_path):
+    folder = tmp_path / "snapshots" / "c0ffee"
+    saved(folder, "llama")
+    shutil.copy(folder / "model.safetensors", folder / "old.safetensors")
+    edit(folder, lambda tensors: {key: value + 1 for key, value in tensors.items()})
+    settings = json.loads((folder / "config.json").read_text())
+    settings["transformers_weights"] = "old.safetensors"
+    (folder / "config.json").write_text(json.dumps(settings))
+    (tmp_path / "refs").mkdir()
+    (tmp_path / "refs" / "main").write_text("c0ffee")
+    twin = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    assert_same(from_pretrained(tmp_path, dev), twin)
+
+    with pytest.raises(devclient.InvalidError, match="is not in its folder"):
+        from_pretrained(folder, dev, transformers_weights="../c0ffee/old.safetensors")
+    with pytest.raises(devclient.InvalidError, match="is a file"):
+        from_pretrained(folder / "old.safetensors", dev)
+    with pytest.raises(devclient.NotFoundError, match="no folder"):
+        from_pretrained(folder / "absent", dev)
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.raises(devclient.InvalidError, match="PEFT adapter"):
+        from_pretrained(folder, dev)
 
 
 def test_a_missing_expert_is_named(dev, tmp_path):

@@ -165,5 +165,6 @@ def attach(
     """
     sessions = sessions_in(session)
     choosers = {each: Chooser(each, activation_dtype) for each in sessions}
-    take_values(model, Published(sessions, name), choosers, Quantizing(), prefix=prefix)
+    source = Published([each.attach(name) for each in sessions], name)
+    take_values(model, source, choosers, Quantizing(), prefix=prefix)
     return model

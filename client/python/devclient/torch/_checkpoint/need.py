@@ -27,8 +27,7 @@ class Need:
 
         # The type that was asked for, if the entries can have it as they lie. A load gives floats
         # that, so that the device never holds them.
-        self.entry_dtype = form.quantized if usable else None
-        self.on_load = self.entry_dtype if are_floats else None
+        self.on_load = form.quantized if usable and are_floats else None
         if rows and usable and not are_floats:
             stored = next(entry.dtype for entry in entries if entry.dtype in QUANTIZED)
             form = Form(form.dtype, stored, rows.transposed)

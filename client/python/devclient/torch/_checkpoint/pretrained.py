@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,36 +11,28 @@ from typing import Any
 import torch
 
 from ..._connection import Path
-from ..._errors import NotFoundError, from_status
+from ..._errors import from_status
 from ..._session import Session
 from .._weights.activations import Chooser
 from .._weights.forms import Quantizing
 from .._weights.move import sessions_in
 from .._weights.weight import DEVICE_TYPES
 from .attach import take_values
-from .source import Files, Published, Publishing, Source
+from .folder import Folder
+from .sharing import Sharing
+from .source import Files, Source
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 
-def _folder(checkpoint: str, subfolder: str, hub: Mapping[str, Any]) -> str:
-    """Downloads the weights and their descriptions, without the other forms that a hub keeps."""
-    if not os.path.isdir(checkpoint):
-        from huggingface_hub import snapshot_download
-
-        wanted, unwanted = ("*.json", "*.safetensors"), ("*/*", "consolidated*")
-        checkpoint = snapshot_download(
-            checkpoint,
-            allow_patterns=[os.path.join(subfolder, pattern) for pattern in wanted],
-            ignore_patterns=[os.path.join(subfolder, pattern) for pattern in unwanted],
-            **hub,
-        )
-    return os.path.join(checkpoint, subfolder)
-
-
 def _class_named_by(config: Any, transformers: Any) -> Any:
     """Code that comes with a checkpoint is reached through an Auto class, which asks for trust."""
-    name = next(iter(config.architectures or ()), "AutoModel")
+    if not config.architectures:
+        raise from_status(
+            "not found",
+            "the config has no architectures: give a model_class, such as AutoModelForCausalLM",
+        )
+    name = config.architectures[0]
     remote = getattr(config, "auto_map", None) or {}
     autos = [auto for auto, path in remote.items() if str(path).endswith(f".{name}")]
     for each in (*autos, name):
@@ -77,13 +69,15 @@ def _keep_in_f32(model: Any, dtype: torch.dtype) -> None:
                 tensor.data = tensor.data.float()
 
 
-def _generation_config(checkpoint: str, transformers: Any, where: Mapping[str, Any]) -> Any:
+def _generation_config(folder: Folder, transformers: Any) -> Any:
     """Older checkpoints have the settings in the model's own config."""
-    read = transformers.GenerationConfig.from_pretrained
+    read = functools.partial(
+        transformers.GenerationConfig.from_pretrained, folder.name, **folder.where
+    )
     try:
-        return read(checkpoint, **where)
+        return read()
     except OSError:
-        return read(checkpoint, config_file_name="config.json", _from_model_config=True, **where)
+        return read(config_file_name="config.json", _from_model_config=True)
 
 
 def _check_quantizing(source: Source, quantizing: Quantizing) -> None:
@@ -117,7 +111,8 @@ def from_pretrained(
     by default the checkpoint's.
 
     With a `name`, processes share one copy: the model attaches to the module of that name, which is
-    first published if it is not there. `keep` is then as for Module.publish().
+    first published if it is not there. `keep` is then as for Module.publish(). A module of other
+    weights, or of other types, is an error.
 
     The other options are transformers': `revision`, `token`, `cache_dir`, `local_files_only`,
     `force_download`, `subfolder`, `trust_remote_code`, `config`, `generation_config`, the config's
@@ -129,38 +124,32 @@ def from_pretrained(
         chooser.check(quantizing.types)
     if keep and name is None:
         raise from_status("invalid argument", "keep is for a published module: give it a name")
+    if not (model_class is None or isinstance(model_class, type)):
+        raise TypeError(f"model_class is {model_class!r}: give a class of transformers")
     import transformers
 
     if int(transformers.__version__.partition(".")[0]) < 5:
         raise ImportError(f"from_pretrained() needs transformers 5, not {transformers.__version__}")
 
-    checkpoint = os.fspath(folder_or_name)
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
-    where = hub | {"subfolder": options.pop("subfolder", "")}
+    folder = Folder(os.fspath(folder_or_name), options.pop("subfolder", None) or "", hub)
     trust = {key: options.pop(key) for key in ("trust_remote_code",) if key in options}
     config, generation = options.pop("config", None), options.pop("generation_config", None)
-    dtype = options.pop("torch_dtype", dtype)
+    dtype, fields = options.pop("torch_dtype", None) or dtype, dict(options)
     if isinstance(config, transformers.PreTrainedConfig):
         config = copy.deepcopy(config)
     else:
         config, options = transformers.AutoConfig.from_pretrained(
-            config or checkpoint, return_unused_kwargs=True, **where, **trust, **options
+            config or folder.name, return_unused_kwargs=True, **folder.where, **trust, **options
         )
-        options = {
-            key: value for key, value in options.items() if key not in (*where, "name_or_path")
-        }
+        options = {k: v for k, v in options.items() if k not in (*folder.where, "name_or_path")}
 
-    source: Source | None = None
-    if name is not None:
-        with contextlib.suppress(NotFoundError):
-            source = Published(sessions, name)
-    if source is None:
-        folder, title = _folder(checkpoint, where["subfolder"], hub), f"the checkpoint {checkpoint}"
-        source = (
-            Files(sessions, folder, title)
-            if name is None
-            else Publishing(sessions, folder, title, name, quantizing.weight_dtype, keep)
-        )
+    file = getattr(config, "transformers_weights", None)
+    if name is None:
+        source: Source = Files(sessions, folder, file)
+    else:
+        sharing = Sharing(sessions, folder, file, quantizing, name, keep)
+        source = sharing.published() or sharing
     _check_quantizing(source, quantizing)
 
     if dtype is None or dtype == "auto":
@@ -180,7 +169,8 @@ def from_pretrained(
         _keep_in_f32(model, floats)
     if model.can_generate():
         model.generation_config = copy.deepcopy(generation) or _generation_config(
-            checkpoint, transformers, where
+            folder, transformers
         )
+        model.generation_config.update(**fields)
     take_values(model, source, choosers, quantizing, strict=False)
     return model.eval()

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from torch import nn
 
-from ... import _native
 from ..._arrays import QUANTIZED
-from ..._connection import Path
 from ..._errors import from_status
 from ..._info import EntryInfo
-from ..._module import Module, State, pattern_for
+from ..._module import Module, State
 from ..._session import Session
 from .._weights.activations import INPUT_SCALES
 from .._weights.placement import place
 from .assemble import byte_view
+from .folder import Folder
 from .need import Need
 
 _PIECE_BYTES = 4 << 20
@@ -27,7 +27,9 @@ _BATCH_BYTES = 64 << 20  # of entries that the device holds only until they are 
 class Source(Protocol):
     title: str
     is_shared: bool  # with other sessions, so that to copy an entry would not free it
-    entries: dict[str, EntryInfo]
+
+    @property
+    def entries(self) -> dict[str, EntryInfo]: ...
 
     def pieces(self, name: str) -> Iterator[bytes]:
         """An entry's bytes, a few at a time."""
@@ -44,9 +46,9 @@ class Published:
 
     is_shared = True
 
-    def __init__(self, sessions: Sequence[Session], name: str) -> None:
+    def __init__(self, modules: Sequence[Module], name: str) -> None:
         self.title = f'the module "{name}"'
-        self._modules = [session.attach(name) for session in sessions]
+        self._modules = modules
         self.entries: dict[str, EntryInfo] = {}
         for module in self._modules:
             self.entries |= {n: e for n, e in module.entries.items() if n not in self.entries}
@@ -66,13 +68,6 @@ class Published:
         )
 
     def modules(self, model: nn.Module, needs: list[Need]) -> Iterator[tuple[Module, list[Need]]]:
-        held = {entry.dtype for entry in self.entries.values() if entry.dtype in QUANTIZED}
-        if absent := {need.entry_dtype for need in needs if need.entry_dtype} - held:
-            raise from_status(
-                "wrong type",
-                f"{self.title} is published with {' and '.join(sorted(held)) or 'float'} weights, "
-                f"not {' and '.join(sorted(absent))} ones: drop it, or give another name",
-            )
         shares: dict[Module, list[Need]] = defaultdict(list)
         for need in needs:
             shares[self.module_with(need.names)].append(need)
@@ -84,9 +79,16 @@ class Files:
 
     is_shared = False
 
-    def __init__(self, sessions: Sequence[Session], path: Path, title: str) -> None:
-        self.title, self._sessions, self._state = title, sessions, State(path)
-        self.entries = self._state.entries()
+    def __init__(self, sessions: Sequence[Session], folder: Folder, file: str | None) -> None:
+        self.title, self._sessions, self._folder, self._file = folder.title, sessions, folder, file
+
+    @functools.cached_property
+    def _state(self) -> State:
+        return State(self._folder.weights(self._file))
+
+    @functools.cached_property
+    def entries(self) -> dict[str, EntryInfo]:
+        return self._state.entries()
 
     def pieces(self, name: str) -> Iterator[bytes]:
         size = self.entries[name].bytes
@@ -135,53 +137,3 @@ def _batches(needs: list[Need]) -> list[list[Need]]:
         batches[-1] += group
         used += size
     return batches
-
-
-class Publishing(Files):
-    """A checkpoint that is published as `devctl module load` would, each device with its share."""
-
-    is_shared = True
-
-    def __init__(
-        self,
-        sessions: Sequence[Session],
-        path: Path,
-        title: str,
-        name: str,
-        weight_dtype: str | None,
-        keep: bool,
-    ) -> None:
-        if len({(each.endpoint, each.device.name) for each in sessions}) < len(sessions):
-            raise from_status(
-                "invalid argument", "a name has one module on a device: give one session for each"
-            )
-        super().__init__(sessions, path, title)
-        self._name, self._quantize, self._keep = name, weight_dtype, keep
-
-    def _overrides(self, needs: list[Need]) -> list[str]:
-        """For the entries whose names would not give them the types that their parameters get."""
-        rules = {}
-        for need in needs:
-            for entry in (self.entries[name] for name in need.names):
-                usual = _native.weight_dtype(
-                    entry.name, entry.dtype, entry.shape, self._quantize, None
-                )
-                if usual != (need.on_load or entry.dtype):
-                    rules[pattern_for(entry.name)] = need.on_load or "keep"
-        return [f"{pattern}={dtype}" for pattern, dtype in rules.items()]
-
-    def modules(self, model: nn.Module, needs: list[Need]) -> Iterator[tuple[Module, list[Need]]]:
-        shares = self._shares(model, needs)
-        homes = {name: session for session in shares for name in self._names(shares[session])}
-        loaded = []
-        for session, share in shares.items():
-            names = [
-                name
-                for name, entry in self.entries.items()
-                if homes.get(entry.tied_to or name, self._sessions[0]) is session
-            ]
-            module = self._state.load(session, names, self._quantize, self._overrides(share))
-            loaded.append((module, share))
-        for module, _ in loaded:
-            module.publish(self._name, keep=self._keep)
-        yield from loaded
