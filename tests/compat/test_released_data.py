@@ -10,6 +10,8 @@ import stored_files
 from baselines import each_release, read_rows
 from harness import DEVD, LOGIN, Daemon, devctl, eventually, json_lines, run
 from outline import breaks
+from test_module_protocol import ATTACH, stack
+from wire import OK, Client
 
 pytestmark = each_release
 
@@ -64,6 +66,16 @@ def test_kept_modules_come_back_whole_and_again_after_that(stored):
             assert len(restored(node)) == len(rows)
             for row in rows:
                 assert_whole(node, row, stored)
+
+
+def test_kept_modules_attach_and_stack(stored):
+    with start(stored / "state") as node:
+        for row in read_rows(stored / "modules.jsonl"):
+            name, count = row["shown"]["name"], row["shown"]["tensors"]
+            with Client(node.endpoint).hello() as client:
+                assert client.ask([ATTACH, 1, [], [9], name.encode()])[0] == OK
+                assert client.run(*(stack(1 + entry, entry) for entry in range(count)))[0] == OK
+            assert_whole(node, row, stored)
 
 
 def test_saved_checkpoints_load_whole(stored):

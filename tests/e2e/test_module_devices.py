@@ -6,6 +6,8 @@ from ascend_node import SOCS, AscendNode
 from checkpoint_files import read, write
 from gpu_node import FEW, GpuNode
 from harness import eventually, json_lines
+from test_module_protocol import ATTACH, ask, stack
+from wire import OK, Client
 
 
 def floats(*shape):
@@ -35,10 +37,29 @@ def assert_as_on_the_cpu(daemon, device, folder, *types):
         assert results[0] == results[1] and "w_scales" in results[0][0], dtype
 
 
+def assert_stacks(daemon, folder):
+    """The entries then lie at odd addresses."""
+    ragged = TENSORS["ragged"]
+    source = write(folder / "source", {"a": ragged, "b": ragged | {"data": floats(350)["data"]}})
+    for options in [], ["--quantize", "mxfp4"], ["--quantize", "int8"]:
+        module(daemon, "load", "stacked", source, *options)
+        before = saved(daemon, "stacked", folder)
+        with Client(daemon.endpoint).hello() as client:
+            assert ask(client, ATTACH, 1, b"stacked")[0] == client.run(stack(2, 1, 0))[0] == OK
+        assert saved(daemon, "stacked", folder) == before
+
+
 def test_a_gpu(tmp_path):
     node = GpuNode(tmp_path, "dtk", "gfx936", off="*128*, *64*, stream*, activate, cast, sum_rows")
     with node.daemon("--device", "cpu:0") as daemon:
         assert_as_on_the_cpu(daemon, "hip:0", tmp_path, "mxfp4", "mxfp8", "int8")
+        assert daemon.info()["devices"][0]["name"] == "hip:0"  # where a session goes by default
+        assert_stacks(daemon, tmp_path)
+
+
+def test_stacks_on_an_ascend(tmp_path):
+    with AscendNode(tmp_path) as node, node.daemon() as daemon:
+        assert_stacks(daemon, tmp_path)
 
 
 @pytest.mark.parametrize("soc", SOCS)

@@ -81,6 +81,10 @@ def weight(client, size=8):
     return found
 
 
+def stack(target, *entries, more=b""):
+    return [STACK, target, [1], [], struct.pack(f"<{len(entries)}I", *entries) + more]
+
+
 def memory_used(daemon):
     return daemon.info()["devices"][0]["memory_used"]
 
@@ -265,15 +269,7 @@ def test_a_stack_is_checked_and_may_be_cut_short(daemon, client):
         send(client, index, blob)
     assert ask(client, COMMIT) == (OK, b"")
 
-    def stack(target, *entries, more=b""):
-        client.batch(
-            pack([STACK, target, [1], [], struct.pack(f"<{len(entries)}I", *entries) + more])
-        )
-
-    stack(2, 1, 0, 1)
-    stack(3, 0, 3)
-    stack(4, 0, more=b"\0")
-    stack(5, 0, 2)
+    client.batch(pack(stack(2, 1, 0, 1), stack(3, 0, 3), stack(4, 0, more=b"\0"), stack(5, 0, 2)))
     assert client.read(2, 24) == b + a + b
     assert [client.read(target, 1)[0] for target in (3, 4, 5)] == [RANGE, RANGE, SHAPE]
-    stack(6, *[0] * 4000)
+    client.batch(pack(stack(6, *[0] * 4000)))

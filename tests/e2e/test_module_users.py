@@ -12,11 +12,13 @@ from test_module_protocol import (
     DESCRIBE,
     FREE,
     PUBLISH,
+    TENSOR,
     ask,
     begin,
     entry,
     load,
     offer,
+    stack,
     survey,
     weight,
 )
@@ -71,6 +73,19 @@ def test_one_copy_is_charged_to_its_owner_until_its_last_user_lets_go(node):
         assert weight(bob, len(blob)) == blob and not has_room(alice, 41 * KIB)
         assert bob.run([FREE, 1])[0] == OK
         eventually(lambda: has_room(alice, 100 * KIB))
+
+
+def test_a_stack_never_costs_the_owner_more(node):
+    blob = os.urandom(60 * KIB)
+    with node.session("alice") as alice, node.session("bob") as bob:
+        load(alice, blob)
+        assert ask(alice, PUBLISH, 1, b"m")[0] == ask(bob, ATTACH, 1, b"m")[0] == OK
+        assert bob.run(stack(2, 0, 0))[0] == LIMIT and node.memory_used() == len(blob)
+        assert bob.run([TENSOR, 3, [1], [0]], stack(4, 0))[0] == OK
+        assert bob.read(3, len(blob)) == bob.read(4, len(blob)) == weight(alice, len(blob)) == blob
+        assert has_room(alice, 40 * KIB) and not has_room(bob, 41 * KIB)
+        assert bob.run([2, 3])[0] == OK
+        assert has_room(bob, 100 * KIB) and node.memory_used() == len(blob)
 
 
 def test_the_store_tells_nothing_of_anothers_weights(node):

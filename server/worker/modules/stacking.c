@@ -42,8 +42,9 @@ static bool claim_places(const stacking_t *stacking)
     return true;
 }
 
-/* Another session may have finished the same stack meanwhile. */
-static void share(stacking_t *stacking)
+/* Another session may have finished the same stack meanwhile. The owner's charge never grows: the
+ * session that had room for the stack pays for any old memory that tensors still hold. */
+static void share(stacking_t *stacking, account_t *account)
 {
     storage_t *shared = find_shared(stacking), **own = &stacking->stack.storage;
     if (shared) {
@@ -53,6 +54,7 @@ static void share(stacking_t *stacking)
         storage_give(*own, stacking->module->account);
         for (size_t i = 0; i < stacking->count; i++) {
             holding_t *holding = holding_at(stacking, i);
+            storage_give(holding->storage, account);
             storage_release(&holding->storage);
             holding->storage = storage_retain(*own);
             holding->stacked = (uint32_t)stacking->count;
@@ -115,7 +117,7 @@ dev_status_t stacking_continue(stacking_t *stacking, attempt_t *attempt)
         return dev_fail(&attempt->err, fault->status, "%s", fault->message);
     if (stacking->copied < stacking->count)
         return copy_next(stacking, attempt);
-    share(stacking);
+    share(stacking, attempt->session->account);
     storage_retain(stack->storage);
     return session_bind(attempt->session, attempt->command->target, *stack, &attempt->err);
 }
