@@ -207,7 +207,8 @@ def test_sessions_share_the_experts_that_devctl_published(
 def test_a_name_publishes_once(daemon, dev, grown, monkeypatch, node, tmp_path):
     twin = saved(tmp_path, "qwen3_moe")
     with devclient.connect(daemon.endpoint) as first:
-        from_pretrained(tmp_path, first, "qint8", name="once", keep=True)
+        for keep in False, True:
+            from_pretrained(tmp_path, first, "qint8", name="once", keep=keep)
     assert [each.durability for each in node.modules() if each.name == "once"] == ["kept"]
     monkeypatch.delattr(Folder, "weights")
     grown()

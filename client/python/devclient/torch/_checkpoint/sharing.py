@@ -22,6 +22,12 @@ from .source import Files, Published, Source
 _ORIGIN = "from_pretrained"  # the key of the metadata that says what a module was made of
 
 
+def _is_kept(session: Session, name: str) -> bool:
+    with session.node() as node:
+        rows = [(each.name, each.device, each.durability) for each in node.modules()]
+    return (name, session.device.name, "kept") in rows
+
+
 class Sharing(Files):
     """A checkpoint that is published as `devctl module load` would, each device with its share.
 
@@ -84,9 +90,13 @@ class Sharing(Files):
                     "give another name",
                 )
         found = Published(modules, self._name)
-        if modules and len(found.entries) == json.loads(modules[0].metadata[_ORIGIN])["entries"]:
-            return found
-        return None
+        origin = json.loads(modules[0].metadata[_ORIGIN]) if modules else {}
+        if len(found.entries) != origin.get("entries"):
+            return None
+        for module in modules:
+            if self._keep and not _is_kept(module.session, self._name):
+                module.publish(self._name, keep=True)
+        return found
 
     def _overrides(self, needs: list[Need]) -> list[str]:
         """For the entries whose names would not give them the types that their parameters get."""
