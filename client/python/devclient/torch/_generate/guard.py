@@ -29,6 +29,7 @@ _THEIR_IMPORTS = {"huggingface_hub", "safetensors", "typing_extensions", "packag
 _THEIR_IMPORTS |= sys.stdlib_module_names - {"unittest"}
 
 _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device}
+_SEQUENCES = (list, tuple, set, frozenset)
 _UNREAD = {  # by a forward pass
     *(vars(nn.Module()).keys() - {"training", "_parameters", "_buffers", "_modules"}),
     "__init__",
@@ -113,15 +114,16 @@ class Guard:
             kind = type(x)
             if kind in _ATOMS:
                 marks.append(x)
-            elif kind is dict or isinstance(x, dict):
-                marks.append(tuple(x))
+            elif isinstance(x, dict):
+                marks.append(len(x))  # flat, so as to give the cycle collector nothing to do
                 if x:
+                    marks += x
                     self._visit(*x.values())
             elif kind is Forward:
                 self._visit(x.own)
             elif id(x) in self._seen:
                 marks.append(self._seen[id(x)])
-            elif isinstance(x, list | tuple | set | frozenset):
+            elif isinstance(x, _SEQUENCES):
                 marks.append(len(x))
                 self._visit(*x)
             else:
@@ -136,7 +138,7 @@ class Guard:
         else:
             (stored, first), rounding = weight.place, weight.activations
             how = rounding and (rounding.dtype, rounding.scale is None, rounding.zero_point is None)
-            self.marks.append((weakref.ref(weight), stored.dtype, stored.shape, first, how))
+            self.marks += weakref.ref(weight), stored.dtype, stored.shape, first, how
             self.weights.append(weight)
             if weight.origins:
                 self._followed.append(weight)
@@ -169,7 +171,7 @@ class Guard:
     def _module(self, module: nn.Module) -> None:
         state = vars(module)
         names = [name for name in state if name not in _UNREAD]
-        self.marks.append(names)
+        self.marks += len(names), *names
         self._visit(type(module), *map(state.get, names))
         for hook in (*state["_forward_hooks"].values(), *state["_forward_pre_hooks"].values()):
             if not _only_captures(hook):
