@@ -29,7 +29,7 @@ class Folder:
     """`hub` has the options of a download. Of a model on the hub, only weights() fetches those."""
 
     def __init__(self, checkpoint: str, subfolder: str, hub: Mapping[str, Any]) -> None:
-        from transformers.utils import cached_file
+        from transformers.utils.hub import cached_file
 
         local = _local(checkpoint)
         self.title = f"the checkpoint {checkpoint}"

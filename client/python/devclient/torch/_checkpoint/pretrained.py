@@ -160,7 +160,7 @@ def from_pretrained(
             "wrong type", f"dtype is {dtype}: a device takes float32, float16 or bfloat16"
         )
     _forget_quantizer(config)
-    chosen = model_class or _class_named_by(config, transformers)
+    chosen: Any = model_class or _class_named_by(config, transformers)
     with torch.inference_mode(False), torch.device("meta"):
         if hasattr(chosen, "from_config"):
             model = chosen.from_config(config, dtype=floats, **trust, **options)
