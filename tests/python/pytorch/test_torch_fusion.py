@@ -1,5 +1,7 @@
 """Which ops a model comes to, and that what only looks like a pattern keeps PyTorch's answer."""
 
+import functools
+import gc
 import math
 import random
 import re
@@ -15,6 +17,7 @@ from torch_helpers import TOKENS, assert_close, logits, randomized, tiny
 
 import devclient
 import devclient.torch
+from devclient.torch._graph.graph import Graph
 from devclient.torch._graph.program import Program
 from devclient.torch._trace import tape
 
@@ -191,6 +194,17 @@ def packed(p, mask):
     return functional.scaled_dot_product_attention(heads, p.k, p.v, mask)
 
 
+def varying(x):
+    """The same values, which the graph does not take for a weight's."""
+    return x + torch.zeros(x.shape)
+
+
+def ending_in_a_scalar(p):
+    row = torch.zeros_like(p.w)
+    row[:7], row[7] = p.w[1:], p.b[0]
+    return row
+
+
 HIDDEN = torch.ones(8, 8, dtype=torch.bool).triu(1)
 EXPERTS = "route gather_rows grouped_matmul sum_rows"
 
@@ -198,6 +212,7 @@ EXPERTS = "route gather_rows grouped_matmul sum_rows"
 MATCHES = {
     "rms": (norm(), "rms_norm"),
     "rms, offset": (norm(offset=1), "rms_norm"),
+    "rms, infinite offset": (norm(offset=math.inf), "rms_norm"),
     "rms, bias": (lambda p: spelled.rms_norm(p.x, p.w) + p.b, "rms_norm"),
     "rms, twice weighted": (lambda p: spelled.rms_norm(p.x, p.w) * p.b, "rms_norm binary"),
     "rms, by a column": (lambda p: spelled.rms_norm(p.x, p.w[:, None]), "rms_norm binary"),
@@ -213,6 +228,7 @@ MATCHES = {
     "rope, pairs to halves": (rope(spelled.rope_by_halves, split=pairs), "rope"),
     "rope, stacked": (rope(spelled.rope_by_halves, split=pairs, join=torch.stack), "rope"),
     "rope, halves to pairs": (rope(spelled.rope_by_halves, join=torch.stack), "rope"),
+    "rope, wider tables": (lambda p: spelled.rope(p.q.bfloat16(), p.angles), "rope"),
     "rope, partial": (rope(spelled.partial_rope), "rope"),
     "rope, other rest": (rope(spelled.partial_rope, rest=slice(2, 6)), "rope"),
     "attention": (attention(), "attention"),
@@ -249,8 +265,23 @@ MATCHES = {
     "part of a cat": (lambda p: torch.cat((p.x.exp(), p.y), 1)[:, 9:12] * 1 + p.w[:3], "binary"),
     "across a cat": (lambda p: torch.cat((p.x, p.y), 1)[:, 7:10].exp(), "copy copy unary"),
     "rounded": (lambda p: p.x.exp().bfloat16().float(), "unary cast cast"),
-    "some rows": (lambda p: ((p.x @ p.m).relu() + p.w)[1::3] @ p.n, "matmul"),
-    "some rows, mixed": (lambda p: ((y := p.x @ p.m) + y.T)[1::3] @ p.n, "matmul"),
+    "some rows": (lambda p: ((varying(p.x) @ p.m).relu() + p.w)[1::3] @ p.n, "matmul"),
+    "some rows, mixed": (lambda p: ((y := varying(p.x) @ p.m) + y.T)[1::3] @ p.n, "matmul"),
+    "some rows, twice": (
+        lambda p: (
+            (
+                (varying(p.q).transpose(1, 2).contiguous() + p.k[0, 0, :4]).view(64, 8)[3:50:3]
+                @ p.m
+            ).sin()[1::2]
+            @ p.n
+        ),
+        "matmul unary matmul",
+    ),
+    "some rows, of a long chain": (
+        lambda p: functools.reduce(lambda x, _: x.sin(), range(1100), varying(p.x))[-1:] @ p.m,
+        "unary matmul",
+    ),
+    "a row and a scalar": (ending_in_a_scalar, "copy"),
 }
 
 MISSES = {
@@ -287,6 +318,7 @@ MISSES = {
         attention(lambda p, s: s.mT),
         attention(lambda p, s: s.masked_fill(HIDDEN, -1.0)),
         attention(lambda p, s: (s + p.m).tanh() * 2),
+        attention(lambda p, s: (s / 1e7).tanh() * 1e7),
         attention(weigh=lambda p, s: spelled.with_sinks(s, p.sinks, slice(1, None))),
         attention(weigh=lambda p, s: spelled.with_sinks(s, p.w[:, None])),
     ],
@@ -347,6 +379,36 @@ def test_experts_that_get_other_rows_than_the_route_has(dev, programs, changes):
     assert "top_k" in ops_of(programs[-1])
 
 
+def test_attention_with_an_infinite_scale_is_left_to_the_host(dev, programs):
+    model = Function(
+        lambda p: functional.scaled_dot_product_attention(p.k, p.k, p.v, scale=math.inf)
+    )
+    expected = model()
+    with pytest.warns(UserWarning, match="its scale is inf"):
+        torch.testing.assert_close(devclient.torch.to(model, dev)(), expected, equal_nan=True)
+
+
+def test_quantised_rows_with_a_gap_are_multiplied_apart(dev, programs):
+    class Rows(nn.Linear):
+        def forward(self, x):
+            return x @ self.weight[:1].T, x @ self.weight[2:3].T, x @ self.weight.T
+
+    model = devclient.torch.to(randomized(Rows(64, 32)), dev, weight_dtype="qint8")
+    first, third, whole = model(torch.linspace(-1, 2, 128).view(2, 64))
+    assert_close((first, third), (whole[:, :1], whole[:, 2:3]))
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_the_cycle_collector_is_left_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(KeyError), Graph():
+            raise KeyError
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
+
+
 # ---- Patterns among each other ----
 
 STEPS = [
@@ -380,7 +442,7 @@ STEPS = [
 
 def compare_random_graph(dev, monkeypatch, seed):
     def function(p):
-        choose, values = random.Random(seed), [p.q]
+        choose, values = random.Random(seed), [varying(p.q) if seed % 2 else p.q]
         for step in choose.choices(STEPS, k=8):
             values.append(step(p, choose.choice(values[-2:]), choose.choice(values)))
         return values[-1], choose.choice(values) * 1

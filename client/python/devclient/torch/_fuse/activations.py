@@ -50,7 +50,7 @@ def _polynomial(y: View, x: View, depth: int = 6) -> dict[int, float] | None:
     return result
 
 
-@pattern("mul")
+@pattern("mul", after=["add", "mul", "div"])
 def gelu(g: Graph, out: View) -> View | None:
     product, outer = scaled(out)
     for first, second in either_way(product, "mul"):
@@ -78,7 +78,7 @@ def _swish(y: View) -> tuple[View, float] | None:
     return None
 
 
-@pattern("mul")
+@pattern("mul", after=["sigmoid"])
 def silu(g: Graph, out: View) -> View | None:
     found = _swish(out)
     return _activate(g, out, "silu", found[0]) if found and found[1] == 1 else None
@@ -97,7 +97,7 @@ def _side_by_side(g: Graph, gates: View, values: View) -> tuple[View, str] | Non
     return None
 
 
-@pattern("mul")
+@pattern("mul", after=["relu", "gelu", "gelu_tanh", "silu"])
 def gated(g: Graph, out: View) -> View | None:
     for activated, values in either_way(out, "mul"):
         op = activated.op
@@ -115,7 +115,7 @@ def _clamped(x: View) -> tuple[View, float] | None:
     return (lower[0], upper[1]) if upper and lower and lower[1] == -upper[1] else None
 
 
-@pattern("mul")
+@pattern("mul", after=["add"])
 def clamped_swiglu(g: Graph, out: View) -> View | None:
     for shifted, swished in either_way(out, "mul"):
         plus_one = with_constant(shifted, "add")

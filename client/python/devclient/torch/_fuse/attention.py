@@ -21,6 +21,7 @@ from .match import (
     vector,
 )
 
+_CAPS = 1e-6, 1e6  # the soft caps that the op takes
 _MOST_MASKS = 3
 _MOST_PACKED = 128  # heads that share a key
 
@@ -62,7 +63,7 @@ def _scores(g: Graph, x: View, masks: int = _MOST_MASKS) -> _Scores | None:
         if a.constant == -math.inf and (found := _scores(g, b, masks - 1)):
             return found._replace(hidden=(*found.hidden, condition))
     (x, scale), cap = scaled(x), 0.0
-    if (argument := operand(x, "tanh")) and is_positive(scale):
+    if (argument := operand(x, "tanh")) and _CAPS[0] < scale < _CAPS[1]:
         (x, inner), cap = scaled(argument), scale
         scale *= inner
     factors = is_positive(scale) and _factors(g, unrounded(x))
@@ -84,7 +85,7 @@ def _one_mask(g: Graph, scores: _Scores, dtype: str) -> View | None:
     return mask
 
 
-@pattern("matmul")
+@pattern("matmul", after=["softmax", "cast"])
 def spelled_out(g: Graph, out: View) -> View | None:
     """softmax(scores) × v. A row that is all -Inf gives zeros, as in PyTorch's own attention."""
     weights = unrounded(out.op.inputs["a"])
@@ -113,7 +114,7 @@ def spelled_out(g: Graph, out: View) -> View | None:
     )
 
 
-@pattern("attention")
+@pattern("attention", after=["mul", "div"])
 def scaled_queries(g: Graph, out: View) -> View | None:
     q, factor = scaled(out.op.inputs["q"])
     scale = factor * out.op.params["scale"]

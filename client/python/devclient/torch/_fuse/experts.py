@@ -13,7 +13,7 @@ _MOST_EXPERTS = 2048  # up to which a histogram's arithmetic in f32 gives each i
 _MOST_ROWS = 2**24  # which f32 counts exactly
 
 
-@pattern("sub")
+@pattern("sub", after=["cat"])
 def steps_of_a_running_sum(g: Graph, out: View) -> View | None:
     ends, starts = out.op.inputs.values()
     if out.dtype != "int32" or out.ndim != 1 or starts.op.name != "cat" or not starts.is_whole:
@@ -48,11 +48,11 @@ def _sort_counted_by(counts: View) -> Op | None:
     if not (experts and top and experts == experts.op.outputs["out"]):
         return None
     total = top.inputs["in"].shape[-1]
-    is_exact = total <= _MOST_EXPERTS and experts.size <= _MOST_ROWS
+    is_exact = values.dtype == "f32" and total <= _MOST_EXPERTS and experts.size <= _MOST_ROWS
     return experts.op if is_exact and [counts.size, *bins] == [total, total, 0, total - 1] else None
 
 
-@pattern("add")
+@pattern("add", after=["grouped_matmul"])
 def bias_of_each_group(g: Graph, out: View) -> View | None:
     for product, rows in either_way(out, "add"):
         op = product.op

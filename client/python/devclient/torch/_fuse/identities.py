@@ -12,13 +12,13 @@ from .match import has_rows, operand, reduced_rows, unwidened, vector, with_cons
 _ROUND_TO_ANY = ("rms_norm", "layer_norm", "softmax", "route", "activate", "sum_rows")
 
 
-@pattern("mul", "div")
+@pattern("mul", "div", after=["constant", "fill"])
 def by_one(g: Graph, out: View) -> View | None:
     found = with_constant(out, out.op.kind)
     return g.cast(found[0], out.dtype) if found and found[1] == 1 else None
 
 
-@pattern("cast")
+@pattern("cast", after=["cast"])
 def there_and_back(g: Graph, out: View) -> View | None:
     wide = out.op.inputs["in"]
     before = operand(wide, "cast") if wide.dtype == "int64" else unwidened(wide)
@@ -27,7 +27,7 @@ def there_and_back(g: Graph, out: View) -> View | None:
     return before if before.dtype == out.dtype else None
 
 
-@pattern("softmax")
+@pattern("softmax", after=["sub"])
 def less_the_greatest(g: Graph, out: View) -> View | None:
     """The op subtracts each row's greatest by itself."""
     found = out.op.inputs["in"].operands("sub")
@@ -36,7 +36,7 @@ def less_the_greatest(g: Graph, out: View) -> View | None:
     return None
 
 
-@pattern("softmax", "rms_norm", "layer_norm")
+@pattern("softmax", "rms_norm", "layer_norm", after=["cast"])
 def narrow_input(g: Graph, out: View) -> View | None:
     """They read any float as f32."""
     x = out.op.inputs["in"]
@@ -46,7 +46,7 @@ def narrow_input(g: Graph, out: View) -> View | None:
     return g.like(out, {"in": narrow})
 
 
-@pattern("matmul")
+@pattern("matmul", after=["cast"])
 def narrow_factors(g: Graph, out: View) -> View | None:
     """It multiplies in f32 whatever their type, so a weight need not be cast at each call."""
     if out.op.inputs["b"].dtype != "f32":
@@ -62,7 +62,7 @@ def written_in_halves(g: Graph, out: View) -> View | None:
     if base.op.name != "write" or not base.is_whole:
         return None
     parts = [op.inputs["values"] for op in (base.op, second)]
-    if not parts[0].shape or parts[0].shape[:-1] != parts[1].shape[:-1]:
+    if not (parts[0].shape and parts[1].shape) or parts[0].shape[:-1] != parts[1].shape[:-1]:
         return None
     left, right = (part.shape[-1] for part in parts)
     if out.size != parts[0].size + parts[1].size:

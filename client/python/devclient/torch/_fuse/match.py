@@ -97,7 +97,12 @@ def vector(x: View) -> View | None:
 
 def same(g: Graph, a: View, b: View, depth: int = 8) -> bool:
     """Whether the graph shows that they have equal values."""
-    a, b = g.source(a), g.source(b)
+    if (a, b) not in g.alike:  # each layer asks about the same tables
+        g.alike[a, b] = _same(g, g.source(a), g.source(b), depth)
+    return g.alike[a, b]
+
+
+def _same(g: Graph, a: View, b: View, depth: int) -> bool:
     if a == b or (a.buffer is b.buffer and a.shape == b.shape and a.constant is not None):
         return True
     if a.buffer is not b.buffer or not depth:

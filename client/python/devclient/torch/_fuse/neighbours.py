@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
+from ..._arrays import QUANTIZED
 from .._graph.graph import Graph
 from .._graph.rewrite import Readers, replace, rewrite
 from .._graph.view import Op, View
 from .match import adjoined
 
+Operands: TypeAlias = dict[str, View]
 
-def _run(
-    first: Op, others: list[Op | None], dims: dict[str, int]
-) -> tuple[list[Op], dict[str, View]]:
+
+def _is_alike(op: Op, other: Op, dims: dict[str, int]) -> bool:
+    """But for the operands of those roles."""
+    if op.name != other.name or not other.outputs or op.inputs.keys() != other.inputs.keys():
+        return False
+    if op.params != other.params or op.outputs["out"].dtype != other.outputs["out"].dtype:
+        return False
+    return all(role in dims or view == other.inputs[role] for role, view in op.inputs.items())
+
+
+def _joined(before: Operands, after: Operands, dims: dict[str, int]) -> Operands | None:
+    both = {}
+    for role in before.keys() & dims:
+        view = adjoined(before[role], after[role], dims[role])
+        if view is None or (view.dtype in QUANTIZED and not view.is_dense):  # it has no strides
+            return None
+        both[role] = view
+    return both
+
+
+def _run(first: Op, others: list[Op | None], dims: dict[str, int]) -> tuple[list[Op], Operands]:
     """It and the like ops whose operands of those roles come before and after its own, in order,
     and those operands joined along those dimensions."""
-
-    def rest(op: Op) -> object:
-        inputs = {role: role in dims or view for role, view in op.inputs.items()}
-        return op.name, op.params, inputs, op.outputs["out"].dtype
-
-    def join(before: dict[str, View], after: dict[str, View]) -> dict[str, View] | None:
-        both = {r: adjoined(before[r], after[r], dim) for r, dim in dims.items() if r in before}
-        return {r: view for r, view in both.items() if view} if all(both.values()) else None
-
+    role = next(iter(dims))
+    alike = [op for op in others if op and op is not first and _is_alike(first, op, dims)]
+    alike.sort(key=lambda op: abs(op.inputs[role].offset - first.inputs[role].offset))
     run, whole = [first], first.inputs
-    alike = [
-        op for op in others if op and op is not first and op.outputs and rest(op) == rest(first)
-    ]
-    for op in alike * len(alike):  # they may come in any order
-        if found := join(whole, op.inputs):
+    for op in alike:
+        if found := _joined(whole, op.inputs, dims):
             run, whole = [*run, op], found
-        elif found := join(op.inputs, whole):
+        elif found := _joined(op.inputs, whole, dims):
             run, whole = [op, *run], found
     return run, whole
 

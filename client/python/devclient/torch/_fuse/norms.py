@@ -23,7 +23,7 @@ NORMS = ("rms_norm", "layer_norm")
 
 def _normalized(g: Graph, out: View, x: View, root: View, function: str) -> View | None:
     """Where `root` is function(mean(x²) + eps)."""
-    if root.op.kind not in (function, "cast"):
+    if not root.strides or root.strides[-1]:  # it has one value for each row
         return None
     shifted = operand(unrounded(root), function)
     found = shifted and with_constant(shifted, "add")
@@ -42,13 +42,13 @@ def _normalized(g: Graph, out: View, x: View, root: View, function: str) -> View
     return g.op(name, out.dtype, out.shape, {"in": x}, eps=found[1])
 
 
-@pattern("mul")
+@pattern("mul", after=["rsqrt", "cast"])
 def times_inverse_root(g: Graph, out: View) -> View | None:
     a, b = out.op.inputs.values()
     return _normalized(g, out, a, b, "rsqrt") or _normalized(g, out, b, a, "rsqrt")
 
 
-@pattern("div")
+@pattern("div", after=["sqrt", "cast"])
 def over_root(g: Graph, out: View) -> View | None:
     x, root = out.op.inputs.values()
     return _normalized(g, out, x, root, "sqrt")
@@ -65,18 +65,18 @@ def _norm_and_vector(out: View, role: str) -> tuple[View, View] | None:
     return None
 
 
-@pattern("mul")
+@pattern("mul", after=[*NORMS, "cast"])
 def with_weight(g: Graph, out: View) -> View | None:
     if not (found := _norm_and_vector(out, "weight")):
         return None
     (norm, weight), offset = found, 0.0
-    if (shifted := with_constant(weight, "add")) and shifted[0].dtype in FLOATS:
+    if (shifted := with_constant(weight, "add")) and is_positive(abs(shifted[1])):
         weight, offset = shifted
     result = g.like(norm, {"weight": unwidened(weight)}, out.dtype, weight_offset=offset)
     return g.reshape(result, out.shape)
 
 
-@pattern("add")
+@pattern("add", after=[*NORMS, "cast"])
 def with_bias(g: Graph, out: View) -> View | None:
     """One token's residual is a row too, but is better added by the next norm."""
     found = _norm_and_vector(out, "bias")

@@ -10,8 +10,15 @@ from .._graph.view import View
 from .match import either_way, halves, has_rows, joined, operand, same, unwidened
 
 
+def _origin(g: Graph, x: View) -> View:
+    x = g.source(x)
+    return x if (narrow := unwidened(x)) is x else g.source(narrow)
+
+
 def _factors(g: Graph, x: View) -> list[tuple[View, View]]:
-    return [(g.source(a), g.source(b)) for a, b in either_way(g.source(x), "mul")]
+    """In both orders."""
+    found = [_origin(g, each) for each in g.source(x).operands("mul") or ()]
+    return [(found[0], found[1]), (found[1], found[0])] if found else []
 
 
 def _differences(g: Graph, x: View) -> Iterator[tuple[View, View, View, View]]:
@@ -22,7 +29,7 @@ def _differences(g: Graph, x: View) -> Iterator[tuple[View, View, View, View]]:
     for first, second in either_way(x, "add"):
         for negated, s in _factors(g, second):
             if b := operand(negated, "neg"):
-                yield from ((a, c, g.source(b), s) for a, c in _factors(g, first))
+                yield from ((a, c, _origin(g, b), s) for a, c in _factors(g, first))
 
 
 def _has_term(g: Graph, product: View, x: View, table: View) -> bool:
@@ -50,14 +57,20 @@ def _rope(g: Graph, x: View, cos: View, sin: View, pairing: str) -> View:
 def _rotation(g: Graph, first: View, second: View, interleaved: bool) -> View | None:
     """Rows whose halves are those two, if they are pairs that have been turned."""
     for a, cos, b, sin in _differences(g, first):
-        if not (cos.dtype == sin.dtype in FLOATS and a.dtype == first.dtype in FLOATS):
+        if not (
+            cos.dtype == sin.dtype in FLOATS
+            and a.dtype in FLOATS
+            and first.dtype in (a.dtype, "f32")
+        ):
             continue
         terms = either_way(second, "add")
         if not any(_has_term(g, p, b, cos) and _has_term(g, q, a, sin) for p, q in terms):
             continue
         for paired in (interleaved, not interleaved):
             if x := joined(a, b, paired):
-                out = _rope(g, x, cos, sin, "interleaved" if paired else "halves")
+                out = _rope(
+                    g, g.cast(x, first.dtype), cos, sin, "interleaved" if paired else "halves"
+                )
                 if paired == interleaved:
                     return out
                 pairs = g.reshape(out, (*x.shape[:-1], *((-1, 2) if paired else (2, -1))))
@@ -65,20 +78,20 @@ def _rotation(g: Graph, first: View, second: View, interleaved: bool) -> View | 
     return None
 
 
-@pattern("add")
+@pattern("add", after=["mul"])
 def with_rotated_copy(g: Graph, out: View) -> View | None:
     """x · cos + rotate_half(x) · sin, where the tables have each column twice."""
     products = [each.op for each in out.op.inputs.values()]
     if any(each.kind != "mul" for each in products) or not out.shape or out.shape[-1] % 2:
         return None
-    if not any(x.op.name == "cat" for each in products for x in each.inputs.values()):
+    if not any(unwidened(x).op.name == "cat" for each in products for x in each.inputs.values()):
         return None
     return _rotation(g, *halves(out), False) or _rotation(g, *halves(out, True), True)
 
 
-@pattern("cat")
+@pattern("cat", after=["add"])
 def by_halves(g: Graph, out: View) -> View | None:
-    """The turned halves, has_rows, joined, or else stacked in pairs."""
+    """The turned halves, side by side, or else stacked in pairs."""
     parts = list(out.op.inputs.values())
     if len(parts) != 2 or out.op.params["dim"] != out.ndim - 1 or parts[0].shape != parts[1].shape:
         return None
@@ -90,7 +103,7 @@ def by_halves(g: Graph, out: View) -> View | None:
     return turned and g.reshape(turned, out.shape)
 
 
-@pattern("cast")
+@pattern("cast", after=["rope"])
 def in_f32(g: Graph, out: View) -> View | None:
     """The op computes in f32 without casts there and back."""
     turned = out.op.inputs["in"]
@@ -99,7 +112,7 @@ def in_f32(g: Graph, out: View) -> View | None:
     return g.like(turned, {"in": x}, out.dtype).part(turned.layout)
 
 
-@pattern("cat")
+@pattern("cat", after=["rope"])
 def partial(g: Graph, out: View) -> View | None:
     """The start of each head, turned, and then the rest of it."""
     turned, *others = out.op.inputs.values()

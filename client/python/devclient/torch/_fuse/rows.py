@@ -22,17 +22,21 @@ def _row_operands(op: Op) -> list[str] | None:
     return ["a"] if op.name == "matmul" and out.ndim == 2 else None
 
 
+def _has_all_rows(view: View) -> bool:
+    return view.is_whole and view.shape[-1:] == view.buffer.shape[-1:]
+
+
 def _reads_by_row(op: Op, made: View) -> bool:
     roles = _row_operands(op) or ()
-    return all(
-        role in roles and view.is_whole and view.shape[-1:] == made.shape[-1:]
-        for role, view in op.inputs.items()
-        if view.buffer is made.buffer
-    )
+    reads = [(role, view) for role, view in op.inputs.items() if view.buffer is made.buffer]
+    return all(role in roles and _has_all_rows(view) for role, view in reads)
 
 
 def _region(g: Graph, last: Op, readers: Readers) -> list[Op]:
-    """That op, and the ops whose rows lead to its rows and to nothing else, in order."""
+    """That op, and the ops whose rows lead to its rows and to nothing else, in order.
+
+    It stops at ops that have been added since `readers` was made.
+    """
     region: dict[Op | None, None] = {}
     waiting = [-last.number]
     while waiting:
@@ -41,16 +45,11 @@ def _region(g: Graph, last: Op, readers: Readers) -> list[Op]:
         if op in region or roles is None or not out.shape:
             continue
         # Quantised rows have no strides to pick them by, so they are always made again.
-        if (
-            op is last
-            or op.name == "quantize"
-            or all(
-                each and each in region and _reads_by_row(each, out) for each in readers[out.buffer]
-            )
-        ):
+        reading = () if op is last or op.name == "quantize" else readers.get(out.buffer, [None])
+        if all(each and each in region and _reads_by_row(each, out) for each in reading):
             region[op] = None
             for role in roles:
-                heapq.heappush(waiting, -op.inputs[role].buffer.number)
+                heapq.heappush(waiting, -op.inputs[role].op.number)
     return [op for op in reversed(region) if op]
 
 
@@ -60,7 +59,7 @@ def needed_rows(g: Graph, matmul: Op, readers: Readers) -> bool:
     reader, role = matmul, "a"
     while (x := reader.inputs[role]).is_whole and x.op.name in ("quantize", "copy"):
         reader, role = x.op, "in"
-    if x.size >= x.buffer.size or not has_rows(x) or readers[x.buffer] != [reader]:
+    if x.size >= x.buffer.size or not has_rows(x) or readers.get(x.buffer) != [reader]:
         return False
     if x.op.static or not (region := _region(g, x.op, readers)):
         return False
@@ -68,7 +67,7 @@ def needed_rows(g: Graph, matmul: Op, readers: Readers) -> bool:
     fewer: dict[Op, View] = {}
 
     def picked(view: View) -> View:
-        if view.op in fewer:
+        if view.op in fewer and _has_all_rows(view):
             return fewer[view.op]
         length = view.shape[-1]
         strides = (*[stride // width * length for stride in x.strides[:-1]], int(length > 1))

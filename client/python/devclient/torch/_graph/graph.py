@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ..._arrays import Shape
-from .view import Buffer, Layout, Op, View, dense_strides
+from .strides import Layout, broadcast_shapes, dense_strides, extent, memoized, memory_order
+from .view import Op, View
 
 MOST_DIMENSIONS = 8  # DEV_MAX_RANK
+_COPIES = frozenset(("copy", "cat"))
 
 Outputs: TypeAlias = Mapping[str, tuple[str, Sequence[int]]]  # a type and a shape for each
 Pattern: TypeAlias = Callable[["Graph", View], "View | None"]
 _Pattern = TypeVar("_Pattern", bound=Pattern)
-_patterns: dict[str, list[Pattern]] = defaultdict(list)
+_patterns: dict[str, list[tuple[frozenset[str], Pattern]]] = defaultdict(list)
 
 
 class Unsupported(Exception):  # noqa: N818  It is no error: the op runs in another way.
     """The device cannot do an op with these arguments. The message says why, for report()."""
 
 
-def pattern(*kinds: str) -> Callable[[_Pattern], _Pattern]:
-    """Registers a function that is given the `out` of each new op of those kinds.
+def pattern(*kinds: str, after: Sequence[str] = ()) -> Callable[[_Pattern], _Pattern]:
+    """Registers a function that is given the `out` of each new op of those kinds: with `after`,
+    only if an op of one of those made an input.
 
     It returns a view with the same type, shape and values, or None. What that leaves unused is
     never run, so a pattern need not know who else reads what it has matched.
@@ -31,7 +35,7 @@ def pattern(*kinds: str) -> Callable[[_Pattern], _Pattern]:
 
     def register(function: _Pattern) -> _Pattern:
         for kind in kinds:
-            _patterns[kind].append(function)
+            _patterns[kind].append((frozenset(after), function))
         return function
 
     return register
@@ -43,19 +47,30 @@ class Graph:
         self.ops: list[Op] = []
         self.fuse = fuse
         self.known: dict[Hashable, Mapping[str, View]] = {}  # the outputs of each op so far
+        self.alike: dict[tuple[View, View], bool] = {}  # whether they are known to be equal
 
     def __str__(self) -> str:
         return "\n".join(map(repr, self.ops))
 
     def __enter__(self) -> Graph:
+        """Pauses the cycle collector. It would take the graph's many objects for old ones, and so
+        search all of the process at every few graphs, for longer than they take to make."""
+        self._was_collecting = gc.isenabled()
+        if self._was_collecting:  # or else another thread's graph may be about to resume it
+            gc.disable()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.ops.clear()  # its buffers refer to the list, which would wait for the cycle collector
+        for op in self.ops:  # each is in a cycle with its outputs
+            op.inputs.clear()
+            op.outputs.clear()
+        self.ops, self.known, self.alike = [], {}, {}
+        if self._was_collecting:
+            gc.enable()
 
     def source(self, view: View) -> View:
         """The same values, from before any copies that strides can replace."""
-        while self.fuse and (op := view.op).name in ("copy", "cat"):
+        while (op := view.buffer.op).name in _COPIES and self.fuse:
             earlier = op.inputs["in"].part(view.layout) if op.name == "copy" else _in_part(view)
             if earlier is None:
                 break
@@ -66,33 +81,8 @@ class Graph:
         self, name: str, outputs: Outputs, inputs: Mapping[str, View | None], /, **params: Any
     ) -> Mapping[str, View]:
         """Adds an op, and returns its outputs. Inputs may have any strides."""
-        operands = {role: self.source(view) for role, view in inputs.items() if view is not None}
         types = [(role, dtype, tuple(shape)) for role, (dtype, shape) in outputs.items()]
-        key = (name, *types, *operands.items(), repr(params))  # 0.0 and -0.0 are equal
-        if key in self.known:
-            return self.known[key]
-        op = Op(name, operands, params, len(self.ops))
-        for role, dtype, shape in types:
-            if len(shape) > MOST_DIMENSIONS:
-                raise Unsupported(f"it needs more than {MOST_DIMENSIONS} dimensions")
-            buffer = Buffer(self.ops, op.number, role, dtype, shape)
-            op.outputs[role] = View(buffer, shape, dense_strides(shape), 0)
-        self.ops.append(op)
-        _place(op)
-        results = self.known[key] = op.outputs
-        if self.fuse and op.kind in _patterns and results["out"].size:
-            better = self._replacement(results["out"])
-            results = self.known[key] = results | {"out": better} if better else results
-        return results
-
-    def _replacement(self, out: View) -> View | None:
-        for match in _patterns[out.op.kind]:
-            try:
-                if better := match(self, out):
-                    return better
-            except Unsupported:  # the fused op has limits that its parts do not
-                continue
-        return None
+        return self._add(name, types, inputs, params)
 
     def op(
         self,
@@ -104,7 +94,42 @@ class Graph:
         **params: Any,
     ) -> View:
         """Adds an op whose only output is `out`."""
-        return self.add(name, {"out": (dtype, shape)}, inputs, **params)["out"]
+        return self._add(name, [("out", dtype, tuple(shape))], inputs, params)["out"]
+
+    def _add(
+        self,
+        name: str,
+        outputs: list[tuple[str, str, Shape]],
+        inputs: Mapping[str, View | None],
+        params: dict[str, Any],
+    ) -> Mapping[str, View]:
+        operands = {role: self.source(view) for role, view in inputs.items() if view}
+        key = (name, *outputs, *operands.items(), repr(params))  # 0.0 and -0.0 are equal
+        if known := self.known.get(key):
+            return known
+        op = Op(name, operands, params, len(self.ops))
+        for role, dtype, shape in outputs:
+            if len(shape) > MOST_DIMENSIONS:
+                raise Unsupported(f"it needs more than {MOST_DIMENSIONS} dimensions")
+            op.new_output(role, dtype, shape)
+        self.ops.append(op)
+        _place(op)
+        results = self.known[key] = op.outputs
+        if self.fuse and op.kind in _patterns and (better := self._replacement(op)):
+            results = self.known[key] = results | {"out": better}
+        return results
+
+    def _replacement(self, op: Op) -> View | None:
+        out, sources = op.outputs["out"], [view.buffer.op.kind for view in op.inputs.values()]
+        for after, match in _patterns[op.kind] if out.buffer.size else ():
+            if after and after.isdisjoint(sources):
+                continue
+            try:
+                if better := match(self, out):
+                    return better
+            except Unsupported:  # the fused op has limits that its parts do not
+                continue
+        return None
 
     def like(
         self,
@@ -149,13 +174,12 @@ class Graph:
     ) -> View:
         """Broadcasts the inputs. The result lies in memory as one of them does: if possible one
         with dense rows, which most other ops need."""
-        views = list(inputs.values())
-        shape = broadcast_shapes(*[view.shape for view in views])
-        views = [self.source(view).expand(shape) for view in views]
-        order = max(views, key=lambda x: (x.strides[-1:] == (1,), -x.strides.count(0))).order
-        if order == sorted(order):
-            return self.op(name, dtype, shape, dict(zip(inputs, views, strict=True)), **params)
-        turned = {role: view.permute(order) for role, view in zip(inputs, views, strict=True)}
+        shape = broadcast_shapes(*[view.shape for view in inputs.values()])
+        views = {role: self.source(view).expand(shape) for role, view in inputs.items()}
+        order = _best_order(*[view.strides for view in views.values()])
+        if order is None:
+            return self._add(name, [("out", dtype, shape)], views, params)["out"]
+        turned = {role: view.permute(order) for role, view in views.items()}
         return self.op(name, dtype, [shape[d] for d in order], turned, **params).unpermute(order)
 
     def cast(self, x: View, dtype: str) -> View:
@@ -181,7 +205,7 @@ class Graph:
         if -1 in shape:
             known = -math.prod(shape)
             shape = [x.size // known if n == -1 else n for n in shape]
-        return x.view(tuple(shape)) or self.dense(x).strided(shape, dense_strides(shape))
+        return x.view(shape) or self.dense(x).strided(shape, dense_strides(tuple(shape)))
 
     def cat(self, parts: Sequence[View], dim: int) -> View:
         """An op whose whole result is one of the parts writes it in place, if it can."""
@@ -198,39 +222,33 @@ class Graph:
         return self.op("write", base.dtype, base.shape, inputs, where=where)
 
 
-def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
-    """Of shapes that are known to agree."""
-    for other in others:
-        if other != first and other:
-            more = len(other) - len(first)
-            pairs = zip((1,) * more + first, (1,) * -more + other, strict=True)
-            first = tuple([b if a == 1 else a for a, b in pairs])
-    return first
+@memoized
+def _best_order(*strides: Shape) -> Shape | None:
+    """None if it is the order that the dimensions have."""
+    order = memory_order(max(strides, key=lambda each: (each[-1:] == (1,), -each.count(0))))
+    return None if list(order) == sorted(order) else order
 
 
 def _in_part(view: View) -> View | None:
     """A view of a `cat`, as one of the part that it lies in."""
-    if not 0 < view.size < view.buffer.size and view.is_dense:
+    cat, layout = view.buffer.op, view.layout
+    shape, dim = cat.outputs["out"].shape, cat.params["dim"]
+    if 0 in view.shape or not (reach := extent(shape, dim, layout)):
         return None
-    whole, dim = view.op.outputs["out"], view.op.params["dim"]
-    along = View(view.buffer, whole.shape, tuple([int(d == dim) for d in range(whole.ndim)]), 0)
-    places = along.part(view.layout)  # as though each element lay at its index along `dim`
-    if places is None:
-        return None
-    reach = sum([(n - 1) * s for n, s in zip(places.shape, places.strides, strict=True)])
     start = 0
-    for part in view.op.inputs.values():
-        if start <= places.offset < start + part.shape[dim] - reach:
-            return part.slice(dim, -start, whole.shape[dim]).part(view.layout)
+    for part in cat.inputs.values():
+        if start <= reach[0] and reach[1] < start + part.shape[dim]:
+            return part.slice(dim, -start, shape[dim]).part(layout)
         start += part.shape[dim]
     return None
 
 
 def _place(op: Op) -> None:
     """An op runs where its weights are, or else where its latest input was made."""
-    sources = [view.op for view in op.inputs.values()]
-    op.static = op.name == "constant" or (bool(sources) and all(each.static for each in sources))
-    placed = [
-        (each.static, each.number, each.device) for each in sources if each.device is not None
-    ]
-    op.device = max(placed)[2] if placed else None
+    static, latest = bool(op.inputs) or op.name == "constant", (False, -1)
+    for view in op.inputs.values():
+        source = view.buffer.op
+        static = static and source.static
+        if source.device is not None and (rank := (source.static, source.number)) > latest:
+            op.device, latest = source.device, rank
+    op.static = static

@@ -16,7 +16,7 @@ from ..._graph import Graph
 from ..._session import Session
 from ..._tensor import Tensor
 from .dtypes import TORCH_TYPES
-from .view import Layout
+from .strides import Layout, filled_strides
 
 Operand: TypeAlias = tuple[int, "Layout | None"]  # a slot, and a view of it
 Bind: TypeAlias = Callable[[Any, Session], Tensor]  # gives an input by its key, on that device
@@ -156,13 +156,3 @@ def _view(whole: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
         whole.dtype, shape, filled_strides(shape, strides), first
     )
     return Tensor(whole.session, handle, whole.dtype, shape)
-
-
-def filled_strides(shape: Shape, strides: Shape) -> Shape:
-    """With a dense tensor's stride for each dimension of length 1."""
-    filled, step = list(strides), 1
-    for d in reversed(range(len(shape))):
-        if shape[d] == 1:
-            filled[d] = step
-        step = max(filled[d], 1) * shape[d]
-    return tuple(filled)

@@ -32,39 +32,41 @@ def rewrite(*kinds: str) -> Callable[[_Rewrite], _Rewrite]:
 
 def replace(graph: Graph, old: View, new: View, readers: Readers) -> None:
     """`old` is an op's output. What reads it reads `new` instead, or if it must, a copy of that."""
-    copy = graph.op("copy", old.dtype, old.shape, {"in": new}, replaces=old.buffer.number)
+    copy = graph.op("copy", old.dtype, old.shape, {"in": new}, replaces=old.op.number)
     copy.op.take("out", old)
     for op in filter(None, readers[old.buffer]):
-        op.inputs = {role: graph.source(view) for role, view in op.inputs.items()}
-
-
-def _append(op: Op, waiting: set[int], ordered: list[Op]) -> None:
-    """If it is still waiting, and after those of its sources that are."""
-    if op.number in waiting:
-        waiting.remove(op.number)
-        for view in op.inputs.values():
-            if view.buffer.number in waiting:
-                _append(view.op, waiting, ordered)
-        ordered.append(op)
+        for role, view in op.inputs.items():
+            if view.buffer is old.buffer:
+                op.inputs[role] = graph.source(view)
 
 
 def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
     """In the order that they were added, but for those that an earlier one has come to read."""
-    ops, needed = graph.ops, {view.buffer.number for view in outputs}
-    unread = list(needed)
+    waiting = {view.op for view in outputs}
+    unread = list(waiting)
     while unread:
-        for view in ops[unread.pop()].inputs.values():
-            if (number := view.buffer.number) not in needed:
-                needed.add(number)
-                unread.append(number)
+        for view in unread.pop().inputs.values():
+            if (source := view.buffer.op) not in waiting:
+                waiting.add(source)
+                unread.append(source)
 
     ordered: list[Op] = []
-    for number in sorted(needed):
-        _append(ops[number], needed, ordered)
     readers: Readers = defaultdict(list)
-    for op in ordered:
-        for view in op.inputs.values():
-            readers[view.buffer].append(op)
+    stack = [op for op in reversed(graph.ops) if op in waiting]
+    while stack:
+        op = stack.pop()
+        if op not in waiting:
+            continue
+        views = op.inputs.values()
+        for view in views:
+            if view.buffer.op in waiting:
+                stack += op, view.buffer.op
+                break
+        else:
+            waiting.remove(op)
+            ordered.append(op)
+            for view in views:
+                readers[view.buffer].append(op)
     for view in outputs:
         readers[view.buffer].append(None)
     return ordered, readers

@@ -10,7 +10,7 @@ from .graph import Graph
 from .operands import DEFINITIONS
 from .program import Operand, Program, Slot, Stage, Step
 from .rewrite import Readers, finish
-from .view import Buffer, Op, View, dense_strides
+from .view import Buffer, Op, View
 
 _LEAVES = ("input", "constant")
 
@@ -64,13 +64,13 @@ class _Lister:
         self.stages: list[_Listed] = []
 
         # What has no device of its own, such as a mask, is computed by each that needs it.
-        wanted: dict[int, set[int]] = defaultdict(set)
+        wanted: dict[Op, set[int]] = defaultdict(set)
         for view in outputs:
-            wanted[view.buffer.number].add(0)
+            wanted[view.op].add(0)
         for op in reversed(ops):
             for view in op.inputs.values():
-                if view.op.device is None:
-                    wanted[view.buffer.number] |= _devices(op, wanted)
+                if view.buffer.op.device is None:
+                    wanted[view.op] |= _devices(op, wanted)
         waiting: dict[int, list[Op]] = defaultdict(list)
         for op in ops:
             if op.name in _LEAVES:
@@ -87,7 +87,7 @@ class _Lister:
             crossing = {
                 view.buffer: source
                 for view in op.inputs.values()
-                if (source := view.op.device) not in (None, device)
+                if (source := view.buffer.op.device) not in (None, device)
                 and (view.buffer, device) not in self._made
             }
             if not self.stages or self.stages[-1].device != device:
@@ -99,7 +99,7 @@ class _Lister:
 
     def _call(self, op: Op, stage: _Listed) -> None:
         outputs = {role: self._homes.get(view.buffer, view) for role, view in op.outputs.items()}
-        if not any(view.size for view in outputs.values()):
+        if not any([view.buffer.size for view in op.outputs.values()]):
             return
         if op.name in DEFINITIONS:
             definition = DEFINITIONS[op.name]
@@ -117,15 +117,14 @@ class _Lister:
         if (view, stage.device) not in self._copies:
             op = Op("copy", {"in": view}, {}, len(self._graph.ops))
             self._graph.ops.append(op)
-            buffer = Buffer(self._graph.ops, op.number, "out", view.dtype, view.shape)
-            copy = View(buffer, view.shape, dense_strides(view.shape), 0)
+            copy = op.new_output("out", view.dtype, view.shape)
             stage.calls.append(("copy", {"out": copy, "in": view}, {}))
             self._copies[view, stage.device] = copy
         return self._copies[view, stage.device]
 
 
-def _devices(op: Op, wanted: dict[int, set[int]]) -> set[int]:
-    return wanted[op.number] if op.device is None else {op.device}
+def _devices(op: Op, wanted: dict[Op, set[int]]) -> set[int]:
+    return wanted[op] if op.device is None else {op.device}
 
 
 class _Listed:
@@ -149,7 +148,7 @@ class _Allocator:
 
     def slot(self, buffer: Buffer, device: int) -> int:
         if (buffer, device) not in self._numbers:
-            op = buffer.ops[buffer.number]
+            op = buffer.op
             source = op.name if op.name in _LEAVES and op.device in (None, device) else None
             free = self._free[device, buffer.dtype, buffer.shape]
             if free and not source:

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ..._arrays import Shape
+from .strides import Layout, composed, dense_strides, memory_order, normal_strides, permuted, sliced
 
 # Each element of their result depends on that element of their inputs, which all have its shape.
 POINTWISE = frozenset(("copy", "cast", "unary", "binary", "select"))
 
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    strides, step = [], 1
-    for length in reversed(shape):
-        strides.append(0 if length == 1 else step)
-        step *= length
-    return tuple(reversed(strides))
+_new = tuple.__new__  # in half the time of a NamedTuple's constructor
 
 
 class Op:
@@ -38,11 +33,16 @@ class Op:
         self.device: int | None = None  # None: on each device that needs it
         self.static = False  # it depends only on weights and constants
 
+    def new_output(self, role: str, dtype: str, shape: Shape) -> View:
+        buffer = Buffer(self, role, dtype, shape)
+        view = self.outputs[role] = _new(View, (buffer, shape, dense_strides(shape), 0))
+        return view
+
     def take(self, role: str, view: View) -> None:
         """Becomes what writes another op's buffer, all of which the view is."""
         view.op.outputs = {r: each for r, each in view.op.outputs.items() if r != view.buffer.role}
         self.outputs = self.outputs | {role: view}
-        view.buffer.number, view.buffer.role = self.number, role
+        view.buffer.op, view.buffer.role = self, role
 
     def __repr__(self) -> str:
         operands = [f"{name}={view!r}" for name, view in {**self.inputs, **self.params}.items()]
@@ -50,21 +50,17 @@ class Op:
 
 
 class Buffer:
-    """An op's output. It refers to the op by its place in `ops`, so that there is no cycle."""
+    """An op's output."""
 
-    __slots__ = ("dtype", "number", "ops", "role", "shape", "size")
+    __slots__ = ("dtype", "op", "role", "shape", "size")
 
-    def __init__(self, ops: list[Op], number: int, role: str, dtype: str, shape: Shape) -> None:
-        self.ops, self.number, self.role = ops, number, role
+    def __init__(self, op: Op, role: str, dtype: str, shape: Shape) -> None:
+        self.op, self.role = op, role
         self.dtype, self.shape, self.size = dtype, shape, math.prod(shape)
 
 
-Layout: TypeAlias = tuple[Shape, Shape, int]  # a view's shape, strides and offset
-
-
 class View(NamedTuple):
-    """Strides and the offset count elements. A dimension of length 1 has a stride of 0, so that
-    views of the same elements in the same shape are equal."""
+    """A layout in a buffer. Views of the same elements in the same shape are equal."""
 
     buffer: Buffer
     shape: Shape
@@ -73,7 +69,7 @@ class View(NamedTuple):
 
     def __repr__(self) -> str:
         where = "" if self.is_whole else f" by {list(self.strides)} from {self.offset}"
-        return f"%{self.buffer.number}:{self.dtype}{list(self.shape)}{where}"
+        return f"%{self.op.number}:{self.dtype}{list(self.shape)}{where}"
 
     @property
     def dtype(self) -> str:
@@ -81,7 +77,7 @@ class View(NamedTuple):
 
     @property
     def op(self) -> Op:
-        return self.buffer.ops[self.buffer.number]
+        return self.buffer.op
 
     @property
     def ndim(self) -> int:
@@ -97,46 +93,43 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.strides == dense_strides(self.shape) or not self.size
+        return self.strides == dense_strides(self.shape) or 0 in self.shape
 
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in order, in any shape."""
-        return self.size == self.buffer.size and self.is_dense
+        return math.prod(self.shape) == self.buffer.size and self.is_dense
 
     @property
-    def order(self) -> list[int]:
-        """Its dimensions from the outermost in memory. Those with no stride keep their places."""
-        strides = self.strides
-        moving = iter(sorted((d for d, s in enumerate(strides) if s), key=lambda d: -strides[d]))
-        return [next(moving) if stride else d for d, stride in enumerate(strides)]
+    def order(self) -> Shape:
+        return memory_order(self.strides)
 
     # ---- Other views of the same buffer. Dimensions may be negative. ----
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
         """The offset is from this view's start."""
-        if 1 in shape:
-            strides = [0 if n == 1 else s for n, s in zip(shape, strides, strict=True)]
-        return View(self.buffer, tuple(shape), tuple(strides), self.offset + offset)
+        shape = tuple(shape)
+        strides = normal_strides(shape, tuple(strides))
+        return _new(View, (self.buffer, shape, strides, self.offset + offset))
 
     def permute(self, order: Sequence[int]) -> View:
         buffer, shape, strides, offset = self
-        return View(
-            buffer, tuple([shape[d] for d in order]), tuple([strides[d] for d in order]), offset
-        )
+        shape, strides = permuted(shape, strides, tuple(order))
+        return _new(View, (buffer, shape, strides, offset))
 
     def unpermute(self, order: Sequence[int]) -> View:
         return self.permute(sorted(range(len(order)), key=order.__getitem__))
 
     def transpose(self, first: int = -2, second: int = -1) -> View:
-        order = list(range(self.ndim))
+        order = list(range(len(self.shape)))
         order[first], order[second] = order[second], order[first]
         return self.permute(order)
 
     def slice(self, dim: int, start: int, length: int, step: int = 1) -> View:
-        shape, strides = list(self.shape), list(self.strides)
-        shape[dim], strides[dim] = length, strides[dim] * step
-        return self.strided(shape, strides, start * self.strides[dim])
+        buffer, shape, strides, offset = self
+        offset += start * strides[dim]
+        shape, strides = sliced(shape, strides, dim, length, step)
+        return _new(View, (buffer, shape, strides, offset))
 
     def unsqueeze(self, dim: int) -> View:
         buffer, shape, strides, offset = self
@@ -147,15 +140,17 @@ class View(NamedTuple):
 
     def select(self, dim: int, index: int = 0) -> View:
         """Without that dimension."""
-        part = self.slice(dim, index, 1)
-        return part.permute([d for d in range(self.ndim) if d != dim % self.ndim])
+        buffer, shape, strides, offset = self
+        at = dim % len(shape)
+        offset += index * strides[at]
+        return View(buffer, shape[:at] + shape[at + 1 :], strides[:at] + strides[at + 1 :], offset)
 
     def expand(self, shape: Sequence[int]) -> View:
         """Broadcast to a shape that it is known to fit."""
         if shape == self.shape:
             return self
-        strides = (0,) * (len(shape) - self.ndim) + self.strides
-        return View(self.buffer, tuple(shape), strides, self.offset)
+        strides = (0,) * (len(shape) - len(self.shape)) + self.strides
+        return _new(View, (self.buffer, tuple(shape), strides, self.offset))
 
     def unexpand(self) -> View:
         """With a length of 1 wherever it repeats."""
@@ -164,43 +159,27 @@ class View(NamedTuple):
 
     def view(self, shape: Sequence[int]) -> View | None:
         """The same elements in another shape, if strides can do that."""
-        return self if shape == self.shape else self.part((tuple(shape), dense_strides(shape), 0))
+        shape = tuple(shape)
+        return self if shape == self.shape else self.part((shape, dense_strides(shape), 0))
 
     def part(self, layout: Layout) -> View | None:
         """What that layout would pick from a dense copy of this view, if strides can do that."""
-        shape, strides, offset = layout
-        runs: list[list[int]] = []  # of dimensions that merge, innermost first: length and stride
-        for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if runs and stride == runs[-1][0] * runs[-1][1]:
-                runs[-1][0] *= length
-            elif length != 1:
-                runs.append([length, stride])
-        if 0 in shape or not runs:
-            return View(self.buffer, shape, (0,) * len(shape), self.offset)
-        # Write the offset and each stride with a digit for each run. No sum of them may carry.
-        rests, first, steps = list(strides), self.offset, [0] * len(shape)
-        for length, stride in runs:
-            offset, last = divmod(offset, length)
-            first += last * stride
-            for d, rest in enumerate(rests):
-                if rest:
-                    rests[d], digit = divmod(rest, length)
-                    steps[d] += digit * stride
-                    last += digit * (shape[d] - 1)
-            if last >= length:
-                return None
-        return View(self.buffer, shape, tuple(steps), first)
+        buffer, shape, strides, offset = self
+        found = composed(shape, strides, layout)
+        return _new(View, (buffer, layout[0], found[0], offset + found[1])) if found else None
 
     # ---- For patterns ----
 
     def operands(self, kind: str) -> list[View] | None:
         """If a pointwise op of that kind made it, the inputs that made each of its elements."""
-        op = self.op
+        op = self.buffer.op
         if op.kind != kind or op.name not in POINTWISE:
             return None
-        found = []
+        if self == op.outputs["out"]:
+            return [*op.inputs.values()]
+        found, layout = [], self.layout
         for each in op.inputs.values():
-            part = each if self == op.outputs["out"] else each.part(self.layout)
+            part = each.part(layout)
             if part is None:
                 return None
             found.append(part)
@@ -209,5 +188,5 @@ class View(NamedTuple):
     @property
     def constant(self) -> Any:
         """The number that all its elements are, or None."""
-        op = self.op
+        op = self.buffer.op
         return op.params["value"] if op.name in ("constant", "fill") else None

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ..._arrays import FLOATS
-from .._graph.graph import Graph, broadcast_shapes
+from .._graph.graph import Graph
+from .._graph.strides import broadcast_shapes
 from .._graph.view import View
 from .rules import Result, aten, meta, require, rule
 
@@ -103,6 +104,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> View:
     require(not dropout_p, "it has dropout")
+    require(abs(scale or 0) < 2.0**127, f"its scale is {scale}")
     require(q.dtype in FLOATS and k.size and q.size, "its heads are empty, or not floats")
     (queries, size), keys, mask = q.shape[-2:], k.shape[-2], attn_mask
     batch = shared = out.shape[:-2]

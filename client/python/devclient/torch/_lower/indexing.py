@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._graph.graph import Graph
-from .._graph.view import View, dense_strides
+from .._graph.strides import dense_strides
+from .._graph.view import View
 from .creation import count, full
 from .promotion import Operand, binary, compare, convert, held
 from .reductions import cumsum, ranked

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._graph.graph import Graph
-from .._graph.view import View, dense_strides
+from .._graph.strides import dense_strides
+from .._graph.view import View
 from .creation import count, full
 from .indexing import take
 from .promotion import compare, convert
@@ -69,7 +70,7 @@ def pad(g: Graph, x: View, margins: Sequence[tuple[int, int]], value: float = 0)
     base = full(g, value, x.dtype, shape)
     if not x.size:
         return base
-    inner = base.strided(shape, dense_strides(shape))
+    inner = base.strided(shape, dense_strides(tuple(shape)))
     for dim, start in enumerate(starts):
         inner = inner.slice(dim, start, x.shape[dim])
     return g.write(base, inner.layout, x)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ..._arrays import FLOATS
-from .._graph.graph import Graph, broadcast_shapes
+from .._graph.graph import Graph
+from .._graph.strides import broadcast_shapes
 from .._graph.view import View
 from .rules import Result, aten, meta, require, rule
 from .weights import quantized, rounded_for

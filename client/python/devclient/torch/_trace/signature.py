@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from .. import _fuse, _lower  # noqa: F401  They fill the tables.
 from .._graph.dtypes import DEVICE_TYPES
 from .._graph.graph import MOST_DIMENSIONS, Graph, Unsupported
+from .._graph.strides import memoized
 from .._graph.view import View
 from .._lower import rules
 from .._lower.decompositions import decomposition, is_composite
@@ -95,8 +97,9 @@ def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(spec.end, dtype=spec.dtype, device=_META).as_strided(*spec[1:])
 
 
-def _order(spec: Spec) -> list[int]:
-    return sorted(range(len(spec.shape)), key=lambda d: -spec.strides[d])
+@memoized
+def _order(strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda d: -strides[d]))
 
 
 def operand_type(spec: Spec) -> str | None:
@@ -230,11 +233,10 @@ class Signature:
 
     def lower(self, g: Graph, operands: Sequence[View]) -> list[View]:
         """The storage of each result."""
-        wanted = [Result(DEVICE_TYPES[spec.dtype], spec.shape) for spec in self.results]
-        if not any(spec.size for spec in self.results):
+        wanted = self._wanted
+        if all([0 in each.shape for each in wanted]):
             return [empty(g, *each) for each in wanted]
-        views: Iterator[View] = iter(operands)
-        args, kwargs = map_tensors(lambda _: next(views), self._args, self._kwargs)
+        args, kwargs = self._arguments(operands)
         assert self._rule is not None
         if self.container:
             found = self._rule(g, tuple(wanted), *args, **kwargs)
@@ -242,7 +244,22 @@ class Signature:
             found = [self._rule(g, wanted[0], *args, **kwargs)]
         assert [(view.dtype, view.shape) for view in found] == wanted, (self.op, found, wanted)
         pairs = zip(found, self.results, strict=True)
-        return [g.dense(view.permute(_order(spec))) for view, spec in pairs]
+        return [g.dense(view.permute(_order(spec.strides))) for view, spec in pairs]
+
+    def _arguments(self, operands: Sequence[View]) -> tuple[Any, Any]:
+        if self._tensors_lead:
+            return (*operands, *self._args[len(operands) :]), self._kwargs
+        views: Iterator[View] = iter(operands)
+        return map_tensors(lambda _: next(views), self._args, self._kwargs)
+
+    @functools.cached_property
+    def _tensors_lead(self) -> bool:
+        leading = self._args[: len(self.specs)]
+        return sum(isinstance(each, torch.Tensor) for each in leading) == len(self.specs)
+
+    @functools.cached_property
+    def _wanted(self) -> list[Result]:
+        return [Result(DEVICE_TYPES[spec.dtype], spec.shape) for spec in self.results]
 
 
 def empty(g: Graph, dtype: str, shape: Sequence[int]) -> View:

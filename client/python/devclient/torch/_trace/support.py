@@ -8,9 +8,9 @@ from typing import Any
 from ..._errors import UnsupportedError
 from ..._session import Session
 from .._graph.graph import Graph
-from .._graph.program import Program, Step, filled_strides
+from .._graph.program import Program, Step
 from .._graph.schedule import schedule
-from .._graph.view import dense_strides
+from .._graph.strides import dense_strides, filled_strides
 from .signature import Signature
 
 _answers: weakref.WeakKeyDictionary[Session, dict[Any, bool]] = weakref.WeakKeyDictionary()

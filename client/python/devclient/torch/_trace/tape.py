@@ -16,7 +16,8 @@ from .._graph.dtypes import DEVICE_TYPES
 from .._graph.graph import Graph
 from .._graph.program import Program
 from .._graph.schedule import schedule
-from .._graph.view import Layout, View
+from .._graph.strides import Layout
+from .._graph.view import View
 from .._lower import weights
 from .._lower.creation import count
 from .._weights.weight import Weight

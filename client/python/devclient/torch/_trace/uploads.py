@@ -11,7 +11,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
-from .._graph.view import dense_strides
+from .._graph.strides import dense_strides
 from .tape import Operand, Tape
 
 _LEAST_KEPT_BYTES = 1 << 14
