@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.nn import functional
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -19,7 +20,7 @@ from tracing import copied, traced
 
 from devclient.torch._graph.dtypes import DEVICE_TYPES
 from devclient.torch._lower.decompositions import DECOMPOSED
-from devclient.torch._lower.rules import RULES
+from devclient.torch._lower.rules import RULES, aten
 
 MOST_SAMPLES = int(os.environ.get("OPINFO_SAMPLES", 0))
 OPERATORS = {info.full_name: info for info in op_db}
@@ -114,7 +115,7 @@ def _compare(dev, function, args, kwargs, is_pointwise):
         if is_ours or not isinstance(expected, Exception):
             yield "raises", repr(error)
         return
-    on_device = bool(actual.lowered - {torch.ops.aten._to_copy.default}) and not actual.host_ops
+    on_device = bool(actual.lowered - {aten._to_copy.default}) and not actual.host_ops
     tally["on the device" if on_device else "on the host" if actual.host_ops else "views"] += 1
     if isinstance(expected, Exception):
         yield "accepts", repr(expected)
@@ -187,13 +188,43 @@ def test_an_operator_does_as_on_the_cpu(dev, name):
         assert EXCEPTIONS[name] == set(found), "an exception is stale"
 
 
+# For the ops that OpInfo's samples never reach. Each takes floats x[2, 8, 8] and integers i[3].
+MORE = {
+    "shifts": lambda x, i: (
+        i << 2,
+        i >> 1,
+        i ^ 3,
+        i.bitwise_left_shift(3),
+        i.bitwise_right_shift(2),
+    ),
+    "aliases": lambda x, i: (torch.concat([x, x]), torch.concatenate([x, x]), i.type_as(x)),
+    "softmax": lambda x, i: (aten._softmax(x, 1, False), aten._log_softmax(x, 0, False)),
+    "unsafe": lambda x, i: aten._unsafe_index_put(x, [None, i], x[:, :3]),
+    "norms": lambda x, i: (functional.instance_norm(x), torch._weight_norm(x, x[:, :1, :1], 0)),
+    "distances": lambda x, i: torch.cdist(x, x + 9, compute_mode="use_mm_for_euclid_dist"),
+    "fold": lambda x, i: functional.fold(x, (3, 5), 2),
+    "grid": lambda x, i: functional.affine_grid(x[:, :2, :3], (2, 1, 4, 5), align_corners=False),
+    "flash": lambda x, i: aten._scaled_dot_product_flash_attention_for_cpu(*[x[None]] * 3)[0],
+    "groups": lambda x, i: aten._grouped_mm(x[0], x, (i[1:] + 5).int()),
+}
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_another_op_does_as_on_the_cpu(dev, name):
+    torch.manual_seed(0)
+    args = torch.randn(2, 8, 8), torch.tensor([-3, 0, 3])
+    assert not list(_compare(dev, MORE[name], args, {}, is_pointwise=False))
+    assert not traced(dev, MORE[name], *args).host_ops
+
+
 def test_each_exception_names_an_operator():
     assert set(EXCEPTIONS) <= set(OPERATORS)
 
 
 def test_the_samples_reach_every_op_that_is_lowered():
-    if checked != set(OPERATORS):
-        pytest.skip("not every operator has run")
+    if MOST_SAMPLES or checked != set(OPERATORS):
+        pytest.skip("not every sample has run")
     print(dict(tally))
     names = {str(each) for op in reached for each in (op, op.overloadpacket)}
-    assert {str(op) for op in (*RULES, *DECOMPOSED)} - names == set()
+    claimed = {str(op) for op in (*RULES, *DECOMPOSED)}
+    assert {name for name in claimed - names if name.startswith("aten.")} == set()

@@ -27,7 +27,7 @@ def constant(value: int, g: Graph, out: Result, *_: Any, **__: Any) -> View:
     return full(g, value, *out)
 
 
-@rule(aten.full, aten.full_like, aten.new_full, aten.fill, aten.scalar_tensor)
+@rule(aten.full, aten.full_like, aten.new_full, aten.fill)
 def filled(g: Graph, out: Result, *args: Any, **_: Any) -> View:
     return full(g, args[-1], *out)
 

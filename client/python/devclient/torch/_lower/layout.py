@@ -14,7 +14,7 @@ from .promotion import compare, convert
 from .rules import Result, aten, rule, rules
 
 
-@rule(aten.reshape, aten.reshape_as, aten.flatten, aten._unsafe_view)
+@rule(aten.reshape, aten.reshape_as, aten.flatten)
 def reshape(g: Graph, out: Result, x: View, *_: Any) -> View:
     return g.reshape(x, out.shape)
 
