@@ -14,6 +14,7 @@ import pytest
 import torch
 from torch.nn import functional
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import set_rng_seed
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 from tracing import copied, traced
@@ -136,7 +137,7 @@ def _is_small_and_dense(sample):
 
 
 def _samples(info, make, dtype):
-    torch.manual_seed(0)
+    set_rng_seed(0)  # Python's and NumPy's too
     samples = [each for each in make(info, "cpu", dtype, False) if _is_small_and_dense(each)]
     count = min(len(samples), MOST_SAMPLES or len(samples))
     return random.Random(f"{info.full_name} {dtype}").sample(samples, count)
