@@ -40,7 +40,7 @@ def _converted(value: float, dtype: str) -> float:
         return float(torch.tensor(float(value), dtype=TORCH_TYPES[dtype], device="cpu"))
     require(math.isfinite(value), f"{dtype} cannot hold {value}")
     limits = torch.iinfo(TORCH_TYPES[dtype])
-    return (int(value) - limits.min) % 2**limits.bits + limits.min
+    return (int(value) - limits.min) % (1 << limits.bits) + limits.min
 
 
 def convert(g: Graph, x: Operand, dtype: str) -> View:
