@@ -265,6 +265,12 @@ def test_random_numbers_are_pytorchs(dev):
     assert_close(*results)
 
 
+@pytest.mark.filterwarnings("ignore:.*fetched for each use", "ignore:`torch.jit.trace")
+def test_another_tracer_gets_the_real_ops(dev):
+    local, moved = pair(dev, scaled)
+    assert_close(torch.jit.trace(moved, X)(-X), local(-X))
+
+
 def test_a_token_id_out_of_range(dev):
     model = tiny("llama").to(dev)
     with pytest.raises(IndexError, match="the id 96 is not from 0 to 95"):
