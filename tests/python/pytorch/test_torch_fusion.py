@@ -196,7 +196,7 @@ def packed(p, mask):
 
 def varying(x):
     """The same values, which the graph does not take for a weight's."""
-    return x + torch.zeros(x.shape)
+    return x + ZEROS
 
 
 def ending_in_a_scalar(p):
@@ -205,6 +205,7 @@ def ending_in_a_scalar(p):
     return row
 
 
+ZEROS = torch.zeros(8)
 HIDDEN = torch.ones(8, 8, dtype=torch.bool).triu(1)
 EXPERTS = "route gather_rows grouped_matmul sum_rows"
 
@@ -371,6 +372,12 @@ def test_a_pattern(dev, programs, name):
 def test_a_near_miss(dev, programs, op, number):
     run(dev, MISSES[op][number])
     assert op not in ops_of(programs[-1]).split()
+
+
+@pytest.mark.parametrize("name", ["some rows", "some rows, of a long chain"])
+def test_rows_that_are_not_read_are_not_computed(dev, programs, name):
+    run(dev, MATCHES[name][0])
+    assert all(shape_of(programs[-1], step.operands[0])[0] < 8 for step in programs[-1].steps)
 
 
 @pytest.mark.parametrize("changes", [{"divisor": 3}, {"top_bin": 15}])
