@@ -278,6 +278,10 @@ MATCHES = {
         ),
         "matmul unary matmul",
     ),
+    "some rows, of a copy": (
+        lambda p: varying(p.q).transpose(0, 2).reshape(p.q.shape)[..., 2:4, :] @ p.n,
+        "matmul",
+    ),
     "some rows, of a long chain": (
         lambda p: functools.reduce(lambda x, _: x.sin(), range(1100), varying(p.x))[-1:] @ p.m,
         "unary matmul",

@@ -61,6 +61,7 @@ def _needed(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
         for view in views:
             if view.buffer.op in waiting:
                 stack += op, view.buffer.op
+                assert len(stack) <= 2 * len(graph.ops), "a rewrite has made a cycle"
                 break
         else:
             waiting.remove(op)
@@ -76,7 +77,7 @@ def finish(graph: Graph, outputs: Sequence[View]) -> tuple[list[Op], Readers]:
     """The ops that the outputs need, in an order that they can run in."""
     ops, readers = _needed(graph, outputs)
     for kinds, function in _rewrites if graph.fuse else ():
+        graph.known.clear()  # or an op that it adds might turn out to be one that it then changes
         if any([function(graph, op, readers) for op in ops if op.kind in kinds]):
-            graph.known.clear()
             ops, readers = _needed(graph, outputs)
     return ops, readers
