@@ -279,7 +279,7 @@ MATCHES = {
         "matmul unary matmul",
     ),
     "some rows, of a copy": (
-        lambda p: varying(p.q).transpose(0, 2).reshape(p.q.shape)[..., 2:4, :] @ p.n,
+        lambda p: varying(p.q).transpose(0, 1).reshape(p.q.shape)[..., 2:4, :] @ p.n,
         "matmul",
     ),
     "some rows, of a long chain": (

@@ -44,6 +44,15 @@ def _check_types(x: View, *parameters: View | None) -> None:
     require(x.dtype in FLOATS and (types <= {x.dtype} or types == {"f32"}), "of its types")
 
 
+@meta(aten.layer_norm)
+def _layer_norm_result(x: torch.Tensor, shape: Sequence[int], *args: Any) -> Any:
+    """PyTorch's own takes most of a millisecond, at each new shape."""
+    affine = [each.shape for each in args if isinstance(each, torch.Tensor)]
+    if shape and all(each == tuple(shape) for each in (x.shape[-len(shape) :], *affine)):
+        return x.new_empty(x.shape)
+    return aten.layer_norm(x, shape, *args)
+
+
 @rule(aten.layer_norm)
 def layer_norm(
     g: Graph,
