@@ -18,6 +18,7 @@ def _install() -> None:
     mixin = sys.modules["transformers.generation.utils"].GenerationMixin
     # Older releases drive a model in another way, and keep their own loops.
     if "next_sequence_length" in inspect.signature(mixin.prepare_inputs_for_generation).parameters:
-        from . import loops  # noqa: PLC0415  It imports transformers.
+        from . import loops, room  # noqa: PLC0415  They import transformers.
 
         loops.install()
+        room.install()
