@@ -20,7 +20,7 @@ from transformers import DynamicCache, LogitsProcessorList, MaxLengthCriteria, S
 
 import devclient
 import devclient.torch
-from devclient.torch._generate import ahead, decoder
+from devclient.torch._generate import ahead, answer, decoder
 from devclient.torch._graph.program import Recording
 
 PACKED = ["llama", "qwen2", "qwen3", "gemma3_text", "gpt2", "qwen3_moe", "mixtral", "gpt_oss"]
@@ -125,6 +125,13 @@ def test_round_trips(session, llama):
 )
 def test_options(llama, options):
     assert_same_answers(*llama, prompt(9, 4), tokens=12, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"no_repeat_ngram_size": 2}], ids=str)
+def test_the_cache_goes_to_the_pages_once(llama, options):
+    with mock.patch.object(answer, "Pages", side_effect=answer.Pages) as pages:
+        llama[1].generate(**prompt(9), max_new_tokens=5, return_dict_in_generate=True, **options)
+    assert pages.call_count == 1
 
 
 def test_a_callers_limit_replaces_the_configurations(llama):
@@ -233,10 +240,10 @@ def test_threads_share_a_model(llama):
     prompts = [prompt(5 + 20 * i, seed=i) for i in range(4)]
     answers = {}
 
-    def answer(i):
+    def work(i):
         answers[i] = moved.generate(**prompts[i], max_new_tokens=15).tolist()
 
-    threads = [threading.Thread(target=answer, args=(i,)) for i in range(4)]
+    threads = [threading.Thread(target=work, args=(i,)) for i in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -1,9 +1,11 @@
 """A recorded step is never stale, and an answer that fails leaves the model usable."""
 
+import copy
 import gc
 import os
 import signal
 
+import numpy as np
 import pytest
 import torch
 from conftest import running
@@ -16,6 +18,7 @@ import devclient
 from devclient.torch._generate import decoder, step
 
 ONE = prompt(1, 1)  # no chunk of a prompt is traced for it
+_update = DynamicCache.update
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +45,7 @@ CHANGES = {
     "own forward": lambda model: setattr(_mlp(model), "forward", torch.neg),
     "weight": lambda model: _mlp(model).up_proj.weight.data.neg_(),
     "buffer": lambda model: model.model.rotary_emb.inv_freq.add_(2),
+    "buffer's data": lambda model: model.model.rotary_emb.inv_freq.data.add_(2),
     "hook": lambda model: _mlp(model).register_forward_hook(lambda _, args, out: -out),
 }
 
@@ -64,8 +68,9 @@ def test_a_change_in_mid_answer_takes_effect_at_the_next_token(dev, change):
         (modeling_llama, "rotate_half", torch.square),
         (modeling_llama.LlamaMLP, "forward", lambda self, x: x),
         (nn.functional, "silu", lambda x, inplace=False: -x),
+        (DynamicCache, "update", lambda self, k, v, n, **_: _update(self, k, -v, n)),
     ],
-    ids=["function", "method", "functional"],
+    ids=["function", "method", "functional", "cache"],
 )
 def test_patched_code(dev, monkeypatch, owner, name, code):
     local, moved = pair(dev, "llama")
@@ -85,6 +90,39 @@ def test_hooks_run_for_every_token_until_they_are_removed(dev):
     with python_calls(moved) as calls:
         assert_same_answers(local, moved, ONE)
     assert not calls
+
+
+def test_a_guard_takes_numpy_values_and_not_their_addresses():
+    module = nn.Identity()
+    module.scale = np.ones(2)
+    before = step.guard_of(module)
+    assert before.is_like(step.guard_of(module))
+    module.scale[1] = 2
+    assert not before.is_like(step.guard_of(module))
+
+
+@pytest.mark.parametrize("options", [{}, {"no_repeat_ngram_size": 9}], ids=["ahead", "in turn"])
+def test_a_criterion_reads_and_changes_the_cache_and_the_text(dev, options):
+    def answer(model):
+        cache, seen = DynamicCache(), []
+
+        def criterion(ids, _):
+            seen.append(cache.get_seq_length())
+            if len(seen) == 2:
+                seen.append(copy.deepcopy(cache).layers[0].keys + 0)
+            elif len(seen) == 5:
+                cache.layers[1].values.mul_(-3)
+            elif len(seen) == 8:
+                cache.layers[0].keys = -cache.layers[0].keys
+            elif len(seen) == 11:
+                ids[:, -1] = 5
+            return torch.tensor([False, False])
+
+        more = {"cache": cache, "stopping_criteria": [criterion], "max_new_tokens": 14}
+        return model.generate(**ONE, **more, **options), seen, cache.layers[1].values + 0
+
+    expected, actual = map(answer, pair(dev, "llama"))
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_write_to_a_large_tensor_on_the_host(dev):

@@ -69,8 +69,8 @@ class Text:
     def tensor(self) -> torch.Tensor:
         return torch.from_numpy(self.ids.copy())
 
-    def append(self, drawn: Array) -> bool:
-        """Returns whether they were taken as they are, with no padding in the place of any."""
+    def append(self, drawn: Array, padding_matters: bool) -> bool:
+        """Returns whether the text is as it was drawn. Padding or a criterion may change it."""
         tokens = taken = drawn.tolist()
         if min(tokens) < 0:
             raise from_status(
@@ -82,14 +82,18 @@ class Text:
             taken = np.where(self._ended, self.padding, drawn).tolist()
         self._latest.append(taken)
         self.length += 1
+        as_drawn = taken == tokens or not padding_matters
         if self.length >= self._unasked_below or not self._ends.isdisjoint(taken):
-            self._ended |= self._criteria(self.tensor(), None).numpy().astype(bool)
+            given = self.tensor()
+            self._ended |= self._criteria(given, None).numpy().astype(bool)
+            if not np.array_equal(given.numpy(), self._ids):
+                self._ids, as_drawn = given.numpy(), False
             self.is_done = bool(self._ended.all())
             if self._pad is not None and self._ended.any():
                 self.padding = np.where(self._ended, self._pad.numpy(), -1)
         if self._streamer is not None:
             self._streamer.put(torch.from_numpy(np.array(taken)))
-        return bool(taken == tokens)
+        return bool(as_drawn)
 
 
 def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, most: int) -> None:
@@ -115,18 +119,20 @@ def _draw(answer: Answer, logits: torch.Tensor, sampler: Sampler, text: Text, mo
                 break
             sampler.draw(decoder.logits, tokens)
             flights.append(tokens.start_read())
-        as_drawn = text.append(flights.popleft().result())
-        taken += 1
+        drawn = flights.popleft().result()
+        if decoder:  # a callback's view of the cache ends at this token, and so may the run
+            decoder.pages.steps -= len(flights)
         # The cache of a sequence that has ended gets the padding, if anyone is to see it.
-        if text.is_done or (answer.keeps_cache and not as_drawn) or not answer.is_current():
+        as_drawn = text.append(drawn, padding_matters=answer.keeps_cache)
+        if not (decoder and as_drawn) or text.is_done or not answer.is_current():
             break
+        decoder.pages.steps += len(flights)
+        taken += 1
         if taken == 1:
             start = time.perf_counter()
         else:
             covering = 2 * delay * (taken - 1) / (time.perf_counter() - start)
             depth = min(_LEAST_AHEAD + int(covering), _MOST_AHEAD)
-    if decoder:
-        decoder.pages.steps -= len(flights)
 
 
 def _is_stock(model: Any, *names: str) -> bool:

@@ -88,19 +88,17 @@ class Answer:
         return self._returns(logits=logits, **{call.signature.cache_name: call.cache})
 
     def is_current(self) -> bool:
-        """Whether the model is as it was when its steps were looked up."""
-        if self.guard.holds():
-            return True
-        before, self.guard = self.guard, guard_of(self._model)
-        if not self.guard.is_like(before):
-            self._call = None
-        return self._call is not None
+        """Whether the model is as it was when its steps were looked up, and the cache is lent."""
+        if not self.guard.holds():
+            before, self.guard = self.guard, guard_of(self._model)
+            if not self.guard.is_like(before):
+                self._call = None
+        return self._call is not None and self.decoder is not None and not self._loan.is_over
 
     def _continues(self, call: Call) -> bool:
         last = self._call if self.is_current() else None
         return (
-            self.decoder is not None
-            and last is not None
+            last is not None
             and call.cache is last.cache
             and (call.signature, call.ids.shape) == (last.signature, (len(last.ids), 1))
             and (call.mask is None or np.array_equal(call.mask, self._loan.real(1)))

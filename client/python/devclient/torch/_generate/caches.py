@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ empty_layer: Callable[[], Any] = DynamicLayer
 
 def is_plain(cache: DynamicCache) -> bool:
     kinds = (DynamicLayer, DynamicSlidingWindowLayer)
-    return not cache.offloading and all(type(layer) in kinds for layer in cache.layers)
+    is_patched = any("update" in vars(each) for each in (cache, *cache.layers))
+    return not (cache.offloading or is_patched) and all(type(x) in kinds for x in cache.layers)
 
 
 def window_of(layer: Any) -> int:
@@ -73,14 +75,26 @@ def fits(cache: DynamicCache, forms: Mapping[Part, Form], batch: int, windows: s
 
 
 class _Lent(DynamicLayer):  # type: ignore[no-untyped-call]
-    """What a decoding loop, or a user's callback, finds in the place of a layer."""
+    """Stands for a layer. It serves a decoding loop, and leaves all else to the layer itself."""
+
+    _loan: Loan
+    _number: int
 
     def __init__(self, loan: Loan, number: int) -> None:
-        self._loan, self._number = loan, number
-        self.is_sliding = loan.layers[number].is_sliding
+        vars(self).update(_loan=loan, _number=number)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loan.filled([self._number])[0], name)
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_loan", "_number", "__class__", "__dict__"):
+            return super().__getattribute__(name)
+        layer = self._loan.layers[self._number]
+        if self._loan.is_over or isinstance(getattr(type(layer), name, None), bool):
+            return getattr(layer, name)
+        if name in ("get_seq_length", "reorder_cache"):
+            return super().__getattribute__(name)
+        return getattr(self._loan.recall(self._number), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._loan.recall(self._number), name, value)
 
     def get_seq_length(self) -> int:
         return self._loan.columns
@@ -97,6 +111,7 @@ class Loan:
         self, cache: DynamicCache, mask: Array, pages: Pages, reorder: Callable[[Array], None]
     ) -> None:
         """Any columns after the mask's will be real."""
+        self.is_over, self._thread = False, threading.get_ident()
         self._cache, self._mask, self._pages, self.reorder = cache, mask, pages, reorder
         self._before = cache.layers
         self._columns = past = cache.get_seq_length()
@@ -135,7 +150,16 @@ class Loan:
                 layer.cumulative_length = self.columns
         return list(layers.values())
 
+    def recall(self, number: int) -> Any:
+        """That layer, for a callback to read or change. Another thread gets a copy."""
+        if not self.is_over and threading.get_ident() != self._thread:
+            return self.filled([number])[0]
+        self.repay()
+        return self.layers[number]
+
     def repay(self) -> None:
+        if self.is_over:
+            return
         filled = self.filled(range(len(self.layers)))
         for layer, new in zip(self.layers, filled, strict=True):
             vars(layer).update(vars(new))
@@ -144,4 +168,5 @@ class Loan:
 
     def cancel(self) -> None:
         """The cache is as it was."""
-        self._cache.layers = self._before
+        if not self.is_over:
+            self._cache.layers, self.is_over = self._before, True

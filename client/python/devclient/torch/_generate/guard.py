@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import operator
@@ -11,10 +12,11 @@ from collections.abc import Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
-from transformers import PreTrainedConfig, masking_utils, modeling_rope_utils
+from transformers import PreTrainedConfig, cache_utils, masking_utils, modeling_rope_utils
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from .._trace.forward import Forward
@@ -64,6 +66,22 @@ def _values(tensor: torch.Tensor) -> object:
     return hashlib.sha256(copy.view(torch.uint8).numpy()).digest()
 
 
+def _glance_at(tensor: torch.Tensor) -> object:
+    """A write through `.data`, or in inference mode, shows in no version."""
+    if is_plain(tensor) and tensor.is_cpu and tensor.nbytes <= _MOST_READ_BYTES:
+        dense = tensor.contiguous()
+        return ctypes.string_at(dense.data_ptr(), dense.nbytes)
+    return tensor.is_inference() or tensor._version
+
+
+def _identity(x: Any) -> object:
+    """An address alone may pass to another object, once this one is freed."""
+    try:
+        return id(x), weakref.ref(x)
+    except TypeError:
+        return id(x), x
+
+
 class Guard:
     """The state of a model. Two with equal `marks` compute the same, and those hold no weight.
 
@@ -83,7 +101,7 @@ class Guard:
             self.obstacle = "there are global hooks"
         if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
             self.obstacle = "a mode of PyTorch's watches the ops"
-        self._visit(model)
+        self._visit(model, cache_utils.DynamicCache, cache_utils.DynamicSlidingWindowLayer)
         for module in (nn.functional, masking_utils, modeling_rope_utils):
             self._namespace(vars(module))
         if not self.weights:
@@ -105,7 +123,7 @@ class Guard:
         return (
             (edits.count(), RemovableHandle.next_id, Weight.changes),
             list(map(dict.copy, self._configs)),
-            [tensor._version for tensor in self._tensors],
+            list(map(_glance_at, self._tensors)),
         )
 
     def _visit(self, *values: Any) -> None:
@@ -133,7 +151,7 @@ class Guard:
     def _tensor(self, tensor: torch.Tensor) -> None:
         weight = weight_of(tensor)
         if weight is None:
-            self._tensors += [tensor] * (not tensor.is_inference())  # which have no version
+            self._tensors.append(tensor)
             self.marks.append((id(tensor), tensor.dtype, tensor.shape, _values(tensor)))
         else:
             (stored, first), rounding = weight.place, weight.activations
@@ -148,6 +166,8 @@ class Guard:
             self._module(x)
         elif isinstance(x, torch.Tensor):
             self._tensor(x)
+        elif isinstance(x, np.ndarray | np.generic):
+            self.marks.append((x.dtype, x.shape, hashlib.sha256(x.tobytes()).digest()))
         elif type(x) is MethodType:
             self._visit(x.__func__, x.__self__)
         elif type(x) is functools.partial:
@@ -159,14 +179,14 @@ class Guard:
         elif isinstance(x, type):
             self._class(x)
         elif callable(x):
-            self.marks.append(id(x))
+            self.marks.append(_identity(x))
             self.obstacle = _stranger([x], _LIBRARIES) or self.obstacle
             if self.obstacle is None and type(x) is FunctionType:
                 self._namespace(x.__globals__)
         elif _package(type(x)) in _LIBRARIES - {"transformers"} and hasattr(x, "__dict__"):
             self._visit(type(x), vars(x))  # such as accelerate's hooks, and PEFT's settings
         else:
-            self.marks.append((type(x), id(x)))
+            self.marks.append(_identity(x))
 
     def _module(self, module: nn.Module) -> None:
         state = vars(module)

@@ -113,7 +113,7 @@ class Steps:
     def __init__(self, model: nn.Module, guard: Guard, signature: Signature, batch: int) -> None:
         if guard.obstacle:
             raise NotRecordable(guard.obstacle)
-        self._model, self._weights = model, guard.weights
+        self._model, self._guard, self._weights = model, guard, guard.weights
         self._signature, self._batch = signature, batch
         self._uploads: dict[tuple[Step, Hashable], Upload] = {}
         with _lock:
@@ -162,7 +162,12 @@ class Steps:
         key = (self._signature, shape, width)
         with _lock:
             if key not in self._kept:
-                self._kept[key] = self._try(shape, width)
+                step, guard = self._try(shape, width), self._guard
+                if isinstance(step, Step) and not (
+                    guard.holds() or guard.is_like(Guard(self._model))
+                ):
+                    raise NotRecordable("another thread changed the model as it was traced")
+                self._kept[key] = step
                 if len(self._kept) > _MOST_KEPT:
                     self._kept.popitem(last=False)
             self._kept.move_to_end(key)
