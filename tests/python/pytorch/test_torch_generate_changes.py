@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_hooks_run_for_every_token_until_they_are_removed(dev):
     with python_calls(moved) as calls:
         assert_same_answers(local, moved, ONE)
     assert not calls
+
+
+def test_a_hook_that_comes_as_a_step_is_traced_is_not_kept_in_it(dev):
+    def trace(*args):  # as another thread might
+        hooks[:] = hooks or [CHANGES["hook"](moved)]
+        return original(*args)
+
+    (local, moved), hooks, original = pair(dev, "llama"), [], step.trace_step
+    with mock.patch.object(step, "trace_step", trace):
+        moved.generate(**ONE, max_new_tokens=2)
+    hooks[0].remove()
+    assert_same_answers(local, moved, ONE)
 
 
 def test_a_guard_takes_numpy_values_and_not_their_addresses():
