@@ -17,9 +17,12 @@ TOKENS, SHORT, PROMPT, LONG = 128, 8, 512, 4096
 
 
 def output_of(*command):
-    result = run(*command, timeout=1800)
-    if result.returncode:
-        sys.exit(f"{command[0]} failed: {result.stderr}")
+    for _ in range(5):  # llama-batched-bench may exit before its log's thread has printed
+        result = run(*command, timeout=1800)
+        if result.returncode:
+            sys.exit(f"{command[0]} failed: {result.stderr}")
+        if result.stdout.strip():
+            break
     return json.loads(result.stdout)
 
 
