@@ -88,10 +88,9 @@ def parse(kind):
 moved = functools.cache(Moved)
 
 
-@functools.cache
-def warm_up(model, *shape):
-    """devctl and llama.cpp warm up too. The first call has a row of its own."""
-    model.cost(*shape)
+def warm_up(model, prompt, batch=1):
+    """Just before each turn, as devctl and llama.cpp do. The first call has a row of its own."""
+    model.cost(prompt, 4, batch)
 
 
 def first_call(name):
@@ -115,7 +114,7 @@ class Round:
     def _phases(self, kind, prompt, tokens=TOKENS, batch=1):
         """The cost of the prompt, and that of each later step."""
         model = self.model(kind)
-        warm_up(model, prompt, 1 + tokens, batch)
+        warm_up(model, prompt, batch)
         first, whole = model.cost(prompt, 1, batch), model.cost(prompt, 1 + tokens, batch)
         return first, Cost(*((b - a) / tokens for a, b in zip(first, whole, strict=True)))
 
@@ -137,7 +136,7 @@ class Round:
         """Whole answers, so that the trips at their start count too."""
         models = [self.model(kind, host) for host in (FAR_END, LOOPBACK)]
         for model in models:
-            warm_up(model, SHORT, TOKENS)
+            warm_up(model, SHORT)
         return Ratio(*(TOKENS / model.cost(SHORT, TOKENS).seconds for model in models), 0.95)
 
     def batched(self, kind):
@@ -204,7 +203,6 @@ def main():
             rounds = (Round(name, threads, number) for number in range(options.rounds))
             rows.measure(name, table, rounds, options)
             moved.cache_clear()
-            warm_up.cache_clear()
 
 
 if __name__ == "__main__":

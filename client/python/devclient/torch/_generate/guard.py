@@ -137,6 +137,8 @@ class Guard:
                 if x:
                     marks += x
                     self._visit(*x.values())
+            elif kind is Forward and x.own is None:
+                marks.append(None)
             elif kind is Forward:
                 self._visit(x.own)
             elif id(x) in self._seen:
@@ -190,11 +192,11 @@ class Guard:
 
     def _module(self, module: nn.Module) -> None:
         state = vars(module)
-        names = [name for name in state if name not in _UNREAD]
-        self.marks += len(names), *names
+        names = _read_names(tuple(state))
+        self.marks.append(names)
         self._visit(type(module), *map(state.get, names))
-        for hook in (*state["_forward_hooks"].values(), *state["_forward_pre_hooks"].values()):
-            if not _only_captures(hook):
+        for hooks in state["_forward_hooks"], state["_forward_pre_hooks"]:
+            if hooks and not all(map(_only_captures, hooks.values())):
                 self.obstacle = f"a {type(module).__name__} has a hook"
 
     def _class(self, cls: type) -> None:
@@ -223,6 +225,11 @@ class Guard:
             _namespaces[identity] = values, code, stranger
         self.marks.append(code)
         self.obstacle = stranger or self.obstacle
+
+
+@functools.lru_cache(256)
+def _read_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if name not in _UNREAD)
 
 
 def _code_in(names: Mapping[str, Any]) -> list[Any]:

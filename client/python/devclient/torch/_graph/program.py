@@ -18,6 +18,8 @@ from ..._tensor import Tensor
 from .dtypes import TORCH_TYPES
 from .strides import Layout, filled_strides
 
+_HEAD_START = 48  # steps that the device can begin while the rest are queued
+
 Operand: TypeAlias = tuple[int, "Layout | None"]  # a slot, and a view of it
 Bind: TypeAlias = Callable[[Any, Session], Tensor]  # gives an input by its key, on that device
 
@@ -66,7 +68,10 @@ class Program(NamedTuple):
             sessions[stage.device]._require_running("calling a model")
             for source, target in stage.arrivals:
                 transfer(tensors.whole(source), tensors.whole(target))
-            tensors.queue(stage)
+            tensors.queue(stage.steps[:_HEAD_START])
+            if len(stage.steps) > _HEAD_START:
+                sessions[stage.device].flush()
+                tensors.queue(stage.steps[_HEAD_START:])
         return [tensors.whole(slot) for slot in self.outputs]
 
     def record(self, sessions: Sequence[Session], bind: Bind) -> Recording:
@@ -75,7 +80,7 @@ class Program(NamedTuple):
         for stage in self.stages:
             arrivals = [(tensors.whole(a), tensors.whole(b)) for a, b in stage.arrivals]
             with sessions[stage.device].record() as graph:
-                tensors.queue(stage)
+                tensors.queue(stage.steps)
             stages.append((arrivals, graph))
         return Recording(stages, [tensors.whole(slot) for slot in self.outputs])
 
@@ -130,8 +135,8 @@ class _Tensors:
                 views[layout] = _view(whole, *layout)
         return views[layout]
 
-    def queue(self, stage: Stage) -> None:
-        for _, op, operands, params, releases in stage.steps:
+    def queue(self, steps: list[Step]) -> None:
+        for _, op, operands, params, releases in steps:
             _native.op_run(op, None, *[each and self._operand(*each) for each in operands], *params)
             for number in releases:
                 del self._made[number]
