@@ -3,12 +3,6 @@
 
 #define LARGE_BYTES (1 << 20)
 
-typedef struct {
-    handle_t *tensor;
-    Py_ssize_t size;
-    void *data;
-} transfer_t;
-
 dev_status_t tensor_create(dev_session_t *session, const dev_layout_t *layout, resource_t *resource)
 {
     resource->large = dev_layout_bytes(layout) >= LARGE_BYTES;
@@ -203,29 +197,6 @@ static PyObject *py_read_finish(handle_t *self, PyObject *Py_UNUSED(args))
     return none_if(CALL_ON(self, read, finish, self->resource));
 }
 
-static dev_status_t exchange(dev_session_t *session, dev_graph_t graph, const transfer_t *in,
-                             const transfer_t *out)
-{
-    dev_status_t status =
-        dev_tensor_write(session, in->tensor->resource->as.tensor, 0, in->data, in->size);
-    if (status == DEV_OK)
-        status = dev_graph_run(session, graph, NULL, 0);
-    if (status == DEV_OK)
-        status =
-            dev_tensor_read(session, out->tensor->resource->as.tensor, 0, out->data, out->size);
-    return status;
-}
-
-/* A write, a graph and a read in one turn, so that threads can share the graph's tensors. */
-static PyObject *py_exchange(handle_t *self, PyObject *args)
-{
-    transfer_t in, out;
-    if (!PyArg_ParseTuple(args, "O&O&nO&O&n", to_handle, &in.tensor, to_address, &in.data, &in.size,
-                          to_handle, &out.tensor, to_address, &out.data, &out.size))
-        return NULL;
-    return none_if(CALL_ON(self, graph, exchange, &in, &out));
-}
-
 PyMethodDef tensor_functions[] = {FUNCTION(layout_bytes), {0}};
 PyMethodDef session_tensor_methods[] = {FUNCTION(tensor_create), {0}};
 PyMethodDef tensor_methods[] = {FUNCTION(tensor_layout),
@@ -241,5 +212,4 @@ PyMethodDef tensor_methods[] = {FUNCTION(tensor_layout),
                                 FUNCTION(read_start),
                                 FUNCTION(read_test),
                                 FUNCTION(read_finish),
-                                FUNCTION(exchange),
                                 {0}};

@@ -1,4 +1,4 @@
-"""Runs a PyTorch model's linear layers on a devd device, for inference.
+"""Runs a PyTorch model on a devd device, for inference.
 
     with devclient.connect("node7") as dev:
         model.to(dev)  # or devclient.torch.to(model, dev, weight_dtype="mxfp4")
