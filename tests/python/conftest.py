@@ -1,23 +1,13 @@
 import contextlib
 import os
 import signal
-import tempfile
 from pathlib import Path
 
 import pytest
-from harness import Daemon, eventually
+from daemons import running
+from harness import eventually
 
 import devclient
-
-
-@contextlib.contextmanager
-def running(*args):
-    """A daemon with two CPU devices, on TCP and then on ipc."""
-    with tempfile.TemporaryDirectory(prefix="devd-") as folder:
-        listen = ("tcp://127.0.0.1:0", f"ipc://{folder}/socket")
-        devices = ("--device", "cpu:0", "--device", "cpu:1", "--threads", "1")
-        with Daemon(*devices, "--state-dir", f"{folder}/state", *args, listen=listen) as daemon:
-            yield daemon
 
 
 @pytest.fixture(scope="session")

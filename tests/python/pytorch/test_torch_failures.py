@@ -8,8 +8,8 @@ import threading
 
 import pytest
 import torch
-from conftest import running
 from custom_module import X, agree, pair
+from daemons import running
 from torch import nn
 from torch_helpers import assert_close, randomized
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from conftest import running
+from daemons import running
 from generate_helpers import Streamer, assert_same_answers, pair, prompt, python_calls
 from torch import nn
 from transformers import DynamicCache
