@@ -292,7 +292,7 @@ def test_permute(dev, dtype):
     ours = dev.tensor(x)
     for order in itertools.permutations(range(4)):
         same(devclient.copy(ours.permute(*order)), x.permute(order))
-    refused("must name each dimension of [2, 37, 3, 41] once", ours.permute, 0, 1, 3, -1)
+    refused("must name dimensions of [2, 37, 3, 41], each once", ours.permute, 0, 1, 3, -1)
 
 
 def test_concatenate(dev):
