@@ -99,3 +99,16 @@ def experts(x, w, bias, weights, chosen, *, divisor=2, inverse=True, top_bin=Non
     places[order] = torch.arange(len(order))
     rows = rows[places if inverse else order].view(*weights.shape, -1)
     return (rows * weights.unsqueeze(-1)).sum(1)
+
+
+def experts_weighed_first(x, w, bias, weights, chosen, *, absent=None, weights_sorted=True):
+    """Experts from `absent` on are on another host, and give zeros."""
+    absent = absent or len(w)
+    ids, order = chosen.flatten().sort(stable=True)
+    ends = torch.histc(ids.float(), len(w), 0, len(w) - 1).cumsum(0, dtype=torch.int32)
+    rows = functional.grouped_mm(x[order // 2], w, offs=ends) + bias[ids.clamp(max=absent - 1)]
+    places = torch.empty_like(order)
+    places[order] = torch.arange(len(order))
+    factors = weights.flatten()[order if weights_sorted else places]
+    rows = rows.masked_fill((ids >= absent)[:, None], 0) * factors[:, None]
+    return rows[places].view(*weights.shape, -1).sum(1)

@@ -172,6 +172,12 @@ def mixture(router=lambda p: spelled.top_softmax(p.y), **changes):
     return lambda p: spelled.experts(p.x, p.stack, p.m, *router(p), **changes)
 
 
+def weighed_first(**changes):
+    return lambda p: spelled.experts_weighed_first(
+        p.x, p.stack, p.m, *spelled.top_softmax(p.y), **changes
+    )
+
+
 def grouped(**changes):
     return mixture(lambda p: spelled.in_groups(p.y, p.b.abs(), **changes))
 
@@ -251,6 +257,7 @@ MATCHES = {
     "gate, kept": (also(lambda p: p.x @ p.m, lambda p, g: g.relu() * (p.x @ p.n)), "activate"),
     "gate, clamped": (lambda p: spelled.clamped_swiglu(p.x), "activate"),
     "experts": (mixture(), EXPERTS),
+    "experts, weighed first": (weighed_first(), EXPERTS),
     "experts, top first": (mixture(lambda p: spelled.softmax_of_top(p.y)), EXPERTS),
     "experts, groups": (grouped(), EXPERTS),
     "experts, one group": (grouped(count=1), EXPERTS),
@@ -388,6 +395,12 @@ def test_rows_that_are_not_read_are_not_computed(dev, programs, name):
 def test_experts_that_get_other_rows_than_the_route_has(dev, programs, changes):
     run(dev, mixture(**changes))
     assert "top_k" in ops_of(programs[-1])
+
+
+@pytest.mark.parametrize("changes", [{"absent": 2}, {"absent": 7}, {"weights_sorted": False}])
+def test_experts_that_are_absent_or_otherwise_weighed(dev, programs, changes):
+    run(dev, weighed_first(**changes))
+    assert ops_of(programs[-1]) != EXPERTS
 
 
 def test_attention_with_an_infinite_scale_is_left_to_the_host(dev, programs):

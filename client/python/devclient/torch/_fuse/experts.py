@@ -36,6 +36,19 @@ def _choice_sorted_by(sort: Op) -> Op | None:
     return chosen_by(experts, "indices") if experts.shape == (sort.params["k"],) else None
 
 
+@pattern("ge", "min", after=["top_k"])
+def beyond_the_last_expert(g: Graph, out: View) -> View | None:
+    """A check for experts that are on another host, which finds none in a whole model's choice."""
+    experts, limit = out.op.inputs.values()
+    top = experts.buffer.role == "out" and _choice_sorted_by(experts.op)
+    if not top or limit.constant is None:
+        return None
+    last = top.inputs["in"].shape[-1] - 1
+    if out.op.kind == "min":
+        return experts if limit.constant >= last else None
+    return g.constant(False, "bool").expand(out.shape) if limit.constant > last else None
+
+
 def _sort_counted_by(counts: View) -> Op | None:
     """The sort of a choice of experts, if these are how often each was chosen."""
     while counts.dtype in ("int32", "int64") and (before := operand(counts, "cast")):
@@ -97,6 +110,24 @@ def _sort_undone_by(places: View) -> Op | None:
     is_inverse = order.layout == numbers.layout == numbers.op.outputs["out"].layout == flat
     counts_up = (numbers.op.params["start"], numbers.op.params["step"]) == (0, 1)
     return order.op if is_inverse and counts_up and order.is_whole else None
+
+
+@pattern("gather_rows", after=["mul"])
+def weighed_while_sorted(g: Graph, out: View) -> View | None:
+    """(rows · weights[order])[places] is rows[places] · weights."""
+    weighed, places = out.op.inputs["in"], out.op.inputs["indices"]
+    sort = _sort_undone_by(places)
+    if not sort or weighed.shape != out.shape:
+        return None
+    for rows, factors in either_way(weighed, "mul"):
+        op = factors.op
+        if op.name != "gather" or op.inputs["indices"] != sort.outputs["indices"]:
+            continue
+        weights, column = op.inputs["in"], op.outputs["out"].unsqueeze(1)
+        if weights.shape == places.shape and factors == column.expand(out.shape):
+            unsorted = g.op("gather_rows", rows.dtype, out.shape, {"in": rows, "indices": places})
+            return g.binary("mul", unsorted, weights.unsqueeze(1), out.dtype)
+    return None
 
 
 @rewrite("sum_rows")

@@ -18,6 +18,12 @@ def by_one(g: Graph, out: View) -> View | None:
     return g.cast(found[0], out.dtype) if found and found[1] == 1 else None
 
 
+@pattern("select", after=["constant"])
+def foregone_choice(g: Graph, out: View) -> View | None:
+    condition, a, b = out.op.inputs.values()
+    return None if condition.constant is None else a if condition.constant else b
+
+
 @pattern("cast", after=["cast"])
 def there_and_back(g: Graph, out: View) -> View | None:
     wide = out.op.inputs["in"]
