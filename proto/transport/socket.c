@@ -43,7 +43,7 @@ static dev_status_t attach_monitor(dev_socket_t *socket, int type, int events, d
     int mark = type == ZMQ_ROUTER; /* beyond the sender's own 1,000 */
     socket->monitor = zmq_socket(socket->context, ZMQ_PAIR);
     if (!socket->monitor || zmq_setsockopt(socket->monitor, ZMQ_RCVHWM, &mark, sizeof mark) != 0 ||
-        zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events) != 0)
+        TEMP_FAILURE_RETRY(zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events)) != 0)
         return refused("monitor a socket", err);
     if (TEMP_FAILURE_RETRY(zmq_connect(socket->monitor, MONITOR_ENDPOINT)) != 0)
         return refused("monitor a socket", err);

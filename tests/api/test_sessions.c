@@ -123,6 +123,11 @@ static void calls_survive_a_rain_of_signals(void **state)
     assert_ok(dev_tensor_write(session, tensor, 0, sent, 20 * MIB));
     assert_ok(dev_tensor_read(session, tensor, 0, got, 20 * MIB));
     dev_session_close(&session);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
+    for (int i = 0; i < 200; i++) { /* each step of opening is brief, and seldom hit */
+        session = daemon_session(&shared_daemon);
+        dev_session_close(&session);
+    }
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
     assert_int_equal(memcmp(got, sent, 20 * MIB), 0);
     free(sent);

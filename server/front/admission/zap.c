@@ -26,7 +26,7 @@ dev_status_t zap_open(dev_socket_t *router, void **out_handler, dev_error_t *err
     int zero = 0, one = 1;
     void *handler = *out_handler = zmq_socket(router->context, ZMQ_ROUTER);
     if (!handler || zmq_setsockopt(handler, ZMQ_LINGER, &zero, sizeof zero) != 0 ||
-        zmq_bind(handler, ZAP_ENDPOINT) != 0)
+        TEMP_FAILURE_RETRY(zmq_bind(handler, ZAP_ENDPOINT)) != 0)
         return dev_fail(err, DEV_ERR_SYSTEM, "libzmq cannot set up authentication: %s",
                         zmq_strerror(errno));
     /* Where libzmq has this option, handshakes fail once the handler is gone. */
