@@ -27,7 +27,7 @@ from ._weights.move import (
     weights_of,
 )
 from ._weights.placeholder import Placeholder, fetch_state
-from ._weights.weight import DEVICE_TYPES, Weight
+from ._weights.weight import FLOAT_TYPES, Weight
 
 _SESSIONS = (Session, list, tuple)
 
@@ -97,7 +97,7 @@ def _convert(model: nn.Module, fn: Callable[[torch.Tensor], torch.Tensor]) -> No
     """Weights stay on their device through a change to a type that it has, and else come home."""
     dtypes = {weight.dtype for weight in weights_of(model)}
     results = {dtype: fn(torch.empty(0, dtype=dtype, device="cpu")) for dtype in dtypes}
-    if not all(result.is_cpu and result.dtype in DEVICE_TYPES for result in results.values()):
+    if not all(result.is_cpu and result.dtype in FLOAT_TYPES for result in results.values()):
         bring_home(model)
     elif changes := {old: new.dtype for old, new in results.items() if new.dtype != old}:
         convert(model, changes)

@@ -17,7 +17,7 @@ from ._weights.memory import size_text
 from ._weights.placeholder import Placeholder
 from ._weights.placement import layers_of
 from ._weights.places import places_of, why_it_stays
-from ._weights.weight import DEVICE_TYPES, Weight
+from ._weights.weight import FLOAT_TYPES, Weight
 
 _NAMES_SHOWN = 3
 
@@ -85,7 +85,7 @@ def _on_host(model: nn.Module, keys: Mapping[Weight, str]) -> dict[str, dict[str
         if parameter is not None and not isinstance(parameter, Placeholder):
             why = why_it_stays(module, parameter) or (
                 "not moved, or replaced since the move"
-                if parameter.dtype in DEVICE_TYPES
+                if parameter.dtype in FLOAT_TYPES
                 else f"of type {parameter.dtype}"
             )
             tensors.setdefault(id(parameter), (why, key, parameter))

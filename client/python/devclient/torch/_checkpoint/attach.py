@@ -20,7 +20,7 @@ from .._weights.neighbours import join_neighbours
 from .._weights.placeholder import Placeholder
 from .._weights.places import Tie
 from .._weights.watch import is_held_elsewhere, set_data
-from .._weights.weight import DEVICE_TYPES, Weight, download
+from .._weights.weight import FLOAT_TYPES, Weight, download
 from .assemble import assemble
 from .computed import put, tensor_at
 from .match import Match
@@ -70,7 +70,7 @@ def _fetch(source: Source, recipe: Recipe, dtype: torch.dtype) -> torch.Tensor:
         array = module[entry.name].numpy().view(host_dtype(entry.dtype)).reshape(entry.shape)
         return torch.from_numpy(array).to(dtype)
     tensor, transposed = assemble(recipe, module, "f32")
-    values = download(tensor, dtype if dtype in DEVICE_TYPES else torch.float32).to(dtype)
+    values = download(tensor, dtype if dtype in FLOAT_TYPES else torch.float32).to(dtype)
     return values.mT.contiguous() if transposed else values
 
 

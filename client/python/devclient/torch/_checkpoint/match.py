@@ -16,7 +16,7 @@ from .._weights.left import listed, saved_tensors
 from .._weights.placeholder import Placeholder
 from .._weights.places import Place, Tie, Use, ties_of
 from .._weights.watch import is_plain
-from .._weights.weight import DEVICE_TYPES
+from .._weights.weight import FLOAT_TYPES
 from .computed import compute, tensor_at
 from .keys import Keys
 from .recipe import Recipe
@@ -97,7 +97,7 @@ class Match:
             return f"the model's {place.key} is a {type(tensor).__name__}, not a plain tensor"
         if recipe.shape != tuple(tensor.shape):
             return f"its {_title(recipe)} is {list(recipe.shape)}, not {list(tensor.shape)}"
-        if moves and tensor.dtype not in DEVICE_TYPES:
+        if moves and tensor.dtype not in FLOAT_TYPES:
             return f"the model's {place.key} is {tensor.dtype}, which no device takes"
         for entry in recipe.entries:
             fits = entry.dtype in FLOATS or entry.dtype in QUANTIZED

@@ -9,7 +9,7 @@ from ..._tensor import Tensor
 from .._weights.activations import Activations, Chooser
 from .._weights.forms import Form
 from .._weights.places import Tie, Use
-from .._weights.weight import DEVICE_TYPES, Weight
+from .._weights.weight import FLOAT_TYPES, Weight
 from .assemble import assemble
 from .recipe import Recipe
 
@@ -19,7 +19,7 @@ class Need:
 
     def __init__(self, tie: Tie, recipe: Recipe, form: Form) -> None:
         self.tie, self.names = tie, recipe.names
-        self._recipe, self._form, self._floats = recipe, form, DEVICE_TYPES[form.dtype]
+        self._recipe, self._form, self._floats = recipe, form, FLOAT_TYPES[form.dtype]
         self._uses = {use for place in tie.places if (use := place.use)}
         entries, rows = recipe.entries, recipe.rows()
         usable = rows is not None and self._takes_quantized(rows.transposed)

@@ -16,7 +16,7 @@ from ..._session import Session
 from .._weights.activations import Chooser
 from .._weights.forms import Quantizing
 from .._weights.move import sessions_in
-from .._weights.weight import DEVICE_TYPES
+from .._weights.weight import FLOAT_TYPES
 from .attach import take_values
 from .folder import Folder
 from .sharing import Sharing
@@ -46,7 +46,7 @@ def _class_named_by(config: Any, transformers: Any) -> Any:
 
 def _stored_dtype(source: Source) -> torch.dtype:
     """As in transformers, that of the first floats."""
-    types = {name: dtype for dtype, name in DEVICE_TYPES.items()}
+    types = {name: dtype for dtype, name in FLOAT_TYPES.items()}
     found = (types[entry.dtype] for entry in source.entries.values() if entry.dtype in types)
     return next(found, torch.get_default_dtype())
 
@@ -155,7 +155,7 @@ def from_pretrained(
     if dtype is None or dtype == "auto":
         dtype = config.dtype or _stored_dtype(source)
     floats = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
-    if floats not in DEVICE_TYPES:
+    if floats not in FLOAT_TYPES:
         raise from_status(
             "wrong type", f"dtype is {dtype}: a device takes float32, float16 or bfloat16"
         )

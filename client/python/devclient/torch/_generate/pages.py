@@ -13,6 +13,7 @@ from ... import _native, _ops
 from ..._arrays import Array
 from ..._session import Session
 from ..._tensor import Tensor
+from .._graph.program import strided_view
 
 PAGE = 64  # tokens
 KINDS = ("keys", "values")
@@ -159,6 +160,4 @@ class Pages:
 def _swapped(dense: Tensor) -> Tensor:
     first, heads, tokens, size = dense.shape
     strides = (math.prod(dense.shape[1:]), size, tokens * size, 1)
-    shape = (first, tokens, heads, size)
-    handle = dense._handle.tensor_view_strided(dense.dtype, shape, strides, 0)
-    return Tensor(dense.session, handle, dense.dtype, shape)
+    return strided_view(dense, (first, tokens, heads, size), strides, 0)

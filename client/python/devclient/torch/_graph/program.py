@@ -132,7 +132,7 @@ class _Tensors:
         if layout not in views:
             whole = self.whole(number)
             if layout is not None:
-                views[layout] = _view(whole, *layout)
+                views[layout] = strided_view(whole, *layout)
         return views[layout]
 
     def queue(self, steps: list[Step]) -> None:
@@ -151,7 +151,8 @@ def _scalar(session: Session, value: Any, dtype: str) -> Tensor:
     return tensor
 
 
-def _view(whole: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
+def strided_view(whole: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
+    """For an op's operand. It is quicker than as_strided(), and cannot be read or reshaped."""
     if whole.dtype in QUANTIZED:  # it has no strides, so this is a run of its first dimension
         entry = math.prod(whole.shape[1:])
         rows = whole[offset // entry : (offset + math.prod(shape)) // entry]

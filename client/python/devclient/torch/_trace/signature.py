@@ -13,7 +13,7 @@ import torch
 from .. import _fuse, _lower  # noqa: F401  They fill the tables.
 from .._graph.dtypes import DEVICE_TYPES
 from .._graph.graph import MOST_DIMENSIONS, Graph, Unsupported
-from .._graph.strides import memoized
+from .._graph.strides import memory_order
 from .._graph.view import View
 from .._lower import rules
 from .._lower.decompositions import decomposition, is_composite
@@ -95,11 +95,6 @@ def signature_of(op: Any, args: Any, kwargs: Any) -> tuple[Signature, list[Any]]
 def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
     spec = tensor.spec if type(tensor) is Lazy else Spec.of(tensor)
     return torch.empty(spec.end, dtype=spec.dtype, device=_META).as_strided(*spec[1:])
-
-
-@memoized
-def _order(strides: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(strides)), key=lambda d: -strides[d]))
 
 
 def operand_type(spec: Spec) -> str | None:
@@ -244,7 +239,7 @@ class Signature:
             found = [self._rule(g, wanted[0], *args, **kwargs)]
         assert [(view.dtype, view.shape) for view in found] == wanted, (self.op, found, wanted)
         pairs = zip(found, self.results, strict=True)
-        return [g.dense(view.permute(_order(spec.strides))) for view, spec in pairs]
+        return [g.dense(view.permute(memory_order(spec.strides))) for view, spec in pairs]
 
     def _arguments(self, operands: Sequence[View]) -> tuple[Any, Any]:
         if self._tensors_lead:

@@ -12,6 +12,7 @@ from ..._session import Session
 from ..._tensor import Tensor
 from .._graph.dtypes import DEVICE_TYPES
 from .._graph.strides import dense_strides
+from .._weights.weight import raw_bytes
 from .tape import Operand, Tape
 
 _LEAST_KEPT_BYTES = 1 << 14
@@ -31,7 +32,7 @@ class Upload:
         mine = self.values
         if (values.shape, values.dtype) != (mine.shape, mine.dtype):
             return False
-        return torch.equal(_bytes(values.contiguous()), _bytes(mine))
+        return torch.equal(raw_bytes(values), raw_bytes(mine))
 
     def __call__(self, session: Session) -> Tensor:
         tensor = self.sent.get(session)
@@ -46,10 +47,6 @@ class Upload:
 def forget_kept(tensors: Iterable[torch.Tensor]) -> None:
     for tensor in tensors:
         _kept.pop(tensor, None)
-
-
-def _bytes(dense: torch.Tensor) -> torch.Tensor:
-    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ import torch
 from ... import _arrays, _native
 from ..._errors import InvalidError, from_status
 from .places import Tie, Use
-from .weight import DEVICE_TYPES
+from .weight import FLOAT_TYPES
 
 
 class Form(NamedTuple):
@@ -22,7 +22,7 @@ class Form(NamedTuple):
 
     def nbytes(self, shape: Sequence[int]) -> int:
         stored = (*shape[:-2], shape[-1], shape[-2]) if self.transposed else tuple(shape)
-        return _native.layout_bytes(self.quantized or DEVICE_TYPES[self.dtype], stored)
+        return _native.layout_bytes(self.quantized or FLOAT_TYPES[self.dtype], stored)
 
 
 def _loaded_as(key: str, tie: Tie, quantize: str | None, override: str | None = None) -> str | None:
@@ -77,7 +77,7 @@ class Quantizing:
         matched: set[str] = set()
         for tie in ties:
             floats = dtype or tie.parameter.dtype
-            if floats not in DEVICE_TYPES:
+            if floats not in FLOAT_TYPES:
                 raise from_status(
                     "wrong type",
                     f"{tie.key} is {floats}: a device takes float32, float16 or bfloat16",

@@ -29,7 +29,7 @@ from .placeholder import Placeholder, become, copy_attributes, fetch_state, on_h
 from .placement import place
 from .places import Tie, places_of, ties_of
 from .watch import copy_out_of_files, has_aliases, is_held_elsewhere, overlapping
-from .weight import DEVICE_TYPES, Weight, exact_type, stored_form
+from .weight import FLOAT_TYPES, Weight, exact_type, stored_form
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -237,7 +237,7 @@ def to(
 
 def _may_stay(tie: Tie) -> bool:
     """A stray float64 parameter does. A whole layer of them is refused."""
-    return tie.parameter.dtype not in DEVICE_TYPES and not any(place.use for place in tie.places)
+    return tie.parameter.dtype not in FLOAT_TYPES and not any(place.use for place in tie.places)
 
 
 def _targets(

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from ..._arrays import resolved
 from ..._errors import from_status, printable
 from .._trace import pending
-from .weight import DEVICE_TYPES, Weight, follower_of, untraced
+from .weight import FLOAT_TYPES, Weight, follower_of, untraced
 
 View = Callable[[torch.Tensor], torch.Tensor]
 aten = torch.ops.aten
@@ -149,7 +149,7 @@ class Placeholder(torch.Tensor):
                 f"this is a view of {self.weight.name}, which is on a device: "
                 "write to it with copy_(), or assign to the parameter's own .data",
             )
-        if not values.is_cpu or values.dtype not in DEVICE_TYPES:
+        if not values.is_cpu or values.dtype not in FLOAT_TYPES:
             raise from_status(
                 "unsupported",
                 f"{self.weight.name} is on a device, and cannot become {values.dtype} on "

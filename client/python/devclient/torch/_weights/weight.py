@@ -12,13 +12,14 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import nn
 
-from ..._arrays import QUANTIZED, HostData, resolved
+from ..._arrays import FLOATS, QUANTIZED, HostData, resolved
 from ..._tensor import Tensor
+from .._graph.dtypes import TORCH_TYPES
 from .._trace import pending
 from .activations import Activations
 from .watch import has_aliases, is_held_elsewhere, same_bits, stamp
 
-DEVICE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+FLOAT_TYPES = {TORCH_TYPES[name]: name for name in FLOATS}
 _MOST_CACHED_BYTES = 1 << 16
 _followers: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()  # by origin
 
@@ -44,19 +45,23 @@ def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
+def raw_bytes(values: torch.Tensor) -> torch.Tensor:
+    """Its elements in order, as uint8."""
+    return values.contiguous().as_strided((values.numel(),), (1,)).view(torch.uint8)
+
+
 def host_data(values: torch.Tensor) -> HostData:
     """Without a copy if it is contiguous, and without ml_dtypes."""
-    flat = resolved(values).detach().contiguous().view(-1)
-    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
-    return HostData(DEVICE_TYPES[values.dtype], tuple(values.shape), raw.numpy())
+    raw = raw_bytes(resolved(values).detach())
+    return HostData(FLOAT_TYPES[values.dtype], tuple(values.shape), raw.numpy())
 
 
 @untraced
 def download(tensor: Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The values of a float or quantised tensor, as one of DEVICE_TYPES."""
-    if tensor.dtype != DEVICE_TYPES[dtype]:
+    """The values of a float or quantised tensor, as one of FLOAT_TYPES."""
+    if tensor.dtype != FLOAT_TYPES[dtype]:
         tensor.session._require_running("converting a weight")
-        tensor = tensor.astype(DEVICE_TYPES[dtype])
+        tensor = tensor.astype(FLOAT_TYPES[dtype])
     values = torch.empty(tensor.shape, dtype=dtype, device="cpu")
     tensor._handle.tensor_read(values.data_ptr(), values.nbytes)
     return values
